@@ -1,0 +1,156 @@
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::num::{NonZeroU32, NonZeroUsize};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Deserializer, Serialize};
+
+use super::Env;
+use crate::domain::{Approvals, text};
+
+/// `config.toml`. An unknown key is an error, because a misspelt `deny_commands` must not pass.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    pub max_parallel: NonZeroUsize,
+    pub max_depth: u32,
+    pub allow_commands: Vec<String>,
+    pub deny_commands: Vec<String>,
+    #[serde(deserialize_with = "approvals")]
+    pub approvals: Approvals,
+    pub approval_timeout_secs: NonZeroU32,
+    /// Empty means anywhere.
+    pub allowed_roots: Vec<PathBuf>,
+    pub extra_read_roots: Vec<PathBuf>,
+    pub secret_paths: Vec<String>,
+    pub require_clean: bool,
+    pub network: bool,
+    pub snapshot_ignore: Vec<String>,
+    pub stall_timeout_secs: NonZeroU32,
+    pub standby: bool,
+    /// How long an idle backend or a standby is kept.
+    pub idle_secs: u32,
+    pub worktree_copy: Vec<String>,
+    pub worktree_setup: Option<String>,
+    pub backends: BTreeMap<String, BackendConfig>,
+    pub mcp_servers: BTreeMap<String, McpServer>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        const TEN_MINUTES: NonZeroU32 = NonZeroU32::new(600).unwrap();
+        Self {
+            max_parallel: const { NonZeroUsize::new(8).unwrap() },
+            max_depth: 1,
+            allow_commands: Vec::new(),
+            deny_commands: Vec::new(),
+            approvals: Approvals::Deny,
+            approval_timeout_secs: TEN_MINUTES,
+            allowed_roots: Vec::new(),
+            extra_read_roots: Vec::new(),
+            secret_paths: Vec::new(),
+            require_clean: false,
+            network: false,
+            snapshot_ignore: ["node_modules", "target", "dist", "build", "__pycache__"]
+                .map(String::from)
+                .into(),
+            stall_timeout_secs: TEN_MINUTES,
+            standby: true,
+            idle_secs: 300,
+            worktree_copy: Vec::new(),
+            worktree_setup: None,
+            backends: BTreeMap::new(),
+            mcp_servers: BTreeMap::new(),
+        }
+    }
+}
+
+/// `[backends.NAME]`: a new backend, or changes to a built-in one.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct BackendConfig {
+    pub kind: Option<BackendKind>,
+    pub command: Option<String>,
+    pub args: Option<Vec<String>>,
+    pub env: BTreeMap<String, String>,
+    pub model: Option<String>,
+    /// The ACP mode to select at each level, by the level's name.
+    pub modes: BTreeMap<crate::domain::Permission, String>,
+    // The rest is for `kind = "openai"`.
+    pub base_url: Option<String>,
+    /// The variable that holds this endpoint's key.
+    pub api_key_env: Option<String>,
+    pub tool_style: ToolStyle,
+    pub context_tokens: Option<NonZeroU32>,
+    pub max_steps: Option<NonZeroU32>,
+    pub command_timeout_secs: Option<NonZeroU32>,
+}
+
+/// The protocol that a configured backend speaks.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Deserialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum BackendKind {
+    Acp,
+    Openai,
+    Claude,
+    Codex,
+    Cursor,
+    Gemini,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ToolStyle {
+    #[default]
+    Native,
+    Json,
+}
+
+/// `[mcp_servers.NAME]`: a stdio server for the agents whose file names it.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct McpServer {
+    pub command: String,
+    #[serde(default)]
+    pub args: Vec<String>,
+    #[serde(default)]
+    pub env: BTreeMap<String, String>,
+}
+
+impl Settings {
+    pub(super) fn read(path: &Path, env: &Env) -> Result<Self, String> {
+        let source = read_source(path)?;
+        let mut settings: Self = toml::from_str(&source).map_err(|error| {
+            // The parser's own rendering quotes the line, which may hold a key.
+            let before = text::head(&source, error.span().map_or(0, |span| span.start));
+            let line = before.matches('\n').count() + 1;
+            format!("{} line {line}: {}. Correct that line.", path.display(), error.message().trim())
+        })?;
+        // The process's folder is often a workspace, which must not decide what a root means.
+        let folder = path.parent().unwrap_or(path);
+        for root in settings.allowed_roots.iter_mut().chain(&mut settings.extra_read_roots) {
+            *root = if root.starts_with("~") { env.absolute(&root) } else { folder.join(&root) };
+        }
+        Ok(settings)
+    }
+}
+
+/// The file's text; empty when there is no file.
+pub(super) fn read_source(path: &Path) -> Result<String, String> {
+    let shown = path.display();
+    match std::fs::read(path) {
+        Ok(bytes) => text::decode(&bytes)
+            .map(String::from)
+            .ok_or_else(|| format!("{shown} is not text. Save it as UTF-8.")),
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            Ok(String::new())
+        }
+        Err(error) => Err(format!("cannot read {shown}: {error}. Make it readable.")),
+    }
+}
+
+fn approvals<'de, D: Deserializer<'de>>(source: D) -> Result<Approvals, D::Error> {
+    let word = String::deserialize(source)?;
+    text::choice("approvals", &word).map_err(|cause| serde::de::Error::custom(cause.trim_end_matches('.')))
+}

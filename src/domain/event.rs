@@ -1,0 +1,104 @@
+use std::fmt;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::text::one_line;
+
+/// Something that an agent does or asks to do, in no vendor's words.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Action {
+    Read {
+        path: PathBuf,
+    },
+    Search {
+        query: String,
+    },
+    Edit {
+        path: PathBuf,
+    },
+    Run {
+        command: String,
+    },
+    Fetch {
+        target: String,
+    },
+    /// Any other tool, MCP tools included.
+    Tool {
+        name: String,
+    },
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Read { path } => write!(f, "read {}", path.display()),
+            Self::Search { query } => write!(f, "search {query}"),
+            Self::Edit { path } => write!(f, "edit {}", path.display()),
+            Self::Run { command } => f.write_str(command),
+            Self::Fetch { target } => write!(f, "fetch {target}"),
+            Self::Tool { name } => write!(f, "tool {name}"),
+        }
+    }
+}
+
+/// What every backend's wire is turned into. These are also the lines of a turn's event log.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+pub enum Event {
+    /// The backend's own id for the conversation, and the model that it uses.
+    Opened {
+        backend_session_id: Option<String>,
+        model: Option<String>,
+    },
+    /// A piece of the agent's current message. A tool call ends that message.
+    Text {
+        text: String,
+    },
+    /// The backend withdrew the message so far, and will start it again.
+    Retracted,
+    /// The backend is alive and has nothing to show, as while its model reasons.
+    Thinking,
+    Started {
+        id: String,
+        action: Action,
+    },
+    Finished {
+        id: String,
+        ok: bool,
+    },
+    Denied {
+        action: Action,
+    },
+    Retry {
+        cause: String,
+    },
+    Asked {
+        question: String,
+    },
+    /// Something that the caller should know; it is repeated in the result's `notes`.
+    Note {
+        text: String,
+    },
+}
+
+impl Event {
+    /// The line that a person following the turn sees, if this event is worth one.
+    pub fn step(&self) -> Option<String> {
+        let line = match self {
+            Self::Started { action: Action::Run { command }, .. } => format!("$ {command}"),
+            Self::Started { action, .. } => action.to_string(),
+            Self::Denied { action } => format!("refused: {action}"),
+            Self::Retry { cause } => format!("retrying: {cause}"),
+            Self::Asked { question } => format!("asks: {question}"),
+            Self::Opened { .. }
+            | Self::Text { .. }
+            | Self::Retracted
+            | Self::Thinking
+            | Self::Finished { .. }
+            | Self::Note { .. } => return None,
+        };
+        Some(one_line(&line, 160))
+    }
+}

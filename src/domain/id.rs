@@ -1,0 +1,67 @@
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Failure, text::one_line};
+
+/// A session's name. It is also a folder's name, so only plain characters get in.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct SessionId(String);
+
+impl SessionId {
+    pub const MAX_CHARS: usize = 100;
+
+    pub fn random() -> Self {
+        Self(random_name(8))
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for SessionId {
+    type Err = Failure;
+
+    fn from_str(text: &str) -> Result<Self, Failure> {
+        let text = text.trim();
+        let plain = text.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_' || b == b'-');
+        if plain && (1..=Self::MAX_CHARS).contains(&text.len()) {
+            return Ok(Self(text.to_owned()));
+        }
+        Err(Failure::invalid(format!(
+            "'{}' is not a session id. Use 1 to {} letters, digits, '-' or '_'.",
+            one_line(text, 60),
+            Self::MAX_CHARS
+        )))
+    }
+}
+
+impl TryFrom<String> for SessionId {
+    type Error = Failure;
+
+    fn try_from(text: String) -> Result<Self, Failure> {
+        text.parse()
+    }
+}
+
+impl fmt::Display for SessionId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+/// One turn of one session. Turns count from 1.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct TurnId {
+    pub session: SessionId,
+    pub number: u32,
+}
+
+/// Lower-case letters and digits, without those that are easy to misread.
+pub fn random_name(length: usize) -> String {
+    const ALPHABET: &[u8] = b"abcdefghjkmnpqrstuvwxyz23456789";
+    (0..length).map(|_| char::from(ALPHABET[fastrand::usize(..ALPHABET.len())])).collect()
+}

@@ -1,0 +1,22 @@
+//! The product's words as plain types. Nothing here does I/O.
+
+mod agent;
+mod change;
+mod event;
+mod failure;
+mod id;
+mod outcome;
+mod permission;
+mod task;
+pub mod text;
+mod time;
+
+pub use agent::{Agent, ToolKind, ToolLimits};
+pub use change::{Change, ChangeKind};
+pub use event::{Action, Event};
+pub use failure::{Failure, Reason};
+pub use id::{SessionId, TurnId, random_name};
+pub use outcome::{Billing, CheckReport, Ending, Outcome, Shortfall, Usage};
+pub use permission::{Approvals, Permission};
+pub use task::{Engine, Isolation, Task};
+pub use time::Timestamp;

@@ -1,0 +1,96 @@
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Action, Change, Failure};
+
+/// Everything known about a turn that has ended, except its answer, which can be large.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Outcome {
+    pub ending: Ending,
+    /// The backend that ran last, which after a fallback is not the one asked for.
+    pub backend: String,
+    pub model: Option<String>,
+    pub backend_session_id: Option<String>,
+    pub execution_ms: u64,
+    pub usage: Usage,
+    /// `None` when the workspace was not compared.
+    pub changes: Option<Vec<Change>>,
+    pub denied: Vec<Action>,
+    /// The `allow_commands` rules that would have let the denied commands run.
+    pub wanted_rules: Vec<String>,
+    pub check: Option<CheckReport>,
+    /// The answer as JSON, once it has passed `output_schema`.
+    pub output: Option<Value>,
+    pub notes: Vec<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    #[default]
+    Success,
+    Partial(Shortfall),
+    Error(Failure),
+}
+
+/// Why an answer is less than a success.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Shortfall {
+    Denied,
+    CheckFailed,
+    Limit,
+    InvalidOutput,
+}
+
+/// What one turn consumed. A figure that the backend does not report is absent, never zero.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Usage {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub input_tokens: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output_tokens: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost_usd: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub billing: Option<Billing>,
+}
+
+impl Usage {
+    pub fn add(&mut self, other: Self) {
+        fn sum<T: std::ops::Add<Output = T>>(a: Option<T>, b: Option<T>) -> Option<T> {
+            a.into_iter().chain(b).reduce(T::add)
+        }
+        self.input_tokens = sum(self.input_tokens, other.input_tokens);
+        self.output_tokens = sum(self.output_tokens, other.output_tokens);
+        self.cost_usd = sum(self.cost_usd, other.cost_usd).map(|usd| (usd * 1e6).round() / 1e6);
+        self.billing = other.billing.or(self.billing);
+    }
+
+    pub fn is_unknown(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+/// Who pays for a turn.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Billing {
+    ApiKey,
+    Subscription,
+    /// An account at Bedrock, Vertex or the like.
+    Cloud,
+}
+
+/// The command that we ran after a turn, and how it went.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CheckReport {
+    pub command: String,
+    pub passed: bool,
+    /// The end of its stdout and stderr.
+    pub output: String,
+}

@@ -1,0 +1,50 @@
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use strum::{Display, EnumString, VariantNames};
+
+use super::Permission;
+
+/// How a turn is to be run, with every default filled in. A follow-up inherits it.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Task {
+    pub engine: Engine,
+    pub permission: Permission,
+    pub timeout_ms: u64,
+    pub label: Option<String>,
+    pub check: Option<String>,
+    pub output_schema: Option<Value>,
+    pub fallback: Vec<Engine>,
+    pub detach: bool,
+}
+
+/// A backend, and what it should think with.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Engine {
+    pub backend: String,
+    pub model: Option<String>,
+    pub effort: Option<String>,
+}
+
+impl fmt::Display for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.model {
+            Some(model) => write!(f, "{}:{model}", self.backend),
+            None => f.write_str(&self.backend),
+        }
+    }
+}
+
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, Display, EnumString, VariantNames,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case", ascii_case_insensitive)]
+pub enum Isolation {
+    #[default]
+    None,
+    Worktree,
+}

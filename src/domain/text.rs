@@ -1,0 +1,74 @@
+//! Decoding, cutting and taming text.
+
+use std::borrow::Cow;
+use std::str::FromStr;
+
+use strum::VariantNames;
+
+/// The text of a file as a person saved it: UTF-8, or UTF-16 with a byte order mark.
+/// `None` when the bytes are neither.
+pub fn decode(bytes: &[u8]) -> Option<Cow<'_, str>> {
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
+    (!malformed).then_some(text)
+}
+
+/// The start of `text`, at most `max_bytes` long and ending on a character boundary.
+pub fn head(text: &str, max_bytes: usize) -> &str {
+    &text[..text.floor_char_boundary(max_bytes)]
+}
+
+/// The end of `text`, at most `max_bytes` long and starting on a character boundary.
+pub fn tail(text: &str, max_bytes: usize) -> &str {
+    &text[text.ceil_char_boundary(text.len().saturating_sub(max_bytes))..]
+}
+
+/// `text` as one printable line of at most `max_chars` characters.
+pub fn one_line(text: &str, max_chars: usize) -> String {
+    let words = text.split_whitespace().flat_map(|word| " ".chars().chain(word.chars()));
+    let mut chars = words.skip(1).map(tame);
+    let mut line: String = chars.by_ref().take(max_chars).collect();
+    if chars.next().is_some() {
+        line.pop();
+        line.push('…');
+    }
+    line
+}
+
+/// `text` with nothing left in it that a terminal would obey.
+pub fn printable(text: &str) -> String {
+    text.replace("\r\n", "\n").chars().map(tame).collect()
+}
+
+fn tame(c: char) -> char {
+    let reorders = matches!(c, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}');
+    if reorders || (c.is_control() && c != '\n' && c != '\t') { '\u{FFFD}' } else { c }
+}
+
+/// Parses one of an enum's words. The error names `what` was being set and lists the choices.
+pub fn choice<T: FromStr + VariantNames>(what: &str, word: &str) -> Result<T, String> {
+    word.trim()
+        .parse()
+        .map_err(|_| format!("{what} is '{}'. Use one of: {}.", one_line(word, 60), T::VARIANTS.join(", ")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cuts_fall_on_character_boundaries() {
+        assert_eq!((head("aéb", 2), tail("aéb", 2)), ("a", "b"));
+        assert_eq!((head("ab", 9), tail("ab", 9)), ("ab", "ab"));
+    }
+
+    #[test]
+    fn one_line_folds_cuts_and_tames() {
+        assert_eq!(one_line(" a\n\n b\u{1b}c ", 9), "a b\u{FFFD}c");
+        assert_eq!(one_line("abcdef", 4), "abc…");
+    }
+
+    #[test]
+    fn printable_keeps_layout_and_drops_escapes() {
+        assert_eq!(printable("a\r\n\tb\u{9b}2J\r"), "a\n\tb\u{FFFD}2J\u{FFFD}");
+    }
+}

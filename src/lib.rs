@@ -1,0 +1,11 @@
+//! Understudy hands a task to a sub-agent, reports what it did, and can undo it.
+//!
+//! Imports point down the list in `docs/architecture.md`. The library exists for the binary, its
+//! tests and its benchmarks, and is not a stable interface.
+
+#![deny(clippy::print_stdout, clippy::print_stderr)]
+
+pub mod config;
+pub mod domain;
+pub mod files;
+pub mod policy;
