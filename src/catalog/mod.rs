@@ -1,0 +1,233 @@
+//! Finding and parsing agent files. Nothing is cached, so an edit counts from the next request.
+
+mod definition;
+mod file;
+mod header;
+mod limits;
+mod scan;
+mod tools;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use serde::Serialize;
+
+use self::file::{Candidate, Loaded};
+use crate::config::Config;
+use crate::domain::text::one_line;
+use crate::domain::{Agent, Failure};
+
+const MAX_SUMMARY_CHARS: usize = 300;
+
+#[derive(Debug, Clone, Default)]
+pub struct Catalog {
+    entries: Vec<Entry>,
+    problems: Vec<Problem>,
+    /// Names that belong to a file which cannot be used.
+    refused: BTreeMap<String, Problem>,
+    /// The names that the files with each stem go by.
+    stems: BTreeMap<String, BTreeSet<String>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Entry {
+    pub agent: Agent,
+    /// `None` for a built-in agent.
+    pub path: Option<PathBuf>,
+    pub modified: Option<SystemTime>,
+    /// The whole file.
+    pub source: String,
+}
+
+/// A file or folder that did not load. `message` holds the cause and then the remedy.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Problem {
+    #[serde(serialize_with = "lossy")]
+    pub path: PathBuf,
+    pub message: String,
+}
+
+impl Catalog {
+    pub fn load(config: &Config, workspace: Option<&Path>) -> Self {
+        let mut catalog = Self::default();
+        for source in scan::sources(config, workspace) {
+            let candidates = source.scan(&mut catalog.problems);
+            catalog.add(file::load(&candidates, None));
+        }
+        catalog
+    }
+
+    /// What [`Self::load`] and [`Self::find`] give, parsing only the files that could have that name.
+    pub fn lookup(config: &Config, workspace: Option<&Path>, name: &str) -> Result<Entry, Failure> {
+        let name = name.trim();
+        let mut catalog = Self::default();
+        for source in scan::sources(config, workspace) {
+            let candidates = source.scan(&mut Vec::new());
+            let (named, others): (Vec<_>, Vec<_>) =
+                candidates.into_iter().partition(|file| file.stem == name);
+            let mut files = file::load(&named, None);
+            // A file named after its agent outranks the rest of its folder.
+            if !files.iter().any(|file| file.name == name) {
+                files.extend(file::load(&others, Some(name)));
+            }
+            catalog.add(files);
+            if let Some(found) = catalog.named(name) {
+                return found.cloned();
+            }
+        }
+        match catalog.only_name_of(name) {
+            Some(declared) => Self::lookup(config, workspace, declared),
+            None => Self::load(config, workspace).find(name).cloned(),
+        }
+    }
+
+    /// Up to `limit` names that [`Self::find`] accepts, from about as many files.
+    pub fn names(config: &Config, workspace: Option<&Path>, limit: usize) -> Vec<String> {
+        let mut catalog = Self::default();
+        let mut left = limit;
+        for source in scan::sources(config, workspace) {
+            let candidates = source.scan(&mut Vec::new());
+            if candidates.len() <= left {
+                left -= candidates.len();
+                catalog.add(file::load(&candidates, None));
+                continue;
+            }
+            // An unread file may claim any name but that of a file named after its agent.
+            let stems: BTreeSet<_> = candidates.iter().take(left).map(|file| file.stem.clone()).collect();
+            let some: Vec<Candidate> =
+                candidates.into_iter().filter(|file| stems.contains(&file.stem)).collect();
+            catalog.add(file::load(&some, None).into_iter().filter(|file| file.name == file.stem).collect());
+            break;
+        }
+        catalog.entries.into_iter().map(|entry| entry.agent.name).take(limit).collect()
+    }
+
+    /// Sorted by name.
+    pub fn entries(&self) -> &[Entry] {
+        &self.entries
+    }
+
+    pub fn problems(&self) -> &[Problem] {
+        &self.problems
+    }
+
+    /// The agent with this name, else the only one whose file has this stem.
+    pub fn find(&self, name: &str) -> Result<&Entry, Failure> {
+        let name = name.trim();
+        let by_stem = || self.named(self.only_name_of(name)?);
+        self.named(name).or_else(by_stem).unwrap_or_else(|| Err(self.not_found(name)))
+    }
+
+    /// The agents whose name or description holds every word of `query`; matches by name come first.
+    pub fn search(&self, query: &str) -> Vec<&Entry> {
+        let query = query.to_lowercase();
+        let holds = |text: &str| {
+            let text = text.to_lowercase();
+            query.split_whitespace().all(|word| text.contains(word))
+        };
+        let described = |entry: &&Entry| holds(&format!("{} {}", entry.agent.name, entry.agent.description));
+        let mut found: Vec<_> = self.entries.iter().filter(described).collect();
+        found.sort_by_cached_key(|entry| !holds(&entry.agent.name));
+        found
+    }
+
+    /// Adds one folder's files. Names that an earlier folder took stay with it.
+    fn add(&mut self, files: Vec<Loaded>) {
+        let mut claims = BTreeMap::<_, Vec<_>>::new();
+        for file in files {
+            self.problems.extend(file.entry.as_ref().err().cloned());
+            self.stems.entry(file.stem.clone()).or_default().insert(file.name.clone());
+            claims.entry(file.name.clone()).or_default().push(file);
+        }
+        claims.retain(|name, _| self.named(name).is_none());
+        for (name, files) in claims {
+            match self.choose(files) {
+                Ok(entry) => self.entries.push(entry),
+                Err(problem) => _ = self.refused.insert(name, problem),
+            }
+        }
+        self.entries.sort_by(|a, b| a.agent.name.cmp(&b.agent.name));
+    }
+
+    /// Picks among files of one folder that claim one name. Copies count once; a tie is refused.
+    fn choose(&mut self, mut files: Vec<Loaded>) -> Result<Entry, Problem> {
+        files.sort_by_key(Loaded::rank);
+        let first = files.remove(0);
+        let rank = first.rank();
+        let mut chosen = first.entry.clone();
+        for other in files {
+            match (&first.entry, &other.entry) {
+                (_, Err(problem)) if other.rank() == rank => chosen = Err(problem.clone()),
+                (Ok(entry), Ok(rival)) if entry.agent != rival.agent => {
+                    let (name, both) = (&first.name, [&first.path, &other.path].map(|path| path.display()));
+                    let message =
+                        format!("{} and {} both define '{name}'. Rename or remove one.", both[0], both[1]);
+                    let problem = Problem { path: other.path.clone(), message };
+                    if other.rank() == rank {
+                        chosen = Err(problem.clone());
+                    }
+                    self.problems.push(problem);
+                }
+                _ => {}
+            }
+        }
+        chosen
+    }
+
+    fn named(&self, name: &str) -> Option<Result<&Entry, Failure>> {
+        if let Some(Problem { path, message }) = self.refused.get(name) {
+            return Some(Err(Failure::invalid(format!(
+                "Agent '{name}' cannot be used. {}: {message}",
+                path.display()
+            ))));
+        }
+        let at = self.entries.binary_search_by(|entry| entry.agent.name.as_str().cmp(name)).ok()?;
+        Some(Ok(&self.entries[at]))
+    }
+
+    fn only_name_of(&self, stem: &str) -> Option<&str> {
+        self.stems.get(stem).filter(|names| names.len() == 1)?.first().map(String::as_str)
+    }
+
+    fn not_found(&self, name: &str) -> Failure {
+        let shown = one_line(name, 100);
+        let failure = Failure::invalid(format!("Agent '{shown}' not found."));
+        if let Some(names) = self.stems.get(name) {
+            let names: Vec<_> = names.iter().take(10).map(String::as_str).collect();
+            return failure.and(format!("Several files have that stem; use one of: {}.", names.join(", ")));
+        }
+        let wanted = shown.to_lowercase();
+        let closeness = |entry: &Entry| {
+            let name = entry.agent.name.to_lowercase();
+            let part = wanted.len() > 2 && name.contains(&wanted);
+            strsim::normalized_damerau_levenshtein(&wanted, &name).max(if part { 0.7 } else { 0.0 })
+        };
+        let nearest = self
+            .entries
+            .iter()
+            .rev()
+            .map(|entry| (closeness(entry), entry))
+            .max_by(|a, b| a.0.total_cmp(&b.0));
+        match (nearest, self.problems.first()) {
+            (Some((closeness, entry)), _) if closeness >= 0.6 => {
+                failure.and(format!("Did you mean '{}'?", entry.agent.name))
+            }
+            (None, Some(problem)) => failure.and(format!("{}: {}", problem.path.display(), problem.message)),
+            _ => failure.and("Name one of the listed agents, or leave the agent out."),
+        }
+    }
+}
+
+impl Entry {
+    /// The description as one short line, without its examples.
+    pub fn summary(&self) -> String {
+        let description = self.agent.description.split("<example>").next().unwrap_or_default();
+        one_line(&description.replace("\\n", " "), MAX_SUMMARY_CHARS)
+    }
+}
+
+/// A name that is not UTF-8 must not fail the whole listing.
+fn lossy<S: serde::Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&path.display())
+}

@@ -1,0 +1,263 @@
+//! The verdict on a command line: the strictest of those on its parts.
+
+use std::path::{Path, PathBuf};
+
+use super::paths::Zone;
+use super::prefix::{Prefix, check_rule};
+use super::programs::{self, Kind};
+use super::rules::{Rules, Verdict, secret};
+use super::shell::{Call, Folders, Part, Script};
+use super::word::{Form, Word};
+use super::{deny, is_secret_variable, listed};
+use crate::domain::text::one_line;
+use crate::domain::{Action, Permission};
+
+/// How many folder entries one command's patterns and paths may make us look at.
+const MAX_ENTRIES: usize = 20_000;
+const DEVICES: &str = "/dev/null /dev/stdin /dev/stdout /dev/stderr";
+/// Not allowed by default. When a rule allows one, its arguments are still judged as edits.
+const FILE_CHANGERS: &str = "rm rmdir mv chmod truncate";
+
+/// Whether `command` cannot change a file.
+pub fn only_reads(command: &str) -> bool {
+    Script::parse(command).parts.iter().all(|part| match part {
+        Part::Call(Call { words, .. }) => programs::find(words).is_some_and(|(program, length)| {
+            program.reads_only() && program.hazards(&words[length..]).is_empty()
+        }),
+        Part::Write(target, _) => is_device(target),
+        Part::Set(name) => programs::is_harmless_variable(name),
+        Part::Read(..) | Part::Get(_) => true,
+        Part::Unread(_) => false,
+    })
+}
+
+impl Rules {
+    pub(super) fn judge_command(&self, command: &str) -> Verdict {
+        let mut entries_left = MAX_ENTRIES;
+        let parts = Script::parse(command).parts;
+        let limits =
+            parts.iter().filter_map(|part| self.breaks_limit(part)).map(|why| Verdict::Forbid { why });
+        limits
+            .chain(parts.iter().map(|part| self.judge_part(part, &mut entries_left)))
+            .fold(Verdict::Allow, Verdict::and)
+    }
+
+    /// Denials and the agent's own list hold at every level.
+    fn breaks_limit(&self, part: &Part) -> Option<String> {
+        if let Some(denial) = self.denied.iter().find(|denial| deny::may_run(denial, part)) {
+            return Some(format!(
+                "'{denial}' is denied, and this command runs it or could. Use plain commands that avoid it."
+            ));
+        }
+        let only = self.only.as_ref()?;
+        let within = match part {
+            Part::Call(Call { words, .. }) => {
+                let spelt = only.iter().filter(|rule| rule.starts(words)).map(|rule| rule.0.len()).max();
+                words[0] == Word::literal("cd")
+                    || spelt.is_some_and(|spelt| hazards(words).iter().all(|&at| at < spelt))
+            }
+            Part::Set(name) => programs::is_harmless_variable(name),
+            Part::Unread(_) => false,
+            Part::Read(..) | Part::Write(..) | Part::Get(_) => true,
+        };
+        let names = || only.iter().map(Prefix::to_string).collect::<Vec<_>>().join(", ");
+        (!within).then(|| format!("This agent's file allows only these commands: {}.", names()))
+    }
+
+    fn judge_part(&self, part: &Part, entries_left: &mut usize) -> Verdict {
+        match part {
+            Part::Read(target, _) | Part::Write(target, _) if is_device(target) => Verdict::Allow,
+            Part::Write(target, folders) => {
+                self.judge_target(target, folders, |path| self.judge(&Action::Edit { path }))
+            }
+            _ if self.level == Permission::Yolo => Verdict::Allow,
+            Part::Read(target, folders) => self.judge_target(target, folders, |path| self.judge_read(&path)),
+            Part::Call(call) => {
+                let verdicts =
+                    call.folders.iter().map(|folder| self.judge_call(&call.words, folder, entries_left));
+                verdicts.fold(Verdict::Allow, Verdict::and)
+            }
+            Part::Set(name) => {
+                let rule = format!("{name}=");
+                if programs::is_harmless_variable(name) || self.spelt(&[Word::literal(&rule)]).is_some() {
+                    return Verdict::Allow;
+                }
+                self.beyond(&format!("set {name}"), Some(rule))
+            }
+            Part::Get(name) if is_secret_variable(name) => self.beyond(&format!("read ${name}"), None),
+            Part::Get(_) => Verdict::Allow,
+            Part::Unread(_) => self.beyond("run a command this involved; use plain commands", None),
+        }
+    }
+
+    fn judge_target(&self, target: &Word, folders: &Folders, judge: impl Fn(PathBuf) -> Verdict) -> Verdict {
+        let known = match target.form {
+            Form::Literal => Verdict::Allow,
+            _ => self.beyond("redirect to a computed name", None),
+        };
+        folders
+            .iter()
+            .map(|folder| judge(self.bounds.join(folder, target.text.as_ref())))
+            .fold(known, Verdict::and)
+    }
+
+    /// A user's rule vouches for the words that it spells out. Those after them are still looked at.
+    fn judge_call(&self, words: &[Word], folder: &Path, entries_left: &mut usize) -> Verdict {
+        let mut expanded = Vec::new();
+        // For each expanded word, the position of the word that it came from.
+        let mut origins = Vec::new();
+        for (at, word) in words.iter().enumerate() {
+            let resolve = |path: &Path| self.bounds.join(folder, path);
+            match (word.form == Form::Pattern && at > 0).then(|| word.matches(resolve, entries_left)) {
+                None => expanded.push(word.clone()),
+                Some(None) => expanded.push(Word { form: Form::Unknown, ..word.clone() }),
+                Some(Some(names)) if names.is_empty() => expanded.push(Word::literal(&word.text)),
+                Some(Some(names)) => expanded.extend(names),
+            }
+            origins.resize(expanded.len(), at);
+        }
+
+        let default = programs::find(words);
+        let kind = match default {
+            Some((program, _))
+                if words[0].text != "sed" || !words.iter().any(|word| word.gives("-i --in-place")) =>
+            {
+                Some(program.kind)
+            }
+            _ => listed(FILE_CHANGERS, &words[0].text).then_some(Kind::Edits),
+        };
+        let mut doubts = hazards(&expanded);
+        let mut verdict = Verdict::Allow;
+        let pattern = search_pattern(&expanded);
+        for (at, word) in expanded.iter().enumerate().skip(default.map_or(1, |(_, length)| length)) {
+            if kind == Some(Kind::Prints)
+                || is_device(word)
+                || (Some(at) == pattern && words[origins[at]].form == Form::Literal)
+            {
+                continue;
+            }
+            let Some(left) = entries_left.checked_sub(1) else {
+                return verdict.and(self.beyond("name this many files in one command", None));
+            };
+            *entries_left = left;
+            if kind == Some(Kind::Edits) && !word.is_option() {
+                verdict = verdict
+                    .and(self.judge(&Action::Edit { path: self.bounds.join(folder, word.text.as_ref()) }));
+            }
+            match self.strays(&words[0].text, kind, word, folder) {
+                Ok(false) => {}
+                Ok(true) => doubts.push(at),
+                Err(why) => return Verdict::Forbid { why },
+            }
+        }
+
+        let offered =
+            default.filter(|(program, _)| program.reads_only() || self.level > Permission::ReadOnly);
+        let vouched = self.spelt(words).or(offered.map(|_| 0));
+        let needed = doubts.iter().map(|&at| origins.get(at).map_or(words.len(), |origin| origin + 1)).max();
+        if vouched.is_some_and(|vouched| needed.unwrap_or(0) <= vouched) {
+            return verdict;
+        }
+        let doing = format!("run `{}`", one_line(&Prefix::of(words).to_string(), 100));
+        verdict.and(self.beyond(&doing, suggestion(words, needed.unwrap_or(0))))
+    }
+
+    /// Whether an argument may lead where the command should not go. The error is for a secret.
+    fn strays(&self, program: &str, kind: Option<Kind>, word: &Word, folder: &Path) -> Result<bool, String> {
+        let mut strays = word.form == Form::Unknown;
+        for name in file_names(word) {
+            let place = self.bounds.locate(&self.bounds.join(folder, name.as_ref()));
+            // `process.env` and `/api/users` are more often patterns than files.
+            let is_file = (kind == Some(Kind::Reads) && name == word.text)
+                || (program == "git"
+                    && word.text.strip_suffix(name).is_some_and(|revision| revision.ends_with(':')));
+            if place.secret && (is_file || place.real.exists()) {
+                return Err(secret(name.as_ref()));
+            }
+            let near = place.real.ancestors().any(|known| known.parent().is_some() && known.exists());
+            let reads = matches!(kind, Some(Kind::Reads | Kind::Searches));
+            strays |= match place.zone {
+                Zone::Workspace => false,
+                Zone::Outside => (is_file || near || name == "/" || name.contains("..")) && name.len() < 4000,
+                Zone::Extra => !reads || program == "cd",
+                // A CLI's shell may stay in that folder for the next command.
+                Zone::Git | Zone::Control => !reads || program == "cd",
+            };
+        }
+        Ok(strays)
+    }
+
+    /// How many words the user's longest matching rule spells out.
+    fn spelt(&self, words: &[Word]) -> Option<usize> {
+        let rules =
+            self.allowed.iter().filter(|rule| self.level > Permission::ReadOnly && rule.starts(words));
+        rules.map(|rule| rule.0.len()).max()
+    }
+}
+
+fn is_device(word: &Word) -> bool {
+    word.form == Form::Literal && listed(DEVICES, &word.text)
+}
+
+/// The positions of the words that turn a default command into something else.
+fn hazards(words: &[Word]) -> Vec<usize> {
+    let Some((program, length)) = programs::find(words) else { return Vec::new() };
+    program.hazards(&words[length..]).into_iter().map(|at| at + length).collect()
+}
+
+/// The position of grep's pattern, when that is certain.
+fn search_pattern(words: &[Word]) -> Option<usize> {
+    let given_by_option =
+        words.iter().any(|word| word.gives("-e -f --regexp --file --files --exclude-from --ignore-file"));
+    let searches = listed("grep egrep fgrep rg", &words[0].text) && !given_by_option;
+    words.iter().skip(1).position(|word| !word.is_option()).filter(|_| searches).map(|at| at + 1)
+}
+
+/// The files that an argument may name: itself, `--file=NAME`, `-fNAME`, `HEAD:NAME` or `@NAME`.
+fn file_names(word: &Word) -> Vec<&str> {
+    let text = word.text.as_str();
+    if ["--exclude=", "--exclude-dir=", "--glob=!", ":!", ":(exclude)"]
+        .iter()
+        .any(|start| text.starts_with(start))
+    {
+        return Vec::new();
+    }
+    let mut names = vec![text];
+    if !text.contains("://") {
+        names.extend(['=', ':', '@'].iter().filter_map(|&mark| Some(text.rsplit_once(mark)?.1)));
+    }
+    if word.is_option() {
+        let letters = text[1..].bytes().take_while(u8::is_ascii_alphabetic).take(8).count();
+        names.extend((2..=letters + 1).map(|start| &text[start..]));
+    }
+    names.retain(|name| !name.is_empty());
+    names
+}
+
+/// The narrowest useful rule that spells out at least `needed` words.
+fn suggestion(words: &[Word], needed: usize) -> Option<String> {
+    const RUNS_NEXT: &str = "run exec -m -c -e compose pr issue stash";
+    let is_name = |word: &Word| {
+        word.form == Form::Literal && !word.is_option() && !word.text.contains(char::is_whitespace)
+    };
+    let mut length = 1;
+    while words
+        .get(length)
+        .is_some_and(|word| is_name(word) || word.is_option() && word.form == Form::Literal)
+    {
+        length += 1;
+        let last = &words[length - 1];
+        if !last.is_option() && !listed(RUNS_NEXT, &last.text) {
+            break;
+        }
+    }
+    // A rule that ends in `-c` would allow any code.
+    if listed(RUNS_NEXT, &words[length - 1].text) {
+        length = words.len().min(length + 1);
+    }
+    let prefix = Prefix::of(
+        &words[..if needed > 0 && programs::find(words).is_some() { needed } else { length.max(needed) }],
+    );
+    let rule = prefix.to_string();
+    (prefix.starts(words) && check_rule(&rule).is_ok()).then_some(rule)
+}

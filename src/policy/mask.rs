@@ -1,0 +1,111 @@
+//! Hides keys in text that is shown or stored.
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use regex::Regex;
+
+use super::listed;
+use crate::config::Config;
+
+const HIDDEN: &str = "[redacted]";
+const MIN_KEY_BYTES: usize = 12;
+
+/// A text that must occur, and a pattern whose last group is the key. Each is searched for on its own,
+/// which keeps the time linear, and is compiled when its text first occurs.
+const SHAPES: [(&str, &str); 14] = [
+    ("sk-", r"\b(sk-[\w-]{20,})"),
+    ("k_live_", r"\b([sr]k_live_\w{16,})"),
+    ("AKIA", r"\b(AKIA[A-Z0-9]{16})\b"),
+    ("ASIA", r"\b(ASIA[A-Z0-9]{16})\b"),
+    ("AIza", r"\b(AIza[\w-]{30,})"),
+    ("gh", r"\b(gh[pousr]_[A-Za-z0-9]{30,})"),
+    ("github_pat_", r"\b(github_pat_\w{30,})"),
+    ("glpat-", r"\b(glpat-[\w-]{20,})"),
+    ("xox", r"\b(xox[a-z]-[\w-]{10,})"),
+    ("xai-", r"\b(xai-\w{30,})"),
+    ("eyJ", r"\b(eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)"),
+    ("earer ", r"\b[Bb]earer +([\w.~+/=-]{16,})"),
+    (
+        "PRIVATE KEY",
+        r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,10}-----(?:\s|\\[nr])+((?:[A-Za-z-]{1,20}: [\w, -]{1,80}\s+){0,4}[A-Za-z0-9+/]{16}(?:[A-Za-z0-9+/=\s\\]*[A-Za-z0-9+/=])?)",
+    ),
+    ("://", r"://[\w.%+-]*:([\w.%+~!*=,;&^-][\w.%+~!*=,;&^$:-]*)@"),
+];
+
+/// Hides the keys that the user's environment and config hold, and anything shaped like a key.
+#[derive(Clone)]
+pub struct Masker {
+    known: Vec<String>,
+}
+
+impl Masker {
+    pub fn new(config: &Config) -> Self {
+        let settings = &config.settings;
+        let tables = settings.backends.values().map(|backend| &backend.env);
+        let tables = tables.chain(settings.mcp_servers.values().map(|server| &server.env));
+        let named = |name: &str| {
+            settings.backends.values().any(|backend| backend.api_key_env.as_deref() == Some(name))
+        };
+        let mut known: Vec<_> = (config.env.vars())
+            .filter_map(|(name, value)| Some((name.to_str()?, value.to_str()?)))
+            .chain(tables.flatten().map(|(name, value)| (name.as_str(), value.as_str())))
+            .filter(|(name, value)| {
+                value.trim().len() >= MIN_KEY_BYTES && (is_secret_variable(name) || named(name))
+            })
+            .map(|(_, value)| value.trim().to_owned())
+            .collect();
+        known.sort();
+        known.dedup();
+        Self { known }
+    }
+
+    pub fn mask<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        let known = self.known.iter().flat_map(|key| text.match_indices(key.as_str()));
+        let mut keys: Vec<_> = known.map(|(at, key)| at..at + key.len()).chain(shaped(text)).collect();
+        if keys.is_empty() {
+            return Cow::Borrowed(text);
+        }
+        keys.sort_by_key(|key| key.start);
+        let (mut masked, mut done) = (String::with_capacity(text.len()), 0);
+        for key in keys {
+            if key.start >= done {
+                masked.extend([&text[done..key.start], HIDDEN]);
+            }
+            done = done.max(key.end);
+        }
+        Cow::Owned(masked + &text[done..])
+    }
+}
+
+/// Whether a variable's name says that it holds a key, rather than where one is kept.
+pub fn is_secret_variable(name: &str) -> bool {
+    const SECRETS: &str =
+        "KEY KEYS PAT PASS PASSPHRASE CREDENTIAL CREDENTIALS AUTH AUTHORIZATION COOKIE DSN SECRETS";
+    const ENDINGS: [&str; 6] = ["TOKEN", "SECRET", "PASSWORD", "PASSWD", "APIKEY", "ACCESSKEY"];
+    let name = name.to_ascii_uppercase();
+    let mut words = name.split(['_', '-']);
+    let elsewhere =
+        words.clone().next_back().is_some_and(|last| listed("FILE PATH DIR SOCK URL TYPE METHOD MODE", last));
+    !elsewhere
+        && !name.starts_with("GIT_CONFIG_KEY_")
+        && words.any(|word| listed(SECRETS, word) || ENDINGS.iter().any(|ending| word.ends_with(ending)))
+}
+
+fn shaped(text: &str) -> impl Iterator<Item = Range<usize>> {
+    static COMPILED: [OnceLock<Regex>; SHAPES.len()] = [const { OnceLock::new() }; SHAPES.len()];
+    let present = SHAPES.iter().zip(&COMPILED).filter(move |((marker, _), _)| text.contains(marker));
+    present.flat_map(move |((marker, pattern), regex)| {
+        let regex =
+            regex.get_or_init(|| Regex::new(&format!("(?-u){pattern}")).expect("the patterns are fixed"));
+        // Class names and prose have these shapes too, but a random key has a digit or mixed case.
+        let is_random = |key: &str| {
+            key.contains(|c: char| c.is_ascii_digit())
+                || (key.contains(char::is_uppercase) && key.contains(char::is_lowercase))
+        };
+        let keys = regex.captures_iter(text).filter_map(|found| found.get(1));
+        keys.filter(move |key| !listed("sk- earer", marker.trim()) || is_random(key.as_str()))
+            .map(|key| key.range())
+    })
+}

@@ -1,0 +1,136 @@
+//! Where a path really leads, and what that place is to the workspace.
+
+use std::fs;
+use std::path::{Component, Path, PathBuf};
+
+use super::SecretPaths;
+use super::secrets::ends_with_any;
+use crate::config::Config;
+use crate::domain::Failure;
+
+const MAX_PATH_BYTES: usize = 4096;
+const MAX_LINKS: u32 = 40;
+
+/// `git~1` is the folder's short name on Windows.
+const GIT: &str = ".git git~1";
+/// Files and folders through which a CLI grants permissions or runs code.
+const CONTROLS: &str = "\
+    .claude/settings*.json .claude/hooks .claude.json .mcp.json .gemini/settings.json .gemini/policies \
+    .gemini/hooks .gemini/extensions .cursor/cli*.json .cursor/hooks* .cursor/mcp.json .codex \
+    opencode.json opencode.jsonc .opencode/plugin* .opencode/tool*";
+const CONTROL_FOLDERS: &str = ".claude .gemini .cursor .opencode";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Zone {
+    Workspace,
+    /// In the workspace, and one of the [`CONTROLS`] or our own configuration.
+    Control,
+    Git,
+    /// Under one of `extra_read_roots`.
+    Extra,
+    Outside,
+}
+
+pub struct Place {
+    pub real: PathBuf,
+    pub zone: Zone,
+    pub secret: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct Bounds {
+    pub root: PathBuf,
+    pub secrets: SecretPaths,
+    given_root: PathBuf,
+    extra: Vec<PathBuf>,
+    own: Vec<PathBuf>,
+    home: Option<PathBuf>,
+}
+
+impl Bounds {
+    pub fn new(config: &Config, root: &Path) -> Result<Self, Failure> {
+        let given_root = config.env.absolute(root);
+        let root = real(&given_root).ok_or_else(|| {
+            Failure::invalid(format!("{} cannot be resolved. Name a real folder.", root.display()))
+        })?;
+        // Worktrees lie in our state folder, which then says nothing about their files.
+        let own = [&config.path, &config.home].into_iter().filter_map(|path| real(path));
+        Ok(Self {
+            secrets: SecretPaths::new(&config.settings.secret_paths)?,
+            extra: config.settings.extra_read_roots.iter().filter_map(|path| real(path)).collect(),
+            own: own.filter(|path| !root.starts_with(path)).collect(),
+            home: config.env.home(),
+            given_root,
+            root,
+        })
+    }
+
+    /// `path` as seen from `folder`, which may itself be relative to the workspace.
+    pub fn join(&self, folder: &Path, path: &Path) -> PathBuf {
+        let expand = |path: &Path| match (path.strip_prefix("~"), &self.home) {
+            (Ok(rest), Some(home)) => home.join(rest),
+            _ => path.to_owned(),
+        };
+        self.root.join(expand(folder)).join(expand(path))
+    }
+
+    /// What cannot be resolved, such as a loop of links, is outside.
+    pub fn locate(&self, path: &Path) -> Place {
+        let given = self.join(Path::new(""), path);
+        let Some(real) = real(&given) else {
+            return Place { real: given, zone: Zone::Outside, secret: false };
+        };
+        let names = [self.relative(&given), self.relative(&real)];
+        let under =
+            |patterns| names.iter().any(|name| name.ancestors().any(|part| ends_with_any(part, patterns)));
+        let zone = if !real.starts_with(&self.root) {
+            if self.extra.iter().any(|root| real.starts_with(root)) { Zone::Extra } else { Zone::Outside }
+        } else if under(GIT) {
+            Zone::Git
+        } else if under(CONTROLS)
+            || names.iter().any(|name| ends_with_any(name, CONTROL_FOLDERS))
+            || self.own.iter().any(|own| real.starts_with(own))
+        {
+            Zone::Control
+        } else {
+            Zone::Workspace
+        };
+        let secret = names.iter().any(|name| self.secrets.covers(name));
+        Place { real, zone, secret }
+    }
+
+    fn relative<'a>(&self, path: &'a Path) -> &'a Path {
+        path.strip_prefix(&self.root).or_else(|_| path.strip_prefix(&self.given_root)).unwrap_or(path)
+    }
+}
+
+/// The file that opening or creating the absolute `path` would reach.
+fn real(path: &Path) -> Option<PathBuf> {
+    let bytes = path.as_os_str().as_encoded_bytes();
+    if bytes.len() > MAX_PATH_BYTES || bytes.contains(&0) {
+        return None;
+    }
+    dunce::canonicalize(path).ok().or_else(|| follow(path, &mut { MAX_LINKS }))
+}
+
+/// Resolves name by name, because a write through a dangling link creates the link's target.
+fn follow(path: &Path, links_left: &mut u32) -> Option<PathBuf> {
+    let mut reached = PathBuf::new();
+    for component in path.components() {
+        if component == Component::ParentDir {
+            reached.pop();
+            continue;
+        }
+        reached.push(component);
+        if let Ok(target) = fs::read_link(&reached) {
+            *links_left = links_left.checked_sub(1)?;
+            reached = follow(&reached.parent()?.join(target), links_left)?;
+        }
+    }
+    // The part that exists is spelt as the file system spells it.
+    reached.ancestors().find_map(|known| {
+        let mut real = dunce::canonicalize(known).ok()?;
+        real.extend(reached.strip_prefix(known).ok()?);
+        Some(real)
+    })
+}

@@ -1,0 +1,97 @@
+//! A command rule: the first words of the commands that it covers.
+
+use std::fmt;
+
+use super::shell::{Part, Script};
+use super::word::{Form, Word, assigned_name};
+use crate::domain::Failure;
+use crate::domain::text::one_line;
+
+const MAX_RULE_BYTES: usize = 1000;
+
+/// Checks an entry for `allow_commands`.
+pub fn check_rule(rule: &str) -> Result<(), Failure> {
+    let prefix = Prefix::parse(rule)?;
+    // Wrappers are looked through, so a rule that starts with one would never match.
+    let text = prefix.to_string();
+    match Script::parse(&text).parts.last() {
+        Some(Part::Call(call)) if prefix.0.len() > call.words.len() && !text.starts_with("git ") => {
+            Err(bad(rule, "wraps another command").and(format!("Use '{}'.", Prefix::of(&call.words))))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Checks an entry for `deny_commands`.
+pub fn check_denial(rule: &str) -> Result<(), Failure> {
+    Prefix::denial(rule).map(drop)
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Prefix(pub Vec<String>);
+
+impl Prefix {
+    pub fn parse(rule: &str) -> Result<Self, Failure> {
+        let refuse =
+            |cause| bad(rule, cause).and("Give the first words of one command, such as 'just test'.");
+        let text = rule.trim();
+        let text = text.strip_suffix(":*").unwrap_or_else(|| text.trim_end_matches('*'));
+        if text.len() > MAX_RULE_BYTES || text.contains(|c: char| c.is_control() && c != '\t') {
+            return Err(refuse("is not one short line"));
+        }
+        let words = shlex::split(text).ok_or_else(|| refuse("has an open quote"))?;
+        if !text.contains(['\'', '"']) && text.contains([';', '&', '|', '<', '>', '`', '$', '(', ')']) {
+            return Err(refuse("holds shell syntax"));
+        }
+        match words.as_slice() {
+            [] => Err(refuse("names no command")),
+            [first, ..] if first.is_empty() => Err(refuse("names no command")),
+            [first, rest @ ..]
+                if assigned_name(first).is_some() && !(rest.is_empty() && first.ends_with('=')) =>
+            {
+                Err(bad(rule, "sets a variable").and("Give the command as one rule, and 'NAME=' as another."))
+            }
+            _ => Ok(Self(words)),
+        }
+    }
+
+    /// The words of a denial need not be adjacent, so a `*` between them adds nothing.
+    pub fn denial(rule: &str) -> Result<Self, Failure> {
+        let mut prefix = Self::parse(rule)?;
+        prefix.0.retain(|word| word != "*");
+        if prefix.0.iter().any(|word| word.contains('*')) {
+            return Err(bad(rule, "has a * inside a word").and("Write the word in full."));
+        }
+        if prefix.0.is_empty() { Self::parse("") } else { Ok(prefix) }
+    }
+
+    pub fn of(words: &[Word]) -> Self {
+        Self(words.iter().map(|word| word.text.clone()).collect())
+    }
+
+    pub fn starts(&self, words: &[Word]) -> bool {
+        let same = |(rule, word): (&String, &Word)| word.form == Form::Literal && word.text == *rule;
+        self.0.len() <= words.len() && self.0.iter().zip(words).all(same)
+    }
+
+    /// The prefix of the commands that both cover.
+    pub fn overlap(&self, other: &Self) -> Option<Self> {
+        let (short, long) = if self.0.len() < other.0.len() { (self, other) } else { (other, self) };
+        long.0.starts_with(&short.0).then(|| long.clone())
+    }
+}
+
+impl fmt::Display for Prefix {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let plain = |c: char| c.is_alphanumeric() || "-_./:=@%+,~[".contains(c);
+        let quote = |word: &String| match word.chars().all(plain) && !word.is_empty() {
+            true => word.clone(),
+            false => format!("'{}'", word.replace('\'', r"'\''")),
+        };
+        f.write_str(&self.0.iter().map(quote).collect::<Vec<_>>().join(" "))
+    }
+}
+
+fn bad(rule: &str, cause: &str) -> Failure {
+    Failure::invalid(format!("The rule '{}' {cause}.", one_line(rule, 80)))
+}

@@ -1,0 +1,301 @@
+//! The commands that are allowed without a rule, and the arguments that take that away.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use self::Kind::{Builds, Edits, Prints, Reads, Searches};
+use super::listed;
+use super::prefix::Prefix;
+use super::word::{Form, Word};
+use crate::domain::Permission;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    /// Reads nothing that its arguments name.
+    Prints,
+    /// Reads the files that its arguments name.
+    Reads,
+    /// The same, but some arguments are patterns, scripts or revisions.
+    Searches,
+    /// Changes the files that its arguments name.
+    Edits,
+    /// Runs the project's own code.
+    Builds,
+}
+
+/// The positions of the arguments that make a command do more than its kind says.
+type Check = fn(&[Word]) -> Vec<usize>;
+
+pub struct Program {
+    pub kind: Kind,
+    /// Comma-separated prefixes. In each, `a|b` is either word, and `a*` also fits `a:unit`.
+    prefixes: &'static str,
+    /// Options that write, run another program or reach outside the workspace.
+    options: &'static str,
+    check: Option<Check>,
+}
+
+const fn program(kind: Kind, prefixes: &'static str, options: &'static str) -> Program {
+    Program { kind, prefixes, options, check: None }
+}
+
+const fn checked(kind: Kind, prefixes: &'static str, options: &'static str, check: Check) -> Program {
+    Program { kind, prefixes, options, check: Some(check) }
+}
+
+const GIT_OUTPUT: &str = "--output --ext-diff --textconv --filters";
+
+static PROGRAMS: &[Program] = &[
+    program(
+        Prints,
+        "echo|pwd|true|false|:|basename|dirname|seq|sleep|tr|uname|whoami|nproc|which|type|exit",
+        "",
+    ),
+    program(Prints, "command -v", ""),
+    checked(Prints, "printf", "-v", evaluated),
+    checked(Prints, "date", "-s --set -f --file -r --reference", |args| {
+        positions(args, |_, arg| !arg.text.starts_with(['+', '-']))
+    }),
+    checked(Prints, "set", "", |args| match args {
+        [] => vec![0],
+        _ => positions(args, |_, arg| {
+            !listed("-e -u -x -o -eu -ex -eux -eo -euo -euxo +e +x pipefail", &arg.text)
+        }),
+    }),
+    program(
+        Reads,
+        "cd|ls|cat|head|tail|nl|tac|rev|cut|paste|comm|cmp|diff|column|fold|od|hexdump|strings",
+        "",
+    ),
+    program(Reads, "wc|du|stat|realpath|readlink|md5sum|sha1sum|sha256sum|shasum|cksum", ""),
+    checked(Searches, "test|[", "-v -R", evaluated),
+    program(Reads, "sort", "-o --output -T --temporary-directory --compress-program --files0-from"),
+    program(Reads, "file", "-C --compile -z -Z --uncompress"),
+    checked(Reads, "uniq", "", |args| {
+        let input = args.iter().position(|arg| !arg.is_option() || arg.text == "--").unwrap_or(args.len());
+        positions(args, |at, arg| at > input || arg.form != Form::Literal)
+    }),
+    program(Searches, "tree", "-o -R"),
+    program(Searches, "grep|egrep|fgrep", ""),
+    program(Searches, "rg", "--pre --hostname-bin -z --search-zip"),
+    program(
+        Searches,
+        "find",
+        "-exec -execdir -ok -okdir -delete -fls -fprint -fprint0 -fprintf -files0-from",
+    ),
+    program(Searches, "fd", "-x -X --exec --exec-batch"),
+    checked(Searches, "sed", "", sed),
+    checked(Searches, "jq", "", |args| {
+        let names = |arg: &Word| {
+            arg.text
+                .split(|c: char| !c.is_alphanumeric() && c != '.')
+                .any(|name| listed("env ENV", name.split('.').next().unwrap_or_default()))
+        };
+        positions(args, |_, arg| names(arg))
+    }),
+    program(
+        Searches,
+        "git status|ls-files|ls-tree|rev-parse|merge-base|describe|name-rev|show-ref|for-each-ref|check-ignore, \
+         git count-objects|--version, git worktree list, git remote get-url",
+        "",
+    ),
+    program(
+        Searches,
+        "git diff|log|show|blame|shortlog|rev-list|cat-file|diff-tree|range-diff, git stash list|show",
+        GIT_OUTPUT,
+    ),
+    program(Searches, "git grep", "-O --open-files-in-pager --textconv"),
+    checked(Searches, "git reflog", GIT_OUTPUT, |args| {
+        positions(args, |_, arg| listed("expire delete drop write", &arg.text))
+    }),
+    checked(Searches, "git remote", "", |args| positions(args, |_, arg| !listed("-v --verbose", &arg.text))),
+    checked(Searches, "git branch|tag", "", git_listing),
+    program(Edits, "mkdir|touch|tee", ""),
+    program(
+        Builds,
+        "cargo build|check|test|bench|clippy|fmt|doc|tree|metadata|--version, cargo nextest run|list, rustfmt",
+        "--config -Z --open",
+    ),
+    program(
+        Builds,
+        "go build|test|vet|fmt|list|version, gofmt, golangci-lint run",
+        "-exec -toolexec -vettool -ldflags",
+    ),
+    program(
+        Builds,
+        "npm test, pnpm|yarn test*|build*|lint*|typecheck, bun test, deno test|check|lint|fmt, node --test, \
+         npm|pnpm|yarn|bun run test*|build*|lint*|check*|typecheck|type-check|format*|fmt",
+        "--script-shell --node-options --userconfig --globalconfig --eval --import --require",
+    ),
+    program(
+        Builds,
+        "tsc|eslint|prettier|jest|vitest|mocha, npx tsc|eslint|prettier|jest|vitest|mocha, \
+         pnpm exec tsc|eslint|prettier|jest|vitest|mocha, biome check|lint|format",
+        "",
+    ),
+    program(
+        Builds,
+        "pytest|mypy|pyright|flake8|pylint|black|isort, ruff check|format, \
+         python|python3 -m pytest|unittest|mypy|ruff|black|flake8|py_compile|compileall, \
+         uv|poetry run pytest|mypy|ruff|black",
+        "--install-types --python-executable",
+    ),
+    checked(Builds, "make", "-E --eval -f --file --makefile", |args| {
+        targets(args, "all build test tests check lint fmt format")
+    }),
+    checked(Builds, "mvn|./mvnw", "", |args| targets(args, "clean compile test-compile test package verify")),
+    checked(Builds, "gradle|./gradlew", "-I --init-script", |args| {
+        targets(args, "clean assemble build test check lint")
+    }),
+    program(Builds, "cmake --build, ctest", "--target -t -S --script --build-and-test"),
+    program(
+        Builds,
+        "dotnet build|test|format, swift build|test, mix compile|test|format, dart|flutter test|analyze, \
+         dart format, zig test|fmt, rspec|rubocop, bundle exec rspec|rubocop, phpunit|vendor/bin/phpunit, shellcheck",
+        "",
+    ),
+];
+
+/// The default that `words` start with, and how many words its prefix has.
+pub fn find(words: &[Word]) -> Option<(&'static Program, usize)> {
+    let fits = |choice: &str, text: &str| match choice.strip_suffix('*') {
+        Some(script) => text.split(':').next() == Some(script),
+        None => choice == text,
+    };
+    PROGRAMS.iter().find_map(|program| {
+        let length = program.prefixes.split(',').find_map(|prefix| {
+            prefix.split_ascii_whitespace().try_fold(0, |at, choices| {
+                let word = words.get(at).filter(|word| word.form == Form::Literal)?;
+                choices.split('|').any(|choice| fits(choice, &word.text)).then_some(at + 1)
+            })
+        })?;
+        Some((program, length))
+    })
+}
+
+impl Program {
+    pub fn reads_only(&self) -> bool {
+        matches!(self.kind, Prints | Reads | Searches)
+    }
+
+    /// The positions of the `args` that do more than this program's kind says, or might.
+    pub fn hazards(&self, args: &[Word]) -> Vec<usize> {
+        let mut found = positions(args, |_, arg| {
+            let open_start = arg.form == Form::Pattern && arg.text.starts_with(['*', '?', '[', '-']);
+            arg.gives(self.options) || (self.has_guard() && (arg.form == Form::Unknown || open_start))
+        });
+        found.extend(self.check.into_iter().flat_map(|check| check(args)));
+        found
+    }
+
+    fn has_guard(&self) -> bool {
+        !self.options.is_empty() || self.check.is_some()
+    }
+
+    /// Whether no option takes this program beyond its level. A build runs the project's code whatever
+    /// its options are, but a target such as `install` is another matter.
+    fn is_safe_as_prefix(&self) -> bool {
+        match self.kind {
+            Prints | Reads | Searches => !self.has_guard(),
+            Edits => false,
+            Builds => self.check.is_none(),
+        }
+    }
+}
+
+/// The defaults at `level` that need no look at their arguments.
+pub fn unguarded(level: Permission) -> impl Iterator<Item = Prefix> {
+    let offered = move |program: &&Program| {
+        program.is_safe_as_prefix() && (program.reads_only() || level > Permission::ReadOnly)
+    };
+    PROGRAMS.iter().filter(offered).flat_map(|program| program.prefixes.split(',')).flat_map(|prefix| {
+        prefix.split_ascii_whitespace().fold(vec![Prefix(Vec::new())], |starts, choices| {
+            let longer = |start: Prefix| {
+                let words = choices.split('|').map(|word| word.trim_end_matches('*').to_owned());
+                words.map(move |word| Prefix([start.0.clone(), vec![word]].concat()))
+            };
+            starts.into_iter().flat_map(longer).collect()
+        })
+    })
+}
+
+/// Whether `rule` only repeats a default whose arguments must be looked at.
+pub fn is_guarded(rule: &Prefix) -> bool {
+    let words: Vec<_> = rule.0.iter().map(Word::literal).collect();
+    find(&words).is_some_and(|(program, length)| length == words.len() && !program.is_safe_as_prefix())
+}
+
+/// Whether setting this variable leaves alone which code runs and which files it uses.
+pub fn is_harmless_variable(name: &str) -> bool {
+    const KNOWN: &str = "\
+        CI DEBUG VERBOSE LOG_LEVEL TZ LANG LC_ALL LC_CTYPE LC_COLLATE TERM COLUMNS NO_COLOR FORCE_COLOR CLICOLOR \
+        RUST_BACKTRACE RUST_LOG RUST_TEST_THREADS RUST_MIN_STACK CARGO_TERM_COLOR CARGO_INCREMENTAL \
+        CARGO_BUILD_JOBS PROPTEST_CASES NODE_ENV NODE_NO_WARNINGS RAILS_ENV RACK_ENV MIX_ENV APP_ENV \
+        PYTHONUNBUFFERED PYTHONDONTWRITEBYTECODE PYTHONHASHSEED CGO_ENABLED GOOS GOARCH GOMAXPROCS";
+    // zsh ties `path`, `cdpath` and their like to the capital ones.
+    listed(KNOWN, name) || (name.bytes().all(|byte| byte.is_ascii_lowercase()) && !name.ends_with("path"))
+}
+
+fn positions(args: &[Word], hazardous: impl Fn(usize, &Word) -> bool) -> Vec<usize> {
+    (0..args.len()).filter(|&at| hazardous(at, &args[at])).collect()
+}
+
+/// Shells evaluate `a[$(…)]` where these builtins expect a number, quoted or not.
+fn evaluated(args: &[Word]) -> Vec<usize> {
+    positions(args, |_, arg| arg.text.contains('[') && arg.text.contains(['$', '`']))
+}
+
+/// A build tool runs every target that it is given, and `NAME=value` replaces its commands.
+fn targets(args: &[Word], usual: &str) -> Vec<usize> {
+    positions(args, |at, arg| {
+        let is_value = at > 0 && listed("-C -pl --tests", &args[at - 1].text);
+        !(arg.is_option() || is_value || listed(usual, &arg.text) || arg.text.parse::<u32>().is_ok())
+    })
+}
+
+/// `git branch` and `git tag` create what they are given, unless an option makes them list.
+fn git_listing(args: &[Word]) -> Vec<usize> {
+    const LISTS: &str = "-l --list --contains --no-contains --merged --no-merged --points-at";
+    const SHOWS: &str = "-a -r -v -vv -av -avv -n --all --remotes --verbose --show-current --no-color";
+    let lists = args.iter().any(|arg| listed(LISTS, &arg.text));
+    positions(args, |_, arg| match arg.is_option() {
+        true => {
+            !(listed(LISTS, &arg.text)
+                || listed(SHOWS, &arg.text)
+                || ["--sort=", "--format="].iter().any(|option| arg.text.starts_with(option)))
+        }
+        false => !lists,
+    })
+}
+
+/// sed can write files and run commands, so only scripts that print, delete and substitute pass.
+fn sed(args: &[Word]) -> Vec<usize> {
+    static SCRIPT: LazyLock<Regex> = LazyLock::new(|| {
+        // seds disagree on a delimiter inside brackets, so none may be there.
+        let pattern = |end: &str| {
+            format!(
+                r"(?:[^{end}\\\[\n]|\\.|\[\^?[^{end}\\\[\]\n^](?:[^{end}\\\[\]\n])*\]|\[\[:[a-z]+:\]\])*{end}"
+            )
+        };
+        let substitute = |end: &str| format!(r"s{end}{}(?:[^{end}\\\n]|\\.)*{end}[gpiI0-9]*", pattern(end));
+        let address = format!(r"(?:[0-9$+~]+|/{})", pattern("/"));
+        let action = ["/", r"\|", "#"].map(substitute).join("|");
+        let script = format!(
+            r"^(?:[ ;{{}}]|(?:{address}(?:,{address})?)? *!?(?:\{{|(?:[pdq=]|{action}) *(?:[;}}]|$)))*$"
+        );
+        Regex::new(&script).expect("the pattern is fixed")
+    });
+    let is_range = |text: &str| {
+        text.strip_suffix('p').is_some_and(|range| range.chars().all(|c| "0123456789,$".contains(c)))
+    };
+    let is_expression = |arg: &Word| listed("-e -ne -Ee", &arg.text);
+    let first = args.iter().position(|arg| !arg.is_option() && !arg.text.is_empty());
+    positions(args, |at, arg| {
+        if Some(at) == first || (at > 0 && is_expression(&args[at - 1])) {
+            arg.form != Form::Literal || !(is_range(&arg.text) || SCRIPT.is_match(&arg.text))
+        } else {
+            arg.is_option() && !is_expression(arg) && !listed("-n -E -r -nE -En -nr -s -u --quiet", &arg.text)
+        }
+    })
+}

@@ -1,0 +1,120 @@
+//! Looks through the programs whose only job is to run another command.
+
+use super::listed;
+use super::shell::{MAX_DEPTH, Part, Script};
+use super::word::{Form, Word, assigned_name};
+
+/// A program here is the one that its bare name would find.
+const SYSTEM_FOLDERS: &str = "/bin /usr/bin /usr/local/bin /opt/homebrew/bin";
+pub const SHELLS: &str = "sh bash zsh dash";
+
+/// The name, its options without a value, and its options with one.
+const WRAPPERS: [(&str, &str, &str); 10] = [
+    ("builtin", "", ""),
+    ("command", "-p", ""),
+    ("env", "", "-u"),
+    ("exec", "", ""),
+    ("nice", "", "-n"),
+    ("nohup", "", ""),
+    ("stdbuf", "-oL -eL -o0 -e0", ""),
+    ("time", "-p -v", ""),
+    ("timeout", "--foreground --preserve-status", "-k -s"),
+    ("xargs", "-0 -r -t -n1", "-n -P -L -d"),
+];
+
+impl Script {
+    /// Records a simple command as the program that it ends up running.
+    pub(super) fn call(&mut self, words: &[Word]) {
+        let mut words = words.to_vec();
+        let Some(program) = words.first_mut() else { return };
+        if let Some((folder, name)) = program.text.rsplit_once('/')
+            && listed(SYSTEM_FOLDERS, folder)
+        {
+            program.text = name.to_owned();
+        }
+        self.depth += 1;
+        if self.depth > MAX_DEPTH {
+            self.unknown_call();
+        } else if self.unwrap(&words).is_none() {
+            self.record(words);
+        }
+        self.depth -= 1;
+    }
+
+    /// `None`, with nothing recorded, when `words` is not a wrapper in a form that we know.
+    fn unwrap(&mut self, words: &[Word]) -> Option<()> {
+        let (name, args) = (literal(words.first())?, &words[1..]);
+        match name {
+            "cd" => {
+                let target = literal(args.first()).filter(|target| !target.starts_with(['-', '+']));
+                let target = target.filter(|_| args.len() == 1);
+                self.record(words.to_vec());
+                match target {
+                    Some(target) => self.enter(target),
+                    None => self.unread("cd"),
+                }
+            }
+            "git" => self.git(args),
+            "eval" => {
+                let source = args.iter().map(|word| literal(Some(word))).collect::<Option<Vec<_>>>()?;
+                self.source(&source.join(" "));
+            }
+            _ if listed(SHELLS, name) => {
+                let flags = "-c -lc -cl -ec -l -e -u -x -eu -euc --login --noprofile --norc";
+                let source = skip_options(args, flags, "");
+                let options = &args[..args.len() - source.len()];
+                options.iter().find(|option| option.gives("-c"))?;
+                self.source(literal(source.first()).filter(|source| !source.starts_with(['-', '+']))?);
+            }
+            _ => {
+                let (_, flags, valued) = WRAPPERS.iter().find(|wrapper| wrapper.0 == name)?;
+                let rest = skip_options(args, flags, valued);
+                let variables =
+                    rest.iter().take_while(|word| name == "env" && assigned_name(&word.text).is_some());
+                let (own, inner) =
+                    rest.split_at_checked(variables.count() + usize::from(name == "timeout"))?;
+                if own
+                    .iter()
+                    .chain([inner.first()?])
+                    .any(|word| word.form != Form::Literal || word.is_option())
+                {
+                    return None;
+                }
+                let names = own.iter().filter_map(|word| assigned_name(&word.text));
+                self.parts.extend(names.map(|name| Part::Set(name.to_owned())));
+                let mut inner = inner.to_vec();
+                inner.extend((name == "xargs").then(Word::unknown));
+                self.maybe(|script| script.call(&inner));
+            }
+        }
+        Some(())
+    }
+
+    /// Drops git's harmless global options, so that rules see the subcommand second.
+    fn git(&mut self, mut args: &[Word]) {
+        let before = self.folders.clone();
+        loop {
+            args = skip_options(args, "--no-pager -P --no-optional-locks --literal-pathspecs", "");
+            let (Some("-C"), Some(folder)) = (literal(args.first()), literal(args.get(1))) else { break };
+            self.parts.push(Part::Read(Word::literal(folder), self.folders.clone()));
+            self.enter(folder);
+            args = &args[2..];
+        }
+        self.record([&[Word::literal("git")], args].concat());
+        self.folders = before;
+    }
+}
+
+fn literal(word: Option<&Word>) -> Option<&str> {
+    word.filter(|word| word.form == Form::Literal).map(|word| word.text.as_str())
+}
+
+fn skip_options<'a>(mut args: &'a [Word], flags: &str, valued: &str) -> &'a [Word] {
+    loop {
+        match literal(args.first()) {
+            Some(option) if listed(flags, option) => args = &args[1..],
+            Some(option) if listed(valued, option) && literal(args.get(1)).is_some() => args = &args[2..],
+            _ => return args,
+        }
+    }
+}
