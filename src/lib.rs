@@ -10,3 +10,4 @@ pub mod config;
 pub mod domain;
 pub mod files;
 pub mod policy;
+pub mod workspace;

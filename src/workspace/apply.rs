@@ -1,0 +1,138 @@
+//! Bringing a worktree's changes home.
+
+use std::path::Path;
+
+use serde::Serialize;
+
+use super::blobs::Blobs;
+use super::history::History;
+use super::ledger::Ledger;
+use super::patch::Delta;
+use super::paths::{self, Selection};
+use super::restore::Plan;
+use super::snapshot::Node;
+use super::worktree::Worktree;
+use super::writers::Claim;
+use crate::domain::Failure;
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+pub struct ApplyReport {
+    pub applied: Vec<String>,
+    /// If there are any, nothing was applied.
+    pub conflicts: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
+}
+
+impl Worktree {
+    /// Merges the changes under `paths`, or all of them, into the origin's files: all or nothing.
+    /// [`Ledger::redo`] takes it back.
+    pub fn apply(&self, ledger: &Ledger, paths: &[String]) -> Result<ApplyReport, Failure> {
+        let _claims =
+            (Claim::sole(&ledger.config, self.path())?, Claim::sole(&ledger.config, self.origin())?);
+        let (work, mut history, blobs) = (self.work(ledger)?, History::read(ledger)?, ledger.blobs());
+        let (inside, outside): (Vec<_>, Vec<_>) =
+            work.deltas.iter().partition(|delta| delta.path.starts_with(self.prefix()));
+        let at_home = |delta: &'_ Delta| delta.path.strip_prefix(self.prefix()).map(Path::to_owned).ok();
+        let changed: Vec<_> = inside.iter().filter_map(|delta| at_home(delta)).collect();
+        let names: Vec<_> = changed.iter().map(|path| path.as_path()).collect();
+        let selection = Selection::new(paths, &[self.path(), self.origin()], &names)?;
+        let chosen =
+            names.iter().zip(inside).filter(|(path, _)| path.file_name().is_some() && selection.covers(path));
+        let chosen: Vec<_> = chosen.collect();
+
+        let mut plan = Plan::new(self.origin(), &blobs)?;
+        for (path, delta) in &chosen {
+            let (ours, bytes) = plan.read(path);
+            match merge(delta, ours, &bytes, &blobs) {
+                Ok(merged) => plan.add(path, ours, merged),
+                Err(reason) => drop(plan.refused.insert(path.to_path_buf(), reason)),
+            }
+        }
+        plan.check();
+        if plan.refused.is_empty() && !chosen.is_empty() {
+            history.announce(&plan)?;
+            plan.execute();
+            if plan.refused.is_empty() {
+                let act = history.acts.last_mut().expect("just announced");
+                act.applied = chosen.iter().map(|(_, delta)| (*delta).clone()).collect();
+            } else {
+                roll_back(&plan, &blobs, ledger)?;
+                history.acts.pop();
+            }
+            history.save()?;
+        }
+
+        let mut report = ApplyReport { notes: plan.refusals(), ..ApplyReport::default() };
+        if plan.refused.is_empty() {
+            report.applied = plan.files();
+        } else {
+            report.conflicts = plan.refused.keys().map(|path| paths::shown(path)).collect();
+            report.notes.push(
+                "Nothing was applied. Resolve the conflicts, or choose the other files with paths.".into(),
+            );
+        }
+        report
+            .notes
+            .extend(paths::note("Ignored files changed in the worktree and are not applied", work.ignored));
+        let outside = outside.iter().filter(|delta| delta.is_file()).map(|delta| &delta.path);
+        report.notes.extend(paths::note("Files outside the workspace changed and are not applied", outside));
+        Ok(report)
+    }
+}
+
+/// What the origin should hold, given that it holds `ours` and the worktree made `change`.
+fn merge(change: &Delta, ours: Node, our_bytes: &[u8], blobs: &Blobs) -> Result<Node, String> {
+    let (base, theirs) = (change.before, change.after);
+    let conflict = || "both sides changed it in ways that do not merge".to_owned();
+    match (base, ours, theirs) {
+        (Node::Unkept(_), ..) | (.., Node::Unkept(_)) => {
+            Err("it is too large, unreadable or one of too many, and must be copied by hand".into())
+        }
+        _ if ours == base || ours == theirs => Ok(theirs),
+        _ if !change.is_file() && !ours.is_file() => Ok(ours),
+        (Node::Folder { .. }, Node::Folder { .. }, _) => Ok(theirs),
+        (
+            Node::File { blob: base, mode: base_mode },
+            Node::File { blob, mode },
+            Node::File { blob: theirs, mode: their_mode },
+        ) => {
+            let mode = pick(base_mode, mode, their_mode).ok_or_else(conflict)?;
+            if let Some(picked) = pick(base, blob, theirs) {
+                return match picked == blob {
+                    true => blobs.add(our_bytes).map_err(|error| error.to_string()),
+                    false => Ok(picked),
+                }
+                .map(|blob| Node::File { blob, mode });
+            }
+            let get = |blob| blobs.get(blob).map_err(|error| error.to_string());
+            let (base, theirs) = (get(base)?, get(theirs)?);
+            if [&base, our_bytes, &theirs].iter().any(|bytes| bytes.contains(&0)) {
+                return Err(conflict());
+            }
+            let merged = diffy::merge_bytes(&base, our_bytes, &theirs).map_err(|_| conflict())?;
+            Ok(Node::File { blob: blobs.add(&merged).map_err(|error| error.to_string())?, mode })
+        }
+        _ => Err(conflict()),
+    }
+}
+
+/// The side that changed, unless both did and disagree.
+fn pick<T: PartialEq>(base: T, ours: T, theirs: T) -> Option<T> {
+    if ours == base || ours == theirs { Some(theirs) } else { (theirs == base).then_some(ours) }
+}
+
+/// Reverses the writes of a plan that failed part of the way.
+fn roll_back(failed: &Plan, blobs: &Blobs, ledger: &Ledger) -> Result<(), Failure> {
+    let mut plan = Plan::new(failed.root, blobs)?;
+    plan.writes = failed.writes.iter().map(|(path, write)| (path.clone(), write.reversed())).collect();
+    plan.execute();
+    if plan.refused.is_empty() {
+        return Ok(());
+    }
+    Err(Failure::failed(format!(
+        "The apply failed part of the way, and these could not be put back: {}. Run `understudy undo {} --redo`.",
+        paths::listed(plan.refused.keys()),
+        ledger.session
+    )))
+}

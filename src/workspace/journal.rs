@@ -1,0 +1,164 @@
+//! A turn's running record of what the backend reported and what was seen on disk, in order.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use super::record::{self, any_path};
+use super::snapshot::{MILLISECOND, Nanos, Node, Snapshot, nanos, now};
+use crate::files;
+
+/// How long before we hear of it an edit or a command may already have written.
+pub const LATE: Nanos = 500 * MILLISECOND;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Line {
+    Began(Nanos),
+    Seen(Sighting),
+    /// An edit tool is about to write this path, or has.
+    Editing(#[serde(with = "any_path")] PathBuf, Nanos),
+    /// The sighting on this line of the journal was an edit tool's work.
+    Claimed(usize),
+    /// An edit tool wrote where snapshots do not look.
+    Unwatched(#[serde(with = "any_path")] PathBuf),
+    Started(String, Nanos),
+    Ended(String, Nanos),
+}
+
+/// A path was found to differ from how it was last seen.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Sighting {
+    #[serde(with = "any_path")]
+    pub path: PathBuf,
+    pub before: Node,
+    pub after: Node,
+    /// When it was last seen as `before`.
+    pub since: Nanos,
+    /// When it became `after`, going by its file time.
+    pub at: Nanos,
+}
+
+#[derive(Default)]
+pub struct Journal {
+    /// `None` for a journal that was read back.
+    file: Option<File>,
+    pub lines: Vec<Line>,
+    /// For a journal that was read back, the last sign of life.
+    pub clock: Nanos,
+    /// Everything was as `latest` and the first snapshot say at this time.
+    pub scanned: Nanos,
+    latest: BTreeMap<PathBuf, Latest>,
+}
+
+#[derive(Clone, Copy)]
+struct Latest {
+    node: Node,
+    seen: Nanos,
+    /// The line of its last sighting.
+    line: Option<usize>,
+}
+
+impl Journal {
+    pub fn create(dir: &Path, began: Nanos) -> io::Result<Self> {
+        let mut file = files::private_file(&dir.join("journal"))?;
+        file.write_all(record::HEADER)?;
+        let mut journal = Self { file: Some(file), ..Self::default() };
+        journal.log(Line::Began(began));
+        Ok(journal)
+    }
+
+    /// A line that a kill cut short is left out.
+    pub fn read(dir: &Path) -> io::Result<Self> {
+        let path = dir.join("journal");
+        let mut journal = Self { clock: nanos(fs::metadata(&path)?.modified()?), ..Self::default() };
+        let bytes = fs::read(&path)?;
+        let mut rest = record::body(&path, &bytes)?;
+        while let Ok((line, tail)) = postcard::take_from_bytes(rest) {
+            journal.log(line);
+            rest = tail;
+        }
+        Ok(journal)
+    }
+
+    /// The time, always later than the last one, so that order survives a coarse or corrected clock.
+    pub fn tick(&mut self) -> Nanos {
+        self.clock = now().max(self.clock + 2);
+        self.clock
+    }
+
+    pub fn log(&mut self, line: Line) {
+        let write = |mut file: &File| file.write_all(&postcard::to_stdvec(&line).map_err(io::Error::other)?);
+        // The file only serves other processes, for which a journal that ends early credits less.
+        self.file = self.file.take().filter(|file| write(file).is_ok());
+        match &line {
+            Line::Began(at) => self.scanned = *at,
+            Line::Seen(Sighting { path, after, at, .. }) => {
+                let latest = Latest { node: *after, seen: *at, line: Some(self.lines.len()) };
+                self.latest.insert(path.clone(), latest);
+                self.clock = self.clock.max(*at);
+            }
+            Line::Editing(_, at) | Line::Started(_, at) | Line::Ended(_, at) => {
+                self.clock = self.clock.max(*at)
+            }
+            Line::Claimed(_) | Line::Unwatched(_) => {}
+        }
+        self.lines.push(line);
+    }
+
+    /// Shows that the turn is alive, so that after a kill we know until when its commands ran.
+    pub fn beat(&self) {
+        if let Some(file) = &self.file {
+            let _ = file.set_modified(SystemTime::now());
+        }
+    }
+
+    /// Logs what a scan of the whole workspace found.
+    pub fn see_all(&mut self, first: &Snapshot, scan: &Snapshot, differences: &BTreeSet<PathBuf>) {
+        let paths: BTreeSet<_> = differences.iter().chain(self.latest.keys()).cloned().collect();
+        for path in paths {
+            self.see(first, scan, &path);
+        }
+        self.scanned = self.scanned.max(scan.taken);
+    }
+
+    /// Logs how `scan` found one path, and tells whether that is news.
+    pub fn see(&mut self, first: &Snapshot, scan: &Snapshot, path: &Path) -> bool {
+        let unseen = || Latest { node: first.node(path), seen: 0, line: None };
+        let mut latest = self.latest.get(path).copied().unwrap_or_else(unseen);
+        let (before, after) = (latest.node, scan.node(path));
+        // A scan in the background may have passed this path before an edit that we already know of.
+        let stale = (scan.taken + 1..=now()).contains(&latest.seen);
+        if stale || before.unkept().or(after.unkept()).is_some() {
+            return false;
+        }
+        let (since, seen) = (latest.seen.max(self.scanned), self.tick());
+        if before != after {
+            let at = scan.changed_at(path, since).unwrap_or(seen).min(seen).max(since + 1);
+            latest.line = Some(self.lines.len());
+            self.log(Line::Seen(Sighting { path: path.to_owned(), before, after, since, at }));
+        }
+        self.latest.insert(path.to_owned(), Latest { node: after, seen: scan.taken, ..latest });
+        before != after
+    }
+
+    /// Credits an edit tool with the last change to `path`, unless that came before `earliest`.
+    pub fn claim(&mut self, path: &Path, earliest: Nanos) {
+        if let Some(line) = self.latest.get(path).and_then(|latest| latest.line)
+            && matches!(&self.lines[line], Line::Seen(sighting) if sighting.at >= earliest)
+        {
+            self.log(Line::Claimed(line));
+        }
+    }
+
+    /// The times at which edits of `path` were reported, latest first.
+    pub fn edits(&self, path: &Path) -> impl Iterator<Item = Nanos> {
+        self.lines.iter().rev().filter_map(move |line| match line {
+            Line::Editing(edited, at) if edited == path => Some(*at),
+            _ => None,
+        })
+    }
+}

@@ -1,0 +1,249 @@
+//! Taking a snapshot: a parallel walk, then reading only the files whose stamps have changed.
+
+use std::collections::HashSet;
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use rayon::prelude::*;
+
+use super::blobs::{BlobId, Blobs};
+use super::repo::Repo;
+use super::rules::{Rulebook, Rules};
+use super::snapshot::{Entry, Folder, Nanos, Node, Snapshot, Stamp, Why, now};
+use crate::config::Config;
+
+/// The content of a larger file is not kept.
+pub const MAX_FILE_BYTES: u64 = 50 << 20;
+/// The most files, and bytes, that a snapshot copies because no git holds them.
+pub const MAX_COPIED_FILES: usize = 20_000;
+pub const MAX_COPIED_BYTES: u64 = 500 << 20;
+
+/// Putting back part of such a folder would corrupt it.
+const VERSION_CONTROL: [&str; 4] = [".git", ".hg", ".jj", ".svn"];
+
+pub struct Scanner {
+    pub root: PathBuf,
+    pub rules: Rulebook,
+    /// Our own state, which may lie inside the workspace.
+    state_folders: Vec<PathBuf>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Scan<'a> {
+    /// An earlier snapshot, which spares reading the files that have kept their stamps.
+    pub known: &'a Snapshot,
+    /// The snapshot that this one will be compared with. What is kept there stays kept and what is not
+    /// stays out, so that an edit to `.gitignore` makes no file look added or deleted. Only a scan
+    /// without a baseline borrows from git.
+    pub baseline: Option<&'a Snapshot>,
+    /// Looks only at this path and the folders above it.
+    pub only: Option<&'a Path>,
+    /// Where new content goes.
+    pub blobs: &'a Blobs,
+    pub cancelled: Option<&'a AtomicBool>,
+}
+
+struct Listing {
+    folder: Folder,
+    lender: Option<Arc<Repo>>,
+}
+
+type Subfolder = (PathBuf, Rules);
+
+impl<'a> Scan<'a> {
+    pub fn new(known: &'a Snapshot, blobs: &'a Blobs) -> Self {
+        Self { known, baseline: None, only: None, blobs, cancelled: None }
+    }
+
+    pub fn against(baseline: &'a Snapshot, blobs: &'a Blobs) -> Self {
+        Self { baseline: Some(baseline), ..Self::new(baseline, blobs) }
+    }
+
+    fn is_cancelled(&self) -> bool {
+        self.cancelled.is_some_and(|flag| flag.load(Relaxed))
+    }
+}
+
+impl Scanner {
+    /// `cache` is a folder for git's answers.
+    pub fn new(config: &Config, root: &Path, cache: &Path) -> io::Result<Self> {
+        let real = |path: &PathBuf| dunce::canonicalize(path).unwrap_or_else(|_| path.clone());
+        let sessions = real(&config.sessions_dir);
+        let rules = Rulebook::new(config, root, &sessions, cache)?;
+        Ok(Self { root: root.to_owned(), rules, state_folders: vec![sessions, real(&config.home)] })
+    }
+
+    pub fn repo(&self) -> Option<&Repo> {
+        self.rules.outer.repo.as_deref()
+    }
+
+    pub fn head(&self) -> Option<String> {
+        self.repo()?.head()
+    }
+
+    pub fn snapshot(&self, scan: Scan) -> io::Result<Snapshot> {
+        let (taken, head) = (now(), self.head());
+        let mut listings = self.walk(scan)?;
+        let root = Stamp::of(&fs::metadata(&self.root)?);
+        self.leave_out_surplus(&mut listings, scan.known);
+        listings.par_iter_mut().with_min_len(16).try_for_each(|listing| self.fill(listing, scan))?;
+        let lenders = listings.iter().filter_map(|listing| listing.lender.as_ref());
+        let lenders = lenders.map(|repo| repo.place.common_dir.clone().into()).collect();
+        let folders = listings.into_iter().map(|listing| listing.folder).collect();
+        Ok(Snapshot { taken, head, lenders, root, folders })
+    }
+
+    /// The folders and their entries, with no content read.
+    pub fn outline(&self) -> io::Result<Vec<Folder>> {
+        let listings = self.walk(Scan::new(&Snapshot::default(), &Blobs(PathBuf::new())))?;
+        Ok(listings.into_iter().map(|listing| listing.folder).collect())
+    }
+
+    fn walk(&self, scan: Scan) -> io::Result<Vec<Listing>> {
+        let unkept = scan.baseline.iter().flat_map(|it| it.entries()).filter(|it| it.node.unkept().is_some());
+        let unkept = unkept.map(|entry| entry.stamp.identity()).collect();
+        let (root, mut level) = self.list(PathBuf::new(), &self.rules.outer, scan, &unkept)?;
+        let mut listings = vec![root];
+        let limited = self.repo().is_none() && scan.baseline.is_none();
+        loop {
+            if limited && exceeds_limits(listings.iter().flat_map(|listing| &listing.folder.entries)) {
+                return Err(io::Error::other(format!(
+                    "it is not in git and holds more than {MAX_COPIED_FILES} files or {} MiB (use git, a \
+                     smaller folder, or snapshot_ignore)",
+                    MAX_COPIED_BYTES >> 20
+                )));
+            }
+            if level.is_empty() {
+                break;
+            }
+            // In batches, so that a huge folder without git is refused before all of it is listed.
+            let batch = level.split_off(level.len().saturating_sub(if limited { 512 } else { usize::MAX }));
+            let list = |(path, rules): Subfolder| self.list(path, &rules, scan, &unkept).ok();
+            for (listing, subfolders) in batch.into_par_iter().filter_map(list).collect::<Vec<_>>() {
+                listings.push(listing);
+                level.extend(subfolders);
+            }
+        }
+        listings.sort_unstable_by(|one, other| one.folder.path.cmp(&other.folder.path));
+        if scan.is_cancelled() { Err(ErrorKind::Interrupted.into()) } else { Ok(listings) }
+    }
+
+    fn list(
+        &self,
+        path: PathBuf,
+        outer: &Rules,
+        scan: Scan,
+        unkept: &HashSet<(u64, Nanos, u64)>,
+    ) -> io::Result<(Listing, Vec<Subfolder>)> {
+        if scan.is_cancelled() {
+            return Err(ErrorKind::Interrupted.into());
+        }
+        let mut absolute: PathBuf = self.root.components().chain(path.components()).collect();
+        let found = fs::read_dir(&absolute)?.map(|item| item.map(|item| (item.file_name(), item)));
+        let mut found = found.collect::<io::Result<Vec<_>>>()?;
+        found.sort_unstable_by(|one, other| one.0.cmp(&other.0));
+        let has = |wanted: &str| found.binary_search_by(|it| it.0.as_os_str().cmp(wanted.as_ref())).is_ok();
+        let rules = self.rules.inside(outer, &absolute, has);
+        if let Some(only) = scan.only {
+            found.retain(|(name, _)| only.starts_with(path.join(name)));
+        }
+        let earlier = scan.baseline.and_then(|baseline| baseline.folder(&path));
+        let (mut entries, mut subfolders) = (Vec::with_capacity(found.len()), Vec::new());
+        for (name, item) in found {
+            let (outline, stamp) = match item.metadata() {
+                Ok(metadata) => (Node::outline(&metadata), Stamp::of(&metadata)),
+                Err(error) if error.kind() == ErrorKind::NotFound => continue,
+                Err(_) => (Node::Unkept(Why::Unreadable), Stamp::default()),
+            };
+            absolute.push(&name);
+            let is_folder = outline.is_folder();
+            let matched = rules.matches(&absolute, is_folder);
+            let ignored = Node::Unkept(if is_folder { Why::IgnoredFolder } else { Why::Ignored });
+            let node = match earlier.and_then(|folder| folder.entry(&name)).map(|entry| entry.node) {
+                _ if VERSION_CONTROL.iter().any(|it| name == *it) => Node::Unkept(Why::IgnoredFolder),
+                _ if is_folder && self.state_folders.contains(&absolute) => ignored,
+                Some(unkept @ Node::Unkept(_)) => unkept,
+                Some(_) => outline,
+                None if matched && !rules.tracks(&absolute) => ignored,
+                // An unkept file under a new name. Undo could not put it back, so it must not delete it.
+                None if unkept.contains(&stamp.identity()) => ignored,
+                None => outline,
+            };
+            absolute.pop();
+            if node.is_folder() {
+                let mut rules = rules.clone();
+                rules.in_ignored_folder = matched;
+                subfolders.push((path.join(&name), rules));
+            }
+            entries.push(Entry { name, stamp, node, borrowed: false });
+        }
+        // A nested repository can be deleted along with its files, so it lends nothing.
+        let lends = |repo: &Arc<Repo>| {
+            self.root.starts_with(&repo.place.top) || !repo.place.common_dir.starts_with(&repo.place.top)
+        };
+        Ok((Listing { folder: Folder { path, entries }, lender: rules.repo.filter(lends) }, subfolders))
+    }
+
+    /// Gives up on the files that are new to us and to git, if there are too many to copy.
+    fn leave_out_surplus(&self, listings: &mut [Listing], known: &Snapshot) {
+        let new: Vec<&mut Entry> = (listings.par_iter_mut().with_min_len(16))
+            .flat_map_iter(|Listing { folder: Folder { path, entries }, lender }| {
+                let (earlier, absolute) = (known.folder(path), self.root.join(path));
+                entries.iter_mut().filter(move |entry| {
+                    let earlier = earlier.and_then(|folder| folder.entry(&entry.name));
+                    entry.node.blob().is_some()
+                        && earlier.is_none_or(|earlier| earlier.node.blob().is_none())
+                        && !lender.as_ref().is_some_and(|repo| repo.tracks(&absolute.join(&entry.name)))
+                })
+            })
+            .collect();
+        if exceeds_limits(new.iter().map(|entry| &**entry)) {
+            new.into_iter().for_each(|entry| entry.node = Node::Unkept(Why::TooMany));
+        }
+    }
+
+    /// Gives each file its blob, and sees to it that the content can be had later.
+    fn fill(&self, Listing { folder, lender }: &mut Listing, scan: Scan) -> io::Result<()> {
+        let (known, absolute) = (scan.known.folder(&folder.path), self.root.join(&folder.path));
+        let can_borrow = |blob| lender.as_ref().is_some_and(|repo| repo.has_committed(blob));
+        let files = folder.entries.par_iter_mut().with_min_len(256).filter(|it| it.node.blob().is_some());
+        files.try_for_each(|entry| {
+            let known = known.and_then(|folder| folder.entry(&entry.name)).and_then(|known| {
+                let blob = known.node.blob()?;
+                (scan.baseline.is_some() || !known.borrowed || can_borrow(blob)).then_some((known, blob))
+            });
+            if let Some((known, blob)) = known
+                && known.stamp == entry.stamp
+                && known.stamp.settled_by(scan.known.taken)
+            {
+                (entry.node, entry.borrowed) = (entry.node.with_blob(blob), known.borrowed);
+                return Ok(());
+            }
+            let bytes = match entry.node.read(&absolute.join(&entry.name), entry.stamp.size) {
+                Ok(bytes) => bytes,
+                Err(error) => {
+                    let gone = error.kind() == ErrorKind::NotFound;
+                    entry.node = if gone { Node::Absent } else { Node::Unkept(Why::Unreadable) };
+                    return Ok(());
+                }
+            };
+            let blob = BlobId::of(&bytes);
+            entry.node = entry.node.with_blob(blob);
+            match known {
+                Some((known, same)) if same == blob => entry.borrowed = known.borrowed,
+                _ if scan.baseline.is_none() && can_borrow(blob) => entry.borrowed = true,
+                _ => return scan.blobs.put(blob, &bytes),
+            }
+            Ok(())
+        })
+    }
+}
+
+fn exceeds_limits<'a>(entries: impl Iterator<Item = &'a Entry>) -> bool {
+    let files = entries.filter(|entry| entry.node.blob().is_some());
+    let (count, bytes) = files.fold((0, 0), |(count, bytes), entry| (count + 1, bytes + entry.stamp.size));
+    count > MAX_COPIED_FILES || bytes > MAX_COPIED_BYTES
+}
