@@ -80,6 +80,7 @@ impl Document {
         };
         match document.get("developerinstructions instructions prompt") {
             Some(field) => document.body = field.value.as_str().unwrap_or_default().to_owned(),
+            None if source.trim().is_empty() => {}
             None => _ = document.get("description")?,
         }
         Some(document)
@@ -108,6 +109,13 @@ impl Document {
             return document;
         }
         let mut document = Self::default();
+        let first = header.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with('#'));
+        if let Some(line) = first.filter(|line| key_of(line).is_none()) {
+            document.fault = Some(format!(
+                "The header starts with '{}'. Write each line as key: value.",
+                one_line(line, 60)
+            ));
+        }
         for piece in &pieces {
             match piece.value() {
                 Ok(value) => document.fields.push(Field {
@@ -186,7 +194,7 @@ impl Piece<'_> {
 /// Splits `key: value`, forgiving indentation, quotes, a missing space and `=`.
 fn key_of(line: &str) -> Option<(&str, &str)> {
     let (label, value) = line.split_once([':', '：', '='])?;
-    let label = label.trim().trim_matches(['"', '\'']);
+    let label = label.trim().trim_matches(['"', '\'', '*', '`', '\u{200B}', '\u{FEFF}']);
     let is_key = label.starts_with(char::is_alphabetic)
         && label.chars().all(|c| c.is_alphanumeric() || "_- ".contains(c));
     is_key.then(|| (label, value.trim()))

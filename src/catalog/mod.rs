@@ -13,7 +13,7 @@ use std::time::SystemTime;
 
 use serde::Serialize;
 
-use self::file::{Candidate, Loaded};
+use self::file::Loaded;
 use crate::config::Config;
 use crate::domain::text::one_line;
 use crate::domain::{Agent, Failure};
@@ -82,22 +82,26 @@ impl Catalog {
         }
     }
 
-    /// Up to `limit` names that [`Self::find`] accepts, from about as many files.
+    /// Up to `limit` names that [`Self::find`] accepts, from about as many files. A clash with a file
+    /// past the limit goes unseen unless that file is named after the agent.
     pub fn names(config: &Config, workspace: Option<&Path>, limit: usize) -> Vec<String> {
         let mut catalog = Self::default();
         let mut left = limit;
         for source in scan::sources(config, workspace) {
-            let candidates = source.scan(&mut Vec::new());
+            let mut candidates = source.scan(&mut Vec::new());
             if candidates.len() <= left {
                 left -= candidates.len();
                 catalog.add(file::load(&candidates, None));
                 continue;
             }
-            // An unread file may claim any name but that of a file named after its agent.
-            let stems: BTreeSet<_> = candidates.iter().take(left).map(|file| file.stem.clone()).collect();
-            let some: Vec<Candidate> =
-                candidates.into_iter().filter(|file| stems.contains(&file.stem)).collect();
-            catalog.add(file::load(&some, None).into_iter().filter(|file| file.name == file.stem).collect());
+
+            let mut unread = candidates.split_off(left);
+            let mut files = file::load(&candidates, None);
+            // Of the unread files, only one named after an agent can outrank it.
+            let names: BTreeSet<_> = files.iter().map(|file| file.name.clone()).collect();
+            unread.retain(|file| names.contains(&file.stem));
+            files.extend(file::load(&unread, None).into_iter().filter(|file| names.contains(&file.name)));
+            catalog.add(files);
             break;
         }
         catalog.entries.into_iter().map(|entry| entry.agent.name).take(limit).collect()

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use super::Problem;
 use super::file::{Candidate, Format, Origin};
 use crate::config::Config;
-use crate::policy::listed;
+use crate::policy::{SecretPaths, listed};
 
 const DEFAULT_FOLDERS: [&str; 5] =
     [".agents", ".claude/agents", ".cursor/agents", ".gemini/agents", ".codex/agents"];
@@ -121,7 +121,12 @@ impl Walk<'_> {
             }
             _ => format!("The folder cannot be read: {error}. Make it readable."),
         };
-        if !self.visited.insert(dunce::canonicalize(folder).map_err(unreadable)?) {
+        let real = dunce::canonicalize(folder).map_err(unreadable)?;
+        let secrets = SecretPaths::default();
+        if secrets.covers(&real) && !secrets.covers(folder) {
+            return Err("The link leads to a secret folder. Link to a folder of agents.".to_owned());
+        }
+        if !self.visited.insert(real) {
             return Ok(Vec::new());
         }
         if depth > MAX_DEPTH {

@@ -1,10 +1,10 @@
 //! The verdict on a command line: the strictest of those on its parts.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use super::paths::Zone;
+use super::paths::{MAX_PATH_BYTES, Zone};
 use super::prefix::{Prefix, check_rule};
-use super::programs::{self, Kind};
+use super::programs::{self, Kind, hazards};
 use super::rules::{Rules, Verdict, secret};
 use super::shell::{Call, Folders, Part, Script};
 use super::word::{Form, Word};
@@ -14,19 +14,17 @@ use crate::domain::{Action, Permission};
 
 /// How many folder entries one command's patterns and paths may make us look at.
 const MAX_ENTRIES: usize = 20_000;
-const DEVICES: &str = "/dev/null /dev/stdin /dev/stdout /dev/stderr";
+const DEVICES: &str = "/dev/null /dev/stdout /dev/stderr";
 /// Not allowed by default. When a rule allows one, its arguments are still judged as edits.
 const FILE_CHANGERS: &str = "rm rmdir mv chmod truncate";
 
 /// Whether `command` cannot change a file.
 pub fn only_reads(command: &str) -> bool {
     Script::parse(command).parts.iter().all(|part| match part {
-        Part::Call(Call { words, .. }) => programs::find(words).is_some_and(|(program, length)| {
-            program.reads_only() && program.hazards(&words[length..]).is_empty()
-        }),
+        Part::Call(call) => programs::only_reads(&call.words),
         Part::Write(target, _) => is_device(target),
-        Part::Set(name) => programs::is_harmless_variable(name),
-        Part::Read(..) | Part::Get(_) => true,
+        Part::Set(name, value) => programs::is_harmless_variable(name, value),
+        Part::Wrapper(_) | Part::Read(..) | Part::Get(_) => true,
         Part::Unread(_) => false,
     })
 }
@@ -56,9 +54,9 @@ impl Rules {
                 words[0] == Word::literal("cd")
                     || spelt.is_some_and(|spelt| hazards(words).iter().all(|&at| at < spelt))
             }
-            Part::Set(name) => programs::is_harmless_variable(name),
+            Part::Set(name, value) => programs::is_harmless_variable(name, value),
             Part::Unread(_) => false,
-            Part::Read(..) | Part::Write(..) | Part::Get(_) => true,
+            Part::Wrapper(_) | Part::Read(..) | Part::Write(..) | Part::Get(_) => true,
         };
         let names = || only.iter().map(Prefix::to_string).collect::<Vec<_>>().join(", ");
         (!within).then(|| format!("This agent's file allows only these commands: {}.", names()))
@@ -67,99 +65,111 @@ impl Rules {
     fn judge_part(&self, part: &Part, entries_left: &mut usize) -> Verdict {
         match part {
             Part::Read(target, _) | Part::Write(target, _) if is_device(target) => Verdict::Allow,
-            Part::Write(target, folders) => {
-                self.judge_target(target, folders, |path| self.judge(&Action::Edit { path }))
-            }
+            Part::Write(target, folders) => self.judge_target(target, folders, Self::judge_change),
             _ if self.level == Permission::Yolo => Verdict::Allow,
-            Part::Read(target, folders) => self.judge_target(target, folders, |path| self.judge_read(&path)),
+            Part::Read(target, folders) => self.judge_target(target, folders, Self::judge_read),
             Part::Call(call) => {
                 let verdicts =
                     call.folders.iter().map(|folder| self.judge_call(&call.words, folder, entries_left));
                 verdicts.fold(Verdict::Allow, Verdict::and)
             }
-            Part::Set(name) => {
+            Part::Set(name, value) => {
                 let rule = format!("{name}=");
-                if programs::is_harmless_variable(name) || self.spelt(&[Word::literal(&rule)]).is_some() {
+                if programs::is_harmless_variable(name, value)
+                    || self.spelt(&[Word::literal(&rule)]).is_some()
+                {
                     return Verdict::Allow;
                 }
                 self.beyond(&format!("set {name}"), Some(rule))
             }
             Part::Get(name) if is_secret_variable(name) => self.beyond(&format!("read ${name}"), None),
-            Part::Get(_) => Verdict::Allow,
+            Part::Wrapper(_) | Part::Get(_) => Verdict::Allow,
             Part::Unread(_) => self.beyond("run a command this involved; use plain commands", None),
         }
     }
 
-    fn judge_target(&self, target: &Word, folders: &Folders, judge: impl Fn(PathBuf) -> Verdict) -> Verdict {
+    fn judge_target(&self, target: &Word, folders: &Folders, judge: fn(&Self, &Path) -> Verdict) -> Verdict {
         let known = match target.form {
             Form::Literal => Verdict::Allow,
             _ => self.beyond("redirect to a computed name", None),
         };
         folders
             .iter()
-            .map(|folder| judge(self.bounds.join(folder, target.text.as_ref())))
+            .map(|folder| judge(self, &self.bounds.join(folder, target.path())))
             .fold(known, Verdict::and)
+    }
+
+    fn judge_change(&self, path: &Path) -> Verdict {
+        self.judge(&Action::Edit { path: path.to_owned() })
     }
 
     /// A user's rule vouches for the words that it spells out. Those after them are still looked at.
     fn judge_call(&self, words: &[Word], folder: &Path, entries_left: &mut usize) -> Verdict {
-        let mut expanded = Vec::new();
-        // For each expanded word, the position of the word that it came from.
-        let mut origins = Vec::new();
-        for (at, word) in words.iter().enumerate() {
-            let resolve = |path: &Path| self.bounds.join(folder, path);
-            match (word.form == Form::Pattern && at > 0).then(|| word.matches(resolve, entries_left)) {
-                None => expanded.push(word.clone()),
-                Some(None) => expanded.push(Word { form: Form::Unknown, ..word.clone() }),
-                Some(Some(names)) if names.is_empty() => expanded.push(Word::literal(&word.text)),
-                Some(Some(names)) => expanded.extend(names),
-            }
-            origins.resize(expanded.len(), at);
-        }
-
-        let default = programs::find(words);
-        let kind = match default {
-            Some((program, _))
-                if words[0].text != "sed" || !words.iter().any(|word| word.gives("-i --in-place")) =>
-            {
-                Some(program.kind)
-            }
-            _ => listed(FILE_CHANGERS, &words[0].text).then_some(Kind::Edits),
+        let (origins, expanded): (Vec<_>, Vec<_>) =
+            self.expand(words, folder, entries_left).into_iter().unzip();
+        let Some(left) = entries_left.checked_sub(expanded.len()) else {
+            return self.beyond("name this many files in one command", None);
         };
+        *entries_left = left;
+
+        let program = words[0].text.as_str();
+        let default = programs::find(words);
+        let kind = default
+            .map(|(default, _)| default.kind)
+            .or(listed(FILE_CHANGERS, program).then_some(Kind::Edits));
+        let in_place = program == "sed" && expanded.iter().any(|word| word.gives("-i --in-place"));
+        let pattern = search_pattern(&expanded).filter(|&at| words[origins[at]].form == Form::Literal);
         let mut doubts = hazards(&expanded);
         let mut verdict = Verdict::Allow;
-        let pattern = search_pattern(&expanded);
         for (at, word) in expanded.iter().enumerate().skip(default.map_or(1, |(_, length)| length)) {
-            if kind == Some(Kind::Prints)
-                || is_device(word)
-                || (Some(at) == pattern && words[origins[at]].form == Form::Literal)
-            {
+            if kind == Some(Kind::Prints) || is_device(word) || Some(at) == pattern {
                 continue;
             }
-            let Some(left) = entries_left.checked_sub(1) else {
-                return verdict.and(self.beyond("name this many files in one command", None));
-            };
-            *entries_left = left;
-            if kind == Some(Kind::Edits) && !word.is_option() {
-                verdict = verdict
-                    .and(self.judge(&Action::Edit { path: self.bounds.join(folder, word.text.as_ref()) }));
+            let path = self.bounds.join(folder, word.path());
+            if (kind == Some(Kind::Edits) && !word.is_option()) || (in_place && path.is_file()) {
+                verdict = verdict.and(self.judge_change(&path));
             }
-            match self.strays(&words[0].text, kind, word, folder) {
-                Ok(false) => {}
-                Ok(true) => doubts.push(at),
+            match self.strays(program, kind, word, folder) {
+                Ok(strays) => doubts.extend(strays.then_some(at)),
                 Err(why) => return Verdict::Forbid { why },
             }
         }
 
         let offered =
-            default.filter(|(program, _)| program.reads_only() || self.level > Permission::ReadOnly);
-        let vouched = self.spelt(words).or(offered.map(|_| 0));
-        let needed = doubts.iter().map(|&at| origins.get(at).map_or(words.len(), |origin| origin + 1)).max();
-        if vouched.is_some_and(|vouched| needed.unwrap_or(0) <= vouched) {
+            default.filter(|(default, _)| default.reads_only() || self.level > Permission::ReadOnly);
+        let doubt = doubts.iter().map(|&at| origins.get(at).copied().unwrap_or(words.len())).max();
+        let needed = doubt.map_or(0, |at| at + 1);
+        if self.spelt(words).or(offered.map(|_| 0)).is_some_and(|vouched| needed <= vouched) {
             return verdict;
         }
-        let doing = format!("run `{}`", one_line(&Prefix::of(words).to_string(), 100));
-        verdict.and(self.beyond(&doing, suggestion(words, needed.unwrap_or(0))))
+        let shown = |words: &[Word]| match words.iter().all(|word| word.form != Form::Unknown) {
+            true => format!("`{}`", one_line(&Prefix::of(words).to_string(), 80)),
+            false => "words that the shell computes".to_owned(),
+        };
+        let doing = match (offered, doubt.and_then(|at| words.get(at..=at))) {
+            (Some((_, length)), Some(word)) => {
+                format!("run {} with {}", shown(&words[..length]), shown(word))
+            }
+            _ => format!("run {}", shown(words)),
+        };
+        verdict.and(self.beyond(&doing, suggestion(words, needed)))
+    }
+
+    /// The words with patterns replaced by file names, each with the position that it came from.
+    fn expand(&self, words: &[Word], folder: &Path, entries_left: &mut usize) -> Vec<(usize, Word)> {
+        let mut expanded = Vec::new();
+        for (at, word) in words.iter().enumerate() {
+            let resolve = |path: &Path| self.bounds.join(folder, path);
+            let names =
+                match (word.form == Form::Pattern && at > 0).then(|| word.matches(resolve, entries_left)) {
+                    None => vec![word.clone()],
+                    Some(None) => vec![Word { form: Form::Unknown, ..word.clone() }],
+                    Some(Some(names)) if names.is_empty() => vec![Word::literal(&word.text)],
+                    Some(Some(names)) => names,
+                };
+            expanded.extend(names.into_iter().map(|name| (at, name)));
+        }
+        expanded
     }
 
     /// Whether an argument may lead where the command should not go. The error is for a secret.
@@ -178,7 +188,9 @@ impl Rules {
             let reads = matches!(kind, Some(Kind::Reads | Kind::Searches));
             strays |= match place.zone {
                 Zone::Workspace => false,
-                Zone::Outside => (is_file || near || name == "/" || name.contains("..")) && name.len() < 4000,
+                Zone::Outside => {
+                    (is_file || near || name == "/" || name.contains("..")) && name.len() <= MAX_PATH_BYTES
+                }
                 Zone::Extra => !reads || program == "cd",
                 // A CLI's shell may stay in that folder for the next command.
                 Zone::Git | Zone::Control => !reads || program == "cd",
@@ -197,12 +209,6 @@ impl Rules {
 
 fn is_device(word: &Word) -> bool {
     word.form == Form::Literal && listed(DEVICES, &word.text)
-}
-
-/// The positions of the words that turn a default command into something else.
-fn hazards(words: &[Word]) -> Vec<usize> {
-    let Some((program, length)) = programs::find(words) else { return Vec::new() };
-    program.hazards(&words[length..]).into_iter().map(|at| at + length).collect()
 }
 
 /// The position of grep's pattern, when that is certain.
@@ -236,28 +242,19 @@ fn file_names(word: &Word) -> Vec<&str> {
 
 /// The narrowest useful rule that spells out at least `needed` words.
 fn suggestion(words: &[Word], needed: usize) -> Option<String> {
-    const RUNS_NEXT: &str = "run exec -m -c -e compose pr issue stash";
-    let is_name = |word: &Word| {
-        word.form == Form::Literal && !word.is_option() && !word.text.contains(char::is_whitespace)
+    /// Words that say little without the next one.
+    const LEADING: &str = "run exec compose pr issue stash";
+    let leads = |word: &Word| word.text.starts_with(['-', '+']) || listed(LEADING, &word.text);
+    let known = words.iter().take_while(|word| word.form == Form::Literal).count();
+    // What follows an option such as `-exec` or `-c` matters as much as the option.
+    let length = if words[0].text == "sed" && needed > 0 {
+        needed
+    } else if needed > 0 || words.get(1).is_some_and(|word| word.is_option() && word.text != "-m") {
+        known.max(needed)
+    } else {
+        known.min(2 + words[1..].iter().take_while(|word| leads(word)).count())
     };
-    let mut length = 1;
-    while words
-        .get(length)
-        .is_some_and(|word| is_name(word) || word.is_option() && word.form == Form::Literal)
-    {
-        length += 1;
-        let last = &words[length - 1];
-        if !last.is_option() && !listed(RUNS_NEXT, &last.text) {
-            break;
-        }
-    }
-    // A rule that ends in `-c` would allow any code.
-    if listed(RUNS_NEXT, &words[length - 1].text) {
-        length = words.len().min(length + 1);
-    }
-    let prefix = Prefix::of(
-        &words[..if needed > 0 && programs::find(words).is_some() { needed } else { length.max(needed) }],
-    );
+    let prefix = Prefix::of(words.get(..length)?);
     let rule = prefix.to_string();
     (prefix.starts(words) && check_rule(&rule).is_ok()).then_some(rule)
 }

@@ -1,15 +1,15 @@
 //! Whether a part of a command could be one that a denial names. Doubt counts as a match.
 
 use super::prefix::Prefix;
-use super::shell::{Call, Part};
+use super::shell::{Call, Part, SHELLS};
 use super::word::{Form, Word};
-use super::wrappers::SHELLS;
+
 use super::{listed, programs};
 
 /// Programs that run their arguments, and that were not in a form we could look through.
 const LAUNCHERS: &str = "\
     builtin command env exec nice nohup stdbuf time timeout eval trap sudo doas su setsid watch flock \
-    script ssh chroot unshare nsenter ionice taskset strace busybox noglob nocorrect repeat find fd";
+    script ssh chroot unshare nsenter ionice taskset strace busybox noglob nocorrect repeat coproc";
 /// These take the command, or some of its words, from somewhere that we cannot see.
 const INDIRECT: &str = "xargs parallel alias hash";
 const OTHER_SHELLS: &str = "ksh ash fish csh tcsh pwsh powershell cmd source .";
@@ -19,61 +19,89 @@ const PLAIN_GIT: &str = "add commit checkout switch restore stash branch tag mer
 pub fn may_run(denial: &Prefix, part: &Part) -> bool {
     match part {
         Part::Call(call) => may_call(denial, call),
-        Part::Set(name) => denial.0[0].strip_suffix('=') == Some(name) || name.starts_with("GIT_CONFIG"),
+        // git is recorded again without its global options, so only a denial of those applies here.
+        Part::Wrapper(words) => {
+            let applies = words[0].text != "git" || denial.0.get(1).is_some_and(|word| word.starts_with('-'));
+            applies && is_program(denial, &words[0]) && may_give(&denial.0[1..], &words[1..])
+        }
+        Part::Set(name, value) => {
+            denial.0[0].strip_suffix('=') == Some(name)
+                || (name.starts_with("GIT_CONFIG") && denial.0[0] == "git")
+                || holds(denial, &pieces(&Word::literal(&value.text)))
+        }
         Part::Unread(source) => {
-            let substitutes = source.replace("$((", "").contains("$(");
-            substitutes
-                || ["`", "@P", "<(", ">("].iter().any(|opener| source.contains(opener))
+            let source = source.replace("$((", "");
+            ["$(", "`", "@P", "<(", ">("].iter().any(|opener| source.contains(opener))
                 || pieces(&Word::literal(source)).iter().any(|word| is_program(denial, word))
         }
         Part::Read(..) | Part::Write(..) | Part::Get(_) => false,
     }
 }
 
-fn may_call(denial: &Prefix, Call { words, .. }: &Call) -> bool {
+fn may_call(denial: &Prefix, Call { words, input, .. }: &Call) -> bool {
     let (name, args) = (program_name(&words[0].text), &words[1..]);
-    let unknown = |word: &Word| word.form != Form::Literal;
-    if unknown(&words[0]) || name == denial.0.join("-") {
+    if words[0].form != Form::Literal || name == denial.0.join("-") {
         return true;
     }
-    let reads = programs::find(words).is_some_and(|(program, length)| {
-        program.reads_only() && program.hazards(&words[length..]).is_empty()
-    });
-    let subcommand = args.first().filter(|word| name == "git" && !unknown(word));
-    if reads || subcommand.is_some_and(|word| listed(PLAIN_GIT, &word.text)) {
-        let other = subcommand
-            .zip(denial.0.get(1))
-            .is_some_and(|(word, denied)| !denied.starts_with('-') && word.text != *denied);
-        return !other && is_program(denial, &words[0]) && may_give(&denial.0[1..], args);
+    if is_program(denial, &words[0]) && !is_other_git(denial, words) && may_give(&denial.0[1..], args) {
+        return true;
     }
-    let is_shell =
-        |word: &Word| [SHELLS, OTHER_SHELLS].iter().any(|list| listed(list, &program_name(&word.text)));
-    let runs_file = args.first().is_some_and(|file| {
-        !unknown(file)
+    if programs::only_reads(words) || git_subcommand(words).is_some_and(|verb| listed(PLAIN_GIT, verb)) {
+        return false;
+    }
+    // Any other program may run its arguments or its input, as words or as a line of code.
+    let skipped = usize::from(is_other_git(denial, words));
+    let mut code: Vec<_> = words[skipped..].iter().flat_map(pieces).collect();
+    code.iter_mut().filter(|word| word.text == "{}").for_each(|word| word.form = Form::Unknown);
+    hides_command(&name, args)
+        || [args, &code, &pieces(&Word::literal(input))].iter().any(|words| holds(denial, words))
+}
+
+/// Whether the program runs a command that is not in its arguments as written.
+fn hides_command(name: &str, args: &[Word]) -> bool {
+    let is_shell = |name: &str| listed(SHELLS, name) || listed(OTHER_SHELLS, name);
+    let is_computed = |arg: &Word| arg.form != Form::Literal || arg.text.contains(['$', '`']);
+    let is_script = |file: &Word| {
+        !is_computed(file)
             && !file.text.starts_with(['-', '+'])
             && !["/dev/", "/proc/"].iter().any(|pipe| file.text.contains(pipe))
-    });
-    let hides = |word: &Word| word.form == Form::Unknown || word.text.contains(['$', '`']);
-    let launches = |word: &Word| (word.text != "." && is_shell(word)) || listed(INDIRECT, &word.text);
-    let searches = listed("find fd", &name)
-        && !args.iter().any(|arg| {
-            arg.gives("-exec -execdir -ok -okdir --exec") || listed("-x -X", &arg.text) || hides(arg)
-        });
-    if listed(INDIRECT, &name)
-        || (is_shell(&words[0]) && !runs_file)
-        || (listed(LAUNCHERS, &name)
-            && !searches
-            && args.iter().any(|arg| hides(arg) || launches(arg) || (unknown(arg) && name != "find")))
-    {
-        return true;
-    }
-    // Any other program may run its arguments, whole or as a line of code.
-    let mut all: Vec<_> = words.iter().flat_map(pieces).collect();
-    all.iter_mut().filter(|word| word.text == "{}").for_each(|word| word.form = Form::Unknown);
-    [words, &all].iter().any(|words| {
-        let start = words.iter().position(|word| is_program(denial, word));
-        start.is_some_and(|at| may_give(&denial.0[1..], &words[at + 1..]))
+    };
+    let launched = match name {
+        "find" | "fd" => args
+            .iter()
+            .position(|arg| {
+                arg.gives("-exec -execdir -ok -okdir --exec") || listed("-x -X --exec-batch", &arg.text)
+            })
+            .map_or(&[][..], |at| &args[at + 1..]),
+        _ if listed(LAUNCHERS, name) => args,
+        _ => &[],
+    };
+    let launches = |arg: &Word| {
+        let name = program_name(&arg.text);
+        is_computed(arg) || (name != "." && is_shell(&name)) || listed(INDIRECT, &name)
+    };
+    listed(INDIRECT, name)
+        || (is_shell(name) && !args.first().is_some_and(is_script))
+        || launched.iter().any(launches)
+        || (listed("find fd", name) && launched.first().is_some_and(|program| program.text.contains("{}")))
+}
+
+fn git_subcommand(words: &[Word]) -> Option<&str> {
+    let verb = words.get(1).filter(|verb| verb.form == Form::Literal && !verb.is_option())?;
+    (words[0].text == "git").then_some(&verb.text)
+}
+
+/// `git stash push` is not `git push`, though `git config alias.p push` leads to it.
+fn is_other_git(denial: &Prefix, words: &[Word]) -> bool {
+    let verbs = git_subcommand(words).zip(denial.0.get(1));
+    verbs.is_some_and(|(verb, denied)| {
+        verb != denied && !denied.starts_with('-') && !listed("config subtree", verb)
     })
+}
+
+fn holds(denial: &Prefix, words: &[Word]) -> bool {
+    let start = words.iter().position(|word| is_program(denial, word));
+    start.is_some_and(|at| may_give(&denial.0[1..], &words[at + 1..]))
 }
 
 /// Whether `args` may hold the denial's options anywhere, and its other words in order.

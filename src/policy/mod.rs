@@ -10,7 +10,6 @@ mod rules;
 mod secrets;
 mod shell;
 mod word;
-mod wrappers;
 
 pub use commands::only_reads;
 pub use mask::{Masker, is_secret_variable};

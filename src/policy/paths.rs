@@ -8,7 +8,7 @@ use super::secrets::ends_with_any;
 use crate::config::Config;
 use crate::domain::Failure;
 
-const MAX_PATH_BYTES: usize = 4096;
+pub const MAX_PATH_BYTES: usize = 4096;
 const MAX_LINKS: u32 = 40;
 
 /// `git~1` is the folder's short name on Windows.

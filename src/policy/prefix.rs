@@ -11,15 +11,7 @@ const MAX_RULE_BYTES: usize = 1000;
 
 /// Checks an entry for `allow_commands`.
 pub fn check_rule(rule: &str) -> Result<(), Failure> {
-    let prefix = Prefix::parse(rule)?;
-    // Wrappers are looked through, so a rule that starts with one would never match.
-    let text = prefix.to_string();
-    match Script::parse(&text).parts.last() {
-        Some(Part::Call(call)) if prefix.0.len() > call.words.len() && !text.starts_with("git ") => {
-            Err(bad(rule, "wraps another command").and(format!("Use '{}'.", Prefix::of(&call.words))))
-        }
-        _ => Ok(()),
-    }
+    Prefix::allowance(rule).map(drop)
 }
 
 /// Checks an entry for `deny_commands`.
@@ -31,7 +23,18 @@ pub fn check_denial(rule: &str) -> Result<(), Failure> {
 pub struct Prefix(pub Vec<String>);
 
 impl Prefix {
-    pub fn parse(rule: &str) -> Result<Self, Failure> {
+    /// Wrappers are looked through, so a rule that starts with one would never match.
+    pub fn allowance(rule: &str) -> Result<Self, Failure> {
+        let prefix = Self::parse(rule)?;
+        match Script::parse(&prefix.to_string()).parts.first() {
+            Some(Part::Wrapper(_)) => {
+                Err(bad(rule, "wraps another command").and("Give the inner command alone."))
+            }
+            _ => Ok(prefix),
+        }
+    }
+
+    fn parse(rule: &str) -> Result<Self, Failure> {
         let refuse =
             |cause| bad(rule, cause).and("Give the first words of one command, such as 'just test'.");
         let text = rule.trim();

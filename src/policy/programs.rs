@@ -47,13 +47,15 @@ const fn checked(kind: Kind, prefixes: &'static str, options: &'static str, chec
 const GIT_OUTPUT: &str = "--output --ext-diff --textconv --filters";
 
 static PROGRAMS: &[Program] = &[
-    program(
-        Prints,
-        "echo|pwd|true|false|:|basename|dirname|seq|sleep|tr|uname|whoami|nproc|which|type|exit",
-        "",
-    ),
+    program(Prints, "echo|pwd|true|false|:|basename|dirname|seq|sleep|tr|uname|whoami|nproc|which|type", ""),
     program(Prints, "command -v", ""),
-    checked(Prints, "printf", "-v", evaluated),
+    checked(Prints, "printf", "-v", |args| {
+        let mut conversions = args.iter().flat_map(|arg| arg.text.split('%').skip(1));
+        let only_text = conversions
+            .all(|rest| rest.trim_start_matches(|c: char| "-.0123456789".contains(c)).starts_with('s'));
+        positions(args, |at, arg| !only_text && at > 0 && !is_number(arg))
+    }),
+    checked(Prints, "exit", "", |args| positions(args, |_, arg| !is_number(arg))),
     checked(Prints, "date", "-s --set -f --file -r --reference", |args| {
         positions(args, |_, arg| !arg.text.starts_with(['+', '-']))
     }),
@@ -69,7 +71,7 @@ static PROGRAMS: &[Program] = &[
         "",
     ),
     program(Reads, "wc|du|stat|realpath|readlink|md5sum|sha1sum|sha256sum|shasum|cksum", ""),
-    checked(Searches, "test|[", "-v -R", evaluated),
+    checked(Searches, "test|[", "-v -R -t", |args| positions(args, |_, arg| arg.text.contains('['))),
     program(Reads, "sort", "-o --output -T --temporary-directory --compress-program --files0-from"),
     program(Reads, "file", "-C --compile -z -Z --uncompress"),
     checked(Reads, "uniq", "", |args| {
@@ -86,6 +88,7 @@ static PROGRAMS: &[Program] = &[
     ),
     program(Searches, "fd", "-x -X --exec --exec-batch"),
     checked(Searches, "sed", "", sed),
+    checked(Searches, "awk", "", awk),
     checked(Searches, "jq", "", |args| {
         let names = |arg: &Word| {
             arg.text
@@ -174,19 +177,26 @@ pub fn find(words: &[Word]) -> Option<(&'static Program, usize)> {
     })
 }
 
+/// Whether this is a default command that, with these arguments, changes nothing and starts nothing.
+pub fn only_reads(words: &[Word]) -> bool {
+    find(words).is_some_and(|(program, _)| program.reads_only()) && hazards(words).is_empty()
+}
+
+/// The positions of the words that make a default command do more than its kind says, or might.
+pub fn hazards(words: &[Word]) -> Vec<usize> {
+    let Some((program, length)) = find(words) else { return Vec::new() };
+    let args = &words[length..];
+    let mut found = positions(args, |_, arg| {
+        let open_start = arg.form == Form::Pattern && arg.text.starts_with(['*', '?', '[', '-']);
+        arg.gives(program.options) || (program.has_guard() && (arg.form == Form::Unknown || open_start))
+    });
+    found.extend(program.check.into_iter().flat_map(|check| check(args)));
+    found.into_iter().map(|at| at + length).collect()
+}
+
 impl Program {
     pub fn reads_only(&self) -> bool {
         matches!(self.kind, Prints | Reads | Searches)
-    }
-
-    /// The positions of the `args` that do more than this program's kind says, or might.
-    pub fn hazards(&self, args: &[Word]) -> Vec<usize> {
-        let mut found = positions(args, |_, arg| {
-            let open_start = arg.form == Form::Pattern && arg.text.starts_with(['*', '?', '[', '-']);
-            arg.gives(self.options) || (self.has_guard() && (arg.form == Form::Unknown || open_start))
-        });
-        found.extend(self.check.into_iter().flat_map(|check| check(args)));
-        found
     }
 
     fn has_guard(&self) -> bool {
@@ -227,30 +237,31 @@ pub fn is_guarded(rule: &Prefix) -> bool {
 }
 
 /// Whether setting this variable leaves alone which code runs and which files it uses.
-pub fn is_harmless_variable(name: &str) -> bool {
+pub fn is_harmless_variable(name: &str, value: &Word) -> bool {
     const KNOWN: &str = "\
         CI DEBUG VERBOSE LOG_LEVEL TZ LANG LC_ALL LC_CTYPE LC_COLLATE TERM COLUMNS NO_COLOR FORCE_COLOR CLICOLOR \
         RUST_BACKTRACE RUST_LOG RUST_TEST_THREADS RUST_MIN_STACK CARGO_TERM_COLOR CARGO_INCREMENTAL \
         CARGO_BUILD_JOBS PROPTEST_CASES NODE_ENV NODE_NO_WARNINGS RAILS_ENV RACK_ENV MIX_ENV APP_ENV \
         PYTHONUNBUFFERED PYTHONDONTWRITEBYTECODE PYTHONHASHSEED CGO_ENABLED GOOS GOARCH GOMAXPROCS";
     // zsh ties `path`, `cdpath` and their like to the capital ones.
-    listed(KNOWN, name) || (name.bytes().all(|byte| byte.is_ascii_lowercase()) && !name.ends_with("path"))
+    let is_local = name.bytes().all(|byte| byte.is_ascii_lowercase()) && !name.ends_with("path");
+    (is_local || listed(KNOWN, name)) && value.form != Form::Unknown && !value.text.contains('[')
 }
 
 fn positions(args: &[Word], hazardous: impl Fn(usize, &Word) -> bool) -> Vec<usize> {
     (0..args.len()).filter(|&at| hazardous(at, &args[at])).collect()
 }
 
-/// Shells evaluate `a[$(…)]` where these builtins expect a number, quoted or not.
-fn evaluated(args: &[Word]) -> Vec<usize> {
-    positions(args, |_, arg| arg.text.contains('[') && arg.text.contains(['$', '`']))
+/// Where zsh expects a number it evaluates an expression, which can set variables and run commands.
+fn is_number(arg: &Word) -> bool {
+    arg.text.parse::<f64>().is_ok()
 }
 
 /// A build tool runs every target that it is given, and `NAME=value` replaces its commands.
 fn targets(args: &[Word], usual: &str) -> Vec<usize> {
     positions(args, |at, arg| {
         let is_value = at > 0 && listed("-C -pl --tests", &args[at - 1].text);
-        !(arg.is_option() || is_value || listed(usual, &arg.text) || arg.text.parse::<u32>().is_ok())
+        !(arg.is_option() || is_value || listed(usual, &arg.text) || is_number(arg))
     })
 }
 
@@ -266,6 +277,22 @@ fn git_listing(args: &[Word]) -> Vec<usize> {
                 || ["--sort=", "--format="].iter().any(|option| arg.text.starts_with(option)))
         }
         false => !lists,
+    })
+}
+
+/// awk passes when nothing in it opens a file, starts a command or reads the environment.
+fn awk(args: &[Word]) -> Vec<usize> {
+    const REACHING: [&str; 8] = ["system", "getline", "ENVIRON", "ARGV", "SYMTAB", "|", "@", "\\\n"];
+    positions(args, |at, arg| {
+        let script = arg.text.replace("||", "");
+        let redirects = script.split_once("print").is_some_and(|(_, rest)| rest.contains('>'));
+        match arg.is_option() {
+            true => !arg.text.starts_with("-F") && arg.text != "-v",
+            false => {
+                (redirects || REACHING.iter().any(|word| script.contains(word)))
+                    && !(at == 1 && args[0].text == "-F")
+            }
+        }
     })
 }
 

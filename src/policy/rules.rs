@@ -58,11 +58,12 @@ impl Rules {
         };
         let mut denied = parse("deny_commands", &config.settings.deny_commands, Prefix::denial)?;
         denied.extend(parse("the agent's file", &tools.deny_commands, Prefix::denial)?);
-        let only = tools.only_commands.as_ref().map(|rules| parse("the agent's file", rules, Prefix::parse));
+        let only =
+            tools.only_commands.as_ref().map(|rules| parse("the agent's file", rules, Prefix::allowance));
         Ok(Self {
             level,
             bounds: Bounds::new(config, root)?,
-            allowed: parse("allow_commands", &config.settings.allow_commands, Prefix::parse)?,
+            allowed: parse("allow_commands", &config.settings.allow_commands, Prefix::allowance)?,
             denied,
             only: only.transpose()?,
             tools: tools.clone(),

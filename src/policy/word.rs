@@ -4,8 +4,6 @@ use std::path::{Path, PathBuf};
 
 use wildmatch::WildMatch;
 
-const MAX_BRACE_WORDS: usize = 64;
-
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Word {
     /// Without quotes. For an unknown word, only its literal pieces.
@@ -29,6 +27,17 @@ impl Word {
 
     pub fn unknown() -> Self {
         Self { text: String::new(), form: Form::Unknown }
+    }
+
+    /// The variable and value of a `NAME=value` word.
+    pub fn assignment(&self) -> Option<(String, Self)> {
+        let name = assigned_name(&self.text)?;
+        Some((name.to_owned(), Self { text: self.text[name.len() + 1..].to_owned(), form: self.form }))
+    }
+
+    /// The word as a path. One that is computed stands for its folder, as its pieces would mislead.
+    pub fn path(&self) -> &Path {
+        Path::new(if self.form == Form::Unknown { "" } else { &self.text })
     }
 
     pub fn is_option(&self) -> bool {
@@ -78,26 +87,14 @@ impl Word {
                 }
             }
         }
+        found.retain(|path| resolve(Path::new(path)).symlink_metadata().is_ok());
         Some(found.into_iter().map(Self::literal).collect())
     }
 }
 
 /// The variable that a `NAME=value` word sets.
 pub fn assigned_name(text: &str) -> Option<&str> {
-    let name = text.split_once('=')?.0;
-    (!name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')).then_some(name)
-}
-
-/// Expands the plain form of braces, `src/{a,b}.rs`. Any other word comes back as it is.
-pub fn expand_braces(source: &str) -> Vec<String> {
-    let expand = || {
-        let (before, rest) = source.split_once('{')?;
-        let (choices, after) = rest.split_once('}')?;
-        let plain = !source.contains(['\'', '"', '\\', '$', '`']) && !rest.contains('{');
-        (plain && (2..=MAX_BRACE_WORDS).contains(&choices.split(',').count())).then(|| {
-            let words = choices.split(',').map(|choice| format!("{before}{choice}{after}"));
-            words.filter(|word| !word.is_empty()).collect()
-        })
-    };
-    expand().unwrap_or_else(|| vec![source.to_owned()])
+    let rest = text.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || c == '_');
+    let name = &text[..text.len() - rest.len()];
+    (rest.starts_with('=') && name.starts_with(|c: char| !c.is_ascii_digit())).then_some(name)
 }

@@ -1,8 +1,8 @@
 //! Looks through the programs whose only job is to run another command.
 
-use super::listed;
-use super::shell::{MAX_DEPTH, Part, Script};
-use super::word::{Form, Word, assigned_name};
+use super::{MAX_DEPTH, Part, Script};
+use crate::policy::listed;
+use crate::policy::word::{Form, Word, assigned_name};
 
 /// A program here is the one that its bare name would find.
 const SYSTEM_FOLDERS: &str = "/bin /usr/bin /usr/local/bin /opt/homebrew/bin";
@@ -32,29 +32,36 @@ impl Script {
         {
             program.text = name.to_owned();
         }
+        let start = self.parts.len();
         self.depth += 1;
         if self.depth > MAX_DEPTH {
             self.unknown_call();
-        } else if self.unwrap(&words).is_none() {
+        } else if words[0] == Word::literal("cd") {
+            self.cd(words);
+        } else if self.unwrap(&words).is_some() {
+            self.parts.insert(start, Part::Wrapper(words));
+        } else {
             self.record(words);
         }
         self.depth -= 1;
+    }
+
+    fn cd(&mut self, words: Vec<Word>) {
+        let target =
+            literal(words.get(1)).filter(|target| words.len() == 2 && !target.starts_with(['-', '+']));
+        let target = target.map(str::to_owned);
+        self.record(words);
+        match target {
+            Some(target) => self.enter(&target),
+            None => self.unread("cd"),
+        }
     }
 
     /// `None`, with nothing recorded, when `words` is not a wrapper in a form that we know.
     fn unwrap(&mut self, words: &[Word]) -> Option<()> {
         let (name, args) = (literal(words.first())?, &words[1..]);
         match name {
-            "cd" => {
-                let target = literal(args.first()).filter(|target| !target.starts_with(['-', '+']));
-                let target = target.filter(|_| args.len() == 1);
-                self.record(words.to_vec());
-                match target {
-                    Some(target) => self.enter(target),
-                    None => self.unread("cd"),
-                }
-            }
-            "git" => self.git(args),
+            "git" => self.git(args)?,
             "eval" => {
                 let source = args.iter().map(|word| literal(Some(word))).collect::<Option<Vec<_>>>()?;
                 self.source(&source.join(" "));
@@ -80,8 +87,9 @@ impl Script {
                 {
                     return None;
                 }
-                let names = own.iter().filter_map(|word| assigned_name(&word.text));
-                self.parts.extend(names.map(|name| Part::Set(name.to_owned())));
+                self.parts.extend(
+                    own.iter().filter_map(Word::assignment).map(|(name, value)| Part::Set(name, value)),
+                );
                 let mut inner = inner.to_vec();
                 inner.extend((name == "xargs").then(Word::unknown));
                 self.maybe(|script| script.call(&inner));
@@ -91,7 +99,8 @@ impl Script {
     }
 
     /// Drops git's harmless global options, so that rules see the subcommand second.
-    fn git(&mut self, mut args: &[Word]) {
+    fn git(&mut self, all: &[Word]) -> Option<()> {
+        let mut args = all;
         let before = self.folders.clone();
         loop {
             args = skip_options(args, "--no-pager -P --no-optional-locks --literal-pathspecs", "");
@@ -100,8 +109,10 @@ impl Script {
             self.enter(folder);
             args = &args[2..];
         }
-        self.record([&[Word::literal("git")], args].concat());
-        self.folders = before;
+        (args.len() < all.len()).then(|| {
+            self.record([&[Word::literal("git")], args].concat());
+            self.folders = before;
+        })
     }
 }
 
