@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::journal::{Journal, LATE, Line, Sighting};
 use super::record::any_path;
-use super::snapshot::{Nanos, Node};
+use super::snapshot::{Nanos, Node, TICK};
 use super::writers::Writer;
 
 /// One path going from one state to another.
@@ -107,7 +107,7 @@ impl<'a> Account<'a> {
             let Line::Seen(sighting) = line else { continue };
             let credit = if claimed.contains(&number) {
                 Credit::Edit
-            } else if account.ran_at(sighting.at) {
+            } else if account.ran_between(sighting.at, sighting.at) {
                 Credit::Command
             } else {
                 Credit::Unknown
@@ -117,8 +117,8 @@ impl<'a> Account<'a> {
         account
     }
 
-    fn ran_at(&self, time: Nanos) -> bool {
-        self.commands.iter().any(|&(start, end)| start < time && time <= end)
+    fn ran_between(&self, from: Nanos, to: Nanos) -> bool {
+        self.commands.iter().any(|&(start, end)| start < to && from <= end)
     }
 
     /// What is left of another turn's `credit` for a change, given what this turn did to that path.
@@ -128,7 +128,7 @@ impl<'a> Account<'a> {
         let mut written = sightings.filter(|(own, credit)| credit.is_own() && meanwhile(own.at));
         if written.clone().any(|(own, credit)| *credit == Credit::Edit && own.after == change.after) {
             Credit::OtherTurn
-        } else if self.ran_at(change.at) {
+        } else if self.ran_between(change.at, change.seen.min(change.at + TICK)) {
             if credit == Credit::Command { Credit::Unknown } else { Credit::OtherTurn }
         } else if self.journal.edits(path).any(|at| change.since < at && at <= change.at)
             || written

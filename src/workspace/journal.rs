@@ -17,7 +17,8 @@ pub const LATE: Nanos = 500 * MILLISECOND;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Line {
-    Began(Nanos),
+    /// Every change until this time has been seen.
+    Scanned(Nanos),
     Seen(Sighting),
     /// An edit tool is about to write this path, or has.
     Editing(#[serde(with = "any_path")] PathBuf, Nanos),
@@ -40,6 +41,7 @@ pub struct Sighting {
     pub since: Nanos,
     /// When it became `after`, going by its file time.
     pub at: Nanos,
+    pub seen: Nanos,
 }
 
 #[derive(Default)]
@@ -50,7 +52,7 @@ pub struct Journal {
     /// For a journal that was read back, the last sign of life.
     pub clock: Nanos,
     /// Everything was as `latest` and the first snapshot say at this time.
-    pub scanned: Nanos,
+    scanned: Nanos,
     latest: BTreeMap<PathBuf, Latest>,
 }
 
@@ -67,7 +69,7 @@ impl Journal {
         let mut file = files::private_file(&dir.join("journal"))?;
         file.write_all(record::HEADER)?;
         let mut journal = Self { file: Some(file), ..Self::default() };
-        journal.log(Line::Began(began));
+        journal.log(Line::Scanned(began));
         Ok(journal)
     }
 
@@ -95,7 +97,7 @@ impl Journal {
         // The file only serves other processes, for which a journal that ends early credits less.
         self.file = self.file.take().filter(|file| write(file).is_ok());
         match &line {
-            Line::Began(at) => self.scanned = *at,
+            Line::Scanned(at) => self.scanned = self.scanned.max(*at),
             Line::Seen(Sighting { path, after, at, .. }) => {
                 let latest = Latest { node: *after, seen: *at, line: Some(self.lines.len()) };
                 self.latest.insert(path.clone(), latest);
@@ -122,7 +124,7 @@ impl Journal {
         for path in paths {
             self.see(first, scan, &path);
         }
-        self.scanned = self.scanned.max(scan.taken);
+        self.log(Line::Scanned(scan.taken));
     }
 
     /// Logs how `scan` found one path, and tells whether that is news.
@@ -139,7 +141,7 @@ impl Journal {
         if before != after {
             let at = scan.changed_at(path, since).unwrap_or(seen).min(seen).max(since + 1);
             latest.line = Some(self.lines.len());
-            self.log(Line::Seen(Sighting { path: path.to_owned(), before, after, since, at }));
+            self.log(Line::Seen(Sighting { path: path.to_owned(), before, after, since, at, seen }));
         }
         self.latest.insert(path.to_owned(), Latest { node: after, seen: scan.taken, ..latest });
         before != after

@@ -11,7 +11,7 @@ use super::git::Git;
 use super::history::History;
 use super::patch::{self, Delta};
 use super::scan::Scanner;
-use super::shared::Shared;
+use super::shared::{BEFORE, Shared};
 use super::snapshot::Snapshot;
 use super::tracking::Tracking;
 use super::turn::{Turn, TurnRecord};
@@ -78,15 +78,15 @@ impl Ledger {
     }
 
     /// Closes the abandoned turns among those before `turn`. None of them may be live.
-    pub(super) fn finish_before(&self, turn: u32) {
-        for number in self.turn_numbers().into_iter().filter(|number| *number < turn) {
-            if !self.turn_dir(number).join("record").exists() {
-                self.finish_abandoned(number);
-            }
-        }
+    /// Returns the notes of those that could not be closed.
+    pub(super) fn finish_before(&self, turn: u32) -> Vec<String> {
+        let open = |number: &u32| *number < turn && !self.turn_dir(*number).join("record").exists();
+        let closed = self.turn_numbers().into_iter().filter(open).map(|number| self.finish_abandoned(number));
+        closed.filter(|tracked| tracked.changes.is_none()).flat_map(|tracked| tracked.notes).collect()
     }
 
-    /// Stores a turn's record, or why there is none.
+    /// Stores a turn's record, or why there is none. A turn that began well and could not be closed,
+    /// say on a full disk, keeps its first snapshot and is tried again later.
     pub(super) fn conclude(&self, turn: u32, record: io::Result<TurnRecord>) -> Tracked {
         let mut record = record.unwrap_or_else(|error| {
             let root = self.root.display();
@@ -94,7 +94,8 @@ impl Ledger {
             TurnRecord { limits: vec![note], ..TurnRecord::default() }
         });
         let (dir, file) = (self.turn_dir(turn), self.turn_dir(turn).join("record"));
-        if !file.exists() {
+        let retry = record.steps.is_none() && dir.join(BEFORE).exists();
+        if !retry && !file.exists() {
             match record::write(&file, &record) {
                 Ok(()) => Turn::tidy(&dir),
                 Err(error) => record.notes.push(format!("The record for undo could not be saved: {error}.")),
@@ -151,8 +152,10 @@ impl Ledger {
         }
         for lender in snapshot.lenders.iter().map(Path::new).filter(|lender| lender.exists()) {
             missing.retain(|blob| !target.has(*blob));
-            if !missing.is_empty() {
-                Git::new(&self.config.env, lender)?.copy_blobs(&missing, target)?;
+            if !missing.is_empty()
+                && let Ok(git) = Git::new(&self.config.env, lender)
+            {
+                git.copy_blobs(&missing, target)?;
             }
         }
         Ok(())

@@ -5,7 +5,6 @@ use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use rayon::prelude::*;
 
@@ -43,8 +42,11 @@ pub struct Scan<'a> {
     pub only: Option<&'a Path>,
     /// Where new content goes.
     pub blobs: &'a Blobs,
-    pub cancelled: Option<&'a AtomicBool>,
+    /// Asked now and then whether to give up.
+    pub cancelled: Cancelled<'a>,
 }
+
+pub type Cancelled<'a> = &'a (dyn Fn() -> bool + Sync);
 
 struct Listing {
     folder: Folder,
@@ -55,15 +57,15 @@ type Subfolder = (PathBuf, Rules);
 
 impl<'a> Scan<'a> {
     pub fn new(known: &'a Snapshot, blobs: &'a Blobs) -> Self {
-        Self { known, baseline: None, only: None, blobs, cancelled: None }
+        Self { known, baseline: None, only: None, blobs, cancelled: &|| false }
     }
 
     pub fn against(baseline: &'a Snapshot, blobs: &'a Blobs) -> Self {
         Self { baseline: Some(baseline), ..Self::new(baseline, blobs) }
     }
 
-    fn is_cancelled(&self) -> bool {
-        self.cancelled.is_some_and(|flag| flag.load(Relaxed))
+    fn go_on(&self) -> io::Result<()> {
+        if (self.cancelled)() { Err(ErrorKind::Interrupted.into()) } else { Ok(()) }
     }
 }
 
@@ -86,6 +88,10 @@ impl Scanner {
 
     pub fn snapshot(&self, scan: Scan) -> io::Result<Snapshot> {
         let (taken, head) = (now(), self.head());
+        if scan.baseline.is_some() && !self.root.try_exists()? {
+            // The workspace itself was deleted, and with it every file.
+            return Ok(Snapshot { taken, ..Snapshot::default() });
+        }
         let mut listings = self.walk(scan)?;
         let root = Stamp::of(&fs::metadata(&self.root)?);
         self.leave_out_surplus(&mut listings, scan.known);
@@ -128,7 +134,7 @@ impl Scanner {
             }
         }
         listings.sort_unstable_by(|one, other| one.folder.path.cmp(&other.folder.path));
-        if scan.is_cancelled() { Err(ErrorKind::Interrupted.into()) } else { Ok(listings) }
+        scan.go_on().map(|()| listings)
     }
 
     fn list(
@@ -138,9 +144,7 @@ impl Scanner {
         scan: Scan,
         unkept: &HashSet<(u64, Nanos, u64)>,
     ) -> io::Result<(Listing, Vec<Subfolder>)> {
-        if scan.is_cancelled() {
-            return Err(ErrorKind::Interrupted.into());
-        }
+        scan.go_on()?;
         let mut absolute: PathBuf = self.root.components().chain(path.components()).collect();
         let found = fs::read_dir(&absolute)?.map(|item| item.map(|item| (item.file_name(), item)));
         let mut found = found.collect::<io::Result<Vec<_>>>()?;
@@ -222,6 +226,7 @@ impl Scanner {
                 (entry.node, entry.borrowed) = (entry.node.with_blob(blob), known.borrowed);
                 return Ok(());
             }
+            scan.go_on()?;
             let bytes = match entry.node.read(&absolute.join(&entry.name), entry.stamp.size) {
                 Ok(bytes) => bytes,
                 Err(error) => {

@@ -84,6 +84,8 @@ pub struct Stamp {
 /// Nanoseconds since the Unix epoch.
 pub type Nanos = i64;
 pub const MILLISECOND: Nanos = 1_000_000;
+/// How far a file's time can lag behind the clock.
+pub const TICK: Nanos = 20 * MILLISECOND;
 
 pub fn nanos(time: SystemTime) -> Nanos {
     time.duration_since(UNIX_EPOCH).map_or(0, |span| span.as_nanos().try_into().unwrap_or(Nanos::MAX))
@@ -243,8 +245,8 @@ impl Stamp {
     /// Whether a write after `time` is sure to give another stamp. File times move in ticks, which
     /// last up to two seconds where they have no fraction.
     pub fn settled_by(self, time: Nanos) -> bool {
-        let tick = if self.changed % (1000 * MILLISECOND) == 0 { 2000 } else { 20 };
-        self.changed.saturating_add(tick * MILLISECOND) < time
+        let tick = if self.changed % (1000 * MILLISECOND) == 0 { 2000 * MILLISECOND } else { TICK };
+        self.changed.saturating_add(tick) < time
     }
 
     /// What stays the same when a file is moved.

@@ -7,16 +7,19 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::journal::{LATE, Line};
 use super::ledger::{Ledger, Tracked};
+use super::snapshot::Nanos;
 use super::turn::Turn;
 use super::writers::{Claim, Writer};
 use crate::files;
 
 /// A workspace with more entries than this is scanned in the background when a command starts or ends.
 const SCANNED_AT_ONCE: usize = 10_000;
+/// So is one whose scan has once taken this long, as after a command that wrote a great deal.
+const PATIENCE: Duration = Duration::from_secs(1);
 const HEARTBEAT: Duration = Duration::from_millis(20);
 
 /// What a backend reports. Paths are absolute, and a command is named by its call's id.
@@ -79,7 +82,10 @@ impl Tracking {
 
     /// Scans the workspace. True also when that cannot be known.
     pub fn changed_so_far(&self) -> bool {
-        !self.turn.as_ref().is_ok_and(|turn| turn.look(None).is_ok_and(|differences| differences.is_empty()))
+        !self
+            .turn
+            .as_ref()
+            .is_ok_and(|turn| turn.look(&|| false).is_ok_and(|differences| differences.is_empty()))
     }
 
     pub fn finish(self) -> Tracked {
@@ -91,7 +97,7 @@ impl Tracking {
 
 impl Commands {
     /// The scan sets apart what a person saved before the command from what the command does to the same file.
-    fn start(&mut self, turn: &Arc<Turn>, id: String, lateness: i64) {
+    fn start(&mut self, turn: &Arc<Turn>, id: String, lateness: Nanos) {
         self.running.insert(id.clone());
         self.mark(turn, |at, scanned| Line::Started(id, at - if scanned { lateness } else { LATE }));
         self.heartbeat.get_or_insert_with(|| Helper::spawn(turn, HEARTBEAT, |turn, _| turn.journal().beat()));
@@ -104,18 +110,18 @@ impl Commands {
     }
 
     /// Logs a command's start or end. `line` learns the time, and whether a scan is complete up to then.
-    fn mark(&mut self, turn: &Arc<Turn>, line: impl FnOnce(i64, bool) -> Line) {
-        let small = turn.size() <= SCANNED_AT_ONCE;
-        let scanned = small && turn.look(None).is_ok();
+    fn mark(&mut self, turn: &Arc<Turn>, line: impl FnOnce(Nanos, bool) -> Line) {
+        let deadline = Instant::now() + PATIENCE;
+        let small = self.scans.is_none() && turn.size() <= SCANNED_AT_ONCE;
+        let scanned = small && turn.look(&|| Instant::now() > deadline).is_ok();
         let mut journal = turn.journal();
         let at = journal.tick();
         journal.log(line(at, scanned));
         if scanned {
-            journal.scanned = at;
-        }
-        if !small {
+            journal.log(Line::Scanned(at));
+        } else {
             // A scan that fails here fails again at the end of the turn, where it is reported.
-            let scan = |turn: &Turn, cancelled: &AtomicBool| drop(turn.look(Some(cancelled)));
+            let scan = |turn: &Turn, cancelled: &AtomicBool| drop(turn.look(&|| cancelled.load(Relaxed)));
             self.scans.get_or_insert_with(|| Helper::spawn(turn, Duration::MAX, scan)).wake();
         }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::AtomicBool;
+
 use std::sync::{Mutex, MutexGuard};
 use std::{fs, io};
 
@@ -12,7 +12,7 @@ use super::blobs::Blobs;
 use super::credit::{self, Credit, Step};
 use super::journal::{Journal, LATE, Line};
 use super::ledger::Ledger;
-use super::scan::{Scan, Scanner};
+use super::scan::{Cancelled, Scan, Scanner};
 use super::shared::BEFORE;
 use super::snapshot::{Nanos, Node, Snapshot, Why};
 use super::writers::Writer;
@@ -72,7 +72,7 @@ impl Turn {
     }
 
     /// Scans the workspace, and returns the paths that differ from the first snapshot.
-    pub fn look(&self, cancelled: Option<&AtomicBool>) -> io::Result<BTreeSet<PathBuf>> {
+    pub fn look(&self, cancelled: Cancelled) -> io::Result<BTreeSet<PathBuf>> {
         let mut latest = self.latest.lock().unwrap();
         let known = latest.as_ref().unwrap_or(&self.first);
         let scan = self.scanner.snapshot(Scan { known, cancelled, ..self.scan() })?;
@@ -130,7 +130,7 @@ impl Turn {
 
     /// Takes the last snapshot. Commands that never ended ran until `end`, or else until now.
     pub fn close(&self, end: Option<Nanos>) -> io::Result<TurnRecord> {
-        let differences = self.look(None)?;
+        let differences = self.look(&|| false)?;
         let last = self.latest.lock().unwrap().take().unwrap_or_default();
         let mut journal = self.journal();
         let end = end.unwrap_or_else(|| journal.tick());

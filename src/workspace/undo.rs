@@ -55,7 +55,7 @@ struct Rewind<'a> {
 impl Ledger {
     pub fn undo(&self, request: &UndoRequest) -> Result<UndoReport, Failure> {
         let _claim = Claim::sole(&self.config, &self.root)?;
-        self.finish_before(u32::MAX);
+        let unclosed = self.finish_before(u32::MAX);
         let (turns, mut history, blobs) = (self.turns(request.turn)?, History::read(self)?, self.blobs());
         let mut by_path = BTreeMap::<&Path, Vec<_>>::new();
         numbered(&turns).for_each(|(id, step)| by_path.entry(&step.path).or_default().push((id, step)));
@@ -109,6 +109,7 @@ impl Ledger {
             plan.writes.get(path).is_some_and(|write| write.is_file())
                 && rewind.taken.iter().any(|(_, step)| step.credit == Credit::Command)
         });
+        report.notes.extend(unclosed);
         self.explain(&mut report, &turns, &history);
         Ok(report)
     }
