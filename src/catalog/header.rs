@@ -201,7 +201,9 @@ fn key_of(line: &str) -> Option<(&str, &str)> {
 }
 
 fn yaml(source: &str) -> Option<Map<String, Value>> {
-    let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
+    // Aliases let a few lines stand for millions of values.
+    let budget = serde_saphyr::budget! { max_nodes: 2000, max_depth: 16, max_total_scalar_bytes: 2 * MAX_HEADER_BYTES };
+    let options = serde_saphyr::options! { budget: budget, strict_booleans: true, with_snippet: false };
     serde_saphyr::from_str_with_options(source, options).ok()
 }
 

@@ -155,7 +155,7 @@ impl Limits {
                 }
                 _ => vec![("*", setting)],
             };
-            let mut on = vec![Tool::named(name)];
+            let mut on = Vec::from_iter(allowed.is_none().then(|| Tool::named(name)));
             let mut off = Vec::new();
             for (scope, value) in patterns {
                 let tool = Tool::scoped(name, scope);

@@ -1,6 +1,7 @@
 //! The verdict on a command line: the strictest of those on its parts.
 
-use std::path::Path;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
 
 use super::paths::{MAX_PATH_BYTES, Zone};
 use super::prefix::{Prefix, check_rule};
@@ -17,6 +18,8 @@ const MAX_ENTRIES: usize = 20_000;
 const DEVICES: &str = "/dev/null /dev/stdout /dev/stderr";
 /// Not allowed by default. When a rule allows one, its arguments are still judged as edits.
 const FILE_CHANGERS: &str = "rm rmdir mv chmod truncate";
+/// These cannot read a folder.
+const FILTERS: &str = "awk column cut jq paste sed sort";
 
 /// Whether `command` cannot change a file.
 pub fn only_reads(command: &str) -> bool {
@@ -118,9 +121,13 @@ impl Rules {
             .map(|(default, _)| default.kind)
             .or(listed(FILE_CHANGERS, program).then_some(Kind::Edits));
         let in_place = program == "sed" && expanded.iter().any(|word| word.gives("-i --in-place"));
-        let pattern = search_pattern(&expanded).filter(|&at| words[origins[at]].form == Form::Literal);
+        let pattern = search_pattern(&expanded)
+            .filter(|&at| origins.get(at).is_some_and(|&at| words[at].form == Form::Literal));
         let mut doubts = hazards(&expanded);
-        let mut verdict = Verdict::Allow;
+        let mut verdict = match program == "git" && self.bounds.is_in_bare_repository(folder) {
+            true => self.beyond("run git in a bare repository, whose settings could start a program", None),
+            false => Verdict::Allow,
+        };
         for (at, word) in expanded.iter().enumerate().skip(default.map_or(1, |(_, length)| length)) {
             if kind == Some(Kind::Prints) || is_device(word) || Some(at) == pattern {
                 continue;
@@ -178,19 +185,22 @@ impl Rules {
         for name in file_names(word) {
             let place = self.bounds.locate(&self.bounds.join(folder, name.as_ref()));
             // `process.env` and `/api/users` are more often patterns than files.
-            let is_file = (kind == Some(Kind::Reads) && name == word.text)
+            let is_file = (kind == Some(Kind::Reads) && name == word.text && !word.is_option())
                 || (program == "git"
                     && word.text.strip_suffix(name).is_some_and(|revision| revision.ends_with(':')));
             if place.secret && (is_file || place.real.exists()) {
                 return Err(secret(name.as_ref()));
             }
-            let near = place.real.ancestors().any(|known| known.parent().is_some() && known.exists());
             let reads = matches!(kind, Some(Kind::Reads | Kind::Searches));
             strays |= match place.zone {
                 Zone::Workspace => false,
-                Zone::Outside => {
-                    (is_file || near || name == "/" || name.contains("..")) && name.len() <= MAX_PATH_BYTES
+                // A delimiter, as in `cut -d/`, or a long message.
+                Zone::Outside
+                    if (listed(FILTERS, program) && place.real.is_dir()) || name.len() > MAX_PATH_BYTES =>
+                {
+                    false
                 }
+                Zone::Outside => is_file || could_be_path(kind, &place.real),
                 Zone::Extra => !reads || program == "cd",
                 // A CLI's shell may stay in that folder for the next command.
                 Zone::Git | Zone::Control => !reads || program == "cd",
@@ -207,6 +217,19 @@ impl Rules {
     }
 }
 
+/// Whether an argument that looks like this outside path is more than a pattern or a route.
+fn could_be_path(kind: Option<Kind>, path: &Path) -> bool {
+    let is_missing =
+        |path: &Path| path.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound);
+    match kind {
+        // Shells there map `/c/…` to drives in their own way.
+        _ if cfg!(windows) => true,
+        Some(Kind::Prints | Kind::Reads | Kind::Searches) => !is_missing(path),
+        Some(Kind::Edits | Kind::Builds) => true,
+        None => !is_missing(&path.components().take(2).collect::<PathBuf>()),
+    }
+}
+
 fn is_device(word: &Word) -> bool {
     word.form == Form::Literal && listed(DEVICES, &word.text)
 }
@@ -216,7 +239,8 @@ fn search_pattern(words: &[Word]) -> Option<usize> {
     let given_by_option =
         words.iter().any(|word| word.gives("-e -f --regexp --file --files --exclude-from --ignore-file"));
     let searches = listed("grep egrep fgrep rg", &words[0].text) && !given_by_option;
-    words.iter().skip(1).position(|word| !word.is_option()).filter(|_| searches).map(|at| at + 1)
+    let at = 1 + words[1..].iter().position(|word| !word.is_option() || word.text == "--")?;
+    searches.then(|| at + usize::from(words[at].text == "--"))
 }
 
 /// The files that an argument may name: itself, `--file=NAME`, `-fNAME`, `HEAD:NAME` or `@NAME`.
@@ -226,7 +250,7 @@ fn file_names(word: &Word) -> Vec<&str> {
         .iter()
         .any(|start| text.starts_with(start))
     {
-        return Vec::new();
+        return vec![text];
     }
     let mut names = vec![text];
     if !text.contains("://") {

@@ -99,6 +99,18 @@ impl Bounds {
         Place { real, zone, secret }
     }
 
+    /// Unlike `.git`, a bare repository and its settings can come with a clone.
+    pub fn is_in_bare_repository(&self, folder: &Path) -> bool {
+        let folder = self.locate(folder).real;
+        let mut above = folder.ancestors().take_while(|folder| folder.starts_with(&self.root));
+        let holds = |folder: &Path, name| folder.join(name).exists();
+        above.any(|folder| {
+            holds(folder, "HEAD")
+                && !holds(folder, ".git")
+                && (holds(folder, "objects") || holds(folder, "commondir"))
+        })
+    }
+
     fn relative<'a>(&self, path: &'a Path) -> &'a Path {
         path.strip_prefix(&self.root).or_else(|_| path.strip_prefix(&self.given_root)).unwrap_or(path)
     }

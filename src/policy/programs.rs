@@ -127,10 +127,11 @@ static PROGRAMS: &[Program] = &[
     ),
     program(
         Builds,
-        "npm test, pnpm|yarn test*|build*|lint*|typecheck, bun test, deno test|check|lint|fmt, node --test, \
+        "npm test, pnpm|yarn test*|build*|lint*|typecheck, bun test, deno test|check|lint|fmt, \
          npm|pnpm|yarn|bun run test*|build*|lint*|check*|typecheck|type-check|format*|fmt",
-        "--script-shell --node-options --userconfig --globalconfig --eval --import --require",
+        "--script-shell --node-options --userconfig --globalconfig",
     ),
+    program(Builds, "node --test", "-e --eval -p --print --import"),
     program(
         Builds,
         "tsc|eslint|prettier|jest|vitest|mocha, npx tsc|eslint|prettier|jest|vitest|mocha, \
@@ -282,7 +283,7 @@ fn git_listing(args: &[Word]) -> Vec<usize> {
 
 /// awk passes when nothing in it opens a file, starts a command or reads the environment.
 fn awk(args: &[Word]) -> Vec<usize> {
-    const REACHING: [&str; 8] = ["system", "getline", "ENVIRON", "ARGV", "SYMTAB", "|", "@", "\\\n"];
+    const REACHING: [&str; 9] = ["/inet", "system", "getline", "ENVIRON", "ARGV", "SYMTAB", "|", "@", "\\\n"];
     positions(args, |at, arg| {
         let script = arg.text.replace("||", "");
         let redirects = script.split_once("print").is_some_and(|(_, rest)| rest.contains('>'));

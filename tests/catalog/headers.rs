@@ -34,6 +34,10 @@ fn every_dialect_becomes_a_level_and_tool_limits() {
         ("permission: {bash: {'*': allow, 'rm -rf *': deny}}", "!rm -rf"),
         ("permission: {bash: {'ls': allow, '*': deny}}", "-shell"),
         ("readonly: true\npermission: {edit: {'docs/**': deny}}", "read-only"),
+        (
+            "permission: {'*': deny, read: allow, bash: {'rm *': deny}}",
+            "read-only -search -edit -shell -web -mcp !rm",
+        ),
         ("permission: yolo\nreadonly: yes", "read-only"),
         ("permission: Read_Only", "read-only"),
         ("readonly: false", ""),
@@ -97,6 +101,19 @@ fn what_cannot_be_read_refuses_the_file_and_names_the_cause() {
     ] {
         let message = parse(file, content).unwrap_err();
         assert!(message.contains(cause), "{message}");
+    }
+}
+
+#[test]
+fn deep_or_expanding_headers_are_refused() {
+    let aliases: String = (1..40).map(|at| format!("\n  - &a{at} [*a{0}, *a{0}]", at - 1)).collect();
+    for value in [
+        "[".repeat(30_000),
+        format!("{}{}", "[".repeat(1500), "]".repeat(1500)),
+        format!("\n  - &a0 x{aliases}"),
+    ] {
+        assert!(with_header(&format!("tools: {value}")).is_err());
+        assert!(parse("x.toml", format!("tools = {value}")).is_err());
     }
 }
 

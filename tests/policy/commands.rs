@@ -52,6 +52,10 @@ pub const READING: &str = r#"
     if test -d src; then ls src; else pwd; fi
     diff <(sort f) <(sort README.md)
     jq '.env.key' f
+    git ls-files | cut -d/ -f1 | sort -t / | awk -F/ '{ print $1 }'
+    sed -n '/usr/,/lib/p' f | sed 's/a=//'
+    git log --since="2 weeks ago" --pretty=format:"%h %an: %s" origin/main..HEAD -- src/
+    rg -n --hidden -g '!.git' -g '*.rs' 'TODO|FIXME' . 2>/dev/null | head -50
     awk -F: 'NR > 2 || /a/ { print $1 }' f
     printf '%-8s|%s\n' a b >&2
     timeout 5 env LC_ALL=C sort f
@@ -212,6 +216,10 @@ const LOOKING_AWAY: &str = r#"
     true || cd sub && cat ../outside.txt
     ! cd sub && cat ../outside.txt
     cd .git
+    cd bare/objects && git status
+    git -C bare log
+    go build -o /new-file
+    grep -r x /
     true ||⏎⏎cd sub && cat ../outside.txt
     cd sub | ls && cat ../outside.txt
     ls | cd sub && cat ../outside.txt
@@ -234,6 +242,7 @@ const NEVER: &str = r#"
     cd keys && head site.pem
     grep KEY .env
     grep -e KEY .env
+    grep -v -- -x .env
     grep -f.env f
     grep -r --include=.env KEY .
     git show HEAD:.env
@@ -307,6 +316,12 @@ fn rules_are_word_prefixes_and_count_only_at_safe_edit() {
     let open = "just testing\njust\njust test; rm f\njust test ../x\ngit diff --output=x\nsed -i '1e id' f";
     check(&site.rules(SafeEdit), Is::Open, open);
     check(&site.rules(SafeEdit), Is::Forbidden, "sed -i s/a/b/ .git/config");
+}
+
+#[test]
+fn an_allowed_commit_may_take_its_message_from_a_here_document() {
+    let rules = Site::new("allow_commands = ['git commit']").rules(SafeEdit);
+    check(&rules, Is::Allowed, "git commit -m \"$(cat <<'EOF'⏎Fix parse()⏎⏎It didn't stop.⏎EOF⏎)\"");
 }
 
 #[test]

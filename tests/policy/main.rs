@@ -28,7 +28,8 @@ impl Site {
         let home = dunce::canonicalize(folder.path()).unwrap();
         let files = "outside.txt shared/notes.md .ssh/config .understudy/config.toml work/f work/README.md \
             work/.env work/.env.example work/tokenizer.py work/src/main.rs work/src/lib.rs work/sub/a.txt \
-            work/keys/site.pem work/.git/config work/.claude/settings.json work/odd/-delete work/odd/--pre=sh";
+            work/keys/site.pem work/.git/config work/.claude/settings.json work/odd/-delete work/odd/--pre=sh \
+            work/bare/HEAD work/bare/objects/x";
         for file in files.split_whitespace().map(|file| home.join(file)) {
             fs::create_dir_all(file.parent().unwrap()).unwrap();
             fs::write(file, "").unwrap();
