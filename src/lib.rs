@@ -11,3 +11,4 @@ pub mod domain;
 pub mod files;
 pub mod policy;
 pub mod workspace;
+pub mod process;

@@ -56,6 +56,10 @@ pub enum Event {
     Text {
         text: String,
     },
+    /// A whole message, in place of any pieces of it that came before.
+    Said {
+        text: String,
+    },
     /// The backend withdrew the message so far, and will start it again.
     Retracted,
     /// The backend is alive and has nothing to show, as while its model reasons.
@@ -93,6 +97,7 @@ impl Event {
             Self::Retry { cause } => format!("retrying: {cause}"),
             Self::Asked { question } => format!("asks: {question}"),
             Self::Opened { .. }
+            | Self::Said { .. }
             | Self::Text { .. }
             | Self::Retracted
             | Self::Thinking

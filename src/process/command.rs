@@ -1,0 +1,81 @@
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+use tokio::process::{Child, Command};
+
+use super::{Link, os, tree};
+use crate::config::Env;
+
+/// A command as data. No shell is involved, and the environment is exactly `env`.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Program {
+    pub path: PathBuf,
+    pub args: Vec<OsString>,
+    pub env: Env,
+    pub cwd: PathBuf,
+}
+
+impl Program {
+    pub fn new(path: impl Into<PathBuf>, env: Env, cwd: &Path) -> Self {
+        Self { path: path.into(), args: Vec::new(), env, cwd: cwd.to_owned() }
+    }
+
+    pub fn args<S: AsRef<OsStr>>(&mut self, args: impl IntoIterator<Item = S>) -> &mut Self {
+        self.args.extend(args.into_iter().map(|arg| arg.as_ref().to_owned()));
+        self
+    }
+
+    /// Adds `flag value`, if there is a value.
+    pub fn option(&mut self, flag: &str, value: Option<impl AsRef<OsStr>>) -> &mut Self {
+        self.args(value.iter().flat_map(|value| [flag.as_ref(), value.as_ref()]))
+    }
+
+    /// The command, set to lead its own process group and to carry this worker's marker.
+    pub fn command(&self) -> Command {
+        let mut command = Command::new(&self.path);
+        command.args(&self.args).current_dir(&self.cwd).env_clear().envs(self.env.vars());
+        // Some CLIs take their folder from this variable and not from the system.
+        command.env("PWD", &self.cwd);
+        tree::mark(&mut command);
+        os::bind_to_us(&mut command);
+        command
+    }
+}
+
+/// The environment less what ties it to the host's own session.
+pub fn inherited(env: &Env) -> Env {
+    const NAMES: &[&str] = &[
+        "CLAUDECODE",
+        "CLAUDE_PROJECT_DIR",
+        "CLAUDE_CODE_ENTRYPOINT",
+        "CLAUDE_CODE_SSE_PORT",
+        "CODEX_THREAD_ID",
+        "CURSOR_AGENT",
+        "CURSOR_TRACE_ID",
+        "GEMINI_CLI",
+        "GEMINI_CLI_TRUST_WORKSPACE",
+        "WORKSPACE_FOLDER_PATHS",
+        // These change from one shell command to the next, and would keep a process from reuse.
+        "_",
+        "OLDPWD",
+        "PWD",
+    ];
+    const PREFIXES: &[&str] =
+        &["CLAUDE_CODE_SESSION_", "CLAUDE_CODE_MESSAGING_", "CODEX_SANDBOX", "GEMINI_CLI_IDE_"];
+    let mut env = env.clone();
+    env.retain(|name| !NAMES.contains(&name) && !PREFIXES.iter().any(|prefix| name.starts_with(prefix)));
+    env
+}
+
+/// Starts this binary as a worker, out of reach of signals to our group, with a link to its stdio.
+pub fn spawn_self() -> io::Result<(Child, Link)> {
+    let mut command = os::own_program()?;
+    command.arg(tree::WORKER_ARGUMENT).stdin(Stdio::piped()).stdout(Stdio::piped());
+    // A host waits for our stderr to close, so a worker that may outlive us must not hold it.
+    let mut child = os::spawn_apart(command.stderr(Stdio::null()))?;
+    let pipes = child.stdout.take().zip(child.stdin.take());
+    let (output, input) = pipes.ok_or(io::ErrorKind::BrokenPipe)?;
+    Ok((child, Link::new(output, input)))
+}

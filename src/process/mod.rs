@@ -1,0 +1,21 @@
+//! Finding programs, starting them, talking to them and stopping all that they started.
+
+mod channel;
+mod command;
+mod find;
+mod lines;
+mod pipe;
+mod shell;
+pub mod tree;
+
+#[cfg_attr(unix, path = "unix.rs")]
+#[cfg_attr(windows, path = "windows.rs")]
+mod os;
+
+pub use channel::{Link, Receiver, Sender, connect};
+pub use command::{Program, inherited, spawn_self};
+pub use find::{find_all, path_for};
+pub use lines::MAX_LINE_BYTES;
+pub use os::{Listener, allow_many_files, ignore_file_size_signal, terminated};
+pub use pipe::{Exit, Pipe, Tail};
+pub use shell::{Ran, run, shell};

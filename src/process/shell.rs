@@ -1,0 +1,45 @@
+//! Running a command to its end.
+
+use std::io;
+use std::path::Path;
+use std::pin::pin;
+use std::process::Stdio;
+
+use tokio::process::Command;
+
+use super::pipe::DRAIN;
+use super::{Program, Tail, os};
+use crate::config::Env;
+
+pub struct Ran {
+    /// `None` when a signal ended it.
+    pub code: Option<i32>,
+    /// The last 64 KB of its stdout and stderr together.
+    pub output: String,
+}
+
+/// A command line for the system's shell. Only text that the rules have judged, or that the user
+/// configured, may be given to this.
+pub fn shell(line: &str, env: Env, cwd: &Path) -> Command {
+    os::shell(line, |path| Program::new(path, env, cwd).command())
+}
+
+/// Runs a command made by [`shell`] or [`Program::command`]. When it ends, or this future is
+/// dropped, its process group is killed.
+pub async fn run(mut command: Command) -> io::Result<Ran> {
+    let mut child = os::spawn(command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()))?;
+    let group = os::Group::led_by(&child);
+    let (stdout, stderr) = child.stdout.take().zip(child.stderr.take()).ok_or(io::ErrorKind::BrokenPipe)?;
+    let output = Tail::default();
+    let reading = futures::future::join(output.clone().fill_from(stdout), output.clone().fill_from(stderr));
+    let mut reading = pin!(reading);
+    let status = tokio::select! {
+        _ = &mut reading => child.wait().await?,
+        status = child.wait() => {
+            drop(group);
+            tokio::time::timeout(DRAIN, reading).await.ok();
+            status?
+        }
+    };
+    Ok(Ran { code: status.code(), output: output.text() })
+}

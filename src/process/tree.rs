@@ -1,0 +1,126 @@
+//! Who belongs to a worker, and stopping them all.
+//!
+//! The CLIs put each command in a new OS session, where a signal to a group does not reach. So a
+//! worker's processes are found in two ways: as its descendants, which on Linux includes orphans,
+//! and by a marker in their environment, which still works once the worker is dead.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
+
+use sysinfo::{Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, Signal, System, UpdateKind};
+use tokio::process::Command;
+
+use super::os;
+use crate::config::Env;
+use crate::domain::random_name;
+
+/// The hidden command that makes this binary a worker.
+pub const WORKER_ARGUMENT: &str = "__worker";
+
+const MARKER_VARIABLE: &str = "UNDERSTUDY_WORKER";
+const DEPTH_VARIABLE: &str = "UNDERSTUDY_DEPTH";
+
+/// How long a process has between being asked to stop and being killed.
+const GRACE: Duration = Duration::from_millis(1000);
+/// A process stuck in the kernel cannot be killed, and must not hold us for ever.
+const GIVE_UP: Duration = Duration::from_secs(5);
+
+static IDENTITY: OnceLock<(String, u32)> = OnceLock::new();
+
+/// Makes this process the owner of all that it starts from now on, and returns its marker.
+pub fn adopt(env: &Env) -> &'static str {
+    os::adopt_orphans();
+    &IDENTITY.get_or_init(|| (random_name(12), declared_depth(env) + 1)).0
+}
+
+pub(super) fn mark(command: &mut Command) {
+    if let Some((marker, depth)) = IDENTITY.get() {
+        command.env(MARKER_VARIABLE, marker).env(DEPTH_VARIABLE, depth.to_string());
+    }
+}
+
+/// Stops everything that this worker has started, and returns when it is gone.
+pub async fn stop_own() {
+    if let Some((marker, _)) = IDENTITY.get()
+        && os::may_have_descendants()
+    {
+        stop(marker, Some(Pid::from_u32(std::process::id()))).await;
+        os::reap_orphans();
+    }
+}
+
+/// Stops what a dead worker left behind.
+pub async fn sweep(marker: &str) {
+    stop(marker, None).await;
+}
+
+async fn stop(marker: &str, root: Option<Pid>) {
+    let tag = OsString::from(format!("{MARKER_VARIABLE}={marker}"));
+    let details = ProcessRefreshKind::nothing().without_tasks().with_environ(UpdateKind::Always);
+    let (started, mut pause) = (Instant::now(), Duration::from_millis(2));
+    // With its start time, a pid stays one process. One seen once is ours even after its parent dies.
+    let mut known: HashMap<Pid, u64> = HashMap::new();
+    while started.elapsed() < GIVE_UP {
+        let Ok(mut system) = System::new() else { break };
+        system.refresh_processes_specifics(ProcessesToUpdate::All, true, details);
+        let is_origin = |process: &sysinfo::Process| {
+            Some(process.pid()) == root
+                || known.get(&process.pid()) == Some(&process.start_time())
+                || process.environ().contains(&tag)
+        };
+        let members: Vec<_> = (system.processes().values())
+            .filter(|process| process.pid().as_u32() != std::process::id())
+            .filter(|process| !matches!(process.status(), ProcessStatus::Zombie | ProcessStatus::Dead))
+            .filter(|process| lineage(&system, process).any(is_origin))
+            .collect();
+        if members.is_empty() {
+            return;
+        }
+        for process in members {
+            let is_new = known.insert(process.pid(), process.start_time()).is_none();
+            if started.elapsed() > GRACE || (is_new && process.kill_with(Signal::Term).is_none()) {
+                process.kill();
+            }
+        }
+        tokio::time::sleep(pause).await;
+        pause = (pause * 2).min(Duration::from_millis(40));
+    }
+    tracing::warn!("some processes of a session could not be stopped");
+}
+
+/// A process, its parent, and so on up. Windows reuses a dead parent's pid, hence the age test.
+fn lineage<'a>(
+    system: &'a System,
+    process: &'a sysinfo::Process,
+) -> impl Iterator<Item = &'a sysinfo::Process> {
+    let parent = |child: &&sysinfo::Process| {
+        system.process(child.parent()?).filter(|parent| parent.start_time() <= child.start_time())
+    };
+    std::iter::successors(Some(process), parent).take(256)
+}
+
+/// How many workers stand above this process. Its ancestors tell, even where a CLI has cleared
+/// the environment on the way.
+pub fn depth(env: &Env) -> u32 {
+    static ABOVE: OnceLock<u32> = OnceLock::new();
+    let above = ABOVE.get_or_init(|| {
+        let details = ProcessRefreshKind::nothing().without_tasks().with_cmd(UpdateKind::Always);
+        let Ok(mut system) = System::new() else { return 0 };
+        let mut workers = 0;
+        let mut next = Some(Pid::from_u32(std::process::id()));
+        while let Some(pid) = next.filter(|pid| system.process(*pid).is_none()) {
+            system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, details);
+            let Some(process) = system.process(pid) else { break };
+            workers += u32::from(matches!(process.cmd(), [_, only] if only == WORKER_ARGUMENT));
+            next = process.parent();
+        }
+        workers
+    });
+    declared_depth(env).max(*above)
+}
+
+fn declared_depth(env: &Env) -> u32 {
+    env.text(DEPTH_VARIABLE).and_then(|text| text.parse::<u16>().ok()).map_or(0, u32::from)
+}
