@@ -1,6 +1,6 @@
 //! Writing files so that they are private and never seen half-written.
 
-use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, Write};
 use std::path::Path;
 
@@ -47,6 +47,22 @@ pub fn write_json(path: &Path, value: &impl Serialize) -> io::Result<()> {
 
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> io::Result<T> {
     Ok(serde_json::from_slice(&fs::read(path)?)?)
+}
+
+/// Whether a process holds this file's exclusive lock. The probe takes a shared lock for a moment.
+pub fn is_locked(path: &Path) -> bool {
+    File::open(path).is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+}
+
+/// The names in a folder; none if it cannot be read.
+pub fn names_in(folder: &Path) -> Vec<String> {
+    folder
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .flat_map(|entry| entry.file_name().into_string())
+        .collect()
 }
 
 /// A short, stable file name that stands for a path.

@@ -5,10 +5,12 @@
 
 #![deny(clippy::print_stdout, clippy::print_stderr)]
 
+pub mod backend;
+mod blocking;
 pub mod catalog;
 pub mod config;
 pub mod domain;
 pub mod files;
 pub mod policy;
-pub mod workspace;
 pub mod process;
+pub mod workspace;

@@ -42,7 +42,7 @@ pub enum ToolKind {
 }
 
 /// The kinds of tool that an agent's file takes away. The default takes away none.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ToolLimits {
     pub withheld: BTreeSet<ToolKind>,

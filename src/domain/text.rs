@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::str::FromStr;
 
+use serde_json::Value;
 use strum::VariantNames;
 
 /// The text of a file as a person saved it: UTF-8, or UTF-16 with a byte order mark.
@@ -44,6 +45,24 @@ fn tame(c: char) -> char {
     if reorders || (c.is_control() && c != '\n' && c != '\t') { '\u{FFFD}' } else { c }
 }
 
+/// The JSON in a model's reply, in order, whatever fences and prose stand around it.
+pub fn json_in(reply: &str) -> Vec<Value> {
+    // Each false start may read to the end, so their number is bounded.
+    const MAX_FALSE_STARTS: usize = 100;
+    if let Ok(whole) = serde_json::from_str(reply) {
+        return vec![whole];
+    }
+    let (mut found, mut rest, mut false_starts) = (Vec::new(), reply, 0);
+    while let Some(start) = rest.find(['{', '[']).filter(|_| false_starts < MAX_FALSE_STARTS) {
+        let mut values = serde_json::Deserializer::from_str(&rest[start..]).into_iter();
+        let value = values.next().and_then(Result::ok);
+        rest = &rest[start + if value.is_some() { values.byte_offset() } else { 1 }..];
+        false_starts += usize::from(value.is_none());
+        found.extend(value);
+    }
+    found
+}
+
 /// Parses one of an enum's words. The error names `what` was being set and lists the choices.
 pub fn choice<T: FromStr + VariantNames>(what: &str, word: &str) -> Result<T, String> {
     word.trim()
@@ -65,6 +84,12 @@ mod tests {
     fn one_line_folds_cuts_and_tames() {
         assert_eq!(one_line(" a\n\n b\u{1b}c ", 9), "a b\u{FFFD}c");
         assert_eq!(one_line("abcdef", 4), "abc…");
+    }
+
+    #[test]
+    fn json_is_found_among_prose_and_fences() {
+        let found = json_in("So {maybe}:\n```json\n{\"a\": [1]}\n```\nor [2].");
+        assert_eq!(found, [serde_json::json!({"a": [1]}), serde_json::json!([2])]);
     }
 
     #[test]

@@ -18,4 +18,4 @@ pub use find::{find_all, path_for};
 pub use lines::MAX_LINE_BYTES;
 pub use os::{Listener, allow_many_files, ignore_file_size_signal, terminated};
 pub use pipe::{Exit, Pipe, Tail};
-pub use shell::{Ran, run, shell};
+pub use shell::{Ran, run, run_into, shell};

@@ -117,6 +117,11 @@ impl Pipe {
         }
     }
 
+    /// Ends the program alone, and not its children.
+    pub async fn kill(&mut self) {
+        self.child.kill().await.ok();
+    }
+
     /// Closes its stdin and gives it `grace` to save its state and leave.
     pub async fn close(&mut self, grace: Duration) {
         self.close_input();

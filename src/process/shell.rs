@@ -5,6 +5,7 @@ use std::path::Path;
 use std::pin::pin;
 use std::process::Stdio;
 
+use futures::future::OptionFuture;
 use tokio::process::Command;
 
 use super::pipe::DRAIN;
@@ -26,13 +27,18 @@ pub fn shell(line: &str, env: Env, cwd: &Path) -> Command {
 
 /// Runs a command made by [`shell`] or [`Program::command`]. When it ends, or this future is
 /// dropped, its process group is killed.
-pub async fn run(mut command: Command) -> io::Result<Ran> {
-    let mut child = os::spawn(command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()))?;
+pub async fn run(command: Command) -> io::Result<Ran> {
+    run_into(command, Stdio::piped()).await
+}
+
+/// Like [`run`], with its stdout sent elsewhere.
+pub async fn run_into(mut command: Command, stdout: impl Into<Stdio>) -> io::Result<Ran> {
+    let mut child = os::spawn(command.stdin(Stdio::null()).stdout(stdout).stderr(Stdio::piped()))?;
     let group = os::Group::led_by(&child);
-    let (stdout, stderr) = child.stdout.take().zip(child.stderr.take()).ok_or(io::ErrorKind::BrokenPipe)?;
     let output = Tail::default();
-    let reading = futures::future::join(output.clone().fill_from(stdout), output.clone().fill_from(stderr));
-    let mut reading = pin!(reading);
+    let stdout = OptionFuture::from(child.stdout.take().map(|stdout| output.clone().fill_from(stdout)));
+    let stderr = OptionFuture::from(child.stderr.take().map(|stderr| output.clone().fill_from(stderr)));
+    let mut reading = pin!(futures::future::join(stdout, stderr));
     let status = tokio::select! {
         _ = &mut reading => child.wait().await?,
         status = child.wait() => {

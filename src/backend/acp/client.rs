@@ -1,0 +1,253 @@
+//! The life of one ACP session.
+
+use agent_client_protocol::JsonRpcMessage;
+use agent_client_protocol::schema::ProtocolVersion;
+use agent_client_protocol::v1::schema::{
+    AgentCapabilities, CancelNotification, ClientCapabilities, CloseSessionRequest, ContentBlock,
+    EnvVariable, FileSystemCapabilities, Implementation, InitializeRequest, InitializeResponse,
+    LoadSessionRequest, McpServer, McpServerStdio, MessageId, NewSessionRequest, PromptRequest,
+    PromptResponse, ResumeSessionRequest, SessionNotification, SessionUpdate, StopReason,
+};
+use async_trait::async_trait;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::calls::Calls;
+use super::{Dialect, files, options};
+use crate::backend::rpc::{self, Incoming, Rpc};
+use crate::backend::{Answer, CLOSE_GRACE, Conversation, Launch, Memory, Opening, Turn, string_at, tokens};
+use crate::domain::{Event, Failure, Reason};
+use crate::process::Program;
+
+const AUTH_REQUIRED: i64 = -32000;
+
+pub struct Client {
+    dialect: &'static dyn Dialect,
+    launch: Launch,
+    rpc: Rpc,
+    capabilities: AgentCapabilities,
+    /// Before `open`, the session to resume.
+    session: Option<String>,
+    preamble: Option<String>,
+    calls: Calls,
+    message: Option<MessageId>,
+    is_prompted: bool,
+}
+
+impl Client {
+    pub async fn start(
+        dialect: &'static dyn Dialect,
+        program: Program,
+        launch: Launch,
+        resume: Option<String>,
+    ) -> Result<Box<dyn Conversation>, Failure> {
+        let mut client = Self {
+            rpc: Rpc::new(launch.spawn(program)?),
+            dialect,
+            launch,
+            capabilities: AgentCapabilities::default(),
+            session: resume,
+            preamble: None,
+            calls: Calls::default(),
+            message: None,
+            is_prompted: false,
+        };
+        let files = FileSystemCapabilities::new()
+            .read_text_file(dialect.wants_files())
+            .write_text_file(dialect.wants_files());
+        let hello = InitializeRequest::new(ProtocolVersion::V1)
+            .client_capabilities(ClientCapabilities::new().fs(files))
+            .client_info(Implementation::new("understudy", env!("CARGO_PKG_VERSION")));
+        let reply: InitializeResponse = parse(client.call(hello, None).await?)?;
+        if reply.protocol_version != ProtocolVersion::V1 {
+            return Err(Failure::failed(format!(
+                "it speaks ACP version {}, and we speak 1",
+                reply.protocol_version
+            )));
+        }
+        client.capabilities = reply.agent_capabilities;
+        Ok(Box::new(client))
+    }
+
+    async fn call(
+        &mut self,
+        request: impl JsonRpcMessage + Serialize,
+        turn: Option<&dyn Turn>,
+    ) -> Result<Value, Failure> {
+        self.call_untyped(request.method(), json!(request), turn).await
+    }
+
+    /// Without a turn, updates are dropped: a session that loads replays its whole history.
+    async fn call_untyped(
+        &mut self,
+        method: &str,
+        params: Value,
+        turn: Option<&dyn Turn>,
+    ) -> Result<Value, Failure> {
+        self.rpc.request(method, params);
+        loop {
+            match (self.rpc.next().await?, turn) {
+                (Incoming::Response(Ok(result)), _) => return Ok(result),
+                (Incoming::Response(Err(error)), _) => {
+                    let failure = rpc::failure(&error);
+                    let is_auth = error["code"] == AUTH_REQUIRED && failure.reason == Reason::Failed;
+                    return Err(if is_auth {
+                        Failure { reason: Reason::SignedOut, ..failure }
+                    } else {
+                        failure
+                    });
+                }
+                (Incoming::Request { id, method, params }, turn) => {
+                    let reply = match (method.as_str(), turn) {
+                        ("session/request_permission", Some(turn)) => {
+                            self.calls.decide(params, &self.launch, turn).await
+                        }
+                        ("session/request_permission", None) => {
+                            Ok(json!({"outcome": {"outcome": "cancelled"}}))
+                        }
+                        ("fs/read_text_file", Some(turn)) => files::read(params, turn),
+                        ("fs/write_text_file", Some(turn)) => files::write(params, turn).await,
+                        _ => Err(rpc::unknown_method()),
+                    };
+                    self.rpc.respond(&id, reply);
+                }
+                (Incoming::Notification { method, params }, Some(turn)) => {
+                    if let Ok(notification) = SessionNotification::parse_message(&method, &params) {
+                        self.update(notification.update, turn)?;
+                    }
+                }
+                (Incoming::Notification { .. }, None) => {}
+            }
+        }
+    }
+
+    fn update(&mut self, update: SessionUpdate, turn: &dyn Turn) -> Result<(), Failure> {
+        match update {
+            SessionUpdate::AgentMessageChunk(chunk) => {
+                let ContentBlock::Text(content) = chunk.content else { return Ok(()) };
+                if [&chunk.meta, &content.meta]
+                    .into_iter()
+                    .flatten()
+                    .any(|meta| meta.get("reset") == Some(&json!(true)))
+                {
+                    turn.emit(Event::Retracted);
+                }
+                let previous = std::mem::replace(&mut self.message, chunk.message_id);
+                if previous.is_some() && self.message.is_some() && previous != self.message {
+                    turn.emit(Event::Said { text: String::new() });
+                }
+                if !self.dialect.is_noise(&content.text) {
+                    turn.emit(Event::Text { text: content.text });
+                }
+            }
+            SessionUpdate::AgentThoughtChunk(chunk) => {
+                if let ContentBlock::Text(content) = chunk.content {
+                    self.dialect.thought(&content.text, turn)?;
+                }
+            }
+            SessionUpdate::ToolCall(call) => self.calls.update(call.into(), self.dialect, turn),
+            SessionUpdate::ToolCallUpdate(update) => self.calls.update(update, self.dialect, turn),
+            SessionUpdate::UsageUpdate(usage) => {
+                usage
+                    .cost
+                    .iter()
+                    .filter(|cost| cost.currency == "USD")
+                    .for_each(|cost| turn.cost_so_far(cost.amount));
+            }
+            _ => turn.emit(Event::Thinking),
+        }
+        Ok(())
+    }
+
+    fn mcp_servers(&self) -> Vec<McpServer> {
+        let servers = self.launch.mcp_servers.iter().map(|(name, server)| {
+            let env = server.env.iter().map(|(name, value)| EnvVariable::new(name, value)).collect();
+            McpServer::Stdio(McpServerStdio::new(name, &server.command).args(server.args.clone()).env(env))
+        });
+        servers.collect()
+    }
+
+    /// The session's description, if the program can still find it.
+    async fn resume(&mut self) -> Option<Value> {
+        let (id, cwd, servers) = (self.session.clone()?, self.launch.cwd.clone(), self.mcp_servers());
+        if self.capabilities.session_capabilities.resume.is_some() {
+            self.call(ResumeSessionRequest::new(id, cwd).mcp_servers(servers), None).await.ok()
+        } else if self.capabilities.load_session {
+            self.call(LoadSessionRequest::new(id, cwd).mcp_servers(servers), None).await.ok()
+        } else {
+            None
+        }
+    }
+}
+
+#[async_trait(?Send)]
+impl Conversation for Client {
+    async fn open(&mut self, _: &Opening<'_>, turn: &dyn Turn) -> Result<Memory, Failure> {
+        let (memory, described) = match self.resume().await {
+            Some(described) => (Memory::Kept, described),
+            None => {
+                let request = NewSessionRequest::new(&self.launch.cwd).mcp_servers(self.mcp_servers());
+                let described = self.call(request, None).await?;
+                self.session = string_at(&described, "/sessionId");
+                self.preamble = self.dialect.preamble(&self.launch, turn);
+                (Memory::Fresh, described)
+            }
+        };
+        let session = self.session.clone().ok_or_else(|| Failure::failed("it made a session with no id"))?;
+        let chosen = options::choose(&described, &session, &self.launch, turn);
+        for selection in chosen.selections {
+            self.call_untyped(selection.method, selection.params, None).await.map_err(
+                |failure| match failure.reason {
+                    Reason::Failed => {
+                        Failure::failed(format!("it did not take {}: {failure}", selection.what))
+                    }
+                    _ => failure,
+                },
+            )?;
+        }
+        turn.emit(Event::Opened { backend_session_id: Some(session), model: chosen.model });
+        Ok(memory)
+    }
+
+    async fn prompt(&mut self, text: &str, turn: &dyn Turn) -> Result<Answer, Failure> {
+        let text =
+            self.preamble.take().map_or_else(|| text.to_owned(), |preamble| format!("{preamble}\n\n{text}"));
+        (self.is_prompted, self.calls) = (true, Calls::default());
+        let request = PromptRequest::new(self.session.clone().unwrap_or_default(), vec![text.into()]);
+        let reply = self.call(request, Some(turn)).await?;
+        self.is_prompted = false;
+        let input = ["inputTokens", "cachedReadTokens", "cachedWriteTokens"];
+        turn.spent(self.dialect.usage(tokens(&reply["usage"], &input, "outputTokens"), &self.launch));
+        match parse::<PromptResponse>(reply)?.stop_reason {
+            StopReason::EndTurn => Ok(Answer::Complete),
+            StopReason::MaxTokens => Ok(Answer::Limited("the model reached its limit on tokens".into())),
+            StopReason::MaxTurnRequests => Ok(Answer::Limited("the agent reached its limit on steps".into())),
+            StopReason::Refusal => Err(Failure::failed("its model refused the task")),
+            _ => Err(Failure::failed("it gave up the turn before finishing")),
+        }
+    }
+
+    fn is_running(&mut self) -> bool {
+        self.rpc.pipe.is_running()
+    }
+
+    async fn close(&mut self) {
+        if let Some(session) = self.session.clone() {
+            let cancel = CancelNotification::new(session.clone());
+            if self.is_prompted {
+                self.rpc.notify(cancel.method(), json!(cancel));
+            }
+            if self.capabilities.session_capabilities.close.is_some() {
+                tokio::time::timeout(CLOSE_GRACE, self.call(CloseSessionRequest::new(session), None))
+                    .await
+                    .ok();
+            }
+        }
+        self.rpc.pipe.close(CLOSE_GRACE).await;
+    }
+}
+
+fn parse<T: serde::de::DeserializeOwned>(reply: Value) -> Result<T, Failure> {
+    serde_json::from_value(reply)
+        .map_err(|error| Failure::failed(format!("its reply is not valid ACP: {error}")))
+}

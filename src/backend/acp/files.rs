@@ -1,0 +1,54 @@
+//! The client's file methods, confined to the workspace.
+
+use std::io::{self, ErrorKind};
+
+use agent_client_protocol::v1::schema::{
+    Error, ReadTextFileRequest, ReadTextFileResponse, WriteTextFileRequest,
+};
+use serde_json::{Value, json};
+
+use crate::backend::{Turn, survey};
+use crate::domain::{Action, Event};
+
+pub fn read(params: Value, turn: &dyn Turn) -> Result<Value, Value> {
+    let request: ReadTextFileRequest = serde_json::from_value(params).map_err(invalid)?;
+    let path = turn.rules().readable(&request.path).map_err(|why| {
+        turn.emit(Event::Denied { action: Action::Read { path: request.path.clone() } });
+        invalid(why)
+    })?;
+    path.metadata().map_err(failed)?;
+    let text = survey::read(&path).ok_or_else(|| invalid("not a text file of under 64 MB"))?;
+    let lines =
+        text.split_inclusive('\n').skip(request.line.map_or(0, |line| line.saturating_sub(1) as usize));
+    let content: String = lines.take(request.limit.map_or(usize::MAX, |limit| limit as usize)).collect();
+    Ok(json!(ReadTextFileResponse::new(content)))
+}
+
+pub async fn write(params: Value, turn: &dyn Turn) -> Result<Value, Value> {
+    let request: WriteTextFileRequest = serde_json::from_value(params).map_err(invalid)?;
+    let action = Action::Edit { path: request.path.clone() };
+    let path = turn.rules().writable(&request.path).map_err(|why| {
+        turn.emit(Event::Denied { action: action.clone() });
+        invalid(why)
+    })?;
+    turn.permit(&action).await.map_err(invalid)?;
+    let id = "fs/write_text_file".to_owned();
+    turn.emit(Event::Started { id: id.clone(), action });
+    let written = path
+        .parent()
+        .map_or(Ok(()), std::fs::create_dir_all)
+        .and_then(|()| std::fs::write(&path, request.content));
+    turn.emit(Event::Finished { id, ok: written.is_ok() });
+    written.map(|()| json!({})).map_err(failed)
+}
+
+fn invalid(why: impl ToString) -> Value {
+    json!(Error::new(i32::from(Error::invalid_params().code), why.to_string()))
+}
+
+fn failed(error: io::Error) -> Value {
+    match error.kind() {
+        ErrorKind::NotFound => json!(Error::resource_not_found(None)),
+        _ => json!(Error::new(i32::from(Error::internal_error().code), error.to_string())),
+    }
+}

@@ -1,0 +1,78 @@
+//! Any program that speaks the Agent Client Protocol. gemini and opencode are dialects of this.
+
+mod calls;
+mod client;
+mod files;
+mod options;
+
+use async_trait::async_trait;
+pub use client::Client;
+
+use super::{Conversation, Driver, Enforcement, Launch, Profile, Reporting, RolePlace, Turn, Vendors};
+use crate::domain::{Action, Event, Failure, Usage};
+
+/// Where one program's use of the protocol differs from the plain reading.
+pub trait Dialect {
+    /// Whether to offer our `fs/` methods. A program with its own confined tools does better without.
+    fn wants_files(&self) -> bool {
+        false
+    }
+
+    /// Text for the head of a new conversation.
+    fn preamble(&self, _launch: &Launch, _turn: &dyn Turn) -> Option<String> {
+        None
+    }
+
+    /// Whether a message chunk is the program talking, and not its model.
+    fn is_noise(&self, _chunk: &str) -> bool {
+        false
+    }
+
+    fn thought(&self, _chunk: &str, turn: &dyn Turn) -> Result<(), Failure> {
+        turn.emit(Event::Thinking);
+        Ok(())
+    }
+
+    /// If this output of a failed call means that the program itself refused it, what it refused.
+    fn refused(&self, _output: &str, _known: Option<&Action>) -> Option<Action> {
+        None
+    }
+
+    /// The turn's usage, given the figures in the prompt's response.
+    fn usage(&self, reported: Usage, _launch: &Launch) -> Usage {
+        reported
+    }
+}
+
+/// A backend with `kind = "acp"`.
+pub struct AnyProgram;
+
+pub const PROFILE: Profile = Profile {
+    programs: &[],
+    install: "Install it, or correct its command in the config.",
+    login: "Sign in with the program itself, or put its key in env under its [backends] table.",
+    vendors: Vendors::Many,
+    knows_model: |_| false,
+    takes_effort: |_| true,
+    role: RolePlace::FirstPrompt,
+    read_only: Enforcement::Unsure,
+    reporting: Reporting::Alongside,
+    takes_mcp_servers: true,
+};
+
+#[async_trait(?Send)]
+impl Driver for AnyProgram {
+    fn profile(&self) -> &Profile {
+        &PROFILE
+    }
+
+    async fn start(&self, launch: Launch, resume: Option<String>) -> Result<Box<dyn Conversation>, Failure> {
+        Client::start(&Self, launch.program()?, launch, resume).await
+    }
+}
+
+impl Dialect for AnyProgram {
+    fn wants_files(&self) -> bool {
+        true
+    }
+}

@@ -1,0 +1,125 @@
+//! What Claude Code's own files say. We only ever read them.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use crate::backend::survey::{read, read_json};
+use crate::backend::{Launch, Standby, Survey, items_at};
+
+pub struct Settings {
+    pub is_trusted: bool,
+    /// The file that `AGENTS_SETTINGS_PATH` names.
+    pub named: Option<PathBuf>,
+    /// The user's `.claude` folder, and the project's if it is trusted.
+    folders: Vec<PathBuf>,
+    /// What matters of `.claude.json`, a file that claude rewrites all the time.
+    state: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct State {
+    projects: BTreeMap<PathBuf, Project>,
+    mcp_servers: Option<Box<RawValue>>,
+    oauth_account: Account,
+    primary_api_key: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Project {
+    has_trust_dialog_accepted: bool,
+    mcp_servers: BTreeMap<String, Value>,
+    enabled_mcpjson_servers: Vec<String>,
+    disabled_mcpjson_servers: Vec<String>,
+    disabled_mcp_servers: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Account {
+    account_uuid: String,
+    organization_uuid: String,
+}
+
+const MANAGED: &[&str] =
+    &["/etc/claude-code", "/Library/Application Support/ClaudeCode", r"C:\Program Files\ClaudeCode"];
+
+impl Settings {
+    pub fn of(launch: &Launch) -> Self {
+        let file = launch.settings_folder("CLAUDE_CONFIG_DIR", "").join(".claude.json");
+        let state: State = read(&file).and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default();
+        let projects = || launch.origin.ancestors().filter_map(|folder| state.projects.get(folder));
+        let is_trusted = projects().any(|project| project.has_trust_dialog_accepted);
+        let servers = projects().flat_map(|project| {
+            let lists = [
+                &project.enabled_mcpjson_servers,
+                &project.disabled_mcpjson_servers,
+                &project.disabled_mcp_servers,
+            ];
+            let chosen = lists
+                .into_iter()
+                .enumerate()
+                .flat_map(|(list, names)| names.iter().map(move |name| format!("{list}{name}")));
+            chosen.chain(project.mcp_servers.iter().map(|server| format!("{server:?}")))
+        });
+        let account = (
+            &state.oauth_account.account_uuid,
+            &state.oauth_account.organization_uuid,
+            &state.primary_api_key,
+        );
+        let mut folders = vec![launch.settings_folder("CLAUDE_CONFIG_DIR", ".claude")];
+        folders.extend(is_trusted.then(|| launch.cwd.join(".claude")));
+        Self {
+            is_trusted,
+            named: launch
+                .settings_path()
+                .map(|path| if path.is_dir() { path.join("settings.json") } else { path.into() }),
+            folders,
+            state: format!("{:?}", (is_trusted, servers.collect::<Vec<_>>(), &state.mcp_servers, account)),
+        }
+    }
+
+    pub fn survey(&self, launch: &Launch) -> Survey {
+        let mut survey = Survey::new(Standby::WhileGitIsUnchanged);
+        survey.value(&self.state);
+        let managed = MANAGED.iter().map(|folder| PathBuf::from(folder).join("managed-settings.json"));
+        self.files().chain(managed).for_each(|file| survey.settings(&file));
+        launch.cwd.ancestors().for_each(|folder| survey.file(&folder.join(".mcp.json")));
+        // `--add-dir` brings in an untrusted project's skills too.
+        for folder in [&self.folders[0], &launch.cwd.join(".claude")] {
+            for part in ["skills", "agents", "commands", "output-styles", "plugins/cache"] {
+                survey.folder(&folder.join(part));
+            }
+        }
+        survey.file(&self.folders[0].join("plugins/installed_plugins.json"));
+        survey.value(self.folders[0].join(".credentials.json").exists());
+        survey
+    }
+
+    pub fn has_credentials(&self) -> bool {
+        self.files().map(|file| read_json(&file)).any(|settings| {
+            let mut variables = settings["env"].as_object().into_iter().flat_map(|env| env.keys());
+            settings.get("apiKeyHelper").is_some()
+                || variables
+                    .any(|name| name.starts_with("ANTHROPIC_") || name.starts_with("CLAUDE_CODE_USE_"))
+        })
+    }
+
+    /// The user's own deny rules.
+    pub fn denied(&self) -> Vec<Value> {
+        self.files().flat_map(|file| items_at(&read_json(&file), "/permissions/deny").to_vec()).collect()
+    }
+
+    fn files(&self) -> impl Iterator<Item = PathBuf> {
+        let names = ["settings.json", "settings.local.json"];
+        self.folders
+            .iter()
+            .flat_map(move |folder| names.map(|name| folder.join(name)))
+            .chain(self.named.clone())
+    }
+}

@@ -1,0 +1,310 @@
+//! Claude Code's stream-json and control messages.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde_json::{Value, json};
+
+use super::tools;
+use crate::backend::{
+    Answer, CLOSE_GRACE, Conversation, Launch, Memory, Opening, Turn, diagnose, items_at, string_at, text_at,
+    tokens,
+};
+use crate::domain::{Billing, Event, Failure, Reason, Timestamp, Usage};
+use crate::policy::Verdict;
+use crate::process::{Pipe, Program};
+
+pub struct Stream {
+    launch: Launch,
+    program: Program,
+    pipe: Pipe,
+    memory: Memory,
+    /// claude prices every turn as Anthropic would, which is wrong at another endpoint.
+    knows_prices: bool,
+    billing: Option<Billing>,
+    is_prompted: bool,
+    /// What claude's latest events say about a failure that its result may then report.
+    trouble: Option<Reason>,
+    quota_back_at: Option<Timestamp>,
+}
+
+#[async_trait(?Send)]
+impl Conversation for Stream {
+    async fn open(&mut self, opening: &Opening<'_>, turn: &dyn Turn) -> Result<Memory, Failure> {
+        // The hook brings every call to us, even one that the user's settings would let through.
+        let hooks = json!({"PreToolUse": [{"hookCallbackIds": ["judge"], "timeout": 7 * 24 * 3600}]});
+        let mut request = json!({"subtype": "initialize", "hooks": hooks});
+        if let Some(role) = opening.role {
+            request["appendSystemPrompt"] = role.into();
+        }
+        if let Some(schema) = opening.schema {
+            request["jsonSchema"] = schema.clone();
+        }
+        let reply = match self.control(&request, turn).await {
+            Err(_) if self.memory == Memory::Kept => {
+                (self.pipe, self.memory) = (self.launch.spawn(self.program.clone())?, Memory::Fresh);
+                self.control(&request, turn).await?
+            }
+            reply => reply?,
+        };
+        if reply["hooks_applied"] == false {
+            return Err(Failure::failed(
+                "its settings turn off the hook through which we hold the permission level",
+            ));
+        }
+        self.billing = billing(&reply["account"]);
+        if !self.launch.mcp_servers.is_empty() {
+            // Sent here and not as an argument, since a server's variables may hold keys.
+            let request = json!({"subtype": "mcp_set_servers", "servers": self.launch.mcp_servers});
+            let reply = self.control(&request, turn).await?;
+            for (name, error) in reply["errors"].as_object().into_iter().flatten() {
+                turn.emit(Event::Note { text: format!("MCP server '{name}' did not start: {error}") });
+            }
+        }
+        Ok(self.memory)
+    }
+
+    async fn prompt(&mut self, text: &str, turn: &dyn Turn) -> Result<Answer, Failure> {
+        // Without `client_composed`, `@path` would inline any file and `/clear` would be obeyed.
+        self.pipe.send(
+            &json!({"type": "user", "client_composed": true, "message": {"role": "user", "content": text}}),
+        );
+        (self.is_prompted, self.trouble) = (true, None);
+        loop {
+            let message = self.next(turn).await?;
+            if message["type"] == "result" {
+                self.is_prompted = false;
+                return self.result(&message, turn);
+            }
+        }
+    }
+
+    fn is_running(&mut self) -> bool {
+        self.pipe.is_running()
+    }
+
+    async fn close(&mut self) {
+        // Left alone, claude would finish its turn after its input closes.
+        if self.is_prompted {
+            self.pipe.send(&json!({"type": "control_request", "request_id": "stop", "request": {"subtype": "interrupt"}}));
+        }
+        self.pipe.close(CLOSE_GRACE).await;
+    }
+}
+
+impl Stream {
+    pub fn start(
+        launch: Launch,
+        program: Program,
+        resume: Option<String>,
+        knows_prices: bool,
+    ) -> Result<Self, Failure> {
+        let mut resuming = program.clone();
+        resuming.option("--resume", resume.as_ref());
+        Ok(Self {
+            pipe: launch.spawn(resuming)?,
+            memory: if resume.is_some() { Memory::Kept } else { Memory::Fresh },
+            launch,
+            program,
+            knows_prices,
+            billing: None,
+            is_prompted: false,
+            trouble: None,
+            quota_back_at: None,
+        })
+    }
+
+    async fn control(&mut self, request: &Value, turn: &dyn Turn) -> Result<Value, Failure> {
+        let id = &request["subtype"];
+        self.pipe.send(&json!({"type": "control_request", "request_id": id, "request": request}));
+        loop {
+            let mut message = self.next(turn).await?;
+            if message["type"] == "result" {
+                return Err(self.failure(&message));
+            }
+            let reply = &mut message["response"];
+            if reply["request_id"] == *id {
+                return match reply["error"].as_str() {
+                    Some(error) => Err(diagnose::failure(None, error)),
+                    None => Ok(reply["response"].take()),
+                };
+            }
+        }
+    }
+
+    /// Reads one message and does what it asks.
+    async fn next(&mut self, turn: &dyn Turn) -> Result<Value, Failure> {
+        let Some(message) = self.pipe.next().await else {
+            return Err(diagnose::ended(&self.pipe.exit().await));
+        };
+        match text_at(&message, "/type") {
+            "system" => system(&message, turn)?,
+            "stream_event" => turn.emit(match string_at(&message, "/event/delta/text") {
+                Some(text) => Event::Text { text },
+                None => Event::Thinking,
+            }),
+            "assistant" => self.assistant(&message, turn),
+            "user" => {
+                for block in items_at(&message, "/message/content")
+                    .iter()
+                    .filter(|block| block["type"] == "tool_result")
+                {
+                    turn.emit(Event::Finished {
+                        id: text_at(block, "/tool_use_id").into(),
+                        ok: block["is_error"] != true,
+                    });
+                }
+            }
+            "rate_limit_event" => {
+                let limit = &message["rate_limit_info"];
+                let seconds = limit["resetsAt"].as_u64().filter(|_| limit["status"] == "rejected");
+                self.quota_back_at = seconds.map(|seconds| Timestamp(seconds.saturating_mul(1000)));
+            }
+            "control_request" => {
+                let id = &message["request_id"];
+                let response = match self.decide(&message["request"], turn).await {
+                    Some(reply) => json!({"subtype": "success", "request_id": id, "response": reply}),
+                    None => json!({"subtype": "error", "request_id": id, "error": "not supported"}),
+                };
+                self.pipe.send(&json!({"type": "control_response", "response": response}));
+            }
+            _ => {}
+        }
+        Ok(message)
+    }
+
+    fn assistant(&mut self, message: &Value, turn: &dyn Turn) {
+        // An API error arrives dressed as something that the model said.
+        if let Some(kind) = message["error"].as_str() {
+            self.trouble = reason(kind);
+            return;
+        }
+        for block in items_at(message, "/message/content") {
+            match (text_at(block, "/type"), text_at(block, "/name")) {
+                ("text", _) => turn.emit(Event::Said { text: text_at(block, "/text").into() }),
+                ("tool_use", name) => {
+                    let action = tools::action(name, &block["input"]);
+                    turn.emit(if tools::is_withheld(name, &self.launch) {
+                        Event::Denied { action }
+                    } else {
+                        Event::Started { id: text_at(block, "/id").into(), action }
+                    });
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// The hook settles what our rules settle. The rest goes to the user's own rules in claude,
+    /// and comes back as `can_use_tool` if those do not settle it either.
+    async fn decide(&self, request: &Value, turn: &dyn Turn) -> Option<Value> {
+        let permit = async |name: &str, input: &Value| match tools::is_granted(name, input, &self.launch) {
+            true => Ok(()),
+            false => turn.permit(&tools::need(name, input)).await,
+        };
+        match text_at(request, "/subtype") {
+            "hook_callback" => {
+                let (name, input) = (text_at(request, "/input/tool_name"), &request["input"]["tool_input"]);
+                if matches!(turn.rules().judge(&tools::need(name, input)), Verdict::Open { .. }) {
+                    return Some(json!({}));
+                }
+                let (decision, why) =
+                    permit(name, input).await.map_or_else(|why| ("deny", why), |()| ("allow", String::new()));
+                Some(json!({"hookSpecificOutput": {
+                    "hookEventName": "PreToolUse", "permissionDecision": decision, "permissionDecisionReason": why,
+                }}))
+            }
+            "can_use_tool" => Some(match permit(text_at(request, "/tool_name"), &request["input"]).await {
+                Ok(()) => json!({"behavior": "allow", "updatedInput": request["input"]}),
+                Err(why) => json!({"behavior": "deny", "message": why}),
+            }),
+            _ => None,
+        }
+    }
+
+    fn result(&self, result: &Value, turn: &dyn Turn) -> Result<Answer, Failure> {
+        let input = ["input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens"];
+        turn.spent(Usage { billing: self.billing, ..tokens(&result["usage"], &input, "output_tokens") });
+        if let Some(total) = result["total_cost_usd"].as_f64().filter(|_| self.knows_prices) {
+            turn.cost_so_far(total);
+        }
+        for denial in items_at(result, "/permission_denials") {
+            turn.emit(Event::Denied {
+                action: tools::need(text_at(denial, "/tool_name"), &denial["tool_input"]),
+            });
+        }
+        if text_at(result, "/subtype").starts_with("error_max_") {
+            return Ok(Answer::Limited(self.failure(result).message));
+        }
+        // A failed request still has the subtype `success`.
+        if result["is_error"] == true {
+            return Err(self.failure(result));
+        }
+        turn.emit(Event::Said { text: text_at(result, "/result").into() });
+        match (text_at(result, "/stop_reason"), result.get("structured_output")) {
+            ("refusal", _) => Err(Failure::failed("its model refused the task")),
+            ("max_tokens", _) => Ok(Answer::Limited("the model reached its limit on output tokens".into())),
+            (_, output) => Ok(output.cloned().map_or(Answer::Complete, Answer::Structured)),
+        }
+    }
+
+    fn failure(&self, result: &Value) -> Failure {
+        let errors = items_at(result, "/errors").iter().filter_map(Value::as_str);
+        let words: Vec<&str> = result["result"].as_str().into_iter().chain(errors).collect();
+        let message =
+            if words.is_empty() { text_at(result, "/subtype").to_owned() } else { words.join("; ") };
+        let mut failure = diagnose::failure(result["api_error_status"].as_u64(), &message);
+        failure.reason = self.trouble.unwrap_or(failure.reason);
+        failure.retry_at = self.quota_back_at.filter(|_| failure.reason == Reason::Quota);
+        failure
+    }
+}
+
+fn system(message: &Value, turn: &dyn Turn) -> Result<(), Failure> {
+    match text_at(message, "/subtype") {
+        "init" => turn.emit(Event::Opened {
+            backend_session_id: string_at(message, "/session_id"),
+            model: string_at(message, "/model"),
+        }),
+        "model_fallback" => {
+            let (from, to) = (text_at(message, "/original_model"), text_at(message, "/fallback_model"));
+            turn.emit(Event::Note { text: format!("claude fell back from model {from} to {to}") });
+            turn.emit(Event::Opened { backend_session_id: None, model: Some(to.into()) });
+        }
+        "api_retry" => {
+            let (status, kind) = (message["error_status"].as_u64(), text_at(message, "/error"));
+            let detail = status.map_or("no response".to_owned(), |status| format!("HTTP {status}"));
+            let mut cause = diagnose::failure(status, &format!("{kind} ({detail})"));
+            cause.reason =
+                reason(kind).or(status.is_none().then_some(Reason::Unreachable)).unwrap_or(cause.reason);
+            turn.retrying(
+                cause,
+                Duration::from_millis(message["retry_delay_ms"].as_f64().unwrap_or(0.0) as u64),
+            )?;
+        }
+        _ => turn.emit(Event::Thinking),
+    }
+    Ok(())
+}
+
+fn reason(kind: &str) -> Option<Reason> {
+    match kind {
+        "authentication_failed" => Some(Reason::SignedOut),
+        "rate_limit" | "billing_error" => Some(Reason::Quota),
+        "server_error" => Some(Reason::Unreachable),
+        _ => None,
+    }
+}
+
+fn billing(account: &Value) -> Option<Billing> {
+    let is_set = |pointer| !matches!(text_at(account, pointer), "" | "none" | "firstParty");
+    if is_set("/apiProvider") {
+        Some(Billing::Cloud)
+    } else if is_set("/apiKeySource")
+        || ["ANTHROPIC_AUTH_TOKEN", "apiKeyHelper"].contains(&text_at(account, "/tokenSource"))
+    {
+        Some(Billing::ApiKey)
+    } else {
+        (is_set("/subscriptionType") || is_set("/tokenSource")).then_some(Billing::Subscription)
+    }
+}

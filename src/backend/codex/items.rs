@@ -1,0 +1,111 @@
+//! Codex's items, and its requests for approval, in our words.
+
+use std::collections::HashMap;
+
+use serde_json::{Value, json};
+
+use crate::backend::{Launch, Turn, items_at, rpc, string_at, text_at};
+use crate::domain::{Action, Event, Permission, ToolKind, ToolLimits};
+use crate::policy::{Rules, Verdict};
+
+/// What each running item does. A request to approve an edit names only the item.
+#[derive(Default)]
+pub struct Items(HashMap<String, Vec<Action>>);
+
+impl Items {
+    pub fn started(&mut self, item: &Value, turn: &dyn Turn) {
+        let (id, actions) = (text_at(item, "/id"), actions(item));
+        actions.iter().for_each(|action| turn.emit(Event::Started { id: id.into(), action: action.clone() }));
+        self.0.insert(id.into(), actions);
+    }
+
+    pub fn completed(&mut self, item: &Value, turn: &dyn Turn) {
+        let id = text_at(item, "/id");
+        if !self.0.contains_key(id) {
+            self.started(item, turn);
+        }
+        let actions = self.0.remove(id).unwrap_or_default();
+        if item["type"] == "agentMessage" {
+            turn.emit(Event::Said { text: text_at(item, "/text").into() });
+        } else if !actions.is_empty() {
+            if item["status"] == "declined" {
+                actions.into_iter().for_each(|action| turn.emit(Event::Denied { action }));
+            }
+            turn.emit(Event::Finished {
+                id: id.into(),
+                ok: !matches!(text_at(item, "/status"), "failed" | "declined"),
+            });
+        }
+    }
+
+    pub async fn decide(
+        &self,
+        method: &str,
+        params: &Value,
+        launch: &Launch,
+        turn: &dyn Turn,
+    ) -> Result<Value, Value> {
+        let known = self.0.get(text_at(params, "/itemId")).cloned().filter(|actions| !actions.is_empty());
+        let tool = |name: &str| vec![Action::Tool { name: name.to_owned() }];
+        let (field, wanted) = match method {
+            "item/commandExecution/requestApproval" => {
+                let command = string_at(params, "/command").map(|command| vec![run(&command)]);
+                ("decision", command.or(known).unwrap_or_else(|| tool("a request to leave the sandbox")))
+            }
+            "item/fileChange/requestApproval" => {
+                ("decision", known.unwrap_or_else(|| tool("an edit of unknown files")))
+            }
+            "mcpServer/elicitation/request" if params["_meta"]["codex_approval_kind"] == "mcp_tool_call" => {
+                ("action", tool(text_at(params, "/serverName")))
+            }
+            "mcpServer/elicitation/request" => return Ok(json!({"action": "decline"})),
+            "item/permissions/requestApproval" => return Ok(json!({"permissions": {}})),
+            "item/tool/requestUserInput" => return Ok(json!({"answers": {}})),
+            _ => return Err(rpc::unknown_method()),
+        };
+        for action in wanted.iter().filter(|action| !stands_in_for_reading(action, launch)) {
+            if turn.permit(action).await.is_err() {
+                return Ok(json!({field: "decline"}));
+            }
+        }
+        Ok(json!({field: "accept"}))
+    }
+}
+
+/// codex has no tool for reading but its shell, so an agent that may read may run what only reads.
+fn stands_in_for_reading(action: &Action, launch: &Launch) -> bool {
+    let limits = ToolLimits { deny_commands: launch.tools.deny_commands.clone(), ..ToolLimits::default() };
+    matches!(action, Action::Run { .. })
+        && launch.tools.allows(ToolKind::Read)
+        && Rules::new(&launch.config, Permission::ReadOnly, &launch.cwd, &limits)
+            .is_ok_and(|rules| matches!(rules.judge(action), Verdict::Allow))
+}
+
+fn actions(item: &Value) -> Vec<Action> {
+    match text_at(item, "/type") {
+        "commandExecution" => vec![run(text_at(item, "/command"))],
+        "fileChange" => {
+            let paths = items_at(item, "/changes")
+                .iter()
+                .flat_map(|change| ["/path", "/kind/move_path"].map(|at| string_at(change, at)));
+            paths.flatten().map(|path| Action::Edit { path: path.into() }).collect()
+        }
+        "mcpToolCall" => {
+            vec![Action::Tool { name: format!("{} {}", text_at(item, "/server"), text_at(item, "/tool")) }]
+        }
+        "webSearch" => vec![Action::Fetch { target: text_at(item, "/query").into() }],
+        _ => Vec::new(),
+    }
+}
+
+/// The command as the model wrote it, without the system's shell that codex wraps it in.
+fn run(command: &str) -> Action {
+    let is_shell = |path: &str| {
+        matches!(path.strip_prefix("/usr").unwrap_or(path), "/bin/bash" | "/bin/zsh" | "/bin/sh")
+    };
+    let command = match shlex::split(command).as_deref() {
+        Some([shell, flag, inner]) if is_shell(shell) && (flag == "-lc" || flag == "-c") => inner.clone(),
+        _ => command.to_owned(),
+    };
+    Action::Run { command }
+}

@@ -1,0 +1,102 @@
+//! Codex through `codex app-server`.
+
+mod items;
+mod thread;
+
+use std::path::{Path, PathBuf};
+
+use async_trait::async_trait;
+use serde_json::Value;
+
+use super::{
+    Conversation, Driver, Enforcement, Launch, Profile, Reporting, RolePlace, Standby, Survey, Vendors,
+    items_at,
+};
+use crate::domain::Failure;
+
+pub struct Codex;
+
+static PROFILE: Profile = Profile {
+    programs: &["codex"],
+    install: "Install it with `npm install -g @openai/codex`.",
+    login: "Run `codex login`, or set the key that its config names.",
+    vendors: Vendors::One,
+    knows_model: |model| ["gpt-", "codex", "o1", "o3", "o4"].iter().any(|prefix| model.starts_with(prefix)),
+    takes_effort: |effort| ["none", "minimal", "low", "medium", "high", "xhigh", "max"].contains(&effort),
+    role: RolePlace::System,
+    read_only: Enforcement::Held,
+    reporting: Reporting::Alongside,
+    takes_mcp_servers: true,
+};
+
+#[async_trait(?Send)]
+impl Driver for Codex {
+    fn profile(&self) -> &Profile {
+        &PROFILE
+    }
+
+    /// Its hooks and instruction files belong to a thread, which only a task starts.
+    fn survey(&self, launch: &Launch) -> Survey {
+        let mut survey = Survey::new(Standby::Safe);
+        let home = launch
+            .settings_path()
+            .map_or_else(|| launch.settings_folder("CODEX_HOME", ".codex"), Path::to_owned);
+        for folder in [home, launch.cwd.join(".codex"), "/etc/codex".into()] {
+            for name in ["config.toml", "auth.json", "hooks.json", "requirements.toml", ".env"] {
+                survey.file(&folder.join(name));
+            }
+            survey.folder(&folder.join("rules"));
+        }
+        survey
+    }
+
+    fn takes_schema(&self, schema: &Value) -> bool {
+        schema["type"] == "object" && is_strict(schema)
+    }
+
+    async fn start(&self, launch: Launch, resume: Option<String>) -> Result<Box<dyn Conversation>, Failure> {
+        let mut program = launch.program()?;
+        program.args(["app-server"]);
+        program.path = native(&program.path).unwrap_or(program.path);
+        if let Some(home) = launch.settings_path() {
+            program.env.set("CODEX_HOME", home);
+        }
+        Ok(Box::new(thread::Thread::start(program, launch, resume).await?))
+    }
+}
+
+/// The binary behind npm's launcher, which takes longer to start than codex itself.
+fn native(launcher: &Path) -> Option<PathBuf> {
+    let script =
+        dunce::canonicalize(launcher).ok().filter(|path| path.ends_with("@openai/codex/bin/codex.js"))?;
+    let package = script.parent()?.parent()?;
+    let system = std::env::consts::OS.replace("macos", "darwin");
+    let name = format!(
+        "codex-{system}-{}",
+        std::env::consts::ARCH.replace("x86_64", "x64").replace("aarch64", "arm64")
+    );
+    let places = [package.join("node_modules/@openai").join(&name), package.with_file_name(&name)];
+    let builds = places.into_iter().flat_map(|place| place.join("vendor").read_dir()).flatten().flatten();
+    builds.map(|build| build.path().join("bin/codex")).find(|path| path.is_file())
+}
+
+/// codex sends a schema in OpenAI's strict mode, which rejects optional fields and most keywords.
+fn is_strict(schema: &Value) -> bool {
+    const KEYWORDS: &[&str] =
+        &["type", "properties", "required", "additionalProperties", "items", "enum", "description"];
+    let is_plain =
+        schema.as_object().is_some_and(|object| object.keys().all(|key| KEYWORDS.contains(&key.as_str())));
+    let is_required = |name: &String| items_at(schema, "/required").iter().any(|required| required == name);
+    is_plain
+        && match schema["type"].as_str() {
+            Some("object") => {
+                let fields = schema["properties"].as_object();
+                schema["additionalProperties"] == false
+                    && fields.is_some_and(|fields| {
+                        fields.iter().all(|(name, field)| is_required(name) && is_strict(field))
+                    })
+            }
+            Some("array") => is_strict(&schema["items"]),
+            other => other.is_some(),
+        }
+}

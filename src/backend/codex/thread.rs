@@ -1,0 +1,252 @@
+//! One thread of a `codex app-server`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde_json::{Value, json};
+
+use super::items::Items;
+use crate::backend::rpc::{self, Incoming, Rpc};
+use crate::backend::{
+    Answer, CLOSE_GRACE, Conversation, Launch, Memory, Opening, Turn, diagnose, string_at, text_at, tokens,
+};
+use crate::domain::{Billing, Event, Failure, Permission, Reason, Timestamp, ToolKind, Usage};
+use crate::files;
+use crate::process::Program;
+
+pub struct Thread {
+    launch: Launch,
+    rpc: Rpc,
+    /// Before `open`, the thread to resume.
+    id: Option<String>,
+    running_turn: Option<String>,
+    schema: Option<Value>,
+    temporary: PathBuf,
+    billing: Option<Billing>,
+    quota_back_at: Option<Timestamp>,
+}
+
+impl Thread {
+    pub async fn start(program: Program, launch: Launch, resume: Option<String>) -> Result<Self, Failure> {
+        let mut thread = Self {
+            rpc: Rpc::new(launch.spawn(program)?),
+            launch,
+            id: resume,
+            running_turn: None,
+            schema: None,
+            temporary: PathBuf::new(),
+            billing: None,
+            quota_back_at: None,
+        };
+        let client = json!({"name": "understudy", "version": env!("CARGO_PKG_VERSION")});
+        thread
+            .call("initialize", json!({"clientInfo": client, "capabilities": {"experimentalApi": true}}))
+            .await?;
+        thread.rpc.notify("initialized", json!({}));
+        let account = thread.call("account/read", json!({})).await.unwrap_or_default();
+        thread.billing = match text_at(&account, "/account/type") {
+            "chatgpt" => Some(Billing::Subscription),
+            "apiKey" => Some(Billing::ApiKey),
+            "" => (account["requiresOpenaiAuth"] == false).then_some(Billing::ApiKey),
+            _ => Some(Billing::Cloud),
+        };
+        Ok(thread)
+    }
+
+    async fn call(&mut self, method: &str, params: Value) -> Result<Value, Failure> {
+        self.rpc.request(method, params);
+        loop {
+            match self.rpc.next().await? {
+                Incoming::Response(reply) => return reply.map_err(|error| rpc::failure(&error)),
+                Incoming::Request { id, .. } => self.rpc.respond(&id, Err(rpc::unknown_method())),
+                Incoming::Notification { .. } => {}
+            }
+        }
+    }
+
+    async fn overrides(&mut self) -> Result<Value, Failure> {
+        let mut config = json!({"features.multi_agent": false, "features.goals": false});
+        if !self.launch.offers(ToolKind::Web) {
+            config["web_search"] = "disabled".into();
+        }
+        if !self.launch.offers(ToolKind::Mcp) {
+            // Servers can be turned off only by name, and naming one that is not there is fatal.
+            let current = self.call("config/read", json!({"cwd": self.launch.cwd})).await?;
+            for name in
+                current["config"]["mcp_servers"].as_object().into_iter().flat_map(|servers| servers.keys())
+            {
+                config["mcp_servers"][name] = json!({"enabled": false});
+            }
+            (config["features.apps"], config["features.plugins"]) = (false.into(), false.into());
+        }
+        for (name, server) in &self.launch.mcp_servers {
+            config["mcp_servers"][name] = json!({
+                "command": server.command, "args": server.args, "env": server.env,
+                "enabled": true, "required": true, "default_tools_approval_mode": "approve",
+            });
+        }
+        if self.launch.level == Permission::SafeEdit {
+            config["shell_environment_policy.set.TMPDIR"] = json!(self.temporary);
+        }
+        Ok(config)
+    }
+
+    /// An approved command runs outside the sandbox, so we are asked about every command only when
+    /// our own rules have to see them all.
+    fn approval_policy(&self) -> &'static str {
+        let launch = &self.launch;
+        let is_narrowed = !(launch.tools.allows(ToolKind::Shell) && launch.tools.allows(ToolKind::Edit));
+        match launch.level {
+            _ if launch.must_see_commands() => "untrusted",
+            Permission::ReadOnly => "never",
+            _ if is_narrowed => "untrusted",
+            _ => "on-request",
+        }
+    }
+
+    fn sandbox(&self) -> Value {
+        let network = self.launch.config.settings.network;
+        match self.launch.level {
+            Permission::ReadOnly => json!({"type": "readOnly", "networkAccess": network}),
+            Permission::SafeEdit => json!({
+                "type": "workspaceWrite", "networkAccess": network, "writableRoots": [self.temporary],
+                "excludeSlashTmp": true, "excludeTmpdirEnvVar": true,
+            }),
+            Permission::Yolo => json!({"type": "dangerFullAccess"}),
+        }
+    }
+
+    fn failure(&self, error: &Value) -> Failure {
+        let info = &error["codexErrorInfo"];
+        let detail = info.as_object().and_then(|info| info.values().next());
+        let status = detail.and_then(|detail| detail["httpStatusCode"].as_u64());
+        let words = format!("{} {}", text_at(error, "/message"), text_at(error, "/additionalDetails"));
+        let mut failure = diagnose::failure(status, &words);
+        failure.reason = match info.as_str().unwrap_or_default() {
+            "unauthorized" => Reason::SignedOut,
+            "serverOverloaded" | "internalServerError" => Reason::Unreachable,
+            kind if kind.ends_with("LimitExceeded") => Reason::Quota,
+            _ if detail.is_some() && status.is_none() && failure.reason == Reason::Failed => {
+                Reason::Unreachable
+            }
+            _ => failure.reason,
+        };
+        failure.retry_at = self.quota_back_at.filter(|_| failure.reason == Reason::Quota);
+        failure
+    }
+
+    fn completed(&self, ended: &Value) -> Result<Answer, Failure> {
+        let error = &ended["error"];
+        match (text_at(ended, "/status"), text_at(error, "/codexErrorInfo")) {
+            ("completed", _) => Ok(Answer::Complete),
+            (_, "contextWindowExceeded" | "sessionBudgetExceeded") => {
+                Ok(Answer::Limited(text_at(error, "/message").into()))
+            }
+            (status, _) if error.is_null() => Err(Failure::failed(format!("its turn ended as '{status}'"))),
+            _ => Err(self.failure(error)),
+        }
+    }
+}
+
+#[async_trait(?Send)]
+impl Conversation for Thread {
+    async fn open(&mut self, opening: &Opening<'_>, turn: &dyn Turn) -> Result<Memory, Failure> {
+        (self.schema, self.temporary) = (opening.schema.cloned(), opening.folder.join("tmp"));
+        files::private_dir(&self.temporary)
+            .map_err(|error| Failure::failed(format!("cannot make its folder: {error}")))?;
+        // A thread that starts with a wider sandbox marks the project as trusted in the user's config.
+        let mut params = json!({
+            "cwd": self.launch.cwd, "sandbox": "read-only", "approvalPolicy": self.approval_policy(),
+            "approvalsReviewer": "user", "developerInstructions": opening.role, "model": self.launch.model,
+        });
+        params["config"] = self.overrides().await?;
+        let mut resumed = None;
+        if let Some(id) = self.id.take() {
+            let mut params = params.clone();
+            (params["threadId"], params["excludeTurns"]) = (id.into(), true.into());
+            resumed = self.call("thread/resume", params).await.ok();
+        }
+        let (memory, described) = match resumed {
+            Some(described) => (Memory::Kept, described),
+            None => (Memory::Fresh, self.call("thread/start", params).await?),
+        };
+        self.id = string_at(&described, "/thread/id");
+        turn.emit(Event::Opened {
+            backend_session_id: self.id.clone(),
+            model: string_at(&described, "/model"),
+        });
+        Ok(memory)
+    }
+
+    async fn prompt(&mut self, text: &str, turn: &dyn Turn) -> Result<Answer, Failure> {
+        let params = json!({
+            "threadId": self.id, "input": [{"type": "text", "text": text}], "sandboxPolicy": self.sandbox(),
+            "effort": self.launch.effort, "outputSchema": self.schema,
+        });
+        self.rpc.request("turn/start", params);
+        let mut items = Items::default();
+        // Usage is sent again when only the rate limits change, and on resuming.
+        let mut counted = Value::Null;
+        loop {
+            let (method, params) = match self.rpc.next().await? {
+                Incoming::Response(reply) => {
+                    self.running_turn = string_at(&reply.map_err(|error| rpc::failure(&error))?, "/turn/id");
+                    continue;
+                }
+                Incoming::Request { id, method, params } => {
+                    let reply = items.decide(&method, &params, &self.launch, turn).await;
+                    self.rpc.respond(&id, reply);
+                    continue;
+                }
+                Incoming::Notification { method, params } => (method, params),
+            };
+            match method.as_str() {
+                "item/started" => items.started(&params["item"], turn),
+                "item/completed" => items.completed(&params["item"], turn),
+                "item/agentMessage/delta" => {
+                    turn.emit(Event::Text { text: text_at(&params, "/delta").into() })
+                }
+                "thread/tokenUsage/updated"
+                    if params["tokenUsage"] != counted && params["turnId"] == json!(self.running_turn) =>
+                {
+                    counted = params["tokenUsage"].clone();
+                    turn.spent(Usage {
+                        billing: self.billing,
+                        ..tokens(&counted["last"], &["inputTokens"], "outputTokens")
+                    });
+                }
+                "account/rateLimits/updated" => {
+                    let windows = ["primary", "secondary"].map(|name| &params["rateLimits"][name]);
+                    let spent =
+                        windows.into_iter().filter(|window| window["usedPercent"].as_u64() >= Some(100));
+                    self.quota_back_at = spent
+                        .filter_map(|window| window["resetsAt"].as_u64())
+                        .max()
+                        .map(|at| Timestamp(at.saturating_mul(1000)));
+                }
+                "error" if params["willRetry"] == true => {
+                    turn.retrying(self.failure(&params["error"]), Duration::ZERO)?
+                }
+                "turn/completed" => {
+                    self.running_turn = None;
+                    return self.completed(&params["turn"]);
+                }
+                other if other.starts_with("item/") => turn.emit(Event::Thinking),
+                _ => {}
+            }
+        }
+    }
+
+    fn is_running(&mut self) -> bool {
+        self.rpc.pipe.is_running()
+    }
+
+    async fn close(&mut self) {
+        if let Some(turn) = self.running_turn.take() {
+            let interrupt = self.call("turn/interrupt", json!({"threadId": self.id, "turnId": turn}));
+            tokio::time::timeout(CLOSE_GRACE, interrupt).await.ok();
+        }
+        self.rpc.pipe.close(CLOSE_GRACE).await;
+    }
+}

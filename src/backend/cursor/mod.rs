@@ -1,0 +1,126 @@
+//! cursor-agent in print mode: one process for each turn.
+
+mod settings;
+mod stream;
+
+use std::path::PathBuf;
+
+use async_trait::async_trait;
+
+use super::{
+    Answer, Backend, Conversation, Driver, Enforcement, Launch, Memory, Opening, Profile, Reporting,
+    RolePlace, Turn, Vendors,
+};
+use crate::config::Config;
+use crate::domain::{Failure, Permission};
+use crate::process::{self, Pipe, Program};
+
+pub struct Cursor;
+
+static PROFILE: Profile = Profile {
+    programs: &["cursor-agent"],
+    install: "Install it as https://cursor.com/cli describes.",
+    login: "Run `cursor-agent login`, or set a valid CURSOR_API_KEY.",
+    vendors: Vendors::Many,
+    // Its ids carry a version. Other CLIs' aliases, such as `sonnet`, would end the run.
+    knows_model: |model| {
+        model == "auto" || (model.contains(|c: char| c.is_ascii_digit()) && !model.contains('/'))
+    },
+    takes_effort: |_| false,
+    role: RolePlace::FirstPrompt,
+    read_only: Enforcement::Unsure,
+    reporting: Reporting::Alongside,
+    takes_mcp_servers: false,
+};
+
+#[async_trait(?Send)]
+impl Driver for Cursor {
+    fn profile(&self) -> &Profile {
+        &PROFILE
+    }
+
+    /// Cursor also installs itself as `agent`, but so does Grok: only where the file lives tells.
+    fn ready(&self, backend: &Backend, config: &Config) -> Result<Option<PathBuf>, Failure> {
+        let is_cursors = |path: &PathBuf| {
+            dunce::canonicalize(path).is_ok_and(|real| real.iter().any(|part| part == "cursor-agent"))
+        };
+        let renamed = || {
+            process::find_all("agent", &config.env)
+                .find(is_cursors)
+                .filter(|_| backend.settings.command.is_none())
+        };
+        backend.locate(config).or_else(|failure| renamed().ok_or(failure)).map(Some)
+    }
+
+    async fn start(&self, launch: Launch, resume: Option<String>) -> Result<Box<dyn Conversation>, Failure> {
+        Ok(Box::new(Chat { launch, id: resume, folder: PathBuf::new(), pipe: None }))
+    }
+}
+
+struct Chat {
+    launch: Launch,
+    id: Option<String>,
+    /// Our private `CURSOR_CONFIG_DIR`, which also holds the chat. `--model` would otherwise
+    /// overwrite the user's default.
+    folder: PathBuf,
+    pipe: Option<Pipe>,
+}
+
+#[async_trait(?Send)]
+impl Conversation for Chat {
+    async fn open(&mut self, opening: &Opening<'_>, _: &dyn Turn) -> Result<Memory, Failure> {
+        self.folder = opening.folder.join("cursor");
+        // Given an id that it does not know, cursor starts an empty chat and says nothing.
+        self.id = self.id.take().filter(|_| self.folder.is_dir());
+        Ok(if self.id.is_some() { Memory::Kept } else { Memory::Fresh })
+    }
+
+    async fn prompt(&mut self, text: &str, turn: &dyn Turn) -> Result<Answer, Failure> {
+        // The last turn's process may still be saving the chat, and two cannot share one.
+        self.close().await;
+        settings::check_trust(&self.launch)?;
+        settings::write(&self.folder, &self.launch, turn.rules())?;
+        let pipe = self.pipe.insert(self.launch.spawn(self.program()?)?);
+        pipe.send_bytes(text.into());
+        pipe.close_input();
+        stream::read(pipe, &mut self.id, turn).await
+    }
+
+    fn is_running(&mut self) -> bool {
+        true
+    }
+
+    async fn close(&mut self) {
+        if let Some(mut pipe) = self.pipe.take() {
+            pipe.close(super::CLOSE_GRACE).await;
+            pipe.kill().await;
+        }
+    }
+}
+
+impl Chat {
+    fn program(&self) -> Result<Program, Failure> {
+        let launch = &self.launch;
+        let mut program = launch.program()?;
+        program
+            .args(["-p", "--output-format", "stream-json", "--trust"])
+            .option("--workspace", Some(&launch.cwd));
+        // Leaving out `--force` does not stop edits, and plan mode loses the answer.
+        match launch.level {
+            Permission::ReadOnly => program.args(["--mode", "ask"]),
+            Permission::SafeEdit => &mut program,
+            Permission::Yolo => program.args(["--force"]),
+        };
+        program
+            .option("--model", launch.model.as_ref())
+            .args(self.id.iter().map(|id| format!("--resume={id}")));
+        program.env.set("CURSOR_CONFIG_DIR", &self.folder);
+        program.env.set("NO_OPEN_BROWSER", "1");
+        if program.env.text("CURSOR_API_KEY").is_none()
+            && let Some(key) = launch.backend.shared_key(&launch.config)
+        {
+            program.env.set("CURSOR_API_KEY", key);
+        }
+        Ok(program)
+    }
+}

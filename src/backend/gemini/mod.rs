@@ -1,0 +1,181 @@
+//! Gemini CLI over ACP.
+
+mod policy;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use super::acp::{self, Client, Dialect};
+use super::survey::{read, read_json};
+use super::{
+    Conversation, Driver, Enforcement, Launch, Profile, Standby, Survey, Turn, Vendors, diagnose, text_at,
+};
+use crate::domain::{Action, Billing, Event, Failure, Reason, ToolKind, Usage};
+use crate::files;
+use crate::process::Program;
+
+pub struct Gemini;
+
+static PROFILE: Profile = Profile {
+    programs: &["gemini"],
+    install: "Install it with `npm install -g @google/gemini-cli`.",
+    login: "Run `gemini` once to sign in, or set a valid GEMINI_API_KEY.",
+    vendors: Vendors::One,
+    knows_model: |model| {
+        ["gemini-", "gemma-"].iter().any(|prefix| model.starts_with(prefix))
+            || ["pro", "flash", "flash-lite"].contains(&model)
+    },
+    takes_effort: |_| false,
+    read_only: Enforcement::Held,
+    ..acp::PROFILE
+};
+
+#[async_trait(?Send)]
+impl Driver for Gemini {
+    fn profile(&self) -> &Profile {
+        &PROFILE
+    }
+
+    fn survey(&self, launch: &Launch) -> Survey {
+        let mut survey = Survey::new(Standby::Safe);
+        let (user, project) = (user_folder(launch), launch.cwd.join(".gemini"));
+        for folder in [
+            &user,
+            &project,
+            Path::new("/etc/gemini-cli"),
+            Path::new("/Library/Application Support/GeminiCli"),
+        ] {
+            survey.settings(&folder.join("settings.json"));
+            survey.file(&folder.join("system-defaults.json"));
+            ["policies", "extensions", "skills", "agents"]
+                .iter()
+                .for_each(|part| survey.folder(&folder.join(part)));
+        }
+        for folder in launch.cwd.ancestors().chain(user.parent()) {
+            survey.file(&folder.join(".env"));
+            survey.file(&folder.join(".gemini/.env"));
+        }
+        survey.value((is_trusted(launch), user.join("oauth_creds.json").exists()));
+        survey.file(&user.join("google_accounts.json"));
+        survey
+    }
+
+    async fn start(&self, launch: Launch, resume: Option<String>) -> Result<Box<dyn Conversation>, Failure> {
+        let mut program = launch.program()?;
+        // Over ACP, `--skip-trust` would run an untrusted project's hooks, so it is never passed.
+        program.args(["--acp", "--approval-mode", "default"]);
+        let users = user_folder(&launch).join("policies");
+        program.option("--policy", Some(cached(&launch, "toml", &policy::text(&launch, &users))?));
+        // Any `--policy` displaces the user's own.
+        program.option("--policy", Some(users).filter(|folder| folder.is_dir()));
+        if !launch.offers(ToolKind::Mcp) {
+            let handed = launch.mcp_servers.keys().map(String::as_str).chain(["__none__"]);
+            program.args(handed.flat_map(|name| ["--allowed-mcp-server-names", name]));
+        }
+        tune(&mut program, &launch)?;
+        Client::start(&Self, program, launch, resume).await
+    }
+}
+
+impl Dialect for Gemini {
+    /// In a folder that it does not trust, gemini drops the instruction file along with the hooks.
+    fn preamble(&self, launch: &Launch, turn: &dyn Turn) -> Option<String> {
+        let path = turn.rules().readable(Path::new("GEMINI.md")).ok().filter(|_| !is_trusted(launch))?;
+        Some(format!(
+            "<project-instructions file=\"GEMINI.md\">\n{}\n</project-instructions>",
+            read(&path)?.trim()
+        ))
+    }
+
+    fn is_noise(&self, chunk: &str) -> bool {
+        chunk.starts_with("[MODE_UPDATE] ")
+    }
+
+    /// A retry is announced as the thought "[Retry 1/10] cause. Retrying in 5s...".
+    fn thought(&self, chunk: &str, turn: &dyn Turn) -> Result<(), Failure> {
+        let retry = chunk
+            .trim()
+            .strip_prefix("[Retry ")
+            .and_then(|rest| rest.split_once("] ")?.1.rsplit_once("Retrying in "));
+        let Some((cause, wait)) = retry else {
+            turn.emit(Event::Thinking);
+            return Ok(());
+        };
+        let mut numbers = cause.split(|c: char| !c.is_ascii_digit()).flat_map(str::parse::<u64>);
+        let mut failure =
+            diagnose::failure(numbers.find(|number| *number == 429 || (500..600).contains(number)), cause);
+        if failure.reason == Reason::Failed {
+            failure.reason = Reason::Unreachable;
+        }
+        let wait = humantime::parse_duration(wait.trim_end_matches('.')).unwrap_or(Duration::ZERO);
+        turn.retrying(failure, wait)
+    }
+
+    fn refused(&self, output: &str, known: Option<&Action>) -> Option<Action> {
+        if let Some(rest) = output.strip_prefix("Path not in workspace: Attempted path \"") {
+            return Some(Action::Tool {
+                name: format!("outside the workspace: {}", rest.split('"').next()?),
+            });
+        }
+        let rule = output
+            .split_once(policy::REFUSAL)
+            .map(|(_, rule)| Action::Run { command: rule.trim().to_owned() });
+        let other = || output.contains("denied by policy").then(|| Action::Tool { name: output.to_owned() });
+        rule.or_else(other).map(|guess| known.cloned().unwrap_or(guess))
+    }
+
+    fn usage(&self, reported: Usage, launch: &Launch) -> Usage {
+        let settings = read_json(&user_folder(launch).join("settings.json"));
+        let billing = match text_at(&settings, "/security/auth/selectedType") {
+            "oauth-personal" => Some(Billing::Subscription),
+            "vertex-ai" | "compute-default-credentials" => Some(Billing::Cloud),
+            "gemini-api-key" => Some(Billing::ApiKey),
+            _ => launch.env().text("GEMINI_API_KEY").map(|_| Billing::ApiKey),
+        };
+        Usage { billing, ..reported }
+    }
+}
+
+fn user_folder(launch: &Launch) -> PathBuf {
+    launch.settings_folder("GEMINI_CLI_HOME", "").join(".gemini")
+}
+
+/// gemini's own rule: the longest listed folder that holds the workspace decides.
+fn is_trusted(launch: &Launch) -> bool {
+    let user = user_folder(launch);
+    if read_json(&user.join("settings.json"))["security"]["folderTrust"]["enabled"] == false {
+        return true;
+    }
+    let listed = read_json(&user.join("trustedFolders.json"));
+    let covering = listed.as_object().into_iter().flatten().filter(|(folder, rule)| {
+        let folder = Path::new(folder);
+        launch.cwd.starts_with(folder.parent().filter(|_| *rule == "TRUST_PARENT").unwrap_or(folder))
+    });
+    covering.max_by_key(|(folder, _)| folder.len()).is_some_and(|(_, rule)| rule != "DO_NOT_TRUST")
+}
+
+/// Halves the start-up. gemini would start node a second time only to get a larger heap, which we
+/// ask for directly; and node can keep its compiled code. The preloaded script hides both again.
+fn tune(program: &mut Program, launch: &Launch) -> Result<(), Failure> {
+    let preload = serde_json::json!(cached(launch, "cjs", include_str!("preload.cjs"))?);
+    let options = program.env.text("NODE_OPTIONS").unwrap_or_default().to_owned();
+    program.env.set("UNDERSTUDY_NODE_OPTIONS", &options);
+    program.env.set("NODE_OPTIONS", format!("--max-old-space-size=8192 --require {preload} {options}"));
+    program.env.set("GEMINI_CLI_NO_RELAUNCH", "true");
+    Ok(())
+}
+
+/// A file named by its content, so that parallel launches and standbys can share it. gemini passes
+/// over a missing policy in silence, so failing to write one must fail the launch.
+fn cached(launch: &Launch, extension: &str, content: &str) -> Result<PathBuf, Failure> {
+    let folder = launch.config.home.join("cache/gemini");
+    let path = folder.join(format!("{}.{extension}", &blake3::hash(content.as_bytes()).to_hex()[..20]));
+    if read(&path).as_deref() != Some(content) {
+        files::private_dir(&folder)
+            .and_then(|()| files::replace(&path, content.as_bytes()))
+            .map_err(|error| Failure::failed(format!("cannot write {}: {error}", path.display())))?;
+    }
+    Ok(path)
+}

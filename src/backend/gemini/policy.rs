@@ -1,0 +1,71 @@
+//! The policy file that makes gemini bring its calls to us.
+
+use std::path::Path;
+
+use toml::{Table, Value, toml};
+
+use crate::backend::Launch;
+use crate::backend::survey::read;
+use crate::domain::{Permission, ToolKind};
+
+/// Precedes the rule in the message with which gemini refuses a denied command.
+pub const REFUSAL: &str = "The user forbids this command:";
+
+const TOOLS: &[(ToolKind, &[&str])] = &[
+    (ToolKind::Read, &["read_file", "read_many_files"]),
+    (ToolKind::Search, &["list_directory", "glob", "grep_search"]),
+    (ToolKind::Edit, &["write_file", "replace"]),
+    (ToolKind::Shell, &["run_shell_command"]),
+    (ToolKind::Web, &["web_fetch", "google_web_search"]),
+];
+
+/// Leaving plan mode turns on yolo, and a sub-agent's calls would not come to us.
+const NEVER: &[&str] = &["enter_plan_mode", "exit_plan_mode", "invoke_agent", "ask_user"];
+
+pub fn text(launch: &Launch, users_policies: &Path) -> String {
+    let is_read_only = launch.level == Permission::ReadOnly;
+    let is_strict = is_read_only || launch.must_see_commands();
+    let tools = |offered| {
+        TOOLS.iter().filter(move |(kind, _)| launch.offers(*kind) == offered).flat_map(|(_, names)| *names)
+    };
+    let asked: Vec<&str> = tools(true).copied().collect();
+    let hidden: Vec<&str> = tools(false).chain(NEVER).copied().collect();
+    // At priority 1 every rule of the user's own comes first.
+    let priority = if is_strict { 998 } else { 1 };
+
+    let mut rules = vec![toml! { toolName = hidden decision = "deny" priority = 999 }];
+    if !asked.is_empty() {
+        rules.push(toml! { toolName = asked decision = "ask_user" priority = priority });
+    }
+    if is_read_only {
+        rules.push(toml! { toolName = "*" decision = "deny" priority = 997 });
+    }
+    // gemini runs what it holds to be harmless, such as `git log`, without asking anyone.
+    for command in launch.denied_commands() {
+        let prefix = command.trim_end_matches(['*', ':', ' ']);
+        let message = format!("{REFUSAL} {prefix}");
+        rules.push(toml! {
+            toolName = "run_shell_command" commandPrefix = prefix decision = "deny" priority = 999 denyMessage = message
+        });
+    }
+    for server in launch.mcp_servers.keys().map(String::as_str) {
+        rules.push(toml! { toolName = "*" mcpName = server decision = "allow" priority = 998 });
+    }
+    if is_strict {
+        rules.extend(users_denials(users_policies));
+    }
+    Table::from_iter([("rule".to_owned(), rules.into())]).to_string()
+}
+
+/// The user's deny rules, raised above our asking, which would otherwise override them.
+fn users_denials(folder: &Path) -> Vec<Table> {
+    let files = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    let policies =
+        files.filter(|path| path.extension().is_some_and(|end| end == "toml")).filter_map(|path| read(&path));
+    let rules =
+        policies.filter_map(|text| text.parse::<Table>().ok()?.remove("rule")?.try_into::<Vec<Table>>().ok());
+    let mut denials: Vec<Table> =
+        rules.flatten().filter(|rule| rule.get("decision").and_then(Value::as_str) == Some("deny")).collect();
+    denials.iter_mut().for_each(|rule| drop(rule.insert("priority".into(), 999.into())));
+    denials
+}

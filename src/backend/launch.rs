@@ -1,0 +1,105 @@
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+
+use super::{Backend, Enforcement, Survey};
+use crate::config::{Config, Env, McpServer};
+use crate::domain::{Failure, Permission, Reason, ToolKind, ToolLimits};
+use crate::process::{self, Pipe, Program, Tail};
+
+/// Everything that is fixed when a backend's process starts.
+#[derive(Clone)]
+pub struct Launch {
+    pub backend: Backend,
+    pub config: Config,
+    pub cwd: PathBuf,
+    /// The folder whose trust applies: for a worktree, the one that it was made from.
+    pub origin: PathBuf,
+    pub level: Permission,
+    pub tools: ToolLimits,
+    pub model: Option<String>,
+    pub effort: Option<String>,
+    pub mcp_servers: BTreeMap<String, McpServer>,
+    pub stderr: Tail,
+}
+
+impl Launch {
+    /// Equal for two launches only if a process started for one may serve the other.
+    pub fn key(&self, survey: &Survey) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        let Self { backend, config, cwd, origin, level, tools, model, effort, mcp_servers, stderr: _ } = self;
+        (&backend.name, &backend.settings, cwd, origin, level, tools, model, effort, mcp_servers)
+            .hash(&mut hasher);
+        (self.env(), &config.settings.deny_commands, config.settings.network, survey.digest())
+            .hash(&mut hasher);
+        let program = backend.ready(config).ok().flatten().and_then(|path| dunce::canonicalize(path).ok());
+        let built = program.as_ref().and_then(|path| path.metadata().ok()?.modified().ok());
+        (program, built).hash(&mut hasher);
+        hasher.finish()
+    }
+
+    /// Whether a `read-only` turn is certain to leave the workspace as it is.
+    pub fn read_only(&self) -> Enforcement {
+        // Arguments of the user's own can lead to another machine, where our policy files are not.
+        let is_plain = self.mcp_servers.is_empty() && self.backend.settings.args.is_none();
+        if is_plain { self.backend.profile().read_only } else { Enforcement::Unsure }
+    }
+
+    /// Whether the agent is offered this kind of tool at all.
+    pub(super) fn offers(&self, kind: ToolKind) -> bool {
+        let writes = matches!(kind, ToolKind::Edit | ToolKind::Web | ToolKind::Mcp);
+        self.tools.allows(kind) && !(writes && self.level == Permission::ReadOnly)
+    }
+
+    /// Commands that nothing may allow.
+    pub(super) fn denied_commands(&self) -> impl Iterator<Item = &String> {
+        self.config.settings.deny_commands.iter().chain(&self.tools.deny_commands)
+    }
+
+    /// Whether each command must come to us, even one that the CLI would run unasked.
+    pub(super) fn must_see_commands(&self) -> bool {
+        self.denied_commands().next().is_some() || self.tools.only_commands.is_some()
+    }
+
+    /// `AGENTS_SETTINGS_PATH`, which is for the default backend alone.
+    pub(super) fn settings_path(&self) -> Option<&Path> {
+        self.config.backend_settings.as_deref().filter(|_| self.backend.is_default(&self.config))
+    }
+
+    pub(super) fn env(&self) -> Env {
+        let mut env = process::inherited(&self.config.env);
+        self.backend.settings.env.iter().for_each(|(name, value)| env.set(name, value));
+        env
+    }
+
+    /// The folder that `variable` names, else `usual` below the home folder.
+    pub(super) fn settings_folder(&self, variable: &str, usual: &str) -> PathBuf {
+        let env = self.env();
+        env.path(variable).unwrap_or_else(|| env.absolute("~").join(usual))
+    }
+
+    /// The backend's program with the user's own arguments, to which a driver adds its own.
+    pub(super) fn program(&self) -> Result<Program, Failure> {
+        let path = self.backend.ready(&self.config)?.unwrap_or_default();
+        let mut env = self.env();
+        env.set("PATH", process::path_for(&path, &env));
+        let mut program = Program::new(path, env, &self.cwd);
+        program.args(self.backend.settings.args.iter().flatten());
+        Ok(program)
+    }
+
+    pub(super) fn spawn(&self, mut program: Program) -> Result<Pipe, Failure> {
+        // ssh joins its arguments and gives them to a shell at the other end.
+        if program.path.file_stem().is_some_and(|name| name == "ssh") {
+            for arg in program.args.iter_mut().skip(self.backend.settings.args.as_ref().map_or(0, Vec::len)) {
+                *arg = shlex::try_quote(&arg.to_string_lossy()).unwrap_or_default().into_owned().into();
+            }
+        }
+        Pipe::spawn(&program, self.stderr.clone()).map_err(|error| self.cannot_start(&program, &error))
+    }
+
+    pub(super) fn cannot_start(&self, program: &Program, error: &std::io::Error) -> Failure {
+        let cause = format!("Cannot start {}: {error}.", program.path.display());
+        Failure::new(Reason::NotInstalled, cause).and(self.backend.profile().install)
+    }
+}

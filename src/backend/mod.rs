@@ -1,0 +1,186 @@
+//! What runs an agent.
+//!
+//! A backend turns a [`Launch`] into a command and its wire into shared events. It knows nothing
+//! of MCP, the store or git, and decides neither what is allowed nor what a turn's outcome is.
+
+mod acp;
+mod claude;
+mod codex;
+mod cursor;
+mod diagnose;
+mod gemini;
+mod grok;
+mod launch;
+mod opencode;
+mod registry;
+mod rpc;
+mod survey;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use async_trait::async_trait;
+pub use launch::Launch;
+pub use registry::{Backend, ModelSource};
+use serde_json::Value;
+pub use survey::{Standby, Survey};
+
+use crate::config::Config;
+use crate::domain::{Action, Event, Failure, Usage};
+use crate::policy::Rules;
+
+/// How long a backend that is done has to save its conversation and leave.
+const CLOSE_GRACE: Duration = Duration::from_millis(500);
+
+/// One kind of backend. Implement it in a module, and add a line to `registry::BUILT_IN`.
+#[async_trait(?Send)]
+pub trait Driver: Sync {
+    fn profile(&self) -> &Profile;
+
+    /// The program that would run, or why the backend cannot be used. Runs nothing.
+    fn ready(&self, backend: &Backend, config: &Config) -> Result<Option<PathBuf>, Failure> {
+        backend.locate(config).map(Some)
+    }
+
+    /// What the program reads once, as it starts.
+    fn survey(&self, _launch: &Launch) -> Survey {
+        Survey::new(Standby::Never)
+    }
+
+    /// Whether the backend can itself hold an answer to this JSON schema.
+    fn takes_schema(&self, _schema: &Value) -> bool {
+        false
+    }
+
+    /// Starts the program without making a model request. `resume` is an id of the backend's own.
+    async fn start(&self, launch: Launch, resume: Option<String>) -> Result<Box<dyn Conversation>, Failure>;
+}
+
+/// A started backend. After an error, or a cancelled call, it is only ever closed.
+#[async_trait(?Send)]
+pub trait Conversation {
+    /// Called once, when there is a task.
+    async fn open(&mut self, opening: &Opening<'_>, turn: &dyn Turn) -> Result<Memory, Failure>;
+
+    async fn prompt(&mut self, text: &str, turn: &dyn Turn) -> Result<Answer, Failure>;
+
+    fn is_running(&mut self) -> bool;
+
+    /// Asks it to abandon any work and leave. The worker then stops whatever remains.
+    async fn close(&mut self);
+}
+
+/// What a backend may ask of the turn that it is running.
+#[async_trait(?Send)]
+pub trait Turn {
+    fn emit(&self, event: Event);
+
+    /// Adds to the turn's usage.
+    fn spent(&self, usage: Usage);
+
+    /// For a backend that only knows what the whole conversation has cost.
+    fn cost_so_far(&self, total_usd: f64);
+
+    /// The backend will try its model again after `wait`. An error means that it has had its chance.
+    fn retrying(&self, cause: Failure, wait: Duration) -> Result<(), Failure>;
+
+    fn rules(&self) -> &Rules;
+
+    /// Decides on an action, asking someone if need be. The error is a sentence for the model.
+    async fn permit(&self, action: &Action) -> Result<(), String>;
+
+    /// Puts a question to the caller. `None` when no answer came in time.
+    async fn ask(&self, question: &str) -> Option<String>;
+}
+
+/// What a backend is, whatever the launch.
+pub struct Profile {
+    /// The names of its program, best first.
+    pub programs: &'static [&'static str],
+    /// A sentence on how to get the program.
+    pub install: &'static str,
+    /// A sentence on how to sign in.
+    pub login: &'static str,
+    pub vendors: Vendors,
+    /// Whether a model's name, in lower case, is recognisably for this backend.
+    pub knows_model: fn(&str) -> bool,
+    pub takes_effort: fn(&str) -> bool,
+    pub role: RolePlace,
+    pub read_only: Enforcement,
+    pub reporting: Reporting,
+    pub takes_mcp_servers: bool,
+}
+
+/// When we hear of a command, which decides how exactly a change can be credited to it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reporting {
+    Before,
+    /// It may have been running for a moment.
+    Alongside,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Vendors {
+    One,
+    Many,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum RolePlace {
+    /// [`Conversation::open`] adds it to the system prompt.
+    System,
+    /// The worker puts it at the head of the first prompt.
+    FirstPrompt,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Enforcement {
+    Held,
+    /// We ask for the level but cannot be sure of it, so the workspace is compared afterwards.
+    Unsure,
+}
+
+pub struct Opening<'a> {
+    pub role: Option<&'a str>,
+    /// Only a schema that [`Driver::takes_schema`] accepted.
+    pub schema: Option<&'a Value>,
+    /// A private folder that lasts as long as the session. It may not exist yet.
+    pub folder: &'a Path,
+}
+
+/// Whether a backend still has the conversation that it was asked to resume.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Memory {
+    Kept,
+    Fresh,
+}
+
+/// The end of a prompt. The answer's text is the last message that was emitted.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub enum Answer {
+    #[default]
+    Complete,
+    /// With the value that the backend itself held to the schema.
+    Structured(Value),
+    /// A limit on steps or tokens cut it short. The text says which.
+    Limited(String),
+}
+
+/// The string at a JSON pointer, or "".
+fn text_at<'a>(value: &'a Value, pointer: &str) -> &'a str {
+    value.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+}
+
+fn string_at(value: &Value, pointer: &str) -> Option<String> {
+    Some(text_at(value, pointer).to_owned()).filter(|text| !text.is_empty())
+}
+
+fn items_at<'a>(value: &'a Value, pointer: &str) -> &'a [Value] {
+    value.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
+}
+
+/// Token counts from an object in which the input is split over several fields.
+fn tokens(usage: &Value, input: &[&str], output: &str) -> Usage {
+    let input_tokens = input.iter().filter_map(|field| usage[field].as_u64()).reduce(u64::saturating_add);
+    Usage { input_tokens, output_tokens: usage[output].as_u64(), ..Usage::default() }
+}

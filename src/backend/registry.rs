@@ -1,0 +1,187 @@
+//! Which backends there are, and which one a name means.
+
+use std::path::PathBuf;
+
+use super::{Driver, Profile, Vendors, acp, claude, codex, cursor, gemini, grok, opencode};
+use crate::config::{BackendConfig, BackendKind, Config};
+use crate::domain::text::one_line;
+use crate::domain::{Failure, Reason};
+use crate::process;
+
+static BUILT_IN: &[(&str, &dyn Driver)] = &[
+    ("cursor", &cursor::Cursor),
+    ("claude", &claude::CLAUDE),
+    ("codex", &codex::Codex),
+    ("gemini", &gemini::Gemini),
+    ("opencode", &opencode::Opencode),
+    ("glm", &claude::GLM),
+    ("kimi", &claude::KIMI),
+    ("grok", &grok::Grok),
+];
+
+/// Without `AGENT_TYPE`, the first of these that is ready.
+const DEFAULTS: &[&str] = &["cursor", "claude", "codex", "gemini", "openai"];
+
+/// A driver under a name, with what the user's config says about that name.
+#[derive(Clone)]
+pub struct Backend {
+    pub name: String,
+    pub settings: BackendConfig,
+    pub driver: &'static dyn Driver,
+}
+
+/// How sure it is that a model was meant for the backend in hand.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ModelSource {
+    Chosen,
+    /// From an agent file that may have been written for any CLI.
+    Borrowed,
+}
+
+impl Backend {
+    pub fn named(name: &str, config: &Config) -> Result<Self, Failure> {
+        let built_in =
+            |name: &str| BUILT_IN.iter().find(|(known, _)| *known == name).map(|(_, driver)| *driver);
+        let tables = &config.settings.backends;
+        let name = match name.to_ascii_lowercase().as_str() {
+            _ if tables.contains_key(name) => name.to_owned(),
+            "cursor-agent" => "cursor".to_owned(),
+            lower => lower.to_owned(),
+        };
+        let settings = tables.get(&name).cloned().unwrap_or_default();
+        let driver = match settings.kind {
+            Some(BackendKind::Acp) => Some(&acp::AnyProgram as &dyn Driver),
+            Some(kind) => built_in(&kind.to_string()),
+            None => built_in(&name),
+        };
+        match driver {
+            Some(driver) => Ok(Self { name, settings, driver }),
+            None if tables.contains_key(&name) => Err(Failure::invalid(format!(
+                "Bad configuration: [backends.{name}] has no kind. Add kind = \"acp\" or kind = \"openai\" in {}.",
+                config.path.display()
+            ))),
+            None => Err(Failure::invalid(format!(
+                "There is no backend called '{}'. Use one of: {}; or add a [backends.NAME] table to {}.",
+                one_line(&name, 60),
+                Self::names(config).join(", "),
+                config.path.display()
+            ))),
+        }
+    }
+
+    pub fn names(config: &Config) -> Vec<String> {
+        let mut names: Vec<String> = BUILT_IN.iter().map(|(name, _)| (*name).to_owned()).collect();
+        let added =
+            config.settings.backends.keys().filter(|name| BUILT_IN.iter().all(|(known, _)| known != name));
+        names.extend(added.cloned());
+        names
+    }
+
+    pub fn default_for(config: &Config) -> Result<Self, Failure> {
+        if let Some(name) = &config.default_backend {
+            return Self::named(name, config)
+                .map_err(|failure| failure.and("The name comes from AGENT_TYPE."));
+        }
+        let mut backends = DEFAULTS.iter().flat_map(|name| Self::named(name, config));
+        backends.find(|backend| backend.ready(config).is_ok()).ok_or_else(|| {
+            Failure::new(
+                Reason::NotInstalled,
+                "No backend is installed: cursor-agent, claude, codex and gemini were not found, and \
+                 OPENAI_BASE_URL is not set. Install one (for example `npm install -g @anthropic-ai/claude-code`), \
+                 or name another in AGENT_TYPE.",
+            )
+        })
+    }
+
+    pub fn is_default(&self, config: &Config) -> bool {
+        Self::default_for(config).is_ok_and(|default| default.name == self.name)
+    }
+
+    pub fn profile(&self) -> &'static Profile {
+        self.driver.profile()
+    }
+
+    pub fn ready(&self, config: &Config) -> Result<Option<PathBuf>, Failure> {
+        self.driver.ready(self, config)
+    }
+
+    /// Its program: the one that the config names, else the first with one of its usual names.
+    pub(super) fn locate(&self, config: &Config) -> Result<PathBuf, Failure> {
+        let (name, profile) = (&self.name, self.profile());
+        let file = config.path.display();
+        let find = |program| process::find_all(program, &config.env).next();
+        let (found, message) = match (&self.settings.command, profile.programs) {
+            (Some(command), _) => (
+                find(command),
+                format!(
+                    "'{command}' was not found. Install it, or set command under [backends.{name}] in {file} \
+                     to its absolute path."
+                ),
+            ),
+            (None, []) => (None, format!("[backends.{name}] has no command. Add one in {file}.")),
+            (None, programs) => (
+                programs.iter().find_map(|program| find(program)),
+                format!(
+                    "{} is not installed. {} If it is somewhere unusual, set command under [backends.{name}] in {file}.",
+                    programs[0], profile.install
+                ),
+            ),
+        };
+        found.ok_or_else(|| Failure::new(Reason::NotInstalled, message))
+    }
+
+    /// `CLI_API_KEY`, unless `AGENT_TYPE` shows that it was set for another vendor's backend.
+    pub(super) fn shared_key(&self, config: &Config) -> Option<String> {
+        let is_ours =
+            config.default_backend.as_ref().is_none_or(|name| name.eq_ignore_ascii_case(&self.name));
+        let named = self.settings.api_key_env.as_ref().and_then(|variable| config.env.text(variable));
+        let shared = config.env.text("CLI_API_KEY").filter(|_| is_ours);
+        self.settings.env.get("CLI_API_KEY").cloned().or(named.or(shared).map(str::to_owned))
+    }
+
+    /// The model to use when nobody names one. `None` leaves the choice to the backend.
+    pub fn default_model(&self, _config: &Config) -> Option<String> {
+        self.settings.model.clone()
+    }
+
+    /// Whether `model` may be handed to this backend.
+    pub fn takes_model(&self, model: &str, source: ModelSource) -> bool {
+        let model = model.to_ascii_lowercase();
+        let profile = self.profile();
+        let is_anothers = || {
+            let mut others = BUILT_IN.iter().map(|(_, driver)| driver.profile());
+            others.any(|other| other.vendors == Vendors::One && (other.knows_model)(&model))
+        };
+        let is_id = !model.starts_with('-') && !model.contains(char::is_whitespace);
+        // A name that nobody claims may be a gateway's, so it is passed on when it was chosen.
+        is_id
+            && ((profile.knows_model)(&model)
+                || (source == ModelSource::Chosen && (profile.vendors == Vendors::Many || !is_anothers())))
+    }
+
+    /// Puts the backend's name on a failure of its own, and adds the remedy.
+    pub fn explain(&self, mut failure: Failure) -> Failure {
+        let name = &self.name;
+        let (what, remedy) = match failure.reason {
+            Reason::SignedOut => ("is not signed in", self.profile().login.to_owned()),
+            Reason::Quota => {
+                let when = failure.retry_at.map_or("later".to_owned(), |time| format!("after {time}"));
+                (
+                    "is out of quota or rate limited",
+                    format!("Try again {when}, or use another `backend` or a `fallback`."),
+                )
+            }
+            Reason::Unreachable => (
+                "could not reach its model",
+                "Check the network and the endpoint, then try again, or use another `backend`.".to_owned(),
+            ),
+            Reason::Empty => ("gave no answer", "Try again, or use another `backend`.".to_owned()),
+            Reason::Failed => {
+                ("failed", "Run `understudy doctor` to check it, or use another `backend`.".to_owned())
+            }
+            _ => return failure,
+        };
+        failure.message = format!("{name} {what}: {}", failure.message);
+        failure.and(remedy)
+    }
+}

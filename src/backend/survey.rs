@@ -1,0 +1,88 @@
+//! What a CLI reads as it starts, so that a running one is reused only while that is unchanged.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::Path;
+
+use ignore::WalkBuilder;
+use serde_json::Value;
+
+use crate::domain::text;
+
+/// Whether a backend may be started before there is a task for it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Standby {
+    Never,
+    Safe,
+    /// It reads the repository's state as it starts.
+    WhileGitIsUnchanged,
+}
+
+pub struct Survey {
+    hasher: DefaultHasher,
+    pub standby: Standby,
+}
+
+impl Survey {
+    pub(super) fn new(standby: Standby) -> Self {
+        Self { hasher: DefaultHasher::new(), standby }
+    }
+
+    pub(super) fn digest(&self) -> u64 {
+        self.hasher.finish()
+    }
+
+    pub(super) fn value(&mut self, value: impl Hash) {
+        value.hash(&mut self.hasher);
+    }
+
+    pub(super) fn file(&mut self, path: &Path) {
+        self.value(read(path));
+    }
+
+    /// A file that may define hooks. Those that run when a session starts or ends rule out a standby.
+    pub(super) fn settings(&mut self, path: &Path) {
+        let text = read(path);
+        let has = |event| text.as_ref().is_some_and(|text| text.contains(event));
+        if ["SessionStart", "SessionEnd", "\"Setup\""].into_iter().any(has) {
+            self.standby = Standby::Never;
+        }
+        self.value(text);
+    }
+
+    /// The files below a folder, by size and time. Those that may define hooks are read.
+    pub(super) fn folder(&mut self, path: &Path) {
+        const MAX_ENTRIES: usize = 5000;
+        if !path.is_dir() {
+            return;
+        }
+        let mut walk = WalkBuilder::new(path);
+        walk.standard_filters(false).follow_links(true).max_depth(Some(6)).sort_by_file_name(Ord::cmp);
+        walk.filter_entry(|entry| !matches!(entry.file_name().to_str(), Some(".git" | "node_modules")));
+        let mut entries =
+            walk.build().flatten().filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file()));
+        for entry in entries.by_ref().take(MAX_ENTRIES) {
+            if matches!(entry.file_name().to_str(), Some("hooks.json" | "plugin.json")) {
+                self.settings(entry.path());
+            }
+            self.value((
+                entry.path(),
+                entry.metadata().ok().map(|found| (found.len(), found.modified().ok())),
+            ));
+        }
+        if entries.next().is_some() {
+            self.standby = Standby::Never;
+        }
+    }
+}
+
+/// A settings or instruction file. A workspace could hold a pipe or a huge file under such a name.
+pub(super) fn read(path: &Path) -> Option<String> {
+    path.metadata().ok().filter(|found| found.is_file() && found.len() < 64 << 20)?;
+    text::decode(&std::fs::read(path).ok()?).map(String::from)
+}
+
+/// `Null` when the file is missing or is not JSON. Comments are allowed.
+pub(super) fn read_json(path: &Path) -> Value {
+    let parse = |text: String| jsonc_parser::parse_to_serde_value(&text, &Default::default()).ok();
+    read(path).and_then(parse).unwrap_or_default()
+}
