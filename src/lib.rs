@@ -13,4 +13,5 @@ pub mod domain;
 pub mod files;
 pub mod policy;
 pub mod process;
+pub mod store;
 pub mod workspace;

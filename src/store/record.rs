@@ -1,0 +1,133 @@
+//! The stored format. Whatever a released version wrote must stay readable: add optional fields,
+//! or raise [`VERSION`] and migrate. `tests/fixtures/store-v1` holds it to that.
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::domain::{Agent, Isolation, Outcome, SessionId, Task, Timestamp};
+use crate::workspace::Worktree;
+
+pub(super) const VERSION: u32 = 1;
+
+pub(super) fn version_of(session: &[u8]) -> serde_json::Result<u32> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: u32,
+    }
+    serde_json::from_slice(session).map(|found: Versioned| found.version)
+}
+
+/// `session.json`. Its version covers every file in the folder.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct SessionRecord {
+    version: u32,
+    pub id: SessionId,
+    /// The id that the caller gave. It differs when another agent already had a session of that name.
+    pub name: SessionId,
+    /// As its file stood when the session began.
+    pub agent: Option<Agent>,
+    pub workspace: PathBuf,
+    pub isolation: Isolation,
+    pub worktree: Option<Worktree>,
+    pub created: Timestamp,
+    pub turns: u32,
+    /// What a follow-up inherits.
+    pub task: Task,
+    pub resume: Option<Resume>,
+}
+
+impl SessionRecord {
+    pub fn new(
+        id: SessionId,
+        name: SessionId,
+        agent: Option<Agent>,
+        workspace: PathBuf,
+        isolation: Isolation,
+    ) -> Self {
+        let (created, task) = (Timestamp::now(), Task::default());
+        Self {
+            version: VERSION,
+            id,
+            name,
+            agent,
+            workspace,
+            isolation,
+            worktree: None,
+            created,
+            turns: 0,
+            task,
+            resume: None,
+        }
+    }
+
+    /// Where the agent works.
+    pub fn cwd(&self) -> &Path {
+        self.worktree.as_ref().map_or(&self.workspace, |worktree| worktree.path())
+    }
+
+    pub fn agent_name(&self) -> Option<&str> {
+        self.agent.as_ref().map(|agent| agent.name.as_str())
+    }
+}
+
+/// How much of the conversation a backend holds by itself.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Resume {
+    pub backend: String,
+    pub id: String,
+    /// As the backend named it. Some do so only when a conversation opens.
+    pub model: Option<String>,
+    /// The last turn that it is sure to remember. Later ones are replayed.
+    pub through_turn: u32,
+    /// The backend's own running total.
+    pub cost_usd: f64,
+}
+
+/// `0001.json`
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct TurnRecord {
+    pub number: u32,
+    pub task: Task,
+    pub submitted: Timestamp,
+    pub started: Option<Timestamp>,
+    /// What there was to say about the request itself.
+    pub notes: Vec<String>,
+    pub state: TurnState,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TurnState {
+    Queued,
+    Running,
+    Waiting(Question),
+    Ended(Box<Outcome>),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Question {
+    /// So that a late answer cannot approve the next request.
+    pub id: String,
+    pub text: String,
+    pub audience: Audience,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Audience {
+    /// An approval that only the person may give.
+    User,
+    /// An approval that the calling model may give.
+    Caller,
+    /// The agent's own question, which wants words.
+    Anyone,
+}
+
+/// `.live/ID`
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Live {
+    pub address: PathBuf,
+    /// What the worker's processes carry in their environment.
+    pub marker: String,
+}
