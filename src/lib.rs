@@ -14,4 +14,5 @@ pub mod files;
 pub mod policy;
 pub mod process;
 pub mod store;
+pub mod worker;
 pub mod workspace;

@@ -62,8 +62,17 @@ impl Masker {
     }
 
     pub fn mask<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        self.hide(text, shaped(text))
+    }
+
+    /// For an agent's work, in which a sample token must stay as it was written.
+    pub fn mask_known<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        self.hide(text, std::iter::empty())
+    }
+
+    fn hide<'a>(&self, text: &'a str, others: impl Iterator<Item = Range<usize>>) -> Cow<'a, str> {
         let known = self.known.iter().flat_map(|key| text.match_indices(key.as_str()));
-        let mut keys: Vec<_> = known.map(|(at, key)| at..at + key.len()).chain(shaped(text)).collect();
+        let mut keys: Vec<_> = known.map(|(at, key)| at..at + key.len()).chain(others).collect();
         if keys.is_empty() {
             return Cow::Borrowed(text);
         }

@@ -1,0 +1,181 @@
+//! One backend's go at a turn: the prompt, a repair of its output if need be, and the check.
+
+use serde_json::Value;
+
+use super::job::Job;
+use super::journal::Journal;
+use super::runner::Runner;
+use super::session::Session;
+use super::{prompt, schema};
+use crate::backend::{Answer, Conversation, Launch, Memory, Opening, Reporting, RolePlace, Turn};
+use crate::domain::text::tail;
+use crate::domain::{Action, CheckReport, Event, Failure, Reason, Shortfall};
+use crate::store::Resume;
+use crate::{policy, process};
+
+const MAX_CHECK_OUTPUT_BYTES: usize = 3000;
+
+pub struct Attempt<'a> {
+    pub job: &'a Job,
+    pub session: &'a Session,
+    pub journal: &'a Journal<'a>,
+    pub launch: &'a Launch,
+}
+
+pub struct Answered {
+    pub text: String,
+    pub shortfall: Option<Shortfall>,
+}
+
+impl Attempt<'_> {
+    /// Has the backend start, unless the one at hand will do.
+    pub async fn prepare(&self, runner: &mut Runner) {
+        runner.prepare(self.launch, self.resume().map(|resume| resume.id), self.native_schema()).await;
+    }
+
+    /// `context` is what the agent should be told ahead of the task.
+    pub async fn run(&self, runner: &mut Runner, context: &[String]) -> Result<Answered, Failure> {
+        let (conversation, is_new) = runner.conversation().await?;
+        let known = self.open(conversation, is_new).await?;
+        let (mut text, mut answer) = self.ask(conversation, &self.first_prompt(known, context)).await?;
+
+        let mut shortfall = None;
+        if let Some(wanted) = &self.job.submission.task.output_schema {
+            let validator = schema::compile(wanted)?;
+            let extract = |text: &str, answer: &Answer| match answer {
+                Answer::Structured(value) => schema::extract(&validator, Some(value.clone()), text),
+                _ => schema::extract(&validator, None, text),
+            };
+            let mut output = extract(&text, &answer);
+            if let (Err(fault), Answer::Complete | Answer::Structured(_)) = (&output, &answer) {
+                let repair = format!("{}\n\n{}", prompt::repair(fault), prompt::wanted_shape(wanted));
+                // A backend that runs once for each prompt has forgotten its own answer.
+                let repair = if conversation.is_running() {
+                    repair
+                } else {
+                    format!("Your answer was:\n{text}\n\n{repair}")
+                };
+                match self.ask(conversation, &repair).await {
+                    Ok(repaired) => (output, (text, answer)) = (extract(&repaired.0, &repaired.1), repaired),
+                    Err(failure) => {
+                        self.journal.note(format!("The request to correct the output failed: {failure}"));
+                        runner.shut_down().await;
+                    }
+                }
+            }
+            if let Err(fault) = &output {
+                self.journal.note(format!("The answer does not fit output_schema: {fault}"));
+                shortfall = Some(Shortfall::InvalidOutput);
+            }
+            self.journal.state().outcome.output = output.ok();
+        }
+        if let Answer::Limited(which) = answer {
+            self.journal.note(format!("The answer is unfinished: {which}"));
+            shortfall = Some(Shortfall::Limit);
+        }
+        self.remember();
+        Ok(Answered { text, shortfall })
+    }
+
+    /// Opens the conversation if it is new, and returns the last turn that the backend remembers.
+    async fn open(&self, conversation: &mut dyn Conversation, is_new: bool) -> Result<u32, Failure> {
+        let mut resume = self.resume();
+        if is_new {
+            let (role, folder) =
+                (self.role(RolePlace::System), self.session.held.folder.path().join("backend"));
+            let opening = Opening { role: role.as_deref(), schema: self.native_schema(), folder: &folder };
+            if conversation.open(&opening, self.journal).await? == Memory::Fresh {
+                resume = None;
+            }
+        }
+        let mut state = self.journal.state();
+        state.cost_so_far = resume.as_ref().map_or(0.0, |resume| resume.cost_usd);
+        if let Some(resume) = resume.clone().filter(|_| !is_new) {
+            (state.outcome.backend_session_id, state.outcome.model) = (Some(resume.id), resume.model);
+        }
+
+        drop(state);
+        if resume.is_none() && self.job.number() > 1 {
+            self.journal.note(format!(
+                "{} could not resume this conversation, so the earlier turns were replayed to it as text.",
+                self.launch.backend.name
+            ));
+        }
+        Ok(resume.map_or(0, |resume| resume.through_turn))
+    }
+
+    fn first_prompt(&self, known: u32, context: &[String]) -> String {
+        let role = self.role(RolePlace::FirstPrompt).filter(|_| known == 0).map(|role| prompt::role(&role));
+        let replay = prompt::replay(&self.session.held.folder, known + 1..self.job.number());
+        let context: Vec<String> = role.into_iter().chain(replay).chain(context.iter().cloned()).collect();
+        let text = prompt::compose(&context, &self.job.submission.prompt);
+        match self.job.submission.task.output_schema.as_ref().filter(|_| self.native_schema().is_none()) {
+            Some(schema) => format!("{text}\n\n{}", prompt::wanted_shape(schema)),
+            None => text,
+        }
+    }
+
+    async fn ask(
+        &self,
+        conversation: &mut dyn Conversation,
+        text: &str,
+    ) -> Result<(String, Answer), Failure> {
+        self.journal.begin_prompt();
+        match (conversation.prompt(text, self.journal).await?, self.journal.answer()) {
+            (_, Some((text, true))) => Ok((text, Answer::Limited("it passed the limit of 32 MB".into()))),
+            (answer, Some((text, false))) => Ok((text, answer)),
+            (Answer::Structured(value), None) => Ok((value.to_string(), Answer::Structured(value))),
+            (answer @ Answer::Limited(_), None) => Ok((self.journal.text_so_far(), answer)),
+            (Answer::Complete, None) => {
+                let stderr = self.launch.stderr.text();
+                let cause = match tail(stderr.trim(), 1000) {
+                    "" => "it ended its turn without a final message".to_owned(),
+                    stderr => format!("it ended its turn without a final message. Its stderr: {stderr}"),
+                };
+                Err(Failure::new(Reason::Empty, cause))
+            }
+        }
+    }
+
+    fn remember(&self) {
+        let (cost_usd, through_turn) = (self.journal.state().cost_so_far, self.job.number());
+        let model = self.journal.state().outcome.model.clone();
+        let resume = self.resume().map(|resume| Resume { through_turn, cost_usd, model, ..resume });
+        self.session.update(|record| record.resume = resume).ok();
+    }
+
+    fn resume(&self) -> Option<Resume> {
+        self.session.record().resume.clone().filter(|resume| resume.backend == self.launch.backend.name)
+    }
+
+    fn role(&self, place: RolePlace) -> Option<String> {
+        let role = self.session.record().agent.as_ref().map(|agent| agent.role.clone());
+        role.filter(|role| !role.trim().is_empty() && self.launch.backend.profile().role == place)
+    }
+
+    fn native_schema(&self) -> Option<&Value> {
+        self.job
+            .submission
+            .task
+            .output_schema
+            .as_ref()
+            .filter(|schema| self.launch.backend.driver.takes_schema(schema))
+    }
+
+    /// Runs the caller's check, without the keys that a backend gets.
+    pub async fn check(&self, command: &str) -> CheckReport {
+        let mut env = process::inherited(&self.job.config.env);
+        env.retain(|name| !policy::is_secret_variable(name));
+        let id = "check".to_owned();
+        self.journal.state().reporting = Reporting::Before;
+        self.journal
+            .emit(Event::Started { id: id.clone(), action: Action::Run { command: command.to_owned() } });
+        let (passed, output) = match process::run(process::shell(command, env, &self.launch.cwd)).await {
+            Ok(ran) => (ran.code == Some(0), ran.output),
+            Err(error) => (false, format!("It could not be started: {error}")),
+        };
+        self.journal.emit(Event::Finished { id, ok: passed });
+        let output = tail(self.job.masker.mask(&output).trim(), MAX_CHECK_OUTPUT_BYTES).to_owned();
+        CheckReport { command: command.to_owned(), passed, output }
+    }
+}

@@ -1,0 +1,196 @@
+//! Answering front ends.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::task::spawn_local;
+use tokio::time::Instant;
+
+use super::job::Job;
+use super::protocol::{Plan, Request, Submission, Update};
+use super::session::Session;
+use super::{Worker, turn};
+use crate::config::Config;
+use crate::domain::{Failure, Reason};
+use crate::policy::Masker;
+use crate::process::{Link, Listener};
+use crate::store::Store;
+
+pub async fn serve_first(worker: Rc<Worker>, link: Link) {
+    serve(worker.clone(), link).await;
+    // A worker that was never given anything to do has nothing to wait for.
+    worker.keep_until.update(|until| until.or(Some(Instant::now())));
+    worker.changed.notify_one();
+}
+
+async fn listen(worker: Rc<Worker>, mut listener: Listener) {
+    loop {
+        match listener.accept().await {
+            Ok(link) => drop(spawn_local(serve(worker.clone(), link))),
+            // Out of descriptors, most likely, and some will be closed soon.
+            Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
+        }
+    }
+}
+
+async fn serve(worker: Rc<Worker>, mut link: Link) {
+    let cancelled = Failure::new(Reason::Cancelled, "The turn was stopped on request.");
+    let last = match link.receiver.next().await {
+        Some(Request::StandBy(plan)) => return stand_by(worker, *plan, link).await,
+        Some(Request::Submit(submission)) => return own(worker, *submission, link).await,
+        Some(Request::Watch { turn }) => return watch(&worker, turn, link).await,
+        Some(Request::Answer { question, reply }) => {
+            let answer = |job: &Rc<Job>| {
+                worker.session.get().is_some_and(|session| job.answer(&question, reply.clone(), session))
+            };
+            match worker.unfinished().iter().any(answer) {
+                true => Update::Done,
+                false => Update::Refused(Failure::invalid(
+                    "That question is no longer open. Wait for the session to see where it stands.",
+                )),
+            }
+        }
+        Some(Request::Cancel { turn }) => {
+            if let Some(job) = worker.unfinished().into_iter().find(|job| job.number() == turn) {
+                job.stop(cancelled);
+                job.ended().await;
+            }
+            Update::Done
+        }
+        Some(Request::Quit) => {
+            worker.unfinished().iter().for_each(|job| job.stop(cancelled.clone()));
+            worker.leaving.cancel();
+            return std::future::pending().await;
+        }
+        None => return,
+    };
+    link.sender.send(&last).await.ok();
+}
+
+async fn stand_by(worker: Rc<Worker>, mut plan: Plan, mut link: Link) {
+    while let Ok(config) = Config::load(&plan.env) {
+        let _ownership = Ownership::new(&worker, &config);
+        worker.runner.lock().await.stand_by(&plan, &config).await;
+        worker.changed.notify_one();
+        match link.receiver.next().await {
+            Some(Request::StandBy(again)) => plan = *again,
+            Some(Request::Submit(submission)) => return own(worker, *submission, link).await,
+            _ => return,
+        }
+    }
+}
+
+/// Takes the turn, and stays for as long as its owner does.
+async fn own(worker: Rc<Worker>, submission: Submission, mut link: Link) {
+    let (job, _ownership) = match accept(&worker, submission).await {
+        Ok(Some(accepted)) => accepted,
+        Ok(None) => return drop(link.sender.send(&Update::Busy).await),
+        Err(failure) => return drop(link.sender.send(&Update::Refused(failure)).await),
+    };
+    let report = async {
+        job.placed().await;
+        link.sender.send(&Update::Accepted { turn: job.number() }).await.ok();
+        link.sender.send(&job.ended().await).await.ok();
+        std::future::pending().await
+    };
+    tokio::select! {
+        () = report => {}
+        _ = link.receiver.next::<Request>() => {}
+    }
+    if !job.submission.task.detach {
+        let cause = "The host or terminal that started this turn went away. Use `detach` for a turn that should outlive it.";
+        job.stop(Failure::new(Reason::Interrupted, cause));
+    }
+}
+
+async fn accept(
+    worker: &Rc<Worker>,
+    submission: Submission,
+) -> Result<Option<(Rc<Job>, Ownership)>, Failure> {
+    let config = Config::load(&submission.env)?;
+    let ownership = Ownership::new(worker, &config);
+    if worker.session.get().is_none() && !worker.leaving.is_cancelled() {
+        let Some((session, listener)) = Session::take(&config, &submission.session, worker.marker).await?
+        else {
+            return Ok(None);
+        };
+        worker.session.get_or_init(|| Rc::new(session));
+        spawn_local(listen(worker.clone(), listener));
+    }
+    let Some(session) = worker.session.get().filter(|_| !worker.leaving.is_cancelled()).cloned() else {
+        return Ok(None);
+    };
+    // Two callers invented one id at the same moment. The second must look again at what it names.
+    let asked = &submission.session;
+    if (session.record().agent_name(), &session.record().workspace) != (asked.agent_name(), &asked.workspace)
+    {
+        return Ok(None);
+    }
+
+    let masker = Masker::new(&config);
+    let record =
+        session.add_turn(&submission, &masker).map_err(|error| Store::new(&config).unwritable(&error))?;
+    if let Some(current) = worker.unfinished().first().filter(|_| submission.interrupt) {
+        current.stop(Failure::new(
+            Reason::Cancelled,
+            format!("The turn was replaced by turn {}.", record.number),
+        ));
+    }
+    let job = Rc::new(Job::new(submission, config, masker, record));
+    worker.jobs.borrow_mut().insert(job.number(), job.clone());
+    let (worker, running) = (worker.clone(), job.clone());
+    spawn_local(async move {
+        if turn::run(&running, &session, &worker.runner).await {
+            worker.jobs.borrow_mut().remove(&running.number());
+        }
+        worker.keep(&running.config);
+        worker.changed.notify_one();
+    });
+    Ok(Some((job, ownership)))
+}
+
+/// Follows a turn, and before it those that it waits behind, whose questions hold it up.
+async fn watch(worker: &Worker, turn: u32, mut link: Link) {
+    let own = worker.jobs.borrow().get(&turn).cloned();
+    let Some(own) = own else { return drop(link.sender.send(&Update::Ended(None)).await) };
+    let jobs = worker.unfinished().into_iter().filter(|job| job.number() < turn).chain([own.clone()]);
+    let forward = async {
+        for job in jobs {
+            let (missed, mut updates) = job.watch();
+            for update in missed {
+                link.sender.send(&update).await?;
+            }
+            loop {
+                tokio::select! {
+                    biased;
+                    update = updates.recv() => if let Ok(update) = update { link.sender.send(&update).await? },
+                    _ = job.ended() => break,
+                    _ = own.ended() => break,
+                }
+            }
+        }
+        link.sender.send(&own.ended().await).await
+    };
+    tokio::select! {
+        _ = forward => {}
+        _ = link.receiver.next::<Request>() => {}
+    }
+}
+
+/// While one exists, the worker keeps its backend between turns.
+struct Ownership(Rc<Worker>);
+
+impl Ownership {
+    fn new(worker: &Rc<Worker>, config: &Config) -> Self {
+        worker.owners.update(|owners| owners + 1);
+        worker.keep(config);
+        Self(worker.clone())
+    }
+}
+
+impl Drop for Ownership {
+    fn drop(&mut self) {
+        self.0.owners.update(|owners| owners - 1);
+        self.0.changed.notify_one();
+    }
+}

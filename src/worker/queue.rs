@@ -1,0 +1,131 @@
+//! A first-come queue that any number of processes share, with no daemon.
+//!
+//! A ticket is a numbered file that its holder keeps locked, so a holder that is killed frees its
+//! place at once. A ticket is admitted when fewer than `limit` live ones have a lower number.
+//! Waiters form a chain through a second locked file each, so only the first watches those running.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use tokio::sync::oneshot;
+
+use crate::domain::random_name;
+use crate::files;
+
+pub struct Ticket {
+    slot: Locked,
+    /// Held until this ticket is admitted.
+    waiting: Option<Locked>,
+    limit: usize,
+}
+
+impl Ticket {
+    /// Joins the queue called `line` in `folder`.
+    pub fn take(folder: &Path, line: &str, limit: usize) -> io::Result<Self> {
+        files::private_dir(folder)?;
+        let turnstile = files::private_file(&folder.join("lock"))?;
+        turnstile.lock()?;
+        let mut tickets = files::names_in(folder);
+        tickets.retain(|name| {
+            name != "lock"
+                && (files::is_locked(&folder.join(name)) || fs::remove_file(folder.join(name)).is_err())
+        });
+        let number =
+            tickets.iter().filter_map(|name| name.split('.').nth(1)?.parse::<u64>().ok()).max().unwrap_or(0)
+                + 1;
+        let slot = Locked::create(folder.join(format!("{line}.{number:020}.{}.slot", random_name(6))))?;
+        let is_full = tickets
+            .iter()
+            .filter(|name| name.starts_with(&format!("{line}.")) && name.ends_with(".slot"))
+            .count()
+            >= limit;
+        let waiting = is_full.then(|| Locked::create(slot.path.with_extension("wait"))).transpose()?;
+        Ok(Self { slot, waiting, limit })
+    }
+
+    pub fn must_wait(&self) -> bool {
+        self.waiting.is_some()
+    }
+
+    pub async fn admitted(&mut self) {
+        if !self.must_wait() {
+            return;
+        }
+        while let Some(before) = self.earlier(".wait").pop() {
+            released(before).await;
+        }
+        let mut running: FuturesUnordered<_> = self.earlier(".slot").into_iter().map(released).collect();
+        while running.len() >= self.limit {
+            running.next().await;
+        }
+        self.waiting = None;
+    }
+
+    /// The locked files of the tickets before this one, in order.
+    fn earlier(&self, ending: &str) -> Vec<PathBuf> {
+        let folder = self.slot.path.parent().unwrap_or(&self.slot.path);
+        let own = self.slot.path.file_stem().unwrap_or_default().to_string_lossy();
+        let mut names = files::names_in(folder);
+        names.retain(|name| {
+            name.ends_with(ending) && name.split('.').next() == own.split('.').next() && **name < *own
+        });
+        names.sort();
+        names.into_iter().map(|name| folder.join(name)).filter(|path| files::is_locked(path)).collect()
+    }
+}
+
+/// Resolves when nobody holds the file's lock. The thread sleeps in the kernel until then.
+fn released(path: PathBuf) -> impl Future {
+    let (sender, receiver) = oneshot::channel();
+    std::thread::spawn(move || sender.send(File::open(path).and_then(|file| file.lock_shared())));
+    receiver
+}
+
+struct Locked {
+    path: PathBuf,
+    _file: File,
+}
+
+impl Locked {
+    fn create(path: PathBuf) -> io::Result<Self> {
+        let file = files::private_file(&path)?;
+        file.lock()?;
+        Ok(Self { path, _file: file })
+    }
+}
+
+impl Drop for Locked {
+    fn drop(&mut self) {
+        fs::remove_file(&self.path).ok();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn tickets_are_admitted_in_order_as_any_running_one_ends() {
+        let folder = tempfile::tempdir().unwrap();
+        let take = |line| Ticket::take(folder.path(), line, 2).unwrap();
+        let [first, second, mut third, leaver, mut last] = ["all"; 5].map(take);
+        assert_eq!(
+            [&first, &second, &third, &take("other")].map(Ticket::must_wait),
+            [false, false, true, false]
+        );
+
+        drop(second);
+        assert!(last.admitted().now_or_never().is_none());
+        third.admitted().await;
+        drop(leaver);
+        assert!(last.admitted().now_or_never().is_none());
+        drop(third);
+        last.admitted().await;
+        assert!(!last.must_wait() && take("all").must_wait());
+    }
+}

@@ -1,0 +1,169 @@
+//! The worker's backend: starting it, deciding whether it may serve again, and ending it.
+
+use serde_json::Value;
+use tokio::task::{JoinHandle, spawn_local};
+
+use super::protocol::Plan;
+use crate::backend::{Backend, Conversation, Launch, Standby};
+use crate::config::Config;
+use crate::domain::Failure;
+use crate::process::{Tail, tree};
+use crate::workspace;
+
+#[derive(Default)]
+pub struct Runner {
+    current: Option<Current>,
+    stderr: Tail,
+}
+
+struct Current {
+    key: u64,
+    purpose: Purpose,
+    process: Process,
+}
+
+#[derive(PartialEq)]
+enum Purpose {
+    /// Started ahead, with the state of the repository if the backend has read that.
+    Standby { git: Option<Vec<u8>> },
+    /// A schema is fixed when the conversation opens.
+    Session { schema: Option<Value> },
+}
+
+enum Process {
+    Starting(JoinHandle<Result<Box<dyn Conversation>, Failure>>),
+    Started { conversation: Box<dyn Conversation>, is_open: bool },
+    Failed(Failure),
+}
+
+/// Whether a standby for this plan would start anything.
+pub fn can_stand_by(plan: &Plan, config: &Config) -> bool {
+    Runner::default().launch(plan, config).is_ok_and(|launch| {
+        launch.backend.ready(config).is_ok()
+            && launch.backend.driver.survey(&launch).standby != Standby::Never
+    })
+}
+
+impl Runner {
+    pub fn launch(&self, plan: &Plan, config: &Config) -> Result<Launch, Failure> {
+        let backend = Backend::named(&plan.engine.backend, config)?;
+        let is_handed =
+            |name: &String| backend.profile().takes_mcp_servers && plan.mcp_servers.contains(name);
+        Ok(Launch {
+            mcp_servers: config
+                .settings
+                .mcp_servers
+                .clone()
+                .into_iter()
+                .filter(|(name, _)| is_handed(name))
+                .collect(),
+            backend,
+            config: config.clone(),
+            cwd: plan.cwd.clone(),
+            origin: plan.origin.clone(),
+            level: plan.level,
+            tools: plan.tools.clone(),
+            model: plan.engine.model.clone(),
+            effort: plan.engine.effort.clone(),
+            stderr: self.stderr.clone(),
+        })
+    }
+
+    pub fn has_backend(&self) -> bool {
+        self.current.is_some()
+    }
+
+    pub fn take_stderr(&self) -> String {
+        self.stderr.take()
+    }
+
+    /// Starts a backend ahead of its task, or starts it again if what it read has changed since.
+    pub async fn stand_by(&mut self, plan: &Plan, config: &Config) {
+        let Ok(launch) = self.launch(plan, config) else { return };
+        // Both are taken before the start, so that a change during it counts as a change.
+        let survey = launch.backend.driver.survey(&launch);
+        let purpose = Purpose::Standby {
+            git: (survey.standby == Standby::WhileGitIsUnchanged).then(|| git_state(&launch)),
+        };
+        let key = launch.key(&survey);
+        if !self.current.as_ref().is_some_and(|current| current.key == key && current.purpose == purpose) {
+            self.shut_down().await;
+            if survey.standby != Standby::Never {
+                self.start(&launch, key, purpose, None);
+            }
+        }
+    }
+
+    /// Keeps the backend if it is exactly what `launch` would start, else replaces it. The start
+    /// goes on in the background.
+    pub async fn prepare(&mut self, launch: &Launch, resume: Option<String>, schema: Option<&Value>) {
+        let key = launch.key(&launch.backend.driver.survey(launch));
+        let purpose = Purpose::Session { schema: schema.cloned() };
+        if let Some(current) = &mut self.current {
+            let fits = current.key == key
+                && match &current.purpose {
+                    Purpose::Standby { git } => {
+                        resume.is_none() && git.as_ref().is_none_or(|git| *git == git_state(launch))
+                    }
+                    Purpose::Session { schema: fixed } => fixed.as_ref() == schema,
+                };
+            if fits && current.process.is_healthy().await {
+                tracing::debug!(backend = launch.backend.name, "reusing a started backend");
+                current.purpose = purpose;
+                return;
+            }
+        }
+        self.shut_down().await;
+        self.start(launch, key, purpose, resume);
+    }
+
+    fn start(&mut self, launch: &Launch, key: u64, purpose: Purpose, resume: Option<String>) {
+        let starting = spawn_local(launch.backend.driver.start(launch.clone(), resume));
+        self.current = Some(Current { key, purpose, process: Process::Starting(starting) });
+    }
+
+    /// The prepared backend, and whether the caller has yet to open it.
+    pub async fn conversation(&mut self) -> Result<(&mut dyn Conversation, bool), Failure> {
+        let current = self.current.as_mut().ok_or_else(|| Failure::failed("it is not running"))?;
+        current
+            .process
+            .started()
+            .await
+            .map(|(conversation, is_open)| (conversation, !std::mem::replace(is_open, true)))
+    }
+
+    /// Ends the backend and every process that this worker has started.
+    pub async fn shut_down(&mut self) {
+        match self.current.take().map(|current| current.process) {
+            Some(Process::Starting(starting)) => starting.abort(),
+            Some(Process::Started { mut conversation, is_open: true }) => conversation.close().await,
+            _ => {}
+        }
+        tree::stop_own().await;
+    }
+}
+
+impl Process {
+    async fn started(&mut self) -> Result<(&mut dyn Conversation, &mut bool), Failure> {
+        if let Self::Starting(starting) = self {
+            let started = starting.await.unwrap_or_else(|error| Err(Failure::failed(error.to_string())));
+            *self = started
+                .map_or_else(Self::Failed, |conversation| Self::Started { conversation, is_open: false });
+        }
+        match self {
+            Self::Started { conversation, is_open } => Ok((conversation.as_mut(), is_open)),
+            Self::Failed(failure) => Err(failure.clone()),
+            Self::Starting(_) => unreachable!("the start was awaited above"),
+        }
+    }
+
+    /// False for a backend that has died while it waited.
+    async fn is_healthy(&mut self) -> bool {
+        matches!(self, Self::Starting(starting) if !starting.is_finished())
+            || self.started().await.is_ok_and(|(conversation, _)| conversation.is_running())
+    }
+}
+
+fn git_state(launch: &Launch) -> Vec<u8> {
+    workspace::git_state(&launch.config.env, &launch.cwd)
+}
