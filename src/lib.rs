@@ -13,6 +13,7 @@ pub mod domain;
 pub mod files;
 pub mod policy;
 pub mod process;
+pub mod session;
 pub mod store;
 pub mod worker;
 pub mod workspace;

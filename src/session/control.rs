@@ -1,0 +1,151 @@
+//! Answering and stopping sessions.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::start::connect;
+use super::{Opened, Sessions, Status, lock, settle};
+use crate::blocking::blocking;
+use crate::config::Config;
+use crate::domain::{Failure, Permission, Reason, SessionId, TurnId};
+use crate::process::tree;
+use crate::store::{Audience, Folder, Store};
+use crate::worker::protocol::{Reply, Request, Update};
+
+/// A worker needs a few seconds at most, unless it is comparing a very large workspace.
+const STOP_PATIENCE: Duration = Duration::from_secs(20);
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Stopped {
+    pub session_id: SessionId,
+    /// Of its last turn.
+    pub status: Status,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<Reason>,
+    /// Where the work of a discarded worktree was saved.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub patch: Option<PathBuf>,
+}
+
+impl Sessions {
+    /// The calling model's answer to the session's open question. Returns the turn that goes on.
+    pub async fn answer_for_caller(
+        &self,
+        id: &SessionId,
+        allow: Option<bool>,
+        message: Option<String>,
+    ) -> Result<TurnId, Failure> {
+        let opened = self.open(id).await?;
+        let (number, question) = opened.open_question().ok_or_else(|| {
+            Failure::invalid(format!("Session '{id}' is not waiting for an answer. To say something to it, give run_agent a prompt."))
+        })?;
+        let reply = match (question.audience, allow, message) {
+            (Audience::User, Some(true), _) => {
+                return Err(Failure::invalid(
+                    "Only the user can allow this. Wait for the session, and they will be asked.",
+                ));
+            }
+            (Audience::Anyone, _, Some(words)) | (_, Some(false), Some(words)) => Reply::Say(words),
+            (_, Some(true), _) => Reply::Allow,
+            (_, Some(false), None) => Reply::Say(String::new()),
+            (Audience::Anyone, None, None) => {
+                return Err(Failure::invalid("The agent asked a question. Answer it in `message`."));
+            }
+            (_, None, _) => {
+                return Err(Failure::invalid("The agent asked for approval. Set `allow` to true or false."));
+            }
+        };
+        // Words can steer a turn as a prompt can, so they too are bound by the ceiling.
+        if matches!(&reply, Reply::Say(words) if !words.is_empty())
+            && opened.folder.turn(number)?.task.permission > opened.config.ceiling
+        {
+            return Err(above_ceiling());
+        }
+        self.answer(id, &question.id, reply).await?;
+        Ok(TurnId { session: id.clone(), number })
+    }
+
+    pub async fn answer(&self, id: &SessionId, question: &str, reply: Reply) -> Result<(), Failure> {
+        let opened = self.open(id).await?;
+        if matches!(reply, Reply::Allow) && opened.config.ceiling == Permission::ReadOnly {
+            return Err(above_ceiling());
+        }
+        match ask(&opened.folder, &Request::Answer { question: question.to_owned(), reply }).await {
+            Some(Update::Done) => Ok(()),
+            Some(Update::Refused(failure)) => Err(failure),
+            _ => Err(Failure::invalid(format!("Session '{id}' has ended its turn. Wait for it to see how."))),
+        }
+    }
+
+    /// Stops these turns and no others. The sessions can be continued.
+    pub async fn cancel(&self, turns: &[TurnId]) {
+        let Ok(config) = self.config() else { return };
+        let store = Store::new(&config);
+        let cancel = async |turn: &TurnId| {
+            ask(&store.folder(&turn.session), &Request::Cancel { turn: turn.number }).await
+        };
+        // The last first, so that a place that one frees does not start another.
+        futures::future::join_all(turns.iter().rev().map(cancel)).await;
+    }
+
+    /// Stops the session's turns and processes. With `discard`, also drops its worktree.
+    pub async fn stop(&self, id: &SessionId, discard: bool) -> Result<Stopped, Failure> {
+        let Opened { config, folder, .. } = self.open(id).await?;
+        if discard && config.ceiling == Permission::ReadOnly {
+            return Err(above_ceiling());
+        }
+        let leave = async {
+            while folder.is_alive() {
+                ask(&folder, &Request::Quit).await;
+                if folder.is_alive() {
+                    tokio::time::sleep(Duration::from_millis(5)).await;
+                }
+            }
+        };
+        if tokio::time::timeout(STOP_PATIENCE, leave).await.is_err() {
+            tree::sweep(&folder.live().map(|live| live.marker).unwrap_or_default()).await;
+            return Err(Failure::failed(format!(
+                "The worker of session '{id}' does not answer. Its backend was stopped; try again."
+            )));
+        }
+        lock(&self.0.pool).release(id);
+        settle(&folder, &config).await;
+        let patch = if discard { blocking(move || discard_worktree(&folder, &config)).await? } else { None };
+        let opened = self.open(id).await?;
+        let state = self.standing(&opened, opened.record.turns)?.0.state;
+        Ok(Stopped {
+            session_id: id.clone(),
+            status: Status::of(&state),
+            reason: super::report::failure_of(&state).map(|failure| failure.reason),
+            patch,
+        })
+    }
+}
+
+pub(super) fn above_ceiling() -> Failure {
+    Failure::invalid(
+        "The user's AGENT_PERMISSION does not allow this here. They can do it from a terminal, or raise it.",
+    )
+}
+
+/// Sends one request, and returns the reply. `None` when the worker is gone, or goes.
+async fn ask(folder: &Folder, request: &Request) -> Option<Update> {
+    let mut link = connect(folder).await?;
+    link.sender.send(request).await.ok()?;
+    link.receiver.next().await
+}
+
+fn discard_worktree(folder: &Folder, config: &Config) -> Result<Option<PathBuf>, Failure> {
+    let store = Store::new(config);
+    let held = folder.hold().map_err(|error| store.unwritable(&error))?;
+    let held =
+        held.ok_or_else(|| Failure::invalid("The session was given a new turn meanwhile. Stop it again."))?;
+    let Some(mut record) = folder.record()? else { return Ok(None) };
+    let ledger = folder.ledger(config, &record);
+    let Some(worktree) = record.worktree.take() else { return Ok(None) };
+    let patch = worktree.discard(&ledger)?;
+    held.save(&record).map_err(|error| store.unwritable(&error))?;
+    Ok(patch)
+}

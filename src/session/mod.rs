@@ -1,0 +1,154 @@
+//! What the server and the command line both do: start, continue, wait, inspect, stop, undo.
+//!
+//! Nothing that matters is kept here. The truth about a session is in the store and its worker.
+
+mod changes;
+mod control;
+mod engine;
+mod inspect;
+mod overview;
+mod pool;
+mod references;
+mod report;
+mod request;
+mod start;
+mod wait;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+pub use control::Stopped;
+pub use inspect::{Listing, Page, Summary, View};
+pub use overview::Overview;
+pub use references::check_size as check_prompt_size;
+pub use report::{Report, Status};
+pub use request::{MAX_PROMPT_BYTES, TaskRequest, workspace_for};
+pub use start::Rejection;
+use tokio_util::task::TaskTracker;
+pub use wait::{Observer, Until, Waited};
+
+use self::pool::Pool;
+use crate::config::{Config, Env, Persistence};
+use crate::domain::{Failure, SessionId, TurnId};
+use crate::store::{Folder, SessionRecord, Store, TemporaryStore};
+use crate::worker::{self, protocol::Unsaved};
+
+#[derive(Clone)]
+pub struct Sessions(Arc<Shared>);
+
+struct Shared {
+    env: Env,
+    front: Front,
+    pool: Mutex<Pool>,
+    temporary: Mutex<Option<TemporaryStore>>,
+    /// Results that a worker could hand over but not store.
+    unsaved: Mutex<HashMap<TurnId, Unsaved>>,
+    /// The workers that we started and that end when we let go of them.
+    workers: TaskTracker,
+}
+
+/// Who is asking. A server is worth keeping backends for, and is told of tools, not commands.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Front {
+    Server,
+    Terminal,
+}
+
+impl Sessions {
+    pub fn new(env: Env, front: Front) -> Self {
+        let (pool, temporary, unsaved) = Default::default();
+        Self(Arc::new(Shared { env, front, pool, temporary, unsaved, workers: TaskTracker::new() }))
+    }
+
+    pub fn env(&self) -> &Env {
+        &self.0.env
+    }
+
+    /// The configuration as it is now.
+    pub fn config(&self) -> Result<Config, Failure> {
+        let config = Config::load(&self.0.env)?;
+        if config.persistence == Persistence::Kept {
+            return Ok(config);
+        }
+        let mut temporary = lock(&self.0.temporary);
+        let store = match &mut *temporary {
+            Some(store) => store,
+            none => none.insert(
+                TemporaryStore::create(&config.home)
+                    .map_err(|error| Store::new(&config).unwritable(&error))?,
+            ),
+        };
+        let mut env = config.env;
+        env.set("SESSION_DIR", store.path());
+        Config::load(&env)
+    }
+
+    /// Lets go of everything, and waits a moment for the workers that this ends.
+    pub async fn close(&self) {
+        lock(&self.0.pool).close();
+        if self.0.workers.close() && self.0.front == Front::Terminal {
+            tokio::time::timeout(std::time::Duration::from_secs(3), self.0.workers.wait()).await.ok();
+        }
+        if lock(&self.0.temporary).take().is_some()
+            && let Ok(home) = self.0.env.state_home()
+        {
+            TemporaryStore::remove_abandoned(&home);
+        }
+    }
+
+    /// Keeps [`Self::close`] from waiting, as a detached worker will outlive us.
+    pub fn leave_workers(&self) {
+        self.0.workers.close();
+    }
+
+    /// The session's latest turn.
+    pub async fn latest(&self, id: &SessionId) -> Result<TurnId, Failure> {
+        Ok(TurnId { session: id.clone(), number: self.open(id).await?.record.turns })
+    }
+
+    pub fn exists(&self, id: &SessionId) -> Result<(), Failure> {
+        self.read(id).map(drop)
+    }
+
+    /// Reads a session, first closing the books of its worker if that has been killed.
+    async fn open(&self, id: &SessionId) -> Result<Opened, Failure> {
+        let opened = self.read(id)?;
+        settle(&opened.folder, &opened.config).await;
+        Ok(opened)
+    }
+
+    fn read(&self, id: &SessionId) -> Result<Opened, Failure> {
+        let config = self.config()?;
+        let folder = Store::new(&config).folder(id);
+        let record = folder.record()?.ok_or_else(|| {
+            let list = self.0.front.pick("inspect_session with only a cwd", "`understudy sessions`");
+            Failure::invalid(format!("There is no session '{id}'. Check the id: {list} lists the sessions."))
+        })?;
+        Ok(Opened { config, folder, record })
+    }
+}
+
+struct Opened {
+    config: Config,
+    folder: Folder,
+    record: SessionRecord,
+}
+
+impl Front {
+    fn pick<T>(self, server: T, terminal: T) -> T {
+        match self {
+            Self::Server => server,
+            Self::Terminal => terminal,
+        }
+    }
+}
+
+async fn settle(folder: &Folder, config: &Config) {
+    if folder.live().is_some() && !folder.is_alive() {
+        worker::recover(folder, config).await;
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

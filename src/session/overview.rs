@@ -1,0 +1,142 @@
+//! What there is to work with: agents, backends and the state of the workspace.
+
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use super::{Sessions, Summary, engine, workspace_for};
+use crate::backend::Backend;
+use crate::blocking::blocking;
+use crate::catalog::{Catalog, Entry, Problem};
+use crate::config::Config;
+use crate::domain::{Failure, Permission};
+use crate::store::Store;
+use crate::worker::protocol::Plan;
+use crate::workspace;
+
+const SHOWN_FILES: usize = 20;
+const SHOWN_SESSIONS: usize = 10;
+
+#[serde_with::skip_serializing_none]
+#[derive(Debug, Clone, Serialize)]
+pub struct Overview {
+    pub agents: Vec<AgentRow>,
+    pub backends: Vec<BackendRow>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub problems: Vec<Problem>,
+    pub workspace: Option<WorkspaceRow>,
+    /// The ceiling.
+    pub permission: Permission,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct AgentRow {
+    pub name: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub description: String,
+    /// The most that it gets here.
+    pub permission: Permission,
+}
+
+#[serde_with::skip_serializing_none]
+#[derive(Debug, Clone, Serialize)]
+pub struct BackendRow {
+    pub name: String,
+    pub ready: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub default: bool,
+    pub model: Option<String>,
+    pub why_not: Option<String>,
+}
+
+#[serde_with::skip_serializing_none]
+#[derive(Debug, Clone, Serialize)]
+pub struct WorkspaceRow {
+    pub path: PathBuf,
+    pub branch: Option<String>,
+    /// Absent outside a repository.
+    pub uncommitted: Option<Vec<String>>,
+    pub uncommitted_total: Option<usize>,
+    pub sessions: Vec<Summary>,
+}
+
+impl Sessions {
+    pub async fn overview(
+        &self,
+        cwd: Option<&Path>,
+        project: &Path,
+        query: Option<String>,
+    ) -> Result<Overview, Failure> {
+        let config = self.config()?;
+        let root = match workspace_for(cwd, project, &config) {
+            Err(failure) if cwd.is_some() => return Err(failure),
+            found => found.ok(),
+        };
+        for folder in Store::new(&config).live() {
+            super::settle(&folder, &config).await;
+        }
+        let (this, given) = (self.clone(), (config.clone(), root.clone()));
+        let place = blocking(move || given.1.map(|root| this.workspace_row(root, &given.0)));
+        let given = (config.clone(), root.clone());
+        let rest = blocking(move || survey(&given.0, given.1.as_deref(), query.as_deref()));
+        let (workspace, overview) = tokio::join!(place, rest);
+
+        // Whoever looks at the agents is about to use one.
+        if let (Some(root), Ok(engine)) = (root, engine::default(&config)) {
+            let (env, level, tools) = (config.env.clone(), config.ceiling, Default::default());
+            let plan =
+                Plan { env, engine, level, cwd: root.clone(), origin: root, tools, mcp_servers: Vec::new() };
+            let this = self.clone();
+            tokio::spawn(async move { this.stand_by(plan, config).await });
+        }
+        Ok(Overview { workspace, ..overview })
+    }
+
+    fn workspace_row(&self, path: PathBuf, config: &Config) -> WorkspaceRow {
+        let live = Store::new(config).live().into_iter().filter_map(|folder| self.summary(folder, config));
+        let is_here = |summary: &Summary| summary.cwd.as_ref().is_some_and(|cwd| cwd.starts_with(&path));
+        let sessions = live
+            .filter(|summary| summary.status.is_pending() && is_here(summary))
+            .take(SHOWN_SESSIONS)
+            .collect();
+        let (branch, mut uncommitted) =
+            workspace::status(&config.env, &path).map(|status| (status.branch, status.uncommitted)).unzip();
+        let uncommitted_total = uncommitted.as_ref().map(Vec::len).filter(|total| *total > SHOWN_FILES);
+        uncommitted.iter_mut().for_each(|files| files.truncate(SHOWN_FILES));
+        WorkspaceRow { path, branch: branch.flatten(), uncommitted, uncommitted_total, sessions }
+    }
+}
+
+fn survey(config: &Config, root: Option<&Path>, query: Option<&str>) -> Overview {
+    let catalog = Catalog::load(config, root);
+    let row = |entry: &Entry| AgentRow {
+        name: entry.agent.name.clone(),
+        description: entry.summary(),
+        permission: entry.agent.permission.map_or(config.ceiling, |own| own.min(config.ceiling)),
+    };
+    let agents = match query {
+        Some(query) => catalog.search(query).into_iter().map(row).collect(),
+        None => catalog.entries().iter().map(row).collect(),
+    };
+    let default = Backend::default_for(config);
+    let backend_row = |name: String| {
+        let backend = Backend::named(&name, config);
+        let model = backend.as_ref().ok().and_then(|backend| engine::default_of(backend, config).model);
+        // The cause alone: the remedy comes with the error, should anyone pick this backend.
+        let why_not = backend.and_then(|backend| backend.ready(config)).err();
+        let why_not =
+            why_not.map(|failure| failure.message.split(". ").next().unwrap_or_default().to_owned());
+        let default = default.as_ref().is_ok_and(|default| default.name == name);
+        BackendRow { name, ready: why_not.is_none(), default, model, why_not }
+    };
+    Overview {
+        agents,
+        backends: Backend::names(config).into_iter().map(backend_row).collect(),
+        problems: catalog.problems().to_vec(),
+        workspace: None,
+        permission: config.ceiling,
+        notes: default.err().map(|failure| failure.message).into_iter().collect(),
+    }
+}

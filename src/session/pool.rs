@@ -1,0 +1,84 @@
+//! The workers that this front end keeps alive by holding a link to them.
+
+use std::collections::VecDeque;
+
+use tokio_util::sync::CancellationToken;
+
+use super::{Front, Sessions, lock};
+use crate::blocking::blocking;
+use crate::config::Config;
+use crate::domain::SessionId;
+use crate::process::{self, Link};
+use crate::worker::can_stand_by;
+use crate::worker::protocol::{Plan, Request};
+
+const MAX_IDLE: usize = 2;
+const MAX_STANDBYS: usize = 2;
+
+/// In both lists the oldest comes first.
+#[derive(Default)]
+pub struct Pool {
+    idle: VecDeque<(SessionId, Link)>,
+    standbys: VecDeque<(Plan, Link)>,
+    pub closed: CancellationToken,
+}
+
+impl Pool {
+    pub fn close(&mut self) {
+        self.closed.cancel();
+        self.idle.clear();
+        self.standbys.clear();
+    }
+
+    pub fn keep_idle(&mut self, id: SessionId, link: Link) {
+        self.release(&id);
+        if !self.closed.is_cancelled() {
+            push(&mut self.idle, (id, link), MAX_IDLE);
+        }
+    }
+
+    pub fn release(&mut self, id: &SessionId) {
+        self.idle.retain(|(kept, _)| kept != id);
+    }
+
+    /// A standby serves one session, so it leaves the pool. Its worker has the last word on whether it fits.
+    pub fn claim(&mut self, plan: &Plan) -> Option<Link> {
+        let at = self.standbys.iter().position(|(kept, _)| kept == plan)?;
+        self.standbys.remove(at).map(|(_, link)| link)
+    }
+}
+
+fn push<T>(list: &mut VecDeque<T>, item: T, most: usize) {
+    list.push_back(item);
+    list.drain(..list.len().saturating_sub(most));
+}
+
+impl Sessions {
+    /// Has a backend started for a next session like this one, or its standby brought up to date.
+    pub(super) async fn stand_by(&self, plan: Plan, config: Config) {
+        if self.0.front != Front::Server || !config.settings.standby {
+            return;
+        }
+        let probe = plan.clone();
+        let is_deepest =
+            move |config: &Config| process::tree::depth(&config.env) >= config.settings.max_depth;
+        if !blocking(move || !is_deepest(&config) && can_stand_by(&probe, &config)).await {
+            return;
+        }
+        let request = Request::StandBy(Box::new(plan.clone()));
+        let kept = lock(&self.0.pool).claim(&plan);
+        for mut link in kept.into_iter().chain(std::iter::once_with(|| self.spawn_worker().ok()).flatten()) {
+            if link.sender.send(&request).await.is_ok() {
+                let mut pool = lock(&self.0.pool);
+                pool.claim(&plan);
+                return push(&mut pool.standbys, (plan, link), MAX_STANDBYS);
+            }
+        }
+    }
+
+    pub(super) fn spawn_worker(&self) -> std::io::Result<Link> {
+        let (mut child, link) = process::spawn_self()?;
+        self.0.workers.spawn(async move { child.wait().await });
+        Ok(link)
+    }
+}
