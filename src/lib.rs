@@ -8,9 +8,11 @@
 pub mod backend;
 mod blocking;
 pub mod catalog;
+pub mod cli;
 pub mod config;
 pub mod domain;
 pub mod files;
+pub mod mcp;
 pub mod policy;
 pub mod process;
 pub mod session;

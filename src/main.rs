@@ -1,1 +1,4 @@
-fn main() {}
+fn main() {
+    // Exiting here, and not by returning, leaves no read of stdin to be waited for.
+    std::process::exit(understudy::cli::main().into())
+}

@@ -7,7 +7,7 @@ mod file;
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub use allow::allow_command;
+pub use allow::allow_commands;
 pub use env::Env;
 pub use file::{BackendConfig, BackendKind, McpServer, Settings, ToolStyle};
 

@@ -1,0 +1,40 @@
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::output::Tone;
+use super::{Exit, Terminal};
+
+/// List the agents, and the backends that are ready
+#[derive(Args)]
+pub struct Agents {
+    /// Only agents that match these words
+    query: Option<String>,
+    /// The project's folder [default: this one]
+    #[arg(short = 'C', long, value_name = "DIR")]
+    cwd: Option<PathBuf>,
+}
+
+impl Agents {
+    pub async fn run(self, Terminal { sessions, output }: &Terminal) -> Exit {
+        let overview = sessions.overview(self.cwd.as_deref(), sessions.env().cwd(), self.query).await?;
+        output.json_or(&overview, || {
+            let rows = overview.agents.iter().map(|agent| {
+                (Tone::Plain, [agent.name.clone(), agent.permission.to_string(), agent.description.clone()])
+            });
+            output.table(["AGENT", "PERMISSION", "DESCRIPTION"], rows);
+            let ready = overview.backends.iter().filter(|backend| backend.ready);
+            let ready: Vec<_> = ready
+                .map(|backend| backend.name.clone() + if backend.default { " (default)" } else { "" })
+                .collect();
+            if !ready.is_empty() {
+                output.aside(Tone::Quiet, &format!("backends: {}", ready.join(", ")));
+            }
+            for problem in &overview.problems {
+                output.aside(Tone::Warning, &format!("{}: {}", problem.path.display(), problem.message));
+            }
+            overview.notes.iter().for_each(|note| output.aside(Tone::Warning, note));
+        });
+        Ok(0)
+    }
+}

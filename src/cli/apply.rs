@@ -1,0 +1,28 @@
+use clap::Args;
+
+use super::output::Tone;
+use super::{Exit, Terminal};
+use crate::domain::SessionId;
+
+/// Merge a worktree's changes into the workspace, all or nothing
+///
+/// Exits with 3 if conflicts kept them out.
+#[derive(Args)]
+pub struct Apply {
+    /// The session
+    id: SessionId,
+    /// Only these files or folders, from the session's workspace
+    paths: Vec<String>,
+}
+
+impl Apply {
+    pub async fn run(self, Terminal { sessions, output }: &Terminal) -> Exit {
+        let report = sessions.apply(&self.id, self.paths).await?;
+        output.json_or(&report, || {
+            report.applied.iter().for_each(|path| output.line(Tone::Plain, &format!("applied {path}")));
+            report.conflicts.iter().for_each(|path| output.line(Tone::Bad, &format!("conflict {path}")));
+            report.notes.iter().for_each(|note| output.aside(Tone::Plain, note));
+        });
+        Ok(if report.conflicts.is_empty() { 0 } else { 3 })
+    }
+}

@@ -1,0 +1,122 @@
+//! The command line: one file for each command.
+
+mod agents;
+mod allow;
+mod apply;
+mod diff;
+mod follow;
+mod logging;
+mod output;
+mod run;
+mod sessions;
+mod show;
+mod stop;
+mod undo;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use self::output::Output;
+use crate::config::Env;
+use crate::domain::Failure;
+use crate::process::{self, tree};
+use crate::session::{Front, Sessions};
+use crate::{mcp, worker};
+
+/// Hand a task to a sub-agent, see what it did, and undo it.
+///
+/// With no command, this is an MCP server on stdin and stdout.
+#[derive(Parser)]
+#[command(name = "understudy", version, after_help = EXAMPLES)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    /// Print one JSON object, for scripts
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+const EXAMPLES: &str = "Examples:
+  understudy run code-reviewer \"Review my uncommitted changes\"
+  understudy run implementer \"Add a --quiet flag\" --worktree --check \"cargo test\"
+  understudy undo k3v9x2m7";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve MCP on stdin and stdout (the default)
+    Serve,
+    Run(Box<run::Run>),
+    Agents(agents::Agents),
+    Sessions(sessions::List),
+    Show(show::Show),
+    Diff(diff::Diff),
+    Stop(stop::Stop),
+    Undo(undo::Undo),
+    Apply(apply::Apply),
+    Allow(allow::Allow),
+    /// Print a completion script for a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+    #[command(name = tree::WORKER_ARGUMENT, hide = true)]
+    Worker,
+}
+
+/// What every command works with.
+struct Terminal {
+    sessions: Sessions,
+    output: Output,
+}
+
+/// The exit code of a command that could do its job.
+type Exit = Result<u8, Failure>;
+
+pub fn main() -> u8 {
+    let cli = Cli::parse();
+    let env = Env::current();
+    let command = cli.command.unwrap_or(Command::Serve);
+    let _logging = logging::start(&env, matches!(command, Command::Serve));
+    let output = Output::new(&env, cli.json);
+    let runtime = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+        Ok(runtime) => runtime,
+        Err(error) => return output.fail(Failure::failed(format!("Cannot start: {error}.")).into()),
+    };
+    let code = runtime.block_on(async {
+        process::ignore_file_size_signal();
+        let terminal = Terminal { sessions: Sessions::new(env, Front::Terminal), output };
+        let code =
+            command.run(&terminal).await.unwrap_or_else(|failure| terminal.output.fail(failure.into()));
+        terminal.sessions.close().await;
+        code
+    });
+    std::mem::forget(runtime);
+    code
+}
+
+impl Command {
+    async fn run(self, terminal: &Terminal) -> Exit {
+        let env = terminal.sessions.env();
+        match self {
+            Self::Serve => mcp::serve(env.clone()).await,
+            Self::Worker => {
+                logging::exit_on_panic();
+                worker::run(env).await;
+            }
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "understudy", &mut script);
+                terminal.output.exact(&String::from_utf8_lossy(&script));
+            }
+            Self::Run(command) => return command.run(terminal).await,
+            Self::Agents(command) => return command.run(terminal).await,
+            Self::Sessions(command) => return command.run(terminal).await,
+            Self::Show(command) => return command.run(terminal).await,
+            Self::Diff(command) => return command.run(terminal).await,
+            Self::Stop(command) => return command.run(terminal).await,
+            Self::Undo(command) => return command.run(terminal).await,
+            Self::Apply(command) => return command.run(terminal).await,
+            Self::Allow(command) => return command.run(terminal),
+        }
+        Ok(0)
+    }
+}

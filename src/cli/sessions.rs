@@ -1,0 +1,70 @@
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::output::{Tone, cost, span};
+use super::{Exit, Terminal};
+use crate::domain::Timestamp;
+use crate::session::{Summary, workspace_for};
+
+/// List the sessions in and below this folder, from every host
+#[derive(Args)]
+pub struct List {
+    /// Those of every folder
+    #[arg(short, long, conflicts_with = "cwd")]
+    all: bool,
+    /// The project's folder [default: this one]
+    #[arg(short = 'C', long, value_name = "DIR")]
+    cwd: Option<PathBuf>,
+    /// How many to show
+    #[arg(short = 'n', long, default_value_t = 40)]
+    limit: usize,
+}
+
+impl List {
+    pub async fn run(self, Terminal { sessions, output }: &Terminal) -> Exit {
+        let (config, here) = (sessions.config()?, sessions.env().cwd());
+        let workspace = (!self.all)
+            .then(|| workspace_for(Some(self.cwd.as_deref().unwrap_or(here)), here, &config))
+            .transpose()?;
+        let listing = sessions.list(workspace.as_deref(), 0, self.limit).await?;
+        output.json_or(&listing, || {
+            if listing.total == 0 {
+                return output.aside(
+                    Tone::Plain,
+                    if self.all {
+                        "No sessions."
+                    } else {
+                        "No sessions here. --all lists those of every folder."
+                    },
+                );
+            }
+            let tone = |summary: &Summary| {
+                Some(Tone::of(summary.status)).filter(|tone| *tone != Tone::Good).unwrap_or(Tone::Plain)
+            };
+            output.table(HEADER, listing.sessions.iter().map(|summary| (tone(summary), cells(summary))));
+            if listing.total > self.limit {
+                output
+                    .aside(Tone::Quiet, &format!("{} of {}; --limit shows more.", self.limit, listing.total));
+            }
+        });
+        Ok(0)
+    }
+}
+
+pub const HEADER: [&str; 8] = ["SESSION", "STATE", "AGENT", "BACKEND", "AGE", "TIME", "COST", "TASK"];
+
+pub fn cells(summary: &Summary) -> [String; 8] {
+    let task = summary.label.as_ref().or(summary.prompt.as_ref()).or(summary.error.as_ref());
+    [
+        Some(summary.session_id.to_string()),
+        Some(summary.reason.clone().unwrap_or_else(|| summary.status.to_string())),
+        summary.agent.clone(),
+        summary.backend.clone(),
+        summary.updated.map(|updated| span(Timestamp::now().since(updated).as_secs().max(1) * 1000)),
+        summary.execution_time.map(span),
+        summary.cost_usd.map(cost),
+        task.cloned(),
+    ]
+    .map(|cell| cell.unwrap_or_else(|| "-".to_owned()))
+}

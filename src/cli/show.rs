@@ -1,0 +1,64 @@
+use clap::Args;
+
+use super::follow::{follow, present};
+use super::output::Tone;
+use super::{Exit, Terminal, diff};
+use crate::domain::text::choice;
+use crate::domain::{Event, SessionId, TurnId};
+use crate::session::View;
+use crate::store::Logged;
+
+/// Show a session's result, or its events, prompt or stderr
+#[derive(Args)]
+pub struct Show {
+    /// The session
+    id: SessionId,
+    /// answer, diff, events, prompt or stderr
+    #[arg(long, value_parser = |word: &str| choice::<View>("the view", word))]
+    view: Option<View>,
+    /// Which turn [default: the last]
+    #[arg(short, long)]
+    turn: Option<u32>,
+    /// Follow the turn until it ends, and exit as `run` would
+    #[arg(short, long)]
+    wait: bool,
+}
+
+impl Show {
+    pub async fn run(self, terminal: &Terminal) -> Exit {
+        let Terminal { sessions, output } = terminal;
+        let latest = sessions.latest(&self.id).await?;
+        let turn = TurnId { number: self.turn.unwrap_or(latest.number), ..latest };
+        if self.wait {
+            follow(terminal, &turn).await;
+        }
+        let Some(view) = self.view else {
+            let report = sessions.report(&turn).await;
+            let code = present(output, &report);
+            return Ok(if self.wait || report.turn.is_none() { code } else { 0 });
+        };
+        if view == View::Events && !output.is_json {
+            let events = sessions.events(&self.id, self.turn).await?;
+            events.iter().filter_map(describe).for_each(|(tone, text)| output.line(tone, &text));
+            return Ok(0);
+        }
+        let page = sessions.inspect(&self.id, view, self.turn).await?;
+        output.json_or(&page, || match view {
+            View::Diff => diff::print(output, &page.result),
+            _ => output.line(Tone::Plain, &page.result),
+        });
+        Ok(0)
+    }
+}
+
+/// An event as people read it, after its time of day in UTC.
+pub fn describe(logged: &Logged) -> Option<(Tone, String)> {
+    let (tone, text) = match &logged.event {
+        Event::Said { text } => (Tone::Plain, text.clone()),
+        Event::Note { text } => (Tone::Warning, format!("note: {text}")),
+        Event::Finished { ok: false, .. } => (Tone::Quiet, "(failed)".to_owned()),
+        event @ Event::Started { .. } => (Tone::Quiet, event.step()?),
+        event => (Tone::Warning, event.step()?),
+    };
+    Some((tone, format!("{} {text}", &logged.at.to_string()[11..19])))
+}

@@ -1,0 +1,39 @@
+use clap::Args;
+use serde_json::json;
+
+use super::output::Tone;
+use super::{Exit, Terminal};
+use crate::domain::SessionId;
+
+/// Stop sessions' turns and processes; their changes stay
+#[derive(Args)]
+pub struct Stop {
+    /// The sessions
+    #[arg(required = true)]
+    ids: Vec<SessionId>,
+    /// Also drop the worktree, saving its changes as a patch
+    #[arg(long)]
+    discard: bool,
+}
+
+impl Stop {
+    pub async fn run(self, Terminal { sessions, output }: &Terminal) -> Exit {
+        self.ids.iter().try_for_each(|id| sessions.exists(id))?;
+        let stopping = futures::future::join_all(self.ids.iter().map(|id| sessions.stop(id, self.discard)));
+        let stopped = stopping.await.into_iter().collect::<Result<Vec<_>, _>>()?;
+        output.json_or(&json!({"sessions": stopped}), || {
+            for session in &stopped {
+                let state = session.reason.map_or(session.status.to_string(), |reason| reason.to_string());
+                let patch = session
+                    .patch
+                    .as_ref()
+                    .map(|path| format!("; its worktree's changes are in {}", path.display()));
+                output.line(
+                    Tone::Plain,
+                    &format!("{} is stopped ({state}){}", session.session_id, patch.unwrap_or_default()),
+                );
+            }
+        });
+        Ok(0)
+    }
+}

@@ -1,0 +1,97 @@
+//! Reading a tool's arguments as models and hosts really send them.
+
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value, json};
+
+use super::tools::{Kind, Parameter, Tool};
+use crate::domain::Failure;
+use crate::domain::text::one_line;
+
+/// A tool's known arguments, each of its declared type.
+#[derive(Debug, Clone, Default)]
+pub struct Arguments(Map<String, Value>);
+
+impl Arguments {
+    /// Unknown arguments are dropped, and `null` and `""` mean unset.
+    pub fn of(tool: Tool, mut given: Map<String, Value>) -> Result<Self, Failure> {
+        let mut known = Map::new();
+        for parameter in tool.parameters() {
+            match given
+                .remove(parameter.name)
+                .filter(|value| !value.is_null() && value.as_str().is_none_or(|text| !text.trim().is_empty()))
+            {
+                Some(value) => drop(known.insert(parameter.name.to_owned(), conform(parameter, value)?)),
+                None if tool.required().contains(&parameter.name) => {
+                    return Err(Failure::invalid(format!(
+                        "`{}` is missing. {tool} needs it.",
+                        parameter.name
+                    )));
+                }
+                None => {}
+            }
+        }
+        Ok(Self(known))
+    }
+
+    /// These, with `shared` filling what they leave unset.
+    pub fn over(mut self, shared: &Self) -> Self {
+        for (name, value) in &shared.0 {
+            self.0.entry(name).or_insert_with(|| value.clone());
+        }
+        self
+    }
+
+    /// Takes one argument out.
+    pub fn take<T: DeserializeOwned + Default>(&mut self, name: &str) -> Result<T, Failure> {
+        self.0.remove(name).map_or_else(|| Ok(T::default()), parse)
+    }
+
+    pub fn into<T: DeserializeOwned>(self) -> Result<T, Failure> {
+        parse(Value::Object(self.0))
+    }
+}
+
+fn parse<T: DeserializeOwned>(value: Value) -> Result<T, Failure> {
+    serde_json::from_value(value).map_err(|error| Failure::invalid(error.to_string()))
+}
+
+fn conform(parameter: Parameter, given: Value) -> Result<Value, Failure> {
+    // Models often send a number, a flag, a list or an object as its JSON text.
+    let value = match (&given, parameter.kind) {
+        (_, Kind::Text) if given.is_string() => return Ok(given),
+        (Value::String(text), Kind::Texts) => {
+            serde_json::from_str(text).ok().filter(Value::is_array).unwrap_or(json!([text]))
+        }
+        (Value::String(text), Kind::Choice(_)) => text.trim().to_ascii_lowercase().into(),
+        (Value::String(text), _) => serde_json::from_str(text).unwrap_or_default(),
+        _ => given.clone(),
+    };
+    let (conformed, wanted) = match parameter.kind {
+        Kind::Text => (value.is_number().then(|| value.to_string().into()), "a string".to_owned()),
+        Kind::Number => {
+            let whole = value.as_f64().filter(|number| *number >= 0.0 && number.fract() == 0.0);
+            (whole.map(|number| (number as u64).into()), "a whole number, 0 or more".to_owned())
+        }
+        Kind::Flag => (Some(value).filter(Value::is_boolean), "true or false".to_owned()),
+        Kind::Texts => {
+            let texts = value.as_array().filter(|items| items.iter().all(Value::is_string));
+            (
+                texts.map(|texts| texts.iter().filter(|text| *text != "").cloned().collect()),
+                "a list of strings".to_owned(),
+            )
+        }
+        Kind::Choice(words) => (
+            Some(value).filter(|value| words.iter().any(|word| value == word)),
+            format!("one of: {}", words.join(", ")),
+        ),
+        Kind::Object => (Some(value).filter(Value::is_object), "an object".to_owned()),
+        Kind::Tasks => (Some(value).filter(Value::is_array), "a list of tasks".to_owned()),
+    };
+    conformed.ok_or_else(|| {
+        Failure::invalid(format!(
+            "`{}` is {}. It must be {wanted}.",
+            parameter.name,
+            one_line(&given.to_string(), 80)
+        ))
+    })
+}

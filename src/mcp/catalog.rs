@@ -1,0 +1,165 @@
+//! The agents as MCP resources and prompts. The resources read as sub-agents-mcp's did.
+
+use std::path::PathBuf;
+
+use rmcp::ErrorData;
+use rmcp::model::GetPromptRequestParams;
+use serde_json::{Value, json};
+
+use super::{Page, Server, host};
+use crate::blocking::blocking;
+use crate::catalog::{Catalog, Entry};
+use crate::config::Config;
+use crate::domain::Timestamp;
+use crate::session::workspace_for;
+
+const LIST: &str = "agents://list";
+const PAGE_ENTRIES: usize = 1000;
+const NAMED_IN_TOOLS: usize = 40;
+
+impl Server {
+    /// Hosts list tools as they start, so this reads few files and asks the host nothing.
+    pub(super) fn agent_names(&self) -> Vec<String> {
+        self.place()
+            .map(|(config, root)| Catalog::names(&config, root.as_deref(), NAMED_IN_TOOLS))
+            .unwrap_or_default()
+    }
+
+    pub(super) async fn resources(&self, page: Page) -> Result<Value, ErrorData> {
+        let list = json!({"uri": LIST, "name": "Agent List", "description": "Every agent", "mimeType": "text/plain"});
+        self.paged("resources", page, Some(list), |entry| {
+            let name = format!("Agent: {}", entry.agent.name);
+            json!({"uri": uri(entry), "name": name, "description": entry.summary(), "mimeType": "text/markdown"})
+        })
+        .await
+    }
+
+    pub(super) async fn resource(&self, asked: &str) -> Result<Value, ErrorData> {
+        let name = asked
+            .strip_prefix("agents://")
+            .ok_or_else(|| ErrorData::resource_not_found(format!("Read {LIST} for the resources."), None))?;
+        let (kind, text) = if asked == LIST {
+            (
+                "text/plain",
+                self.catalog()
+                    .await
+                    .map_or_else(|error| error.message.into_owned(), |catalog| listing(&catalog)),
+            )
+        } else {
+            let entry = self
+                .entry(name.trim_end_matches('/'))
+                .await
+                .map_err(|error| ErrorData::resource_not_found(error.message, None))?;
+            ("text/markdown", definition(&entry))
+        };
+        Ok(json!({"contents": [{"uri": asked, "mimeType": kind, "text": text}]}))
+    }
+
+    pub(super) async fn prompts(&self, page: Page) -> Result<Value, ErrorData> {
+        self.paged("prompts", page, None, |entry| {
+            let task = json!({"name": "task", "description": "What the agent should do", "required": false});
+            json!({"name": entry.agent.name, "description": entry.summary(), "arguments": [task]})
+        })
+        .await
+    }
+
+    pub(super) async fn prompt(&self, request: GetPromptRequestParams) -> Result<Value, ErrorData> {
+        let entry = self.entry(&request.name).await?;
+        let task = request
+            .arguments
+            .as_ref()
+            .and_then(|arguments| arguments.get("task")?.as_str())
+            .filter(|task| !task.trim().is_empty());
+        let text = format!(
+            "Delegate to the agent \"{}\" with understudy's run_agent tool. It sees none of this conversation, so put all \
+             that it needs in the prompt. Then tell me its answer, its status and what it changed.\n\nThe task: {}",
+            entry.agent.name,
+            task.unwrap_or("what we are working on now.")
+        );
+        Ok(
+            json!({"description": entry.summary(), "messages": [{"role": "user", "content": {"type": "text", "text": text}}]}),
+        )
+    }
+
+    /// With a bad configuration the list is empty, and the tools say why.
+    async fn paged(
+        &self,
+        key: &str,
+        page: Page,
+        first: Option<Value>,
+        item: impl Fn(&Entry) -> Value,
+    ) -> Result<Value, ErrorData> {
+        let cursor = page.and_then(|page| page.cursor).map(|cursor| cursor.parse::<usize>()).transpose();
+        let start = cursor
+            .map_err(|_| ErrorData::invalid_params("That cursor is not one of ours.", None))?
+            .unwrap_or(0);
+        let catalog = self.catalog().await.ok();
+        let entries = catalog.as_ref().and_then(|catalog| catalog.entries().get(start..)).unwrap_or_default();
+        let items: Vec<Value> = first
+            .filter(|_| start == 0)
+            .into_iter()
+            .chain(entries.iter().take(PAGE_ENTRIES).map(item))
+            .collect();
+        Ok(
+            json!({key: items, "nextCursor": (entries.len() > PAGE_ENTRIES).then(|| (start + PAGE_ENTRIES).to_string())}),
+        )
+    }
+
+    async fn catalog(&self) -> Result<Catalog, ErrorData> {
+        let (config, root) = self.place()?;
+        Ok(blocking(move || Catalog::load(&config, root.as_deref())).await)
+    }
+
+    async fn entry(&self, name: &str) -> Result<Entry, ErrorData> {
+        let ((config, root), name) = (self.place()?, name.to_owned());
+        let found = blocking(move || Catalog::lookup(&config, root.as_deref(), &name)).await;
+        found.map_err(|failure| ErrorData::invalid_params(failure.message, None))
+    }
+
+    fn place(&self) -> Result<(Config, Option<PathBuf>), ErrorData> {
+        let env = self.sessions.env();
+        let config = Config::load(env).map_err(|failure| ErrorData::internal_error(failure.message, None))?;
+        let root = workspace_for(
+            None,
+            &host::declared_project(env).unwrap_or_else(|| env.cwd().to_owned()),
+            &config,
+        )
+        .ok();
+        Ok((config, root))
+    }
+}
+
+/// The slash keeps an agent called `list` apart from the list.
+fn uri(entry: &Entry) -> String {
+    Some(format!("agents://{}", entry.agent.name))
+        .filter(|uri| uri != LIST)
+        .unwrap_or_else(|| format!("{LIST}/"))
+}
+
+fn listing(catalog: &Catalog) -> String {
+    let mut text = format!("Available Claude Code Sub-Agents ({} total):\n\n", catalog.entries().len());
+    for entry in catalog.entries() {
+        let (file, modified) = origin(entry);
+        let (name, summary, uri) = (&entry.agent.name, entry.summary(), uri(entry));
+        text += &format!(
+            "## {name}\n**Description:** {summary}\n**File:** {file}\n**Last Modified:** {modified}\n**Resource URI:** {uri}\n\n"
+        );
+    }
+    text
+}
+
+fn definition(entry: &Entry) -> String {
+    let ((file, modified), source) = (origin(entry), &entry.source);
+    format!(
+        "# Agent: {}\n\n**Description:** {}\n**File Path:** {file}\n**Last Modified:** {modified}\n\
+         **Content Length:** {} characters\n\n## Agent Definition\n\n{source}",
+        entry.agent.name,
+        entry.summary(),
+        source.chars().count()
+    )
+}
+
+fn origin(entry: &Entry) -> (String, String) {
+    let file = entry.path.as_ref().map_or("built in".to_owned(), |path| path.display().to_string());
+    (file, entry.modified.map_or("unknown".to_owned(), |time| Timestamp::from(time).to_string()))
+}

@@ -1,0 +1,263 @@
+//! Keeping every reply under the size that all hosts pass on whole.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::domain::Failure;
+use crate::domain::text::{head, one_line, tail};
+use crate::session::{Listing, Overview, Page, Report};
+
+const MAX_REPLY_BYTES: usize = 24_000;
+
+pub fn report(report: Report) -> Value {
+    json!(within(report, MAX_REPLY_BYTES))
+}
+
+pub fn drop_excess(report: &mut Report) {
+    report.result = head(&report.result, MAX_REPLY_BYTES + 4).to_owned();
+}
+
+/// The answer gets what is left once the other fields have had up to half.
+fn within(mut report: Report, budget: usize) -> Report {
+    let answer = std::mem::take(&mut report.result);
+    // A structured answer stands twice, and its text is the copy that can be paged.
+    let output = report.output.take();
+    let total = report.changes.as_ref().map_or(0, Vec::len);
+    let mut keep = 256;
+    while size(&report) > budget / 2 && keep > 0 {
+        keep /= 2;
+        report.changes.iter_mut().for_each(|changes| changes.truncate(keep.max(1)));
+        [&mut report.denied, &mut report.notes, &mut report.available_agents]
+            .into_iter()
+            .for_each(|list| list.truncate(keep.max(2)));
+        for text in report.notes.iter_mut().chain(&mut report.error).chain(&mut report.next) {
+            *text = one_line(text, 150 + keep * 30);
+        }
+        if let Some(check) = &mut report.check {
+            (check.command, check.output) =
+                (one_line(&check.command, 200), tail(&check.output, 200 + keep * 30).to_owned());
+        }
+    }
+    if let Some(shown) = report.changes.as_ref().map(Vec::len).filter(|shown| *shown < total) {
+        report.notes.push(format!(
+            "`changes` lists {shown} of {total} files. inspect_session (view diff) has them all."
+        ));
+    }
+    match output {
+        Some(output) if size(&report) + size(&output) + 400 > budget => {
+            report.notes.push(
+                "`output` is valid but too large to repeat. inspect_session pages the answer that holds it."
+                    .into(),
+            );
+        }
+        output => report.output = output,
+    }
+    if size(&report) + size(&answer) <= budget {
+        return Report { result: answer, ..report };
+    }
+    // An error's text that stands in for an answer is not in the store, and has no further pages.
+    let is_stored = report.session_id.is_some()
+        && report.error.as_ref().is_none_or(|error| !answer.starts_with(head(error, 100)));
+    if is_stored {
+        let more = "`result` is cut: inspect_session with next_offset as `offset` has the rest.";
+        report.next = Some(report.next.map_or(more.to_owned(), |next| format!("{more} {next}")));
+        report.next_offset = Some(answer.len());
+    }
+    report.result = start_of(&answer, budget.saturating_sub(size(&report))).to_owned();
+    report.next_offset = is_stored.then_some(report.result.len());
+    report
+}
+
+/// Several results: whole if there is room, else as rows that keep what it takes to compare them.
+pub fn several(reports: Vec<Report>) -> Value {
+    let pending: Vec<_> =
+        reports.iter().filter(|report| report.status.is_pending()).map(|report| &report.session_id).collect();
+    let mut result = json!({"sessions": [], "pending": pending, "totals": totals(&reports)});
+    if reports.iter().any(|report| report.question.is_some()) {
+        result["next"] =
+            "Answer each `question` with answer_session, then call wait_sessions with the pending ids."
+                .into();
+    } else if !pending.is_empty() {
+        result["next"] = "Call wait_sessions with the pending ids. Do not start these tasks again.".into();
+    }
+    let room = MAX_REPLY_BYTES.saturating_sub(size(&result) + reports.len());
+
+    // Small results leave their share to the large ones.
+    let sizes: Vec<usize> = reports
+        .iter()
+        .map(|report| if report.status.is_pending() { size(&row(report, 200)) } else { size(report) })
+        .collect();
+    let fits = |share: &usize| sizes.iter().map(|size| (*size).min(*share)).sum::<usize>() <= room;
+    let share = (0..=room).rev().step_by(100).find(fits).unwrap_or(0);
+    let whole = |report: &Report| {
+        if report.status.is_pending() { row(report, 200) } else { json!(within(report.clone(), share)) }
+    };
+    let whole = (share >= 1200).then(|| reports.iter().map(whole).collect::<Vec<_>>());
+    if let Some(whole) = whole.filter(|whole| size(whole) <= room) {
+        result["sessions"] = whole.into();
+        return result;
+    }
+    result["notes"] = json!([
+        "The rows are shortened. run_agent with only a session_id gives that session's whole result."
+    ]);
+    for detail in [800, 400, 200, 100, 50, 1, 0] {
+        result["sessions"] = reports.iter().map(|report| row(report, detail)).collect();
+        if size(&result) <= MAX_REPLY_BYTES {
+            break;
+        }
+    }
+    lists(result)
+}
+
+/// One line for a session. `detail` is how many characters of text it may have.
+fn row(report: &Report, detail: usize) -> Value {
+    let lines = |count: fn(&crate::domain::Change) -> Option<u64>| {
+        report.changes.iter().flatten().filter_map(count).sum::<u64>()
+    };
+    let is_rejected = report.session_id.is_none();
+    let text = report.error.as_ref().unwrap_or(&report.result);
+    let mut fields = vec![
+        ("session_id", json!(report.session_id)),
+        ("status", json!(report.status)),
+        ("reason", json!(report.reason)),
+    ];
+    if detail > 0 {
+        fields.extend([
+            ("label", json!(report.label)),
+            ("question", json!(report.question.as_ref().filter(|_| detail > 50))),
+        ]);
+    }
+    if report.status.is_pending() {
+        fields.push((
+            "activity",
+            json!(report.activity.last().filter(|_| detail > 1).map(|step| [one_line(step, detail.min(80))])),
+        ));
+    } else if detail > 1 || (is_rejected && detail > 0) {
+        fields.push((
+            if report.error.is_some() { "error" } else { "result" },
+            one_line(text, detail.max(50)).into(),
+        ));
+    }
+    if detail > 50 && !report.status.is_pending() {
+        let changed = report.changes.as_ref().map(|changes| {
+            format!(
+                "{} files +{} -{}",
+                changes.len(),
+                lines(|change| change.added),
+                lines(|change| change.removed)
+            )
+        });
+        fields.extend([
+            ("backend", json!(report.backend)),
+            ("changed", json!(changed)),
+            ("check", json!(report.check.as_ref().map(|check| json!({"passed": check.passed})))),
+            ("execution_time", json!(report.execution_time)),
+            ("cost_usd", json!(report.usage.and_then(|usage| usage.cost_usd))),
+        ]);
+    }
+    fields.into_iter().filter(|(_, value)| !value.is_null()).collect()
+}
+
+fn totals(reports: &[Report]) -> Value {
+    let (mut counts, mut usage) = (BTreeMap::new(), crate::domain::Usage::default());
+    for report in reports {
+        *counts.entry(report.status).or_insert(0) += 1;
+        usage.add(report.usage.unwrap_or_default());
+    }
+    let mut totals = json!(counts);
+    if let Some(cost) = usage.cost_usd {
+        totals["cost_usd"] = cost.into();
+    }
+    totals
+}
+
+/// The part of a view that starts at the byte `offset`.
+pub fn page(mut page: Page, offset: usize) -> Result<Value, Failure> {
+    let text = std::mem::take(&mut page.result);
+    if offset > text.len() {
+        return Err(Failure::invalid(format!(
+            "`offset` is {offset}, and there are only {} bytes. Use a result's next_offset.",
+            text.len()
+        )));
+    }
+    let start = text.floor_char_boundary(offset);
+    page.next_offset = Some(text.len());
+    page.result = start_of(&text[start..], MAX_REPLY_BYTES - size(&page)).to_owned();
+    page.next_offset = Some(start + page.result.len()).filter(|end| *end < text.len());
+    Ok(json!(page))
+}
+
+pub fn listing(mut listing: Listing, workspace: &Path, offset: usize) -> Value {
+    listing.sessions.iter_mut().for_each(|summary| drop(summary.cwd.take_if(|cwd| cwd == workspace)));
+    while size(&listing) > MAX_REPLY_BYTES - 50 {
+        listing.sessions.pop();
+    }
+    let (end, mut result) = (offset.saturating_add(listing.sessions.len()), json!(listing));
+    if end < listing.total && end > offset {
+        result["next_offset"] = end.into();
+    }
+    result
+}
+
+pub fn overview(mut overview: Overview) -> Value {
+    // More than this many would not fit even as bare names.
+    let total = overview.agents.len();
+    overview.agents.truncate(600);
+    for most in [160, 80, 0] {
+        if size(&overview) > MAX_REPLY_BYTES {
+            overview.agents.iter_mut().for_each(|agent| {
+                agent.description = if most == 0 { String::new() } else { one_line(&agent.description, most) }
+            });
+        }
+    }
+    if total > 100 {
+        overview.notes.push(format!(
+            "There are {total} agents. Use `query` to see those that match, with their descriptions."
+        ));
+    }
+    lists(json!(overview))
+}
+
+/// Shortens an object's longest lists until it fits, and says how long they were.
+pub fn lists(mut result: Value) -> Value {
+    let mut totals = BTreeMap::new();
+    while size(&result) > MAX_REPLY_BYTES - 200 {
+        let over = size(&result) - (MAX_REPLY_BYTES - 200);
+        let lists = result
+            .as_object_mut()
+            .into_iter()
+            .flatten()
+            .filter_map(|(name, value)| Some((name, value.as_array_mut()?)));
+        let Some((name, longest)) =
+            lists.filter(|(_, list)| !list.is_empty()).max_by_key(|(_, list)| size(list))
+        else {
+            break;
+        };
+        totals.entry(format!("{name}_total")).or_insert(longest.len());
+        let excess = (over * longest.len() / size(longest)).clamp(1, longest.len().div_ceil(2));
+        longest.truncate(longest.len() - excess);
+    }
+    totals.into_iter().for_each(|(name, total)| result[name] = total.into());
+    result
+}
+
+fn size(value: &impl Serialize) -> usize {
+    serde_json::to_vec(value).map_or(0, |bytes| bytes.len())
+}
+
+/// The longest start of `text` that takes at most `budget` bytes inside a JSON string.
+fn start_of(text: &str, budget: usize) -> &str {
+    let mut used = 0;
+    let past = text.char_indices().find(|(_, c)| {
+        used += match c {
+            '"' | '\\' | '\n' | '\r' | '\t' | '\u{8}' | '\u{c}' => 2,
+            '\0'..='\u{1f}' => 6,
+            _ => c.len_utf8(),
+        };
+        used > budget
+    });
+    past.map_or(text, |(at, _)| &text[..at])
+}

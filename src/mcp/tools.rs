@@ -1,0 +1,288 @@
+//! The tools as a table, from which their schemas, their argument checks and their manual all come.
+//!
+//! Schemas are flat, with no `$ref`, null union or `format`, because some host rejects each of those.
+
+use serde_json::{Map, Value, json};
+use strum::{Display, EnumString, VariantArray, VariantNames};
+
+use crate::domain::{Isolation, Permission};
+use crate::session::{Until, View};
+
+/// What agent names may take of the 10 KB that the whole list stays under.
+const MAX_NAMES_BYTES: usize = 700;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Display, EnumString, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum Tool {
+    ListAgents,
+    RunAgent,
+    RunAgents,
+    WaitSessions,
+    AnswerSession,
+    InspectSession,
+    StopSessions,
+    UndoChanges,
+    ApplyChanges,
+}
+
+#[derive(Clone, Copy)]
+pub struct Parameter {
+    pub name: &'static str,
+    pub kind: Kind,
+    pub about: &'static str,
+}
+
+#[derive(Clone, Copy)]
+pub enum Kind {
+    Text,
+    Number,
+    Flag,
+    Texts,
+    Choice(&'static [&'static str]),
+    Object,
+    Tasks,
+}
+
+const fn parameter(name: &'static str, kind: Kind, about: &'static str) -> Parameter {
+    Parameter { name, kind, about }
+}
+
+const TASK: &[Parameter] = &[
+    parameter(
+        "prompt",
+        Kind::Text,
+        "The whole task: goal, context, constraints, and what to report. The agent sees nothing else.",
+    ),
+    parameter("agent", Kind::Text, "A role; omit for none."),
+    parameter("cwd", Kind::Text, "Absolute path of the project. Default: the host's project."),
+    parameter("label", Kind::Text, "A short name, shown in results."),
+    parameter(
+        "backend",
+        Kind::Text,
+        "claude, codex, gemini, cursor, openai, or another from list_agents. Default: the user's.",
+    ),
+    parameter("model", Kind::Text, "A model of that backend."),
+    parameter("effort", Kind::Text, "Reasoning effort, such as low or high."),
+    parameter(
+        "permission",
+        Kind::Choice(Permission::VARIANTS),
+        "Can only lower the user's setting. safe-edit: edits, builds and tests, no commit, push or install.",
+    ),
+    parameter("timeout_ms", Kind::Number, "Limit for the turn. Default 30 minutes."),
+    parameter(
+        "files",
+        Kind::Texts,
+        "Handed over without passing through you: path, path:10-40, git:main...HEAD, session:ID/answer, session:ID/diff.",
+    ),
+    parameter(
+        "isolation",
+        Kind::Choice(Isolation::VARIANTS),
+        "worktree: work in a copy, until apply_changes.",
+    ),
+    parameter(
+        "check",
+        Kind::Text,
+        "A command that we run afterwards, such as `cargo test`: the only proof that tests pass.",
+    ),
+    parameter("output_schema", Kind::Object, "JSON Schema for the answer, returned validated as `output`."),
+    parameter(
+        "fallback",
+        Kind::Texts,
+        "`backend` or `backend:model` to try next if one is unavailable or fails the check.",
+    ),
+    parameter("detach", Kind::Flag, "Keep running if this host closes."),
+    parameter("allow_dirty", Kind::Flag, "Start on uncommitted work despite require_clean."),
+];
+
+/// The task fields that a batch's schema lists for each task. Any other works there too.
+const PER_TASK: &[&str] = &["prompt", "agent", "backend", "model", "cwd", "label"];
+
+const WAIT: Parameter =
+    parameter("wait_ms", Kind::Number, "How long this call waits. 0 returns at once; the work goes on.");
+const ID: Parameter = parameter("session_id", Kind::Text, "");
+const IDS: Parameter = parameter("session_ids", Kind::Texts, "");
+const PATHS: Parameter = parameter("paths", Kind::Texts, "Only these files or folders.");
+
+impl Tool {
+    pub fn about(self) -> &'static str {
+        match self {
+            Self::ListAgents => {
+                "List the agents (roles), which backends are ready, and the state of the workspace."
+            }
+            Self::RunAgent => {
+                "Hand a task to a sub-agent with a fresh context, and get its answer and the files it changed. \
+                 Pass a result's session_id for a follow-up. status is success; partial or error (see reason and next); \
+                 or queued, running or waiting_input, when the work goes on: follow `next`."
+            }
+            Self::RunAgents => {
+                "Run up to 256 tasks in parallel; one failure spares the rest. Top-level fields are as in run_agent, and \
+                 shared by all tasks. For best-of-N: one prompt, a backend per task, isolation worktree and a check; \
+                 then apply_changes on the winner."
+            }
+            Self::WaitSessions => {
+                "Wait for sessions that are still running, and get their results. Call again while any are `pending`."
+            }
+            Self::AnswerSession => "Answer a session whose status is waiting_input, and wait for its result.",
+            Self::InspectSession => {
+                "Read a page of a session's answer, diff, events, prompt or stderr. Without session_id, list the \
+                 workspace's sessions, those of other hosts too."
+            }
+            Self::StopSessions => {
+                "Stop sessions' turns and processes. Their changes stay, and they can be continued."
+            }
+            Self::UndoChanges => {
+                "Restore the files that a session changed, by tool or by shell. Files that someone else has \
+                 changed are left alone, and listed as conflicts or unattributed."
+            }
+            Self::ApplyChanges => {
+                "Merge a worktree session's changes into the workspace: all of them, or none and the conflicts."
+            }
+        }
+    }
+
+    pub fn parameters(self) -> Vec<Parameter> {
+        let own: &[Parameter] = match self {
+            Self::ListAgents => {
+                &[TASK[2], parameter("query", Kind::Text, "Only agents that match these words.")]
+            }
+            Self::RunAgent => &[
+                parameter(
+                    "session_id",
+                    Kind::Text,
+                    "Continue this session, with its settings. With no prompt, only wait for it.",
+                ),
+                parameter("interrupt", Kind::Flag, "Replace the running turn, and do not queue behind it."),
+                WAIT,
+            ],
+            Self::RunAgents => &[
+                parameter("tasks", Kind::Tasks, ""),
+                parameter("max_parallel", Kind::Number, "The most at once."),
+                WAIT,
+            ],
+            Self::WaitSessions => &[
+                IDS,
+                parameter("until", Kind::Choice(Until::VARIANTS), "Default all."),
+                parameter("stop_rest", Kind::Flag, "Once `until` is met, stop the others."),
+                WAIT,
+            ],
+            Self::AnswerSession => &[
+                ID,
+                parameter("allow", Kind::Flag, "For a request for approval."),
+                parameter("message", Kind::Text, "The answer to a question, or why you refuse."),
+                WAIT,
+            ],
+            Self::InspectSession => &[
+                ID,
+                parameter("view", Kind::Choice(View::VARIANTS), "Default answer."),
+                parameter("turn", Kind::Number, "Default: the last; for diff, all."),
+                parameter("offset", Kind::Number, "A result's next_offset."),
+                TASK[2],
+            ],
+            Self::StopSessions => &[
+                IDS,
+                parameter("discard", Kind::Flag, "Also drop the worktree, saving its changes as a patch."),
+            ],
+            Self::UndoChanges => &[
+                ID,
+                parameter("turn", Kind::Number, "Default: all."),
+                PATHS,
+                parameter("force", Kind::Flag, "Also overwrite others' changes. Ask the user first."),
+                parameter("dry_run", Kind::Flag, "Only report."),
+            ],
+            Self::ApplyChanges => &[ID, PATHS],
+        };
+        match self {
+            Self::RunAgent => [TASK, own].concat(),
+            Self::RunAgents => [own, TASK].concat(),
+            _ => own.to_vec(),
+        }
+    }
+
+    pub fn required(self) -> &'static [&'static str] {
+        match self {
+            Self::ListAgents | Self::RunAgent | Self::InspectSession => &[],
+            Self::RunAgents => &["tasks"],
+            Self::WaitSessions | Self::StopSessions => &["session_ids"],
+            Self::AnswerSession | Self::UndoChanges | Self::ApplyChanges => &["session_id"],
+        }
+    }
+
+    fn annotations(self) -> Value {
+        match self {
+            Self::ListAgents | Self::InspectSession => json!({"readOnlyHint": true, "openWorldHint": false}),
+            // `stop_rest` can end a turn, but destroys nothing.
+            Self::WaitSessions => {
+                json!({"readOnlyHint": false, "destructiveHint": false, "openWorldHint": false})
+            }
+            Self::RunAgent | Self::RunAgents | Self::AnswerSession => {
+                json!({"destructiveHint": true, "openWorldHint": true})
+            }
+            Self::StopSessions | Self::UndoChanges | Self::ApplyChanges => {
+                json!({"destructiveHint": true, "openWorldHint": false})
+            }
+        }
+    }
+}
+
+/// The `tools` of a `tools/list` reply.
+pub(super) fn list(agent_names: &[String]) -> Vec<Value> {
+    let describe = |tool: &Tool| {
+        let mut properties = Map::new();
+        for parameter in tool.parameters() {
+            let is_described_elsewhere =
+                *tool == Tool::RunAgents && TASK.iter().any(|shared| shared.name == parameter.name);
+            let about = match parameter.name {
+                _ if is_described_elsewhere => String::new(),
+                "agent" => format!("{} {}", parameter.about, names(agent_names)),
+                _ => parameter.about.to_owned(),
+            };
+            properties.insert(parameter.name.to_owned(), schema(parameter.kind, &about));
+        }
+        let mut described = json!({
+            "name": tool.to_string(), "description": tool.about(), "annotations": tool.annotations(),
+            "inputSchema": {"type": "object", "properties": properties},
+        });
+        if !tool.required().is_empty() {
+            described["inputSchema"]["required"] = json!(tool.required());
+        }
+        // Claude Code shows its model only the names of the other tools until it looks them up.
+        if *tool == Tool::RunAgent {
+            described["_meta"] = json!({"anthropic/alwaysLoad": true});
+        }
+        described
+    };
+    Tool::VARIANTS.iter().map(describe).collect()
+}
+
+fn schema(kind: Kind, about: &str) -> Value {
+    let mut schema = match kind {
+        Kind::Text => json!({"type": "string"}),
+        Kind::Number => json!({"type": "integer"}),
+        Kind::Flag => json!({"type": "boolean"}),
+        Kind::Texts => json!({"type": "array", "items": {"type": "string"}}),
+        Kind::Choice(words) => json!({"type": "string", "enum": words}),
+        Kind::Object => json!({"type": "object"}),
+        Kind::Tasks => {
+            let fields: Map<_, _> =
+                PER_TASK.iter().map(|name| ((*name).to_owned(), json!({"type": "string"}))).collect();
+            json!({"type": "array", "items": {"type": "object", "properties": fields}})
+        }
+    };
+    if !about.is_empty() {
+        schema["description"] = about.into();
+    }
+    schema
+}
+
+fn names(all: &[String]) -> String {
+    let mut size = 0;
+    let fits = |name: &&String| {
+        size += json!(name).to_string().len();
+        size <= MAX_NAMES_BYTES
+    };
+    let shown: Vec<&str> = all.iter().take_while(fits).map(String::as_str).collect();
+    match shown.is_empty() {
+        true => "See list_agents.".to_owned(),
+        false => format!("Such as: {}. list_agents describes them all.", shown.join(", ")),
+    }
+}

@@ -1,0 +1,183 @@
+//! The part of a call that waits: progress, the cancel rule, and asking the person for approval.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use rmcp::model::{CallToolResponse, ElicitRequestParams, InputRequiredResult, ProgressNotificationParam};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tokio::sync::mpsc;
+
+use super::call::{Call, reply};
+use super::host::{self, Patience};
+use super::{fit, wire};
+use crate::domain::{Failure, TurnId};
+use crate::session::{Observer, Rejection, Until, Waited};
+use crate::store::{Audience, Question};
+use crate::worker::protocol::Reply;
+
+/// Claude Code gives up on a call that has been silent for long.
+const HEARTBEAT: Duration = Duration::from_secs(20);
+/// A host that reads slowly misses steps, and costs us no memory.
+const UNSENT_STEPS: usize = 64;
+
+/// All that a call needs in order to go on waiting. A host on the stateless revision carries it
+/// for us while its user is asked.
+#[derive(Serialize, Deserialize)]
+pub struct Waiting {
+    pub rows: Vec<Row>,
+    pub shape: Shape,
+    pub until: Until,
+    pub stop_rest: bool,
+    /// Whether this call started the turns, so that cancelling it stops them.
+    pub is_starter: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Row {
+    Turn(TurnId),
+    Rejected { label: Option<String>, rejection: Rejection },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Shape {
+    One,
+    Several,
+}
+
+impl Waiting {
+    pub fn on(rows: Vec<Row>, shape: Shape) -> Self {
+        Self { rows, shape, until: Until::All, stop_rest: false, is_starter: false }
+    }
+}
+
+impl Call<'_> {
+    pub async fn wait(&self, waiting: Waiting) -> CallToolResponse {
+        let sessions = &self.server.sessions;
+        let turns: Vec<TurnId> = waiting
+            .rows
+            .iter()
+            .filter_map(|row| if let Row::Turn(turn) = row { Some(turn.clone()) } else { None })
+            .collect();
+        let patience = Patience::of(&self.context, sessions.config().ok().as_ref());
+        let (steps, mut unsent) = mpsc::channel(UNSENT_STEPS);
+        let watcher = Watcher { call: self, steps, shape: waiting.shape };
+        let deadline = self.began + patience.wait(self.wait_ms);
+        let waited = tokio::select! {
+            biased;
+            () = self.context.ct.cancelled() => {
+                // This early, a person pressed stop. Later, it is only the host running out of patience.
+                if waiting.is_starter && self.began.elapsed() < patience.default {
+                    sessions.cancel(&turns).await;
+                }
+                Waited::OutOfTime
+            }
+            () = self.report_progress(&mut unsent) => Waited::OutOfTime,
+            waited = sessions.wait(&turns, waiting.until, Some(deadline), &watcher) => waited,
+        };
+        match waited {
+            Waited::Asks(turn, question) if question.audience == Audience::User => {
+                let request =
+                    json!({"approval": {"method": "elicitation/create", "params": approval(&question)}});
+                let state = json!((waiting, turn, question.id)).to_string();
+                return CallToolResponse::InputRequired(InputRequiredResult::new(
+                    Some(wire(request)),
+                    Some(state),
+                ));
+            }
+            Waited::Met if waiting.stop_rest => sessions.cancel(&turns).await,
+            _ => {}
+        }
+        let mut reports = Vec::new();
+        for row in &waiting.rows {
+            let mut report = row.report(self.server).await;
+            // No reply holds more, and a batch of long answers should not all be in memory.
+            fit::drop_excess(&mut report);
+            reports.push(report);
+        }
+        reply(match waiting.shape {
+            Shape::One => fit::report(reports.remove(0)),
+            Shape::Several => fit::several(reports),
+        })
+    }
+
+    /// The host has repeated a call, with its user's answer.
+    pub async fn resume(
+        &self,
+        state: &str,
+        responses: BTreeMap<String, Value>,
+    ) -> Result<CallToolResponse, Failure> {
+        let (waiting, turn, question): (Waiting, TurnId, String) = serde_json::from_str(state)
+            .ok()
+            .filter(|(waiting, ..): &(Waiting, _, _)| !waiting.rows.is_empty())
+            .ok_or_else(|| {
+                Failure::invalid("`requestState` is not one of ours. Make the call again without it.")
+            })?;
+        if let Some(response) = responses.get("approval") {
+            // The question may have timed out meanwhile, and then the result will say so.
+            self.server.sessions.answer(&turn.session, &question, decision(response)).await.ok();
+        }
+        Ok(self.wait(waiting).await)
+    }
+
+    /// Never returns.
+    async fn report_progress(&self, steps: &mut mpsc::Receiver<String>) {
+        let Some(token) = self.context.meta.get_progress_token() else { return std::future::pending().await };
+        for count in 1_u32.. {
+            let step = tokio::time::timeout(HEARTBEAT, steps.recv()).await.ok().flatten();
+            let message = step.unwrap_or_else(|| "still working".to_owned());
+            let progress = ProgressNotificationParam::new(token.clone(), count.into()).with_message(message);
+            self.context.peer.notify_progress(progress).await.ok();
+        }
+    }
+}
+
+struct Watcher<'a> {
+    call: &'a Call<'a>,
+    steps: mpsc::Sender<String>,
+    shape: Shape,
+}
+
+impl Observer for Watcher<'_> {
+    fn step(&self, turn: &TurnId, line: &str) {
+        let line =
+            if self.shape == Shape::One { line.to_owned() } else { format!("{}: {line}", turn.session) };
+        self.steps.try_send(line).ok();
+    }
+
+    fn asked(&self, turn: &TurnId, question: &Question) -> bool {
+        let context = &self.call.context;
+        let elicitation = context.client_capabilities().and_then(|capabilities| capabilities.elicitation);
+        let has_forms = elicitation.is_some_and(|modes| modes.form.is_some() || modes.url.is_none());
+        if question.audience != Audience::User || (has_forms && host::is_stateless(context)) {
+            return false;
+        }
+        let (server, peer, id, question) =
+            (self.call.server.clone(), context.peer.clone(), turn.session.clone(), question.clone());
+        if server.asking.lock().is_ok_and(|mut asking| asking.insert(question.id.clone())) {
+            // Its own task, because the person may take longer than this call can wait.
+            tokio::spawn(async move {
+                let response =
+                    if has_forms { peer.create_elicitation(approval(&question)).await.ok() } else { None };
+                let unaskable = "approvals is \"user\", but this host could not ask the user, so the request was refused.";
+                let reply = response.map_or_else(
+                    || Reply::Unaskable(unaskable.into()),
+                    |response| decision(&json!(response)),
+                );
+                server.sessions.answer(&id, &question.id, reply).await.ok();
+                server.asking.lock().map(|mut asking| asking.remove(&question.id)).ok();
+            });
+        }
+        true
+    }
+}
+
+/// A form with no fields: accepting it is the approval.
+fn approval(question: &Question) -> ElicitRequestParams {
+    let message = crate::domain::text::printable(&question.text);
+    wire(json!({"mode": "form", "message": message, "requestedSchema": {"type": "object", "properties": {}}}))
+}
+
+fn decision(response: &Value) -> Reply {
+    if response["action"] == "accept" { Reply::Allow } else { Reply::Say(String::new()) }
+}
