@@ -5,6 +5,7 @@
 #![allow(dead_code, unused_imports)]
 
 pub mod client;
+pub mod engines;
 pub mod gate;
 pub mod model;
 pub mod sandbox;
