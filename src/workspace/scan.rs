@@ -164,9 +164,10 @@ impl Scanner {
             };
             absolute.push(&name);
             let is_folder = outline.is_folder();
-            let matched = rules.matches(&absolute, is_folder);
+            let before = earlier.and_then(|folder| folder.entry(&name)).map(|entry| entry.node);
+            let matched = (is_folder || before.is_none()) && rules.matches(&absolute, is_folder);
             let ignored = Node::Unkept(if is_folder { Why::IgnoredFolder } else { Why::Ignored });
-            let node = match earlier.and_then(|folder| folder.entry(&name)).map(|entry| entry.node) {
+            let node = match before {
                 _ if VERSION_CONTROL.iter().any(|it| name == *it) => Node::Unkept(Why::IgnoredFolder),
                 _ if is_folder && self.state_folders.contains(&absolute) => ignored,
                 Some(unkept @ Node::Unkept(_)) => unkept,
