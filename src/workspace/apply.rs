@@ -57,7 +57,7 @@ impl Worktree {
                 let act = history.acts.last_mut().expect("just announced");
                 act.applied = chosen.iter().map(|(_, delta)| (*delta).clone()).collect();
             } else {
-                roll_back(&plan, &blobs, ledger)?;
+                roll_back(&plan, &history.acts[history.acts.len() - 1].writes, &blobs, ledger)?;
                 history.acts.pop();
             }
             history.save()?;
@@ -98,12 +98,9 @@ fn merge(change: &Delta, ours: Node, our_bytes: &[u8], blobs: &Blobs) -> Result<
             Node::File { blob: theirs, mode: their_mode },
         ) => {
             let mode = pick(base_mode, mode, their_mode).ok_or_else(conflict)?;
+            let add = |bytes: &[u8]| blobs.add(bytes).map_err(|error| error.to_string());
             if let Some(picked) = pick(base, blob, theirs) {
-                return match picked == blob {
-                    true => blobs.add(our_bytes).map_err(|error| error.to_string()),
-                    false => Ok(picked),
-                }
-                .map(|blob| Node::File { blob, mode });
+                return Ok(Node::File { blob: if picked == blob { add(our_bytes)? } else { picked }, mode });
             }
             let get = |blob| blobs.get(blob).map_err(|error| error.to_string());
             let (base, theirs) = (get(base)?, get(theirs)?);
@@ -111,7 +108,7 @@ fn merge(change: &Delta, ours: Node, our_bytes: &[u8], blobs: &Blobs) -> Result<
                 return Err(conflict());
             }
             let merged = diffy::merge_bytes(&base, our_bytes, &theirs).map_err(|_| conflict())?;
-            Ok(Node::File { blob: blobs.add(&merged).map_err(|error| error.to_string())?, mode })
+            Ok(Node::File { blob: add(&merged)?, mode })
         }
         _ => Err(conflict()),
     }
@@ -123,9 +120,9 @@ fn pick<T: PartialEq>(base: T, ours: T, theirs: T) -> Option<T> {
 }
 
 /// Reverses the writes of a plan that failed part of the way.
-fn roll_back(failed: &Plan, blobs: &Blobs, ledger: &Ledger) -> Result<(), Failure> {
+fn roll_back(failed: &Plan, writes: &[Delta], blobs: &Blobs, ledger: &Ledger) -> Result<(), Failure> {
     let mut plan = Plan::new(failed.root, blobs)?;
-    plan.writes = failed.writes.iter().map(|(path, write)| (path.clone(), write.reversed())).collect();
+    plan.reverse(writes);
     plan.execute();
     if plan.refused.is_empty() {
         return Ok(());

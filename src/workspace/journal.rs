@@ -8,6 +8,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
+use super::blobs::BlobId;
 use super::record::{self, any_path};
 use super::snapshot::{MILLISECOND, Nanos, Node, Snapshot, nanos, now};
 use crate::files;
@@ -54,14 +55,22 @@ pub struct Journal {
     /// Everything was as `latest` and the first snapshot say at this time.
     scanned: Nanos,
     latest: BTreeMap<PathBuf, Latest>,
+    announced: BTreeMap<PathBuf, Nanos>,
+    /// The total size of the file versions seen.
+    pub bytes_seen: u64,
+}
+
+/// Whether we heard of an edit before it was made.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Report {
+    Timely,
+    Late,
 }
 
 #[derive(Clone, Copy)]
 struct Latest {
     node: Node,
     seen: Nanos,
-    /// The line of its last sighting.
-    line: Option<usize>,
 }
 
 impl Journal {
@@ -99,7 +108,7 @@ impl Journal {
         match &line {
             Line::Scanned(at) => self.scanned = self.scanned.max(*at),
             Line::Seen(Sighting { path, after, at, .. }) => {
-                let latest = Latest { node: *after, seen: *at, line: Some(self.lines.len()) };
+                let latest = Latest { node: *after, seen: *at };
                 self.latest.insert(path.clone(), latest);
                 self.clock = self.clock.max(*at);
             }
@@ -127,33 +136,50 @@ impl Journal {
         self.log(Line::Scanned(scan.taken));
     }
 
-    /// Logs how `scan` found one path, and tells whether that is news.
-    pub fn see(&mut self, first: &Snapshot, scan: &Snapshot, path: &Path) -> bool {
-        let unseen = || Latest { node: first.node(path), seen: 0, line: None };
-        let mut latest = self.latest.get(path).copied().unwrap_or_else(unseen);
+    /// Logs how `scan` found one path.
+    pub fn see(&mut self, first: &Snapshot, scan: &Snapshot, path: &Path) {
+        let unseen = || Latest { node: first.node(path), seen: 0 };
+        let latest = self.latest.get(path).copied().unwrap_or_else(unseen);
         let (before, after) = (latest.node, scan.node(path));
         // A scan in the background may have passed this path before an edit that we already know of.
         let stale = (scan.taken + 1..=now()).contains(&latest.seen);
         if stale || before.unkept().or(after.unkept()).is_some() {
-            return false;
+            return;
         }
         let (since, seen) = (latest.seen.max(self.scanned), self.tick());
         if before != after {
             let at = scan.changed_at(path, since).unwrap_or(seen).min(seen).max(since + 1);
-            latest.line = Some(self.lines.len());
+            self.bytes_seen += scan.entry(path).map_or(0, |entry| entry.stamp.size);
             self.log(Line::Seen(Sighting { path: path.to_owned(), before, after, since, at, seen }));
         }
-        self.latest.insert(path.to_owned(), Latest { node: after, seen: scan.taken, ..latest });
-        before != after
+        self.latest.insert(path.to_owned(), Latest { node: after, seen: scan.taken });
     }
 
-    /// Credits an edit tool with the last change to `path`, unless that came before `earliest`.
-    pub fn claim(&mut self, path: &Path, earliest: Nanos) {
-        if let Some(line) = self.latest.get(path).and_then(|latest| latest.line)
-            && matches!(&self.lines[line], Line::Seen(sighting) if sighting.at >= earliest)
-        {
-            self.log(Line::Claimed(line));
-        }
+    /// Credits an edit tool with the changes to `path` since it was announced.
+    pub fn claim(&mut self, path: &Path, announced: Nanos, report: Report) {
+        let is_edit = |it: &Sighting| {
+            // A tool empties a file before it fills it, and a report can arrive in between.
+            let half_written = it.after.blob() == Some(BlobId::of(b""));
+            it.seen > announced || ((report == Report::Late || half_written) && it.at >= announced - LATE)
+        };
+        let claimed = self.lines.iter().enumerate().filter_map(|(number, line)| match line {
+            Line::Seen(sighting) if sighting.path == path && is_edit(sighting) => Some(Line::Claimed(number)),
+            _ => None,
+        });
+        claimed.collect::<Vec<_>>().into_iter().for_each(|line| self.log(line));
+    }
+
+    /// When the edit of `path` that is under way was announced, and whether the path has changed since.
+    pub fn announcement(&mut self, path: &Path) -> Option<(Nanos, bool)> {
+        let announced = self.announced.remove(path)?;
+        let since = |line: &Line| matches!(line, Line::Seen(it) if it.path == path && it.seen > announced);
+        Some((announced, self.lines.iter().any(since)))
+    }
+
+    pub fn announce(&mut self, path: PathBuf) {
+        let at = self.tick();
+        self.announced.insert(path.clone(), at);
+        self.log(Line::Editing(path, at));
     }
 
     /// The times at which edits of `path` were reported, latest first.

@@ -32,10 +32,6 @@ impl Delta {
         self.before.is_file() || self.after.is_file()
     }
 
-    pub fn reversed(&self) -> Self {
-        Self { path: self.path.clone(), before: self.after, after: self.before }
-    }
-
     /// As git writes it: no folders, and a file that became a link is a deletion and an addition.
     fn file_parts(&self) -> Vec<Self> {
         let file = |node: Node| if node.is_file() { node } else { Node::Absent };

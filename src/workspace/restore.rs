@@ -61,6 +61,19 @@ impl<'a> Plan<'a> {
         }
     }
 
+    /// Plans to take back `writes`, also if they stopped half way.
+    pub fn reverse(&mut self, writes: &[Delta]) {
+        for write in writes {
+            let current = self.look(&write.path);
+            if current == write.after || (current == Node::Absent && needs_removal(write)) {
+                self.add(&write.path, current, write.before);
+            } else if current != write.before && write.is_file() {
+                self.refused.insert(write.path.clone(), "it has changed since".into());
+            }
+        }
+        self.check();
+    }
+
     /// Refuses the writes that would lose something, and adds the folders that the rest need.
     pub fn check(&mut self) {
         self.refuse(|plan, write| match (write.before.unkept(), write.after) {

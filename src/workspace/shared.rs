@@ -57,9 +57,10 @@ impl Shared {
         let known: Snapshot = record::read(if linked { &pinned } else { &latest }).unwrap_or_default();
         let snapshot = scanner.snapshot(Scan::new(&known, &self.blobs()))?;
         if !(linked && snapshot.repeats(&known)) {
+            // Removed first: on ext4, renaming over a file waits for the disk. A turn that loses the race
+            // to link leaves another's snapshot, which is just as good.
+            let _ = fs::remove_file(&pinned);
             record::write(&pinned, &snapshot)?;
-            // Removed first: on ext4, renaming over a file waits for the disk. A loser of this race
-            // leaves a snapshot that is just as good.
             let _ = fs::remove_file(&latest);
             if fs::hard_link(&pinned, &latest).is_err() && !latest.exists() {
                 record::write(&latest, &snapshot)?;

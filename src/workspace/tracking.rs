@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use super::MAX_COPIED_BYTES;
 use super::journal::{LATE, Line};
 use super::ledger::{Ledger, Tracked};
 use super::snapshot::Nanos;
@@ -49,6 +50,8 @@ struct Commands {
     running: HashSet<String>,
     heartbeat: Option<Helper>,
     scans: Option<Helper>,
+    /// Commands no longer wait for a scan.
+    slow: bool,
 }
 
 impl Tracking {
@@ -63,7 +66,8 @@ impl Tracking {
             }
             Turn::begin(ledger, &dir).map(Arc::new)
         });
-        Self { ledger: ledger.clone(), number, commands: Mutex::default(), turn, _claim: claim }
+        let commands = Commands { scans: turn.as_ref().ok().map(background_scans), ..Commands::default() };
+        Self { ledger: ledger.clone(), number, commands: Mutex::new(commands), turn, _claim: claim }
     }
 
     /// Reads one file for an edit. For a command it scans a small workspace, which takes a few milliseconds.
@@ -112,7 +116,7 @@ impl Commands {
     /// Logs a command's start or end. `line` learns the time, and whether a scan is complete up to then.
     fn mark(&mut self, turn: &Arc<Turn>, line: impl FnOnce(Nanos, bool) -> Line) {
         let deadline = Instant::now() + PATIENCE;
-        let small = self.scans.is_none() && turn.size() <= SCANNED_AT_ONCE;
+        let small = !self.slow && turn.size() <= SCANNED_AT_ONCE;
         let scanned = small && turn.look(&|| Instant::now() > deadline).is_ok();
         let mut journal = turn.journal();
         let at = journal.tick();
@@ -120,11 +124,23 @@ impl Commands {
         if scanned {
             journal.log(Line::Scanned(at));
         } else {
-            // A scan that fails here fails again at the end of the turn, where it is reported.
-            let scan = |turn: &Turn, cancelled: &AtomicBool| drop(turn.look(&|| cancelled.load(Relaxed)));
-            self.scans.get_or_insert_with(|| Helper::spawn(turn, Duration::MAX, scan)).wake();
+            self.slow = true;
+            self.scans.iter().for_each(Helper::wake);
         }
     }
+}
+
+/// Where reports come after the fact, only these scans keep a person's save apart from the agent's
+/// later change to the same file. Their period grows with the workspace, to keep them cheap.
+fn background_scans(turn: &Arc<Turn>) -> Helper {
+    let period = Duration::from_micros(100 * turn.size() as u64).max(Duration::from_secs(1));
+    Helper::spawn(turn, period, |turn, cancelled| {
+        // Each version of a growing log is a new copy, so there has to be an end to it.
+        if turn.journal().bytes_seen <= MAX_COPIED_BYTES {
+            // A scan that fails here fails again at the end of the turn, where it is reported.
+            let _ = turn.look(&|| cancelled.load(Relaxed));
+        }
+    })
 }
 
 /// A thread that works when woken or when its period has passed. Dropping it cancels and joins it.

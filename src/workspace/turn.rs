@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::blobs::Blobs;
 use super::credit::{self, Credit, Step};
-use super::journal::{Journal, LATE, Line};
+use super::journal::{Journal, Line, Report};
 use super::ledger::Ledger;
 use super::scan::{Cancelled, Scan, Scanner};
 use super::shared::BEFORE;
@@ -93,8 +93,7 @@ impl Turn {
             for part in with_folders(&path) {
                 journal.see(&self.first, &scan, part);
             }
-            let at = journal.tick();
-            journal.log(Line::Editing(path, at));
+            journal.announce(path);
         }
     }
 
@@ -104,27 +103,23 @@ impl Turn {
         if targets.is_empty() {
             self.journal().log(Line::Unwatched(absolute.to_owned()));
         }
-        let mut unchanged = Vec::new();
-        for path in &targets {
-            let Ok(scan) = self.look_at(path) else { continue };
+        let mut edits = Vec::new();
+        for path in targets {
+            let Ok(scan) = self.look_at(&path) else { continue };
             let mut journal = self.journal();
-            if scan.node(path) == Node::Unkept(Why::IgnoredFolder) {
+            if scan.node(&path) == Node::Unkept(Why::IgnoredFolder) {
                 journal.log(Line::Unwatched(path.clone()));
             }
-            let news: Vec<_> =
-                with_folders(path).filter(|part| journal.see(&self.first, &scan, part)).collect();
-            news.iter().for_each(|part| journal.claim(part, 0));
             let at = journal.tick();
-            if !news.contains(&path.as_path()) {
-                unchanged.push((path, journal.edits(path).next().unwrap_or(at)));
-            }
-            journal.log(Line::Editing(path.clone(), at));
+            with_folders(&path).for_each(|part| journal.see(&self.first, &scan, part));
+            edits.push((journal.announcement(&path).unwrap_or((at, false)), path.clone()));
+            journal.log(Line::Editing(path, at));
         }
-        // Nothing is new, so the write was over before we heard that it would come.
-        if unchanged.len() == targets.len() {
-            for (path, announced) in unchanged {
-                with_folders(path).for_each(|part| self.journal().claim(part, announced - LATE));
-            }
+        // If nothing changed after the announcement, the write was over before we heard of it.
+        let report =
+            if edits.iter().any(|((_, changed), _)| *changed) { Report::Timely } else { Report::Late };
+        for ((announced, _), path) in edits {
+            with_folders(&path).for_each(|part| self.journal().claim(part, announced, report));
         }
     }
 

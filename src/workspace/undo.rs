@@ -123,15 +123,7 @@ impl Ledger {
         })?;
         let _origin = (act.root != self.root).then(|| Claim::sole(&self.config, &act.root)).transpose()?;
         let mut plan = Plan::new(&act.root, &blobs)?;
-        for write in &act.writes {
-            let current = plan.look(&write.path);
-            if current == write.after {
-                plan.add(&write.path, current, write.before);
-            } else if current != write.before && write.is_file() {
-                plan.refused.insert(write.path.clone(), "it has changed since".into());
-            }
-        }
-        plan.check();
+        plan.reverse(&act.writes);
         plan.execute();
         history.save()?;
         let mut report = report(&plan);

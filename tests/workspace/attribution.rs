@@ -101,6 +101,39 @@ fn reports_that_arrive_after_the_fact_still_count() {
 }
 
 #[test]
+fn a_save_is_kept_apart_from_a_later_edit_that_is_reported_after_the_fact() {
+    let desk = Desk::repo(&[("a", "0")]);
+    let tracking = desk.ledger().begin(1);
+    desk.write("a", "typed");
+    let scratch = desk.session_dir("one").join("changes/turns/1/scratch");
+    wait_until(|| scratch.exists());
+    desk.let_time_pass(Duration::from_millis(600));
+    desk.write("a", "agent");
+    tracking.record(Activity::WillEdit(desk.path("a")));
+    tracking.record(Activity::Edited(desk.path("a")));
+    tracking.finish();
+    desk.undo();
+    assert_eq!(desk.read("a"), "typed");
+}
+
+#[test]
+fn undo_never_stops_at_a_file_that_was_seen_half_written() {
+    let desk = Desk::repo(&[("emptied", "0"), ("scanned", "0")]);
+    let before = desk.tree();
+    let tracking = desk.ledger().begin(1);
+    desk.write("emptied", "");
+    desk.edit(&tracking, "emptied", "agent");
+    tracking.record(Activity::WillEdit(desk.path("scanned")));
+    desk.write("scanned", "ag");
+    assert!(tracking.changed_so_far());
+    desk.write("scanned", "agent");
+    tracking.record(Activity::Edited(desk.path("scanned")));
+    tracking.finish();
+    desk.undo();
+    assert_eq!(desk.tree(), before);
+}
+
+#[test]
 fn a_command_that_never_ended_counts_until_the_end_of_the_turn() {
     let desk = Desk::repo(&[("a", "0")]);
     let tracking = desk.ledger().begin(1);

@@ -116,6 +116,24 @@ fn apply_can_be_repeated_after_more_turns_and_after_an_undo() {
     assert_eq!([desk.read("a"), desk.read("b")], ["0\n", "typed\n"]);
 }
 
+#[cfg(unix)]
+#[test]
+fn an_apply_that_fails_part_of_the_way_is_rolled_back() {
+    let desk = Desk::repo(&[("a", "0"), ("gone", "0"), ("locked/b", "0")]);
+    let copy = Copy::of(&desk, "one");
+    copy.turn(1, &[("a", "1"), ("locked/b", "1")]);
+    remove(&copy.worktree.path().join("gone"));
+    chmod(&desk.path("locked"), 0o500);
+    let before = desk.tree();
+    let report = copy.apply(&[]);
+    if nix::unistd::geteuid().is_root() {
+        assert_eq!(report.applied, ["a", "gone", "locked/b"], "no mode stops root");
+    } else {
+        assert_eq!((report.conflicts, desk.tree()), (vec!["locked/b".to_owned()], before));
+    }
+    chmod(&desk.path("locked"), 0o700);
+}
+
 #[test]
 fn what_setup_wrote_is_not_applied() {
     let desk = Desk::repo(&[("lock", "0"), ("a", "0")]);
