@@ -1,0 +1,113 @@
+//! An ACP program that we know nothing about.
+
+use crate::*;
+
+fn agent() -> Sandbox {
+    Sandbox::bare().with("AGENT_TYPE", "mine").with_config("[backends.mine]\nkind = 'acp'\ncommand = 'fake_cli'\nargs = ['acp']")
+}
+
+fn methods(sandbox: &Sandbox) -> Vec<Value> {
+    logged(sandbox, "method").into_iter().map(|mut entry| entry["method"].take()).collect()
+}
+
+#[test]
+fn chunks_stay_in_order_and_narration_is_left_out() {
+    let reply = agent().server().run(json!({"prompt": script(json!([{"text": "First I look."}, {"shell": "ls"}, {"chunks": 3000}]))}));
+    assert_eq!(reply["result"], (0..3000).map(|number| format!("{number} ")).collect::<String>());
+}
+
+#[test]
+fn only_a_finished_turn_is_a_success() {
+    let sandbox = agent();
+    let mut server = sandbox.server();
+    for (ending, status, reason) in [
+        (json!({"stop": "max_tokens"}), "partial", "limit"),
+        (json!({"stop": "max_turn_requests"}), "partial", "limit"),
+        (json!({"stop": "refusal"}), "error", "failed"),
+        (json!({"stop": "cancelled"}), "error", "failed"),
+        (json!({"error": {"code": -32000, "message": "Who are you?"}}), "error", "signed_out"),
+    ] {
+        let reply = server.run(json!({"prompt": script(json!([{"text": "So far."}, ending]))}));
+        assert_has(&reply, json!({"status": status, "reason": reason, "result": "So far."}));
+    }
+}
+
+#[test]
+fn permission_requests_are_judged_by_our_rules_and_never_allowed_for_always() {
+    let sandbox = agent();
+    let steps = json!([{"write": "in.txt"}, {"write": "../out.txt"}, {"shell": "git log"}, {"shell": "git commit -am x"}, {"text": "ok"}]);
+    let reply = sandbox.server().run(json!({"prompt": script(steps)}));
+    assert_has(&reply, json!({"reason": "denied", "denied": ["edit ../out.txt", "git commit -am x"], "changes": [{"path": "in.txt"}]}));
+    let chosen: Vec<_> = logged(&sandbox, "asked").iter().map(|entry| entry["reply"]["result"]["outcome"]["optionId"].clone()).collect();
+    assert_eq!(chosen, ["allow_once", "reject_once", "allow_once", "reject_once"]);
+}
+
+#[test]
+fn file_methods_are_confined_and_every_request_is_answered() {
+    let sandbox = agent();
+    sandbox.write("lines.txt", "1\n2\n3\n4\n");
+    sandbox.write(".env", "KEY=1");
+    sandbox.write_home("private", "mine");
+    #[cfg(unix)]
+    std::os::unix::fs::symlink(&sandbox.home, sandbox.work.join("link")).unwrap();
+    let read = |path: &str| json!({"request": "fs/read_text_file", "params": {"path": sandbox.work.join(path), "line": 2, "limit": 2}});
+    let write = |path: &str| json!({"request": "fs/write_text_file", "params": {"path": sandbox.work.join(path), "content": "x"}});
+    let steps = json!([
+        read("lines.txt"), write("new/file.txt"), read("../home/private"), read("link/private"), read(".env"), write("../home/private"),
+        write(".git/config"), {"request": "terminal/create", "params": {}}, {"request": "_vendor/todos", "params": {}}, {"text": "ok"},
+    ]);
+    assert_has(&sandbox.server().run(json!({"prompt": script(steps)})), json!({"status": "partial", "changes": [{"path": "new/file.txt"}]}));
+    let replies: Vec<_> = logged(&sandbox, "asked").into_iter().map(|mut entry| entry["reply"].take()).collect();
+    assert_has(&json!(replies[..2]), json!([{"result": {"content": "2\n3\n"}}, {"result": {}}]));
+    assert!(replies.len() == 9 && replies[2..].iter().all(|reply| reply["error"]["code"].is_i64()), "{replies:?}");
+    assert_eq!(std::fs::read_to_string(sandbox.home.join("private")).unwrap(), "mine");
+}
+
+#[test]
+fn read_only_is_verified_by_snapshot_and_a_breach_can_be_undone() {
+    let sandbox = agent();
+    let mut server = sandbox.server();
+    let kept = server.run(json!({"permission": "read-only", "prompt": "hi"}));
+    assert_has(&kept, json!({"status": "success", "changes": []}));
+    assert_says(&kept["notes"], "nothing changed");
+
+    let prompt = script(json!([{"write": "README.md", "content": "broken", "unasked": true}, {"text": "ok"}]));
+    let broken = server.run(json!({"permission": "read-only", "prompt": prompt}));
+    assert_has(&broken, json!({"status": "error", "reason": "failed", "changes": [{"path": "README.md"}]}));
+    server.call("undo_changes", json!({"session_id": broken.id()}));
+    assert_eq!(sandbox.read("README.md").unwrap(), "hello\n");
+}
+
+#[test]
+fn a_session_comes_back_by_resume_or_load_or_else_by_replay() {
+    for (capabilities, method) in [
+        (json!({"loadSession": true, "sessionCapabilities": {"resume": {}, "close": {}}}), "session/resume"),
+        (json!({"loadSession": true}), "session/load"),
+        (json!({}), "session/new"),
+    ] {
+        let sandbox = agent().with("FAKE_CAPABILITIES", capabilities.to_string());
+        let id = sandbox.cli(&["run", "--json", "The word is plum."]).json()["session_id"].take();
+        assert_eq!(methods(&sandbox).last().unwrap() == "session/close", method == "session/resume");
+        let reply = sandbox.server().run(json!({"session_id": id, "prompt": "Which word?"}));
+        assert_has(&reply, json!({"status": "success", "result": "pong", "turn": 2}));
+        let sent = methods(&sandbox);
+        assert_eq!(sent[sent.iter().rposition(|sent| sent == "session/prompt").unwrap() - 1], method);
+        assert_eq!(last_prompt(&sandbox).to_string().contains("plum"), method == "session/new");
+    }
+}
+
+#[test]
+fn the_model_and_a_mode_that_asks_are_selected() {
+    let described = json!({
+        "modes": {"currentModeId": "bypass", "availableModes": [{"id": "bypass"}, {"id": "default"}]},
+        "configOptions": [{"id": "llm", "category": "model", "currentValue": "small"}],
+    });
+    let sandbox = agent().with("FAKE_SESSION", described.to_string());
+    let reply = sandbox.server().run(json!({"prompt": "hi", "model": "large", "effort": "high"}));
+    assert_has(&reply, json!({"model": "large"}));
+    assert_says(&reply["notes"], "cannot select the effort 'high'");
+    assert_has(&json!(logged(&sandbox, "method")[2..4]), json!([
+        {"method": "session/set_mode", "params": {"modeId": "default"}},
+        {"method": "session/set_config_option", "params": {"configId": "llm", "value": "large"}},
+    ]));
+}

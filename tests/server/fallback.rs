@@ -1,0 +1,78 @@
+//! `fallback`, and the memory of a spent quota.
+
+use crate::*;
+
+fn both() -> Sandbox {
+    Sandbox::new().with_fake("gemini")
+}
+
+fn prompts_to(sandbox: &Sandbox, name: &str) -> usize {
+    logged(sandbox, "prompt").iter().filter(|entry| entry["to"] == name).count()
+}
+
+#[test]
+fn an_unavailable_backend_hands_over_and_the_result_says_who_ran_and_why() {
+    for (status, reason) in [(401, "signed_out"), (429, "quota"), (503, "unreachable")] {
+        let sandbox = both();
+        let mut server = sandbox.server();
+        let prompt = script(json!([{"only": "claude", "fail": status}, {"only": "gemini", "text": "ok"}]));
+        let reply = server.run(json!({"prompt": prompt, "backend": "codex", "fallback": ["claude:opus", "gemini"]}));
+        assert_has(&reply, json!({"status": "success", "backend": "gemini", "result": "ok", "model": null}));
+        assert_says(&reply["notes"], "from codex to claude: not_installed");
+        assert_says(&reply["notes"], &format!("from claude to gemini: {reason}"));
+        assert_has(&server.run(json!({"session_id": reply.id(), "prompt": "hi"})), json!({"backend": "gemini", "notes": null}));
+    }
+}
+
+#[test]
+fn nothing_falls_back_unasked_after_a_change_or_for_another_reason() {
+    let sandbox = both();
+    let mut server = sandbox.server();
+    for (steps, fallback, reason) in [
+        (json!([{"fail": 401}]), json!([]), "signed_out"),
+        (json!([{"write": "a"}, {"fail": 503}]), json!(["gemini"]), "unreachable"),
+        (json!([{"exit": 2}]), json!(["gemini"]), "failed"),
+    ] {
+        assert_has(&server.run(json!({"prompt": script(steps), "fallback": fallback})), json!({"reason": reason, "backend": "claude"}));
+    }
+    assert_eq!(prompts_to(&sandbox, "gemini"), 0);
+}
+
+#[test]
+fn after_a_failed_check_the_next_backend_gets_the_task_and_the_output() {
+    let sandbox = both();
+    let prompt = script(json!([{"write": "tried"}, {"only": "gemini", "write": "wanted"}, {"text": "ok"}]));
+    let reply = sandbox.server().run(json!({"prompt": prompt, "check": "ls wanted", "fallback": ["gemini"]}));
+    assert_has(&reply, json!({"status": "success", "backend": "gemini", "check": {"passed": true}, "changes": [{"path": "tried"}, {"path": "wanted"}]}));
+    assert_says(&reply["notes"], "check_failed");
+    assert_says(&last_prompt(&sandbox), "No such file");
+}
+
+#[test]
+fn an_answer_is_not_lost_to_a_fallback_that_cannot_run() {
+    let reply = Sandbox::new().server().run(json!({"prompt": "hi", "check": "ls wanted", "fallback": ["gemini"]}));
+    assert_has(&reply, json!({"status": "partial", "reason": "check_failed", "backend": "claude", "result": "pong", "check": {"passed": false}}));
+    assert_says(&reply["notes"], "gemini is not installed");
+}
+
+#[test]
+fn a_queue_hits_a_spent_quota_once() {
+    let sandbox = both();
+    let prompt = script(json!([{"only": "claude", "fail": 429}, {"only": "gemini", "text": "ok"}]));
+    let batch = json!({"tasks": vec![json!({}); 40], "prompt": prompt, "fallback": ["gemini"], "max_parallel": 1, "wait_ms": 110_000});
+    assert_has(&sandbox.server().call("run_agents", batch), json!({"totals": {"success": 40}}));
+    assert_eq!(prompts_to(&sandbox, "claude"), 1);
+    // The refusal named no time, so a request with nowhere else to go finds out for itself.
+    assert_has(&sandbox.server().run(json!({"prompt": "hi"})), json!({"status": "success", "backend": "claude"}));
+}
+
+#[test]
+fn a_dated_quota_holds_for_its_own_account_only() {
+    let sandbox = Sandbox::new();
+    let limit = json!({"type": "rate_limit_event", "rate_limit_info": {"status": "rejected", "resetsAt": 4_102_444_800_u64}});
+    let expected = json!({"reason": "quota", "retry_at": "2100-01-01T00:00:00Z"});
+    assert_has(&sandbox.server().run(json!({"prompt": script(json!([{"raw": limit}, {"fail": 429}]))})), expected.clone());
+    assert_has(&sandbox.server().run(json!({"prompt": "hi"})), expected);
+    assert_eq!(prompts_to(&sandbox, "claude"), 1);
+    assert_has(&sandbox.with("ANTHROPIC_API_KEY", "another").server().run(json!({"prompt": "hi"})), json!({"status": "success"}));
+}
