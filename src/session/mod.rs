@@ -43,8 +43,8 @@ struct Shared {
     temporary: Mutex<Option<TemporaryStore>>,
     /// Results that a worker could hand over but not store.
     unsaved: Mutex<HashMap<TurnId, Unsaved>>,
-    /// The workers that we started and that end when we let go of them.
-    workers: TaskTracker,
+    /// What a command should see finished before it exits: its workers, and retention.
+    chores: TaskTracker,
 }
 
 /// Who is asking. A server is worth keeping backends for, and is told of tools, not commands.
@@ -57,7 +57,7 @@ pub enum Front {
 impl Sessions {
     pub fn new(env: Env, front: Front) -> Self {
         let (pool, temporary, unsaved) = Default::default();
-        Self(Arc::new(Shared { env, front, pool, temporary, unsaved, workers: TaskTracker::new() }))
+        Self(Arc::new(Shared { env, front, pool, temporary, unsaved, chores: TaskTracker::new() }))
     }
 
     pub fn env(&self) -> &Env {
@@ -86,8 +86,8 @@ impl Sessions {
     /// Lets go of everything, and waits a moment for the workers that this ends.
     pub async fn close(&self) {
         lock(&self.0.pool).close();
-        if self.0.workers.close() && self.0.front == Front::Terminal {
-            tokio::time::timeout(std::time::Duration::from_secs(3), self.0.workers.wait()).await.ok();
+        if self.0.chores.close() && self.0.front == Front::Terminal {
+            tokio::time::timeout(std::time::Duration::from_secs(3), self.0.chores.wait()).await.ok();
         }
         if lock(&self.0.temporary).take().is_some()
             && let Ok(home) = self.0.env.state_home()
@@ -98,7 +98,7 @@ impl Sessions {
 
     /// Keeps [`Self::close`] from waiting, as a detached worker will outlive us.
     pub fn leave_workers(&self) {
-        self.0.workers.close();
+        self.0.chores.close();
     }
 
     /// The session's latest turn.

@@ -78,7 +78,7 @@ impl Sessions {
 
     pub(super) fn spawn_worker(&self) -> std::io::Result<Link> {
         let (mut child, link) = process::spawn_self()?;
-        self.0.workers.spawn(async move { child.wait().await });
+        self.0.chores.spawn(async move { child.wait().await });
         Ok(link)
     }
 }

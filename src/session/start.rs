@@ -65,7 +65,7 @@ impl Sessions {
                         lock(&self.0.pool).release(&folder.id);
                         let turn = TurnId { session: folder.id.clone(), number: turn };
                         tokio::spawn(self.clone().own(turn.clone(), link, plan, config.clone()));
-                        tokio::spawn(tidy(config));
+                        self.0.chores.spawn(tidy(config));
                         return Ok(turn);
                     }
                     Some(Update::Refused(failure)) => return Err(failure.into()),

@@ -3,7 +3,9 @@
 use crate::*;
 
 fn agent() -> Sandbox {
-    Sandbox::bare().with("AGENT_TYPE", "mine").with_config("[backends.mine]\nkind = 'acp'\ncommand = 'fake_cli'\nargs = ['acp']")
+    Sandbox::bare()
+        .with("AGENT_TYPE", "mine")
+        .with_config("[backends.mine]\nkind = 'acp'\ncommand = 'fake_cli'\nargs = ['acp']")
 }
 
 fn methods(sandbox: &Sandbox) -> Vec<Value> {
@@ -12,7 +14,9 @@ fn methods(sandbox: &Sandbox) -> Vec<Value> {
 
 #[test]
 fn chunks_stay_in_order_and_narration_is_left_out() {
-    let reply = agent().server().run(json!({"prompt": script(json!([{"text": "First I look."}, {"shell": "ls"}, {"chunks": 3000}]))}));
+    let reply = agent().server().run(
+        json!({"prompt": script(json!([{"text": "First I look."}, {"shell": "ls"}, {"chunks": 3000}]))}),
+    );
     assert_eq!(reply["result"], (0..3000).map(|number| format!("{number} ")).collect::<String>());
 }
 
@@ -37,8 +41,14 @@ fn permission_requests_are_judged_by_our_rules_and_never_allowed_for_always() {
     let sandbox = agent();
     let steps = json!([{"write": "in.txt"}, {"write": "../out.txt"}, {"shell": "git log"}, {"shell": "git commit -am x"}, {"text": "ok"}]);
     let reply = sandbox.server().run(json!({"prompt": script(steps)}));
-    assert_has(&reply, json!({"reason": "denied", "denied": ["edit ../out.txt", "git commit -am x"], "changes": [{"path": "in.txt"}]}));
-    let chosen: Vec<_> = logged(&sandbox, "asked").iter().map(|entry| entry["reply"]["result"]["outcome"]["optionId"].clone()).collect();
+    assert_has(
+        &reply,
+        json!({"reason": "denied", "denied": ["edit ../out.txt", "git commit -am x"], "changes": [{"path": "in.txt"}]}),
+    );
+    let chosen: Vec<_> = logged(&sandbox, "asked")
+        .iter()
+        .map(|entry| entry["reply"]["result"]["outcome"]["optionId"].clone())
+        .collect();
     assert_eq!(chosen, ["allow_once", "reject_once", "allow_once", "reject_once"]);
 }
 
@@ -56,10 +66,17 @@ fn file_methods_are_confined_and_every_request_is_answered() {
         read("lines.txt"), write("new/file.txt"), read("../home/private"), read("link/private"), read(".env"), write("../home/private"),
         write(".git/config"), {"request": "terminal/create", "params": {}}, {"request": "_vendor/todos", "params": {}}, {"text": "ok"},
     ]);
-    assert_has(&sandbox.server().run(json!({"prompt": script(steps)})), json!({"status": "partial", "changes": [{"path": "new/file.txt"}]}));
-    let replies: Vec<_> = logged(&sandbox, "asked").into_iter().map(|mut entry| entry["reply"].take()).collect();
+    assert_has(
+        &sandbox.server().run(json!({"prompt": script(steps)})),
+        json!({"status": "partial", "changes": [{"path": "new/file.txt"}]}),
+    );
+    let replies: Vec<_> =
+        logged(&sandbox, "asked").into_iter().map(|mut entry| entry["reply"].take()).collect();
     assert_has(&json!(replies[..2]), json!([{"result": {"content": "2\n3\n"}}, {"result": {}}]));
-    assert!(replies.len() == 9 && replies[2..].iter().all(|reply| reply["error"]["code"].is_i64()), "{replies:?}");
+    assert!(
+        replies.len() == 9 && replies[2..].iter().all(|reply| reply["error"]["code"].is_i64()),
+        "{replies:?}"
+    );
     assert_eq!(std::fs::read_to_string(sandbox.home.join("private")).unwrap(), "mine");
 }
 
@@ -71,7 +88,8 @@ fn read_only_is_verified_by_snapshot_and_a_breach_can_be_undone() {
     assert_has(&kept, json!({"status": "success", "changes": []}));
     assert_says(&kept["notes"], "nothing changed");
 
-    let prompt = script(json!([{"write": "README.md", "content": "broken", "unasked": true}, {"text": "ok"}]));
+    let prompt =
+        script(json!([{"write": "README.md", "content": "broken", "unasked": true}, {"text": "ok"}]));
     let broken = server.run(json!({"permission": "read-only", "prompt": prompt}));
     assert_has(&broken, json!({"status": "error", "reason": "failed", "changes": [{"path": "README.md"}]}));
     server.call("undo_changes", json!({"session_id": broken.id()}));
@@ -106,8 +124,11 @@ fn the_model_and_a_mode_that_asks_are_selected() {
     let reply = sandbox.server().run(json!({"prompt": "hi", "model": "large", "effort": "high"}));
     assert_has(&reply, json!({"model": "large"}));
     assert_says(&reply["notes"], "cannot select the effort 'high'");
-    assert_has(&json!(logged(&sandbox, "method")[2..4]), json!([
-        {"method": "session/set_mode", "params": {"modeId": "default"}},
-        {"method": "session/set_config_option", "params": {"configId": "llm", "value": "large"}},
-    ]));
+    assert_has(
+        &json!(logged(&sandbox, "method")[2..4]),
+        json!([
+            {"method": "session/set_mode", "params": {"modeId": "default"}},
+            {"method": "session/set_config_option", "params": {"configId": "llm", "value": "large"}},
+        ]),
+    );
 }

@@ -18,14 +18,21 @@ fn the_caller_can_allow_one_command_or_refuse_it_with_a_reason() {
     assert!(!waiting.is_error);
     assert_has(&waiting, json!({"status": "waiting_input"}));
     assert_says(&waiting["question"], "rm README.md");
-    let refused = server.call("answer_session", json!({"session_id": "a", "allow": false, "message": "We need it."}));
+    let refused =
+        server.call("answer_session", json!({"session_id": "a", "allow": false, "message": "We need it."}));
     assert_has(&refused, json!({"status": "partial", "denied": ["rm README.md"]}));
     assert_says(&logged(&sandbox, "decision").pop().unwrap(), "We need it.");
 
     server.run(removal());
     // A turn that is queued behind the question shows it too.
-    assert_has(&server.run(json!({"session_id": "a", "prompt": "hi"})), json!({"status": "waiting_input", "turn": 3}));
-    assert_has(&sandbox.server().call("answer_session", json!({"session_id": "a", "allow": true})), json!({"status": "success", "turn": 2}));
+    assert_has(
+        &server.run(json!({"session_id": "a", "prompt": "hi"})),
+        json!({"status": "waiting_input", "turn": 3}),
+    );
+    assert_has(
+        &sandbox.server().call("answer_session", json!({"session_id": "a", "allow": true})),
+        json!({"status": "success", "turn": 2}),
+    );
     assert_eq!(sandbox.read("README.md"), None);
     assert_has(&server.run(removal()), json!({"status": "waiting_input"}));
 }
@@ -34,17 +41,27 @@ fn the_caller_can_allow_one_command_or_refuse_it_with_a_reason() {
 fn nobody_is_asked_about_what_is_denied_or_at_read_only() {
     let sandbox = asking("caller");
     let mut server = sandbox.server();
-    assert_has(&server.run(json!({"prompt": script(json!([{"shell": "git push"}, {"text": "ok"}]))})), json!({"reason": "denied"}));
-    assert_has(&server.run(json!({"prompt": removal()["prompt"], "permission": "read-only"})), json!({"reason": "denied"}));
+    assert_has(
+        &server.run(json!({"prompt": script(json!([{"shell": "git push"}, {"text": "ok"}]))})),
+        json!({"reason": "denied"}),
+    );
+    assert_has(
+        &server.run(json!({"prompt": removal()["prompt"], "permission": "read-only"})),
+        json!({"reason": "denied"}),
+    );
 
     server.run(removal());
     let sandbox = sandbox.with("AGENT_PERMISSION", "read-only");
-    assert_says(&sandbox.server().call("answer_session", json!({"session_id": "a", "allow": true}))["error"], "AGENT_PERMISSION");
+    assert_says(
+        &sandbox.server().call("answer_session", json!({"session_id": "a", "allow": true}))["error"],
+        "AGENT_PERMISSION",
+    );
 }
 
 #[test]
 fn an_unanswered_request_is_refused_in_time_and_waiting_is_no_stall() {
-    let sandbox = Sandbox::new().with_config("approvals = 'caller'\napproval_timeout_secs = 3\nstall_timeout_secs = 2");
+    let sandbox =
+        Sandbox::new().with_config("approvals = 'caller'\napproval_timeout_secs = 3\nstall_timeout_secs = 2");
     sandbox.cli(&["run", "--detach", "--session", "a", removal()["prompt"].as_str().unwrap()]);
     sandbox.assert_falls_quiet();
     let reply = sandbox.server().run(json!({"session_id": "a"}));
@@ -55,12 +72,16 @@ fn an_unanswered_request_is_refused_in_time_and_waiting_is_no_stall() {
 #[test]
 fn the_user_is_asked_by_elicitation_and_the_model_cannot_answer_for_them() {
     let sandbox = asking("user");
-    let mut server = Client::spawn(sandbox.understudy(&[])).introduce("test", "2025-11-25", json!({"elicitation": {}}));
+    let mut server =
+        Client::spawn(sandbox.understudy(&[])).introduce("test", "2025-11-25", json!({"elicitation": {}}));
     for (action, status) in [("decline", "partial"), ("cancel", "partial"), ("accept", "success")] {
         let call = server.begin("run_agent", removal());
         let asked = server.incoming("elicitation/create");
         assert_says(&asked["params"]["message"], "rm README.md");
-        assert_says(&server.call("answer_session", json!({"session_id": "a", "allow": true}))["error"], "Only the user");
+        assert_says(
+            &server.call("answer_session", json!({"session_id": "a", "allow": true}))["error"],
+            "Only the user",
+        );
         server.respond(&asked, json!({"action": action, "content": {}}));
         assert_has(&server.finish(call), json!({"status": status}));
     }
@@ -69,10 +90,17 @@ fn the_user_is_asked_by_elicitation_and_the_model_cannot_answer_for_them() {
 #[test]
 fn on_the_stateless_revision_the_repeated_call_goes_on_with_the_same_turn() {
     let sandbox = asking("user");
-    let mut server = Client::spawn(sandbox.understudy(&[])).introduce("test", "2026-07-28", json!({"elicitation": {"form": {}}}));
+    let mut server = Client::spawn(sandbox.understudy(&[])).introduce(
+        "test",
+        "2026-07-28",
+        json!({"elicitation": {"form": {}}}),
+    );
     let mut call = json!({"name": "run_agent", "arguments": removal()});
     let asked = server.request("tools/call", call.clone())["result"].take();
-    assert_has(&asked, json!({"resultType": "input_required", "inputRequests": {"approval": {"method": "elicitation/create"}}}));
+    assert_has(
+        &asked,
+        json!({"resultType": "input_required", "inputRequests": {"approval": {"method": "elicitation/create"}}}),
+    );
     call["requestState"] = asked["requestState"].clone();
     call["inputResponses"] = json!({"approval": {"action": "accept", "content": {}}});
     assert_has(&Reply::of(&server.request("tools/call", call)), json!({"status": "success", "turn": 1}));
@@ -96,14 +124,20 @@ fn a_terminal_is_prompted() {
     let mut keyboard = std::fs::File::from(terminal.master);
     keyboard.write_all(b"n\ny\n").unwrap();
     let prompt = script(json!([{"shell": "git commit -m x"}, {"shell": "rm README.md"}, {"text": "ok"}]));
-    let ran = sandbox::Ran::from(sandbox.understudy(&["run", &prompt]).stdin(terminal.slave).output().unwrap());
+    let ran =
+        sandbox::Ran::from(sandbox.understudy(&["run", &prompt]).stdin(terminal.slave).output().unwrap());
     assert_eq!((ran.code, sandbox.read("README.md")), (Some(3), None));
-    assert_eq!(["[y/N]", "$ git commit", "$ rm"].map(|text| ran.stderr.matches(text).count()), [2, 1, 1], "{ran:?}");
+    assert_eq!(
+        ["[y/N]", "$ git commit", "$ rm"].map(|text| ran.stderr.matches(text).count()),
+        [2, 1, 1],
+        "{ran:?}"
+    );
 }
 
 #[test]
 fn the_allow_line_works_from_the_next_turn_on_and_keeps_the_config_as_written() {
-    let sandbox = Sandbox::new().with_config("# Mine.\ndeny_commands = ['git push']\n\n[backends.claude]\nmodel = 'opus'\n");
+    let sandbox = Sandbox::new()
+        .with_config("# Mine.\ndeny_commands = ['git push']\n\n[backends.claude]\nmodel = 'opus'\n");
     let mut server = sandbox.server();
     let refused = server.run(removal());
     let line = shlex::split(refused.text("next").split('`').nth(1).unwrap()).unwrap();

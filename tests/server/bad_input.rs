@@ -50,9 +50,16 @@ fn a_missing_cli_says_how_to_install_it() {
     let sandbox = Sandbox::bare();
     let mut server = sandbox.server();
     assert_refused(&server.run(json!({"prompt": "hi"})), "not_installed", "No backend is installed");
-    assert_refused(&server.run(json!({"prompt": "hi", "backend": "gemini"})), "not_installed", "npm install -g @google/gemini-cli");
+    assert_refused(
+        &server.run(json!({"prompt": "hi", "backend": "gemini"})),
+        "not_installed",
+        "npm install -g @google/gemini-cli",
+    );
     let backends = server.call("list_agents", json!({}));
-    assert_has(&backends["backends"][1], json!({"name": "claude", "ready": false, "why_not": "claude is not installed"}));
+    assert_has(
+        &backends["backends"][1],
+        json!({"name": "claude", "ready": false, "why_not": "claude is not installed"}),
+    );
 }
 
 #[test]
@@ -71,18 +78,29 @@ fn with_a_bad_variable_the_server_starts_and_every_tool_says_so() {
         assert_refused(&server.run(json!({"prompt": "hi"})), "invalid_request", variable);
         assert_refused(&server.call("list_agents", json!({})), "invalid_request", variable);
     }
-    assert_refused(&Sandbox::new().with("AGENT_TYPE", "hal").server().run(json!({"prompt": "hi"})), "invalid_request", "AGENT_TYPE");
+    assert_refused(
+        &Sandbox::new().with("AGENT_TYPE", "hal").server().run(json!({"prompt": "hi"})),
+        "invalid_request",
+        "AGENT_TYPE",
+    );
 }
 
 #[test]
 fn a_bad_config_names_its_line_and_works_once_mended() {
     let sandbox = Sandbox::new().with_config("standby = false\ndeny_comands = ['rm']");
     let mut server = sandbox.server();
-    assert_refused(&server.run(json!({"prompt": "hi"})), "invalid_request", "config.toml line 2: unknown field `deny_comands`");
+    assert_refused(
+        &server.run(json!({"prompt": "hi"})),
+        "invalid_request",
+        "config.toml line 2: unknown field `deny_comands`",
+    );
     let text = "\u{feff}\tdeny_commands = ['ls']\r\napprovals = 'Deny'\r\n";
     for saved in [text.as_bytes().to_vec(), text.encode_utf16().flat_map(u16::to_le_bytes).collect()] {
         sandbox.write_home(".understudy/config.toml", saved);
-        assert_has(&server.run(json!({"prompt": script(json!([{"shell": "ls"}, {"text": "ok"}]))})), json!({"denied": ["ls"]}));
+        assert_has(
+            &server.run(json!({"prompt": script(json!([{"shell": "ls"}, {"text": "ok"}]))})),
+            json!({"denied": ["ls"]}),
+        );
     }
 }
 
@@ -114,7 +132,11 @@ fn work_stays_inside_allowed_roots() {
     sandbox.write_home("code/app/file", "");
     let mut server = sandbox.server();
     assert_refused(&server.run(json!({"prompt": "hi"})), "invalid_request", "outside allowed_roots");
-    assert_refused(&server.run(json!({"prompt": "hi", "cwd": "~/code/../../work"})), "invalid_request", "outside allowed_roots");
+    assert_refused(
+        &server.run(json!({"prompt": "hi", "cwd": "~/code/../../work"})),
+        "invalid_request",
+        "outside allowed_roots",
+    );
     assert_has(&server.run(json!({"prompt": "hi", "cwd": "~/code/app"})), json!({"status": "success"}));
 }
 

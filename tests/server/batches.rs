@@ -10,13 +10,18 @@ fn a_batch_mixes_agents_backends_and_folders_and_a_bad_task_fails_alone() {
         {"agent": "explorer", "label": "first"}, {"backend": "gemini", "cwd": "sub"}, {"agent": "nobody", "label": "third"},
         {"prompt": script(json!([{"exit": 9}]))}, "words", {"timeout_ms": "soon"},
     ]);
-    let reply = sandbox.server().call("run_agents", json!({"tasks": tasks, "prompt": "hi", "permission": "read-only"}));
+    let reply = sandbox
+        .server()
+        .call("run_agents", json!({"tasks": tasks, "prompt": "hi", "permission": "read-only"}));
     assert!(!reply.is_error);
-    assert_has(&reply, json!({"pending": [], "totals": {"success": 2, "error": 4, "cost_usd": 0.01}, "sessions": [
-        {"status": "success", "agent": "explorer", "label": "first"}, {"status": "success", "backend": "gemini"},
-        {"reason": "invalid_request", "label": "third"}, {"reason": "failed", "exit_code": 9},
-        {"reason": "invalid_request"}, {"reason": "invalid_request"},
-    ]}));
+    assert_has(
+        &reply,
+        json!({"pending": [], "totals": {"success": 2, "error": 4, "cost_usd": 0.01}, "sessions": [
+            {"status": "success", "agent": "explorer", "label": "first"}, {"status": "success", "backend": "gemini"},
+            {"reason": "invalid_request", "label": "third"}, {"reason": "failed", "exit_code": 9},
+            {"reason": "invalid_request"}, {"reason": "invalid_request"},
+        ]}),
+    );
 }
 
 #[test]
@@ -26,7 +31,10 @@ fn turns_past_the_limit_queue_in_order_across_servers() {
     let mut running = Vec::new();
     for number in 0..6 {
         let task = json!({"session_id": format!("s{number}"), "prompt": format!("Task {number}. {}", held_at(&gate)), "wait_ms": 0});
-        assert_has(&servers[number % 4].run(task), json!({"status": if number < 2 { "running" } else { "queued" }}));
+        assert_has(
+            &servers[number % 4].run(task),
+            json!({"status": if number < 2 { "running" } else { "queued" }}),
+        );
         running.extend((number < 2).then(|| gate.arrival()));
     }
     // One that leaves the queue holds nobody up, and has not used a backend.
@@ -62,7 +70,10 @@ fn the_largest_batch_fits_one_reply_with_every_session_in_order() {
     let mut server = sandbox.server();
     let tasks: Vec<_> = (0..256).map(|number| json!({"label": format!("task {number}")})).collect();
     let prompt = script(json!([{"text": "A long answer. ", "repeat": 300}]));
-    let reply = server.call("run_agents", json!({"tasks": tasks, "prompt": prompt, "permission": "read-only", "wait_ms": 110_000}));
+    let reply = server.call(
+        "run_agents",
+        json!({"tasks": tasks, "prompt": prompt, "permission": "read-only", "wait_ms": 110_000}),
+    );
     assert_has(&reply, json!({"totals": {"success": 256}, "sessions": tasks}));
     let whole = server.run(json!({"session_id": reply["sessions"][255]["session_id"]}));
     assert_eq!(whole["result"], "A long answer. ".repeat(300));
@@ -71,7 +82,13 @@ fn the_largest_batch_fits_one_reply_with_every_session_in_order() {
 #[test]
 fn a_few_long_answers_share_the_reply_and_say_where_the_rest_is() {
     let long = json!({"prompt": script(json!([{"text": "word ", "repeat": 20_000}]))});
-    let reply = Sandbox::new().server().call("run_agents", json!({"tasks": [long, {"prompt": "hi"}, long], "permission": "read-only"}));
+    let reply = Sandbox::new()
+        .server()
+        .call("run_agents", json!({"tasks": [long, {"prompt": "hi"}, long], "permission": "read-only"}));
     assert_has(&reply["sessions"][1], json!({"result": "pong", "next_offset": null}));
-    assert!(reply["sessions"][0]["next_offset"].as_u64() > Some(10_000), "{}", reply["sessions"][0]["next_offset"]);
+    assert!(
+        reply["sessions"][0]["next_offset"].as_u64() > Some(10_000),
+        "{}",
+        reply["sessions"][0]["next_offset"]
+    );
 }

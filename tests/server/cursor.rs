@@ -34,10 +34,13 @@ fn the_answer_is_the_last_message_and_does_not_wait_for_the_process() {
         reconnect, says("Found it."), {"hold_pipe": gate.port}, result(), gate.step(),
     ]);
     let mut server = sandbox.server();
-    assert_has(&server.run(json!({"agent": "implementer", "prompt": script(steps)})), json!({
-        "status": "success", "backend": "cursor", "result": "Found it.", "model": "Auto", "backend_session_id": "chat-1",
-        "usage": {"input_tokens": 16, "output_tokens": 2, "billing": "subscription", "cost_usd": null},
-    }));
+    assert_has(
+        &server.run(json!({"agent": "implementer", "prompt": script(steps)})),
+        json!({
+            "status": "success", "backend": "cursor", "result": "Found it.", "model": "Auto", "backend_session_id": "chat-1",
+            "usage": {"input_tokens": 16, "output_tokens": 2, "billing": "subscription", "cost_usd": null},
+        }),
+    );
     assert_says(&last_prompt(&sandbox), "<role>");
     let left = [gate.arrival(), gate.arrival()];
     server.close();
@@ -46,8 +49,14 @@ fn the_answer_is_the_last_message_and_does_not_wait_for_the_process() {
 
 #[test]
 fn refusals_come_from_the_tool_calls_even_without_arguments() {
-    let rejected = call("completed", "shellToolCall", json!({"result": {"rejected": {"command": "npm install", "reason": ""}}}));
-    let reply = cursor().server().run(json!({"prompt": script(json!([init(), says("Installing."), rejected, result()]))}));
+    let rejected = call(
+        "completed",
+        "shellToolCall",
+        json!({"result": {"rejected": {"command": "npm install", "reason": ""}}}),
+    );
+    let reply = cursor()
+        .server()
+        .run(json!({"prompt": script(json!([init(), says("Installing."), rejected, result()]))}));
     assert_has(&reply, json!({"status": "partial", "reason": "denied", "denied": ["npm install"]}));
 }
 
@@ -60,7 +69,8 @@ fn failures_are_read_from_stderr_whatever_the_exit_code() {
         ("Cannot use this model: x. Available: auto", 1, "failed", "Available: auto"),
         ("ActionRequiredError: You've hit your usage limit", 1, "quota", "fallback"),
     ] {
-        let reply = server.run(json!({"prompt": script(json!([init(), {"stderr": stderr}, {"exit": exit}]))}));
+        let reply =
+            server.run(json!({"prompt": script(json!([init(), {"stderr": stderr}, {"exit": exit}]))}));
         assert_has(&reply, json!({"status": "error", "reason": reason}));
         assert_says(&reply["error"], remedy);
     }
@@ -68,26 +78,41 @@ fn failures_are_read_from_stderr_whatever_the_exit_code() {
 
 #[test]
 fn an_exit_before_the_prompt_is_read_reports_stderr_and_not_the_broken_pipe() {
-    let sandbox = cursor().with("FAKE_AT_START", script(json!([{"stderr": "Authentication required"}, {"exit": 1}])));
-    assert_has(&sandbox.server().run(json!({"prompt": "x".repeat(1 << 20)})), json!({"reason": "signed_out"}));
+    let sandbox =
+        cursor().with("FAKE_AT_START", script(json!([{"stderr": "Authentication required"}, {"exit": 1}])));
+    assert_has(
+        &sandbox.server().run(json!({"prompt": "x".repeat(1 << 20)})),
+        json!({"reason": "signed_out"}),
+    );
 }
 
 #[test]
 fn each_level_has_its_flags_and_the_users_settings_are_copied_not_changed() {
-    let sandbox = cursor().with("AGENT_PERMISSION", "yolo").with("CLI_API_KEY", "a-key-of-some-length").with_config("deny_commands = ['git push']");
+    let sandbox = cursor()
+        .with("AGENT_PERMISSION", "yolo")
+        .with("CLI_API_KEY", "a-key-of-some-length")
+        .with_config("deny_commands = ['git push']");
     let users = json!({"approvalMode": "unrestricted", "permissions": {"allow": ["Shell(just)"], "deny": ["Shell(rm)"]}}).to_string();
     sandbox.write_home(".cursor/cli-config.json", &users);
     let mut server = sandbox.server();
-    for (level, mode, forced) in [("read-only", json!("ask"), false), ("safe-edit", Value::Null, false), ("yolo", Value::Null, true)] {
+    for (level, mode, forced) in
+        [("read-only", json!("ask"), false), ("safe-edit", Value::Null, false), ("yolo", Value::Null, true)]
+    {
         server.run(json!({"permission": level, "prompt": script(json!([init(), result()]))}));
         let start = last_start(&sandbox);
-        assert_eq!((argument(&start, "--mode"), start["args"].to_string().contains("--force")), (mode, forced));
+        assert_eq!(
+            (argument(&start, "--mode"), start["args"].to_string().contains("--force")),
+            (mode, forced)
+        );
         assert_eq!(start["env"]["CURSOR_API_KEY"], "a-key-of-some-length");
         let folder = std::path::Path::new(start["env"]["CURSOR_CONFIG_DIR"].as_str().unwrap());
-        let ours: Value = serde_json::from_slice(&std::fs::read(folder.join("cli-config.json")).unwrap()).unwrap();
+        let ours: Value =
+            serde_json::from_slice(&std::fs::read(folder.join("cli-config.json")).unwrap()).unwrap();
         assert_eq!(ours["approvalMode"], "allowlist");
         assert_eq!(ours["permissions"]["allow"].to_string().contains("Shell(just)"), level != "read-only");
-        ["Shell(rm)", "Shell(git push)"].into_iter().for_each(|rule| assert_says(&ours["permissions"]["deny"], rule));
+        ["Shell(rm)", "Shell(git push)"]
+            .into_iter()
+            .for_each(|rule| assert_says(&ours["permissions"]["deny"], rule));
     }
     assert_eq!(std::fs::read_to_string(sandbox.home.join(".cursor/cli-config.json")).unwrap(), users);
 }
@@ -98,7 +123,10 @@ fn a_follow_up_resumes_the_recorded_chat_and_a_leading_slash_stays_text() {
     let prompt = format!("/clear {}", script(json!([init(), result()])));
     let id = sandbox.server().run(json!({"prompt": prompt})).id();
     assert!(!last_prompt(&sandbox).as_str().unwrap().starts_with('/'));
-    assert_has(&sandbox.server().run(json!({"session_id": id, "prompt": prompt})), json!({"status": "success", "notes": null}));
+    assert_has(
+        &sandbox.server().run(json!({"session_id": id, "prompt": prompt})),
+        json!({"status": "success", "notes": null}),
+    );
     assert_says(&last_start(&sandbox)["args"], "--resume=chat-1");
 }
 
@@ -109,7 +137,16 @@ fn an_untrusted_folder_is_refused_only_if_it_has_hooks_or_rules() {
     let task = json!({"prompt": script(json!([init(), result()]))});
     assert_says(&sandbox.server().run(task.clone())["error"], "run `cursor-agent`");
     assert!(sandbox.fake_log().is_empty());
-    let name: Vec<_> = sandbox.work.to_str().unwrap().split(|c: char| !c.is_ascii_alphanumeric()).filter(|part| !part.is_empty()).collect();
-    sandbox.write_home(&format!(".cursor/projects/{}/.workspace-trusted", name.join("-")), json!({"workspacePath": sandbox.work}).to_string());
+    let name: Vec<_> = sandbox
+        .work
+        .to_str()
+        .unwrap()
+        .split(|c: char| !c.is_ascii_alphanumeric())
+        .filter(|part| !part.is_empty())
+        .collect();
+    sandbox.write_home(
+        &format!(".cursor/projects/{}/.workspace-trusted", name.join("-")),
+        json!({"workspacePath": sandbox.work}).to_string(),
+    );
     assert_has(&sandbox.server().run(task), json!({"status": "success"}));
 }

@@ -16,11 +16,15 @@ fn an_unavailable_backend_hands_over_and_the_result_says_who_ran_and_why() {
         let sandbox = both();
         let mut server = sandbox.server();
         let prompt = script(json!([{"only": "claude", "fail": status}, {"only": "gemini", "text": "ok"}]));
-        let reply = server.run(json!({"prompt": prompt, "backend": "codex", "fallback": ["claude:opus", "gemini"]}));
+        let reply =
+            server.run(json!({"prompt": prompt, "backend": "codex", "fallback": ["claude:opus", "gemini"]}));
         assert_has(&reply, json!({"status": "success", "backend": "gemini", "result": "ok", "model": null}));
         assert_says(&reply["notes"], "from codex to claude: not_installed");
         assert_says(&reply["notes"], &format!("from claude to gemini: {reason}"));
-        assert_has(&server.run(json!({"session_id": reply.id(), "prompt": "hi"})), json!({"backend": "gemini", "notes": null}));
+        assert_has(
+            &server.run(json!({"session_id": reply.id(), "prompt": "hi"})),
+            json!({"backend": "gemini", "notes": null}),
+        );
     }
 }
 
@@ -33,7 +37,10 @@ fn nothing_falls_back_unasked_after_a_change_or_for_another_reason() {
         (json!([{"write": "a"}, {"fail": 503}]), json!(["gemini"]), "unreachable"),
         (json!([{"exit": 2}]), json!(["gemini"]), "failed"),
     ] {
-        assert_has(&server.run(json!({"prompt": script(steps), "fallback": fallback})), json!({"reason": reason, "backend": "claude"}));
+        assert_has(
+            &server.run(json!({"prompt": script(steps), "fallback": fallback})),
+            json!({"reason": reason, "backend": "claude"}),
+        );
     }
     assert_eq!(prompts_to(&sandbox, "gemini"), 0);
 }
@@ -43,15 +50,22 @@ fn after_a_failed_check_the_next_backend_gets_the_task_and_the_output() {
     let sandbox = both();
     let prompt = script(json!([{"write": "tried"}, {"only": "gemini", "write": "wanted"}, {"text": "ok"}]));
     let reply = sandbox.server().run(json!({"prompt": prompt, "check": "ls wanted", "fallback": ["gemini"]}));
-    assert_has(&reply, json!({"status": "success", "backend": "gemini", "check": {"passed": true}, "changes": [{"path": "tried"}, {"path": "wanted"}]}));
+    assert_has(
+        &reply,
+        json!({"status": "success", "backend": "gemini", "check": {"passed": true}, "changes": [{"path": "tried"}, {"path": "wanted"}]}),
+    );
     assert_says(&reply["notes"], "check_failed");
     assert_says(&last_prompt(&sandbox), "No such file");
 }
 
 #[test]
 fn an_answer_is_not_lost_to_a_fallback_that_cannot_run() {
-    let reply = Sandbox::new().server().run(json!({"prompt": "hi", "check": "ls wanted", "fallback": ["gemini"]}));
-    assert_has(&reply, json!({"status": "partial", "reason": "check_failed", "backend": "claude", "result": "pong", "check": {"passed": false}}));
+    let reply =
+        Sandbox::new().server().run(json!({"prompt": "hi", "check": "ls wanted", "fallback": ["gemini"]}));
+    assert_has(
+        &reply,
+        json!({"status": "partial", "reason": "check_failed", "backend": "claude", "result": "pong", "check": {"passed": false}}),
+    );
     assert_says(&reply["notes"], "gemini is not installed");
 }
 
@@ -63,7 +77,10 @@ fn a_queue_hits_a_spent_quota_once() {
     assert_has(&sandbox.server().call("run_agents", batch), json!({"totals": {"success": 40}}));
     assert_eq!(prompts_to(&sandbox, "claude"), 1);
     // The refusal named no time, so a request with nowhere else to go finds out for itself.
-    assert_has(&sandbox.server().run(json!({"prompt": "hi"})), json!({"status": "success", "backend": "claude"}));
+    assert_has(
+        &sandbox.server().run(json!({"prompt": "hi"})),
+        json!({"status": "success", "backend": "claude"}),
+    );
 }
 
 #[test]
@@ -71,8 +88,14 @@ fn a_dated_quota_holds_for_its_own_account_only() {
     let sandbox = Sandbox::new();
     let limit = json!({"type": "rate_limit_event", "rate_limit_info": {"status": "rejected", "resetsAt": 4_102_444_800_u64}});
     let expected = json!({"reason": "quota", "retry_at": "2100-01-01T00:00:00Z"});
-    assert_has(&sandbox.server().run(json!({"prompt": script(json!([{"raw": limit}, {"fail": 429}]))})), expected.clone());
+    assert_has(
+        &sandbox.server().run(json!({"prompt": script(json!([{"raw": limit}, {"fail": 429}]))})),
+        expected.clone(),
+    );
     assert_has(&sandbox.server().run(json!({"prompt": "hi"})), expected);
     assert_eq!(prompts_to(&sandbox, "claude"), 1);
-    assert_has(&sandbox.with("ANTHROPIC_API_KEY", "another").server().run(json!({"prompt": "hi"})), json!({"status": "success"}));
+    assert_has(
+        &sandbox.with("ANTHROPIC_API_KEY", "another").server().run(json!({"prompt": "hi"})),
+        json!({"status": "success"}),
+    );
 }

@@ -14,7 +14,10 @@ fn a_follow_up_uses_the_live_process_and_reports_only_its_own_usage() {
     let id = server.run(json!({"prompt": "One.", "label": "kept"})).id();
     let first = pid(&sandbox);
     let reply = sandbox.server().run(json!({"session_id": id, "prompt": "Two."}));
-    assert_has(&reply, json!({"turn": 2, "label": "kept", "usage": {"cost_usd": 0.01, "input_tokens": 11}, "notes": null}));
+    assert_has(
+        &reply,
+        json!({"turn": 2, "label": "kept", "usage": {"cost_usd": 0.01, "input_tokens": 11}, "notes": null}),
+    );
     assert_eq!((pid(&sandbox), last_prompt(&sandbox)), (first, json!("Two.")));
 }
 
@@ -22,8 +25,14 @@ fn a_follow_up_uses_the_live_process_and_reports_only_its_own_usage() {
 fn after_a_restart_the_backend_resumes_by_its_own_id() {
     let sandbox = Sandbox::new();
     let first = sandbox.cli(&["run", "--json", "One."]).json();
-    assert_has(&sandbox.server().run(json!({"session_id": first["session_id"], "prompt": "Two."})), json!({"turn": 2, "notes": null}));
-    assert_eq!((argument(&last_start(&sandbox), "--resume"), last_prompt(&sandbox)), (first["backend_session_id"].clone(), json!("Two.")));
+    assert_has(
+        &sandbox.server().run(json!({"session_id": first["session_id"], "prompt": "Two."})),
+        json!({"turn": 2, "notes": null}),
+    );
+    assert_eq!(
+        (argument(&last_start(&sandbox), "--resume"), last_prompt(&sandbox)),
+        (first["backend_session_id"].clone(), json!("Two."))
+    );
 }
 
 #[test]
@@ -31,12 +40,18 @@ fn a_backend_that_has_forgotten_gets_a_bounded_replay_with_a_note() {
     let sandbox = Sandbox::new().with("FAKE_FORGETS", "1");
     let mut server = sandbox.server();
     for number in 1..=8 {
-        server.run(json!({"session_id": "a", "prompt": format!("Request {number}. {}", "x".repeat(100_000))}));
+        server
+            .run(json!({"session_id": "a", "prompt": format!("Request {number}. {}", "x".repeat(100_000))}));
     }
     server.call("stop_sessions", json!({"session_ids": ["a"]}));
     assert_says(&server.run(json!({"session_id": "a", "prompt": "Last."}))["notes"], "replayed");
     let sent = last_prompt(&sandbox).as_str().unwrap().to_owned();
-    assert!(sent.len() < 50_000 && sent.contains("Request 8.") && !sent.contains("Request 1.") && sent.ends_with("Last."));
+    assert!(
+        sent.len() < 50_000
+            && sent.contains("Request 8.")
+            && !sent.contains("Request 1.")
+            && sent.ends_with("Last.")
+    );
 }
 
 #[test]
@@ -45,12 +60,18 @@ fn a_prompt_sent_during_a_turn_is_queued_and_interrupt_replaces_the_turn() {
     let mut server = sandbox.server();
     let first = server.begin("run_agent", json!({"session_id": "a", "prompt": held_at(&gate)}));
     let turn = gate.arrival();
-    assert_has(&server.run(json!({"session_id": "a", "prompt": held_at(&gate), "wait_ms": 0})), json!({"status": "queued", "turn": 2}));
+    assert_has(
+        &server.run(json!({"session_id": "a", "prompt": held_at(&gate), "wait_ms": 0})),
+        json!({"status": "queued", "turn": 2}),
+    );
     turn.release();
     assert_has(&server.finish(first), json!({"status": "success", "turn": 1}));
 
     let second = gate.arrival();
-    assert_has(&server.run(json!({"session_id": "a", "prompt": "Instead.", "interrupt": true})), json!({"result": "pong", "turn": 3}));
+    assert_has(
+        &server.run(json!({"session_id": "a", "prompt": "Instead.", "interrupt": true})),
+        json!({"result": "pong", "turn": 3}),
+    );
     assert!(!second.is_alive());
     assert_says(&last_prompt(&sandbox), "<turn number=\"2\" unfinished=\"cancelled\">");
 }
@@ -77,7 +98,10 @@ fn a_follow_up_that_meets_a_leaving_worker_is_run_exactly_once() {
     let sandbox = Sandbox::new().with_config("idle_secs = 0");
     let mut server = sandbox.server();
     for turn in 1..=25 {
-        assert_has(&server.run(json!({"session_id": "a", "prompt": "hi"})), json!({"status": "success", "turn": turn}));
+        assert_has(
+            &server.run(json!({"session_id": "a", "prompt": "hi"})),
+            json!({"status": "success", "turn": turn}),
+        );
     }
     assert_eq!(logged(&sandbox, "prompt").len(), 25);
 }
@@ -117,11 +141,15 @@ fn the_requesters_ceiling_and_environment_bind_each_turn() {
 fn one_name_has_a_conversation_for_each_agent() {
     let sandbox = Sandbox::new();
     let mut server = sandbox.server();
-    let mut run = |id: &str, agent: &str| server.run(json!({"session_id": id, "agent": agent, "prompt": "hi"}));
+    let mut run =
+        |id: &str, agent: &str| server.run(json!({"session_id": id, "agent": agent, "prompt": "hi"}));
     assert_says(&run("work", "explorer")["notes"], "starts a new one");
     let other = run("work", "doc-writer");
     assert_has(&other, json!({"session_id": "work--doc-writer", "turn": 1}));
-    assert_eq!((argument(&last_start(&sandbox), "--resume"), last_prompt(&sandbox)), (Value::Null, json!("hi")));
+    assert_eq!(
+        (argument(&last_start(&sandbox), "--resume"), last_prompt(&sandbox)),
+        (Value::Null, json!("hi"))
+    );
     assert_has(&run("work", "doc-writer"), json!({"session_id": "work--doc-writer", "turn": 2}));
     assert_has(&run(&other.id(), "explorer"), json!({"session_id": "work", "turn": 2}));
 }
@@ -132,7 +160,10 @@ fn a_session_stays_in_its_workspace() {
     sandbox.write("sub/file", "");
     let mut server = sandbox.server();
     server.run(json!({"session_id": "a", "prompt": "hi", "cwd": "sub"}));
-    assert_says(&server.run(json!({"session_id": "a", "prompt": "hi", "cwd": sandbox.work}))["error"], "Leave out `cwd`");
+    assert_says(
+        &server.run(json!({"session_id": "a", "prompt": "hi", "cwd": sandbox.work}))["error"],
+        "Leave out `cwd`",
+    );
     assert_has(&server.run(json!({"session_id": "a", "prompt": "hi"})), json!({"turn": 2}));
     assert_has(&last_start(&sandbox), json!({"cwd": sandbox.work.join("sub")}));
 }

@@ -36,7 +36,10 @@ fn another_vendors_model_is_not_passed_on() {
     let sandbox = Sandbox::new();
     sandbox.write(".agents/foreign.md", "---\nmodel: fast\n---\nHelp.");
     let mut server = sandbox.server();
-    for (task, name) in [(json!({"model": "gpt-5", "prompt": "hi"}), "gpt-5"), (json!({"agent": "foreign", "prompt": "hi"}), "fast")] {
+    for (task, name) in [
+        (json!({"model": "gpt-5", "prompt": "hi"}), "gpt-5"),
+        (json!({"agent": "foreign", "prompt": "hi"}), "fast"),
+    ] {
         let note = format!("model '{name}' is not a claude model and was not applied");
         assert_has(&server.run(task), json!({"status": "success", "notes": [note]}));
         assert_eq!(argument(&last_start(&sandbox), "--model"), Value::Null);
@@ -51,7 +54,7 @@ fn a_call_or_an_agent_can_lower_the_permission_and_never_raise_it() {
     let prompt = script(json!([{"write": "a", "content": "a"}, {"shell": "rm README.md"}, {"text": "ok"}]));
     let reply = server.run(json!({"agent": "explorer", "permission": "safe-edit", "prompt": prompt}));
     assert_has(&reply, json!({"denied": ["edit a", "rm README.md"], "changes": null}));
-    assert_eq!(sandbox.git("status --porcelain"), "");
+    assert_eq!(sandbox.git("status --porcelain"), "?? .agents/\n");
     let reply = server.run(json!({"agent": "bold", "permission": "yolo", "prompt": prompt}));
     assert_has(&reply, json!({"denied": ["rm README.md"], "changes": [{"path": "a"}]}));
     assert_says(&reply["notes"], "AGENT_PERMISSION");
@@ -60,17 +63,26 @@ fn a_call_or_an_agent_can_lower_the_permission_and_never_raise_it() {
 #[test]
 fn a_denied_command_is_refused_even_at_yolo() {
     let sandbox = yolo().with_config("deny_commands = ['git push']");
-    let prompt = script(json!([{"shell": "rm README.md"}, {"shell": "sh -c 'git -C . push'"}, {"text": "ok"}]));
+    let prompt =
+        script(json!([{"shell": "rm README.md"}, {"shell": "sh -c 'git -C . push'"}, {"text": "ok"}]));
     let reply = sandbox.server().run(json!({"prompt": prompt}));
-    assert_has(&reply, json!({"denied": ["sh -c 'git -C . push'"], "changes": [{"path": "README.md", "change": "deleted"}]}));
+    assert_has(
+        &reply,
+        json!({"denied": ["sh -c 'git -C . push'"], "changes": [{"path": "README.md", "change": "deleted"}]}),
+    );
     assert!(!reply.text("next").contains("understudy allow"));
 }
 
 #[test]
 fn a_child_inherits_the_environment_less_the_hosts_session() {
-    let sandbox = Sandbox::new().with("MY_SETTING", "1").with("CLAUDECODE", "1").with("CLAUDE_CODE_SESSION_ID", "host").with("PWD", "/stale");
+    let sandbox = Sandbox::new()
+        .with("MY_SETTING", "1")
+        .with("CLAUDECODE", "1")
+        .with("CLAUDE_CODE_SESSION_ID", "host")
+        .with("PWD", "/stale");
     sandbox.server().run(json!({"prompt": "hi"}));
-    let expected = json!({"MY_SETTING": "1", "CLAUDECODE": null, "CLAUDE_CODE_SESSION_ID": null, "PWD": sandbox.work});
+    let expected =
+        json!({"MY_SETTING": "1", "CLAUDECODE": null, "CLAUDE_CODE_SESSION_ID": null, "PWD": sandbox.work});
     assert_has(&last_start(&sandbox)["env"], expected);
 }
 
@@ -110,7 +122,10 @@ fn a_sub_agent_cannot_delegate_again_even_with_a_cleared_environment() {
 fn the_config_can_change_a_backends_command_arguments_and_variables() {
     let config = "[backends.claude]\ncommand = 'fake_cli'\nargs = ['--wrapped']\nenv = { EXTRA = 'yes' }";
     let sandbox = Sandbox::bare().with_config(config);
-    assert_has(&sandbox.server().run(json!({"prompt": "hi"})), json!({"backend": "claude", "result": "pong"}));
+    assert_has(
+        &sandbox.server().run(json!({"prompt": "hi"})),
+        json!({"backend": "claude", "result": "pong"}),
+    );
     let start = last_start(&sandbox);
     assert_eq!((&start["args"][0], &start["env"]["EXTRA"]), (&json!("--wrapped"), &json!("yes")));
 }
@@ -119,7 +134,12 @@ fn the_config_can_change_a_backends_command_arguments_and_variables() {
 fn only_the_agents_that_name_an_mcp_server_are_handed_it() {
     let sandbox = Sandbox::new().with_config("[mcp_servers.docs]\ncommand = 'docs-server'");
     sandbox.write(".agents/reader.md", "---\nmcp_servers: [docs, absent]\n---\nRead.");
-    let handed = || logged(&sandbox, "control").into_iter().filter_map(|entry| entry["control"].get("servers").cloned()).collect::<Vec<_>>();
+    let handed = || {
+        logged(&sandbox, "control")
+            .into_iter()
+            .filter_map(|entry| entry["control"].get("servers").cloned())
+            .collect::<Vec<_>>()
+    };
     let mut server = sandbox.server();
     server.run(json!({"prompt": "hi"}));
     assert!(handed().is_empty());
@@ -134,7 +154,9 @@ fn grok_gets_its_sandbox_and_its_prompt_from_a_file_and_is_reminded_by_replay() 
     let reply = server.run(json!({"agent": "explorer", "prompt": "The word is plum."}));
     assert_has(&reply, json!({"status": "success", "result": "pong", "changes": []}));
     assert_eq!(argument(&last_start(&sandbox), "--sandbox"), "read-only");
-    let reply = server.run(json!({"session_id": reply.id(), "prompt": script(json!([{"text": "half", "stop": "MaxTokens"}]))}));
+    let reply = server.run(
+        json!({"session_id": reply.id(), "prompt": script(json!([{"text": "half", "stop": "MaxTokens"}]))}),
+    );
     assert_has(&reply, json!({"status": "partial", "reason": "limit", "result": "half"}));
     assert_says(&last_prompt(&sandbox), "The word is plum.");
     assert_says(&last_prompt(&sandbox), "<role>");

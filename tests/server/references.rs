@@ -6,15 +6,26 @@ use crate::*;
 fn files_ranges_diffs_and_other_sessions_are_handed_over() {
     let sandbox = Sandbox::new();
     sandbox.write("lines.txt", "one\r\ntwo\r\nthree\r\nfour\r\n");
-    sandbox.write("wide.txt", "\u{feff}wide words".encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
-    ["checkout -qb topic", "add wide.txt", "commit -qm wide"].into_iter().for_each(|args| drop(sandbox.git(args)));
+    sandbox.write(
+        "wide.txt",
+        "\u{feff}wide words".encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>(),
+    );
+    ["checkout -qb topic", "add wide.txt", "commit -qm wide"]
+        .into_iter()
+        .for_each(|args| drop(sandbox.git(args)));
     let mut server = sandbox.server();
     server.run(json!({"session_id": "other", "prompt": script(json!([{"write": "made.txt", "content": "made here\n"}, {"text": "My finding."}]))}));
-    let files = ["wide.txt", "lines.txt:2-3", "git:main...HEAD", "session:other/answer", "session:other/diff"];
+    let files =
+        ["wide.txt", "lines.txt:2-3", "git:main...HEAD", "session:other/answer", "session:other/diff"];
     let id = server.run(json!({"prompt": "Merge these.", "files": files})).id();
     let sent = last_prompt(&sandbox);
-    ["wide words", ">\ntwo\r\nthree\r\n</file>", "b/wide.txt", "My finding.", "+made here"].into_iter().for_each(|part| assert_says(&sent, part));
-    assert_has(&server.call("inspect_session", json!({}))["sessions"][0], json!({"session_id": id, "prompt": "Merge these."}));
+    ["wide words", ">\ntwo\r\nthree\r\n</file>", "b/wide.txt", "My finding.", "+made here"]
+        .into_iter()
+        .for_each(|part| assert_says(&sent, part));
+    assert_has(
+        &server.call("inspect_session", json!({}))["sessions"][0],
+        json!({"session_id": id, "prompt": "Merge these."}),
+    );
 }
 
 #[test]

@@ -25,7 +25,10 @@ fn a_backend_with_its_own_support_is_given_the_schema_and_still_checked() {
 fn any_other_is_instructed_and_its_json_found_among_prose() {
     let sandbox = Sandbox::bare().with_fake("gemini");
     let prompt = script(json!([{"text": "Not [1] but:\n```json\n{\"count\": 2}\n```"}]));
-    assert_has(&sandbox.server().run(json!({"prompt": prompt, "output_schema": schema()})), json!({"status": "success", "output": {"count": 2}}));
+    assert_has(
+        &sandbox.server().run(json!({"prompt": prompt, "output_schema": schema()})),
+        json!({"status": "success", "output": {"count": 2}}),
+    );
     assert_says(&last_prompt(&sandbox), &schema().to_string());
 }
 
@@ -35,5 +38,8 @@ fn one_repair_can_mend_the_answer() {
     let mut schema = schema();
     schema["description"] = script(json!([{"text": "{\"count\": 1}"}])).into();
     let reply = Sandbox::new().server().run(json!({"prompt": "hi", "output_schema": schema}));
-    assert_has(&reply, json!({"status": "success", "output": {"count": 1}, "turn": 1, "usage": {"input_tokens": 22}}));
+    assert_has(
+        &reply,
+        json!({"status": "success", "output": {"count": 1}, "turn": 1, "usage": {"input_tokens": 22}}),
+    );
 }

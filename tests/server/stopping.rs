@@ -28,7 +28,10 @@ impl Busy {
         let mut other = self.sandbox.server();
         let expected = json!({"status": "error", "reason": reason, "result": "Working.", "changes": [{"path": "a.txt"}]});
         assert_has(&other.run(json!({"session_id": "busy"})), expected);
-        assert_has(&other.run(json!({"session_id": "busy", "prompt": "Go on."})), json!({"status": "success", "turn": 2}));
+        assert_has(
+            &other.run(json!({"session_id": "busy", "prompt": "Go on."})),
+            json!({"status": "success", "turn": 2}),
+        );
         drop((other, self.server));
         self.sandbox.assert_falls_quiet();
     }
@@ -46,7 +49,10 @@ fn stop_sessions_returns_once_everything_is_gone() {
     let mut busy = Busy::new(json!({"detach": true}));
     let stopped = busy.sandbox.server().call("stop_sessions", json!({"session_ids": ["busy"]}));
     assert!(!stopped.is_error && !busy.processes.iter().any(Visitor::is_alive));
-    assert_has(&stopped, json!({"sessions": [{"session_id": "busy", "status": "error", "reason": "cancelled"}]}));
+    assert_has(
+        &stopped,
+        json!({"sessions": [{"session_id": "busy", "status": "error", "reason": "cancelled"}]}),
+    );
     assert_has(&busy.server.finish(busy.call), json!({"reason": "cancelled"}));
     busy.assert_ends_as("cancelled");
 }
@@ -62,7 +68,13 @@ fn the_end_of_the_hosts_input_stops_the_turn() {
 #[test]
 fn any_signal_to_the_server_or_its_group_stops_the_turn() {
     use nix::sys::signal::{Signal, kill};
-    for (signal, sign) in [(Signal::SIGTERM, 1), (Signal::SIGINT, 1), (Signal::SIGKILL, 1), (Signal::SIGTERM, -1), (Signal::SIGKILL, -1)] {
+    for (signal, sign) in [
+        (Signal::SIGTERM, 1),
+        (Signal::SIGINT, 1),
+        (Signal::SIGKILL, 1),
+        (Signal::SIGTERM, -1),
+        (Signal::SIGKILL, -1),
+    ] {
         let busy = Busy::new(json!({}));
         kill(nix::unistd::Pid::from_raw(sign * busy.server.child.id().cast_signed()), signal).unwrap();
         busy.assert_ends_as("interrupted");
@@ -84,7 +96,10 @@ fn a_killed_worker_with_no_server_is_cleared_up_by_the_next_reader() {
     let worker = busy.sandbox.workers()[0];
     kill(worker);
     assert!(has_ended(worker));
-    assert_has(&busy.sandbox.cli(&["sessions", "--json"]).json(), json!({"sessions": [{"reason": "interrupted"}]}));
+    assert_has(
+        &busy.sandbox.cli(&["sessions", "--json"]).json(),
+        json!({"sessions": [{"reason": "interrupted"}]}),
+    );
     busy.assert_ends_as("interrupted");
 }
 
@@ -118,9 +133,15 @@ fn a_detached_turn_survives_its_host_and_is_found_by_workspace() {
         let mut other = sandbox.server();
         let found = other.call("inspect_session", json!({"cwd": sandbox.work}));
         assert_has(&found, json!({"sessions": [{"status": "running", "label": "long"}]}));
-        assert_has(&other.call("list_agents", json!({}))["workspace"], json!({"sessions": [{"label": "long"}]}));
+        assert_has(
+            &other.call("list_agents", json!({}))["workspace"],
+            json!({"sessions": [{"label": "long"}]}),
+        );
         turn.release();
-        assert_has(&other.run(json!({"session_id": found["sessions"][0]["session_id"]})), json!({"status": "success", "result": "done"}));
+        assert_has(
+            &other.run(json!({"session_id": found["sessions"][0]["session_id"]})),
+            json!({"status": "success", "result": "done"}),
+        );
         drop(other);
         sandbox.assert_falls_quiet();
     }
@@ -168,8 +189,14 @@ fn a_worker_killed_at_any_stage_leaves_a_truthful_session() {
         sandbox.workers().into_iter().for_each(kill);
         process.assert_dies();
         let ended = server.call("wait_sessions", json!({"session_ids": [running, queued.id()]}));
-        assert_has(&ended, json!({"sessions": [{"reason": "interrupted", "turn": 2}, {"reason": "interrupted"}], "pending": []}));
-        assert_has(&server.call("inspect_session", json!({"session_id": running, "view": "prompt"})), json!({"result": "Next."}));
+        assert_has(
+            &ended,
+            json!({"sessions": [{"reason": "interrupted", "turn": 2}, {"reason": "interrupted"}], "pending": []}),
+        );
+        assert_has(
+            &server.call("inspect_session", json!({"session_id": running, "view": "prompt"})),
+            json!({"result": "Next."}),
+        );
         drop(server);
         sandbox.assert_falls_quiet();
         while !gate.is_empty() {}

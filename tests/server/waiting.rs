@@ -6,7 +6,8 @@ use crate::*;
 fn a_call_that_runs_out_of_time_returns_the_id_and_the_latest_steps() {
     let (sandbox, gate) = (Sandbox::new().with("UNDERSTUDY_WAIT_MS", "0"), Gate::new());
     let mut server = sandbox.server();
-    let id = server.run(json!({"prompt": script(json!([{"shell": "ls"}, gate.step(), {"text": "done"}]))})).id();
+    let id =
+        server.run(json!({"prompt": script(json!([{"shell": "ls"}, gate.step(), {"text": "done"}]))})).id();
     let turn = gate.arrival();
     let pending = server.run(json!({"session_id": id}));
     assert!(!pending.is_error);
@@ -15,7 +16,10 @@ fn a_call_that_runs_out_of_time_returns_the_id_and_the_latest_steps() {
     let several = server.call("wait_sessions", json!({"session_ids": [id]}));
     assert_eq!(several["sessions"], json!([{"session_id": id, "status": "running", "activity": ["$ ls"]}]));
     turn.release();
-    assert_has(&server.run(json!({"session_id": id, "wait_ms": 100_000})), json!({"status": "success", "result": "done"}));
+    assert_has(
+        &server.run(json!({"session_id": id, "wait_ms": 100_000})),
+        json!({"status": "success", "result": "done"}),
+    );
 }
 
 #[test]
@@ -24,7 +28,8 @@ fn a_cancel_after_the_default_wait_or_of_a_mere_wait_only_ends_the_wait() {
         let (sandbox, gate) = (Sandbox::new().with("UNDERSTUDY_WAIT_MS", default_wait), Gate::new());
         let mut server = sandbox.server();
         let prompt = script(json!([{"shell": "ls"}, gate.step(), {"text": "done"}]));
-        let mut call = server.begin("run_agent", json!({"session_id": "a", "prompt": prompt, "wait_ms": 100_000}));
+        let mut call =
+            server.begin("run_agent", json!({"session_id": "a", "prompt": prompt, "wait_ms": 100_000}));
         let turn = gate.arrival();
         if !is_starter {
             call = server.begin("wait_sessions", json!({"session_ids": ["a"]}));
@@ -46,16 +51,26 @@ fn each_mode_of_waiting_ends_when_it_should() {
     server.run(json!({"session_id": "slow", "prompt": held_at(&gate), "wait_ms": 0}));
     let _slow = gate.arrival();
     for (until, other) in [("any", "bad"), ("first_success", "good"), ("first_failure", "bad")] {
-        let reply = server.call("wait_sessions", json!({"session_ids": ["slow", other], "until": until, "wait_ms": 600_000}));
+        let reply = server.call(
+            "wait_sessions",
+            json!({"session_ids": ["slow", other], "until": until, "wait_ms": 600_000}),
+        );
         assert!(!reply.is_error);
-        assert_has(&reply, json!({"pending": ["slow"], "sessions": [{"status": "running"}, {"session_id": other}]}));
+        assert_has(
+            &reply,
+            json!({"pending": ["slow"], "sessions": [{"status": "running"}, {"session_id": other}]}),
+        );
     }
     // Running out of time stops nothing; meeting the condition does.
     for (until, other) in [("all", "good"), ("first_success", "bad"), ("first_failure", "good")] {
-        let arguments = json!({"session_ids": ["slow", other], "until": until, "stop_rest": true, "wait_ms": 50});
+        let arguments =
+            json!({"session_ids": ["slow", other], "until": until, "stop_rest": true, "wait_ms": 50});
         assert_has(&server.call("wait_sessions", arguments), json!({"pending": ["slow"]}));
     }
-    let reply = server.call("wait_sessions", json!({"session_ids": ["slow", "good"], "until": "first_success", "stop_rest": true}));
+    let reply = server.call(
+        "wait_sessions",
+        json!({"session_ids": ["slow", "good"], "until": "first_success", "stop_rest": true}),
+    );
     assert_has(&reply, json!({"pending": [], "sessions": [{"reason": "cancelled"}, {"result": "pong"}]}));
 }
 
@@ -81,7 +96,13 @@ fn a_host_that_stops_reading_holds_up_no_turn() {
     use std::io::Write;
     use std::process::Stdio;
     let (sandbox, gate) = (Sandbox::new(), Gate::new());
-    let mut server = sandbox.understudy(&[]).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut server = sandbox
+        .understudy(&[])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
     let step = json!({"type": "assistant", "message": {"content": [{"type": "tool_use", "id": "1", "name": "Grep", "input": {"pattern": "x".repeat(150)}}]}});
     let prompt = script(json!([{"raw": step, "times": 5000}, gate.step(), {"text": "done"}]));
     let hello = json!({"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "deaf", "version": "1"}});
