@@ -61,12 +61,11 @@ pub struct Usage {
 
 impl Usage {
     pub fn add(&mut self, other: Self) {
-        fn sum<T: std::ops::Add<Output = T>>(a: Option<T>, b: Option<T>) -> Option<T> {
-            a.into_iter().chain(b).reduce(T::add)
-        }
+        let sum = |a: Option<u64>, b| a.into_iter().chain(b).reduce(u64::saturating_add);
         self.input_tokens = sum(self.input_tokens, other.input_tokens);
         self.output_tokens = sum(self.output_tokens, other.output_tokens);
-        self.cost_usd = sum(self.cost_usd, other.cost_usd).map(|usd| (usd * 1e6).round() / 1e6);
+        let cost = self.cost_usd.into_iter().chain(other.cost_usd).reduce(|a, b| a + b);
+        self.cost_usd = cost.map(|usd| (usd * 1e6).round() / 1e6).filter(|usd| usd.is_finite());
         self.billing = other.billing.or(self.billing);
     }
 

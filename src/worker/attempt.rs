@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::job::Job;
-use super::journal::Journal;
+use super::journal::{Journal, MAX_ANSWER_BYTES};
 use super::runner::Runner;
 use super::session::Session;
 use super::{prompt, schema};
@@ -122,7 +122,9 @@ impl Attempt<'_> {
     ) -> Result<(String, Answer), Failure> {
         self.journal.begin_prompt();
         match (conversation.prompt(text, self.journal).await?, self.journal.answer()) {
-            (_, Some((text, true))) => Ok((text, Answer::Limited("it passed the limit of 32 MB".into()))),
+            (_, Some((text, true))) => {
+                Ok((text, Answer::Limited(format!("it passed the limit of {} MB", MAX_ANSWER_BYTES >> 20))))
+            }
             (answer, Some((text, false))) => Ok((text, answer)),
             (Answer::Structured(value), None) => Ok((value.to_string(), Answer::Structured(value))),
             (answer @ Answer::Limited(_), None) => Ok((self.journal.text_so_far(), answer)),
@@ -164,7 +166,7 @@ impl Attempt<'_> {
 
     /// Runs the caller's check, without the keys that a backend gets.
     pub async fn check(&self, command: &str) -> CheckReport {
-        let mut env = process::inherited(&self.job.config.env);
+        let mut env = process::inherited(&self.job.config().env);
         env.retain(|name| !policy::is_secret_variable(name));
         let id = "check".to_owned();
         self.journal.state().reporting = Reporting::Before;

@@ -18,7 +18,8 @@ const KEPT_STEPS: usize = 64;
 
 pub struct Job {
     pub submission: Submission,
-    pub config: Config,
+    first_config: Config,
+    config: OnceCell<Config>,
     pub masker: Masker,
     record: RefCell<TurnRecord>,
     stage: watch::Sender<Stage>,
@@ -42,7 +43,8 @@ impl Job {
     pub fn new(submission: Submission, config: Config, masker: Masker, record: TurnRecord) -> Self {
         Self {
             submission,
-            config,
+            first_config: config,
+            config: OnceCell::new(),
             masker,
             record: RefCell::new(record),
             stage: watch::Sender::new(Stage::New),
@@ -53,6 +55,15 @@ impl Job {
             reply: RefCell::default(),
             unsaved_answer: RefCell::default(),
         }
+    }
+
+    pub fn config(&self) -> &Config {
+        self.config.get().unwrap_or(&self.first_config)
+    }
+
+    /// A turn that has waited obeys the rules as they are when it starts.
+    pub fn reload_config(&self) -> Result<(), Failure> {
+        Config::load(&self.submission.env).map(|config| drop(self.config.set(config)))
     }
 
     pub fn number(&self) -> u32 {

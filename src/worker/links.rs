@@ -143,7 +143,7 @@ async fn accept(
         if turn::run(&running, &session, &worker.runner).await {
             worker.jobs.borrow_mut().remove(&running.number());
         }
-        worker.keep(&running.config);
+        worker.keep(running.config());
         worker.changed.notify_one();
     });
     Ok(Some((job, ownership)))

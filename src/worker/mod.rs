@@ -1,6 +1,8 @@
 //! The process that owns one live session: its turns, their deadlines and its backend's processes.
 
 mod attempt;
+mod fallback;
+mod isolation;
 mod job;
 mod journal;
 mod links;

@@ -1,5 +1,6 @@
 //! Closing the books of a worker that was killed.
 
+use crate::blocking::blocking;
 use crate::config::Config;
 use crate::domain::{Ending, Event, Failure, Outcome, Reason};
 use crate::process::{Listener, tree};
@@ -22,11 +23,12 @@ pub(super) async fn close_abandoned(held: &Held, config: &Config) {
     if let Ok(Some(record)) = folder.record() {
         // A turn that the backend has finished has only finished turns before it.
         let first = record.resume.as_ref().map_or(1, |resume| resume.through_turn.max(1));
-        let turns = (first..=record.turns).flat_map(|number| folder.turn(number));
-        for turn in turns.filter(|turn| !matches!(turn.state, TurnState::Ended(_))) {
+        let turns: Vec<_> = (first..=record.turns).flat_map(|number| folder.turn(number)).collect();
+        for turn in turns.into_iter().filter(|turn| !matches!(turn.state, TurnState::Ended(_))) {
             let (mut outcome, text) = interrupted(folder, &turn);
             if turn.started.is_some() {
-                let tracked = folder.ledger(config, &record).finish_abandoned(turn.number);
+                let (ledger, number) = (folder.ledger(config, &record), turn.number);
+                let tracked = blocking(move || ledger.finish_abandoned(number)).await;
                 outcome.changes = tracked.changes;
                 outcome.notes.extend(tracked.notes);
             }

@@ -5,22 +5,18 @@ use std::time::Duration;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use super::attempt::{Answered, Attempt};
+use super::attempt::Answered;
 use super::job::Job;
 use super::journal::Journal;
 use super::protocol::Plan;
 use super::queue::Ticket;
 use super::runner::Runner;
 use super::session::Session;
-use super::{prompt, quota};
 use crate::backend::{Enforcement, Launch};
 use crate::blocking::blocking;
-use crate::domain::text::tail;
-use crate::domain::{Ending, Engine, Failure, Isolation, Outcome, Permission, Reason, Shortfall};
+use crate::domain::{Ending, Failure, Outcome, Permission, Reason, Shortfall};
 use crate::policy::Rules;
-use crate::process;
 use crate::store::{Part, Store};
-use crate::workspace::{Tracking, Worktree};
 
 /// Runs the turn to its end, and returns whether its result is in the store.
 pub async fn run(job: &Job, session: &Session, runner: &Mutex<Runner>) -> bool {
@@ -28,7 +24,8 @@ pub async fn run(job: &Job, session: &Session, runner: &Mutex<Runner>) -> bool {
         if runner.try_lock().is_err() {
             job.place();
         }
-        Ok((runner.lock().await, wait_in_line(job).await?))
+        let admitted = (runner.lock().await, wait_in_line(job).await?);
+        job.reload_config().map(|()| admitted)
     });
     let (mut runner, _tickets) = match admitted.await {
         Ok(admitted) => admitted,
@@ -57,9 +54,9 @@ pub async fn run(job: &Job, session: &Session, runner: &Mutex<Runner>) -> bool {
 async fn wait_in_line(job: &Job) -> Result<Vec<Ticket>, Failure> {
     let batch = job.submission.batch.iter().map(|batch| (batch.name.as_str(), batch.max_parallel));
     let mut tickets = Vec::new();
-    for (line, limit) in batch.chain([("all", job.config.settings.max_parallel.get())]) {
-        let ticket = Ticket::take(&job.config.home.join("queue"), line, limit);
-        let mut ticket = ticket.map_err(|error| Store::new(&job.config).unwritable(&error))?;
+    for (line, limit) in batch.chain([("all", job.config().settings.max_parallel.get())]) {
+        let ticket = Ticket::take(&job.config().home.join("queue"), line, limit);
+        let mut ticket = ticket.map_err(|error| Store::new(job.config()).unwritable(&error))?;
         if ticket.must_wait() {
             job.place();
         }
@@ -77,9 +74,9 @@ fn unstarted(job: &Job, failure: Failure) -> Outcome {
     }
 }
 
-struct Turn<'a> {
-    job: &'a Job,
-    session: &'a Session,
+pub(super) struct Turn<'a> {
+    pub job: &'a Job,
+    pub session: &'a Session,
     deadline: Instant,
 }
 
@@ -98,15 +95,15 @@ impl Turn<'_> {
         let plan = |engine| Plan::new(&job.submission.env, &record, engine, task.permission);
         let engines = std::iter::once(&task.engine).chain(&task.fallback);
         let launches: Vec<Launch> =
-            engines.map(|engine| runner.launch(&plan(engine), &job.config)).collect::<Result<_, _>>()?;
-        let rules = Rules::new(&job.config, task.permission, record.cwd(), &launches[0].tools)?;
+            engines.map(|engine| runner.launch(&plan(engine), job.config())).collect::<Result<_, _>>()?;
+        let rules = Rules::new(job.config(), task.permission, record.cwd(), &launches[0].tools)?;
         let journal = Journal::new(job, session, rules);
 
         // The backend starts while the snapshot is taken. It gets the task only afterwards.
         if self.out_of_quota(&launches).is_none() {
             self.attempt(&journal, &launches[0]).prepare(runner).await;
         }
-        let ledger = session.held.folder.ledger(&job.config, &record);
+        let ledger = session.held.folder.ledger(job.config(), &record);
         let context = Vec::from_iter(ledger.take_undo_notice());
         let is_read_only = task.permission == Permission::ReadOnly;
         if !is_read_only || launches.iter().any(|launch| launch.read_only() == Enforcement::Unsure) {
@@ -115,7 +112,7 @@ impl Turn<'_> {
             journal.state().tracking = Some(tracking);
         }
 
-        let stall = job.config.settings.stall_timeout_secs.get();
+        let stall = job.config().settings.stall_timeout_secs.get();
         let result = self.in_time(async {
             tokio::select! {
                 result = self.attempts(&journal, &launches, runner, context) => result,
@@ -131,106 +128,6 @@ impl Turn<'_> {
             runner.shut_down().await;
         }
         Ok(self.conclude(&journal, result).await)
-    }
-
-    /// Tries each backend in turn, for as long as the fallback rules say.
-    async fn attempts(
-        &self,
-        journal: &Journal<'_>,
-        launches: &[Launch],
-        runner: &mut Runner,
-        mut context: Vec<String>,
-    ) -> Result<Answered, Failure> {
-        let task = &self.job.submission.task;
-        // An answer whose check failed is worth more than a later backend's being unavailable.
-        let mut best: Option<(Answered, Outcome)> = None;
-        for (index, launch) in launches.iter().enumerate() {
-            let (attempt, name, next) =
-                (self.attempt(journal, launch), &launch.backend.name, launches.get(index + 1));
-            let handing_over = |why: &str| {
-                next.inspect(|next| {
-                    journal.note(format!("Fell back from {name} to {}: {why}", next.backend.name))
-                })
-            };
-            self.reset(&mut journal.state().outcome, launch);
-            journal.state().reporting = launch.backend.profile().reporting;
-            let result = match self.out_of_quota(&launches[index..]) {
-                Some(failure) => Err(failure),
-                None => {
-                    if index > 0 {
-                        attempt.prepare(runner).await;
-                    }
-                    let result = attempt.run(runner, &context).await;
-                    result.map_err(|failure| self.explain(launch, failure))
-                }
-            };
-            let answered = match result {
-                Ok(answered) => answered,
-                Err(failure) if failure.reason.is_unavailable() && (next.is_some() || best.is_some()) => {
-                    runner.shut_down().await;
-                    if has_changed(journal, best.is_some()) {
-                        journal.note(format!(
-                            "No fallback was tried, because {name} had already changed files."
-                        ));
-                        return Err(failure);
-                    }
-                    if handing_over(&format!("{} ({failure})", failure.reason)).is_none() {
-                        journal.note(format!("The fallback could not run: {failure}"));
-                    }
-                    continue;
-                }
-                Err(failure) => return Err(failure),
-            };
-            if index > 0 {
-                let engine = Engine {
-                    backend: name.clone(),
-                    model: launch.model.clone(),
-                    effort: launch.effort.clone(),
-                };
-                let rest = task.fallback[index..].to_vec();
-                self.session
-                    .update(|record| (record.task.engine, record.task.fallback) = (engine, rest))
-                    .ok();
-            }
-            let Some(command) = &task.check else { return Ok(answered) };
-            let check = attempt.check(command).await;
-            journal.state().outcome.check = Some(check.clone());
-            if check.passed || handing_over(&format!("check_failed (`{command}`)")).is_none() {
-                return Ok(answered);
-            }
-            context.push(prompt::failed_check(name, &check));
-            let mut state = journal.state();
-            state.has_written = false;
-            best = Some((answered, state.outcome.clone()));
-        }
-        let (answered, earlier) =
-            best.expect("the last backend ends the turn unless one before it has answered");
-        let outcome = &mut journal.state().outcome;
-        *outcome = Outcome { notes: std::mem::take(&mut outcome.notes), usage: outcome.usage, ..earlier };
-        Ok(answered)
-    }
-
-    fn attempt<'a>(&'a self, journal: &'a Journal<'a>, launch: &'a Launch) -> Attempt<'a> {
-        Attempt { job: self.job, session: self.session, journal, launch }
-    }
-
-    /// Leaves of an earlier backend's attempt only its notes and what it cost.
-    fn reset(&self, outcome: &mut Outcome, launch: &Launch) {
-        let (backend, model, notes) =
-            (launch.backend.name.clone(), launch.model.clone(), std::mem::take(&mut outcome.notes));
-        *outcome = Outcome { backend, model, notes, usage: outcome.usage, ..Outcome::default() };
-    }
-
-    /// Whether the first of these is known to be out of quota.
-    fn out_of_quota(&self, launches: &[Launch]) -> Option<Failure> {
-        quota::recall(&launches[0], self.job.submitted(), launches.len() > 1)
-    }
-
-    fn explain(&self, launch: &Launch, failure: Failure) -> Failure {
-        let mut failure = launch.backend.explain(failure);
-        failure.message = self.job.masker.mask(&failure.message).into_owned();
-        quota::remember(launch, &failure);
-        failure
     }
 
     async fn conclude(&self, journal: &Journal<'_>, result: Result<Answered, Failure>) -> (Outcome, String) {
@@ -289,46 +186,8 @@ impl Turn<'_> {
         Ok(())
     }
 
-    async fn make_worktree(&self) -> Result<(), Failure> {
-        let (config, mut record) = (self.job.config.clone(), self.session.record().clone());
-        if record.isolation == Isolation::None || record.worktree.is_some() {
-            return Ok(());
-        }
-        let (folder, origin) = (self.session.held.folder.path().to_owned(), record.workspace.clone());
-        let worktree = blocking(move || Worktree::create(&config, &folder, &origin)).await?;
-        record.worktree = Some(worktree.clone());
-        let ledger = self.session.held.folder.ledger(&self.job.config, &record);
-        let is_set_up = self.in_time(self.set_up(&worktree)).await;
-        let worktree = blocking(move || {
-            // Settled first even if it failed, so that what setup wrote is not saved as the agent's work.
-            let settled = worktree.settle(&ledger);
-            is_set_up.and(settled).inspect_err(|_| drop(worktree.discard(&ledger))).map(|()| worktree)
-        });
-        let worktree = worktree.await?;
-        let saved = self.session.update(|record| (record.worktree, record.resume) = (Some(worktree), None));
-        saved.map_err(|error| Store::new(&self.job.config).unwritable(&error))
-    }
-
-    async fn set_up(&self, worktree: &Worktree) -> Result<(), Failure> {
-        let Some(command) = &self.job.config.settings.worktree_setup else { return Ok(()) };
-        self.job.step(format!("$ {}", self.job.masker.mask(command)));
-        let output = match process::run(process::shell(
-            command,
-            process::inherited(&self.job.config.env),
-            worktree.path(),
-        ))
-        .await
-        {
-            Ok(ran) if ran.code == Some(0) => return Ok(()),
-            Ok(ran) => ran.output,
-            Err(error) => error.to_string(),
-        };
-        let cause = format!("worktree_setup (`{command}`) failed: {}", tail(output.trim(), 1500));
-        Err(Failure::failed(cause).and(format!("Correct it in {}.", self.job.config.path.display())))
-    }
-
     /// Runs `work` until it ends, the deadline passes or the turn is stopped.
-    async fn in_time<T>(&self, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    pub async fn in_time<T>(&self, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
         let limit = humantime::format_duration(Duration::from_millis(self.job.submission.task.timeout_ms));
         let late = |_| {
             Failure::new(
@@ -340,11 +199,4 @@ impl Turn<'_> {
             .unless_stopped(async { tokio::time::timeout_at(self.deadline, work).await.map_err(late)? })
             .await
     }
-}
-
-/// Whether the attempt that just failed changed the workspace. After an earlier attempt's own
-/// changes, only its reports can tell.
-fn has_changed(journal: &Journal<'_>, after_answer: bool) -> bool {
-    let state = journal.state();
-    state.tracking.as_ref().filter(|_| !after_answer).map_or(state.has_written, Tracking::changed_so_far)
 }

@@ -9,6 +9,7 @@
 
 mod acp;
 mod claude;
+mod codex;
 #[path = "../script.rs"]
 #[allow(dead_code)]
 mod script;
@@ -47,6 +48,8 @@ fn main() {
             )
         };
         play(&std::fs::read_to_string(file).unwrap(), answer);
+    } else if has("app-server") {
+        codex::serve();
     } else if has("--workspace") {
         // cursor's tests spell its streams out, line by line.
         let mut prompt = String::new();

@@ -1,26 +1,31 @@
 //! What happens during a turn: where a backend's events go, and who answers its questions.
 
+mod calls;
+mod message;
+mod questions;
+
 use std::cell::{RefCell, RefMut};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use tokio::time::Instant;
 
+use self::calls::Call;
+pub use self::message::MAX_ANSWER_BYTES;
+use self::message::Message;
+use self::questions::MAX_QUESTION_BYTES;
 use super::job::Job;
 use super::protocol::Reply;
 use super::session::Session;
 use crate::backend::{Reporting, Turn};
-use crate::domain::text::{head, one_line};
-use crate::domain::{Action, Approvals, Event, Failure, Outcome, Reason, Timestamp, Usage, random_name};
-use crate::policy::{self, Rules, Verdict};
-use crate::store::{Audience, EventLog, Question, Resume};
-use crate::workspace::{Activity, Tracking};
+use crate::domain::text::head;
+use crate::domain::{Action, Event, Failure, Outcome, Reason, Timestamp, Usage};
+use crate::policy::{Rules, Verdict};
+use crate::store::{Audience, EventLog, Resume};
+use crate::workspace::Tracking;
 
-const MAX_ANSWER_BYTES: usize = 32 << 20;
 /// Of refusals, notes and calls at once, so that a backend cannot make a result grow without end.
 const MAX_LISTED: usize = 200;
-/// Nobody can judge more than this at a glance, and showing only part would hide the rest.
-const MAX_QUESTION_BYTES: usize = 4000;
 /// How long a backend may keep retrying its model. The CLIs would go on for three minutes.
 const RETRY_BUDGET: Duration = Duration::from_secs(10);
 
@@ -41,20 +46,10 @@ pub struct State {
     pub reporting: Reporting,
     message: Message,
     log: EventLog,
-    running: Vec<(String, Action)>,
+    running: Vec<Call>,
     last_sign: Instant,
     is_asking: bool,
     retrying_since: Option<Instant>,
-}
-
-#[derive(Default)]
-struct Message {
-    /// The last whole message.
-    said: String,
-    /// Whether no tool call has come after it.
-    is_final: bool,
-    pieces: String,
-    was_cut: bool,
 }
 
 impl<'a> Journal<'a> {
@@ -85,24 +80,30 @@ impl<'a> Journal<'a> {
 
     /// Forgets the last prompt's message and calls, ahead of another.
     pub fn begin_prompt(&self) {
-        self.end_message();
-        let running = std::mem::take(&mut self.state().running);
-        running.iter().for_each(|(id, action)| self.track_end(id, action, false));
+        self.end_message(String::new());
+        self.end_calls(|_| true, false);
         let mut state = self.state();
-        (state.message.is_final, state.message.was_cut, state.retrying_since) = (false, false, None);
+        state.message.supersede();
+        state.retrying_since = None;
     }
 
     /// The agent's final message, if it has given one, and whether that passed the limit.
     pub fn answer(&self) -> Option<(String, bool)> {
-        self.end_message();
-        let message = &self.state().message;
-        message.is_final.then(|| (message.said.clone(), message.was_cut))
+        self.end_message(String::new());
+        self.state().message.answer()
     }
 
     /// The latest thing that the agent said, final or not.
     pub fn text_so_far(&self) -> String {
-        self.end_message();
-        std::mem::take(&mut self.state().message.said)
+        self.end_message(String::new());
+        self.state().message.take_latest()
+    }
+
+    fn end_message(&self, whole: String) {
+        let State { message, log, .. } = &mut *self.state();
+        if let Some(text) = message.end(whole) {
+            log.append(&Event::Said { text: head(text, 64 << 10).to_owned() }, &self.job.masker);
+        }
     }
 
     /// Resolves when the backend has been silent for `limit` with nothing to wait for.
@@ -111,34 +112,13 @@ impl<'a> Journal<'a> {
             let deadline = self.state().last_sign + limit;
             tokio::time::sleep_until(deadline).await;
             let mut state = self.state();
-            let takes_time =
-                |(_, action): &(String, Action)| matches!(action, Action::Run { .. } | Action::Tool { .. });
+            let takes_time = |call: &Call| matches!(call.action, Action::Run { .. } | Action::Tool { .. });
             if state.is_asking || state.running.iter().any(takes_time) {
                 state.last_sign = Instant::now();
             } else if state.last_sign + limit <= deadline {
                 return;
             }
         }
-    }
-
-    fn end_message(&self) {
-        let pieces = std::mem::take(&mut self.state().message.pieces);
-        self.say(pieces);
-    }
-
-    fn say(&self, mut text: String) {
-        if text.trim().is_empty() {
-            return;
-        }
-        let mut state = self.state();
-        let State { message, log, .. } = &mut *state;
-        message.was_cut = text.len() > MAX_ANSWER_BYTES;
-        text.truncate(head(&text, MAX_ANSWER_BYTES).len());
-        if text != message.said {
-            log.append(&Event::Said { text: head(&text, 64 << 10).to_owned() }, &self.job.masker);
-            message.said = text;
-        }
-        (message.is_final, message.pieces) = (true, String::new());
     }
 
     fn opened(&self, id: Option<String>, model: Option<String>) {
@@ -165,9 +145,7 @@ impl<'a> Journal<'a> {
 
     /// Whether this refusal is news.
     fn denied(&self, action: &Action) -> bool {
-        for (id, _) in self.stop_running(|(_, running)| running == action) {
-            self.track_end(&id, action, false);
-        }
+        self.end_calls(|call| call.action == *action, false);
         let shown = self.shown(action.clone());
         let outcome = &mut self.state().outcome;
         let is_news = !outcome.denied.contains(&shown) && outcome.denied.len() < MAX_LISTED;
@@ -180,38 +158,6 @@ impl<'a> Journal<'a> {
             }
         }
         is_news
-    }
-
-    fn stop_running(&self, matches: impl Fn(&(String, Action)) -> bool) -> Vec<(String, Action)> {
-        self.state().running.extract_if(.., |call| matches(call)).collect()
-    }
-
-    fn track(&self, activity: Activity) {
-        if let Some(tracking) = &self.state().tracking {
-            tracking.record(activity);
-        }
-    }
-
-    fn track_start(&self, id: &str, action: &Action) {
-        match action {
-            Action::Edit { path } => self.track(Activity::WillEdit(self.session.record().cwd().join(path))),
-            _ if may_write(action) => {
-                let is_held = self.state().reporting == Reporting::Before;
-                self.track(if is_held { Activity::WillRun } else { Activity::CommandStarted }(id.to_owned()));
-            }
-            _ => {}
-        }
-    }
-
-    fn track_end(&self, id: &str, action: &Action, ok: bool) {
-        match action {
-            Action::Edit { path } if ok => {
-                self.track(Activity::Edited(self.session.record().cwd().join(path)))
-            }
-            _ if may_write(action) => self.track(Activity::CommandEnded(id.to_owned())),
-            _ => return,
-        }
-        self.state().has_written |= ok && !matches!(action, Action::Tool { .. });
     }
 
     /// An action as people read it: paths from the workspace, and no keys.
@@ -229,60 +175,6 @@ impl<'a> Journal<'a> {
         }
         action
     }
-
-    /// `None` when nobody answered in time.
-    async fn put(&self, text: String, audience: Audience) -> Option<Reply> {
-        let question = Question { id: random_name(10), text, audience };
-        self.emit(Event::Asked { question: question.text.clone() });
-        self.state().is_asking = true;
-        let seconds = self.job.config.settings.approval_timeout_secs.get();
-        let reply = self.job.ask(question.clone(), self.session);
-        let reply = tokio::time::timeout(Duration::from_secs(seconds.into()), reply).await;
-        self.state().is_asking = false;
-        self.emit(Event::Thinking);
-        if reply.is_err() {
-            self.job.answer(&question.id, Reply::Say(String::new()), self.session);
-            self.note(format!("Nobody answered within {seconds} s: {}", one_line(&question.text, 200)));
-        }
-        reply.ok()?.ok()
-    }
-
-    async fn approve(&self, action: &Action) -> Result<(), String> {
-        let refusal = "The user has not allowed this. Do not try another way round; go on without it, and say so in your answer.";
-        let shown = self.shown(action.clone());
-        let audience = match self.job.config.settings.approvals {
-            Approvals::User if action.to_string().len() <= MAX_QUESTION_BYTES => Audience::User,
-            Approvals::Caller if action.to_string().len() <= MAX_QUESTION_BYTES => Audience::Caller,
-            _ => return Err(refusal.to_owned()),
-        };
-        // What a person saves while thinking it over is not the command's doing.
-        let paused = self.stop_running(|(_, running)| running == action);
-        paused.iter().for_each(|(id, action)| self.track_end(id, action, false));
-        let verb = if matches!(action, Action::Run { .. }) { "run: " } else { "" };
-        let who = self.session.record().agent_name().unwrap_or("the agent").to_owned();
-        let place = self.session.record().cwd().display().to_string();
-        match self.put(format!("Allow {who}, in {place}, to {verb}{shown}"), audience).await {
-            Some(Reply::Allow) => {
-                paused.iter().for_each(|(id, action)| self.track_start(id, action));
-                self.state().running.extend(paused);
-                Ok(())
-            }
-            Some(Reply::Say(why)) if !why.is_empty() => Err(format!("This was refused: {why}")),
-            Some(Reply::Unaskable(why)) => {
-                self.note(why);
-                Err(refusal.to_owned())
-            }
-            _ => Err(refusal.to_owned()),
-        }
-    }
-}
-
-fn may_write(action: &Action) -> bool {
-    match action {
-        Action::Run { command } => !policy::only_reads(command),
-        Action::Tool { .. } => true,
-        _ => false,
-    }
 }
 
 #[async_trait(?Send)]
@@ -294,29 +186,18 @@ impl Turn for Journal<'_> {
         }
         let event = match event {
             Event::Thinking => return,
-            Event::Retracted => return self.state().message.pieces.clear(),
-            Event::Said { text } if text.trim().is_empty() => return self.end_message(),
-            Event::Said { text } => return self.say(text),
-            Event::Text { text } => {
-                let pieces = &mut self.state().message.pieces;
-                return pieces.push_str(head(&text, (MAX_ANSWER_BYTES + 4).saturating_sub(pieces.len())));
-            }
+            Event::Retracted => return self.state().message.retract(),
+            Event::Said { text } => return self.end_message(text),
+            Event::Text { text } => return self.state().message.push(&text),
             Event::Opened { backend_session_id, model } => return self.opened(backend_session_id, model),
             Event::Started { id, action } => {
-                self.end_message();
-                self.track_start(&id, &action);
-                let mut state = self.state();
-                state.message.is_final = false;
-                if state.running.len() == MAX_LISTED {
-                    state.running.remove(0);
-                }
-                state.running.push((id.clone(), action.clone()));
+                self.end_message(String::new());
+                self.state().message.supersede();
+                self.start_call(Call { id: id.clone(), action: action.clone() });
                 Event::Started { id, action: self.shown(action) }
             }
             Event::Finished { id, ok } => {
-                self.stop_running(|(running, _)| *running == id)
-                    .iter()
-                    .for_each(|(_, action)| self.track_end(&id, action, ok));
+                self.end_calls(|call| call.id == id, ok);
                 Event::Finished { id, ok }
             }
             Event::Denied { action } if self.denied(&action) => Event::Denied { action: self.shown(action) },

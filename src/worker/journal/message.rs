@@ -1,0 +1,49 @@
+//! Telling an agent's final message from its narration.
+
+use crate::domain::text::head;
+
+pub const MAX_ANSWER_BYTES: usize = 32 << 20;
+
+#[derive(Default)]
+pub struct Message {
+    /// The last whole message.
+    said: String,
+    /// Whether no tool call or new prompt has come after it.
+    is_final: bool,
+    was_cut: bool,
+    pieces: String,
+}
+
+impl Message {
+    pub fn push(&mut self, piece: &str) {
+        // A character more than the limit is kept, so that passing it can be told from reaching it.
+        self.pieces.push_str(head(piece, (MAX_ANSWER_BYTES + 4).saturating_sub(self.pieces.len())));
+    }
+
+    pub fn retract(&mut self) {
+        self.pieces.clear();
+    }
+
+    /// Ends the current message, as `whole` or else as its pieces. Returns it unless it is a repeat.
+    pub fn end(&mut self, whole: String) -> Option<&str> {
+        let pieces = std::mem::take(&mut self.pieces);
+        let mut text = [whole, pieces].into_iter().find(|text| !text.trim().is_empty())?;
+        (self.is_final, self.was_cut) = (true, text.len() > MAX_ANSWER_BYTES);
+        text.truncate(head(&text, MAX_ANSWER_BYTES).len());
+        (std::mem::replace(&mut self.said, text) != self.said).then_some(&self.said)
+    }
+
+    /// What was said so far turns out to have been narration.
+    pub fn supersede(&mut self) {
+        self.is_final = false;
+    }
+
+    /// The final message, if there is one, and whether it passed the limit.
+    pub fn answer(&self) -> Option<(String, bool)> {
+        self.is_final.then(|| (self.said.clone(), self.was_cut))
+    }
+
+    pub fn take_latest(&mut self) -> String {
+        std::mem::take(&mut self.said)
+    }
+}
