@@ -11,6 +11,7 @@ mod diagnose;
 mod gemini;
 mod grok;
 mod launch;
+mod openai;
 mod opencode;
 mod registry;
 mod rpc;
@@ -146,6 +147,8 @@ pub struct Opening<'a> {
     pub schema: Option<&'a Value>,
     /// A private folder that lasts as long as the session. It may not exist yet.
     pub folder: &'a Path,
+    /// The most model requests that the agent's file allows for one prompt.
+    pub max_steps: Option<u32>,
 }
 
 /// Whether a backend still has the conversation that it was asked to resume.

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::{Driver, Profile, Vendors, acp, claude, codex, cursor, gemini, grok, opencode};
+use super::{Driver, Profile, Vendors, acp, claude, codex, cursor, gemini, grok, openai, opencode};
 use crate::config::{BackendConfig, BackendKind, Config};
 use crate::domain::text::one_line;
 use crate::domain::{Failure, Reason};
@@ -13,6 +13,7 @@ static BUILT_IN: &[(&str, &dyn Driver)] = &[
     ("claude", &claude::CLAUDE),
     ("codex", &codex::Codex),
     ("gemini", &gemini::Gemini),
+    ("openai", &openai::Openai),
     ("opencode", &opencode::Opencode),
     ("glm", &claude::GLM),
     ("kimi", &claude::KIMI),
@@ -140,8 +141,9 @@ impl Backend {
     }
 
     /// The model to use when nobody names one. `None` leaves the choice to the backend.
-    pub fn default_model(&self, _config: &Config) -> Option<String> {
-        self.settings.model.clone()
+    pub fn default_model(&self, config: &Config) -> Option<String> {
+        let variable = config.env.text("OPENAI_MODEL_NAME").filter(|_| openai::uses_variables(self));
+        variable.map(str::to_owned).or(self.settings.model.clone())
     }
 
     /// Whether `model` may be handed to this backend.

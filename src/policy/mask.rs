@@ -9,7 +9,7 @@ use regex::Regex;
 use super::listed;
 use crate::config::Config;
 
-const HIDDEN: &str = "[redacted]";
+pub const HIDDEN: &str = "[redacted]";
 const MIN_KEY_BYTES: usize = 12;
 
 /// A text that must occur, and a pattern whose last group is the key. Each is searched for on its own,
@@ -61,6 +61,18 @@ impl Masker {
         Self { known }
     }
 
+    /// Adds keys that were found elsewhere.
+    pub fn learn<'k>(&mut self, keys: impl Iterator<Item = &'k str>) {
+        self.known.extend(keys.filter(|key| key.len() >= MIN_KEY_BYTES).map(str::to_owned));
+        self.known.sort();
+        self.known.dedup();
+    }
+
+    /// Like [`Self::mask`], and hides each of `texts` too.
+    pub fn mask_with<'a>(&self, text: &'a str, texts: &[String]) -> Cow<'a, str> {
+        self.hide(text, shaped(text).chain(places(text, texts)))
+    }
+
     pub fn mask<'a>(&self, text: &'a str) -> Cow<'a, str> {
         self.hide(text, shaped(text))
     }
@@ -71,8 +83,7 @@ impl Masker {
     }
 
     fn hide<'a>(&self, text: &'a str, others: impl Iterator<Item = Range<usize>>) -> Cow<'a, str> {
-        let known = self.known.iter().flat_map(|key| text.match_indices(key.as_str()));
-        let mut keys: Vec<_> = known.map(|(at, key)| at..at + key.len()).chain(others).collect();
+        let mut keys: Vec<_> = places(text, &self.known).chain(others).collect();
         if keys.is_empty() {
             return Cow::Borrowed(text);
         }
@@ -100,6 +111,12 @@ pub fn is_secret_variable(name: &str) -> bool {
     !elsewhere
         && !name.starts_with("GIT_CONFIG_KEY_")
         && words.any(|word| listed(SECRETS, word) || ENDINGS.iter().any(|ending| word.ends_with(ending)))
+}
+
+fn places(text: &str, keys: &[String]) -> impl Iterator<Item = Range<usize>> {
+    // `contains` is several times faster than `match_indices`, and nearly always false.
+    let present = keys.iter().filter(|key| text.contains(key.as_str()));
+    present.flat_map(|key| text.match_indices(key.as_str())).map(|(at, key)| at..at + key.len())
 }
 
 fn shaped(text: &str) -> impl Iterator<Item = Range<usize>> {

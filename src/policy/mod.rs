@@ -12,7 +12,7 @@ mod shell;
 mod word;
 
 pub use commands::only_reads;
-pub use mask::{Masker, is_secret_variable};
+pub use mask::{HIDDEN, Masker, is_secret_variable};
 pub use prefix::{check_denial, check_rule};
 pub use rules::{Rules, Verdict};
 pub use secrets::SecretPaths;

@@ -90,6 +90,11 @@ impl Rules {
         self.level
     }
 
+    /// The workspace's real path.
+    pub fn root(&self) -> &Path {
+        &self.bounds.root
+    }
+
     pub fn secrets(&self) -> &SecretPaths {
         &self.bounds.secrets
     }

@@ -35,10 +35,23 @@ impl SecretPaths {
     /// Whether `path` is a secret or lies in a secret folder. Pass a path inside the workspace
     /// relative to it, so that the folders above do not count.
     pub fn covers(&self, path: &Path) -> bool {
-        path.ancestors().any(|part| match self.0.matched(part, part != path) {
-            Match::None => ends_with_any(part, BUILT_IN) && !ends_with_any(part, SAMPLES),
+        self.names_file(path) || path.ancestors().skip(1).any(|folder| self.names_folder(folder))
+    }
+
+    /// For a walk, which has judged the folders above already.
+    pub fn names_file(&self, path: &Path) -> bool {
+        Self::is_secret(path, self.0.matched(path, false))
+    }
+
+    pub fn names_folder(&self, path: &Path) -> bool {
+        Self::is_secret(path, self.0.matched(path, true))
+    }
+
+    fn is_secret<T>(path: &Path, listed: Match<T>) -> bool {
+        match listed {
+            Match::None => ends_with_any(path, BUILT_IN) && !ends_with_any(path, SAMPLES),
             listed => listed.is_ignore(),
-        })
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod channel;
 mod command;
+mod fence;
 mod find;
 mod lines;
 mod pipe;
@@ -14,8 +15,9 @@ mod os;
 
 pub use channel::{Link, Receiver, Sender, connect};
 pub use command::{Program, inherited, spawn_self};
+pub use fence::Fence;
 pub use find::{find_all, path_for};
 pub use lines::MAX_LINE_BYTES;
 pub use os::{Listener, allow_many_files, ignore_file_size_signal, terminated};
 pub use pipe::{Exit, Pipe, Tail};
-pub use shell::{Ran, run, run_into, shell};
+pub use shell::{Ran, run, run_into, run_keeping, shell};

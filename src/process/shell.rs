@@ -32,10 +32,19 @@ pub async fn run(command: Command) -> io::Result<Ran> {
 }
 
 /// Like [`run`], with its stdout sent elsewhere.
-pub async fn run_into(mut command: Command, stdout: impl Into<Stdio>) -> io::Result<Ran> {
+pub async fn run_into(command: Command, stdout: impl Into<Stdio>) -> io::Result<Ran> {
+    let output = Tail::default();
+    Ok(Ran { code: run_with(command, stdout.into(), &output).await?, output: output.text() })
+}
+
+/// Like [`run`], for a caller that wants the output even if it drops this future. Returns the exit code.
+pub async fn run_keeping(command: Command, output: &Tail) -> io::Result<Option<i32>> {
+    run_with(command, Stdio::piped(), output).await
+}
+
+async fn run_with(mut command: Command, stdout: Stdio, output: &Tail) -> io::Result<Option<i32>> {
     let mut child = os::spawn(command.stdin(Stdio::null()).stdout(stdout).stderr(Stdio::piped()))?;
     let group = os::Group::led_by(&child);
-    let output = Tail::default();
     let stdout = OptionFuture::from(child.stdout.take().map(|stdout| output.clone().fill_from(stdout)));
     let stderr = OptionFuture::from(child.stderr.take().map(|stderr| output.clone().fill_from(stderr)));
     let mut reading = pin!(futures::future::join(stdout, stderr));
@@ -47,5 +56,5 @@ pub async fn run_into(mut command: Command, stdout: impl Into<Stdio>) -> io::Res
             status?
         }
     };
-    Ok(Ran { code: status.code(), output: output.text() })
+    Ok(status.code())
 }

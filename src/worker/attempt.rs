@@ -83,7 +83,9 @@ impl Attempt<'_> {
         if is_new {
             let (role, folder) =
                 (self.role(RolePlace::System), self.session.held.folder.path().join("backend"));
-            let opening = Opening { role: role.as_deref(), schema: self.native_schema(), folder: &folder };
+            let max_steps = self.session.record().agent.as_ref().and_then(|agent| agent.max_steps);
+            let opening =
+                Opening { role: role.as_deref(), schema: self.native_schema(), folder: &folder, max_steps };
             if conversation.open(&opening, self.journal).await? == Memory::Fresh {
                 resume = None;
             }

@@ -36,7 +36,13 @@ impl Git {
         env.set("GIT_NO_LAZY_FETCH", "1");
         env.set("GIT_ALLOW_PROTOCOL", "");
         env.set("GIT_DEFAULT_REF_FORMAT", "files");
-        let settings = [("core.fsmonitor", ""), ("core.hooksPath", "/dev/null"), ("core.quotePath", "false")];
+        let settings = [
+            ("core.fsmonitor", ""),
+            ("core.hooksPath", "/dev/null"),
+            ("core.quotePath", "false"),
+            // `git diff` rewrites the index even when optional locks are off.
+            ("diff.autoRefreshIndex", "false"),
+        ];
         let settings = settings.map(|(key, value)| (key.to_owned(), value)).into();
         Ok(Self { program, env, folder: folder.to_owned(), settings })
     }

@@ -1,0 +1,154 @@
+//! One completion over HTTP, with its retries.
+
+use std::time::{Duration, SystemTime};
+
+use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap};
+use reqwest::redirect::Policy;
+use serde::Serialize;
+use serde_json::value::RawValue;
+use serde_json::{Map, Value, json};
+
+use super::endpoint::Endpoint;
+use super::reply::{self, Reply};
+use crate::backend::{Launch, Turn};
+use crate::domain::{Event, Failure, Reason, Timestamp};
+
+/// The worker's budget starts anew with each piece of text, so a stream that keeps breaking needs this too.
+const MAX_RETRIES: u32 = 4;
+const FIRST_WAIT: Duration = Duration::from_millis(250);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub struct Client {
+    http: reqwest::Client,
+    endpoint: Endpoint,
+    model: Option<String>,
+    /// Fields that a request can do without, and that some servers refuse.
+    optional: Map<String, Value>,
+}
+
+#[derive(Serialize)]
+struct Request<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    model: Option<&'a str>,
+    stream: bool,
+    #[serde(flatten)]
+    optional: &'a Map<String, Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tools: Option<&'a RawValue>,
+    messages: &'a [&'a RawValue],
+}
+
+impl Client {
+    pub fn new(launch: &Launch) -> Result<Self, Failure> {
+        let endpoint = Endpoint::of(&launch.backend, &launch.config)?;
+        #[expect(deprecated, reason = "the provider with post-quantum key exchange is a large C build")]
+        rustls::crypto::ring::default_provider().install_default().ok();
+        // A redirect would take the conversation to an address that the user did not name.
+        let mut builder = reqwest::Client::builder()
+            .redirect(Policy::none())
+            .connect_timeout(CONNECT_TIMEOUT)
+            .user_agent(concat!("understudy/", env!("CARGO_PKG_VERSION")));
+        if endpoint.is_loopback() {
+            builder = builder.no_proxy();
+        }
+        if endpoint.url.scheme() == "http" {
+            // Loading the system's certificates takes longer than all the rest of a start.
+            builder = builder.tls_certs_only([]);
+        }
+        let http = builder.build().map_err(|error| Failure::failed(reply::root_cause(&error)))?;
+        let mut optional = Map::from_iter([("stream_options".to_owned(), json!({"include_usage": true}))]);
+        optional.extend(launch.effort.as_ref().map(|effort| ("reasoning_effort".to_owned(), json!(effort))));
+        Ok(Self { http, endpoint, model: launch.model.clone(), optional })
+    }
+
+    pub async fn complete(
+        &mut self,
+        messages: &[&RawValue],
+        tools: Option<&RawValue>,
+        turn: &dyn Turn,
+    ) -> Result<Reply, Failure> {
+        let mut retries = 0;
+        loop {
+            let (mut failure, asked_wait) = match self.send(messages, tools, turn).await {
+                Ok(reply) => return Ok(reply),
+                Err(refusal) => refusal,
+            };
+            if failure.reason == Reason::Failed && self.drop_refused_field(&failure, turn) {
+                continue;
+            }
+            if failure.reason == Reason::Quota {
+                failure.retry_at = asked_wait.map(|wait| Timestamp::now() + wait);
+            }
+            if retries == MAX_RETRIES || !matches!(failure.reason, Reason::Quota | Reason::Unreachable) {
+                return Err(failure);
+            }
+            // The spread keeps the turns of a batch from all coming back at once.
+            let wait =
+                asked_wait.unwrap_or((FIRST_WAIT * (1 << retries)).mul_f32(1.0 + fastrand::f32() / 4.0));
+            turn.retrying(failure, wait)?;
+            turn.emit(Event::Retracted);
+            tokio::time::sleep(wait).await;
+            retries += 1;
+        }
+    }
+
+    /// A failure comes with the wait that the server asked for.
+    async fn send(
+        &self,
+        messages: &[&RawValue],
+        tools: Option<&RawValue>,
+        turn: &dyn Turn,
+    ) -> Result<Reply, (Failure, Option<Duration>)> {
+        let (model, optional) = (self.model.as_deref(), &self.optional);
+        let body = Request { model, stream: true, optional, tools, messages };
+        let mut request = self.http.post(self.endpoint.url.clone()).json(&body);
+        if let Some(key) = &self.endpoint.authorization {
+            request = request.header(AUTHORIZATION, key);
+        }
+        let located = |mut failure: Failure| {
+            failure.message = format!("{}: {}", self.endpoint, failure.message);
+            failure
+        };
+        let response = request.send().await.map_err(|error| {
+            (located(Failure::new(Reason::Unreachable, reply::root_cause(&error.without_url()))), None)
+        })?;
+        let (status, wait) = (response.status(), retry_after(response.headers()));
+        let kind = response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
+        let reply = if status.is_redirection() {
+            let cause = format!("HTTP {}, a redirect, which is never followed", status.as_u16());
+            Err(Failure::failed(cause).and("Give the final address as the base URL."))
+        } else if !status.is_success() {
+            let failure = reply::refusal(response).await;
+            let may_need_model = self.model.is_none() && failure.reason == Reason::Failed;
+            Err(if may_need_model {
+                failure.and("No model was named; if it needs one, give `model`.")
+            } else {
+                failure
+            })
+        } else if kind.is_some_and(|kind| kind.contains("/json") || kind.contains("/html")) {
+            reply::whole(response, turn).await
+        } else {
+            reply::streamed(response, turn).await
+        };
+        reply.map_err(|failure| (located(failure), wait))
+    }
+
+    fn drop_refused_field(&mut self, failure: &Failure, turn: &dyn Turn) -> bool {
+        let Some(field) = self.optional.keys().find(|field| failure.message.contains(*field)).cloned() else {
+            return false;
+        };
+        self.optional.remove(&field);
+        turn.emit(Event::Note { text: format!("The endpoint refused {field}, so it was left out.") });
+        true
+    }
+}
+
+fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let text = headers.get("retry-after")?.to_str().ok()?.trim();
+    match text.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => {
+            Some(httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).unwrap_or_default())
+        }
+    }
+}

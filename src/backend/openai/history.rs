@@ -1,0 +1,264 @@
+//! The conversation: whole in a file, and in memory as much of it as the model's context holds.
+//!
+//! The file is only appended to, an entry a line. Wherever a turn was cut off, the entries that
+//! would make it a valid list of messages again are supplied before any other is added.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Write};
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{Value, json};
+
+use crate::config::ToolStyle;
+use crate::domain::text::head;
+use crate::files;
+use crate::policy::Masker;
+
+const TRIMMED: &str = "[This output was removed to save space. Call the tool again if you need it.]";
+const NO_RESULT: &str =
+    "[The turn was stopped before this call returned. It may or may not have taken effect.]";
+const NO_ANSWER: &str = "[I was stopped here, before I could answer.]";
+
+pub struct History {
+    file: File,
+    style: ToolStyle,
+    messages: Vec<Message>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "role", rename_all = "snake_case")]
+pub enum Entry {
+    User { text: String },
+    Assistant(Said),
+    Tool { id: String, text: String },
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Said {
+    pub text: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub calls: Vec<Call>,
+    /// Servers that send this with a call want it back.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub reasoning: String,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Call {
+    pub id: String,
+    pub name: String,
+    /// As the model wrote them, which may not be JSON.
+    pub arguments: String,
+    /// Gemini's signature of its thoughts, without which it refuses the next request.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub extra_content: Option<Value>,
+}
+
+/// An entry with its JSON for a request, which is made once and sent at every step.
+struct Message {
+    entry: Entry,
+    wire: Box<RawValue>,
+}
+
+impl History {
+    /// Reads what the file has, keeping no more than `room` bytes of it at any time.
+    pub fn open(path: &Path, style: ToolStyle, room: usize) -> io::Result<Self> {
+        files::private_dir(path.parent().unwrap_or(path))?;
+        let mut history = Self { file: files::private_file(path)?, style, messages: Vec::new() };
+        for line in BufReader::new(File::open(path)?).split(b'\n') {
+            match serde_json::from_slice(&line?) {
+                Ok(entry) => {
+                    history.missing_before(&entry).into_iter().for_each(|missing| history.keep(missing));
+                    history.keep(entry);
+                    history.fit(room);
+                }
+                Err(_) => tracing::debug!("skipped a line of a conversation that was cut short"),
+            }
+        }
+        if !history.is_empty() {
+            // A write that was cut short has left its line open.
+            history.file.write_all(b"\n")?;
+        }
+        Ok(history)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.messages.is_empty()
+    }
+
+    pub fn push(&mut self, entry: Entry, masker: &Masker) -> io::Result<()> {
+        self.missing_before(&entry).into_iter().chain([entry]).try_for_each(|entry| self.store(entry, masker))
+    }
+
+    /// Gives a result to each call that has none.
+    pub fn settle(&mut self, masker: &Masker) -> io::Result<()> {
+        self.missing_results().into_iter().try_for_each(|entry| self.store(entry, masker))
+    }
+
+    pub fn messages(&self) -> impl Iterator<Item = &RawValue> {
+        self.messages.iter().map(|message| &*message.wire)
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.messages().map(|wire| wire.get().len()).sum()
+    }
+
+    /// Gives up old tool output, then old steps, then the end of the latest output. The first
+    /// request and the latest are always kept.
+    pub fn fit(&mut self, room: usize) {
+        let mut bytes = self.bytes();
+        if bytes <= room {
+            return;
+        }
+        // Going well below the limit keeps the server's cache of the prompt valid for some steps.
+        let goal = room / 4 * 3;
+        let latest = self.last_reply().unwrap_or_default();
+        for at in 0..latest {
+            if bytes > goal {
+                bytes -= self.shorten(at, 0, TRIMMED);
+            }
+        }
+        while bytes > goal
+            && let Some(step) = self.oldest_step()
+        {
+            bytes -= self.messages.drain(step).map(|message| message.wire.get().len()).sum::<usize>();
+        }
+        let results = self.last_reply().map_or(0..0, |at| at + 1..self.messages.len());
+        if bytes > room && !results.is_empty() {
+            let theirs: usize = self.messages().skip(results.start).map(|wire| wire.get().len()).sum();
+            let share = goal.saturating_sub(bytes - theirs).max(room / 4) / results.len();
+            for at in results {
+                self.shorten(at, share, "\n[Cut to save space. Ask for less at once.]");
+            }
+        }
+    }
+
+    /// Cuts a tool's output, and returns the bytes saved.
+    fn shorten(&mut self, at: usize, max_bytes: usize, notice: &str) -> usize {
+        let Message { entry, wire } = &mut self.messages[at];
+        match entry {
+            Entry::Tool { text, .. } if text.len() > max_bytes + notice.len() => {
+                *text = format!("{}{notice}", head(text, max_bytes));
+                let before = std::mem::replace(wire, entry.wire(self.style));
+                before.get().len().saturating_sub(wire.get().len())
+            }
+            _ => 0,
+        }
+    }
+
+    /// A reply and what answered it. Without these the roles still alternate.
+    fn oldest_step(&self) -> Option<std::ops::Range<usize>> {
+        let request =
+            self.messages.iter().rposition(|message| matches!(message.entry, Entry::User { .. }))?;
+        let replies =
+            (0..self.messages.len()).filter(|at| matches!(self.messages[*at].entry, Entry::Assistant(_)));
+        replies
+            .clone()
+            .zip(replies.skip(1))
+            .map(|(start, end)| start..end)
+            .find(|step| !step.contains(&request))
+    }
+
+    fn last_reply(&self) -> Option<usize> {
+        self.messages.iter().rposition(|message| matches!(message.entry, Entry::Assistant(_)))
+    }
+
+    /// Calls are answered in order, so these are the last ones.
+    fn unanswered(&self) -> &[Call] {
+        match self.last_reply().map(|at| (&self.messages[at].entry, self.messages.len() - at - 1)) {
+            Some((Entry::Assistant(said), answered)) => said.calls.get(answered..).unwrap_or_default(),
+            _ => &[],
+        }
+    }
+
+    fn missing_results(&self) -> Vec<Entry> {
+        self.unanswered()
+            .iter()
+            .map(|call| Entry::Tool { id: call.id.clone(), text: NO_RESULT.into() })
+            .collect()
+    }
+
+    fn missing_before(&self, next: &Entry) -> Vec<Entry> {
+        let mut missing =
+            if matches!(next, Entry::Tool { .. }) { Vec::new() } else { self.missing_results() };
+        let last = missing.last().or(self.messages.last().map(|message| &message.entry));
+        // Many chat templates refuse a request that does not follow an answer.
+        if matches!((last, next), (Some(Entry::User { .. } | Entry::Tool { .. }), Entry::User { .. })) {
+            missing.push(Entry::Assistant(Said { text: NO_ANSWER.into(), ..Said::default() }));
+        }
+        missing
+    }
+
+    fn store(&mut self, entry: Entry, masker: &Masker) -> io::Result<()> {
+        let line = serde_json::to_string(&entry)? + "\n";
+        self.file.write_all(masker.mask_known(&line).as_bytes())?;
+        self.keep(entry);
+        Ok(())
+    }
+
+    fn keep(&mut self, entry: Entry) {
+        // In a damaged file, a result may have lost its call.
+        if !matches!(&entry, Entry::Tool { id, .. } if self.unanswered().first().is_none_or(|call| call.id != *id))
+        {
+            self.messages.push(Message { wire: entry.wire(self.style), entry });
+        }
+    }
+}
+
+impl Entry {
+    fn wire(&self, style: ToolStyle) -> Box<RawValue> {
+        raw(&match (self, style) {
+            (Self::User { text }, _) => json!({"role": "user", "content": text}),
+            (Self::Tool { id, text }, ToolStyle::Native) => {
+                json!({"role": "tool", "tool_call_id": id, "content": text})
+            }
+            (Self::Tool { text, .. }, ToolStyle::Json) => {
+                json!({"role": "user", "content": format!("<tool_result>\n{text}\n</tool_result>")})
+            }
+            (Self::Assistant(said), ToolStyle::Native) if !said.calls.is_empty() => {
+                let calls: Vec<_> = said.calls.iter().map(Call::wire).collect();
+                let mut message = json!({"role": "assistant", "content": said.text, "tool_calls": calls});
+                if !said.reasoning.is_empty() {
+                    message["reasoning_content"] = json!(said.reasoning);
+                }
+                message
+            }
+            (Self::Assistant(said), _) => {
+                let actions = said.calls.iter().map(|call| format!("\n{}", call.as_action()));
+                json!({"role": "assistant", "content": (said.text.clone() + &actions.collect::<String>()).trim()})
+            }
+        })
+    }
+}
+
+impl Call {
+    /// Servers check the calls in a request, so a malformed one goes back in a form that passes.
+    fn wire(&self) -> Value {
+        let is_name = (1..=64).contains(&self.name.len())
+            && self.name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
+        let is_object =
+            serde_json::from_str::<&RawValue>(&self.arguments).is_ok_and(|raw| raw.get().starts_with('{'));
+        let function = json!({
+            "name": if is_name { &self.name } else { "invalid" },
+            "arguments": if is_object { &self.arguments } else { "{}" },
+        });
+        let mut call = json!({"id": self.id, "type": "function", "function": function});
+        if let Some(extra) = &self.extra_content {
+            call["extra_content"] = extra.clone();
+        }
+        call
+    }
+
+    fn as_action(&self) -> String {
+        match self.name.as_str() {
+            "" => self.arguments.clone(),
+            name => format!(r#"{{"tool": {}, "input": {}}}"#, json!(name), self.arguments),
+        }
+    }
+}
+
+pub fn raw(value: &Value) -> Box<RawValue> {
+    to_raw_value(value).expect("a value is JSON")
+}

@@ -1,0 +1,54 @@
+//! Our own agent, for any endpoint that speaks Chat Completions. It runs inside the worker.
+
+mod actions;
+mod agent;
+mod client;
+mod endpoint;
+mod history;
+mod instructions;
+mod reply;
+mod tools;
+
+use std::path::PathBuf;
+
+use async_trait::async_trait;
+pub(super) use endpoint::uses_variables;
+
+use self::agent::Agent;
+use self::endpoint::Endpoint;
+use super::{Backend, Conversation, Driver, Enforcement, Launch, Profile, Reporting, RolePlace, Vendors};
+use crate::config::Config;
+use crate::domain::Failure;
+use crate::policy::listed;
+
+pub struct Openai;
+
+static PROFILE: Profile = Profile {
+    programs: &[],
+    install: "Set OPENAI_BASE_URL to an endpoint such as http://localhost:11434/v1.",
+    login: "Put the key in the variable that the backend's api_key_env names. OPENAI_API_KEY goes only to OPENAI_BASE_URL.",
+    vendors: Vendors::Many,
+    // Only the endpoint knows its models, so one from an agent file for another CLI is not tried.
+    knows_model: |_| false,
+    takes_effort: |effort| listed("none minimal low medium high xhigh", effort),
+    role: RolePlace::System,
+    // Where the kernel cannot keep a command from writing, none is run at that level.
+    read_only: Enforcement::Held,
+    reporting: Reporting::Before,
+    takes_mcp_servers: false,
+};
+
+#[async_trait(?Send)]
+impl Driver for Openai {
+    fn profile(&self) -> &Profile {
+        &PROFILE
+    }
+
+    fn ready(&self, backend: &Backend, config: &Config) -> Result<Option<PathBuf>, Failure> {
+        Endpoint::of(backend, config).map(|_| None)
+    }
+
+    async fn start(&self, launch: Launch, resume: Option<String>) -> Result<Box<dyn Conversation>, Failure> {
+        Ok(Box::new(Agent::new(launch, resume)?))
+    }
+}

@@ -1,0 +1,186 @@
+//! Changing files: all of a call's changes are worked out first, and then written.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::fs::{self, Permissions};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use bstr::ByteSlice;
+
+use super::Output;
+use super::patch::FilePatch;
+use super::text_file::{TextFile, read_bytes};
+use crate::files;
+use crate::policy::{HIDDEN, Masker, Rules};
+
+pub enum Change {
+    Write { path: PathBuf, content: String },
+    Replace { path: PathBuf, old_text: String, new_text: String, which: Occurrences },
+    Patch(FilePatch),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Occurrences {
+    One,
+    All,
+}
+
+impl Change {
+    pub fn paths(&self) -> Vec<&Path> {
+        match self {
+            Self::Write { path, .. } | Self::Replace { path, .. } => vec![path],
+            Self::Patch(patch) => patch.from.iter().chain(&patch.to).map(PathBuf::as_path).collect(),
+        }
+    }
+}
+
+pub fn apply(changes: &[Change], rules: &Rules, masker: &Masker) -> Output {
+    let mut stage = Stage { files: BTreeMap::new(), rules, masker };
+    for change in changes {
+        let path = change.paths()[0].display();
+        stage.add(change).map_err(|error| format!("Cannot change {path}: {error}. Nothing was changed."))?;
+    }
+    stage.commit()
+}
+
+struct Stage<'a> {
+    /// By real path.
+    files: BTreeMap<PathBuf, Staged>,
+    rules: &'a Rules,
+    masker: &'a Masker,
+}
+
+/// `None` stands for no file.
+struct Staged {
+    before: Option<Content>,
+    after: Option<Content>,
+}
+
+#[derive(Clone, PartialEq, Eq, Default)]
+struct Content {
+    bytes: Vec<u8>,
+    /// `None` for a new file, which gets the usual ones.
+    permissions: Option<Permissions>,
+}
+
+impl Stage<'_> {
+    fn add(&mut self, change: &Change) -> io::Result<()> {
+        let (path, content) = match change {
+            Change::Write { path, content } => {
+                let old = self.file(path)?.take().unwrap_or_default();
+                (path, self.rewrite(old, |_| Ok(content.as_bytes().to_vec()))?)
+            }
+            Change::Replace { path, old_text, new_text, which } => {
+                let old = self.take(path)?;
+                (path, self.rewrite(old, |text| replace(text, old_text, new_text, *which))?)
+            }
+            Change::Patch(patch) => {
+                let is_link = |from: &PathBuf| self.rules.root().join(from).is_symlink();
+                if patch.from != patch.to && patch.from.as_ref().is_some_and(is_link) {
+                    return Err(io::Error::other("it is a link, which a patch cannot move or delete"));
+                }
+                let mut content =
+                    patch.from.as_ref().map(|from| self.take(from)).transpose()?.unwrap_or_default();
+                if !patch.hunks.is_empty() {
+                    content = self.rewrite(content, |text| patch.apply(text).map_err(io::Error::other))?;
+                }
+                let Some(to) = &patch.to else { return Ok(()) };
+                if self.file(to)?.is_some() {
+                    return Err(io::Error::other(format!("{} already exists", to.display())));
+                }
+                (to, content)
+            }
+        };
+        *self.file(path)? = Some(content);
+        Ok(())
+    }
+
+    /// What is to be at this path so far.
+    fn file(&mut self, path: &Path) -> io::Result<&mut Option<Content>> {
+        let staged = match self.files.entry(self.rules.writable(path).map_err(io::Error::other)?) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => {
+                let before = match new.key().metadata().map(|found| found.permissions()) {
+                    Err(error) if error.kind() == ErrorKind::NotFound => None,
+                    Ok(permissions) if permissions.readonly() => {
+                        return Err(io::Error::other("it is read-only"));
+                    }
+                    found => Some(Content { permissions: Some(found?), bytes: read_bytes(new.key())? }),
+                };
+                new.insert(Staged { after: before.clone(), before })
+            }
+        };
+        Ok(&mut staged.after)
+    }
+
+    fn take(&mut self, path: &Path) -> io::Result<Content> {
+        self.file(path)?.take().ok_or_else(|| io::Error::other("there is no such file"))
+    }
+
+    fn rewrite(&self, old: Content, edit: impl FnOnce(&[u8]) -> io::Result<Vec<u8>>) -> io::Result<Content> {
+        let file = TextFile::decode(old.bytes)?;
+        let text = edit(&file.text)?;
+        // The model saw these marks in place of what the file holds, and must not write them back.
+        let gains = |mark: &str| text.find_iter(mark).count() > file.text.find_iter(mark).count();
+        let has_key = || self.masker.mask(&file.text.to_str_lossy()) != file.text.to_str_lossy();
+        if (gains(HIDDEN) && has_key()) || (gains("\u{FFFD}") && !file.text.is_utf8()) {
+            let why =
+                "that would overwrite text that you were not shown. Use edit_file on the text around it";
+            return Err(io::Error::other(why));
+        }
+        Ok(Content { bytes: file.encode(&text), ..old })
+    }
+
+    fn commit(self) -> Output {
+        let mut changed: Vec<_> = self.files.iter().filter(|(_, file)| file.before != file.after).collect();
+        // A renamed file is written before it is removed, so that a crash cannot lose it.
+        changed.sort_by_key(|(_, file)| file.after.is_none());
+        let shown = |path: &Path| path.strip_prefix(self.rules.root()).unwrap_or(path).display().to_string();
+        let mut report = Vec::new();
+        for (done, (path, file)) in changed.iter().enumerate() {
+            if let Err(error) = put(path, file.after.as_ref()) {
+                let stuck =
+                    changed[..done].iter().filter(|(path, file)| put(path, file.before.as_ref()).is_err());
+                let stuck: String =
+                    stuck.map(|(path, _)| format!(" {} stays changed.", shown(path))).collect();
+                return Err(format!("Cannot write {}: {error}.{stuck}", shown(path)));
+            }
+            let verb = match (&file.before, &file.after) {
+                (None, _) => "Created",
+                (_, None) => "Deleted",
+                _ => "Changed",
+            };
+            report.push(format!("{verb} {}.", shown(path)));
+        }
+        Ok(if report.is_empty() {
+            "Nothing differs from what was there.".to_owned()
+        } else {
+            report.join("\n")
+        })
+    }
+}
+
+fn put(path: &Path, content: Option<&Content>) -> io::Result<()> {
+    let Some(Content { bytes, permissions }) = content else { return fs::remove_file(path) };
+    if path.exists() {
+        files::replace_users_file(path, bytes)?;
+    } else {
+        fs::create_dir_all(path.parent().unwrap_or(path))?;
+        fs::write(path, bytes).inspect_err(|_| drop(fs::remove_file(path)))?;
+    }
+    permissions.clone().map_or(Ok(()), |permissions| fs::set_permissions(path, permissions))
+}
+
+fn replace(text: &[u8], old: &str, new: &str, which: Occurrences) -> io::Result<Vec<u8>> {
+    let old = old.replace("\r\n", "\n");
+    let why = match text.find(&old) {
+        _ if old.is_empty() => "old_text is empty",
+        None => "old_text is not in it. Read it again, and copy the text exactly, with its indentation",
+        first if which == Occurrences::One && first != text.rfind(&old) => {
+            "old_text occurs more than once. Add the lines around it, or set replace_all"
+        }
+        Some(_) => return Ok(text.replace(&old, new)),
+    };
+    Err(io::Error::other(why))
+}
