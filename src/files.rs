@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -26,19 +26,21 @@ pub fn private_file(path: &Path) -> io::Result<File> {
 
 /// Makes `bytes` the content of a private file in one step.
 pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    staged(path, bytes)?.persist(path).map(drop).map_err(|error| error.error)
+    publish(staged(path, bytes)?, path)
 }
 
 /// Like [`replace`], for a file that the user owns: it keeps its mode, and a link to it stays one.
 pub fn replace_users_file(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let path = dunce::canonicalize(path).unwrap_or_else(|_| path.to_owned());
+    // Followed by hand, because the file that a link names may not exist yet.
+    let target = |link: &PathBuf| Some(link.parent()?.join(link.read_link().ok()?));
+    let path = std::iter::successors(Some(path.to_owned()), target).take(40).last().unwrap_or_default();
     private_dir(path.parent().unwrap_or(&path))?;
     let file = staged(&path, bytes)?;
     if let Ok(old) = fs::metadata(&path) {
         file.as_file().set_permissions(old.permissions())?;
     }
     file.as_file().sync_all()?;
-    file.persist(&path).map(drop).map_err(|error| error.error)
+    publish(file, &path)
 }
 
 pub fn write_json(path: &Path, value: &impl Serialize) -> io::Result<()> {
@@ -74,4 +76,10 @@ fn staged(path: &Path, bytes: &[u8]) -> io::Result<NamedTempFile> {
     let mut file = NamedTempFile::new_in(path.parent().unwrap_or(path))?;
     file.as_file_mut().write_all(bytes)?;
     Ok(file)
+}
+
+/// On Windows the standard rename, unlike `tempfile`'s, replaces a file that a reader has open.
+fn publish(file: NamedTempFile, path: &Path) -> io::Result<()> {
+    let (_, staged) = file.keep()?;
+    fs::rename(&staged, path).inspect_err(|_| drop(fs::remove_file(&staged)))
 }

@@ -1,6 +1,7 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use super::os;
 use crate::config::Env;
 
 /// Where installers put the CLIs, below the home folder. A host started from the desktop has
@@ -35,12 +36,12 @@ pub fn find_all(name: &str, env: &Env) -> impl Iterator<Item = PathBuf> {
     let by_name = named.components().count() == 1;
     let folders = by_name.then(|| on_path(env).chain(usual_places(env))).into_iter().flatten();
     let candidates = folders.map(move |folder| folder.join(name)).chain(by_path.then(|| env.absolute(name)));
-    candidates.filter_map(|path| which::which(path).ok())
+    candidates.filter_map(os::runnable)
 }
 
 /// The `PATH` for `program`: the user's, extended if need be so that its `node` is found.
 pub fn path_for(program: &Path, env: &Env) -> OsString {
-    let has_node = |folder: &PathBuf| which::which(folder.join("node")).is_ok();
+    let has_node = |folder: &PathBuf| os::runnable(folder.join("node")).is_some();
     let mut folders: Vec<PathBuf> = on_path(env).collect();
     let own = program.parent().map(Path::to_owned).filter(|own| !folders.contains(own));
     match own {

@@ -22,7 +22,7 @@ pub struct Ran {
 /// A command line for the system's shell. Only text that the rules have judged, or that the user
 /// configured, may be given to this.
 pub fn shell(line: &str, env: Env, cwd: &Path) -> Command {
-    os::shell(line, |path| Program::new(path, env, cwd).command())
+    os::shell(line, &env.clone(), |path| Program::new(path, env, cwd).command())
 }
 
 /// Runs a command made by [`shell`] or [`Program::command`]. When it ends, or this future is

@@ -1,8 +1,8 @@
 //! Who belongs to a worker, and stopping them all.
 //!
 //! The CLIs put each command in a new OS session, where a signal to a group does not reach. So a
-//! worker's processes are found in two ways: as its descendants, which on Linux includes orphans,
-//! and by a marker in their environment, which still works once the worker is dead.
+//! worker's processes are found in two ways: as its descendants, which on Linux and Windows
+//! includes orphans, and by a marker in their environment, which still works once the worker is dead.
 
 use std::collections::HashMap;
 use std::ffi::OsString;
@@ -46,17 +46,17 @@ pub async fn stop_own() {
     if let Some((marker, _)) = IDENTITY.get()
         && os::may_have_descendants()
     {
-        stop(marker, Some(Pid::from_u32(std::process::id()))).await;
+        stop(marker, os::own_roots).await;
         os::reap_orphans();
     }
 }
 
 /// Stops what a dead worker left behind.
 pub async fn sweep(marker: &str) {
-    stop(marker, None).await;
+    stop(marker, Vec::new).await;
 }
 
-async fn stop(marker: &str, root: Option<Pid>) {
+async fn stop(marker: &str, roots: fn() -> Vec<u32>) {
     let tag = OsString::from(format!("{MARKER_VARIABLE}={marker}"));
     let details = ProcessRefreshKind::nothing().without_tasks().with_environ(UpdateKind::Always);
     let (started, mut pause) = (Instant::now(), Duration::from_millis(2));
@@ -65,8 +65,12 @@ async fn stop(marker: &str, root: Option<Pid>) {
     while started.elapsed() < GIVE_UP {
         let Ok(mut system) = System::new() else { break };
         system.refresh_processes_specifics(ProcessesToUpdate::All, true, details);
+        let roots = roots();
+        let is_root = |pid: Pid| roots.contains(&pid.as_u32());
         let is_origin = |process: &sysinfo::Process| {
-            Some(process.pid()) == root
+            is_root(process.pid())
+                // macOS gives an orphan another parent, but leaves it in the worker's OS session.
+                || (cfg!(target_os = "macos") && process.session_id().is_some_and(is_root))
                 || known.get(&process.pid()) == Some(&process.start_time())
                 || process.environ().contains(&tag)
         };

@@ -14,6 +14,7 @@ use tokio::process::{Child, Command};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::Link;
+use crate::config::Env;
 use crate::files;
 
 /// The children whose exit status tokio will collect.
@@ -25,9 +26,14 @@ pub fn spawn(command: &mut Command) -> io::Result<Child> {
     Ok(child)
 }
 
-pub fn shell(line: &str, command_for: impl FnOnce(&str) -> Command) -> Command {
+pub fn runnable(path: PathBuf) -> Option<PathBuf> {
+    which::which(path).ok()
+}
+
+pub fn shell(line: &str, _: &Env, command_for: impl FnOnce(&Path) -> Command) -> Command {
     // The command rules read a line as bash does, and dash gives some lines another meaning.
-    let mut command = command_for(if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" });
+    let bash = Path::new("/bin/bash");
+    let mut command = command_for(if bash.exists() { bash } else { Path::new("/bin/sh") });
     command.args(["-c", "--", line]).env_remove("BASH_ENV");
     command
 }
@@ -90,6 +96,11 @@ pub fn reap_orphans() {
 pub fn may_have_descendants() -> bool {
     reap_orphans();
     children().is_none_or(|children| !children.is_empty())
+}
+
+/// The processes that are ours together with all their descendants.
+pub fn own_roots() -> Vec<u32> {
+    vec![std::process::id()]
 }
 
 /// Orphans fall to our first thread, which also starts every backend. Only Linux can tell.
