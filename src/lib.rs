@@ -12,6 +12,7 @@ pub mod cli;
 pub mod config;
 pub mod domain;
 pub mod files;
+pub mod hosts;
 pub mod mcp;
 pub mod policy;
 pub mod process;

@@ -13,6 +13,7 @@ mod grok;
 mod launch;
 mod openai;
 mod opencode;
+mod probe;
 mod registry;
 mod rpc;
 mod survey;
@@ -22,6 +23,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 pub use launch::Launch;
+pub use probe::{Login, Probe};
 pub use registry::{Backend, ModelSource};
 use serde_json::Value;
 pub use survey::{Standby, Survey};

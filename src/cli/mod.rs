@@ -4,7 +4,9 @@ mod agents;
 mod allow;
 mod apply;
 mod diff;
+mod doctor;
 mod follow;
+mod install;
 mod logging;
 mod output;
 mod run;
@@ -12,6 +14,7 @@ mod sessions;
 mod show;
 mod stop;
 mod undo;
+mod watch;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
@@ -36,6 +39,7 @@ pub struct Cli {
 }
 
 const EXAMPLES: &str = "Examples:
+  understudy install cursor
   understudy run code-reviewer \"Review my uncommitted changes\"
   understudy run implementer \"Add a --quiet flag\" --worktree --check \"cargo test\"
   understudy undo k3v9x2m7";
@@ -48,11 +52,14 @@ enum Command {
     Agents(agents::Agents),
     Sessions(sessions::List),
     Show(show::Show),
+    Watch(watch::Watch),
     Diff(diff::Diff),
     Stop(stop::Stop),
     Undo(undo::Undo),
     Apply(apply::Apply),
     Allow(allow::Allow),
+    Doctor(doctor::Doctor),
+    Install(install::Install),
     /// Print a completion script for a shell
     Completions {
         /// The shell
@@ -111,10 +118,13 @@ impl Command {
             Self::Agents(command) => return command.run(terminal).await,
             Self::Sessions(command) => return command.run(terminal).await,
             Self::Show(command) => return command.run(terminal).await,
+            Self::Watch(command) => return command.run(terminal).await,
             Self::Diff(command) => return command.run(terminal).await,
             Self::Stop(command) => return command.run(terminal).await,
             Self::Undo(command) => return command.run(terminal).await,
             Self::Apply(command) => return command.run(terminal).await,
+            Self::Doctor(command) => return command.run(terminal).await,
+            Self::Install(command) => return command.run(terminal),
             Self::Allow(command) => return command.run(terminal),
         }
         Ok(0)

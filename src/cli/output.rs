@@ -11,7 +11,7 @@ use crate::session::{Report, Status};
 
 pub struct Output {
     pub is_json: bool,
-    allows_colour: bool,
+    pub allows_colour: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

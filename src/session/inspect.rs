@@ -193,7 +193,7 @@ impl Sessions {
 }
 
 impl Summary {
-    fn unknown(session_id: SessionId) -> Self {
+    pub(crate) fn unknown(session_id: SessionId) -> Self {
         Self {
             session_id,
             status: Status::Error,

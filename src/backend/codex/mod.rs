@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 use serde_json::Value;
+pub(super) use thread::billing;
 
 use super::{
     Conversation, Driver, Enforcement, Launch, Profile, Reporting, RolePlace, Standby, Survey, Vendors,

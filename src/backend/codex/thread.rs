@@ -45,12 +45,7 @@ impl Thread {
             .await?;
         thread.rpc.notify("initialized", json!({}));
         let account = thread.call("account/read", json!({})).await.unwrap_or_default();
-        thread.billing = match text_at(&account, "/account/type") {
-            "chatgpt" => Some(Billing::Subscription),
-            "apiKey" => Some(Billing::ApiKey),
-            "" => (account["requiresOpenaiAuth"] == false).then_some(Billing::ApiKey),
-            _ => Some(Billing::Cloud),
-        };
+        thread.billing = billing(&account);
         Ok(thread)
     }
 
@@ -248,5 +243,15 @@ impl Conversation for Thread {
             tokio::time::timeout(CLOSE_GRACE, interrupt).await.ok();
         }
         self.rpc.pipe.close(CLOSE_GRACE).await;
+    }
+}
+
+/// Who pays, from the reply to `account/read`. `None` when nobody is signed in.
+pub fn billing(account: &Value) -> Option<Billing> {
+    match text_at(account, "/account/type") {
+        "chatgpt" => Some(Billing::Subscription),
+        "apiKey" => Some(Billing::ApiKey),
+        "" => (account["requiresOpenaiAuth"] == false).then_some(Billing::ApiKey),
+        _ => Some(Billing::Cloud),
     }
 }

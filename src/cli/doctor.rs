@@ -1,0 +1,317 @@
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use clap::Args;
+use serde::Serialize;
+use serde_json::json;
+use strum::VariantArray;
+
+use super::output::{Output, Tone};
+use super::{Exit, Terminal};
+use crate::backend::{Backend, Login, Probe};
+use crate::catalog::Catalog;
+use crate::config::{Config, Env};
+use crate::domain::{Billing, Failure, Permission, Reason, ToolLimits};
+use crate::hosts::{Host, HostFile, Registered, Scope};
+use crate::policy::{Masker, Rules};
+use crate::session::workspace_for;
+use crate::store::Store;
+use crate::{files, process};
+
+/// Check the configuration, backends, agent files and hosts, without spending a token
+///
+/// Exits with 1 if something needs fixing.
+#[derive(Args)]
+pub struct Doctor {
+    /// How long each backend has to answer
+    #[arg(long, value_name = "SECONDS", default_value_t = 20, value_parser = clap::value_parser!(u64).range(1..=600))]
+    timeout: u64,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+enum Health {
+    #[default]
+    Ok,
+    /// Not set up, and nothing asks for it.
+    Absent,
+    Warning,
+    Problem,
+}
+
+#[serde_with::skip_serializing_none]
+#[derive(Default, Serialize)]
+struct Finding {
+    name: String,
+    status: Health,
+    /// What was found and, unless all is well, the remedy.
+    message: String,
+    path: Option<PathBuf>,
+    default: Option<bool>,
+    version: Option<String>,
+    signed_in: Option<bool>,
+    billing: Option<Billing>,
+}
+
+impl Finding {
+    fn new(name: impl ToString, status: Health, message: impl Into<String>) -> Self {
+        Self { name: name.to_string(), status, message: message.into(), ..Self::default() }
+    }
+
+    fn at(self, path: &Path) -> Self {
+        Self { path: Some(path.to_string_lossy().into_owned().into()), ..self }
+    }
+}
+
+impl Doctor {
+    pub async fn run(self, Terminal { sessions, output }: &Terminal) -> Exit {
+        let scratch = tempfile::tempdir().map_err(|error| {
+            Failure::failed(format!("Cannot make a temporary folder: {error}. Set TMPDIR to a writable one."))
+        })?;
+        let (config, mut setup) = configuration(sessions.env(), scratch.path())?;
+        setup.extend([store(&config), git(&config)]);
+        let backends = tokio::select! {
+            found = backends(&config, scratch.path(), Duration::from_secs(self.timeout)) => found,
+            () = process::terminated() => return Ok(130),
+        };
+        let mut sections = [
+            ("setup", setup),
+            ("backends", backends),
+            ("agents", agents(&config)),
+            ("hosts", hosts(&config)),
+        ];
+
+        let (masker, mut problems) = (Masker::new(&config), 0);
+        for finding in sections.iter_mut().flat_map(|(_, findings)| findings) {
+            finding.message = masker.mask(&finding.message).into_owned();
+            problems += usize::from(finding.status == Health::Problem);
+        }
+        let mut report = json!({"ok": problems == 0, "version": env!("CARGO_PKG_VERSION")});
+        sections.iter().for_each(|(title, findings)| report[title] = json!(findings));
+        output.json_or(&report, || {
+            sections.iter().for_each(|(title, findings)| print(output, title, findings));
+            match problems {
+                0 => output.line(Tone::Good, "Nothing needs fixing."),
+                1 => output.line(Tone::Bad, "1 problem needs fixing."),
+                _ => output.line(Tone::Bad, &format!("{problems} problems need fixing.")),
+            }
+        });
+        Ok(u8::from(problems > 0))
+    }
+}
+
+fn print(output: &Output, title: &str, findings: &[Finding]) {
+    output.line(Tone::Strong, title);
+    let (absent, shown): (Vec<_>, Vec<_>) =
+        findings.iter().partition(|finding| finding.status == Health::Absent);
+    let width = shown.iter().map(|finding| finding.name.len()).max().unwrap_or(0);
+    for Finding { name, status, message, path, .. } in shown {
+        let tone = match status {
+            Health::Ok | Health::Absent => Tone::Plain,
+            Health::Warning => Tone::Warning,
+            Health::Problem => Tone::Bad,
+        };
+        let path = path.iter().map(|path| path.display().to_string()).filter(|path| !message.contains(path));
+        let lines: Vec<String> = message.lines().map(str::to_owned).chain(path).collect();
+        let text = lines.join(&format!("\n{:1$}", "", width + 13));
+        output.line(tone, &format!("  {status:7}  {name:width$}  {text}"));
+    }
+    if !absent.is_empty() {
+        let names: Vec<_> = absent.iter().map(|finding| finding.name.as_str()).collect();
+        output.line(Tone::Quiet, &format!("  not set up: {}", names.join(", ")));
+    }
+    output.exact("\n");
+}
+
+/// The configuration, less whatever is wrong in it, so that the other checks can still run.
+fn configuration(env: &Env, scratch: &Path) -> Result<(Config, Vec<Finding>), Failure> {
+    let blank = scratch.join("config.toml");
+    files::replace(&blank, b"")
+        .map_err(|error| Failure::failed(format!("Cannot write {}: {error}.", blank.display())))?;
+    let (mut usable, mut findings) = (env.clone(), Vec::new());
+    let mut config = loop {
+        let failure = match Config::load(&usable) {
+            Ok(config) => break config,
+            Err(failure) => failure,
+        };
+        // A variable is at fault if the error changes without it. If none is, the file is.
+        let without = |name: &std::ffi::OsStr| {
+            let mut env = usable.clone();
+            env.remove(&name.to_string_lossy());
+            env
+        };
+        let suspects =
+            usable.vars().filter(|(name, _)| failure.message.contains(&format!("{} is '", name.display())));
+        let mut next = suspects
+            .map(|(name, _)| without(name))
+            .find(|env| Config::load(env).err().as_ref() != Some(&failure))
+            .unwrap_or(usable.clone());
+        if next == usable {
+            next.set("UNDERSTUDY_CONFIG", &blank);
+        }
+        if next == usable {
+            return Err(failure);
+        }
+        usable = next;
+        findings.push(Finding::new("config", Health::Problem, failure.message));
+    };
+    config.path = env.config_path().map_err(Failure::invalid)?;
+    let rules = Rules::new(&config, Permission::SafeEdit, scratch, &ToolLimits::default());
+    findings.extend(rules.err().map(|failure| Finding::new("config", Health::Problem, failure.message)));
+    if findings.is_empty() {
+        let file = if config.path.exists() { "read" } else { "no file, so the defaults apply" };
+        let message = format!("{file}; agents may work at up to {}", config.ceiling);
+        findings.push(Finding::new("config", Health::Ok, message).at(&config.path));
+    }
+    Ok((config, findings))
+}
+
+fn store(config: &Config) -> Finding {
+    let writable = |folder: &Path| {
+        let nearest = folder.ancestors().find(|folder| folder.exists()).unwrap_or(folder);
+        tempfile::tempfile_in(nearest).map(drop)
+    };
+    match writable(&config.home).and_then(|()| writable(&config.sessions_dir)) {
+        Ok(()) => Finding::new("store", Health::Ok, "writable").at(&config.sessions_dir),
+        Err(error) => Finding::new("store", Health::Problem, Store::new(config).unwritable(&error).message),
+    }
+}
+
+fn git(config: &Config) -> Finding {
+    match process::find_all("git", &config.env).next() {
+        Some(path) => Finding::new("git", Health::Ok, "found").at(&path),
+        None => Finding::new(
+            "git",
+            Health::Warning,
+            "not found. Install it to use worktrees and `git:` references.",
+        ),
+    }
+}
+
+async fn backends(config: &Config, scratch: &Path, patience: Duration) -> Vec<Finding> {
+    let default = Backend::default_for(config);
+    let examine = async |name: String| {
+        let is_default = default.as_ref().is_ok_and(|default| default.name == name);
+        let is_needed = is_default || config.settings.backends.contains_key(&name);
+        let probed = async {
+            let backend = Backend::named(&name, config)?;
+            backend.probe(config, scratch, patience).await.map(|probe| describe(&backend, probe))
+        };
+        let mut finding = probed.await.unwrap_or_else(|failure: Failure| {
+            let is_absent = matches!(failure.reason, Reason::NotInstalled | Reason::SignedOut);
+            Finding::new(&name, if is_absent { Health::Absent } else { Health::Warning }, failure.message)
+        });
+        if is_needed && finding.status != Health::Ok {
+            finding.status = Health::Problem;
+        }
+        if is_default {
+            finding.message.insert_str(0, "default; ");
+        }
+        Finding { default: is_default.then_some(true), ..finding }
+    };
+    let mut findings = futures::future::join_all(Backend::names(config).into_iter().map(examine)).await;
+    findings.extend(default.err().map(|failure| Finding::new("default", Health::Problem, failure.message)));
+    findings
+}
+
+fn describe(backend: &Backend, Probe { program, version, login }: Probe) -> Finding {
+    let (signed_in, billing, words) = match login {
+        Login::Present(billing) => {
+            let words = match billing {
+                Some(Billing::Subscription) => "signed in, billed to a subscription",
+                Some(Billing::ApiKey) => "signed in, billed to an API key",
+                Some(Billing::Cloud) => "signed in, billed to a cloud account",
+                None => "signed in",
+            };
+            (Some(true), billing, words.to_owned())
+        }
+        Login::Missing => (Some(false), None, format!("not signed in. {}", backend.profile().login)),
+        Login::Unknown => (None, None, "its login shows only on first use".to_owned()),
+    };
+    let status = if version.is_err() || login == Login::Missing { Health::Warning } else { Health::Ok };
+    let message = match &version {
+        Ok(Some(version)) => format!("version {version}; {words}"),
+        Ok(None) => words,
+        Err(failure) => failure.message.clone(),
+    };
+    let finding = Finding::new(&backend.name, status, message);
+    let finding = Finding { version: version.ok().flatten(), signed_in, billing, ..finding };
+    program.iter().fold(finding, |finding, path| finding.at(path))
+}
+
+fn agents(config: &Config) -> Vec<Finding> {
+    let catalog = Catalog::load(config, workspace_for(None, config.env.cwd(), config).ok().as_deref());
+    let (all, own) =
+        (catalog.entries().len(), catalog.entries().iter().filter(|entry| entry.path.is_some()).count());
+    let loaded = match all {
+        0 => Finding::new("loaded", Health::Warning, "none. Add a Markdown file to AGENTS_DIR, or unset it."),
+        _ => Finding::new("loaded", Health::Ok, format!("{own} from files, {} built in", all - own)),
+    };
+    let faults = catalog.problems().iter();
+    let faults =
+        faults.map(|problem| Finding::new("file", Health::Problem, &problem.message).at(&problem.path));
+    std::iter::once(loaded).chain(faults).collect()
+}
+
+fn hosts(config: &Config) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for &host in Host::VARIANTS {
+        let scoped =
+            |scope| host.files(scope, &config.env).into_iter().flatten().map(move |path| (scope, path));
+        let mut places: Vec<_> = scoped(Scope::User).chain(scoped(Scope::Project)).collect();
+        // In the home folder, a project's file is the user's.
+        places.dedup_by(|a, b| a.1 == b.1);
+        let before = findings.len();
+        findings.extend(places.into_iter().filter_map(|(scope, path)| {
+            match HostFile::read(host, path.clone()) {
+                Ok(file) => {
+                    file.registered().map(|entry| registration(host, scope, &entry, &config.env).at(&path))
+                }
+                Err(failure) => Some(Finding::new(host, Health::Problem, failure.message).at(&path)),
+            }
+        }));
+        if findings.len() == before {
+            findings.push(Finding::new(host, Health::Absent, format!("Run `understudy install {host}`.")));
+        }
+    }
+    if findings.iter().all(|finding| finding.status == Health::Absent) {
+        findings.push(Finding::new(
+            "none",
+            Health::Warning,
+            "No host has this server. Run `understudy install HOST`.",
+        ));
+    }
+    findings
+}
+
+fn registration(host: Host, scope: Scope, entry: &Registered, env: &Env) -> Finding {
+    let again = format!(
+        "Run `understudy install {host}{}`.",
+        if scope == Scope::Project { " --project" } else { "" }
+    );
+    let command = entry.command().display().to_string();
+    // A host fills in its own variables, and reads a relative path from a folder of its own choosing.
+    let is_checkable =
+        !command.contains('$') && (entry.command().is_absolute() || !command.contains(['/', '\\']));
+    let mut given = env.clone();
+    entry.variables().for_each(|(name, value)| given.set(name, value));
+    let named_backend = |config: Config| {
+        let name = entry.variables().find(|(name, _)| *name == "AGENT_TYPE");
+        name.and(config.default_backend.as_ref())
+            .map_or(Ok(None), |name| Backend::named(name, &config)?.ready(&config))
+    };
+
+    let (status, message) = if is_checkable && process::find_all(&command, &given).next().is_none() {
+        (Health::Problem, format!("it starts '{command}', which is not there. {again}"))
+    } else if let Err(failure) = Config::load(&given).and_then(named_backend) {
+        (Health::Problem, format!("with its env: {}", failure.message))
+    } else if entry.waits_too_long() {
+        (Health::Problem, format!("its UNDERSTUDY_WAIT_MS is not below its limit on a call. {again}"))
+    } else if entry.is_switched_off() {
+        (Health::Warning, "the entry is switched off. Switch it on in the host.".to_owned())
+    } else {
+        (Health::Ok, format!("starts {command}"))
+    };
+    Finding::new(host, status, message)
+}

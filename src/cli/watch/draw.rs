@@ -1,0 +1,169 @@
+//! The screen for a state. All that an agent wrote passes through `one_line` or `printable`.
+
+use ratatui::Frame;
+use ratatui::layout::{Constraint, Layout, Rect};
+use ratatui::style::{Style, Stylize};
+use ratatui::text::{Line, Span, Text};
+use ratatui::widgets::{Block, Borders, Cell, Row, Table, TableState};
+use unicode_width::UnicodeWidthStr;
+
+use super::state::{Footer, Page, State, Tab};
+use crate::cli::output::Tone;
+use crate::cli::sessions::{HEADER, cells};
+use crate::domain::text::one_line;
+use crate::session::Summary;
+
+/// From this width on, the list also has each session's age and folder.
+const WIDE: u16 = 120;
+const AGE: usize = 4;
+const MAX_LINE_CHARS: usize = 500;
+
+pub fn draw(frame: &mut Frame, state: &State) {
+    let footer = footer(state, frame.area().width);
+    let parts = [Constraint::Fill(1), Constraint::Length(footer.height() as u16)];
+    let [main, bottom] = Layout::vertical(parts).areas(frame.area());
+    frame.render_widget(footer, bottom);
+    match (&state.page, state.current()) {
+        (Some(page), Some(current)) => opened(frame, main, state, page, current),
+        (_, Some(current)) => list(frame, main, state, current),
+        (_, None) => {
+            let hint = "No sessions yet. Each one appears here as a host or `understudy run` starts it.";
+            frame.render_widget(Text::from_iter([title(state), Line::default(), hint.into()]), main);
+        }
+    }
+}
+
+fn list(frame: &mut Frame, area: Rect, state: &State, current: &Summary) {
+    let parts = [Constraint::Length(1), Constraint::Fill(1), Constraint::Length(4)];
+    let [top, middle, bottom] = Layout::vertical(parts).areas(area);
+    frame.render_widget(title(state), top);
+
+    let is_wide = area.width >= WIDE;
+    let columns = |shared: [String; 8], folder: String, step: Option<String>| {
+        let mut all = Vec::from(shared);
+        let task = all.pop().unwrap_or_default();
+        if is_wide {
+            all.extend([folder, task, step.unwrap_or_default()]);
+        } else {
+            all.remove(AGE);
+            all.push(step.unwrap_or(task));
+        }
+        all
+    };
+    let step_title = if is_wide { "STEP" } else { "STEP OR TASK" };
+    let header = columns(HEADER.map(str::to_owned), "FOLDER".to_owned(), Some(step_title.to_owned()));
+    let row = |summary: &Summary| {
+        let folder = summary.cwd.as_ref().and_then(|cwd| cwd.file_name()).unwrap_or_default();
+        columns(cells(summary), folder.to_string_lossy().into_owned(), summary.activity.clone())
+    };
+    let rows: Vec<_> = state.sessions.iter().map(row).collect();
+
+    // Names take what they need, up to a limit. The texts at the end share the rest.
+    let (texts, most) = if is_wide { (2, 20) } else { (1, 14) };
+    let needed =
+        |column: usize| rows.iter().chain([&header]).map(|row| row[column].width()).max().unwrap_or(0);
+    let mut widths: Vec<usize> = (0..header.len() - texts).map(|column| needed(column).min(most)).collect();
+    let left = usize::from(area.width).saturating_sub(widths.iter().sum::<usize>() + header.len() + 1);
+    widths.extend(std::iter::repeat_n(left / texts, texts));
+
+    let fitted = |row: &[String], tone| {
+        let cell = |(column, (text, width)): (usize, (&String, &usize))| {
+            Cell::new(one_line(text, *width))
+                .style(style(state, if column == 1 { tone } else { Tone::Plain }))
+        };
+        Row::new(row.iter().zip(&widths).enumerate().map(cell))
+    };
+    let body = rows.iter().zip(&state.sessions).map(|(row, summary)| fitted(row, Tone::of(summary.status)));
+    let table = Table::new(body, widths.iter().map(|width| Constraint::Length(*width as u16)))
+        .header(fitted(&header, Tone::Plain).dim())
+        .highlight_symbol("> ")
+        .row_highlight_style(Style::new().reversed());
+    frame.render_stateful_widget(table, middle, &mut TableState::new().with_selected(state.selected));
+
+    let rule = Block::new().borders(Borders::TOP).border_style(Style::new().dim());
+    frame.render_widget(&rule, bottom);
+    let facts = [
+        ("task", Some(task(current))),
+        (
+            "folder",
+            current.cwd.as_ref().map(|cwd| {
+                cwd.display().to_string() + current.worktree.as_ref().map_or("", |_| ", in a worktree")
+            }),
+        ),
+        ("step", current.activity.clone()),
+    ];
+    let room = usize::from(area.width).saturating_sub(8);
+    let line = |(name, text): (&str, Option<String>)| {
+        Some(Line::from_iter([format!("{name:8}").dim(), one_line(&text?, room).into()]))
+    };
+    frame.render_widget(Text::from_iter(facts.into_iter().filter_map(line)), rule.inner(bottom));
+}
+
+fn opened(frame: &mut Frame, area: Rect, state: &State, page: &Page, current: &Summary) {
+    let [top, rest] = Layout::vertical([Constraint::Length(2), Constraint::Fill(1)]).areas(area);
+    let [id, status, agent, backend, _, time, cost, _] =
+        cells(current).map(|cell| one_line(&cell, MAX_LINE_CHARS));
+    let turn = current.turns.map_or("-".to_owned(), |turns| format!("turn {turns}"));
+    let known: Vec<_> = [agent, backend, turn, time, cost].into_iter().filter(|fact| fact != "-").collect();
+    let status = Span::styled(format!("  {status}  "), style(state, Tone::of(current.status)));
+    let heading = Line::from_iter([id.bold(), status, known.join("  ").into()]);
+    frame.render_widget(Text::from_iter([heading, one_line(&task(current), area.width.into()).into()]), top);
+
+    let height = usize::from(rest.height.saturating_sub(1));
+    let (first, count) = (page.top(height), page.lines.len());
+    let tab = |tab, name: &'static str| {
+        if page.tab == tab { format!("[{name}]").bold() } else { format!(" {name} ").dim() }
+    };
+    let position =
+        if count > height { format!(" {}-{} of {count}", first + 1, first + height) } else { String::new() };
+    let rule = Block::new()
+        .borders(Borders::TOP)
+        .title(Line::from_iter([tab(Tab::Events, "events"), tab(Tab::Diff, "diff")]))
+        .title(Line::from(position).right_aligned());
+    frame.render_widget(&rule, rest);
+
+    let shown = page.lines.iter().skip(first).take(height);
+    let text = match (count, page.tab) {
+        (0, Tab::Diff) if current.status.is_pending() => "A turn's changes show when it ends.".dim().into(),
+        (0, Tab::Diff) => "No changes.".dim().into(),
+        (0, Tab::Events) => "No events.".dim().into(),
+        _ => Text::from_iter(shown.map(|(tone, line)| Line::styled(line.as_str(), style(state, *tone)))),
+    };
+    frame.render_widget(text, rule.inner(rest));
+}
+
+fn title(state: &State) -> Line<'static> {
+    let active = state.sessions.iter().filter(|summary| summary.status.is_pending()).count();
+    Line::from_iter(["understudy".bold(), format!("  {active} active, {} in all", state.total).into()])
+}
+
+fn task(summary: &Summary) -> String {
+    let [.., task] = cells(summary);
+    task
+}
+
+fn footer(state: &State, width: u16) -> Text<'static> {
+    let (tone, text) = match (&state.footer, &state.page) {
+        (Footer::Message(tone, text), _) => (*tone, one_line(text, MAX_LINE_CHARS)),
+        (Footer::Question(_, _, text), _) => (Tone::Warning, one_line(text, MAX_LINE_CHARS) + " [y/N]"),
+        (Footer::Keys, None) => {
+            (Tone::Quiet, "↑↓ select  enter events  d diff  s stop  u undo  a apply  q quit".into())
+        }
+        (Footer::Keys, Some(_)) => {
+            (Tone::Quiet, "↑↓ scroll  tab events/diff  s stop  u undo  a apply  esc back  q quit".into())
+        }
+    };
+    Text::styled(textwrap::fill(&text, usize::from(width).max(1)), style(state, tone))
+}
+
+fn style(state: &State, tone: Tone) -> Style {
+    let plain = Style::new();
+    match tone {
+        Tone::Quiet => plain.dim(),
+        Tone::Strong => plain.bold(),
+        Tone::Good if state.allows_colour => plain.green(),
+        Tone::Warning if state.allows_colour => plain.yellow(),
+        Tone::Bad if state.allows_colour => plain.red(),
+        _ => plain,
+    }
+}

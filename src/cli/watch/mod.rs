@@ -1,0 +1,184 @@
+//! A live view of the sessions. `state` decides, `draw` shows, and this file does the rest.
+
+mod draw;
+mod state;
+#[cfg(test)]
+mod tests;
+
+use std::io::{self, IsTerminal};
+use std::pin::pin;
+use std::time::Duration;
+
+use clap::Args;
+use ratatui::DefaultTerminal;
+use ratatui::crossterm::event::{self, Event};
+use tokio::sync::mpsc;
+
+use self::state::{Deed, Effect, Footer, State, Tab};
+use super::output::Tone;
+use super::{Exit, Terminal, show};
+use crate::domain::{Failure, SessionId};
+use crate::process;
+use crate::session::{Sessions, View};
+use crate::workspace::UndoRequest;
+
+const BUSY_PAUSE: Duration = Duration::from_millis(500);
+const IDLE_PAUSE: Duration = Duration::from_millis(1500);
+
+/// Follow the sessions of every host; open, stop, undo or apply one
+#[derive(Args)]
+pub struct Watch;
+
+impl Watch {
+    pub async fn run(self, Terminal { sessions, output }: &Terminal) -> Exit {
+        let is_dumb = sessions.env().text("TERM") == Some("dumb");
+        if output.is_json || is_dumb || !io::stdin().is_terminal() || !io::stdout().is_terminal() {
+            return Err(Failure::invalid(
+                "watch needs a terminal. In a script or a pipe, use `understudy sessions --all --json`.",
+            ));
+        }
+        sessions.config()?;
+        let ended = process::terminated();
+        let shown = match ratatui::try_init() {
+            Ok(mut screen) => watch(&mut screen, sessions, State::new(output.allows_colour), ended).await,
+            Err(error) => Err(error),
+        };
+        ratatui::try_restore().ok();
+        shown.map(|()| 0).map_err(|error| {
+            Failure::failed(format!(
+                "Cannot use this terminal: {error}. `understudy sessions --all` lists the same."
+            ))
+        })
+    }
+}
+
+async fn watch(
+    screen: &mut DefaultTerminal,
+    sessions: &Sessions,
+    mut state: State,
+    ended: impl Future,
+) -> io::Result<()> {
+    let (sender, mut input) = mpsc::unbounded_channel();
+    std::thread::spawn(move || {
+        std::iter::from_fn(|| event::read().ok()).try_for_each(|event| sender.send(event))
+    });
+    let mut ended = pin!(ended);
+    loop {
+        // A held key would otherwise cost one reading of the store for each repeat.
+        if input.is_empty() {
+            state.size = screen.size()?;
+            if let Err(failure) = refresh(sessions, &mut state).await {
+                state.footer = Footer::Message(Tone::Bad, failure.message);
+            }
+            screen.draw(|frame| draw::draw(frame, &state))?;
+        }
+        let key = tokio::select! {
+            event = input.recv() => match event {
+                Some(Event::Key(key)) if !key.is_release() => key,
+                Some(_) => continue,
+                None => return Ok(()),
+            },
+            () = tokio::time::sleep(if state.is_busy() { BUSY_PAUSE } else { IDLE_PAUSE }) => continue,
+            _ = &mut ended => return Ok(()),
+        };
+        let done = match state.press(key) {
+            None => continue,
+            Some(Effect::Quit) => return Ok(()),
+            Some(Effect::Propose(deed, id)) => propose(sessions, deed, id).await,
+            Some(Effect::Perform(deed, id)) => {
+                screen.draw(|frame| draw::draw(frame, &state))?;
+                perform(sessions, deed, &id).await
+            }
+        };
+        state.footer = done.unwrap_or_else(|failure| Footer::Message(Tone::Bad, failure.message));
+        // Keys that were pressed before a question was on the screen must not answer it.
+        while input.try_recv().is_ok() {}
+    }
+}
+
+/// Reads only the sessions that can be scrolled to next, and a page only when it may have changed.
+async fn refresh(sessions: &Sessions, state: &mut State) -> Result<(), Failure> {
+    state.show(sessions.list(None, 0, state.rows_wanted()).await?);
+    if let Some((id, tab)) = state.stale_page() {
+        let lines = match tab {
+            Tab::Events => events(sessions, &id).await,
+            Tab::Diff => diff(sessions, &id).await,
+        };
+        state.fill_page(lines.unwrap_or_else(|failure| vec![(Tone::Bad, failure.message)]));
+    }
+    Ok(())
+}
+
+async fn events(sessions: &Sessions, id: &SessionId) -> Result<Vec<(Tone, String)>, Failure> {
+    let turn = sessions.latest(id).await?;
+    let mut lines: Vec<_> =
+        sessions.events(id, Some(turn.number)).await?.iter().filter_map(show::describe).collect();
+    let report = sessions.report(&turn).await;
+    lines.extend(report.check.map(|check| match check.passed {
+        true => (Tone::Good, format!("check passed: {}", check.command)),
+        false => (Tone::Bad, format!("check failed: {}\n{}", check.command, check.output)),
+    }));
+    lines.extend(report.error.map(|error| (Tone::Bad, error)));
+    lines.extend(
+        report.question.map(|question| (Tone::Warning, format!("waiting for an answer: {question}"))),
+    );
+    Ok(lines)
+}
+
+async fn diff(sessions: &Sessions, id: &SessionId) -> Result<Vec<(Tone, String)>, Failure> {
+    let page = sessions.inspect(id, View::Diff, None).await?;
+    Ok(page.result.lines().map(|line| (Tone::of_diff_line(line), line.to_owned())).collect())
+}
+
+/// The question to put before a deed, or the reason why there is nothing to do.
+async fn propose(sessions: &Sessions, deed: Deed, id: SessionId) -> Result<Footer, Failure> {
+    let question = match deed {
+        Deed::Stop => format!("Stop {id}? Its changes stay."),
+        Deed::Apply => format!("Merge the worktree of {id} into its workspace?"),
+        Deed::Undo => {
+            let plan = sessions.undo(&id, UndoRequest { dry_run: true, ..UndoRequest::default() }).await?;
+            let kept = kept(&plan.conflicts, &plan.unattributed);
+            if plan.restored.is_empty() {
+                return Ok(Footer::Message(Tone::Warning, format!("{id} has nothing to undo.{kept}")));
+            }
+            format!("Undo {id}? This restores {}.{kept}", some_of(&plan.restored))
+        }
+    };
+    Ok(Footer::Question(deed, id, question))
+}
+
+async fn perform(sessions: &Sessions, deed: Deed, id: &SessionId) -> Result<Footer, Failure> {
+    let (tone, text) = match deed {
+        Deed::Stop => sessions.stop(id, false).await.map(|_| (Tone::Good, format!("Stopped {id}.")))?,
+        Deed::Undo => {
+            let undone = sessions.undo(id, UndoRequest::default()).await?;
+            let kept = kept(&undone.conflicts, &undone.unattributed);
+            let text = format!(
+                "Restored {}.{kept} To take that back: understudy undo {id} --redo",
+                some_of(&undone.restored)
+            );
+            (if kept.is_empty() { Tone::Good } else { Tone::Warning }, text)
+        }
+        Deed::Apply => match sessions.apply(id, Vec::new()).await? {
+            merged if merged.conflicts.is_empty() => {
+                (Tone::Good, format!("Applied {}.", some_of(&merged.applied)))
+            }
+            merged => (Tone::Bad, format!("Nothing was applied. Conflicts: {}.", some_of(&merged.conflicts))),
+        },
+    };
+    Ok(Footer::Message(tone, text))
+}
+
+fn kept(conflicts: &[String], unattributed: &[String]) -> String {
+    let lists = [("changed since", conflicts), ("not known to be its own", unattributed)];
+    let lists = lists.into_iter().filter(|(_, paths)| !paths.is_empty());
+    lists.map(|(why, paths)| format!(" Kept, as {why}: {}.", some_of(paths))).collect()
+}
+
+fn some_of(paths: &[String]) -> String {
+    match paths {
+        [] => "no files".to_owned(),
+        [first, second, _, _, ..] => format!("{first}, {second} and {} more", paths.len() - 2),
+        _ => paths.join(", "),
+    }
+}

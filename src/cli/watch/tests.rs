@@ -1,0 +1,145 @@
+use ratatui::backend::TestBackend;
+use ratatui::buffer::Buffer;
+use ratatui::crossterm::event::KeyCode::{self, Char, Down, End, Enter, Esc, Tab as TabKey, Up};
+use ratatui::layout::Size;
+use ratatui::style::Color;
+
+use super::draw::draw;
+use super::state::{Deed, Effect, Footer, State, Tab};
+use crate::cli::output::Tone;
+use crate::domain::SessionId;
+use crate::session::{Listing, Status, Summary};
+
+fn id(name: &str) -> SessionId {
+    name.parse().unwrap()
+}
+
+fn listing(sessions: &[(&str, Status)]) -> Listing {
+    let summary = |(name, status): &(&str, Status)| Summary {
+        status: *status,
+        prompt: Some(format!("task of {name}")),
+        cwd: Some("/code/shop".into()),
+        ..Summary::unknown(id(name))
+    };
+    Listing { sessions: sessions.iter().map(summary).collect(), total: sessions.len() }
+}
+
+fn watching(sessions: &[(&str, Status)]) -> State {
+    let mut state = State { size: Size::new(80, 24), ..State::new(true) };
+    state.show(listing(sessions));
+    state
+}
+
+fn press(state: &mut State, keys: &[KeyCode]) -> Option<Effect> {
+    keys.iter().fold(None, |_, key| state.press((*key).into()))
+}
+
+fn drawn(state: &State) -> Buffer {
+    let mut screen = ratatui::Terminal::new(TestBackend::new(state.size.width, state.size.height)).unwrap();
+    screen.draw(|frame| draw(frame, state)).unwrap().buffer.clone()
+}
+
+fn text(state: &State) -> String {
+    drawn(state).content.iter().map(|cell| cell.symbol()).collect()
+}
+
+fn numbered(count: usize) -> Vec<(Tone, String)> {
+    (1..=count).map(|number| (Tone::Good, format!("line {number}."))).collect()
+}
+
+#[test]
+fn the_selection_and_a_question_stay_with_their_session_when_the_list_moves() {
+    let mut state = watching(&[("a", Status::Running), ("b", Status::Running)]);
+    assert_eq!(press(&mut state, &[Down, Char('s')]), Some(Effect::Propose(Deed::Stop, id("b"))));
+    state.footer = Footer::Question(Deed::Stop, id("b"), "Stop b?".into());
+    state.show(listing(&[("b", Status::Running), ("c", Status::Running), ("a", Status::Running)]));
+    assert_eq!(state.selected, 0);
+    state.show(listing(&[("c", Status::Running)]));
+    assert_eq!(press(&mut state, &[Char('y')]), Some(Effect::Perform(Deed::Stop, id("b"))));
+}
+
+#[test]
+fn only_y_confirms() {
+    for key in [Enter, Esc, Char('n'), Char('u'), Char('q')] {
+        let mut state = watching(&[("a", Status::Success)]);
+        state.footer = Footer::Question(Deed::Undo, id("a"), "Undo a?".into());
+        assert_eq!((press(&mut state, &[key]), press(&mut state, &[Char('y')])), (None, None));
+    }
+}
+
+#[test]
+fn a_deed_that_makes_no_sense_is_explained_and_not_offered() {
+    for (status, key, why) in [
+        (Status::Success, 's', "not running"),
+        (Status::Running, 'u', "not ended"),
+        (Status::Success, 'a', "no worktree"),
+    ] {
+        let mut state = watching(&[("a", status)]);
+        assert_eq!(press(&mut state, &[Char(key)]), None);
+        assert!(text(&state).contains(why), "{why}");
+    }
+}
+
+#[test]
+fn events_follow_the_end_until_one_scrolls_up() {
+    let mut state = watching(&[("a", Status::Running)]);
+    press(&mut state, &[Enter]);
+    state.fill_page(numbered(50));
+    assert!(text(&state).contains("31-50 of 50"));
+    press(&mut state, &[Up]);
+    state.fill_page(numbered(60));
+    assert!(text(&state).contains("30-49 of 60"));
+    press(&mut state, &[End]);
+    state.fill_page(numbered(70));
+    assert!(text(&state).contains("line 70."));
+}
+
+#[test]
+fn a_page_is_read_again_only_when_it_can_have_changed() {
+    let mut state = watching(&[("a", Status::Running)]);
+    press(&mut state, &[Enter, TabKey]);
+    assert_eq!(state.stale_page(), Some((id("a"), Tab::Diff)));
+    state.fill_page(Vec::new());
+    assert_eq!(state.stale_page(), None);
+    state.show(listing(&[("a", Status::Success)]));
+    assert_eq!(state.stale_page(), Some((id("a"), Tab::Diff)));
+}
+
+#[test]
+fn an_agents_text_cannot_steer_the_terminal() {
+    let hostile = "x\u{1b}]0;title\u{7}\u{9b}2J\r\u{202e}y".to_owned();
+    let mut state = watching(&[("a", Status::Running)]);
+    let first = &mut state.sessions[0];
+    [first.agent, first.label, first.activity] = [(); 3].map(|()| Some(hostile.clone()));
+    first.cwd = Some(hostile.clone().into());
+    state.footer = Footer::Message(Tone::Bad, hostile.clone());
+    let list = text(&state);
+    press(&mut state, &[Enter]);
+    state.fill_page(vec![(Tone::Plain, hostile)]);
+    for screen in [list, text(&state)] {
+        assert!(
+            screen.contains("x\u{FFFD}]0;title")
+                && !screen.contains(|c: char| c.is_control() || c == '\u{202e}')
+        );
+    }
+}
+
+#[test]
+fn no_color_leaves_no_colour() {
+    let mut state = watching(&[("a", Status::Error)]);
+    let has_colour = |state: &State| drawn(state).content.iter().any(|cell| cell.fg != Color::Reset);
+    assert!(has_colour(&state));
+    state.allows_colour = false;
+    assert!(!has_colour(&state));
+}
+
+#[test]
+fn every_size_can_be_drawn_and_a_wide_one_adds_columns() {
+    for (width, height) in [(0, 0), (1, 1), (10, 3), (40, 10), (80, 24), (200, 60)] {
+        let mut state = State { size: Size::new(width, height), ..watching(&[("a", Status::Running)]) };
+        assert_eq!(text(&state).contains("FOLDER"), width == 200);
+        press(&mut state, &[Enter]);
+        state.fill_page(numbered(3));
+        assert_eq!(text(&state).contains("line 3."), width >= 40);
+    }
+}

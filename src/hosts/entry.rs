@@ -1,0 +1,155 @@
+//! What our entry in a host's file says.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
+
+use super::Host;
+use crate::config::{Config, Env, MAX_TIMEOUT_MS};
+use crate::policy::is_secret_variable;
+
+const WAIT: &str = "UNDERSTUDY_WAIT_MS";
+
+/// Twice the default limit on a turn, so that one call covers the queue and the turn.
+const CALL_LIMIT_MS: u64 = 3_600_000;
+/// For a reply to arrive before the host's limit.
+const MARGIN_MS: u64 = 60_000;
+
+/// A server that did not share these with the terminal would keep other sessions and obey other rules.
+const PLACES: [&str; 2] = ["UNDERSTUDY_HOME", "UNDERSTUDY_CONFIG"];
+
+/// The variables that we, or the backends that we start, read.
+const VARIABLES: &str = "AGENTS_DIR AGENTS_SETTINGS_PATH AGENT_EFFORT AGENT_MODEL AGENT_PERMISSION AGENT_TYPE \
+    EXECUTION_TIMEOUT_MS LOG_FILE LOG_LEVEL SESSION_DIR SESSION_ENABLED SESSION_RETENTION_DAYS \
+    UNDERSTUDY_CONFIG UNDERSTUDY_DEPTH UNDERSTUDY_HOME UNDERSTUDY_SEARCH_PATH \
+    CLI_API_KEY CURSOR_API_KEY CURSOR_CONFIG_DIR XAI_API_KEY \
+    ANTHROPIC_API_KEY ANTHROPIC_AUTH_TOKEN ANTHROPIC_BASE_URL CLAUDE_CODE_OAUTH_TOKEN CLAUDE_CONFIG_DIR \
+    CLAUDE_CODE_USE_BEDROCK CLAUDE_CODE_USE_VERTEX AWS_PROFILE AWS_REGION \
+    GEMINI_API_KEY GEMINI_CLI_HOME GOOGLE_API_KEY GOOGLE_APPLICATION_CREDENTIALS GOOGLE_CLOUD_LOCATION \
+    GOOGLE_CLOUD_PROJECT GOOGLE_GEMINI_BASE_URL GOOGLE_GENAI_USE_VERTEXAI \
+    CODEX_HOME OPENAI_API_KEY OPENAI_BASE_URL OPENAI_MODEL_NAME \
+    HTTPS_PROXY HTTP_PROXY NO_PROXY https_proxy http_proxy no_proxy NODE_EXTRA_CA_CERTS SSL_CERT_FILE \
+    DBUS_SESSION_BUS_ADDRESS XDG_CONFIG_HOME XDG_DATA_HOME XDG_RUNTIME_DIR";
+
+/// The entry that we would write. It names keys, and never holds one.
+pub struct Entry {
+    host: Host,
+    program: String,
+    env: Env,
+    variables: Vec<String>,
+}
+
+impl Entry {
+    pub fn new(host: Host, program: String, env: &Env) -> Self {
+        let mut variables: Vec<String> = VARIABLES.split_whitespace().map(str::to_owned).collect();
+        let backends = Config::load(env).map(|config| config.settings.backends).unwrap_or_default();
+        variables.extend(backends.into_values().filter_map(|backend| backend.api_key_env));
+        Self { host, program, env: env.clone(), variables }
+    }
+
+    /// The names of the keys that are set here.
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        let names = self.variables.iter().map(String::as_str);
+        names.filter(|name| is_secret_variable(name) && self.env.text(name).is_some())
+    }
+
+    /// The fields to set in the entry `old`. Those under `env` are added to the user's own.
+    pub(super) fn fields(&self, old: &Value) -> Value {
+        let mut fields = json!({});
+        if matches!(self.host, Host::Cursor | Host::ClaudeCode | Host::Vscode) {
+            fields["type"] = "stdio".into();
+        }
+        (fields["command"], fields["args"]) = (json!(self.program), json!(["serve"]));
+
+        let places =
+            PLACES.iter().filter_map(|name| Some((*name, self.env.path(name)?.display().to_string())));
+        let mut env: BTreeMap<&str, String> = places.collect();
+        if self.host == Host::Gemini {
+            // It hides whatever looks like a key, unless the entry refers to it.
+            env.extend(self.keys().map(|name| (name, format!("${{{name}:-}}"))));
+        }
+        env.retain(|name, _| old["env"][name].is_null());
+        if let Some((limit, wait_ms)) = self.timing(old) {
+            fields[limit.0] = limit.1;
+            env.insert(WAIT, wait_ms.to_string());
+        }
+        if !env.is_empty() {
+            fields["env"] = json!(env);
+        }
+        if self.host == Host::Codex {
+            // It gives a server only a handful of variables, and those that are listed.
+            let mut listed = old["env_vars"].as_array().cloned().unwrap_or_default();
+            for name in &self.variables {
+                if !listed.iter().any(|known| known == name || known["name"] == *name) {
+                    listed.push(json!(name));
+                }
+            }
+            fields["env_vars"] = listed.into();
+        }
+        fields
+    }
+
+    /// The host's limit on a call, and a wait that ends before it. The user's own values stay where
+    /// they agree, for a host that gave up first would seem to have cancelled the turn.
+    fn timing(&self, old: &Value) -> Option<((&'static str, Value), u64)> {
+        let (key, unit_ms) = limit_key(self.host)?;
+        let old = Registered { host: self.host, fields: old.clone() };
+        let (limit, limit_ms) = match old.limit_ms() {
+            Some(own_ms) => (old.fields[key].clone(), own_ms),
+            // Its default is already longer than any turn.
+            None if self.host == Host::ClaudeCode => return None,
+            None => {
+                let limit_ms = CALL_LIMIT_MS.max(old.wait_ms().unwrap_or(0) + MARGIN_MS);
+                (json!(limit_ms / unit_ms), limit_ms)
+            }
+        };
+        let longest = (limit_ms - MARGIN_MS.min(limit_ms / 4)).min(MAX_TIMEOUT_MS);
+        Some(((key, limit), old.wait_ms().filter(|wait| *wait < limit_ms).unwrap_or(longest)))
+    }
+}
+
+/// Our entry as a host's file has it.
+pub struct Registered {
+    pub(super) host: Host,
+    pub(super) fields: Value,
+}
+
+impl Registered {
+    pub fn command(&self) -> PathBuf {
+        self.fields["command"].as_str().unwrap_or_default().into()
+    }
+
+    /// The variables that it sets, less those that the host fills in.
+    pub fn variables(&self) -> impl Iterator<Item = (&String, &str)> {
+        let all = self.fields["env"].as_object().into_iter().flatten();
+        all.filter_map(|(name, value)| Some((name, value.as_str().filter(|value| !value.contains('$'))?)))
+    }
+
+    pub fn is_switched_off(&self) -> bool {
+        self.fields["enabled"] == false || self.fields["disabled"] == true
+    }
+
+    /// Whether the host would give up on a call that we are still holding.
+    pub fn waits_too_long(&self) -> bool {
+        self.wait_ms().zip(self.limit_ms()).is_some_and(|(wait, limit)| wait >= limit)
+    }
+
+    fn wait_ms(&self) -> Option<u64> {
+        self.fields["env"][WAIT].as_str()?.trim().parse().ok().filter(|wait| *wait <= MAX_TIMEOUT_MS)
+    }
+
+    fn limit_ms(&self) -> Option<u64> {
+        let (key, unit_ms) = limit_key(self.host)?;
+        Some((self.fields[key].as_f64()? * unit_ms as f64) as u64)
+    }
+}
+
+/// The field in which a host takes its limit on a call, and that field's unit in milliseconds.
+fn limit_key(host: Host) -> Option<(&'static str, u64)> {
+    match host {
+        Host::Codex => Some(("tool_timeout_sec", 1000)),
+        Host::Gemini | Host::ClaudeCode => Some(("timeout", 1)),
+        Host::Cursor | Host::ClaudeDesktop | Host::Vscode | Host::Windsurf => None,
+    }
+}
