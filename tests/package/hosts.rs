@@ -1,0 +1,91 @@
+//! Each CLI is the host, and another is the backend, whose key must reach it through that host.
+
+use crate::support::model::play;
+use crate::support::sandbox::Ran;
+use crate::support::{Model, Sandbox, assert_has, json, script};
+
+/// Installs us in `host`, then runs `command` with a prompt on which its model calls `tool`.
+fn assert_delegates(host: &str, command: &[&str], tool: &str, backend: &str) {
+    let model = Model::answering(|request| {
+        let mut response = play(request);
+        // Codex's model names a server apart from its tool.
+        response.body = response
+            .body
+            .replace(r#""name":"run_agent""#, r#""namespace":"mcp__understudy","name":"run_agent""#);
+        response
+    });
+    let sandbox = Sandbox::real(&model);
+    sandbox.write_home(
+        ".gemini/trustedFolders.json",
+        json!({sandbox.work.to_str().unwrap(): "TRUST_FOLDER"}).to_string(),
+    );
+    assert_eq!(sandbox.cli(&["install", host]).code, Some(0));
+
+    let task = script(
+        json!([{"write": sandbox.work.join("made.txt"), "content": "delegated\n"}, {"text": "I made it"}]),
+    );
+    let call = json!({"tool": tool, "input": {"agent": "implementer", "backend": backend, "prompt": task}});
+    let prompt = script(json!([call, {"text": "host done"}]));
+    let ran: Ran = sandbox.command(command[0]).args(&command[1..]).arg(prompt).output().unwrap().into();
+
+    assert!(ran.stdout.contains("host done"), "{ran:?}");
+    let last = model.requests().pop().unwrap().body.to_string();
+    assert!(
+        last.contains("I made it") && last.contains("session_id"),
+        "{ran:?} {}",
+        &last[last.len().saturating_sub(1500)..]
+    );
+    assert_eq!(sandbox.read("made.txt").unwrap(), "delegated\n");
+    let sessions = sandbox.cli(&["sessions", "--json"]).json();
+    assert_has(
+        &sessions["sessions"],
+        json!([{"status": "success", "agent": "implementer", "backend": backend}]),
+    );
+    sandbox.assert_falls_quiet();
+}
+
+#[test]
+fn claude_code_delegates_through_what_install_wrote() {
+    let tool = "mcp__understudy__run_agent";
+    assert_delegates("claude-code", &["claude", "--allowedTools", tool, "-p"], tool, "codex");
+}
+
+#[test]
+fn codex_delegates_through_what_install_wrote() {
+    // With nobody to ask, `exec` refuses a tool that may write.
+    let approve = "mcp_servers.understudy.default_tools_approval_mode='approve'";
+    assert_delegates("codex", &["codex", "exec", "-c", approve], "run_agent", "claude");
+}
+
+#[test]
+fn gemini_delegates_through_what_install_wrote() {
+    assert_delegates(
+        "gemini",
+        &["gemini", "--approval-mode", "yolo", "-p"],
+        "mcp_understudy_run_agent",
+        "claude",
+    );
+}
+
+#[test]
+fn doctor_reads_the_real_clis_without_a_model_request() {
+    let model = Model::start();
+    let logins = |sandbox: &Sandbox| {
+        let report = sandbox.cli(&["doctor", "--json", "--timeout", "120"]).json();
+        let all = report["backends"].as_array().unwrap();
+        json!(["claude", "codex", "gemini"].map(|name| all.iter().find(|backend| backend["name"] == name)))
+    };
+    let mut sandbox = Sandbox::real(&model);
+    let paying = json!({"status": "ok", "signed_in": true, "billing": "api_key"});
+    let found = logins(&sandbox);
+    assert_has(&found, json!([paying, paying, paying]));
+    assert!(found.as_array().unwrap().iter().all(|backend| backend["version"].is_string()), "{found}");
+
+    sandbox.env.retain(|name, _| !name.ends_with("_API_KEY") && !name.starts_with("GOOGLE_"));
+    sandbox.write_home(".codex/config.toml", "[analytics]\nenabled = false\n[features]\nplugins = false\n");
+    sandbox.write_home(".gemini/settings.json", "{}");
+    let signed_out = json!({"signed_in": false});
+    assert_has(&logins(&sandbox), json!([signed_out, signed_out, signed_out]));
+    assert_eq!(model.requests().len(), 0);
+    sandbox.assert_falls_quiet();
+}
