@@ -10,6 +10,7 @@ mod cursor;
 mod diagnose;
 mod gemini;
 mod grok;
+mod instructions;
 mod launch;
 mod openai;
 mod opencode;

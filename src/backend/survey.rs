@@ -83,6 +83,9 @@ pub(super) fn read(path: &Path) -> Option<String> {
 
 /// `Null` when the file is missing or is not JSON. Comments are allowed.
 pub(super) fn read_json(path: &Path) -> Value {
-    let parse = |text: String| jsonc_parser::parse_to_serde_value(&text, &Default::default()).ok();
-    read(path).and_then(parse).unwrap_or_default()
+    parse_json(&read(path).unwrap_or_default())
+}
+
+pub(super) fn parse_json(text: &str) -> Value {
+    jsonc_parser::parse_to_serde_value(text, &Default::default()).unwrap_or_default()
 }

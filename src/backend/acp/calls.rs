@@ -1,9 +1,10 @@
 //! An ACP agent's tool calls, which arrive in pieces, and its requests for leave to make them.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 
 use agent_client_protocol::v1::schema::{
-    ContentBlock, Error, PermissionOptionKind, RequestPermissionOutcome, RequestPermissionRequest,
+    ContentBlock, PermissionOptionKind, RequestPermissionOutcome, RequestPermissionRequest,
     RequestPermissionResponse, SelectedPermissionOutcome, ToolCall, ToolCallContent, ToolCallId,
     ToolCallStatus, ToolCallUpdate, ToolKind,
 };
@@ -31,21 +32,38 @@ impl Calls {
             ToolCallStatus::Failed => false,
             _ => return,
         };
-        if !ok && let Some(action) = dialect.refused(&output(details), actions(details).first()) {
+        if !ok && let Some(action) = dialect.refused(&output(details), details.kind, actions(details).first())
+        {
             turn.emit(Event::Denied { action });
         }
         turn.emit(Event::Finished { id: id.to_string(), ok });
         self.0.remove(&id);
     }
 
-    pub async fn decide(&mut self, params: Value, launch: &Launch, turn: &dyn Turn) -> Result<Value, Value> {
-        let request: RequestPermissionRequest =
-            serde_json::from_value(params).map_err(|_| json!(Error::invalid_params()))?;
-        let details = &self.merge(request.tool_call, turn).details;
-        let mut wanted = actions(details);
-        if wanted.is_empty() && details.kind != ToolKind::Think {
-            wanted.push(Action::Tool { name: details.title.clone() });
-        }
+    /// Whether it is known yet what the request is about. opencode may ask leave to read before it
+    /// names the file.
+    pub fn can_judge(
+        &mut self,
+        request: &RequestPermissionRequest,
+        dialect: &dyn Dialect,
+        turn: &dyn Turn,
+    ) -> bool {
+        !self.wanted(request.tool_call.clone(), dialect, turn).is_empty()
+            || request.tool_call.fields.kind != Some(ToolKind::Read)
+    }
+
+    pub async fn decide(
+        &mut self,
+        request: RequestPermissionRequest,
+        dialect: &dyn Dialect,
+        launch: &Launch,
+        turn: &dyn Turn,
+    ) -> Value {
+        let id = request.tool_call.tool_call_id.clone();
+        let mut wanted = self.wanted(request.tool_call, dialect, turn);
+        let unknown =
+            self.0.get(&id).filter(|call| wanted.is_empty() && call.details.kind != ToolKind::Think);
+        wanted.extend(unknown.map(|call| Action::Tool { name: call.details.title.clone() }));
         let mut kind = PermissionOptionKind::AllowOnce;
         for action in wanted.iter().filter(|action| !is_handed(action, launch)) {
             if turn.permit(action).await.is_err() {
@@ -60,14 +78,25 @@ impl Calls {
             }
             None => RequestPermissionOutcome::Cancelled,
         };
-        Ok(json!(RequestPermissionResponse::new(outcome)))
+        json!(RequestPermissionResponse::new(outcome))
+    }
+
+    fn wanted(&mut self, call: ToolCallUpdate, dialect: &dyn Dialect, turn: &dyn Turn) -> Vec<Action> {
+        let outside =
+            call.fields.raw_input.as_ref().map(|input| dialect.reaching_out(input)).unwrap_or_default();
+        if !outside.is_empty() {
+            let kind = self.0.get(&call.tool_call_id).map_or(ToolKind::Read, |known| known.details.kind);
+            return outside.into_iter().map(|path| touching(kind, path)).collect();
+        }
+        actions(&self.merge(call, turn).details)
     }
 
     /// Adds a piece, and announces the call as soon as it is known what it does.
-    fn merge(&mut self, update: ToolCallUpdate, turn: &dyn Turn) -> &Call {
+    fn merge(&mut self, mut update: ToolCallUpdate, turn: &dyn Turn) -> &Call {
         let id = update.tool_call_id;
         let blank = || Call { details: ToolCall::new(id.clone(), ""), is_announced: false };
         let call = self.0.entry(id.clone()).or_insert_with(blank);
+        update.fields.locations.take_if(|locations| locations.is_empty());
         call.details.update(update.fields);
         turn.emit(Event::Thinking);
         if !call.is_announced {
@@ -80,13 +109,21 @@ impl Calls {
     }
 }
 
+/// What a call of this kind does to a path.
+pub fn touching(kind: ToolKind, path: PathBuf) -> Action {
+    match kind {
+        ToolKind::Edit | ToolKind::Delete | ToolKind::Move => Action::Edit { path },
+        _ => Action::Read { path },
+    }
+}
+
 /// Whether this is a tool of an MCP server that the user set up for this agent.
 fn is_handed(action: &Action, launch: &Launch) -> bool {
     let Action::Tool { name } = action else { return false };
     launch.mcp_servers.keys().any(|server| {
-        [format!("mcp__{server}__"), format!("mcp_{server}_"), format!("{server}_")]
-            .iter()
-            .any(|prefix| name.starts_with(prefix))
+        let prefixes = [format!("mcp__{server}__"), format!("mcp_{server}_"), format!("{server}_")];
+        prefixes.iter().any(|prefix| name.starts_with(prefix))
+            || name.ends_with(&format!(" ({server} MCP Server)"))
     })
 }
 
@@ -102,16 +139,15 @@ fn actions(call: &ToolCall) -> Vec<Action> {
     paths.dedup();
     let title = Some(call.title.clone()).filter(|title| !title.is_empty());
     match call.kind {
-        ToolKind::Read | ToolKind::Search if !paths.is_empty() => {
-            paths.into_iter().map(|path| Action::Read { path }).collect()
+        ToolKind::Search if paths.is_empty() => {
+            title.map(|query| Action::Search { query }).into_iter().collect()
         }
-        ToolKind::Edit | ToolKind::Delete | ToolKind::Move => {
-            paths.into_iter().map(|path| Action::Edit { path }).collect()
+        ToolKind::Read | ToolKind::Search | ToolKind::Edit | ToolKind::Delete | ToolKind::Move => {
+            paths.into_iter().map(|path| touching(call.kind, path)).collect()
         }
         ToolKind::Execute => command(call).map(|command| Action::Run { command }).into_iter().collect(),
-        ToolKind::Search => title.map(|query| Action::Search { query }).into_iter().collect(),
         ToolKind::Fetch => title.map(|target| Action::Fetch { target }).into_iter().collect(),
-        ToolKind::Read | ToolKind::Think => Vec::new(),
+        ToolKind::Think => Vec::new(),
         _ => call.name.clone().or(title).map(|name| Action::Tool { name }).into_iter().collect(),
     }
 }

@@ -1,25 +1,31 @@
 //! The life of one ACP session.
 
+use std::time::Duration;
+
 use agent_client_protocol::JsonRpcMessage;
 use agent_client_protocol::schema::ProtocolVersion;
 use agent_client_protocol::v1::schema::{
     AgentCapabilities, CancelNotification, ClientCapabilities, CloseSessionRequest, ContentBlock,
-    EnvVariable, FileSystemCapabilities, Implementation, InitializeRequest, InitializeResponse,
+    EnvVariable, Error, FileSystemCapabilities, Implementation, InitializeRequest, InitializeResponse,
     LoadSessionRequest, McpServer, McpServerStdio, MessageId, NewSessionRequest, PromptRequest,
-    PromptResponse, ResumeSessionRequest, SessionNotification, SessionUpdate, StopReason,
+    PromptResponse, RequestPermissionRequest, ResumeSessionRequest, SessionNotification, SessionUpdate,
+    StopReason,
 };
 use async_trait::async_trait;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::calls::Calls;
-use super::{Dialect, files, options};
+use super::files::{self, Missing};
+use super::{Dialect, options};
 use crate::backend::rpc::{self, Incoming, Rpc};
 use crate::backend::{Answer, CLOSE_GRACE, Conversation, Launch, Memory, Opening, Turn, string_at, tokens};
 use crate::domain::{Event, Failure, Reason};
 use crate::process::Program;
 
 const AUTH_REQUIRED: i64 = -32000;
+/// Longer than a program that has ended takes to be noticed.
+const SILENCE: Duration = Duration::from_millis(1500);
 
 pub struct Client {
     dialect: &'static dyn Dialect,
@@ -30,8 +36,13 @@ pub struct Client {
     session: Option<String>,
     preamble: Option<String>,
     calls: Calls,
+    /// Requests for leave, each with its id.
+    unanswered: Vec<(Value, RequestPermissionRequest)>,
     message: Option<MessageId>,
+    missing: Missing,
     is_prompted: bool,
+    /// The last line of its log that was reported as a retry.
+    logged_retry: String,
 }
 
 impl Client {
@@ -49,8 +60,11 @@ impl Client {
             session: resume,
             preamble: None,
             calls: Calls::default(),
+            unanswered: Vec::new(),
             message: None,
+            missing: Missing::Error,
             is_prompted: false,
+            logged_retry: String::new(),
         };
         let files = FileSystemCapabilities::new()
             .read_text_file(dialect.wants_files())
@@ -64,6 +78,9 @@ impl Client {
                 "it speaks ACP version {}, and we speak 1",
                 reply.protocol_version
             )));
+        }
+        if reply.agent_info.is_some_and(|agent| agent.name == "gemini-cli") {
+            client.missing = Missing::Empty;
         }
         client.capabilities = reply.agent_capabilities;
         Ok(Box::new(client))
@@ -86,7 +103,7 @@ impl Client {
     ) -> Result<Value, Failure> {
         self.rpc.request(method, params);
         loop {
-            match (self.rpc.next().await?, turn) {
+            match (self.next(turn).await?, turn) {
                 (Incoming::Response(Ok(result)), _) => return Ok(result),
                 (Incoming::Response(Err(error)), _) => {
                     let failure = rpc::failure(&error);
@@ -99,13 +116,17 @@ impl Client {
                 }
                 (Incoming::Request { id, method, params }, turn) => {
                     let reply = match (method.as_str(), turn) {
-                        ("session/request_permission", Some(turn)) => {
-                            self.calls.decide(params, &self.launch, turn).await
-                        }
+                        ("session/request_permission", Some(_)) => match serde_json::from_value(params) {
+                            Ok(request) => {
+                                self.unanswered.push((id, request));
+                                continue;
+                            }
+                            Err(_) => Err(json!(Error::invalid_params())),
+                        },
                         ("session/request_permission", None) => {
                             Ok(json!({"outcome": {"outcome": "cancelled"}}))
                         }
-                        ("fs/read_text_file", Some(turn)) => files::read(params, turn),
+                        ("fs/read_text_file", Some(turn)) => files::read(params, self.missing, turn),
                         ("fs/write_text_file", Some(turn)) => files::write(params, turn).await,
                         _ => Err(rpc::unknown_method()),
                     };
@@ -117,6 +138,33 @@ impl Client {
                     }
                 }
                 (Incoming::Notification { .. }, None) => {}
+            }
+        }
+    }
+
+    /// Answers the requests for leave that can be judged, and reads the next message. After a
+    /// silence the rest are judged as they are, and the program's log may show that it is retrying.
+    async fn next(&mut self, turn: Option<&dyn Turn>) -> Result<Incoming, Failure> {
+        let Some(turn) = turn else { return self.rpc.next().await };
+        let mut is_silent = false;
+        loop {
+            for (id, request) in std::mem::take(&mut self.unanswered) {
+                if is_silent || self.calls.can_judge(&request, self.dialect, turn) {
+                    self.rpc
+                        .respond(&id, Ok(self.calls.decide(request, self.dialect, &self.launch, turn).await));
+                } else {
+                    self.unanswered.push((id, request));
+                }
+            }
+            if let Ok(incoming) = tokio::time::timeout(SILENCE, self.rpc.next()).await {
+                return incoming;
+            }
+            is_silent = true;
+            let log = self.launch.stderr.text();
+            let latest = log.lines().rev().find_map(|line| Some((line, self.dialect.logged_retry(line)?)));
+            if let Some((line, cause)) = latest.filter(|(line, _)| *line != self.logged_retry) {
+                line.clone_into(&mut self.logged_retry);
+                turn.retrying(cause, Duration::ZERO)?;
             }
         }
     }
@@ -189,22 +237,25 @@ impl Conversation for Client {
                 let request = NewSessionRequest::new(&self.launch.cwd).mcp_servers(self.mcp_servers());
                 let described = self.call(request, None).await?;
                 self.session = string_at(&described, "/sessionId");
-                self.preamble = self.dialect.preamble(&self.launch, turn);
+                self.preamble = self.dialect.preamble(&self.launch);
                 (Memory::Fresh, described)
             }
         };
         let session = self.session.clone().ok_or_else(|| Failure::failed("it made a session with no id"))?;
         let chosen = options::choose(&described, &session, &self.launch, turn);
         for selection in chosen.selections {
-            self.call_untyped(selection.method, selection.params, None).await.map_err(
-                |failure| match failure.reason {
-                    Reason::Failed => {
-                        Failure::failed(format!("it did not take {}: {failure}", selection.what))
+            match self.call_untyped(selection.method, selection.params, None).await {
+                Err(failure) if failure.reason == Reason::Failed => {
+                    let refusal = format!("did not take {}: {failure}", selection.what);
+                    if selection.is_needed {
+                        return Err(Failure::failed(format!("it {refusal}")));
                     }
-                    _ => failure,
-                },
-            )?;
+                    turn.emit(Event::Note { text: format!("{} {refusal}", self.launch.backend.name) });
+                }
+                reply => drop(reply?),
+            }
         }
+        self.dialect.caveat(&self.launch).into_iter().for_each(|text| turn.emit(Event::Note { text }));
         turn.emit(Event::Opened { backend_session_id: Some(session), model: chosen.model });
         Ok(memory)
     }

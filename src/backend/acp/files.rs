@@ -10,12 +10,23 @@ use serde_json::{Value, json};
 use crate::backend::{Turn, survey};
 use crate::domain::{Action, Event};
 
-pub fn read(params: Value, turn: &dyn Turn) -> Result<Value, Value> {
+/// How to answer a read of a file that is not there.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Missing {
+    Error,
+    /// gemini reads a file before it writes it, and gives up on any error, even "not found".
+    Empty,
+}
+
+pub fn read(params: Value, missing: Missing, turn: &dyn Turn) -> Result<Value, Value> {
     let request: ReadTextFileRequest = serde_json::from_value(params).map_err(invalid)?;
     let path = turn.rules().readable(&request.path).map_err(|why| {
         turn.emit(Event::Denied { action: Action::Read { path: request.path.clone() } });
         invalid(why)
     })?;
+    if missing == Missing::Empty && !path.exists() {
+        return Ok(json!(ReadTextFileResponse::new("")));
+    }
     path.metadata().map_err(failed)?;
     let text = survey::read(&path).ok_or_else(|| invalid("not a text file of under 64 MB"))?;
     let lines =

@@ -5,8 +5,13 @@ mod client;
 mod files;
 mod options;
 
+use std::path::PathBuf;
+
+pub use agent_client_protocol::v1::schema::ToolKind as CallKind;
 use async_trait::async_trait;
+pub use calls::touching;
 pub use client::Client;
+use serde_json::Value;
 
 use super::{Conversation, Driver, Enforcement, Launch, Profile, Reporting, RolePlace, Turn, Vendors};
 use crate::domain::{Action, Event, Failure, Usage};
@@ -19,7 +24,12 @@ pub trait Dialect {
     }
 
     /// Text for the head of a new conversation.
-    fn preamble(&self, _launch: &Launch, _turn: &dyn Turn) -> Option<String> {
+    fn preamble(&self, _launch: &Launch) -> Option<String> {
+        None
+    }
+
+    /// What the caller should be told about this launch.
+    fn caveat(&self, _launch: &Launch) -> Option<String> {
         None
     }
 
@@ -33,9 +43,19 @@ pub trait Dialect {
         Ok(())
     }
 
-    /// If this output of a failed call means that the program itself refused it, what it refused.
-    fn refused(&self, _output: &str, _known: Option<&Action>) -> Option<Action> {
+    /// If this line of stderr tells of a request that the program will make again, the cause.
+    fn logged_retry(&self, _line: &str) -> Option<Failure> {
         None
+    }
+
+    /// If this output of a failed call means that the program itself refused it, what it refused.
+    fn refused(&self, _output: &str, _kind: CallKind, _known: Option<&Action>) -> Option<Action> {
+        None
+    }
+
+    /// If a request for leave, with this input, is only about reaching outside the workspace, the paths.
+    fn reaching_out(&self, _input: &Value) -> Vec<PathBuf> {
+        Vec::new()
     }
 
     /// The turn's usage, given the figures in the prompt's response.

@@ -15,6 +15,8 @@ pub struct Selection {
     pub what: String,
     pub method: &'static str,
     pub params: Value,
+    /// False for the effort, which a program may offer with one model and not with the next.
+    pub is_needed: bool,
 }
 
 /// `described` is the response that made or loaded the session.
@@ -43,7 +45,7 @@ pub fn choose(described: &Value, session: &str, launch: &Launch, turn: &dyn Turn
                 return None;
             }
         };
-        Some(Selection { what, method, params })
+        Some(Selection { what, method, params, is_needed: category != "thought_level" })
     };
 
     let listed = option("mode")

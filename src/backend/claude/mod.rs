@@ -28,6 +28,9 @@ struct Endpoint {
     key_variable: &'static str,
 }
 
+/// Has claude read the CLAUDE.md of an added folder, though not those of the folders above it.
+const ADDED_INSTRUCTIONS: &str = "CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD";
+
 const PROFILE: Profile = Profile {
     programs: &["claude"],
     install: "Install it with `npm install -g @anthropic-ai/claude-code`.",
@@ -135,7 +138,7 @@ impl Claude {
         if let Some(sources) = sources {
             // Leaving out the project's settings keeps its hooks from running, but loses CLAUDE.md too.
             program.args(["--setting-sources", sources]).option("--add-dir", Some(&launch.cwd));
-            program.env.set("CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD", "1");
+            program.env.set(ADDED_INSTRUCTIONS, "1");
         }
         match settings.named.filter(|_| self.endpoint.is_none()) {
             Some(file) => program.option("--settings", Some(file)),

@@ -1,7 +1,7 @@
 //! What Claude Code's own files say. We only ever read them.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::collections::{BTreeMap, HashSet};
+use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -89,7 +89,22 @@ impl Settings {
         survey.value(&self.state);
         let managed = MANAGED.iter().map(|folder| PathBuf::from(folder).join("managed-settings.json"));
         self.files().chain(managed).for_each(|file| survey.settings(&file));
-        launch.cwd.ancestors().for_each(|folder| survey.file(&folder.join(".mcp.json")));
+        let (user, home) = (&self.folders[0], launch.env().absolute("~"));
+        let mut places: Vec<PathBuf> = MANAGED.iter().map(PathBuf::from).chain([user.clone()]).collect();
+        for folder in launch.cwd.ancestors() {
+            survey.file(&folder.join(".mcp.json"));
+            let project = folder.to_string_lossy().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+            survey.file(&user.join("projects").join(project).join("memory/MEMORY.md"));
+            places.extend([folder.to_owned(), folder.join(".claude")]);
+        }
+        let mut files = Vec::new();
+        for place in places {
+            files.extend(["CLAUDE.md", "CLAUDE.local.md", "AGENTS.md"].map(|name| place.join(name)));
+            if place.ends_with(".claude") || place == *user {
+                survey.folder(&place.join("rules"));
+            }
+        }
+        with_imports(files, &home, &mut survey);
         // `--add-dir` brings in an untrusted project's skills too.
         for folder in [&self.folders[0], &launch.cwd.join(".claude")] {
             for part in ["skills", "agents", "commands", "output-styles", "plugins/cache"] {
@@ -121,5 +136,28 @@ impl Settings {
             .iter()
             .flat_map(move |folder| names.map(|name| folder.join(name)))
             .chain(self.named.clone())
+    }
+}
+
+/// Surveys instruction files, and any file that an `@path` in them may bring in.
+fn with_imports(mut files: Vec<PathBuf>, home: &Path, survey: &mut Survey) {
+    const MAX_FILES: usize = 1000;
+    let mut seen = HashSet::new();
+    while let Some(file) = files.pop() {
+        let Some(file) = dunce::canonicalize(file).ok().filter(|real| seen.insert(real.clone())) else {
+            continue;
+        };
+        if seen.len() > MAX_FILES {
+            survey.standby = Standby::Never;
+            return;
+        }
+        let text = read(&file).unwrap_or_default();
+        let named = text.split_whitespace().filter_map(|word| word.strip_prefix('@')?.split('#').next());
+        files.extend(
+            named.map(|path| {
+                path.strip_prefix("~/").map_or(file.with_file_name(path), |rest| home.join(rest))
+            }),
+        );
+        survey.value((file, text));
     }
 }

@@ -5,10 +5,10 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde_json::{Value, json};
 
-use super::tools;
+use super::{ADDED_INSTRUCTIONS, tools};
 use crate::backend::{
-    Answer, CLOSE_GRACE, Conversation, Launch, Memory, Opening, Turn, diagnose, items_at, string_at, text_at,
-    tokens,
+    Answer, CLOSE_GRACE, Conversation, Launch, Memory, Opening, Turn, diagnose, instructions, items_at,
+    string_at, text_at, tokens,
 };
 use crate::domain::{Billing, Event, Failure, Reason, Timestamp, Usage};
 use crate::policy::Verdict;
@@ -34,8 +34,10 @@ impl Conversation for Stream {
         // The hook brings every call to us, even one that the user's settings would let through.
         let hooks = json!({"PreToolUse": [{"hookCallbackIds": ["judge"], "timeout": 7 * 24 * 3600}]});
         let mut request = json!({"subtype": "initialize", "hooks": hooks});
-        if let Some(role) = opening.role {
-            request["appendSystemPrompt"] = role.into();
+        let added: Vec<_> =
+            opening.role.map(str::to_owned).into_iter().chain(self.instructions_above()).collect();
+        if !added.is_empty() {
+            request["appendSystemPrompt"] = added.join("\n\n").into();
         }
         if let Some(schema) = opening.schema {
             request["jsonSchema"] = schema.clone();
@@ -112,6 +114,13 @@ impl Stream {
             trouble: None,
             quota_back_at: None,
         })
+    }
+
+    fn instructions_above(&self) -> Option<String> {
+        self.program.env.get(ADDED_INSTRUCTIONS)?;
+        let mut files = instructions::find(&self.launch.cwd, "CLAUDE.md");
+        files.retain(|file| file.parent() != Some(&self.launch.cwd));
+        instructions::quote(&files)
     }
 
     async fn control(&mut self, request: &Value, turn: &dyn Turn) -> Result<Value, Failure> {

@@ -4,27 +4,50 @@ use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
+use crate::backend::survey::parse_json;
 use crate::backend::{Launch, Turn, items_at, rpc, string_at, text_at};
 use crate::domain::{Action, Event, Permission, ToolKind, ToolLimits};
 use crate::policy::{Rules, Verdict};
 
-/// What each running item does. A request to approve an edit names only the item.
+/// How the sandbox's refusals, and codex's own, read in a command's output.
+const REFUSALS: &[&str] =
+    &["Read-only file system", "Operation not permitted", "Permission denied", "rejected"];
+
 #[derive(Default)]
-pub struct Items(HashMap<String, Vec<Action>>);
+pub struct Items {
+    /// What each running item does. A request to approve an edit names only the item.
+    running: HashMap<String, Vec<Action>>,
+    /// The commands that the model has called for, and that have no item yet.
+    called: HashMap<String, Action>,
+}
 
 impl Items {
     pub fn started(&mut self, item: &Value, turn: &dyn Turn) {
         let (id, actions) = (text_at(item, "/id"), actions(item));
         actions.iter().for_each(|action| turn.emit(Event::Started { id: id.into(), action: action.clone() }));
-        self.0.insert(id.into(), actions);
+        self.called.remove(id);
+        self.running.insert(id.into(), actions);
+    }
+
+    /// An item as the model sees it. A command that is refused at once shows nowhere else.
+    pub fn raw(&mut self, item: &Value, turn: &dyn Turn) {
+        let id = text_at(item, "/call_id");
+        if item["name"] == "exec_command" && item["type"] == "function_call" {
+            let arguments = parse_json(text_at(item, "/arguments"));
+            self.called.insert(id.into(), Action::Run { command: text_at(&arguments, "/cmd").into() });
+        } else if let Some(action) = self.called.remove(id)
+            && REFUSALS.iter().any(|sign| text_at(item, "/output").contains(sign))
+        {
+            turn.emit(Event::Denied { action });
+        }
     }
 
     pub fn completed(&mut self, item: &Value, turn: &dyn Turn) {
         let id = text_at(item, "/id");
-        if !self.0.contains_key(id) {
+        if !self.running.contains_key(id) {
             self.started(item, turn);
         }
-        let actions = self.0.remove(id).unwrap_or_default();
+        let actions = self.running.remove(id).unwrap_or_default();
         if item["type"] == "agentMessage" {
             turn.emit(Event::Said { text: text_at(item, "/text").into() });
         } else if !actions.is_empty() {
@@ -45,7 +68,8 @@ impl Items {
         launch: &Launch,
         turn: &dyn Turn,
     ) -> Result<Value, Value> {
-        let known = self.0.get(text_at(params, "/itemId")).cloned().filter(|actions| !actions.is_empty());
+        let known =
+            self.running.get(text_at(params, "/itemId")).cloned().filter(|actions| !actions.is_empty());
         let tool = |name: &str| vec![Action::Tool { name: name.to_owned() }];
         let (field, wanted) = match method {
             "item/commandExecution/requestApproval" => {

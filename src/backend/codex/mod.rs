@@ -1,6 +1,7 @@
 //! Codex through `codex app-server`.
 
 mod items;
+mod rules;
 mod thread;
 
 use std::path::{Path, PathBuf};
@@ -39,10 +40,7 @@ impl Driver for Codex {
     /// Its hooks and instruction files belong to a thread, which only a task starts.
     fn survey(&self, launch: &Launch) -> Survey {
         let mut survey = Survey::new(Standby::Safe);
-        let home = launch
-            .settings_path()
-            .map_or_else(|| launch.settings_folder("CODEX_HOME", ".codex"), Path::to_owned);
-        for folder in [home, launch.cwd.join(".codex"), "/etc/codex".into()] {
+        for folder in settings_folders(launch) {
             for name in ["config.toml", "auth.json", "hooks.json", "requirements.toml", ".env"] {
                 survey.file(&folder.join(name));
             }
@@ -64,6 +62,13 @@ impl Driver for Codex {
         }
         Ok(Box::new(thread::Thread::start(program, launch, resume).await?))
     }
+}
+
+fn settings_folders(launch: &Launch) -> impl Iterator<Item = PathBuf> {
+    let home =
+        launch.settings_path().map_or_else(|| launch.settings_folder("CODEX_HOME", ".codex"), Path::to_owned);
+    let projects = launch.cwd.ancestors().map(|folder| folder.join(".codex"));
+    [home, "/etc/codex".into()].into_iter().chain(projects)
 }
 
 /// The binary behind npm's launcher, which takes longer to start than codex itself.

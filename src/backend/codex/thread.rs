@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use serde_json::{Value, json};
 
 use super::items::Items;
+use super::rules;
 use crate::backend::rpc::{self, Incoming, Rpc};
 use crate::backend::{
     Answer, CLOSE_GRACE, Conversation, Launch, Memory, Opening, Turn, diagnose, string_at, text_at, tokens,
@@ -14,6 +15,8 @@ use crate::backend::{
 use crate::domain::{Billing, Event, Failure, Permission, Reason, Timestamp, ToolKind, Usage};
 use crate::files;
 use crate::process::Program;
+
+const READ_ONLY_PROFILE: &str = "understudy";
 
 pub struct Thread {
     launch: Launch,
@@ -81,32 +84,34 @@ impl Thread {
                 "enabled": true, "required": true, "default_tools_approval_mode": "approve",
             });
         }
-        if self.launch.level == Permission::SafeEdit {
-            config["shell_environment_policy.set.TMPDIR"] = json!(self.temporary);
+        match self.launch.level {
+            // A command that is approved, or that the user's rules allow, leaves codex's own
+            // read-only sandbox. None leaves a sandbox that hides a path, so this hides an empty folder.
+            Permission::ReadOnly => {
+                let paths = json!({":root": "read", self.temporary.to_string_lossy(): "deny"});
+                config[format!("permissions.{READ_ONLY_PROFILE}")] = json!({"filesystem": paths});
+            }
+            Permission::SafeEdit => config["shell_environment_policy.set.TMPDIR"] = json!(self.temporary),
+            Permission::Yolo => {}
         }
         Ok(config)
     }
 
-    /// An approved command runs outside the sandbox, so we are asked about every command only when
-    /// our own rules have to see them all.
+    /// At `safe-edit` an approved command may run outside the sandbox, so there we are asked about
+    /// every command only when our own rules have to see them all.
     fn approval_policy(&self) -> &'static str {
         let launch = &self.launch;
-        let is_narrowed = !(launch.tools.allows(ToolKind::Shell) && launch.tools.allows(ToolKind::Edit));
-        match launch.level {
-            _ if launch.must_see_commands() => "untrusted",
-            Permission::ReadOnly => "never",
-            _ if is_narrowed => "untrusted",
-            _ => "on-request",
-        }
+        let is_narrowed = !(launch.offers(ToolKind::Shell) && launch.offers(ToolKind::Edit));
+        if is_narrowed || launch.must_see_commands() { "untrusted" } else { "on-request" }
     }
 
+    /// `Null` keeps the thread's own, which is read-only.
     fn sandbox(&self) -> Value {
-        let network = self.launch.config.settings.network;
         match self.launch.level {
-            Permission::ReadOnly => json!({"type": "readOnly", "networkAccess": network}),
+            Permission::ReadOnly => Value::Null,
             Permission::SafeEdit => json!({
-                "type": "workspaceWrite", "networkAccess": network, "writableRoots": [self.temporary],
-                "excludeSlashTmp": true, "excludeTmpdirEnvVar": true,
+                "type": "workspaceWrite", "networkAccess": self.launch.config.settings.network,
+                "writableRoots": [self.temporary], "excludeSlashTmp": true, "excludeTmpdirEnvVar": true,
             }),
             Permission::Yolo => json!({"type": "dangerFullAccess"}),
         }
@@ -147,14 +152,19 @@ impl Thread {
 #[async_trait(?Send)]
 impl Conversation for Thread {
     async fn open(&mut self, opening: &Opening<'_>, turn: &dyn Turn) -> Result<Memory, Failure> {
+        rules::check(&self.launch, turn)?;
         (self.schema, self.temporary) = (opening.schema.cloned(), opening.folder.join("tmp"));
         files::private_dir(&self.temporary)
             .map_err(|error| Failure::failed(format!("cannot make its folder: {error}")))?;
         // A thread that starts with a wider sandbox marks the project as trusted in the user's config.
         let mut params = json!({
-            "cwd": self.launch.cwd, "sandbox": "read-only", "approvalPolicy": self.approval_policy(),
+            "cwd": self.launch.cwd, "approvalPolicy": self.approval_policy(), "experimentalRawEvents": true,
             "approvalsReviewer": "user", "developerInstructions": opening.role, "model": self.launch.model,
         });
+        match self.launch.level {
+            Permission::ReadOnly => params["permissions"] = READ_ONLY_PROFILE.into(),
+            _ => params["sandbox"] = "read-only".into(),
+        }
         params["config"] = self.overrides().await?;
         let mut resumed = None;
         if let Some(id) = self.id.take() {
@@ -199,6 +209,7 @@ impl Conversation for Thread {
             match method.as_str() {
                 "item/started" => items.started(&params["item"], turn),
                 "item/completed" => items.completed(&params["item"], turn),
+                "rawResponseItem/completed" => items.raw(&params["item"], turn),
                 "item/agentMessage/delta" => {
                     turn.emit(Event::Text { text: text_at(&params, "/delta").into() })
                 }

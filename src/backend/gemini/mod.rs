@@ -7,12 +7,13 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::acp::{self, Client, Dialect};
+use super::acp::{self, CallKind, Client, Dialect};
 use super::survey::{read, read_json};
 use super::{
-    Conversation, Driver, Enforcement, Launch, Profile, Standby, Survey, Turn, Vendors, diagnose, text_at,
+    Conversation, Driver, Enforcement, Launch, Profile, Standby, Survey, Turn, Vendors, diagnose,
+    instructions, text_at,
 };
-use crate::domain::{Action, Billing, Event, Failure, Reason, ToolKind, Usage};
+use crate::domain::{Action, Billing, Event, Failure, ToolKind, Usage};
 use crate::files;
 use crate::process::Program;
 
@@ -81,12 +82,16 @@ impl Driver for Gemini {
 
 impl Dialect for Gemini {
     /// In a folder that it does not trust, gemini drops the instruction file along with the hooks.
-    fn preamble(&self, launch: &Launch, turn: &dyn Turn) -> Option<String> {
-        let path = turn.rules().readable(Path::new("GEMINI.md")).ok().filter(|_| !is_trusted(launch))?;
-        Some(format!(
-            "<project-instructions file=\"GEMINI.md\">\n{}\n</project-instructions>",
-            read(&path)?.trim()
-        ))
+    fn preamble(&self, launch: &Launch) -> Option<String> {
+        instructions::quote(&instructions::find(&launch.cwd, "GEMINI.md")).filter(|_| !is_trusted(launch))
+    }
+
+    fn caveat(&self, launch: &Launch) -> Option<String> {
+        (!launch.mcp_servers.is_empty() && !is_trusted(launch)).then(|| {
+            "gemini starts no MCP server in a folder that it does not trust, so the agent ran without its own. \
+             To trust this one, run `gemini` in it once."
+                .to_owned()
+        })
     }
 
     fn is_noise(&self, chunk: &str) -> bool {
@@ -104,26 +109,18 @@ impl Dialect for Gemini {
             return Ok(());
         };
         let mut numbers = cause.split(|c: char| !c.is_ascii_digit()).flat_map(str::parse::<u64>);
-        let mut failure =
-            diagnose::failure(numbers.find(|number| *number == 429 || (500..600).contains(number)), cause);
-        if failure.reason == Reason::Failed {
-            failure.reason = Reason::Unreachable;
-        }
+        let failure =
+            diagnose::retried(numbers.find(|number| *number == 429 || (500..600).contains(number)), cause);
         let wait = humantime::parse_duration(wait.trim_end_matches('.')).unwrap_or(Duration::ZERO);
         turn.retrying(failure, wait)
     }
 
-    fn refused(&self, output: &str, known: Option<&Action>) -> Option<Action> {
+    fn refused(&self, output: &str, kind: CallKind, _: Option<&Action>) -> Option<Action> {
         if let Some(rest) = output.strip_prefix("Path not in workspace: Attempted path \"") {
-            return Some(Action::Tool {
-                name: format!("outside the workspace: {}", rest.split('"').next()?),
-            });
+            return Some(acp::touching(kind, rest.split_once("\" resolves")?.0.into()));
         }
-        let rule = output
-            .split_once(policy::REFUSAL)
-            .map(|(_, rule)| Action::Run { command: rule.trim().to_owned() });
-        let other = || output.contains("denied by policy").then(|| Action::Tool { name: output.to_owned() });
-        rule.or_else(other).map(|guess| known.cloned().unwrap_or(guess))
+        let tool = output.strip_prefix("Tool execution for \"")?.strip_suffix("\" denied by policy.")?;
+        Some(Action::Tool { name: format!("{tool} (by a deny rule; gemini does not say which call)") })
     }
 
     fn usage(&self, reported: Usage, launch: &Launch) -> Usage {
@@ -157,13 +154,12 @@ fn is_trusted(launch: &Launch) -> bool {
 }
 
 /// Halves the start-up. gemini would start node a second time only to get a larger heap, which we
-/// ask for directly; and node can keep its compiled code. The preloaded script hides both again.
+/// ask for directly; and node can keep its compiled code. The preloaded script sees to both.
 fn tune(program: &mut Program, launch: &Launch) -> Result<(), Failure> {
     let preload = serde_json::json!(cached(launch, "cjs", include_str!("preload.cjs"))?);
     let options = program.env.text("NODE_OPTIONS").unwrap_or_default().to_owned();
     program.env.set("UNDERSTUDY_NODE_OPTIONS", &options);
     program.env.set("NODE_OPTIONS", format!("--max-old-space-size=8192 --require {preload} {options}"));
-    program.env.set("GEMINI_CLI_NO_RELAUNCH", "true");
     Ok(())
 }
 

@@ -8,9 +8,6 @@ use crate::backend::Launch;
 use crate::backend::survey::read;
 use crate::domain::{Permission, ToolKind};
 
-/// Precedes the rule in the message with which gemini refuses a denied command.
-pub const REFUSAL: &str = "The user forbids this command:";
-
 const TOOLS: &[(ToolKind, &[&str])] = &[
     (ToolKind::Read, &["read_file", "read_many_files"]),
     (ToolKind::Search, &["list_directory", "glob", "grep_search"]),
@@ -21,6 +18,11 @@ const TOOLS: &[(ToolKind, &[&str])] = &[
 
 /// Leaving plan mode turns on yolo, and a sub-agent's calls would not come to us.
 const NEVER: &[&str] = &["enter_plan_mode", "exit_plan_mode", "invoke_agent", "ask_user"];
+
+/// What gemini runs without asking anyone, even against a rule that says to ask.
+const HARMLESS: &str = "base64, cat, cd, cut, echo, expr, false, find, grep, head, id, ls, nl, numfmt, paste, pwd, \
+    rev, rg, sed, seq, stat, tac, tail, tr, true, uname, uniq, wc, which, whoami, \
+    git branch, git diff, git log, git show, git status";
 
 pub fn text(launch: &Launch, users_policies: &Path) -> String {
     let is_read_only = launch.level == Permission::ReadOnly;
@@ -40,21 +42,28 @@ pub fn text(launch: &Launch, users_policies: &Path) -> String {
     if is_read_only {
         rules.push(toml! { toolName = "*" decision = "deny" priority = 997 });
     }
-    // gemini runs what it holds to be harmless, such as `git log`, without asking anyone.
-    for command in launch.denied_commands() {
-        let prefix = command.trim_end_matches(['*', ':', ' ']);
-        let message = format!("{REFUSAL} {prefix}");
-        rules.push(toml! {
-            toolName = "run_shell_command" commandPrefix = prefix decision = "deny" priority = 999 denyMessage = message
-        });
+    // It would not tell us which command such a rule refused, so the others are left to ask.
+    let denied = launch.denied_commands().map(|command| command.trim_end_matches(['*', ':', ' ']));
+    for prefix in denied.filter(|prefix| may_run_unasked(prefix)) {
+        rules.push(
+            toml! { toolName = "run_shell_command" commandPrefix = prefix decision = "deny" priority = 999 },
+        );
     }
-    for server in launch.mcp_servers.keys().map(String::as_str) {
-        rules.push(toml! { toolName = "*" mcpName = server decision = "allow" priority = 998 });
+    // Over ACP, a rule that names one server never matches.
+    if is_read_only && !launch.mcp_servers.is_empty() {
+        rules.push(toml! { toolName = "*" mcpName = "*" decision = "ask_user" priority = 998 });
     }
     if is_strict {
         rules.extend(users_denials(users_policies));
     }
     Table::from_iter([("rule".to_owned(), rules.into())]).to_string()
+}
+
+fn may_run_unasked(prefix: &str) -> bool {
+    let words = prefix.split_whitespace();
+    HARMLESS
+        .split(", ")
+        .any(|command| command.split(' ').zip(words.clone()).all(|(known, word)| known == word))
 }
 
 /// The user's deny rules, raised above our asking, which would otherwise override them.

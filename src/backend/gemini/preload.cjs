@@ -6,6 +6,10 @@ if (options !== undefined) {
   if (options) process.env.NODE_OPTIONS = options;
   else delete process.env.NODE_OPTIONS;
 
+  // gemini has decided not to start again by the time it reads its input.
+  process.env.GEMINI_CLI_NO_RELAUNCH = "true";
+  process.stdin.once("resume", () => delete process.env.GEMINI_CLI_NO_RELAUNCH);
+
   const modules = require("node:module");
   modules.enableCompileCache?.(require("node:path").join(__dirname, "compiled"));
   // Node saves the cache on a clean exit, which a process that is stopped never has.

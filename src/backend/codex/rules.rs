@@ -1,0 +1,58 @@
+//! The user's own allow rules. codex runs what they match without asking us, and nothing turns them off.
+
+use regex::Regex;
+use serde_json::Value;
+use wildmatch::WildMatch;
+
+use super::settings_folders;
+use crate::backend::survey::{parse_json, read};
+use crate::backend::{Launch, Turn, items_at};
+use crate::domain::{Event, Failure, ToolKind};
+
+/// Refuses a launch in which such a rule would let a denied command through.
+pub fn check(launch: &Launch, turn: &dyn Turn) -> Result<(), Failure> {
+    let is_narrowed = !launch.tools.allows(ToolKind::Shell) || launch.tools.only_commands.is_some();
+    if !is_narrowed && !launch.must_see_commands() {
+        return Ok(());
+    }
+    let files =
+        settings_folders(launch).flat_map(|folder| folder.join("rules").read_dir()).flatten().flatten();
+    for file in
+        files.map(|entry| entry.path()).filter(|path| path.extension().is_some_and(|end| end == "rules"))
+    {
+        let (patterns, file) = (allowed(&read(&file).unwrap_or_default()), file.display());
+        let mut denials = turn.rules().denied_prefixes().into_iter();
+        if let Some(denied) = denials.find(|denied| patterns.iter().any(|pattern| overlaps(pattern, denied)))
+        {
+            return Err(Failure::invalid(format!(
+                "codex cannot be kept from `{denied}`, because a rule in {file} allows it. \
+                 Remove that rule, or use another `backend`."
+            )));
+        }
+        if is_narrowed && !patterns.is_empty() {
+            let text =
+                format!("codex may run the commands that {file} allows, whatever the agent's tool list.");
+            turn.emit(Event::Note { text });
+        }
+    }
+    Ok(())
+}
+
+/// The pattern of each rule that allows. One that is computed is `Null`, and may match anything.
+fn allowed(source: &str) -> Vec<Value> {
+    let [restricts, pattern] =
+        [r#"decision\s*=\s*["'](prompt|forbidden)"#, r"pattern\s*=\s*(\[(?:[^\[\]]|\[[^\]]*\])*\])"]
+            .map(|regex| Regex::new(regex).expect("it is valid"));
+    let code: String =
+        source.split_inclusive('\n').filter(|line| !line.trim_start().starts_with('#')).collect();
+    let rules = code.split("prefix_rule(").skip(1).filter(|rule| !restricts.is_match(rule));
+    rules.map(|rule| pattern.captures(rule).map_or(Value::Null, |found| parse_json(&found[1]))).collect()
+}
+
+/// Whether one command can start with both. Each place of a pattern is a word or a choice of words.
+fn overlaps(pattern: &Value, denied: &str) -> bool {
+    items_at(pattern, "").iter().zip(denied.split_whitespace()).all(|(place, word)| {
+        let choices = place.as_array().map_or(std::slice::from_ref(place), Vec::as_slice);
+        choices.iter().filter_map(Value::as_str).any(|choice| WildMatch::new(word).matches(choice))
+    })
+}

@@ -1,0 +1,27 @@
+//! A project's instruction files, for a CLI that drops them along with the project's settings.
+
+use std::path::{Path, PathBuf};
+
+use super::survey::read;
+
+/// The files called `name` from the repository's top down to `cwd`. A link counts only if it leads
+/// to Markdown in the repository, or a project could have any file sent to the model.
+pub fn find(cwd: &Path, name: &str) -> Vec<PathBuf> {
+    let top = cwd.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(cwd);
+    let is_own = |file: &PathBuf| {
+        dunce::canonicalize(file)
+            .is_ok_and(|real| real.starts_with(top) && real.extension().is_some_and(|end| end == "md"))
+    };
+    let folders = cwd.ancestors().take_while(|folder| folder.starts_with(top));
+    let mut files: Vec<_> = folders.map(|folder| folder.join(name)).filter(is_own).collect();
+    files.reverse();
+    files
+}
+
+/// `None` when there is no file to quote.
+pub fn quote(files: &[PathBuf]) -> Option<String> {
+    let quoted = files.iter().filter_map(|file| {
+        Some(format!("<project-instructions file={file:?}>\n{}\n</project-instructions>", read(file)?.trim()))
+    });
+    quoted.reduce(|above, below| format!("{above}\n{below}"))
+}

@@ -1,0 +1,139 @@
+//! opencode over ACP.
+
+mod permissions;
+
+use std::path::PathBuf;
+
+use async_trait::async_trait;
+use serde_json::{Value, json};
+
+use super::acp::{self, CallKind, Client, Dialect};
+use super::survey::{parse_json, read_json};
+use super::{Conversation, Driver, Launch, Profile, diagnose, instructions, items_at};
+use crate::domain::{Action, Failure, ToolKind, Usage};
+use crate::process::Program;
+
+pub struct Opencode;
+
+static PROFILE: Profile = Profile {
+    programs: &["opencode"],
+    install: "Install it with `npm install -g opencode-ai`.",
+    login: "Run `opencode auth login`.",
+    knows_model: |model| model.contains('/'),
+    ..acp::PROFILE
+};
+
+/// An agent of our own, because a merge with the user's would put our rules in their order.
+const AGENT: &str = "understudy";
+const NO_PROJECT: &str = "OPENCODE_DISABLE_PROJECT_CONFIG";
+
+#[async_trait(?Send)]
+impl Driver for Opencode {
+    fn profile(&self) -> &Profile {
+        &PROFILE
+    }
+
+    async fn start(&self, launch: Launch, resume: Option<String>) -> Result<Box<dyn Conversation>, Failure> {
+        let mut program = launch.program()?;
+        program.args(["acp", "--print-logs", "--log-level", "ERROR"]);
+        let users = users_config(&launch, &program);
+        let mut agent = json!({"mode": "primary", "permission": permissions::table(&launch, &users)});
+        if let Some(model) = users.pointer("/agent/build/model") {
+            agent["model"] = model.clone();
+        }
+        let mut config = inline(&program, "OPENCODE_CONFIG_CONTENT");
+        // A title costs a model request, and a refusal would end the turn unanswered.
+        let ours = json!({
+            "agent": {AGENT: agent, "title": {"disable": true}}, "default_agent": AGENT,
+            "experimental": {"continue_loop_on_deny": true},
+        });
+        merge(&mut config, ours);
+        if !launch.offers(ToolKind::Mcp) {
+            for name in users["mcp"].as_object().into_iter().flat_map(|servers| servers.keys()) {
+                merge(&mut config, json!({"mcp": {name: {"enabled": false}}}));
+            }
+        }
+        // opencode has no notion of trust, and would run any project's plugins and MCP servers.
+        if !is_trusted(&program) {
+            program.env.set(NO_PROJECT, "true");
+            let mut found =
+                ["AGENTS.md", "CLAUDE.md"].into_iter().map(|name| instructions::find(&launch.cwd, name));
+            merge(
+                &mut config,
+                json!({"instructions": found.find(|files| !files.is_empty()).unwrap_or_default()}),
+            );
+        }
+        program.env.set("OPENCODE_CONFIG_CONTENT", config.to_string());
+        Client::start(&Self, program, launch, resume).await
+    }
+}
+
+impl Dialect for Opencode {
+    /// Its log is the only place where a failed request shows, and has no HTTP status.
+    fn logged_retry(&self, line: &str) -> Option<Failure> {
+        let (_, cause) = line.split_once(r#"message="stream error""#)?.1.split_once("error.error=")?;
+        let cause = serde_json::Deserializer::from_str(cause).into_iter::<String>().next()?.ok()?;
+        Some(diagnose::retried(None, cause.trim_start_matches("AI_APICallError: ")))
+    }
+
+    fn refused(&self, output: &str, _: CallKind, known: Option<&Action>) -> Option<Action> {
+        known.cloned().filter(|_| output.contains("a rule which prevents you"))
+    }
+
+    /// The tool's own request follows this one.
+    fn reaching_out(&self, input: &Value) -> Vec<PathBuf> {
+        let file = input.get("parentDir").map(|folder| input.get("filepath").unwrap_or(folder));
+        file.into_iter()
+            .chain(items_at(input, "/directories"))
+            .filter_map(Value::as_str)
+            .map(PathBuf::from)
+            .collect()
+    }
+
+    /// Its figures cover only the turn's last request, and a wrong figure is worse than none.
+    fn usage(&self, _: Usage, _: &Launch) -> Usage {
+        Usage::default()
+    }
+}
+
+fn is_trusted(program: &Program) -> bool {
+    matches!(program.env.text(NO_PROJECT), Some("false" | "0"))
+}
+
+/// The user's files and variables, merged in opencode's own order.
+fn users_config(launch: &Launch, program: &Program) -> Value {
+    let mut folders = vec![launch.settings_folder("XDG_CONFIG_HOME", ".config").join("opencode")];
+    let mut files = vec![folders[0].join("config.json")];
+    if is_trusted(program) {
+        let above: Vec<_> = launch.cwd.ancestors().collect();
+        folders.extend(above.into_iter().rev().flat_map(|folder| [folder.into(), folder.join(".opencode")]));
+    }
+    folders.push(program.env.absolute("~/.opencode"));
+    folders.extend(program.env.path("OPENCODE_CONFIG_DIR"));
+    files.extend(
+        folders.iter().flat_map(|folder| ["opencode.json", "opencode.jsonc"].map(|name| folder.join(name))),
+    );
+    files.splice(3..3, program.env.path("OPENCODE_CONFIG"));
+    let variables = [
+        inline(program, "OPENCODE_CONFIG_CONTENT"),
+        json!({"permission": inline(program, "OPENCODE_PERMISSION")}),
+    ];
+    let mut config = json!({});
+    files.iter().map(|file| read_json(file)).chain(variables).for_each(|layer| merge(&mut config, layer));
+    config
+}
+
+fn inline(program: &Program, variable: &str) -> Value {
+    parse_json(program.env.text(variable).unwrap_or_default())
+}
+
+fn merge(base: &mut Value, added: Value) {
+    match (base, added) {
+        (Value::Object(base), Value::Object(added)) => {
+            added.into_iter().for_each(|(key, value)| merge(base.entry(key).or_insert(Value::Null), value));
+        }
+        (Value::Array(base), Value::Array(added)) => base.extend(added),
+        (_, Value::Null) => {}
+        (base, added) => *base = added,
+    }
+}

@@ -1,0 +1,65 @@
+//! The permission rules that make opencode bring its calls to us. Left to itself it allows
+//! everything. The last rule that matches wins, so ours have to repeat the user's own.
+
+use serde_json::{Map, Value};
+use wildmatch::WildMatch;
+
+use crate::backend::Launch;
+use crate::domain::{Permission, ToolKind};
+
+const TOOLS: &[(ToolKind, &[&str])] = &[
+    (ToolKind::Read, &["read", "external_directory"]),
+    (ToolKind::Search, &["grep", "glob", "list"]),
+    (ToolKind::Edit, &["edit"]),
+    (ToolKind::Shell, &["bash"]),
+    (ToolKind::Web, &["webfetch", "websearch"]),
+];
+
+/// `users` is the user's whole configuration.
+pub fn table(launch: &Launch, users: &Value) -> Value {
+    let layers = [&users["permission"], &users["agent"]["build"]["permission"]];
+    let own: Vec<_> = layers.into_iter().flat_map(entries).collect();
+    let is_strict = launch.level == Permission::ReadOnly || launch.must_see_commands();
+    // `usual` where the user has no rule. What they allow is asked about unless it is `trusted`.
+    let rules = |tool: &str, usual: &str, trusted: bool| {
+        let mut rules = Map::from_iter([("*".to_owned(), usual.into())]);
+        let matching = own.iter().filter(|(name, _)| WildMatch::new(name).matches(tool));
+        for (pattern, action) in matching.flat_map(|(_, rules)| entries(rules)) {
+            rules.shift_remove(pattern);
+            let is_kept = action == "deny" || (action == "allow" && trusted);
+            rules.insert(pattern.to_owned(), if is_kept { action.clone() } else { usual.into() });
+        }
+        // Some tools take only a bare action.
+        if rules.len() == 1 { rules["*"].take() } else { Value::Object(rules) }
+    };
+
+    let mut table = Map::new();
+    let mut add = |tool: &str, rules: Value| {
+        table.shift_remove(tool);
+        table.insert(tool.to_owned(), rules);
+    };
+    let others = own.iter().map(|(name, _)| *name).filter(|name| *name != "*");
+    let others = std::iter::once("*").chain(others).map(|name| (ToolKind::Mcp, name));
+    let known = TOOLS.iter().flat_map(|(kind, names)| names.iter().map(|name| (*kind, *name)));
+    for (kind, tool) in others.chain(known) {
+        // Reads and edits always come to us, for the rules on secrets and on the workspace's edge.
+        let trusted = !is_strict && matches!(kind, ToolKind::Shell | ToolKind::Web | ToolKind::Mcp);
+        add(tool, if launch.offers(kind) { rules(tool, "ask", trusted) } else { "deny".into() });
+    }
+    let handed = launch.mcp_servers.keys().map(|server| format!("{server}_*"));
+    for tool in handed.chain(["todowrite", "skill", "invalid"].map(String::from)) {
+        add(&tool, rules(&tool, "allow", true));
+    }
+    // These wait for a person, or make calls that would not come to us.
+    ["task", "question", "plan_enter", "plan_exit"].into_iter().for_each(|tool| add(tool, "deny".into()));
+    table.into()
+}
+
+/// At either level of the rules, a bare action stands for `{"*": action}`.
+fn entries(rules: &Value) -> Vec<(&str, &Value)> {
+    match rules {
+        Value::Object(rules) => rules.iter().map(|(key, rule)| (key.as_str(), rule)).collect(),
+        Value::String(_) => vec![("*", rules)],
+        _ => Vec::new(),
+    }
+}
