@@ -1,17 +1,33 @@
 //! The real CLIs against a scripted model. `cargo test --test real` installs them and runs this.
+//!
+//! A CLI takes seconds to start, so cases that can share a process share a test.
 
+#![cfg(unix)]
+
+/// Makes a test of each case for each CLI, as `module::case::cli`.
+macro_rules! conformance {
+    ($($case:ident),+ $(,)?) => {
+        conformance!([claude, gemini, codex, opencode, plain_claude, plain_gemini]: $($case),+);
+    };
+    ($clis:tt: $($case:ident),+ $(,)?) => {
+        $(mod $case { conformance!(@tests $case $clis); })+
+    };
+    (@tests $case:ident [$($cli:ident),+]) => {
+        $(#[test]
+        fn $cli() {
+            super::$case(crate::rig::Rig::new(stringify!($cli).parse().unwrap()));
+        })+
+    };
+}
+
+mod conversation;
+mod failures;
+mod permissions;
+mod projects;
+mod rig;
+mod settings;
+mod standby;
+mod stopping;
 #[path = "../support/mod.rs"]
 mod support;
-
-use support::*;
-
-#[test]
-fn each_cli_answers() {
-    let model = Model::start();
-    let sandbox = Sandbox::real(&model);
-    let mut server = sandbox.server();
-    for backend in ["claude", "gemini", "codex", "opencode"] {
-        assert_has(&server.run(json!({"backend": backend, "prompt": "ping"})), json!({"result": "pong"}));
-    }
-    assert!(engines::peers().join("gemini-mcp").exists());
-}
+mod vendors;

@@ -56,6 +56,10 @@ impl Sandbox {
         sandbox.write_home(".gemini/settings.json", gemini.to_string());
         sandbox.write_home(".codex/config.toml", codex);
         sandbox.write_home(".config/opencode/opencode.json", opencode.to_string());
+        // codex runs commands in a login shell, to which the system gives the machine's PATH.
+        for profile in [".profile", ".zprofile"] {
+            sandbox.write_home(profile, format!("PATH='{}'\n", sandbox.bin.display()));
+        }
         let variables = [
             ("ANTHROPIC_BASE_URL", url.as_str()),
             ("ANTHROPIC_API_KEY", "scripted"),

@@ -3,7 +3,8 @@
 //!
 //! Each request plays one step of the prompt's script, chosen by the number of tool results since:
 //! - `{"text": S, "repeat": N}`, the answer
-//! - `{"shell": COMMAND}`, `{"write": PATH, "content": S}` or `{"tool": NAME, "input": {}}`, a call
+//! - `{"shell": COMMAND}`, `{"write": PATH, "content": S}` or `{"tool": NAME, "input": {}}`, a call;
+//!   for codex, an MCP tool also has a `"namespace"`
 //! - `{"status": 429, "retry_after": SECONDS}`, an HTTP error
 //!
 //! Any step may also have `"gate": PORT`. A prompt with no script is answered "pong".
@@ -147,7 +148,7 @@ pub fn play(request: &Request) -> Response {
         "messages" => anthropic(&request.body, &text, call, &id),
         "generateContent" => Response::json(200, &gemini(&text, call)),
         "streamGenerateContent" => Response::events(&[gemini(&text, call)]),
-        "responses" => responses(&text, call, &id),
+        "responses" => responses(&text, call, &step["namespace"], &id),
         "completions" => chat(&text, call, &id),
         _ => Response::json(404, &json!({})),
     }
@@ -244,10 +245,10 @@ fn gemini(text: &str, call: Option<(String, Value)>) -> Value {
     })
 }
 
-fn responses(text: &str, call: Option<(String, Value)>, id: &str) -> Response {
+fn responses(text: &str, call: Option<(String, Value)>, namespace: &Value, id: &str) -> Response {
     let item = match call {
         Some((name, input)) => {
-            json!({"type": "function_call", "id": format!("fc_{id}"), "call_id": format!("call_{id}"), "name": name, "arguments": input.to_string()})
+            json!({"type": "function_call", "id": format!("fc_{id}"), "call_id": format!("call_{id}"), "name": name, "namespace": namespace, "arguments": input.to_string()})
         }
         None => {
             json!({"type": "message", "id": format!("msg_{id}"), "role": "assistant", "content": [{"type": "output_text", "text": text}]})

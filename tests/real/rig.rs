@@ -1,0 +1,147 @@
+//! One CLI as the default backend of a sandbox, and the model that it talks to.
+
+use std::ops::Deref;
+use std::path::Path;
+
+use crate::support::sandbox::with_process;
+use crate::support::*;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "snake_case")]
+pub enum Cli {
+    Claude,
+    Gemini,
+    Codex,
+    Opencode,
+    /// claude-agent-acp as a `kind = "acp"` program.
+    PlainClaude,
+    /// `gemini --acp` as one.
+    PlainGemini,
+}
+
+pub use Cli::*;
+
+impl Cli {
+    pub fn is_plain(self) -> bool {
+        matches!(self, PlainClaude | PlainGemini)
+    }
+
+    /// The CLI whose settings it reads.
+    pub fn family(self) -> Self {
+        match self {
+            PlainClaude => Claude,
+            PlainGemini => Gemini,
+            other => other,
+        }
+    }
+}
+
+pub struct Rig {
+    pub cli: Cli,
+    pub model: Model,
+    pub sandbox: Sandbox,
+}
+
+const PLAIN: &str = "[backends.plain_claude]\nkind = 'acp'\ncommand = 'claude-agent-acp'\n\
+    [backends.plain_gemini]\nkind = 'acp'\ncommand = 'gemini'\nargs = ['--acp']\n";
+
+impl Rig {
+    pub fn new(cli: Cli) -> Self {
+        Self::on(cli, Model::start())
+    }
+
+    pub fn on(cli: Cli, model: Model) -> Self {
+        let sandbox =
+            Sandbox::real(&model).with("AGENT_TYPE", cli.to_string()).with("UNDERSTUDY_WAIT_MS", "110000");
+        let rig = Self { cli, model, sandbox };
+        rig.configure("");
+        rig
+    }
+
+    pub fn with(self, variable: &str, value: &str) -> Self {
+        Self { sandbox: self.sandbox.with(variable, value), ..self }
+    }
+
+    /// Replaces our config. A standby costs a start, so there is none.
+    pub fn configure(&self, toml: &str) {
+        self.write_home(".understudy/config.toml", format!("standby = false\n{toml}\n{PLAIN}"));
+    }
+
+    pub fn agent(&self, name: &str, header: &str, role: &str) {
+        self.write_home(&format!(".agents/{name}.md"), format!("---\nname: {name}\n{header}\n---\n{role}\n"));
+    }
+
+    /// The latest request of the agent itself, and not one for a title or a summary.
+    #[track_caller]
+    pub fn request(&self) -> Value {
+        let mut bodies = self.model.requests().into_iter().rev().map(|request| request.body);
+        bodies.find(|body| body["tools"].get(0).is_some()).expect("the model was never asked")
+    }
+
+    #[track_caller]
+    pub fn has_seen(&self, text: &str) -> bool {
+        self.request().to_string().contains(text)
+    }
+
+    /// A step that writes a file of the workspace with the CLI's own tool.
+    pub fn edit(&self, path: &str) -> Value {
+        json!({"write": self.work.join(path), "content": "edited\n"})
+    }
+
+    pub fn has(&self, path: &str) -> bool {
+        self.work.join(path).exists()
+    }
+
+    /// The processes that workers have started themselves, in order.
+    pub fn backends(&self) -> Vec<u32> {
+        let workers = self.workers();
+        let is_backend = |(pid, args): &(u32, String)| {
+            let parent = with_process(*pid, sysinfo::Process::parent).flatten();
+            parent.is_some_and(|parent| workers.contains(&parent.as_u32()))
+                && ["stream-json", "acp", "app-server"].iter().any(|mark| args.contains(mark))
+        };
+        let mut pids: Vec<_> = self.processes().into_iter().filter(is_backend).map(|(pid, _)| pid).collect();
+        pids.sort();
+        pids
+    }
+
+    /// Ends a server as a host does, and waits for all that it started.
+    #[track_caller]
+    pub fn quit(&self, mut server: Client) {
+        server.close();
+        self.assert_falls_quiet();
+    }
+
+    /// The arguments with which node is an MCP server. It makes the file `NAME.started` in the
+    /// sandbox's root, and its tool `jot` makes `NAME.called`.
+    pub fn mcp_server(&self, name: &str) -> Value {
+        json!([Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/real/mcp_server.cjs"), self.root.join(name)])
+    }
+
+    /// A step that calls an MCP server's tool.
+    pub fn mcp_call(&self, server: &str, tool: &str, input: Value) -> Value {
+        match self.cli.family() {
+            Gemini => json!({"tool": format!("mcp_{server}_{tool}"), "input": input}),
+            Opencode => json!({"tool": format!("{server}_{tool}"), "input": input}),
+            Codex => json!({"tool": tool, "namespace": format!("mcp__{server}"), "input": input}),
+            _ => json!({"tool": format!("mcp__{server}__{tool}"), "input": input}),
+        }
+    }
+}
+
+impl Deref for Rig {
+    type Target = Sandbox;
+
+    fn deref(&self) -> &Sandbox {
+        &self.sandbox
+    }
+}
+
+/// A prompt whose script takes these steps and then answers "done".
+pub fn doing<const N: usize>(steps: [Value; N]) -> String {
+    script(steps.into_iter().chain([json!({"text": "done"})]).collect())
+}
+
+pub fn shell(command: impl Into<String>) -> Value {
+    json!({"shell": command.into()})
+}

@@ -1,0 +1,104 @@
+//! What only one CLI does.
+
+use crate::rig::*;
+use crate::settings::set;
+use crate::support::sandbox::Ran;
+use crate::support::*;
+
+#[test]
+fn codex_commands_reach_the_network_only_when_it_is_opened() {
+    let (rig, gate) = (Rig::new(Codex), Gate::new());
+    let (mut server, task) = (rig.server(), json!({"prompt": doing([shell(gate.command())])}));
+    assert_has(&server.run(task.clone()), json!({"result": "done"}));
+    assert!(gate.is_empty());
+    rig.configure("network = true");
+    let call = server.begin("run_agent", task);
+    gate.arrival().release();
+    assert_has(&server.finish(call), json!({"status": "success"}));
+}
+
+#[test]
+fn codex_names_what_its_sandbox_refuses_and_will_not_run_against_a_denial() {
+    let rig = Rig::new(Codex);
+    let mut server = rig.server();
+    let reply = server.run(json!({"prompt": doing([shell("touch ../outside.txt"), shell("ls missing")])}));
+    assert_has(&reply, json!({"status": "partial", "denied": ["touch ../outside.txt"]}));
+
+    rig.configure("deny_commands = ['git push']");
+    rig.rule("allow", "git tag");
+    assert_has(&server.run(json!({"prompt": "ping"})), json!({"status": "success"}));
+    rig.rule("allow", "git");
+    let refused = server.run(json!({"prompt": "ping"}));
+    assert_has(&refused, json!({"reason": "invalid_request"}));
+    assert_says(&refused["error"], "allow.rules");
+}
+
+#[test]
+fn gemini_says_when_distrust_keeps_an_agents_mcp_server_from_starting() {
+    let rig = Rig::new(Gemini);
+    rig.configure(&format!("[mcp_servers.notes]\ncommand = 'node'\nargs = {}", rig.mcp_server("notes")));
+    rig.agent("scribe", "mcp_servers: [notes]", "You take notes.");
+    assert_says(&rig.server().run(json!({"agent": "scribe", "prompt": "ping"}))["notes"], "does not trust");
+    assert!(!rig.root.join("notes.started").exists());
+}
+
+#[test]
+fn opencode_reads_neither_secrets_nor_outside_the_workspace() {
+    let rig = Rig::new(Opencode);
+    rig.write(".env", "hidden-words");
+    rig.write_home("notes.txt", "hidden-words");
+    let steps = [
+        json!({"tool": "read", "input": {"filePath": rig.work.join(".env")}}),
+        json!({"tool": "grep", "input": {"pattern": "hidden", "path": rig.home}}),
+        json!({"tool": "bash", "input": {"command": "cat notes.txt", "workdir": rig.home, "description": "read"}}),
+        json!({"tool": "read", "input": {"filePath": rig.work.join("README.md")}}),
+    ];
+    let reply = rig.server().run(json!({"prompt": doing(steps)}));
+    assert_has(&reply, json!({"denied": ["read .env", format!("read {}", rig.home.display())]}));
+    assert!(!rig.has_seen("hidden-words") && rig.has_seen("1: hello"), "{}", rig.request());
+}
+
+#[test]
+fn glm_and_kimi_get_their_own_key_and_no_other() {
+    for (name, header) in [("glm", "authorization: Bearer vendor-key"), ("kimi", "x-api-key: vendor-key")] {
+        let vendor = Model::start();
+        let rig = Rig::new(Claude)
+            .with("AGENT_TYPE", name)
+            .with("CLI_API_KEY", "vendor-key")
+            .with("ANTHROPIC_API_KEY", "private-1")
+            .with("ANTHROPIC_AUTH_TOKEN", "private-2")
+            .with("CLAUDE_CODE_OAUTH_TOKEN", "private-3");
+        rig.configure(&format!("allow_commands = ['cp']\n[backends.{name}]\nbase_url = '{}'", vendor.url));
+        rig.rule("deny", "cp");
+        let in_settings = json!({
+            "apiKeyHelper": "echo private-4",
+            "env": {"ANTHROPIC_AUTH_TOKEN": "private-5", "ANTHROPIC_BASE_URL": rig.model.url},
+        });
+        for settings in [json!({}), in_settings] {
+            set(&rig.user_file(), settings);
+            let reply = rig.server().run(json!({"prompt": doing([shell("cp README.md copy.txt")])}));
+            assert_has(
+                &reply,
+                json!({"backend": name, "result": "done", "changes": [], "usage": {"cost_usd": null}}),
+            );
+        }
+        assert!(rig.model.requests().is_empty());
+        for request in vendor.requests() {
+            assert!(request.headers.iter().any(|line| line == header), "{:?}", request.headers);
+            assert!(!request.headers.concat().contains("private-"), "{:?}", request.headers);
+        }
+    }
+}
+
+#[test]
+fn claude_as_the_host_delegates_to_claude() {
+    let rig = Rig::new(Claude);
+    rig.add_users_server("understudy", &rig.binary, json!(["serve"]));
+    let task = json!({"agent": "implementer", "prompt": script(json!([rig.edit("new.txt"), {"text": "the heron flew"}]))});
+    let prompt = doing([rig.mcp_call("understudy", "run_agent", task)]);
+    let mut host = rig.command("claude");
+    host.args(["-p", &prompt, "--output-format", "json", "--allowedTools", "mcp__understudy__run_agent"]);
+    assert_has(&Ran::from(host.output().unwrap()).json(), json!({"is_error": false}));
+    assert!(rig.has("new.txt") && rig.has_seen("the heron flew"), "{}", rig.request());
+    rig.assert_falls_quiet();
+}
