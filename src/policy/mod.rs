@@ -15,7 +15,7 @@ pub use commands::only_reads;
 pub use mask::{HIDDEN, Masker, is_secret_variable};
 pub use prefix::{check_denial, check_rule};
 pub use rules::{Rules, Verdict};
-pub use secrets::SecretPaths;
+pub use secrets::{SAMPLES, SecretPaths};
 
 /// Whether `word` is one of the space-separated words of `list`.
 pub(crate) fn listed(list: &str, word: &str) -> bool {

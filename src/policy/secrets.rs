@@ -12,7 +12,7 @@ const BUILT_IN: &str = "\
     *.tfstate .ssh .aws .azure .gnupg .kube .config/gcloud .config/gh .docker/config.json \
     .netrc _netrc .npmrc .pypirc .pgpass .git-credentials credentials.json .credentials.json \
     credentials.toml oauth_creds.json .codex/auth.json service-account*.json";
-const SAMPLES: &str = ".env.example .env.sample .env.template .env.dist example.env";
+pub const SAMPLES: &str = ".env.example .env.sample .env.template .env.dist example.env";
 
 /// Recognises files that hold keys or credentials.
 #[derive(Debug, Clone)]

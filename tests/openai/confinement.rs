@@ -70,6 +70,15 @@ fn files_that_only_sound_secret_read_normally() {
     assert_eq!((text.matches("sk-Sample").count(), reply.text("status")), (2, "success"));
 }
 
+#[cfg(unix)]
+#[test]
+fn a_sample_reads_normally_in_a_command_though_the_secret_was_copied_from_it() {
+    let (rig, sample) = (Rig::new(), "API_KEY=put-your-key-here\n");
+    [".env", ".env.example"].iter().for_each(|path| rig.write(path, sample));
+    let (_, [text]) = rig.uses([("run_command", json!({"command": "cat .env.example"}))]);
+    assert_holds(&text, sample);
+}
+
 #[test]
 fn file_tools_stay_in_the_workspace_and_out_of_git_at_every_level() {
     for level in ["safe-edit", "yolo"] {

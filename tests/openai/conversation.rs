@@ -136,5 +136,12 @@ fn a_context_that_is_smaller_than_configured_is_learnt_from_the_server() {
     let reply = rig.ask("go");
     assert_eq!(reply["result"], "done");
     assert_says(&reply["notes"], "Set context_tokens");
-    assert_says(&rig.ask(&"long ".repeat(6000))["error"], "Shorten the task");
+}
+
+#[test]
+fn a_task_that_cannot_fit_is_refused_and_does_not_spoil_its_session() {
+    let rig = reading_big(0, 25_000);
+    let refused = rig.ask(&"long ".repeat(6000));
+    assert_says(&refused["error"], "Shorten the task");
+    assert_eq!(rig.server().run(json!({"session_id": refused.id(), "prompt": "short"}))["result"], "done");
 }

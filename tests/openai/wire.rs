@@ -90,6 +90,16 @@ fn a_web_page_in_place_of_a_reply_points_at_the_base_url() {
 }
 
 #[test]
+fn a_server_that_refuses_tools_or_drops_them_points_at_the_json_style() {
+    assert_says(&Rig::replying([fails(400, "tiny does not support tools")]).ask("go")["error"], "tool_style");
+    for (tokens, is_doubted) in [(169, true), (1100, false)] {
+        let whole = json!({"choices": [{"message": {"content": "Hi."}}], "usage": {"prompt_tokens": tokens}});
+        let reply = Rig::replying([Response::json(200, &whole)]).ask("go");
+        assert_eq!(reply["notes"].to_string().contains("tool_style"), is_doubted);
+    }
+}
+
+#[test]
 fn a_refused_key_is_signed_out_and_not_retried() {
     let rig = Rig::replying([fails(401, "bad key")]);
     assert_has(&rig.ask("go"), json!({"status": "error", "reason": "signed_out"}));

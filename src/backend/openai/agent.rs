@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::client::Client;
+use super::client::{Client, USE_JSON};
 use super::history::{Entry, History, Said, raw};
 use super::reply::Reply;
 use super::tools::{Request, Toolbox};
@@ -44,6 +44,21 @@ struct Opened {
 struct Preamble {
     system: Box<RawValue>,
     tools: Option<Box<RawValue>>,
+}
+
+impl Preamble {
+    fn tools_bytes(&self) -> usize {
+        self.tools.as_ref().map_or(0, |tools| tools.get().len())
+    }
+
+    /// llama.cpp drops the tools in silence when the model's template has no place for them. The
+    /// prompt then has enough tokens for the messages, and too few for the tools as well.
+    fn lost_its_tools(&self, reply: &Reply, history_bytes: usize) -> bool {
+        const MAX_BYTES_PER_TOKEN: usize = 7;
+        let messages = self.system.get().len() + history_bytes;
+        let telling = messages / MAX_BYTES_PER_TOKEN..(messages + self.tools_bytes()) / MAX_BYTES_PER_TOKEN;
+        reply.said.calls.is_empty() && reply.prompt_tokens().is_some_and(|tokens| telling.contains(&tokens))
+    }
 }
 
 impl Agent {
@@ -86,15 +101,21 @@ impl Agent {
     /// The model's next reply. If the server finds the request too long, a shorter one is sent.
     async fn next_reply(&mut self, preamble: &Preamble, turn: &dyn Turn) -> Result<Reply, Failure> {
         let history = &mut self.opened.as_mut().expect("it has just recorded an entry").history;
-        let fixed =
-            preamble.system.get().len() + preamble.tools.as_ref().map_or(0, |tools| tools.get().len());
+        let fixed = preamble.system.get().len() + preamble.tools_bytes();
         let room = |context: usize| context.saturating_sub(fixed).max(context / 4);
         history.fit(room(self.context_bytes));
         loop {
             let messages: Vec<_> = [&*preamble.system].into_iter().chain(history.messages()).collect();
             let failure = match self.client.complete(&messages, preamble.tools.as_deref(), turn).await {
                 Err(failure) if is_overflow(&failure) => failure,
-                result => return result,
+                Err(failure) => return Err(failure),
+                Ok(reply) => {
+                    if preamble.lost_its_tools(&reply, history.bytes()) {
+                        let doubt = "By its token count, the endpoint did not show the model its tools.";
+                        turn.emit(Event::Note { text: format!("{doubt} {USE_JSON}") });
+                    }
+                    return Ok(reply);
+                }
             };
             let sent = history.bytes();
             let smaller = fixed + sent / 3 * 2;

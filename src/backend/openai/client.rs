@@ -18,6 +18,8 @@ const MAX_RETRIES: u32 = 4;
 const FIRST_WAIT: Duration = Duration::from_millis(250);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
+pub const USE_JSON: &str = "Set tool_style = \"json\" in this backend's table of the config.";
+
 pub struct Client {
     http: reqwest::Client,
     endpoint: Endpoint,
@@ -118,19 +120,28 @@ impl Client {
             let cause = format!("HTTP {}, a redirect, which is never followed", status.as_u16());
             Err(Failure::failed(cause).and("Give the final address as the base URL."))
         } else if !status.is_success() {
-            let failure = reply::refusal(response).await;
-            let may_need_model = self.model.is_none() && failure.reason == Reason::Failed;
-            Err(if may_need_model {
-                failure.and("No model was named; if it needs one, give `model`.")
-            } else {
-                failure
-            })
+            Err(self.advise(reply::refusal(response).await))
         } else if kind.is_some_and(|kind| kind.contains("/json") || kind.contains("/html")) {
             reply::whole(response, turn).await
         } else {
             reply::streamed(response, turn).await
         };
         reply.map_err(|failure| (located(failure), wait))
+    }
+
+    fn advise(&self, failure: Failure) -> Failure {
+        // As Ollama, llama.cpp and vLLM say it.
+        const NO_TOOLS: [&str; 3] = ["not support tools", "--jinja", "--enable-auto-tool-choice"];
+        let says = |words: &str| failure.message.to_lowercase().contains(words);
+        if NO_TOOLS.into_iter().any(says) {
+            Failure::failed(failure.message).and(USE_JSON)
+        } else if failure.reason == Reason::Failed && says("model") && self.model.is_none() {
+            failure.and("No model was named: give `model`, or set one for this backend.")
+        } else if says("http 404") && !says("model") {
+            failure.and(reply::CHECK_ADDRESS)
+        } else {
+            failure
+        }
     }
 
     fn drop_refused_field(&mut self, failure: &Failure, turn: &dyn Turn) -> bool {

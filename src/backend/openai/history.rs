@@ -106,7 +106,7 @@ impl History {
     }
 
     /// Gives up old tool output, then old steps, then the end of the latest output. The first
-    /// request and the latest are always kept.
+    /// request is always kept, and the latest is kept whole.
     pub fn fit(&mut self, room: usize) {
         let mut bytes = self.bytes();
         if bytes <= room {
@@ -116,16 +116,21 @@ impl History {
         let goal = room / 4 * 3;
         let latest = self.last_reply().unwrap_or_default();
         for at in 0..latest {
-            if bytes > goal {
+            if bytes > goal && self.is_result(at) {
                 bytes -= self.shorten(at, 0, TRIMMED);
             }
+        }
+        // A first request that never fitted must not fail every one after it.
+        if bytes > goal && self.last_request() > Some(0) {
+            bytes -= self.shorten(0, room / 2, "\n[Cut to save space.]");
         }
         while bytes > goal
             && let Some(step) = self.oldest_step()
         {
             bytes -= self.messages.drain(step).map(|message| message.wire.get().len()).sum::<usize>();
         }
-        let results = self.last_reply().map_or(0..0, |at| at + 1..self.messages.len());
+        let count = (0..self.messages.len()).rev().take_while(|at| self.is_result(*at)).count();
+        let results = self.messages.len() - count..self.messages.len();
         if bytes > room && !results.is_empty() {
             let theirs: usize = self.messages().skip(results.start).map(|wire| wire.get().len()).sum();
             let share = goal.saturating_sub(bytes - theirs).max(room / 4) / results.len();
@@ -135,11 +140,11 @@ impl History {
         }
     }
 
-    /// Cuts a tool's output, and returns the bytes saved.
+    /// Cuts a request or a tool's output, and returns the bytes saved.
     fn shorten(&mut self, at: usize, max_bytes: usize, notice: &str) -> usize {
         let Message { entry, wire } = &mut self.messages[at];
         match entry {
-            Entry::Tool { text, .. } if text.len() > max_bytes + notice.len() => {
+            Entry::Tool { text, .. } | Entry::User { text } if text.len() > max_bytes + notice.len() => {
                 *text = format!("{}{notice}", head(text, max_bytes));
                 let before = std::mem::replace(wire, entry.wire(self.style));
                 before.get().len().saturating_sub(wire.get().len())
@@ -150,8 +155,7 @@ impl History {
 
     /// A reply and what answered it. Without these the roles still alternate.
     fn oldest_step(&self) -> Option<std::ops::Range<usize>> {
-        let request =
-            self.messages.iter().rposition(|message| matches!(message.entry, Entry::User { .. }))?;
+        let request = self.last_request()?;
         let replies =
             (0..self.messages.len()).filter(|at| matches!(self.messages[*at].entry, Entry::Assistant(_)));
         replies
@@ -159,6 +163,14 @@ impl History {
             .zip(replies.skip(1))
             .map(|(start, end)| start..end)
             .find(|step| !step.contains(&request))
+    }
+
+    fn is_result(&self, at: usize) -> bool {
+        matches!(self.messages[at].entry, Entry::Tool { .. })
+    }
+
+    fn last_request(&self) -> Option<usize> {
+        self.messages.iter().rposition(|message| matches!(message.entry, Entry::User { .. }))
     }
 
     fn last_reply(&self) -> Option<usize> {

@@ -26,7 +26,7 @@ pub struct Openai;
 static PROFILE: Profile = Profile {
     programs: &[],
     install: "Set OPENAI_BASE_URL to an endpoint such as http://localhost:11434/v1.",
-    login: "Put the key in the variable that the backend's api_key_env names. OPENAI_API_KEY goes only to OPENAI_BASE_URL.",
+    login: "Set its key: OPENAI_API_KEY goes with OPENAI_BASE_URL, and the variable that api_key_env names with a base_url.",
     vendors: Vendors::Many,
     // Only the endpoint knows its models, so one from an agent file for another CLI is not tried.
     knows_model: |_| false,

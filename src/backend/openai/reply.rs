@@ -19,6 +19,8 @@ const MAX_ERROR_BYTES: usize = 64 << 10;
 /// A connection is used again only if its body was read to the end.
 const LINGER: Duration = Duration::from_millis(20);
 
+pub const CHECK_ADDRESS: &str = "Check the base URL, which usually ends in /v1.";
+
 #[derive(Default)]
 pub struct Reply {
     pub said: Said,
@@ -80,10 +82,14 @@ pub fn root_cause(error: &(dyn Error + 'static)) -> String {
 }
 
 impl Reply {
+    pub fn prompt_tokens(&self) -> Option<usize> {
+        self.usage["prompt_tokens"].as_u64()?.try_into().ok()
+    }
+
     fn add(&mut self, data: &[u8], part: &str, turn: &dyn Turn) -> Result<(), Failure> {
         let mut chunk = serde_json::from_slice(data).ok().filter(Value::is_object).ok_or_else(|| {
             Failure::failed(format!("the reply is not Chat Completions JSON: {}", shown(data)))
-                .and("Check the base URL, which usually ends in /v1.")
+                .and(CHECK_ADDRESS)
         })?;
         if !chunk["error"].is_null() || chunk["object"] == "error" {
             return Err(diagnose::failure(chunk["error"]["code"].as_u64(), &error_words(&chunk)));

@@ -44,21 +44,18 @@ impl Shell {
     /// `masker` learns the keys in the secret files, as the command might copy them elsewhere.
     pub async fn run(&self, line: &str, masker: &mut Arc<Masker>, call: &Use<'_>) -> Output {
         let cannot = |error: io::Error| format!("The command could not be started: {error}.");
-        let (launch, rules, only_reads) =
-            (self.launch.clone(), call.turn.rules().clone(), policy::only_reads(line));
+        let (launch, rules) = (self.launch.clone(), call.turn.rules().clone());
+        let is_read_only = launch.level == Permission::ReadOnly;
+        // A build is not fenced: it may need its `.env`, and could not read the files that it makes.
+        let is_fenced = is_read_only || (policy::only_reads(line) && Fence::is_available());
         let mut command = process::shell(line, self.env.clone(), &launch.cwd);
         let prepared = blocking(move || {
             let secrets = Secrets::find(&rules, &launch.config);
-            // `sort` and the shell's here-documents need somewhere to write.
-            let scratch = (launch.level == Permission::ReadOnly).then(TempDir::new).transpose()?;
-            if let Some(scratch) = &scratch {
-                command.env("TMPDIR", scratch.path());
-            }
-            // A build is not fenced: it may need its `.env`, and could not read the files that it makes.
-            if scratch.is_some() || (only_reads && Fence::is_available()) {
-                let fence =
-                    Fence { hidden: &secrets.paths, only_writable: scratch.as_ref().map(TempDir::path) };
-                fence.put_around(&mut command)?;
+            // `sort` and the shell's here-documents need somewhere to write and read back.
+            let scratch = is_fenced.then(TempDir::new).transpose()?;
+            if let Some(scratch) = scratch.as_ref().map(TempDir::path) {
+                let fence = Fence { hidden: &secrets.paths, only_writable: is_read_only.then_some(scratch) };
+                fence.put_around(command.env("TMPDIR", scratch))?;
             }
             Ok((command, secrets, scratch))
         });
@@ -86,6 +83,9 @@ impl Shell {
         let output = blocking(move || masker.mask_with(&output, &secrets.lines).into_owned()).await;
         let kept = tail(&output, call.max_bytes);
         let cut = if kept.len() < output.len() { " Only the end of its output is shown." } else { "" };
-        Ok(format!("{ending}{cut}\n{kept}"))
+        let was_refused = is_fenced && kept.contains("Permission denied");
+        let hint =
+            if was_refused { " Secret files cannot be read; search and git_diff skip them." } else { "" };
+        Ok(format!("{ending}{cut}{hint}\n{kept}"))
     }
 }

@@ -9,6 +9,8 @@ use bstr::ByteSlice;
 
 use crate::domain::text::one_line;
 
+const MAX_FILES: usize = 100;
+
 /// At least one of the paths is there.
 pub struct FilePatch {
     /// `None` for a new file.
@@ -89,6 +91,9 @@ pub fn parse(patch: &str) -> Result<Vec<FilePatch>, String> {
         return Err(
             "The patch names no file. Start each with `--- a/PATH`, `+++ b/PATH` and `@@`.".to_owned()
         );
+    }
+    if files.len() > MAX_FILES {
+        return Err(format!("A patch may change {MAX_FILES} files at most. Split it."));
     }
     Ok(files)
 }

@@ -1,5 +1,6 @@
 //! The secret files that a command could reach without naming them, as `grep -r KEY .` does.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
@@ -7,7 +8,7 @@ use ignore::{WalkBuilder, WalkState};
 
 use crate::backend::survey;
 use crate::config::Config;
-use crate::policy::{Rules, is_secret_variable};
+use crate::policy::{Rules, SAMPLES, is_secret_variable};
 
 /// A larger one is a bundle of public certificates or a state file, and too slow to look for in output.
 const MAX_READ_BYTES: u64 = 64 << 10;
@@ -74,10 +75,22 @@ impl Secrets {
 }
 
 fn lines_below(path: &Path) -> Vec<String> {
+    // A Python environment is often called `.env`, and its lines are ordinary code.
+    if path.join("pyvenv.cfg").exists() {
+        return Vec::new();
+    }
+    // What `.env` shares with the sample that it was copied from is no secret.
+    let samples = SAMPLES.split(' ').map(|name| path.with_file_name(name));
+    let samples: Vec<_> = samples
+        .filter(|sample| !sample.is_symlink() && sample != path)
+        .filter_map(|sample| survey::read(&sample))
+        .collect();
+    let public: HashSet<_> = samples.iter().flat_map(|text| text.lines()).map(str::trim).collect();
     let files = WalkBuilder::new(path).standard_filters(false).build().flatten().take(100);
     let files = files.filter(|file| file.metadata().is_ok_and(|found| found.len() <= MAX_READ_BYTES));
     let texts: Vec<_> = files.filter_map(|file| survey::read(file.path())).collect();
-    let lines = texts.iter().flat_map(|text| text.lines()).map(str::trim);
+    let lines =
+        texts.iter().flat_map(|text| text.lines()).map(str::trim).filter(|line| !public.contains(line));
     lines
         .filter(|line| line.len() >= MIN_LINE_BYTES && line.contains(char::is_alphanumeric))
         .map(str::to_owned)
