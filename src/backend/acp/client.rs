@@ -116,6 +116,11 @@ impl Client {
                 }
                 (Incoming::Request { id, method, params }, turn) => {
                     let reply = match (method.as_str(), turn) {
+                        // opencode asks us to repeat each of its edits, offered or not, and a late
+                        // copy could overwrite the next edit.
+                        _ if method.starts_with("fs/") && !self.dialect.wants_files() => {
+                            Err(rpc::unknown_method())
+                        }
                         ("session/request_permission", Some(_)) => match serde_json::from_value(params) {
                             Ok(request) => {
                                 self.unanswered.push((id, request));

@@ -9,9 +9,9 @@ use crate::backend::{Launch, Turn, items_at, rpc, string_at, text_at};
 use crate::domain::{Action, Event, Permission, ToolKind, ToolLimits};
 use crate::policy::{Rules, Verdict};
 
-/// How the sandbox's refusals, and codex's own, read in a command's output.
-const REFUSALS: &[&str] =
-    &["Read-only file system", "Operation not permitted", "Permission denied", "rejected"];
+/// How a write that the sandbox refuses reads in a command's output.
+const SANDBOX_REFUSAL: &str =
+    if cfg!(target_os = "linux") { "Read-only file system" } else { "Operation not permitted" };
 
 #[derive(Default)]
 pub struct Items {
@@ -36,7 +36,7 @@ impl Items {
             let arguments = parse_json(text_at(item, "/arguments"));
             self.called.insert(id.into(), Action::Run { command: text_at(&arguments, "/cmd").into() });
         } else if let Some(action) = self.called.remove(id)
-            && REFUSALS.iter().any(|sign| text_at(item, "/output").contains(sign))
+            && [SANDBOX_REFUSAL, "rejected"].iter().any(|sign| text_at(item, "/output").contains(sign))
         {
             turn.emit(Event::Denied { action });
         }
@@ -51,7 +51,10 @@ impl Items {
         if item["type"] == "agentMessage" {
             turn.emit(Event::Said { text: text_at(item, "/text").into() });
         } else if !actions.is_empty() {
-            if item["status"] == "declined" {
+            let was_stopped = item["status"] == "failed"
+                && turn.rules().level() != Permission::Yolo
+                && text_at(item, "/aggregatedOutput").contains(SANDBOX_REFUSAL);
+            if was_stopped || item["status"] == "declined" {
                 actions.into_iter().for_each(|action| turn.emit(Event::Denied { action }));
             }
             turn.emit(Event::Finished {
