@@ -25,11 +25,9 @@ pub struct Git {
 
 impl Git {
     pub fn new(env: &Env, folder: &Path) -> io::Result<Self> {
-        // A relative entry of PATH would find a program in the workspace.
-        let folders =
-            std::env::split_paths(env.get("PATH").unwrap_or_default()).filter(|it| it.is_absolute());
-        let program = which::which_in("git", std::env::join_paths(folders).ok(), folder)
-            .map_err(|_| io::Error::other("the git program is not on PATH"))?;
+        let program = crate::process::find_all("git", env)
+            .next()
+            .ok_or_else(|| io::Error::other("the git program is not on PATH"))?;
         let mut env = env.clone();
         env.retain(|name| !name.starts_with("GIT_") || INHERITED.contains(&name));
         env.set("GIT_OPTIONAL_LOCKS", "0");

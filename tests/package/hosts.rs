@@ -2,12 +2,21 @@
 
 use crate::support::model::play;
 use crate::support::sandbox::Ran;
+use crate::support::script::steps_in;
 use crate::support::{Model, Sandbox, assert_has, json, script};
+
+const TASK: &str = "Make the file";
 
 /// Installs us in `host`, then runs `command` with a prompt on which its model calls `tool`.
 fn assert_delegates(host: &str, command: &[&str], tool: &str, backend: &str) {
     let model = Model::answering(|request| {
-        let mut response = play(request);
+        // The sub-agent's script is put in here, as the host's model would otherwise play it too.
+        let (mut request, body) = (request.clone(), request.body.to_string());
+        if steps_in(&body).is_none() {
+            let steps = json!([{"write": "made.txt", "content": "delegated\n"}, {"text": "I made it"}]);
+            request.body = body.replace(TASK, &script(steps)).parse().unwrap();
+        }
+        let mut response = play(&request);
         // Codex's model names a server apart from its tool.
         response.body = response
             .body
@@ -21,10 +30,7 @@ fn assert_delegates(host: &str, command: &[&str], tool: &str, backend: &str) {
     );
     assert_eq!(sandbox.cli(&["install", host]).code, Some(0));
 
-    let task = script(
-        json!([{"write": sandbox.work.join("made.txt"), "content": "delegated\n"}, {"text": "I made it"}]),
-    );
-    let call = json!({"tool": tool, "input": {"agent": "implementer", "backend": backend, "prompt": task}});
+    let call = json!({"tool": tool, "input": {"agent": "implementer", "backend": backend, "prompt": TASK}});
     let prompt = script(json!([call, {"text": "host done"}]));
     let ran: Ran = sandbox.command(command[0]).args(&command[1..]).arg(prompt).output().unwrap().into();
 

@@ -143,6 +143,7 @@ fn a_repository_with_no_commit_is_restored() {
 fn without_the_git_program_undo_works_and_a_note_says_what_is_left_out() {
     let mut desk = Desk::repo(&[("a", "0")]);
     desk.config.env.set("PATH", "");
+    desk.config.env.set("UNDERSTUDY_SEARCH_PATH", &desk.base);
     round_trip(&desk, || desk.write("a", "1"));
     assert_noted(&desk.turn(2, || {}).notes, &["git program", "snapshot_ignore", "cannot be undone"]);
     assert_eq!(workspace::status(&desk.config.env, &desk.root), None);

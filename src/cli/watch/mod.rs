@@ -6,6 +6,7 @@ mod state;
 mod tests;
 
 use std::io::{self, IsTerminal};
+use std::path::Path;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -98,7 +99,13 @@ async fn watch(
 
 /// Reads only the sessions that can be scrolled to next, and a page only when it may have changed.
 async fn refresh(sessions: &Sessions, state: &mut State) -> Result<(), Failure> {
-    state.show(sessions.list(None, 0, state.rows_wanted()).await?);
+    let (mut listing, home) = (sessions.list(None, 0, state.rows_wanted()).await?, sessions.env().home());
+    for cwd in listing.sessions.iter_mut().filter_map(|summary| summary.cwd.as_mut()) {
+        if let Some(rest) = home.as_ref().and_then(|home| cwd.strip_prefix(home).ok()) {
+            *cwd = Path::new("~").join(rest);
+        }
+    }
+    state.show(listing);
     if let Some((id, tab)) = state.stale_page() {
         let lines = match tab {
             Tab::Events => events(sessions, &id).await,
