@@ -48,10 +48,17 @@ impl Sandbox {
             [("LANG", "C.UTF-8"), ("GIT_CONFIG_NOSYSTEM", "1")]
                 .map(|(name, value)| (name.to_owned(), value.into())),
         );
+        if cfg!(windows) {
+            // Git's programs find their libraries beside themselves, so their folders go on the PATH.
+            let tools = ["git", "sh"].into_iter().flat_map(which::which).map(|tool| tool.with_file_name(""));
+            env.insert("PATH".into(), std::env::join_paths([bin.clone()].into_iter().chain(tools)).unwrap());
+            env.extend(std::env::var_os("SystemRoot").map(|folder| ("SystemRoot".into(), folder)));
+            env.insert("TMP".into(), tmp.into());
+        }
         let binary =
             option_env!("CARGO_BIN_EXE_understudy").map_or_else(|| built("understudy"), PathBuf::from);
         let sandbox = Self { root, home, work, bin, env, binary, _folder: folder };
-        for name in UTILITIES.split_whitespace() {
+        for name in UTILITIES.split_whitespace().filter(|_| cfg!(unix)) {
             which::which(name).into_iter().for_each(|path| sandbox.install(name, &path));
         }
         sandbox.install("fake_cli", &built("examples/fake_cli"));
@@ -91,8 +98,7 @@ impl Sandbox {
         #[cfg(unix)]
         std::os::unix::fs::symlink(program, self.bin.join(name)).unwrap();
         #[cfg(windows)]
-        std::fs::write(self.bin.join(format!("{name}.cmd")), format!("@\"{}\" %*\r\n", program.display()))
-            .unwrap();
+        std::fs::copy(program, self.bin.join(name).with_extension("exe")).unwrap();
     }
 
     pub fn write(&self, path: &str, content: impl AsRef<[u8]>) {
