@@ -32,6 +32,7 @@ pub fn spawn(command: &mut Command) -> io::Result<Child> {
 /// The program at `path`, with its extension. `PATHEXT` is not consulted: some hosts do not pass it.
 pub fn runnable(path: PathBuf) -> Option<PathBuf> {
     const EXTENSIONS: [&str; 3] = ["exe", "cmd", "bat"];
+    let path: PathBuf = path.components().collect();
     let has_one =
         path.extension().is_some_and(|own| EXTENSIONS.iter().any(|one| own.eq_ignore_ascii_case(one)));
     let extended = EXTENSIONS.map(|extension| path.with_added_extension(extension));

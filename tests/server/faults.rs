@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 
-use crate::support::sandbox::{kill, with_process};
+use crate::support::sandbox::kill;
 use crate::*;
 
 /// Four servers share one store while servers, workers and CLIs are killed at random.
@@ -64,7 +64,7 @@ fn kill_at_random(turns: u32) {
 #[cfg(target_os = "linux")]
 fn footprint(pid: u32) -> (u64, usize) {
     (
-        with_process(pid, |process| process.memory() >> 20).unwrap(),
+        crate::support::sandbox::with_process(pid, |process| process.memory() >> 20).unwrap(),
         std::fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count(),
     )
 }
