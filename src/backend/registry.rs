@@ -131,10 +131,9 @@ impl Backend {
         found.ok_or_else(|| Failure::new(Reason::NotInstalled, message))
     }
 
-    /// `CLI_API_KEY`, unless `AGENT_TYPE` shows that it was set for another vendor's backend.
+    /// `CLI_API_KEY` is one vendor's: that of `AGENT_TYPE`, else cursor's, as in sub-agents-mcp.
     pub(super) fn shared_key(&self, config: &Config) -> Option<String> {
-        let is_ours =
-            config.default_backend.as_ref().is_none_or(|name| name.eq_ignore_ascii_case(&self.name));
+        let is_ours = config.default_backend.as_deref().unwrap_or("cursor").eq_ignore_ascii_case(&self.name);
         let named = self.settings.api_key_env.as_ref().and_then(|variable| config.env.text(variable));
         let shared = config.env.text("CLI_API_KEY").filter(|_| is_ours);
         self.settings.env.get("CLI_API_KEY").cloned().or(named.or(shared).map(str::to_owned))
@@ -154,7 +153,7 @@ impl Backend {
             let mut others = BUILT_IN.iter().map(|(_, driver)| driver.profile());
             others.any(|other| other.vendors == Vendors::One && (other.knows_model)(&model))
         };
-        let is_id = !model.starts_with('-') && !model.contains(char::is_whitespace);
+        let is_id = model.len() <= 300 && !model.starts_with('-') && !model.contains(char::is_whitespace);
         // A name that nobody claims may be a gateway's, so it is passed on when it was chosen.
         is_id
             && ((profile.knows_model)(&model)

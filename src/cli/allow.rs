@@ -27,12 +27,9 @@ impl Allow {
         let rules: Vec<&str> = self.rules.iter().map(|rule| rule.trim()).collect();
         rules.iter().try_for_each(|rule| policy::check_rule(rule))?;
         // `understudy allow git push` would allow all of git, and a program called push.
-        if rules.len() > 1
-            && !rules[0].contains(' ')
-            && process::find_all(rules[1].split(' ').next().unwrap_or_default(), &config.env).next().is_none()
-        {
+        if rules.len() > 1 && !rules[0].contains(' ') {
             return Err(Failure::invalid(format!(
-                "Put each rule in quotes: understudy allow '{}'",
+                "Put a rule in quotes, as in understudy allow '{}'. Allow whole programs one at a time.",
                 rules.join(" ")
             )));
         }

@@ -13,7 +13,7 @@ const SHOWN_CHANGES: usize = 40;
 
 /// Shows the turn's steps until it ends, and puts its questions to the person.
 pub async fn follow(terminal: &Terminal, turn: &TurnId) {
-    let watcher = Watcher { output: &terminal.output, shown: Default::default() };
+    let watcher = Watcher { terminal, shown: Default::default() };
     let turns = std::slice::from_ref(turn);
     while let Waited::Asks(turn, question) = terminal.sessions.wait(turns, Until::All, None, &watcher).await {
         // The turn may end, or someone else answer, while the person is thinking.
@@ -50,7 +50,7 @@ async fn ask(output: &Output, question: &Question) -> Reply {
 }
 
 struct Watcher<'a> {
-    output: &'a Output,
+    terminal: &'a Terminal,
     shown: std::sync::Mutex<Shown>,
 }
 
@@ -73,13 +73,13 @@ impl Observer for Watcher<'_> {
         if shown.is_catching_up {
             shown.is_catching_up = shown.last.as_deref() != Some(line);
         } else {
-            self.output.aside(Tone::Quiet, line);
+            self.terminal.output.aside(Tone::Quiet, line);
             shown.last = Some(line.to_owned());
         }
     }
 
-    fn asked(&self, _: &TurnId, _: &Question) -> bool {
-        false
+    fn asked(&self, turn: &TurnId, _: &Question) -> bool {
+        !std::io::stdin().is_terminal() && !self.terminal.sessions.owns(turn)
     }
 }
 

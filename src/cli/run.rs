@@ -9,8 +9,7 @@ use super::{Exit, Terminal};
 use crate::catalog::Catalog;
 use crate::domain::text::{choice, decode};
 use crate::domain::{Failure, Isolation, Permission, SessionId};
-use crate::process;
-use crate::session::{MAX_PROMPT_BYTES, TaskRequest};
+use crate::session::{MAX_PROMPT_BYTES, Reach, TaskRequest};
 
 /// Give a task to an agent: steps on stderr, the answer on stdout
 ///
@@ -83,7 +82,6 @@ impl Run {
     pub async fn run(self, terminal: &Terminal) -> Exit {
         let (sessions, output, is_detached) = (&terminal.sessions, &terminal.output, self.detach);
         let request = self.request(terminal)?;
-        let told_to_stop = process::terminated();
         let turn = match sessions.start(request, sessions.env().cwd(), None).await {
             Ok(turn) => turn,
             Err(rejection) => return Ok(output.fail(rejection.into())),
@@ -99,9 +97,10 @@ impl Run {
             return Ok(0);
         }
         tokio::select! {
-            () = follow(terminal, &turn) => {}
-            () = told_to_stop => sessions.cancel(std::slice::from_ref(&turn)).await,
-        }
+        biased;
+                   _ = tokio::signal::ctrl_c() => sessions.cancel(std::slice::from_ref(&turn), Reach::Exactly).await,
+                   () = follow(terminal, &turn) => {}
+               }
         Ok(present(output, &sessions.report(&turn).await))
     }
 

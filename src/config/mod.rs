@@ -60,23 +60,28 @@ pub const MAX_TIMEOUT_MS: u64 = 7 * 24 * 3600 * 1000;
 
 impl Config {
     pub fn load(env: &Env) -> Result<Self, Failure> {
-        Self::read(env).map_err(|cause| Failure::invalid(format!("Bad configuration: {cause}")))
+        let config = Self::without_file(env)?;
+        if env.text("UNDERSTUDY_CONFIG").is_some() && !config.path.exists() {
+            let path = config.path.display();
+            return Err(bad(format!(
+                "UNDERSTUDY_CONFIG names {path}, which does not exist. Create it, or unset the variable."
+            )));
+        }
+        Ok(Self { settings: Settings::read(&config.path, env).map_err(bad)?, ..config })
+    }
+
+    /// From the variables alone, which is enough to find the store.
+    pub fn without_file(env: &Env) -> Result<Self, Failure> {
+        Self::read(env).map_err(bad)
     }
 
     fn read(env: &Env) -> Result<Self, String> {
         let home = env.state_home()?;
         let path = env.config_path()?;
-        let named = env.text("UNDERSTUDY_CONFIG").is_some();
-        if named && !path.exists() {
-            let path = path.display();
-            return Err(format!(
-                "UNDERSTUDY_CONFIG names {path}, which does not exist. Create it, or unset the variable."
-            ));
-        }
         env.log_level()?;
         let retention_days = number(env, "SESSION_RETENTION_DAYS", 1, 36_500)?.unwrap_or(7);
         Ok(Self {
-            settings: Settings::read(&path, env)?,
+            settings: Settings::default(),
             agent_dirs: env.paths("AGENTS_DIR"),
             default_backend: env.text("AGENT_TYPE").map(str::to_owned),
             ceiling: env
@@ -95,6 +100,10 @@ impl Config {
             path,
         })
     }
+}
+
+fn bad(cause: String) -> Failure {
+    Failure::invalid(format!("Bad configuration: {cause}"))
 }
 
 fn number(env: &Env, name: &str, least: u64, most: u64) -> Result<Option<u64>, String> {

@@ -25,7 +25,14 @@ fn within(mut report: Report, budget: usize) -> Report {
     let answer = std::mem::take(&mut report.result);
     // A structured answer stands twice, and its text is the copy that can be paged.
     let output = report.output.take();
-    let total = report.changes.as_ref().map_or(0, Vec::len);
+    let lengths = |report: &Report| {
+        [
+            ("changes", report.changes.as_ref().map_or(0, Vec::len)),
+            ("denied", report.denied.len()),
+            ("notes", report.notes.len()),
+        ]
+    };
+    let totals = lengths(&report);
     let mut keep = 256;
     while size(&report) > budget / 2 && keep > 0 {
         keep /= 2;
@@ -33,7 +40,14 @@ fn within(mut report: Report, budget: usize) -> Report {
         [&mut report.denied, &mut report.notes, &mut report.available_agents]
             .into_iter()
             .for_each(|list| list.truncate(keep.max(2)));
-        for text in report.notes.iter_mut().chain(&mut report.error).chain(&mut report.next) {
+        let single = [
+            &mut report.error,
+            &mut report.next,
+            &mut report.question,
+            &mut report.model,
+            &mut report.backend_session_id,
+        ];
+        for text in report.notes.iter_mut().chain(single.into_iter().flatten()) {
             *text = one_line(text, 150 + keep * 30);
         }
         if let Some(check) = &mut report.check {
@@ -41,10 +55,13 @@ fn within(mut report: Report, budget: usize) -> Report {
                 (one_line(&check.command, 200), tail(&check.output, 200 + keep * 30).to_owned());
         }
     }
-    if let Some(shown) = report.changes.as_ref().map(Vec::len).filter(|shown| *shown < total) {
-        report.notes.push(format!(
-            "`changes` lists {shown} of {total} files. inspect_session (view diff) has them all."
-        ));
+    for ((name, total), (_, shown)) in
+        totals.into_iter().zip(lengths(&report)).filter(|(total, shown)| total != shown)
+    {
+        let view = if name == "changes" { "diff" } else { "events" };
+        report
+            .notes
+            .push(format!("`{name}` lists {shown} of {total}. inspect_session (view {view}) has them all."));
     }
     match output {
         Some(output) if size(&report) + size(&output) + 400 > budget => {
@@ -62,7 +79,8 @@ fn within(mut report: Report, budget: usize) -> Report {
     let is_stored = report.session_id.is_some()
         && report.error.as_ref().is_none_or(|error| !answer.starts_with(head(error, 100)));
     if is_stored {
-        let more = "`result` is cut: inspect_session with next_offset as `offset` has the rest.";
+        let more =
+            "`result` is cut: inspect_session with this `turn` and next_offset as `offset` has the rest.";
         report.next = Some(report.next.map_or(more.to_owned(), |next| format!("{more} {next}")));
         report.next_offset = Some(answer.len());
     }
@@ -78,7 +96,7 @@ pub fn several(reports: Vec<Report>) -> Value {
     let mut result = json!({"sessions": [], "pending": pending, "totals": totals(&reports)});
     if reports.iter().any(|report| report.question.is_some()) {
         result["next"] =
-            "Answer each `question` with answer_session, then call wait_sessions with the pending ids."
+            "Answer each session that is waiting_input with answer_session, then call wait_sessions with the pending ids."
                 .into();
     } else if !pending.is_empty() {
         result["next"] = "Call wait_sessions with the pending ids. Do not start these tasks again.".into();
@@ -127,7 +145,7 @@ fn row(report: &Report, detail: usize) -> Value {
     if detail > 0 {
         fields.extend([
             ("label", json!(report.label)),
-            ("question", json!(report.question.as_ref().filter(|_| detail > 50))),
+            ("question", json!(report.question.as_ref().filter(|_| detail > 1))),
         ]);
     }
     if report.status.is_pending() {

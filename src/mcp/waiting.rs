@@ -12,7 +12,7 @@ use super::call::{Call, reply};
 use super::host::{self, Patience};
 use super::{fit, wire};
 use crate::domain::{Failure, TurnId};
-use crate::session::{Observer, Rejection, Until, Waited};
+use crate::session::{Observer, Reach, Rejection, Until, Waited};
 use crate::store::{Audience, Question};
 use crate::worker::protocol::Reply;
 
@@ -68,7 +68,7 @@ impl Call<'_> {
             () = self.context.ct.cancelled() => {
                 // This early, a person pressed stop. Later, it is only the host running out of patience.
                 if waiting.is_starter && self.began.elapsed() < patience.default {
-                    sessions.cancel(&turns).await;
+                    sessions.cancel(&turns, Reach::Exactly).await;
                 }
                 Waited::OutOfTime
             }
@@ -85,7 +85,7 @@ impl Call<'_> {
                     Some(state),
                 ));
             }
-            Waited::Met if waiting.stop_rest => sessions.cancel(&turns).await,
+            Waited::Met if waiting.stop_rest => sessions.cancel(&turns, Reach::WithEarlier).await,
             _ => {}
         }
         let mut reports = Vec::new();
@@ -151,6 +151,9 @@ impl Observer for Watcher<'_> {
         let has_forms = elicitation.is_some_and(|modes| modes.form.is_some() || modes.url.is_none());
         if question.audience != Audience::User || (has_forms && host::is_stateless(context)) {
             return false;
+        }
+        if !has_forms && !self.call.server.sessions.owns(turn) {
+            return true;
         }
         let (server, peer, id, question) =
             (self.call.server.clone(), context.peer.clone(), turn.session.clone(), question.clone());

@@ -13,7 +13,7 @@ mod word;
 
 pub use commands::only_reads;
 pub use mask::{HIDDEN, Masker, is_secret_variable};
-pub use prefix::{check_denial, check_rule};
+pub use prefix::{allow_hint, check_denial, check_rule};
 pub use rules::{Rules, Verdict};
 pub use secrets::{SAMPLES, SecretPaths};
 

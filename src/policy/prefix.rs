@@ -98,3 +98,10 @@ impl fmt::Display for Prefix {
 fn bad(rule: &str, cause: &str) -> Failure {
     Failure::invalid(format!("The rule '{}' {cause}.", one_line(rule, 80)))
 }
+
+/// The sentence that tells how to add these rules.
+pub fn allow_hint(rules: &[String]) -> Option<String> {
+    let line = |rule| Some(format!("`understudy allow {}`", shlex::try_quote(rule).ok()?));
+    let lines: Vec<_> = rules.iter().take(5).map(String::as_str).filter_map(line).collect();
+    (!lines.is_empty()).then(|| format!("To allow it, the user can run {}.", lines.join(" and ")))
+}

@@ -35,6 +35,11 @@ pub fn adopt(env: &Env) -> &'static str {
     &IDENTITY.get_or_init(|| (random_name(12), declared_depth(env) + 1)).0
 }
 
+/// 1 in a worker that a host or a person started.
+pub fn own_depth() -> u32 {
+    IDENTITY.get().map_or(0, |(_, depth)| *depth)
+}
+
 pub(super) fn mark(command: &mut Command) {
     if let Some((marker, depth)) = IDENTITY.get() {
         command.env(MARKER_VARIABLE, marker).env(DEPTH_VARIABLE, depth.to_string());
@@ -54,6 +59,22 @@ pub async fn stop_own() {
 /// Stops what a dead worker left behind.
 pub async fn sweep(marker: &str) {
     stop(marker, Vec::new).await;
+}
+
+/// Kills a worker that has stopped answering, if that is still what the pid is.
+pub fn kill_worker(pid: u32) {
+    let (Ok(mut system), pid) = (System::new(), Pid::from_u32(pid)) else { return };
+    look_up(&mut system, pid).filter(|process| is_worker(process)).map(sysinfo::Process::kill);
+}
+
+fn look_up(system: &mut System, pid: Pid) -> Option<&sysinfo::Process> {
+    let details = ProcessRefreshKind::nothing().without_tasks().with_cmd(UpdateKind::Always);
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, details);
+    system.process(pid)
+}
+
+fn is_worker(process: &sysinfo::Process) -> bool {
+    matches!(process.cmd(), [_, only] if only == WORKER_ARGUMENT)
 }
 
 async fn stop(marker: &str, roots: fn() -> Vec<u32>) {
@@ -110,14 +131,12 @@ fn lineage<'a>(
 pub fn depth(env: &Env) -> u32 {
     static ABOVE: OnceLock<u32> = OnceLock::new();
     let above = ABOVE.get_or_init(|| {
-        let details = ProcessRefreshKind::nothing().without_tasks().with_cmd(UpdateKind::Always);
         let Ok(mut system) = System::new() else { return 0 };
         let mut workers = 0;
         let mut next = Some(Pid::from_u32(std::process::id()));
         while let Some(pid) = next.filter(|pid| system.process(*pid).is_none()) {
-            system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, details);
-            let Some(process) = system.process(pid) else { break };
-            workers += u32::from(matches!(process.cmd(), [_, only] if only == WORKER_ARGUMENT));
+            let Some(process) = look_up(&mut system, pid) else { break };
+            workers += u32::from(is_worker(process));
             next = process.parent();
         }
         workers

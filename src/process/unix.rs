@@ -126,7 +126,7 @@ impl Drop for Group {
 
 /// Resolves when this process is asked to end. The handlers are in place once this has returned.
 pub fn terminated() -> impl Future<Output = ()> + Send + 'static {
-    let kinds = [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()];
+    let kinds = [SignalKind::terminate(), SignalKind::interrupt()];
     let mut signals: Vec<_> = kinds.into_iter().flat_map(signal).collect();
     std::future::poll_fn(move |context| {
         let arrived = signals.iter_mut().any(|signal| signal.poll_recv(context).is_ready());

@@ -9,7 +9,14 @@ use crate::workspace::{ApplyReport, UndoReport, UndoRequest};
 
 impl Sessions {
     pub async fn undo(&self, id: &SessionId, request: UndoRequest) -> Result<UndoReport, Failure> {
-        let opened = if request.dry_run { self.open(id).await? } else { self.open_to_write(id).await? };
+        let opened =
+            if request.dry_run { self.open_with_rules(id).await? } else { self.open_to_write(id).await? };
+        // With its worktree gone, the session's changes would be looked for in the workspace itself.
+        if opened.record.lacks_worktree() {
+            return Err(Failure::invalid(format!(
+                "Session '{id}' has no worktree any more, so there is nothing of it to undo. To take back an apply, run `understudy undo {id} --redo`."
+            )));
+        }
         request.turn.map(|turn| opened.check_turn(turn)).transpose()?;
         blocking(move || opened.folder.ledger(&opened.config, &opened.record).undo(&request)).await
     }
@@ -28,7 +35,7 @@ impl Sessions {
     }
 
     async fn open_to_write(&self, id: &SessionId) -> Result<Opened, Failure> {
-        let opened = self.open(id).await?;
+        let opened = self.open_with_rules(id).await?;
         if opened.config.ceiling == Permission::ReadOnly {
             return Err(above_ceiling());
         }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::Serialize;
+use tokio::time::timeout;
 
 use super::start::connect;
 use super::{Opened, Sessions, Status, lock, settle};
@@ -15,7 +16,14 @@ use crate::store::{Audience, Folder, Store};
 use crate::worker::protocol::{Reply, Request, Update};
 
 /// A worker needs a few seconds at most, unless it is comparing a very large workspace.
-const STOP_PATIENCE: Duration = Duration::from_secs(20);
+const STOP_PATIENCE: Duration = Duration::from_secs(15);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    Exactly,
+    /// Also the turns that it is queued behind.
+    WithEarlier,
+}
 
 #[derive(Debug, Clone, Serialize)]
 pub struct Stopped {
@@ -79,12 +87,13 @@ impl Sessions {
         }
     }
 
-    /// Stops these turns and no others. The sessions can be continued.
-    pub async fn cancel(&self, turns: &[TurnId]) {
-        let Ok(config) = self.config() else { return };
+    /// Stops turns. Their sessions can be continued.
+    pub async fn cancel(&self, turns: &[TurnId], reach: Reach) {
+        let Ok(config) = self.config_or_defaults() else { return };
         let store = Store::new(&config);
         let cancel = async |turn: &TurnId| {
-            ask(&store.folder(&turn.session), &Request::Cancel { turn: turn.number }).await
+            let first = if reach == Reach::Exactly { turn.number } else { 1 };
+            ask(&store.folder(&turn.session), &Request::Cancel { turns: first..=turn.number }).await
         };
         // The last first, so that a place that one frees does not start another.
         futures::future::join_all(turns.iter().rev().map(cancel)).await;
@@ -96,7 +105,7 @@ impl Sessions {
         if discard && config.ceiling == Permission::ReadOnly {
             return Err(above_ceiling());
         }
-        let leave = async {
+        let leave = async || {
             while folder.is_alive() {
                 ask(&folder, &Request::Quit).await;
                 if folder.is_alive() {
@@ -104,11 +113,14 @@ impl Sessions {
                 }
             }
         };
-        if tokio::time::timeout(STOP_PATIENCE, leave).await.is_err() {
-            tree::sweep(&folder.live().map(|live| live.marker).unwrap_or_default()).await;
-            return Err(Failure::failed(format!(
-                "The worker of session '{id}' does not answer. Its backend was stopped; try again."
-            )));
+        if timeout(STOP_PATIENCE, leave()).await.is_err() {
+            folder.live().into_iter().for_each(|live| tree::kill_worker(live.pid));
+            let stuck = |_| {
+                Failure::failed(format!(
+                    "Session '{id}' is held by a process that cannot be stopped. Start a new one."
+                ))
+            };
+            timeout(STOP_PATIENCE, leave()).await.map_err(stuck)?;
         }
         lock(&self.0.pool).release(id);
         settle(&folder, &config).await;
@@ -132,9 +144,12 @@ pub(super) fn above_ceiling() -> Failure {
 
 /// Sends one request, and returns the reply. `None` when the worker is gone, or goes.
 async fn ask(folder: &Folder, request: &Request) -> Option<Update> {
-    let mut link = connect(folder).await?;
-    link.sender.send(request).await.ok()?;
-    link.receiver.next().await
+    let exchange = async {
+        let mut link = connect(folder).await?;
+        link.sender.send(request).await.ok()?;
+        link.receiver.next().await
+    };
+    timeout(STOP_PATIENCE, exchange).await.ok()?
 }
 
 fn discard_worktree(folder: &Folder, config: &Config) -> Result<Option<PathBuf>, Failure> {

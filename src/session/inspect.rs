@@ -11,7 +11,7 @@ use crate::config::Config;
 use crate::domain::text::{one_line, tail};
 use crate::domain::{Ending, Failure, SessionId, Timestamp};
 use crate::policy::Masker;
-use crate::store::{Folder, Logged, Part, Store, TurnState};
+use crate::store::{Folder, Logged, Part, SessionRecord, Store, TurnState};
 
 #[derive(
     Debug,
@@ -79,6 +79,16 @@ pub struct Summary {
     pub error: Option<String>,
 }
 
+/// A diff that may be passed on: it holds none of the user's keys.
+pub(super) fn diff(
+    folder: &Folder,
+    session: &SessionRecord,
+    config: &Config,
+    turn: Option<u32>,
+) -> Result<String, Failure> {
+    Ok(Masker::new(config).mask_known(&folder.ledger(config, session).diff(turn)?).into_owned())
+}
+
 fn as_text<S: serde::Serializer>(time: &Option<Timestamp>, serializer: S) -> Result<S::Ok, S::Error> {
     time.map(|time| time.to_string()).serialize(serializer)
 }
@@ -86,7 +96,7 @@ fn as_text<S: serde::Serializer>(time: &Option<Timestamp>, serializer: S) -> Res
 impl Sessions {
     /// The whole of one view. Without a turn: the last one, or for the diff the whole session.
     pub async fn inspect(&self, id: &SessionId, view: View, turn: Option<u32>) -> Result<Page, Failure> {
-        let opened = self.open(id).await?;
+        let opened = if view == View::Diff { self.open_with_rules(id).await? } else { self.open(id).await? };
         let number = turn.unwrap_or(opened.record.turns);
         let (record, unsaved) = self.standing(&opened, number)?;
         let Opened { config, folder, record: session } = opened;
@@ -95,10 +105,7 @@ impl Sessions {
             View::Events => folder.read(number, Part::Events),
             View::Prompt => folder.read(number, Part::Prompt),
             View::Stderr => folder.read(number, Part::Stderr),
-            View::Diff => folder
-                .ledger(&config, &session)
-                .diff(turn)
-                .map(|diff| Masker::new(&config).mask_known(&diff).into_owned()),
+            View::Diff => diff(&folder, &session, &config, turn),
         };
         let (turn, status) =
             (if view == View::Diff { turn } else { Some(number) }, Status::of(&record.state));
@@ -158,7 +165,7 @@ impl Sessions {
 
     fn fill(&self, summary: &mut Summary, opened: &Opened) -> Result<(), Failure> {
         let Opened { folder, record, .. } = opened;
-        let (turn, _) = self.standing(opened, record.turns)?;
+        let (turn, _) = self.standing(opened, opened.current_turn())?;
         summary.status = Status::of(&turn.state);
         summary.agent = record.agent_name().map(str::to_owned);
         summary.cwd = Some(record.workspace.clone());

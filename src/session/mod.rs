@@ -14,10 +14,10 @@ mod request;
 mod start;
 mod wait;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-pub use control::Stopped;
+pub use control::{Reach, Stopped};
 pub use inspect::{Listing, Page, Summary, View};
 pub use overview::Overview;
 pub use references::check_size as check_prompt_size;
@@ -41,6 +41,8 @@ struct Shared {
     front: Front,
     pool: Mutex<Pool>,
     temporary: Mutex<Option<TemporaryStore>>,
+    /// The turns that we started and that have not ended.
+    owned: Mutex<HashSet<TurnId>>,
     /// Results that a worker could hand over but not store.
     unsaved: Mutex<HashMap<TurnId, Unsaved>>,
     /// What a command should see finished before it exits: its workers, and retention.
@@ -56,8 +58,8 @@ pub enum Front {
 
 impl Sessions {
     pub fn new(env: Env, front: Front) -> Self {
-        let (pool, temporary, unsaved) = Default::default();
-        Self(Arc::new(Shared { env, front, pool, temporary, unsaved, chores: TaskTracker::new() }))
+        let (pool, temporary, owned, unsaved) = Default::default();
+        Self(Arc::new(Shared { env, front, pool, temporary, owned, unsaved, chores: TaskTracker::new() }))
     }
 
     pub fn env(&self) -> &Env {
@@ -66,7 +68,16 @@ impl Sessions {
 
     /// The configuration as it is now.
     pub fn config(&self) -> Result<Config, Failure> {
-        let config = Config::load(&self.0.env)?;
+        self.placed(Config::load(&self.0.env)?)
+    }
+
+    /// A slip in the config file must not keep a turn from being read or stopped.
+    fn config_or_defaults(&self) -> Result<Config, Failure> {
+        self.config().or_else(|_| self.placed(Config::without_file(&self.0.env)?))
+    }
+
+    /// Points the configuration at our temporary store, if it asks for one.
+    fn placed(&self, mut config: Config) -> Result<Config, Failure> {
         if config.persistence == Persistence::Kept {
             return Ok(config);
         }
@@ -78,9 +89,8 @@ impl Sessions {
                     .map_err(|error| Store::new(&config).unwritable(&error))?,
             ),
         };
-        let mut env = config.env;
-        env.set("SESSION_DIR", store.path());
-        Config::load(&env)
+        config.env.set("SESSION_DIR", store.path());
+        Ok(Config { sessions_dir: store.path().to_owned(), ..config })
     }
 
     /// Lets go of everything, and waits a moment for the workers that this ends.
@@ -103,7 +113,12 @@ impl Sessions {
 
     /// The session's latest turn.
     pub async fn latest(&self, id: &SessionId) -> Result<TurnId, Failure> {
-        Ok(TurnId { session: id.clone(), number: self.open(id).await?.record.turns })
+        Ok(TurnId { session: id.clone(), number: self.open(id).await?.current_turn() })
+    }
+
+    /// Only whoever started a turn may refuse its questions for want of someone to ask.
+    pub fn owns(&self, turn: &TurnId) -> bool {
+        lock(&self.0.owned).contains(turn)
     }
 
     pub fn exists(&self, id: &SessionId) -> Result<(), Failure> {
@@ -117,8 +132,14 @@ impl Sessions {
         Ok(opened)
     }
 
+    /// For what the config's rules bear on.
+    async fn open_with_rules(&self, id: &SessionId) -> Result<Opened, Failure> {
+        self.config()?;
+        self.open(id).await
+    }
+
     fn read(&self, id: &SessionId) -> Result<Opened, Failure> {
-        let config = self.config()?;
+        let config = self.config_or_defaults()?;
         let folder = Store::new(&config).folder(id);
         let record = folder.record()?.ok_or_else(|| {
             let list = self.0.front.pick("inspect_session with only a cwd", "`understudy sessions`");

@@ -100,7 +100,7 @@ fn session(reference: &str, config: &Config) -> Result<String, Failure> {
         "answer" => Some(folder.read(record.turns, Part::Answer)?)
             .filter(|answer| !answer.is_empty())
             .ok_or_else(|| Failure::invalid("that session's last turn has no answer. Leave it out.")),
-        "diff" => folder.ledger(config, &record).diff(None),
+        "diff" => super::inspect::diff(&folder, &record, config, None),
         _ => Err(Failure::invalid("use session:ID/answer or session:ID/diff.")),
     }
 }

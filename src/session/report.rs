@@ -10,7 +10,8 @@ use crate::domain::text::one_line;
 use crate::domain::{
     Change, CheckReport, Ending, Failure, Outcome, Reason, SessionId, Timestamp, TurnId, Usage,
 };
-use crate::store::{Audience, Folder, Part, Question, TurnRecord, TurnState};
+use crate::policy::allow_hint;
+use crate::store::{Audience, Folder, Part, Question, SessionRecord, TurnRecord, TurnState};
 use crate::worker;
 
 const SHOWN_STEPS: usize = 5;
@@ -109,14 +110,14 @@ impl Report {
         self.retry_at = failure.retry_at.map(|time| time.to_string());
     }
 
-    fn end(&mut self, outcome: Outcome, front: Front) {
+    fn end(&mut self, outcome: Outcome, session: &SessionRecord, front: Front) {
         self.exit_code = Some(0);
         match &outcome.ending {
             Ending::Success => {}
             Ending::Partial(shortfall) => self.reason = Some(shortfall.to_string()),
             Ending::Error(failure) => self.fail(failure),
         }
-        self.next = self.next_steps(&outcome, front);
+        self.next = next_steps(&outcome, session, front);
         self.denied = outcome.denied.iter().map(|action| one_line(&action.to_string(), 300)).collect();
         self.usage = Some(outcome.usage).filter(|usage| !usage.is_unknown());
         self.notes.extend(outcome.notes);
@@ -124,34 +125,6 @@ impl Report {
             (Some(outcome.backend), outcome.model, outcome.backend_session_id);
         (self.changes, self.check, self.output) = (outcome.changes, outcome.check, outcome.output);
         self.execution_time = Some(outcome.execution_ms);
-    }
-
-    fn next_steps(&self, outcome: &Outcome, front: Front) -> Option<String> {
-        let id = self.session_id.as_ref()?;
-        let mut steps = Vec::from_iter(allow_hint(&outcome.wanted_rules));
-        let can_go_on = match &outcome.ending {
-            Ending::Success => false,
-            Ending::Partial(_) => true,
-            Ending::Error(failure) => matches!(
-                failure.reason,
-                Reason::Timeout | Reason::Stalled | Reason::Cancelled | Reason::Interrupted
-            ),
-        };
-        if can_go_on {
-            let terminal = format!("To continue: understudy run --session {id} PROMPT");
-            steps.push(
-                front.pick("To continue, call run_agent with this session_id and a prompt.".into(), terminal),
-            );
-        }
-        if outcome.changes.as_ref().is_some_and(|changes| !changes.is_empty()) {
-            steps.push(match (front, &self.worktree) {
-                (Front::Server, None) => "inspect_session (view diff) shows the changes; undo_changes reverts them.".into(),
-                (Front::Server, Some(_)) => "The changes are only in the worktree: apply_changes brings them home; stop_sessions with discard drops them.".into(),
-                (Front::Terminal, None) => format!("To review or revert: understudy diff {id}, understudy undo {id}"),
-                (Front::Terminal, Some(_)) => format!("The changes are only in the worktree: understudy diff {id}, understudy apply {id}"),
-            });
-        }
-        (!steps.is_empty()).then(|| steps.join(front.pick(" ", "\n")))
     }
 
     fn pend(&mut self, opened: &Opened, turn: &TurnRecord, front: Front) {
@@ -206,7 +179,7 @@ impl Sessions {
             };
             if let TurnState::Ended(outcome) = record.state {
                 report.result = answer.map_or_else(|| opened.folder.read(turn.number, Part::Answer), Ok)?;
-                report.end(*outcome, self.0.front);
+                report.end(*outcome, &opened.record, self.0.front);
             } else {
                 report.pend(&opened, &record, self.0.front);
             }
@@ -248,6 +221,15 @@ impl Opened {
         (1..=turns).contains(&number).then_some(()).ok_or_else(message)
     }
 
+    /// The turn that the session stands at: its last, unless that was stopped in the queue while
+    /// an earlier one goes on.
+    pub(super) fn current_turn(&self) -> u32 {
+        let turns = (1..=self.record.turns).rev().flat_map(|number| self.folder.turn(number));
+        let is_over = |turn: &TurnRecord| matches!(turn.state, TurnState::Ended(_));
+        let current = turns.into_iter().find(|turn| turn.started.is_some() || !is_over(turn));
+        current.filter(|turn| !is_over(turn)).map_or(self.record.turns, |turn| turn.number)
+    }
+
     /// The question that holds the session up, and the turn that asked it.
     pub(super) fn open_question(&self) -> Option<(u32, Question)> {
         let turns = (1..=self.record.turns).rev().flat_map(|number| self.folder.turn(number));
@@ -257,6 +239,34 @@ impl Opened {
             _ => None,
         }
     }
+}
+
+fn next_steps(outcome: &Outcome, session: &SessionRecord, front: Front) -> Option<String> {
+    let id = &session.id;
+    let mut steps = Vec::from_iter(allow_hint(&outcome.wanted_rules));
+    let can_go_on = match &outcome.ending {
+        Ending::Success => false,
+        Ending::Partial(_) => true,
+        Ending::Error(failure) => matches!(
+            failure.reason,
+            Reason::Timeout | Reason::Stalled | Reason::Cancelled | Reason::Interrupted
+        ),
+    };
+    if can_go_on {
+        let terminal = format!("To continue: understudy run --session {id} PROMPT");
+        steps.push(
+            front.pick("To continue, call run_agent with this session_id and a prompt.".into(), terminal),
+        );
+    }
+    if outcome.changes.as_ref().is_some_and(|changes| !changes.is_empty()) && !session.lacks_worktree() {
+        steps.push(match (front, &session.worktree) {
+                (Front::Server, None) => "inspect_session (view diff) shows the changes; undo_changes reverts them.".into(),
+                (Front::Server, Some(_)) => "The changes are only in the worktree: apply_changes brings them home; stop_sessions with discard drops them.".into(),
+                (Front::Terminal, None) => format!("To review or revert: understudy diff {id}, understudy undo {id}"),
+                (Front::Terminal, Some(_)) => format!("The changes are only in the worktree: understudy diff {id}, understudy apply {id}"),
+            });
+    }
+    (!steps.is_empty()).then(|| steps.join(front.pick(" ", "\n")))
 }
 
 pub(super) fn failure_of(state: &TurnState) -> Option<&Failure> {
@@ -273,10 +283,4 @@ pub(super) fn latest_steps(folder: &Folder, turn: u32, count: usize) -> Vec<Stri
     let mut steps: Vec<String> =
         folder.events(turn, 48 << 10).iter().filter_map(|logged| logged.event.step()).collect();
     steps.split_off(steps.len().saturating_sub(count))
-}
-
-pub(super) fn allow_hint(rules: &[String]) -> Option<String> {
-    let quoted: Vec<_> = rules.iter().take(5).flat_map(|rule| shlex::try_quote(rule)).collect();
-    (!quoted.is_empty())
-        .then(|| format!("To allow it, the user can run `understudy allow {}`.", quoted.join(" ")))
 }

@@ -9,11 +9,10 @@ use super::{Rejection, engine, references};
 use crate::catalog::Catalog;
 use crate::config::{Config, MAX_TIMEOUT_MS, Persistence};
 use crate::domain::text::{head, one_line};
-use crate::domain::{Action, Agent, Failure, Isolation, Permission, SessionId, Task, ToolLimits};
-use crate::policy::{Rules, Verdict};
+use crate::domain::{Agent, Failure, Isolation, Permission, SessionId, Task};
 use crate::process::tree;
 use crate::store::{SessionRecord, Store};
-use crate::worker::{protocol::Submission, schema};
+use crate::worker::{check, protocol::Submission, schema};
 use crate::{files, workspace};
 
 /// Of a prompt together with its `files`.
@@ -243,7 +242,7 @@ impl TaskRequest {
         let check = self.check.clone().or(inherited_check);
         check
             .as_deref()
-            .map(|command| validate_check(command, config, permission, session.cwd()))
+            .map(|command| check::validate(command, config, permission, session.cwd()))
             .transpose()?;
 
         let (engine, fallback) = engine::choose(self, config, agent, last, notes)?;
@@ -270,25 +269,6 @@ fn id_for_agent(name: &SessionId, agent: &str) -> Result<SessionId, Failure> {
             .parse()
     };
     format!("{name}--{agent}").parse().or_else(|_| hashed())
-}
-
-fn validate_check(command: &str, config: &Config, level: Permission, cwd: &Path) -> Result<(), Failure> {
-    if level == Permission::ReadOnly {
-        return Err(Failure::invalid(
-            "A read-only turn cannot have a `check`, which could change files. Leave it out.",
-        ));
-    }
-    let refused =
-        Failure::invalid(format!("The check `{}` is not an allowed command", one_line(command, 200)));
-    match Rules::new(config, level, cwd, &ToolLimits::default())?
-        .judge(&Action::Run { command: command.to_owned() })
-    {
-        Verdict::Allow => Ok(()),
-        Verdict::Forbid { why } => Err(refused.and(why).and("Use another.")),
-        Verdict::Open { rules } => {
-            Err(refused.and(super::report::allow_hint(&rules).unwrap_or("Use a simpler one.".into())))
-        }
-    }
 }
 
 fn require_clean(config: &Config, root: &Path) -> Result<(), Failure> {

@@ -59,11 +59,16 @@ impl Sessions {
             if let Some(mut link) =
                 self.link_to(&folder, plan.as_ref().filter(|_| submission.session.turns == 0)).await?
             {
-                link.sender.send(&Request::Submit(Box::new(submission))).await.ok();
-                match link.receiver.next().await {
+                let reply = async {
+                    link.sender.send(&Request::Submit(Box::new(submission))).await.ok();
+                    link.receiver.next().await
+                };
+                // A worker that is only slow may yet take the turn, so this is not sent again.
+                match tokio::time::timeout(2 * PATIENCE, reply).await.map_err(|_| held_up(&folder))? {
                     Some(Update::Accepted { turn }) => {
                         lock(&self.0.pool).release(&folder.id);
                         let turn = TurnId { session: folder.id.clone(), number: turn };
+                        lock(&self.0.owned).insert(turn.clone());
                         tokio::spawn(self.clone().own(turn.clone(), link, plan, config.clone()));
                         self.0.chores.spawn(tidy(config));
                         return Ok(turn);
@@ -80,11 +85,7 @@ impl Sessions {
                 .into());
             }
             if Instant::now() >= give_up {
-                let cause =
-                    format!("Session '{}' is held by a process that does not take its next turn.", folder.id);
-                return Err(Failure::failed(cause)
-                    .and("Stop the session and try again, or start a new one.")
-                    .into());
+                return Err(held_up(&folder).into());
             }
             tokio::time::sleep(BETWEEN_TRIES).await;
         }
@@ -108,7 +109,9 @@ impl Sessions {
     async fn own(self, turn: TurnId, mut link: Link, plan: Option<Plan>, config: Config) {
         let closed = lock(&self.0.pool).closed.clone();
         let folder = Store::new(&config).folder(&turn.session);
-        match closed.run_until_cancelled(link.receiver.next()).await {
+        let last = closed.run_until_cancelled(link.receiver.next()).await;
+        lock(&self.0.owned).remove(&turn);
+        match last {
             Some(Some(Update::Ended(unsaved))) => {
                 lock(&self.0.unsaved).extend(unsaved.map(|unsaved| (turn.clone(), *unsaved)));
                 let state = folder.turn(turn.number).map(|turn| turn.state);
@@ -132,6 +135,11 @@ impl Sessions {
             None => {}
         }
     }
+}
+
+fn held_up(folder: &Folder) -> Failure {
+    let cause = format!("Session '{}' is held by a process that does not take its next turn.", folder.id);
+    Failure::failed(cause).and("Stop the session and try again, or start a new one.")
 }
 
 /// `None` while the worker is not listening: it is starting, leaving or gone.

@@ -35,6 +35,8 @@ pub struct SessionRecord {
     /// What a follow-up inherits.
     pub task: Task,
     pub resume: Option<Resume>,
+    /// What was undone, until a backend has been told and has answered.
+    pub notices: Vec<String>,
 }
 
 impl SessionRecord {
@@ -58,12 +60,18 @@ impl SessionRecord {
             turns: 0,
             task,
             resume: None,
+            notices: Vec::new(),
         }
     }
 
     /// Where the agent works.
     pub fn cwd(&self) -> &Path {
         self.worktree.as_ref().map_or(&self.workspace, |worktree| worktree.path())
+    }
+
+    /// Whether the session works in a worktree, and has none at present.
+    pub fn lacks_worktree(&self) -> bool {
+        self.isolation == Isolation::Worktree && self.worktree.is_none()
     }
 
     pub fn agent_name(&self) -> Option<&str> {
@@ -127,6 +135,7 @@ pub enum Audience {
 /// `.live/ID`
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Live {
+    pub pid: u32,
     pub address: PathBuf,
     /// What the worker's processes carry in their environment.
     pub marker: String,

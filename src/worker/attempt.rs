@@ -7,13 +7,10 @@ use super::journal::{Journal, MAX_ANSWER_BYTES};
 use super::runner::Runner;
 use super::session::Session;
 use super::{prompt, schema};
-use crate::backend::{Answer, Conversation, Launch, Memory, Opening, Reporting, RolePlace, Turn};
+use crate::backend::{Answer, Conversation, Launch, Memory, Opening, RolePlace};
 use crate::domain::text::tail;
-use crate::domain::{Action, CheckReport, Event, Failure, Reason, Shortfall};
+use crate::domain::{Failure, Reason, Shortfall};
 use crate::store::Resume;
-use crate::{policy, process};
-
-const MAX_CHECK_OUTPUT_BYTES: usize = 3000;
 
 pub struct Attempt<'a> {
     pub job: &'a Job,
@@ -42,11 +39,7 @@ impl Attempt<'_> {
         let mut shortfall = None;
         if let Some(wanted) = &self.job.submission.task.output_schema {
             let validator = schema::compile(wanted)?;
-            let extract = |text: &str, answer: &Answer| match answer {
-                Answer::Structured(value) => schema::extract(&validator, Some(value.clone()), text),
-                _ => schema::extract(&validator, None, text),
-            };
-            let mut output = extract(&text, &answer);
+            let mut output = schema::extract(&validator, &text);
             if let (Err(fault), Answer::Complete | Answer::Structured(_)) = (&output, &answer) {
                 let repair = format!("{}\n\n{}", prompt::repair(fault), prompt::wanted_shape(wanted));
                 // A backend that runs once for each prompt has forgotten its own answer.
@@ -56,7 +49,9 @@ impl Attempt<'_> {
                     format!("Your answer was:\n{text}\n\n{repair}")
                 };
                 match self.ask(conversation, &repair).await {
-                    Ok(repaired) => (output, (text, answer)) = (extract(&repaired.0, &repaired.1), repaired),
+                    Ok(repaired) => {
+                        (output, (text, answer)) = (schema::extract(&validator, &repaired.0), repaired)
+                    }
                     Err(failure) => {
                         self.journal.note(format!("The request to correct the output failed: {failure}"));
                         runner.shut_down().await;
@@ -67,7 +62,9 @@ impl Attempt<'_> {
                 self.journal.note(format!("The answer does not fit output_schema: {fault}"));
                 shortfall = Some(Shortfall::InvalidOutput);
             }
-            self.journal.state().outcome.output = output.ok();
+            let masked =
+                |output: Value| serde_json::from_str(&self.job.masker.mask_known(&output.to_string())).ok();
+            self.journal.state().outcome.output = output.ok().and_then(masked);
         }
         if let Answer::Limited(which) = answer {
             self.journal.note(format!("The answer is unfinished: {which}"));
@@ -124,11 +121,12 @@ impl Attempt<'_> {
     ) -> Result<(String, Answer), Failure> {
         self.journal.begin_prompt();
         match (conversation.prompt(text, self.journal).await?, self.journal.answer()) {
+            (Answer::Structured(value), _) => Ok((value.to_string(), Answer::Structured(value))),
             (_, Some((text, true))) => {
                 Ok((text, Answer::Limited(format!("it passed the limit of {} MB", MAX_ANSWER_BYTES >> 20))))
             }
             (answer, Some((text, false))) => Ok((text, answer)),
-            (Answer::Structured(value), None) => Ok((value.to_string(), Answer::Structured(value))),
+
             (answer @ Answer::Limited(_), None) => Ok((self.journal.text_so_far(), answer)),
             (Answer::Complete, None) => {
                 let stderr = self.launch.stderr.text();
@@ -145,7 +143,7 @@ impl Attempt<'_> {
         let (cost_usd, through_turn) = (self.journal.state().cost_so_far, self.job.number());
         let model = self.journal.state().outcome.model.clone();
         let resume = self.resume().map(|resume| Resume { through_turn, cost_usd, model, ..resume });
-        self.session.update(|record| record.resume = resume).ok();
+        self.session.update(|record| (record.resume, record.notices) = (resume, Vec::new())).ok();
     }
 
     fn resume(&self) -> Option<Resume> {
@@ -164,22 +162,5 @@ impl Attempt<'_> {
             .output_schema
             .as_ref()
             .filter(|schema| self.launch.backend.driver.takes_schema(schema))
-    }
-
-    /// Runs the caller's check, without the keys that a backend gets.
-    pub async fn check(&self, command: &str) -> CheckReport {
-        let mut env = process::inherited(&self.job.config().env);
-        env.retain(|name| !policy::is_secret_variable(name));
-        let id = "check".to_owned();
-        self.journal.state().reporting = Reporting::Before;
-        self.journal
-            .emit(Event::Started { id: id.clone(), action: Action::Run { command: command.to_owned() } });
-        let (passed, output) = match process::run(process::shell(command, env, &self.launch.cwd)).await {
-            Ok(ran) => (ran.code == Some(0), ran.output),
-            Err(error) => (false, format!("It could not be started: {error}")),
-        };
-        self.journal.emit(Event::Finished { id, ok: passed });
-        let output = tail(self.job.masker.mask(&output).trim(), MAX_CHECK_OUTPUT_BYTES).to_owned();
-        CheckReport { command: command.to_owned(), passed, output }
     }
 }

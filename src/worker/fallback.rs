@@ -18,7 +18,7 @@ impl Turn<'_> {
         mut context: Vec<String>,
     ) -> Result<Answered, Failure> {
         let task = &self.job.submission.task;
-        // An answer whose check failed is worth more than a later backend's being unavailable.
+        // An answer whose check failed is worth more than a later backend's failing to give one.
         let mut best: Option<(Answered, Outcome)> = None;
         for (index, launch) in launches.iter().enumerate() {
             let (attempt, name, next) =
@@ -42,16 +42,18 @@ impl Turn<'_> {
             };
             let answered = match result {
                 Ok(answered) => answered,
-                Err(failure) if failure.reason.is_unavailable() && (next.is_some() || best.is_some()) => {
+                Err(failure) if best.is_some() || (failure.reason.is_unavailable() && next.is_some()) => {
                     runner.shut_down().await;
                     if has_changed(journal, best.is_some()) {
-                        journal.note(format!(
-                            "No fallback was tried, because {name} had already changed files."
-                        ));
+                        next.inspect(|_| {
+                            journal.note(format!(
+                                "No fallback was tried, because {name} had already changed files."
+                            ))
+                        });
                         return Err(failure);
                     }
                     if handing_over(&format!("{} ({failure})", failure.reason)).is_none() {
-                        journal.note(format!("The fallback could not run: {failure}"));
+                        journal.note(format!("The fallback gave no answer: {failure}"));
                     }
                     continue;
                 }

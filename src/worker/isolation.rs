@@ -2,8 +2,8 @@
 
 use super::turn::Turn;
 use crate::blocking::blocking;
+use crate::domain::Failure;
 use crate::domain::text::tail;
-use crate::domain::{Failure, Isolation};
 use crate::process;
 use crate::store::Store;
 use crate::workspace::Worktree;
@@ -11,7 +11,7 @@ use crate::workspace::Worktree;
 impl Turn<'_> {
     pub async fn make_worktree(&self) -> Result<(), Failure> {
         let (config, mut record) = (self.job.config().clone(), self.session.record().clone());
-        if record.isolation == Isolation::None || record.worktree.is_some() {
+        if !record.lacks_worktree() {
             return Ok(());
         }
         let (folder, origin) = (self.session.held.folder.path().to_owned(), record.workspace.clone());

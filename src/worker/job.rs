@@ -80,6 +80,10 @@ impl Job {
         self.stop.cancel();
     }
 
+    pub fn is_stopped(&self) -> bool {
+        self.stop.is_cancelled()
+    }
+
     /// Runs `work` until it ends or the turn is stopped.
     pub async fn unless_stopped<T>(
         &self,

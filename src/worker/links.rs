@@ -14,7 +14,7 @@ use crate::config::Config;
 use crate::domain::{Failure, Reason};
 use crate::policy::Masker;
 use crate::process::{Link, Listener};
-use crate::store::Store;
+use crate::store::{SessionRecord, Store};
 
 pub async fn serve_first(worker: Rc<Worker>, link: Link) {
     serve(worker.clone(), link).await;
@@ -50,11 +50,11 @@ async fn serve(worker: Rc<Worker>, mut link: Link) {
                 )),
             }
         }
-        Some(Request::Cancel { turn }) => {
-            if let Some(job) = worker.unfinished().into_iter().find(|job| job.number() == turn) {
-                job.stop(cancelled);
-                job.ended().await;
-            }
+        Some(Request::Cancel { turns }) => {
+            let jobs: Vec<_> =
+                worker.unfinished().into_iter().filter(|job| turns.contains(&job.number())).collect();
+            jobs.iter().for_each(|job| job.stop(cancelled.clone()));
+            futures::future::join_all(jobs.iter().map(|job| job.ended())).await;
             Update::Done
         }
         Some(Request::Quit) => {
@@ -105,7 +105,7 @@ async fn own(worker: Rc<Worker>, submission: Submission, mut link: Link) {
 
 async fn accept(
     worker: &Rc<Worker>,
-    submission: Submission,
+    mut submission: Submission,
 ) -> Result<Option<(Rc<Job>, Ownership)>, Failure> {
     let config = Config::load(&submission.env)?;
     let ownership = Ownership::new(worker, &config);
@@ -121,16 +121,23 @@ async fn accept(
         return Ok(None);
     };
     // Two callers invented one id at the same moment. The second must look again at what it names.
-    let asked = &submission.session;
-    if (session.record().agent_name(), &session.record().workspace) != (asked.agent_name(), &asked.workspace)
-    {
+    let identity = |record: &SessionRecord| {
+        (record.agent_name().map(str::to_owned), record.workspace.clone(), record.isolation)
+    };
+    if identity(&session.record()) != identity(&submission.session) {
         return Ok(None);
     }
 
+    let ahead: Vec<_> =
+        worker.unfinished().into_iter().filter(|job| submission.interrupt && !job.is_stopped()).collect();
+    if ahead.len() > 1 {
+        let note = "The running turn was stopped, but prompts that were already queued come before this one. stop_sessions drops them all.";
+        submission.notes.push(note.to_owned());
+    }
     let masker = Masker::new(&config);
     let record =
         session.add_turn(&submission, &masker).map_err(|error| Store::new(&config).unwritable(&error))?;
-    if let Some(current) = worker.unfinished().first().filter(|_| submission.interrupt) {
+    if let Some(current) = ahead.first() {
         current.stop(Failure::new(
             Reason::Cancelled,
             format!("The turn was replaced by turn {}.", record.number),

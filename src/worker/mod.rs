@@ -1,6 +1,7 @@
 //! The process that owns one live session: its turns, their deadlines and its backend's processes.
 
 mod attempt;
+pub mod check;
 mod fallback;
 mod isolation;
 mod job;

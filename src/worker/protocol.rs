@@ -1,6 +1,7 @@
 //! What a front end and a worker say to each other. A link carries one request, except that a
 //! standby's link later carries its task.
 
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -23,7 +24,7 @@ pub enum Request {
         reply: Reply,
     },
     Cancel {
-        turn: u32,
+        turns: RangeInclusive<u32>,
     },
     /// Cancel every turn and leave. The link closes when all is gone.
     Quit,

@@ -17,8 +17,8 @@ pub fn compile(schema: &Value) -> Result<Validator, Failure> {
 }
 
 /// The last JSON value of the answer that fits, or what is wrong with the likeliest.
-pub fn extract(validator: &Validator, native: Option<Value>, answer: &str) -> Result<Value, String> {
-    let candidates = native.map_or_else(|| json_in(answer), |value| vec![value]);
+pub fn extract(validator: &Validator, answer: &str) -> Result<Value, String> {
+    let candidates = json_in(answer);
     if let Some(valid) = candidates.iter().rfind(|value| validator.is_valid(value)) {
         return Ok(valid.clone());
     }

@@ -32,7 +32,8 @@ impl Session {
         let record = held.folder.record()?.unwrap_or_else(|| new.clone());
         let listener = Listener::bind(&config.home.join("run"), marker).map_err(unwritable)?;
         let address = listener.address().to_owned();
-        held.announce(&Live { address: address.clone(), marker: marker.to_owned() }).map_err(unwritable)?;
+        held.announce(&Live { pid: std::process::id(), address: address.clone(), marker: marker.to_owned() })
+            .map_err(unwritable)?;
         Ok(Some((Self { held, record: RefCell::new(record), address }, listener)))
     }
 

@@ -6,6 +6,7 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use super::attempt::Answered;
+use super::check;
 use super::job::Job;
 use super::journal::Journal;
 use super::protocol::Plan;
@@ -16,6 +17,7 @@ use crate::backend::{Enforcement, Launch};
 use crate::blocking::blocking;
 use crate::domain::{Ending, Failure, Outcome, Permission, Reason, Shortfall};
 use crate::policy::Rules;
+use crate::process::tree;
 use crate::store::{Part, Store};
 
 /// Runs the turn to its end, and returns whether its result is in the store.
@@ -54,7 +56,9 @@ pub async fn run(job: &Job, session: &Session, runner: &Mutex<Runner>) -> bool {
 async fn wait_in_line(job: &Job) -> Result<Vec<Ticket>, Failure> {
     let batch = job.submission.batch.iter().map(|batch| (batch.name.as_str(), batch.max_parallel));
     let mut tickets = Vec::new();
-    for (line, limit) in batch.chain([("all", job.config().settings.max_parallel.get())]) {
+    // Each depth has its own line, or agents could fill it while they wait for their own sub-agents.
+    let all = format!("depth{}", tree::own_depth());
+    for (line, limit) in batch.chain([(all.as_str(), job.config().settings.max_parallel.get())]) {
         let ticket = Ticket::take(&job.config().home.join("queue"), line, limit);
         let mut ticket = ticket.map_err(|error| Store::new(job.config()).unwritable(&error))?;
         if ticket.must_wait() {
@@ -97,6 +101,11 @@ impl Turn<'_> {
         let launches: Vec<Launch> =
             engines.map(|engine| runner.launch(&plan(engine), job.config())).collect::<Result<_, _>>()?;
         let rules = Rules::new(job.config(), task.permission, record.cwd(), &launches[0].tools)?;
+        // The rules may have changed while the turn waited.
+        task.check
+            .as_deref()
+            .map(|command| check::validate(command, job.config(), task.permission, record.cwd()))
+            .transpose()?;
         let journal = Journal::new(job, session, rules);
 
         // The backend starts while the snapshot is taken. It gets the task only afterwards.
@@ -104,7 +113,10 @@ impl Turn<'_> {
             self.attempt(&journal, &launches[0]).prepare(runner).await;
         }
         let ledger = session.held.folder.ledger(job.config(), &record);
-        let context = Vec::from_iter(ledger.take_undo_notice());
+        if let Some(notice) = ledger.take_undo_notice() {
+            session.update(|record| record.notices.push(notice)).ok();
+        }
+        let context = session.record().notices.clone();
         let is_read_only = task.permission == Permission::ReadOnly;
         if !is_read_only || launches.iter().any(|launch| launch.read_only() == Enforcement::Unsure) {
             let number = job.number();

@@ -115,6 +115,21 @@ fn where_the_user_cannot_be_asked_the_request_is_refused_with_a_note() {
     assert!(ran.code == Some(3) && ran.stderr.contains("no terminal"), "{ran:?}");
 }
 
+#[test]
+fn an_onlooker_who_cannot_ask_leaves_the_request_open() {
+    let sandbox = asking("user");
+    let mut owner =
+        Client::spawn(sandbox.understudy(&[])).introduce("test", "2025-11-25", json!({"elicitation": {}}));
+    let call = owner.begin("run_agent", removal());
+    let asked = owner.incoming("elicitation/create");
+    assert_has(
+        &sandbox.server().run(json!({"session_id": "a", "wait_ms": 200})),
+        json!({"status": "waiting_input"}),
+    );
+    owner.respond(&asked, json!({"action": "accept", "content": {}}));
+    assert_has(&owner.finish(call), json!({"status": "success"}));
+}
+
 #[cfg(unix)]
 #[test]
 fn a_terminal_is_prompted() {
@@ -147,5 +162,5 @@ fn the_allow_line_works_from_the_next_turn_on_and_keeps_the_config_as_written() 
     let saved = std::fs::read_to_string(sandbox.home.join(".understudy/config.toml")).unwrap();
     assert!(saved.starts_with("# Mine.\n") && saved.ends_with("model = 'opus'\n"), "{saved}");
     assert!(sandbox.cli(&["allow", "git push"]).stderr.contains("deny_commands"));
-    assert!(sandbox.cli(&["allow", "git", "commit"]).stderr.contains("in quotes"));
+    assert!(sandbox.cli(&["allow", "git", "ls"]).stderr.contains("in quotes"));
 }

@@ -32,6 +32,8 @@ fn undo_restores_the_turns_work_and_spares_the_persons() {
         ["hello\n", "uncommitted\n", "a person's\n"]
     );
 
+    // A turn that fails may not have taken the notice in.
+    server.run(json!({"session_id": "a", "prompt": script(json!([{"fail": 401}]))}));
     server.run(json!({"session_id": "a", "prompt": "Next."}));
     assert_says(&last_prompt(&sandbox), "draft.txt");
 }
@@ -127,6 +129,10 @@ fn best_of_three_in_worktrees_from_a_dirty_tree() {
             .unwrap()
             .contains("+wrong")
     );
+    assert_says(
+        &server.call("undo_changes", json!({"session_id": loser, "force": true}))["error"],
+        "no worktree any more",
+    );
     // The next turn starts again from the workspace as it now is.
     assert_has(
         &server.run(json!({"session_id": loser, "prompt": "hi"})),
@@ -170,7 +176,7 @@ fn thousands_of_changes_still_fit_a_reply() {
     let many = "i=0; while [ $i -lt 2000 ]; do echo $i > a-file-with-a-long-name-$i; i=$((i+1)); done";
     let reply = server.run(json!({"prompt": script(json!([{"shell": many}, {"text": "ok"}]))}));
     assert_has(&reply, json!({"result": "ok"}));
-    assert_says(&reply["notes"], "of 2000 files");
+    assert_says(&reply["notes"], "of 2000.");
     assert_has(
         &server.call("undo_changes", json!({"session_id": reply.id()})),
         json!({"restored_total": 2000}),

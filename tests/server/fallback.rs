@@ -99,3 +99,10 @@ fn a_dated_quota_holds_for_its_own_account_only() {
         json!({"status": "success"}),
     );
 }
+
+#[test]
+fn nor_to_one_that_runs_and_gives_no_answer() {
+    let prompt = script(json!([{"only": "claude", "text": "Mine."}]));
+    let reply = both().server().run(json!({"prompt": prompt, "check": "ls wanted", "fallback": ["gemini"]}));
+    assert_has(&reply, json!({"reason": "check_failed", "backend": "claude", "result": "Mine."}));
+}

@@ -191,3 +191,19 @@ fn a_disk_that_fills_during_a_turn_still_takes_its_result() {
         json!({"status": "success", "result": "word ".repeat(2000)}),
     );
 }
+
+#[cfg(unix)]
+#[test]
+#[ignore = "part of the long run"]
+fn a_frozen_worker_can_still_be_stopped() {
+    let (sandbox, gate) = (Sandbox::new(), Gate::new());
+    let mut server = sandbox.server();
+    let id = server.run(json!({"prompt": held_at(&gate), "wait_ms": 0})).id();
+    let turn = gate.arrival();
+    with_process(sandbox.workers()[0], |worker| worker.kill_with(sysinfo::Signal::Stop));
+    assert_has(
+        &server.call("stop_sessions", json!({"session_ids": [id]})),
+        json!({"sessions": [{"reason": "interrupted"}]}),
+    );
+    turn.assert_dies();
+}

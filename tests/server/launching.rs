@@ -161,3 +161,18 @@ fn grok_gets_its_sandbox_and_its_prompt_from_a_file_and_is_reminded_by_replay() 
     assert_says(&last_prompt(&sandbox), "The word is plum.");
     assert_says(&last_prompt(&sandbox), "<role>");
 }
+
+#[test]
+fn one_vendors_key_is_never_given_to_another() {
+    let sandbox = Sandbox::new().with("CLI_API_KEY", "this-key-is-cursors");
+    assert_has(
+        &sandbox.server().run(json!({"prompt": "hi", "backend": "glm"})),
+        json!({"reason": "signed_out"}),
+    );
+    let sandbox = sandbox.with("AGENT_TYPE", "kimi");
+    assert_has(
+        &sandbox.server().run(json!({"prompt": "hi", "backend": "glm"})),
+        json!({"reason": "signed_out"}),
+    );
+    assert!(sandbox.fake_log().is_empty());
+}

@@ -35,7 +35,11 @@ fn the_tool_reference_is_current() {
     let mut text = String::new();
     for tool in Tool::VARIANTS {
         text += &format!("\n### `{tool}`\n\n{}\n\n| Parameter | Type | |\n|---|---|---|\n", tool.about());
-        let is_shared = |name| *tool == Tool::RunAgents && name != "wait_ms" && Tool::RunAgent.parameters().iter().any(|other| other.name == name);
+        let is_shared = |name| {
+            *tool == Tool::RunAgents
+                && name != "wait_ms"
+                && Tool::RunAgent.parameters().iter().any(|other| other.name == name)
+        };
         for parameter in tool.parameters().into_iter().filter(|parameter| !is_shared(parameter.name)) {
             let kind = match parameter.kind {
                 Kind::Text => "string".to_owned(),
@@ -57,14 +61,18 @@ fn the_tool_reference_is_current() {
 fn the_command_reference_is_current() {
     let mut cli = Cli::command();
     cli.build();
-    let commands = cli.get_subcommands_mut().filter(|command| !command.is_hide_set() && command.get_name() != "help");
-    let section = |command: &mut clap::Command| format!("\n### `{}`\n\n```text\n{}```\n", command.get_name().to_owned(), command.render_help());
+    let commands =
+        cli.get_subcommands_mut().filter(|command| !command.is_hide_set() && command.get_name() != "help");
+    let section = |command: &mut clap::Command| {
+        format!("\n### `{}`\n\n```text\n{}```\n", command.get_name().to_owned(), command.render_help())
+    };
     assert_ends_with("docs/cli.md", &commands.map(section).collect::<String>());
 }
 
 #[test]
 fn every_config_key_is_documented() {
-    let manual = ["configuration", "backends", "openai"].map(|name| page(&format!("docs/{name}.md"))).concat();
+    let manual =
+        ["configuration", "backends", "openai"].map(|name| page(&format!("docs/{name}.md"))).concat();
     for unknown in ["nonsense = 1", "[backends.x]\nnonsense = 1", "[mcp_servers.x]\nnonsense = 1"] {
         let complaint = Sandbox::bare().with_config(unknown).cli(&["agents"]).stderr;
         let keys = complaint.split_once("expected one of").unwrap().1.split('`').skip(1).step_by(2);

@@ -118,3 +118,39 @@ fn a_host_that_stops_reading_holds_up_no_turn() {
     drop(server.stdin.take());
     assert!(server.wait().unwrap().success());
 }
+
+#[test]
+fn stop_rest_also_stops_the_turn_that_a_queued_one_waits_behind() {
+    let (sandbox, gate) = (Sandbox::new(), Gate::new());
+    let mut server = sandbox.server();
+    server.run(json!({"session_id": "good", "prompt": "hi"}));
+    (0..2).for_each(|_| {
+        drop(server.run(json!({"session_id": "slow", "prompt": held_at(&gate), "wait_ms": 0})))
+    });
+    let running = gate.arrival();
+    server.call("wait_sessions", json!({"session_ids": ["slow", "good"], "until": "any", "stop_rest": true}));
+    assert!(!running.is_alive() && gate.is_empty());
+}
+
+#[test]
+fn a_slip_in_the_config_keeps_no_turn_from_being_read_or_stopped() {
+    let (sandbox, gate) = (Sandbox::new(), Gate::new());
+    let mut server = sandbox.server();
+    let [(finishing, first), (cancelled, second)] =
+        [(); 2].map(|()| (server.begin("run_agent", json!({"prompt": held_at(&gate)})), gate.arrival()));
+    sandbox.write_home(".understudy/config.toml", "half typed");
+    first.release();
+    assert_has(&server.finish(finishing), json!({"status": "success", "result": "done"}));
+    server.cancel(cancelled);
+    second.assert_dies();
+}
+
+#[test]
+fn nothing_that_a_backend_names_can_swell_a_reply() {
+    let init = json!({"type": "system", "subtype": "init", "session_id": "s".repeat(30_000), "model": "m".repeat(30_000)});
+    let refusals = (0..100).map(|n| json!({"shell": format!("deploy {n} {}", "x".repeat(300))}));
+    let steps: Value = refusals.chain([json!({"raw": init}), json!({"text": "ok"})]).collect();
+    let reply = Sandbox::new().server().run(json!({"prompt": script(steps)}));
+    assert_has(&reply, json!({"result": "ok", "reason": "denied"}));
+    assert_says(&reply["notes"], "of 100.");
+}

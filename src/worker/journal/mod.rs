@@ -151,10 +151,11 @@ impl<'a> Journal<'a> {
         let is_news = !outcome.denied.contains(&shown) && outcome.denied.len() < MAX_LISTED;
         if is_news {
             outcome.denied.push(shown);
-            if let Verdict::Open { rules } = self.rules.judge(action) {
-                outcome.wanted_rules.extend(
-                    rules.into_iter().filter(|rule| !outcome.wanted_rules.contains(rule)).collect::<Vec<_>>(),
-                );
+            if let Verdict::Open { mut rules } = self.rules.judge(action) {
+                rules.retain(|rule| {
+                    !outcome.wanted_rules.contains(rule) && self.job.masker.mask(rule) == *rule
+                });
+                outcome.wanted_rules.extend(rules);
             }
         }
         is_news
@@ -211,9 +212,7 @@ impl Turn for Journal<'_> {
                 Event::Note { text }
             }
             Event::Retry { cause } => Event::Retry { cause: self.job.masker.mask(&cause).into_owned() },
-            Event::Asked { question } => {
-                Event::Asked { question: self.job.masker.mask(&question).into_owned() }
-            }
+            asked @ Event::Asked { .. } => asked,
         };
         self.state().log.append(&event, &self.job.masker);
         event.step().into_iter().for_each(|line| self.job.step(line));

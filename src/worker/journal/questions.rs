@@ -15,7 +15,8 @@ pub const MAX_QUESTION_BYTES: usize = 4000;
 impl Journal<'_> {
     /// `None` when nobody answered in time.
     pub(super) async fn put(&self, text: String, audience: Audience) -> Option<Reply> {
-        let question = Question { id: random_name(10), text, audience };
+        let question =
+            Question { id: random_name(10), text: self.job.masker.mask(&text).into_owned(), audience };
         self.emit(Event::Asked { question: question.text.clone() });
         self.state().is_asking = true;
         let seconds = self.job.config().settings.approval_timeout_secs.get();
