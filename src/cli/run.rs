@@ -16,7 +16,7 @@ use crate::session::{MAX_PROMPT_BYTES, Reach, TaskRequest};
 /// Exit codes: 0 success, 3 partial, 1 error, 124 timeout, 130 cancelled.
 #[derive(Args)]
 #[command(
-    allow_missing_positional = true,
+    override_usage = "understudy run [OPTIONS] [AGENT] <PROMPT>",
     after_help = "Examples:
   understudy run explorer \"Where are retries configured?\"
   understudy run code-reviewer \"Review this branch\" --file git:main...HEAD --backend gemini
@@ -24,10 +24,12 @@ use crate::session::{MAX_PROMPT_BYTES, Reach, TaskRequest};
   git log -5 | understudy run doc-writer -"
 )]
 pub struct Run {
-    /// The role; leave it out for none
-    agent: Option<String>,
+    /// The role. Given alone, this is the task, for no role
+    #[arg(value_name = "AGENT")]
+    first: String,
     /// The task; - reads it from stdin
-    prompt: String,
+    #[arg(value_name = "PROMPT")]
+    second: Option<String>,
     /// Continue this session, or start one under this name
     #[arg(short, long, value_name = "ID")]
     session: Option<SessionId>,
@@ -106,12 +108,14 @@ impl Run {
 
     fn request(self, terminal: &Terminal) -> Result<TaskRequest, Failure> {
         let config = terminal.sessions.config()?;
-        let is_one_word =
-            self.agent.is_none() && self.session.is_none() && !self.prompt.contains(char::is_whitespace);
-        if is_one_word && Catalog::lookup(&config, Some(config.env.cwd()), &self.prompt).is_ok() {
-            let agent = &self.prompt;
+        let (agent, prompt) = match self.second {
+            Some(prompt) => (Some(self.first), prompt),
+            None => (None, self.first),
+        };
+        let is_one_word = agent.is_none() && self.session.is_none() && !prompt.contains(char::is_whitespace);
+        if is_one_word && Catalog::lookup(&config, Some(config.env.cwd()), &prompt).is_ok() {
             return Err(Failure::invalid(format!(
-                "'{agent}' is an agent, and there is no task. Try: understudy run {agent} \"PROMPT\""
+                "'{prompt}' is an agent, and there is no task. Try: understudy run {prompt} \"PROMPT\""
             )));
         }
         let output_schema = self.output_schema.map(|path| {
@@ -127,8 +131,8 @@ impl Run {
             })
         });
         Ok(TaskRequest {
-            prompt: Some(if self.prompt == "-" { read_stdin()? } else { self.prompt }),
-            agent: self.agent,
+            prompt: Some(if prompt == "-" { read_stdin()? } else { prompt }),
+            agent,
             cwd: self.cwd,
             session_id: self.session,
             interrupt: self.interrupt,

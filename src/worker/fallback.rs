@@ -45,11 +45,11 @@ impl Turn<'_> {
                 Err(failure) if best.is_some() || (failure.reason.is_unavailable() && next.is_some()) => {
                     runner.shut_down().await;
                     if has_changed(journal, best.is_some()) {
-                        next.inspect(|_| {
+                        if next.is_some() {
                             journal.note(format!(
                                 "No fallback was tried, because {name} had already changed files."
-                            ))
-                        });
+                            ));
+                        }
                         return Err(failure);
                     }
                     if handing_over(&format!("{} ({failure})", failure.reason)).is_none() {

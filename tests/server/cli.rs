@@ -12,6 +12,8 @@ fn run_puts_the_answer_on_stdout_the_steps_on_stderr_and_leaves_nothing() {
     let ran = sandbox.cli(&[
         "run",
         "implementer",
+        "--label",
+        "between the two",
         &script(json!([{"shell": "git log"}, {"write": "a.txt", "content": "a\n"}, {"text": "Done."}])),
     ]);
     assert_eq!((ran.code, ran.stdout.as_str()), (Some(0), "Done.\n"));

@@ -1,1 +1,94 @@
-//! x
+//! A store as version 0.1.0 wrote it. Every later version must open it whole, so the fixture is
+//! never regenerated and these expectations never loosened.
+
+use std::fs;
+use std::path::Path;
+
+use crate::*;
+
+/// Where the fixture's sessions were run.
+const ORIGIN: &str = "/tmp/demo";
+
+/// The store in a sandbox, with the workspace as its sessions left it.
+fn restored() -> Sandbox {
+    let (sandbox, fixture) =
+        (Sandbox::new(), Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/store-v1"));
+    let root = json!(sandbox.root).to_string();
+    for entry in ignore::WalkBuilder::new(&fixture)
+        .standard_filters(false)
+        .build()
+        .flatten()
+        .filter(|entry| entry.path().is_file())
+    {
+        let (name, mut bytes) =
+            (entry.path().strip_prefix(&fixture).unwrap(), fs::read(entry.path()).unwrap());
+        if name.ends_with("session.json") || name.ends_with(".workspace") {
+            bytes = String::from_utf8(bytes).unwrap().replace(ORIGIN, root.trim_matches('"')).into();
+        }
+        sandbox.write_home(&format!(".understudy/sessions/{}", name.display()), bytes);
+    }
+    sandbox.write("README.md", "hello\nand more\n");
+    sandbox.write("new.txt", "new\n");
+    sandbox
+}
+
+#[test]
+fn every_session_and_turn_reads_as_it_was_written() {
+    let sandbox = restored();
+    let mut server = sandbox.server();
+    assert_has(&server.call("inspect_session", json!({})), json!({"total": 4}));
+    assert_has(
+        &sandbox.cli(&["show", "edits", "--turn", "1", "--json"]).json(),
+        json!({
+            "status": "partial", "reason": "denied", "result": "Edited; could not push.", "agent": "baker", "label": "two turns",
+            "backend": "claude", "model": "claude-fake", "denied": ["git push"], "check": {"command": "ls README.md", "passed": true},
+            "usage": {"input_tokens": 11, "output_tokens": 7, "cost_usd": 0.01, "billing": "api_key"},
+            "changes": [{"path": "README.md", "change": "modified", "added": 1, "removed": 0}],
+        }),
+    );
+    for (id, expected) in [
+        (
+            "edits",
+            json!({"status": "success", "turn": 2, "result": "Añadido 語.", "changes": [{"path": "new.txt", "change": "added"}]}),
+        ),
+        (
+            "shaped",
+            json!({"status": "success", "backend": "gemini", "output": {"count": 2}, "changes": null}),
+        ),
+        ("spent", json!({"reason": "quota", "retry_at": "2100-01-01T00:00:00Z"})),
+        ("killed", json!({"reason": "interrupted", "result": "Working."})),
+    ] {
+        assert_has(&server.run(json!({"session_id": id})), expected);
+    }
+    let mut view = |view| {
+        server.call("inspect_session", json!({"session_id": "edits", "turn": 1, "view": view}))["result"]
+            .clone()
+    };
+    assert_says(&view("prompt"), "Edit the README.");
+    assert_says(&view("stderr"), "a warning");
+    assert_says(&view("diff"), " hello\n+and more\n");
+    assert!(
+        sandbox
+            .cli(&["show", "edits", "--turn", "1", "--view", "events"])
+            .stdout
+            .contains("refused: git push")
+    );
+}
+
+#[test]
+fn a_stored_session_can_be_undone_and_continued() {
+    let sandbox = restored();
+    let mut server = sandbox.server();
+    assert_has(
+        &server.call("undo_changes", json!({"session_id": "edits", "paths": ["."]})),
+        json!({"restored": ["README.md", "new.txt"]}),
+    );
+    assert_eq!(sandbox.git("status --porcelain"), "");
+    let reply = server.run(json!({"session_id": "edits", "prompt": "hi"}));
+    assert_has(
+        &reply,
+        json!({"status": "success", "turn": 3, "label": "two turns", "check": {"passed": true}, "notes": null}),
+    );
+    assert_says(&logged(&sandbox, "control")[0]["control"]["appendSystemPrompt"], "Bake well.");
+    assert!(argument(&last_start(&sandbox), "--resume").is_string());
+}
