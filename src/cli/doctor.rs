@@ -135,25 +135,15 @@ fn configuration(env: &Env, scratch: &Path) -> Result<(Config, Vec<Finding>), Fa
             Ok(config) => break config,
             Err(failure) => failure,
         };
-        // A variable is at fault if the error changes without it. If none is, the file is.
-        let without = |name: &std::ffi::OsStr| {
-            let mut env = usable.clone();
-            env.remove(&name.to_string_lossy());
-            env
-        };
-        let suspects =
-            usable.vars().filter(|(name, _)| failure.message.contains(&format!("{} is '", name.display())));
-        let mut next = suspects
-            .map(|(name, _)| without(name))
-            .find(|env| Config::load(env).err().as_ref() != Some(&failure))
-            .unwrap_or(usable.clone());
-        if next == usable {
-            next.set("UNDERSTUDY_CONFIG", &blank);
+        // A bad value is reported under its variable's name. Any other fault is the file's.
+        let before = usable.clone();
+        usable.retain(|name| !failure.message.starts_with(&format!("Bad configuration: {name} is '")));
+        if usable == before {
+            usable.set("UNDERSTUDY_CONFIG", &blank);
         }
-        if next == usable {
+        if usable == before {
             return Err(failure);
         }
-        usable = next;
         findings.push(Finding::new("config", Health::Problem, failure.message));
     };
     config.path = env.config_path().map_err(Failure::invalid)?;

@@ -16,12 +16,7 @@ fn assert_delegates(host: &str, command: &[&str], tool: &str, backend: &str) {
             let steps = json!([{"write": "made.txt", "content": "delegated\n"}, {"text": "I made it"}]);
             request.body = body.replace(TASK, &script(steps)).parse().unwrap();
         }
-        let mut response = play(&request);
-        // Codex's model names a server apart from its tool.
-        response.body = response
-            .body
-            .replace(r#""name":"run_agent""#, r#""namespace":"mcp__understudy","name":"run_agent""#);
-        response
+        play(&request)
     });
     let sandbox = Sandbox::real(&model);
     sandbox.write_home(
@@ -30,7 +25,7 @@ fn assert_delegates(host: &str, command: &[&str], tool: &str, backend: &str) {
     );
     assert_eq!(sandbox.cli(&["install", host]).code, Some(0));
 
-    let call = json!({"tool": tool, "input": {"agent": "implementer", "backend": backend, "prompt": TASK}});
+    let call = json!({"tool": tool, "namespace": "mcp__understudy", "input": {"agent": "implementer", "backend": backend, "prompt": TASK}});
     let prompt = script(json!([call, {"text": "host done"}]));
     let ran: Ran = sandbox.command(command[0]).args(&command[1..]).arg(prompt).output().unwrap().into();
 
@@ -60,7 +55,9 @@ fn claude_code_delegates_through_what_install_wrote() {
 fn codex_delegates_through_what_install_wrote() {
     // With nobody to ask, `exec` refuses a tool that may write.
     let approve = "mcp_servers.understudy.default_tools_approval_mode='approve'";
-    assert_delegates("codex", &["codex", "exec", "-c", approve], "run_agent", "claude");
+    // On a busy machine it would otherwise begin without a server that is still starting.
+    let wait = "mcp_optional_startup_grace_ms=60000";
+    assert_delegates("codex", &["codex", "exec", "-c", approve, "-c", wait], "run_agent", "claude");
 }
 
 #[test]
