@@ -200,7 +200,9 @@ fn a_frozen_worker_can_still_be_stopped() {
     let mut server = sandbox.server();
     let id = server.run(json!({"prompt": held_at(&gate), "wait_ms": 0})).id();
     let turn = gate.arrival();
-    with_process(sandbox.workers()[0], |worker| worker.kill_with(sysinfo::Signal::Stop));
+    crate::support::sandbox::with_process(sandbox.workers()[0], |worker| {
+        worker.kill_with(sysinfo::Signal::Stop)
+    });
     assert_has(
         &server.call("stop_sessions", json!({"session_ids": [id]})),
         json!({"sessions": [{"reason": "interrupted"}]}),
