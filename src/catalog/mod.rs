@@ -86,9 +86,16 @@ impl Catalog {
     /// past the limit goes unseen unless that file is named after the agent.
     pub fn names(config: &Config, workspace: Option<&Path>, limit: usize) -> Vec<String> {
         let mut catalog = Self::default();
-        let mut left = limit;
+        let (mut left, mut built_in) = (limit, Vec::new());
         for source in scan::sources(config, workspace) {
             let mut candidates = source.scan(&mut Vec::new());
+            // Ours are named after their files, so a launch need not load the parsers for them.
+            if matches!(source, scan::Source::BuiltIn) {
+                built_in.extend(
+                    candidates.into_iter().map(|file| file.stem).filter(|name| catalog.named(name).is_none()),
+                );
+                break;
+            }
             if candidates.len() <= left {
                 left -= candidates.len();
                 catalog.add(file::load(&candidates, None));
@@ -104,7 +111,11 @@ impl Catalog {
             catalog.add(files);
             break;
         }
-        catalog.entries.into_iter().map(|entry| entry.agent.name).take(limit).collect()
+        let mut names: Vec<_> =
+            catalog.entries.into_iter().map(|entry| entry.agent.name).chain(built_in).collect();
+        names.sort();
+        names.truncate(limit);
+        names
     }
 
     /// Sorted by name.

@@ -121,6 +121,9 @@ pub struct McpServer {
 impl Settings {
     pub(super) fn read(path: &Path, env: &Env) -> Result<Self, String> {
         let source = read_source(path)?;
+        if source.is_empty() {
+            return Ok(Self::default());
+        }
         let mut settings: Self = toml::from_str(&source).map_err(|error| {
             // The parser's own rendering quotes the line, which may hold a key.
             let before = text::head(&source, error.span().map_or(0, |span| span.start));
