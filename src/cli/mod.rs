@@ -80,7 +80,11 @@ type Exit = Result<u8, Failure>;
 
 pub fn main() -> u8 {
     // A host's launch needs no parser, and is quicker and smaller without building one.
-    let cli = if std::env::args_os().len() == 1 { Cli { command: None, json: false } } else { Cli::parse() };
+    let cli = if std::env::args_os().skip(1).all(|arg| arg == "serve") {
+        Cli { command: None, json: false }
+    } else {
+        Cli::parse()
+    };
     let env = Env::current();
     let command = cli.command.unwrap_or(Command::Serve);
     let _logging = logging::start(&env, matches!(command, Command::Serve));

@@ -64,6 +64,11 @@ impl Failure {
         Self::new(Reason::Failed, message)
     }
 
+    /// The first sentence, without the remedy.
+    pub fn cause(&self) -> &str {
+        self.message.split(". ").next().unwrap_or_default()
+    }
+
     /// Adds a sentence, usually the remedy.
     #[must_use]
     pub fn and(mut self, sentence: impl AsRef<str>) -> Self {

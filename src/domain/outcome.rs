@@ -91,5 +91,6 @@ pub struct CheckReport {
     pub command: String,
     pub passed: bool,
     /// The end of its stdout and stderr.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub output: String,
 }

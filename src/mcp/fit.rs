@@ -118,9 +118,9 @@ pub fn several(reports: Vec<Report>) -> Value {
         result["sessions"] = whole.into();
         return result;
     }
-    result["notes"] = json!([
-        "The rows are shortened. run_agent with only a session_id gives that session's whole result."
-    ]);
+    let shortened =
+        "The rows are shortened. run_agent with only a session_id gives that session's whole result.";
+    result["notes"] = std::iter::once(shortened.to_owned()).chain(common_notes(&reports)).collect();
     for detail in [800, 400, 200, 100, 50, 1, 0] {
         result["sessions"] = reports.iter().map(|report| row(report, detail)).collect();
         if size(&result) <= MAX_REPLY_BYTES {
@@ -177,6 +177,15 @@ fn row(report: &Report, detail: usize) -> Value {
         ]);
     }
     fields.into_iter().filter(|(_, value)| !value.is_null()).collect()
+}
+
+/// What several sessions have to say, such as why they fell back, said once.
+fn common_notes(reports: &[Report]) -> Vec<String> {
+    let mut counts = BTreeMap::new();
+    reports.iter().flat_map(|report| &report.notes).for_each(|note| *counts.entry(note).or_insert(0) += 1);
+    let mut common: Vec<_> = counts.into_iter().filter(|(_, count)| *count > 1).collect();
+    common.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
+    common.iter().take(3).map(|(note, count)| format!("{count} sessions: {}", one_line(note, 200))).collect()
 }
 
 fn totals(reports: &[Report]) -> Value {

@@ -126,8 +126,7 @@ fn survey(config: &Config, root: Option<&Path>, query: Option<&str>) -> Overview
         let model = backend.as_ref().ok().and_then(|backend| engine::default_of(backend, config).model);
         // The cause alone: the remedy comes with the error, should anyone pick this backend.
         let why_not = backend.and_then(|backend| backend.ready(config)).err();
-        let why_not =
-            why_not.map(|failure| failure.message.split(". ").next().unwrap_or_default().to_owned());
+        let why_not = why_not.map(|failure| failure.cause().to_owned());
         let default = default.as_ref().is_ok_and(|default| default.name == name);
         BackendRow { name, ready: why_not.is_none(), default, model, why_not }
     };

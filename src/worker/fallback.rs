@@ -30,6 +30,7 @@ impl Turn<'_> {
             };
             self.reset(&mut journal.state().outcome, launch);
             journal.state().reporting = launch.backend.profile().reporting;
+            journal.state().has_tried_to_write = false;
             let result = match self.out_of_quota(&launches[index..]) {
                 Some(failure) => Err(failure),
                 None => {
@@ -44,7 +45,7 @@ impl Turn<'_> {
                 Ok(answered) => answered,
                 Err(failure) if best.is_some() || (failure.reason.is_unavailable() && next.is_some()) => {
                     runner.shut_down().await;
-                    if has_changed(journal, best.is_some()) {
+                    if has_changed(journal) {
                         if next.is_some() {
                             journal.note(format!(
                                 "No fallback was tried, because {name} had already changed files."
@@ -52,7 +53,7 @@ impl Turn<'_> {
                         }
                         return Err(failure);
                     }
-                    if handing_over(&format!("{} ({failure})", failure.reason)).is_none() {
+                    if handing_over(&format!("{} ({})", failure.reason, failure.cause())).is_none() {
                         journal.note(format!("The fallback gave no answer: {failure}"));
                     }
                     continue;
@@ -77,9 +78,7 @@ impl Turn<'_> {
                 return Ok(answered);
             }
             context.push(prompt::failed_check(name, &check));
-            let mut state = journal.state();
-            state.has_written = false;
-            best = Some((answered, state.outcome.clone()));
+            best = Some((answered, journal.state().outcome.clone()));
         }
         let (answered, earlier) =
             best.expect("the last backend ends the turn unless one before it has answered");
@@ -112,9 +111,9 @@ impl Turn<'_> {
     }
 }
 
-/// Whether the attempt that just failed changed the workspace. After an earlier attempt's own
-/// changes, only its reports can tell.
-fn has_changed(journal: &Journal<'_>, after_answer: bool) -> bool {
+/// Whether the attempt that just failed changed the workspace. That the files differ is not enough,
+/// as a person, a parallel turn or an earlier attempt may have changed them.
+fn has_changed(journal: &Journal<'_>) -> bool {
     let state = journal.state();
-    state.tracking.as_ref().filter(|_| !after_answer).map_or(state.has_written, Tracking::changed_so_far)
+    state.has_tried_to_write && state.tracking.as_ref().is_some_and(Tracking::changed_so_far)
 }

@@ -74,7 +74,9 @@ fn a_queue_hits_a_spent_quota_once() {
     let sandbox = both();
     let prompt = script(json!([{"only": "claude", "fail": 429}, {"only": "gemini", "text": "ok"}]));
     let batch = json!({"tasks": vec![json!({}); 40], "prompt": prompt, "fallback": ["gemini"], "max_parallel": 1, "wait_ms": 110_000});
-    assert_has(&sandbox.server().call("run_agents", batch), json!({"totals": {"success": 40}}));
+    let reply = sandbox.server().call("run_agents", batch);
+    assert_has(&reply, json!({"totals": {"success": 40}}));
+    assert_says(&reply["notes"], "40 sessions: Fell back from claude to gemini: quota");
     assert_eq!(prompts_to(&sandbox, "claude"), 1);
     // The refusal named no time, so a request with nowhere else to go finds out for itself.
     assert_has(
@@ -105,4 +107,18 @@ fn nor_to_one_that_runs_and_gives_no_answer() {
     let prompt = script(json!([{"only": "claude", "text": "Mine."}]));
     let reply = both().server().run(json!({"prompt": prompt, "check": "ls wanted", "fallback": ["gemini"]}));
     assert_has(&reply, json!({"reason": "check_failed", "backend": "claude", "result": "Mine."}));
+}
+
+#[test]
+fn what_someone_else_writes_meanwhile_keeps_no_fallback_from_running() {
+    let (sandbox, gate) = (both(), Gate::new());
+    let mut server = sandbox.server();
+    let prompt = script(
+        json!([{"only": "claude", "gate": gate.port}, {"only": "claude", "fail": 429}, {"only": "gemini", "text": "ok"}]),
+    );
+    let call = server.begin("run_agent", json!({"prompt": prompt, "fallback": ["gemini"]}));
+    let turn = gate.arrival();
+    sandbox.write("typed.txt", "a person's");
+    turn.release();
+    assert_has(&server.finish(call), json!({"status": "success", "backend": "gemini"}));
 }

@@ -20,6 +20,8 @@ impl Journal<'_> {
             _ if is_held => self.track(Activity::WillRun(call.id.clone())),
             _ => self.track(Activity::CommandStarted(call.id.clone())),
         }
+        self.state().has_tried_to_write |=
+            matches!(call.action, Action::Edit { .. }) || may_write(&call.action);
         let running = &mut self.state().running;
         running.push(call);
         running.drain(..running.len().saturating_sub(MAX_LISTED));

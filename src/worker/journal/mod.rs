@@ -41,6 +41,8 @@ pub struct State {
     pub tracking: Option<Tracking>,
     /// Whether the backend reported an edit, or ran a command that could be one.
     pub has_written: bool,
+    /// Whether it has begun one since it was given the task, however that ended.
+    pub has_tried_to_write: bool,
     /// The backend's running total before the next figure.
     pub cost_so_far: f64,
     pub reporting: Reporting,
@@ -58,6 +60,7 @@ impl<'a> Journal<'a> {
             outcome: Outcome { backend: job.submission.task.engine.backend.clone(), ..Outcome::default() },
             tracking: None,
             has_written: false,
+            has_tried_to_write: false,
             cost_so_far: 0.0,
             reporting: Reporting::Before,
             message: Message::default(),
