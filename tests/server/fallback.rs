@@ -72,7 +72,8 @@ fn an_answer_is_not_lost_to_a_fallback_that_cannot_run() {
 #[test]
 fn a_queue_hits_a_spent_quota_once() {
     let sandbox = both();
-    let prompt = script(json!([{"only": "claude", "fail": 429}, {"only": "gemini", "text": "ok"}]));
+    let prompt =
+        script(json!([{"only": "claude", "fail": 429}, {"only": "gemini", "text": "ok", "repeat": 1000}]));
     let batch = json!({"tasks": vec![json!({}); 40], "prompt": prompt, "fallback": ["gemini"], "max_parallel": 1, "wait_ms": 110_000});
     let reply = sandbox.server().call("run_agents", batch);
     assert_has(&reply, json!({"totals": {"success": 40}}));
