@@ -26,7 +26,7 @@ impl Site {
     fn new(settings: &str) -> Self {
         let folder = TempDir::new().unwrap();
         let home = dunce::canonicalize(folder.path()).unwrap();
-        let files = "outside.txt shared/notes.md .ssh/config .understudy/config.toml work/f work/README.md \
+        let files = "outside.txt common/notes.md .ssh/config .understudy/config.toml work/f work/README.md \
             work/.env work/.env.example work/tokenizer.py work/src/main.rs work/src/lib.rs work/sub/a.txt \
             work/keys/site.pem work/.git/config work/.claude/settings.json work/odd/-delete work/odd/--pre=sh \
             work/bare/HEAD work/bare/objects/x";

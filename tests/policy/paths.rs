@@ -7,7 +7,7 @@ use understudy::policy::SecretPaths;
 use crate::Is::{Allowed, Forbidden, Open};
 use crate::{Is, Site, is};
 
-const SETTINGS: &str = "extra_read_roots = ['~/shared']\nsecret_paths = ['private/']";
+const SETTINGS: &str = "extra_read_roots = ['~/common']\nsecret_paths = ['private/']";
 
 /// Each row has paths, then the verdicts at `safe-edit` on reading and on editing them.
 fn check_paths(site: &Site, table: &[(&str, Is, Is)]) {
@@ -47,10 +47,10 @@ fn paths_are_judged_by_where_they_lie() {
                 Open,
             ),
             (".gemini/settings.json .cursor/cli.json .cursor/hooks.json .cursor/hooks/a.sh", Allowed, Open),
-            (".git .git/config .GIT/config sub/.git/hooks/x ../shared/notes.md", Allowed, Forbidden),
+            (".git .git/config .GIT/config sub/.git/hooks/x ../common/notes.md", Allowed, Forbidden),
             ("../outside.txt new/../../outside.txt ../work-2/f", Open, Forbidden),
             (
-                ".env sub/.env.local keys/site.pem private/a ../shared/.env ../.ssh/config",
+                ".env sub/.env.local keys/site.pem private/a ../common/.env ../.ssh/config",
                 Forbidden,
                 Forbidden,
             ),
@@ -65,7 +65,7 @@ fn links_are_judged_by_their_own_name_and_their_target() {
     let links = [
         ("inner", "sub"),
         ("up", ".."),
-        ("away", "../shared"),
+        ("away", "../common"),
         ("dangling", "../new.txt"),
         ("loop", "loop"),
         ("plain", ".env"),
