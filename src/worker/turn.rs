@@ -13,7 +13,7 @@ use super::protocol::Plan;
 use super::queue::Ticket;
 use super::runner::Runner;
 use super::session::Session;
-use crate::backend::{Enforcement, Launch};
+use crate::backend::{Enforcement, Launch, Reporting};
 use crate::blocking::blocking;
 use crate::domain::{Ending, Failure, Outcome, Permission, Reason, Shortfall};
 use crate::policy::Rules;
@@ -121,6 +121,9 @@ impl Turn<'_> {
         if !is_read_only || launches.iter().any(|launch| launch.read_only() == Enforcement::Unsure) {
             let number = job.number();
             let tracking = blocking(move || ledger.begin(number)).await;
+            if launches.iter().all(|launch| launch.backend.profile().reporting == Reporting::Before) {
+                tracking.expect_reports_first();
+            }
             journal.state().tracking = Some(tracking);
         }
 

@@ -66,8 +66,19 @@ impl Tracking {
             }
             Turn::begin(ledger, &dir).map(Arc::new)
         });
-        let commands = Commands { scans: turn.as_ref().ok().map(background_scans), ..Commands::default() };
+        let commands = Commands {
+            scans: turn.as_ref().ok().map(|turn| background_scans(turn, scan_period(turn))),
+            ..Commands::default()
+        };
         Self { ledger: ledger.clone(), number, commands: Mutex::new(commands), turn, _claim: claim }
+    }
+
+    /// Says that every edit and command will be held until it is recorded. In a small workspace each
+    /// is then scanned for on the spot, and a turn that waits costs nothing.
+    pub fn expect_reports_first(&self) {
+        if let Some(turn) = self.turn.as_ref().ok().filter(|turn| turn.size() <= SCANNED_AT_ONCE) {
+            self.commands.lock().unwrap().scans = Some(background_scans(turn, Duration::MAX));
+        }
     }
 
     /// Reads one file for an edit. For a command it scans a small workspace, which takes a few milliseconds.
@@ -130,10 +141,14 @@ impl Commands {
     }
 }
 
+/// It grows with the workspace, to keep the scans cheap.
+fn scan_period(turn: &Turn) -> Duration {
+    Duration::from_micros(100 * turn.size() as u64).max(Duration::from_secs(1))
+}
+
 /// Where reports come after the fact, only these scans keep a person's save apart from the agent's
-/// later change to the same file. Their period grows with the workspace, to keep them cheap.
-fn background_scans(turn: &Arc<Turn>) -> Helper {
-    let period = Duration::from_micros(100 * turn.size() as u64).max(Duration::from_secs(1));
+/// later change to the same file.
+fn background_scans(turn: &Arc<Turn>, period: Duration) -> Helper {
     Helper::spawn(turn, period, |turn, cancelled| {
         // Each version of a growing log is a new copy, so there has to be an end to it.
         if turn.journal().bytes_seen <= MAX_COPIED_BYTES {
