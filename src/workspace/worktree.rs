@@ -64,7 +64,19 @@ impl Worktree {
 
     /// True also when that cannot be known.
     pub fn has_unapplied_work(&self, ledger: &Ledger) -> bool {
-        self.top.exists() && !self.work(ledger).is_ok_and(|work| !work.deltas.iter().any(Delta::is_file))
+        let is_clean = || self.work(ledger).is_ok_and(|work| !work.deltas.iter().any(Delta::is_file));
+        self.top.exists() && (self.has_work_set_aside() || !is_clean())
+    }
+
+    /// A stash, or a branch that is not checked out. The origin's refs were written packed, so any
+    /// loose one is the agent's.
+    fn has_work_set_aside(&self) -> bool {
+        let git_dir = self.top.join(".git");
+        let head = fs::read_to_string(git_dir.join("HEAD")).unwrap_or_default();
+        let checked_out = git_dir.join(head.trim().trim_start_matches("ref: "));
+        let mut refs =
+            ignore::WalkBuilder::new(git_dir.join("refs")).standard_filters(false).build().flatten();
+        refs.any(|entry| entry.path().is_file() && entry.path() != checked_out)
     }
 
     /// Removes the worktree. Returns the patch that holds its unapplied work, if there was any.

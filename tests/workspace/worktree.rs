@@ -211,3 +211,18 @@ fn discard_saves_a_patch_that_git_applies() {
         copy.worktree.apply(&copy.ledger, &[]).is_err() && copy.ledger.undo(&UndoRequest::default()).is_err()
     );
 }
+
+#[test]
+fn work_in_a_stash_or_on_another_branch_counts_as_unapplied() {
+    let desk = Desk::repo(&[("a", "0")]);
+    let hidings: [&[&str]; 2] = [&["stash"], &["checkout -qb side", "commit -qam aside", "checkout -q main"]];
+    for (session, commands) in ["stashed", "branched"].into_iter().zip(hidings) {
+        let copy = Copy::of(&desk, session);
+        copy.turn(1, &[("a", "1")]);
+        for command in commands {
+            desk.git_in(copy.worktree.path(), &command.split(' ').collect::<Vec<_>>());
+        }
+        assert_eq!(fs::read(copy.worktree.path().join("a")).unwrap(), b"0");
+        assert!(copy.has_work(), "{session}");
+    }
+}
