@@ -12,7 +12,7 @@ pub use env::Env;
 pub use file::{BackendConfig, BackendKind, McpServer, Settings, ToolStyle};
 
 use crate::domain::text::choice;
-use crate::domain::{Failure, Permission};
+use crate::domain::{Agent, Failure, Permission};
 
 /// Loading is cheap, so each request and each turn does it anew and sees the latest rules.
 #[derive(Debug, Clone)]
@@ -68,6 +68,11 @@ impl Config {
             )));
         }
         Ok(Self { settings: Settings::read(&config.path, env).map_err(bad)?, ..config })
+    }
+
+    /// The most that an agent gets: its file can lower the ceiling, and never raise it.
+    pub fn ceiling_for(&self, agent: Option<&Agent>) -> Permission {
+        agent.and_then(|agent| agent.permission).map_or(self.ceiling, |own| own.min(self.ceiling))
     }
 
     /// From the variables alone, which is enough to find the store.

@@ -34,6 +34,17 @@ pub enum Ending {
     Error(Failure),
 }
 
+impl Ending {
+    /// The `reason` of a result. A success has none.
+    pub fn reason(&self) -> Option<String> {
+        match self {
+            Self::Success => None,
+            Self::Partial(shortfall) => Some(shortfall.to_string()),
+            Self::Error(failure) => Some(failure.reason.to_string()),
+        }
+    }
+}
+
 /// Why an answer is less than a success.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]

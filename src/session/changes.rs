@@ -1,10 +1,10 @@
 //! Undoing and applying what a session changed.
 
-use super::control::above_ceiling;
+use super::control::check_may_write;
 use super::request::check_root;
 use super::{Opened, Sessions};
 use crate::blocking::blocking;
-use crate::domain::{Failure, Permission, SessionId};
+use crate::domain::{Failure, SessionId};
 use crate::workspace::{ApplyReport, UndoReport, UndoRequest};
 
 impl Sessions {
@@ -36,9 +36,7 @@ impl Sessions {
 
     async fn open_to_write(&self, id: &SessionId) -> Result<Opened, Failure> {
         let opened = self.open_with_rules(id).await?;
-        if opened.config.ceiling == Permission::ReadOnly {
-            return Err(above_ceiling());
-        }
+        check_may_write(&opened.config)?;
         check_root(&opened.record.workspace, &opened.config).map(|()| opened)
     }
 }

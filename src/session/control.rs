@@ -77,8 +77,8 @@ impl Sessions {
 
     pub async fn answer(&self, id: &SessionId, question: &str, reply: Reply) -> Result<(), Failure> {
         let opened = self.open(id).await?;
-        if matches!(reply, Reply::Allow) && opened.config.ceiling == Permission::ReadOnly {
-            return Err(above_ceiling());
+        if matches!(reply, Reply::Allow) {
+            check_may_write(&opened.config)?;
         }
         match ask(&opened.folder, &Request::Answer { question: question.to_owned(), reply }).await {
             Some(Update::Done) => Ok(()),
@@ -102,8 +102,8 @@ impl Sessions {
     /// Stops the session's turns and processes. With `discard`, also drops its worktree.
     pub async fn stop(&self, id: &SessionId, discard: bool) -> Result<Stopped, Failure> {
         let Opened { config, folder, .. } = self.open(id).await?;
-        if discard && config.ceiling == Permission::ReadOnly {
-            return Err(above_ceiling());
+        if discard {
+            check_may_write(&config)?;
         }
         let leave = async || {
             while folder.is_alive() {
@@ -136,7 +136,11 @@ impl Sessions {
     }
 }
 
-pub(super) fn above_ceiling() -> Failure {
+pub(super) fn check_may_write(config: &Config) -> Result<(), Failure> {
+    if config.ceiling == Permission::ReadOnly { Err(above_ceiling()) } else { Ok(()) }
+}
+
+fn above_ceiling() -> Failure {
     Failure::invalid(
         "The user's AGENT_PERMISSION does not allow this here. They can do it from a terminal, or raise it.",
     )

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::report::latest_steps;
-use super::{Opened, Sessions, Status, settle};
+use super::{Opened, Sessions, Status, settle_all};
 use crate::blocking::blocking;
 use crate::config::Config;
 use crate::domain::text::{one_line, tail};
-use crate::domain::{Ending, Failure, SessionId, Timestamp};
+use crate::domain::{Failure, SessionId, Timestamp};
 use crate::policy::Masker;
 use crate::store::{Folder, Logged, Part, SessionRecord, Store, TurnState};
 
@@ -135,11 +135,9 @@ impl Sessions {
     ) -> Result<Listing, Failure> {
         let config = self.config()?;
         let store = Store::new(&config);
-        let mut live = Vec::new();
-        for folder in store.live() {
-            settle(&folder, &config).await;
-            live.extend(folder.is_alive().then_some(folder.id));
-        }
+        settle_all(&config).await;
+        let live: Vec<_> =
+            store.live().into_iter().filter(Folder::is_alive).map(|folder| folder.id).collect();
         let (this, workspace) = (self.clone(), workspace.map(Path::to_owned));
         let listing = move || {
             let mut folders = store.list(workspace.as_deref());
@@ -166,6 +164,7 @@ impl Sessions {
     fn fill(&self, summary: &mut Summary, opened: &Opened) -> Result<(), Failure> {
         let Opened { folder, record, .. } = opened;
         let (turn, _) = self.standing(opened, opened.current_turn())?;
+        let running_ms = turn.running_ms();
         summary.status = Status::of(&turn.state);
         summary.agent = record.agent_name().map(str::to_owned);
         summary.cwd = Some(record.workspace.clone());
@@ -180,16 +179,11 @@ impl Sessions {
             summary.prompt = Some(one_line(own, 80));
         }
         if let TurnState::Ended(outcome) = turn.state {
-            summary.reason = match outcome.ending {
-                Ending::Success => None,
-                Ending::Partial(shortfall) => Some(shortfall.to_string()),
-                Ending::Error(failure) => Some(failure.reason.to_string()),
-            };
+            summary.reason = outcome.ending.reason();
             (summary.backend, summary.execution_time) = (Some(outcome.backend), Some(outcome.execution_ms));
             summary.cost_usd = outcome.usage.cost_usd;
         } else {
-            summary.execution_time =
-                turn.started.map(|started| Timestamp::now().since(started).as_millis() as u64);
+            summary.execution_time = running_ms;
             summary.activity = latest_steps(folder, turn.number, 1).pop();
             if opened.open_question().is_some() {
                 summary.status = Status::WaitingInput;

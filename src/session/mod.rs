@@ -170,6 +170,13 @@ async fn settle(folder: &Folder, config: &Config) {
     }
 }
 
+/// Clears up after every worker that has been killed.
+async fn settle_all(config: &Config) {
+    for folder in Store::new(config).live() {
+        settle(&folder, config).await;
+    }
+}
+
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

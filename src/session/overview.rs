@@ -74,9 +74,7 @@ impl Sessions {
             Err(failure) if cwd.is_some() => return Err(failure),
             found => found.ok(),
         };
-        for folder in Store::new(&config).live() {
-            super::settle(&folder, &config).await;
-        }
+        super::settle_all(&config).await;
         let (this, given) = (self.clone(), (config.clone(), root.clone()));
         let place = blocking(move || given.1.map(|root| this.workspace_row(root, &given.0)));
         let given = (config.clone(), root.clone());
@@ -114,7 +112,7 @@ fn survey(config: &Config, root: Option<&Path>, query: Option<&str>) -> Overview
     let row = |entry: &Entry| AgentRow {
         name: entry.agent.name.clone(),
         description: entry.summary(),
-        permission: entry.agent.permission.map_or(config.ceiling, |own| own.min(config.ceiling)),
+        permission: config.ceiling_for(Some(&entry.agent)),
     };
     let agents = match query {
         Some(query) => catalog.search(query).into_iter().map(row).collect(),

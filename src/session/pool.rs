@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use tokio_util::sync::CancellationToken;
 
+use super::request::may_delegate;
 use super::{Front, Sessions, lock};
 use crate::blocking::blocking;
 use crate::config::Config;
@@ -60,9 +61,8 @@ impl Sessions {
             return;
         }
         let probe = plan.clone();
-        let is_deepest =
-            move |config: &Config| process::tree::depth(&config.env) >= config.settings.max_depth;
-        if !blocking(move || !is_deepest(&config) && can_stand_by(&probe, &config)).await {
+
+        if !blocking(move || may_delegate(&config) && can_stand_by(&probe, &config)).await {
             return;
         }
         let request = Request::StandBy(Box::new(plan.clone()));

@@ -7,9 +7,7 @@ use serde_json::Value;
 
 use super::{Front, Opened, Rejection, Sessions, lock};
 use crate::domain::text::one_line;
-use crate::domain::{
-    Change, CheckReport, Ending, Failure, Outcome, Reason, SessionId, Timestamp, TurnId, Usage,
-};
+use crate::domain::{Change, CheckReport, Ending, Failure, Outcome, Reason, SessionId, TurnId, Usage};
 use crate::policy::allow_hint;
 use crate::store::{Audience, Folder, Part, Question, SessionRecord, TurnRecord, TurnState};
 use crate::worker;
@@ -112,10 +110,9 @@ impl Report {
 
     fn end(&mut self, outcome: Outcome, session: &SessionRecord, front: Front) {
         self.exit_code = Some(0);
-        match &outcome.ending {
-            Ending::Success => {}
-            Ending::Partial(shortfall) => self.reason = Some(shortfall.to_string()),
-            Ending::Error(failure) => self.fail(failure),
+        self.reason = outcome.ending.reason();
+        if let Ending::Error(failure) = &outcome.ending {
+            self.fail(failure);
         }
         self.next = next_steps(&outcome, session, front);
         self.denied = outcome.denied.iter().map(|action| one_line(&action.to_string(), 300)).collect();
@@ -152,7 +149,7 @@ impl Report {
             ),
         };
         (self.result, self.next) = (result.to_owned(), Some(next));
-        self.execution_time = turn.started.map(|started| Timestamp::now().since(started).as_millis() as u64);
+        self.execution_time = turn.running_ms();
         self.activity = latest_steps(&opened.folder, turn.number, SHOWN_STEPS);
         if let Some(question) = question {
             (self.status, self.question) = (Status::WaitingInput, Some(question.text));

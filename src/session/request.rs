@@ -71,6 +71,10 @@ pub fn workspace_for(cwd: Option<&Path>, project: &Path, config: &Config) -> Res
     check_root(&path, config).map(|()| path)
 }
 
+pub(super) fn may_delegate(config: &Config) -> bool {
+    tree::depth(&config.env) < config.settings.max_depth
+}
+
 pub(super) fn check_root(workspace: &Path, config: &Config) -> Result<(), Failure> {
     let roots = &config.settings.allowed_roots;
     if roots.is_empty() || roots.iter().flat_map(dunce::canonicalize).any(|root| workspace.starts_with(root))
@@ -90,7 +94,7 @@ impl TaskRequest {
         let prompt =
             prompt.ok_or_else(|| Failure::invalid("There is no prompt. Say what the agent should do."))?;
         references::check_size(prompt.len())?;
-        if tree::depth(&config.env) >= config.settings.max_depth {
+        if !may_delegate(config) {
             let cause = "This is already a sub-agent, and a sub-agent cannot delegate again (max_depth). Do the task yourself.";
             return Err(Failure::invalid(cause).into());
         }
@@ -214,8 +218,7 @@ impl TaskRequest {
     ) -> Result<Task, Failure> {
         let (agent, last) = (session.agent.as_ref(), (session.turns > 0).then_some(&session.task));
         let wanted = self.permission.or(last.map(|last| last.permission));
-        let most =
-            agent.and_then(|agent| agent.permission).map_or(config.ceiling, |own| own.min(config.ceiling));
+        let most = config.ceiling_for(agent);
         let permission = wanted.map_or(most, |wanted| wanted.min(most));
         if let Some(wanted) = wanted.filter(|wanted| *wanted > permission) {
             let limit =

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::{Sessions, TaskRequest, lock, settle};
+use super::{Sessions, TaskRequest, lock, settle, settle_all};
 use crate::blocking::blocking;
 use crate::config::Config;
 use crate::domain::{Ending, Failure, Isolation, TurnId};
@@ -151,9 +151,7 @@ pub(super) async fn connect(folder: &Folder) -> Option<Link> {
 async fn tidy(config: Config) {
     let store = Store::new(&config);
     if store.is_due_for_retention() {
-        for folder in store.live() {
-            settle(&folder, &config).await;
-        }
+        settle_all(&config).await;
         blocking(move || store.retain(&config)).await;
     }
 }

@@ -104,6 +104,13 @@ pub struct TurnRecord {
     pub state: TurnState,
 }
 
+impl TurnRecord {
+    /// How long ago it left the queue, if it has.
+    pub fn running_ms(&self) -> Option<u64> {
+        self.started.map(|started| Timestamp::now().since(started).as_millis() as u64)
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum TurnState {
