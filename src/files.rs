@@ -67,6 +67,31 @@ pub fn names_in(folder: &Path) -> Vec<String> {
         .collect()
 }
 
+/// Removes a folder, if it is there. Tools such as Go's leave folders that forbid deleting what is in them.
+pub fn remove_tree(top: &Path) -> io::Result<()> {
+    if !top.exists() || fs::remove_dir_all(top).is_ok() {
+        return Ok(());
+    }
+    for item in ignore::WalkBuilder::new(top).standard_filters(false).build().flatten() {
+        if item.file_type().is_some_and(|kind| kind.is_dir()) {
+            set_mode(item.path(), 0o700)?;
+        }
+    }
+    fs::remove_dir_all(top)
+}
+
+#[cfg(unix)]
+pub fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
+    fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(mode))
+}
+
+#[cfg(not(unix))]
+pub fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
+    let mut permissions = fs::metadata(path)?.permissions();
+    permissions.set_readonly(mode & 0o200 == 0);
+    fs::set_permissions(path, permissions)
+}
+
 /// A short, stable file name that stands for a path.
 pub fn name_for(path: &Path) -> String {
     blake3::hash(path.as_os_str().as_encoded_bytes()).to_hex()[..20].to_owned()

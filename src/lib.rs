@@ -16,6 +16,7 @@ pub mod hosts;
 pub mod mcp;
 pub mod policy;
 pub mod process;
+pub mod sandbox;
 pub mod session;
 pub mod store;
 pub mod worker;

@@ -1,11 +1,14 @@
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::{Backend, Enforcement, Survey};
 use crate::config::{Config, Env, McpServer};
 use crate::domain::{Failure, Permission, Reason, ToolKind, ToolLimits};
+use crate::policy::SecretPaths;
 use crate::process::{self, Pipe, Program, Tail};
+use crate::sandbox::{Protection, Sandbox, Seam};
 
 /// Everything that is fixed when a backend's process starts.
 #[derive(Clone)]
@@ -21,17 +24,59 @@ pub struct Launch {
     pub effort: Option<String>,
     pub mcp_servers: BTreeMap<String, McpServer>,
     pub stderr: Tail,
+    /// `None` when its commands do not run in our sandbox.
+    pub confinement: Option<Confinement>,
+}
+
+#[derive(Clone)]
+pub struct Confinement {
+    pub sandbox: Arc<Sandbox>,
+    pub seam: &'static Seam,
+    pub protection: Protection,
+}
+
+impl Confinement {
+    /// The program that is to be a CLI's shell. `env` is the CLI's.
+    pub fn shell(&self, env: &mut Env) -> Result<PathBuf, Failure> {
+        self.sandbox.shell(self.seam, env).map_err(Self::failed)
+    }
+
+    /// Like [`process::shell`], through the wrapper.
+    pub fn command(&self, line: &str, mut env: Env, cwd: &Path) -> Result<tokio::process::Command, Failure> {
+        env.remove("BASH_ENV");
+        let shell = self.shell(&mut env)?;
+        Ok(Program::new(shell, env, cwd).args(["-c", line]).command())
+    }
+
+    pub fn failed(error: std::io::Error) -> Failure {
+        Failure::invalid(format!(
+            "The sandbox cannot be set up: {error}. Make our state folder and /tmp writable, or set sandbox = false."
+        ))
+    }
 }
 
 impl Launch {
     /// Equal for two launches only if a process started for one may serve the other.
     pub fn key(&self, survey: &Survey) -> u64 {
         let mut hasher = DefaultHasher::new();
-        let Self { backend, config, cwd, origin, level, tools, model, effort, mcp_servers, stderr: _ } = self;
+        let Self {
+            backend,
+            config,
+            cwd,
+            origin,
+            level,
+            tools,
+            model,
+            effort,
+            mcp_servers,
+            stderr: _,
+            confinement,
+        } = self;
         (&backend.name, &backend.settings, cwd, origin, level, tools, model, effort, mcp_servers)
             .hash(&mut hasher);
         (self.env(), &config.settings.deny_commands, config.settings.network, survey.digest())
             .hash(&mut hasher);
+        (confinement.is_some(), &config.settings.secret_paths).hash(&mut hasher);
         let program = backend.ready(config).ok().flatten().and_then(|path| dunce::canonicalize(path).ok());
         let built = program.as_ref().and_then(|path| path.metadata().ok()?.modified().ok());
         (program, built).hash(&mut hasher);
@@ -43,6 +88,12 @@ impl Launch {
         // Arguments of the user's own can lead to another machine, where our policy files are not.
         let is_plain = self.mcp_servers.is_empty() && self.backend.settings.args.is_none();
         if is_plain { self.backend.profile().read_only } else { Enforcement::Unsure }
+    }
+
+    /// The patterns that keep the CLI's own search tool out of secret files.
+    pub(super) fn search_exclusions(&self) -> Vec<String> {
+        let secrets = SecretPaths::new(&self.config.settings.secret_paths).unwrap_or_default();
+        if self.level == Permission::Yolo { Vec::new() } else { secrets.search_exclusions() }
     }
 
     /// Whether the agent is offered this kind of tool at all.

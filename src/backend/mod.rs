@@ -23,7 +23,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use async_trait::async_trait;
-pub use launch::Launch;
+pub use launch::{Confinement, Launch};
 pub use probe::{Login, Probe};
 pub use registry::{Backend, ModelSource};
 use serde_json::Value;
@@ -32,6 +32,7 @@ pub use survey::{Standby, Survey};
 use crate::config::Config;
 use crate::domain::{Action, Event, Failure, Usage};
 use crate::policy::Rules;
+use crate::sandbox::{Protection, Seam};
 
 /// How long a backend that is done has to save its conversation and leave.
 const CLOSE_GRACE: Duration = Duration::from_millis(500);
@@ -53,6 +54,21 @@ pub trait Driver: Sync {
 
     /// Whether the backend can itself hold an answer to this JSON schema.
     fn takes_schema(&self, _schema: &Value) -> bool {
+        false
+    }
+
+    /// How its commands can be brought into a sandbox with this protection, if they can.
+    fn seam(&self, _protection: &Protection) -> Option<&'static Seam> {
+        None
+    }
+
+    /// The first words of the commands that the user has allowed in the CLI's own settings.
+    fn users_allow_rules(&self, _launch: &Launch) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Whether its shell is its only tool for reading files.
+    fn reads_through_shell(&self) -> bool {
         false
     }
 

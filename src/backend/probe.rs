@@ -54,6 +54,7 @@ impl Backend {
             effort: None,
             mcp_servers: BTreeMap::new(),
             stderr: Tail::default(),
+            confinement: None,
         };
         // After arguments of the user's own, ours could be taken for a prompt.
         if self.settings.args.is_some() {

@@ -1,12 +1,13 @@
 //! Which backends there are, and which one a name means.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::{Driver, Profile, Vendors, acp, claude, codex, cursor, gemini, grok, openai, opencode};
 use crate::config::{BackendConfig, BackendKind, Config};
 use crate::domain::text::one_line;
 use crate::domain::{Failure, Reason};
 use crate::process;
+use crate::sandbox::{Protection, Seam};
 
 static BUILT_IN: &[(&str, &dyn Driver)] = &[
     ("cursor", &cursor::Cursor),
@@ -100,6 +101,18 @@ impl Backend {
 
     pub fn profile(&self) -> &'static Profile {
         self.driver.profile()
+    }
+
+    /// How its commands get into the sandbox. `None` when they cannot.
+    pub fn seam(&self, protection: &Protection) -> Option<&'static Seam> {
+        // Another program with arguments, such as `ssh` or `docker`, starts the CLI where our wrapper is not.
+        let is_the_cli = |command: &String| {
+            Path::new(command)
+                .file_stem()
+                .is_some_and(|name| self.profile().programs.iter().any(|own| name == *own))
+        };
+        let is_here = self.settings.args.is_none() || self.settings.command.as_ref().is_none_or(is_the_cli);
+        self.driver.seam(protection).filter(|_| is_here && !protection.is_none())
     }
 
     pub fn ready(&self, config: &Config) -> Result<Option<PathBuf>, Failure> {

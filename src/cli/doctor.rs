@@ -14,6 +14,7 @@ use crate::config::{Config, Env};
 use crate::domain::{Billing, Failure, Permission, Reason, ToolLimits};
 use crate::hosts::{Host, HostFile, Registered, Scope};
 use crate::policy::{Masker, Rules};
+use crate::sandbox::Protection;
 use crate::session::workspace_for;
 use crate::store::Store;
 use crate::{files, process};
@@ -70,7 +71,7 @@ impl Doctor {
             Failure::failed(format!("Cannot make a temporary folder: {error}. Set TMPDIR to a writable one."))
         })?;
         let (config, mut setup) = configuration(sessions.env(), scratch.path())?;
-        setup.extend([store(&config), git(&config)]);
+        setup.extend([store(&config), git(&config), sandbox(&config)]);
         let backends = tokio::select! {
             found = backends(&config, scratch.path(), Duration::from_secs(self.timeout)) => found,
             () = process::terminated() => return Ok(130),
@@ -175,6 +176,17 @@ fn git(config: &Config) -> Finding {
             "git",
             Health::Warning,
             "not found. Install it to use worktrees and `git:` references.",
+        ),
+    }
+}
+
+fn sandbox(config: &Config) -> Finding {
+    match Protection::of(config) {
+        whole if whole.is_whole() => Finding::new("sandbox", Health::Ok, whole.to_string()),
+        less => Finding::new(
+            "sandbox",
+            Health::Warning,
+            format!("{less}. The command rules decide what may run."),
         ),
     }
 }

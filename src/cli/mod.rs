@@ -79,6 +79,10 @@ struct Terminal {
 type Exit = Result<u8, Failure>;
 
 pub fn main() -> u8 {
+    #[cfg(unix)]
+    if let Some(code) = crate::sandbox::run_if_called() {
+        return code;
+    }
     // A host's launch needs no parser, and is quicker and smaller without building one.
     let cli = if std::env::args_os().skip(1).all(|arg| arg == "serve") {
         Cli { command: None, json: false }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::Env;
+use super::{Env, HostPattern};
 use crate::domain::{Approvals, text};
 
 /// `config.toml`. An unknown key is an error, because a misspelt `deny_commands` must not pass.
@@ -24,7 +24,12 @@ pub struct Settings {
     pub extra_read_roots: Vec<PathBuf>,
     pub secret_paths: Vec<String>,
     pub require_clean: bool,
+    pub sandbox: bool,
+    pub extra_write_roots: Vec<PathBuf>,
+    pub allow_hosts: Vec<HostPattern>,
     pub network: bool,
+    /// Names of variables that commands get although they hold credentials.
+    pub pass_env: Vec<String>,
     pub snapshot_ignore: Vec<String>,
     pub stall_timeout_secs: NonZeroU32,
     pub standby: bool,
@@ -50,7 +55,11 @@ impl Default for Settings {
             extra_read_roots: Vec::new(),
             secret_paths: Vec::new(),
             require_clean: false,
+            sandbox: true,
+            extra_write_roots: Vec::new(),
+            allow_hosts: Vec::new(),
             network: false,
+            pass_env: Vec::new(),
             snapshot_ignore: ["node_modules", "target", "dist", "build", "__pycache__"]
                 .map(String::from)
                 .into(),
@@ -132,7 +141,9 @@ impl Settings {
         })?;
         // The process's folder is often a workspace, which must not decide what a root means.
         let folder = path.parent().unwrap_or(path);
-        for root in settings.allowed_roots.iter_mut().chain(&mut settings.extra_read_roots) {
+        let lists =
+            [&mut settings.allowed_roots, &mut settings.extra_read_roots, &mut settings.extra_write_roots];
+        for root in lists.into_iter().flatten() {
             *root = if root.starts_with("~") { env.absolute(&root) } else { folder.join(&root) };
         }
         Ok(settings)

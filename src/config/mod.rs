@@ -3,6 +3,7 @@
 mod allow;
 mod env;
 mod file;
+mod host;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -10,6 +11,7 @@ use std::time::Duration;
 pub use allow::allow_commands;
 pub use env::Env;
 pub use file::{BackendConfig, BackendKind, McpServer, Settings, ToolStyle};
+pub use host::HostPattern;
 
 use crate::domain::text::choice;
 use crate::domain::{Agent, Failure, Permission};

@@ -3,6 +3,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::Blocked;
 use super::text::one_line;
 
 /// Something that an agent does or asks to do, in no vendor's words.
@@ -75,6 +76,11 @@ pub enum Event {
     Denied {
         action: Action,
     },
+    Blocked(Blocked),
+    /// The turn's first command is about to run. The text says what limits it.
+    Protection {
+        text: String,
+    },
     Retry {
         cause: String,
     },
@@ -94,6 +100,7 @@ impl Event {
             Self::Started { action: Action::Run { command }, .. } => format!("$ {command}"),
             Self::Started { action, .. } => action.to_string(),
             Self::Denied { action } => format!("refused: {action}"),
+            Self::Blocked(blocked) => format!("blocked: {blocked}"),
             Self::Retry { cause } => format!("retrying: {cause}"),
             Self::Asked { question } => format!("asks: {question}"),
             Self::Opened { .. }
@@ -102,6 +109,7 @@ impl Event {
             | Self::Retracted
             | Self::Thinking
             | Self::Finished { .. }
+            | Self::Protection { .. }
             | Self::Note { .. } => return None,
         };
         Some(one_line(&line, 160))

@@ -65,3 +65,10 @@ pub fn random_name(length: usize) -> String {
     const ALPHABET: &[u8] = b"abcdefghjkmnpqrstuvwxyz23456789";
     (0..length).map(|_| char::from(ALPHABET[fastrand::usize(..ALPHABET.len())])).collect()
 }
+
+/// For a port that only one program may use. Unlike a name, it cannot be worked out from another.
+pub fn random_password() -> String {
+    let mut bytes = [0; 32];
+    getrandom::fill(&mut bytes).expect("the system has a source of randomness");
+    blake3::hash(&bytes).to_hex().to_string()
+}

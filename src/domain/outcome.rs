@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Action, Change, Failure};
+use super::{Action, Blocked, Change, Failure};
 
 /// Everything known about a turn that has ended, except its answer, which can be large.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -17,7 +17,9 @@ pub struct Outcome {
     /// `None` when the workspace was not compared.
     pub changes: Option<Vec<Change>>,
     pub denied: Vec<Action>,
-    /// The `allow_commands` rules that would have let the denied commands run.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub blocked: Vec<Blocked>,
+    /// The `allow_commands` rules that would have let the denied and the blocked commands through.
     pub wanted_rules: Vec<String>,
     pub check: Option<CheckReport>,
     /// The answer as JSON, once it has passed `output_schema`.

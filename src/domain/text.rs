@@ -45,6 +45,11 @@ fn tame(c: char) -> char {
     if reorders || (c.is_control() && c != '\n' && c != '\t') { '\u{FFFD}' } else { c }
 }
 
+/// `text` as one word of a POSIX shell.
+pub fn quoted(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
+
 /// The JSON in a model's reply, in order, whatever fences and prose stand around it.
 pub fn json_in(reply: &str) -> Vec<Value> {
     // Each false start may read to the end, so their number is bounded.

@@ -34,7 +34,7 @@ pub fn may_run(denial: &Prefix, part: &Part) -> bool {
             ["$(", "`", "@P", "<(", ">("].iter().any(|opener| source.contains(opener))
                 || pieces(&Word::literal(source)).iter().any(|word| is_program(denial, word))
         }
-        Part::Read(..) | Part::Write(..) | Part::Get(_) => false,
+        Part::Read(..) | Part::Write(..) | Part::Get(_) | Part::UnknownFolder => false,
     }
 }
 

@@ -6,8 +6,8 @@ use std::sync::OnceLock;
 
 use regex::Regex;
 
-use super::listed;
-use crate::config::Config;
+use super::{is_credential, listed};
+use crate::config::{Config, Env};
 
 pub const HIDDEN: &str = "[redacted]";
 const MIN_KEY_BYTES: usize = 12;
@@ -52,7 +52,7 @@ impl Masker {
             .filter_map(|(name, value)| Some((name.to_str()?, value.to_str()?)))
             .chain(tables.flatten().map(|(name, value)| (name.as_str(), value.as_str())))
             .filter(|(name, value)| {
-                value.trim().len() >= MIN_KEY_BYTES && (is_secret_variable(name) || named(name))
+                value.trim().len() >= MIN_KEY_BYTES && (is_credential(name, value) || named(name))
             })
             .map(|(_, value)| value.trim().to_owned())
             .collect();
@@ -61,16 +61,19 @@ impl Masker {
         Self { known }
     }
 
-    /// Adds keys that were found elsewhere.
-    pub fn learn<'k>(&mut self, keys: impl Iterator<Item = &'k str>) {
-        self.known.extend(keys.filter(|key| key.len() >= MIN_KEY_BYTES).map(str::to_owned));
+    /// Adds credentials that were found elsewhere.
+    pub fn learn(&mut self, credentials: impl IntoIterator<Item = String>) {
+        self.known.extend(credentials);
         self.known.sort();
         self.known.dedup();
     }
 
-    /// Like [`Self::mask`], and hides each of `texts` too.
-    pub fn mask_with<'a>(&self, text: &'a str, texts: &[String]) -> Cow<'a, str> {
-        self.hide(text, shaped(text).chain(places(text, texts)))
+    /// Adds the credentials among these variables.
+    pub fn learn_from(&mut self, env: &Env) {
+        let variables = env.vars().filter_map(|(name, value)| name.to_str().zip(value.to_str()));
+        let keys = variables
+            .filter(|(name, value)| value.trim().len() >= MIN_KEY_BYTES && is_credential(name, value));
+        self.learn(keys.map(|(_, value)| value.trim().to_owned()));
     }
 
     pub fn mask<'a>(&self, text: &'a str) -> Cow<'a, str> {
@@ -111,6 +114,10 @@ pub fn is_secret_variable(name: &str) -> bool {
     !elsewhere
         && !name.starts_with("GIT_CONFIG_KEY_")
         && words.any(|word| listed(SECRETS, word) || ENDINGS.iter().any(|ending| word.ends_with(ending)))
+}
+
+pub(super) fn has_key_shape(text: &str) -> bool {
+    shaped(text).next().is_some()
 }
 
 fn places(text: &str, keys: &[String]) -> impl Iterator<Item = Range<usize>> {

@@ -1,5 +1,6 @@
 //! Where a path really leads, and what that place is to the workspace.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::path::{Component, Path, PathBuf};
 
@@ -31,6 +32,31 @@ pub enum Zone {
     Outside,
 }
 
+impl Zone {
+    pub fn is_inside(self) -> bool {
+        matches!(self, Self::Workspace | Self::Control | Self::Git)
+    }
+
+    /// The zone of a path in the workspace, going by its names alone.
+    pub fn by_name(relative: &Path) -> Self {
+        // Most paths have no name that any of the patterns could match.
+        let may_match = |name: &OsStr| {
+            matches!(name.as_encoded_bytes(), [b'.', ..] | [_, _, _, b'~', ..])
+                || name.as_encoded_bytes().to_ascii_lowercase().starts_with(b"opencode.")
+        };
+        let under = |patterns| relative.ancestors().any(|part| ends_with_any(part, patterns));
+        if !relative.iter().any(may_match) {
+            Self::Workspace
+        } else if under(GIT) {
+            Self::Git
+        } else if under(CONTROLS) || ends_with_any(relative, CONTROL_FOLDERS) {
+            Self::Control
+        } else {
+            Self::Workspace
+        }
+    }
+}
+
 pub struct Place {
     pub real: PathBuf,
     pub zone: Zone,
@@ -44,6 +70,8 @@ pub struct Bounds {
     given_root: PathBuf,
     extra: Vec<PathBuf>,
     own: Vec<PathBuf>,
+    /// Our config and state, which hold keys and other sessions' work.
+    store: Vec<PathBuf>,
     home: Option<PathBuf>,
 }
 
@@ -54,11 +82,13 @@ impl Bounds {
             Failure::invalid(format!("{} cannot be resolved. Name a real folder.", root.display()))
         })?;
         // Worktrees lie in our state folder, which then says nothing about their files.
-        let own = [&config.path, &config.home].into_iter().filter_map(|path| real(path));
+        let store = [&config.path, &config.home, &config.sessions_dir];
+        let store: Vec<_> = store.into_iter().filter_map(|path| real(path)).collect();
         Ok(Self {
             secrets: SecretPaths::new(&config.settings.secret_paths)?,
             extra: config.settings.extra_read_roots.iter().filter_map(|path| real(path)).collect(),
-            own: own.filter(|path| !root.starts_with(path)).collect(),
+            own: store.iter().filter(|path| !root.starts_with(path)).cloned().collect(),
+            store,
             home: config.env.home(),
             given_root,
             root,
@@ -81,21 +111,20 @@ impl Bounds {
             return Place { real: given, zone: Zone::Outside, secret: false };
         };
         let names = [self.relative(&given), self.relative(&real)];
-        let under =
-            |patterns| names.iter().any(|name| name.ancestors().any(|part| ends_with_any(part, patterns)));
+        let zones = names.map(Zone::by_name);
         let zone = if !real.starts_with(&self.root) {
             if self.extra.iter().any(|root| real.starts_with(root)) { Zone::Extra } else { Zone::Outside }
-        } else if under(GIT) {
+        } else if zones.contains(&Zone::Git) {
             Zone::Git
-        } else if under(CONTROLS)
-            || names.iter().any(|name| ends_with_any(name, CONTROL_FOLDERS))
-            || self.own.iter().any(|own| real.starts_with(own))
-        {
+        } else if zones.contains(&Zone::Control) || self.own.iter().any(|own| real.starts_with(own)) {
             Zone::Control
         } else {
             Zone::Workspace
         };
-        let secret = names.iter().any(|name| self.secrets.covers(name));
+        let is_private = self.store.iter().any(|store| real.starts_with(store))
+            || (real.starts_with("/proc") && real.ends_with("environ"));
+        let secret =
+            (is_private && zone == Zone::Outside) || names.iter().any(|name| self.secrets.covers(name));
         Place { real, zone, secret }
     }
 
@@ -117,7 +146,7 @@ impl Bounds {
 }
 
 /// The file that opening or creating the absolute `path` would reach.
-fn real(path: &Path) -> Option<PathBuf> {
+pub fn real(path: &Path) -> Option<PathBuf> {
     let bytes = path.as_os_str().as_encoded_bytes();
     if bytes.len() > MAX_PATH_BYTES || bytes.contains(&0) {
         return None;

@@ -5,7 +5,7 @@ use std::fmt;
 use super::shell::{Part, Script};
 use super::word::{Form, Word, assigned_name};
 use crate::domain::Failure;
-use crate::domain::text::one_line;
+use crate::domain::text::{one_line, quoted};
 
 const MAX_RULE_BYTES: usize = 1000;
 
@@ -89,7 +89,7 @@ impl fmt::Display for Prefix {
         let plain = |c: char| c.is_alphanumeric() || "-_./:=@%+,~[".contains(c);
         let quote = |word: &String| match word.chars().all(plain) && !word.is_empty() {
             true => word.clone(),
-            false => format!("'{}'", word.replace('\'', r"'\''")),
+            false => quoted(word),
         };
         f.write_str(&self.0.iter().map(quote).collect::<Vec<_>>().join(" "))
     }

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use self::Kind::{Builds, Edits, Prints, Reads, Searches};
+use self::Kind::{Builds, Copies, Edits, Prints, Reads, Runs, Searches};
 use super::listed;
 use super::prefix::Prefix;
 use super::word::{Form, Word};
@@ -20,8 +20,12 @@ pub enum Kind {
     Searches,
     /// Changes the files that its arguments name.
     Edits,
+    /// Makes its last argument from the others.
+    Copies,
     /// Runs the project's own code.
     Builds,
+    /// Runs a script or a tool of the project, whose arguments may mean anything.
+    Runs,
 }
 
 /// The positions of the arguments that make a command do more than its kind says.
@@ -114,7 +118,9 @@ static PROGRAMS: &[Program] = &[
     }),
     checked(Searches, "git remote", "", |args| positions(args, |_, arg| !listed("-v --verbose", &arg.text))),
     checked(Searches, "git branch|tag", "", git_listing),
-    program(Edits, "mkdir|touch|tee", ""),
+    program(Edits, "mkdir|touch|tee|rm|rmdir|chmod|truncate", ""),
+    program(Edits, "mv", "-t --target-directory"),
+    program(Copies, "cp|ln", "-t --target-directory"),
     program(
         Builds,
         "cargo build|check|test|bench|clippy|fmt|doc|tree|metadata|--version, cargo nextest run|list, rustfmt",
@@ -145,13 +151,8 @@ static PROGRAMS: &[Program] = &[
          uv|poetry run pytest|mypy|ruff|black",
         "--install-types --python-executable",
     ),
-    checked(Builds, "make", "-E --eval -f --file --makefile", |args| {
-        targets(args, "all build test tests check lint fmt format")
-    }),
-    checked(Builds, "mvn|./mvnw", "", |args| targets(args, "clean compile test-compile test package verify")),
-    checked(Builds, "gradle|./gradlew", "-I --init-script", |args| {
-        targets(args, "clean assemble build test check lint")
-    }),
+    checked(Runs, "make", "-E --eval", publishing),
+    checked(Runs, "mvn|./mvnw|gradle|./gradlew", "-I --init-script", publishing),
     program(Builds, "cmake --build, ctest", "--target -t -S --script --build-and-test"),
     program(
         Builds,
@@ -159,7 +160,42 @@ static PROGRAMS: &[Program] = &[
          dart format, zig test|fmt, rspec|rubocop, bundle exec rspec|rubocop, phpunit|vendor/bin/phpunit, shellcheck",
         "",
     ),
+    // Version and list queries. They start the project's toolchain, so they count as builds.
+    program(
+        Builds,
+        "pip|pip3 list|show|freeze|check, python|python3 -m pip list|show|freeze|check, uv tree, \
+         uv pip list|show|freeze|check, npm|pnpm|yarn ls|list|why|explain, rustup show, gem|bundle list, \
+         node|npm|pnpm|yarn|bun|ruby|php -v, python|python3|rustc|cargo -V, java|javac -version",
+        "",
+    ),
+    // The project's own scripts and tools. Whoever may edit a test and run it can do all that these can.
+    checked(
+        Runs,
+        "npm|pnpm|yarn|bun|deno|cargo|go|dotnet|swift|mix|dart|uv|poetry|pipenv|pdm|hatch run, \
+         npm|pnpm|yarn start|dev, pnpm|bundle exec, deno task, go generate, just|task|rake|tox|nox",
+        "",
+        publishing,
+    ),
+    checked(Runs, "pnpm -r|--recursive|--filter|-F|-C|--dir, npm -w|--workspace|--prefix", "", |args| {
+        let runs_a_script = args.iter().any(|arg| listed("run exec test build lint typecheck", &arg.text));
+        if runs_a_script { publishing(args) } else { vec![0] }
+    }),
+    checked(Runs, "python|python3|node|tsx|ts-node|ruby|perl|php|java", "", |args| {
+        positions(args, |at, arg| {
+            at > 0 && args[at - 1].text == "-m" && listed("pip pipx twine uv", &arg.text)
+        })
+    }),
+    // Only a script file: the rules read a command line that a shell is given, and cannot read its input.
+    checked(Runs, "sh|bash|zsh|source|.", "", |args| match args.first() {
+        Some(script) if !script.text.starts_with(['-', '+']) && !script.text.starts_with("/dev/") => {
+            Vec::new()
+        }
+        _ => vec![0],
+    }),
 ];
+
+/// A program that the project holds, or a question about any program's version or usage.
+pub static PROJECT_TOOL: Program = checked(Runs, "", "", publishing);
 
 /// The default that `words` start with, and how many words its prefix has.
 pub fn find(words: &[Word]) -> Option<(&'static Program, usize)> {
@@ -185,17 +221,28 @@ pub fn only_reads(words: &[Word]) -> bool {
 
 /// The positions of the words that make a default command do more than its kind says, or might.
 pub fn hazards(words: &[Word]) -> Vec<usize> {
-    let Some((program, length)) = find(words) else { return Vec::new() };
-    let args = &words[length..];
-    let mut found = positions(args, |_, arg| {
-        let open_start = arg.form == Form::Pattern && arg.text.starts_with(['*', '?', '[', '-']);
-        arg.gives(program.options) || (program.has_guard() && (arg.form == Form::Unknown || open_start))
-    });
-    found.extend(program.check.into_iter().flat_map(|check| check(args)));
-    found.into_iter().map(|at| at + length).collect()
+    find(words).map_or_else(Vec::new, |(program, length)| program.hazards(words, length))
 }
 
 impl Program {
+    /// The first `length` words are those that name this program.
+    pub fn hazards(&self, words: &[Word], length: usize) -> Vec<usize> {
+        let args = &words[length..];
+        let mut found = positions(args, |_, arg| {
+            let open_start = arg.form == Form::Pattern && arg.text.starts_with(['*', '?', '[', '-']);
+            arg.gives(self.options) || (self.has_guard() && (arg.form == Form::Unknown || open_start))
+        });
+        found.extend(self.check.into_iter().flat_map(|check| check(args)));
+        found.into_iter().map(|at| at + length).collect()
+    }
+
+    /// Whether these arguments make it a command of its own, as in `git tag v1` and `make install`. A
+    /// rule for its first words covers such a command, though not a hazardous option.
+    pub fn is_another_command(&self, args: &[Word]) -> bool {
+        let has_forms = self.kind == Runs || self.prefixes.starts_with("git ");
+        has_forms && self.check.is_some_and(|check| !check(args).is_empty())
+    }
+
     pub fn reads_only(&self) -> bool {
         matches!(self.kind, Prints | Reads | Searches)
     }
@@ -209,8 +256,8 @@ impl Program {
     fn is_safe_as_prefix(&self) -> bool {
         match self.kind {
             Prints | Reads | Searches => !self.has_guard(),
-            Edits => false,
-            Builds => self.check.is_none(),
+            Edits | Copies | Runs => false,
+            Builds => true,
         }
     }
 }
@@ -234,7 +281,9 @@ pub fn unguarded(level: Permission) -> impl Iterator<Item = Prefix> {
 /// Whether `rule` only repeats a default whose arguments must be looked at.
 pub fn is_guarded(rule: &Prefix) -> bool {
     let words: Vec<_> = rule.0.iter().map(Word::literal).collect();
-    find(&words).is_some_and(|(program, length)| length == words.len() && !program.is_safe_as_prefix())
+    find(&words).is_some_and(|(program, length)| {
+        length == words.len() && program.kind != Runs && !program.is_safe_as_prefix()
+    })
 }
 
 /// Whether setting this variable leaves alone which code runs and which files it uses.
@@ -249,6 +298,14 @@ pub fn is_harmless_variable(name: &str, value: &Word) -> bool {
     (is_local || listed(KNOWN, name)) && value.form != Form::Unknown && !value.text.contains('[')
 }
 
+/// Whether setting this variable changes what a reading command or a file command does.
+pub fn redirects_commands(name: &str) -> bool {
+    const NAMES: &str =
+        "PATH CDPATH IFS ENV BASH_ENV SHELLOPTS BASHOPTS GLOBIGNORE HOME PWD PS4 PAGER ZDOTDIR";
+    listed(NAMES, &name.to_ascii_uppercase())
+        || ["LD_", "DYLD_", "GIT_", "XDG_", "RIPGREP_"].iter().any(|prefix| name.starts_with(prefix))
+}
+
 fn positions(args: &[Word], hazardous: impl Fn(usize, &Word) -> bool) -> Vec<usize> {
     (0..args.len()).filter(|&at| hazardous(at, &args[at])).collect()
 }
@@ -258,12 +315,11 @@ fn is_number(arg: &Word) -> bool {
     arg.text.parse::<f64>().is_ok()
 }
 
-/// A build tool runs every target that it is given, and `NAME=value` replaces its commands.
-fn targets(args: &[Word], usual: &str) -> Vec<usize> {
-    positions(args, |at, arg| {
-        let is_value = at > 0 && listed("-C -pl --tests", &args[at - 1].text);
-        !(arg.is_option() || is_value || listed(usual, &arg.text) || is_number(arg))
-    })
+/// A script or a target with such a name is meant to act outside the project.
+fn publishing(args: &[Word]) -> Vec<usize> {
+    const NAMES: [&str; 7] = ["publish", "deploy", "release", "install", "uninstall", "push", "upload"];
+    let is_named = |part: &str| NAMES.contains(&part) || part.starts_with("publish");
+    positions(args, |_, arg| !arg.is_option() && arg.text.split([':', '-']).any(is_named))
 }
 
 /// `git branch` and `git tag` create what they are given, unless an option makes them list.

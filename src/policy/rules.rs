@@ -1,8 +1,10 @@
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
 use super::paths::{Bounds, Place, Zone};
 use super::prefix::Prefix;
-use super::{SecretPaths, programs};
+use super::shell::Script;
+use super::{SecretPaths, only_reads, programs};
 use crate::config::Config;
 use crate::domain::text::one_line;
 use crate::domain::{Action, Failure, Permission, ToolKind, ToolLimits};
@@ -16,6 +18,20 @@ pub struct Rules {
     pub(super) denied: Vec<Prefix>,
     pub(super) only: Option<Vec<Prefix>>,
     tools: ToolLimits,
+    /// Whether the kernel limits commands, so that those the rules do not know may run.
+    is_confined: bool,
+    pub(super) git_folder: GitFolder,
+    /// The backend has no tool for reading but its shell.
+    reads_through_shell: bool,
+    pub(super) secret_files: Arc<OnceLock<Vec<PathBuf>>>,
+}
+
+/// Whose `.git` the workspace has.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum GitFolder {
+    Users,
+    /// That of a worktree of ours, in which git may write.
+    Ours,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -67,7 +83,62 @@ impl Rules {
             denied,
             only: only.transpose()?,
             tools: tools.clone(),
+            is_confined: false,
+            git_folder: GitFolder::Users,
+            reads_through_shell: false,
+            secret_files: Arc::default(),
         })
+    }
+
+    /// For commands that run in the sandbox.
+    #[must_use]
+    pub fn confined(self, git_folder: GitFolder) -> Self {
+        let git_folder = if self.level == Permission::ReadOnly { GitFolder::Users } else { git_folder };
+        Self { is_confined: self.level < Permission::Yolo, git_folder, ..self }
+    }
+
+    /// Adds the user's allow rules in a CLI. Those that are more than the first words of a command are left to it.
+    #[must_use]
+    pub fn also_allowing(mut self, rules: &[String]) -> Self {
+        let prefixes = rules.iter().flat_map(|rule| Prefix::allowance(rule));
+        self.allowed.extend(prefixes.filter(|prefix| prefix.0.iter().all(|word| !word.contains('*'))));
+        self
+    }
+
+    /// An agent that may read may then run what only reads, whatever its file says of commands.
+    #[must_use]
+    pub fn reading_through_shell(self) -> Self {
+        Self { reads_through_shell: true, ..self }
+    }
+
+    pub fn is_confined(&self) -> bool {
+        self.is_confined
+    }
+
+    /// The verdict on a command line that starts in `folder`.
+    pub fn judge_command(&self, command: &str, folder: &Path) -> Verdict {
+        if self.reads_through_shell && self.tools.allows(ToolKind::Read) && only_reads(command) {
+            let tools = ToolLimits::default();
+            let reader = Self {
+                level: Permission::ReadOnly,
+                only: None,
+                tools,
+                reads_through_shell: false,
+                ..self.clone()
+            };
+            if reader.judge_command(command, folder) == Verdict::Allow {
+                return Verdict::Allow;
+            }
+        }
+        if !self.tools.allows(ToolKind::Shell) {
+            return withheld(ToolKind::Shell);
+        }
+        let parts = Script::parse_in(command, folder).parts;
+        match parts.iter().find_map(|part| self.breaks_limit(part)) {
+            Some(why) => Verdict::Forbid { why },
+            None if self.is_confined => self.judge_confined(&parts),
+            None => self.judge_unconfined(&parts),
+        }
     }
 
     pub fn judge(&self, action: &Action) -> Verdict {
@@ -75,15 +146,11 @@ impl Rules {
             Action::Read { path } => (ToolKind::Read, self.judge_read(path)),
             Action::Search { .. } => (ToolKind::Search, Verdict::Allow),
             Action::Edit { path } => (ToolKind::Edit, self.judge_edit(path)),
-            Action::Run { command } => (ToolKind::Shell, self.judge_command(command)),
+            Action::Run { command } => return self.judge_command(command, Path::new("")),
             Action::Fetch { .. } => (ToolKind::Web, self.beyond("use the web", None)),
             Action::Tool { .. } => (ToolKind::Mcp, self.beyond("use other tools", None)),
         };
-        if self.tools.allows(kind) {
-            verdict
-        } else {
-            Verdict::Forbid { why: format!("This agent's file gives it no {kind} tools.") }
-        }
+        if self.tools.allows(kind) { verdict } else { withheld(kind) }
     }
 
     pub fn level(&self) -> Permission {
@@ -179,8 +246,12 @@ impl Rules {
     }
 }
 
+fn withheld(kind: ToolKind) -> Verdict {
+    Verdict::Forbid { why: format!("This agent's file gives it no {kind} tools.") }
+}
+
 pub(super) fn secret(path: &Path) -> String {
-    format!("{} is a secret file, and is off limits.", shown(path))
+    format!("{} is secret or private, and is off limits.", shown(path))
 }
 
 fn outside(path: &Path) -> String {

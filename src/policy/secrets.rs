@@ -16,7 +16,10 @@ pub const SAMPLES: &str = ".env.example .env.sample .env.template .env.dist exam
 
 /// Recognises files that hold keys or credentials.
 #[derive(Debug, Clone)]
-pub struct SecretPaths(Gitignore);
+pub struct SecretPaths {
+    users: Gitignore,
+    patterns: Vec<String>,
+}
 
 impl SecretPaths {
     /// `extra` is in `.gitignore` syntax, and overrides the built-in names.
@@ -29,7 +32,7 @@ impl SecretPaths {
         for pattern in extra {
             builder.add_line(None, pattern).map_err(bad)?;
         }
-        builder.build().map(Self).map_err(bad)
+        Ok(Self { users: builder.build().map_err(bad)?, patterns: extra.to_vec() })
     }
 
     /// Whether `path` is a secret or lies in a secret folder. Pass a path inside the workspace
@@ -38,13 +41,64 @@ impl SecretPaths {
         self.names_file(path) || path.ancestors().skip(1).any(|folder| self.names_folder(folder))
     }
 
+    /// Whether `secret_paths` itself names `path` or a folder above it.
+    pub fn user_lists(&self, path: &Path) -> bool {
+        let is_listed = |(at, part): (usize, &Path)| self.users.matched(part, at > 0).is_ignore();
+        self.has_user_patterns() && path.ancestors().enumerate().any(is_listed)
+    }
+
+    pub fn has_user_patterns(&self) -> bool {
+        self.users.num_ignores() > 0
+    }
+
+    /// Whether a `!` pattern in `secret_paths` says that `path` is no secret.
+    pub fn user_exempts(&self, path: &Path) -> bool {
+        self.users.matched(path, true).is_whitelist()
+    }
+
+    /// Patterns for ripgrep's `--glob` that keep a search out of secret files.
+    pub fn search_exclusions(&self) -> Vec<String> {
+        let built_in =
+            BUILT_IN.split_ascii_whitespace().filter(|pattern| !self.user_exempts(pattern.as_ref()));
+        // A search may start in any folder, so none is anchored. A CLI splits its list at blanks and commas.
+        built_in
+            .chain(self.user_patterns())
+            .map(|pattern| format!("!**/{}", pattern.replace([' ', ','], "?")))
+            .collect()
+    }
+
+    /// Regular expressions for at least the paths that `secret_paths` lists.
+    pub fn user_expressions(&self) -> Vec<String> {
+        let translate = |c: char| match c {
+            '*' => "[^/]*".to_owned(),
+            '?' | '"' | '\\' => "[^/]".to_owned(),
+            '[' | ']' | '-' => c.to_string(),
+            other => regex::escape(&other.to_string()),
+        };
+        let part = |part: &str| {
+            if part == "**" {
+                "(/.*)?".to_owned()
+            } else {
+                format!("/{}", part.chars().map(translate).collect::<String>())
+            }
+        };
+        self.user_patterns()
+            .map(|pattern| pattern.split('/').map(part).collect::<String>() + "(/|$)")
+            .collect()
+    }
+
+    fn user_patterns(&self) -> impl Iterator<Item = &str> {
+        let patterns = self.patterns.iter().map(|pattern| pattern.trim().trim_matches('/'));
+        patterns.filter(|pattern| !pattern.is_empty() && !pattern.starts_with(['!', '#']))
+    }
+
     /// For a walk, which has judged the folders above already.
     pub fn names_file(&self, path: &Path) -> bool {
-        Self::is_secret(path, self.0.matched(path, false))
+        Self::is_secret(path, self.users.matched(path, false))
     }
 
     pub fn names_folder(&self, path: &Path) -> bool {
-        Self::is_secret(path, self.0.matched(path, true))
+        Self::is_secret(path, self.users.matched(path, true))
     }
 
     fn is_secret<T>(path: &Path, listed: Match<T>) -> bool {
@@ -73,6 +127,6 @@ pub(super) fn ends_with_any(path: &Path, patterns: &str) -> bool {
 /// The built-in names alone.
 impl Default for SecretPaths {
     fn default() -> Self {
-        Self(Gitignore::empty())
+        Self { users: Gitignore::empty(), patterns: Vec::new() }
     }
 }

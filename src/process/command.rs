@@ -55,7 +55,9 @@ pub fn inherited(env: &Env) -> Env {
         "CURSOR_AGENT",
         "CURSOR_TRACE_ID",
         "GEMINI_CLI",
+        "GEMINI_CLI_IN_SHELL",
         "GEMINI_CLI_TRUST_WORKSPACE",
+        "UNDERSTUDY_SANDBOX",
         "WORKSPACE_FOLDER_PATHS",
         // These change from one shell command to the next, and would keep a process from reuse.
         "_",

@@ -2,7 +2,6 @@
 
 mod channel;
 mod command;
-mod fence;
 mod find;
 mod lines;
 mod pipe;
@@ -15,7 +14,6 @@ mod os;
 
 pub use channel::{Link, Receiver, Sender, connect};
 pub use command::{Program, inherited, spawn_self};
-pub use fence::Fence;
 pub use find::{find_all, path_for};
 pub use lines::MAX_LINE_BYTES;
 pub use os::{Listener, allow_many_files, ignore_file_size_signal, terminated};

@@ -2,7 +2,6 @@
 
 use std::io;
 use std::path::Path;
-use std::pin::pin;
 use std::process::Stdio;
 
 use futures::future::OptionFuture;
@@ -34,27 +33,42 @@ pub async fn run(command: Command) -> io::Result<Ran> {
 /// Like [`run`], with its stdout sent elsewhere.
 pub async fn run_into(command: Command, stdout: impl Into<Stdio>) -> io::Result<Ran> {
     let output = Tail::default();
-    Ok(Ran { code: run_with(command, stdout.into(), &output).await?, output: output.text() })
+    Ok(Ran {
+        code: run_with(command, stdout.into(), &output, Background::Stopped).await?,
+        output: output.text(),
+    })
 }
 
-/// Like [`run`], for a caller that wants the output even if it drops this future. Returns the exit code.
+/// Like [`run`], for a caller that wants the output even if it drops this future. What the command
+/// leaves running in the background stays. Returns the exit code.
 pub async fn run_keeping(command: Command, output: &Tail) -> io::Result<Option<i32>> {
-    run_with(command, Stdio::piped(), output).await
+    run_with(command, Stdio::piped(), output, Background::Kept).await
 }
 
-async fn run_with(mut command: Command, stdout: Stdio, output: &Tail) -> io::Result<Option<i32>> {
+#[derive(PartialEq)]
+enum Background {
+    Stopped,
+    Kept,
+}
+
+async fn run_with(
+    mut command: Command,
+    stdout: Stdio,
+    output: &Tail,
+    background: Background,
+) -> io::Result<Option<i32>> {
     let mut child = os::spawn(command.stdin(Stdio::null()).stdout(stdout).stderr(Stdio::piped()))?;
     let group = os::Group::led_by(&child);
     let stdout = OptionFuture::from(child.stdout.take().map(|stdout| output.clone().fill_from(stdout)));
     let stderr = OptionFuture::from(child.stderr.take().map(|stderr| output.clone().fill_from(stderr)));
-    let mut reading = pin!(futures::future::join(stdout, stderr));
-    let status = tokio::select! {
-        _ = &mut reading => child.wait().await?,
-        status = child.wait() => {
-            drop(group);
-            tokio::time::timeout(DRAIN, reading).await.ok();
-            status?
-        }
-    };
+    // A task of its own, since a process in the background is killed by writing to a pipe that nobody reads.
+    let reading = tokio::spawn(futures::future::join(stdout, stderr));
+    let status = child.wait().await?;
+    if background == Background::Kept {
+        std::mem::forget(group);
+    } else {
+        drop(group);
+    }
+    tokio::time::timeout(DRAIN, reading).await.ok();
     Ok(status.code())
 }

@@ -10,6 +10,7 @@ use crate::blocking::blocking;
 use crate::catalog::{Catalog, Entry, Problem};
 use crate::config::Config;
 use crate::domain::{Failure, Permission};
+use crate::sandbox::Protection;
 use crate::store::Store;
 use crate::worker::protocol::Plan;
 use crate::workspace;
@@ -27,6 +28,7 @@ pub struct Overview {
     pub workspace: Option<WorkspaceRow>,
     /// The ceiling.
     pub permission: Permission,
+    pub sandbox: Protection,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
 }
@@ -49,6 +51,8 @@ pub struct BackendRow {
     pub default: bool,
     pub model: Option<String>,
     pub why_not: Option<String>,
+    /// `false` for a ready backend whose commands cannot use this machine's sandbox.
+    pub sandboxed: Option<bool>,
 }
 
 #[serde_with::skip_serializing_none]
@@ -118,15 +122,18 @@ fn survey(config: &Config, root: Option<&Path>, query: Option<&str>) -> Overview
         Some(query) => catalog.search(query).into_iter().map(row).collect(),
         None => catalog.entries().iter().map(row).collect(),
     };
-    let default = Backend::default_for(config);
+    let (default, sandbox) = (Backend::default_for(config), Protection::of(config));
     let backend_row = |name: String| {
         let backend = Backend::named(&name, config);
         let model = backend.as_ref().ok().and_then(|backend| engine::default_of(backend, config).model);
+        let is_left_out =
+            !sandbox.is_none() && backend.as_ref().is_ok_and(|backend| backend.seam(&sandbox).is_none());
         // The cause alone: the remedy comes with the error, should anyone pick this backend.
         let why_not = backend.and_then(|backend| backend.ready(config)).err();
         let why_not = why_not.map(|failure| failure.cause().to_owned());
         let default = default.as_ref().is_ok_and(|default| default.name == name);
-        BackendRow { name, ready: why_not.is_none(), default, model, why_not }
+        let sandboxed = (is_left_out && why_not.is_none()).then_some(false);
+        BackendRow { name, ready: why_not.is_none(), default, model, why_not, sandboxed }
     };
     Overview {
         agents,
@@ -134,6 +141,7 @@ fn survey(config: &Config, root: Option<&Path>, query: Option<&str>) -> Overview
         problems: catalog.problems().to_vec(),
         workspace: None,
         permission: config.ceiling,
+        sandbox,
         notes: default.err().map(|failure| failure.message).into_iter().collect(),
     }
 }

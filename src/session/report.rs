@@ -6,12 +6,15 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{Front, Opened, Rejection, Sessions, lock};
+use crate::domain::Permission;
 use crate::domain::text::one_line;
 use crate::domain::{Change, CheckReport, Ending, Failure, Outcome, Reason, SessionId, TurnId, Usage};
 use crate::policy::allow_hint;
+use crate::sandbox::words;
 use crate::store::{Audience, Folder, Part, Question, SessionRecord, TurnRecord, TurnState};
 use crate::worker;
 
+const SHOWN_REMEDIES: usize = 5;
 const SHOWN_STEPS: usize = 5;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
@@ -108,14 +111,15 @@ impl Report {
         self.retry_at = failure.retry_at.map(|time| time.to_string());
     }
 
-    fn end(&mut self, outcome: Outcome, session: &SessionRecord, front: Front) {
+    fn end(&mut self, outcome: Outcome, level: Permission, session: &SessionRecord, front: Front) {
         self.exit_code = Some(0);
         self.reason = outcome.ending.reason();
         if let Ending::Error(failure) = &outcome.ending {
             self.fail(failure);
         }
-        self.next = next_steps(&outcome, session, front);
+        self.next = next_steps(&outcome, level, session, front);
         self.denied = outcome.denied.iter().map(|action| one_line(&action.to_string(), 300)).collect();
+        self.denied.extend(outcome.blocked.iter().map(|blocked| one_line(&blocked.to_string(), 500)));
         self.usage = Some(outcome.usage).filter(|usage| !usage.is_unknown());
         self.notes.extend(outcome.notes);
         (self.backend, self.model, self.backend_session_id) =
@@ -176,7 +180,7 @@ impl Sessions {
             };
             if let TurnState::Ended(outcome) = record.state {
                 report.result = answer.map_or_else(|| opened.folder.read(turn.number, Part::Answer), Ok)?;
-                report.end(*outcome, &opened.record, self.0.front);
+                report.end(*outcome, record.task.permission, &opened.record, self.0.front);
             } else {
                 report.pend(&opened, &record, self.0.front);
             }
@@ -238,9 +242,15 @@ impl Opened {
     }
 }
 
-fn next_steps(outcome: &Outcome, session: &SessionRecord, front: Front) -> Option<String> {
+fn next_steps(outcome: &Outcome, level: Permission, session: &SessionRecord, front: Front) -> Option<String> {
     let id = &session.id;
-    let mut steps = Vec::from_iter(allow_hint(&outcome.wanted_rules));
+    let mut steps = Vec::new();
+    for remedy in outcome.blocked.iter().filter_map(|blocked| words::remedy(&blocked.limit, level)) {
+        if !steps.contains(&remedy) && steps.len() < SHOWN_REMEDIES {
+            steps.push(remedy);
+        }
+    }
+    steps.extend(allow_hint(&outcome.wanted_rules).filter(|_| level > Permission::ReadOnly));
     let can_go_on = match &outcome.ending {
         Ending::Success => false,
         Ending::Partial(_) => true,

@@ -6,16 +6,17 @@ use super::job::Job;
 use super::journal::{Journal, MAX_ANSWER_BYTES};
 use super::runner::Runner;
 use super::session::Session;
-use super::{prompt, schema};
-use crate::backend::{Answer, Conversation, Launch, Memory, Opening, RolePlace};
+use super::{check, prompt, schema};
+use crate::backend::{Answer, Conversation, Launch, Memory, Opening, RolePlace, Turn};
 use crate::domain::text::tail;
-use crate::domain::{Failure, Reason, Shortfall};
+use crate::domain::{Failure, Reason, Shortfall, ToolKind};
+use crate::sandbox::words;
 use crate::store::Resume;
 
-pub struct Attempt<'a> {
+pub struct Attempt<'a, 'j> {
     pub job: &'a Job,
     pub session: &'a Session,
-    pub journal: &'a Journal<'a>,
+    pub journal: &'a Journal<'j>,
     pub launch: &'a Launch,
 }
 
@@ -24,7 +25,7 @@ pub struct Answered {
     pub shortfall: Option<Shortfall>,
 }
 
-impl Attempt<'_> {
+impl Attempt<'_, '_> {
     /// Has the backend start, unless the one at hand will do.
     pub async fn prepare(&self, runner: &mut Runner) {
         runner.prepare(self.launch, self.resume().map(|resume| resume.id), self.native_schema()).await;
@@ -34,7 +35,8 @@ impl Attempt<'_> {
     pub async fn run(&self, runner: &mut Runner, context: &[String]) -> Result<Answered, Failure> {
         let (conversation, is_new) = runner.conversation().await?;
         let known = self.open(conversation, is_new).await?;
-        let (mut text, mut answer) = self.ask(conversation, &self.first_prompt(known, context)).await?;
+        let (mut text, mut answer) =
+            self.ask(conversation, &self.first_prompt(known, is_new, context)).await?;
 
         let mut shortfall = None;
         if let Some(wanted) = &self.job.submission.task.output_schema {
@@ -78,8 +80,9 @@ impl Attempt<'_> {
     async fn open(&self, conversation: &mut dyn Conversation, is_new: bool) -> Result<u32, Failure> {
         let mut resume = self.resume();
         if is_new {
-            let (role, folder) =
-                (self.role(RolePlace::System), self.session.held.folder.path().join("backend"));
+            let parts = [self.role(RolePlace::System), self.briefing(RolePlace::System)];
+            let role = parts.into_iter().flatten().reduce(|role, briefing| format!("{role}\n\n{briefing}"));
+            let folder = self.session.held.folder.path().join("backend");
             let max_steps = self.session.record().agent.as_ref().and_then(|agent| agent.max_steps);
             let opening =
                 Opening { role: role.as_deref(), schema: self.native_schema(), folder: &folder, max_steps };
@@ -103,10 +106,13 @@ impl Attempt<'_> {
         Ok(resume.map_or(0, |resume| resume.through_turn))
     }
 
-    fn first_prompt(&self, known: u32, context: &[String]) -> String {
+    fn first_prompt(&self, known: u32, is_new: bool, context: &[String]) -> String {
         let role = self.role(RolePlace::FirstPrompt).filter(|_| known == 0).map(|role| prompt::role(&role));
         let replay = prompt::replay(&self.session.held.folder, known + 1..self.job.number());
-        let context: Vec<String> = role.into_iter().chain(replay).chain(context.iter().cloned()).collect();
+        // A change of level starts the backend anew, and changes the limits.
+        let briefing = self.briefing(RolePlace::FirstPrompt).filter(|_| is_new);
+        let context: Vec<String> =
+            role.into_iter().chain(briefing).chain(replay).chain(context.iter().cloned()).collect();
         let text = prompt::compose(&context, &self.job.submission.prompt);
         match self.job.submission.task.output_schema.as_ref().filter(|_| self.native_schema().is_none()) {
             Some(schema) => format!("{text}\n\n{}", prompt::wanted_shape(schema)),
@@ -153,6 +159,14 @@ impl Attempt<'_> {
     fn role(&self, place: RolePlace) -> Option<String> {
         let role = self.session.record().agent.as_ref().map(|agent| agent.role.clone());
         role.filter(|role| !role.trim().is_empty() && self.launch.backend.profile().role == place)
+    }
+
+    fn briefing(&self, place: RolePlace) -> Option<String> {
+        let Launch { backend, level, tools, config, .. } = self.launch;
+        let is_due = self.journal.rules().is_confined()
+            && tools.allows(ToolKind::Shell)
+            && backend.profile().role == place;
+        is_due.then(|| words::briefing(*level, check::git_folder(&self.session.record()), config))
     }
 
     fn native_schema(&self) -> Option<&Value> {

@@ -1,19 +1,25 @@
 //! Which backend gets the task: the first, and each next one for as long as the fallback rules say.
 
 use super::attempt::{Answered, Attempt};
+use super::check::Check;
 use super::journal::Journal;
 use super::runner::Runner;
 use super::turn::Turn;
 use super::{prompt, quota};
 use crate::backend::Launch;
 use crate::domain::{Engine, Failure, Outcome};
+use crate::policy::Rules;
+use crate::sandbox::Protection;
 use crate::workspace::Tracking;
 
 impl Turn<'_> {
-    pub async fn attempts(
+    /// `rules` has one entry for each launch.
+    pub async fn attempts<'a>(
         &self,
-        journal: &Journal<'_>,
+        journal: &Journal<'a>,
         launches: &[Launch],
+        rules: &'a [Rules],
+        check: Option<&'a Check<'_>>,
         runner: &mut Runner,
         mut context: Vec<String>,
     ) -> Result<Answered, Failure> {
@@ -28,6 +34,8 @@ impl Turn<'_> {
                     journal.note(format!("Fell back from {name} to {}: {why}", next.backend.name))
                 })
             };
+            let could_be_confined = launch.backend.seam(&Protection::Landlock).is_some();
+            journal.guard_commands(&rules[index], launch.confinement.as_ref(), could_be_confined);
             self.reset(&mut journal.state().outcome, launch);
             journal.state().reporting = launch.backend.profile().reporting;
             journal.state().has_tried_to_write = false;
@@ -71,8 +79,8 @@ impl Turn<'_> {
                     .update(|record| (record.task.engine, record.task.fallback) = (engine, rest))
                     .ok();
             }
-            let Some(command) = &task.check else { return Ok(answered) };
-            let check = attempt.check(command).await;
+            let Some(check) = check else { return Ok(answered) };
+            let (command, check) = (check.command, check.run(self.job, journal).await);
             journal.state().outcome.check = Some(check.clone());
             if check.passed || handing_over(&format!("check_failed (`{command}`)")).is_none() {
                 return Ok(answered);
@@ -87,7 +95,7 @@ impl Turn<'_> {
         Ok(answered)
     }
 
-    pub fn attempt<'a>(&'a self, journal: &'a Journal<'a>, launch: &'a Launch) -> Attempt<'a> {
+    pub fn attempt<'a, 'j>(&'a self, journal: &'a Journal<'j>, launch: &'a Launch) -> Attempt<'a, 'j> {
         Attempt { job: self.job, session: self.session, journal, launch }
     }
 

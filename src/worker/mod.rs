@@ -116,7 +116,9 @@ impl Worker {
         for job in jobs {
             job.ended().await;
         }
-        self.runner.lock().await.shut_down().await;
+        let mut runner = self.runner.lock().await;
+        runner.shut_down().await;
+        runner.remove_sandbox();
         if let Some(session) = self.session.get() {
             self.jobs.borrow().values().for_each(|job| job.store_again(session));
             session.release();

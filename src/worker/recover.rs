@@ -4,6 +4,7 @@ use crate::blocking::blocking;
 use crate::config::Config;
 use crate::domain::{Ending, Event, Failure, Outcome, Reason};
 use crate::process::{Listener, tree};
+use crate::sandbox;
 use crate::store::{Folder, Held, TurnRecord, TurnState};
 
 /// If the session's worker has died, stops what it left and marks its turns as interrupted.
@@ -19,6 +20,7 @@ pub(super) async fn close_abandoned(held: &Held, config: &Config) {
     if let Some(live) = folder.live() {
         tree::sweep(&live.marker).await;
         Listener::remove(&live.address);
+        sandbox::remove_abandoned(&config.home);
     }
     if let Ok(Some(record)) = folder.record() {
         // A turn that the backend has finished has only finished turns before it.
@@ -52,7 +54,10 @@ pub fn interrupted(folder: &Folder, turn: &TurnRecord) -> (Outcome, String) {
         match logged.event {
             Event::Said { text } => said = text,
             Event::Denied { action } => outcome.denied.push(action),
-            Event::Note { text } => outcome.notes.push(text),
+            Event::Blocked(blocked) => outcome.blocked.push(blocked),
+            Event::Note { text } | Event::Protection { text } if !outcome.notes.contains(&text) => {
+                outcome.notes.push(text)
+            }
             _ => {}
         }
     }

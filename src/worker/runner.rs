@@ -1,19 +1,25 @@
 //! The worker's backend: starting it, deciding whether it may serve again, and ending it.
 
+use std::cell::OnceCell;
+use std::sync::Arc;
+
 use serde_json::Value;
 use tokio::task::{JoinHandle, spawn_local};
 
 use super::protocol::Plan;
-use crate::backend::{Backend, Conversation, Launch, Standby};
+use crate::backend::{Backend, Confinement, Conversation, Launch, Standby};
 use crate::config::Config;
-use crate::domain::Failure;
+use crate::domain::{Failure, Permission};
 use crate::process::{Tail, tree};
+use crate::sandbox::{Protection, Sandbox, Seam};
 use crate::workspace;
 
 #[derive(Default)]
 pub struct Runner {
     current: Option<Current>,
     stderr: Tail,
+    /// One for the worker's life, so that a backend which is kept has the same shell in its next turn.
+    sandbox: OnceCell<Arc<Sandbox>>,
 }
 
 struct Current {
@@ -57,6 +63,7 @@ impl Runner {
                 .into_iter()
                 .filter(|(name, _)| is_handed(name))
                 .collect(),
+            confinement: self.confinement(plan.level, config, |protection| backend.seam(protection)),
             backend,
             config: config.clone(),
             cwd: plan.cwd.clone(),
@@ -67,6 +74,28 @@ impl Runner {
             effort: plan.engine.effort.clone(),
             stderr: self.stderr.clone(),
         })
+    }
+
+    /// `seam` is asked only at a level that has a sandbox.
+    pub fn confinement(
+        &self,
+        level: Permission,
+        config: &Config,
+        seam: impl FnOnce(&Protection) -> Option<&'static Seam>,
+    ) -> Option<Confinement> {
+        let protection =
+            (level < Permission::Yolo).then(|| Protection::of(config)).filter(|it| !it.is_none())?;
+        let seam = seam(&protection)?;
+        Some(Confinement {
+            sandbox: self.sandbox.get_or_init(|| Sandbox::new(config)).clone(),
+            seam,
+            protection,
+        })
+    }
+
+    /// For a worker that is leaving, once its processes have been stopped.
+    pub fn remove_sandbox(&self) {
+        self.sandbox.get().into_iter().for_each(|sandbox| sandbox.remove());
     }
 
     pub fn has_backend(&self) -> bool {

@@ -1,12 +1,13 @@
 //! A turn from the queue to the store. This is where its outcome is decided.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use super::attempt::Answered;
-use super::check;
+use super::check::{self, Check};
 use super::job::Job;
 use super::journal::Journal;
 use super::protocol::Plan;
@@ -18,7 +19,8 @@ use crate::blocking::blocking;
 use crate::domain::{Ending, Failure, Outcome, Permission, Reason, Shortfall};
 use crate::policy::Rules;
 use crate::process::tree;
-use crate::store::{Part, Store};
+use crate::sandbox::Seam;
+use crate::store::{Part, SessionRecord, Store};
 
 /// Runs the turn to its end, and returns whether its result is in the store.
 pub async fn run(job: &Job, session: &Session, runner: &Mutex<Runner>) -> bool {
@@ -70,6 +72,18 @@ async fn wait_in_line(job: &Job) -> Result<Vec<Ticket>, Failure> {
     Ok(tickets)
 }
 
+fn rules_for(launch: &Launch, session: &SessionRecord) -> Result<Rules, Failure> {
+    let (driver, mut rules) =
+        (launch.backend.driver, Rules::new(&launch.config, launch.level, &launch.cwd, &launch.tools)?);
+    if driver.reads_through_shell() {
+        rules = rules.reading_through_shell();
+    }
+    let Some(confinement) = &launch.confinement else { return Ok(rules) };
+    // With no sandbox the CLI applies its own rules, and that is all that they need.
+    rules = rules.also_allowing(&driver.users_allow_rules(launch));
+    Ok(if confinement.protection.is_whole() { rules.confined(check::git_folder(session)) } else { rules })
+}
+
 fn unstarted(job: &Job, failure: Failure) -> Outcome {
     Outcome {
         ending: Ending::Error(failure),
@@ -100,13 +114,16 @@ impl Turn<'_> {
         let engines = std::iter::once(&task.engine).chain(&task.fallback);
         let launches: Vec<Launch> =
             engines.map(|engine| runner.launch(&plan(engine), job.config())).collect::<Result<_, _>>()?;
-        let rules = Rules::new(job.config(), task.permission, record.cwd(), &launches[0].tools)?;
+        let rules: Vec<Rules> =
+            launches.iter().map(|launch| rules_for(launch, &record)).collect::<Result<_, _>>()?;
         // The rules may have changed while the turn waited.
-        task.check
-            .as_deref()
-            .map(|command| check::validate(command, job.config(), task.permission, record.cwd()))
-            .transpose()?;
-        let journal = Journal::new(job, session, rules);
+        let check = task.check.as_deref().map(|command| {
+            let rules = check::validate(command, job.config(), task.permission, &record)?;
+            let confinement = runner.confinement(task.permission, job.config(), |_| Some(&Seam::PLAIN));
+            Ok(Check { command, rules, confinement })
+        });
+        let check = check.transpose()?;
+        let journal = Journal::new(job, session, &rules[0]);
 
         // The backend starts while the snapshot is taken. It gets the task only afterwards.
         if self.out_of_quota(&launches).is_none() {
@@ -124,13 +141,14 @@ impl Turn<'_> {
             if launches.iter().all(|launch| launch.backend.profile().reporting == Reporting::Before) {
                 tracking.expect_reports_first();
             }
+            journal.state().recorder = tracking.recorder().map(Arc::new);
             journal.state().tracking = Some(tracking);
         }
 
         let stall = job.config().settings.stall_timeout_secs.get();
         let result = self.in_time(async {
             tokio::select! {
-                result = self.attempts(&journal, &launches, runner, context) => result,
+                result = self.attempts(&journal, &launches, &rules, check.as_ref(), runner, context) => result,
                 () = journal.stalled(Duration::from_secs(stall.into())) => Err(Failure::new(
                     Reason::Stalled,
                     format!("The backend showed no sign of life for {stall} s. If its model is that slow, raise stall_timeout_secs."),
@@ -146,6 +164,10 @@ impl Turn<'_> {
     }
 
     async fn conclude(&self, journal: &Journal<'_>, result: Result<Answered, Failure>) -> (Outcome, String) {
+        journal.end_commands();
+        if journal.state().has_unseen_command {
+            journal.note("The backend reported commands, and none came through the sandbox's wrapper. They may have run without a sandbox.");
+        }
         let tracking = journal.state().tracking.take();
         if let Some(tracking) = tracking {
             let tracked = blocking(move || tracking.finish()).await;
@@ -162,7 +184,8 @@ impl Turn<'_> {
                     .as_ref()
                     .is_some_and(|check| !check.passed)
                     .then_some(Shortfall::CheckFailed);
-                let denied = (!outcome.denied.is_empty()).then_some(Shortfall::Denied);
+                let denied =
+                    (!outcome.denied.is_empty() || !outcome.blocked.is_empty()).then_some(Shortfall::Denied);
                 outcome.ending =
                     check_failed.or(shortfall).or(denied).map_or(Ending::Success, Ending::Partial);
                 text

@@ -23,13 +23,15 @@ pub struct Step {
 /// From most surely the turn's own to least.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Credit {
-    /// The backend reported this edit.
+    /// The backend reported this edit, or the sandbox saw a command write it.
     Edit,
     /// It happened while one of the turn's commands ran, and no other turn could have made it.
     Command,
     /// A person, a background process, or either of two turns.
     Unknown,
     OtherTurn,
+    /// The file came from a place that undo does not cover, so this may be its only copy.
+    MovedIn,
 }
 
 impl Credit {
@@ -128,7 +130,9 @@ impl<'a> Account<'a> {
         let mut written = sightings.filter(|(own, credit)| credit.is_own() && meanwhile(own.at));
         if written.clone().any(|(own, credit)| *credit == Credit::Edit && own.after == change.after) {
             Credit::OtherTurn
-        } else if self.ran_between(change.at, change.seen.min(change.at + TICK)) {
+        } else if self.ran_between(change.at, change.seen.min(change.at + TICK))
+            || self.journal.writes.wrote_between(path, change.since - TICK, change.seen)
+        {
             if credit == Credit::Command { Credit::Unknown } else { Credit::OtherTurn }
         } else if self.journal.edits(path).any(|at| change.since < at && at <= change.at)
             || written

@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use super::blobs::BlobId;
 use super::record::{self, any_path};
-use super::snapshot::{MILLISECOND, Nanos, Node, Snapshot, nanos, now};
+use super::snapshot::{MILLISECOND, Nanos, Node, Snapshot, Stamp, nanos, now};
+use super::writes::{Extent, Writes};
 use crate::files;
 
 /// How long before we hear of it an edit or a command may already have written.
@@ -23,12 +24,20 @@ pub enum Line {
     Seen(Sighting),
     /// An edit tool is about to write this path, or has.
     Editing(#[serde(with = "any_path")] PathBuf, Nanos),
-    /// The sighting on this line of the journal was an edit tool's work.
+    /// The sighting on this line of the journal was an edit tool's work, or a write that the sandbox saw.
     Claimed(usize),
     /// An edit tool wrote where snapshots do not look.
     Unwatched(#[serde(with = "any_path")] PathBuf),
     Started(String, Nanos),
     Ended(String, Nanos),
+    /// A command is about to write this path, and is held until this is logged.
+    Writing(#[serde(with = "any_path")] PathBuf, Extent, Nanos),
+    /// That write is over, and left this stamp or nothing.
+    Wrote(#[serde(with = "any_path")] PathBuf, Option<Stamp>),
+    /// A file that snapshots leave out was copied, because a command was about to destroy it.
+    Saved(#[serde(with = "any_path")] PathBuf, Node),
+    /// A command removed a file that was there before the turn, and of which we have no copy.
+    RemovedElsewhere,
 }
 
 /// A path was found to differ from how it was last seen.
@@ -58,6 +67,9 @@ pub struct Journal {
     announced: BTreeMap<PathBuf, Nanos>,
     /// The total size of the file versions seen.
     pub bytes_seen: u64,
+    pub writes: Writes,
+    pub saved: BTreeSet<PathBuf>,
+    pub has_removed_elsewhere: bool,
 }
 
 /// Whether we heard of an edit before it was made.
@@ -115,6 +127,16 @@ impl Journal {
             Line::Editing(_, at) | Line::Started(_, at) | Line::Ended(_, at) => {
                 self.clock = self.clock.max(*at)
             }
+            Line::Writing(path, extent, at) => {
+                self.writes.begin(path, *extent, *at);
+                self.clock = self.clock.max(*at);
+            }
+            Line::Wrote(path, left) => self.writes.end(path, *left),
+            Line::Saved(path, node) => {
+                self.latest.insert(path.clone(), Latest { node: *node, seen: self.clock });
+                self.saved.insert(path.clone());
+            }
+            Line::RemovedElsewhere => self.has_removed_elsewhere = true,
             Line::Claimed(_) | Line::Unwatched(_) => {}
         }
         self.lines.push(line);
@@ -136,6 +158,42 @@ impl Journal {
         self.log(Line::Scanned(scan.taken));
     }
 
+    /// Logs how `scan` found `top` and all that is, or was, below it.
+    pub fn see_below(&mut self, first: &Snapshot, scan: &Snapshot, top: &Path) {
+        let known = self.latest.keys().filter(|path| path.starts_with(top)).cloned();
+        let paths: BTreeSet<_> = known.chain(first.paths_below(top)).chain(scan.paths_below(top)).collect();
+        for path in paths {
+            self.see(first, scan, &path);
+        }
+    }
+
+    pub fn has_seen(&self, path: &Path) -> bool {
+        self.latest.contains_key(path)
+    }
+
+    /// Logs how a saved file is now.
+    pub fn see_saved(&mut self, path: &Path, after: Node, stamp: Option<Stamp>) {
+        let Some(Latest { node: before, seen: since }) = self.latest.get(path).copied() else { return };
+        let seen = self.tick();
+        if before != after {
+            let at = stamp.map_or(seen, |stamp| stamp.changed.min(seen).max(since + 1));
+            self.log_sighting(Sighting { path: path.to_owned(), before, after, since, at, seen }, stamp);
+        }
+    }
+
+    fn log_sighting(&mut self, sighting: Sighting, stamp: Option<Stamp>) {
+        let path = sighting.path.clone();
+        let is_commands = self.writes.explain(&path, stamp)
+            || (sighting.after.is_folder() && !sighting.before.is_folder() && self.writes.has_touched(&path));
+        self.bytes_seen += stamp.map_or(0, |stamp| stamp.size);
+        self.log(Line::Seen(sighting));
+        if is_commands {
+            self.log(Line::Claimed(self.lines.len() - 1));
+        } else {
+            self.writes.disown(&path);
+        }
+    }
+
     /// Logs how `scan` found one path.
     pub fn see(&mut self, first: &Snapshot, scan: &Snapshot, path: &Path) {
         let unseen = || Latest { node: first.node(path), seen: 0 };
@@ -149,8 +207,8 @@ impl Journal {
         let (since, seen) = (latest.seen.max(self.scanned), self.tick());
         if before != after {
             let at = scan.changed_at(path, since).unwrap_or(seen).min(seen).max(since + 1);
-            self.bytes_seen += scan.entry(path).map_or(0, |entry| entry.stamp.size);
-            self.log(Line::Seen(Sighting { path: path.to_owned(), before, after, since, at, seen }));
+            let stamp = scan.entry(path).filter(|_| after != Node::Absent).map(|entry| entry.stamp);
+            self.log_sighting(Sighting { path: path.to_owned(), before, after, since, at, seen }, stamp);
         }
         self.latest.insert(path.to_owned(), Latest { node: after, seen: scan.taken });
     }

@@ -10,6 +10,7 @@ use super::patch::Delta;
 use super::snapshot::{Node, Why};
 use super::{MAX_FILE_BYTES, paths};
 use crate::domain::Failure;
+use crate::files::set_mode;
 
 pub struct Plan<'a> {
     pub root: &'a Path,
@@ -230,18 +231,6 @@ fn is_real(path: &Path) -> bool {
 pub use std::os::unix::fs::symlink;
 #[cfg(windows)]
 pub use std::os::windows::fs::symlink_file as symlink;
-
-#[cfg(unix)]
-pub fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
-    fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(mode))
-}
-
-#[cfg(not(unix))]
-pub fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
-    let mut permissions = fs::metadata(path)?.permissions();
-    permissions.set_readonly(mode & 0o200 == 0);
-    fs::set_permissions(path, permissions)
-}
 
 /// In a container we may be root among another user's files. Anyone else is refused, which is harmless.
 #[cfg(unix)]

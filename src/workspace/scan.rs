@@ -38,8 +38,10 @@ pub struct Scan<'a> {
     /// stays out, so that an edit to `.gitignore` makes no file look added or deleted. Only a scan
     /// without a baseline borrows from git.
     pub baseline: Option<&'a Snapshot>,
-    /// Looks only at this path and the folders above it.
+    /// Looks only at this path, the folders above it and what is below it.
     pub only: Option<&'a Path>,
+    /// Unkept files and folders of the baseline of which there is a copy after all.
+    pub saved: &'a [Stamp],
     /// Where new content goes.
     pub blobs: &'a Blobs,
     /// Asked now and then whether to give up.
@@ -57,7 +59,7 @@ type Subfolder = (PathBuf, Rules);
 
 impl<'a> Scan<'a> {
     pub fn new(known: &'a Snapshot, blobs: &'a Blobs) -> Self {
-        Self { known, baseline: None, only: None, blobs, cancelled: &|| false }
+        Self { known, baseline: None, only: None, saved: &[], blobs, cancelled: &|| false }
     }
 
     pub fn against(baseline: &'a Snapshot, blobs: &'a Blobs) -> Self {
@@ -76,6 +78,12 @@ impl Scanner {
         let sessions = real(&config.sessions_dir);
         let rules = Rulebook::new(config, root, &sessions, cache)?;
         Ok(Self { root: root.to_owned(), rules, state_folders: vec![sessions, real(&config.home)] })
+    }
+
+    /// Whether this is a repository's own folder or our state, of which a part put back would do harm.
+    pub fn is_off_limits(&self, absolute: &Path) -> bool {
+        absolute.file_name().is_some_and(|name| VERSION_CONTROL.iter().any(|it| name == *it))
+            || self.state_folders.iter().any(|folder| folder == absolute)
     }
 
     pub fn repo(&self) -> Option<&Repo> {
@@ -110,7 +118,8 @@ impl Scanner {
 
     fn walk(&self, scan: Scan) -> io::Result<Vec<Listing>> {
         let unkept = scan.baseline.iter().flat_map(|it| it.entries()).filter(|it| it.node.unkept().is_some());
-        let unkept = unkept.map(|entry| entry.stamp.identity()).collect();
+        let mut unkept: HashSet<_> = unkept.map(|entry| entry.stamp.identity()).collect();
+        scan.saved.iter().for_each(|stamp| _ = unkept.remove(&stamp.identity()));
         let (root, mut level) = self.list(PathBuf::new(), &self.rules.outer, scan, &unkept)?;
         let mut listings = vec![root];
         let limited = self.repo().is_none() && scan.baseline.is_none();
@@ -151,7 +160,7 @@ impl Scanner {
         found.sort_unstable_by(|one, other| one.0.cmp(&other.0));
         let has = |wanted: &str| found.binary_search_by(|it| it.0.as_os_str().cmp(wanted.as_ref())).is_ok();
         let rules = self.rules.inside(outer, &absolute, has);
-        if let Some(only) = scan.only {
+        if let Some(only) = scan.only.filter(|only| !path.starts_with(only)) {
             found.retain(|(name, _)| only.starts_with(path.join(name)));
         }
         let earlier = scan.baseline.and_then(|baseline| baseline.folder(&path));

@@ -75,8 +75,8 @@ pub enum Why {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp {
     pub size: u64,
-    modified: Nanos,
-    inode: u64,
+    pub modified: Nanos,
+    pub inode: u64,
     /// On Unix the status change time, which no program can set back.
     pub changed: Nanos,
 }
@@ -107,6 +107,17 @@ impl Snapshot {
 
     pub fn entries(&self) -> impl Iterator<Item = &Entry> {
         self.folders.iter().flat_map(|folder| &folder.entries)
+    }
+
+    /// The entries in `top` and below it, each with its path.
+    pub fn entries_below(&self, top: &Path) -> impl Iterator<Item = (PathBuf, &Entry)> {
+        let start = self.folders.partition_point(|folder| folder.path.as_path() < top);
+        let folders = self.folders[start..].iter().take_while(move |folder| folder.path.starts_with(top));
+        folders.flat_map(|folder| folder.entries.iter().map(|entry| (folder.path.join(&entry.name), entry)))
+    }
+
+    pub fn paths_below(&self, top: &Path) -> impl Iterator<Item = PathBuf> {
+        self.entries_below(top).map(|(path, _)| path)
     }
 
     /// Below a folder that was not looked into, a path is unkept rather than absent.

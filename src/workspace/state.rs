@@ -1,6 +1,6 @@
-//! Telling whether a repository is as it was.
+//! Where a repository keeps its state, and whether that is as it was.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::git::Git;
 use super::repo::Place;
@@ -14,4 +14,12 @@ pub fn git_state(env: &Env, root: &Path) -> Vec<u8> {
     // A state that cannot be read equals no other.
     let state = |_| status().unwrap_or_else(|_| fastrand::u128(..).to_le_bytes().into());
     root.ancestors().find_map(Place::at).map(state).unwrap_or_default()
+}
+
+/// The folders in which git keeps the repository that `root` is in.
+pub fn git_folders(root: &Path) -> Vec<PathBuf> {
+    root.ancestors()
+        .find_map(Place::at)
+        .map(|place| vec![place.git_dir, place.common_dir])
+        .unwrap_or_default()
 }

@@ -12,9 +12,11 @@ use std::time::{Duration, Instant};
 use super::MAX_COPIED_BYTES;
 use super::journal::{LATE, Line};
 use super::ledger::{Ledger, Tracked};
-use super::snapshot::Nanos;
+use super::recorder::Recorder;
+use super::snapshot::{Nanos, Stamp};
 use super::turn::Turn;
 use super::writers::{Claim, Writer};
+use super::writes::Extent;
 use crate::files;
 
 /// A workspace with more entries than this is scanned in the background when a command starts or ends.
@@ -40,14 +42,16 @@ pub enum Activity {
 pub struct Tracking {
     ledger: Ledger,
     number: u32,
-    commands: Mutex<Commands>,
+    commands: Arc<Mutex<Commands>>,
     turn: io::Result<Arc<Turn>>,
     _claim: Option<Claim>,
 }
 
 #[derive(Default)]
-struct Commands {
+pub(super) struct Commands {
     running: HashSet<String>,
+    /// The saved files that those commands may write.
+    expected: HashSet<PathBuf>,
     heartbeat: Option<Helper>,
     scans: Option<Helper>,
     /// Commands no longer wait for a scan.
@@ -70,7 +74,7 @@ impl Tracking {
             scans: turn.as_ref().ok().map(|turn| background_scans(turn, scan_period(turn))),
             ..Commands::default()
         };
-        Self { ledger: ledger.clone(), number, commands: Mutex::new(commands), turn, _claim: claim }
+        Self { ledger: ledger.clone(), number, commands: Arc::new(Mutex::new(commands)), turn, _claim: claim }
     }
 
     /// Says that every edit and command will be held until it is recorded. In a small workspace each
@@ -79,6 +83,11 @@ impl Tracking {
         if let Some(turn) = self.turn.as_ref().ok().filter(|turn| turn.size() <= SCANNED_AT_ONCE) {
             self.commands.lock().unwrap().scans = Some(background_scans(turn, Duration::MAX));
         }
+    }
+
+    /// `None` when the workspace could not be watched.
+    pub fn recorder(&self) -> Option<Recorder> {
+        self.turn.as_ref().ok().map(|turn| Recorder::new(turn, &self.commands))
     }
 
     /// Reads one file for an edit. For a command it scans a small workspace, which takes a few milliseconds.
@@ -112,31 +121,53 @@ impl Tracking {
 
 impl Commands {
     /// The scan sets apart what a person saved before the command from what the command does to the same file.
-    fn start(&mut self, turn: &Arc<Turn>, id: String, lateness: Nanos) {
+    pub(super) fn start(&mut self, turn: &Arc<Turn>, id: String, lateness: Nanos) {
         self.running.insert(id.clone());
         self.mark(turn, |at, scanned| Line::Started(id, at - if scanned { lateness } else { LATE }));
         self.heartbeat.get_or_insert_with(|| Helper::spawn(turn, HEARTBEAT, |turn, _| turn.journal().beat()));
     }
 
-    fn end(&mut self, turn: &Arc<Turn>, id: String) {
+    pub(super) fn end(&mut self, turn: &Arc<Turn>, id: String) {
         self.running.remove(&id);
         self.mark(turn, |at, _| Line::Ended(id, at));
-        self.heartbeat.take_if(|_| self.running.is_empty());
+        if self.running.is_empty() {
+            self.heartbeat = None;
+            for path in self.expected.drain() {
+                let left = std::fs::symlink_metadata(turn.root().join(&path)).ok();
+                turn.journal().log(Line::Wrote(path, left.as_ref().map(Stamp::of)));
+            }
+        }
+    }
+
+    /// Scans pass over saved files, so what happens to these until the commands end is taken as their work.
+    pub(super) fn expect_writes(&mut self, turn: &Turn, paths: Vec<PathBuf>) {
+        for path in paths.into_iter().filter(|path| self.expected.insert(path.clone())) {
+            let mut journal = turn.journal();
+            let at = journal.tick();
+            journal.log(Line::Writing(path, Extent::Path, at));
+        }
+    }
+
+    /// Scans a small workspace at once, and returns whether it did. Any other is scanned in the background.
+    pub(super) fn scan(&mut self, turn: &Turn) -> bool {
+        let deadline = Instant::now() + PATIENCE;
+        let small = !self.slow && turn.size() <= SCANNED_AT_ONCE;
+        let scanned = small && turn.look(&|| Instant::now() > deadline).is_ok();
+        if !scanned {
+            self.slow = true;
+            self.scans.iter().for_each(Helper::wake);
+        }
+        scanned
     }
 
     /// Logs a command's start or end. `line` learns the time, and whether a scan is complete up to then.
     fn mark(&mut self, turn: &Arc<Turn>, line: impl FnOnce(Nanos, bool) -> Line) {
-        let deadline = Instant::now() + PATIENCE;
-        let small = !self.slow && turn.size() <= SCANNED_AT_ONCE;
-        let scanned = small && turn.look(&|| Instant::now() > deadline).is_ok();
+        let scanned = self.scan(turn);
         let mut journal = turn.journal();
         let at = journal.tick();
         journal.log(line(at, scanned));
         if scanned {
             journal.log(Line::Scanned(at));
-        } else {
-            self.slow = true;
-            self.scans.iter().for_each(Helper::wake);
         }
     }
 }

@@ -10,13 +10,15 @@ use serde::{Deserialize, Serialize};
 
 use super::blobs::Blobs;
 use super::credit::{self, Credit, Step};
+use super::ignored::Allowance;
 use super::journal::{Journal, Line, Report};
 use super::ledger::Ledger;
 use super::scan::{Cancelled, Scan, Scanner};
 use super::shared::BEFORE;
-use super::snapshot::{Nanos, Node, Snapshot, Why};
+use super::snapshot::{MILLISECOND, Nanos, Node, Snapshot, Stamp, TICK, Why, nanos};
 use super::writers::Writer;
 use super::{MAX_COPIED_BYTES, MAX_COPIED_FILES, MAX_FILE_BYTES, paths, record};
+use crate::domain::Touch;
 
 /// All that is kept of a finished turn, besides the blobs that its steps name.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -40,6 +42,10 @@ pub struct Turn {
     journal: Mutex<Journal>,
     /// The last full scan. Its lock also keeps scans from overlapping.
     latest: Mutex<Option<Snapshot>>,
+    /// When the turn began, by the clock that dates files.
+    began: Nanos,
+    /// The files, and their bytes, that were copied although snapshots leave them out.
+    saved: Mutex<(usize, u64)>,
 }
 
 impl Turn {
@@ -60,7 +66,75 @@ impl Turn {
     fn new(ledger: &Ledger, dir: &Path, scanner: Scanner, first: Snapshot, journal: Journal) -> Self {
         let (scratch, journal) = (Blobs(dir.join("scratch")), Mutex::new(journal));
         let (ledger, dir) = (ledger.clone(), dir.to_owned());
-        Self { ledger, dir, scanner, first, scratch, journal, latest: Mutex::default() }
+        let made = fs::metadata(dir.join("journal")).and_then(|metadata| metadata.created());
+        let began = made.map_or(first.taken - TICK, nanos);
+        Self {
+            ledger,
+            dir,
+            scanner,
+            first,
+            scratch,
+            journal,
+            latest: Mutex::default(),
+            began,
+            saved: Mutex::default(),
+        }
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.ledger.root
+    }
+
+    pub fn first(&self) -> &Snapshot {
+        &self.first
+    }
+
+    pub fn scanner(&self) -> &Scanner {
+        &self.scanner
+    }
+
+    pub fn scratch(&self) -> &Blobs {
+        &self.scratch
+    }
+
+    /// Whether a file was made during the turn. Where the disk does not tell, it counts as older.
+    pub fn is_new(&self, metadata: &fs::Metadata) -> bool {
+        metadata.created().is_ok_and(|made| !self.is_before_start(nanos(made)))
+    }
+
+    pub fn is_before_start(&self, file_time: Nanos) -> bool {
+        // A time with no fraction comes from a disk that rounds down by up to two seconds.
+        let rounding = if file_time % (1000 * MILLISECOND) == 0 { 2000 * MILLISECOND } else { 0 };
+        file_time + rounding < self.began
+    }
+
+    /// Counts one more saved file, if the allowance has room for it.
+    pub fn take_from(&self, allowance: Allowance, size: u64) -> Option<()> {
+        let (files, bytes) = &mut *self.saved.lock().unwrap();
+        let fits = *files < allowance.files && *bytes + size <= allowance.bytes && size <= MAX_FILE_BYTES;
+        fits.then(|| (*files, *bytes) = (*files + 1, *bytes + size))
+    }
+
+    /// Notes what someone else has done to `path`, before a command writes over it or moves it.
+    pub fn see_before_write(&self, path: &Path, metadata: Option<&fs::Metadata>, touch: Touch) {
+        if metadata.is_some_and(fs::Metadata::is_dir) {
+            if touch == Touch::MoveAway
+                && let Ok(scan) = self.scanner.snapshot(Scan { only: Some(path), ..self.scan() })
+            {
+                self.journal().see_below(&self.first, &scan, path);
+            }
+            return;
+        }
+        let stamp = metadata.map(Stamp::of);
+        let journal = self.journal();
+        let is_untouched = !journal.has_seen(path)
+            && stamp == self.first.entry(path).map(|entry| entry.stamp)
+            && stamp.is_none_or(|stamp| stamp.settled_by(self.first.taken));
+        let is_known = is_untouched || journal.writes.explain(path, stamp);
+        drop(journal);
+        if !is_known && let Ok(scan) = self.look_at(path) {
+            self.journal().see(&self.first, &scan, path);
+        }
     }
 
     pub fn journal(&self) -> MutexGuard<'_, Journal> {
@@ -75,7 +149,8 @@ impl Turn {
     pub fn look(&self, cancelled: Cancelled) -> io::Result<BTreeSet<PathBuf>> {
         let mut latest = self.latest.lock().unwrap();
         let known = latest.as_ref().unwrap_or(&self.first);
-        let scan = self.scanner.snapshot(Scan { known, cancelled, ..self.scan() })?;
+        let saved = self.saved_stamps();
+        let scan = self.scanner.snapshot(Scan { known, cancelled, saved: &saved, ..self.scan() })?;
         let differences = self.first.differences(&scan);
         self.journal().see_all(&self.first, &scan, &differences);
         *latest = Some(scan);
@@ -126,18 +201,24 @@ impl Turn {
     /// Takes the last snapshot. Commands that never ended ran until `end`, or else until now.
     pub fn close(&self, end: Option<Nanos>) -> io::Result<TurnRecord> {
         let differences = self.look(&|| false)?;
+        self.see_saved();
         let last = self.latest.lock().unwrap().take().unwrap_or_default();
         let mut journal = self.journal();
         let end = end.unwrap_or_else(|| journal.tick());
         let peers = Writer::peers(&self.dir);
         let mut by_path = credit::steps(&journal, end, &self.ledger.root, &peers);
         by_path.retain(|path, steps| {
-            last.node(path).unkept().is_none() && steps.iter().any(|step| step.credit != Credit::OtherTurn)
+            (last.node(path).unkept().is_none() || journal.saved.contains(path))
+                && steps.iter().any(|step| step.credit != Credit::OtherTurn)
         });
+        self.mark_moved_in(&mut by_path, &journal);
         let mut unkept = BTreeMap::<_, Vec<_>>::new();
         for path in &differences {
             let (before, after) = (self.first.node(path), last.node(path));
             let Some(why) = before.unkept().or(after.unkept()) else { continue };
+            if journal.saved.range(path.clone()..).next().is_some_and(|saved| saved.starts_with(path)) {
+                continue;
+            }
             if why != Why::IgnoredFolder || after == Node::Absent {
                 unkept.entry(why).or_default().push(path);
             }
@@ -165,6 +246,8 @@ impl Turn {
         };
         let lost = of(&|step| step.before.blob().is_some_and(|blob| !blobs.has(blob)));
         limits.extend(paths::note("Git no longer has the earlier content, so these cannot be undone", lost));
+        let lead = "Moved in from an ignored folder or from outside, so undo keeps what may be the only copy";
+        limits.extend(paths::note(lead, of(&|step| step.credit == Credit::MovedIn)));
         let unknown =
             of(&|step| step.credit == Credit::Unknown && step.before.blob().or(step.after.blob()).is_some());
         let lead = "Changed during the turn but not provably by it, so a plain undo keeps those changes";

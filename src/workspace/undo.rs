@@ -194,7 +194,14 @@ fn rewind<'a>(
     let adopted = named && !steps.iter().any(|(_, step)| step.credit.is_own());
     let mut rewind = Rewind { target: current, taken: Vec::new(), conflict: false, unattributed: false };
     for (at, &(id, step)) in steps.iter().enumerate().rev().filter(|(_, (id, _))| !undone.contains(id)) {
-        if !step.credit.is_own() && !adopted {
+        if step.credit == Credit::MovedIn {
+            // Only once the file has been moved away can what it replaced come back.
+            if rewind.target != Node::Absent || rewind.conflict {
+                break;
+            }
+            rewind.target = step.before;
+            rewind.taken.push((id, step));
+        } else if !step.credit.is_own() && !adopted {
             rewind.unattributed |= step.is_file() && step.credit == Credit::Unknown;
         } else if rewind.conflict {
             continue;
@@ -212,6 +219,11 @@ fn rewind<'a>(
 
 /// Goes back to how the first of the steps found the path, whatever happened since.
 fn force<'a>(steps: &[(StepId, &'a Step)], undone: &HashSet<StepId>, current: Node) -> Rewind<'a> {
+    // Not even force deletes what may be a file's only copy.
+    let moved_in = steps.iter().rposition(|(_, step)| step.credit == Credit::MovedIn);
+    let is_last = |at: &usize| at + 1 == steps.len();
+    let kept = moved_in.filter(|at| current != Node::Absent || !is_last(at));
+    let steps = &steps[kept.map_or(0, |at| at + 1)..];
     let taken: Vec<_> = steps.iter().copied().filter(|(id, _)| !undone.contains(id)).collect();
     let target = if taken.is_empty() { current } else { steps[0].1.before };
     Rewind { target, taken, conflict: false, unattributed: false }

@@ -45,7 +45,7 @@ impl Worktree {
         files::private_dir(session_dir).map_err(failed)?;
         let top = dunce::canonicalize(session_dir).map_err(failed)?.join("worktree");
         fs::create_dir(&top).map_err(failed)?;
-        Self::fill(config, origin, &top).inspect_err(|_| drop(remove_tree(&top))).map_err(failed)
+        Self::fill(config, origin, &top).inspect_err(|_| drop(files::remove_tree(&top))).map_err(failed)
     }
 
     /// Where the agent works.
@@ -55,6 +55,11 @@ impl Worktree {
 
     pub fn origin(&self) -> &Path {
         &self.origin
+    }
+
+    /// The `.git` of the copy, if it is of a repository.
+    pub fn git_folder(&self) -> Option<PathBuf> {
+        Some(self.top.join(".git")).filter(|folder| folder.is_dir())
     }
 
     /// Takes the files as they are now as the base, so that what a setup command wrote is nobody's work.
@@ -104,7 +109,7 @@ impl Worktree {
             };
             save().map_err(cannot("save the worktree's changes"))?;
         }
-        remove_tree(&self.beside("worktree.old")).map_err(cannot("remove the worktree"))?;
+        files::remove_tree(&self.beside("worktree.old")).map_err(cannot("remove the worktree"))?;
         Ok(file.exists().then_some(file))
     }
 
@@ -195,7 +200,7 @@ fn copy_files(folders: &[Folder], source: &Path, target: &Path) -> io::Result<()
                 Node::File { .. } | Node::Unkept(Why::TooLarge) => {
                     fs::copy(source.join(&path), target.join(&path)).map(drop)
                 }
-                Node::Folder { mode } => restore::set_mode(&target.join(&path), mode | 0o700),
+                Node::Folder { mode } => files::set_mode(&target.join(&path), mode | 0o700),
                 _ => Ok(()),
             };
             match copied {
@@ -275,17 +280,4 @@ fn make_repository(env: &Env, origin: &Place, top: &Path) -> io::Result<()> {
     let own = fs::read_to_string(git_dir.join("config"))?;
     fs::write(git_dir.join("config"), format!("[include]\n\tpath = \"{escaped}\"\n{own}"))?;
     ours.feed(&["update-index", "-z", "--index-info"], &theirs.run(&["ls-files", "-z", "--stage"])?).map(drop)
-}
-
-/// Tools such as Go's leave folders that forbid deleting what is in them.
-fn remove_tree(top: &Path) -> io::Result<()> {
-    if !top.exists() || fs::remove_dir_all(top).is_ok() {
-        return Ok(());
-    }
-    for item in ignore::WalkBuilder::new(top).standard_filters(false).build().flatten() {
-        if item.file_type().is_some_and(|kind| kind.is_dir()) {
-            restore::set_mode(item.path(), 0o700)?;
-        }
-    }
-    fs::remove_dir_all(top)
 }

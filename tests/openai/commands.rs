@@ -1,8 +1,6 @@
 //! `run_command`.
 #![cfg(unix)]
 
-use understudy::process::Fence;
-
 use crate::*;
 
 fn run(command: &str) -> (&'static str, Value) {
@@ -14,18 +12,18 @@ fn a_command_obeys_the_rules_and_reports_its_code_and_the_end_of_its_output() {
     let rig = Rig::new();
     rig.write("big", "line\n".repeat(100_000) + "the end\n");
     let (reply, [failed, long, refused]) =
-        rig.uses([run("echo no >&2; exit 3"), run("cat big"), run("rm big")]);
+        rig.uses([run("echo no >&2; exit 3"), run("cat big"), run("git rm big")]);
     assert_eq!(failed, "Exit code 3.\nno\n");
     assert!(long.len() <= 32 << 10 && long.contains("Only the end") && long.ends_with("the end\n"));
     assert_holds(&refused, "not allowed");
-    assert_has(&reply, json!({"reason": "denied", "denied": ["rm big"], "changes": []}));
+    assert_has(&reply, json!({"reason": "denied", "denied": ["git rm big"], "changes": []}));
 }
 
 #[test]
 fn a_command_that_the_caller_approves_is_run() {
     let rig = Rig::new().with_config("approvals = 'caller'");
     let mut server = rig.server();
-    let id = server.run(json!({"prompt": script(json!([{"shell": "rm README.md"}]))})).id();
+    let id = server.run(json!({"prompt": script(json!([{"shell": "git rm README.md"}]))})).id();
     assert!(rig.read("README.md").is_some());
     let reply = server.call("answer_session", json!({"session_id": id, "allow": true}));
     assert_has(&reply, json!({"status": "success", "changes": [{"change": "deleted"}]}));
@@ -39,7 +37,10 @@ fn a_command_gets_no_keys() {
     let rig = variables
         .iter()
         .fold(rig.with("AGENT_PERMISSION", "yolo"), |rig, (name, value)| rig.with(name, value));
-    assert_eq!(rig.uses([run("echo $OPENAI_API_KEY$GATE$DB$KEPT")]).1, ["Exit code 0.\nyes\n"]);
+    assert_eq!(
+        rig.uses([run("echo $OPENAI_API_KEY$GATE$DB $KEPT")]).1,
+        ["Exit code 0.\npostgres://db/x yes\n"]
+    );
 }
 
 #[test]
@@ -62,25 +63,4 @@ fn stopping_a_turn_ends_its_command() {
     server.call("stop_sessions", json!({"session_ids": ["s"]}));
     visitor.assert_dies();
     assert_eq!(server.finish(call)["reason"], "cancelled");
-}
-
-#[test]
-fn at_read_only_a_command_that_the_rules_take_for_a_reader_still_cannot_write() {
-    let rig = Rig::new().with("AGENT_PERMISSION", "read-only");
-    // Stands for any reading program that turns out to write.
-    let script = "#!/bin/sh\necho x > made; true > README.md; rm README.md; echo ran > $TMPDIR/t; cat $TMPDIR/t 2>/dev/null";
-    std::fs::write(rig.bin.join("tree"), script).unwrap();
-    std::fs::set_permissions(rig.bin.join("tree"), std::os::unix::fs::PermissionsExt::from_mode(0o755))
-        .unwrap();
-    let (reply, [tree, log]) = rig.uses([run("tree"), run("git log --format=%s")]);
-    assert_eq!((rig.read("made"), rig.read("README.md")), (None, Some("hello\n".into())));
-    assert_eq!(
-        rig.model.requests()[0].body["tools"].to_string().contains("run_command"),
-        Fence::is_available()
-    );
-    if Fence::is_available() {
-        assert!(tree.ends_with("ran\n") && log == "Exit code 0.\nfirst\n", "{tree}{log}");
-    } else {
-        assert_eq!(reply["reason"], "denied");
-    }
 }

@@ -87,6 +87,17 @@ const BUILDING: &str = r#"
     go test ./...
     make -j 4 test
     ./gradlew test --tests FooTest
+    python repro.py && rm repro.py
+    python3 -c 'import app; print(app.x / 2)'
+    python - <<'EOF'⏎print(1)⏎EOF
+    PYTHONPATH=src .venv/bin/python -m pytest
+    export DATABASE=test; source .venv/bin/activate && pytest
+    bash scripts/run.sh --fast && ./scripts/run.sh
+    mv src/lib.rs src/core.rs && cp f g && rm -rf sub && chmod +x f
+    sed -i '3a line' f
+    pnpm --filter web test && pnpm -r run build:all && npm run generate && pnpm vitest run
+    make fixtures CC=clang && just test && cargo run -- --help && uv run python x.py
+    node --version; pip list; npm ls vitest; some-tool --version
 "#;
 
 const UNLISTED: &str = r#"
@@ -110,39 +121,46 @@ const UNLISTED: &str = r#"
     npm install
     npm run deploy
     make install
-    make CC=sh
-    rm f
+    python -m pip install x
+    pnpm add x
+    pnpm --filter web add x
+    npx some-download
+    rm $x
+    mv -t sub f
+    cp f ../copy
+    ./scripts/run.sh deploy
+    shred f
     cargo install x
     cargo --config x test
     cargo test --config 'target.x.runner="sh"'
     go test -exec sh ./...
-    ls; rm f
-    ls && rm f
-    ls || rm f
+    ls; shred f
+    ls && shred f
+    ls || shred f
     ls | sh
-    ls & rm f
-    ls⏎rm f
-    ls #⏎rm f
-    ls a#b; rm f
-    echo $(rm f)
-    echo "`rm f`"
-    echo ${x:-$(rm f)}
-    echo $((a[$(rm f)]))
-    echo $(echo a #)⏎rm f)
-    cat <(rm f)
-    cat <<EOF⏎$(rm f)⏎EOF
-    cat <<EOF⏎EO\⏎F⏎rm f⏎EOF
-    cat <<< "$(rm f)"
-    x=$(rm f)
-    { rm f; }
-    if true; then rm f; fi
-    while true; do rm f; done
-    ls() { rm f; }; ls
+    ls & shred f
+    ls⏎shred f
+    ls #⏎shred f
+    ls a#b; shred f
+    echo $(shred f)
+    echo "`shred f`"
+    echo ${x:-$(shred f)}
+    echo $((a[$(shred f)]))
+    echo $(echo a #)⏎shred f)
+    cat <(shred f)
+    cat <<EOF⏎$(shred f)⏎EOF
+    cat <<EOF⏎EO\⏎F⏎shred f⏎EOF
+    cat <<< "$(shred f)"
+    x=$(shred f)
+    { shred f; }
+    if true; then shred f; fi
+    while true; do shred f; done
+    ls() { shred f; }; ls
     $cmd
     l? f
-    {rm,f}
-    r""m f
-    \rm f
+    {shred,f}
+    s""hred f
+    \shred f
     PATH=. ls
     PATH=.; ls
     for PATH in .; do ls; done
@@ -150,14 +168,13 @@ const UNLISTED: &str = r#"
     LD_PRELOAD=x.so ls
     GIT_EXTERNAL_DIFF=sh git diff
     env GIT_DIR=x git status
-    env -S 'rm f'
+    env -S 'shred f'
     env
-    timeout 5 rm f
+    timeout 5 shred f
     sudo ls
-    sh -c 'ls; rm f'
+    sh -c 'ls; shred f'
     bash -c "$x"
-    bash script.sh
-    eval 'rm f'
+    eval 'shred f'
     ls | xargs rm
     find . -delete
     find . -exec rm {} +
@@ -169,32 +186,30 @@ const UNLISTED: &str = r#"
     sort -ro f f
     uniq f out
     rg --pre sh x
-    sed -i s/a/b/ f
     sed -n 'w out' f
     sed 's/a/b/e' f
     sed -n -e 1p -e '1e id' f
     sed 's/[/]/x/w out/g' f
     printf -v PATH .
-    test -v 'a[$(rm f)]'
-    [[ 'a[$(rm f)]' -eq 1 ]]
+    test -v 'a[$(shred f)]'
+    [[ 'a[$(shred f)]' -eq 1 ]]
     echo 'open
-    cat <<EOF⏎# `rm f`⏎EOF
+    cat <<EOF⏎# `shred f`⏎EOF
     echo 9999999999>f
     echo $({&&  <<  #
-    echo &>/dev/null rm f
+    echo &>/dev/null shred f
     echo x >! ../new
-    echo "$\⏎(rm f)"
-    echo $'\'' '; rm f #'
-    echo "$(cat <<'EOF'⏎EOF⏎rm f⏎EOF⏎)"
-    echo "$(cat <<'EOF'⏎)$(rm f)⏎EOF⏎)"
+    echo "$\⏎(shred f)"
+    echo $'\'' '; shred f #'
+    echo "$(cat <<'EOF'⏎EOF⏎shred f⏎EOF⏎)"
+    echo "$(cat <<'EOF'⏎)$(shred f)⏎EOF⏎)"
     echo {PATH}>/dev/null; ls
     echo x 1<f >/dev/stdout
     echo x <f 1>&0 >/dev/stdout
     printf %d PATH=1
-    awk 'BEGIN { system("rm f") }'
+    awk 'BEGIN { system("shred f") }'
     awk '{ print > "out" }' f
     awk -f script f
-    sed -i '/a/d' f
 "#;
 
 const LOOKING_AWAY: &str = r#"
@@ -307,13 +322,13 @@ fn only_reads_tells_reading_from_anything_else() {
 #[test]
 fn rules_are_word_prefixes_and_count_only_at_safe_edit() {
     let site = Site::new(
-        "allow_commands = ['just test', 'git commit:*', 'docker ps *', 'sed -i', 'DB=', 'git diff']",
+        "allow_commands = ['earthly test', 'git commit:*', 'docker ps *', 'sed -i', 'DB=', 'git diff']",
     );
     let allowed =
-        "just test unit\ngit -C sub commit -m 'fix prod.env'\ndocker ps\nsed -i s/a/b/ f\nDB=x cargo test";
+        "earthly test unit\ngit -C sub commit -m 'fix prod.env'\ndocker ps\nsed -i s/a/b/ f\nDB=x cargo test";
     check(&site.rules(SafeEdit), Is::Allowed, allowed);
     check(&site.rules(ReadOnly), Is::Forbidden, allowed);
-    let open = "just testing\njust\njust test; rm f\njust test ../x\ngit diff --output=x\nsed -i '1e id' f";
+    let open = "earthly testing\nearthly\nearthly test; shred f\nearthly test ../x\ngit diff --output=x";
     check(&site.rules(SafeEdit), Is::Open, open);
     check(&site.rules(SafeEdit), Is::Forbidden, "sed -i s/a/b/ .git/config");
 }
@@ -330,15 +345,16 @@ fn suggestions_are_narrow() {
     for (command, expected) in [
         ("git push origin main", &["git push"][..]),
         ("git add . && git commit -m x", &["git add", "git commit"]),
-        ("timeout 9 just test | tail", &["just test"]),
+        ("timeout 9 earthly test | tail", &["earthly test"]),
         ("npm run deploy -- --now", &["npm run deploy"]),
-        ("python -m http.server 80", &["python -m http.server"]),
-        ("python -c 'print(1)'", &["python -c 'print(1)'"]),
-        ("rm -r build", &["rm -r build"]),
-        ("sed -i s/a/b/ f", &["sed -i"]),
+        ("python -m pip install x", &["python -m pip"]),
+        ("git tag -a v1 -m first", &["git tag"]),
+        ("docker compose -f deploy/ci.yml up -d", &["docker compose"]),
+        ("gh pr view 12", &["gh pr view"]),
+        ("curl -sS localhost:3000", &["curl"]),
         ("find . -exec rm {} +", &["find . -exec rm '{}' +"]),
         ("cargo +nightly fmt --all", &["cargo +nightly fmt"]),
-        ("DB=1 cargo test", &["DB="]),
+        ("LD_PRELOAD=x.so cargo test", &["LD_PRELOAD="]),
         ("git push; $x", &[]),
     ] {
         assert_eq!(

@@ -1,6 +1,8 @@
 //! The rules for commands, paths and secrets, through the library's API.
 
 mod commands;
+mod confined;
+mod credentials;
 mod denials;
 mod masking;
 mod paths;
@@ -29,7 +31,7 @@ impl Site {
         let files = "outside.txt common/notes.md .ssh/config .understudy/config.toml work/f work/README.md \
             work/.env work/.env.example work/tokenizer.py work/src/main.rs work/src/lib.rs work/sub/a.txt \
             work/keys/site.pem work/.git/config work/.claude/settings.json work/odd/-delete work/odd/--pre=sh \
-            work/bare/HEAD work/bare/objects/x";
+            work/scripts/run.sh work/.venv/bin/python work/node_modules/.bin/vitest work/bare/HEAD work/bare/objects/x";
         for file in files.split_whitespace().map(|file| home.join(file)) {
             fs::create_dir_all(file.parent().unwrap()).unwrap();
             fs::write(file, "").unwrap();

@@ -21,6 +21,7 @@ fn a_session_answers_in_role_and_follows_up_in_plain_text(rig: Rig) {
         Gemini | PlainGemini => "You are an interactive CLI agent",
         Codex => "Codex CLI",
         Opencode => "You are opencode",
+        Openai => "You are a software agent",
         Claude => "You are an agent working with the user",
         PlainClaude => "You are an interactive agent",
     };

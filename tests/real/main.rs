@@ -20,14 +20,18 @@ macro_rules! conformance {
     };
 }
 
+mod confinement;
 mod conversation;
 mod failures;
 mod permissions;
 mod projects;
 mod rig;
+mod seams;
 mod settings;
 mod standby;
 mod stopping;
 #[path = "../support/mod.rs"]
 mod support;
+mod toolchains;
 mod vendors;
+mod work;

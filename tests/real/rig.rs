@@ -2,6 +2,7 @@
 
 use std::ops::Deref;
 use std::path::Path;
+use std::process::{Command, Stdio};
 
 use crate::support::sandbox::with_process;
 use crate::support::*;
@@ -13,6 +14,8 @@ pub enum Cli {
     Gemini,
     Codex,
     Opencode,
+    /// The built-in agent.
+    Openai,
     /// claude-agent-acp as a `kind = "acp"` program.
     PlainClaude,
     /// `gemini --acp` as one.
@@ -62,6 +65,52 @@ impl Rig {
         Self { sandbox: self.sandbox.with(variable, value), ..self }
     }
 
+    /// Where the tests run as root, hands all that is here to `nobody`, and runs as that user from now on.
+    pub fn not_as_root(mut self) -> Self {
+        const NOBODY: u32 = 65534;
+        if !nix::unistd::Uid::effective().is_root() {
+            return self;
+        }
+        // That user may have no way into the checkout, so what it runs from there is linked or copied here.
+        let (engines, copy) =
+            (engines::clis().join("../..").canonicalize().unwrap(), self.root.join("engines"));
+        let copy_tree = |from: &Path, to: &Path| {
+            let cp = |flags| {
+                Command::new("cp")
+                    .arg(flags)
+                    .args([from, to])
+                    .stderr(Stdio::null())
+                    .status()
+                    .unwrap()
+                    .success()
+            };
+            if !cp("-al") {
+                std::fs::remove_dir_all(to).ok();
+                assert!(cp("-a"));
+            }
+        };
+        assert!(
+            Command::new("chown").args(["-hR", "65534:65534"]).arg(&self.root).status().unwrap().success()
+        );
+        copy_tree(&engines, &copy);
+        for link in self.bin.read_dir().unwrap().map(|entry| entry.unwrap().path()) {
+            let target = link.canonicalize().unwrap();
+            let moved = match target.strip_prefix(&engines) {
+                Ok(rest) => copy.join(rest),
+                Err(_) if link.ends_with("fake_cli") => {
+                    copy_tree(&target, &self.root.join("fake_cli"));
+                    self.root.join("fake_cli")
+                }
+                Err(_) => continue,
+            };
+            std::fs::remove_file(&link).unwrap();
+            std::os::unix::fs::symlink(moved, link).unwrap();
+        }
+        copy_tree(&self.binary, &self.root.join("understudy"));
+        (self.sandbox.binary, self.sandbox.user) = (self.root.join("understudy"), Some(NOBODY));
+        self
+    }
+
     /// Replaces our config. A standby costs a start, so there is none.
     pub fn configure(&self, toml: &str) {
         self.write_home(".understudy/config.toml", format!("standby = false\n{toml}\n{PLAIN}"));
@@ -81,6 +130,18 @@ impl Rig {
     #[track_caller]
     pub fn has_seen(&self, text: &str) -> bool {
         self.request().to_string().contains(text)
+    }
+
+    /// What the model has been told of its calls, as JSON.
+    pub fn told(&self) -> String {
+        let request = self.request();
+        let messages =
+            ["messages", "contents", "input"].iter().filter_map(|field| request[field].as_array()).flatten();
+        let marks = ["tool_result", "_call_output", "functionResponse", r#""role":"tool""#];
+        messages
+            .map(Value::to_string)
+            .filter(|message| marks.iter().any(|mark| message.contains(mark)))
+            .collect()
     }
 
     /// A step that writes a file of the workspace with the CLI's own tool.

@@ -3,7 +3,7 @@
 use crate::*;
 
 fn removal() -> Value {
-    json!({"session_id": "a", "prompt": script(json!([{"shell": "rm README.md"}, {"text": "ok"}]))})
+    json!({"session_id": "a", "prompt": script(json!([{"shell": "git rm README.md"}, {"text": "ok"}]))})
 }
 
 fn asking(who: &str) -> Sandbox {
@@ -17,10 +17,10 @@ fn the_caller_can_allow_one_command_or_refuse_it_with_a_reason() {
     let waiting = server.run(removal());
     assert!(!waiting.is_error);
     assert_has(&waiting, json!({"status": "waiting_input"}));
-    assert_says(&waiting["question"], "rm README.md");
+    assert_says(&waiting["question"], "git rm README.md");
     let refused =
         server.call("answer_session", json!({"session_id": "a", "allow": false, "message": "We need it."}));
-    assert_has(&refused, json!({"status": "partial", "denied": ["rm README.md"]}));
+    assert_has(&refused, json!({"status": "partial", "denied": ["git rm README.md"]}));
     assert_says(&logged(&sandbox, "decision").pop().unwrap(), "We need it.");
 
     server.run(removal());
@@ -77,7 +77,7 @@ fn the_user_is_asked_by_elicitation_and_the_model_cannot_answer_for_them() {
     for (action, status) in [("decline", "partial"), ("cancel", "partial"), ("accept", "success")] {
         let call = server.begin("run_agent", removal());
         let asked = server.incoming("elicitation/create");
-        assert_says(&asked["params"]["message"], "rm README.md");
+        assert_says(&asked["params"]["message"], "git rm README.md");
         assert_says(
             &server.call("answer_session", json!({"session_id": "a", "allow": true}))["error"],
             "Only the user",
@@ -138,12 +138,12 @@ fn a_terminal_is_prompted() {
     let terminal = nix::pty::openpty(None, None).unwrap();
     let mut keyboard = std::fs::File::from(terminal.master);
     keyboard.write_all(b"n\ny\n").unwrap();
-    let prompt = script(json!([{"shell": "git commit -m x"}, {"shell": "rm README.md"}, {"text": "ok"}]));
+    let prompt = script(json!([{"shell": "git commit -m x"}, {"shell": "git rm README.md"}, {"text": "ok"}]));
     let ran =
         sandbox::Ran::from(sandbox.understudy(&["run", &prompt]).stdin(terminal.slave).output().unwrap());
     assert_eq!((ran.code, sandbox.read("README.md")), (Some(3), None));
     assert_eq!(
-        ["[y/N]", "$ git commit", "$ rm"].map(|text| ran.stderr.matches(text).count()),
+        ["[y/N]", "$ git commit", "$ git rm"].map(|text| ran.stderr.matches(text).count()),
         [2, 1, 1],
         "{ran:?}"
     );

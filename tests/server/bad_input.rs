@@ -11,7 +11,7 @@ fn assert_refused(reply: &Reply, reason: &str, words: &str) {
 
 #[test]
 fn a_bad_task_is_refused_before_anything_starts() {
-    let sandbox = Sandbox::new().with_config("deny_commands = ['make deploy']");
+    let sandbox = Sandbox::new().with_config("deny_commands = ['cat .env']");
     let mut server = sandbox.server();
     for (mut task, words) in [
         (json!({"prompt": " "}), "There is no prompt"),
@@ -28,8 +28,8 @@ fn a_bad_task_is_refused_before_anything_starts() {
         (json!({"timeout_ms": 0}), "Use 1 to"),
         (json!({"timeout_ms": -5}), "whole number"),
         (json!({"output_schema": {"type": "text"}}), "not a valid JSON Schema"),
-        (json!({"check": "./deploy.sh"}), "understudy allow"),
-        (json!({"check": "make deploy"}), "not an allowed command"),
+        (json!({"check": "git push"}), "understudy allow"),
+        (json!({"check": "cat .env"}), "not an allowed command"),
         (json!({"check": "cargo test", "permission": "read-only"}), "read-only turn cannot have a `check`"),
     ] {
         task.as_object_mut().unwrap().entry("prompt").or_insert("hi".into());

@@ -42,7 +42,8 @@ fn undo_restores_the_turns_work_and_spares_the_persons() {
 fn what_a_person_saves_while_deciding_on_an_approval_is_not_the_commands() {
     let sandbox = Sandbox::new().with_config("approvals = 'caller'");
     let mut server = sandbox.server();
-    let id = server.run(json!({"prompt": script(json!([{"shell": "rm README.md"}, {"text": "ok"}]))})).id();
+    let id =
+        server.run(json!({"prompt": script(json!([{"shell": "git rm README.md"}, {"text": "ok"}]))})).id();
     sandbox.write("typed.txt", "a person's\n");
     server.call("answer_session", json!({"session_id": id, "allow": true}));
     assert_has(

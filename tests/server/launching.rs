@@ -51,12 +51,13 @@ fn a_call_or_an_agent_can_lower_the_permission_and_never_raise_it() {
     let sandbox = Sandbox::new();
     sandbox.write(".agents/bold.md", "---\npermission: yolo\n---\nHelp.");
     let mut server = sandbox.server();
-    let prompt = script(json!([{"write": "a", "content": "a"}, {"shell": "rm README.md"}, {"text": "ok"}]));
+    let prompt =
+        script(json!([{"write": "a", "content": "a"}, {"shell": "git rm README.md"}, {"text": "ok"}]));
     let reply = server.run(json!({"agent": "explorer", "permission": "safe-edit", "prompt": prompt}));
-    assert_has(&reply, json!({"denied": ["edit a", "rm README.md"], "changes": null}));
+    assert_has(&reply, json!({"denied": ["edit a", "git rm README.md"], "changes": null}));
     assert_eq!(sandbox.git("status --porcelain"), "?? .agents/\n");
     let reply = server.run(json!({"agent": "bold", "permission": "yolo", "prompt": prompt}));
-    assert_has(&reply, json!({"denied": ["rm README.md"], "changes": [{"path": "a"}]}));
+    assert_has(&reply, json!({"denied": ["git rm README.md"], "changes": [{"path": "a"}]}));
     assert_says(&reply["notes"], "AGENT_PERMISSION");
 }
 
@@ -64,7 +65,7 @@ fn a_call_or_an_agent_can_lower_the_permission_and_never_raise_it() {
 fn a_denied_command_is_refused_even_at_yolo() {
     let sandbox = yolo().with_config("deny_commands = ['git push']");
     let prompt =
-        script(json!([{"shell": "rm README.md"}, {"shell": "sh -c 'git -C . push'"}, {"text": "ok"}]));
+        script(json!([{"shell": "git rm README.md"}, {"shell": "sh -c 'git -C . push'"}, {"text": "ok"}]));
     let reply = sandbox.server().run(json!({"prompt": prompt}));
     assert_has(
         &reply,

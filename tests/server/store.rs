@@ -30,11 +30,11 @@ fn keys_reach_no_file_and_no_reply() {
         .run(json!({"prompt": format!("Use {both}. {}", script(steps)), "check": "echo $MY_SERVICE_TOKEN"}));
     let failed = server.run(json!({"prompt": script(json!([{"stderr": both}, {"exit": 1}]))}));
     let steps =
-        json!([{"shell": format!("deploy {known}")}, {"result": {"structured_output": {"key": known}}}]);
+        json!([{"shell": format!("git push {known}")}, {"result": {"structured_output": {"key": known}}}]);
     let shaped_answer = server.run(
         json!({"prompt": script(steps), "permission": "safe-edit", "output_schema": {"type": "object"}}),
     );
-    assert_has(&shaped_answer, json!({"output": {"key": "[redacted]"}, "denied": ["deploy [redacted]"]}));
+    assert_has(&shaped_answer, json!({"output": {"key": "[redacted]"}, "denied": ["git push [redacted]"]}));
     assert_says(&logged(&sandbox, "prompt")[0], known);
     assert_has(&answered, json!({"result": "It is [redacted]."}));
     let files = everything_in(&sandbox.home.join(".understudy")).into_iter().flat_map(fs::read);

@@ -148,7 +148,7 @@ fn a_slip_in_the_config_keeps_no_turn_from_being_read_or_stopped() {
 #[test]
 fn nothing_that_a_backend_names_can_swell_a_reply() {
     let init = json!({"type": "system", "subtype": "init", "session_id": "s".repeat(30_000), "model": "m".repeat(30_000)});
-    let refusals = (0..100).map(|n| json!({"shell": format!("deploy {n} {}", "x".repeat(300))}));
+    let refusals = (0..100).map(|n| json!({"shell": format!("git push {n} {}", "x".repeat(300))}));
     let steps: Value = refusals.chain([json!({"raw": init}), json!({"text": "ok"})]).collect();
     let reply = Sandbox::new().server().run(json!({"prompt": script(steps)}));
     assert_has(&reply, json!({"result": "ok", "reason": "denied"}));

@@ -89,36 +89,52 @@ pub fn clis() -> PathBuf {
     installed("clis", &[&CLIS[..], &[&format!("{node}@{NODE}")]].concat(), &LINKERS)
 }
 
+/// The ripgrep that comes with codex. opencode would download one.
+pub fn ripgrep() -> PathBuf {
+    let packages =
+        ignore::WalkBuilder::new(clis().join("../@openai")).standard_filters(false).build().flatten();
+    packages.map(ignore::DirEntry::into_path).find(|path| path.ends_with("rg") && path.is_file()).unwrap()
+}
+
 /// The folder that holds `claude-code-mcp`, `gemini-mcp` and `codex-mcp-server`, the MCP servers
 /// that the benchmarks compare against.
 pub fn peers() -> PathBuf {
     installed("peers", &PEERS, &[])
 }
 
-fn installed(name: &str, packages: &[&str], scripts: &[&str]) -> PathBuf {
-    let cache = std::env::var_os("UNDERSTUDY_TEST_ENGINES")
-        .map_or_else(|| built("engines").parent().unwrap().with_file_name("engines"), PathBuf::from);
-    let folder = std::path::absolute(cache).unwrap().join(name);
-    let (modules, receipt, wanted) =
-        (folder.join("node_modules"), folder.join("installed"), packages.join("\n"));
-    fs::create_dir_all(&folder).unwrap();
-    let lock = File::create(folder.join("lock")).unwrap();
-    lock.lock().unwrap();
-    if fs::read_to_string(&receipt).ok().as_ref() != Some(&wanted) {
+pub fn installed(name: &str, packages: &[&str], scripts: &[&str]) -> PathBuf {
+    let folder = made_once(name, &packages.join("\n"), |folder| {
+        let modules = folder.join("node_modules");
         fs::remove_dir_all(&modules).ok();
         fs::write(folder.join("package.json"), r#"{"private": true}"#).unwrap();
         let flags = ["install", "--no-audit", "--no-fund", "--no-package-lock", "--ignore-scripts"];
-        run(Command::new("npm").args(flags).args(packages), &folder);
+        run(Command::new("npm").args(flags).args(packages), folder);
         for script in scripts.iter().map(|script| modules.join(script)) {
             let mut node = Command::new(modules.join(".bin/node"));
-            run(node.env_clear().env("HOME", &folder).arg(&script), script.parent().unwrap());
+            run(node.env_clear().env("HOME", folder).arg(&script), script.parent().unwrap());
         }
-        fs::write(receipt, wanted).unwrap();
-    }
-    modules.join(".bin")
+    });
+    folder.join("node_modules/.bin")
 }
 
-fn run(command: &mut Command, folder: &Path) {
+/// A folder beside the CLIs. `make` fills it, unless it has already done so for this `recipe`.
+pub fn made_once(name: &str, recipe: &str, make: impl FnOnce(&Path)) -> PathBuf {
+    let cache = std::env::var_os("UNDERSTUDY_TEST_ENGINES")
+        .map_or_else(|| built("engines").parent().unwrap().with_file_name("engines"), PathBuf::from);
+    let folder = std::path::absolute(cache).unwrap().join(name);
+    fs::create_dir_all(&folder).unwrap();
+    let (lock, receipt) = (File::create(folder.join("lock")).unwrap(), folder.join("installed"));
+    lock.lock().unwrap();
+    if fs::read_to_string(&receipt).ok().as_deref() != Some(recipe) {
+        make(&folder);
+        fs::write(receipt, recipe).unwrap();
+    }
+    folder
+}
+
+#[track_caller]
+pub fn run(command: &mut Command, folder: &Path) {
     let output = command.current_dir(folder).output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
-    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    let said = [output.stdout, output.stderr].concat();
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&said));
 }

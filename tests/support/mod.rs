@@ -8,6 +8,7 @@ pub mod client;
 pub mod engines;
 pub mod gate;
 pub mod model;
+pub mod registry;
 pub mod sandbox;
 pub mod script;
 
@@ -16,6 +17,7 @@ use std::time::Duration;
 pub use client::{Client, Reply};
 pub use gate::Gate;
 pub use model::Model;
+pub use registry::Registry;
 pub use sandbox::Sandbox;
 pub use script::script;
 pub use serde_json::{Value, json};

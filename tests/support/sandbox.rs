@@ -14,7 +14,7 @@ use tempfile::TempDir;
 use super::{Client, PATIENCE};
 
 const UTILITIES: &str = "git sh bash env cat ls echo printf touch mkdir rm mv cp chmod ln sed grep head tail wc \
-    sort find sleep true false test uname dirname basename tr cut which id ps pgrep";
+    sort find sleep true false test uname dirname basename tr cut which id ps pgrep nohup mkfifo timeout seq xargs";
 
 pub struct Sandbox {
     pub root: PathBuf,
@@ -25,13 +25,20 @@ pub struct Sandbox {
     pub env: BTreeMap<String, OsString>,
     /// The `understudy` under test.
     pub binary: PathBuf,
+    /// The user and group id that programs run as, if not ours.
+    pub user: Option<u32>,
     _folder: TempDir,
 }
 
 impl Sandbox {
     /// With no CLI installed.
     pub fn bare() -> Self {
-        let folder = tempfile::Builder::new().prefix("us").tempdir().unwrap();
+        // Commands may write in `/tmp`, and a real home or project is seldom there.
+        Self::bare_in(if cfg!(unix) { "/var/tmp".into() } else { std::env::temp_dir() })
+    }
+
+    pub fn bare_in(parent: PathBuf) -> Self {
+        let folder = tempfile::Builder::new().prefix("us").tempdir_in(parent).unwrap();
         let root = dunce::canonicalize(folder.path()).unwrap();
         let [home, work, bin, tmp] = ["home", "work", "bin", "tmp"].map(|name| root.join(name));
         [&home, &work, &bin, &tmp].into_iter().for_each(|path| std::fs::create_dir(path).unwrap());
@@ -57,7 +64,7 @@ impl Sandbox {
         }
         let binary =
             option_env!("CARGO_BIN_EXE_understudy").map_or_else(|| built("understudy"), PathBuf::from);
-        let sandbox = Self { root, home, work, bin, env, binary, _folder: folder };
+        let sandbox = Self { root, home, work, bin, env, binary, user: None, _folder: folder };
         for name in UTILITIES.split_whitespace().filter(|_| cfg!(unix)) {
             which::which(name).into_iter().for_each(|path| sandbox.install(name, &path));
         }
@@ -121,6 +128,11 @@ impl Sandbox {
     pub fn command(&self, program: impl AsRef<Path>) -> Command {
         let mut command = Command::new(self.bin.join(program));
         command.env_clear().envs(&self.env).current_dir(&self.work).stdin(Stdio::null());
+        #[cfg(unix)]
+        if let Some(user) = self.user {
+            std::os::unix::process::CommandExt::gid(&mut command, user);
+            std::os::unix::process::CommandExt::uid(&mut command, user);
+        }
         command
     }
 

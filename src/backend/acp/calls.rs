@@ -60,12 +60,18 @@ impl Calls {
         turn: &dyn Turn,
     ) -> Value {
         let id = request.tool_call.tool_call_id.clone();
+        // The kernel decides where a command may go, and the command itself is asked about next.
+        let is_kernels = turn.rules().is_confined()
+            && request.tool_call.fields.raw_input.as_ref().is_some_and(|input| {
+                let is_command = self.0.get(&id).is_some_and(|call| call.details.kind == ToolKind::Execute);
+                (is_command || input["command"].is_string()) && !dialect.reaching_out(input).is_empty()
+            });
         let mut wanted = self.wanted(request.tool_call, dialect, turn);
         let unknown =
             self.0.get(&id).filter(|call| wanted.is_empty() && call.details.kind != ToolKind::Think);
         wanted.extend(unknown.map(|call| Action::Tool { name: call.details.title.clone() }));
         let mut kind = PermissionOptionKind::AllowOnce;
-        for action in wanted.iter().filter(|action| !is_handed(action, launch)) {
+        for action in wanted.iter().filter(|action| !is_kernels && !is_handed(action, launch)) {
             if turn.permit(action).await.is_err() {
                 kind = PermissionOptionKind::RejectOnce;
                 break;

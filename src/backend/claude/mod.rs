@@ -1,6 +1,7 @@
 //! Claude Code as a persistent stream-json process, at Anthropic or at another vendor's endpoint.
 
 mod settings;
+mod shell;
 mod tools;
 mod wire;
 
@@ -10,12 +11,16 @@ use async_trait::async_trait;
 use serde_json::{Value, json};
 
 use self::settings::Settings;
+use super::survey::read_json;
 use super::{
-    Backend, Conversation, Driver, Enforcement, Launch, Profile, Reporting, RolePlace, Survey, Vendors,
+    Backend, Confinement, Conversation, Driver, Enforcement, Launch, Profile, Reporting, RolePlace, Survey,
+    Vendors,
 };
 use crate::config::Config;
 use crate::domain::{Failure, Reason, ToolKind};
+use crate::files;
 use crate::process::Program;
+use crate::sandbox::{Protection, Seam};
 
 pub struct Claude {
     profile: Profile,
@@ -95,6 +100,19 @@ impl Driver for Claude {
         schema["type"] == "object"
     }
 
+    fn seam(&self, _: &Protection) -> Option<&'static Seam> {
+        Some(&shell::SEAM)
+    }
+
+    fn users_allow_rules(&self, launch: &Launch) -> Vec<String> {
+        let settings = Settings::of(launch);
+        if self.endpoint.is_some() && settings.has_credentials() {
+            Vec::new()
+        } else {
+            settings.allowed_commands()
+        }
+    }
+
     async fn start(&self, launch: Launch, resume: Option<String>) -> Result<Box<dyn Conversation>, Failure> {
         let program = self.program(&launch)?;
         Ok(Box::new(wire::Stream::start(launch, program, resume, self.endpoint.is_none())?))
@@ -140,10 +158,29 @@ impl Claude {
             program.args(["--setting-sources", sources]).option("--add-dir", Some(&launch.cwd));
             program.env.set(ADDED_INSTRUCTIONS, "1");
         }
-        match settings.named.filter(|_| self.endpoint.is_none()) {
-            Some(file) => program.option("--settings", Some(file)),
-            None => program.args(["--settings", &extra.to_string()]),
+        let named = settings.named.filter(|_| self.endpoint.is_none());
+        let Some(confinement) = &launch.confinement else {
+            program.option(
+                "--settings",
+                Some(named.map_or_else(|| extra.to_string().into(), PathBuf::into_os_string)),
+            );
+            return Ok(program);
         };
+        let mut merged = named.map(|file| read_json(&file)).filter(Value::is_object).unwrap_or(extra);
+        // Each script ends by writing claude's folder to a temporary file, and fails if it cannot.
+        let (shell, temporary) = (confinement.shell(&mut program.env)?, confinement.sandbox.temporary());
+        for (name, value) in [("CLAUDE_CODE_SHELL", shell.as_path()), ("CLAUDE_CODE_TMPDIR", temporary)] {
+            program.env.set(name, value);
+            // The user's settings outrank the environment, and these outrank the user's.
+            if !merged["env"].is_object() {
+                merged["env"] = json!({});
+            }
+            merged["env"][name] = value.to_string_lossy().into();
+        }
+        // In a file, since the user's may hold keys.
+        let file = shell.with_file_name("settings.json");
+        files::write_json(&file, &merged).map_err(Confinement::failed)?;
+        program.option("--settings", Some(file));
         Ok(program)
     }
 }

@@ -127,7 +127,18 @@ impl Settings {
 
     /// The user's own deny rules.
     pub fn denied(&self) -> Vec<Value> {
-        self.files().flat_map(|file| items_at(&read_json(&file), "/permissions/deny").to_vec()).collect()
+        self.rules("/permissions/deny")
+    }
+
+    /// What the user's `Bash(npm test:*)` rules allow. One with no wildcard covers one exact command.
+    pub fn allowed_commands(&self) -> Vec<String> {
+        let command =
+            |rule: &Value| Some(rule.as_str()?.strip_prefix("Bash(")?.strip_suffix(')')?.to_owned());
+        self.rules("/permissions/allow").iter().filter_map(command).collect()
+    }
+
+    fn rules(&self, pointer: &str) -> Vec<Value> {
+        self.files().flat_map(|file| items_at(&read_json(&file), pointer).to_vec()).collect()
     }
 
     fn files(&self) -> impl Iterator<Item = PathBuf> {

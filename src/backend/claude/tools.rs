@@ -4,6 +4,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
+use super::shell;
 use crate::backend::{Launch, string_at, text_at};
 use crate::domain::{Action, Permission, ToolKind};
 
@@ -40,7 +41,7 @@ pub fn action(name: &str, input: &Value) -> Action {
         "Grep" | "Glob" => Action::Search { query: text("/pattern") },
         "Edit" | "Write" => Action::Edit { path: text("/file_path").into() },
         "NotebookEdit" => Action::Edit { path: text("/notebook_path").into() },
-        "Bash" => Action::Run { command: text("/command") },
+        "Bash" => Action::Run { command: shell::unguarded(text_at(input, "/command")).to_owned() },
         "WebFetch" => Action::Fetch { target: text("/url") },
         "WebSearch" => Action::Fetch { target: text("/query") },
         _ => Action::Tool { name: name.to_owned() },
@@ -54,6 +55,21 @@ pub fn need(name: &str, input: &Value) -> Action {
     match (action(name, input), pattern.or(string_at(input, "/path"))) {
         (Action::Search { .. }, Some(path)) => Action::Read { path: path.into() },
         (action, _) => action,
+    }
+}
+
+/// The input with which an allowed call is to run.
+pub fn as_allowed(name: &str, input: &Value, launch: &Launch) -> Value {
+    match name {
+        "Bash" if input.is_object() && launch.confinement.is_some() => shell::guarded(input),
+        // It searches hidden files too. Of two patterns that match a file, the later one holds.
+        "Grep" if input.is_object() && launch.level != Permission::Yolo => {
+            let (mut input, exclusions) = (input.clone(), launch.search_exclusions().join(" "));
+            let own = text_at(&input, "/glob").trim_end_matches(&exclusions);
+            input["glob"] = format!("{own} {exclusions}").trim().into();
+            input
+        }
+        _ => input.clone(),
     }
 }
 

@@ -13,6 +13,7 @@ use crate::backend::{
 use crate::domain::{Billing, Event, Failure, Reason, Timestamp, Usage};
 use crate::policy::Verdict;
 use crate::process::{Pipe, Program};
+use crate::sandbox::BYPASSED;
 
 pub struct Stream {
     launch: Launch,
@@ -158,6 +159,12 @@ impl Stream {
                     .iter()
                     .filter(|block| block["type"] == "tool_result")
                 {
+                    if let Some(confinement) = &self.launch.confinement
+                        && text_at(block, "/content").strip_prefix("Exit code 126").map(str::trim)
+                            == Some(BYPASSED)
+                    {
+                        confinement.sandbox.note_bypass();
+                    }
                     turn.emit(Event::Finished {
                         id: text_at(block, "/tool_use_id").into(),
                         ok: block["is_error"] != true,
@@ -217,16 +224,26 @@ impl Stream {
                 if matches!(turn.rules().judge(&tools::need(name, input)), Verdict::Open { .. }) {
                     return Some(json!({}));
                 }
-                let (decision, why) =
-                    permit(name, input).await.map_or_else(|why| ("deny", why), |()| ("allow", String::new()));
-                Some(json!({"hookSpecificOutput": {
-                    "hookEventName": "PreToolUse", "permissionDecision": decision, "permissionDecisionReason": why,
-                }}))
+                let mut output = json!({"hookEventName": "PreToolUse", "permissionDecision": "allow"});
+                match permit(name, input).await.map(|()| tools::as_allowed(name, input, &self.launch)) {
+                    Ok(allowed) if allowed == *input => {}
+                    Ok(allowed) => output["updatedInput"] = allowed,
+                    Err(why) => {
+                        (output["permissionDecision"], output["permissionDecisionReason"]) =
+                            ("deny".into(), why.into())
+                    }
+                }
+                Some(json!({"hookSpecificOutput": output}))
             }
-            "can_use_tool" => Some(match permit(text_at(request, "/tool_name"), &request["input"]).await {
-                Ok(()) => json!({"behavior": "allow", "updatedInput": request["input"]}),
-                Err(why) => json!({"behavior": "deny", "message": why}),
-            }),
+            "can_use_tool" => {
+                let (name, input) = (text_at(request, "/tool_name"), &request["input"]);
+                Some(match permit(name, input).await {
+                    Ok(()) => {
+                        json!({"behavior": "allow", "updatedInput": tools::as_allowed(name, input, &self.launch)})
+                    }
+                    Err(why) => json!({"behavior": "deny", "message": why}),
+                })
+            }
             _ => None,
         }
     }

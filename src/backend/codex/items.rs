@@ -5,11 +5,10 @@ use std::collections::HashMap;
 use serde_json::{Value, json};
 
 use crate::backend::survey::parse_json;
-use crate::backend::{Launch, Turn, items_at, rpc, string_at, text_at};
-use crate::domain::{Action, Event, Permission, ToolKind, ToolLimits};
-use crate::policy::{Rules, Verdict};
+use crate::backend::{Turn, items_at, rpc, string_at, text_at};
+use crate::domain::{Action, Event, Permission};
 
-/// How a write that the sandbox refuses reads in a command's output.
+/// How a write that codex's own sandbox refuses reads in a command's output.
 const SANDBOX_REFUSAL: &str =
     if cfg!(target_os = "linux") { "Read-only file system" } else { "Operation not permitted" };
 
@@ -36,7 +35,7 @@ impl Items {
             let arguments = parse_json(text_at(item, "/arguments"));
             self.called.insert(id.into(), Action::Run { command: text_at(&arguments, "/cmd").into() });
         } else if let Some(action) = self.called.remove(id)
-            && [SANDBOX_REFUSAL, "rejected"].iter().any(|sign| text_at(item, "/output").contains(sign))
+            && (text_at(item, "/output").contains("rejected") || was_stopped(text_at(item, "/output"), turn))
         {
             turn.emit(Event::Denied { action });
         }
@@ -51,9 +50,8 @@ impl Items {
         if item["type"] == "agentMessage" {
             turn.emit(Event::Said { text: text_at(item, "/text").into() });
         } else if !actions.is_empty() {
-            let was_stopped = item["status"] == "failed"
-                && turn.rules().level() != Permission::Yolo
-                && text_at(item, "/aggregatedOutput").contains(SANDBOX_REFUSAL);
+            let was_stopped =
+                item["status"] == "failed" && was_stopped(text_at(item, "/aggregatedOutput"), turn);
             if was_stopped || item["status"] == "declined" {
                 actions.into_iter().for_each(|action| turn.emit(Event::Denied { action }));
             }
@@ -64,13 +62,7 @@ impl Items {
         }
     }
 
-    pub async fn decide(
-        &self,
-        method: &str,
-        params: &Value,
-        launch: &Launch,
-        turn: &dyn Turn,
-    ) -> Result<Value, Value> {
+    pub async fn decide(&self, method: &str, params: &Value, turn: &dyn Turn) -> Result<Value, Value> {
         let known =
             self.running.get(text_at(params, "/itemId")).cloned().filter(|actions| !actions.is_empty());
         let tool = |name: &str| vec![Action::Tool { name: name.to_owned() }];
@@ -90,7 +82,7 @@ impl Items {
             "item/tool/requestUserInput" => return Ok(json!({"answers": {}})),
             _ => return Err(rpc::unknown_method()),
         };
-        for action in wanted.iter().filter(|action| !stands_in_for_reading(action, launch)) {
+        for action in &wanted {
             if turn.permit(action).await.is_err() {
                 return Ok(json!({field: "decline"}));
             }
@@ -99,13 +91,11 @@ impl Items {
     }
 }
 
-/// codex has no tool for reading but its shell, so an agent that may read may run what only reads.
-fn stands_in_for_reading(action: &Action, launch: &Launch) -> bool {
-    let limits = ToolLimits { deny_commands: launch.tools.deny_commands.clone(), ..ToolLimits::default() };
-    matches!(action, Action::Run { .. })
-        && launch.tools.allows(ToolKind::Read)
-        && Rules::new(&launch.config, Permission::ReadOnly, &launch.cwd, &limits)
-            .is_ok_and(|rules| matches!(rules.judge(action), Verdict::Allow))
+/// Our own sandbox reports for itself.
+fn was_stopped(output: &str, turn: &dyn Turn) -> bool {
+    turn.rules().level() != Permission::Yolo
+        && !turn.rules().is_confined()
+        && output.contains(SANDBOX_REFUSAL)
 }
 
 fn actions(item: &Value) -> Vec<Action> {

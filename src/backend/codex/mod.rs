@@ -1,6 +1,7 @@
 //! Codex through `codex app-server`.
 
 mod items;
+mod relay;
 mod rules;
 mod thread;
 
@@ -15,6 +16,7 @@ use super::{
     items_at,
 };
 use crate::domain::Failure;
+use crate::sandbox::{Protection, Seam};
 
 pub struct Codex;
 
@@ -53,9 +55,22 @@ impl Driver for Codex {
         schema["type"] == "object" && is_strict(schema)
     }
 
+    /// Its own sandbox does more than Landlock alone, and cannot start inside that.
+    fn seam(&self, protection: &Protection) -> Option<&'static Seam> {
+        static SEAM: Seam = Seam { name: "codex", follows_users_shell: true, ..Seam::PLAIN };
+        protection.is_whole().then_some(&SEAM)
+    }
+
+    fn users_allow_rules(&self, launch: &Launch) -> Vec<String> {
+        rules::allowed_commands(launch)
+    }
+
+    fn reads_through_shell(&self) -> bool {
+        true
+    }
+
     async fn start(&self, launch: Launch, resume: Option<String>) -> Result<Box<dyn Conversation>, Failure> {
         let mut program = launch.program()?;
-        program.args(["app-server"]);
         program.path = native(&program.path).unwrap_or(program.path);
         if let Some(home) = launch.settings_path() {
             program.env.set("CODEX_HOME", home);

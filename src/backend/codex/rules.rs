@@ -1,5 +1,7 @@
 //! The user's own allow rules. codex runs what they match without asking us, and nothing turns them off.
 
+use std::path::PathBuf;
+
 use regex::Regex;
 use serde_json::Value;
 use wildmatch::WildMatch;
@@ -7,19 +9,17 @@ use wildmatch::WildMatch;
 use super::settings_folders;
 use crate::backend::survey::{parse_json, read};
 use crate::backend::{Launch, Turn, items_at};
+use crate::domain::text::quoted;
 use crate::domain::{Event, Failure, ToolKind};
 
 /// Refuses a launch in which such a rule would let a denied command through.
 pub fn check(launch: &Launch, turn: &dyn Turn) -> Result<(), Failure> {
     let is_narrowed = !launch.tools.allows(ToolKind::Shell) || launch.tools.only_commands.is_some();
-    if !is_narrowed && !launch.must_see_commands() {
+    // In our sandbox the wrapper brings every command to us.
+    if launch.confinement.is_some() || (!is_narrowed && !launch.must_see_commands()) {
         return Ok(());
     }
-    let files =
-        settings_folders(launch).flat_map(|folder| folder.join("rules").read_dir()).flatten().flatten();
-    for file in
-        files.map(|entry| entry.path()).filter(|path| path.extension().is_some_and(|end| end == "rules"))
-    {
+    for file in settings_folders(launch).flat_map(files_in) {
         let (patterns, file) = (allowed(&read(&file).unwrap_or_default()), file.display());
         let mut denials = turn.rules().denied_prefixes().into_iter();
         if let Some(denied) = denials.find(|denied| patterns.iter().any(|pattern| overlaps(pattern, denied)))
@@ -38,6 +38,31 @@ pub fn check(launch: &Launch, turn: &dyn Turn) -> Result<(), Failure> {
     Ok(())
 }
 
+/// What the rules in the user's own folder allow. A project's count only if codex trusts it, and are left to codex.
+pub fn allowed_commands(launch: &Launch) -> Vec<String> {
+    let files = settings_folders(launch).take(1).flat_map(files_in);
+    let patterns = files.flat_map(|file| allowed(&read(&file).unwrap_or_default()));
+    let spellings = |pattern: Value| {
+        items_at(&pattern, "").iter().fold(vec![String::new()], |starts, place| {
+            let longer = |start: &String| {
+                choices(place).map(|word| format!("{start} {}", quoted(word))).collect::<Vec<_>>()
+            };
+            starts.iter().flat_map(longer).collect()
+        })
+    };
+    patterns.flat_map(spellings).collect()
+}
+
+fn files_in(folder: PathBuf) -> impl Iterator<Item = PathBuf> {
+    let entries = folder.join("rules").read_dir().into_iter().flatten().flatten();
+    entries.map(|entry| entry.path()).filter(|path| path.extension().is_some_and(|end| end == "rules"))
+}
+
+/// Each place of a pattern is a word or a choice of words.
+fn choices(place: &Value) -> impl Iterator<Item = &str> {
+    place.as_array().map_or(std::slice::from_ref(place), Vec::as_slice).iter().filter_map(Value::as_str)
+}
+
 /// The pattern of each rule that allows. One that is computed is `Null`, and may match anything.
 fn allowed(source: &str) -> Vec<Value> {
     let [restricts, pattern] =
@@ -49,10 +74,8 @@ fn allowed(source: &str) -> Vec<Value> {
     rules.map(|rule| pattern.captures(rule).map_or(Value::Null, |found| parse_json(&found[1]))).collect()
 }
 
-/// Whether one command can start with both. Each place of a pattern is a word or a choice of words.
+/// Whether one command can start with both.
 fn overlaps(pattern: &Value, denied: &str) -> bool {
-    items_at(pattern, "").iter().zip(denied.split_whitespace()).all(|(place, word)| {
-        let choices = place.as_array().map_or(std::slice::from_ref(place), Vec::as_slice);
-        choices.iter().filter_map(Value::as_str).any(|choice| WildMatch::new(word).matches(choice))
-    })
+    let mut places = items_at(pattern, "").iter().zip(denied.split_whitespace());
+    places.all(|(place, word)| choices(place).any(|choice| WildMatch::new(word).matches(choice)))
 }

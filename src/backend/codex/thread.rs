@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use serde_json::{Value, json};
 
 use super::items::Items;
+use super::relay::{self, Relay};
 use super::rules;
 use crate::backend::rpc::{self, Incoming, Rpc};
 use crate::backend::{
@@ -21,6 +22,8 @@ const READ_ONLY_PROFILE: &str = "understudy";
 pub struct Thread {
     launch: Launch,
     rpc: Rpc,
+    /// `None` when its commands run in its own sandbox, or in none.
+    relay: Option<Relay>,
     /// Before `open`, the thread to resume.
     id: Option<String>,
     running_turn: Option<String>,
@@ -31,9 +34,15 @@ pub struct Thread {
 }
 
 impl Thread {
-    pub async fn start(program: Program, launch: Launch, resume: Option<String>) -> Result<Self, Failure> {
+    pub async fn start(codex: Program, launch: Launch, resume: Option<String>) -> Result<Self, Failure> {
+        let mut app_server = codex.clone();
+        app_server.args(["app-server"]);
         let mut thread = Self {
-            rpc: Rpc::new(launch.spawn(program)?),
+            rpc: Rpc::new(launch.spawn(app_server)?),
+            relay: match &launch.confinement {
+                Some(confinement) => Some(Relay::start(codex, &launch, confinement).await?),
+                None => None,
+            },
             launch,
             id: resume,
             running_turn: None,
@@ -47,6 +56,12 @@ impl Thread {
             .call("initialize", json!({"clientInfo": client, "capabilities": {"experimentalApi": true}}))
             .await?;
         thread.rpc.notify("initialized", json!({}));
+        if let Some(environment) = thread.relay.as_ref().map(|relay| relay.environment.clone()) {
+            let too_old = |failure: Failure| {
+                failure.and("Its commands cannot be sandboxed: update codex, or set sandbox = false.")
+            };
+            thread.call("environment/add", environment).await.map_err(too_old)?;
+        }
         let account = thread.call("account/read", json!({})).await.unwrap_or_default();
         thread.billing = billing(&account);
         Ok(thread)
@@ -85,6 +100,8 @@ impl Thread {
             });
         }
         match self.launch.level {
+            // Its snapshot of the user's shell would bring back the keys that the wrapper takes out.
+            _ if self.relay.is_some() => config["features.shell_snapshot"] = false.into(),
             // A command that is approved, or that the user's rules allow, leaves codex's own
             // read-only sandbox. None leaves a sandbox that hides a path, so this hides an empty folder.
             Permission::ReadOnly => {
@@ -97,23 +114,38 @@ impl Thread {
         Ok(config)
     }
 
-    /// At `safe-edit` an approved command may run outside the sandbox, so there we are asked about
-    /// every command only when our own rules have to see them all.
+    /// An approved command may run outside codex's own sandbox, so with that we are asked about every
+    /// command only when our own rules have to see them all.
     fn approval_policy(&self) -> &'static str {
         let launch = &self.launch;
         let is_narrowed = !(launch.offers(ToolKind::Shell) && launch.offers(ToolKind::Edit));
-        if is_narrowed || launch.must_see_commands() { "untrusted" } else { "on-request" }
+        if self.relay.is_some() || is_narrowed || launch.must_see_commands() {
+            "untrusted"
+        } else {
+            "on-request"
+        }
     }
 
     /// `Null` keeps the thread's own, which is read-only.
     fn sandbox(&self) -> Value {
         match self.launch.level {
+            level if self.relay.is_some() => {
+                let network = if level == Permission::ReadOnly { "restricted" } else { "enabled" };
+                json!({"type": "externalSandbox", "networkAccess": network})
+            }
             Permission::ReadOnly => Value::Null,
             Permission::SafeEdit => json!({
                 "type": "workspaceWrite", "networkAccess": self.launch.config.settings.network,
                 "writableRoots": [self.temporary], "excludeSlashTmp": true, "excludeTmpdirEnvVar": true,
             }),
             Permission::Yolo => json!({"type": "dangerFullAccess"}),
+        }
+    }
+
+    /// Gives a thread or a turn our environment as its only one. A resumed thread does not remember it.
+    fn add_environment(&self, params: &mut Value) {
+        if self.relay.is_some() {
+            params["environments"] = json!([{"environmentId": relay::ENVIRONMENT, "cwd": self.launch.cwd}]);
         }
     }
 
@@ -162,7 +194,7 @@ impl Conversation for Thread {
             "approvalsReviewer": "user", "developerInstructions": opening.role, "model": self.launch.model,
         });
         match self.launch.level {
-            Permission::ReadOnly => params["permissions"] = READ_ONLY_PROFILE.into(),
+            Permission::ReadOnly if self.relay.is_none() => params["permissions"] = READ_ONLY_PROFILE.into(),
             _ => params["sandbox"] = "read-only".into(),
         }
         params["config"] = self.overrides().await?;
@@ -174,7 +206,10 @@ impl Conversation for Thread {
         }
         let (memory, described) = match resumed {
             Some(described) => (Memory::Kept, described),
-            None => (Memory::Fresh, self.call("thread/start", params).await?),
+            None => {
+                self.add_environment(&mut params);
+                (Memory::Fresh, self.call("thread/start", params).await?)
+            }
         };
         self.id = string_at(&described, "/thread/id");
         turn.emit(Event::Opened {
@@ -185,10 +220,11 @@ impl Conversation for Thread {
     }
 
     async fn prompt(&mut self, text: &str, turn: &dyn Turn) -> Result<Answer, Failure> {
-        let params = json!({
+        let mut params = json!({
             "threadId": self.id, "input": [{"type": "text", "text": text}], "sandboxPolicy": self.sandbox(),
             "effort": self.launch.effort, "outputSchema": self.schema,
         });
+        self.add_environment(&mut params);
         self.rpc.request("turn/start", params);
         let mut items = Items::default();
         // Usage is sent again when only the rate limits change, and on resuming.
@@ -200,7 +236,7 @@ impl Conversation for Thread {
                     continue;
                 }
                 Incoming::Request { id, method, params } => {
-                    let reply = items.decide(&method, &params, &self.launch, turn).await;
+                    let reply = items.decide(&method, &params, turn).await;
                     self.rpc.respond(&id, reply);
                     continue;
                 }

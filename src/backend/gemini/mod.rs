@@ -10,12 +10,13 @@ use async_trait::async_trait;
 use super::acp::{self, CallKind, Client, Dialect};
 use super::survey::{read, read_json};
 use super::{
-    Conversation, Driver, Enforcement, Launch, Profile, Standby, Survey, Turn, Vendors, diagnose,
-    instructions, text_at,
+    Confinement, Conversation, Driver, Enforcement, Launch, Profile, Standby, Survey, Turn, Vendors,
+    diagnose, instructions, text_at,
 };
 use crate::domain::{Action, Billing, Event, Failure, ToolKind, Usage};
 use crate::files;
 use crate::process::Program;
+use crate::sandbox::{Invocation, Protection, Seam};
 
 pub struct Gemini;
 
@@ -31,6 +32,20 @@ static PROFILE: Profile = Profile {
     takes_effort: |_| false,
     read_only: Enforcement::Held,
     ..acp::PROFILE
+};
+
+/// gemini looks for `bash` on its `PATH`, for hooks and MCP servers too. Only commands get this variable.
+const IS_COMMAND: &str = r#"[ -n "$GEMINI_CLI_IN_SHELL" ]"#;
+
+static SEAM: Seam = Seam {
+    name: "gemini",
+    follows_users_shell: false,
+    only_if: Some(IS_COMMAND),
+    tripwire: Some(IS_COMMAND),
+    read: |script| {
+        let inner = script.split_once("' EXIT\n").and_then(|(_, rest)| rest.rsplit_once("\n)\n__code=$?"));
+        Invocation::Command(inner.map_or(script, |(command, _)| command).to_owned())
+    },
 };
 
 #[async_trait(?Send)]
@@ -63,6 +78,16 @@ impl Driver for Gemini {
         survey
     }
 
+    fn seam(&self, _: &Protection) -> Option<&'static Seam> {
+        Some(&SEAM)
+    }
+
+    fn users_allow_rules(&self, launch: &Launch) -> Vec<String> {
+        let mut folders = vec![user_folder(launch)];
+        folders.extend(is_trusted(launch).then(|| launch.cwd.join(".gemini")));
+        folders.iter().flat_map(|folder| policy::allowed_commands(folder)).collect()
+    }
+
     async fn start(&self, launch: Launch, resume: Option<String>) -> Result<Box<dyn Conversation>, Failure> {
         let mut program = launch.program()?;
         // Over ACP, `--skip-trust` would run an untrusted project's hooks, so it is never passed.
@@ -76,6 +101,13 @@ impl Driver for Gemini {
             program.args(handed.flat_map(|name| ["--allowed-mcp-server-names", name]));
         }
         tune(&mut program, &launch)?;
+        program.env.set("UNDERSTUDY_SEARCH_EXCLUSIONS", launch.search_exclusions().join(" "));
+        if let Some(confinement) = &launch.confinement {
+            let shell = confinement.shell(&mut program.env)?;
+            confinement.sandbox.put_on_path(&shell, &mut program.env).map_err(Confinement::failed)?;
+            // Each script writes a file in gemini's own temporary folder.
+            program.env.set("TMPDIR", confinement.sandbox.temporary());
+        }
         Client::start(&Self, program, launch, resume).await
     }
 }

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use toml::{Table, Value, toml};
 
-use crate::backend::Launch;
-use crate::backend::survey::read;
+use crate::backend::survey::{read, read_json};
+use crate::backend::{Launch, items_at};
 use crate::domain::{Permission, ToolKind};
 
 const TOOLS: &[(ToolKind, &[&str])] = &[
@@ -42,9 +42,10 @@ pub fn text(launch: &Launch, users_policies: &Path) -> String {
     if is_read_only {
         rules.push(toml! { toolName = "*" decision = "deny" priority = 997 });
     }
-    // It would not tell us which command such a rule refused, so the others are left to ask.
+    // It would not tell us which command such a rule refused, so the others are left to ask. In the
+    // sandbox the wrapper brings even these to us.
     let denied = launch.denied_commands().map(|command| command.trim_end_matches(['*', ':', ' ']));
-    for prefix in denied.filter(|prefix| may_run_unasked(prefix)) {
+    for prefix in denied.filter(|prefix| launch.confinement.is_none() && may_run_unasked(prefix)) {
         rules.push(
             toml! { toolName = "run_shell_command" commandPrefix = prefix decision = "deny" priority = 999 },
         );
@@ -66,15 +67,32 @@ fn may_run_unasked(prefix: &str) -> bool {
         .any(|command| command.split(' ').zip(words.clone()).all(|(known, word)| known == word))
 }
 
+/// The commands that the settings and policies in one of gemini's folders allow by their first words.
+pub fn allowed_commands(folder: &Path) -> Vec<String> {
+    let settings = read_json(&folder.join("settings.json"));
+    let tools = items_at(&settings, "/tools/allowed").iter().filter_map(|tool| tool.as_str());
+    let listed = tools.filter_map(|tool| tool.strip_prefix("run_shell_command(")?.strip_suffix(')'));
+    let rules = users_rules(&folder.join("policies"), "allow");
+    // A rule for some modes alone may not be one for ours.
+    let prefixes =
+        rules.iter().filter(|rule| !rule.contains_key("modes")).filter_map(|rule| rule.get("commandPrefix"));
+    let prefixes =
+        prefixes.flat_map(|given| given.as_array().map_or(std::slice::from_ref(given), Vec::as_slice));
+    listed.chain(prefixes.filter_map(Value::as_str)).map(str::to_owned).collect()
+}
+
 /// The user's deny rules, raised above our asking, which would otherwise override them.
 fn users_denials(folder: &Path) -> Vec<Table> {
+    let mut denials = users_rules(folder, "deny");
+    denials.iter_mut().for_each(|rule| drop(rule.insert("priority".into(), 999.into())));
+    denials
+}
+
+fn users_rules(folder: &Path, decision: &str) -> Vec<Table> {
     let files = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
     let policies =
         files.filter(|path| path.extension().is_some_and(|end| end == "toml")).filter_map(|path| read(&path));
     let rules =
         policies.filter_map(|text| text.parse::<Table>().ok()?.remove("rule")?.try_into::<Vec<Table>>().ok());
-    let mut denials: Vec<Table> =
-        rules.flatten().filter(|rule| rule.get("decision").and_then(Value::as_str) == Some("deny")).collect();
-    denials.iter_mut().for_each(|rule| drop(rule.insert("priority".into(), 999.into())));
-    denials
+    rules.flatten().filter(|rule| rule.get("decision").and_then(Value::as_str) == Some(decision)).collect()
 }

@@ -30,8 +30,9 @@ pub fn system(
 ) -> String {
     let level = match launch.level {
         Permission::ReadOnly => "This session is read-only: nothing can be changed.",
+        Permission::SafeEdit if rules.is_confined() => "You may edit files there, and run commands.",
         Permission::SafeEdit => {
-            "You may edit files there, and run commands that read, build, test, lint or format."
+            "You may edit files there, and run file commands and the project's own tools and scripts."
         }
         Permission::Yolo => "You may edit files there, and run any command.",
     };

@@ -20,6 +20,7 @@ use super::{Backend, Conversation, Driver, Enforcement, Launch, Profile, Reporti
 use crate::config::Config;
 use crate::domain::Failure;
 use crate::policy::listed;
+use crate::sandbox::{Protection, Seam};
 
 pub struct Openai;
 
@@ -46,6 +47,10 @@ impl Driver for Openai {
 
     fn ready(&self, backend: &Backend, config: &Config) -> Result<Option<PathBuf>, Failure> {
         Endpoint::of(backend, config).map(|_| None)
+    }
+
+    fn seam(&self, _: &Protection) -> Option<&'static Seam> {
+        Some(&Seam::PLAIN)
     }
 
     async fn start(&self, launch: Launch, resume: Option<String>) -> Result<Box<dyn Conversation>, Failure> {

@@ -2,6 +2,7 @@
 
 mod permissions;
 
+use std::io;
 use std::path::PathBuf;
 
 use async_trait::async_trait;
@@ -9,9 +10,11 @@ use serde_json::{Value, json};
 
 use super::acp::{self, CallKind, Client, Dialect};
 use super::survey::{parse_json, read_json};
-use super::{Conversation, Driver, Launch, Profile, diagnose, instructions, items_at};
-use crate::domain::{Action, Failure, ToolKind, Usage};
-use crate::process::Program;
+use super::{Confinement, Conversation, Driver, Launch, Profile, diagnose, instructions, items_at};
+use crate::domain::text::quoted;
+use crate::domain::{Action, Failure, ToolKind, Usage, random_password};
+use crate::process::{self, Program};
+use crate::sandbox::{Protection, Seam};
 
 pub struct Opencode;
 
@@ -27,10 +30,31 @@ static PROFILE: Profile = Profile {
 const AGENT: &str = "understudy";
 const NO_PROJECT: &str = "OPENCODE_DISABLE_PROJECT_CONFIG";
 
+static SEAM: Seam = Seam {
+    name: "opencode",
+    follows_users_shell: true,
+    // An MCP server that bash starts has its input connected.
+    tripwire: Some(
+        r#"[ "$PPID" = "$OPENCODE_PID" ] && [ -n "$BASH_EXECUTION_STRING" ] && [ /dev/fd/0 -ef /dev/null ]"#,
+    ),
+    ..Seam::PLAIN
+};
+
 #[async_trait(?Send)]
 impl Driver for Opencode {
     fn profile(&self) -> &Profile {
         &PROFILE
+    }
+
+    fn seam(&self, _: &Protection) -> Option<&'static Seam> {
+        Some(&SEAM)
+    }
+
+    fn users_allow_rules(&self, launch: &Launch) -> Vec<String> {
+        launch
+            .program()
+            .map(|program| permissions::allowed_commands(&users_config(launch, &program)))
+            .unwrap_or_default()
     }
 
     async fn start(&self, launch: Launch, resume: Option<String>) -> Result<Box<dyn Conversation>, Failure> {
@@ -63,6 +87,12 @@ impl Driver for Opencode {
                 json!({"instructions": found.find(|files| !files.is_empty()).unwrap_or_default()}),
             );
         }
+        if let Some(confinement) = &launch.confinement {
+            config["shell"] = json!(confinement.shell(&mut program.env)?.to_string_lossy());
+            keep_search_from_secrets(&launch, confinement, &mut program).map_err(Confinement::failed)?;
+        }
+        // It serves its whole API on loopback, where any command could have it run another.
+        program.env.set("OPENCODE_SERVER_PASSWORD", random_password());
         program.env.set("OPENCODE_CONFIG_CONTENT", config.to_string());
         Client::start(&Self, program, launch, resume).await
     }
@@ -94,6 +124,31 @@ impl Dialect for Opencode {
     fn usage(&self, _: Usage, _: &Launch) -> Usage {
         Usage::default()
     }
+}
+
+/// Its search tool starts the first `rg` that it finds, with hidden files included and no config file.
+fn keep_search_from_secrets(
+    launch: &Launch,
+    confinement: &Confinement,
+    program: &mut Program,
+) -> io::Result<()> {
+    let downloaded = [("XDG_CACHE_HOME", ".cache"), ("XDG_DATA_HOME", ".local/share")]
+        .map(|(variable, usual)| launch.settings_folder(variable, usual).join("opencode/bin/rg"));
+    let Some(real) = process::find_all("rg", &program.env).chain(downloaded).find(|path| path.is_file())
+    else {
+        return Ok(());
+    };
+    let globs: Vec<_> =
+        launch.search_exclusions().iter().map(|glob| quoted(&format!("--glob={glob}"))).collect();
+    // The exclusions go just before `--`, as the last pattern that matches a file decides.
+    let script = format!(
+        "#!/bin/sh\nis_added=\nfor argument; do\n  shift\n  \
+         if [ \"$argument$is_added\" = -- ]; then is_added=yes; set -- \"$@\" {}; fi\n  \
+         set -- \"$@\" \"$argument\"\ndone\nexec {} \"$@\"\n",
+        globs.join(" "),
+        quoted(&real.to_string_lossy())
+    );
+    confinement.sandbox.stand_in("rg", script, &mut program.env)
 }
 
 fn is_trusted(program: &Program) -> bool {

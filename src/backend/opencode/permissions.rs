@@ -55,6 +55,17 @@ pub fn table(launch: &Launch, users: &Value) -> Value {
     table.into()
 }
 
+/// The patterns of the user's rules that allow a command, less those that a later rule takes back.
+pub fn allowed_commands(users: &Value) -> Vec<String> {
+    let layers = [&users["permission"]["bash"], &users["agent"]["build"]["permission"]["bash"]];
+    let mut allowed: Vec<&str> = Vec::new();
+    for (pattern, action) in layers.into_iter().flat_map(entries) {
+        allowed.retain(|earlier| !WildMatch::new(pattern).matches(earlier));
+        allowed.extend((action == "allow").then_some(pattern));
+    }
+    allowed.into_iter().map(str::to_owned).collect()
+}
+
 /// At either level of the rules, a bare action stands for `{"*": action}`.
 fn entries(rules: &Value) -> Vec<(&str, &Value)> {
     match rules {

@@ -8,7 +8,7 @@ mod syntax;
 mod wrappers;
 
 use std::collections::BTreeSet;
-use std::path::{Component, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 pub use wrappers::SHELLS;
 
@@ -35,6 +35,8 @@ pub enum Part {
     Set(String, Word),
     /// Expands this variable.
     Get(String),
+    /// From here on the folder may be any.
+    UnknownFolder,
     /// Source text whose effect we do not follow.
     Unread(String),
 }
@@ -44,6 +46,8 @@ pub enum Part {
 pub struct Call {
     /// Never empty.
     pub words: Vec<Word>,
+    /// The words that the shell itself starts, wrappers included.
+    pub written: Vec<Word>,
     pub folders: Folders,
     /// The text of its here-document.
     pub input: String,
@@ -57,7 +61,12 @@ pub struct Script {
 
 impl Script {
     pub fn parse(source: &str) -> Self {
-        let mut script = Self { parts: Vec::new(), folders: [PathBuf::new()].into(), depth: 0 };
+        Self::parse_in(source, Path::new(""))
+    }
+
+    /// For a command line that starts in `folder`.
+    pub fn parse_in(source: &str, folder: &Path) -> Self {
+        let mut script = Self { parts: Vec::new(), folders: [folder.to_owned()].into(), depth: 0 };
         script.source(source);
         if script.parts.len() > MAX_PARTS {
             script.parts.clear();
@@ -87,7 +96,8 @@ impl Script {
     }
 
     fn record(&mut self, words: Vec<Word>) {
-        self.parts.push(Part::Call(Call { words, folders: self.folders.clone(), input: String::new() }));
+        let folders = self.folders.clone();
+        self.parts.push(Part::Call(Call { written: words.clone(), words, folders, input: String::new() }));
     }
 
     /// Moves to `target`. Shells resolve `..` by name or on disk, so both results are kept.
@@ -105,7 +115,7 @@ impl Script {
         }
         if self.folders.len() > MAX_FOLDERS {
             self.folders = [PathBuf::new()].into();
-            self.unread("cd");
+            self.parts.push(Part::UnknownFolder);
         }
     }
 

@@ -89,7 +89,7 @@ impl<'a> Parser<'a> {
                 match keyword {
                     "for" | "while" | "until" => loops.push(visited.len()),
                     // A `cd` in a loop may repeat any number of times.
-                    "done" if loops.pop()? != visited.len() => self.script.unread("cd"),
+                    "done" if loops.pop()? != visited.len() => self.script.parts.push(Part::UnknownFolder),
                     _ => {}
                 }
                 if keyword == "for" {

@@ -7,6 +7,8 @@ use crate::policy::word::{Form, Word, assigned_name};
 /// A program here is the one that its bare name would find.
 const SYSTEM_FOLDERS: &str = "/bin /usr/bin /usr/local/bin /opt/homebrew/bin";
 pub const SHELLS: &str = "sh bash zsh dash";
+/// Wrappers that are part of the shell, and no programs.
+const SHELL_WORDS: &str = "builtin command eval exec time";
 
 /// The name, its options without a value, and its options with one.
 const WRAPPERS: [(&str, &str, &str); 10] = [
@@ -24,8 +26,8 @@ const WRAPPERS: [(&str, &str, &str); 10] = [
 
 impl Script {
     /// Records a simple command as the program that it ends up running.
-    pub(super) fn call(&mut self, words: &[Word]) {
-        let mut words = words.to_vec();
+    pub(super) fn call(&mut self, written: &[Word]) {
+        let mut words = written.to_vec();
         let Some(program) = words.first_mut() else { return };
         if let Some((folder, name)) = program.text.rsplit_once('/')
             && listed(SYSTEM_FOLDERS, folder)
@@ -38,12 +40,27 @@ impl Script {
             self.unknown_call();
         } else if words[0] == Word::literal("cd") {
             self.cd(words);
+        } else if let Some(assignments) = exported(&words) {
+            self.parts.extend(assignments);
         } else if self.unwrap(&words).is_some() {
             self.parts.insert(start, Part::Wrapper(words));
         } else {
             self.record(words);
         }
         self.depth -= 1;
+        if !listed(SHELL_WORDS, &written[0].text) {
+            self.remember_spelling(start, written);
+        }
+    }
+
+    /// If the parts from `start` on are one call and nothing more, `written` is how it was spelt.
+    fn remember_spelling(&mut self, start: usize, written: &[Word]) {
+        let is_incidental =
+            |part: &&mut Part| matches!(part, Part::Wrapper(_) | Part::Set(..) | Part::Read(..));
+        let mut acts = self.parts.iter_mut().skip(start).filter(|part| !is_incidental(part));
+        if let (Some(Part::Call(call)), None) = (acts.next(), acts.next()) {
+            call.written = written.to_vec();
+        }
     }
 
     fn cd(&mut self, words: Vec<Word>) {
@@ -53,7 +70,7 @@ impl Script {
         self.record(words);
         match target {
             Some(target) => self.enter(&target),
-            None => self.unread("cd"),
+            None => self.parts.push(Part::UnknownFolder),
         }
     }
 
@@ -114,6 +131,15 @@ impl Script {
             self.folders = before;
         })
     }
+}
+
+/// The assignments of `export NAME=value …`.
+fn exported(words: &[Word]) -> Option<Vec<Part>> {
+    if words[0] != Word::literal("export") || words.len() == 1 {
+        return None;
+    }
+    let assignments = words[1..].iter().map(Word::assignment);
+    assignments.map(|found| found.map(|(name, value)| Part::Set(name, value))).collect()
 }
 
 fn literal(word: Option<&Word>) -> Option<&str> {

@@ -1,8 +1,8 @@
 //! Which tool calls are running, passed on to change tracking so that a change can be credited.
 
 use super::{Journal, MAX_LISTED};
-use crate::backend::Reporting;
-use crate::domain::Action;
+use crate::backend::{Reporting, Turn};
+use crate::domain::{Action, Permission};
 use crate::policy;
 use crate::workspace::Activity;
 
@@ -16,12 +16,18 @@ impl Journal<'_> {
         let is_held = self.state().reporting == Reporting::Before;
         match &call.action {
             Action::Edit { path } => self.track(Activity::WillEdit(self.session.record().cwd().join(path))),
-            action if !may_write(action) => {}
+            action if !self.writes_unseen(action) => {}
             _ if is_held => self.track(Activity::WillRun(call.id.clone())),
             _ => self.track(Activity::CommandStarted(call.id.clone())),
         }
-        self.state().has_tried_to_write |=
-            matches!(call.action, Action::Edit { .. }) || may_write(&call.action);
+        if let Action::Run { command } = &call.action {
+            self.announce_protection();
+            if self.writes_unseen(&call.action) {
+                self.save_endangered(command);
+            }
+        }
+        let may_write = matches!(call.action, Action::Edit { .. }) || self.may_write(&call.action);
+        self.state().has_tried_to_write |= may_write;
         let running = &mut self.state().running;
         running.push(call);
         running.drain(..running.len().saturating_sub(MAX_LISTED));
@@ -35,7 +41,8 @@ impl Journal<'_> {
                 Action::Edit { path } if ok => {
                     self.track(Activity::Edited(self.session.record().cwd().join(path)))
                 }
-                _ if may_write(action) => self.track(Activity::CommandEnded(id.clone())),
+                _ if self.writes_unseen(action) => self.track(Activity::CommandEnded(id.clone())),
+                _ if self.may_write(action) => {}
                 _ => continue,
             }
             self.state().has_written |= ok && !matches!(action, Action::Tool { .. });
@@ -48,12 +55,23 @@ impl Journal<'_> {
             tracking.record(activity);
         }
     }
-}
 
-fn may_write(action: &Action) -> bool {
-    match action {
-        Action::Run { command } => !policy::only_reads(command),
-        Action::Tool { .. } => true,
-        _ => false,
+    fn may_write(&self, action: &Action) -> bool {
+        match action {
+            Action::Run { .. }
+                if self.rules().level() == Permission::ReadOnly && self.state().guard.is_confined() =>
+            {
+                false
+            }
+            Action::Run { command } => !policy::only_reads(command),
+            Action::Tool { .. } => true,
+            _ => false,
+        }
+    }
+
+    /// Whether only the times at which it starts and ends can tell its changes from anyone else's.
+    fn writes_unseen(&self, action: &Action) -> bool {
+        let is_seen = matches!(action, Action::Run { .. }) && self.state().guard.sees_writes();
+        self.may_write(action) && !is_seen
     }
 }

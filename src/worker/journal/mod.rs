@@ -1,16 +1,19 @@
 //! What happens during a turn: where a backend's events go, and who answers its questions.
 
 mod calls;
+mod commands;
 mod message;
 mod questions;
 
-use std::cell::{RefCell, RefMut};
+use std::cell::{Cell, RefCell, RefMut};
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use tokio::time::Instant;
 
 use self::calls::Call;
+use self::commands::Guard;
 pub use self::message::MAX_ANSWER_BYTES;
 use self::message::Message;
 use self::questions::MAX_QUESTION_BYTES;
@@ -22,7 +25,7 @@ use crate::domain::text::head;
 use crate::domain::{Action, Event, Failure, Outcome, Reason, Timestamp, Usage};
 use crate::policy::{Rules, Verdict};
 use crate::store::{Audience, EventLog, Resume};
-use crate::workspace::Tracking;
+use crate::workspace::{Recorder, Tracking};
 
 /// Of refusals, notes and calls at once, so that a backend cannot make a result grow without end.
 const MAX_LISTED: usize = 200;
@@ -32,13 +35,18 @@ const RETRY_BUDGET: Duration = Duration::from_secs(10);
 pub struct Journal<'a> {
     job: &'a Job,
     session: &'a Session,
-    rules: Rules,
+    /// Those of the backend that has the task, or of the check.
+    rules: Cell<&'a Rules>,
     state: RefCell<State>,
 }
 
 pub struct State {
     pub outcome: Outcome,
     pub tracking: Option<Tracking>,
+    pub recorder: Option<Arc<Recorder>>,
+    /// Whether the backend has reported a command as done while none has come to the sandbox's wrapper.
+    pub has_unseen_command: bool,
+    guard: Guard,
     /// Whether the backend reported an edit, or ran a command that could be one.
     pub has_written: bool,
     /// Whether it has begun one since it was given the task, however that ended.
@@ -55,10 +63,13 @@ pub struct State {
 }
 
 impl<'a> Journal<'a> {
-    pub fn new(job: &'a Job, session: &'a Session, rules: Rules) -> Self {
+    pub fn new(job: &'a Job, session: &'a Session, rules: &'a Rules) -> Self {
         let state = State {
             outcome: Outcome { backend: job.submission.task.engine.backend.clone(), ..Outcome::default() },
             tracking: None,
+            recorder: None,
+            has_unseen_command: false,
+            guard: Guard::default(),
             has_written: false,
             has_tried_to_write: false,
             cost_so_far: 0.0,
@@ -70,7 +81,7 @@ impl<'a> Journal<'a> {
             is_asking: false,
             retrying_since: None,
         };
-        Self { job, session, rules, state: RefCell::new(state) }
+        Self { job, session, rules: Cell::new(rules), state: RefCell::new(state) }
     }
 
     pub fn state(&self) -> RefMut<'_, State> {
@@ -150,18 +161,24 @@ impl<'a> Journal<'a> {
     fn denied(&self, action: &Action) -> bool {
         self.end_calls(|call| call.action == *action, false);
         let shown = self.shown(action.clone());
-        let outcome = &mut self.state().outcome;
-        let is_news = !outcome.denied.contains(&shown) && outcome.denied.len() < MAX_LISTED;
-        if is_news {
-            outcome.denied.push(shown);
-            if let Verdict::Open { mut rules } = self.rules.judge(action) {
-                rules.retain(|rule| {
-                    !outcome.wanted_rules.contains(rule) && self.job.masker.mask(rule) == *rule
-                });
-                outcome.wanted_rules.extend(rules);
+        let denied = self.state().outcome.denied.clone();
+        if denied.contains(&shown) || denied.len() >= MAX_LISTED {
+            return false;
+        }
+        self.state().outcome.denied.push(shown);
+        if let Verdict::Open { rules } = self.rules().judge(action) {
+            self.want_rules(rules);
+        }
+        true
+    }
+
+    fn want_rules(&self, rules: Vec<String>) {
+        let wanted = &mut self.state().outcome.wanted_rules;
+        for rule in rules.into_iter().filter(|rule| self.job.masker.mask(rule) == *rule) {
+            if !wanted.contains(&rule) {
+                wanted.push(rule);
             }
         }
-        is_news
     }
 
     /// An action as people read it: paths from the workspace, and no keys.
@@ -201,11 +218,19 @@ impl Turn for Journal<'_> {
                 Event::Started { id, action: self.shown(action) }
             }
             Event::Finished { id, ok } => {
-                self.end_calls(|call| call.id == id, ok);
+                for call in self.end_calls(|call| call.id == id, ok) {
+                    if let Action::Run { command } = call.action {
+                        self.command_ended(&command, ok);
+                    }
+                }
                 Event::Finished { id, ok }
             }
             Event::Denied { action } if self.denied(&action) => Event::Denied { action: self.shown(action) },
             Event::Denied { .. } => return,
+            Event::Blocked(blocked) => match self.blocked(blocked) {
+                Some(shown) => Event::Blocked(shown),
+                None => return,
+            },
             Event::Note { text } => {
                 let text = self.job.masker.mask(head(&text, 2000)).into_owned();
                 let notes = &mut self.state().outcome.notes;
@@ -215,7 +240,7 @@ impl Turn for Journal<'_> {
                 Event::Note { text }
             }
             Event::Retry { cause } => Event::Retry { cause: self.job.masker.mask(&cause).into_owned() },
-            asked @ Event::Asked { .. } => asked,
+            other @ (Event::Asked { .. } | Event::Protection { .. }) => other,
         };
         self.state().log.append(&event, &self.job.masker);
         event.step().into_iter().for_each(|line| self.job.step(line));
@@ -249,14 +274,17 @@ impl Turn for Journal<'_> {
     }
 
     fn rules(&self) -> &Rules {
-        &self.rules
+        self.rules.get()
     }
 
     async fn permit(&self, action: &Action) -> Result<(), String> {
-        let decision = match self.rules.judge(action) {
-            Verdict::Allow => Ok(()),
-            Verdict::Forbid { why } => Err(why),
-            Verdict::Open { .. } => self.approve(action).await,
+        let decision = match action {
+            Action::Run { command } => self.permit_command(action, command).await,
+            _ => match self.rules().judge(action) {
+                Verdict::Allow => Ok(()),
+                Verdict::Forbid { why } => Err(why),
+                Verdict::Open { .. } => self.approve(action).await,
+            },
         };
         decision.inspect_err(|_| self.emit(Event::Denied { action: action.clone() }))
     }

@@ -6,6 +6,7 @@ use super::Journal;
 use crate::backend::Turn;
 use crate::domain::text::one_line;
 use crate::domain::{Action, Approvals, Event, random_name};
+use crate::sandbox::words;
 use crate::store::{Audience, Question};
 use crate::worker::protocol::Reply;
 
@@ -32,7 +33,7 @@ impl Journal<'_> {
     }
 
     pub(super) async fn approve(&self, action: &Action) -> Result<(), String> {
-        let refusal = "The user has not allowed this. Do not try another way round; go on without it, and say so in your answer.";
+        let refusal = words::NOT_ALLOWED;
         let shown = self.shown(action.clone());
         let audience = match self.job.config().settings.approvals {
             Approvals::User if action.to_string().len() <= MAX_QUESTION_BYTES => Audience::User,
@@ -41,7 +42,11 @@ impl Journal<'_> {
         };
         // What a person saves while thinking it over is not the command's doing.
         let paused = self.end_calls(|call| call.action == *action, false);
-        let verb = if matches!(action, Action::Run { .. }) { "run: " } else { "" };
+        let verb = match action {
+            Action::Run { .. } if self.state().guard.is_confined() => "run outside the sandbox: ",
+            Action::Run { .. } => "run: ",
+            _ => "",
+        };
         let who = self.session.record().agent_name().unwrap_or("the agent").to_owned();
         let place = self.session.record().cwd().display().to_string();
         match self.put(format!("Allow {who}, in {place}, to {verb}{shown}"), audience).await {

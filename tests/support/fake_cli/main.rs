@@ -10,6 +10,8 @@
 mod acp;
 mod claude;
 mod codex;
+#[cfg(unix)]
+mod probe;
 #[path = "../script.rs"]
 #[allow(dead_code)]
 mod script;
@@ -26,6 +28,8 @@ fn main() {
         ["wait", port] => return script::wait_at(port.parse().unwrap()),
         ["escape", port] => return start_self(&["escaped", port], Stdio::null()),
         ["escaped", port] => return escaped(port.parse().unwrap()),
+        #[cfg(unix)]
+        ["probe", ..] => return probe::run(&args[1..]),
         ["--version"] => return println!("1.0.0 (fake)"),
         _ => {}
     }
@@ -96,7 +100,11 @@ fn play(prompt: &str, mut other: impl FnMut(&Value)) {
 fn perform(step: &Value) -> bool {
     match (step["shell"].as_str(), step["write"].as_str()) {
         (Some(command), _) => {
-            let output = Command::new("sh").args(["-c", command]).stdin(Stdio::null()).output().unwrap();
+            // As claude does, it takes the real shell if the one that it was given is not there.
+            let given =
+                std::env::var("CLAUDE_CODE_SHELL").ok().filter(|shell| std::path::Path::new(shell).exists());
+            let mut shell = Command::new(given.as_deref().unwrap_or("sh"));
+            let output = shell.args(["-c", command]).stdin(Stdio::null()).output().unwrap();
             log(json!({"ran": command, "stdout": String::from_utf8_lossy(&output.stdout)}));
             output.status.success()
         }

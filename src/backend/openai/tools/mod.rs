@@ -5,7 +5,6 @@ mod diff;
 mod edit;
 mod patch;
 mod search;
-mod secrets;
 mod spec;
 mod text_file;
 
@@ -51,7 +50,7 @@ struct Use<'a> {
 impl Toolbox {
     pub fn new(launch: &Launch) -> Self {
         let masker = Arc::new(Masker::new(&launch.config));
-        Self { shell: Shell::new(launch, &masker), launch: launch.clone(), masker, writing: Arc::default() }
+        Self { shell: Shell::new(launch), launch: launch.clone(), masker, writing: Arc::default() }
     }
 
     pub fn offered(&self) -> Vec<&'static Spec> {

@@ -1,0 +1,61 @@
+//! Getting claude's commands into the sandbox.
+
+use serde_json::Value;
+
+use crate::sandbox::{BYPASSED, INSIDE_VARIABLE, Invocation, Seam};
+
+pub static SEAM: Seam =
+    Seam { name: "claude", follows_users_shell: true, only_if: None, tripwire: None, read };
+
+/// claude takes the real shell in silence if it cannot use ours. This first line then stops the command.
+fn guard() -> String {
+    format!("[ -n \"${INSIDE_VARIABLE}\" ] || {{ echo '{BYPASSED}'; exit 126; }}\n")
+}
+
+/// The input of a call to `Bash`, with the guard at the head of its command.
+pub fn guarded(input: &Value) -> Value {
+    let mut input = input.clone();
+    input["command"] =
+        format!("{}{}", guard(), unguarded(input["command"].as_str().unwrap_or_default())).into();
+    input
+}
+
+pub fn unguarded(command: &str) -> &str {
+    command.strip_prefix(&guard()).unwrap_or(command)
+}
+
+/// A command comes as `SET-UP && eval 'COMMAND' && pwd -P >| FILE`, so the model writes neither end.
+///
+/// Ahead of the first one, claude saves the user's aliases and `PATH` in a file that its other processes
+/// obey too. That call has to write there, which no command may.
+fn read(script: &str) -> Invocation {
+    let start = script.trim_start();
+    let saves_snapshot = ["\\builtin echo '--- claude-code-snapshot-started", "SNAPSHOT_FILE="]
+        .iter()
+        .any(|it| start.starts_with(it));
+    if saves_snapshot || script == "env" || script.ends_with("&& env") {
+        return Invocation::SetUp;
+    }
+    let quoted = script.split_once("&& eval ").map(|(_, rest)| rest).or(script.strip_prefix("eval "));
+    let command = quoted.and_then(|quoted| shlex::Shlex::new(quoted).next());
+    Invocation::Command(unguarded(command.as_deref().unwrap_or(script)).to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::domain::text::quoted;
+
+    #[test]
+    fn a_command_is_found_in_claudes_script_and_never_taken_for_its_set_up() {
+        for command in ["ls", "echo 'a' && eval b", "cat <<'EOF'\nit's\nEOF", "x && env", "SNAPSHOT_FILE=x"] {
+            let given =
+                quoted(guarded(&serde_json::json!({"command": command}))["command"].as_str().unwrap());
+            let script = format!(
+                "source /s.sh || true && {{ 'eval' 'x'; }} && eval {given} < /dev/null && pwd -P >| /tmp/cwd"
+            );
+            assert_eq!(read(&script), Invocation::Command(command.to_owned()));
+        }
+        assert_eq!(read("{ 'eval' 'x'; } && env"), Invocation::SetUp);
+    }
+}

@@ -1,0 +1,242 @@
+//! The verdict on a command line that the kernel will limit, and which of its calls run outside.
+//!
+//! The rules stop what a line plainly says. What they do not understand runs.
+
+use std::path::{Path, PathBuf};
+
+use super::arguments::{Arguments, MAX_ENTRIES};
+use super::commands::shown;
+use super::listed;
+use super::paths::Zone;
+use super::programs::Kind;
+use super::reach::{self, Reach};
+use super::rules::{GitFolder, Rules, Verdict, secret};
+use super::shell::{Call, Part, Script};
+use super::suggest::suggestion;
+use super::word::{Form, Word};
+use crate::domain::Permission;
+
+/// These act on the shell itself, so running them elsewhere would do nothing.
+const BUILT_INS: &str = "\
+    . : [ [[ alias break cd command continue declare echo eval exec exit export false local popd printf pushd pwd \
+    read return set shift shopt source test trap true type ulimit umask unset wait";
+
+/// Which calls of a command line may run outside the sandbox.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Leave {
+    /// Those that an allow rule covers.
+    ByRule,
+    /// Also those that made the verdict open. An approval, or a rule in the CLI, has allowed the line.
+    WhereNeeded,
+    /// Someone was asked to let this very line out.
+    Everywhere,
+}
+
+/// One call that may run outside the sandbox.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct WayOut {
+    /// Its words, as far as they are known before the shell runs. Never empty.
+    pub words: Vec<String>,
+    is_complete: bool,
+    /// The variables that the line sets, and that the call gets.
+    pub variables: Vec<String>,
+    /// The folder that it must be started in or below, if any.
+    within: Option<PathBuf>,
+}
+
+impl WayOut {
+    pub fn admits(&self, words: &[String], folder: &Path) -> bool {
+        let fits = if self.is_complete { words == self.words } else { words.starts_with(&self.words) };
+        fits && self.within.as_ref().is_none_or(|root| folder.starts_with(root))
+    }
+}
+
+/// Where one call runs.
+#[derive(PartialEq)]
+enum Side {
+    Inside,
+    /// Inside, even with leave: it only reads, or only changes files of the workspace.
+    AlwaysInside,
+    Outside,
+}
+
+struct Judged<'a> {
+    call: &'a Call,
+    verdict: Verdict,
+    side: Side,
+    /// The rule that would let it run outside.
+    rule: Option<String>,
+}
+
+impl Rules {
+    pub(super) fn judge_confined(&self, parts: &[Part]) -> Verdict {
+        let calls = self.judge_calls(parts);
+        let leaves = calls.iter().any(|call| call.side == Side::Outside || call.verdict != Verdict::Allow);
+        let others = parts.iter().map(|part| match part {
+            Part::Read(target, folders) | Part::Write(target, folders) if target.form != Form::Unknown => {
+                let judge = |folder: &PathBuf| {
+                    let path = self.bounds.join(folder, target.path());
+                    match part {
+                        _ if self.bounds.locate(&path).secret => {
+                            Verdict::Forbid { why: secret(target.path()) }
+                        }
+                        Part::Write(..) => self.judge_confined_change(&path),
+                        _ => Verdict::Allow,
+                    }
+                };
+                folders.iter().map(judge).fold(Verdict::Allow, Verdict::and)
+            }
+            // It would follow the call out, where it could change what runs.
+            Part::Set(name, value) if leaves => self.judge_variable(name, value),
+            _ => Verdict::Allow,
+        });
+        calls.iter().map(|call| call.verdict.clone()).chain(others).fold(Verdict::Allow, Verdict::and)
+    }
+
+    /// The leave that an open command has once somebody allows it.
+    pub fn leave_when_allowed(&self) -> Leave {
+        // The stricter rules may have found the line open without understanding any of its calls.
+        if self.is_confined() { Leave::WhereNeeded } else { Leave::Everywhere }
+    }
+
+    /// The calls that run outside when `command`, which is not forbidden, starts in `folder`.
+    pub fn ways_out(&self, command: &str, folder: &Path, leave: Leave) -> Vec<WayOut> {
+        if self.level == Permission::ReadOnly {
+            return Vec::new();
+        }
+        let parts = Script::parse_in(command, folder).parts;
+        let names = parts.iter().filter_map(|part| match part {
+            Part::Set(name, value)
+                if leave > Leave::ByRule || self.judge_variable(name, value) == Verdict::Allow =>
+            {
+                Some(name.clone())
+            }
+            _ => None,
+        });
+        let variables: Vec<String> = names.collect();
+        let leaves = |judged: &Judged| match (&judged.side, leave) {
+            (Side::Outside, _) | (Side::Inside, Leave::Everywhere) => true,
+            (Side::Inside, Leave::WhereNeeded) => judged.verdict != Verdict::Allow,
+            (Side::Inside, Leave::ByRule) | (Side::AlwaysInside, _) => false,
+        };
+        let way_out = |judged: Judged| {
+            // The shell expands a tilde, and trims the lines of a substituted message.
+            let is_known = |word: &&Word| {
+                word.form == Form::Literal && !word.text.starts_with('~') && !word.text.contains('\n')
+            };
+            let written = &judged.call.written;
+            let words: Vec<_> = written.iter().take_while(is_known).map(|word| word.text.clone()).collect();
+            (!words.is_empty()).then(|| WayOut {
+                is_complete: words.len() == written.len(),
+                words,
+                variables: variables.clone(),
+                within: (leave == Leave::ByRule).then(|| self.bounds.root.clone()),
+            })
+        };
+        self.judge_calls(&parts).into_iter().filter(leaves).filter_map(way_out).collect()
+    }
+
+    /// The `allow_commands` entries that would let the calls of `command` run outside.
+    pub fn rules_to_leave(&self, command: &str) -> Vec<String> {
+        let parts = Script::parse(command).parts;
+        let inside = self.judge_calls(&parts).into_iter().filter(|judged| judged.side == Side::Inside);
+        let mut rules: Vec<String> = inside.filter_map(|judged| judged.rule).collect();
+        for part in parts.iter().filter(|_| !rules.is_empty()).collect::<Vec<_>>() {
+            if let Part::Set(name, value) = part
+                && let Verdict::Open { rules: wanted } = self.judge_variable(name, value)
+            {
+                rules.extend(wanted);
+            }
+        }
+        rules
+    }
+
+    fn judge_calls<'a>(&self, parts: &'a [Part]) -> Vec<Judged<'a>> {
+        let (mut judged, mut entries_left, mut is_folder_known) = (Vec::new(), MAX_ENTRIES, true);
+        for part in parts {
+            match part {
+                Part::UnknownFolder => is_folder_known = false,
+                Part::Call(call) => judged.extend(call.folders.iter().map(|folder| {
+                    let arguments = Arguments::read(&call.words, folder, &self.bounds, &mut entries_left);
+                    // With too many names to look at, no rule vouches for it.
+                    let unread = || Arguments { doubt: Some(call.words.len()), ..Arguments::default() };
+                    self.judge_confined_call(
+                        call,
+                        is_folder_known.then_some(folder),
+                        &arguments.unwrap_or_else(unread),
+                    )
+                })),
+                _ => {}
+            }
+        }
+        judged
+    }
+
+    fn judge_confined_call<'a>(
+        &self,
+        call: &'a Call,
+        folder: Option<&PathBuf>,
+        arguments: &Arguments,
+    ) -> Judged<'a> {
+        let words = &call.words;
+        let rule = suggestion(words, arguments.words_needed());
+        let judged = |verdict, side| Judged { call, verdict, side, rule: rule.clone() };
+        if let Some(path) = &arguments.secret {
+            return judged(Verdict::Forbid { why: secret(path) }, Side::AlwaysInside);
+        }
+        let changes = arguments.changed.iter().map(|path| self.judge_confined_change(path));
+        let changes = changes.fold(Verdict::Allow, Verdict::and);
+        let is_inside = |path: &PathBuf| self.bounds.locate(path).zone.is_inside();
+        let gains_nothing = arguments.kind().is_some_and(|kind| !matches!(kind, Kind::Builds | Kind::Runs))
+            && arguments.doubt.is_none()
+            && arguments.changed.iter().all(is_inside);
+        if gains_nothing || listed(BUILT_INS, &words[0].text) {
+            return judged(changes, Side::AlwaysInside);
+        }
+
+        let here = folder.map(|folder| self.bounds.join(folder, Path::new(""))).filter(is_inside);
+        if let Some(here) = &here
+            && self.words_vouched(words).is_some_and(|vouched| arguments.words_needed() <= vouched)
+            && self.judge_call(words, here, arguments) == Verdict::Allow
+        {
+            return judged(changes, Side::Outside);
+        }
+        let makes_one_elsewhere = |here: &PathBuf| {
+            let last = &words[words.len() - 1];
+            listed("init clone", &words[1].text)
+                && (last.form == Form::Unknown || !is_inside(&self.bounds.join(here, last.path())))
+        };
+        let needs_leave = match reach::of(words) {
+            Some(Reach::World) => true,
+            // In a temporary folder git may write, and anywhere else the kernel stops it.
+            Some(Reach::Repository) => {
+                self.git_folder == GitFolder::Users && here.is_some_and(|here| !makes_one_elsewhere(&here))
+            }
+            None => false,
+        };
+        if needs_leave {
+            return judged(
+                changes.and(self.beyond(&format!("run {}", shown(words)), rule.clone())),
+                Side::Inside,
+            );
+        }
+        judged(changes, Side::Inside)
+    }
+
+    /// Outside the workspace the kernel decides, as some places there may be written.
+    fn judge_confined_change(&self, path: &Path) -> Verdict {
+        match self.bounds.locate(path).zone {
+            Zone::Outside | Zone::Extra => Verdict::Allow,
+            Zone::Control
+                if self.level > Permission::ReadOnly && !path.exists() && path.extension().is_none() =>
+            {
+                Verdict::Allow
+            }
+            Zone::Control if self.level > Permission::ReadOnly => Verdict::Forbid {
+                why: "A command cannot change a CLI's settings. Use your edit tool, which asks the user."
+                    .to_owned(),
+            },
+            Zone::Workspace | Zone::Git | Zone::Control => self.judge_change(path),
+        }
+    }
+}

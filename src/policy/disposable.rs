@@ -1,0 +1,88 @@
+//! What a tool can make again: dependencies, build output and caches.
+
+use std::ffi::OsStr;
+use std::path::Path;
+
+/// Folders that mean the same wherever they stand.
+const ALWAYS: &[&str] = &[
+    "node_modules",
+    "bower_components",
+    "site-packages",
+    "__pycache__",
+    ".venv",
+    ".tox",
+    ".nox",
+    ".eggs",
+    ".pytest_cache",
+    ".mypy_cache",
+    ".ruff_cache",
+    ".hypothesis",
+    ".pnpm-store",
+    ".next",
+    ".nuxt",
+    ".svelte-kit",
+    ".turbo",
+    ".vite",
+    ".parcel-cache",
+    ".angular",
+    ".nyc_output",
+    ".gradle",
+    ".dart_tool",
+    ".zig-cache",
+    ".stack-work",
+    ".build",
+    ".cache",
+];
+/// Names that data could have too, so they count only for the very folder that git ignores.
+const WHEN_IGNORED: &[&str] = &[
+    "target",
+    "dist",
+    "build",
+    "_build",
+    "vendor",
+    "deps",
+    "venv",
+    "obj",
+    "coverage",
+    "htmlcov",
+    "Pods",
+    "zig-out",
+    ".yarn",
+    "DerivedData",
+    "test-results",
+    "playwright-report",
+];
+const FILE_ENDINGS: &[&str] = &[
+    ".pyc",
+    ".o",
+    ".class",
+    ".tsbuildinfo",
+    ".coverage",
+    ".eslintcache",
+    ".DS_Store",
+    ".pid",
+    "-shm",
+    "-journal",
+];
+
+/// Whether a folder with this name holds only dependencies or caches.
+pub fn is_dependency_name(name: &OsStr) -> bool {
+    name.to_str().is_some_and(|name| ALWAYS.contains(&name) || name.ends_with(".egg-info"))
+}
+
+/// Like [`is_dependency_name`], and also for the names that usually mean that.
+pub fn is_usual_output_name(name: &OsStr) -> bool {
+    is_dependency_name(name) || name.to_str().is_some_and(|name| WHEN_IGNORED.contains(&name))
+}
+
+/// Whether everything in `folder`, which git ignores, can be made again.
+pub fn is_disposable_folder(folder: &Path) -> bool {
+    folder.file_name().is_some_and(is_usual_output_name)
+        || ["pyvenv.cfg", "CACHEDIR.TAG", "conda-meta"].iter().any(|mark| folder.join(mark).exists())
+}
+
+/// Whether an ignored file can be made again, going by the names in its relative path.
+pub fn is_disposable_file(relative: &Path) -> bool {
+    let name = relative.file_name().unwrap_or_default().to_string_lossy();
+    relative.iter().any(is_dependency_name) || FILE_ENDINGS.iter().any(|ending| name.ends_with(ending))
+}

@@ -1,0 +1,222 @@
+//! Which of the limits that a command met made it fail, and which it shrugged off.
+//!
+//! Tools try many things that they can do without: a telemetry file, a cache beside a system library.
+//! So a refusal counts only if the command failed, and its output tells of the refusal or is empty.
+
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use crate::domain::Limit;
+
+const MAX_KEPT: usize = 50;
+const MAX_NAMED: usize = 3;
+const NO_TOKEN: [&str; 3] = ["code e401", "code eneedauth", "err_pnpm_fetch_401"];
+
+/// What was refused to one command's processes, in order.
+#[derive(Default)]
+pub struct Refusals(Mutex<Vec<Limit>>);
+
+pub struct Ending<'a> {
+    pub command: &'a str,
+    pub code: i32,
+    /// The end of its output.
+    pub output: &'a str,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Blame {
+    /// For the model.
+    pub met: Vec<Limit>,
+    /// For the caller.
+    pub fatal: Vec<Limit>,
+}
+
+impl Refusals {
+    pub fn add(&self, limit: Limit) {
+        let mut limits = self.0.lock().unwrap();
+        if !limits.contains(&limit) {
+            // The latest is the likeliest to have been fatal.
+            limits.truncate(MAX_KEPT - 1);
+            limits.push(limit);
+        }
+    }
+
+    /// The kernel refuses some things without telling us, and then only the output shows it.
+    pub fn add_from_output<'a>(
+        &self,
+        output: &str,
+        hidden: impl Iterator<Item = &'a Path>,
+        sign: Option<&str>,
+    ) {
+        let is_refusal =
+            |line: &&str| has_any(&line.to_lowercase(), &["permission denied", "eacces", "not permitted"]);
+        let lines: Vec<&str> = output.lines().filter(is_refusal).collect();
+        // npm is lent the user's settings without their tokens, so for it the refusal comes from the registry.
+        let lacks_token =
+            |path: &Path| path.ends_with(".npmrc") && has_any(&output.to_lowercase(), &NO_TOKEN);
+        let named = hidden.filter(|path| {
+            lacks_token(path) || lines.iter().any(|line| line.contains(&*path.to_string_lossy()))
+        });
+        named.for_each(|path| self.add(Limit::Secret { path: path.to_owned() }));
+        let words = lines.iter().flat_map(|line| line.split([' ', ':', '\'', '"']));
+        let environments = words.filter(|word| word.starts_with("/proc/") && word.ends_with("/environ"));
+        environments.for_each(|path| self.add(Limit::Secret { path: PathBuf::from(path) }));
+        if self.0.lock().unwrap().is_empty() && sign.is_some_and(|sign| output.to_lowercase().contains(sign))
+        {
+            self.add(Limit::Unnamed);
+        }
+    }
+
+    pub fn blame(&self, ending: &Ending) -> Blame {
+        let (limits, output) = (self.0.lock().unwrap().clone(), ending.output.to_lowercase());
+        let named: Vec<_> = limits.iter().filter(|limit| is_named(limit, &output)).cloned().collect();
+        let notable: Vec<_> = limits.iter().filter(|limit| !is_routine(limit)).cloned().collect();
+        let is_silent = ending.code != 0 && output.trim().is_empty();
+        let mut fatal = match named.is_empty() {
+            _ if ending.code == 0 && !(hides_its_status(ending.command) && tells_of_failure(&output)) => {
+                Vec::new()
+            }
+            false => named.clone(),
+            true => Vec::from_iter(
+                notable.iter().rfind(|limit| is_silent || is_described(limit, &output)).cloned(),
+            ),
+        };
+        fatal.truncate(MAX_NAMED);
+        let mut met = fatal.clone();
+        let is_worth_telling = |limit: &Limit| named.contains(limit) || notable.contains(limit);
+        met.extend(limits.into_iter().filter(|limit| is_worth_telling(limit) && !fatal.contains(limit)));
+        met.truncate(MAX_NAMED);
+        Blame { met, fatal }
+    }
+}
+
+/// Models end most commands with `| tail`, whose status then stands for the whole.
+fn hides_its_status(command: &str) -> bool {
+    let last = command.rsplit_once('|').filter(|(before, _)| !before.ends_with('|'));
+    last.is_some_and(|(_, last)| {
+        ["tail", "head", "tee", "cat", "grep"].contains(&last.split_whitespace().next().unwrap_or_default())
+    })
+}
+
+fn tells_of_failure(output: &str) -> bool {
+    has_any(
+        output,
+        &["error", "err!", "fatal", "fail", "cannot", "could not", "couldn't", "can't", "curl: ("],
+    )
+}
+
+/// Whether the output has the very path or host, beside the error that we gave.
+fn is_named(limit: &Limit, output: &str) -> bool {
+    let has = |text: &str| output.contains(&text.to_lowercase());
+    match limit {
+        Limit::Secret { path } if path.ends_with(".npmrc") && has_any(output, &NO_TOKEN) => true,
+        Limit::Write { path, .. }
+        | Limit::Git { path }
+        | Limit::Settings { path }
+        | Limit::Irreplaceable { path }
+        | Limit::Secret { path }
+        | Limit::Socket { path } => {
+            let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+            (has(&path.to_string_lossy()) && !is_routine(limit))
+                || output.lines().any(|line| line.contains(&name) && is_described(limit, line))
+        }
+        Limit::Host { host: place } | Limit::Address { address: place } => {
+            has(place.rsplit_once(':').map_or(place, |(host, _)| host))
+        }
+        Limit::NameLookup => false,
+        Limit::Unnamed => true,
+    }
+}
+
+/// Whether the output has the error that this kind of refusal gives.
+fn is_described(limit: &Limit, output: &str) -> bool {
+    has_any(
+        output,
+        match limit {
+            Limit::Write { .. }
+            | Limit::Git { .. }
+            | Limit::Settings { .. }
+            | Limit::Irreplaceable { .. } => &["read-only file system", "erofs"],
+            Limit::Secret { .. } | Limit::Socket { .. } => &["permission denied", "eacces", "not permitted"],
+            Limit::Host { .. } => &["403", "proxy", "tunnel"],
+            Limit::Address { .. } => &["unreach", "connect", "fetch failed"],
+            Limit::NameLookup => &[
+                "resolv",
+                "resolution",
+                "eai_again",
+                "enotfound",
+                "lookup",
+                "getaddrinfo",
+                "unknownhost",
+                "fetch failed",
+            ],
+            Limit::Unnamed => &[],
+        },
+    )
+}
+
+/// What nearly every run of some tool tries, and does without.
+fn is_routine(limit: &Limit) -> bool {
+    const SIGNS: [&str; 10] = [
+        "__pycache__",
+        "/index.lock",
+        "/.global-cache",
+        "/telemetry",
+        "/nscd/",
+        "/dev/log",
+        "/journal/",
+        "_history",
+        "update-notifier",
+        "/.pytest_cache",
+    ];
+    match limit {
+        Limit::Write { path, .. } | Limit::Git { path } | Limit::Socket { path } => {
+            has_any(&path.to_string_lossy(), &SIGNS)
+        }
+        _ => false,
+    }
+}
+
+fn has_any(text: &str, parts: &[&str]) -> bool {
+    parts.iter().any(|part| text.contains(part))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_refusal_that_made_the_command_fail_is_fatal() {
+        let write = || Limit::Write { path: "/home/me/.toolrc".into(), root: None };
+        let cache = || Limit::Write { path: "/usr/lib/x/__pycache__".into(), root: None };
+        let host = || Limit::Host { host: "example.com:443".into() };
+        for (command, code, output, refused, met, fatal) in [
+            (
+                "t",
+                1,
+                "touch: cannot touch '.toolrc': Read-only file system",
+                vec![cache(), write()],
+                1,
+                vec![write()],
+            ),
+            ("t", 1, "", vec![write(), cache()], 1, vec![write()]),
+            ("t", 1, "1 test failed", vec![cache(), write(), host()], 2, vec![]),
+            ("t", 1, "", vec![cache()], 0, vec![]),
+            ("t; true", 0, "cannot write /home/me/.toolrc", vec![write()], 1, vec![]),
+            ("t || cat", 0, "cannot write /home/me/.toolrc", vec![write()], 1, vec![]),
+            ("t 2>&1 | tail -5", 0, "npm error 403 https://example.com/x", vec![host()], 1, vec![host()]),
+            ("t | tail", 0, "12 passed", vec![host()], 1, vec![]),
+            (
+                "t",
+                56,
+                "curl: (56) CONNECT tunnel failed, response 403",
+                vec![write(), host()],
+                2,
+                vec![host()],
+            ),
+        ] {
+            let blame = Refusals(Mutex::new(refused)).blame(&Ending { command, code, output });
+            assert_eq!((blame.met.len(), blame.fatal), (met, fatal), "{command}: {output}");
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! What the sandbox knows of the turn whose commands it runs, and what it has to tell that turn.
+
+#![cfg_attr(not(unix), allow(dead_code))]
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use super::Seam;
+use crate::config::Config;
+use crate::domain::Blocked;
+use crate::policy::{Leave, Masker, Rules, Verdict, WayOut};
+use crate::workspace::Recorder;
+
+pub struct Assignment {
+    pub config: Config,
+    pub rules: Rules,
+    /// The folder that a worktree was made from; otherwise the workspace.
+    pub origin: PathBuf,
+    /// The `.git` of our own worktree.
+    pub own_git: Option<PathBuf>,
+    pub seam: &'static Seam,
+    pub masker: Masker,
+    pub recorder: Option<Arc<Recorder>>,
+}
+
+pub struct Duty {
+    pub(super) assignment: Assignment,
+    /// The commands that the turn has allowed, and that have not come to the wrapper yet.
+    expected: Mutex<Vec<(String, Leave)>>,
+    findings: Mutex<Vec<Finding>>,
+    #[cfg(unix)]
+    pub(super) limits: std::sync::OnceLock<Arc<super::limits::Limits>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Finding {
+    /// A command has come to the wrapper.
+    Arrived,
+    /// The rules stopped a command that the CLI had not asked about.
+    Refused(String),
+    Blocked(Blocked),
+}
+
+impl Duty {
+    pub(super) fn new(assignment: Assignment) -> Self {
+        Self {
+            assignment,
+            expected: Mutex::default(),
+            findings: Mutex::default(),
+            #[cfg(unix)]
+            limits: Default::default(),
+        }
+    }
+
+    pub fn expect(&self, command: &str, leave: Leave) {
+        self.forget(command);
+        self.expected.lock().unwrap().push((command.trim().to_owned(), leave));
+    }
+
+    /// For a call that has ended, whether or not it came.
+    pub fn forget(&self, command: &str) {
+        self.expected.lock().unwrap().retain(|(expected, _)| expected != command.trim());
+    }
+
+    pub fn take_findings(&self) -> Vec<Finding> {
+        std::mem::take(&mut self.findings.lock().unwrap())
+    }
+
+    pub(super) fn report(&self, finding: Finding) {
+        self.findings.lock().unwrap().push(finding);
+    }
+
+    /// Judges a command again as it starts, since a CLI runs some without asking. The error is for the model.
+    pub(super) fn admit(&self, command: &str, folder: &Path) -> Result<Vec<WayOut>, String> {
+        self.report(Finding::Arrived);
+        let (rules, expected) = (&self.assignment.rules, self.expected.lock().unwrap().clone());
+        let granted =
+            expected.iter().find(|(expected, _)| expected == command.trim()).map(|(_, leave)| *leave);
+        let leave = match (rules.judge_command(command, folder), granted) {
+            (Verdict::Forbid { why }, _) => Err(why),
+            (Verdict::Allow, granted) => Ok(granted.unwrap_or(Leave::ByRule)),
+            (Verdict::Open { .. }, Some(leave)) if leave > Leave::ByRule => Ok(leave),
+            // Nobody asked us, so one of the user's rules in the CLI has allowed it.
+            (Verdict::Open { .. }, None) if expected.is_empty() => Ok(rules.leave_when_allowed()),
+            (Verdict::Open { .. }, _) => Err(super::words::NOT_ALLOWED.to_owned()),
+        };
+        let leave = leave.inspect_err(|_| self.report(Finding::Refused(command.to_owned())))?;
+        Ok(rules.ways_out(command, folder, leave))
+    }
+
+    /// Hides the credentials of the environment, and those that the workspace's secret files hold now.
+    pub(super) fn masker(&self) -> Masker {
+        let Assignment { rules, config, masker, .. } = &self.assignment;
+        let mut masker = masker.clone();
+        masker.learn(rules.credentials_in_files(config));
+        masker
+    }
+}

@@ -1,0 +1,81 @@
+//! The variables that a command gets.
+
+use std::net::SocketAddr;
+use std::path::Path;
+
+use super::limits::{Access, Limits};
+use super::{Assignment, INSIDE_VARIABLE, places};
+use crate::config::Env;
+use crate::{files, policy};
+
+/// The user's own `BASH_ENV`, while that variable names our tripwire.
+pub const USERS_BASH_ENV: &str = "UNDERSTUDY_BASH_ENV";
+/// The folder that we put first on a CLI's `PATH`.
+pub const ADDED_PATH: &str = "UNDERSTUDY_ADDED_PATH";
+
+/// A CLI's environment, less what makes it use the wrapper.
+pub fn as_the_user_has_it(mut env: Env) -> Env {
+    match env.get(USERS_BASH_ENV).map(ToOwned::to_owned) {
+        Some(users) if users.is_empty() => env.remove("BASH_ENV"),
+        Some(users) => env.set("BASH_ENV", users),
+        None => {}
+    }
+    if let Some((added, path)) = env.get(ADDED_PATH).zip(env.get("PATH")) {
+        let rest = std::env::split_paths(path).filter(|folder| folder != Path::new(added));
+        env.set("PATH", std::env::join_paths(rest).unwrap_or_default());
+    }
+    [USERS_BASH_ENV, ADDED_PATH].into_iter().for_each(|name| env.remove(name));
+    env
+}
+
+pub fn inside(outside: &Env, assignment: &Assignment, limits: &Limits, proxy: Option<SocketAddr>) -> Env {
+    let mut env = policy::without_credentials(outside, &assignment.config);
+    // A CLI's whole configuration, with any keys that its user wrote there.
+    env.remove("OPENCODE_CONFIG_CONTENT");
+    env.set(INSIDE_VARIABLE, assignment.rules.level().to_string());
+    env.set("TMPDIR", &limits.temporary);
+    env.set("TMPPREFIX", limits.temporary.join("zsh"));
+    // `git status` would otherwise try to refresh the index.
+    env.set("GIT_OPTIONAL_LOCKS", "0");
+    lend_npmrc(&mut env, limits);
+    if let Some(proxy) = proxy {
+        use_proxy(&mut env, proxy);
+    }
+    env
+}
+
+/// An `.npmrc` that holds a token is hidden, so npm gets a copy that has only the other settings.
+fn lend_npmrc(env: &mut Env, limits: &Limits) {
+    let (users, copy) = (env.absolute("~/.npmrc"), limits.temporary.join("npmrc"));
+    let is_hidden =
+        policy::real_path(&users).is_some_and(|real| limits.with(&[Access::Hidden]).any(|path| path == real));
+    let is_replaced =
+        ["NPM_CONFIG_USERCONFIG", "npm_config_userconfig"].iter().any(|name| env.text(name).is_some());
+    if is_hidden
+        && !is_replaced
+        && places::npmrc_without_tokens(&users)
+            .is_some_and(|text| files::replace(&copy, text.as_bytes()).is_ok())
+    {
+        env.set("NPM_CONFIG_USERCONFIG", copy);
+    }
+}
+
+fn use_proxy(env: &mut Env, proxy: SocketAddr) {
+    env.retain(|name| !name.to_ascii_lowercase().ends_with("_proxy"));
+    for name in
+        ["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY", "YARN_HTTP_PROXY", "YARN_HTTPS_PROXY"]
+    {
+        env.set(name, format!("http://{proxy}"));
+    }
+    for name in ["no_proxy", "NO_PROXY"] {
+        env.set(name, "localhost,127.0.0.1,::1,0.0.0.0");
+    }
+    // Node's `fetch` and the JVM ignore those variables.
+    env.set("NODE_USE_ENV_PROXY", "1");
+    let (host, port) = (proxy.ip(), proxy.port());
+    let java = format!(
+        "{} -Dhttp.proxyHost={host} -Dhttp.proxyPort={port} -Dhttps.proxyHost={host} -Dhttps.proxyPort={port}",
+        env.text("JAVA_TOOL_OPTIONS").unwrap_or_default()
+    );
+    env.set("JAVA_TOOL_OPTIONS", java.trim());
+}

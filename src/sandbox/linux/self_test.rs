@@ -1,0 +1,67 @@
+//! Finding out what this kernel holds, by confining a shell and watching it try to write.
+
+use std::io;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use super::calls::{self, Call};
+use super::filter::Traps;
+use super::target::Held;
+use super::{Jail, ruleset};
+use crate::sandbox::{Protection, wire};
+
+/// The shell exits with this when its write is refused.
+const REFUSED: i32 = 7;
+const TARGET: &str = "/dev/zero";
+const PATIENCE: Timespec = Timespec { tv_sec: 20, tv_nsec: 0 };
+
+pub fn self_test() -> Protection {
+    let Err(error) = try_jail(Some(Traps::Writes)) else { return Protection::Landlock };
+    match try_jail(None) {
+        Ok(()) if error.raw_os_error() == Some(libc::EBUSY) => Protection::FilesOnly {
+            why: "a seccomp listener is already installed, as in WSL2 or another sandbox".to_owned(),
+        },
+        Ok(()) => Protection::FilesOnly { why: format!("a seccomp listener does not work here ({error})") },
+        Err(error) if error.kind() == io::ErrorKind::Unsupported => {
+            Protection::None { why: "this kernel has no Landlock, which needs Linux 6.2 or later".to_owned() }
+        }
+        Err(error) => Protection::None { why: format!("Landlock does not work here ({error})") },
+    }
+}
+
+/// The listener lets the write go on, so only Landlock can refuse it.
+fn try_jail(traps: Option<Traps>) -> io::Result<()> {
+    let ruleset = ruleset::create([PathBuf::from("/")].into_iter(), std::iter::empty());
+    let ruleset = ruleset.map_err(|_| io::ErrorKind::Unsupported)?;
+    let (ours, theirs) = UnixStream::pair()?;
+    let mut command = Jail { traps }.command("/bin/sh".as_ref(), Some(ruleset), &theirs)?;
+    command.args(["-c", &format!("true >{TARGET} || exit {REFUSED}")]).env_clear();
+    let mut shell = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+    let heard = if traps.is_some() { hear_the_write(&ours) } else { Ok(()) };
+    let status = shell.wait()?;
+    heard?;
+    if status.code() == Some(REFUSED) { Ok(()) } else { Err(io::Error::other("a write was not refused")) }
+}
+
+fn hear_the_write(shell: &UnixStream) -> io::Result<()> {
+    let listener = wire::receive_header(shell)?.1.pop().ok_or(io::ErrorKind::InvalidData)?;
+    loop {
+        let mut watched = [PollFd::new(&listener, PollFlags::IN)];
+        rustix::io::retry_on_intr(|| poll(&mut watched, Some(&PATIENCE)))?;
+        if !watched[0].revents().contains(PollFlags::IN) {
+            return Err(io::Error::other("it did not hear of a write"));
+        }
+        let held = Held::receive(&listener)?;
+        let found = match calls::numbered(held.number()) {
+            Some(Call::Open { at, .. }) => held.find(at, true),
+            _ => Ok(None),
+        };
+        held.answer(&listener, Ok(()));
+        if found?.is_some_and(|found| found.path == Path::new(TARGET)) {
+            return Ok(());
+        }
+    }
+}

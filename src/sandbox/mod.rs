@@ -1,0 +1,61 @@
+//! Running an agent's commands inside limits that the kernel holds.
+//!
+//! A CLI is told to use a small script of ours as its shell. The script starts this binary as the
+//! *wrapper*, which asks the worker what the command may do, confines a child, and waits for it:
+//!
+//! ```text
+//! CLI ── wrapper ── shell ── the command's processes
+//!           │         │  writes and connections wait for the listener (Linux)
+//!           │         │  output goes through pipes, and downloads through the proxy
+//!           └──── worker
+//! ```
+//!
+//! The worker does all that must outlast the shell, so that a server left running keeps working.
+
+mod duty;
+mod protection;
+mod seam;
+pub mod words;
+
+#[cfg(unix)]
+mod blame;
+#[cfg(unix)]
+mod command;
+#[cfg(unix)]
+mod environment;
+#[cfg(unix)]
+mod folder;
+#[cfg(unix)]
+mod limits;
+#[cfg(target_os = "linux")]
+mod linux;
+#[cfg(unix)]
+mod output;
+#[cfg(unix)]
+mod outside;
+#[cfg(unix)]
+mod places;
+#[cfg(unix)]
+mod proxy;
+#[cfg(unix)]
+mod registries;
+#[cfg(any(all(unix, not(target_os = "linux")), all(unix, test)))]
+mod seatbelt;
+#[cfg(unix)]
+mod wire;
+
+#[cfg_attr(not(unix), path = "unsupported.rs")]
+mod server;
+#[cfg(unix)]
+mod wrapper;
+
+pub use duty::{Assignment, Duty, Finding};
+#[cfg(target_os = "linux")]
+use linux as kernel;
+pub use protection::Protection;
+pub use seam::{BYPASSED, INSIDE_VARIABLE, Invocation, Seam};
+#[cfg(all(unix, not(target_os = "linux")))]
+use seatbelt as kernel;
+pub use server::{Sandbox, remove_abandoned};
+#[cfg(unix)]
+pub use wrapper::run_if_called;

@@ -1,0 +1,174 @@
+//! Passing a command's output on to the CLI, with credentials masked.
+
+use std::fs::File;
+use std::io::{self, PipeReader, Read, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::UnixStream;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::{ioctl_fionread, retry_on_intr};
+
+use crate::policy::Masker;
+use crate::process::Tail;
+
+const CHUNK_BYTES: usize = 64 << 10;
+/// An unfinished line is held this long, in case the rest of a credential follows. Then it is a prompt.
+const PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
+
+pub struct Output {
+    streams: Vec<Stream>,
+    masker: Masker,
+    tail: Tail,
+}
+
+struct Stream {
+    /// `None` once every writer has closed it.
+    source: Option<PipeReader>,
+    target: File,
+    held: Vec<u8>,
+    is_mid_line: bool,
+}
+
+/// The pipes that processes left in the background still hold.
+pub struct Leftovers(Vec<PipeReader>);
+
+impl Output {
+    /// Given the wrapper's stdout and stderr, returns those that the command gets in their place.
+    pub fn new(targets: Vec<OwnedFd>, masker: Masker) -> io::Result<(Self, Vec<OwnedFd>)> {
+        let [stdout, stderr] =
+            <[OwnedFd; 2]>::try_from(targets).map_err(|_| io::ErrorKind::InvalidData)?.map(File::from);
+        let identity = |file: &File| file.metadata().map(|found| (found.dev(), found.ino()));
+        // Two streams that end in one place share a pipe, which keeps their order. macOS numbers no pipes.
+        let is_merged = identity(&stdout)? == identity(&stderr)? && identity(&stdout)?.1 != 0;
+        let (mut streams, mut writers) = (Vec::new(), Vec::<OwnedFd>::new());
+        for target in [stdout, stderr].into_iter().take(if is_merged { 1 } else { 2 }) {
+            let (source, writer) = io::pipe()?;
+            streams.push(Stream { source: Some(source), target, held: Vec::new(), is_mid_line: false });
+            writers.push(writer.into());
+        }
+        if is_merged {
+            writers.push(writers[0].try_clone()?);
+        }
+        Ok((Self { streams, masker, tail: Tail::default() }, writers))
+    }
+
+    pub fn pass_on_until_readable(&mut self, wrapper: &UnixStream) -> io::Result<()> {
+        loop {
+            let open: Vec<usize> =
+                (0..self.streams.len()).filter(|&at| self.streams[at].source.is_some()).collect();
+            let sources = self.streams.iter().filter_map(|stream| stream.source.as_ref()).map(AsFd::as_fd);
+            let mut watched: Vec<_> = sources
+                .chain([wrapper.as_fd()])
+                .map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN))
+                .collect();
+            let pause = self.streams.iter().any(|stream| !stream.held.is_empty()).then_some(&PAUSE);
+            let count = retry_on_intr(|| poll(&mut watched, pause))?;
+            let ready: Vec<bool> = watched.iter().map(|it| !it.revents().is_empty()).collect();
+            if ready[open.len()] {
+                return Ok(());
+            }
+            for (at, _) in open.into_iter().zip(ready).filter(|(_, is_ready)| *is_ready) {
+                self.read(at, CHUNK_BYTES);
+            }
+            if count == 0 {
+                self.flush();
+            }
+        }
+    }
+
+    /// Takes only what is in the pipes now, as a process in the background may never stop writing.
+    pub fn pass_on_what_is_waiting(&mut self) {
+        for at in 0..self.streams.len() {
+            let waiting = self.streams[at].source.as_ref().and_then(|source| ioctl_fionread(source).ok());
+            let mut left = waiting.unwrap_or(0) as usize;
+            while left > 0 && self.streams[at].source.is_some() {
+                left -= self.read(at, left.min(CHUNK_BYTES));
+            }
+        }
+        self.flush();
+    }
+
+    /// The last of what was passed on.
+    pub fn end(&self) -> String {
+        self.tail.text()
+    }
+
+    /// Adds lines of our own to stderr.
+    pub fn append(&mut self, lines: &str) {
+        if let Some(stream) = self.streams.last_mut().filter(|_| !lines.is_empty()) {
+            let start = if stream.is_mid_line { "\n" } else { "" };
+            stream.write(format!("{start}{lines}").as_bytes());
+        }
+    }
+
+    /// Lets go of the CLI's streams, whose end it may be waiting for.
+    pub fn close(self) -> Leftovers {
+        Leftovers(self.streams.into_iter().filter_map(|stream| stream.source).collect())
+    }
+
+    fn read(&mut self, at: usize, most: usize) -> usize {
+        let (stream, mut chunk) = (&mut self.streams[at], [0; CHUNK_BYTES]);
+        let count = match stream.source.as_mut().map(|source| source.read(&mut chunk[..most])) {
+            Some(Ok(count @ 1..)) => count,
+            Some(Err(error)) if error.kind() == io::ErrorKind::Interrupted => return 0,
+            _ => {
+                stream.source = None;
+                return 0;
+            }
+        };
+        stream.held.extend(&chunk[..count]);
+        let held = &stream.held;
+        let lines = held.iter().rposition(|byte| *byte == b'\n').map(|last| last + 1);
+        // A line without end is cut between words, where no credential is.
+        let words =
+            || held.iter().rposition(|byte| b" \t\r\",".contains(byte)).map_or(held.len(), |last| last + 1);
+        let length = lines.unwrap_or_else(|| if held.len() > CHUNK_BYTES { words() } else { 0 });
+        self.pass_on(at, length);
+        count
+    }
+
+    fn flush(&mut self) {
+        (0..self.streams.len()).for_each(|at| self.pass_on(at, self.streams[at].held.len()));
+    }
+
+    fn pass_on(&mut self, at: usize, length: usize) {
+        let (stream, mut masked) = (&mut self.streams[at], Vec::with_capacity(length));
+        for piece in stream.held[..length].utf8_chunks() {
+            masked.extend(self.masker.mask_known(piece.valid()).as_bytes());
+            masked.extend(piece.invalid());
+        }
+        stream.held.drain(..length);
+        self.tail.push(&masked);
+        stream.write(&masked);
+    }
+}
+
+impl Stream {
+    /// If the CLI no longer reads, the output is dropped. Stopping the command is up to the CLI.
+    fn write(&mut self, mut bytes: &[u8]) {
+        self.is_mid_line = bytes.last().map_or(self.is_mid_line, |last| *last != b'\n');
+        while !bytes.is_empty() {
+            match self.target.write(bytes) {
+                Ok(count @ 1..) => bytes = &bytes[count..],
+                Err(error)
+                    if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) =>
+                {
+                    poll(&mut [PollFd::new(&self.target, PollFlags::OUT)], None).ok();
+                }
+                _ => return,
+            }
+        }
+    }
+}
+
+impl Leftovers {
+    /// Reads until they are closed. A server would be killed by its first write to a pipe that nobody reads.
+    pub fn discard(self) {
+        std::thread::scope(|scope| {
+            for mut pipe in self.0 {
+                scope.spawn(move || io::copy(&mut pipe, &mut io::sink()));
+            }
+        });
+    }
+}

@@ -1,0 +1,127 @@
+//! The way out: running one allowed call outside the sandbox, while the rest of its line stays inside.
+//!
+//! The command's shell gets a function in place of that program. The function sends its words here, and
+//! they run only if they are those of a call that was allowed.
+
+use std::io::{self, Read, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Weak};
+use std::thread;
+
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+
+use super::Duty;
+use super::limits::Limits;
+use super::wire::{self, Ended, Leaving, Left};
+use super::wrapper::exit_code;
+use crate::config::Env;
+use crate::domain::text::quoted;
+use crate::domain::{Touch, random_name};
+use crate::policy::{self, WayOut};
+
+pub struct Doorway {
+    pub ways_out: Vec<WayOut>,
+    /// As the CLI gave it to the wrapper, credentials included.
+    pub env: Env,
+    pub limits: Arc<Limits>,
+    pub duty: Weak<Duty>,
+}
+
+impl Doorway {
+    /// Returns the socket for the command's shell. `None` when no call may leave.
+    pub fn open(self) -> io::Result<Option<OwnedFd>> {
+        if self.ways_out.is_empty() {
+            return Ok(None);
+        }
+        let ((ours, theirs), doorway) = (UnixStream::pair()?, Arc::new(self));
+        thread::Builder::new().spawn(move || {
+            // Each caller brings a socket of its own, as those of a pipeline call at once.
+            while let Ok((_, sockets)) = wire::receive_header(&ours) {
+                for caller in sockets.into_iter().map(UnixStream::from) {
+                    let doorway = doorway.clone();
+                    thread::Builder::new().spawn(move || doorway.serve(&caller)).ok();
+                }
+            }
+        })?;
+        Ok(Some(theirs.into()))
+    }
+
+    fn serve(&self, caller: &UnixStream) -> io::Result<()> {
+        let (Leaving { words, env: inside }, streams) = wire::receive(caller)?;
+        let texts: Vec<String> = words.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+        let folder = dunce::canonicalize(inside.cwd())?;
+        let way_out = self.ways_out.iter().find(|way_out| way_out.admits(&texts, &folder));
+        let (Some(way_out), Some(duty), Ok([stdin, stdout, stderr])) =
+            (way_out, self.duty.upgrade(), <[OwnedFd; 3]>::try_from(streams))
+        else {
+            return wire::send(caller, &Left::NotAllowed, &[]);
+        };
+
+        let mut env = self.env.clone();
+        for name in &way_out.variables {
+            inside.get(name).into_iter().for_each(|value| env.set(name, value));
+        }
+        if !way_out.variables.iter().any(|name| name == "PATH") {
+            env.set("PATH", std::env::join_paths(self.trusted_path(&inside)).unwrap_or_default());
+        }
+        env.set("PWD", &folder);
+        let mut errors = std::fs::File::from(stderr.try_clone()?);
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]).current_dir(&folder).env_clear().envs(env.vars()).process_group(0);
+        command.stdin(stdin).stdout(stdout).stderr(stderr);
+
+        // Nothing sees what it writes, so it is tracked as where there is no sandbox.
+        let (id, recorder) = (random_name(8), duty.assignment.recorder.clone());
+        if let Some(recorder) = &recorder {
+            let line: Vec<_> = texts.iter().map(|word| quoted(word)).collect();
+            recorder.will_run(&id);
+            recorder.save(&duty.assignment.rules.endangered_by(&line.join(" "), &folder));
+        }
+        drop(duty);
+        let code = run(command, caller).unwrap_or_else(|error| {
+            writeln!(errors, "{}: {error}", texts[0]).ok();
+            127
+        });
+        recorder.iter().for_each(|recorder| recorder.has_run(&id));
+        wire::send(caller, &Left::Ran(Ended(code)), &[])
+    }
+
+    /// The shell's own `PATH`, which has what the user's start-up files add, less the folders in which a
+    /// command could have put a program of the same name.
+    fn trusted_path(&self, inside: &Env) -> Vec<PathBuf> {
+        let folders =
+            |env: &Env| std::env::split_paths(env.get("PATH").unwrap_or_default()).collect::<Vec<_>>();
+        let is_writable = |folder: &PathBuf| {
+            policy::real_path(folder)
+                .is_none_or(|real| self.limits.may_write(&real.join("program"), Touch::Create).is_ok())
+        };
+        let users = folders(&self.env);
+        let mut path = folders(inside);
+        path.retain(|folder| folder.is_absolute() && (users.contains(folder) || !is_writable(folder)));
+        path
+    }
+}
+
+/// Runs it to its end. If the caller is killed first, as by a CLI's timeout, it is stopped too.
+fn run(mut command: Command, caller: &UnixStream) -> io::Result<i32> {
+    let mut child = command.spawn()?;
+    drop(command);
+    let (group, has_ended) = (Pid::from_raw(child.id().cast_signed()), Arc::new(AtomicBool::new(false)));
+    let (mut caller, flag) = (caller.try_clone()?, has_ended.clone());
+    thread::Builder::new().spawn(move || {
+        while caller.read(&mut [0]).is_ok_and(|count| count > 0) {}
+        if !flag.load(SeqCst) {
+            killpg(group, Signal::SIGTERM).ok();
+        }
+    })?;
+    let status = child.wait();
+    has_ended.store(true, SeqCst);
+    status.map(exit_code)
+}

@@ -1,0 +1,214 @@
+//! macOS: a Seatbelt profile that starts from "allow" and takes away, which breaks the fewest tools.
+//! The last rule that matches wins.
+
+#![cfg_attr(target_os = "linux", allow(dead_code))]
+
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use serde::{Deserialize, Serialize};
+
+use super::Protection;
+use super::command::Watch;
+use super::limits::{Access, Limits, Network};
+
+const PROGRAM: &str = "/usr/bin/sandbox-exec";
+
+const BASE: &str = r#"(version 1)
+(allow default)
+; These start programs outside the sandbox.
+(deny lsopen appleevent-send job-creation)
+(deny mach-lookup (global-name "com.apple.SecurityServer" "com.apple.securityd.xpc" "com.apple.secd"))
+; Either would show the environment of the CLI, with its keys.
+(deny process-info* (require-not (target same-sandbox)))
+(allow process-info* (target self))
+(deny sysctl-read (sysctl-name-prefix "kern.procargs"))
+(deny file-write*)
+(allow file-write-data (regex #"^/dev/(fd/|ttys|dtracehelper$|std(out|err)$)"))
+(deny network-outbound)
+"#;
+
+/// The names that `policy::Zone` protects, in either case, as the disk ignores case.
+const GIT: &str = r"/\.[gG][iI][tT](/|$)";
+const SETTINGS: [&str; 6] = [
+    r"/\.claude/(settings[^/]*\.json$|hooks(/|$))",
+    r"/(\.claude\.json|\.mcp\.json|opencode\.jsonc?)$",
+    r"/\.gemini/(settings\.json$|(policies|hooks|extensions)(/|$))",
+    r"/\.cursor/(cli[^/]*\.json$|hooks|mcp\.json$)",
+    r"/\.codex(/|$)",
+    r"/\.opencode/(plugin|tool)",
+];
+const PACKAGES: &str = r"/(node_modules|site-packages|\.venv|\.build|vendor|target)/";
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Jail {
+    profile: String,
+    /// Paths are passed apart from the profile, so that none can be read as a rule.
+    parameters: Vec<OsString>,
+}
+
+/// Seatbelt does not tell what a command wrote.
+pub struct Watcher;
+
+impl Watcher {
+    pub fn has_followed_writes(&self) -> bool {
+        false
+    }
+}
+
+impl Jail {
+    pub fn build(
+        limits: &Limits,
+        _: &Protection,
+        undeletable: &[PathBuf],
+    ) -> io::Result<(Self, Option<OwnedFd>)> {
+        let mut jail = Self { profile: BASE.to_owned(), parameters: Vec::new() };
+        if !matches!(limits.network, Network::Closed) {
+            // Compilers and the JVM use this folder whatever `TMPDIR` says.
+            jail.profile += "(allow file-write* (subpath \"/private/var/folders\"))\n";
+        }
+        for (path, access) in limits.areas.iter().rev() {
+            jail.add_area(path, *access);
+        }
+        for pattern in limits.secrets.user_expressions() {
+            let below = jail.below(&limits.workspace);
+            jail.profile +=
+                &format!("(deny file-read-data file-write* (require-all {below} (regex #\"{pattern}\")))\n");
+        }
+        for path in undeletable.iter().filter(|path| !path.ends_with(".git")) {
+            jail.add("deny file-write-unlink", path);
+        }
+        // Moving a folder would take what is below it out of its area.
+        let guarded = limits.with(&[Access::Project, Access::Git, Access::Hidden]).flat_map(Path::ancestors);
+        let folders: std::collections::BTreeSet<_> = guarded.collect();
+        for folder in
+            folders.into_iter().filter(|folder| limits.writable().any(|root| folder.starts_with(root)))
+        {
+            let name = jail.parameter(folder);
+            jail.profile += &format!("(deny file-write-unlink (literal {name}))\n");
+        }
+        jail.add_network(limits);
+        Ok((jail, None))
+    }
+
+    pub fn command(&self, program: &OsStr, _: Option<OwnedFd>, _: &UnixStream) -> io::Result<Command> {
+        let mut command = Command::new(PROGRAM);
+        command.args(self.parameters.iter().flat_map(|parameter| ["-D".as_ref(), parameter.as_os_str()]));
+        command.args(["-p", &self.profile, "--"]).arg(program);
+        Ok(command)
+    }
+
+    pub fn watch(&self, _: &UnixStream, _: Watch) -> io::Result<Watcher> {
+        Ok(Watcher)
+    }
+
+    fn add_area(&mut self, path: &Path, access: Access) {
+        match access {
+            Access::Hidden => return self.add("deny file-read-data file-write*", path),
+            Access::ReadOnly | Access::Git => self.add("deny file-write*", path),
+            Access::Writable | Access::Project => self.add("allow file-write*", path),
+        }
+        // A worktree lies in the store, which is hidden.
+        self.add("allow file-read-data", path);
+        if access == Access::Project {
+            let (below, names) = (self.below(path), SETTINGS.map(|name| format!("#\"{name}\"")).join(" "));
+            self.profile += &format!(
+                "(deny file-write* (require-all {below} (regex #\"{GIT}\" {names}) (require-not (regex #\"{PACKAGES}\"))))\n"
+            );
+        }
+    }
+
+    fn add_network(&mut self, limits: &Limits) {
+        self.add("allow network-outbound", &limits.temporary);
+        match &limits.network {
+            Network::Closed => return,
+            Network::Proxied { users_proxies, .. } => {
+                self.profile += "(allow network-outbound (remote ip \"localhost:*\"))\n";
+                for port in users_proxies.iter().chain(&[53]) {
+                    self.profile += &format!("(deny network-outbound (remote ip \"localhost:{port}\"))\n");
+                }
+            }
+            Network::Open => {
+                self.profile += "(allow network-outbound (remote ip \"*:*\") (literal \"/private/var/run/mDNSResponder\"))\n";
+            }
+        }
+        self.add("allow network-outbound", &limits.workspace);
+        self.profile +=
+            "(allow network-outbound (regex #\"/(\\.s\\.PGSQL\\.|mysql|mariadb|redis|mongodb-)[^/]*$\"))\n";
+    }
+
+    fn add(&mut self, rule: &str, path: &Path) {
+        let below = self.below(path);
+        self.profile += &format!("({rule} {below})\n");
+    }
+
+    fn below(&mut self, path: &Path) -> String {
+        format!("(subpath {})", self.parameter(path))
+    }
+
+    fn parameter(&mut self, path: &Path) -> String {
+        let name = format!("P{}", self.parameters.len());
+        self.parameters.push([format!("{name}=").as_ref(), path.as_os_str()].into_iter().collect());
+        format!("(param \"{name}\")")
+    }
+}
+
+/// What output says of a refusal, in lower case.
+pub fn refusal_sign(_: &Protection) -> Option<&'static str> {
+    Some("operation not permitted")
+}
+
+/// Runs a shell under a profile with every kind of rule, and has it write once inside and once outside.
+pub fn self_test() -> Protection {
+    let test = || {
+        let folder = tempfile::tempdir_in("/tmp")?;
+        let top = dunce::canonicalize(folder.path())?;
+        let workspace = top.join("work");
+        std::fs::create_dir(&workspace)?;
+        let limits = Limits::sample(&workspace, &top.join("hidden"));
+        let (jail, _) = Jail::build(&limits, &Protection::Seatbelt, &[workspace.join("data")])?;
+        let mut shell = jail.command("/bin/sh".as_ref(), None, &UnixStream::pair()?.0)?;
+        shell.args(["-c", "true >inside; true >.git; true >../outside"]).current_dir(&workspace).env_clear();
+        let output = shell.stdin(Stdio::null()).output()?;
+        match ["inside", ".git", "../outside"].map(|name| workspace.join(name).exists()) {
+            [true, false, false] => Ok(()),
+            _ => Err(io::Error::other(crate::domain::text::one_line(
+                &String::from_utf8_lossy(&output.stderr),
+                200,
+            ))),
+        }
+    };
+    test().map_or_else(
+        |error| Protection::None { why: format!("Seatbelt failed its self-test ({error})") },
+        |()| Protection::Seatbelt,
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_never_becomes_part_of_the_profile_and_a_longer_one_has_the_last_word() {
+        let workspace = Path::new("/work/\") (allow default) (\"");
+        let limits = Limits::sample(workspace, &workspace.join("store"));
+        let (jail, _) = Jail::build(&limits, &Protection::Seatbelt, &[]).unwrap();
+        assert!(!jail.profile.contains("/work"));
+        assert!(jail.profile.split('"').all(|text| text.len() < 1025));
+        let position = |rule: &str, path: &Path| {
+            let named = |at: &usize| jail.parameters[*at] == *format!("P{at}={}", path.display());
+            let rules = (0..jail.parameters.len())
+                .filter(named)
+                .map(|at| format!("({rule} (subpath (param \"P{at}\")))"));
+            rules.filter_map(|rule| jail.profile.find(&rule)).next().unwrap()
+        };
+        assert!(
+            position("allow file-write*", workspace)
+                < position("deny file-read-data file-write*", &workspace.join("store"))
+        );
+    }
+}

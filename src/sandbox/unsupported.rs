@@ -1,0 +1,50 @@
+//! The sandbox on a system that has none. [`super::Protection`] says so, and no backend then asks for it.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::{Assignment, Duty, Seam};
+use crate::config::{Config, Env};
+
+pub struct Sandbox;
+
+impl Sandbox {
+    pub fn new(_: &Config) -> Arc<Self> {
+        Arc::new(Self)
+    }
+
+    pub fn begin(&self, assignment: Assignment) -> Arc<Duty> {
+        Arc::new(Duty::new(assignment))
+    }
+
+    pub fn temporary(&self) -> &Path {
+        Path::new("")
+    }
+
+    pub fn shell(self: &Arc<Self>, _: &Seam, _: &mut Env) -> io::Result<PathBuf> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    pub fn stand_in(self: &Arc<Self>, _: &str, _: String, _: &mut Env) -> io::Result<()> {
+        self.install()
+    }
+
+    pub fn put_on_path(&self, _: &Path, _: &mut Env) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    pub fn install(self: &Arc<Self>) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    pub fn note_bypass(&self) {}
+
+    pub fn take_bypass(&self) -> bool {
+        false
+    }
+
+    pub fn remove(&self) {}
+}
+
+pub fn remove_abandoned(_: &Path) {}

@@ -1,0 +1,48 @@
+//! Which variables and which lines of a secret file are credentials.
+
+use understudy::config::Env;
+use understudy::domain::Permission;
+use understudy::policy::without_credentials;
+
+use crate::Site;
+
+#[test]
+fn a_command_keeps_its_settings_and_loses_its_credentials() {
+    let site = Site::new("pass_env = ['STRIPE_*']");
+    let kept = [
+        ("SONAR_PROJECT_KEY", "billing-service"),
+        ("CACHE_KEY", "v2-linux-x64"),
+        ("USE_AUTH", "true"),
+        ("SSH_AUTH_SOCK", "/tmp/agent"),
+        ("TOKENIZERS_PARALLELISM", "false"),
+        ("DATABASE_URL", "postgres://app:app@localhost/test"),
+        ("STRIPE_SECRET_KEY", "made-up-4f9a2c"),
+    ];
+    let removed = [
+        ("OPENAI_API_KEY", "k"),
+        ("GITHUB_TOKEN", "plain"),
+        ("DB_PASSWORD", "postgres"),
+        ("DEPLOY_KEY", "f3a9c1d07be24c"),
+        ("ANYTHING", "ghp_0123456789abcdefghij0123456789abcdef"),
+    ];
+    let index = ("PIP_INDEX_URL", "https://me:made-up@pypi.example.com/simple");
+    let env = Env::new(kept.into_iter().chain(removed).chain([index]), site.root.clone());
+    let expected = kept.into_iter().chain([(index.0, "https://pypi.example.com/simple")]);
+    let found = without_credentials(&env, &site.config);
+    assert_eq!(found.vars().collect::<Vec<_>>(), Env::new(expected, site.root).vars().collect::<Vec<_>>());
+}
+
+#[test]
+fn only_the_credentials_of_a_dotenv_file_are_masked_however_it_was_saved() {
+    let lines = "NODE_ENV=production\nPROJECT_KEY=billing-service\nexport API_KEY=\"hunter2-hunter2\" # mine\n\
+        DB_PASSWORD=postgres\nDATABASE_URL=postgres://app:s3cr3t-word@db/app\n# OLD_TOKEN=retired-0042\n";
+    let windows = format!("\u{feff}{}", lines.replace('\n', "\r\n"));
+    let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let latin1 = [b"# caf\xe9\n", lines.as_bytes()].concat();
+    for bytes in [lines.as_bytes(), windows.as_bytes(), &utf16, &latin1] {
+        let site = Site::new("");
+        std::fs::write(site.root.join(".env"), bytes).unwrap();
+        let found = site.rules(Permission::SafeEdit).credentials_in_files(&site.config);
+        assert_eq!(found, ["hunter2-hunter2", "DB_PASSWORD=postgres", "s3cr3t-word", "retired-0042"]);
+    }
+}

@@ -1,0 +1,127 @@
+//! `rm` and `mv` are ordinary, so neither they nor an undo may lose a file that git does not hold.
+
+use std::time::{Duration, SystemTime};
+
+use understudy::workspace::MAX_FILE_BYTES;
+
+use crate::*;
+
+const FILES: [&str; 4] = ["data/survey.csv", "data/target/labels.csv", "notes.local", "pkg/state.local"];
+
+fn with_data(rig: Rig) -> Rig {
+    rig.write("pkg/code.py", "code\n");
+    let rig = rig.ignoring("data/\n*.local\nnode_modules\n");
+    FILES.iter().for_each(|path| write_old(&rig, path, path));
+    rig
+}
+
+/// A file that is plainly older than the turn, on a disk whose clock ticks slowly too.
+fn write_old(rig: &Rig, path: &str, text: &str) {
+    rig.write(path, text);
+    let file = std::fs::File::options().write(true).open(rig.work.join(path)).unwrap();
+    file.set_modified(SystemTime::now() - Duration::from_secs(3600)).unwrap();
+}
+
+fn each_kind_of_protection() -> [Rig; 3] {
+    [Rig::new(), Rig::new().with_config("sandbox = false"), Rig::new().with("AGENT_PERMISSION", "yolo")]
+}
+
+#[track_caller]
+fn assert_undo_brings_all_back(rig: &Rig, command: &str) {
+    let (reply, [told]) = rig.run([command]);
+    assert_eq!((told.as_str(), reply.text("status")), ("Exit code 0.\n", "success"), "{command}");
+    assert_ne!(reply["changes"], json!([]), "{command}");
+    assert_has(&rig.undo(&reply), json!({"conflicts": [], "unattributed": []}));
+    for path in FILES {
+        assert_eq!(rig.read(path).as_deref(), Some(path), "{command}");
+    }
+    assert_eq!(rig.git("status -s"), "", "{command}");
+}
+
+#[test]
+fn undo_brings_back_ignored_data_that_a_command_removed_moved_or_overwrote() {
+    for rig in each_kind_of_protection().map(with_data) {
+        for command in [
+            "rm -rf data notes.local",
+            "echo x > data/survey.csv; echo x > notes.local",
+            "mv data/survey.csv survey.csv",
+            "mv data archive",
+            "mv pkg lib",
+            "cp README.md notes.local; mv README.md data/survey.csv",
+            "sed -i.local s/survey/x/ data/survey.csv",
+        ] {
+            assert_undo_brings_all_back(&rig, command);
+        }
+    }
+}
+
+#[test]
+fn undo_brings_it_back_after_a_script_or_an_allowed_git_clean_too() {
+    let rig = with_data(Rig::new().with_config("allow_commands = ['git clean']"));
+    assert_undo_brings_all_back(
+        &rig,
+        &rig.script("find data -type f -delete; ls *.local | xargs rm; : > pkg/state.local"),
+    );
+    assert_undo_brings_all_back(&rig, "git clean -qfdx");
+}
+
+#[test]
+fn data_that_is_too_large_to_keep_cannot_be_removed_and_a_dependency_can() {
+    for (rig, command) in
+        [(Rig::new(), "sh clean.sh"), (Rig::new().with_config("sandbox = false"), "rm data/big")]
+    {
+        let rig = with_data(rig);
+        rig.write("clean.sh", "rm data/big || mv data gone\n");
+        rig.write("node_modules/p/index.js", "");
+        for path in ["data/big", "node_modules/big"] {
+            std::fs::File::create(rig.work.join(path)).unwrap().set_len(MAX_FILE_BYTES + 1).unwrap();
+        }
+        let (reply, _) = rig.run([command, "rm -r node_modules"]);
+        assert_has(&reply, json!({"reason": "denied", "changes": []}));
+        assert!(rig.work.join("data/big").exists() && !rig.work.join("node_modules").exists());
+    }
+}
+
+#[test]
+fn no_undo_deletes_the_only_copy_of_a_file_that_was_moved_in() {
+    let other_disk = if cfg!(target_os = "linux") { "/dev/shm" } else { "/tmp" };
+    for (rig, outside) in [
+        (Rig::new(), "/tmp"),
+        (Rig::new(), other_disk),
+        (Rig::new().with("AGENT_PERMISSION", "yolo"), other_disk),
+    ] {
+        let (rig, outside) = (with_data(rig), tempfile::tempdir_in(outside).unwrap());
+        let outside = outside.path().display();
+        write_old(&rig, &format!("{outside}/a"), "a");
+        write_old(&rig, &format!("{outside}/b"), "b");
+        write_old(&rig, "node_modules/patched.js", "c");
+        let (reply, _) = rig.run([&rig.script(&format!(
+            "mv {outside}/a . && mv {outside}/b README.md && mv node_modules/*.js c && echo d > d"
+        ))]);
+        assert_says(&reply["notes"], "may be the only copy: README.md, a, c.");
+        for more in [json!({}), json!({"paths": ["a", "README.md"]}), json!({"force": true})] {
+            let mut request = more;
+            request["session_id"] = reply.id().into();
+            rig.server().call("undo_changes", request);
+            assert_eq!(
+                ["a", "README.md", "c", "d"].map(|path| rig.read(path).unwrap_or_default()),
+                ["a", "b", "c", ""]
+            );
+        }
+        std::fs::rename(rig.work.join("README.md"), rig.root.join("b")).unwrap();
+        assert_has(&rig.undo(&reply), json!({"restored": ["README.md"]}));
+        assert_eq!(rig.read("README.md").as_deref(), Some("hello\n"));
+    }
+}
+
+#[test]
+fn a_file_of_the_project_that_is_renamed_or_copied_with_its_date_is_undone_as_usual() {
+    for rig in each_kind_of_protection().map(with_data) {
+        write_old(&rig, "pkg/old.py", "old\n");
+        rig.commit();
+        assert_undo_brings_all_back(
+            &rig,
+            "cp -p pkg/old.py copy.py && mv pkg/old.py new.py && echo more >> new.py",
+        );
+    }
+}

@@ -1,0 +1,101 @@
+//! The sandbox, through the real binary and the built-in agent. `tests/real/sandbox.rs` has the same
+//! limits on each real CLI.
+
+#![cfg(unix)]
+
+#[cfg(target_os = "linux")]
+mod attribution;
+mod data;
+#[cfg(target_os = "linux")]
+mod lesser_kernels;
+mod limits;
+mod network;
+#[path = "../support/mod.rs"]
+mod support;
+mod way_out;
+
+use support::*;
+
+struct Rig {
+    model: Model,
+    sandbox: Sandbox,
+}
+
+impl Rig {
+    fn new() -> Self {
+        Self::of(Sandbox::bare())
+    }
+
+    fn of(sandbox: Sandbox) -> Self {
+        let model = Model::start();
+        Self { sandbox: sandbox.with("OPENAI_BASE_URL", format!("{}/v1", model.url)), model }
+    }
+
+    fn with(self, variable: &str, value: &str) -> Self {
+        Self { sandbox: self.sandbox.with(variable, value), ..self }
+    }
+
+    fn with_config(self, toml: &str) -> Self {
+        Self { sandbox: self.sandbox.with_config(toml), ..self }
+    }
+
+    fn ignoring(self, patterns: &str) -> Self {
+        self.write(".gitignore", patterns);
+        self.commit();
+        self
+    }
+
+    fn commit(&self) {
+        ["add -A", "commit -qm more"].iter().for_each(|args| drop(self.git(args)));
+    }
+
+    /// Has the model run these commands. Returns the result and what it was told of each.
+    #[track_caller]
+    fn run<const N: usize>(&self, commands: [&str; N]) -> (Reply, [String; N]) {
+        let reply = self.server().run(task(&commands));
+        assert_eq!(reply["result"], "done", "{}", reply.value);
+        (reply, self.told().try_into().unwrap())
+    }
+
+    /// Runs these lines from a file, so that the rules cannot read them.
+    #[track_caller]
+    fn run_script(&self, lines: &str) -> (Reply, String) {
+        let (reply, [told]) = self.run([&self.script(lines)]);
+        (reply, told)
+    }
+
+    /// The command that runs these lines from a file outside the workspace.
+    fn script(&self, lines: &str) -> String {
+        let file = self.root.join(format!("script-{}.sh", fastrand::u32(..)));
+        std::fs::write(&file, lines).unwrap();
+        format!("bash {}", file.display())
+    }
+
+    fn told(&self) -> Vec<String> {
+        let messages = self.model.requests().pop().unwrap().body["messages"].take();
+        let results = messages.as_array().unwrap().iter().filter(|message| message["role"] == "tool");
+        results.map(|message| message["content"].as_str().unwrap().to_owned()).collect()
+    }
+
+    fn undo(&self, reply: &Reply) -> Reply {
+        self.server().call("undo_changes", json!({"session_id": reply.id()}))
+    }
+}
+
+impl std::ops::Deref for Rig {
+    type Target = Sandbox;
+
+    fn deref(&self) -> &Sandbox {
+        &self.sandbox
+    }
+}
+
+fn task(commands: &[&str]) -> Value {
+    let steps = commands.iter().map(|command| json!({"shell": command}));
+    json!({"prompt": script(steps.chain([json!({"text": "done"})]).collect())})
+}
+
+#[track_caller]
+fn assert_holds(text: &str, part: &str) {
+    assert_says(&json!(text), part);
+}
