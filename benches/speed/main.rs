@@ -2,9 +2,11 @@
 //! at two sizes. The model is scripted and instant, so these are overheads.
 //!
 //! `cargo bench --bench speed -- WORD` runs the parts whose name has that word: `launch`, `claude`,
-//! `codex`, `gemini`, `opencode`, `eight`, `scale`.
+//! `codex`, `gemini`, `opencode`, `eight`, `scale`, `sandbox`.
 
 mod calls;
+#[cfg(unix)]
+mod confinement;
 mod launch;
 mod scale;
 #[path = "../../tests/support/mod.rs"]
@@ -17,7 +19,7 @@ use support::sandbox::with_process;
 
 fn main() {
     let words: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let parts: [(&str, fn()); 7] = [
+    let parts: &[(&str, fn())] = &[
         ("launch", launch::run),
         ("claude", || calls::one_backend("claude")),
         ("codex", || calls::one_backend("codex")),
@@ -25,9 +27,11 @@ fn main() {
         ("opencode", || calls::one_backend("opencode")),
         ("eight", calls::eight_at_once),
         ("scale", scale::run),
+        #[cfg(unix)]
+        ("sandbox", confinement::run),
     ];
     for (name, run) in
-        parts.into_iter().filter(|(name, _)| words.is_empty() || words.iter().any(|word| word == name))
+        parts.iter().filter(|(name, _)| words.is_empty() || words.iter().any(|word| word == name))
     {
         println!("\n## {name}");
         run();

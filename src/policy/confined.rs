@@ -179,14 +179,16 @@ impl Rules {
         arguments: &Arguments,
     ) -> Judged<'a> {
         let words = &call.words;
-        let rule = suggestion(words, arguments.words_needed());
+        let is_inside = |path: &PathBuf| self.bounds.locate(path).zone.is_inside();
+        // No rule lets a file command change what lies outside the workspace.
+        let rule =
+            suggestion(words, arguments.words_needed()).filter(|_| arguments.changed.iter().all(is_inside));
         let judged = |verdict, side| Judged { call, verdict, side, rule: rule.clone() };
         if let Some(path) = &arguments.secret {
             return judged(Verdict::Forbid { why: secret(path) }, Side::AlwaysInside);
         }
         let changes = arguments.changed.iter().map(|path| self.judge_confined_change(path));
         let changes = changes.fold(Verdict::Allow, Verdict::and);
-        let is_inside = |path: &PathBuf| self.bounds.locate(path).zone.is_inside();
         let gains_nothing = arguments.kind().is_some_and(|kind| !matches!(kind, Kind::Builds | Kind::Runs))
             && arguments.doubt.is_none()
             && arguments.changed.iter().all(is_inside);

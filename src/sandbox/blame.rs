@@ -157,7 +157,7 @@ fn is_described(limit: &Limit, output: &str) -> bool {
 
 /// What nearly every run of some tool tries, and does without.
 fn is_routine(limit: &Limit) -> bool {
-    const SIGNS: [&str; 10] = [
+    const SIGNS: [&str; 11] = [
         "__pycache__",
         "/index.lock",
         "/.global-cache",
@@ -168,6 +168,7 @@ fn is_routine(limit: &Limit) -> bool {
         "_history",
         "update-notifier",
         "/.pytest_cache",
+        "/share/vitest",
     ];
     match limit {
         Limit::Write { path, .. } | Limit::Git { path } | Limit::Socket { path } => {

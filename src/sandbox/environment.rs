@@ -38,6 +38,7 @@ pub fn inside(outside: &Env, assignment: &Assignment, limits: &Limits, proxy: Op
     // `git status` would otherwise try to refresh the index.
     env.set("GIT_OPTIONAL_LOCKS", "0");
     lend_npmrc(&mut env, limits);
+    name_pnpm_store(&mut env, limits);
     if let Some(proxy) = proxy {
         use_proxy(&mut env, proxy);
     }
@@ -57,6 +58,27 @@ fn lend_npmrc(env: &mut Env, limits: &Limits) {
             .is_some_and(|text| files::replace(&copy, text.as_bytes()).is_ok())
     {
         env.set("NPM_CONFIG_USERCONFIG", copy);
+    }
+}
+
+/// pnpm picks its store by trying to write beside its global programs. Refused there, it would pick another
+/// store than the one that the project is linked to, and then want to install everything again.
+fn name_pnpm_store(env: &mut Env, limits: &Limits) {
+    const NAMES: [&str; 2] = ["pnpm_config_store_dir", "npm_config_store_dir"];
+    let is_pnpms =
+        |folder: &&Path| ["pnpm-lock.yaml", "pnpm-workspace.yaml"].iter().any(|it| folder.join(it).exists());
+    let Some(project) = env.cwd().ancestors().chain(limits.workspace.ancestors()).find(is_pnpms) else {
+        return;
+    };
+    let state = std::fs::read_to_string(project.join("node_modules/.modules.yaml")).unwrap_or_default();
+    let linked = state.lines().find_map(|line| {
+        let (name, value) = line.split_once(':')?;
+        let unquoted = |text: &'_ str| text.trim_matches([' ', '"', '\'', ',']).to_owned();
+        (unquoted(name) == "storeDir").then(|| Path::new(&unquoted(value)).parent().map(Path::to_owned))?
+    });
+    if NAMES.iter().all(|name| env.text(name).is_none()) {
+        let store = linked.unwrap_or_else(|| places::expand("$pnpm/store", env));
+        NAMES.iter().for_each(|name| env.set(name, &store));
     }
 }
 

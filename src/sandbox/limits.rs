@@ -144,7 +144,9 @@ impl Limits {
         match self.area_of(path) {
             None | Some((_, Access::ReadOnly)) => {
                 let folder = path.parent().filter(|_| touch != Touch::MakeFolder).unwrap_or(path);
-                let root = (!self.hides_below(folder)).then(|| folder.to_owned());
+                let choices = [Some(folder), path.is_file().then_some(path)];
+                let root =
+                    choices.into_iter().flatten().find(|root| !self.hides_below(root)).map(Path::to_owned);
                 return Err(Limit::Write { path: path_buf(), root });
             }
             Some((_, Access::Git)) => return Err(Limit::Git { path: path_buf() }),

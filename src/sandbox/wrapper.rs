@@ -74,8 +74,8 @@ impl Request {
         self.script.clone().unwrap_or_else(|| words().collect::<Vec<_>>().join(" "))
     }
 
-    fn is_bash_or_zsh(&self) -> bool {
-        Path::new(&self.program).file_name().is_some_and(|name| name == "bash" || name == "zsh")
+    fn is(&self, shell: &str) -> bool {
+        Path::new(&self.program).ends_with(shell)
     }
 }
 
@@ -112,8 +112,10 @@ fn run_confined(
     let (stdout, stderr) = descriptors.next().zip(descriptors.next()).ok_or(io::ErrorKind::InvalidData)?;
     let mut command = jail.command(&request.program, descriptors.next(), socket)?;
     match &request.script {
-        Some(script) if request.is_bash_or_zsh() => {
+        Some(script) if request.is("bash") || request.is("zsh") => {
             let prelude = prelude(&withheld, &leaving, way_out.as_ref())?;
+            // bash reads `.bashrc`, with any keys in it, if its input is a socket, as claude's is.
+            command.args(request.is("bash").then_some("--norc"));
             command.args(["-c", &format!("{prelude} {script}")])
         }
         _ => command.args(&request.args),

@@ -25,6 +25,7 @@ mod conversation;
 mod failures;
 mod permissions;
 mod projects;
+mod registries;
 mod rig;
 mod seams;
 mod settings;
@@ -32,6 +33,5 @@ mod standby;
 mod stopping;
 #[path = "../support/mod.rs"]
 mod support;
-mod toolchains;
 mod vendors;
 mod work;

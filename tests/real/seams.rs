@@ -113,7 +113,7 @@ fn a_command_that_misses_the_wrapper_does_not_run(rig: Rig) {
 
 fn the_clis_own_search_shows_no_secret_file(rig: Rig) {
     if rig.cli == Opencode {
-        rig.install("rg", &engines::ripgrep());
+        rig.install("rg", &engines::from_codex("rg"));
     }
     rig.configure("secret_paths = ['/conf/prod.yml']");
     for path in [".env", "deep/.env.local", "keys/site.pem", "conf/prod.yml"] {

@@ -6,31 +6,43 @@ use crate::support::sandbox::Ran;
 use crate::support::*;
 
 #[test]
-fn codex_commands_reach_the_network_only_when_it_is_opened() {
+fn in_its_own_sandbox_codex_reaches_the_network_only_when_it_is_opened() {
     let (rig, gate) = (Rig::new(Codex), Gate::new());
+    rig.configure("sandbox = false");
     let (mut server, task) = (rig.server(), json!({"prompt": doing([shell(gate.command())])}));
     assert_has(&server.run(task.clone()), json!({"result": "done"}));
     assert!(gate.is_empty());
-    rig.configure("network = true");
+    rig.configure("sandbox = false\nnetwork = true");
     let call = server.begin("run_agent", task);
     gate.arrival().release();
     assert_has(&server.finish(call), json!({"status": "success"}));
 }
 
 #[test]
-fn codex_names_what_its_sandbox_refuses_and_will_not_run_against_a_denial() {
+fn codex_names_what_its_own_sandbox_refuses_and_will_not_run_against_a_denial() {
     let rig = Rig::new(Codex);
+    rig.configure("sandbox = false");
     let mut server = rig.server();
     let reply = server.run(json!({"prompt": doing([shell("touch ../outside.txt"), shell("ls missing")])}));
     assert_has(&reply, json!({"status": "partial", "denied": ["touch ../outside.txt"]}));
 
-    rig.configure("deny_commands = ['git push']");
+    rig.configure("sandbox = false\ndeny_commands = ['git push']");
     rig.rule("allow", "git tag");
     assert_has(&server.run(json!({"prompt": "ping"})), json!({"status": "success"}));
     rig.rule("allow", "git");
     let refused = server.run(json!({"prompt": "ping"}));
     assert_has(&refused, json!({"reason": "invalid_request"}));
     assert_says(&refused["error"], "allow.rules");
+}
+
+#[test]
+fn in_our_sandbox_a_denial_holds_against_codexs_own_rule() {
+    let rig = Rig::new(Codex);
+    rig.configure("deny_commands = ['git tag']");
+    rig.rule("allow", "git");
+    let reply = rig.server().run(json!({"prompt": doing([shell("git tag v1")])}));
+    assert_has(&reply, json!({"denied": ["git tag v1"]}));
+    assert_eq!(rig.git("tag"), "");
 }
 
 #[test]
@@ -43,14 +55,13 @@ fn gemini_says_when_distrust_keeps_an_agents_mcp_server_from_starting() {
 }
 
 #[test]
-fn opencode_reads_neither_secrets_nor_outside_the_workspace() {
+fn opencodes_file_tools_read_neither_secrets_nor_outside_the_workspace() {
     let rig = Rig::new(Opencode);
     rig.write(".env", "hidden-words");
     rig.write_home("notes.txt", "hidden-words");
     let steps = [
         json!({"tool": "read", "input": {"filePath": rig.work.join(".env")}}),
         json!({"tool": "grep", "input": {"pattern": "hidden", "path": rig.home}}),
-        json!({"tool": "bash", "input": {"command": "cat notes.txt", "workdir": rig.home, "description": "read"}}),
         json!({"tool": "read", "input": {"filePath": rig.work.join("README.md")}}),
     ];
     let reply = rig.server().run(json!({"prompt": doing(steps)}));

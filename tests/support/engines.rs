@@ -89,11 +89,11 @@ pub fn clis() -> PathBuf {
     installed("clis", &[&CLIS[..], &[&format!("{node}@{NODE}")]].concat(), &LINKERS)
 }
 
-/// The ripgrep that comes with codex. opencode would download one.
-pub fn ripgrep() -> PathBuf {
+/// A program that comes with codex: its own binary, or the ripgrep that opencode would download.
+pub fn from_codex(ending: &str) -> PathBuf {
     let packages =
         ignore::WalkBuilder::new(clis().join("../@openai")).standard_filters(false).build().flatten();
-    packages.map(ignore::DirEntry::into_path).find(|path| path.ends_with("rg") && path.is_file()).unwrap()
+    packages.map(ignore::DirEntry::into_path).find(|path| path.ends_with(ending) && path.is_file()).unwrap()
 }
 
 /// The folder that holds `claude-code-mcp`, `gemini-mcp` and `codex-mcp-server`, the MCP servers
@@ -110,7 +110,8 @@ pub fn installed(name: &str, packages: &[&str], scripts: &[&str]) -> PathBuf {
         let flags = ["install", "--no-audit", "--no-fund", "--no-package-lock", "--ignore-scripts"];
         run(Command::new("npm").args(flags).args(packages), folder);
         for script in scripts.iter().map(|script| modules.join(script)) {
-            let mut node = Command::new(modules.join(".bin/node"));
+            let own = Some(modules.join(".bin/node")).filter(|node| node.exists());
+            let mut node = Command::new(own.unwrap_or_else(|| clis().join("node")));
             run(node.env_clear().env("HOME", folder).arg(&script), script.parent().unwrap());
         }
     });

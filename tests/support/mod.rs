@@ -11,6 +11,7 @@ pub mod model;
 pub mod registry;
 pub mod sandbox;
 pub mod script;
+pub mod toolchains;
 
 use std::time::Duration;
 

@@ -56,8 +56,9 @@ fn serve(mut stream: TcpStream, folder: &Path, hosts: &Mutex<Vec<String>>) -> Op
             .and_then(|rest| rest.split_once('/'))
             .map_or(target, |(_, path)| path);
         let file = folder.join(path.trim_start_matches('/'));
-        let (file, kind) =
-            if file.is_dir() { (file.join("index.html"), "text/html") } else { (file, "application/json") };
+        let choices = [file.join("index.html"), file.join("index.json")];
+        let file = choices.into_iter().find(|index| index.is_file()).unwrap_or(file);
+        let kind = if file.ends_with("index.html") { "text/html" } else { "application/json" };
         let (status, body) = std::fs::read(file).map_or((404, Vec::new()), |body| (200, body));
         let head = format!(
             "HTTP/1.1 {status} Served\r\ncontent-type: {kind}\r\ncontent-length: {}\r\nconnection: close",
