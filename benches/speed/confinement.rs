@@ -1,6 +1,7 @@
 //! What the sandbox adds to a command. Each is timed from one request to the model until the next, so a
 //! figure has all that a turn waits for: the rules, the wrapper, the masking and the change tracking.
 
+use std::process::Command;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
@@ -8,6 +9,7 @@ use crate::support::{Model, Sandbox, engines, json, model, script, toolchains};
 use crate::{compare, fill, time};
 
 const ROUNDS: usize = 11;
+const CLICK: &str = "8.5.1";
 
 pub fn run() {
     let bench = Bench::new();
@@ -36,7 +38,11 @@ pub fn run() {
         let test = "import { expect, test } from 'vitest';\ntest('sum', () => expect(1 + 1).toBe(2));\n";
         bench.sandbox.write(&format!("packages/shop/part{n}.test.js"), test);
     }
-    bench.against_no_sandbox("pytest, 500 tests", "true", ".venv/bin/pytest -q tests");
+    bench.against_no_sandbox("pytest, 2,000 writes", "true", ".venv/bin/pytest -q tests");
+    bench.fetch_click();
+    // The tests of its pager need `less`.
+    let suite = format!("cd click-{CLICK} && ../.venv/bin/pytest -q -k 'not pager'");
+    bench.against_no_sandbox("pytest, click's suite", "true", &suite);
     bench.against_no_sandbox("vitest, 20 files", "true", "pnpm -r test");
 
     for n in 0..10_000 {
@@ -45,14 +51,7 @@ pub fn run() {
             .write_home(&format!("big/package/part{}/file{n}.js", n % 500), format!("// {n}\n").repeat(100));
     }
     bench.sandbox.write_home("big/package/package.json", r#"{"name": "big", "version": "1.0.0"}"#);
-    assert!(
-        std::process::Command::new("tar")
-            .args(["czf", "big.tgz", "package"])
-            .current_dir(bench.sandbox.home.join("big"))
-            .status()
-            .unwrap()
-            .success()
-    );
+    engines::run(Command::new("tar").args(["czf", "big.tgz", "package"]), &bench.sandbox.home.join("big"));
     bench.sandbox.install("npm", &toolchains::node_tools().join("npm"));
     bench.sandbox.write("app/package.json", "{}");
     let clear = "rm -rf app/node_modules app/package-lock.json";
@@ -77,6 +76,21 @@ impl Bench {
         });
         let sandbox = Sandbox::real(&model).with("AGENT_TYPE", "openai").with("AGENT_PERMISSION", "yolo");
         Self { sandbox: sandbox.with("UNDERSTUDY_WAIT_MS", "110000"), asked, model }
+    }
+
+    /// Installs the Python package click, and unpacks its sources for their tests.
+    fn fetch_click(&self) {
+        let package = format!("click=={CLICK}");
+        let folder = engines::made_once("click", CLICK, |folder| {
+            for kind in ["--only-binary", "--no-binary"] {
+                let mut pip = Command::new(toolchains::python_tools().join("venv/bin/pip"));
+                engines::run(pip.args(["download", "--no-deps", kind, "click", &package]), folder);
+            }
+        });
+        let (work, sources) = (&self.sandbox.work, folder.join(format!("click-{CLICK}.tar.gz")));
+        let mut pip = self.sandbox.command(work.join(".venv/bin/pip"));
+        engines::run(pip.args(["install", "--no-index", &package, "--find-links"]).arg(&folder), work);
+        engines::run(Command::new("tar").arg("xzf").arg(sources), work);
     }
 
     /// The milliseconds that each command took, in one turn of a new session.

@@ -7,9 +7,9 @@ use crate::domain::{Action, Failure, Permission, ToolLimits};
 use crate::policy::{self, Rules, Verdict};
 use crate::{config, process};
 
-/// Let agents run more commands at safe-edit, from their next turn on
+/// Let agents run a command outside the sandbox at safe-edit, from their next turn on
 #[derive(Args)]
-#[command(after_help = "Example:\n  understudy allow 'npm install' 'git commit'")]
+#[command(after_help = "Example:\n  understudy allow 'docker compose' 'git commit'")]
 pub struct Allow {
     /// The first words of a command, in quotes
     #[arg(required = true)]

@@ -66,7 +66,7 @@ const TASK: &[Parameter] = &[
     parameter(
         "permission",
         Kind::Choice(Permission::VARIANTS),
-        "Can only lower the user's setting. safe-edit: edits, builds and tests, no commit, push or install.",
+        "Can only lower the user's setting. safe-edit: edits, and any command in a sandbox; no commit or push.",
     ),
     parameter("timeout_ms", Kind::Number, "Limit for the turn. Default 30 minutes."),
     parameter(

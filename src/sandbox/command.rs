@@ -81,7 +81,7 @@ fn run(sandbox: &Arc<Sandbox>, duty: Arc<Duty>, admitted: Admitted, wrapper: &Un
         _ => Vec::new(),
     };
     let (jail, jail_descriptor) = kernel::Jail::build(&limits, &protection, &undeletable)?;
-    let inside = environment::inside(&env, assignment, &limits, proxy);
+    let inside = environment::inside(&command, &env, assignment, &limits, proxy);
     let withheld = env.vars().filter_map(|(name, _)| name.to_str()).filter(|name| inside.get(name).is_none());
     let withheld = withheld.map(str::to_owned).collect();
     let leaving = ways_out.iter().map(|way_out| way_out.words[0].clone()).collect();

@@ -6,7 +6,7 @@ use std::path::Path;
 use super::limits::{Access, Limits};
 use super::{Assignment, INSIDE_VARIABLE, places};
 use crate::config::Env;
-use crate::{files, policy};
+use crate::{files, policy, process};
 
 /// The user's own `BASH_ENV`, while that variable names our tripwire.
 pub const USERS_BASH_ENV: &str = "UNDERSTUDY_BASH_ENV";
@@ -28,7 +28,13 @@ pub fn as_the_user_has_it(mut env: Env) -> Env {
     env
 }
 
-pub fn inside(outside: &Env, assignment: &Assignment, limits: &Limits, proxy: Option<SocketAddr>) -> Env {
+pub fn inside(
+    command: &str,
+    outside: &Env,
+    assignment: &Assignment,
+    limits: &Limits,
+    proxy: Option<SocketAddr>,
+) -> Env {
     let mut env = policy::without_credentials(outside, &assignment.config);
     // A CLI's whole configuration, with any keys that its user wrote there.
     env.remove("OPENCODE_CONFIG_CONTENT");
@@ -41,6 +47,10 @@ pub fn inside(outside: &Env, assignment: &Assignment, limits: &Limits, proxy: Op
     name_pnpm_store(&mut env, limits);
     if let Some(proxy) = proxy {
         use_proxy(&mut env, proxy);
+        // Node's `fetch` ignores a proxy without this. With it, every node process takes twice as long to start.
+        if !assignment.config.settings.allow_hosts.is_empty() || may_run_corepack(command, &env) {
+            env.set("NODE_USE_ENV_PROXY", "1");
+        }
     }
     env
 }
@@ -82,6 +92,15 @@ fn name_pnpm_store(env: &mut Env, limits: &Limits) {
     }
 }
 
+/// Of Node's package tools, corepack alone leaves the proxy to `fetch`.
+fn may_run_corepack(command: &str, env: &Env) -> bool {
+    let is_corepacks = |name: &&str| {
+        let real = process::find_all(name, env).next().and_then(|found| found.canonicalize().ok());
+        real.is_some_and(|real| real.iter().any(|part| part == "corepack"))
+    };
+    command.contains("corepack") || ["pnpm", "yarn"].iter().any(is_corepacks)
+}
+
 fn use_proxy(env: &mut Env, proxy: SocketAddr) {
     env.retain(|name| !name.to_ascii_lowercase().ends_with("_proxy"));
     for name in
@@ -92,8 +111,7 @@ fn use_proxy(env: &mut Env, proxy: SocketAddr) {
     for name in ["no_proxy", "NO_PROXY"] {
         env.set(name, "localhost,127.0.0.1,::1,0.0.0.0");
     }
-    // Node's `fetch` and the JVM ignore those variables.
-    env.set("NODE_USE_ENV_PROXY", "1");
+    // The JVM ignores those variables.
     let (host, port) = (proxy.ip(), proxy.port());
     let java = format!(
         "{} -Dhttp.proxyHost={host} -Dhttp.proxyPort={port} -Dhttps.proxyHost={host} -Dhttps.proxyPort={port}",

@@ -81,7 +81,8 @@ impl Sandbox {
                  [ -z \"${USERS_BASH_ENV}\" ] || . \"${USERS_BASH_ENV}\"\n"
             );
             self.add_script(&folder.join("tripwire"), tripwire)?;
-            env.set(USERS_BASH_ENV, env.get("BASH_ENV").unwrap_or_default().to_owned());
+            let users = env.get("BASH_ENV").unwrap_or_default().to_owned();
+            env.set(USERS_BASH_ENV, users);
             env.set("BASH_ENV", folder.join("tripwire"));
         }
         self.add_script(&path, script).map(|()| path)

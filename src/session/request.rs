@@ -243,7 +243,7 @@ impl TaskRequest {
         let inherited_check =
             last.and_then(|last| last.check.clone()).filter(|_| permission != Permission::ReadOnly);
         let check = self.check.clone().or(inherited_check);
-        check.as_deref().map(|command| check::validate(command, config, permission, &session)).transpose()?;
+        check.as_deref().map(|command| check::validate(command, config, permission, session)).transpose()?;
 
         let (engine, fallback) = engine::choose(self, config, agent, last, notes)?;
         Ok(Task {

@@ -64,3 +64,20 @@ fn npm_pip_uv_and_cargo_install_in_the_project_through_the_proxy() {
     assert!(!told.contains("[understudy]") && registry.was_asked_as(HOST), "{told}");
     assert_has(&reply, json!({"status": "success"}));
 }
+
+#[test]
+fn nodes_fetch_reaches_a_listed_host_and_serves_corepack() {
+    let fetch =
+        format!("node -e \"fetch('http://{HOST}/npm/heron').then(it => console.log('got', it.status))\"");
+    let (rig, _registry) = Rig::new(Openai).with_registry();
+    rig.write_home("lib/corepack/yarn", format!("#!/bin/sh\n{fetch}\n"));
+    run(Command::new("chmod").args(["+x", "lib/corepack/yarn"]), &rig.home);
+    rig.install("yarn", &rig.home.join("lib/corepack/yarn"));
+    rig.server().run(json!({"prompt": doing([shell("yarn")])}));
+    assert!(rig.told().contains("got 200"), "{}", rig.told());
+
+    let (rig, _registry) = Rig::new(Openai).with_registry();
+    rig.write_home(".understudy/config.toml", format!("allow_hosts = ['{HOST}']"));
+    rig.server().run(json!({"prompt": doing([shell(&fetch)])}));
+    assert!(rig.told().contains("got 200"), "{}", rig.told());
+}

@@ -83,7 +83,6 @@ async fn first_with_token(listener: TcpListener, token: String) -> Option<WebSoc
         let (sender, expected) = (sender.clone(), format!("Bearer {token}"));
         tokio::spawn(async move {
             stream.set_nodelay(true).ok()?;
-            #[expect(clippy::result_large_err, reason = "the library sets this type")]
             let check = |request: &Request, response| match request.headers().get("authorization") {
                 Some(given) if *given == expected => Ok(response),
                 _ => Err(ErrorResponse::default()),
