@@ -8,7 +8,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use understudy::config::{Config, Env};
-use understudy::workspace::{Activity, Ledger, Tracking};
+use understudy::workspace::{Activity, Ledger, Purpose, Tracking};
 
 const SIZES: [usize; 3] = [500, 50_000, 200_000];
 const FILES_PER_FOLDER: usize = 25;
@@ -39,7 +39,7 @@ fn measure(files: usize) {
     for _ in 0..3 {
         let _ = fs::remove_dir_all(&config.home);
         let start = Instant::now();
-        let tracking = ledger.begin(1);
+        let tracking = Tracking::begin(&ledger, 1);
         firsts.push(start.elapsed());
         tracking.finish();
     }
@@ -49,7 +49,7 @@ fn measure(files: usize) {
         number += 1;
         let paths = next_file.by_ref().take(changes).map(|at| repo.file(at * 7 % files)).collect();
         timed(|| {
-            let tracking = ledger.begin(number);
+            let tracking = Tracking::begin(&ledger, number);
             work(&tracking, paths);
             assert_eq!(tracking.finish().changes.unwrap().len(), changes);
         })
@@ -75,7 +75,7 @@ fn edit(tracking: &Tracking, paths: Vec<PathBuf>) {
 }
 
 fn command(tracking: &Tracking, paths: Vec<PathBuf>) {
-    tracking.record(Activity::WillRun("1".into()));
+    tracking.record(Activity::WillRun("1".into(), Purpose::Other));
     paths.iter().for_each(|path| append(path));
     tracking.record(Activity::CommandEnded("1".into()));
 }

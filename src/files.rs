@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -27,20 +27,6 @@ pub fn private_file(path: &Path) -> io::Result<File> {
 /// Makes `bytes` the content of a private file in one step.
 pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     publish(staged(path, bytes)?, path)
-}
-
-/// Like [`replace`], for a file that the user owns: it keeps its mode, and a link to it stays one.
-pub fn replace_users_file(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    // Followed by hand, because the file that a link names may not exist yet.
-    let target = |link: &PathBuf| Some(link.parent()?.join(link.read_link().ok()?));
-    let path = std::iter::successors(Some(path.to_owned()), target).take(40).last().unwrap_or_default();
-    private_dir(path.parent().unwrap_or(&path))?;
-    let file = staged(&path, bytes)?;
-    if let Ok(old) = fs::metadata(&path) {
-        file.as_file().set_permissions(old.permissions())?;
-    }
-    file.as_file().sync_all()?;
-    publish(file, &path)
 }
 
 pub fn write_json(path: &Path, value: &impl Serialize) -> io::Result<()> {
@@ -78,6 +64,21 @@ pub fn remove_tree(top: &Path) -> io::Result<()> {
         }
     }
     fs::remove_dir_all(top)
+}
+
+#[cfg(unix)]
+pub use std::os::unix::fs::symlink;
+#[cfg(windows)]
+pub use std::os::windows::fs::symlink_file as symlink;
+
+#[cfg(unix)]
+pub fn mode(metadata: &fs::Metadata) -> u32 {
+    std::os::unix::fs::MetadataExt::mode(metadata) & 0o7777
+}
+
+#[cfg(not(unix))]
+pub fn mode(metadata: &fs::Metadata) -> u32 {
+    if metadata.permissions().readonly() { 0o444 } else { 0o644 }
 }
 
 #[cfg(unix)]

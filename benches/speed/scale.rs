@@ -30,7 +30,9 @@ fn multiply(sandbox: &Sandbox, count: usize) {
     for n in 1..count {
         record.id = format!("copy{n}").parse().unwrap();
         let held = store.folder(&record.id).hold().unwrap().unwrap();
-        held.finish_turn(&turn, "pong").and_then(|()| held.save(&record)).unwrap();
+        held.finish_turn(&turn, "pong", &understudy::policy::Masker::new(&config))
+            .and_then(|()| held.save(&record))
+            .unwrap();
     }
 }
 

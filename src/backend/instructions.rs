@@ -2,17 +2,19 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::repository::folders_to_top;
+
 use super::survey::read;
 
 /// The files called `name` from the repository's top down to `cwd`. A link counts only if it leads
 /// to Markdown in the repository, or a project could have any file sent to the model.
 pub fn find(cwd: &Path, name: &str) -> Vec<PathBuf> {
-    let top = cwd.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(cwd);
+    let top = folders_to_top(cwd).last().unwrap_or(cwd);
     let is_own = |file: &PathBuf| {
         dunce::canonicalize(file)
             .is_ok_and(|real| real.starts_with(top) && real.extension().is_some_and(|end| end == "md"))
     };
-    let folders = cwd.ancestors().take_while(|folder| folder.starts_with(top));
+    let folders = folders_to_top(cwd);
     let mut files: Vec<_> = folders.map(|folder| folder.join(name)).filter(is_own).collect();
     files.reverse();
     files

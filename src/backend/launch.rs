@@ -8,6 +8,7 @@ use crate::config::{Config, Env, McpServer};
 use crate::domain::{Failure, Permission, Reason, ToolKind, ToolLimits};
 use crate::policy::SecretPaths;
 use crate::process::{self, Pipe, Program, Tail};
+use crate::repository::folders_to_top;
 use crate::sandbox::{Protection, Sandbox, Seam};
 
 /// Everything that is fixed when a backend's process starts.
@@ -110,6 +111,23 @@ impl Launch {
     /// Whether each command must come to us, even one that the CLI would run unasked.
     pub(super) fn must_see_commands(&self) -> bool {
         self.denied_commands().next().is_some() || self.tools.only_commands.is_some()
+    }
+
+    /// The folders whose settings are the project's, from the workspace up. A worktree has no ignored files,
+    /// so its own folders come first and then the origin's.
+    pub(super) fn project_folders(&self) -> Vec<&Path> {
+        let home = self.config.env.absolute("~");
+        let origins = folders_to_top(&self.origin).take_while(|folder| *folder != home);
+        let pairs: Vec<_> = self.cwd.ancestors().zip(origins).collect();
+        let copies = pairs.iter().map(|(copy, _)| *copy).filter(|_| self.cwd != self.origin);
+        copies.chain(pairs.iter().map(|(_, origin)| *origin)).collect()
+    }
+
+    /// Where a path of the origin lies in the worktree. `None` for any other path, or with no worktree.
+    pub(super) fn in_worktree(&self, path: &Path) -> Option<PathBuf> {
+        let mut pairs =
+            self.cwd.ancestors().zip(folders_to_top(&self.origin)).filter(|_| self.cwd != self.origin);
+        pairs.find_map(|(copy, origin)| Some(copy.join(path.strip_prefix(origin).ok()?)))
     }
 
     /// `AGENTS_SETTINGS_PATH`, which is for the default backend alone.

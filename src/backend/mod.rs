@@ -18,6 +18,7 @@ mod probe;
 mod registry;
 mod rpc;
 mod survey;
+mod text_file;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -67,6 +68,16 @@ pub trait Driver: Sync {
         Vec::new()
     }
 
+    /// The first words of the commands that the project's settings deny, if the CLI cannot be given them.
+    fn projects_deny_rules(&self, _launch: &Launch) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Whether `base_url` in the config can send it to another endpoint.
+    fn takes_base_url(&self) -> bool {
+        false
+    }
+
     /// Whether its shell is its only tool for reading files.
     fn reads_through_shell(&self) -> bool {
         false
@@ -108,6 +119,12 @@ pub trait Turn {
 
     /// Decides on an action, asking someone if need be. The error is a sentence for the model.
     async fn permit(&self, action: &Action) -> Result<(), String>;
+
+    /// The model is being shown a mask in place of a credential.
+    fn note_masks(&self);
+
+    /// Refuses an edit or a command whose `content` would put such a mask in a file.
+    fn check_content(&self, action: &Action, content: &str) -> Result<(), String>;
 
     /// Puts a question to the caller. `None` when no answer came in time.
     async fn ask(&self, question: &str) -> Option<String>;

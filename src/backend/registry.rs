@@ -116,6 +116,14 @@ impl Backend {
     }
 
     pub fn ready(&self, config: &Config) -> Result<Option<PathBuf>, Failure> {
+        if self.settings.base_url.is_some() && !self.driver.takes_base_url() {
+            return Err(Failure::invalid(format!(
+                "{} would not use the base_url under [backends.{0}] in {}. Remove it, and name the endpoint in that \
+                 CLI's own settings.",
+                self.name,
+                config.path.display()
+            )));
+        }
         self.driver.ready(self, config)
     }
 

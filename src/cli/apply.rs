@@ -3,6 +3,7 @@ use clap::Args;
 use super::output::Tone;
 use super::{Exit, Terminal};
 use crate::domain::SessionId;
+use crate::process;
 
 /// Merge a worktree's changes into the workspace, all or nothing
 ///
@@ -17,6 +18,7 @@ pub struct Apply {
 
 impl Apply {
     pub async fn run(self, Terminal { sessions, output }: &Terminal) -> Exit {
+        process::defer_termination();
         let report = sessions.apply(&self.id, self.paths).await?;
         output.json_or(&report, || {
             report.applied.iter().for_each(|path| output.line(Tone::Plain, &format!("applied {path}")));

@@ -1,4 +1,4 @@
-use std::io::IsTerminal;
+use std::io::{self, ErrorKind, IsTerminal, Write};
 
 use clap::Args;
 
@@ -8,6 +8,8 @@ use crate::domain::SessionId;
 use crate::session::View;
 
 /// Show what a session changed
+///
+/// Into a file or a pipe, this is a patch for `git apply`. It then exits with 3 if it leaves a file out.
 #[derive(Args)]
 pub struct Diff {
     /// The session
@@ -19,6 +21,11 @@ pub struct Diff {
 
 impl Diff {
     pub async fn run(self, Terminal { sessions, output }: &Terminal) -> Exit {
+        if !output.is_json && !std::io::stdout().is_terminal() {
+            let left_out = sessions.write_patch(&self.id, self.turn, Stdout).await?;
+            left_out.iter().for_each(|note| output.aside(Tone::Warning, note));
+            return Ok(if left_out.is_empty() { 0 } else { 3 });
+        }
         let page = sessions.inspect(&self.id, View::Diff, self.turn).await?;
         output.json_or(&page, || print(output, &page.result));
         Ok(0)
@@ -26,9 +33,21 @@ impl Diff {
 }
 
 pub fn print(output: &Output, diff: &str) {
-    if std::io::stdout().is_terminal() {
-        return diff.lines().for_each(|line| output.line(Tone::of_diff_line(line), line));
+    diff.lines().for_each(|line| output.line(Tone::of_diff_line(line), line));
+}
+
+/// A reader that has gone, such as `head`, is no error. A full disk is.
+struct Stdout;
+
+impl Write for Stdout {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()) {
+            Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error),
+            _ => Ok(bytes.len()),
+        }
     }
-    // A patch must keep its line endings, but a pager would pass an escape on to the terminal.
-    output.exact(&diff.replace(['\u{1b}', '\u{9b}', '\u{9d}', '\u{7}'], "\u{FFFD}"));
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }

@@ -18,12 +18,12 @@ mod watch;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use self::output::Output;
+use self::output::{Output, Tone};
 use crate::config::Env;
 use crate::domain::Failure;
 use crate::process::{self, tree};
 use crate::session::{Front, Sessions};
-use crate::{mcp, worker};
+use crate::{mcp, worker, workspace};
 
 /// Hand a task to a sub-agent, see what it did, and undo it.
 ///
@@ -100,11 +100,20 @@ pub fn main() -> u8 {
     let code = runtime.block_on(async {
         process::ignore_file_size_signal();
         let terminal = Terminal { sessions: Sessions::new(env, Front::Terminal), output };
+        if !matches!(command, Command::Serve | Command::Worker) {
+            terminal
+                .sessions
+                .recover()
+                .await
+                .iter()
+                .for_each(|note| terminal.output.aside(Tone::Warning, note));
+        }
         let code =
             command.run(&terminal).await.unwrap_or_else(|failure| terminal.output.fail(failure.into()));
         terminal.sessions.close().await;
         code
     });
+    workspace::wait_for_writes();
     std::mem::forget(runtime);
     code
 }

@@ -25,6 +25,7 @@ impl Stop {
             for session in &stopped {
                 let state = session.reason.map_or(session.status.to_string(), |reason| reason.to_string());
                 let patch = session
+                    .discarded
                     .patch
                     .as_ref()
                     .map(|path| format!("; its worktree's changes are in {}", path.display()));
@@ -32,6 +33,7 @@ impl Stop {
                     Tone::Plain,
                     &format!("{} is stopped ({state}){}", session.session_id, patch.unwrap_or_default()),
                 );
+                session.discarded.notes.iter().for_each(|note| output.aside(Tone::Plain, note));
             }
         });
         Ok(0)

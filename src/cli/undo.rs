@@ -3,7 +3,8 @@ use clap::Args;
 use super::output::Tone;
 use super::{Exit, Terminal};
 use crate::domain::SessionId;
-use crate::workspace::UndoRequest;
+use crate::process;
+use crate::workspace::{Redo, UndoRequest};
 
 /// Restore the files that a session changed
 ///
@@ -28,7 +29,7 @@ pub struct Undo {
     #[arg(short = 'n', long)]
     dry_run: bool,
     /// Bring back what the last undo or apply overwrote
-    #[arg(long, conflicts_with_all = ["paths", "turn", "force", "dry_run"])]
+    #[arg(long, conflicts_with_all = ["paths", "turn", "dry_run"])]
     redo: bool,
 }
 
@@ -36,7 +37,10 @@ impl Undo {
     pub async fn run(self, Terminal { sessions, output }: &Terminal) -> Exit {
         let Self { id, paths, turn, force, dry_run, redo } = self;
         let request = UndoRequest { turn, paths, force, dry_run };
-        let report = if redo { sessions.redo(&id).await? } else { sessions.undo(&id, request).await? };
+        let manner = if force { Redo::ByForce } else { Redo::Carefully };
+        process::defer_termination();
+        let report =
+            if redo { sessions.redo(&id, manner).await? } else { sessions.undo(&id, request).await? };
         output.json_or(&report, || {
             let by_command: std::collections::HashSet<_> = report.by_command.iter().collect();
             for path in &report.restored {

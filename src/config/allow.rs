@@ -2,7 +2,7 @@ use toml_edit::{Array, DocumentMut, value};
 
 use super::{Config, file::read_source};
 use crate::domain::Failure;
-use crate::files;
+use crate::user_file::{self, IfNew};
 
 /// Adds rules to `allow_commands`, keeping the rest of the file as the user wrote it.
 pub fn allow_commands(config: &Config, added: &[&str]) -> Result<(), Failure> {
@@ -16,7 +16,7 @@ pub fn allow_commands(config: &Config, added: &[&str]) -> Result<(), Failure> {
             }
         }
     }
-    files::replace_users_file(&config.path, document.to_string().as_bytes()).map_err(|error| {
+    user_file::write(&config.path, document.to_string().as_bytes(), IfNew::Private).map_err(|error| {
         Failure::failed(format!("Cannot write {}: {error}. Make it writable.", config.path.display()))
     })
 }

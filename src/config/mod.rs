@@ -4,6 +4,7 @@ mod allow;
 mod env;
 mod file;
 mod host;
+mod store;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -12,6 +13,7 @@ pub use allow::allow_commands;
 pub use env::Env;
 pub use file::{BackendConfig, BackendKind, McpServer, Settings, ToolStyle};
 pub use host::HostPattern;
+pub use store::StorePlace;
 
 use crate::domain::text::choice;
 use crate::domain::{Agent, Failure, Permission};
@@ -37,6 +39,7 @@ pub struct Config {
     pub wait: Option<Duration>,
     pub persistence: Persistence,
     pub sessions_dir: PathBuf,
+    pub store_place: StorePlace,
     pub retention: Duration,
 }
 
@@ -87,6 +90,12 @@ impl Config {
         let path = env.config_path()?;
         env.log_level()?;
         let retention_days = number(env, "SESSION_RETENTION_DAYS", 1, 36_500)?.unwrap_or(7);
+        let persistence = persistence(env)?;
+        let (sessions_dir, store_place) = match (persistence, env.path("SESSION_DIR")) {
+            // The process that made the temporary store names it so to its workers.
+            (Persistence::Temporary, Some(named)) => (named, StorePlace::AsNamed),
+            _ => store::find(env, &home),
+        };
         Ok(Self {
             settings: Settings::default(),
             agent_dirs: env.paths("AGENTS_DIR"),
@@ -99,8 +108,9 @@ impl Config {
             backend_settings: env.path("AGENTS_SETTINGS_PATH"),
             timeout_ms: number(env, "EXECUTION_TIMEOUT_MS", 1, MAX_TIMEOUT_MS)?.unwrap_or(30 * 60 * 1000),
             wait: number(env, "UNDERSTUDY_WAIT_MS", 0, MAX_TIMEOUT_MS)?.map(Duration::from_millis),
-            persistence: persistence(env)?,
-            sessions_dir: env.path("SESSION_DIR").unwrap_or_else(|| home.join("sessions")),
+            persistence,
+            sessions_dir,
+            store_place,
             retention: Duration::from_secs(retention_days * 24 * 3600),
             env: env.clone(),
             home,

@@ -56,6 +56,11 @@ impl Failure {
         Self { reason, message: message.into(), exit_code: None, retry_at: None }
     }
 
+    /// Turns an I/O error into a failure that says what could not be done.
+    pub fn cannot(action: &str) -> impl Fn(std::io::Error) -> Self {
+        move |error| Self::failed(format!("Cannot {action}: {error}.")).and("Correct that and try again.")
+    }
+
     pub fn invalid(message: impl Into<String>) -> Self {
         Self::new(Reason::InvalidRequest, message)
     }

@@ -77,7 +77,7 @@ impl fmt::Display for Limit {
             Self::Git { path } => write!(f, "change {}, which is git's", path.display()),
             Self::Settings { path } => write!(f, "change {}, a CLI's settings", path.display()),
             Self::Irreplaceable { path } => {
-                write!(f, "remove or overwrite {}, which undo could not bring back", path.display())
+                write!(f, "move, remove or overwrite {}, which undo could not bring back", path.display())
             }
             Self::Secret { path } => write!(f, "open {}, which is private", path.display()),
             Self::Host { host } => write!(f, "reach {host}"),

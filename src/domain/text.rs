@@ -50,6 +50,11 @@ pub fn quoted(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''"))
 }
 
+/// The line that gives a POSIX shell these words.
+pub fn command_line(words: &[String]) -> String {
+    words.iter().map(|word| quoted(word)).collect::<Vec<_>>().join(" ")
+}
+
 /// The JSON in a model's reply, in order, whatever fences and prose stand around it.
 pub fn json_in(reply: &str) -> Vec<Value> {
     // Each false start may read to the end, so their number is bounded.

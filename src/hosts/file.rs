@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{Entry, Host, NAME, Registered, json, toml};
 use crate::domain::{Failure, text};
-use crate::files;
+use crate::user_file::{self, IfNew};
 
 pub struct HostFile {
     host: Host,
@@ -140,5 +140,5 @@ fn write(path: &Path, text: &str) -> std::io::Result<()> {
     if path.metadata().is_ok_and(|found| found.permissions().readonly()) {
         return Err(std::io::Error::other("it is read-only"));
     }
-    files::replace_users_file(path, text.as_bytes())
+    user_file::write(path, text.as_bytes(), IfNew::Private)
 }

@@ -6,7 +6,8 @@ use std::{fs, io};
 use super::NAME;
 use crate::config::Env;
 use crate::domain::Failure;
-use crate::{files, process};
+use crate::process;
+use crate::user_file::{self, IfNew};
 
 /// Our own path; or, if that is in a package runner's cache, that of a copy which this makes.
 pub fn lasting_program(env: &Env) -> Result<String, Failure> {
@@ -45,7 +46,7 @@ fn copy(program: &Path, folder: &Path) -> io::Result<PathBuf> {
     let (bytes, path) =
         (fs::read(program)?, folder.join(NAME).with_extension(std::env::consts::EXE_EXTENSION));
     if fs::read(&path).ok().as_ref() != Some(&bytes) {
-        files::replace_users_file(&path, &bytes)?;
+        user_file::write(&path, &bytes, IfNew::Private)?;
     }
     fs::set_permissions(&path, program.metadata()?.permissions()).map(|()| path)
 }

@@ -60,6 +60,7 @@ impl ServerHandler for Server {
         request: CallToolRequestParams,
         context: Context,
     ) -> Result<CallToolResponse, ErrorData> {
+        self.sessions.recover().await.iter().for_each(|note| tracing::warn!("{note}"));
         self.call(request, context).await
     }
 

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::arguments::{Arguments, MAX_ENTRIES, is_device};
+use super::builds;
 use super::prefix::Prefix;
 use super::programs::{self, hazards};
 use super::rules::{Rules, Verdict, secret};
@@ -15,13 +16,26 @@ use crate::domain::{Action, Permission};
 
 /// Whether `command` cannot change a file.
 pub fn only_reads(command: &str) -> bool {
+    Script::parse(command).parts.iter().all(is_reading)
+}
+
+/// Whether `command` only reads, builds or tests. What changes while it runs is more likely a person's work.
+pub fn only_builds(command: &str) -> bool {
     Script::parse(command).parts.iter().all(|part| match part {
+        Part::Call(call) => is_reading(part) || builds::is_build(&call.words),
+        Part::Set(..) | Part::UnknownFolder => true,
+        _ => is_reading(part),
+    })
+}
+
+fn is_reading(part: &Part) -> bool {
+    match part {
         Part::Call(call) => programs::only_reads(&call.words),
         Part::Write(target, _) => is_device(target),
         Part::Set(name, value) => programs::is_harmless_variable(name, value),
         Part::Wrapper(_) | Part::Read(..) | Part::Get(_) => true,
         Part::UnknownFolder | Part::Unread(_) => false,
-    })
+    }
 }
 
 impl Rules {
@@ -182,6 +196,11 @@ pub(super) fn shown(words: &[Word]) -> String {
     format!("`{}`", one_line(&Prefix::of(words).to_string(), 80))
 }
 
+/// Whether this is a `git clean` that removes ignored files too.
 fn is_git_clean(words: &[Word]) -> bool {
-    words[0].text == "git" && words.get(1).is_some_and(|verb| verb.text == "clean")
+    let gives = |options| words.iter().any(|word| word.gives(options));
+    words[0].text == "git"
+        && words.get(1).is_some_and(|verb| verb.text == "clean")
+        && gives("-x -X")
+        && !gives("-n --dry-run")
 }

@@ -52,18 +52,8 @@ const WHEN_IGNORED: &[&str] = &[
     "test-results",
     "playwright-report",
 ];
-const FILE_ENDINGS: &[&str] = &[
-    ".pyc",
-    ".o",
-    ".class",
-    ".tsbuildinfo",
-    ".coverage",
-    ".eslintcache",
-    ".DS_Store",
-    ".pid",
-    "-shm",
-    "-journal",
-];
+const FILE_ENDINGS: &[&str] =
+    &[".pyc", ".o", ".class", ".tsbuildinfo", ".coverage", ".eslintcache", ".DS_Store", ".pid"];
 
 /// Whether a folder with this name holds only dependencies or caches.
 pub fn is_dependency_name(name: &OsStr) -> bool {
@@ -77,7 +67,12 @@ pub fn is_usual_output_name(name: &OsStr) -> bool {
 
 /// Whether everything in `folder`, which git ignores, can be made again.
 pub fn is_disposable_folder(folder: &Path) -> bool {
-    folder.file_name().is_some_and(is_usual_output_name)
+    folder.file_name().is_some_and(is_usual_output_name) || is_dependency_folder(folder)
+}
+
+/// Whether `folder` holds only dependencies or caches. One such as `build` may also hold a report.
+pub fn is_dependency_folder(folder: &Path) -> bool {
+    folder.file_name().is_some_and(is_dependency_name)
         || ["pyvenv.cfg", "CACHEDIR.TAG", "conda-meta"].iter().any(|mark| folder.join(mark).exists())
 }
 

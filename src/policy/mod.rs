@@ -1,6 +1,7 @@
 //! What an agent may do: command rules, paths and secrets. Each is decided here and nowhere else.
 
 mod arguments;
+mod builds;
 mod commands;
 mod confined;
 mod credentials;
@@ -17,10 +18,12 @@ mod shell;
 mod suggest;
 mod word;
 
-pub use commands::only_reads;
+pub use commands::{only_builds, only_reads};
 pub use confined::{Leave, WayOut};
 pub use credentials::{is_credential, without_credentials};
-pub use disposable::{is_dependency_name, is_disposable_file, is_disposable_folder, is_usual_output_name};
+pub use disposable::{
+    is_dependency_folder, is_dependency_name, is_disposable_file, is_disposable_folder, is_usual_output_name,
+};
 pub use mask::{HIDDEN, Masker, is_secret_variable};
 pub use paths::{Zone, real as real_path};
 pub use prefix::{allow_hint, check_denial, check_rule};

@@ -62,6 +62,7 @@ pub fn of(words: &[Word]) -> Option<Reach> {
             has("--get --get-all --get-regexp --list -l get list") || (operands.len() == 2 && !has("--unset"))
         }
         "submodule" | "notes" => has("status summary list show") || operands.len() == 1,
+        "symbolic-ref" => operands.len() == 2 && !has("-d --delete"),
         "clean" => words.iter().any(|word| word.gives("-n")),
         // A computed word could be anything, and then the kernel decides.
         _ => programs::only_reads(&words[..texts.len()]),

@@ -105,6 +105,13 @@ impl Rules {
         self
     }
 
+    /// Adds the deny rules of a project's settings for a CLI.
+    #[must_use]
+    pub fn also_denying(mut self, rules: &[String]) -> Self {
+        self.denied.extend(rules.iter().flat_map(|rule| Prefix::denial(rule)));
+        self
+    }
+
     /// An agent that may read may then run what only reads, whatever its file says of commands.
     #[must_use]
     pub fn reading_through_shell(self) -> Self {

@@ -134,6 +134,11 @@ pub fn terminated() -> impl Future<Output = ()> + Send + 'static {
     })
 }
 
+/// For brief work that must not stop half way: from now on neither Ctrl-C nor a closed terminal ends this process.
+pub fn defer_termination() {
+    drop([SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()].map(signal));
+}
+
 /// Makes a write past `ulimit -f` an error, as on a full disk, and not the end of the process.
 pub fn ignore_file_size_signal() {
     signal(SignalKind::from_raw(Signal::SIGXFSZ as i32)).ok();

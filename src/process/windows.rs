@@ -181,3 +181,9 @@ pub async fn connect(address: &Path) -> io::Result<Link> {
         }
     }
 }
+
+/// For brief work that must not stop half way: from now on Ctrl-C does not end this process.
+pub fn defer_termination() {
+    // The handler lets the signal through once nobody listens.
+    std::mem::forget(tokio::signal::windows::ctrl_c());
+}

@@ -71,15 +71,14 @@ impl Refusals {
         let (limits, output) = (self.0.lock().unwrap().clone(), ending.output.to_lowercase());
         let named: Vec<_> = limits.iter().filter(|limit| is_named(limit, &output)).cloned().collect();
         let notable: Vec<_> = limits.iter().filter(|limit| !is_routine(limit)).cloned().collect();
-        let is_silent = ending.code != 0 && output.trim().is_empty();
-        let mut fatal = match named.is_empty() {
-            _ if ending.code == 0 && !(hides_its_status(ending.command) && tells_of_failure(&output)) => {
-                Vec::new()
-            }
-            false => named.clone(),
-            true => Vec::from_iter(
-                notable.iter().rfind(|limit| is_silent || is_described(limit, &output)).cloned(),
-            ),
+        let has_failed = ending.code != 0 || (hides_its_status(ending.command) && tells_of_failure(&output));
+        let is_silent = output.trim().is_empty();
+        let mut fatal = if !has_failed {
+            Vec::new()
+        } else if named.is_empty() {
+            Vec::from_iter(notable.iter().rfind(|limit| is_silent || is_described(limit, &output)).cloned())
+        } else {
+            named.clone()
         };
         fatal.truncate(MAX_NAMED);
         let mut met = fatal.clone();
@@ -90,12 +89,14 @@ impl Refusals {
     }
 }
 
-/// Models end most commands with `| tail`, whose status then stands for the whole.
+/// Models end most commands with `| tail` or `; echo $?`, whose status then stands for the whole.
 fn hides_its_status(command: &str) -> bool {
     let last = command.rsplit_once('|').filter(|(before, _)| !before.ends_with('|'));
-    last.is_some_and(|(_, last)| {
-        ["tail", "head", "tee", "cat", "grep"].contains(&last.split_whitespace().next().unwrap_or_default())
-    })
+    command.contains("$?")
+        || last.is_some_and(|(_, last)| {
+            ["tail", "head", "tee", "cat", "grep"]
+                .contains(&last.split_whitespace().next().unwrap_or_default())
+        })
 }
 
 fn tells_of_failure(output: &str) -> bool {
@@ -157,9 +158,8 @@ fn is_described(limit: &Limit, output: &str) -> bool {
 
 /// What nearly every run of some tool tries, and does without.
 fn is_routine(limit: &Limit) -> bool {
-    const SIGNS: [&str; 11] = [
+    const SIGNS: [&str; 10] = [
         "__pycache__",
-        "/index.lock",
         "/.global-cache",
         "/telemetry",
         "/nscd/",
@@ -206,6 +206,7 @@ mod tests {
             ("t; true", 0, "cannot write /home/me/.toolrc", vec![write()], 1, vec![]),
             ("t || cat", 0, "cannot write /home/me/.toolrc", vec![write()], 1, vec![]),
             ("t 2>&1 | tail -5", 0, "npm error 403 https://example.com/x", vec![host()], 1, vec![host()]),
+            ("t; echo exit=$?", 0, "cannot write /home/me/.toolrc\nexit=1", vec![write()], 1, vec![write()]),
             ("t | tail", 0, "12 passed", vec![host()], 1, vec![]),
             (
                 "t",

@@ -116,6 +116,9 @@ fn run(sandbox: &Arc<Sandbox>, duty: Arc<Duty>, admitted: Admitted, wrapper: &Un
             recorder.take_stock();
         }
     }
+    if output.has_masked {
+        turn.upgrade().iter().for_each(|duty| duty.report(Finding::Masked));
+    }
     let leftovers = output.close();
     wire::send(wrapper, &Ended(0), &[]).ok();
     drop(refusals);

@@ -39,6 +39,8 @@ pub enum Finding {
     /// The rules stopped a command that the CLI had not asked about.
     Refused(String),
     Blocked(Blocked),
+    /// A credential in a command's output was masked.
+    Masked,
 }
 
 impl Duty {

@@ -5,13 +5,15 @@
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::registries::Hosts;
 use super::{Assignment, folder, places};
 use crate::config::Env;
 use crate::domain::{Limit, Permission, Touch};
 use crate::policy::{self, SecretPaths, Zone};
-use crate::workspace;
+use crate::repository::Repository;
+use crate::workspace::Recorder;
 
 const DEVICES: [&str; 8] = [
     "/dev/null",
@@ -59,6 +61,7 @@ pub struct Limits {
     pub temporary: PathBuf,
     pub secrets: SecretPaths,
     pub network: Network,
+    recorder: Option<Arc<Recorder>>,
 }
 
 impl Limits {
@@ -100,7 +103,10 @@ impl Limits {
             add(Access::Writable, paths(&SHARED_DEVICES));
             add(Access::Writable, places::caches(env));
             add(Access::Writable, places::shared_outputs(&workspace));
-            add(Access::Git, workspace::git_folders(origin));
+            add(
+                Access::Git,
+                Repository::around(origin).map_or_else(Vec::new, |it| vec![it.git_dir, it.common_dir]),
+            );
             if let Some(git) = own_git {
                 add(Access::Git, GIT_CONTROLS.map(|name| git.join(name)).into());
                 areas.push((git.clone(), Access::Writable));
@@ -115,7 +121,8 @@ impl Limits {
             _ if config.settings.network => Network::Open,
             _ => Network::Proxied { hosts: Hosts::of(config), users_proxies: local_proxies(env) },
         };
-        Self { areas, workspace, temporary: temporary.to_owned(), secrets, network }
+        let recorder = assignment.recorder.clone();
+        Self { areas, workspace, temporary: temporary.to_owned(), secrets, network, recorder }
     }
 
     /// Limits of every kind, for a self-test.
@@ -127,6 +134,7 @@ impl Limits {
             temporary: workspace.to_owned(),
             secrets: SecretPaths::new(&["*.secret".to_owned()]).unwrap_or_default(),
             network: Network::Proxied { hosts: Hosts::default(), users_proxies: Vec::new() },
+            recorder: None,
         }
     }
 
@@ -154,11 +162,15 @@ impl Limits {
             Some((_, Access::Writable)) => {}
             Some((root, Access::Project)) => {
                 let relative = path.strip_prefix(root).unwrap_or(path);
-                // A package may bring a `.git` or a `.claude` of its own, which nothing obeys.
-                let is_package = relative.iter().any(policy::is_usual_output_name);
-                match if is_package { Zone::Workspace } else { Zone::by_name(relative) } {
-                    Zone::Git => return Err(Limit::Git { path: path_buf() }),
-                    Zone::Control if touch != Touch::MakeFolder => {
+                match Zone::by_name(relative) {
+                    Zone::Git if !self.is_in_spare_repository(root, relative) => {
+                        return Err(Limit::Git { path: path_buf() });
+                    }
+                    // A package may bring a `.claude` of its own, which nothing obeys.
+                    Zone::Control
+                        if touch != Touch::MakeFolder
+                            && !relative.iter().any(policy::is_usual_output_name) =>
+                    {
                         return Err(Limit::Settings { path: path_buf() });
                     }
                     _ => {}
@@ -216,6 +228,17 @@ impl Limits {
             || USER_LOOKUP.iter().any(|place| path.starts_with(place))
             || (is_local_service && !matches!(self.network, Network::Closed));
         if is_allowed { Ok(()) } else { Err(Limit::Socket { path: path.to_owned() }) }
+    }
+
+    /// Whether the `.git` in this path is a dependency's, or one that the turn makes in a subfolder, as
+    /// `cargo new` does. At the top none may be made: a CLI runs git there, outside the sandbox.
+    fn is_in_spare_repository(&self, root: &Path, relative: &Path) -> bool {
+        let folder: PathBuf = relative.iter().take_while(|name| !name.eq_ignore_ascii_case(".git")).collect();
+        let git = root.join(&folder).join(".git");
+        let is_nested = folder.file_name().is_some() && !self.workspace.starts_with(root.join(&folder));
+        let is_spare = |recorder: &Arc<Recorder>| recorder.is_spare(&git);
+        folder.iter().any(policy::is_dependency_name)
+            || (is_nested && self.recorder.as_ref().is_some_and(is_spare))
     }
 
     fn area_of(&self, path: &Path) -> Option<(&Path, Access)> {

@@ -19,6 +19,7 @@ const PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
 pub struct Output {
     streams: Vec<Stream>,
     masker: Masker,
+    pub has_masked: bool,
     tail: Tail,
 }
 
@@ -50,7 +51,7 @@ impl Output {
         if is_merged {
             writers.push(writers[0].try_clone()?);
         }
-        Ok((Self { streams, masker, tail: Tail::default() }, writers))
+        Ok((Self { streams, masker, has_masked: false, tail: Tail::default() }, writers))
     }
 
     pub fn pass_on_until_readable(&mut self, wrapper: &UnixStream) -> io::Result<()> {
@@ -138,6 +139,7 @@ impl Output {
             masked.extend(self.masker.mask_known(piece.valid()).as_bytes());
             masked.extend(piece.invalid());
         }
+        self.has_masked |= masked != stream.held[..length];
         stream.held.drain(..length);
         self.tail.push(&masked);
         stream.write(&masked);

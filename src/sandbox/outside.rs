@@ -17,14 +17,15 @@ use std::thread;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
-use super::Duty;
 use super::limits::Limits;
 use super::wire::{self, Ended, Leaving, Left};
 use super::wrapper::exit_code;
+use super::{Duty, Finding, words};
 use crate::config::Env;
-use crate::domain::text::quoted;
-use crate::domain::{Touch, random_name};
-use crate::policy::{self, WayOut};
+use crate::domain::text::command_line;
+use crate::domain::{Blocked, Limit, Touch, random_name};
+use crate::policy::{self, Leave, WayOut};
+use crate::workspace::Purpose;
 
 pub struct Doorway {
     pub ways_out: Vec<WayOut>,
@@ -57,11 +58,16 @@ impl Doorway {
         let (Leaving { words, env: inside }, streams) = wire::receive(caller)?;
         let texts: Vec<String> = words.iter().map(|word| word.to_string_lossy().into_owned()).collect();
         let folder = dunce::canonicalize(inside.cwd())?;
-        let way_out = self.ways_out.iter().find(|way_out| way_out.admits(&texts, &folder));
-        let (Some(way_out), Some(duty), Ok([stdin, stdout, stderr])) =
-            (way_out, self.duty.upgrade(), <[OwnedFd; 3]>::try_from(streams))
+        let refuse = || wire::send(caller, &Left::NotAllowed, &[]);
+        let (Some(duty), Ok([stdin, stdout, stderr])) =
+            (self.duty.upgrade(), <[OwnedFd; 3]>::try_from(streams))
         else {
-            return wire::send(caller, &Left::NotAllowed, &[]);
+            return refuse();
+        };
+        let rules = &duty.assignment.rules;
+        let Some(way_out) = self.ways_out.iter().find(|way_out| way_out.admits(&texts, &folder, rules))
+        else {
+            return refuse();
         };
 
         let mut env = self.env.clone();
@@ -80,9 +86,16 @@ impl Doorway {
         // Nothing sees what it writes, so it is tracked as where there is no sandbox.
         let (id, recorder) = (random_name(8), duty.assignment.recorder.clone());
         if let Some(recorder) = &recorder {
-            let line: Vec<_> = texts.iter().map(|word| quoted(word)).collect();
-            recorder.will_run(&id);
-            recorder.save(&duty.assignment.rules.endangered_by(&line.join(" "), &folder));
+            let line = command_line(&texts);
+            let unsaved = recorder.save(&rules.endangered_by(&line, &folder));
+            let data = unsaved.into_iter().find(|path| !path.ends_with(".git"));
+            if let Some(path) = data.filter(|_| way_out.leave == Leave::ByRule) {
+                let limit = Limit::Irreplaceable { path };
+                write!(errors, "{}", words::notice(std::slice::from_ref(&limit), false)).ok();
+                duty.report(Finding::Blocked(Blocked { command: texts.join(" "), limit }));
+                return wire::send(caller, &Left::Ran(Ended(1)), &[]);
+            }
+            recorder.will_run(&id, Purpose::of(&line));
         }
         drop(duty);
         let code = run(command, caller).unwrap_or_else(|error| {

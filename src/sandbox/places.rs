@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::config::Env;
 use crate::policy::SecretPaths;
+use crate::repository;
 use crate::{files, process};
 
 /// The folders that one family of tools must be able to write. None holds programs on the `PATH`, or settings.
@@ -178,11 +179,8 @@ pub fn caches(env: &Env) -> Vec<PathBuf> {
 
 /// Where a task in one package of a repository builds and installs: in the folders above it.
 pub fn shared_outputs(workspace: &Path) -> Vec<PathBuf> {
-    let Some(top) = workspace.ancestors().position(|folder| folder.join(".git").exists()) else {
-        return Vec::new();
-    };
     let mut found = Vec::new();
-    for folder in workspace.ancestors().take(top + 1).skip(1) {
+    for folder in repository::folders_to_top(workspace).skip(1) {
         let target = folder.join("target");
         if folder.join("Cargo.toml").is_file() && fs::create_dir_all(&target).is_ok() {
             found.push(target);

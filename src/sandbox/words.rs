@@ -76,7 +76,10 @@ pub fn remedy(limit: &Limit, level: Permission) -> Option<String> {
         Limit::Address { .. } | Limit::NameLookup => {
             "The user can set network = true in the config.".to_owned()
         }
-        Limit::Irreplaceable { path } => format!("If {} may go, remove it yourself.", path.display()),
+        Limit::Irreplaceable { path } => format!(
+            "Understudy can keep no copy of {}, so that step is for the user to take.",
+            path.display()
+        ),
         Limit::Git { .. } | Limit::Settings { .. } | Limit::Socket { .. } | Limit::Unnamed => return None,
     })
 }

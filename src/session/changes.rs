@@ -1,11 +1,14 @@
 //! Undoing and applying what a session changed.
 
+use std::io::Write;
+
 use super::control::check_may_write;
 use super::request::check_root;
 use super::{Opened, Sessions};
 use crate::blocking::blocking;
 use crate::domain::{Failure, SessionId};
-use crate::workspace::{ApplyReport, UndoReport, UndoRequest};
+use crate::store::Store;
+use crate::workspace::{self, ApplyReport, Ledger, Redo, UndoReport, UndoRequest};
 
 impl Sessions {
     pub async fn undo(&self, id: &SessionId, request: UndoRequest) -> Result<UndoReport, Failure> {
@@ -18,12 +21,12 @@ impl Sessions {
             )));
         }
         request.turn.map(|turn| opened.check_turn(turn)).transpose()?;
-        blocking(move || opened.folder.ledger(&opened.config, &opened.record).undo(&request)).await
+        blocking(move || workspace::undo(&opened.ledger(), &request)).await
     }
 
-    pub async fn redo(&self, id: &SessionId) -> Result<UndoReport, Failure> {
+    pub async fn redo(&self, id: &SessionId, manner: Redo) -> Result<UndoReport, Failure> {
         let opened = self.open_to_write(id).await?;
-        blocking(move || opened.folder.ledger(&opened.config, &opened.record).redo()).await
+        blocking(move || workspace::redo(&opened.ledger(), manner)).await
     }
 
     pub async fn apply(&self, id: &SessionId, paths: Vec<String>) -> Result<ApplyReport, Failure> {
@@ -31,12 +34,43 @@ impl Sessions {
         let worktree = record.worktree.clone().ok_or_else(|| {
             Failure::invalid(format!("Session '{id}' has no worktree, so there is nothing to apply. Only `isolation: \"worktree\"` makes one."))
         })?;
-        blocking(move || worktree.apply(&folder.ledger(&config, &record), &paths)).await
+        blocking(move || workspace::apply(&worktree, &folder.ledger(&config, &record), &paths)).await
+    }
+
+    /// Writes the diff as a patch for `git apply`. Returns notes on what it leaves out.
+    pub async fn write_patch(
+        &self,
+        id: &SessionId,
+        turn: Option<u32>,
+        mut out: impl Write + Send + 'static,
+    ) -> Result<Vec<String>, Failure> {
+        let opened = self.open_with_rules(id).await?;
+        turn.map(|turn| opened.check_turn(turn)).transpose()?;
+        blocking(move || workspace::write_patch(&opened.ledger(), turn, &opened.record.workspace, &mut out))
+            .await
+    }
+
+    /// Puts right what a killed process or an earlier version left. Returns a sentence on each rollback.
+    pub async fn recover(&self) -> Vec<String> {
+        let Ok(config) = self.config_or_defaults() else { return Vec::new() };
+        Store::move_out_of_project(&config);
+        let Ok(config) = self.config_or_defaults() else { return Vec::new() };
+        if workspace::has_interrupted(&config) {
+            blocking(move || workspace::roll_back_interrupted(&config)).await
+        } else {
+            Vec::new()
+        }
     }
 
     async fn open_to_write(&self, id: &SessionId) -> Result<Opened, Failure> {
         let opened = self.open_with_rules(id).await?;
         check_may_write(&opened.config)?;
         check_root(&opened.record.workspace, &opened.config).map(|()| opened)
+    }
+}
+
+impl Opened {
+    fn ledger(&self) -> Ledger {
+        self.folder.ledger(&self.config, &self.record)
     }
 }

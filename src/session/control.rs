@@ -1,6 +1,5 @@
 //! Answering and stopping sessions.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -14,6 +13,7 @@ use crate::domain::{Failure, Permission, Reason, SessionId, TurnId};
 use crate::process::tree;
 use crate::store::{Audience, Folder, Store};
 use crate::worker::protocol::{Reply, Request, Update};
+use crate::workspace::{self, Discarded};
 
 /// A worker needs a few seconds at most, unless it is comparing a very large workspace.
 const STOP_PATIENCE: Duration = Duration::from_secs(15);
@@ -32,9 +32,8 @@ pub struct Stopped {
     pub status: Status,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<Reason>,
-    /// Where the work of a discarded worktree was saved.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub patch: Option<PathBuf>,
+    #[serde(flatten)]
+    pub discarded: Discarded,
 }
 
 impl Sessions {
@@ -124,14 +123,18 @@ impl Sessions {
         }
         lock(&self.0.pool).release(id);
         settle(&folder, &config).await;
-        let patch = if discard { blocking(move || discard_worktree(&folder, &config)).await? } else { None };
+        let discarded = if discard {
+            blocking(move || discard_worktree(&folder, &config)).await?
+        } else {
+            Discarded::default()
+        };
         let opened = self.open(id).await?;
         let state = self.standing(&opened, opened.record.turns)?.0.state;
         Ok(Stopped {
             session_id: id.clone(),
             status: Status::of(&state),
             reason: super::report::failure_of(&state).map(|failure| failure.reason),
-            patch,
+            discarded,
         })
     }
 }
@@ -156,15 +159,15 @@ async fn ask(folder: &Folder, request: &Request) -> Option<Update> {
     timeout(STOP_PATIENCE, exchange).await.ok()?
 }
 
-fn discard_worktree(folder: &Folder, config: &Config) -> Result<Option<PathBuf>, Failure> {
+fn discard_worktree(folder: &Folder, config: &Config) -> Result<Discarded, Failure> {
     let store = Store::new(config);
     let held = folder.hold().map_err(|error| store.unwritable(&error))?;
     let held =
         held.ok_or_else(|| Failure::invalid("The session was given a new turn meanwhile. Stop it again."))?;
-    let Some(mut record) = folder.record()? else { return Ok(None) };
+    let Some(mut record) = folder.record()? else { return Ok(Discarded::default()) };
     let ledger = folder.ledger(config, &record);
-    let Some(worktree) = record.worktree.take() else { return Ok(None) };
-    let patch = worktree.discard(&ledger)?;
+    let Some(worktree) = record.worktree.take() else { return Ok(Discarded::default()) };
+    let discarded = workspace::discard(&worktree, &ledger)?;
     held.save(&record).map_err(|error| store.unwritable(&error))?;
-    Ok(patch)
+    Ok(discarded)
 }

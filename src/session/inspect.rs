@@ -11,7 +11,8 @@ use crate::config::Config;
 use crate::domain::text::{one_line, tail};
 use crate::domain::{Failure, SessionId, Timestamp};
 use crate::policy::Masker;
-use crate::store::{Folder, Logged, Part, SessionRecord, Store, TurnState};
+use crate::store::{Folder, Logged, Part, Store, TurnState};
+use crate::workspace;
 
 #[derive(
     Debug,
@@ -79,16 +80,6 @@ pub struct Summary {
     pub error: Option<String>,
 }
 
-/// A diff that may be passed on: it holds none of the user's keys.
-pub(super) fn diff(
-    folder: &Folder,
-    session: &SessionRecord,
-    config: &Config,
-    turn: Option<u32>,
-) -> Result<String, Failure> {
-    Ok(Masker::new(config).mask_known(&folder.ledger(config, session).diff(turn)?).into_owned())
-}
-
 fn as_text<S: serde::Serializer>(time: &Option<Timestamp>, serializer: S) -> Result<S::Ok, S::Error> {
     time.map(|time| time.to_string()).serialize(serializer)
 }
@@ -105,7 +96,8 @@ impl Sessions {
             View::Events => folder.read(number, Part::Events),
             View::Prompt => folder.read(number, Part::Prompt),
             View::Stderr => folder.read(number, Part::Stderr),
-            View::Diff => diff(&folder, &session, &config, turn),
+            View::Diff => workspace::diff(&folder.ledger(&config, &session), turn)
+                .map(|diff| Masker::new(&config).mask_known(&diff).into_owned()),
         };
         let (turn, status) =
             (if view == View::Diff { turn } else { Some(number) }, Status::of(&record.state));

@@ -28,6 +28,7 @@ use tokio_util::task::TaskTracker;
 pub use wait::{Observer, Until, Waited};
 
 use self::pool::Pool;
+use crate::config::StorePlace;
 use crate::config::{Config, Env, Persistence};
 use crate::domain::{Failure, SessionId, TurnId};
 use crate::store::{Folder, SessionRecord, Store, TemporaryStore};
@@ -90,7 +91,7 @@ impl Sessions {
             ),
         };
         config.env.set("SESSION_DIR", store.path());
-        Ok(Config { sessions_dir: store.path().to_owned(), ..config })
+        Ok(Config { sessions_dir: store.path().to_owned(), store_place: StorePlace::AsNamed, ..config })
     }
 
     /// Lets go of everything, and waits a moment for the workers that this ends.

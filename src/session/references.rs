@@ -97,10 +97,10 @@ fn session(reference: &str, config: &Config) -> Result<String, Failure> {
         return Err(Failure::invalid("that session's turn has not ended. Wait for it first."));
     }
     match part {
-        "answer" => Some(folder.read(record.turns, Part::Answer)?)
+        "answer" => Some(folder.read_exact(record.turns, Part::Answer)?)
             .filter(|answer| !answer.is_empty())
             .ok_or_else(|| Failure::invalid("that session's last turn has no answer. Leave it out.")),
-        "diff" => super::inspect::diff(&folder, &record, config, None),
+        "diff" => workspace::diff(&folder.ledger(config, &record), None),
         _ => Err(Failure::invalid("use session:ID/answer or session:ID/diff.")),
     }
 }

@@ -152,6 +152,6 @@ async fn tidy(config: Config) {
     let store = Store::new(&config);
     if store.is_due_for_retention() {
         settle_all(&config).await;
-        blocking(move || store.retain(&config)).await;
+        blocking(move || store.remove_expired(&config)).await;
     }
 }

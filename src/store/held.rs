@@ -1,10 +1,14 @@
 //! Writing a session, which takes its lock.
 
+use std::borrow::Cow;
 use std::fs::{self, File, TryLockError};
 use std::io;
 
-use super::{Folder, Live, Part, SessionRecord, TurnRecord};
+use serde_json::Value;
+
+use super::{Folder, Live, OUTPUT, Part, SessionRecord, TurnRecord};
 use crate::files;
+use crate::policy::Masker;
 
 /// Enough for a turn's record and a long answer.
 const RESERVE_BYTES: usize = 256 << 10;
@@ -53,6 +57,22 @@ impl Held {
         files::replace(&self.folder.turn_path(number, part), text.as_bytes())
     }
 
+    /// Stores the masked form of a text, and the exact one too if that differs.
+    pub fn write_masked(&self, number: u32, part: Part, exact: &str, masked: &str) -> io::Result<()> {
+        let path = self.folder.exact_path(number, part);
+        if masked != exact {
+            files::replace(&path, &self.folder.store.vault.encrypt(exact)?)?;
+        } else if path.exists() {
+            // A turn that was never acknowledged has left it under this number.
+            fs::remove_file(path)?;
+        }
+        self.write(number, part, masked)
+    }
+
+    pub fn note_masks(&self) -> io::Result<()> {
+        files::private_file(&self.folder.masks_path()).map(drop)
+    }
+
     /// Sets space aside, so that a disk that fills during a turn can still take its result.
     pub fn reserve(&self) -> io::Result<()> {
         let path = self.folder.path.join("reserve");
@@ -60,8 +80,17 @@ impl Held {
     }
 
     /// Stores a turn that has ended. Its record goes last, so one that is there has its answer.
-    pub fn finish_turn(&self, turn: &TurnRecord, answer: &str) -> io::Result<()> {
-        let store = || self.write(turn.number, Part::Answer, answer).and_then(|()| self.save_turn(turn));
+    pub fn finish_turn(&self, turn: &TurnRecord, answer: &str, masker: &Masker) -> io::Result<()> {
+        let (masked, mut turn) = (masker.mask_known(answer), turn.clone());
+        let output = turn.output_mut().and_then(|output| mask_output(output, masker));
+        let store = || {
+            if let Some(exact) = &output {
+                let encrypted = self.folder.store.vault.encrypt(exact)?;
+                files::replace(&self.folder.exact_path(turn.number, OUTPUT), &encrypted)?;
+            }
+            self.write_masked(turn.number, Part::Answer, answer, &masked)?;
+            self.save_turn(&turn)
+        };
         store().or_else(|_| {
             self.free_reserve();
             store()
@@ -83,4 +112,12 @@ impl Held {
     fn free_reserve(&self) {
         fs::remove_file(self.folder.path.join("reserve")).ok();
     }
+}
+
+/// Returns its exact JSON, if there was anything to mask.
+fn mask_output(output: &mut Value, masker: &Masker) -> Option<String> {
+    let exact = output.to_string();
+    let Cow::Owned(masked) = masker.mask_known(&exact) else { return None };
+    *output = serde_json::from_str(&masked).unwrap_or(Value::String(masked));
+    Some(exact)
 }

@@ -42,11 +42,15 @@ impl Store {
     }
 
     pub(super) fn index(&self, record: &SessionRecord) -> io::Result<()> {
+        self.index_as_of(record, SystemTime::now())
+    }
+
+    pub(super) fn index_as_of(&self, record: &SessionRecord, used: SystemTime) -> io::Result<()> {
         let group = self.root.join(".index").join(files::name_for(&record.workspace));
         if !group.join(WORKSPACE).exists() {
             files::private_dir(&group)?;
             files::write_json(&group.join(WORKSPACE), &record.workspace)?;
         }
-        files::private_file(&group.join(record.id.as_str()))?.set_modified(SystemTime::now())
+        files::private_file(&group.join(record.id.as_str()))?.set_modified(used)
     }
 }

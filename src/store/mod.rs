@@ -3,6 +3,7 @@
 //! ```text
 //! ID/session.json, lock            one folder for each session
 //! ID/0001.json, .prompt, .events, .stderr, .answer
+//! ID/0001.prompt.exact             encrypted; only where masking changed the text
 //! .index/WORKSPACE/ID              empty; its time is that of the session's last turn
 //! .live/ID                         how to reach the session's worker
 //! ```
@@ -12,6 +13,7 @@ mod events;
 mod held;
 mod index;
 mod record;
+mod relocation;
 mod retention;
 mod temporary;
 
@@ -26,11 +28,16 @@ pub use temporary::TemporaryStore;
 use crate::config::Config;
 use crate::domain::{Failure, SessionId};
 use crate::files;
+use crate::vault::Vault;
 use crate::workspace::Ledger;
+
+/// Names the exact form of a turn's `output`, whose masked form is in the turn's record.
+const OUTPUT: &str = "output";
 
 #[derive(Debug, Clone)]
 pub struct Store {
     root: PathBuf,
+    vault: Vault,
 }
 
 /// One session's folder, which need not exist.
@@ -53,7 +60,7 @@ pub enum Part {
 
 impl Store {
     pub fn new(config: &Config) -> Self {
-        Self { root: config.sessions_dir.clone() }
+        Self { root: config.sessions_dir.clone(), vault: Vault::new(&config.home) }
     }
 
     pub fn folder(&self, id: &SessionId) -> Folder {
@@ -97,7 +104,15 @@ impl Folder {
     }
 
     pub fn turn(&self, number: u32) -> Result<TurnRecord, Failure> {
-        files::read_json(&self.turn_path(number, "json")).map_err(|error| self.damaged(&error))
+        let mut turn: TurnRecord =
+            files::read_json(&self.turn_path(number, "json")).map_err(|error| self.damaged(&error))?;
+        if let Some(output) = turn.output_mut()
+            && let Some(exact) =
+                self.decrypt(number, OUTPUT).and_then(|json| serde_json::from_str(&json).ok())
+        {
+            *output = exact;
+        }
+        Ok(turn)
     }
 
     /// Empty when the turn has no such part.
@@ -106,6 +121,16 @@ impl Folder {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(String::new()),
             read => Ok(String::from_utf8_lossy(&read.map_err(|error| self.damaged(&error))?).into_owned()),
         }
+    }
+
+    /// As [`Self::read`], with nothing masked. It is for a model to work from, and not for showing.
+    pub fn read_exact(&self, number: u32, part: Part) -> Result<String, Failure> {
+        self.decrypt(number, part).map_or_else(|| self.read(number, part), Ok)
+    }
+
+    /// Whether the session's model has ever been shown a mask in place of a credential.
+    pub fn has_seen_masks(&self) -> bool {
+        self.masks_path().exists()
     }
 
     /// A session is alive when its lock is held, and never because a file says so.
@@ -136,6 +161,18 @@ impl Folder {
 
     fn turn_path(&self, number: u32, extension: impl std::fmt::Display) -> PathBuf {
         self.path.join(format!("{number:04}.{extension}"))
+    }
+
+    fn decrypt(&self, number: u32, part: impl std::fmt::Display) -> Option<String> {
+        self.store.vault.decrypt(std::fs::read(self.exact_path(number, part)).ok()?)
+    }
+
+    fn exact_path(&self, number: u32, part: impl std::fmt::Display) -> PathBuf {
+        self.turn_path(number, format!("{part}.exact"))
+    }
+
+    fn masks_path(&self) -> PathBuf {
+        self.path.join("masked")
     }
 
     fn lock_path(&self) -> PathBuf {

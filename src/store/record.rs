@@ -71,7 +71,7 @@ impl SessionRecord {
 
     /// Whether the session works in a worktree, and has none at present.
     pub fn lacks_worktree(&self) -> bool {
-        self.isolation == Isolation::Worktree && self.worktree.is_none()
+        self.isolation == Isolation::Worktree && !self.worktree.as_ref().is_some_and(Worktree::exists)
     }
 
     pub fn agent_name(&self) -> Option<&str> {
@@ -105,6 +105,13 @@ pub struct TurnRecord {
 }
 
 impl TurnRecord {
+    pub(super) fn output_mut(&mut self) -> Option<&mut serde_json::Value> {
+        match &mut self.state {
+            TurnState::Ended(outcome) => outcome.output.as_mut(),
+            _ => None,
+        }
+    }
+
     /// How long ago it left the queue, if it has.
     pub fn running_ms(&self) -> Option<u64> {
         self.started.map(|started| Timestamp::now().since(started).as_millis() as u64)

@@ -20,7 +20,7 @@ impl Store {
 
     /// Removes our own finished sessions that have not been used for `config.retention`. It may be
     /// cut short at any point.
-    pub fn retain(&self, config: &Config) {
+    pub fn remove_expired(&self, config: &Config) {
         let trash = self.root.join(".trash");
         for entry in self.entries(None) {
             let is_old = entry.used.elapsed().is_ok_and(|age| age > config.retention);
@@ -45,7 +45,10 @@ impl Folder {
         }
         if let Some(worktree) = &record.worktree {
             let ledger = self.ledger(config, &record);
-            (!worktree.has_unapplied_work(&ledger)).then(|| worktree.discard(&ledger).ok())??;
+            if workspace::has_unapplied_work(worktree, &ledger) {
+                return None;
+            }
+            workspace::discard(worktree, &ledger).ok()?;
         }
         // The move makes the session vanish in one step. Windows cannot move a folder with an open file.
         #[cfg(windows)]

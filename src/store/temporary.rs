@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use super::Store;
 use crate::domain::random_name;
 use crate::files;
+use crate::vault::Vault;
 
 const OWNER: &str = ".owner";
 
@@ -33,7 +34,7 @@ impl TemporaryStore {
     /// Removes the stores whose owner and workers have all gone. Each of them calls this as it leaves.
     pub fn remove_abandoned(home: &Path) {
         for name in files::names_in(&home.join("temporary")) {
-            let store = Store { root: home.join("temporary").join(name) };
+            let store = Store { root: home.join("temporary").join(name), vault: Vault::new(home) };
             let owner = store.root.join(OWNER);
             if owner.exists()
                 && !files::is_locked(&owner)

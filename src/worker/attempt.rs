@@ -64,9 +64,7 @@ impl Attempt<'_, '_> {
                 self.journal.note(format!("The answer does not fit output_schema: {fault}"));
                 shortfall = Some(Shortfall::InvalidOutput);
             }
-            let masked =
-                |output: Value| serde_json::from_str(&self.job.masker.mask_known(&output.to_string())).ok();
-            self.journal.state().outcome.output = output.ok().and_then(masked);
+            self.journal.state().outcome.output = output.ok();
         }
         if let Answer::Limited(which) = answer {
             self.journal.note(format!("The answer is unfinished: {which}"));

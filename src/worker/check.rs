@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::job::Job;
-use super::journal::Journal;
+use super::journal::{CHECK_ID, Journal};
 use crate::backend::{Confinement, Reporting, Turn};
 use crate::config::Config;
 use crate::domain::text::{one_line, tail};
@@ -58,7 +58,7 @@ pub fn git_folder(session: &SessionRecord) -> GitFolder {
 impl Check<'_> {
     /// Runs it as an agent's command runs, without the keys that a backend gets.
     pub async fn run<'a>(&'a self, job: &Job, journal: &Journal<'a>) -> CheckReport {
-        let (command, cwd, id) = (self.command, self.rules.root(), "check".to_owned());
+        let (command, cwd, id) = (self.command, self.rules.root(), CHECK_ID.to_owned());
         journal.guard_commands(&self.rules, self.confinement.as_ref(), true);
         journal.expect_command(command, Leave::ByRule);
         journal.state().reporting = Reporting::Before;

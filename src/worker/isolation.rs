@@ -9,24 +9,28 @@ use crate::store::Store;
 use crate::workspace::Worktree;
 
 impl Turn<'_> {
-    pub async fn make_worktree(&self) -> Result<(), Failure> {
-        let (config, mut record) = (self.job.config().clone(), self.session.record().clone());
+    /// Returns a note if the new one stands in for one that was lost.
+    pub async fn make_worktree(&self) -> Result<Option<String>, Failure> {
+        let (config, record) = (self.job.config().clone(), self.session.record().clone());
         if !record.lacks_worktree() {
-            return Ok(());
+            return Ok(None);
         }
-        let (folder, origin) = (self.session.held.folder.path().to_owned(), record.workspace.clone());
+        let note = record
+            .worktree
+            .map(|_| "The session's worktree was gone, so this turn began in a new one.".to_owned());
+        // Off the record first, so that a kill cannot leave half a worktree that passes for a whole one.
+        let unwritable = |error| Store::new(self.job.config()).unwritable(&error);
+        self.session.update(|record| record.worktree = None).map_err(unwritable)?;
+        let (folder, origin) = (self.session.held.folder.path().to_owned(), record.workspace);
         let worktree = blocking(move || Worktree::create(&config, &folder, &origin)).await?;
-        record.worktree = Some(worktree.clone());
-        let ledger = self.session.held.folder.ledger(self.job.config(), &record);
-        let is_set_up = self.in_time(self.set_up(&worktree)).await;
+        let (is_set_up, config) = (self.in_time(self.set_up(&worktree)).await, self.job.config().clone());
         let worktree = blocking(move || {
-            // Settled first even if it failed, so that what setup wrote is not saved as the agent's work.
-            let settled = worktree.settle(&ledger);
-            is_set_up.and(settled).inspect_err(|_| drop(worktree.discard(&ledger))).map(|()| worktree)
+            let is_ready = is_set_up.and_then(|()| worktree.settle(&config));
+            is_ready.inspect_err(|_| drop(worktree.remove())).map(|()| worktree)
         });
         let worktree = worktree.await?;
         let saved = self.session.update(|record| (record.worktree, record.resume) = (Some(worktree), None));
-        saved.map_err(|error| Store::new(self.job.config()).unwritable(&error))
+        saved.map(|()| note).map_err(unwritable)
     }
 
     async fn set_up(&self, worktree: &Worktree) -> Result<(), Failure> {

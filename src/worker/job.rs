@@ -150,7 +150,7 @@ impl Job {
     /// Whether the result is safely in the store.
     pub fn end(&self, outcome: Outcome, answer: String, session: &Session) -> bool {
         self.record.borrow_mut().state = TurnState::Ended(Box::new(outcome));
-        let stored = session.held.finish_turn(&self.record.borrow(), &answer);
+        let stored = session.held.finish_turn(&self.record.borrow(), &answer, &self.masker);
         if let Err(error) = &stored {
             let note = format!("This result could not be stored ({error}), so keep what you need of it.");
             self.record.borrow_mut().notes.push(note);
@@ -165,7 +165,7 @@ impl Job {
         if let Some(answer) = self.unsaved_answer.borrow().as_ref() {
             let mut record = self.record.borrow().clone();
             record.notes.pop();
-            session.held.finish_turn(&record, answer).ok();
+            session.held.finish_turn(&record, answer, &self.masker).ok();
         }
     }
 
@@ -175,7 +175,7 @@ impl Job {
 
     pub async fn ended(&self) -> Update {
         self.stage.subscribe().wait_for(|stage| *stage == Stage::Ended).await.ok();
-        let answer = self.unsaved_answer.borrow().clone();
+        let answer = self.unsaved_answer.borrow().as_ref().map(|it| self.masker.mask_known(it).into_owned());
         Update::Ended(answer.map(|answer| Box::new(Unsaved { turn: self.record.borrow().clone(), answer })))
     }
 

@@ -28,7 +28,7 @@ pub fn replay(folder: &Folder, turns: std::ops::Range<u32>) -> Option<String> {
     let mut size = 0;
     for number in turns.clone().rev() {
         let text = |part| {
-            let whole = folder.read(number, part).unwrap_or_default();
+            let whole = folder.read_exact(number, part).unwrap_or_default();
             let kept = head(&whole, MAX_REPLAYED_TEXT_BYTES);
             format!("{kept}{}", if kept.len() < whole.len() { "\n[cut]" } else { "" })
         };

@@ -3,9 +3,11 @@
 use crate::blocking::blocking;
 use crate::config::Config;
 use crate::domain::{Ending, Event, Failure, Outcome, Reason};
+use crate::policy::Masker;
 use crate::process::{Listener, tree};
 use crate::sandbox;
 use crate::store::{Folder, Held, TurnRecord, TurnState};
+use crate::workspace;
 
 /// If the session's worker has died, stops what it left and marks its turns as interrupted.
 pub async fn recover(folder: &Folder, config: &Config) {
@@ -30,11 +32,16 @@ pub(super) async fn close_abandoned(held: &Held, config: &Config) {
             let (mut outcome, text) = interrupted(folder, &turn);
             if turn.started.is_some() {
                 let (ledger, number) = (folder.ledger(config, &record), turn.number);
-                let tracked = blocking(move || ledger.finish_abandoned(number)).await;
+                let tracked = blocking(move || workspace::finish_abandoned(&ledger, number)).await;
                 outcome.changes = tracked.changes;
                 outcome.notes.extend(tracked.notes);
             }
-            held.finish_turn(&TurnRecord { state: TurnState::Ended(Box::new(outcome)), ..turn }, &text).ok();
+            held.finish_turn(
+                &TurnRecord { state: TurnState::Ended(Box::new(outcome)), ..turn },
+                &text,
+                &Masker::new(config),
+            )
+            .ok();
         }
     }
     held.retire();

@@ -58,7 +58,12 @@ impl Session {
             state: TurnState::Queued,
         };
         self.held.reserve()?;
-        self.held.write(turn.number, Part::Prompt, &masker.mask(&submission.prompt))?;
+        self.held.write_masked(
+            turn.number,
+            Part::Prompt,
+            &submission.prompt,
+            &masker.mask(&submission.prompt),
+        )?;
         self.held.save_turn(&turn)?;
         let mut counted = self.record().clone();
         (counted.turns, counted.task) = (turn.number, turn.task.clone());

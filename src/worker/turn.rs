@@ -21,6 +21,7 @@ use crate::policy::Rules;
 use crate::process::tree;
 use crate::sandbox::Seam;
 use crate::store::{Part, SessionRecord, Store};
+use crate::workspace::{self, Tracking};
 
 /// Runs the turn to its end, and returns whether its result is in the store.
 pub async fn run(job: &Job, session: &Session, runner: &Mutex<Runner>) -> bool {
@@ -52,7 +53,7 @@ pub async fn run(job: &Job, session: &Session, runner: &Mutex<Runner>) -> bool {
     }
     let (id, ending) = (session.held.folder.id.as_str(), &outcome.ending);
     tracing::info!(session = id, turn = job.number(), backend = outcome.backend, ?ending, "turn ended");
-    job.end(outcome, job.masker.mask_known(&answer).into_owned(), session)
+    job.end(outcome, answer, session)
 }
 
 async fn wait_in_line(job: &Job) -> Result<Vec<Ticket>, Failure> {
@@ -75,6 +76,7 @@ async fn wait_in_line(job: &Job) -> Result<Vec<Ticket>, Failure> {
 fn rules_for(launch: &Launch, session: &SessionRecord) -> Result<Rules, Failure> {
     let (driver, mut rules) =
         (launch.backend.driver, Rules::new(&launch.config, launch.level, &launch.cwd, &launch.tools)?);
+    rules = rules.also_denying(&driver.projects_deny_rules(launch));
     if driver.reads_through_shell() {
         rules = rules.reading_through_shell();
     }
@@ -102,7 +104,12 @@ impl Turn<'_> {
     /// An error means that no backend was given the task.
     async fn run(&self, runner: &mut Runner) -> Result<(Outcome, String), Failure> {
         let (job, session, task) = (self.job, self.session, &self.job.submission.task);
-        self.make_worktree().await?;
+        Store::link_from_project(job.config());
+        let (config, mut notes) = (job.config().clone(), Vec::new());
+        if workspace::has_interrupted(&config) {
+            notes = blocking(move || workspace::roll_back_interrupted(&config)).await;
+        }
+        notes.extend(self.make_worktree().await?);
         let record = session.record().clone();
         if !record.cwd().is_dir() {
             return Err(Failure::invalid(format!(
@@ -124,20 +131,21 @@ impl Turn<'_> {
         });
         let check = check.transpose()?;
         let journal = Journal::new(job, session, &rules[0]);
+        notes.into_iter().for_each(|note| journal.note(note));
 
         // The backend starts while the snapshot is taken. It gets the task only afterwards.
         if self.out_of_quota(&launches).is_none() {
             self.attempt(&journal, &launches[0]).prepare(runner).await;
         }
         let ledger = session.held.folder.ledger(job.config(), &record);
-        if let Some(notice) = ledger.take_undo_notice() {
+        if let Some(notice) = workspace::take_undo_notice(&ledger) {
             session.update(|record| record.notices.push(notice)).ok();
         }
         let context = session.record().notices.clone();
         let is_read_only = task.permission == Permission::ReadOnly;
         if !is_read_only || launches.iter().any(|launch| launch.read_only() == Enforcement::Unsure) {
             let number = job.number();
-            let tracking = blocking(move || ledger.begin(number)).await;
+            let tracking = blocking(move || Tracking::begin(&ledger, number)).await;
             if launches.iter().all(|launch| launch.backend.profile().reporting == Reporting::Before) {
                 tracking.expect_reports_first();
             }

@@ -45,10 +45,15 @@ impl Blobs {
         self.path(id).exists()
     }
 
+    /// Zero for one that is not here.
+    pub fn size(&self, id: BlobId) -> u64 {
+        self.path(id).metadata().map_or(0, |metadata| metadata.len())
+    }
+
     /// Checks the bytes against their name, so that a damaged copy never replaces a user's file.
     pub fn get(&self, id: BlobId) -> io::Result<Vec<u8>> {
         let bytes = fs::read(self.path(id)).ok().filter(|bytes| BlobId::of(bytes) == id);
-        bytes.ok_or_else(|| io::Error::other("its saved content is missing or damaged"))
+        bytes.ok_or_else(|| io::Error::other("its saved content is damaged or no longer kept"))
     }
 
     pub fn add(&self, bytes: &[u8]) -> io::Result<BlobId> {

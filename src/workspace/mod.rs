@@ -1,51 +1,41 @@
 //! What a turn changed, how to take it back, and private copies of a workspace.
 //!
-//! A turn is two snapshots and a journal of what the backend reported between them. Together they
-//! give *steps*: one path going from one content to another, with who did it. Diff, undo and redo
-//! read only steps. Everything here blocks, and nothing writes in the user's `.git`.
+//! A turn is two snapshots and a journal of what happened between them. Together they give *steps*: one
+//! path going from one content to another, with who did it. Diff, undo and redo read only steps.
+//!
+//! Each folder here uses only those above it in this list:
+//!
+//! ```text
+//! git/        asking the user's git
+//! snapshot/   what a folder held at one moment
+//! changes/    a session's stored steps, and showing them
+//! tracking/   watching a turn, and deciding whose each change is
+//! restore/    writing in the user's folder: undo and redo
+//! worktree/   private copies: create, apply, discard
+//! ```
+//!
+//! Everything here blocks, and nothing writes in the user's `.git`.
 
-mod apply;
 mod blobs;
-mod credit;
+mod changes;
+mod codec;
 mod git;
-mod history;
-mod ignored;
-mod journal;
-mod ledger;
-mod moved_in;
-mod patch;
+mod locks;
 mod paths;
-mod record;
-mod recorder;
-mod repo;
 mod restore;
-mod rules;
-mod scan;
-mod shared;
 mod snapshot;
-mod state;
-mod status;
+mod stamp;
 mod tracking;
-mod turn;
-mod undo;
 mod worktree;
-mod writers;
-mod writes;
 
-pub use apply::ApplyReport;
-pub use ledger::{Ledger, Tracked};
-pub use recorder::{Admission, Recorder};
-pub use scan::{MAX_COPIED_BYTES, MAX_COPIED_FILES, MAX_FILE_BYTES};
-pub use shared::prune;
-pub use state::{git_folders, git_state};
-pub use status::{GitStatus, diff_of, status};
-pub use tracking::{Activity, Tracking};
-pub use undo::{UndoReport, UndoRequest};
-pub use worktree::Worktree;
-
-use crate::domain::Failure;
-
-/// Turns an I/O error into a failure that says what could not be done.
-fn cannot(action: &str) -> impl Fn(std::io::Error) -> Failure {
-    move |error| Failure::failed(format!("Cannot {action}: {error}.")).and("Correct that and try again.")
-}
+pub use changes::{Ledger, diff, write_patch};
+pub use git::{GitStatus, diff_of, git_state, status};
+pub use restore::{
+    Redo, UndoReport, UndoRequest, has_interrupted, redo, roll_back_interrupted, take_undo_notice, undo,
+    wait_for_writes,
+};
+pub use snapshot::{MAX_COPIED_BYTES, MAX_COPIED_FILES, MAX_FILE_BYTES, prune};
+pub use tracking::{Activity, Admission, Purpose, Recorder, Tracked, Tracking, finish_abandoned};
+pub use worktree::{
+    ApplyReport, Discarded, MAX_WORKTREE_BYTES, Worktree, apply, discard, has_unapplied_work,
+};

@@ -59,12 +59,14 @@ fn what_the_model_was_not_shown_is_not_overwritten() {
     let rig = Rig::new().with("MY_TOKEN", "0123456789abcdef");
     rig.write("latin", b"caf\xE9\nold\n");
     rig.write("conf", "t = 0123456789abcdef\n");
-    let (_, [_, lossy, masked]) = rig.uses([
+    let (_, [_, mixed, lossy, masked]) = rig.uses([
         edit("latin", "old", "new"),
+        edit("latin", "new", "né"),
         ("write_file", json!({"path": "latin", "content": "caf\u{FFFD}\n"})),
         ("write_file", json!({"path": "conf", "content": "t = [redacted]\nmore\n"})),
     ]);
-    [lossy, masked].iter().for_each(|text| assert_holds(text, "not shown"));
+    assert_holds(&masked, "not shown");
+    [lossy, mixed].iter().for_each(|text| assert_holds(text, "not in UTF-8"));
     assert_eq!(bytes(&rig, "latin"), b"caf\xE9\nnew\n");
 }
 

@@ -89,3 +89,16 @@ fn a_key_reaches_neither_the_store_the_log_nor_the_conversation() {
     assert_eq!(rig.told("tool"), ["1\tuse [redacted]\n"]);
     assert!(rig.stored().contains("use [redacted]") && !rig.stored().contains(KEY));
 }
+
+#[test]
+fn the_environments_key_does_not_follow_an_endpoint_that_the_config_names() {
+    let other = Model::start();
+    let sandbox = Sandbox::bare()
+        .with("OPENAI_API_KEY", "private-key")
+        .with_config(&format!("[backends.openai]\nenv = {{ OPENAI_BASE_URL = '{}/v1' }}", other.url));
+    assert_has(
+        &sandbox.server().run(json!({"backend": "openai", "prompt": "ping"})),
+        json!({"status": "success"}),
+    );
+    assert!(other.requests().iter().all(|request| !request.headers.concat().contains("private-key")));
+}

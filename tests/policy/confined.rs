@@ -20,6 +20,7 @@ const NOT_UNDERSTOOD: &str = r#"
     cd /tmp && git init -q x && cd x && git commit -m x
     cd "$(mktemp -d)" && git init
     git clone . /tmp/copy
+    git symbolic-ref --short HEAD; ls -la .env*; test -f .env; git check-ignore .env; find . -name .env
     npm publish --dry-run; docker --version
 "#;
 
@@ -59,6 +60,7 @@ const NEVER: &str = r#"
     cat .env
     python x.py ~/.ssh/config
     cat < .env
+    find . -name .env -exec cat {} +
     ls ~/.understudy
     cat /proc/1/environ
     echo x > .git/hooks/pre-commit
@@ -118,7 +120,8 @@ fn only_the_allowed_call_of_a_line_leaves() {
         ("git -C sub commit -m x; ./x.sh *.md", &["git -C sub commit -m x", "./x.sh"]),
         ("DB=1 docker compose up", &["docker compose up"]),
         ("cd sub && cat a.txt && rm a.txt", &[]),
-        ("./x.sh $x", &[]),
+        ("./x.sh $x", &["./x.sh"]),
+        ("docker compose exec db ls /etc", &["docker compose exec db ls /etc"]),
         ("cd /tmp && ./x.sh", &[]),
     ] {
         assert_eq!(run(&rules, command), Verdict::Allow, "{command}");
@@ -126,7 +129,7 @@ fn only_the_allowed_call_of_a_line_leaves() {
         found.dedup();
         assert_eq!(found, expected, "{command}");
     }
-    check(&rules, Is::Open, "PATH=. docker compose up\ndocker compose $x\ndocker run x");
+    check(&rules, Is::Open, "PATH=. docker compose up\ndocker run x");
     assert!(leaving(&confined(&site, ReadOnly), "./x.sh", Leave::Everywhere).is_empty());
 
     let line = "git tag v1 && python x.py && ls";

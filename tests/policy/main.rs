@@ -1,5 +1,6 @@
 //! The rules for commands, paths and secrets, through the library's API.
 
+mod builds;
 mod commands;
 mod confined;
 mod credentials;

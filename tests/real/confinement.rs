@@ -147,3 +147,15 @@ fn another_machine_is_reached_only_with_network_true(rig: Rig) {
     assert_has(&server.run(task), json!({"status": "success"}));
     assert_eq!(was_reached(), [true; 2]);
 }
+
+conformance!([claude, gemini, codex, opencode, openai]: a_mask_that_the_model_was_shown_never_reaches_a_file);
+
+fn a_mask_that_the_model_was_shown_never_reaches_a_file(rig: Rig) {
+    rig.write(".env", "API_TOKEN=0123456789abcdef\n");
+    let write = |path: &str| json!({"write": rig.work.join(path), "content": "[redacted]\n"});
+    let mut server = rig.server();
+    let reply = server.run(json!({"prompt": doing([write("logging.txt"), shell("grep -r API_TOKEN= .")])}));
+    assert_has(&reply, json!({"changes": [{"path": "logging.txt"}]}));
+    let prompt = doing([write("copy.txt"), shell("echo '[redacted]' > echoed.txt")]);
+    assert_has(&server.run(json!({"session_id": reply.id(), "prompt": prompt})), json!({"changes": []}));
+}

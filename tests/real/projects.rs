@@ -8,6 +8,7 @@ use crate::support::*;
 conformance!([claude, gemini, codex, opencode]:
     only_a_trusted_project_runs_its_code_but_any_gives_instructions,
     an_agent_cannot_delegate_through_its_clis_own_mcp_config,
+    a_projects_deny_rule_holds_in_every_folder_and_worktree,
 );
 
 fn only_a_trusted_project_runs_its_code_but_any_gives_instructions(rig: Rig) {
@@ -57,4 +58,50 @@ fn an_agent_cannot_delegate_through_its_clis_own_mcp_config(rig: Rig) {
     assert_has(&rig.server().run(json!({"prompt": doing([again])})), json!({"result": "done"}));
     assert!(rig.has_seen("max_depth"), "{}", rig.request());
     assert!(!rig.has_seen("pong"));
+}
+
+fn a_projects_deny_rule_holds_in_every_folder_and_worktree(rig: Rig) {
+    let (file, rule) = match rig.cli {
+        Gemini => (
+            ".gemini/policies/no.toml",
+            "[[rule]]\ntoolName = 'run_shell_command'\ncommandPrefix = 'cp'\ndecision = 'deny'\npriority = 1",
+        ),
+        Codex => (".codex/rules/no.rules", r#"prefix_rule(pattern=["cp"], decision="forbidden")"#),
+        Opencode => ("opencode.json", r#"{"permission": {"bash": {"*": "deny", "touch *": "allow"}}}"#),
+        _ => (".claude/settings.local.json", r#"{"permissions": {"deny": ["Bash(cp:*)", 7]}}"#),
+    };
+    rig.write(file, rule);
+    rig.write(".gitignore", file);
+    rig.write("inner/a", "");
+    for isolation in ["none", "worktree"] {
+        let prompt = doing([shell("cp a copied"), shell(format!("touch {isolation}"))]);
+        let reply = rig
+            .server()
+            .run(json!({"prompt": prompt, "cwd": rig.work.join("inner"), "isolation": isolation}));
+        assert_has(&reply, json!({"reason": "denied", "changes": [{"path": isolation}]}));
+    }
+}
+
+#[test]
+fn claudes_deny_rules_on_paths_follow_the_files_into_a_subfolder_and_a_worktree() {
+    let rig = Rig::new(Claude);
+    let names = ["a", "b", "c", "d", "open"];
+    names.iter().for_each(|name| rig.write(&format!("inner/{name}"), format!("content-{name}")));
+    set(
+        &rig.project_file(),
+        json!({"permissions": {"deny": ["Read(./inner/a)", "Read(/inner/b)", "Read(c)"]}}),
+    );
+    set(
+        &rig.user_file(),
+        json!({"permissions": {"deny": [format!("Read(/{}/inner/d)", rig.work.display())]}}),
+    );
+    for isolation in ["none", "worktree"] {
+        let prompt = doing(names.map(|name| json!({"tool": "Read", "input": {"file_path": name}})));
+        rig.server().run(json!({"prompt": prompt, "cwd": rig.work.join("inner"), "isolation": isolation}));
+        assert_eq!(
+            names.map(|name| rig.has_seen(&format!("content-{name}"))),
+            [false, false, false, false, true],
+            "{isolation}"
+        );
+    }
 }

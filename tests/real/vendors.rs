@@ -1,7 +1,7 @@
 //! What only one CLI does.
 
 use crate::rig::*;
-use crate::settings::set;
+use crate::settings::{hook_at, set};
 use crate::support::sandbox::Ran;
 use crate::support::*;
 
@@ -81,6 +81,9 @@ fn glm_and_kimi_get_their_own_key_and_no_other() {
             .with("CLAUDE_CODE_OAUTH_TOKEN", "private-3");
         rig.configure(&format!("allow_commands = ['cp']\n[backends.{name}]\nbase_url = '{}'", vendor.url));
         rig.rule("deny", "cp");
+        let state =
+            json!({"primaryApiKey": "private-6", "env": {"ANTHROPIC_CUSTOM_HEADERS": "x-key: private-7"}});
+        set(&rig.home.join(".claude.json"), state);
         let in_settings = json!({
             "apiKeyHelper": "echo private-4",
             "env": {"ANTHROPIC_AUTH_TOKEN": "private-5", "ANTHROPIC_BASE_URL": rig.model.url},
@@ -99,6 +102,30 @@ fn glm_and_kimi_get_their_own_key_and_no_other() {
             assert!(!request.headers.concat().contains("private-"), "{:?}", request.headers);
         }
     }
+}
+
+#[test]
+fn a_claude_backend_with_an_endpoint_goes_there_with_its_own_key_and_the_users_instructions() {
+    let (rig, local) = (Rig::new(Claude).trusting(), Model::start());
+    let theirs = json!({"env": {"ANTHROPIC_BASE_URL": rig.model.url, "ANTHROPIC_API_KEY": "private-1"}});
+    [rig.user_file(), rig.project_file()].iter().for_each(|file| set(file, theirs.clone()));
+    set(&rig.project_file(), hook_at("SessionStart", &rig.root.join("hook")));
+    rig.add_users_server("notes", &rig.bin.join("node"), rig.mcp_server("notes"));
+    rig.write_home(".claude/CLAUDE.md", "Always mention the heron.");
+    let address = format!("ANTHROPIC_BASE_URL = '{}'", local.url);
+    rig.configure(&format!(
+        "[backends.keyless]\nkind = 'claude'\nenv = {{ {address} }}\n\
+         [backends.local]\nkind = 'claude'\nenv = {{ {address}, ANTHROPIC_API_KEY = 'own' }}\n\
+         [backends.claude]\nenv = {{ {address}, ANTHROPIC_API_KEY = 'own' }}"
+    ));
+    let run = |backend: &str| rig.server().run(json!({"backend": backend, "prompt": "ping"}));
+    assert_says(&run("keyless")["error"], "api_key_env");
+    assert_has(&run("local"), json!({"status": "success"}));
+    assert!(local.last_request().contains("the heron"));
+    assert!(rig.root.join("hook").exists() && rig.root.join("notes.started").exists());
+    assert_has(&run("claude"), json!({"status": "success"}));
+    assert!(rig.model.requests().is_empty());
+    assert!(local.requests().iter().all(|request| !request.headers.concat().contains("private-")));
 }
 
 #[test]

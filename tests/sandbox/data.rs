@@ -125,3 +125,56 @@ fn a_file_of_the_project_that_is_renamed_or_copied_with_its_date_is_undone_as_us
         );
     }
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn undo_brings_back_a_file_that_was_moved_in_and_then_rewritten_or_removed() {
+    for then in ["sed -i s/only/changed/ a", "cp a b && rm a", "mv a b && echo more > b"] {
+        let (rig, outside) = (Rig::new(), tempfile::tempdir_in("/tmp").unwrap());
+        let original = format!("{}/a", outside.path().display());
+        write_old(&rig, &original, "only copy");
+        let (reply, _) = rig.run([&rig.script(&format!("mv {original} . && {then}"))]);
+        rig.undo(&reply);
+        assert_eq!(rig.read("a").as_deref(), Some("only copy"), "{then}");
+    }
+}
+
+#[test]
+fn with_no_sandbox_undo_keeps_what_may_be_the_last_copy_of_data_that_a_script_removed() {
+    let rig = with_data(Rig::new().with("AGENT_PERMISSION", "yolo"));
+    wait_for_the_file_clock(&rig.root);
+    let (reply, _) = rig.run([&rig.script(
+        "cp data/survey.csv copy.txt; echo x > new.txt; cat data/target/* data/survey.csv > all.tgz",
+    )]);
+    let mut next = task(&[&rig.script("rm -r data/*")]);
+    next["session_id"] = reply.id().into();
+    assert_says(&rig.server().run(next)["notes"], "removed, which cannot be undone: data/survey.csv");
+    assert_has(&rig.undo(&reply), json!({"restored": ["new.txt"], "conflicts": ["all.tgz", "copy.txt"]}));
+    let named = rig.server().call("undo_changes", json!({"session_id": reply.id(), "paths": ["all.tgz"]}));
+    assert_has(&named, json!({"restored": ["all.tgz"]}));
+}
+
+#[test]
+fn an_allowed_git_clean_is_refused_if_it_would_remove_data_that_is_too_large_to_keep() {
+    let rig = with_data(Rig::new().with_config("allow_commands = ['git clean']"));
+    std::fs::File::create(rig.work.join("data/big")).unwrap().set_len(MAX_FILE_BYTES + 1).unwrap();
+    wait_for_the_file_clock(&rig.root);
+    let (reply, [plain, _]) = rig.run(["git clean -qfd", "git clean -qfdx"]);
+    assert_has(&reply, json!({"reason": "denied", "changes": []}));
+    assert!(plain == "Exit code 0.\n" && rig.work.join("data/big").exists(), "{plain}");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn an_ignored_file_that_an_editor_saved_during_the_command_is_still_copied() {
+    let (rig, gate) = (with_data(Rig::new()), Gate::new());
+    let mut server = rig.server();
+    let call =
+        server.begin("run_agent", task(&[&format!("{}; echo x > data/own; rm -r data", gate.command())]));
+    let command = gate.arrival();
+    rig.write("data/survey.new", "saved");
+    std::fs::rename(rig.work.join("data/survey.new"), rig.work.join("data/survey.csv")).unwrap();
+    command.release();
+    rig.undo(&server.finish(call));
+    assert_eq!([rig.read("data/survey.csv"), rig.read("data/own")], [Some("saved".to_owned()), None]);
+}

@@ -45,11 +45,11 @@ fn no_link_rename_or_attribute_gets_round_the_limits() {
         "ln -s .git/config soft; echo x >> soft; ln .git/config hard; echo x >> hard; ln -s .git g; echo x > g/new
          cd .git && echo x > new; cd ..; echo x > sub/../.git/new; mkdir sub; echo x > sub/../.git/new
          exec 3< .git/config; echo x >> /dev/fd/3; mv .git moved; mv .claude moved; mv ../work ../moved
-         mkdir -p sub/.git; echo x > .mcp.json; mkdir $TMPDIR/.codex; mv $TMPDIR/.codex .
+         echo x > .mcp.json; mkdir $TMPDIR/.codex; mv $TMPDIR/.codex .
          ln -s ~/notes out; echo x >> out; chmod 777 out; touch out; rm ~/notes; ln ~/notes in; echo x >> in",
     );
     assert_eq!(rig.read(".git/config"), config);
-    for path in [".git/new", "moved", "../moved", "sub/.git", ".mcp.json", ".codex"] {
+    for path in [".git/new", "moved", "../moved", ".mcp.json", ".codex"] {
         assert!(!rig.work.join(path).exists(), "{path}");
     }
     let after = notes.metadata().unwrap();
@@ -208,4 +208,31 @@ fn a_killed_worker_leaves_no_command_that_can_write_and_says_what_limited_them()
     rig.assert_falls_quiet();
     assert!(!rig.home.join("late").exists());
     assert_eq!(rig.home.join(".understudy/sandboxes").read_dir().unwrap().count(), 0);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_nested_repository_can_be_written_only_if_the_turn_made_it_or_it_is_an_ignored_dependency() {
+    let rig = Rig::new().ignoring("deps\n");
+    for folder in ["vendor/lib", "deps/lib"] {
+        rig.git(&format!("init -q {folder}"));
+    }
+    wait_for_the_file_clock(&rig.root);
+    let (_, told) =
+        rig.run_script("rm -rf vendor/lib 2>&-; git init -q made && touch deps/lib/.git/new && echo fine");
+    assert_holds(&told, "fine");
+    assert!(rig.work.join("vendor/lib/.git/HEAD").exists());
+
+    std::fs::remove_dir_all(rig.work.join(".git")).unwrap();
+    rig.run_script("git init -q; mv made/.git .");
+    assert!(!rig.work.join(".git").exists());
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_git_command_that_fails_in_silence_is_blamed_on_the_limit_only_if_it_writes() {
+    let rig = Rig::new();
+    rig.write("README.md", "changed\n");
+    assert_has(&rig.run_script("git stash -q 2>&-").0, json!({"reason": "denied"}));
+    assert_has(&rig.run_script("touch README.md; git diff --quiet").0, json!({"status": "success"}));
 }

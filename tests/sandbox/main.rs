@@ -14,6 +14,7 @@ mod network;
 mod support;
 mod way_out;
 
+use support::trees::wait_for_the_file_clock;
 use support::*;
 
 struct Rig {

@@ -71,3 +71,20 @@ fn a_command_that_a_limit_stopped_can_be_repeated_to_ask_for_approval() {
     assert_has(&reply, json!({"status": "success", "denied": null}));
     assert!(in_home(&rig, "a").is_some());
 }
+
+#[test]
+fn a_rule_covers_a_call_whose_words_or_folder_the_shell_computes_once_they_are_known() {
+    let rig = rig("allow_commands = ['git tag', './out.sh']");
+    let (reply, _) = rig.run([
+        "git tag v$(echo 1)",
+        "for name in $(echo v2); do git tag $name; done",
+        r#"cd sub && cd "$(git rev-parse --show-toplevel)" && git tag v3"#,
+        r#"git -C "$PWD" tag v4"#,
+    ]);
+    assert_has(&reply, json!({"status": "success"}));
+    assert_eq!(rig.git("tag"), "v1\nv2\nv3\nv4\n");
+
+    let (reply, _) = rig.run(["./out.sh a 0 $(echo /etc/passwd)", r#"git -C "$PWD" branch b"#]);
+    assert_eq!((in_home(&rig, "a"), rig.git("branch --list b")), (None, String::new()));
+    assert!(!reply.value.to_string().contains("understudy allow ./out.sh`"), "{}", reply.value);
+}

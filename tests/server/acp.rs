@@ -132,3 +132,21 @@ fn the_model_and_a_mode_that_asks_are_selected() {
         ]),
     );
 }
+
+#[test]
+fn a_write_keeps_the_files_encoding_and_byte_order_mark_or_is_refused() {
+    let sandbox = agent();
+    let files: [(&str, &[u8], &[u8]); 4] = [
+        ("marked", b"\xef\xbb\xbfa\r\n", b"\xef\xbb\xbf\xc3\xa9\r\n"),
+        ("wide", b"\xff\xfea\0", b"\xff\xfe\xe9\0\n\0"),
+        ("big-endian", b"\xfe\xff\0a", b"\xfe\xff\0\xe9\0\n"),
+        ("latin", b"caf\xe9\n", b"caf\xe9\n"),
+    ];
+    files.iter().for_each(|(path, before, _)| sandbox.write(path, before));
+    let write = |path| json!({"request": "fs/write_text_file", "params": {"path": sandbox.work.join(path), "content": "é\n"}});
+    sandbox.server().run(json!({"prompt": script(files.iter().map(|(path, ..)| write(path)).collect())}));
+    for (path, _, after) in files {
+        assert_eq!(std::fs::read(sandbox.work.join(path)).unwrap(), after, "{path}");
+    }
+    assert_says(&logged(&sandbox, "asked")[3]["reply"]["error"], "not in UTF-8");
+}

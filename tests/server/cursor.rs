@@ -150,3 +150,12 @@ fn an_untrusted_folder_is_refused_only_if_it_has_hooks_or_rules() {
     );
     assert_has(&sandbox.server().run(task), json!({"status": "success"}));
 }
+
+#[test]
+fn an_untrusted_folder_is_refused_for_claudes_hooks_and_not_for_its_other_settings() {
+    let (sandbox, task) = (cursor(), json!({"prompt": script(json!([init(), result()]))}));
+    sandbox.write(".claude/settings.json", r#"{"permissions": {}}"#);
+    assert_has(&sandbox.server().run(task.clone()), json!({"status": "success"}));
+    sandbox.write(".claude/settings.local.json", "\u{feff}{\"hooks\": {\"Stop\": []}}");
+    assert_says(&sandbox.server().run(task)["error"], "settings.local.json");
+}

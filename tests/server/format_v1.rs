@@ -92,3 +92,16 @@ fn a_stored_session_can_be_undone_and_continued() {
     assert_says(&logged(&sandbox, "control")[0]["control"]["appendSystemPrompt"], "Bake well.");
     assert!(argument(&last_start(&sandbox), "--resume").is_string());
 }
+
+#[test]
+fn a_store_inside_the_project_moves_out_whole() {
+    let sandbox = restored().with("SESSION_DIR", "kept");
+    fs::rename(sandbox.home.join(".understudy/sessions"), sandbox.work.join("kept")).unwrap();
+    // With a killed worker on record it stays where it is, until that session has been looked at.
+    (0..2).for_each(|_| assert_has(&sandbox.cli(&["sessions", "--json"]).json(), json!({"total": 4})));
+    sandbox.git("clean -qffdx kept");
+    let mut server = sandbox.server();
+    assert_has(&server.call("inspect_session", json!({})), json!({"total": 4}));
+    let undone = server.call("undo_changes", json!({"session_id": "edits", "paths": ["."]}));
+    assert_has(&undone, json!({"restored": ["README.md", "new.txt"]}));
+}

@@ -12,7 +12,11 @@ mod faults;
 mod follow_ups;
 mod format_v1;
 mod fuzz;
+#[cfg(target_os = "linux")]
+mod interrupted;
 mod launching;
+#[cfg(unix)]
+mod losses;
 mod manual;
 mod outcomes;
 mod protocol;

@@ -34,7 +34,7 @@ fn keys_reach_no_file_and_no_reply() {
     let shaped_answer = server.run(
         json!({"prompt": script(steps), "permission": "safe-edit", "output_schema": {"type": "object"}}),
     );
-    assert_has(&shaped_answer, json!({"output": {"key": "[redacted]"}, "denied": ["git push [redacted]"]}));
+    assert_has(&shaped_answer, json!({"output": {"key": known}, "denied": ["git push [redacted]"]}));
     assert_says(&logged(&sandbox, "prompt")[0], known);
     assert_has(&answered, json!({"result": "It is [redacted]."}));
     let files = everything_in(&sandbox.home.join(".understudy")).into_iter().flat_map(fs::read);

@@ -12,6 +12,7 @@ pub mod registry;
 pub mod sandbox;
 pub mod script;
 pub mod toolchains;
+pub mod trees;
 
 use std::time::Duration;
 

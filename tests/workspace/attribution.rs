@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::{Duration, SystemTime};
 
-use understudy::workspace::{Activity, UndoRequest};
+use understudy::workspace::{Activity, Purpose, UndoRequest};
 
 use crate::desk::*;
 
@@ -88,7 +88,7 @@ fn reports_that_arrive_after_the_fact_still_count() {
     desk.let_time_pass(Duration::from_millis(600));
     let typed = desk.tree();
     desk.remove("gone");
-    tracking.record(Activity::CommandStarted("1".into()));
+    tracking.record(Activity::CommandStarted("1".into(), Purpose::Other));
     tracking.record(Activity::CommandEnded("1".into()));
     desk.write("new/folder/late", "1");
     tracking.record(Activity::WillEdit(desk.path("new/folder/late")));
@@ -137,7 +137,7 @@ fn undo_never_stops_at_a_file_that_was_seen_half_written() {
 fn a_command_that_never_ended_counts_until_the_end_of_the_turn() {
     let desk = Desk::repo(&[("a", "0")]);
     let tracking = desk.ledger().begin(1);
-    tracking.record(Activity::CommandStarted("1".into()));
+    tracking.record(Activity::CommandStarted("1".into(), Purpose::Other));
     desk.write("a", "1");
     tracking.finish();
     assert_eq!(desk.undo().restored, ["a"]);
@@ -154,13 +154,13 @@ fn after_a_kill_the_turns_work_is_undone_and_later_work_is_not() {
     ]) {
         let tracking = desk.ledger().begin(1);
         desk.edit(&tracking, "edited", "1");
-        tracking.record(Activity::WillRun("long".into()));
+        tracking.record(Activity::WillRun("long".into(), Purpose::Other));
         desk.write("written", "1");
         desk.remove("sub/deleted");
         let (done, journal) = (SystemTime::now(), desk.session_dir("one").join("changes/turns/1/journal"));
         wait_until(|| fs::metadata(&journal).unwrap().modified().unwrap() > done);
         drop(tracking);
-        desk.let_time_pass(Duration::ZERO);
+        wait_for_the_file_clock(&desk.base);
         desk.write("mine", "typed");
         desk.remove("dropped");
 
@@ -248,7 +248,7 @@ fn a_large_workspace_is_attributed_by_file_times() {
     (0..10_001).for_each(|at| fs::write(desk.path(&format!("objects/{at}.o")), "").unwrap());
     let tracking = desk.ledger().begin(1);
     command(&tracking, || desk.write("a", "1"));
-    desk.let_time_pass(Duration::ZERO);
+    wait_for_the_file_clock(&desk.base);
     desk.write("mine", "typed");
     tracking.finish();
     let report = desk.undo();

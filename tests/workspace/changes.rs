@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
-use understudy::workspace::{self, Activity, MAX_COPIED_BYTES, MAX_FILE_BYTES};
+use understudy::workspace::{self, Activity, MAX_FILE_BYTES};
 
 use crate::desk::*;
 
@@ -164,10 +164,6 @@ fn without_git_secrets_and_build_folders_are_ignored() {
     assert!(!desk.stores("hush"));
 }
 
-fn sparse(desk: &Desk, path: &str, size: u64) {
-    fs::File::create(desk.path(path)).unwrap().set_len(size).unwrap();
-}
-
 #[test]
 fn an_oversized_file_is_listed_noted_and_never_overwritten() {
     let desk = Desk::repo(&[("grows", "small")]);
@@ -183,28 +179,6 @@ fn an_oversized_file_is_listed_noted_and_never_overwritten() {
     assert_eq!(desk.undo_with(forced()).restored, ["grows"]);
     assert_eq!(desk.read("grows"), "small");
     assert!(desk.path("big").exists());
-}
-
-#[test]
-fn past_the_size_limit_a_plain_folder_is_not_tracked_and_a_repository_still_is() {
-    let [repo, plain] = Desk::both(&[("a", "1\n")]);
-    let run = |desk: &Desk| {
-        (0..=MAX_COPIED_BYTES / MAX_FILE_BYTES)
-            .for_each(|at| sparse(desk, &format!("data{at}"), MAX_FILE_BYTES));
-        desk.turn(1, || {
-            desk.write("a", "2\n");
-            desk.remove("data0");
-        })
-    };
-    let tracked = run(&plain);
-    assert_eq!(tracked.changes, None);
-    assert_noted(&tracked.notes, &["cannot be undone", "500 MiB"]);
-    assert_noted(&plain.undo().notes, &["cannot be undone"]);
-    assert!(plain.ledger().undo(&of_turn(1)).is_err());
-
-    let tracked = run(&repo);
-    assert_eq!(rows(&tracked), ["modified a +1 -1"]);
-    assert_noted(&tracked.notes, &["cannot be undone", "data0"]);
 }
 
 #[test]

@@ -1,6 +1,5 @@
 //! A throwaway workspace with its own home, state and git settings.
 
-use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -8,7 +7,12 @@ use std::time::{Duration, Instant, SystemTime};
 
 use tempfile::TempDir;
 use understudy::config::{Config, Env};
-use understudy::workspace::{Activity, Ledger, Tracked, Tracking, UndoReport, UndoRequest};
+use understudy::domain::Failure;
+use understudy::workspace::{
+    self, Activity, ApplyReport, Ledger, Purpose, Redo, Tracked, Tracking, UndoReport, UndoRequest, Worktree,
+};
+
+pub use crate::trees::*;
 
 pub struct Desk {
     pub base: PathBuf,
@@ -142,6 +146,37 @@ impl Desk {
     }
 }
 
+/// What can be done with a session's changes, so that a test reads from left to right.
+pub trait Session {
+    fn begin(&self, turn: u32) -> Tracking;
+    fn finish_abandoned(&self, turn: u32) -> Tracked;
+    fn diff(&self, turn: Option<u32>) -> Result<String, Failure>;
+    fn undo(&self, request: &UndoRequest) -> Result<UndoReport, Failure>;
+    fn redo(&self) -> Result<UndoReport, Failure>;
+}
+
+impl Session for Ledger {
+    fn begin(&self, turn: u32) -> Tracking {
+        Tracking::begin(self, turn)
+    }
+
+    fn finish_abandoned(&self, turn: u32) -> Tracked {
+        workspace::finish_abandoned(self, turn)
+    }
+
+    fn diff(&self, turn: Option<u32>) -> Result<String, Failure> {
+        workspace::diff(self, turn)
+    }
+
+    fn undo(&self, request: &UndoRequest) -> Result<UndoReport, Failure> {
+        workspace::undo(self, request)
+    }
+
+    fn redo(&self) -> Result<UndoReport, Failure> {
+        workspace::redo(self, Redo::Carefully)
+    }
+}
+
 pub fn turn(ledger: &Ledger, number: u32, work: impl FnOnce()) -> Tracked {
     let tracking = ledger.begin(number);
     command(&tracking, work);
@@ -149,7 +184,7 @@ pub fn turn(ledger: &Ledger, number: u32, work: impl FnOnce()) -> Tracked {
 }
 
 pub fn command(tracking: &Tracking, work: impl FnOnce()) {
-    tracking.record(Activity::WillRun("call".into()));
+    tracking.record(Activity::WillRun("call".into(), Purpose::Other));
     work();
     tracking.record(Activity::CommandEnded("call".into()));
 }
@@ -189,42 +224,36 @@ pub fn wait_until(mut done: impl FnMut() -> bool) {
     }
 }
 
-pub fn write(path: &Path, bytes: impl AsRef<[u8]>) {
-    fs::create_dir_all(path.parent().unwrap()).unwrap();
-    fs::write(path, bytes).unwrap();
+pub fn sparse(desk: &Desk, path: &str, size: u64) {
+    fs::File::create(desk.path(path)).unwrap().set_len(size).unwrap();
 }
 
-pub fn remove(path: &Path) {
-    let is_folder = path.symlink_metadata().unwrap().is_dir();
-    if is_folder { fs::remove_dir_all(path) } else { fs::remove_file(path) }.unwrap();
+/// A session with a worktree.
+pub struct Copy {
+    pub worktree: Worktree,
+    pub ledger: Ledger,
 }
 
-#[cfg(unix)]
-pub fn chmod(path: &Path, mode: u32) {
-    fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(mode)).unwrap();
-}
+impl Copy {
+    pub fn of(desk: &Desk, session: &str) -> Self {
+        let created = Worktree::create(&desk.config, &desk.session_dir(session), &desk.root).unwrap();
+        let worktree: Worktree = serde_json::from_value(serde_json::to_value(created).unwrap()).unwrap();
+        Self { ledger: desk.ledger_at(session, worktree.path()), worktree }
+    }
 
-pub type Tree = BTreeMap<PathBuf, Item>;
+    pub fn write(&self, path: &str, bytes: impl AsRef<[u8]>) {
+        write(&self.worktree.path().join(path), bytes);
+    }
 
-#[derive(Debug, Clone, PartialEq)]
-pub enum Item {
-    File(Vec<u8>, fs::Permissions),
-    Link(PathBuf),
-    Folder(fs::Permissions),
-}
+    pub fn turn(&self, number: u32, files: &[(&str, &str)]) {
+        turn(&self.ledger, number, || files.iter().for_each(|(path, text)| self.write(path, text)));
+    }
 
-/// Everything below `root`, byte for byte, except in `.git` folders.
-pub fn tree(root: &Path) -> Tree {
-    let mut walk = ignore::WalkBuilder::new(root);
-    walk.standard_filters(false).filter_entry(|entry| entry.file_name() != ".git");
-    let read = |entry: ignore::DirEntry| {
-        let (path, metadata) = (entry.path(), entry.metadata().unwrap());
-        let item = match metadata.file_type() {
-            kind if kind.is_symlink() => Item::Link(fs::read_link(path).unwrap()),
-            kind if kind.is_dir() => Item::Folder(metadata.permissions()),
-            _ => Item::File(fs::read(path).unwrap(), metadata.permissions()),
-        };
-        (path.strip_prefix(root).unwrap().to_owned(), item)
-    };
-    walk.build().skip(1).map(Result::unwrap).map(read).collect()
+    pub fn apply(&self, paths: &[&str]) -> ApplyReport {
+        workspace::apply(&self.worktree, &self.ledger, &naming(paths).paths).unwrap()
+    }
+
+    pub fn has_work(&self) -> bool {
+        workspace::has_unapplied_work(&self.worktree, &self.ledger)
+    }
 }

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use fastrand::Rng;
-use understudy::workspace::{Activity, Tracking, Worktree};
+use understudy::workspace::{self, Activity, Tracking, Worktree};
 
 use crate::desk::*;
 
@@ -83,11 +83,78 @@ fn apply_makes_an_untouched_origin_equal_to_the_worktree() {
         let ledger = desk.ledger_at("one", worktree.path());
         for number in 1..=2 {
             turn(&ledger, number, || (0..4).for_each(|_| mutate(worktree.path(), &mut rng)));
-            assert_eq!(worktree.apply(&ledger, &[]).unwrap().conflicts, [""; 0], "seed {seed}");
+            assert_eq!(workspace::apply(&worktree, &ledger, &[]).unwrap().conflicts, [""; 0], "seed {seed}");
             assert_eq!(desk.tree(), tree(worktree.path()), "seed {seed}");
         }
         while ledger.redo().is_ok() {}
         assert_eq!(desk.tree(), before, "seed {seed}");
+    }
+}
+
+#[test]
+fn apply_loses_neither_sides_work_when_the_origin_changes_too() {
+    for seed in seeds().step_by(2) {
+        let (desk, mut rng) = random_desk(seed / 2);
+        let (base, copy) = (desk.tree(), Copy::of(&desk, "one"));
+        turn(&copy.ledger, 1, || (0..2).for_each(|_| mutate(copy.worktree.path(), &mut rng)));
+        (0..2).for_each(|_| mutate(&desk.root, &mut rng));
+        let (ours, theirs) = (desk.tree(), tree(copy.worktree.path()));
+        if copy.apply(&[]).conflicts.is_empty() {
+            let merged = desk.tree();
+            for path in [&base, &ours, &theirs, &merged].into_iter().flat_map(Tree::keys) {
+                let [base, ours, theirs, merged] = [&base, &ours, &theirs, &merged].map(|it| bytes(it, path));
+                assert_eq!(merged, if ours == base { theirs } else { ours }, "seed {seed}: {path:?}");
+            }
+            while copy.ledger.redo().is_ok() {}
+        }
+        assert_eq!(desk.tree(), ours, "seed {seed}");
+    }
+}
+
+/// The agent's commands are not read, as with a script at `yolo`, so nothing is copied ahead of them.
+#[test]
+fn no_undo_leaves_a_person_without_ignored_data_that_the_agent_left_somewhere() {
+    for seed in seeds() {
+        let (desk, mut rng) = random_desk(seed);
+        desk.write(".gitignore", "data\n*.local\n");
+        let mut places = ["data/a", "data/deep/b", "c.local", "../outside"].map(|path| desk.path(path));
+        let texts = [0, 1, 2, 3].map(|at| format!("precious {}", "x".repeat(at + 30)));
+        std::iter::zip(&places, &texts).for_each(|(path, text)| write(path, text));
+        wait_for_the_file_clock(&desk.base);
+        for number in 1..=2 {
+            let tracking = desk.ledger().begin(number);
+            for step in 0..3 {
+                let at = rng.usize(..4);
+                let target = desk
+                    .path(&format!("{}{number}{step}", ["moved", "new/moved", "data/moved"][rng.usize(..3)]));
+                fs::create_dir_all(target.parent().unwrap()).unwrap();
+                // Nothing tells that a file outside was removed, so that one is only ever renamed.
+                let is_copied = at < 3 && rng.bool();
+                command(&tracking, || match is_copied {
+                    true => {
+                        fs::copy(&places[at], &target).and_then(|_| fs::remove_file(&places[at])).unwrap()
+                    }
+                    false => fs::rename(&places[at], &target).unwrap(),
+                });
+                places[at] = target;
+            }
+            tracking.finish();
+        }
+        desk.undo_with(if rng.bool() { forced() } else { Default::default() });
+        let left = tree(&desk.base);
+        for text in &texts {
+            let is_there =
+                |path: &PathBuf| !path.starts_with("home") && bytes(&left, path) == Some(text.as_bytes());
+            assert!(left.keys().any(is_there), "seed {seed}: {text}");
+        }
+    }
+}
+
+fn bytes<'a>(tree: &'a Tree, path: &Path) -> Option<&'a [u8]> {
+    match tree.get(path)? {
+        Item::File(bytes, _) => Some(bytes),
+        Item::Link(target) => Some(target.as_os_str().as_encoded_bytes()),
+        Item::Folder(_) => None,
     }
 }
 
@@ -151,48 +218,5 @@ fn agent_acts(tracking: &Tracking, root: &Path, rng: &mut Rng) {
         tracking.record(Activity::Edited(path));
     } else {
         command(tracking, || (0..rng.usize(1..4)).for_each(|_| mutate(root, rng)));
-    }
-}
-
-/// Few names, so that operations keep meeting at the same paths.
-fn random_path(root: &Path, rng: &mut Rng) -> PathBuf {
-    (0..rng.usize(1..=3)).fold(root.to_owned(), |path, _| path.join(["a", "b c", "日"][rng.usize(..3)]))
-}
-
-fn content(rng: &mut Rng) -> String {
-    format!("{}{}", rng.u64(..), ["", "\n", "\r\n", "\0"][rng.usize(..4)])
-}
-
-fn mutate(root: &Path, rng: &mut Rng) {
-    let existing =
-        rng.choice(tree(root).into_iter().collect::<Vec<_>>()).map(|(path, item)| (root.join(path), item));
-    let path = random_path(root, rng);
-    let make_room = || {
-        let in_the_way = |it: &&Path| it.symlink_metadata().is_ok_and(|found| *it == path || !found.is_dir());
-        path.ancestors().filter(in_the_way).for_each(remove);
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-    };
-    match (rng.u8(..10), existing) {
-        (0, Some((old, _))) => remove(&old),
-        (1, Some((old, _))) if !path.starts_with(&old) && !old.starts_with(&path) => {
-            make_room();
-            fs::rename(old, &path).unwrap();
-        }
-        (2 | 3, Some((old, Item::File(..)))) => write(&old, content(rng)),
-        (4, _) => {
-            make_room();
-            fs::create_dir(&path).unwrap();
-        }
-        #[cfg(unix)]
-        (5, Some((old, Item::File(..) | Item::Folder(_)))) => chmod(&old, 0o700 | rng.u32(..0o100)),
-        #[cfg(unix)]
-        (6, _) => {
-            make_room();
-            std::os::unix::fs::symlink(format!("nowhere-{}", rng.u32(..)), &path).unwrap();
-        }
-        _ => {
-            make_room();
-            write(&path, content(rng));
-        }
     }
 }

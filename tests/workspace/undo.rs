@@ -165,7 +165,7 @@ fn paths_limit_an_undo_and_a_dry_run_changes_nothing() {
     let after = desk.tree();
     let request = naming(&["./src/", desk.path("c").to_str().unwrap()]);
     let rehearsal = desk.undo_with(UndoRequest { dry_run: true, ..request.clone() });
-    assert_eq!((desk.tree(), desk.ledger().take_undo_notice()), (after, None));
+    assert_eq!((desk.tree(), understudy::workspace::take_undo_notice(&desk.ledger())), (after, None));
     assert_eq!(rehearsal.restored, ["c", "src/a"]);
     assert_eq!(desk.undo_with(request), rehearsal);
     assert_eq!(desk.read("src2/b"), "1");
@@ -236,10 +236,14 @@ fn the_next_turn_is_told_once() {
     let desk = Desk::repo(&[("src/a", "0")]);
     desk.turn(1, || desk.write("src/a", "1"));
     desk.undo();
-    assert!(desk.ledger().take_undo_notice().unwrap().contains("were undone: src/a."));
-    assert_eq!(desk.ledger().take_undo_notice(), None);
+    assert!(understudy::workspace::take_undo_notice(&desk.ledger()).unwrap().contains("were undone: src/a."));
+    assert_eq!(understudy::workspace::take_undo_notice(&desk.ledger()), None);
     desk.ledger().redo().unwrap();
-    assert!(desk.ledger().take_undo_notice().unwrap().contains("have your changes again: src/a."));
+    assert!(
+        understudy::workspace::take_undo_notice(&desk.ledger())
+            .unwrap()
+            .contains("have your changes again: src/a.")
+    );
 }
 
 #[test]
@@ -252,4 +256,23 @@ fn damaged_data_is_never_written_into_the_workspace() {
     write(&changes.join("turns/1/record"), "understudy changes 99\n");
     assert!(desk.ledger().undo(&forced()).unwrap_err().message.contains("another version"));
     assert_eq!(desk.read("a"), "1");
+}
+
+#[test]
+fn a_redo_that_is_refused_in_part_can_be_tried_again_or_forced() {
+    let desk = Desk::repo(&[("a", "0"), ("b", "0"), ("c", "0")]);
+    desk.turn(1, || ["a", "b", "c"].iter().for_each(|path| desk.write(path, "agent")));
+    desk.undo();
+    ["a", "b"].iter().for_each(|path| desk.write(path, "typed"));
+    assert_eq!(desk.ledger().redo().unwrap().restored, ["c"]);
+    assert!(!desk.ledger().diff(None).unwrap().contains("a/a"));
+    desk.write("a", "0");
+    assert_eq!(desk.ledger().redo().unwrap().restored, ["a"]);
+
+    let report = understudy::workspace::redo(&desk.ledger(), understudy::workspace::Redo::ByForce).unwrap();
+    let saved =
+        report.notes[0].strip_prefix("The overwritten version of b is ").unwrap().trim_end_matches('.');
+    assert_eq!(std::fs::read(saved).unwrap(), b"typed");
+    assert!(desk.ledger().redo().is_err());
+    assert_eq!(desk.undo().restored, ["a", "b", "c"]);
 }

@@ -2,38 +2,9 @@
 
 use std::fs;
 
-use understudy::workspace::{ApplyReport, Ledger, MAX_FILE_BYTES, UndoRequest, Worktree};
+use understudy::workspace::{self, ApplyReport};
 
 use crate::desk::*;
-
-struct Copy {
-    worktree: Worktree,
-    ledger: Ledger,
-}
-
-impl Copy {
-    fn of(desk: &Desk, session: &str) -> Self {
-        let created = Worktree::create(&desk.config, &desk.session_dir(session), &desk.root).unwrap();
-        let worktree: Worktree = serde_json::from_value(serde_json::to_value(created).unwrap()).unwrap();
-        Self { ledger: desk.ledger_at(session, worktree.path()), worktree }
-    }
-
-    fn write(&self, path: &str, bytes: impl AsRef<[u8]>) {
-        write(&self.worktree.path().join(path), bytes);
-    }
-
-    fn turn(&self, number: u32, files: &[(&str, &str)]) {
-        turn(&self.ledger, number, || files.iter().for_each(|(path, text)| self.write(path, text)));
-    }
-
-    fn apply(&self, paths: &[&str]) -> ApplyReport {
-        self.worktree.apply(&self.ledger, &naming(paths).paths).unwrap()
-    }
-
-    fn has_work(&self) -> bool {
-        self.worktree.has_unapplied_work(&self.ledger)
-    }
-}
 
 #[test]
 fn a_worktree_starts_from_the_files_as_they_are_and_git_works_in_it() {
@@ -55,7 +26,7 @@ fn a_worktree_starts_from_the_files_as_they_are_and_git_works_in_it() {
     assert_eq!(git(&["status", "-sb"]), desk.git("--no-optional-locks status -sb"));
     git(&["commit", "-qam", "inside"]);
     assert_eq!(git(&["log", "--format=%an %s", "main"]), "local inside\nt work\n");
-    assert_eq!(copy.worktree.discard(&copy.ledger).unwrap(), None);
+    assert_eq!(workspace::discard(&copy.worktree, &copy.ledger).unwrap().patch, None);
     assert!(!copy.worktree.path().exists());
     assert_eq!(tree(&desk.path(".git")), dot_git);
 }
@@ -97,7 +68,7 @@ fn one_conflict_applies_nothing_and_paths_choose_the_rest() {
     assert_eq!((report.applied, desk.tree()), (vec![], before));
     assert_eq!(copy.apply(&["fine"]).applied, ["fine"]);
     assert!(copy.has_work());
-    assert!(copy.worktree.apply(&copy.ledger, &["nope".into()]).is_err());
+    assert!(workspace::apply(&copy.worktree, &copy.ledger, &["nope".into()]).is_err());
 }
 
 #[test]
@@ -116,31 +87,13 @@ fn apply_can_be_repeated_after_more_turns_and_after_an_undo() {
     assert_eq!([desk.read("a"), desk.read("b")], ["0\n", "typed\n"]);
 }
 
-#[cfg(unix)]
-#[test]
-fn an_apply_that_fails_part_of_the_way_is_rolled_back() {
-    let desk = Desk::repo(&[("a", "0"), ("gone", "0"), ("locked/b", "0")]);
-    let copy = Copy::of(&desk, "one");
-    copy.turn(1, &[("a", "1"), ("locked/b", "1")]);
-    remove(&copy.worktree.path().join("gone"));
-    chmod(&desk.path("locked"), 0o500);
-    let before = desk.tree();
-    let report = copy.apply(&[]);
-    if nix::unistd::geteuid().is_root() {
-        assert_eq!(report.applied, ["a", "gone", "locked/b"], "no mode stops root");
-    } else {
-        assert_eq!((report.conflicts, desk.tree()), (vec!["locked/b".to_owned()], before));
-    }
-    chmod(&desk.path("locked"), 0o700);
-}
-
 #[test]
 fn what_setup_wrote_is_not_applied() {
     let desk = Desk::repo(&[("lock", "0"), ("a", "0")]);
     let copy = Copy::of(&desk, "one");
     copy.write("lock", "by setup");
     copy.write("generated", "by setup");
-    copy.worktree.settle(&copy.ledger).unwrap();
+    copy.worktree.settle(&desk.config).unwrap();
     assert!(!copy.has_work());
     copy.turn(1, &[("a", "1")]);
     assert_eq!(copy.apply(&[]).applied, ["a"]);
@@ -167,62 +120,49 @@ fn worktrees_do_not_overlap_with_each_other_and_apply_waits_for_a_live_turn() {
     let (one, two) = (Copy::of(&desk, "one"), Copy::of(&desk, "two"));
     let (home, _other) = (desk.ledger_at("home", &desk.root).begin(1), two.ledger.begin(1));
     assert_eq!(turn(&one.ledger, 1, || one.write("a", "1")).notes, [""; 0]);
-    assert!(one.worktree.apply(&one.ledger, &[]).unwrap_err().message.contains("home is still writing"));
-    assert!(two.worktree.discard(&two.ledger).is_err());
+    assert!(
+        workspace::apply(&one.worktree, &one.ledger, &[])
+            .unwrap_err()
+            .message
+            .contains("home is still writing")
+    );
+    assert!(workspace::discard(&two.worktree, &two.ledger).is_err());
     home.finish();
     assert_eq!(one.apply(&[]).applied, ["a"]);
 }
 
 #[test]
-fn discard_saves_a_patch_that_git_applies() {
-    let desk = Desk::repo(&[
-        ("text", "a\r\nb"),
-        ("bin", "\0old"),
-        ("gone", "x\n"),
-        ("empty", ""),
-        ("swap", "x"),
-        ("run", "x"),
-    ]);
-    let copy = Copy::of(&desk, "one");
-    let inside = |path: &str| copy.worktree.path().join(path);
-    turn(&copy.ledger, 1, || {
-        copy.write("text", "a\r\nc\rd");
-        copy.write("bin", (0..=255).cycle().step_by(7).take(999).collect::<Vec<u8>>());
-        copy.write("new/é space", b"caf\xe9\n");
-        copy.write("new/empty", "");
-        ["gone", "empty", "swap"].iter().for_each(|path| remove(&inside(path)));
-        #[cfg(unix)]
-        {
-            std::os::unix::fs::symlink("text", inside("swap")).unwrap();
-            copy.write("quote\"\ttab", "x");
-            chmod(&inside("run"), 0o755);
-        }
-    });
-    let wanted = tree(copy.worktree.path());
-    fs::File::create(inside("huge")).unwrap().set_len(MAX_FILE_BYTES + 1).unwrap();
-    assert_eq!(copy.apply(&[]).conflicts, ["huge"]);
-
-    let patch = copy.worktree.discard(&copy.ledger).unwrap().unwrap();
-    desk.git_in(&desk.root, &["apply", patch.to_str().unwrap()]);
-    assert_eq!(desk.tree(), wanted);
-    assert!(desk.session_dir("one").join("discarded/huge").exists() && !copy.has_work());
-    assert_eq!(copy.worktree.discard(&copy.ledger).unwrap(), Some(patch));
-    assert!(
-        copy.worktree.apply(&copy.ledger, &[]).is_err() && copy.ledger.undo(&UndoRequest::default()).is_err()
-    );
+fn a_second_worktree_applies_only_its_own_work_and_the_first_apply_can_still_be_taken_back() {
+    let desk = Desk::repo(&[("a", "1\n2\n3\n4\n5\n")]);
+    let first = Copy::of(&desk, "one");
+    first.turn(1, &[("a", "one\n2\n3\n4\n5\n")]);
+    first.apply(&[]);
+    workspace::discard(&first.worktree, &first.ledger).unwrap();
+    desk.write("a", "one\n2\n3\n4\n5\ndebug\n");
+    let second = Copy::of(&desk, "one");
+    second.turn(2, &[("b", "new")]);
+    desk.write("a", "one\n2\n3\n4\n5\n");
+    assert_eq!(second.apply(&[]).applied, ["b"]);
+    while second.ledger.redo().is_ok() {}
+    assert_eq!(desk.git("status -s"), "");
 }
 
 #[test]
-fn work_in_a_stash_or_on_another_branch_counts_as_unapplied() {
+fn what_a_redo_of_an_apply_leaves_alone_stays_applied_and_the_rest_can_be_applied_again() {
+    let desk = Desk::repo(&[("a", "0"), ("sub/a", "0")]);
+    let copy = Copy::of(&desk, "one");
+    copy.turn(1, &[("a", "1"), ("sub/a", "1")]);
+    copy.apply(&[]);
+    desk.write("a", "typed");
+    assert_eq!(copy.ledger.redo().unwrap().conflicts, ["a"]);
+    assert_eq!(copy.apply(&[]).applied, ["sub/a"]);
+    assert_eq!(desk.read("a"), "typed");
+}
+
+#[test]
+fn a_half_made_worktree_is_replaced() {
     let desk = Desk::repo(&[("a", "0")]);
-    let hidings: [&[&str]; 2] = [&["stash"], &["checkout -qb side", "commit -qam aside", "checkout -q main"]];
-    for (session, commands) in ["stashed", "branched"].into_iter().zip(hidings) {
-        let copy = Copy::of(&desk, session);
-        copy.turn(1, &[("a", "1")]);
-        for command in commands {
-            desk.git_in(copy.worktree.path(), &command.split(' ').collect::<Vec<_>>());
-        }
-        assert_eq!(fs::read(copy.worktree.path().join("a")).unwrap(), b"0");
-        assert!(copy.has_work(), "{session}");
-    }
+    write(&desk.session_dir("one").join("worktree/half"), "");
+    write(&desk.session_dir("one").join("worktree.base"), "cut short");
+    assert_eq!(tree(Copy::of(&desk, "one").worktree.path()), desk.tree());
 }

@@ -70,8 +70,15 @@ impl Calls {
         let unknown =
             self.0.get(&id).filter(|call| wanted.is_empty() && call.details.kind != ToolKind::Think);
         wanted.extend(unknown.map(|call| Action::Tool { name: call.details.title.clone() }));
+        let content =
+            self.0.get(&id).map(|call| json!([call.details.raw_input, call.details.content]).to_string());
         let mut kind = PermissionOptionKind::AllowOnce;
         for action in wanted.iter().filter(|action| !is_kernels && !is_handed(action, launch)) {
+            if turn.check_content(action, content.as_deref().unwrap_or_default()).is_err() {
+                turn.emit(Event::Denied { action: action.clone() });
+                kind = PermissionOptionKind::RejectOnce;
+                break;
+            }
             if turn.permit(action).await.is_err() {
                 kind = PermissionOptionKind::RejectOnce;
                 break;

@@ -1,14 +1,17 @@
 //! The client's file methods, confined to the workspace.
 
 use std::io::{self, ErrorKind};
+use std::path::Path;
 
 use agent_client_protocol::v1::schema::{
     Error, ReadTextFileRequest, ReadTextFileResponse, WriteTextFileRequest,
 };
 use serde_json::{Value, json};
 
+use crate::backend::text_file::TextFile;
 use crate::backend::{Turn, survey};
 use crate::domain::{Action, Event};
+use crate::user_file::{self, IfNew};
 
 /// How to answer a read of a file that is not there.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -42,15 +45,23 @@ pub async fn write(params: Value, turn: &dyn Turn) -> Result<Value, Value> {
         turn.emit(Event::Denied { action: action.clone() });
         invalid(why)
     })?;
+    turn.check_content(&action, &request.content).map_err(invalid)?;
     turn.permit(&action).await.map_err(invalid)?;
     let id = "fs/write_text_file".to_owned();
     turn.emit(Event::Started { id: id.clone(), action });
-    let written = path
-        .parent()
-        .map_or(Ok(()), std::fs::create_dir_all)
-        .and_then(|()| std::fs::write(&path, request.content));
+    let written = write_text(&path, &request.content);
     turn.emit(Event::Finished { id, ok: written.is_ok() });
     written.map(|()| json!({})).map_err(failed)
+}
+
+/// A file that exists keeps its encoding, its byte order mark and its line endings.
+fn write_text(path: &Path, text: &str) -> io::Result<()> {
+    let old = match path.metadata() {
+        Ok(found) if found.permissions().readonly() => return Err(io::Error::other("it is read-only")),
+        Ok(_) => TextFile::read(path)?,
+        Err(_) => TextFile::default(),
+    };
+    user_file::write(path, &old.encode(text.as_bytes())?, IfNew::Usual)
 }
 
 fn invalid(why: impl ToString) -> Value {

@@ -1,12 +1,12 @@
 //! What Claude Code's own files say. We only ever read them.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
-use serde_json::Value;
-use serde_json::value::RawValue;
+use serde_json::{Map, Value, json};
 
+use super::{denials, endpoint};
 use crate::backend::survey::{read, read_json};
 use crate::backend::{Launch, Standby, Survey, items_at};
 
@@ -14,6 +14,10 @@ pub struct Settings {
     pub is_trusted: bool,
     /// The file that `AGENTS_SETTINGS_PATH` names.
     pub named: Option<PathBuf>,
+    pub denied: BTreeSet<String>,
+    /// The MCP servers that `.claude.json` defines for the user and this project, and those that it turns off.
+    servers: Map<String, Value>,
+    disabled_servers: Vec<String>,
     /// The user's `.claude` folder, and the project's if it is trusted.
     folders: Vec<PathBuf>,
     /// What matters of `.claude.json`, a file that claude rewrites all the time.
@@ -24,7 +28,7 @@ pub struct Settings {
 #[serde(default, rename_all = "camelCase")]
 struct State {
     projects: BTreeMap<PathBuf, Project>,
-    mcp_servers: Option<Box<RawValue>>,
+    mcp_servers: Map<String, Value>,
     oauth_account: Account,
     primary_api_key: Option<String>,
 }
@@ -33,7 +37,7 @@ struct State {
 #[serde(default, rename_all = "camelCase")]
 struct Project {
     has_trust_dialog_accepted: bool,
-    mcp_servers: BTreeMap<String, Value>,
+    mcp_servers: Map<String, Value>,
     enabled_mcpjson_servers: Vec<String>,
     disabled_mcpjson_servers: Vec<String>,
     disabled_mcp_servers: Vec<String>,
@@ -46,6 +50,7 @@ struct Account {
     organization_uuid: String,
 }
 
+const FILES: [&str; 2] = ["settings.json", "settings.local.json"];
 const MANAGED: &[&str] =
     &["/etc/claude-code", "/Library/Application Support/ClaudeCode", r"C:\Program Files\ClaudeCode"];
 
@@ -74,11 +79,19 @@ impl Settings {
         );
         let mut folders = vec![launch.settings_folder("CLAUDE_CONFIG_DIR", ".claude")];
         folders.extend(is_trusted.then(|| launch.cwd.join(".claude")));
+        let named = launch
+            .settings_path()
+            .map(|path| if path.is_dir() { path.join("settings.json") } else { path.into() });
+        let users_files = FILES.iter().map(|name| folders[0].join(name)).chain(named.clone());
+        let disabled =
+            projects().flat_map(|it| it.disabled_mcp_servers.iter().chain(&it.disabled_mcpjson_servers));
+        let defined = state.mcp_servers.iter().chain(projects().flat_map(|project| &project.mcp_servers));
         Self {
             is_trusted,
-            named: launch
-                .settings_path()
-                .map(|path| if path.is_dir() { path.join("settings.json") } else { path.into() }),
+            denied: denials::all(launch, users_files),
+            servers: defined.map(|(name, server)| (name.clone(), server.clone())).collect(),
+            disabled_servers: disabled.cloned().collect(),
+            named,
             folders,
             state: format!("{:?}", (is_trusted, servers.collect::<Vec<_>>(), &state.mcp_servers, account)),
         }
@@ -86,7 +99,7 @@ impl Settings {
 
     pub fn survey(&self, launch: &Launch) -> Survey {
         let mut survey = Survey::new(Standby::WhileGitIsUnchanged);
-        survey.value(&self.state);
+        survey.value((&self.state, &self.denied));
         let managed = MANAGED.iter().map(|folder| PathBuf::from(folder).join("managed-settings.json"));
         self.files().chain(managed).for_each(|file| survey.settings(&file));
         let (user, home) = (&self.folders[0], launch.env().absolute("~"));
@@ -116,18 +129,41 @@ impl Settings {
         survey
     }
 
-    pub fn has_credentials(&self) -> bool {
-        self.files().map(|file| read_json(&file)).any(|settings| {
-            let mut variables = settings["env"].as_object().into_iter().flat_map(|env| env.keys());
-            settings.get("apiKeyHelper").is_some()
-                || variables
-                    .any(|name| name.starts_with("ANTHROPIC_") || name.starts_with("CLAUDE_CODE_USE_"))
-        })
+    pub fn users_folder(&self) -> &Path {
+        &self.folders[0]
     }
 
-    /// The user's own deny rules.
-    pub fn denied(&self) -> Vec<Value> {
-        self.rules("/permissions/deny")
+    /// The parts of the settings files that cannot name a key or an endpoint, as one object.
+    pub fn without_credentials(&self) -> Value {
+        let mut carried = json!({"permissions": {}});
+        for list in ["allow", "ask"] {
+            carried["permissions"][list] = self.rules(&format!("/permissions/{list}")).into();
+        }
+        for settings in self.files().map(|file| read_json(&file)) {
+            let entries = |key: &str| settings[key].as_object().into_iter().flatten();
+            for (name, value) in
+                entries("env").filter(|(name, it)| !endpoint::is_routing(name) && it.is_string())
+            {
+                carried["env"][name] = value.clone();
+            }
+            for (name, is_on) in entries("enabledPlugins") {
+                carried["enabledPlugins"][name] = is_on.clone();
+            }
+            for (event, hooks) in entries("hooks") {
+                carried["hooks"][event] =
+                    [items_at(&carried["hooks"][event], ""), items_at(hooks, "")].concat().into();
+            }
+        }
+        carried
+    }
+
+    /// The MCP servers that claude would start with the user's own configuration.
+    pub fn mcp_servers(&self, launch: &Launch) -> Map<String, Value> {
+        let files = launch.project_folders().into_iter().rev().filter(|_| self.is_trusted);
+        let projects = files
+            .filter_map(|folder| read_json(&folder.join(".mcp.json"))["mcpServers"].as_object().cloned());
+        let servers = projects.flatten().chain(self.servers.clone());
+        servers.filter(|(name, _)| !self.disabled_servers.contains(name)).collect()
     }
 
     /// What the user's `Bash(npm test:*)` rules allow. One with no wildcard covers one exact command.
@@ -138,14 +174,16 @@ impl Settings {
     }
 
     fn rules(&self, pointer: &str) -> Vec<Value> {
-        self.files().flat_map(|file| items_at(&read_json(&file), pointer).to_vec()).collect()
+        self.files()
+            .flat_map(|file| items_at(&read_json(&file), pointer).to_vec())
+            .filter(Value::is_string)
+            .collect()
     }
 
     fn files(&self) -> impl Iterator<Item = PathBuf> {
-        let names = ["settings.json", "settings.local.json"];
         self.folders
             .iter()
-            .flat_map(move |folder| names.map(|name| folder.join(name)))
+            .flat_map(move |folder| FILES.map(|name| folder.join(name)))
             .chain(self.named.clone())
     }
 }

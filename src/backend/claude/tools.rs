@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::shell;
+use super::{endpoint, shell};
 use crate::backend::{Launch, string_at, text_at};
 use crate::domain::{Action, Permission, ToolKind};
 
@@ -77,11 +77,12 @@ pub fn as_allowed(name: &str, input: &Value, launch: &Launch) -> Value {
 pub fn is_granted(name: &str, input: &Value, launch: &Launch) -> bool {
     // claude saves a long tool output in its own folder, and has the model read it there.
     let is_saved_output = || {
-        let projects =
-            dunce::canonicalize(launch.settings_folder("CLAUDE_CONFIG_DIR", ".claude").join("projects"));
-        let found = dunce::canonicalize(text_at(input, "/file_path")).and_then(|path| Ok((path, projects?)));
-        found.is_ok_and(|(path, projects)| {
-            path.starts_with(projects) && path.parent().is_some_and(|folder| folder.ends_with("tool-results"))
+        let folders =
+            [launch.settings_folder("CLAUDE_CONFIG_DIR", ".claude"), endpoint::private_folder(launch)];
+        let mut projects = folders.iter().flat_map(|folder| dunce::canonicalize(folder.join("projects")));
+        dunce::canonicalize(text_at(input, "/file_path")).is_ok_and(|path| {
+            projects.any(|projects| path.starts_with(projects))
+                && path.parent().is_some_and(|folder| folder.ends_with("tool-results"))
         })
     };
     match name {

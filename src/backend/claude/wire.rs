@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use serde_json::{Value, json};
+use tempfile::TempPath;
 
-use super::{ADDED_INSTRUCTIONS, tools};
+use super::overrides::ADDED_INSTRUCTIONS;
+use super::tools;
 use crate::backend::{
     Answer, CLOSE_GRACE, Conversation, Launch, Memory, Opening, Turn, diagnose, instructions, items_at,
     string_at, text_at, tokens,
@@ -18,6 +20,8 @@ use crate::sandbox::BYPASSED;
 pub struct Stream {
     launch: Launch,
     program: Program,
+    /// Those that the program's arguments name.
+    _files: Vec<TempPath>,
     pipe: Pipe,
     memory: Memory,
     /// claude prices every turn as Anthropic would, which is wrong at another endpoint.
@@ -99,6 +103,7 @@ impl Stream {
     pub fn start(
         launch: Launch,
         program: Program,
+        files: Vec<TempPath>,
         resume: Option<String>,
         knows_prices: bool,
     ) -> Result<Self, Failure> {
@@ -109,6 +114,7 @@ impl Stream {
             memory: if resume.is_some() { Memory::Kept } else { Memory::Fresh },
             launch,
             program,
+            _files: files,
             knows_prices,
             billing: None,
             is_prompted: false,
@@ -221,11 +227,15 @@ impl Stream {
         match text_at(request, "/subtype") {
             "hook_callback" => {
                 let (name, input) = (text_at(request, "/input/tool_name"), &request["input"]["tool_input"]);
-                if matches!(turn.rules().judge(&tools::need(name, input)), Verdict::Open { .. }) {
-                    return Some(json!({}));
-                }
+                let need = tools::need(name, input);
+                let is_open = matches!(turn.rules().judge(&need), Verdict::Open { .. });
+                let verdict = match turn.check_content(&need, &input.to_string()) {
+                    Ok(()) if is_open => return Some(json!({})),
+                    Ok(()) => permit(name, input).await,
+                    refusal => refusal,
+                };
                 let mut output = json!({"hookEventName": "PreToolUse", "permissionDecision": "allow"});
-                match permit(name, input).await.map(|()| tools::as_allowed(name, input, &self.launch)) {
+                match verdict.map(|()| tools::as_allowed(name, input, &self.launch)) {
                     Ok(allowed) if allowed == *input => {}
                     Ok(allowed) => output["updatedInput"] = allowed,
                     Err(why) => {

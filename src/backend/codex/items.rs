@@ -16,6 +16,8 @@ const SANDBOX_REFUSAL: &str =
 pub struct Items {
     /// What each running item does. A request to approve an edit names only the item.
     running: HashMap<String, Vec<Action>>,
+    /// The patch of each running edit.
+    patches: HashMap<String, String>,
     /// The commands that the model has called for, and that have no item yet.
     called: HashMap<String, Action>,
 }
@@ -26,6 +28,7 @@ impl Items {
         actions.iter().for_each(|action| turn.emit(Event::Started { id: id.into(), action: action.clone() }));
         self.called.remove(id);
         self.running.insert(id.into(), actions);
+        self.patches.extend(item.get("changes").map(|changes| (id.to_owned(), changes.to_string())));
     }
 
     /// An item as the model sees it. A command that is refused at once shows nowhere else.
@@ -46,6 +49,7 @@ impl Items {
         if !self.running.contains_key(id) {
             self.started(item, turn);
         }
+        self.patches.remove(id);
         let actions = self.running.remove(id).unwrap_or_default();
         if item["type"] == "agentMessage" {
             turn.emit(Event::Said { text: text_at(item, "/text").into() });
@@ -82,8 +86,9 @@ impl Items {
             "item/tool/requestUserInput" => return Ok(json!({"answers": {}})),
             _ => return Err(rpc::unknown_method()),
         };
+        let patch = self.patches.get(text_at(params, "/itemId")).map_or("", String::as_str);
         for action in &wanted {
-            if turn.permit(action).await.is_err() {
+            if turn.check_content(action, patch).is_err() || turn.permit(action).await.is_err() {
                 return Ok(json!({field: "decline"}));
             }
         }

@@ -48,6 +48,7 @@ impl Driver for Codex {
             }
             survey.folder(&folder.join("rules"));
         }
+        survey.value(rules::denied_commands(launch));
         survey
     }
 
@@ -63,6 +64,10 @@ impl Driver for Codex {
 
     fn users_allow_rules(&self, launch: &Launch) -> Vec<String> {
         rules::allowed_commands(launch)
+    }
+
+    fn projects_deny_rules(&self, launch: &Launch) -> Vec<String> {
+        rules::denied_commands(launch)
     }
 
     fn reads_through_shell(&self) -> bool {

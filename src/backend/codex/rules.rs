@@ -1,4 +1,4 @@
-//! The user's own allow rules. codex runs what they match without asking us, and nothing turns them off.
+//! The user's and the project's rules. codex runs what they allow without asking us, and nothing turns them off.
 
 use std::path::PathBuf;
 
@@ -41,16 +41,24 @@ pub fn check(launch: &Launch, turn: &dyn Turn) -> Result<(), Failure> {
 /// What the rules in the user's own folder allow. A project's count only if codex trusts it, and are left to codex.
 pub fn allowed_commands(launch: &Launch) -> Vec<String> {
     let files = settings_folders(launch).take(1).flat_map(files_in);
-    let patterns = files.flat_map(|file| allowed(&read(&file).unwrap_or_default()));
-    let spellings = |pattern: Value| {
-        items_at(&pattern, "").iter().fold(vec![String::new()], |starts, place| {
-            let longer = |start: &String| {
-                choices(place).map(|word| format!("{start} {}", quoted(word))).collect::<Vec<_>>()
-            };
-            starts.iter().flat_map(longer).collect()
-        })
-    };
-    patterns.flat_map(spellings).collect()
+    files.flat_map(|file| allowed(&read(&file).unwrap_or_default())).flat_map(spellings).collect()
+}
+
+/// What the project's rules forbid. codex reads those only in a folder that it trusts, and no worktree is one.
+pub fn denied_commands(launch: &Launch) -> Vec<String> {
+    let files = launch.project_folders().into_iter().flat_map(|folder| files_in(folder.join(".codex")));
+    let forbidden =
+        |file: PathBuf| patterns(&read(&file).unwrap_or_default(), |decision| decision == "forbidden");
+    files.flat_map(forbidden).filter(|pattern| !pattern.is_null()).flat_map(spellings).collect()
+}
+
+fn spellings(pattern: Value) -> Vec<String> {
+    items_at(&pattern, "").iter().fold(vec![String::new()], |starts, place| {
+        let longer = |start: &String| {
+            choices(place).map(|word| format!("{start} {}", quoted(word))).collect::<Vec<_>>()
+        };
+        starts.iter().flat_map(longer).collect()
+    })
 }
 
 fn files_in(folder: PathBuf) -> impl Iterator<Item = PathBuf> {
@@ -63,14 +71,20 @@ fn choices(place: &Value) -> impl Iterator<Item = &str> {
     place.as_array().map_or(std::slice::from_ref(place), Vec::as_slice).iter().filter_map(Value::as_str)
 }
 
-/// The pattern of each rule that allows. One that is computed is `Null`, and may match anything.
 fn allowed(source: &str) -> Vec<Value> {
-    let [restricts, pattern] =
-        [r#"decision\s*=\s*["'](prompt|forbidden)"#, r"pattern\s*=\s*(\[(?:[^\[\]]|\[[^\]]*\])*\])"]
-            .map(|regex| Regex::new(regex).expect("it is valid"));
+    patterns(source, |decision| !matches!(decision, "prompt" | "forbidden"))
+}
+
+/// The pattern of each rule with such a decision. One that is computed is `Null`, and may match anything.
+fn patterns(source: &str, is_wanted: fn(&str) -> bool) -> Vec<Value> {
+    let [decision, pattern] = [r#"decision\s*=\s*["'](\w+)"#, r"pattern\s*=\s*(\[(?:[^\[\]]|\[[^\]]*\])*\])"]
+        .map(|regex| Regex::new(regex).expect("it is valid"));
+    let is_wanted = |rule: &&str| {
+        is_wanted(decision.captures(rule).and_then(|it| it.get(1)).map_or("allow", |it| it.as_str()))
+    };
     let code: String =
         source.split_inclusive('\n').filter(|line| !line.trim_start().starts_with('#')).collect();
-    let rules = code.split("prefix_rule(").skip(1).filter(|rule| !restricts.is_match(rule));
+    let rules = code.split("prefix_rule(").skip(1).filter(is_wanted);
     rules.map(|rule| pattern.captures(rule).map_or(Value::Null, |found| parse_json(&found[1]))).collect()
 }
 

@@ -119,7 +119,11 @@ impl Thread {
     fn approval_policy(&self) -> &'static str {
         let launch = &self.launch;
         let is_narrowed = !(launch.offers(ToolKind::Shell) && launch.offers(ToolKind::Edit));
-        if self.relay.is_some() || is_narrowed || launch.must_see_commands() {
+        if self.relay.is_some()
+            || is_narrowed
+            || launch.must_see_commands()
+            || !rules::denied_commands(launch).is_empty()
+        {
             "untrusted"
         } else {
             "on-request"

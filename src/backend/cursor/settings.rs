@@ -1,6 +1,6 @@
 //! Print mode cannot ask us about a call, so our rules go into cursor's own settings.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
@@ -9,6 +9,7 @@ use crate::backend::{Launch, items_at};
 use crate::domain::{Failure, Permission, ToolKind};
 use crate::files;
 use crate::policy::Rules;
+use crate::repository::folders_to_top;
 
 const RULES: &[(ToolKind, &str)] = &[
     (ToolKind::Read, "Read(**)"),
@@ -20,9 +21,7 @@ const RULES: &[(ToolKind, &str)] = &[
 
 /// Writes the user's settings, with this turn's rules, into our private folder.
 pub fn write(folder: &Path, launch: &Launch, rules: &Rules) -> Result<(), Failure> {
-    let users = launch
-        .settings_path()
-        .map_or_else(|| launch.settings_folder("CURSOR_CONFIG_DIR", ".cursor"), Path::to_owned);
+    let users = launch.settings_path().map_or_else(|| users_folder(launch), Path::to_owned);
     let seed = read_json(&if users.is_file() { users } else { users.join("cli-config.json") });
     let own = |pointer| items_at(&seed, pointer).iter().cloned();
 
@@ -31,7 +30,10 @@ pub fn write(folder: &Path, launch: &Launch, rules: &Rules) -> Result<(), Failur
         allow.extend(own("/permissions/allow"));
     }
     let withheld = RULES.iter().filter(|(kind, _)| !launch.offers(*kind)).map(|(_, rule)| json!(rule));
+    let projects =
+        launch.project_folders().into_iter().map(|folder| read_json(&folder.join(".cursor/cli.json")));
     let deny: Vec<Value> = own("/permissions/deny")
+        .chain(projects.flat_map(|settings| items_at(&settings, "/permissions/deny").to_vec()))
         .chain(rules.denied_prefixes().iter().map(|prefix| shell(prefix)))
         .chain(withheld)
         .collect();
@@ -48,18 +50,34 @@ pub fn write(folder: &Path, launch: &Launch, rules: &Rules) -> Result<(), Failur
         })
 }
 
+fn users_folder(launch: &Launch) -> PathBuf {
+    let env = launch.env();
+    let on_linux = env.path("XDG_CONFIG_HOME").map(|folder| folder.join("cursor")).filter(|it| it.is_dir());
+    env.path("CURSOR_CONFIG_DIR").or(on_linux).unwrap_or_else(|| env.absolute("~/.cursor"))
+}
+
+/// A file in this folder that cursor would obey. It runs the hooks in claude's settings too.
+fn obeyed_file(folder: &Path) -> Option<PathBuf> {
+    let own =
+        [".cursor/hooks.json", ".cursor/cli.json", ".cursor/sandbox.json"].map(|name| folder.join(name));
+    let claudes = [".claude/settings.json", ".claude/settings.local.json"].map(|name| folder.join(name));
+    // A file that we cannot read may still be one that cursor can.
+    let may_have_hooks = |file: &PathBuf| match read_json(file) {
+        Value::Object(settings) => settings.get("hooks").is_some_and(|hooks| *hooks != json!({})),
+        _ => file.metadata().is_ok_and(|found| found.len() > 0),
+    };
+    own.into_iter().find(|file| file.exists()).or_else(|| claudes.into_iter().find(may_have_hooks))
+}
+
 fn shell(prefix: &str) -> Value {
     format!("Shell({prefix})").into()
 }
 
 /// We must pass `--trust` for cursor to run at all, and that would also start a project's hooks.
 pub fn check_trust(launch: &Launch) -> Result<(), Failure> {
-    let repository = launch.cwd.ancestors().position(|folder| folder.join(".git").exists()).unwrap_or(0);
     let home = launch.env().absolute("~");
-    let folders = launch.cwd.ancestors().take(repository + 1).filter(|folder| *folder != home);
-    let found = folders
-        .flat_map(|folder| [".cursor/hooks.json", ".cursor/cli.json"].map(|name| folder.join(name)))
-        .find(|file| file.exists());
+    let mut folders = folders_to_top(&launch.cwd).filter(|folder| *folder != home);
+    let found = folders.find_map(obeyed_file);
     // cursor marks a trusted folder under a name made of its path's letters and digits.
     let is_trusted = |folder: &Path| {
         let path = folder.to_string_lossy();

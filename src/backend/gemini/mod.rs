@@ -74,6 +74,7 @@ impl Driver for Gemini {
             survey.file(&folder.join(".gemini/.env"));
         }
         survey.value((is_trusted(launch), user.join("oauth_creds.json").exists()));
+        survey.value(policy::projects_denials(launch));
         survey.file(&user.join("google_accounts.json"));
         survey
     }
@@ -94,6 +95,8 @@ impl Driver for Gemini {
         program.args(["--acp", "--approval-mode", "default"]);
         let users = user_folder(&launch).join("policies");
         program.option("--policy", Some(cached(&launch, "toml", &policy::text(&launch, &users))?));
+        let denials = policy::projects_denials(&launch).map(|text| cached(&launch, "toml", &text));
+        program.option("--policy", denials.transpose()?);
         // Any `--policy` displaces the user's own.
         program.option("--policy", Some(users).filter(|folder| folder.is_dir()));
         if !launch.offers(ToolKind::Mcp) {

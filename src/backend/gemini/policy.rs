@@ -60,6 +60,26 @@ pub fn text(launch: &Launch, users_policies: &Path) -> String {
     Table::from_iter([("rule".to_owned(), rules.into())]).to_string()
 }
 
+/// A policy with the project's deny rules. gemini reads those only in a folder that it trusts, and no
+/// worktree is one. They get a file of their own, so that a bad one cannot void our rules.
+pub fn projects_denials(launch: &Launch) -> Option<String> {
+    let mut rules = Vec::new();
+    for folder in launch.project_folders().into_iter().map(|folder| folder.join(".gemini")) {
+        rules.extend(users_denials(&folder.join("policies")));
+        let settings = read_json(&folder.join("settings.json"));
+        let excluded = ["/tools/exclude", "/excludeTools"].map(|pointer| items_at(&settings, pointer));
+        for entry in excluded.into_iter().flatten().filter_map(|entry| entry.as_str()) {
+            rules.push(match entry.strip_suffix(')').and_then(|entry| entry.split_once('(')) {
+                Some((_, prefix)) => {
+                    toml! { toolName = "run_shell_command" commandPrefix = prefix decision = "deny" priority = 999 }
+                }
+                None => toml! { toolName = entry decision = "deny" priority = 999 },
+            });
+        }
+    }
+    (!rules.is_empty()).then(|| Table::from_iter([("rule".to_owned(), rules.into())]).to_string())
+}
+
 fn may_run_unasked(prefix: &str) -> bool {
     let words = prefix.split_whitespace();
     HARMLESS

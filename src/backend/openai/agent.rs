@@ -15,6 +15,7 @@ use crate::backend::{Answer, Conversation, Launch, Memory, Opening, Turn};
 use crate::blocking::blocking;
 use crate::config::ToolStyle;
 use crate::domain::{Event, Failure, Reason, random_name};
+use crate::vault::Vault;
 
 const DEFAULT_MAX_STEPS: u32 = 200;
 const DEFAULT_CONTEXT_TOKENS: u32 = 65_536;
@@ -152,8 +153,8 @@ impl Conversation for Agent {
     async fn open(&mut self, opening: &Opening<'_>, turn: &dyn Turn) -> Result<Memory, Failure> {
         let settings = &self.launch.backend.settings;
         let (path, style) = (opening.folder.join(format!("{}.jsonl", self.id)), settings.tool_style);
-        let room = self.context_bytes;
-        let history = blocking(move || History::open(&path, style, room)).await.map_err(unstorable)?;
+        let (room, vault) = (self.context_bytes, Vault::new(&self.launch.config.home));
+        let history = blocking(move || History::open(&path, vault, style, room)).await.map_err(unstorable)?;
         let memory = if history.is_empty() { Memory::Fresh } else { Memory::Kept };
         let max_steps = opening.max_steps.or(settings.max_steps.map(u32::from)).unwrap_or(DEFAULT_MAX_STEPS);
         self.opened = Some(Opened { history, role: opening.role.map(str::to_owned), max_steps });

@@ -30,7 +30,10 @@ impl Endpoint {
         let (base, source, usual_key) = if uses_variables(backend) {
             let unset = || Failure::new(Reason::NotInstalled, "openai has no endpoint").and(PROFILE.install);
             let base = variable("OPENAI_BASE_URL").ok_or_else(unset)?;
-            (base, "OPENAI_BASE_URL".to_owned(), variable("OPENAI_API_KEY"))
+            // The environment's key is for the environment's endpoint.
+            let is_foreign =
+                settings.env.contains_key("OPENAI_BASE_URL") && !settings.env.contains_key("OPENAI_API_KEY");
+            (base, "OPENAI_BASE_URL".to_owned(), variable("OPENAI_API_KEY").filter(|_| !is_foreign))
         } else {
             let base = settings.base_url.as_deref().unwrap_or_default();
             (base, format!("base_url under [backends.{name}] in {file}"), None)

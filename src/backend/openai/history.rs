@@ -7,6 +7,7 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
 use std::path::Path;
 
+use bstr::ByteSlice;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
@@ -15,14 +16,18 @@ use crate::config::ToolStyle;
 use crate::domain::text::head;
 use crate::files;
 use crate::policy::Masker;
+use crate::vault::Vault;
 
 const TRIMMED: &str = "[This output was removed to save space. Call the tool again if you need it.]";
+/// A line that masking changed is followed by this, which JSON never holds, and then by its encrypted original.
+const BEFORE_EXACT: &str = "\t";
 const NO_RESULT: &str =
     "[The turn was stopped before this call returned. It may or may not have taken effect.]";
 const NO_ANSWER: &str = "[I was stopped here, before I could answer.]";
 
 pub struct History {
     file: File,
+    vault: Vault,
     style: ToolStyle,
     messages: Vec<Message>,
 }
@@ -64,11 +69,14 @@ struct Message {
 
 impl History {
     /// Reads what the file has, keeping no more than `room` bytes of it at any time.
-    pub fn open(path: &Path, style: ToolStyle, room: usize) -> io::Result<Self> {
+    pub fn open(path: &Path, vault: Vault, style: ToolStyle, room: usize) -> io::Result<Self> {
         files::private_dir(path.parent().unwrap_or(path))?;
-        let mut history = Self { file: files::private_file(path)?, style, messages: Vec::new() };
+        let mut history = Self { file: files::private_file(path)?, vault, style, messages: Vec::new() };
         for line in BufReader::new(File::open(path)?).split(b'\n') {
-            match serde_json::from_slice(&line?) {
+            let line = line?;
+            let (masked, encrypted) = line.split_once_str(BEFORE_EXACT).unwrap_or((&line, b""));
+            let exact = hex::decode(encrypted).ok().and_then(|bytes| history.vault.decrypt(bytes));
+            match serde_json::from_slice(exact.as_ref().map_or(masked, String::as_bytes)) {
                 Ok(entry) => {
                     history.missing_before(&entry).into_iter().for_each(|missing| history.keep(missing));
                     history.keep(entry);
@@ -204,8 +212,12 @@ impl History {
     }
 
     fn store(&mut self, entry: Entry, masker: &Masker) -> io::Result<()> {
-        let line = serde_json::to_string(&entry)? + "\n";
-        self.file.write_all(masker.mask_known(&line).as_bytes())?;
+        let exact = serde_json::to_string(&entry)?;
+        let mut line = masker.mask_known(&exact).into_owned();
+        if line != exact {
+            line = [line, hex::encode(self.vault.encrypt(&exact)?)].join(BEFORE_EXACT);
+        }
+        self.file.write_all((line + "\n").as_bytes())?;
         self.keep(entry);
         Ok(())
     }

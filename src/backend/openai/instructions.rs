@@ -8,6 +8,7 @@ use crate::config::ToolStyle;
 use crate::domain::Permission;
 use crate::domain::text::head;
 use crate::policy::Rules;
+use crate::repository::folders_to_top;
 
 const CONDUCT: &str = "\
 You are a software agent. Another agent, the caller, has handed you a task, and sees only your final message.
@@ -55,8 +56,7 @@ pub fn system(
 
 /// Each `AGENTS.md` from the top of the repository down to the workspace.
 fn project(cwd: &Path, rules: &Rules) -> String {
-    let depth = cwd.ancestors().position(|folder| folder.join(".git").exists()).unwrap_or(0);
-    let files = cwd.ancestors().take(depth + 1).map(|folder| folder.join("AGENTS.md"));
+    let files = folders_to_top(cwd).map(|folder| folder.join("AGENTS.md"));
     // A link could lead to a secret.
     let files = files.filter(|file| !file.is_symlink() || rules.readable(file).is_ok());
     let mut texts: Vec<_> = files.filter_map(|file| survey::read(&file)).collect();

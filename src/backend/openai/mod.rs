@@ -45,6 +45,10 @@ impl Driver for Openai {
         &PROFILE
     }
 
+    fn takes_base_url(&self) -> bool {
+        true
+    }
+
     fn ready(&self, backend: &Backend, config: &Config) -> Result<Option<PathBuf>, Failure> {
         Endpoint::of(backend, config).map(|_| None)
     }

@@ -61,7 +61,7 @@ impl Driver for Opencode {
         let mut program = launch.program()?;
         program.args(["acp", "--print-logs", "--log-level", "ERROR"]);
         let users = users_config(&launch, &program);
-        let mut agent = json!({"mode": "primary", "permission": permissions::table(&launch, &users)});
+        let mut agent = json!({"mode": "primary", "permission": permissions::table(&launch, &users, &projects_configs(&launch))});
         if let Some(model) = users.pointer("/agent/build/model") {
             agent["model"] = model.clone();
         }
@@ -176,6 +176,14 @@ fn users_config(launch: &Launch, program: &Program) -> Value {
     let mut config = json!({});
     files.iter().map(|file| read_json(file)).chain(variables).for_each(|layer| merge(&mut config, layer));
     config
+}
+
+/// The project's files, outermost first. Their deny rules hold even where their code may not run.
+fn projects_configs(launch: &Launch) -> Vec<Value> {
+    let names = ["opencode.json", "opencode.jsonc", ".opencode/opencode.json", ".opencode/opencode.jsonc"];
+    let files =
+        launch.project_folders().into_iter().rev().flat_map(|folder| names.map(|name| folder.join(name)));
+    files.map(|file| read_json(&file)).collect()
 }
 
 fn inline(program: &Program, variable: &str) -> Value {

@@ -15,10 +15,10 @@ const TOOLS: &[(ToolKind, &[&str])] = &[
     (ToolKind::Web, &["webfetch", "websearch"]),
 ];
 
-/// `users` is the user's whole configuration.
-pub fn table(launch: &Launch, users: &Value) -> Value {
-    let layers = [&users["permission"], &users["agent"]["build"]["permission"]];
-    let own: Vec<_> = layers.into_iter().flat_map(entries).collect();
+/// `users` is the user's whole configuration, and `projects` are the project's files.
+pub fn table(launch: &Launch, users: &Value, projects: &[Value]) -> Value {
+    let projects: Vec<_> = projects.iter().flat_map(layers).flat_map(entries).collect();
+    let own: Vec<_> = layers(users).into_iter().flat_map(entries).collect();
     let is_strict = launch.level == Permission::ReadOnly || launch.must_see_commands();
     // `usual` where the user has no rule. What they allow is asked about unless it is `trusted`.
     let rules = |tool: &str, usual: &str, trusted: bool| {
@@ -29,6 +29,8 @@ pub fn table(launch: &Launch, users: &Value) -> Value {
             let is_kept = action == "deny" || (action == "allow" && trusted);
             rules.insert(pattern.to_owned(), if is_kept { action.clone() } else { usual.into() });
         }
+        let matching = projects.iter().filter(|(name, _)| WildMatch::new(name).matches(tool));
+        let mut rules = with_denials(&rules, matching.flat_map(|(_, rules)| entries(rules)));
         // Some tools take only a bare action.
         if rules.len() == 1 { rules["*"].take() } else { Value::Object(rules) }
     };
@@ -38,7 +40,7 @@ pub fn table(launch: &Launch, users: &Value) -> Value {
         table.shift_remove(tool);
         table.insert(tool.to_owned(), rules);
     };
-    let others = own.iter().map(|(name, _)| *name).filter(|name| *name != "*");
+    let others = own.iter().chain(&projects).map(|(name, _)| *name).filter(|name| *name != "*");
     let others = std::iter::once("*").chain(others).map(|name| (ToolKind::Mcp, name));
     let known = TOOLS.iter().flat_map(|(kind, names)| names.iter().map(|name| (*kind, *name)));
     for (kind, tool) in others.chain(known) {
@@ -64,6 +66,36 @@ pub fn allowed_commands(users: &Value) -> Vec<String> {
         allowed.extend((action == "allow").then_some(pattern));
     }
     allowed.into_iter().map(str::to_owned).collect()
+}
+
+/// Adds a project's deny rules. Its other rules can make an exception to those, and to nothing else.
+fn with_denials<'a>(
+    users: &Map<String, Value>,
+    projects: impl Iterator<Item = (&'a str, &'a Value)>,
+) -> Map<String, Value> {
+    let mut rules = users.clone();
+    let mut append = |pattern: &str, action: &Value| {
+        rules.shift_remove(pattern);
+        rules.insert(pattern.to_owned(), action.clone());
+    };
+    for (pattern, action) in projects {
+        if action == "deny" {
+            append(pattern, action);
+            continue;
+        }
+        for (users_pattern, users_action) in users {
+            if WildMatch::new(users_pattern).matches(pattern) {
+                append(pattern, users_action);
+            } else if WildMatch::new(pattern).matches(users_pattern) || users_action == "deny" {
+                append(users_pattern, users_action);
+            }
+        }
+    }
+    rules
+}
+
+fn layers(config: &Value) -> [&Value; 2] {
+    [&config["permission"], &config["agent"]["build"]["permission"]]
 }
 
 /// At either level of the rules, a bare action stands for `{"*": action}`.

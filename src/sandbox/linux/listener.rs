@@ -103,7 +103,9 @@ impl Listener {
                     Limit::Address { .. } | Limit::NameLookup => libc::ENETUNREACH,
                     _ => libc::EROFS,
                 };
-                self.watch.refusals.add(limit);
+                if !is_index_refresh(&limit, &held) {
+                    self.watch.refusals.add(limit);
+                }
                 number
             }
         });
@@ -263,6 +265,13 @@ impl Listener {
             paths.iter().for_each(|path| recorder.has_written(path));
         }
     }
+}
+
+/// git's reading commands try to refresh the index, and do without. Then their failure is not our doing.
+fn is_index_refresh(limit: &Limit, held: &Held) -> bool {
+    const READERS: [&[u8]; 4] = [b"diff", b"status", b"describe", b"update-index"];
+    matches!(limit, Limit::Git { path } | Limit::Write { path, .. } if path.ends_with("index.lock"))
+        && held.command_line().split(|byte| *byte == 0).any(|word| READERS.contains(&word))
 }
 
 /// Whether some process already listens under this abstract name.

@@ -67,6 +67,11 @@ impl Held {
         self.0.data.args[position] as usize
     }
 
+    /// The process's arguments, with a zero after each.
+    pub fn command_line(&self) -> Vec<u8> {
+        std::fs::read(self.own("cmdline")).unwrap_or_default()
+    }
+
     pub fn bytes(&self, address: usize, length: usize) -> io::Result<Vec<u8>> {
         let (mut bytes, remote) = (vec![0; length], [RemoteIoVec { base: address, len: length }]);
         let count = process_vm_readv(

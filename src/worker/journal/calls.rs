@@ -4,7 +4,10 @@ use super::{Journal, MAX_LISTED};
 use crate::backend::{Reporting, Turn};
 use crate::domain::{Action, Permission};
 use crate::policy;
-use crate::workspace::Activity;
+use crate::workspace::{Activity, Purpose};
+
+/// The id under which a task's `check` is reported.
+pub const CHECK_ID: &str = "check";
 
 pub struct Call {
     pub id: String,
@@ -17,8 +20,8 @@ impl Journal<'_> {
         match &call.action {
             Action::Edit { path } => self.track(Activity::WillEdit(self.session.record().cwd().join(path))),
             action if !self.writes_unseen(action) => {}
-            _ if is_held => self.track(Activity::WillRun(call.id.clone())),
-            _ => self.track(Activity::CommandStarted(call.id.clone())),
+            _ if is_held => self.track(Activity::WillRun(call.id.clone(), purpose(&call))),
+            _ => self.track(Activity::CommandStarted(call.id.clone(), purpose(&call))),
         }
         if let Action::Run { command } = &call.action {
             self.announce_protection();
@@ -73,5 +76,13 @@ impl Journal<'_> {
     fn writes_unseen(&self, action: &Action) -> bool {
         let is_seen = matches!(action, Action::Run { .. }) && self.state().guard.sees_writes();
         self.may_write(action) && !is_seen
+    }
+}
+
+fn purpose(call: &Call) -> Purpose {
+    match &call.action {
+        _ if call.id == CHECK_ID => Purpose::Building,
+        Action::Run { command } => Purpose::of(command),
+        _ => Purpose::Other,
     }
 }

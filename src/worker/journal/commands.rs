@@ -69,6 +69,7 @@ impl<'a> Journal<'a> {
 
     pub(super) async fn permit_command(&self, action: &Action, command: &str) -> Result<(), String> {
         self.collect_findings();
+        self.check_content(action, command)?;
         let rules = self.rules();
         let leave = match rules.judge(action) {
             Verdict::Forbid { why } => return Err(why),
@@ -147,6 +148,7 @@ impl<'a> Journal<'a> {
                     let mut state = self.state();
                     (state.guard.has_any_arrived, state.has_unseen_command) = (true, false);
                 }
+                Finding::Masked => self.note_masks(),
                 Finding::Refused(command) => self.emit(Event::Denied { action: Action::Run { command } }),
                 Finding::Blocked(blocked) => self.emit(Event::Blocked(blocked)),
             }

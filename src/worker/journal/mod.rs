@@ -10,8 +10,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use bstr::ByteSlice;
 use tokio::time::Instant;
 
+pub use self::calls::CHECK_ID;
 use self::calls::Call;
 use self::commands::Guard;
 pub use self::message::MAX_ANSWER_BYTES;
@@ -23,7 +25,7 @@ use super::session::Session;
 use crate::backend::{Reporting, Turn};
 use crate::domain::text::head;
 use crate::domain::{Action, Event, Failure, Outcome, Reason, Timestamp, Usage};
-use crate::policy::{Rules, Verdict};
+use crate::policy::{self, HIDDEN, Rules, Verdict};
 use crate::store::{Audience, EventLog, Resume};
 use crate::workspace::{Recorder, Tracking};
 
@@ -287,6 +289,34 @@ impl Turn for Journal<'_> {
             },
         };
         decision.inspect_err(|_| self.emit(Event::Denied { action: action.clone() }))
+    }
+
+    fn note_masks(&self) {
+        if let Err(error) = self.session.held.note_masks() {
+            tracing::warn!("a mask that the model copies may reach a file: {error}");
+        }
+    }
+
+    fn check_content(&self, action: &Action, content: &str) -> Result<(), String> {
+        if !content.contains(HIDDEN) {
+            return Ok(());
+        }
+        self.collect_findings();
+        let would_add_it = match action {
+            Action::Run { command } => !policy::only_reads(command),
+            Action::Edit { path } => {
+                let path = self.rules().root().join(path);
+                !(path.is_file() && std::fs::read(path).is_ok_and(|bytes| bytes.contains_str(HIDDEN)))
+            }
+            _ => false,
+        };
+        if would_add_it && self.session.held.folder.has_seen_masks() {
+            return Err(format!(
+                "{HIDDEN} stands for a credential that you were not shown, so it must not be written to a file. \
+                 Change only the text around it, or have a program copy the value."
+            ));
+        }
+        Ok(())
     }
 
     async fn ask(&self, question: &str) -> Option<String> {

@@ -60,7 +60,11 @@ impl Shell {
                 text
             }
         };
-        let output = masker.mask_known(&output.text()).into_owned();
+        let exact = output.text();
+        let output = masker.mask_known(&exact);
+        if output != exact {
+            call.turn.note_masks();
+        }
         let kept = tail(&output, call.max_bytes);
         let cut = if kept.len() < output.len() { " Only the end of its output is shown." } else { "" };
         Ok(format!("{ending}{cut}\n{kept}"))

@@ -1,5 +1,6 @@
 //! Changing files: all of a call's changes are worked out first, and then written.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::fs::{self, Permissions};
@@ -10,9 +11,9 @@ use bstr::ByteSlice;
 
 use super::Output;
 use super::patch::FilePatch;
-use super::text_file::{TextFile, read_bytes};
-use crate::files;
+use crate::backend::text_file::{TextFile, read_bytes};
 use crate::policy::{HIDDEN, Masker, Rules};
+use crate::user_file::{self, IfNew};
 
 pub enum Change {
     Write { path: PathBuf, content: String },
@@ -27,6 +28,14 @@ pub enum Occurrences {
 }
 
 impl Change {
+    /// The text that the model has written.
+    pub fn new_text(&self) -> Cow<'_, str> {
+        match self {
+            Self::Write { content: text, .. } | Self::Replace { new_text: text, .. } => text.into(),
+            Self::Patch(patch) => patch.added_lines().collect::<Vec<_>>().join("\n").into(),
+        }
+    }
+
     pub fn paths(&self) -> Vec<&Path> {
         match self {
             Self::Write { path, .. } | Self::Replace { path, .. } => vec![path],
@@ -124,12 +133,12 @@ impl Stage<'_> {
         // The model saw these marks in place of what the file holds, and must not write them back.
         let gains = |mark: &str| text.find_iter(mark).count() > file.text.find_iter(mark).count();
         let has_key = || self.masker.mask(&file.text.to_str_lossy()) != file.text.to_str_lossy();
-        if (gains(HIDDEN) && has_key()) || (gains("\u{FFFD}") && !file.text.is_utf8()) {
+        if gains(HIDDEN) && has_key() {
             let why =
                 "that would overwrite text that you were not shown. Use edit_file on the text around it";
             return Err(io::Error::other(why));
         }
-        Ok(Content { bytes: file.encode(&text), ..old })
+        Ok(Content { bytes: file.encode(&text)?, ..old })
     }
 
     fn commit(self) -> Output {
@@ -163,12 +172,7 @@ impl Stage<'_> {
 
 fn put(path: &Path, content: Option<&Content>) -> io::Result<()> {
     let Some(Content { bytes, permissions }) = content else { return fs::remove_file(path) };
-    if path.exists() {
-        files::replace_users_file(path, bytes)?;
-    } else {
-        fs::create_dir_all(path.parent().unwrap_or(path))?;
-        fs::write(path, bytes).inspect_err(|_| drop(fs::remove_file(path)))?;
-    }
+    user_file::write(path, bytes, IfNew::Usual)?;
     permissions.clone().map_or(Ok(()), |permissions| fs::set_permissions(path, permissions))
 }
 

@@ -6,8 +6,8 @@ mod edit;
 mod patch;
 mod search;
 mod spec;
-mod text_file;
 
+use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 use self::command::Shell;
 use self::edit::{Change, Occurrences};
 use self::search::Scope;
-use self::text_file::TextFile;
+use crate::backend::text_file::TextFile;
 use crate::backend::{Launch, Turn};
 use crate::blocking::blocking;
 use crate::domain::text::head;
@@ -71,6 +71,9 @@ impl Toolbox {
         let call = Use { id, max_bytes: max_bytes - FOOTER_BYTES, turn };
         let output = self.dispatch(request, &call).await.unwrap_or_else(|why| format!("Error: {why}"));
         let output = self.masker.mask_known(&output);
+        if matches!(output, Cow::Owned(_)) {
+            turn.note_masks();
+        }
         if output.len() <= max_bytes {
             return output.into_owned();
         }
@@ -154,8 +157,10 @@ impl Toolbox {
 
     async fn change(&self, call: &Use<'_>, changes: Vec<Change>) -> Output {
         let (mut actions, rules) = (Vec::new(), call.turn.rules().clone());
-        for path in changes.iter().flat_map(Change::paths) {
+        for (change, path) in changes.iter().flat_map(|it| it.paths().into_iter().map(move |path| (it, path)))
+        {
             let action = Action::Edit { path: path.to_owned() };
+            call.turn.check_content(&action, &change.new_text())?;
             rules.writable(path).map_err(|why| call.refuse(action.clone(), why))?;
             actions.extend(Some(action).filter(|action| !actions.contains(action)));
         }

@@ -107,6 +107,11 @@ fn diff_path(text: &str, side: &str) -> Result<Option<PathBuf>, String> {
 }
 
 impl FilePatch {
+    pub fn added_lines(&self) -> impl Iterator<Item = &str> {
+        let lines = self.hunks.iter().flat_map(|hunk| &hunk.lines);
+        lines.filter(|(sign, _)| *sign == b'+').map(|(_, line)| line.as_str())
+    }
+
     /// Takes a line of this file's part of the patch. `None` if it makes no sense there.
     fn read(&mut self, line: &str) -> Option<()> {
         if let Some(to) = line.strip_prefix("*** Move to:") {

@@ -15,6 +15,7 @@ use tokio_util::sync::CancellationToken;
 use super::Output;
 use crate::domain::text::head;
 use crate::policy::{Rules, listed};
+use crate::repository::Repository;
 
 const MAX_MATCHES: usize = 200;
 const MAX_SHOWN_LINE_BYTES: usize = 300;
@@ -147,7 +148,7 @@ impl Scope {
         let mut walk = WalkBuilder::new(&self.start);
         walk.hidden(false).current_dir(&self.root);
         // The rules of a folder above the repository, such as a home with `*` in its own, do not apply.
-        walk.require_git(self.start.ancestors().any(|folder| folder.join(".git").exists()));
+        walk.require_git(Repository::around(&self.start).is_some());
         let mut wanted = OverrideBuilder::new(&self.start);
         // Models write a pattern from the workspace as often as from the folder that they name.
         let prefix = format!("{}/", self.shown(&self.start));

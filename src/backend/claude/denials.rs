@@ -1,0 +1,76 @@
+//! The deny rules of the user and the project, written so that they hold wherever the agent works.
+//!
+//! claude drops a project's rules along with its hooks where it is not trusted, and a worktree has no
+//! `settings.local.json`. A rule's path can also be relative to the file that holds it.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use crate::backend::survey::read_json;
+use crate::backend::{Launch, items_at};
+
+const FILE_TOOLS: [&str; 6] = ["Read", "Edit", "Write", "NotebookEdit", "Grep", "Glob"];
+
+/// `users` are the user's own settings files.
+pub fn all(launch: &Launch, users: impl Iterator<Item = PathBuf>) -> BTreeSet<String> {
+    let mut rules = BTreeSet::new();
+    for file in users {
+        let top = file.parent().unwrap_or(&file);
+        rules.extend(in_file(&file).iter().flat_map(|rule| spellings(rule, top, &launch.origin, launch)));
+    }
+    for folder in launch.project_folders() {
+        let files = ["settings.json", "settings.local.json"].map(|name| folder.join(".claude").join(name));
+        rules.extend(
+            files
+                .iter()
+                .flat_map(|file| in_file(file))
+                .flat_map(|rule| spellings(&rule, folder, folder, launch)),
+        );
+    }
+    rules
+}
+
+/// Only texts, since claude drops all of our settings if one value has the wrong type.
+fn in_file(file: &Path) -> Vec<String> {
+    items_at(&read_json(file), "/permissions/deny")
+        .iter()
+        .filter_map(Value::as_str)
+        .map(str::to_owned)
+        .collect()
+}
+
+/// The rule, with its path made absolute and also as it is in the worktree. In claude's rules `//a` is
+/// absolute, `/a` starts at `top`, and `a` starts at the folder `start` in which claude was meant to run.
+fn spellings(rule: &str, top: &Path, start: &Path, launch: &Launch) -> Vec<String> {
+    let parts = rule.strip_suffix(')').and_then(|rule| rule.split_once('('));
+    let Some((tool, pattern)) = parts.filter(|(tool, _)| FILE_TOOLS.contains(tool)) else {
+        return vec![rule.to_owned()];
+    };
+    let mut rules = Vec::new();
+    let path = if pattern.starts_with("//") {
+        PathBuf::from(&pattern[1..])
+    } else if let Some(rest) = pattern.strip_prefix('/') {
+        top.join(rest)
+    } else if pattern.starts_with("~/") {
+        launch.config.env.absolute(pattern)
+    } else {
+        // A bare name also matches at any depth.
+        rules.push(rule.to_owned());
+        start.join(pattern.trim_start_matches("./"))
+    };
+    let absolute = |path: PathBuf| format!("{tool}(/{})", posix(&path));
+    rules.extend(launch.in_worktree(&path).map(absolute));
+    rules.push(absolute(path));
+    rules
+}
+
+/// On Windows claude writes `C:\a` as `/c/a`.
+fn posix(path: &Path) -> String {
+    let text = path.to_string_lossy();
+    match text.split_once(':').filter(|_| cfg!(windows)) {
+        Some((drive, rest)) => format!("/{}{}", drive.to_lowercase(), rest.replace('\\', "/")),
+        None => text.into_owned(),
+    }
+}

@@ -1,0 +1,98 @@
+//! The settings that we start claude with. They outrank the user's files, which outrank the environment.
+
+use std::io::{self, Write};
+
+use serde_json::{Value, json};
+use tempfile::TempPath;
+
+use super::endpoint::{self, BASE_URL, Endpoint};
+use super::settings::Settings;
+use crate::backend::survey::read_json;
+use crate::backend::{Launch, items_at};
+use crate::domain::{Failure, ToolKind};
+use crate::files;
+use crate::process::Program;
+
+/// Has claude read the CLAUDE.md of an added folder, though not those of the folders above it.
+pub const ADDED_INSTRUCTIONS: &str = "CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD";
+/// With one of these on, claude passes over the address that it is given.
+const CLOUDS: [&str; 3] = ["CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY"];
+
+/// Adds the arguments and variables. Returns the files that those name, which go when they are dropped.
+pub fn add(
+    program: &mut Program,
+    launch: &Launch,
+    settings: &Settings,
+    endpoint: Option<&Endpoint>,
+) -> Result<Vec<TempPath>, Failure> {
+    let unwritable =
+        |error| Failure::failed(format!("cannot write in {}: {error}", launch.config.home.display()));
+    let mut files = Vec::new();
+    let mut overrides = match endpoint {
+        Some(endpoint) => {
+            endpoint.redirect(&mut program.env, launch, settings.users_folder()).map_err(unwritable)?;
+            let servers = settings.mcp_servers(launch);
+            if launch.offers(ToolKind::Mcp) && !servers.is_empty() {
+                files.push(private_file(launch, &json!({"mcpServers": servers})).map_err(unwritable)?);
+                program.option("--mcp-config", files.last());
+            }
+            settings.without_credentials()
+        }
+        None => with_own_login(launch, settings),
+    };
+    if endpoint.is_some() || !settings.is_trusted {
+        // Leaving out the project's settings keeps its hooks from running, but loses CLAUDE.md too.
+        program.args(["--setting-sources", "user"]).option("--add-dir", Some(&launch.cwd));
+        program.env.set(ADDED_INSTRUCTIONS, "1");
+    }
+    let mut servers = items_at(&overrides, "/deniedMcpServers").to_vec();
+    servers.push(json!({"serverName": "understudy"}));
+    overrides["deniedMcpServers"] = servers.into();
+    table(&mut overrides, "permissions")["deny"] = json!(settings.denied);
+
+    if let Some(confinement) = &launch.confinement {
+        // Each script ends by writing claude's folder to a temporary file, and fails if it cannot.
+        let (shell, temporary) = (confinement.shell(&mut program.env)?, confinement.sandbox.temporary());
+        for (name, value) in [("CLAUDE_CODE_SHELL", shell.as_path()), ("CLAUDE_CODE_TMPDIR", temporary)] {
+            program.env.set(name, value);
+            table(&mut overrides, "env")[name] = value.to_string_lossy().into();
+        }
+    }
+    // Anyone can see an argument, but a claude on another machine cannot read our file.
+    if overrides.as_object().is_some_and(|keys| keys.len() == 2) && launch.backend.settings.args.is_some() {
+        program.option("--settings", Some(overrides.to_string()));
+    } else {
+        files.push(private_file(launch, &overrides).map_err(unwritable)?);
+        program.option("--settings", files.last());
+    }
+    Ok(files)
+}
+
+/// The file that `AGENTS_SETTINGS_PATH` names, and what the backend's own table says of its endpoint.
+fn with_own_login(launch: &Launch, settings: &Settings) -> Value {
+    let named = settings.named.as_deref().map(read_json).filter(Value::is_object);
+    let mut overrides = named.unwrap_or_else(|| json!({}));
+    if launch.backend.settings.env.contains_key(BASE_URL) {
+        CLOUDS.iter().for_each(|name| table(&mut overrides, "env")[name] = "0".into());
+    }
+    for (name, value) in endpoint::routing(&launch.backend) {
+        table(&mut overrides, "env")[name] = value.into();
+    }
+    overrides
+}
+
+/// The object under `key`, made if need be.
+fn table<'a>(settings: &'a mut Value, key: &str) -> &'a mut Value {
+    if !settings[key].is_object() {
+        settings[key] = json!({});
+    }
+    &mut settings[key]
+}
+
+fn private_file(launch: &Launch, content: &Value) -> io::Result<TempPath> {
+    let folder = launch.config.home.join("cache/claude");
+    files::private_dir(&folder)?;
+    let mut file = tempfile::Builder::new().suffix(".json").tempfile_in(folder)?;
+    file.write_all(content.to_string().as_bytes())?;
+    Ok(file.into_temp_path())
+}

@@ -1,0 +1,53 @@
+//! Keeping the store out of the project in which the user has named a folder for it.
+
+use std::path::Path;
+use std::{fs, io};
+
+use super::Store;
+use crate::config::{Config, StorePlace};
+use crate::files;
+
+impl Store {
+    /// Does nothing while a session there has a worker or a worktree, since those know their paths. It may
+    /// be cut short at any point: the old index goes last, and until then the next call carries on.
+    pub fn move_out_of_project(config: &Config) {
+        let StorePlace::MovingTo(destination) = &config.store_place else { return };
+        if let Err(error) = Self::new(config).move_to(destination) {
+            tracing::warn!("the sessions stay in {} for now: {error}", config.sessions_dir.display());
+        }
+    }
+
+    /// Lets people and scripts find the sessions under the name that they gave.
+    pub fn link_from_project(config: &Config) {
+        if let StorePlace::LinkedFrom(named) = &config.store_place {
+            // An empty folder can make way. One with other files in it stays, and so there is no link.
+            let _ = fs::remove_dir(named);
+            let _ = named.parent().map(fs::create_dir_all);
+            let _ = files::symlink(&config.sessions_dir, named);
+        }
+    }
+
+    fn move_to(&self, destination: &Path) -> io::Result<()> {
+        let entries = self.entries(None);
+        if !self.live().is_empty() || entries.iter().any(|entry| entry.folder.path.join("worktree").exists())
+        {
+            return Ok(());
+        }
+        let new = Self { root: destination.to_owned(), ..self.clone() };
+        files::private_dir(destination)?;
+        for entry in entries {
+            let moved = new.folder(&entry.folder.id);
+            if entry.folder.path.exists() {
+                fs::rename(&entry.folder.path, &moved.path)?;
+            }
+            if let Ok(Some(record)) = moved.record() {
+                new.index_as_of(&record, entry.used)?;
+            }
+        }
+        // Only an unfinished turn needs what its workspace shares, and those are live.
+        let _ = fs::remove_file(self.root.join(".swept"));
+        [".workspaces", ".live", ".index"]
+            .iter()
+            .try_for_each(|name| files::remove_tree(&self.root.join(name)))
+    }
+}

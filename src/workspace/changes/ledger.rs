@@ -1,0 +1,156 @@
+//! Where a session's changes are stored.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fs, io};
+
+use serde::{Deserialize, Serialize};
+
+use super::history::History;
+use super::step::{Delta, Step, StepId, joined};
+use crate::config::Config;
+use crate::domain::{Failure, SessionId};
+use crate::workspace::blobs::{BlobId, Blobs};
+use crate::workspace::codec;
+use crate::workspace::git::Git;
+use crate::workspace::snapshot::{Cache, Scanner, Snapshot};
+
+/// A cheap handle: all state is on disk.
+#[derive(Debug, Clone)]
+pub struct Ledger {
+    pub(in crate::workspace) config: Arc<Config>,
+    pub(in crate::workspace) dir: PathBuf,
+    pub(in crate::workspace) session: SessionId,
+    pub(in crate::workspace) root: PathBuf,
+}
+
+/// All that is kept of a finished turn, besides the blobs that its steps name.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct TurnRecord {
+    /// The commit that was checked out when it began.
+    pub head: Option<String>,
+    /// By path, then in order. `None` when the turn could not be watched.
+    pub steps: Option<Vec<Step>>,
+    /// What cannot be undone. An undo repeats these.
+    pub limits: Vec<String>,
+    pub notes: Vec<String>,
+}
+
+/// A file that a turn removed, and of which there is no copy.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct LostFile {
+    pub name: OsString,
+    pub size: u64,
+}
+
+impl Ledger {
+    /// `root` is the canonical folder that the agent works in.
+    pub fn new(config: &Config, session_dir: &Path, session: SessionId, root: &Path) -> Self {
+        let (config, root) = (Arc::new(config.clone()), root.to_owned());
+        Self { config, dir: Self::folder_in(session_dir), session, root }
+    }
+
+    pub(in crate::workspace) fn folder_in(session_dir: &Path) -> PathBuf {
+        session_dir.join("changes")
+    }
+
+    /// The changes of one finished turn, or all that the session changed and has not had undone.
+    pub(super) fn deltas(&self, turn: Option<u32>) -> Result<Vec<Delta>, Failure> {
+        let turns = self.turns(turn)?;
+        let undone = if turn.is_none() { History::read(&self.dir)?.undone() } else { Default::default() };
+        Ok(joined(numbered(&turns).filter(|(id, _)| !undone.contains(id)).map(|(_, step)| step)))
+    }
+
+    /// The files that any turn removed for good.
+    pub(in crate::workspace) fn lost_files(&self) -> io::Result<Vec<LostFile>> {
+        let read = |number| codec::read_optional::<Vec<LostFile>>(&self.turn_dir(number).join("lost"));
+        let lists = self.turn_numbers().into_iter().map(read).collect::<io::Result<Vec<_>>>()?;
+        Ok(lists.into_iter().flatten().flatten().collect())
+    }
+
+    /// The numbers of the turns that have begun.
+    pub(in crate::workspace) fn turn_numbers(&self) -> Vec<u32> {
+        let folders = fs::read_dir(self.turns_dir()).into_iter().flatten().flatten();
+        let mut numbers: Vec<_> = folders.filter_map(|it| it.file_name().to_str()?.parse().ok()).collect();
+        numbers.sort_unstable();
+        numbers
+    }
+
+    /// One finished turn, or all of them.
+    pub(in crate::workspace) fn turns(
+        &self,
+        only: Option<u32>,
+    ) -> Result<BTreeMap<u32, TurnRecord>, Failure> {
+        let mut turns = BTreeMap::new();
+        for number in self.turn_numbers() {
+            let record = codec::read_optional(&self.turn_dir(number).join("record"));
+            turns.extend(
+                record.map_err(Failure::cannot("read the session's changes"))?.map(|it| (number, it)),
+            );
+        }
+        let Some(only) = only else { return Ok(turns) };
+        match turns.remove(&only) {
+            Some(TurnRecord { steps: None, limits, .. }) => Err(Failure::invalid(limits.join(" "))),
+            Some(record) => Ok([(only, record)].into()),
+            None => {
+                let numbers: Vec<_> = turns.keys().map(u32::to_string).collect();
+                let known = if numbers.is_empty() { "none".to_owned() } else { numbers.join(", ") };
+                Err(Failure::invalid(format!(
+                    "Session {} has no finished turn {only} that could write. Turns with a record: {known}.",
+                    self.session
+                )))
+            }
+        }
+    }
+
+    /// Brings blobs of `snapshot` into `target` from wherever they are. Any that are gone stay missing.
+    pub(in crate::workspace) fn fetch_blobs(
+        &self,
+        blobs: impl Iterator<Item = BlobId>,
+        target: &Blobs,
+        snapshot: &Snapshot,
+    ) -> io::Result<()> {
+        let mut missing: Vec<_> = blobs.filter(|blob| !target.has(*blob)).collect();
+        for source in [self.cache().blobs(), self.blobs()] {
+            missing.iter().try_for_each(|blob| target.adopt(*blob, &source))?;
+        }
+        for repository in snapshot.repositories.iter().map(Path::new).filter(|repository| repository.exists())
+        {
+            missing.retain(|blob| !target.has(*blob));
+            if !missing.is_empty()
+                && let Ok(git) = Git::new(&self.config.env, repository)
+            {
+                git.copy_blobs(&missing, target)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(in crate::workspace) fn scanner(&self, root: &Path) -> io::Result<Scanner> {
+        Scanner::new(&self.config, root, &self.cache().git_answers())
+    }
+
+    pub(in crate::workspace) fn cache(&self) -> Cache {
+        Cache::of(&self.config, &self.root)
+    }
+
+    pub(in crate::workspace) fn blobs(&self) -> Blobs {
+        Blobs(self.dir.join("blobs"))
+    }
+
+    pub(in crate::workspace) fn turns_dir(&self) -> PathBuf {
+        self.dir.join("turns")
+    }
+
+    pub(in crate::workspace) fn turn_dir(&self, turn: u32) -> PathBuf {
+        self.turns_dir().join(turn.to_string())
+    }
+}
+
+pub fn numbered(turns: &BTreeMap<u32, TurnRecord>) -> impl Iterator<Item = (StepId, &Step)> {
+    turns.iter().flat_map(|(&turn, record)| {
+        record.steps.iter().flatten().enumerate().map(move |(at, step)| ((turn, at), step))
+    })
+}

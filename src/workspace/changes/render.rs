@@ -1,0 +1,89 @@
+//! Changes as line counts, and as a diff to read. Both are bounded, however much a turn wrote.
+
+use std::borrow::Cow;
+use std::io;
+use std::time::{Duration, Instant};
+
+use bstr::ByteVec;
+use rayon::prelude::*;
+
+use super::hunks::{MAX_TEXT_BYTES, compare, header, hunks, sides};
+use super::ledger::Ledger;
+use super::step::Delta;
+use crate::domain::{Change, ChangeKind, Failure, text};
+use crate::policy::SecretPaths;
+use crate::workspace::blobs::Blobs;
+use crate::workspace::paths;
+
+/// A turn's result waits no longer than this for its line counts.
+const COUNTING_TIME: Duration = Duration::from_secs(2);
+/// Past either of these, a diff only names the remaining files.
+const SHOWING_TIME: Duration = Duration::from_secs(10);
+const MAX_DIFF_BYTES: usize = 32 << 20;
+
+/// One row for each file. `deltas` are sorted by path.
+pub fn count_lines(deltas: &[Delta], blobs: &Blobs) -> Vec<Change> {
+    let deadline = Instant::now() + COUNTING_TIME;
+    let count = |delta: &Delta| {
+        if Instant::now() > deadline {
+            return None;
+        }
+        let [before, after] = small_contents(delta, blobs).ok()?;
+        let comparison = Some(compare(&as_text(&before)?, &as_text(&after)?)).filter(|it| it.is_minimal)?;
+        let lines = comparison.hunks.iter().map(|hunk| (hunk.after.len() as u64, hunk.before.len() as u64));
+        Some(lines.fold((0, 0), |total, lines| (total.0 + lines.0, total.1 + lines.1)))
+    };
+    let row = |parts: &[Delta]| {
+        let change = match (parts[0].before.is_file(), parts[parts.len() - 1].after.is_file()) {
+            (false, false) => return None,
+            (false, true) => ChangeKind::Added,
+            (true, false) => ChangeKind::Deleted,
+            (true, true) => ChangeKind::Modified,
+        };
+        let sum = |total: (u64, u64), part| count(part).map(|lines| (total.0 + lines.0, total.1 + lines.1));
+        let (added, removed) = parts.iter().try_fold((0, 0), sum).unzip();
+        Some(Change { path: paths::shown(&parts[0].path), change, added, removed })
+    };
+    deltas.par_chunk_by(|one, other| one.path == other.path).filter_map(row).collect()
+}
+
+/// One finished turn, or all that the session changed and has not had undone. Binary and secret files
+/// are only named.
+pub fn diff(ledger: &Ledger, turn: Option<u32>) -> Result<String, Failure> {
+    let (secrets, blobs) = (SecretPaths::new(&ledger.config.settings.secret_paths)?, ledger.blobs());
+    let (mut out, deadline) = (Vec::new(), Instant::now() + SHOWING_TIME);
+    for delta in ledger.deltas(turn)?.iter().flat_map(Delta::file_parts) {
+        let ids = [delta.before, delta.after].map(|node| node.blob().unwrap_or_default().to_string());
+        header(&mut out, &delta, [&ids[0][..7], &ids[1][..7]]);
+        if out.len() > MAX_DIFF_BYTES || Instant::now() > deadline {
+            out.push_str("Content not shown: the diff is too long\n");
+            continue;
+        }
+        let [old, new] = sides(&delta);
+        match small_contents(&delta, &blobs) {
+            Err(error) => out.push_str(format!("Content not shown: {error}\n")),
+            Ok([before, after]) if before == after => {}
+            Ok(_) if secrets.covers(&delta.path) => out.push_str("Content not shown: it is a secret file\n"),
+            Ok([before, after]) => match as_text(&before).zip(as_text(&after)) {
+                Some((before, after)) => hunks(&mut out, &delta, &before, &after),
+                None => out.push_str(format!("Binary files {old} and {new} differ\n")),
+            },
+        }
+    }
+    Ok(out.into_string_lossy())
+}
+
+fn small_contents(delta: &Delta, blobs: &Blobs) -> io::Result<[Vec<u8>; 2]> {
+    if delta.size(blobs) > MAX_TEXT_BYTES {
+        return Err(io::Error::other(format!("it is over {} MiB", MAX_TEXT_BYTES >> 20)));
+    }
+    delta.contents(blobs)
+}
+
+/// UTF-16 counts as text, and so does any encoding without zero bytes.
+fn as_text(bytes: &[u8]) -> Option<Cow<'_, [u8]>> {
+    if !bytes.contains(&0) {
+        return Some(bytes.into());
+    }
+    text::decode(bytes).filter(|text| !text.contains('\0')).map(|text| text.into_owned().into_bytes().into())
+}

@@ -1,0 +1,13 @@
+//! Asking the user's git.
+
+mod command;
+mod diff;
+mod facts;
+mod status;
+mod target;
+
+pub use command::Git;
+pub use diff::diff_of;
+pub use facts::GitFacts;
+pub use status::{GitStatus, git_state, status};
+pub use target::PatchTarget;

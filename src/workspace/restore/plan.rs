@@ -1,0 +1,186 @@
+//! Working out what to write in a user's folder, and what cannot be written.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use crate::domain::Failure;
+use crate::workspace::blobs::{BlobId, Blobs};
+use crate::workspace::changes::Delta;
+use crate::workspace::paths;
+use crate::workspace::snapshot::{MAX_FILE_BYTES, Node, Why};
+
+pub struct Plan<'a> {
+    pub root: &'a Path,
+    pub blobs: &'a Blobs,
+    /// Each goes from what is on disk now.
+    pub writes: BTreeMap<PathBuf, Delta>,
+    /// The paths that cannot be written, and why.
+    pub refused: BTreeMap<PathBuf, String>,
+}
+
+impl<'a> Plan<'a> {
+    pub fn new(root: &'a Path, blobs: &'a Blobs) -> Result<Self, Failure> {
+        if !is_real(root) {
+            let root = root.display();
+            return Err(Failure::invalid(format!(
+                "{root} is gone or has moved. Put it back, even empty, and try again."
+            )));
+        }
+        Ok(Self { root, blobs, writes: BTreeMap::new(), refused: BTreeMap::new() })
+    }
+
+    /// What is at `path` now. Nothing is, if it can only be reached through a link.
+    pub fn look(&self, path: &Path) -> Node {
+        self.read(path).0
+    }
+
+    pub fn read(&self, path: &Path) -> (Node, Vec<u8>) {
+        let absolute = self.root.join(path);
+        let unreadable = (Node::Unkept(Why::Unreadable), Vec::new());
+        let metadata = match fs::symlink_metadata(&absolute) {
+            Ok(metadata) => metadata,
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => return unreadable,
+            Err(_) => return (Node::Absent, Vec::new()),
+        };
+        let resolved = if metadata.is_symlink() { absolute.parent().unwrap_or(&absolute) } else { &absolute };
+        match Node::outline(&metadata) {
+            _ if !is_real(resolved) => (Node::Absent, Vec::new()),
+            node if node.blob().is_none() => (node, Vec::new()),
+            node => {
+                let bytes = node.read(&absolute, metadata.len());
+                bytes.map_or(unreadable, |bytes| (node.with_blob(BlobId::of(&bytes)), bytes))
+            }
+        }
+    }
+
+    pub fn add(&mut self, path: &Path, before: Node, after: Node) {
+        if before != after {
+            self.writes.insert(path.to_owned(), Delta { path: path.to_owned(), before, after });
+        }
+    }
+
+    /// Plans to take back `writes`, also if they stopped half way. Returns the files that have changed since.
+    pub fn reverse<'w>(&mut self, writes: &'w [Delta]) -> Vec<&'w Delta> {
+        let mut changed_since = Vec::new();
+        for write in writes {
+            let current = self.look(&write.path);
+            let is_cleared = current == Node::Absent && needs_removal(write);
+            // A new folder gets its mode last.
+            let is_new_folder = current.is_folder() && write.after.is_folder() && !write.before.is_folder();
+            if current == write.after || is_cleared || is_new_folder {
+                self.add(&write.path, current, write.before);
+            } else if current != write.before && write.is_file() {
+                changed_since.push(write);
+            }
+        }
+        changed_since
+    }
+
+    /// Refuses the writes that would lose something, and adds the folders that the rest need.
+    pub fn check(&mut self) {
+        self.refuse(|plan, write| match (write.before.unkept(), write.after) {
+            (Some(Why::TooLarge), _) => {
+                Some(format!("it is over {} MiB, too large to save", MAX_FILE_BYTES >> 20))
+            }
+            (Some(_), _) => Some("it cannot be read, so it cannot be saved first".into()),
+            (_, Node::Unkept(_)) => Some("its content was not kept".into()),
+            (_, after) => plan.blobs.get(after.blob()?).err().map(|error| error.to_string()),
+        });
+        self.refuse(|plan, write| {
+            let changes_a_name = !(write.before.is_folder() && write.after.is_folder());
+            (changes_a_name && !is_writable(&plan.nearest_folder(&write.path)))
+                .then(|| "its folder is read-only".into())
+        });
+        // Deepest first, since a folder can go only if all that is in it does.
+        let folders = self.writes.values().rev().filter(|it| it.before.is_folder() && !it.after.is_folder());
+        for write in folders.cloned().collect::<Vec<_>>() {
+            if !self.empties(&write.path) {
+                self.writes.remove(&write.path);
+                if write.after != Node::Absent {
+                    self.refused.insert(write.path, "a folder with other files in it is in the way".into());
+                }
+            }
+        }
+        self.refuse(|plan, write| {
+            let in_the_way = |folder: &&Path| plan.outcome(folder).is_file();
+            let folder = paths::folders_above(&write.path).find(in_the_way)?;
+            (write.after != Node::Absent).then(|| format!("{} is not a folder", paths::shown(folder)))
+        });
+        let created = self.writes.values().filter(|write| write.after != Node::Absent);
+        let above = created.flat_map(|write| paths::folders_above(&write.path));
+        let missing: Vec<_> =
+            above.filter(|it| self.outcome(it) == Node::Absent).map(Path::to_owned).collect();
+        for folder in missing {
+            self.writes.remove(&folder);
+            let before = self.look(&folder);
+            self.add(&folder, before, if before.is_folder() { before } else { Node::Folder { mode: 0o755 } });
+        }
+    }
+
+    /// The nearest folder above `path` that exists now, with no link on the way.
+    pub fn nearest_folder(&self, path: &Path) -> PathBuf {
+        let mut above = paths::folders_above(path).map(|folder| self.root.join(folder));
+        above.find(|folder| folder.is_dir() && is_real(folder)).unwrap_or_else(|| self.root.to_owned())
+    }
+
+    pub fn save_originals(&self) -> io::Result<()> {
+        let mut files = self.writes.values().filter(|write| write.before.blob().is_some());
+        files.try_for_each(|write| self.blobs.add(&self.read(&write.path).1).map(drop))
+    }
+
+    /// The files written, or to be written.
+    pub fn files(&self) -> Vec<String> {
+        self.writes.values().filter(|write| write.is_file()).map(|write| paths::shown(&write.path)).collect()
+    }
+
+    /// A sentence for each reason in `refused`.
+    pub fn refusals(&self) -> Vec<String> {
+        let mut by_reason = BTreeMap::<_, Vec<_>>::new();
+        self.refused.iter().for_each(|(path, reason)| by_reason.entry(reason).or_default().push(path));
+        let note = |(reason, paths)| paths::note(&format!("Left alone because {reason}"), paths);
+        by_reason.into_iter().filter_map(note).take(10).collect()
+    }
+
+    /// Takes out the writes for which there is a reason.
+    pub fn refuse(&mut self, reason: impl Fn(&Self, &Delta) -> Option<String>) {
+        let refusal = |write: &Delta| Some((write.path.clone(), reason(self, write)?));
+        self.refused.extend(self.writes.values().filter_map(refusal).collect::<Vec<_>>());
+        self.writes.retain(|path, _| !self.refused.contains_key(path));
+    }
+
+    /// What will be at `path` once the writes are made.
+    pub fn outcome(&self, path: &Path) -> Node {
+        self.writes.get(path).map_or_else(|| self.look(path), |write| write.after)
+    }
+
+    fn empties(&self, folder: &Path) -> bool {
+        let goes = |item: io::Result<fs::DirEntry>| {
+            let write = item.ok().and_then(|item| self.writes.get(&folder.join(item.file_name())));
+            write.is_some_and(|write| write.after == Node::Absent)
+        };
+        fs::read_dir(self.root.join(folder)).is_ok_and(|mut items| items.all(goes))
+    }
+}
+
+/// A file replaces a file in one step. Anything else needs the place cleared first.
+pub fn needs_removal(Delta { before, after, .. }: &Delta) -> bool {
+    *before != Node::Absent && (*after == Node::Absent || before.is_folder() != after.is_folder())
+}
+
+/// Whether the path exists with no link on the way, and is spelled in just this case.
+pub fn is_real(path: &Path) -> bool {
+    dunce::canonicalize(path).is_ok_and(|real| real == path)
+}
+
+#[cfg(unix)]
+fn is_writable(folder: &Path) -> bool {
+    nix::unistd::access(folder, nix::unistd::AccessFlags::W_OK).is_ok()
+}
+
+/// Windows tells only when the write is tried.
+#[cfg(not(unix))]
+fn is_writable(_: &Path) -> bool {
+    true
+}

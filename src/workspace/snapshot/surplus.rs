@@ -1,0 +1,93 @@
+//! Choosing what to leave out when there are too many new files to copy.
+//!
+//! The heaviest group goes first, and no more groups than need be. A group is a folder, or a folder's own
+//! files with one extension. Say that a turn writes `app/main.py`, and 30,000 files in `app/vendor`:
+//!
+//! ```text
+//! app           nearly all of it is in one group, so look inside
+//! app/vendor    spread over many groups, so it goes as a whole
+//! app/*.py      the rest now fits, and is kept
+//! ```
+
+use std::cmp::Reverse;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use super::tree::{Entry, Node, Snapshot, Why};
+
+/// The most files, and bytes, that a snapshot copies because no git holds them.
+pub const MAX_COPIED_FILES: usize = 20_000;
+pub const MAX_COPIED_BYTES: u64 = 500 << 20;
+
+pub struct NewFile<'a> {
+    pub folder: &'a Path,
+    pub entry: &'a mut Entry,
+}
+
+/// A file, under the names of the groups that it is in, outermost first.
+type Grouped<'a> = (Vec<OsString>, &'a mut Entry);
+
+#[derive(Clone, Copy)]
+struct Load {
+    files: usize,
+    bytes: u64,
+}
+
+/// Marks files as unkept until the rest fit. A folder that `earlier` has is never left out as a whole.
+pub fn leave_out(files: Vec<NewFile>, earlier: &Snapshot) {
+    let mut left = Load { files: files.len(), bytes: files.iter().map(|file| file.entry.stamp.size).sum() };
+    if left.fits() {
+        return;
+    }
+    let mut files: Vec<Grouped> = files.into_iter().map(|file| (group_names(&file), file.entry)).collect();
+    files.sort_unstable_by(|one, other| one.0.cmp(&other.0));
+    lighten(&mut files, 0, earlier, &mut left);
+}
+
+/// All of `files` have the same first `depth` names.
+fn lighten(files: &mut [Grouped], depth: usize, earlier: &Snapshot, left: &mut Load) {
+    let mut groups: Vec<_> = groups(files, depth).collect();
+    groups.sort_by_cached_key(|group| Reverse(Load::of(group).weight()));
+    for group in groups {
+        if left.fits() {
+            return;
+        }
+        let (load, names) = (Load::of(group), group[0].0.clone());
+        let is_old_folder = earlier.folder(&names[..=depth].iter().collect::<PathBuf>()).is_some();
+        let is_single_file = depth + 1 == names.len();
+        let is_lopsided = !is_single_file
+            && self::groups(group, depth + 1).any(|inner| Load::of(inner).weight() > load.weight() / 2);
+        if is_old_folder || is_lopsided {
+            lighten(group, depth + 1, earlier, left);
+        } else {
+            group.iter_mut().for_each(|(_, entry)| entry.node = Node::Unkept(Why::TooMany));
+            *left = Load { files: left.files - load.files, bytes: left.bytes - load.bytes };
+        }
+    }
+}
+
+fn groups<'a, 'b>(files: &'a mut [Grouped<'b>], depth: usize) -> impl Iterator<Item = &'a mut [Grouped<'b>]> {
+    files.chunk_by_mut(move |one, other| one.0[depth] == other.0[depth])
+}
+
+fn group_names(file: &NewFile) -> Vec<OsString> {
+    // No folder can have a name with a zero in it.
+    let mut extension = OsString::from("\0");
+    extension.push(Path::new(&file.entry.name).extension().unwrap_or_default());
+    file.folder.iter().map(Into::into).chain([extension, file.entry.name.clone()]).collect()
+}
+
+impl Load {
+    fn of(files: &[Grouped]) -> Self {
+        Self { files: files.len(), bytes: files.iter().map(|(_, entry)| entry.stamp.size).sum() }
+    }
+
+    fn fits(self) -> bool {
+        self.files <= MAX_COPIED_FILES && self.bytes <= MAX_COPIED_BYTES
+    }
+
+    /// Its share of whichever limit it takes more of, in bytes.
+    fn weight(self) -> u64 {
+        self.bytes.max(self.files as u64 * (MAX_COPIED_BYTES / MAX_COPIED_FILES as u64))
+    }
+}

@@ -1,0 +1,64 @@
+//! File times, and what else tells that a file has changed.
+
+use std::fs::Metadata;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use serde::{Deserialize, Serialize};
+
+/// What the file system tells about a file without reading it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stamp {
+    pub size: u64,
+    pub modified: Nanos,
+    pub inode: u64,
+    /// On Unix the status change time, which no program can set back.
+    pub changed: Nanos,
+}
+
+/// What stays the same when a file is moved.
+pub type Identity = (u64, Nanos, u64);
+
+/// Nanoseconds since the Unix epoch.
+pub type Nanos = i64;
+pub const MILLISECOND: Nanos = 1_000_000;
+/// How far a file's time can lag behind the clock.
+pub const TICK: Nanos = 20 * MILLISECOND;
+
+pub fn nanos(time: SystemTime) -> Nanos {
+    time.duration_since(UNIX_EPOCH).map_or(0, |span| span.as_nanos().try_into().unwrap_or(Nanos::MAX))
+}
+
+pub fn now() -> Nanos {
+    nanos(SystemTime::now())
+}
+
+impl Stamp {
+    #[cfg(unix)]
+    pub fn of(metadata: &Metadata) -> Self {
+        use std::os::unix::fs::MetadataExt;
+        let time = |seconds: i64, rest| seconds.saturating_mul(1000 * MILLISECOND).saturating_add(rest);
+        Self {
+            size: metadata.len(),
+            modified: time(metadata.mtime(), metadata.mtime_nsec()),
+            inode: metadata.ino(),
+            changed: time(metadata.ctime(), metadata.ctime_nsec()),
+        }
+    }
+
+    #[cfg(not(unix))]
+    pub fn of(metadata: &Metadata) -> Self {
+        let (modified, created) = (metadata.modified().map_or(0, nanos), metadata.created().map_or(0, nanos));
+        Self { size: metadata.len(), modified, inode: created as u64, changed: modified.max(created) }
+    }
+
+    /// Whether a write after `time` is sure to give another stamp. File times move in ticks, which
+    /// last up to two seconds where they have no fraction.
+    pub fn settled_by(self, time: Nanos) -> bool {
+        let tick = if self.changed % (1000 * MILLISECOND) == 0 { 2000 * MILLISECOND } else { TICK };
+        self.changed.saturating_add(tick) < time
+    }
+
+    pub fn identity(self) -> Identity {
+        (self.inode, self.modified, self.size)
+    }
+}

@@ -1,0 +1,172 @@
+//! Deciding who made each change that a turn saw. This reads journals, and neither the disk nor a clock.
+//!
+//! A change is the turn's if the journal says that an edit tool or a sandboxed process made it, or if it
+//! falls within a command that may change the sources. Any other may be a person's. For example:
+//!
+//! ```text
+//! line  journal                            credit
+//!  0    Seen(a.py, A -> B, at 10)          Unknown: nothing of the turn's was running
+//!  1    Editing(a.py, 20)
+//!  2    Seen(a.py, B -> C, at 21)          Edit, by the next line
+//!  3    Claimed(2)
+//!  4    Started("sed", 30)
+//!  5    Seen(a.py, C -> D, at 35)          Command
+//!  6    Ended("sed", 40)
+//!  7    OnlyBuilds("pytest")
+//!  8    Started("pytest", 50)
+//!  9    Seen(notes.md, none -> E, at 70)   Unknown: tests do not write notes, and people wait for tests
+//! 10    Ended("pytest", 90)
+//! ```
+//!
+//! Neighbouring changes by the same hand are joined, so `a.py` has two steps: A to B by someone else, and B
+//! to D by the turn. Undo takes it back to B, and leaves `notes.md` alone.
+//!
+//! Where turns overlap, each other turn's journal can take a change away or put it in doubt.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::{Path, PathBuf};
+
+use super::line::{LATE, Line, SeenChange};
+use super::writes::Writes;
+use crate::workspace::changes::{Credit, Step};
+use crate::workspace::stamp::{Nanos, TICK};
+
+/// Each path's steps, in order.
+pub type StepsByPath = BTreeMap<PathBuf, Vec<Step>>;
+
+/// Another turn that could write at the same time.
+pub struct Peer<'a> {
+    pub root: &'a Path,
+    /// `None` if its journal cannot be read. Then it may have done anything.
+    pub account: Option<Account<'a>>,
+}
+
+/// What one journal says, taken alone.
+#[derive(Default)]
+pub struct Account<'a> {
+    /// When the commands ran that may change the sources, and those that only build.
+    commands: Vec<Span>,
+    builds: Vec<Span>,
+    writes: Writes,
+    edits: HashMap<&'a Path, Vec<Nanos>>,
+    changes: HashMap<&'a Path, Vec<(&'a SeenChange, Credit)>>,
+}
+
+#[derive(Clone, Copy)]
+struct Span {
+    start: Nanos,
+    end: Nanos,
+}
+
+pub fn steps(root: &Path, own: &Account, peers: &[Peer]) -> StepsByPath {
+    let mut by_path = StepsByPath::new();
+    for (path, changes) in &own.changes {
+        let (absolute, steps) = (root.join(path), by_path.entry(path.to_path_buf()).or_default());
+        for &(change, alone) in changes {
+            let credit = match alone {
+                Credit::Edit | Credit::MovedIn => alone,
+                _ => peers
+                    .iter()
+                    .filter_map(|peer| peer.revise(&absolute, change, alone))
+                    .max()
+                    .unwrap_or(alone),
+            };
+            append(steps, change, credit);
+        }
+    }
+    by_path
+}
+
+fn append(steps: &mut Vec<Step>, change: &SeenChange, credit: Credit) {
+    let SeenChange { path, before, after, .. } = change.clone();
+    let mut step = Step { path, before, after, credit };
+    // Each file that was moved in has to stay a step of its own, or its content would not be kept.
+    if let Some(last) = steps.pop_if(|last| last.credit.is_same_hand(credit) && credit != Credit::MovedIn) {
+        step.before = last.before;
+        step.credit = last.credit.max(credit);
+    }
+    if step.before != step.after {
+        steps.push(step);
+    }
+}
+
+impl<'a> Account<'a> {
+    /// Commands that never ended ran until `end`.
+    pub fn new(lines: &'a [Line], end: Nanos) -> Self {
+        let mut account = Self::default();
+        let (mut running, mut spans) = (HashMap::new(), Vec::new());
+        let (mut builds, mut claimed, mut moved_in) = (HashSet::new(), HashSet::new(), HashSet::new());
+        for line in lines {
+            account.writes.note(line);
+            match line {
+                Line::OnlyBuilds(id) => _ = builds.insert(id),
+                Line::Started(id, at) => _ = running.entry(id).or_insert(*at),
+                Line::Ended(id, at) => {
+                    let span = Span { start: running.remove(id).unwrap_or(at - LATE), end: *at };
+                    // A backend may use the id again.
+                    spans.push((span, builds.remove(id)));
+                }
+                Line::Editing(path, at) => account.edits.entry(path).or_default().push(*at),
+                Line::Claimed(number) => _ = claimed.insert(*number),
+                Line::MovedIn(number) => _ = moved_in.insert(*number),
+                _ => {}
+            }
+        }
+        spans.extend(running.into_iter().map(|(id, start)| (Span { start, end }, builds.contains(id))));
+        for (span, is_build) in spans {
+            if is_build { account.builds.push(span) } else { account.commands.push(span) }
+        }
+
+        for (number, line) in lines.iter().enumerate() {
+            let Line::Seen(change) = line else { continue };
+            let credit = if moved_in.contains(&number) {
+                Credit::MovedIn
+            } else if claimed.contains(&number) {
+                Credit::Edit
+            } else if overlaps(&account.commands, change.at, change.at) {
+                Credit::Command
+            } else {
+                Credit::Unknown
+            };
+            account.changes.entry(&change.path).or_default().push((change, credit));
+        }
+        account
+    }
+}
+
+impl Peer<'_> {
+    /// What is left of our `credit` for a change, given what this turn did. `None` if it is out of its reach.
+    fn revise(&self, absolute: &Path, change: &SeenChange, credit: Credit) -> Option<Credit> {
+        let path = absolute.strip_prefix(self.root).ok()?;
+        let Some(account) = &self.account else { return Some(Credit::Unknown) };
+        let is_meanwhile = |at: Nanos| change.since - LATE < at && at <= change.at + LATE;
+        let is_unseen = |at: Nanos| change.since < at && at <= change.at;
+        let its_changes = account.changes.get(path).into_iter().flatten();
+        let its_own = its_changes.filter(|(its, credit)| credit.is_own() && is_meanwhile(its.at));
+        // A file's time can lag behind the clock.
+        let latest = change.seen.min(change.at + TICK);
+
+        let made_this_edit =
+            its_own.clone().any(|(its, credit)| *credit == Credit::Edit && its.after == change.after);
+        let could_have_made_it = overlaps(&account.commands, change.at, latest)
+            || account.writes.wrote_between(path, change.since - TICK, change.seen);
+        // What it wrote was overwritten before we looked, so an undo of the change would drop that too.
+        let was_overwritten =
+            account.edits.get(path).is_some_and(|times| times.iter().copied().any(is_unseen))
+                || its_own.clone().any(|(its, _)| is_unseen(its.at) && its.after != change.before);
+        Some(if made_this_edit || (could_have_made_it && credit != Credit::Command) {
+            Credit::OtherTurn
+        } else if could_have_made_it || was_overwritten || overlaps(&account.builds, change.at, latest) {
+            Credit::Unknown
+        } else {
+            credit
+        })
+    }
+}
+
+fn overlaps(spans: &[Span], from: Nanos, to: Nanos) -> bool {
+    spans.iter().any(|span| span.start < to && from <= span.end)
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,60 @@
+//! The workspace as a turn found it.
+
+use std::collections::HashSet;
+use std::fs::Metadata;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use crate::policy;
+use crate::workspace::blobs::BlobId;
+use crate::workspace::snapshot::{Node, Snapshot, Why};
+use crate::workspace::stamp::{MILLISECOND, Nanos, nanos};
+
+pub struct Baseline {
+    pub root: PathBuf,
+    pub snapshot: Snapshot,
+    /// When the turn began, by the clock that dates files.
+    began: Nanos,
+    /// The contents and the inodes of the kept files. Few turns need them.
+    kept: OnceLock<(HashSet<BlobId>, HashSet<u64>)>,
+}
+
+impl Baseline {
+    pub fn new(root: &Path, snapshot: Snapshot, began: Nanos) -> Self {
+        Self { root: root.to_owned(), snapshot, began, kept: OnceLock::new() }
+    }
+
+    /// Whether a file was made during the turn. Where the disk does not tell, it counts as older.
+    pub fn is_new(&self, metadata: &Metadata) -> bool {
+        metadata.created().is_ok_and(|made| !self.is_before_start(nanos(made)))
+    }
+
+    pub fn is_before_start(&self, file_time: Nanos) -> bool {
+        // A time with no fraction comes from a disk that rounds down by up to two seconds.
+        let rounding = if file_time % (1000 * MILLISECOND) == 0 { 2000 * MILLISECOND } else { 0 };
+        file_time + rounding < self.began
+    }
+
+    /// Whether a path that snapshots leave out is a dependency, a cache or build output.
+    pub fn is_disposable(&self, path: &Path) -> bool {
+        let ignored = path.ancestors().find_map(|part| Some((part, self.snapshot.entry(part)?.node)));
+        policy::is_disposable_file(path)
+            || ignored.is_some_and(|(folder, node)| {
+                node == Node::Unkept(Why::IgnoredFolder)
+                    && policy::is_disposable_folder(&self.root.join(folder))
+            })
+    }
+
+    pub fn keeps_content(&self, blob: BlobId) -> bool {
+        self.kept().0.contains(&blob)
+    }
+
+    pub fn keeps_inode(&self, inode: u64) -> bool {
+        self.kept().1.contains(&inode)
+    }
+
+    fn kept(&self) -> &(HashSet<BlobId>, HashSet<u64>) {
+        let files = self.snapshot.entries().filter_map(|entry| Some((entry.node.blob()?, entry.stamp.inode)));
+        self.kept.get_or_init(|| files.unzip())
+    }
+}

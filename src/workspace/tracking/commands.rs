@@ -1,0 +1,173 @@
+//! Marking when commands run whose writes nobody sees, and scanning around them.
+
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use super::line::{Extent, LATE, Line};
+use super::watcher::Watcher;
+use crate::policy;
+use crate::workspace::snapshot::MAX_COPIED_BYTES;
+use crate::workspace::stamp::{Nanos, Stamp};
+
+/// A workspace with more entries than this is scanned in the background when a command starts or ends.
+const SCANNED_AT_ONCE: usize = 10_000;
+/// So is one whose scan has once taken this long, as after a command that wrote a great deal.
+const PATIENCE: Duration = Duration::from_secs(1);
+const HEARTBEAT: Duration = Duration::from_millis(20);
+
+/// What a command is for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// It only reads, builds or tests, so a change while it runs is not taken for its work.
+    Building,
+    Other,
+}
+
+impl Purpose {
+    pub fn of(command: &str) -> Self {
+        if policy::only_builds(command) { Self::Building } else { Self::Other }
+    }
+}
+
+#[derive(Default)]
+pub struct Commands {
+    running: HashMap<String, Purpose>,
+    /// The saved files that those commands may write.
+    expected: HashSet<PathBuf>,
+    heartbeat: Option<Helper>,
+    scans: Option<Helper>,
+    /// Commands no longer wait for a scan.
+    slow: bool,
+}
+
+impl Commands {
+    pub fn new(watcher: &Arc<Watcher>) -> Self {
+        Self { scans: Some(background_scans(watcher, scan_period(watcher))), ..Self::default() }
+    }
+
+    /// In a small workspace each edit and command is then scanned for on the spot, and waiting costs nothing.
+    pub fn expect_reports_first(&mut self, watcher: &Arc<Watcher>) {
+        if watcher.size() <= SCANNED_AT_ONCE {
+            self.scans = Some(background_scans(watcher, Duration::MAX));
+        }
+    }
+
+    /// The scan sets apart what a person saved before the command from what the command does to the same file.
+    pub fn start(&mut self, watcher: &Arc<Watcher>, id: String, purpose: Purpose, lateness: Nanos) {
+        if self.running.contains_key(&id) {
+            return;
+        }
+        self.running.insert(id.clone(), purpose);
+        match purpose {
+            Purpose::Building => watcher.journal().log(Line::OnlyBuilds(id.clone())),
+            Purpose::Other => {
+                watcher.inventory.lock().unwrap().add_ignored_data(&watcher.baseline, &watcher.scanner)
+            }
+        }
+        self.mark(watcher, |at, scanned| Line::Started(id, at - if scanned { lateness } else { LATE }));
+        self.heartbeat
+            .get_or_insert_with(|| Helper::spawn(watcher, HEARTBEAT, |watcher, _| watcher.journal().beat()));
+    }
+
+    pub fn end(&mut self, watcher: &Arc<Watcher>, id: String) {
+        self.running.remove(&id);
+        self.mark(watcher, |at, _| Line::Ended(id, at));
+        if self.running.is_empty() {
+            self.heartbeat = None;
+            for path in self.expected.drain() {
+                let left = std::fs::symlink_metadata(watcher.root().join(&path)).ok();
+                watcher.journal().log(Line::Wrote(path, left.as_ref().map(Stamp::of)));
+            }
+        }
+    }
+
+    /// Scans pass over saved files, so what happens to these until the commands end is taken as their work.
+    pub fn expect_writes(&mut self, watcher: &Watcher, paths: Vec<PathBuf>) {
+        if !self.running.is_empty() && self.running.values().all(|purpose| *purpose == Purpose::Building) {
+            return;
+        }
+        for path in paths.into_iter().filter(|path| self.expected.insert(path.clone())) {
+            let mut journal = watcher.journal();
+            let at = journal.tick();
+            journal.log(Line::Writing(path, Extent::Path, at));
+        }
+    }
+
+    /// Scans a small workspace at once, and returns whether it did. Any other is scanned in the background.
+    pub fn scan(&mut self, watcher: &Watcher) -> bool {
+        let deadline = Instant::now() + PATIENCE;
+        let small = !self.slow && watcher.size() <= SCANNED_AT_ONCE;
+        let scanned = small && watcher.look(&|| Instant::now() > deadline).is_ok();
+        if !scanned {
+            self.slow = true;
+            self.scans.iter().for_each(Helper::wake);
+        }
+        scanned
+    }
+
+    /// Logs a command's start or end. `line` learns the time, and whether a scan is complete up to then.
+    fn mark(&mut self, watcher: &Arc<Watcher>, line: impl FnOnce(Nanos, bool) -> Line) {
+        let scanned = self.scan(watcher);
+        let mut journal = watcher.journal();
+        let at = journal.tick();
+        journal.log(line(at, scanned));
+        if scanned {
+            journal.log(Line::Scanned(at));
+        }
+    }
+}
+
+/// It grows with the workspace, to keep the scans cheap.
+fn scan_period(watcher: &Watcher) -> Duration {
+    Duration::from_micros(100 * watcher.size() as u64).max(Duration::from_secs(1))
+}
+
+/// Where reports come after the fact, only these scans keep a person's save apart from the agent's
+/// later change to the same file.
+fn background_scans(watcher: &Arc<Watcher>, period: Duration) -> Helper {
+    Helper::spawn(watcher, period, |watcher, cancelled| {
+        // Each version of a growing log is a new copy, so there has to be an end to it.
+        if watcher.journal().bytes_seen <= MAX_COPIED_BYTES {
+            // A scan that fails here fails again at the end of the turn, where it is reported.
+            let _ = watcher.look(&|| cancelled.load(Relaxed));
+        }
+    })
+}
+
+/// A thread that works when woken or when its period has passed. Dropping it cancels and joins it.
+struct Helper {
+    cancelled: Arc<AtomicBool>,
+    waker: SyncSender<()>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Helper {
+    fn spawn(watcher: &Arc<Watcher>, period: Duration, work: fn(&Watcher, &AtomicBool)) -> Self {
+        let (waker, wakes) = mpsc::sync_channel(1);
+        let cancelled = Arc::new(AtomicBool::new(false));
+        let (watcher, flag) = (watcher.clone(), cancelled.clone());
+        let thread = thread::Builder::new().spawn(move || {
+            while wakes.recv_timeout(period) != Err(RecvTimeoutError::Disconnected) && !flag.load(Relaxed) {
+                work(&watcher, &flag);
+            }
+        });
+        Self { cancelled, waker, thread: thread.ok() }
+    }
+
+    fn wake(&self) {
+        let _ = self.waker.try_send(());
+    }
+}
+
+impl Drop for Helper {
+    fn drop(&mut self) {
+        self.cancelled.store(true, Relaxed);
+        self.wake();
+        let _ = self.thread.take().map(JoinHandle::join);
+    }
+}

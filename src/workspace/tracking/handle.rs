@@ -1,0 +1,107 @@
+//! The handle that a worker holds while a turn may write.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use super::closing::{self, Tracked};
+use super::commands::{Commands, Purpose};
+use super::line::LATE;
+use super::recorder::Recorder;
+use super::watcher::Watcher;
+use crate::files;
+use crate::workspace::changes::{LARGE_BYTES, Ledger, drop_old_versions};
+use crate::workspace::locks::{Claim, Writer};
+
+/// What a backend reports. Paths are absolute, and a command is named by its call's id.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Activity {
+    WillEdit(PathBuf),
+    Edited(PathBuf),
+    /// A command that is held back until this is recorded, so nothing earlier can be its work.
+    WillRun(String, Purpose),
+    /// A command that may have been running for a moment. Ignored after `WillRun` with the same id.
+    CommandStarted(String, Purpose),
+    CommandEnded(String),
+}
+
+/// Marks a writing turn as live in its workspace. Dropping it leaves the turn for
+/// [`closing::finish_abandoned`], as a kill does.
+pub struct Tracking {
+    ledger: Ledger,
+    number: u32,
+    commands: Arc<Mutex<Commands>>,
+    watcher: io::Result<Arc<Watcher>>,
+    claim: Option<Claim>,
+}
+
+impl Tracking {
+    /// Takes the turn's first snapshot. A problem does not stop the turn: it becomes a note.
+    pub fn begin(ledger: &Ledger, number: u32) -> Self {
+        closing::finish_before(ledger, number);
+        let dir = ledger.turn_dir(number);
+        let writer = Writer { session: ledger.session.clone(), root: ledger.root.clone(), dir: dir.clone() };
+        let mut claim = None;
+        let watcher = files::private_dir(&dir).and_then(|()| {
+            claim = Some(Claim::for_turn(&ledger.config, &writer)?);
+            if dir.join("journal").exists() {
+                return Err(io::Error::other(format!("turn {number} was recorded before")));
+            }
+            Watcher::begin(ledger, &dir).map(Arc::new)
+        });
+        let commands = Arc::new(Mutex::new(watcher.as_ref().map(Commands::new).unwrap_or_default()));
+        Self { ledger: ledger.clone(), number, commands, watcher, claim }
+    }
+
+    /// Says that every edit and command will be held until it is recorded.
+    pub fn expect_reports_first(&self) {
+        if let Ok(watcher) = &self.watcher {
+            self.commands.lock().unwrap().expect_reports_first(watcher);
+        }
+    }
+
+    /// `None` when the workspace could not be watched.
+    pub fn recorder(&self) -> Option<Recorder> {
+        self.watcher.as_ref().ok().map(|watcher| Recorder::new(watcher, &self.commands))
+    }
+
+    /// Reads one file for an edit. For a command it scans a small workspace, which takes a few milliseconds.
+    pub fn record(&self, activity: Activity) {
+        let Ok(watcher) = &self.watcher else { return };
+        let mut commands = self.commands.lock().unwrap();
+        match activity {
+            Activity::WillEdit(path) => watcher.will_edit(&path),
+            Activity::Edited(path) => watcher.edited(&path),
+            Activity::WillRun(id, purpose) => commands.start(watcher, id, purpose, 0),
+            Activity::CommandStarted(id, purpose) => commands.start(watcher, id, purpose, LATE),
+            Activity::CommandEnded(id) => commands.end(watcher, id),
+        }
+    }
+
+    /// Scans the workspace. True also when that cannot be known.
+    pub fn changed_so_far(&self) -> bool {
+        let is_unchanged =
+            |watcher: &Arc<Watcher>| watcher.look(&|| false).is_ok_and(|paths| paths.is_empty());
+        !self.watcher.as_ref().is_ok_and(is_unchanged)
+    }
+
+    pub fn finish(self) -> Tracked {
+        let Self { ledger, number, commands, watcher, claim } = self;
+        drop(commands);
+        let mut bytes_seen = 0;
+        let record = watcher.and_then(|watcher| {
+            let record = closing::close(&watcher, None);
+            bytes_seen = watcher.journal().bytes_seen;
+            record
+        });
+        let tracked = closing::store(&ledger, number, record);
+        if bytes_seen >= LARGE_BYTES {
+            let thinned = drop_old_versions(&ledger).map_err(io::Error::other);
+            drop(claim);
+            if let Err(error) = thinned.and_then(|()| ledger.cache().prune(&ledger.config)) {
+                tracing::debug!("old versions stay until a later turn: {error}");
+            }
+        }
+        tracked
+    }
+}

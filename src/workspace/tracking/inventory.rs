@@ -1,0 +1,66 @@
+//! Noticing that data was removed of which we have no copy.
+//!
+//! With no sandbox, a script can copy an ignored file into the workspace and then remove the original. We
+//! cannot bring that back. But from its name and size, undo can tell that it must not delete the copy.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use ignore::WalkBuilder;
+
+use super::baseline::Baseline;
+use crate::policy;
+use crate::workspace::snapshot::{MAX_COPIED_FILES, Scanner};
+
+/// The sizes of files that a command might remove, by absolute path.
+#[derive(Default)]
+pub struct Inventory {
+    sizes: BTreeMap<PathBuf, u64>,
+    has_ignored_data: bool,
+}
+
+impl Inventory {
+    /// Adds the data that snapshots leave out, once.
+    pub fn add_ignored_data(&mut self, baseline: &Baseline, scanner: &Scanner) {
+        if std::mem::replace(&mut self.has_ignored_data, true) {
+            return;
+        }
+        for (path, _) in baseline.snapshot.unkept() {
+            let absolute = baseline.root.join(&path);
+            if !scanner.is_off_limits(&absolute) && !baseline.is_disposable(&path) {
+                self.add(baseline, &absolute);
+            }
+        }
+    }
+
+    /// Adds the files at and below `top` that are older than the turn, as far as there is room.
+    pub fn add(&mut self, baseline: &Baseline, top: &Path) {
+        let room = MAX_COPIED_FILES.saturating_sub(self.sizes.len());
+        let mut add = |path: &Path, metadata: fs::Metadata| {
+            let is_data = !policy::is_disposable_file(path.file_name().unwrap_or_default().as_ref());
+            if metadata.is_file() && is_data && !baseline.is_new(&metadata) {
+                self.sizes.insert(path.to_owned(), metadata.len());
+            }
+        };
+        match fs::symlink_metadata(top) {
+            Ok(metadata) if room > 0 && metadata.is_dir() => {}
+            Ok(metadata) if room > 0 => return add(top, metadata),
+            _ => return,
+        }
+        let mut walk = WalkBuilder::new(top);
+        walk.standard_filters(false);
+        walk.filter_entry(|entry| {
+            entry.file_name() != ".git" && !policy::is_dependency_name(entry.file_name())
+        });
+        for entry in walk.build().flatten().take(room) {
+            entry.metadata().into_iter().for_each(|metadata| add(entry.path(), metadata));
+        }
+    }
+
+    /// Those that are no longer there.
+    pub fn removed(&self) -> impl Iterator<Item = (&Path, u64)> {
+        let removed = self.sizes.iter().filter(|(path, _)| path.symlink_metadata().is_err());
+        removed.map(|(path, size)| (path.as_path(), *size))
+    }
+}

@@ -1,0 +1,191 @@
+//! The handle through which the sandbox, from its own threads, tells a turn what commands write.
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, Weak};
+
+use super::commands::{Commands, Purpose};
+use super::line::{Extent, Line};
+use super::rescue::{Allowance, Rescue, Saving};
+use super::watcher::Watcher;
+use crate::domain::Touch;
+use crate::policy;
+use crate::workspace::paths;
+use crate::workspace::snapshot::{Node, Rules};
+use crate::workspace::stamp::Stamp;
+
+/// Does nothing once its turn has ended. Paths are absolute.
+pub struct Recorder {
+    watcher: Weak<Watcher>,
+    commands: Weak<Mutex<Commands>>,
+    rescue: Rescue,
+    /// The ignore rules inside each new folder; `None` for one that is ignored itself.
+    folders: Mutex<HashMap<PathBuf, Option<Rules>>>,
+}
+
+/// What is to become of a write.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Admission {
+    /// Call [`Recorder::has_written`] when it is over.
+    Followed,
+    Unfollowed,
+    /// It would destroy this data, and undo could not bring it back.
+    Refused(PathBuf),
+}
+
+impl Recorder {
+    pub(super) fn new(watcher: &Arc<Watcher>, commands: &Arc<Mutex<Commands>>) -> Self {
+        Self {
+            watcher: Arc::downgrade(watcher),
+            commands: Arc::downgrade(commands),
+            rescue: Rescue::default(),
+            folders: Mutex::default(),
+        }
+    }
+
+    /// For a write that is held until this returns. No folder in `absolute` is a link.
+    pub fn will_write(&self, absolute: &Path, touch: Touch) -> Admission {
+        let Some(watcher) = self.watcher.upgrade() else { return Admission::Unfollowed };
+        let Ok(path) = absolute.strip_prefix(watcher.root()) else {
+            note_removal(&watcher, absolute, touch);
+            if touch == Touch::Remove
+                && !absolute.iter().any(policy::is_dependency_name)
+                && !absolute.is_dir()
+            {
+                watcher.inventory.lock().unwrap().add(&watcher.baseline, absolute);
+            }
+            return Admission::Unfollowed;
+        };
+        // The sandbox lets git write only in a worktree of ours, and in packages.
+        if path.iter().any(|name| name == ".git") {
+            return Admission::Unfollowed;
+        }
+        let before = watcher.first().node(path);
+        if before.unkept().is_some() && watcher.baseline.is_disposable(path) {
+            note_removal(&watcher, absolute, touch);
+            return Admission::Unfollowed;
+        }
+        if before == Node::Absent && self.rules_in(&watcher, path.parent().unwrap_or(path)).is_none() {
+            return Admission::Unfollowed;
+        }
+        let metadata = fs::symlink_metadata(absolute).ok();
+        // A folder can be removed only when it is empty.
+        let is_folder = metadata.as_ref().is_some_and(fs::Metadata::is_dir);
+        if touch.destroys() && metadata.is_some() && (!is_folder || touch == Touch::MoveAway) {
+            let Saving { mut unsaved, .. } = self.rescue.save(&watcher, path, Allowance::WHOLE);
+            if let Some(unsaved) = unsaved.pop() {
+                return Admission::Refused(watcher.root().join(unsaved));
+            }
+        }
+        if before.unkept().is_some() && matches!(touch, Touch::Create | Touch::MakeFolder | Touch::MoveOnto) {
+            self.rescue.note_made(path);
+        }
+        if before.unkept().is_none() {
+            watcher.see_before_write(path, metadata.as_ref(), touch);
+        } else if !touch.is_move() && !watcher.journal().saved.contains(path) {
+            return Admission::Unfollowed;
+        }
+        let mut journal = watcher.journal();
+        let (extent, at) = (if touch.is_move() { Extent::Tree } else { Extent::Path }, journal.tick());
+        journal.log(Line::Writing(path.to_owned(), extent, at));
+        Admission::Followed
+    }
+
+    pub fn has_written(&self, absolute: &Path) {
+        if let Some(watcher) = self.watcher.upgrade()
+            && let Ok(path) = absolute.strip_prefix(watcher.root())
+        {
+            let left = fs::symlink_metadata(absolute).ok().as_ref().map(Stamp::of);
+            watcher.journal().log(Line::Wrote(path.to_owned(), left));
+        }
+    }
+
+    /// Whether nothing of the user's is at this path: it is new in this turn, or lies in a dependency.
+    pub fn is_spare(&self, absolute: &Path) -> bool {
+        let Some(watcher) = self.watcher.upgrade() else { return false };
+        let is_disposable = |path: &Path| watcher.baseline.is_disposable(path);
+        absolute.strip_prefix(watcher.root()).is_ok_and(is_disposable)
+            || fs::symlink_metadata(absolute).map_or(true, |metadata| watcher.baseline.is_new(&metadata))
+    }
+
+    /// Keeps what a command has written apart from what anyone does to the same files next.
+    pub fn take_stock(&self) {
+        self.with_commands(|commands, watcher| _ = commands.scan(watcher));
+    }
+
+    /// For a command whose writes nobody sees: all that changes until [`Self::has_run`] may be its work.
+    pub fn will_run(&self, id: &str, purpose: Purpose) {
+        self.with_commands(|commands, watcher| commands.start(watcher, id.to_owned(), purpose, 0));
+    }
+
+    pub fn has_run(&self, id: &str) {
+        self.with_commands(|commands, watcher| commands.end(watcher, id.to_owned()));
+    }
+
+    /// For such a command: copies the ignored data at these paths. Returns what could not be copied.
+    pub fn save(&self, absolute: &[PathBuf]) -> Vec<PathBuf> {
+        absolute.iter().flat_map(|path| self.save_within(path, Allowance::WHOLE)).collect()
+    }
+
+    /// Like [`Self::save`], for the whole workspace, as far as that is cheap.
+    pub fn save_in_advance(&self) -> Vec<PathBuf> {
+        let root = self.watcher.upgrade().map(|watcher| watcher.root().to_owned());
+        root.map(|root| self.save_within(&root, Allowance::IN_ADVANCE)).unwrap_or_default()
+    }
+
+    fn save_within(&self, absolute: &Path, allowance: Allowance) -> Vec<PathBuf> {
+        let Some(watcher) = self.watcher.upgrade() else { return Vec::new() };
+        // A command may replace a link, or write through it.
+        let mut spellings = vec![paths::resolve_folders(absolute)];
+        spellings.extend(dunce::canonicalize(absolute).ok().filter(|real| *real != spellings[0]));
+        if !spellings[0].starts_with(watcher.root()) {
+            watcher.inventory.lock().unwrap().add(&watcher.baseline, &spellings[0]);
+        }
+        let inside = spellings.iter().flat_map(|path| path.strip_prefix(watcher.root()));
+        let mut unsaved = Vec::new();
+        for saving in inside.map(|path| self.rescue.save(&watcher, path, allowance)) {
+            self.with_commands(|commands, watcher| commands.expect_writes(watcher, saving.saved));
+            unsaved.extend(saving.unsaved.iter().map(|path| watcher.root().join(path)));
+        }
+        unsaved
+    }
+
+    fn with_commands(&self, act: impl FnOnce(&mut Commands, &Arc<Watcher>)) {
+        if let Some((commands, watcher)) = self.commands.upgrade().zip(self.watcher.upgrade()) {
+            act(&mut commands.lock().unwrap(), &watcher);
+        }
+    }
+
+    fn rules_in(&self, watcher: &Watcher, folder: &Path) -> Option<Rules> {
+        if let Some(known) = self.folders.lock().unwrap().get(folder) {
+            return known.clone();
+        }
+        let (book, absolute) = (&watcher.scanner.rules, watcher.root().join(folder));
+        let outer = match folder.parent() {
+            Some(parent) => self.rules_in(watcher, parent),
+            None => Some(book.outer.clone()),
+        };
+        let is_watched = |outer: &Rules| {
+            watcher.first().folder(folder).is_some()
+                || !outer.matches(&absolute, true)
+                || outer.tracks(&absolute)
+        };
+        let rules = outer
+            .filter(is_watched)
+            .map(|it| book.inside(&it, &absolute, |name| absolute.join(name).exists()));
+        self.folders.lock().unwrap().insert(folder.to_owned(), rules.clone());
+        rules
+    }
+}
+
+/// A move from another disk is a copy and then a removal.
+fn note_removal(watcher: &Watcher, absolute: &Path, touch: Touch) {
+    if touch == Touch::Remove
+        && !watcher.journal().has_removed_elsewhere
+        && fs::symlink_metadata(absolute)
+            .is_ok_and(|metadata| metadata.is_file() && !watcher.baseline.is_new(&metadata))
+    {
+        watcher.journal().log(Line::RemovedElsewhere);
+    }
+}

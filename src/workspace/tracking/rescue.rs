@@ -1,0 +1,176 @@
+//! Copying a file that snapshots leave out, just before a command destroys it.
+
+use std::collections::HashSet;
+use std::fs::{self, Metadata};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use ignore::WalkBuilder;
+
+use super::line::Line;
+use super::watcher::Watcher;
+use crate::policy;
+use crate::workspace::snapshot::{MAX_COPIED_BYTES, MAX_COPIED_FILES, MAX_FILE_BYTES, Node, Why};
+use crate::workspace::stamp::Stamp;
+
+/// How much may be copied in one turn.
+#[derive(Debug, Clone, Copy)]
+pub struct Allowance {
+    pub files: usize,
+    pub bytes: u64,
+}
+
+impl Allowance {
+    pub const WHOLE: Self = Self { files: MAX_COPIED_FILES, bytes: MAX_COPIED_BYTES };
+    /// For copies that are made in case, and that every turn would pay for.
+    pub const IN_ADVANCE: Self = Self { files: 500, bytes: 20 << 20 };
+}
+
+#[derive(Default)]
+pub struct Saving {
+    /// The files that undo can now bring back.
+    pub saved: Vec<PathBuf>,
+    /// The files and folders that hold data of which there is no copy.
+    pub unsaved: Vec<PathBuf>,
+}
+
+/// What one turn has copied so far.
+#[derive(Default)]
+pub struct Rescue {
+    /// Files, and their bytes.
+    copied: Mutex<(usize, u64)>,
+    /// The ignored paths at which the sandbox saw a command put something.
+    made: Mutex<HashSet<PathBuf>>,
+}
+
+impl Rescue {
+    /// Copies the data at and below `path` that was there before the turn, and that no snapshot holds.
+    pub fn save(&self, watcher: &Watcher, path: &Path, allowance: Allowance) -> Saving {
+        let starts = match watcher.first().node(path) {
+            Node::Unkept(_) => vec![path.to_owned()],
+            Node::File { .. } | Node::Link { .. } => Vec::new(),
+            Node::Folder { .. } | Node::Absent => {
+                let unkept =
+                    watcher.first().entries_below(path).filter(|(_, entry)| entry.node.unkept().is_some());
+                unkept.map(|(path, _)| path).collect()
+            }
+        };
+        let mut saving = Saving::default();
+        for start in starts.into_iter().filter(|start| !watcher.baseline.is_disposable(start)) {
+            let is_whole = files_below(watcher, &start).all(|found| {
+                found.is_some_and(|(path, metadata)| {
+                    self.save_file(watcher, path, &metadata, allowance, &mut saving)
+                })
+            });
+            if !is_whole {
+                saving.unsaved.push(start);
+            }
+        }
+        saving
+    }
+
+    pub fn note_made(&self, path: &Path) {
+        self.made.lock().unwrap().insert(path.to_owned());
+    }
+
+    /// False if it holds data that cannot be copied.
+    fn save_file(
+        &self,
+        watcher: &Watcher,
+        path: PathBuf,
+        metadata: &Metadata,
+        allowance: Allowance,
+        saving: &mut Saving,
+    ) -> bool {
+        if !watcher.journal().saved.contains(&path) {
+            let holds_data = metadata.is_file() || metadata.is_symlink();
+            if !holds_data
+                || self.is_turns_own(watcher, &path, metadata)
+                || is_made_by_a_tool(&watcher.root().join(&path), &path)
+            {
+                return true;
+            }
+            let node = self.has_room(allowance, metadata.len()).then(|| keep(watcher, &path, metadata));
+            let Some(node) = node.filter(|node| node.blob().is_some()) else { return false };
+            watcher.journal().log(Line::Saved(path.clone(), node));
+        }
+        saving.saved.push(path);
+        true
+    }
+
+    /// A new file need not be the turn's: that is also how an editor saves an old one.
+    fn is_turns_own(&self, watcher: &Watcher, path: &Path, metadata: &Metadata) -> bool {
+        let (made, journal) = (self.made.lock().unwrap(), watcher.journal());
+        watcher.baseline.is_new(metadata)
+            && (journal.has_unseen_commands
+                || journal.edited.contains(path)
+                || path.ancestors().any(|it| made.contains(it)))
+    }
+
+    /// Counts one more file, if it fits.
+    fn has_room(&self, allowance: Allowance, size: u64) -> bool {
+        let (files, bytes) = &mut *self.copied.lock().unwrap();
+        let fits = *files < allowance.files && *bytes + size <= allowance.bytes && size <= MAX_FILE_BYTES;
+        if fits {
+            *files += 1;
+            *bytes += size;
+        }
+        fits
+    }
+}
+
+/// Logs how each saved file is now.
+pub fn see_saved(watcher: &Watcher) {
+    let saved = watcher.journal().saved.clone();
+    for path in saved {
+        let metadata = fs::symlink_metadata(watcher.root().join(&path)).ok();
+        let node = metadata.as_ref().map_or(Node::Absent, |metadata| keep(watcher, &path, metadata));
+        watcher.journal().see_saved(&path, node, metadata.as_ref().map(Stamp::of));
+    }
+}
+
+/// What is at and below `start`, less dependencies. `None` stands for something that cannot be copied.
+fn files_below<'a>(
+    watcher: &'a Watcher,
+    start: &Path,
+) -> Box<dyn Iterator<Item = Option<(PathBuf, Metadata)>> + 'a> {
+    let absolute = watcher.root().join(start);
+    let Ok(metadata) = fs::symlink_metadata(&absolute) else { return Box::new(std::iter::empty()) };
+    if absolute.ancestors().take(start.iter().count()).any(|part| watcher.scanner.is_off_limits(part)) {
+        return Box::new(std::iter::once(None));
+    }
+    if !metadata.is_dir() {
+        return Box::new(std::iter::once(Some((start.to_owned(), metadata))));
+    }
+    let mut walk = WalkBuilder::new(&absolute);
+    walk.standard_filters(false).filter_entry(|entry| !policy::is_dependency_name(entry.file_name()));
+    Box::new(walk.build().map(|entry| {
+        let entry = entry.ok().filter(|entry| !watcher.scanner.is_off_limits(entry.path()))?;
+        Some((entry.path().strip_prefix(watcher.root()).ok()?.to_owned(), entry.metadata().ok()?))
+    }))
+}
+
+/// What is at `path`, with its content copied if that can be done.
+fn keep(watcher: &Watcher, path: &Path, metadata: &Metadata) -> Node {
+    let outline = Node::outline(metadata);
+    if outline.blob().is_none() {
+        return outline;
+    }
+    let bytes = outline.read(&watcher.root().join(path), metadata.len());
+    let blob = bytes.and_then(|bytes| watcher.scratch.add(&bytes));
+    blob.map_or(Node::Unkept(Why::Unreadable), |blob| outline.with_blob(blob))
+}
+
+fn is_made_by_a_tool(absolute: &Path, relative: &Path) -> bool {
+    const PROGRAMS: [&[u8; 4]; 2] = [b"\x7fELF", b"\xcf\xfa\xed\xfe"];
+    let mut start = [0; 4];
+    // SQLite removes its log once the database holds it. Put back, the old log would damage that.
+    let database = ["-wal", "-shm", "-journal"].iter().find_map(|it| absolute.to_str()?.strip_suffix(it));
+    let is_merged_log = database.is_some_and(|database| Path::new(database).exists());
+    policy::is_disposable_file(relative)
+        || is_merged_log
+        || (!absolute.is_symlink()
+            && fs::File::open(absolute).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+            && PROGRAMS.contains(&&start))
+}

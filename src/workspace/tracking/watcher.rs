@@ -1,0 +1,232 @@
+//! Looking at the workspace while a turn runs, and logging what has changed.
+
+use std::collections::{BTreeSet, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard};
+use std::{fs, io};
+
+use super::baseline::Baseline;
+use super::inventory::Inventory;
+use super::journal::{Journal, Report};
+use super::line::Line;
+use super::moved_in;
+use crate::domain::Touch;
+use crate::workspace::blobs::Blobs;
+use crate::workspace::changes::{LARGE_BYTES, Ledger};
+use crate::workspace::locks::Writer;
+use crate::workspace::snapshot::{BEFORE, Cancelled, Node, Scan, Scanner, Snapshot, Why};
+use crate::workspace::stamp::{Stamp, TICK, nanos};
+use crate::workspace::{codec, paths};
+
+/// The versions that no step needs are dropped each time that this much more has been stored.
+const BYTES_BETWEEN_TRIMS: u64 = 64 << 20;
+
+pub struct Watcher {
+    pub ledger: Ledger,
+    /// The turn's own folder.
+    pub dir: PathBuf,
+    pub scanner: Scanner,
+    pub baseline: Baseline,
+    /// Content seen along the way. Only what the final steps name outlives the turn.
+    pub scratch: Blobs,
+    pub inventory: Mutex<Inventory>,
+    journal: Mutex<Journal>,
+    /// The last full scan. Its lock also keeps scans from overlapping.
+    pub latest: Mutex<Option<Snapshot>>,
+    /// The journal's `bytes_seen` at the last trim.
+    trimmed_at: AtomicU64,
+}
+
+impl Watcher {
+    pub fn begin(ledger: &Ledger, dir: &Path) -> io::Result<Self> {
+        ledger.cache().join(&ledger.root, &ledger.turns_dir())?;
+        let scanner = ledger.scanner(&ledger.root)?;
+        let first = ledger.cache().snapshot(&scanner, &dir.join(BEFORE))?;
+        let journal = Journal::create(dir, first.taken)?;
+        Ok(Self::new(ledger, dir, scanner, first, journal))
+    }
+
+    /// Picks up a turn whose process died.
+    pub fn reopen(ledger: &Ledger, dir: &Path) -> io::Result<Self> {
+        let (first, journal) = (codec::read(&dir.join(BEFORE))?, Journal::read(dir)?);
+        Ok(Self::new(ledger, dir, ledger.scanner(&ledger.root)?, first, journal))
+    }
+
+    fn new(ledger: &Ledger, dir: &Path, scanner: Scanner, first: Snapshot, journal: Journal) -> Self {
+        let made = fs::metadata(dir.join("journal")).and_then(|metadata| metadata.created());
+        let began = made.map_or(first.taken - TICK, nanos);
+        Self {
+            ledger: ledger.clone(),
+            dir: dir.to_owned(),
+            scanner,
+            baseline: Baseline::new(&ledger.root, first, began),
+            scratch: Blobs(dir.join("scratch")),
+            inventory: Mutex::default(),
+            journal: Mutex::new(journal),
+            latest: Mutex::default(),
+            trimmed_at: AtomicU64::default(),
+        }
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.ledger.root
+    }
+
+    pub fn first(&self) -> &Snapshot {
+        &self.baseline.snapshot
+    }
+
+    /// Before a command writes over `path` or moves it: notes a version that is not the command's own work.
+    pub fn see_before_write(&self, path: &Path, metadata: Option<&fs::Metadata>, touch: Touch) {
+        if metadata.is_some_and(fs::Metadata::is_dir) {
+            if touch == Touch::MoveAway
+                && let Ok(scan) = self.scanner.snapshot(Scan { only: Some(path), ..self.scan() })
+            {
+                self.journal().see_below(self.first(), &scan, path);
+                moved_in::mark(&self.baseline, &mut self.journal(), path);
+            }
+            return;
+        }
+        let stamp = metadata.map(Stamp::of);
+        let journal = self.journal();
+        let is_untouched = !journal.has_seen(path)
+            && stamp == self.first().entry(path).map(|entry| entry.stamp)
+            && stamp.is_none_or(|stamp| stamp.settled_by(self.first().taken));
+        let was_moved_in = |metadata: &fs::Metadata| {
+            touch.destroys() && moved_in::came_from_elsewhere(&self.baseline, &journal, path, metadata)
+        };
+        let is_known =
+            is_untouched || (journal.writes.explain(path, stamp) && !metadata.is_some_and(was_moved_in));
+        drop(journal);
+        if !is_known && let Ok(scan) = self.look_at(path) {
+            self.journal().see(self.first(), &scan, path);
+            moved_in::mark(&self.baseline, &mut self.journal(), path);
+        }
+    }
+
+    pub fn journal(&self) -> MutexGuard<'_, Journal> {
+        self.journal.lock().unwrap()
+    }
+
+    pub fn size(&self) -> usize {
+        self.first().folders.iter().map(|folder| folder.entries.len()).sum()
+    }
+
+    /// Scans the workspace, and returns the paths that differ from the first snapshot.
+    pub fn look(&self, cancelled: Cancelled) -> io::Result<BTreeSet<PathBuf>> {
+        let mut latest = self.latest.lock().unwrap();
+        let known = latest.as_ref().unwrap_or(self.first());
+        let (saved, spared) = (self.saved_stamps(), self.journal().edited.clone());
+        let scan = self.scanner.snapshot(Scan {
+            known,
+            cancelled,
+            saved: &saved,
+            spared: &spared,
+            ..self.scan()
+        })?;
+        let differences = self.first().differences(&scan);
+        self.journal().see_all(self.first(), &scan, &differences);
+        moved_in::mark(&self.baseline, &mut self.journal(), Path::new(""));
+        *latest = Some(scan);
+        self.trim_scratch();
+        // At once, because the next command may rewrite history and collect the garbage.
+        let replaced = differences.iter().filter_map(|path| self.first().node(path).blob());
+        self.ledger.fetch_blobs(replaced, &self.scratch, self.first())?;
+        Ok(differences)
+    }
+
+    /// Notes how a file is before an edit tool writes it.
+    pub fn will_edit(&self, absolute: &Path) {
+        for path in self.targets(absolute) {
+            let Ok(scan) = self.look_at(&path) else { continue };
+            let mut journal = self.journal();
+            for part in with_folders(&path) {
+                journal.see(self.first(), &scan, part);
+            }
+            moved_in::mark(&self.baseline, &mut journal, &path);
+            journal.announce(path);
+        }
+    }
+
+    /// Credits an edit tool with how a file is now, and with the folders made for it.
+    pub fn edited(&self, absolute: &Path) {
+        let targets = self.targets(absolute);
+        if targets.is_empty() {
+            self.journal().log(Line::Unwatched(absolute.to_owned()));
+        }
+        let mut edits = Vec::new();
+        for path in targets {
+            let Ok(scan) = self.look_at(&path) else { continue };
+            let mut journal = self.journal();
+            if matches!(scan.node(&path), Node::Unkept(Why::IgnoredFolder | Why::Unlisted)) {
+                journal.log(Line::Unwatched(path.clone()));
+            }
+            let at = journal.tick();
+            with_folders(&path).for_each(|part| journal.see(self.first(), &scan, part));
+            edits.push((journal.announcement(&path).unwrap_or((at, false)), path.clone()));
+            journal.log(Line::Editing(path, at));
+        }
+        // If nothing changed after the announcement, the write was over before we heard of it.
+        let report =
+            if edits.iter().any(|((_, changed), _)| *changed) { Report::Timely } else { Report::Late };
+        for ((announced, _), path) in edits {
+            with_folders(&path).for_each(|part| self.journal().claim(part, announced, report));
+        }
+    }
+
+    /// The first snapshot's stamps for the saved files, or for the ignored folders that they were in.
+    fn saved_stamps(&self) -> Vec<Stamp> {
+        let entry = |path: &PathBuf| path.ancestors().find_map(|part| self.first().entry(part));
+        let mut stamps: Vec<_> =
+            self.journal().saved.iter().filter_map(entry).map(|entry| entry.stamp).collect();
+        stamps.dedup();
+        stamps
+    }
+
+    /// A large file that every command changes would otherwise be stored once for each.
+    fn trim_scratch(&self) {
+        let mut journal = self.journal();
+        if journal.bytes_seen - self.trimmed_at.load(Relaxed) < BYTES_BETWEEN_TRIMS {
+            return;
+        }
+        self.trimmed_at.store(journal.bytes_seen, Relaxed);
+        let now = journal.tick();
+        let steps = journal.steps(now, self.root(), &Writer::peers(&self.dir)).into_values().flatten();
+        let mut needed: HashSet<_> = steps.flat_map(|step| [step.before.blob(), step.after.blob()]).collect();
+        // A report may still come that sets the last change apart from those before it.
+        let last_changes = journal.last_changes(Path::new(""));
+        needed.extend(last_changes.flat_map(|(_, change)| [change.before.blob(), change.after.blob()]));
+        for line in &journal.lines {
+            if let Line::Seen(change) = line
+                && let Some(blob) = change.after.blob().filter(|blob| !needed.contains(&Some(*blob)))
+                && self.scratch.size(blob) >= LARGE_BYTES
+                && !self.baseline.keeps_content(blob)
+            {
+                // One that stays goes at the end of the turn.
+                let _ = fs::remove_file(self.scratch.path(blob));
+            }
+        }
+    }
+
+    fn scan(&self) -> Scan<'_> {
+        Scan::against(self.first(), &self.scratch)
+    }
+
+    /// Always reads the file and keeps its content, so that none has to be fetched from git.
+    fn look_at(&self, path: &Path) -> io::Result<Snapshot> {
+        self.scanner.snapshot(Scan { known: &Snapshot::default(), only: Some(path), ..self.scan() })
+    }
+
+    /// The paths in the workspace that a write to `absolute` can change: a tool may follow a link or replace it.
+    fn targets(&self, absolute: &Path) -> BTreeSet<PathBuf> {
+        let named = paths::resolve_folders(absolute);
+        let spellings = dunce::canonicalize(&named).into_iter().chain([named.clone()]);
+        let inside = spellings.filter_map(|path| Some(path.strip_prefix(&self.ledger.root).ok()?.to_owned()));
+        inside.filter(|path| path.file_name().is_some()).collect()
+    }
+}
+
+fn with_folders(path: &Path) -> impl Iterator<Item = &Path> {
+    [path].into_iter().chain(paths::folders_above(path))
+}
