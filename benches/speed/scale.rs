@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use understudy::config::{Config, Env};
+use understudy::policy::Masker;
 use understudy::store::Store;
 
 use crate::support::*;
@@ -24,15 +25,14 @@ pub fn run() {
 
 /// Copies of the session `seed`, all in its workspace.
 fn multiply(sandbox: &Sandbox, count: usize) {
-    let store = Store::new(&Config::load(&Env::new(&sandbox.env, sandbox.work.clone())).unwrap());
+    let config = Config::load(&Env::new(&sandbox.env, sandbox.work.clone())).unwrap();
+    let (store, masker) = (Store::new(&config), Masker::new(&config));
     let seed = store.folder(&"seed".parse().unwrap());
     let (mut record, turn) = (seed.record().unwrap().unwrap(), seed.turn(1).unwrap());
     for n in 1..count {
         record.id = format!("copy{n}").parse().unwrap();
         let held = store.folder(&record.id).hold().unwrap().unwrap();
-        held.finish_turn(&turn, "pong", &understudy::policy::Masker::new(&config))
-            .and_then(|()| held.save(&record))
-            .unwrap();
+        held.finish_turn(&turn, "pong", &masker).and_then(|()| held.save(&record)).unwrap();
     }
 }
 
