@@ -114,13 +114,12 @@ impl Launch {
     }
 
     /// The folders whose settings are the project's, from the workspace up. A worktree has no ignored files,
-    /// so its own folders come first and then the origin's.
+    /// so the origin's folders follow its own.
     pub(super) fn project_folders(&self) -> Vec<&Path> {
         let home = self.config.env.absolute("~");
-        let origins = folders_to_top(&self.origin).take_while(|folder| *folder != home);
-        let pairs: Vec<_> = self.cwd.ancestors().zip(origins).collect();
-        let copies = pairs.iter().map(|(copy, _)| *copy).filter(|_| self.cwd != self.origin);
-        copies.chain(pairs.iter().map(|(_, origin)| *origin)).collect()
+        let origins = self.origin.ancestors().take_while(|folder| !home.starts_with(folder));
+        let copied = folders_to_top(&self.origin).take_while(|folder| !home.starts_with(folder)).count();
+        self.cwd.ancestors().take(if self.cwd == self.origin { 0 } else { copied }).chain(origins).collect()
     }
 
     /// Where a path of the origin lies in the worktree. `None` for any other path, or with no worktree.

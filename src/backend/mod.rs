@@ -73,9 +73,9 @@ pub trait Driver: Sync {
         Vec::new()
     }
 
-    /// Whether `base_url` in the config can send it to another endpoint.
-    fn takes_base_url(&self) -> bool {
-        false
+    /// Which of the config's `base_url` and `api_key_env` it uses.
+    fn endpoint_keys(&self) -> &'static [&'static str] {
+        &[]
     }
 
     /// Whether its shell is its only tool for reading files.

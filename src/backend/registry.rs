@@ -116,10 +116,13 @@ impl Backend {
     }
 
     pub fn ready(&self, config: &Config) -> Result<Option<PathBuf>, Failure> {
-        if self.settings.base_url.is_some() && !self.driver.takes_base_url() {
+        let given = [("base_url", &self.settings.base_url), ("api_key_env", &self.settings.api_key_env)];
+        let is_unused = |(key, value): &(&str, &Option<String>)| {
+            value.is_some() && !self.driver.endpoint_keys().contains(key)
+        };
+        if let Some((key, _)) = given.into_iter().find(is_unused) {
             return Err(Failure::invalid(format!(
-                "{} would not use the base_url under [backends.{0}] in {}. Remove it, and name the endpoint in that \
-                 CLI's own settings.",
+                "{} would not use the {key} under [backends.{0}] in {}. Remove it, and set that CLI's own variable in env.",
                 self.name,
                 config.path.display()
             )));
@@ -155,7 +158,8 @@ impl Backend {
     /// `CLI_API_KEY` is one vendor's: that of `AGENT_TYPE`, else cursor's, as in sub-agents-mcp.
     pub(super) fn shared_key(&self, config: &Config) -> Option<String> {
         let is_ours = config.default_backend.as_deref().unwrap_or("cursor").eq_ignore_ascii_case(&self.name);
-        let named = self.settings.api_key_env.as_ref().and_then(|variable| config.env.text(variable));
+        let value = |name: &String| self.settings.env.get(name).map(String::as_str).or(config.env.text(name));
+        let named = self.settings.api_key_env.as_ref().and_then(value);
         let shared = config.env.text("CLI_API_KEY").filter(|_| is_ours);
         self.settings.env.get("CLI_API_KEY").cloned().or(named.or(shared).map(str::to_owned))
     }

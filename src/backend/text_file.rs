@@ -118,6 +118,19 @@ impl TextFile {
     }
 }
 
+/// Refuses an edit by a CLI's own tool, if that would save the file in another encoding than it has.
+pub fn check_encoding(path: &Path, keeps_utf16: bool) -> Result<(), String> {
+    let Ok(bytes) = read_bytes(path) else { return Ok(()) };
+    let is_utf16 = Encoding::for_bom(&bytes).is_some_and(|(encoding, _)| encoding != UTF_8);
+    if bytes.is_utf8() || (is_utf16 && keeps_utf16) {
+        return Ok(());
+    }
+    Err(format!(
+        "{} is not in UTF-8, and the edit tool would damage it. A command such as sed can change it.",
+        path.display()
+    ))
+}
+
 pub fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
     match path.metadata()? {
         found if found.is_dir() => Err(io::Error::other("it is a folder; use list_files")),

@@ -93,7 +93,7 @@ impl Config {
         let persistence = persistence(env)?;
         let (sessions_dir, store_place) = match (persistence, env.path("SESSION_DIR")) {
             // The process that made the temporary store names it so to its workers.
-            (Persistence::Temporary, Some(named)) => (named, StorePlace::AsNamed),
+            (Persistence::Temporary, Some(named)) => (named, StorePlace::AsNamed { otherwise: None }),
             _ => store::find(env, &home),
         };
         Ok(Self {

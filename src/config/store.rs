@@ -9,7 +9,8 @@ use crate::repository::Repository;
 /// How the folder in use stands to the one that the user named.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum StorePlace {
-    AsNamed,
+    /// Making the folder `otherwise` turns this into one of the other two.
+    AsNamed { otherwise: Option<PathBuf> },
     /// The named folder is in a project, and is only a link to the one in use.
     LinkedFrom(PathBuf),
     /// The folder in use is in a project, and has an earlier version's sessions. They are to move here.
@@ -31,7 +32,7 @@ pub fn find(env: &Env, home: &Path) -> (PathBuf, StorePlace) {
     let link = named.read_link().ok();
     // A link that the user has made already leads out of the project.
     if !is_in_project || link.as_ref().is_some_and(|target| *target != elsewhere) {
-        (named, StorePlace::AsNamed)
+        (named, StorePlace::AsNamed { otherwise: Some(elsewhere) })
     } else if link.is_none() && named.join(".index").exists() {
         (named, StorePlace::MovingTo(elsewhere))
     } else {

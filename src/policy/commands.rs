@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 
 use super::arguments::{Arguments, MAX_ENTRIES, is_device};
-use super::builds;
 use super::prefix::Prefix;
 use super::programs::{self, hazards};
 use super::rules::{Rules, Verdict, secret};
@@ -19,16 +18,7 @@ pub fn only_reads(command: &str) -> bool {
     Script::parse(command).parts.iter().all(is_reading)
 }
 
-/// Whether `command` only reads, builds or tests. What changes while it runs is more likely a person's work.
-pub fn only_builds(command: &str) -> bool {
-    Script::parse(command).parts.iter().all(|part| match part {
-        Part::Call(call) => is_reading(part) || builds::is_build(&call.words),
-        Part::Set(..) | Part::UnknownFolder => true,
-        _ => is_reading(part),
-    })
-}
-
-fn is_reading(part: &Part) -> bool {
+pub(super) fn is_reading(part: &Part) -> bool {
     match part {
         Part::Call(call) => programs::only_reads(&call.words),
         Part::Write(target, _) => is_device(target),

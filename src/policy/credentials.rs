@@ -7,7 +7,7 @@ use std::sync::Mutex;
 use ignore::{WalkBuilder, WalkState};
 use url::{Host, Url};
 
-use super::mask::{has_key_shape, is_secret_variable};
+use super::mask::{MIN_KEY_BYTES, has_key_shape, is_secret_variable};
 use super::secrets::SAMPLES;
 use super::{Rules, is_usual_output_name, listed};
 use crate::config::{Config, Env};
@@ -20,44 +20,85 @@ const MIN_TEXT_BYTES: usize = 8;
 /// Whether a variable holds a real credential, and not a word or a path under a name such as `PROJECT_KEY`.
 pub fn is_credential(name: &str, value: &str) -> bool {
     let value = value.trim();
-    let is_setting = value.is_empty()
-        || listed("true false yes no on off none null", &value.to_ascii_lowercase())
-        || (value.len() < 6 && value.parse::<f64>().is_ok())
-        || (value.starts_with(['/', '~']) && Path::new(value).parent().is_some_and(Path::exists));
-    if is_setting {
+    let is_switch = listed("true false yes no on off none null", &value.to_ascii_lowercase());
+    // Without `PATH` nothing would run, whatever its folders are called.
+    if value.is_empty() || is_switch || (value.len() < 6 && value.parse::<f64>().is_ok()) || name == "PATH" {
         return false;
     }
-    if is_secret_variable(name) && (!is_vague(name) || looks_random(value)) {
-        return true;
+    let is_secret = match Naming::of(name) {
+        Naming::Certain => looks_random(value) || !is_place(value),
+        Naming::Vague => looks_random(value),
+        Naming::Other => false,
+    };
+    let is_folder_here = value.starts_with('/')
+        && Path::new(value).ancestors().nth(1).is_some_and(|it| it != Path::new("/") && it.exists());
+    (is_secret && !is_folder_here) || (!value.contains("://") && has_key_shape(value))
+}
+
+/// What a variable's name says of its value.
+enum Naming {
+    /// `GITHUB_TOKEN`
+    Certain,
+    /// `PARTITION_KEY` or `TOKEN_EXPIRY`: settings have such names too.
+    Vague,
+    Other,
+}
+
+impl Naming {
+    fn of(name: &str) -> Self {
+        const KINDS_OF_KEY: &str = "API ACCESS PRIVATE MASTER SIGNING ENCRYPTION LICENSE SECRET";
+        const DESCRIPTIONS: &str = "ARN BUCKET DOMAIN ENDPOINT HEADER HOST ISSUER NAME PREFIX ROUTE URI";
+        let name = name.to_ascii_uppercase();
+        // `API_KEY_2` is as certain as `API_KEY`.
+        let words: Vec<_> = name.split(['_', '-']).filter(|word| word.parse::<u32>().is_err()).collect();
+        match words[..] {
+            [.., kind, "KEY" | "KEYS"] if listed(KINDS_OF_KEY, kind) => Self::Certain,
+            [.., _, "PWD" | "PW"] => Self::Certain,
+            [.., "KEY" | "KEYS" | "AUTH" | "COOKIE" | "SK"] => Self::Vague,
+            [.., last] if is_secret_variable(last) => Self::Certain,
+            [.., last] if listed(DESCRIPTIONS, last) => Self::Other,
+            _ if is_secret_variable(&name) || words.contains(&"WEBHOOK") => Self::Vague,
+            _ => Self::Other,
+        }
     }
-    // Without `PATH` nothing would run, whatever its folders are called.
-    name != "PATH" && !value.contains("://") && has_key_shape(value)
 }
 
-/// Whether the name has only a word, such as KEY or AUTH, that settings have too.
-fn is_vague(name: &str) -> bool {
-    const CERTAIN: [&str; 7] = [
-        "API_KEY",
-        "ACCESS_KEY",
-        "PRIVATE_KEY",
-        "MASTER_KEY",
-        "SIGNING_KEY",
-        "ENCRYPTION_KEY",
-        "LICENSE_KEY",
-    ];
-    let name = name.to_ascii_uppercase().replace('-', "_");
-    let rest: Vec<&str> = name.split('_').filter(|word| !listed("KEY KEYS AUTH COOKIE", word)).collect();
-    !CERTAIN.iter().any(|part| name.contains(part)) && !is_secret_variable(&rest.join("_"))
+/// Whether a value is a path, or an address with no user in it.
+fn is_place(value: &str) -> bool {
+    let has_extension = Path::new(value).extension().is_some_and(|it| (2..=5).contains(&it.len()));
+    match value.contains("://") {
+        true => !value.contains('@'),
+        false => {
+            ["/", "./", "../", "~/"].iter().any(|it| value.starts_with(it))
+                || (value.contains('/') && has_extension)
+        }
+    }
 }
 
-/// Whether some run of letters and digits is too long and too mixed to be a word or a number.
+/// Whether some run of letters and digits is too mixed to be words and numbers, as `oauth2client` is not.
 fn looks_random(value: &str) -> bool {
-    value.split(|c: char| !c.is_ascii_alphanumeric()).any(|run| {
-        let kind = |byte: &u8| (byte.is_ascii_digit(), byte.is_ascii_uppercase());
-        let switches = run.as_bytes().windows(2).filter(|pair| kind(&pair[0]) != kind(&pair[1])).count();
-        let has_digit = run.contains(|c: char| c.is_ascii_digit());
-        run.len() >= 24 || (run.len() >= MIN_TEXT_BYTES && has_digit && switches >= 2)
-    })
+    let hex = value.replace('-', "");
+    let is_hex = hex.len() >= 16 && hex.bytes().all(|byte| byte.is_ascii_hexdigit());
+    is_hex
+        || value.split(|c: char| !c.is_ascii_alphanumeric()).any(|run| {
+            let kind = |byte: &u8| (byte.is_ascii_digit(), byte.is_ascii_uppercase());
+            let switches = run.as_bytes().windows(2).filter(|pair| kind(&pair[0]) != kind(&pair[1])).count();
+            let has_digit = run.contains(|c: char| c.is_ascii_digit());
+            let is_dense = switches >= 4 && switches * 3 >= run.len();
+            if has_digit {
+                run.len() >= 24 || (run.len() >= MIN_TEXT_BYTES && is_dense)
+            } else {
+                run.len() >= 16 && is_dense
+            }
+        })
+}
+
+/// The part of a variable that is to be masked wherever it appears. A short one may be a word too.
+pub(super) fn maskable(name: &str, value: &str) -> Option<String> {
+    let value = value.trim();
+    let password = url_with_password(value).and_then(|url| url.password().map(str::to_owned));
+    let credential = password.or_else(|| is_credential(name, value).then(|| value.to_owned()));
+    credential.filter(|text| text.len() >= MIN_KEY_BYTES || looks_random(text))
 }
 
 /// The URL in `value`, if it has the password of another machine.

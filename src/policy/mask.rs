@@ -6,11 +6,12 @@ use std::sync::OnceLock;
 
 use regex::Regex;
 
-use super::{is_credential, listed};
+use super::credentials::maskable;
+use super::listed;
 use crate::config::{Config, Env};
 
 pub const HIDDEN: &str = "[redacted]";
-const MIN_KEY_BYTES: usize = 12;
+pub(super) const MIN_KEY_BYTES: usize = 12;
 
 /// A text that must occur, and a pattern whose last group is the key. Each is searched for on its own,
 /// which keeps the time linear, and is compiled when its text first occurs.
@@ -51,10 +52,7 @@ impl Masker {
         let mut known: Vec<_> = (config.env.vars())
             .filter_map(|(name, value)| Some((name.to_str()?, value.to_str()?)))
             .chain(tables.flatten().map(|(name, value)| (name.as_str(), value.as_str())))
-            .filter(|(name, value)| {
-                value.trim().len() >= MIN_KEY_BYTES && (is_credential(name, value) || named(name))
-            })
-            .map(|(_, value)| value.trim().to_owned())
+            .filter_map(|(name, value)| maskable(if named(name) { "API_KEY" } else { name }, value))
             .collect();
         known.sort();
         known.dedup();
@@ -71,9 +69,7 @@ impl Masker {
     /// Adds the credentials among these variables.
     pub fn learn_from(&mut self, env: &Env) {
         let variables = env.vars().filter_map(|(name, value)| name.to_str().zip(value.to_str()));
-        let keys = variables
-            .filter(|(name, value)| value.trim().len() >= MIN_KEY_BYTES && is_credential(name, value));
-        self.learn(keys.map(|(_, value)| value.trim().to_owned()));
+        self.learn(variables.filter_map(|(name, value)| maskable(name, value)));
     }
 
     pub fn mask<'a>(&self, text: &'a str) -> Cow<'a, str> {

@@ -18,7 +18,7 @@ mod shell;
 mod suggest;
 mod word;
 
-pub use commands::{only_builds, only_reads};
+pub use commands::only_reads;
 pub use confined::{Leave, WayOut};
 pub use credentials::{is_credential, without_credentials};
 pub use disposable::{

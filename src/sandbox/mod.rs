@@ -53,7 +53,7 @@ pub use duty::{Assignment, Duty, Finding};
 #[cfg(target_os = "linux")]
 use linux as kernel;
 pub use protection::Protection;
-pub use seam::{BYPASSED, INSIDE_VARIABLE, Invocation, Seam};
+pub use seam::{BYPASSED, INSIDE_FUNCTION, INSIDE_VARIABLE, Invocation, Seam};
 #[cfg(all(unix, not(target_os = "linux")))]
 use seatbelt as kernel;
 pub use server::{Sandbox, remove_abandoned};

@@ -95,7 +95,7 @@ impl Doorway {
                 duty.report(Finding::Blocked(Blocked { command: texts.join(" "), limit }));
                 return wire::send(caller, &Left::Ran(Ended(1)), &[]);
             }
-            recorder.will_run(&id, Purpose::of(&line));
+            recorder.will_run(&id, Purpose::of(&line, &folder, rules));
         }
         drop(duty);
         let code = run(command, caller).unwrap_or_else(|error| {

@@ -4,6 +4,8 @@
 pub const INSIDE_VARIABLE: &str = "UNDERSTUDY_SANDBOX";
 /// What a command prints in place of running, if a CLI has started it without the wrapper.
 pub const BYPASSED: &str = "understudy: this command was started outside the sandbox, so it was not run";
+/// A shell function that does nothing, and that only a shell in the sandbox has.
+pub const INSIDE_FUNCTION: &str = "only_in_understudys_sandbox";
 
 pub struct Seam {
     /// Names the folder of its script.

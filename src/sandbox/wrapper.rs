@@ -11,8 +11,8 @@ use std::process::{Command, ExitStatus};
 use nix::sys::signal::{SigSet, Signal};
 use rustix::io::{FdFlags, fcntl_setfd};
 
-use super::environment;
 use super::wire::{self, Confinement, Decision, Ended, Leaving, Left, Start};
+use super::{INSIDE_FUNCTION, environment};
 use crate::config::Env;
 use crate::domain::text::quoted;
 
@@ -134,6 +134,7 @@ fn prelude(withheld: &[String], leaving: &[String], way_out: Option<&OwnedFd>) -
     let is_plain = |name: &&String| name.chars().all(|c| c.is_ascii_alphanumeric() || "_-./+".contains(c));
     let is_variable = |name: &&String| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
     let mut code: String = withheld.iter().filter(is_variable).map(|name| format!("unset {name};")).collect();
+    code += &format!("function {INSIDE_FUNCTION} {{ :; }};");
     if let Some(way_out) = way_out {
         fcntl_setfd(way_out, FdFlags::empty())?;
         let (binary, descriptor) = (quoted(&std::env::current_exe()?.to_string_lossy()), way_out.as_raw_fd());

@@ -91,7 +91,11 @@ impl Sessions {
             ),
         };
         config.env.set("SESSION_DIR", store.path());
-        Ok(Config { sessions_dir: store.path().to_owned(), store_place: StorePlace::AsNamed, ..config })
+        Ok(Config {
+            sessions_dir: store.path().to_owned(),
+            store_place: StorePlace::AsNamed { otherwise: None },
+            ..config
+        })
     }
 
     /// Lets go of everything, and waits a moment for the workers that this ends.

@@ -40,11 +40,17 @@ impl Sessions {
         project: &Path,
         batch: Option<Batch>,
     ) -> Result<TurnId, Rejection> {
-        let config = self.config()?;
+        let mut config = self.config()?;
         let (give_up, mut silent_workers) = (Instant::now() + PATIENCE, 0);
         loop {
             let resolving = (request.clone(), config.clone(), project.to_owned());
             let submission = blocking(move || resolving.0.resolve(&resolving.1, &resolving.2)).await?;
+            let has_left = Store::leave_workspace(&config, &submission.session.workspace);
+            if has_left.map_err(|error| Store::new(&config).unwritable(&error))? {
+                Store::move_out_of_project(&self.config()?);
+                config = self.config()?;
+                continue;
+            }
             let submission = Submission { batch: batch.clone(), ..submission };
             let folder = Store::new(&config).folder(&submission.session.id);
             let plan = Plan::new(

@@ -95,7 +95,12 @@ impl Folder {
             read => read.map_err(|error| self.damaged(&error))?,
         };
         match record::version_of(&bytes).map_err(|error| self.damaged(&error))? {
-            record::VERSION => serde_json::from_slice(&bytes).map_err(|error| self.damaged(&error)),
+            record::VERSION => {
+                let mut record: SessionRecord =
+                    serde_json::from_slice(&bytes).map_err(|error| self.damaged(&error))?;
+                record.worktree.iter_mut().for_each(|worktree| worktree.follow(&self.path));
+                Ok(Some(record))
+            }
             newer => Err(Failure::failed(format!(
                 "Session '{}' is in format {newer}, from a newer Understudy. Upgrade to open it.",
                 self.id

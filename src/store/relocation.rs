@@ -5,16 +5,29 @@ use std::{fs, io};
 
 use super::Store;
 use crate::config::{Config, StorePlace};
-use crate::files;
+use crate::{files, policy};
 
 impl Store {
-    /// Does nothing while a session there has a worker or a worktree, since those know their paths. It may
+    /// Does nothing while a session there has a worker, which knows its path. It may
     /// be cut short at any point: the old index goes last, and until then the next call carries on.
     pub fn move_out_of_project(config: &Config) {
         let StorePlace::MovingTo(destination) = &config.store_place else { return };
         if let Err(error) = Self::new(config).move_to(destination) {
             tracing::warn!("the sessions stay in {} for now: {error}", config.sessions_dir.display());
         }
+    }
+
+    /// For a project without git, which only a task's workspace shows to be one. Returns whether the store was
+    /// in it, so that the configuration has to be read again.
+    pub fn leave_workspace(config: &Config, workspace: &Path) -> io::Result<bool> {
+        let StorePlace::AsNamed { otherwise } = &config.store_place else { return Ok(false) };
+        let holds = |path: &Path| policy::real_path(path).is_some_and(|real| real.starts_with(workspace));
+        let Some(otherwise) =
+            otherwise.as_ref().filter(|it| holds(&config.sessions_dir) && !holds(it) && !it.exists())
+        else {
+            return Ok(false);
+        };
+        files::private_dir(otherwise).map(|()| true)
     }
 
     /// Lets people and scripts find the sessions under the name that they gave.
@@ -29,8 +42,7 @@ impl Store {
 
     fn move_to(&self, destination: &Path) -> io::Result<()> {
         let entries = self.entries(None);
-        if !self.live().is_empty() || entries.iter().any(|entry| entry.folder.path.join("worktree").exists())
-        {
+        if !self.live().is_empty() {
             return Ok(());
         }
         let new = Self { root: destination.to_owned(), ..self.clone() };

@@ -58,11 +58,12 @@ fn every_kind_of_edit_keeps_a_file_as_it_was_saved() {
 fn what_the_model_was_not_shown_is_not_overwritten() {
     let rig = Rig::new().with("MY_TOKEN", "0123456789abcdef");
     rig.write("latin", b"caf\xE9\nold\n");
-    rig.write("conf", "t = 0123456789abcdef\n");
-    let (_, [_, mixed, lossy, masked]) = rig.uses([
+    rig.write("conf", "t = 0123456789abcdef # logs show [redacted]\n");
+    let (_, [_, mixed, lossy, _, masked]) = rig.uses([
         edit("latin", "old", "new"),
         edit("latin", "new", "né"),
         ("write_file", json!({"path": "latin", "content": "caf\u{FFFD}\n"})),
+        ("read_file", json!({"path": "conf"})),
         ("write_file", json!({"path": "conf", "content": "t = [redacted]\nmore\n"})),
     ]);
     assert_holds(&masked, "not shown");

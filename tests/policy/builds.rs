@@ -1,8 +1,10 @@
 //! Which commands only read, build or test, so that a change while they run is not taken for theirs.
 
-use understudy::policy::only_builds;
+use std::path::Path;
 
-use crate::rows;
+use understudy::domain::Permission;
+
+use crate::{Site, rows};
 
 const BUILDING: &str = r#"
     cargo test 2>&1 | tail -20
@@ -11,6 +13,8 @@ const BUILDING: &str = r#"
     uv run pytest; uv run mypy .; poetry run ruff check
     make; make -j8 test; ./gradlew build; pnpm -r test
     cargo fmt --check; npx prettier --check .
+    source .venv/bin/activate && pytest
+    cargo +nightly test; docker build .; python manage.py test; ./run_tests.sh; gcc -o a a.c
     go test ./... && git status
 "#;
 
@@ -24,13 +28,26 @@ const CHANGING: &str = r#"
     make generate
     npm install
     python codegen.py
-    pytest > report.txt
-    pytest && sed -i s/a/b/ f
+    pytest > $report
+    pytest && git checkout test
+    npm install test
+    rm -r test
     $tool test
 "#;
 
 #[test]
 fn a_formatter_a_fixer_or_an_unknown_program_is_no_build() {
-    rows(BUILDING).for_each(|command| assert!(only_builds(&command), "{command}"));
-    rows(CHANGING).for_each(|command| assert!(!only_builds(&command), "{command}"));
+    let rules = Site::new("").rules(Permission::Yolo);
+    let beside = |command: &str| rules.changes_beside_build(command, Path::new(""));
+    rows(BUILDING).for_each(|command| assert_eq!(beside(&command), Some(vec![]), "{command}"));
+    rows(CHANGING).for_each(|command| assert_eq!(beside(&command), None, "{command}"));
+}
+
+#[test]
+fn what_a_line_plainly_changes_beside_its_build_is_named() {
+    let site = Site::new("");
+    let line = "rm -r out && sed -i s/a/b/ f && pytest 2>&1 | tee log > copy";
+    let mut found = site.rules(Permission::Yolo).changes_beside_build(line, Path::new("")).unwrap();
+    found.sort();
+    assert_eq!(found, ["copy", "f", "log", "out"].map(|name| site.root.join(name)));
 }

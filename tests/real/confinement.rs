@@ -55,16 +55,7 @@ fn each_cell_holds(rig: Rig) {
 
 fn each_cell_holds_for_a_plain_user_on_landlock_abi_4(mut rig: Rig) {
     if cfg!(target_os = "linux") {
-        let (source, library) =
-            (concat!(env!("CARGO_MANIFEST_DIR"), "/tests/real/landlock_abi_4.c"), rig.root.join("abi.so"));
-        assert!(
-            Command::new("cc")
-                .args(["-shared", "-fPIC", source, "-o"])
-                .arg(&library)
-                .status()
-                .unwrap()
-                .success()
-        );
+        let library = rig.compile_library("real/landlock_abi_4.c");
         rig.sandbox.env.insert("LD_PRELOAD".into(), library.into());
     }
     try_cells(rig, Rig::not_as_root);

@@ -64,9 +64,13 @@ fn a_projects_deny_rule_holds_in_every_folder_and_worktree(rig: Rig) {
     let (file, rule) = match rig.cli {
         Gemini => (
             ".gemini/policies/no.toml",
-            "[[rule]]\ntoolName = 'run_shell_command'\ncommandPrefix = 'cp'\ndecision = 'deny'\npriority = 1",
+            "[[rule]]\ntoolName = 'run_shell_command'\ndecision = 'deny'\npriority = 1\n\
+             [[rule]]\ntoolName = 'run_shell_command'\ncommandPrefix = 'touch'\ndecision = 'allow'\npriority = 2",
         ),
-        Codex => (".codex/rules/no.rules", r#"prefix_rule(pattern=["cp"], decision="forbidden")"#),
+        Codex => (
+            ".codex/rules/no.rules",
+            "prefix_rule(pattern=[\n  \"cp\", # no copies\n], decision=\"forbidden\")",
+        ),
         Opencode => ("opencode.json", r#"{"permission": {"bash": {"*": "deny", "touch *": "allow"}}}"#),
         _ => (".claude/settings.local.json", r#"{"permissions": {"deny": ["Bash(cp:*)", 7]}}"#),
     };
@@ -104,4 +108,42 @@ fn claudes_deny_rules_on_paths_follow_the_files_into_a_subfolder_and_a_worktree(
             "{isolation}"
         );
     }
+}
+
+#[test]
+fn claudes_deny_rules_on_paths_stop_a_command_in_the_sandbox_too() {
+    let rig = Rig::new(Claude);
+    rig.write("[2026] app/data/pay.csv", "salaries");
+    let rules = json!({"permissions": {"deny": ["Read(/data/**)", "Edit(/data/**)"]}});
+    set(&rig.work.join("[2026] app/.claude/settings.json"), rules);
+    let prompt = doing([shell("cat data/pay.csv"), shell("echo x > data/pay.csv")]);
+    let reply = rig.server().run(json!({"prompt": prompt, "cwd": rig.work.join("[2026] app")}));
+    assert_has(&reply, json!({"reason": "denied", "changes": []}));
+    assert!(!rig.has_seen("salaries"));
+}
+
+conformance!([claude, gemini, opencode]: an_edit_keeps_a_files_encoding_and_mark_or_is_refused);
+
+fn an_edit_keeps_a_files_encoding_and_mark_or_is_refused(rig: Rig) {
+    let files: [(&str, &[u8]); 3] =
+        [("latin", b"caf\xe9 old\n"), ("marked", b"\xef\xbb\xbfold\n"), ("wide", b"\xff\xfeo\0l\0d\0")];
+    let steps = files.iter().flat_map(|(name, bytes)| {
+        rig.write(name, bytes);
+        let path = rig.work.join(name);
+        let (read, edit, input) = match rig.cli {
+            Claude => ("Read", "Edit", json!({"file_path": path, "old_string": "old", "new_string": "new"})),
+            Gemini => (
+                "read_file",
+                "replace",
+                json!({"file_path": path, "instruction": "x", "old_string": "old", "new_string": "new"}),
+            ),
+            _ => ("read", "edit", json!({"filePath": path, "oldString": "old", "newString": "new"})),
+        };
+        let field = if rig.cli == Opencode { "filePath" } else { "file_path" };
+        [json!({"tool": read, "input": {field: path}}), json!({"tool": edit, "input": input})]
+    });
+    rig.server().run(json!({"prompt": script(steps.chain([json!({"text": "done"})]).collect())}));
+    let bytes = |name: &str| std::fs::read(rig.work.join(name)).unwrap();
+    assert_eq!([bytes("latin"), bytes("marked")], [files[0].1, b"\xef\xbb\xbfnew\n"]);
+    assert!([files[2].1, b"\xff\xfen\0e\0w\0"].contains(&&bytes("wide")[..]), "{:?}", bytes("wide"));
 }

@@ -140,3 +140,15 @@ fn claude_as_the_host_delegates_to_claude() {
     assert!(rig.has("new.txt") && rig.has_seen("the heron flew"), "{}", rig.request());
     rig.assert_falls_quiet();
 }
+
+#[test]
+fn a_codex_backend_with_an_address_goes_there_whatever_codexs_config_says() {
+    let (rig, local) = (Rig::new(Codex), Model::start());
+    let env = format!("OPENAI_BASE_URL = '{}/v1', OPENAI_API_KEY = 'own'", local.url);
+    rig.configure(&format!("[backends.local]\nkind = 'codex'\nenv = {{ {env} }}"));
+    assert_has(
+        &rig.server().run(json!({"backend": "local", "prompt": "ping"})),
+        json!({"status": "success"}),
+    );
+    assert!(rig.model.requests().is_empty() && local.requests()[0].headers.concat().contains("Bearer own"));
+}

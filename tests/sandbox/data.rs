@@ -148,7 +148,10 @@ fn with_no_sandbox_undo_keeps_what_may_be_the_last_copy_of_data_that_a_script_re
     )]);
     let mut next = task(&[&rig.script("rm -r data/*")]);
     next["session_id"] = reply.id().into();
-    assert_says(&rig.server().run(next)["notes"], "removed, which cannot be undone: data/survey.csv");
+    assert_says(
+        &rig.server().run(next)["notes"],
+        "removed or cut short, which cannot be undone: data/survey.csv",
+    );
     assert_has(&rig.undo(&reply), json!({"restored": ["new.txt"], "conflicts": ["all.tgz", "copy.txt"]}));
     let named = rig.server().call("undo_changes", json!({"session_id": reply.id(), "paths": ["all.tgz"]}));
     assert_has(&named, json!({"restored": ["all.tgz"]}));
@@ -177,4 +180,21 @@ fn an_ignored_file_that_an_editor_saved_during_the_command_is_still_copied() {
     command.release();
     rig.undo(&server.finish(call));
     assert_eq!([rig.read("data/survey.csv"), rig.read("data/own")], [Some("saved".to_owned()), None]);
+}
+
+#[test]
+fn undo_keeps_what_was_made_from_a_file_that_is_gone_for_good() {
+    for (level, command) in [
+        #[cfg(target_os = "linux")]
+        ("safe-edit", "cp build/report.md made && rm -r build"),
+        ("yolo", "cp build/report.md made && rm -r build"),
+        ("yolo", "cat data/*.csv README.md > made && ls data/*.csv | xargs rm"),
+        ("yolo", "mv ../made . && sed -i.local s/a/aa/ made"),
+    ] {
+        let rig = with_data(Rig::new().with("AGENT_PERMISSION", level)).ignoring("data/\n*.local\nbuild\n");
+        ["build/report.md", "../made"].iter().for_each(|path| write_old(&rig, path, "a report"));
+        wait_for_the_file_clock(&rig.root);
+        let (reply, _) = rig.run([command]);
+        assert_has(&rig.undo(&reply), json!({"conflicts": ["made"]}));
+    }
 }

@@ -1,7 +1,7 @@
 //! An apply, an undo, a redo or a discard that is stopped at each of its steps in turn, on random changes.
 
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitStatus};
+use std::process::ExitStatus;
 
 use fastrand::Rng;
 
@@ -19,18 +19,7 @@ struct Bench {
 impl Bench {
     fn new(seed: u64) -> Self {
         let (sandbox, mut rng) = (yolo(), Rng::with_seed(seed));
-        let (source, library) = (
-            concat!(env!("CARGO_MANIFEST_DIR"), "/tests/server/interrupt.c"),
-            sandbox.root.join("interrupt.so"),
-        );
-        assert!(
-            Command::new("cc")
-                .args(["-shared", "-fPIC", source, "-o"])
-                .arg(&library)
-                .status()
-                .unwrap()
-                .success()
-        );
+        let library = sandbox.compile_library("server/interrupt.c");
         (0..8).for_each(|_| mutate(&sandbox.work, &mut rng));
         Self { sandbox, library, rng }
     }

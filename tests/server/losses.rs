@@ -13,7 +13,7 @@ fn doing(command: &str) -> String {
 #[test]
 fn what_a_person_saves_during_a_test_run_or_the_check_is_not_the_agents() {
     for (steps, check) in
-        [(json!([{"shell": "cargo test 2>&1 | tail"}]), "true"), (json!([]), "sh verify.sh")]
+        [(json!([{"shell": "cargo test 2>&1 | sed -n p > agent.txt"}]), "true"), (json!([]), "sh verify.sh")]
     {
         let (sandbox, gate) = (yolo(), Gate::new());
         sandbox.write("verify.sh", format!("#!/bin/sh\n{}", gate.command()));
@@ -99,4 +99,44 @@ fn a_base_url_that_a_cli_would_pass_over_is_refused() {
         Sandbox::new().with_config("[backends.gemini]\nbase_url = 'http://localhost:1'").with_fake("gemini");
     let reply = sandbox.server().run(json!({"backend": "gemini", "prompt": "hi"}));
     assert_says(&reply["error"], "would not use the base_url");
+}
+
+#[test]
+fn a_store_that_is_named_inside_a_project_without_git_survives_too() {
+    let sandbox = yolo();
+    fs::remove_dir_all(sandbox.work.join(".git")).unwrap();
+    let named = sandbox.work.join("sessions");
+    let sandbox = sandbox.with("SESSION_DIR", named);
+    sandbox.server().run(json!({"session_id": "s", "prompt": doing("rm -rf ./*")}));
+    sandbox.cli(&["undo", "s"]);
+    assert_eq!(sandbox.read("README.md").as_deref(), Some("hello\n"));
+}
+
+#[test]
+fn a_worktree_moves_out_of_the_project_with_its_store() {
+    let sandbox = yolo();
+    sandbox
+        .server()
+        .run(json!({"session_id": "s", "isolation": "worktree", "prompt": doing("echo work > new")}));
+    sandbox.cli(&["stop", "s"]);
+    fs::rename(sandbox.store(), sandbox.work.join("kept")).unwrap();
+    let sandbox = sandbox.with("SESSION_DIR", "kept");
+    sandbox.cli(&["sessions"]);
+    sandbox.git("clean -qffdx");
+    assert_has(&sandbox.cli(&["apply", "s", "--json"]).json(), json!({"applied": ["new"]}));
+}
+
+#[test]
+fn taking_back_an_apply_after_a_discard_saves_the_work_as_a_patch() {
+    let sandbox = yolo();
+    sandbox
+        .server()
+        .run(json!({"session_id": "s", "isolation": "worktree", "prompt": doing("echo work > new")}));
+    [&["apply", "s"][..], &["stop", "s", "--discard"]].iter().for_each(|args| drop(sandbox.cli(args)));
+    let report = sandbox.cli(&["undo", "s", "--redo", "--json"]).json();
+    assert_eq!(sandbox.read("new"), None);
+    let patch =
+        report["notes"][1].as_str().unwrap().split(" saved in ").nth(1).unwrap().trim_end_matches('.');
+    sandbox.git(&format!("apply {patch}"));
+    assert_eq!(sandbox.read("new").as_deref(), Some("work\n"));
 }

@@ -21,6 +21,13 @@ const WORKSPACE: [(&str, &str); 3] = [
 ];
 
 impl Sandbox {
+    /// Builds a C file below `tests/` for `LD_PRELOAD`.
+    pub fn compile_library(&self, source: &str) -> PathBuf {
+        let (library, tests) = (self.root.join("preload.so"), concat!(env!("CARGO_MANIFEST_DIR"), "/tests"));
+        run(Command::new("cc").args(["-shared", "-fPIC", source, "-o"]).arg(&library), tests.as_ref());
+        library
+    }
+
     /// Makes `.venv`, with pytest in it.
     pub fn make_virtual_environment(&self) {
         self.install("python3", &python());

@@ -78,7 +78,8 @@ fn commits_that_the_user_has_fetched_are_no_longer_work() {
     copy.turn(1, &[("a", "1")]);
     desk.git_in(copy.worktree.path(), &["commit", "-qam", "work"]);
     copy.apply(&[]);
-    assert!(copy.has_work());
+    desk.git_in(&desk.root, &["fetch", "-q", copy.worktree.path().to_str().unwrap(), "main"]);
+    assert!(copy.has_work(), "no branch keeps it");
     desk.git_in(&desk.root, &["fetch", "-q", copy.worktree.path().to_str().unwrap(), "main:agent"]);
     assert!(!copy.has_work());
 }
@@ -114,4 +115,31 @@ fn a_second_discard_leaves_the_first_ones_work_alone() {
     });
     patches.iter().for_each(|patch| drop(desk.git_in(&desk.root, &["apply", patch.to_str().unwrap()])));
     assert_eq!([desk.read("first"), desk.read("second")], ["first", "second"]);
+}
+
+#[test]
+fn staged_content_a_linked_worktree_and_files_in_unlikely_places_are_work() {
+    let mut desk = Desk::repo(&[(".gitignore", "data\ntarget\n"), ("a", "0")]);
+    desk.config.settings.worktree_copy = vec!["data".into()];
+    desk.write("data/input", "copied");
+    write(&desk.base.join("download/only"), "the only copy");
+    wait_for_the_file_clock(&desk.base);
+    let git = |copy: &Copy, args: &[&str]| drop(desk.git_in(copy.worktree.path(), args));
+    let acts: [&dyn Fn(&Copy); 4] = [
+        &|copy| {
+            copy.write("a", "staged");
+            git(copy, &["add", "a"]);
+            copy.write("a", "0");
+        },
+        &|copy| git(copy, &["worktree", "add", "-q", "../side"]),
+        &|copy| fs::rename(desk.base.join("download"), copy.worktree.path().join("data/download")).unwrap(),
+        &|copy| ["target/CACHEDIR.TAG", "target/audit.md"].iter().for_each(|path| copy.write(path, "text")),
+    ];
+    for (number, act) in acts.into_iter().enumerate() {
+        let copy = Copy::of(&desk, &format!("s{number}"));
+        assert!(!copy.has_work());
+        act(&copy);
+        assert!(copy.has_work(), "{number}");
+        assert_ne!(workspace::discard(&copy.worktree, &copy.ledger).unwrap().notes, [""; 0], "{number}");
+    }
 }

@@ -20,8 +20,9 @@ fn stored_bytes(desk: &Desk) -> u64 {
 
 #[test]
 fn too_many_new_files_cost_only_their_own_folder_or_kind() {
-    let floods: [(fn(usize) -> String, &str); 2] = [
-        (|at| format!("app/vendor/{}/{at}.py", at % 7), "cannot be undone: app/vendor."),
+    type Name = fn(usize) -> String;
+    let floods: [(Name, &str); 2] = [
+        (|at| format!("app/part{}/{at}.py", at % 3), "cannot be undone: app/part0, app/part1, app/part2."),
         (|at| format!("app/frame{at}.png"), "frame0.png"),
     ];
     for (desk, (name, note)) in Desk::both(&[("a", "1\n")]).into_iter().zip(floods) {

@@ -71,17 +71,31 @@ fn a_file_in_lfs_comes_back() {
 
 #[cfg(unix)]
 #[test]
-fn a_patch_for_files_behind_another_filter_says_how_to_apply_it() {
-    let desk = Desk::plain(&[(".gitattributes", "a filter=crypt\n"), ("a", "one\n")]);
-    desk.git("init -q");
-    ["clean", "smudge"].iter().for_each(|way| drop(desk.git(&format!("config filter.crypt.{way} rev"))));
-    desk.commit();
-    desk.turn(1, || desk.write("a", "two\n"));
-    let mut patch = Vec::new();
-    workspace::write_patch(&desk.ledger(), None, &desk.root, &mut patch).unwrap();
-    desk.undo();
-    write(&desk.base.join("patch"), &patch);
-    let first_line = std::str::from_utf8(&patch).unwrap().lines().next().unwrap();
-    desk.git(&format!("{} ../patch", first_line.strip_prefix("Apply this with: git ").unwrap()));
-    assert_eq!(desk.read("a"), "two\n");
+fn a_patch_for_files_that_git_would_convert_says_how_to_apply_it() {
+    for (attribute, setting) in [
+        ("filter=crypt", "filter.crypt.clean rev"),
+        ("working-tree-encoding=ISO-8859-1", "core.autocrlf false"),
+        ("ident", "core.autocrlf false"),
+        ("", "core.autocrlf true"),
+    ] {
+        let desk = Desk::plain(&[(".gitattributes", &format!("a {attribute}\n"))]);
+        desk.write("a", b"$Id: x $ caf\xe9\n");
+        desk.git("init -q");
+        desk.commit();
+        desk.git(&format!("config {setting}"));
+        desk.turn(1, || desk.write("a", b"$Id: x $ th\xe9\n"));
+        let (wanted, mut patch) = (desk.tree(), Vec::new());
+        workspace::write_patch(&desk.ledger(), None, &desk.root, &mut patch).unwrap();
+        desk.undo();
+        write(&desk.base.join("patch"), &patch);
+        let patch = String::from_utf8_lossy(&patch);
+        let options = patch
+            .lines()
+            .next()
+            .unwrap()
+            .strip_prefix("At the top of the repository, apply this with: git ")
+            .unwrap();
+        desk.git(&format!("{options} ../patch"));
+        assert_eq!(desk.tree(), wanted, "{attribute}");
+    }
 }

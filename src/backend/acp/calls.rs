@@ -11,6 +11,7 @@ use agent_client_protocol::v1::schema::{
 use serde_json::{Value, json};
 
 use super::Dialect;
+use crate::backend::text_file::check_encoding;
 use crate::backend::{Launch, Turn, string_at};
 use crate::domain::{Action, Event};
 
@@ -72,9 +73,19 @@ impl Calls {
         wanted.extend(unknown.map(|call| Action::Tool { name: call.details.title.clone() }));
         let content =
             self.0.get(&id).map(|call| json!([call.details.raw_input, call.details.content]).to_string());
+        let is_edit = self.0.get(&id).is_some_and(|call| call.details.kind == ToolKind::Edit);
         let mut kind = PermissionOptionKind::AllowOnce;
         for action in wanted.iter().filter(|action| !is_kernels && !is_handed(action, launch)) {
-            if turn.check_content(action, content.as_deref().unwrap_or_default()).is_err() {
+            let keeps_encoding = match action {
+                Action::Edit { path } if is_edit => {
+                    check_encoding(&launch.cwd.join(path), dialect.wants_files())
+                }
+                _ => Ok(()),
+            };
+            if let Err(text) = keeps_encoding
+                .and_then(|()| turn.check_content(action, content.as_deref().unwrap_or_default()))
+            {
+                turn.emit(Event::Note { text });
                 turn.emit(Event::Denied { action: action.clone() });
                 kind = PermissionOptionKind::RejectOnce;
                 break;

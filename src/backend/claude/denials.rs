@@ -48,21 +48,30 @@ fn spellings(rule: &str, top: &Path, start: &Path, launch: &Launch) -> Vec<Strin
     let Some((tool, pattern)) = parts.filter(|(tool, _)| FILE_TOOLS.contains(tool)) else {
         return vec![rule.to_owned()];
     };
-    let mut rules = Vec::new();
-    let path = if pattern.starts_with("//") {
-        PathBuf::from(&pattern[1..])
+    let (folder, rest) = if let Some(rest) = pattern.strip_prefix("//") {
+        (PathBuf::from("/"), rest)
     } else if let Some(rest) = pattern.strip_prefix('/') {
-        top.join(rest)
-    } else if pattern.starts_with("~/") {
-        launch.config.env.absolute(pattern)
+        (top.to_owned(), rest)
+    } else if let Some(rest) = pattern.strip_prefix("~/") {
+        (launch.config.env.absolute("~"), rest)
     } else {
-        // A bare name also matches at any depth.
-        rules.push(rule.to_owned());
-        start.join(pattern.trim_start_matches("./"))
+        (start.to_owned(), pattern.trim_start_matches("./"))
     };
-    let absolute = |path: PathBuf| format!("{tool}(/{})", posix(&path));
-    rules.extend(launch.in_worktree(&path).map(absolute));
-    rules.push(absolute(path));
+    // In the name of a folder that we put in front, a `[` or a `*` is meant as it stands.
+    let pattern_for = |path: PathBuf| {
+        let ours = [launch.cwd.as_path(), &folder].into_iter().flat_map(Path::ancestors);
+        let known = ours
+            .filter(|it| path.starts_with(it))
+            .max_by_key(|it| it.as_os_str().len())
+            .map(posix)
+            .unwrap_or_default();
+        let escaped = known.replace('[', "\\[").replace(']', "\\]").replace('*', "\\*").replace('?', "\\?");
+        format!("{tool}(/{escaped}{})", &posix(&path)[known.len()..])
+    };
+    let path = folder.join(rest);
+    let mut rules: Vec<_> = launch.in_worktree(&path).into_iter().chain([path]).map(pattern_for).collect();
+    // A bare name also matches at any depth.
+    rules.extend((!pattern.starts_with('/')).then(|| rule.to_owned()));
     rules
 }
 

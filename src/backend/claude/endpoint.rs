@@ -29,14 +29,15 @@ pub struct Endpoint {
 
 impl Endpoint {
     /// `None` for a backend that uses claude's own login. `[backends.claude]` does so even with an address
-    /// in its `env`, which is how people name their gateway to Anthropic.
+    /// in its `env` if it has no key there, which is how people name their gateway to Anthropic.
     pub fn of(vendor: Option<&Vendor>, backend: &Backend, config: &Config) -> Option<Self> {
         let own = &backend.settings;
-        let in_env = own.env.get(BASE_URL).filter(|_| backend.name != "claude");
+        let has_key_in_env = KEY_VARIABLES.iter().any(|name| own.env.contains_key(*name));
+        let in_env = own.env.get(BASE_URL).filter(|_| backend.name != "claude" || has_key_in_env);
         let url = in_env.or(own.base_url.as_ref()).map(String::as_str).or(vendor.map(|vendor| vendor.url))?;
         let mut variables = routing(backend);
         variables.push((BASE_URL.to_owned(), url.to_owned()));
-        if !KEY_VARIABLES.iter().any(|name| own.env.contains_key(*name)) {
+        if !has_key_in_env {
             let name = vendor.map_or(KEY_VARIABLES[0], |vendor| vendor.key_variable);
             variables.extend(backend.shared_key(config).map(|key| (name.to_owned(), key)));
         }

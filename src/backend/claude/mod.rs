@@ -72,7 +72,9 @@ impl Driver for Claude {
 
     fn ready(&self, backend: &Backend, config: &Config) -> Result<Option<PathBuf>, Failure> {
         let program = backend.locate(config)?;
-        if Endpoint::of(self.vendor.as_ref(), backend, config).is_some_and(|endpoint| !endpoint.has_key()) {
+        let lacks_named_key = backend.settings.api_key_env.is_some() && backend.shared_key(config).is_none();
+        let endpoint = Endpoint::of(self.vendor.as_ref(), backend, config);
+        if endpoint.map_or(lacks_named_key, |endpoint| !endpoint.has_key()) {
             let name = &backend.name;
             return Err(Failure::new(
                 Reason::SignedOut,
@@ -96,8 +98,8 @@ impl Driver for Claude {
         Some(&shell::SEAM)
     }
 
-    fn takes_base_url(&self) -> bool {
-        true
+    fn endpoint_keys(&self) -> &'static [&'static str] {
+        &["base_url", "api_key_env"]
     }
 
     fn users_allow_rules(&self, launch: &Launch) -> Vec<String> {

@@ -1,5 +1,6 @@
 //! The settings that we start claude with. They outrank the user's files, which outrank the environment.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use serde_json::{Value, json};
@@ -15,6 +16,7 @@ use crate::process::Program;
 
 /// Has claude read the CLAUDE.md of an added folder, though not those of the folders above it.
 pub const ADDED_INSTRUCTIONS: &str = "CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD";
+const API_KEY: &str = "ANTHROPIC_API_KEY";
 /// With one of these on, claude passes over the address that it is given.
 const CLOUDS: [&str; 3] = ["CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY"];
 
@@ -72,12 +74,20 @@ pub fn add(
 fn with_own_login(launch: &Launch, settings: &Settings) -> Value {
     let named = settings.named.as_deref().map(read_json).filter(Value::is_object);
     let mut overrides = named.unwrap_or_else(|| json!({}));
-    if launch.backend.settings.env.contains_key(BASE_URL) {
+    let mut own: BTreeMap<_, _> = endpoint::routing(&launch.backend).into_iter().collect();
+    if launch.backend.settings.api_key_env.is_some() {
+        own.insert(API_KEY.to_owned(), launch.backend.shared_key(&launch.config).unwrap_or_default());
+    }
+    // The user's settings may point claude at another vendor, for which this key is not meant.
+    if own.get(API_KEY).is_some_and(|key| key.starts_with("sk-ant-")) {
+        let usual = launch.config.env.text(BASE_URL).unwrap_or("https://api.anthropic.com");
+        own.entry(BASE_URL.to_owned()).or_insert(usual.to_owned());
+        own.entry("ANTHROPIC_AUTH_TOKEN".to_owned()).or_default();
+    }
+    if own.contains_key(BASE_URL) {
         CLOUDS.iter().for_each(|name| table(&mut overrides, "env")[name] = "0".into());
     }
-    for (name, value) in endpoint::routing(&launch.backend) {
-        table(&mut overrides, "env")[name] = value.into();
-    }
+    own.into_iter().for_each(|(name, value)| table(&mut overrides, "env")[name] = value.into());
     overrides
 }
 

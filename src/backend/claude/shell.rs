@@ -2,14 +2,22 @@
 
 use serde_json::Value;
 
-use crate::sandbox::{BYPASSED, INSIDE_VARIABLE, Invocation, Seam};
+use crate::sandbox::{INSIDE_FUNCTION, Invocation, Seam};
 
 pub static SEAM: Seam =
     Seam { name: "claude", follows_users_shell: true, only_if: None, tripwire: None, read };
 
 /// claude takes the real shell in silence if it cannot use ours. This first line then stops the command.
+/// It has no variable in it, because claude applies its rules on paths only to a line that it can follow.
 fn guard() -> String {
-    format!("[ -n \"${INSIDE_VARIABLE}\" ] || {{ echo '{BYPASSED}'; exit 126; }}\n")
+    format!("{INSIDE_FUNCTION} || exit 126\n")
+}
+
+/// Whether this result of a call is that of the guard.
+pub fn was_stopped_by_guard(result: &str) -> bool {
+    result.starts_with("Exit code 126")
+        && result.contains(INSIDE_FUNCTION)
+        && result.trim().lines().count() == 2
 }
 
 /// The input of a call to `Bash`, with the guard at the head of its command.

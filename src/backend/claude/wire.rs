@@ -7,15 +7,15 @@ use serde_json::{Value, json};
 use tempfile::TempPath;
 
 use super::overrides::ADDED_INSTRUCTIONS;
-use super::tools;
+use super::{shell, tools};
+use crate::backend::text_file::check_encoding;
 use crate::backend::{
     Answer, CLOSE_GRACE, Conversation, Launch, Memory, Opening, Turn, diagnose, instructions, items_at,
     string_at, text_at, tokens,
 };
-use crate::domain::{Billing, Event, Failure, Reason, Timestamp, Usage};
+use crate::domain::{Action, Billing, Event, Failure, Reason, Timestamp, Usage};
 use crate::policy::Verdict;
 use crate::process::{Pipe, Program};
-use crate::sandbox::BYPASSED;
 
 pub struct Stream {
     launch: Launch,
@@ -166,8 +166,7 @@ impl Stream {
                     .filter(|block| block["type"] == "tool_result")
                 {
                     if let Some(confinement) = &self.launch.confinement
-                        && text_at(block, "/content").strip_prefix("Exit code 126").map(str::trim)
-                            == Some(BYPASSED)
+                        && shell::was_stopped_by_guard(text_at(block, "/content"))
                     {
                         confinement.sandbox.note_bypass();
                     }
@@ -229,11 +228,16 @@ impl Stream {
                 let (name, input) = (text_at(request, "/input/tool_name"), &request["input"]["tool_input"]);
                 let need = tools::need(name, input);
                 let is_open = matches!(turn.rules().judge(&need), Verdict::Open { .. });
-                let verdict = match turn.check_content(&need, &input.to_string()) {
-                    Ok(()) if is_open => return Some(json!({})),
-                    Ok(()) => permit(name, input).await,
-                    refusal => refusal,
+                let keeps_encoding = match &need {
+                    Action::Edit { path } => check_encoding(&self.launch.cwd.join(path), true),
+                    _ => Ok(()),
                 };
+                let verdict =
+                    match keeps_encoding.and_then(|()| turn.check_content(&need, &input.to_string())) {
+                        Ok(()) if is_open => return Some(json!({})),
+                        Ok(()) => permit(name, input).await,
+                        refusal => refusal,
+                    };
                 let mut output = json!({"hookEventName": "PreToolUse", "permissionDecision": "allow"});
                 match verdict.map(|()| tools::as_allowed(name, input, &self.launch)) {
                     Ok(allowed) if allowed == *input => {}

@@ -14,6 +14,14 @@ use crate::domain::{Event, Failure, ToolKind};
 
 /// Refuses a launch in which such a rule would let a denied command through.
 pub fn check(launch: &Launch, turn: &dyn Turn) -> Result<(), Failure> {
+    if let Some((file, _)) = forbidden(launch).find(|(_, pattern)| pattern.is_null()) {
+        let text = format!(
+            "A rule in {} forbids a pattern that is computed, so it holds only where codex trusts the folder. \
+             Write its words out, or add them to deny_commands.",
+            file.display()
+        );
+        turn.emit(Event::Note { text });
+    }
     let is_narrowed = !launch.tools.allows(ToolKind::Shell) || launch.tools.only_commands.is_some();
     // In our sandbox the wrapper brings every command to us.
     if launch.confinement.is_some() || (!is_narrowed && !launch.must_see_commands()) {
@@ -46,10 +54,19 @@ pub fn allowed_commands(launch: &Launch) -> Vec<String> {
 
 /// What the project's rules forbid. codex reads those only in a folder that it trusts, and no worktree is one.
 pub fn denied_commands(launch: &Launch) -> Vec<String> {
+    forbidden(launch)
+        .filter(|(_, pattern)| !pattern.is_null())
+        .flat_map(|(_, pattern)| spellings(pattern))
+        .collect()
+}
+
+/// Each pattern that the project forbids, with its file.
+fn forbidden(launch: &Launch) -> impl Iterator<Item = (PathBuf, Value)> {
     let files = launch.project_folders().into_iter().flat_map(|folder| files_in(folder.join(".codex")));
-    let forbidden =
-        |file: PathBuf| patterns(&read(&file).unwrap_or_default(), |decision| decision == "forbidden");
-    files.flat_map(forbidden).filter(|pattern| !pattern.is_null()).flat_map(spellings).collect()
+    files.flat_map(|file| {
+        let patterns = patterns(&read(&file).unwrap_or_default(), |decision| decision == "forbidden");
+        patterns.into_iter().map(move |pattern| (file.clone(), pattern))
+    })
 }
 
 fn spellings(pattern: Value) -> Vec<String> {
@@ -82,8 +99,9 @@ fn patterns(source: &str, is_wanted: fn(&str) -> bool) -> Vec<Value> {
     let is_wanted = |rule: &&str| {
         is_wanted(decision.captures(rule).and_then(|it| it.get(1)).map_or("allow", |it| it.as_str()))
     };
-    let code: String =
-        source.split_inclusive('\n').filter(|line| !line.trim_start().starts_with('#')).collect();
+    // A string is matched as a whole and kept, so that a `#` in it starts no comment.
+    let comment = Regex::new(r#"("[^"\n]*"|'[^'\n]*')|#.*"#).expect("it is valid");
+    let code = comment.replace_all(source, "$1");
     let rules = code.split("prefix_rule(").skip(1).filter(is_wanted);
     rules.map(|rule| pattern.captures(rule).map_or(Value::Null, |found| parse_json(&found[1]))).collect()
 }

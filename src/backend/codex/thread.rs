@@ -80,6 +80,18 @@ impl Thread {
 
     async fn overrides(&mut self) -> Result<Value, Failure> {
         let mut config = json!({"features.multi_agent": false, "features.goals": false});
+        // codex's own config outranks this variable, and would send the task and the key elsewhere.
+        let own = &self.launch.backend.settings.env;
+        let key = Some("OPENAI_API_KEY").filter(|name| own.contains_key(*name));
+        if let Some(url) =
+            own.get("OPENAI_BASE_URL").filter(|_| key.is_some() || self.launch.backend.name != "codex")
+        {
+            let mut provider =
+                json!({"name": self.launch.backend.name, "base_url": url, "wire_api": "responses"});
+            key.into_iter().for_each(|key| provider["env_key"] = key.into());
+            config["model_providers.understudy"] = provider;
+            config["model_provider"] = "understudy".into();
+        }
         if !self.launch.offers(ToolKind::Web) {
             config["web_search"] = "disabled".into();
         }

@@ -52,6 +52,10 @@ impl Driver for Cursor {
         backend.locate(config).or_else(|failure| renamed().ok_or(failure)).map(Some)
     }
 
+    fn endpoint_keys(&self) -> &'static [&'static str] {
+        &["api_key_env"]
+    }
+
     async fn start(&self, launch: Launch, resume: Option<String>) -> Result<Box<dyn Conversation>, Failure> {
         Ok(Box::new(Chat { launch, id: resume, folder: PathBuf::new(), pipe: None }))
     }

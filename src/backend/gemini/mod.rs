@@ -10,10 +10,11 @@ use async_trait::async_trait;
 use super::acp::{self, CallKind, Client, Dialect};
 use super::survey::{read, read_json};
 use super::{
-    Confinement, Conversation, Driver, Enforcement, Launch, Profile, Standby, Survey, Turn, Vendors,
+    Backend, Confinement, Conversation, Driver, Enforcement, Launch, Profile, Standby, Survey, Turn, Vendors,
     diagnose, instructions, text_at,
 };
-use crate::domain::{Action, Billing, Event, Failure, ToolKind, Usage};
+use crate::config::Config;
+use crate::domain::{Action, Billing, Event, Failure, Reason, ToolKind, Usage};
 use crate::files;
 use crate::process::Program;
 use crate::sandbox::{Invocation, Protection, Seam};
@@ -54,6 +55,21 @@ impl Driver for Gemini {
         &PROFILE
     }
 
+    /// With an address of its own and no key, it would send the user's key or login there.
+    fn ready(&self, backend: &Backend, config: &Config) -> Result<Option<PathBuf>, Failure> {
+        let has = |name: &str| backend.settings.env.contains_key(name);
+        if backend.name != "gemini" && has("GOOGLE_GEMINI_BASE_URL") && !has("GEMINI_API_KEY") {
+            return Err(Failure::new(
+                Reason::SignedOut,
+                format!(
+                    "{0} has an address and no key. Set GEMINI_API_KEY in env under [backends.{0}].",
+                    backend.name
+                ),
+            ));
+        }
+        backend.locate(config).map(Some)
+    }
+
     fn survey(&self, launch: &Launch) -> Survey {
         let mut survey = Survey::new(Standby::Safe);
         let (user, project) = (user_folder(launch), launch.cwd.join(".gemini"));
@@ -74,7 +90,7 @@ impl Driver for Gemini {
             survey.file(&folder.join(".gemini/.env"));
         }
         survey.value((is_trusted(launch), user.join("oauth_creds.json").exists()));
-        survey.value(policy::projects_denials(launch));
+        survey.value(policy::projects_denials(launch, &user.join("policies")));
         survey.file(&user.join("google_accounts.json"));
         survey
     }
@@ -95,7 +111,7 @@ impl Driver for Gemini {
         program.args(["--acp", "--approval-mode", "default"]);
         let users = user_folder(&launch).join("policies");
         program.option("--policy", Some(cached(&launch, "toml", &policy::text(&launch, &users))?));
-        let denials = policy::projects_denials(&launch).map(|text| cached(&launch, "toml", &text));
+        let denials = policy::projects_denials(&launch, &users).map(|text| cached(&launch, "toml", &text));
         program.option("--policy", denials.transpose()?);
         // Any `--policy` displaces the user's own.
         program.option("--policy", Some(users).filter(|folder| folder.is_dir()));

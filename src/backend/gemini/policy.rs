@@ -26,7 +26,7 @@ const HARMLESS: &str = "base64, cat, cd, cut, echo, expr, false, find, grep, hea
 
 pub fn text(launch: &Launch, users_policies: &Path) -> String {
     let is_read_only = launch.level == Permission::ReadOnly;
-    let is_strict = is_read_only || launch.must_see_commands();
+    let is_strict = is_strict(launch);
     let tools = |offered| {
         TOOLS.iter().filter(move |(kind, _)| launch.offers(*kind) == offered).flat_map(|(_, names)| *names)
     };
@@ -62,10 +62,10 @@ pub fn text(launch: &Launch, users_policies: &Path) -> String {
 
 /// A policy with the project's deny rules. gemini reads those only in a folder that it trusts, and no
 /// worktree is one. They get a file of their own, so that a bad one cannot void our rules.
-pub fn projects_denials(launch: &Launch) -> Option<String> {
+pub fn projects_denials(launch: &Launch, users_policies: &Path) -> Option<String> {
     let mut rules = Vec::new();
     for folder in launch.project_folders().into_iter().map(|folder| folder.join(".gemini")) {
-        rules.extend(users_denials(&folder.join("policies")));
+        rules.extend(projects_rules(&folder.join("policies"), launch, users_policies));
         let settings = read_json(&folder.join("settings.json"));
         let excluded = ["/tools/exclude", "/excludeTools"].map(|pointer| items_at(&settings, pointer));
         for entry in excluded.into_iter().flatten().filter_map(|entry| entry.as_str()) {
@@ -78,6 +78,30 @@ pub fn projects_denials(launch: &Launch) -> Option<String> {
         }
     }
     (!rules.is_empty()).then(|| Table::from_iter([("rule".to_owned(), rules.into())]).to_string())
+}
+
+/// One folder's deny rules, and its exceptions to them. An exception brings the call to us and allows nothing.
+fn projects_rules(folder: &Path, launch: &Launch, users_policies: &Path) -> Vec<Table> {
+    let priority = |rule: &Table| rule.get("priority").and_then(Value::as_integer).unwrap_or(0);
+    let denials = users_rules(folder, "deny");
+    let mut exceptions = [users_rules(folder, "allow"), users_rules(folder, "ask_user")].concat();
+    exceptions.retain(|rule| denials.iter().any(|denial| priority(denial) < priority(rule)));
+    // Our strict rules stand at 998, and leave no room for an order among these.
+    if exceptions.is_empty() || is_strict(launch) {
+        return users_denials(folder);
+    }
+    exceptions.iter_mut().for_each(|rule| drop(rule.insert("decision".into(), "ask_user".into())));
+    let mut rules = [exceptions, denials].concat();
+    rules.sort_by_key(priority);
+    // They keep their order, above what the user is likely to have allowed and below what the user denies.
+    for (rule, raised) in rules.iter_mut().rev().zip((0..997).rev()) {
+        rule.insert("priority".into(), raised.into());
+    }
+    [rules, users_denials(users_policies)].concat()
+}
+
+fn is_strict(launch: &Launch) -> bool {
+    launch.level == Permission::ReadOnly || launch.must_see_commands()
 }
 
 fn may_run_unasked(prefix: &str) -> bool {

@@ -45,8 +45,8 @@ impl Driver for Openai {
         &PROFILE
     }
 
-    fn takes_base_url(&self) -> bool {
-        true
+    fn endpoint_keys(&self) -> &'static [&'static str] {
+        &["base_url", "api_key_env"]
     }
 
     fn ready(&self, backend: &Backend, config: &Config) -> Result<Option<PathBuf>, Failure> {

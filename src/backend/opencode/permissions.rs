@@ -15,9 +15,9 @@ const TOOLS: &[(ToolKind, &[&str])] = &[
     (ToolKind::Web, &["webfetch", "websearch"]),
 ];
 
-/// `users` is the user's whole configuration, and `projects` are the project's files.
-pub fn table(launch: &Launch, users: &Value, projects: &[Value]) -> Value {
-    let projects: Vec<_> = projects.iter().flat_map(layers).flat_map(entries).collect();
+/// `users` is the user's whole configuration, and `configs` are the project's files.
+pub fn table(launch: &Launch, users: &Value, configs: &[Value]) -> Value {
+    let projects: Vec<_> = configs.iter().flat_map(layers).flat_map(entries).collect();
     let own: Vec<_> = layers(users).into_iter().flat_map(entries).collect();
     let is_strict = launch.level == Permission::ReadOnly || launch.must_see_commands();
     // `usual` where the user has no rule. What they allow is asked about unless it is `trusted`.
@@ -34,6 +34,13 @@ pub fn table(launch: &Launch, users: &Value, projects: &[Value]) -> Value {
         // Some tools take only a bare action.
         if rules.len() == 1 { rules["*"].take() } else { Value::Object(rules) }
     };
+
+    // The older way to deny a tool. `write` and `patch` are kinds of `edit`.
+    let switches =
+        [users].into_iter().chain(configs).flat_map(|it| [&it["tools"], &it["agent"]["build"]["tools"]]);
+    let off = switches.flat_map(entries).filter(|(_, is_on)| **is_on == false);
+    let off: Vec<_> =
+        off.map(|(name, _)| if ["write", "patch"].contains(&name) { "edit" } else { name }).collect();
 
     let mut table = Map::new();
     let mut add = |tool: &str, rules: Value| {
@@ -52,6 +59,7 @@ pub fn table(launch: &Launch, users: &Value, projects: &[Value]) -> Value {
     for tool in handed.chain(["todowrite", "skill", "invalid"].map(String::from)) {
         add(&tool, rules(&tool, "allow", true));
     }
+    off.into_iter().filter(|name| *name != "*").for_each(|tool| add(tool, "deny".into()));
     // These wait for a person, or make calls that would not come to us.
     ["task", "question", "plan_enter", "plan_exit"].into_iter().for_each(|tool| add(tool, "deny".into()));
     table.into()

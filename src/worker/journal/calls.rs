@@ -1,5 +1,7 @@
 //! Which tool calls are running, passed on to change tracking so that a change can be credited.
 
+use std::path::Path;
+
 use super::{Journal, MAX_LISTED};
 use crate::backend::{Reporting, Turn};
 use crate::domain::{Action, Permission};
@@ -20,8 +22,8 @@ impl Journal<'_> {
         match &call.action {
             Action::Edit { path } => self.track(Activity::WillEdit(self.session.record().cwd().join(path))),
             action if !self.writes_unseen(action) => {}
-            _ if is_held => self.track(Activity::WillRun(call.id.clone(), purpose(&call))),
-            _ => self.track(Activity::CommandStarted(call.id.clone(), purpose(&call))),
+            _ if is_held => self.track(Activity::WillRun(call.id.clone(), self.purpose(&call))),
+            _ => self.track(Activity::CommandStarted(call.id.clone(), self.purpose(&call))),
         }
         if let Action::Run { command } = &call.action {
             self.announce_protection();
@@ -53,6 +55,14 @@ impl Journal<'_> {
         ended
     }
 
+    fn purpose(&self, call: &Call) -> Purpose {
+        match &call.action {
+            _ if call.id == CHECK_ID => Purpose::Building(Vec::new()),
+            Action::Run { command } => Purpose::of(command, Path::new(""), self.rules()),
+            _ => Purpose::Other,
+        }
+    }
+
     fn track(&self, activity: Activity) {
         if let Some(tracking) = &self.state().tracking {
             tracking.record(activity);
@@ -76,13 +86,5 @@ impl Journal<'_> {
     fn writes_unseen(&self, action: &Action) -> bool {
         let is_seen = matches!(action, Action::Run { .. }) && self.state().guard.sees_writes();
         self.may_write(action) && !is_seen
-    }
-}
-
-fn purpose(call: &Call) -> Purpose {
-    match &call.action {
-        _ if call.id == CHECK_ID => Purpose::Building,
-        Action::Run { command } => Purpose::of(command),
-        _ => Purpose::Other,
     }
 }

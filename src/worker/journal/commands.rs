@@ -101,8 +101,10 @@ impl<'a> Journal<'a> {
     pub(super) fn save_endangered(&self, command: &str) -> Vec<PathBuf> {
         let mut endangered = self.rules().endangered_by(command, Path::new(""));
         let recorder = self.state().recorder.clone();
-        endangered.retain(|path| path.symlink_metadata().is_ok() && self.rules().writable(path).is_ok());
-        recorder.map_or_else(|| endangered.clone(), |recorder| recorder.save(&endangered))
+        endangered.retain(|path| path.symlink_metadata().is_ok());
+        let mut unsaved = recorder.map_or_else(|| endangered.clone(), |recorder| recorder.save(&endangered));
+        unsaved.retain(|path| self.rules().writable(path).is_ok());
+        unsaved
     }
 
     /// Says, at the first command, what limits it. A worker that is killed can no longer tell.

@@ -304,9 +304,13 @@ impl Turn for Journal<'_> {
         self.collect_findings();
         let would_add_it = match action {
             Action::Run { command } => !policy::only_reads(command),
+            // A file that has this text of its own may keep it, unless a mask could pass for it.
             Action::Edit { path } => {
                 let path = self.rules().root().join(path);
-                !(path.is_file() && std::fs::read(path).is_ok_and(|bytes| bytes.contains_str(HIDDEN)))
+                let bytes = if path.is_file() { std::fs::read(path).unwrap_or_default() } else { Vec::new() };
+                let (text, mut masker) = (bytes.to_str_lossy(), self.job.masker.clone());
+                masker.learn(self.rules().credentials_in_files(self.job.config()));
+                !text.contains(HIDDEN) || masker.mask_known(&text) != text
             }
             _ => false,
         };

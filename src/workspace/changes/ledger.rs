@@ -43,6 +43,8 @@ pub struct TurnRecord {
 pub struct LostFile {
     pub name: OsString,
     pub size: u64,
+    /// Whether it was ignored data of the workspace, and not build output or a file elsewhere.
+    pub was_data: bool,
 }
 
 impl Ledger {
@@ -63,11 +65,15 @@ impl Ledger {
         Ok(joined(numbered(&turns).filter(|(id, _)| !undone.contains(id)).map(|(_, step)| step)))
     }
 
-    /// The files that any turn removed for good.
-    pub(in crate::workspace) fn lost_files(&self) -> io::Result<Vec<LostFile>> {
-        let read = |number| codec::read_optional::<Vec<LostFile>>(&self.turn_dir(number).join("lost"));
-        let lists = self.turn_numbers().into_iter().map(read).collect::<io::Result<Vec<_>>>()?;
-        Ok(lists.into_iter().flatten().flatten().collect())
+    /// The files that each turn removed for good. Most turns have no entry.
+    pub(in crate::workspace) fn lost_files(&self) -> io::Result<BTreeMap<u32, Vec<LostFile>>> {
+        let mut lost = BTreeMap::new();
+        for number in self.turn_numbers() {
+            lost.extend(
+                codec::read_optional(&self.turn_dir(number).join("lost"))?.map(|files| (number, files)),
+            );
+        }
+        Ok(lost)
     }
 
     /// The numbers of the turns that have begun.

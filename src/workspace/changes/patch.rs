@@ -49,7 +49,7 @@ pub fn write_deltas(
     let changed: Vec<_> = deltas.iter().map(|delta| delta.path.as_path()).collect();
     let target = PatchTarget::of(&ledger.config.env, folder, &changed)?;
     if let Some(command) = target.command() {
-        writeln!(out, "Apply this with: {command}\n")?;
+        writeln!(out, "At the top of the repository, apply this with: {command}\n")?;
     }
     let (blobs, masker, mut unkept) = (ledger.blobs(), Masker::new(&ledger.config), Vec::new());
     let parts = deltas.iter().flat_map(Delta::file_parts).map(with_gits_modes);

@@ -6,7 +6,7 @@ mod facts;
 mod status;
 mod target;
 
-pub use command::Git;
+pub use command::{Git, fields};
 pub use diff::diff_of;
 pub use facts::GitFacts;
 pub use status::{GitStatus, git_state, status};

@@ -1,7 +1,7 @@
 //! What `git apply` expects of a patch in one repository.
 
 use std::borrow::Cow;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -22,8 +22,9 @@ pub struct PatchTarget {
     /// The folder's place in its repository. Git reads a patch's paths from the top.
     pub prefix: PathBuf,
     uses_sha256: bool,
-    /// The filter through which git reads each path, if it has one.
-    filters: HashMap<PathBuf, String>,
+    in_lfs: HashSet<PathBuf>,
+    /// What git has to be given, if a plain `git apply` would convert a file's bytes.
+    options: BTreeSet<&'static str>,
 }
 
 impl PatchTarget {
@@ -37,13 +38,34 @@ impl PatchTarget {
 
         let list: Vec<u8> =
             changed.iter().flat_map(|path| [&paths::bytes(&prefix.join(path))[..], b"\0"].concat()).collect();
-        let attributes = git.feed(&["check-attr", "-z", "--stdin", "filter"], &list)?;
-        // Each answer is the path, the attribute's name and its value.
-        let values =
-            attributes.split_str("\0").skip(2).step_by(3).map(|value| value.to_str_lossy().into_owned());
-        let filters = changed.iter().map(|path| path.to_path_buf()).zip(values);
-        let filters = filters.filter(|(_, name)| is_set(&format!("filter.{name}."))).collect();
-        Ok(Self { prefix, uses_sha256: is_set("extensions.objectformat\nsha256"), filters })
+        let uses_sha256 = is_set("extensions.objectformat\nsha256");
+        let mut target = Self { prefix, uses_sha256, ..Self::default() };
+        let asked = ["check-attr", "-z", "--stdin", "filter", "working-tree-encoding", "ident", "eol"];
+        let answers = git.feed(&asked, &list)?;
+        let answers: Vec<_> = answers.split_str("\0").map(|field| field.to_str_lossy()).collect();
+        let mut has_conversions = false;
+        // For each path come four answers, each the path, the attribute's name and its value.
+        for (path, answer) in changed.iter().zip(answers.chunks_exact(12)) {
+            let [filter, encoding, ident, line_ending] = [2, 5, 8, 11].map(|at| &*answer[at]);
+            let has_filter = is_set(&format!("filter.{filter}."));
+            if has_filter && filter == LFS {
+                target.in_lfs.insert(path.to_path_buf());
+            }
+            let has_encoding = !matches!(encoding, "unspecified" | "unset");
+            has_conversions |=
+                (has_filter && filter != LFS) || has_encoding || ident == "set" || line_ending == "crlf";
+        }
+        // We cannot write the patch for a filter, as we never run a program that a repository names.
+        if has_conversions {
+            // Outside any repository git converts nothing, and names contents by SHA-1.
+            target.options.insert("--git-dir=none");
+            target.uses_sha256 = false;
+            target.in_lfs.clear();
+        }
+        if is_set("core.autocrlf\ntrue") {
+            target.options.insert("-c core.autocrlf=false");
+        }
+        Ok(target)
     }
 
     /// The name that the repository gives this content. `None` stands for no file.
@@ -56,7 +78,7 @@ impl PatchTarget {
     }
 
     pub fn is_in_lfs(&self, path: &Path) -> bool {
-        self.filters.get(path).is_some_and(|name| name == LFS)
+        self.in_lfs.contains(path)
     }
 
     /// What git compares a patch with, when the file at `path` holds `bytes`. For LFS that is a pointer.
@@ -67,14 +89,9 @@ impl PatchTarget {
         format!("{LFS_VERSION}oid sha256:{}\nsize {}\n", sha256(&[bytes]), bytes.len()).into_bytes().into()
     }
 
-    /// The command that applies the patch, if a plain `git apply` would pass it through some other filter.
-    /// We cannot write the patch for that filter, as we never run a program that a repository names.
+    /// The command that applies the patch exactly, if a plain `git apply` would not.
     pub fn command(&self) -> Option<String> {
-        let others: BTreeSet<_> = self.filters.values().filter(|name| *name != LFS).collect();
-        let off = |name| {
-            ["clean=", "smudge=", "process=", "required=false"].map(|it| format!("-c filter.{name}.{it}"))
-        };
-        let options: Vec<_> = others.into_iter().flat_map(off).collect();
+        let options: Vec<_> = self.options.iter().copied().collect();
         (!options.is_empty()).then(|| format!("git {} apply", options.join(" ")))
     }
 }

@@ -1,5 +1,6 @@
 //! Writing in the user's folder: all of it or none, and never over anything unsaved.
 
+mod last_copy;
 mod notice;
 mod plan;
 mod redo;

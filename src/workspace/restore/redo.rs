@@ -1,6 +1,7 @@
 //! Taking back the latest undo or apply.
 
 use std::collections::HashSet;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use super::notice::leave_notice;
@@ -8,7 +9,9 @@ use super::plan::Plan;
 use super::transaction::{commit, roll_back_unfinished};
 use super::undo::UndoReport;
 use crate::domain::Failure;
-use crate::workspace::changes::{Act, History, Ledger, numbered};
+use crate::files;
+use crate::workspace::blobs::BlobId;
+use crate::workspace::changes::{Act, History, Ledger, numbered, write_deltas};
 use crate::workspace::locks::Claim;
 use crate::workspace::paths;
 
@@ -26,10 +29,15 @@ pub fn redo(ledger: &Ledger, manner: Redo) -> Result<UndoReport, Failure> {
     roll_back_unfinished(ledger)?;
     let _claim = Claim::sole(&ledger.config, &ledger.root)?;
     let (mut history, blobs) = (History::read(&ledger.dir)?, ledger.blobs());
-    let act = history.acts.pop().ok_or_else(|| {
+    let latest = history.acts.iter().rposition(|act| !act.writes.is_empty());
+    let mut act = latest.map(|at| history.acts.remove(at)).ok_or_else(|| {
         Failure::invalid(format!("Session {} has no undo or apply to take back.", ledger.session))
     })?;
-    let is_here = act.root == ledger.root;
+    // A store that has moved has taken its worktrees along, and left a link.
+    if !act.undone.is_empty() && dunce::canonicalize(&act.root).is_ok_and(|real| real == ledger.root) {
+        act.root.clone_from(&ledger.root);
+    }
+    let (is_here, is_apply) = (act.root == ledger.root, act.undone.is_empty());
     let _origin = (!is_here).then(|| Claim::sole(&ledger.config, &act.root)).transpose()?;
 
     let mut plan = Plan::new(&act.root, &blobs)?;
@@ -46,6 +54,10 @@ pub fn redo(ledger: &Ledger, manner: Redo) -> Result<UndoReport, Failure> {
     if manner == Redo::Carefully && !plan.refused.is_empty() {
         history.acts.push(remainder(ledger, &act, &plan)?);
     }
+    // With its worktree gone, what the apply brought is nowhere else.
+    let has_no_worktree = is_apply && (is_here || act.applied.is_empty());
+    let patch = has_no_worktree.then(|| save_patch(ledger, &act)).transpose();
+    let patch = patch.map_err(Failure::cannot("save the changes that would be taken back"))?;
     commit(ledger, &plan, &history)?;
 
     let mut report = UndoReport::of(&plan);
@@ -58,12 +70,23 @@ pub fn redo(ledger: &Ledger, manner: Redo) -> Result<UndoReport, Failure> {
     for write in changed_since.iter().filter_map(|write| plan.writes.get(&write.path)) {
         report.notes.extend(write.before.blob().map(|blob| saved_at("The overwritten", &write.path, blob)));
     }
-    if is_here {
+    if !is_apply {
         leave_notice(ledger, "An undo was taken back, so these files have your changes again", &plan);
     } else {
         report.notes.push(format!("Took back the last apply in {}.", act.root.display()));
     }
+    report.notes.extend(
+        patch.map(|file| format!("Its worktree is gone, so its changes are saved in {}.", file.display())),
+    );
     Ok(report)
+}
+
+fn save_patch(ledger: &Ledger, act: &Act) -> io::Result<PathBuf> {
+    let mut patch = Vec::new();
+    write_deltas(ledger, &act.writes, &act.root, &mut patch)?;
+    let file =
+        ledger.dir.with_file_name(format!("taken-back-{}.patch", &BlobId::of(&patch).to_string()[..8]));
+    files::replace(&file, &patch).map(|()| file)
 }
 
 /// The part of `act` that stays in effect, because the plan could not take it back.

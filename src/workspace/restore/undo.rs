@@ -5,13 +5,12 @@ use std::path::Path;
 
 use serde::Serialize;
 
+use super::last_copy::{resembles_lost_file, was_written_beside_loss};
 use super::notice::leave_notice;
 use super::plan::Plan;
 use super::transaction::{commit, roll_back_unfinished};
 use crate::domain::Failure;
-use crate::workspace::changes::{
-    Act, Credit, Delta, History, Ledger, LostFile, Step, StepId, TurnRecord, numbered,
-};
+use crate::workspace::changes::{Act, Credit, History, Ledger, Step, StepId, TurnRecord, numbered};
 use crate::workspace::locks::Claim;
 use crate::workspace::paths::{self, Selection};
 use crate::workspace::snapshot::Node;
@@ -89,8 +88,11 @@ pub fn undo(ledger: &Ledger, request: &UndoRequest) -> Result<UndoReport, Failur
     let lost = ledger.lost_files().map_err(Failure::cannot("read the session's changes"))?;
     plan.refuse(|plan, write| {
         let reason =
-            "it may be the last copy of data that the session removed (name it in paths to undo it anyway)";
-        (!selection.names(&write.path) && may_be_last_copy(&lost, plan.root, write)).then(|| reason.into())
+            "it may hold the last copy of data that the session removed (name it in paths to undo it anyway)";
+        let steps = rewinds.get(write.path.as_path()).filter(|_| !selection.names(&write.path))?;
+        let is_suspect = resembles_lost_file(&lost, plan.root, write)
+            || (!request.force && was_written_beside_loss(&lost, write, &steps.taken));
+        is_suspect.then(|| reason.into())
     });
     plan.check();
     let written = rewinds.iter().filter(|(path, _)| plan.writes.contains_key(**path));
@@ -151,19 +153,6 @@ fn explain(ledger: &Ledger, report: &mut UndoReport, turns: &BTreeMap<u32, TurnR
         let origin = apply.root.display();
         notes.push(format!("Undo acts on the worktree. Apply again to carry it over to {origin}."));
     }
-}
-
-/// Whether a write would destroy what may be the last copy of a file that the session removed for good.
-fn may_be_last_copy(lost: &[LostFile], root: &Path, write: &Delta) -> bool {
-    const ARCHIVES: [&str; 9] = ["7z", "bak", "bz2", "gz", "tar", "tgz", "xz", "zip", "zst"];
-    if lost.is_empty() || !matches!(write.before, Node::File { .. }) {
-        return false;
-    }
-    let size = root.join(&write.path).metadata().map_or(0, |metadata| metadata.len());
-    let is_archive = write.path.extension().is_some_and(|ending| ARCHIVES.iter().any(|it| ending == *it));
-    let has_its_name = lost.iter().any(|file| write.path.file_name() == Some(&file.name));
-    let has_its_size = size > 0 && lost.iter().any(|file| file.size == size);
-    has_its_size || (!write.after.is_file() && (is_archive || has_its_name))
 }
 
 /// Goes back through a path's steps for as long as each left what the next one found.

@@ -4,8 +4,8 @@
 //! files with one extension. Say that a turn writes `app/main.py`, and 30,000 files in `app/vendor`:
 //!
 //! ```text
-//! app           nearly all of it is in one group, so look inside
-//! app/vendor    spread over many groups, so it goes as a whole
+//! app           most of it is in bulky groups, so look inside
+//! app/vendor    spread over many small groups, so it goes as a whole
 //! app/*.py      the rest now fits, and is kept
 //! ```
 
@@ -49,15 +49,22 @@ fn lighten(files: &mut [Grouped], depth: usize, earlier: &Snapshot, left: &mut L
     let mut groups: Vec<_> = groups(files, depth).collect();
     groups.sort_by_cached_key(|group| Reverse(Load::of(group).weight()));
     for group in groups {
-        if left.fits() {
+        let (load, names) = (Load::of(group), group[0].0.clone());
+        let is_old = |length: usize| {
+            length == 0 || earlier.folder(&names[..length].iter().collect::<PathBuf>()).is_some()
+        };
+        // Of a new folder all the bulk goes, or what is left of it would bury the real work in the list.
+        if left.fits() && (is_old(depth) || !load.is_bulky()) {
             return;
         }
-        let (load, names) = (Load::of(group), group[0].0.clone());
-        let is_old_folder = earlier.folder(&names[..=depth].iter().collect::<PathBuf>()).is_some();
         let is_single_file = depth + 1 == names.len();
-        let is_lopsided = !is_single_file
-            && self::groups(group, depth + 1).any(|inner| Load::of(inner).weight() > load.weight() / 2);
-        if is_old_folder || is_lopsided {
+        let inner = if is_single_file {
+            Vec::new()
+        } else {
+            self::groups(group, depth + 1).map(|it| Load::of(it)).collect()
+        };
+        let bulk: u64 = inner.into_iter().filter(|inner| inner.is_bulky()).map(Load::weight).sum();
+        if is_old(depth + 1) || bulk > load.weight() / 2 {
             lighten(group, depth + 1, earlier, left);
         } else {
             group.iter_mut().for_each(|(_, entry)| entry.node = Node::Unkept(Why::TooMany));
@@ -84,6 +91,10 @@ impl Load {
 
     fn fits(self) -> bool {
         self.files <= MAX_COPIED_FILES && self.bytes <= MAX_COPIED_BYTES
+    }
+
+    fn is_bulky(self) -> bool {
+        self.weight() >= MAX_COPIED_BYTES / 20
     }
 
     /// Its share of whichever limit it takes more of, in bytes.

@@ -37,12 +37,19 @@ impl Baseline {
 
     /// Whether a path that snapshots leave out is a dependency, a cache or build output.
     pub fn is_disposable(&self, path: &Path) -> bool {
-        let ignored = path.ancestors().find_map(|part| Some((part, self.snapshot.entry(part)?.node)));
         policy::is_disposable_file(path)
-            || ignored.is_some_and(|(folder, node)| {
-                node == Node::Unkept(Why::IgnoredFolder)
-                    && policy::is_disposable_folder(&self.root.join(folder))
-            })
+            || self.ignored_folder(path).is_some_and(|it| policy::is_disposable_folder(&it))
+    }
+
+    /// As [`Self::is_disposable`], but not for a folder such as `build`, in which a report may lie too.
+    pub fn is_dependency(&self, path: &Path) -> bool {
+        policy::is_disposable_file(path)
+            || self.ignored_folder(path).is_some_and(|it| policy::is_dependency_folder(&it))
+    }
+
+    fn ignored_folder(&self, path: &Path) -> Option<PathBuf> {
+        let (folder, entry) = path.ancestors().find_map(|part| Some((part, self.snapshot.entry(part)?)))?;
+        (entry.node == Node::Unkept(Why::IgnoredFolder)).then(|| self.root.join(folder))
     }
 
     pub fn keeps_content(&self, blob: BlobId) -> bool {

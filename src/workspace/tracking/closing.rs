@@ -165,20 +165,29 @@ fn record_lost_files(watcher: &Watcher, unkept: &Unkept) -> io::Result<Option<St
     let (inventory, journal) = (watcher.inventory.lock().unwrap(), watcher.journal());
     let inside = |path: &'_ Path| path.strip_prefix(watcher.root()).map(Path::to_owned).ok();
     let is_saved = |path: &Path| inside(path).is_some_and(|path| journal.saved.contains(&path));
-    let lost: Vec<_> = inventory.removed().filter(|(path, _)| !is_saved(path)).collect();
+    // One that was renamed, and is as it was, is known to be safe.
+    let moved_in = journal
+        .moved_in
+        .iter()
+        .filter_map(|path| Some((path.file_name(), watcher.root().join(path).metadata().ok()?.len())));
+    let moved_in: HashSet<_> = moved_in.collect();
+    let is_lost =
+        |(path, size): &(&Path, u64)| !is_saved(path) && !moved_in.contains(&(path.file_name(), *size));
+    let lost: Vec<_> = inventory.removed().filter(is_lost).collect();
     if lost.is_empty() {
         return Ok(None);
     }
-    let files = lost
-        .iter()
-        .map(|(path, size)| LostFile { name: path.file_name().unwrap_or_default().into(), size: *size });
+    let is_data = |path: &PathBuf| !watcher.baseline.is_disposable(path);
+    let files = lost.iter().map(|(path, size)| LostFile {
+        name: path.file_name().unwrap_or_default().into(),
+        size: *size,
+        was_data: inside(path).as_ref().is_some_and(is_data),
+    });
     codec::write(&watcher.dir.join("lost"), &files.collect::<Vec<_>>())?;
     let noted: HashSet<_> = unkept.values().flatten().map(PathBuf::as_path).collect();
-    let is_news = |path: &PathBuf| {
-        !watcher.baseline.is_disposable(path) && !path.ancestors().any(|part| noted.contains(part))
-    };
+    let is_news = |path: &PathBuf| is_data(path) && !path.ancestors().any(|part| noted.contains(part));
     let paths = lost.iter().filter_map(|(path, _)| inside(path)).filter(is_news);
-    Ok(paths::note("Ignored files were removed, which cannot be undone", paths))
+    Ok(paths::note("Ignored files were removed or cut short, which cannot be undone", paths))
 }
 
 /// Notes on the places that snapshots do not look into.

@@ -1,7 +1,7 @@
 //! Marking when commands run whose writes nobody sees, and scanning around them.
 
 use std::collections::{HashMap, HashSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 
 use super::line::{Extent, LATE, Line};
 use super::watcher::Watcher;
-use crate::policy;
+use crate::policy::Rules;
+use crate::workspace::paths;
 use crate::workspace::snapshot::MAX_COPIED_BYTES;
 use crate::workspace::stamp::{Nanos, Stamp};
 
@@ -21,23 +22,23 @@ const PATIENCE: Duration = Duration::from_secs(1);
 const HEARTBEAT: Duration = Duration::from_millis(20);
 
 /// What a command is for.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Purpose {
-    /// It only reads, builds or tests, so a change while it runs is not taken for its work.
-    Building,
+    /// It builds or tests. Only a change at or below one of these absolute paths is taken for its work.
+    Building(Vec<PathBuf>),
     Other,
 }
 
 impl Purpose {
-    pub fn of(command: &str) -> Self {
-        if policy::only_builds(command) { Self::Building } else { Self::Other }
+    pub fn of(command: &str, folder: &Path, rules: &Rules) -> Self {
+        rules.changes_beside_build(command, folder).map_or(Self::Other, Self::Building)
     }
 }
 
 #[derive(Default)]
 pub struct Commands {
     running: HashMap<String, Purpose>,
-    /// The saved files that those commands may write.
+    /// The paths that those commands may write.
     expected: HashSet<PathBuf>,
     heartbeat: Option<Helper>,
     scans: Option<Helper>,
@@ -62,14 +63,21 @@ impl Commands {
         if self.running.contains_key(&id) {
             return;
         }
-        self.running.insert(id.clone(), purpose);
-        match purpose {
-            Purpose::Building => watcher.journal().log(Line::OnlyBuilds(id.clone())),
-            Purpose::Other => {
-                watcher.inventory.lock().unwrap().add_ignored_data(&watcher.baseline, &watcher.scanner)
+        self.running.insert(id.clone(), purpose.clone());
+        let named = match purpose {
+            Purpose::Building(named) => {
+                watcher.journal().log(Line::OnlyBuilds(id.clone()));
+                named
             }
-        }
+            Purpose::Other => {
+                watcher.inventory.lock().unwrap().add_ignored_data(&watcher.baseline, &watcher.scanner);
+                Vec::new()
+            }
+        };
         self.mark(watcher, |at, scanned| Line::Started(id, at - if scanned { lateness } else { LATE }));
+        let inside =
+            |path: &PathBuf| Some(paths::resolve_folders(path).strip_prefix(watcher.root()).ok()?.to_owned());
+        self.expect(watcher, named.iter().filter_map(inside).collect(), Extent::Tree);
         self.heartbeat
             .get_or_insert_with(|| Helper::spawn(watcher, HEARTBEAT, |watcher, _| watcher.journal().beat()));
     }
@@ -88,13 +96,16 @@ impl Commands {
 
     /// Scans pass over saved files, so what happens to these until the commands end is taken as their work.
     pub fn expect_writes(&mut self, watcher: &Watcher, paths: Vec<PathBuf>) {
-        if !self.running.is_empty() && self.running.values().all(|purpose| *purpose == Purpose::Building) {
-            return;
+        if self.running.is_empty() || self.running.values().any(|purpose| *purpose == Purpose::Other) {
+            self.expect(watcher, paths, Extent::Path);
         }
+    }
+
+    fn expect(&mut self, watcher: &Watcher, paths: Vec<PathBuf>, extent: Extent) {
         for path in paths.into_iter().filter(|path| self.expected.insert(path.clone())) {
             let mut journal = watcher.journal();
             let at = journal.tick();
-            journal.log(Line::Writing(path, Extent::Path, at));
+            journal.log(Line::Writing(path, extent, at));
         }
     }
 

@@ -26,9 +26,12 @@ impl Inventory {
         if std::mem::replace(&mut self.has_ignored_data, true) {
             return;
         }
-        for (path, _) in baseline.snapshot.unkept() {
+        // Build output comes last, in case there is no room for all.
+        let mut paths: Vec<_> = baseline.snapshot.unkept().map(|(path, _)| path).collect();
+        paths.sort_by_cached_key(|path| baseline.is_disposable(path));
+        for path in paths {
             let absolute = baseline.root.join(&path);
-            if !scanner.is_off_limits(&absolute) && !baseline.is_disposable(&path) {
+            if !scanner.is_off_limits(&absolute) && !baseline.is_dependency(&path) {
                 self.add(baseline, &absolute);
             }
         }
@@ -58,9 +61,12 @@ impl Inventory {
         }
     }
 
-    /// Those that are no longer there.
+    /// Those that are no longer there, or have been cut short.
     pub fn removed(&self) -> impl Iterator<Item = (&Path, u64)> {
-        let removed = self.sizes.iter().filter(|(path, _)| path.symlink_metadata().is_err());
+        let removed = self
+            .sizes
+            .iter()
+            .filter(|(path, size)| !path.symlink_metadata().is_ok_and(|found| found.len() >= **size));
         removed.map(|(path, size)| (path.as_path(), *size))
     }
 }

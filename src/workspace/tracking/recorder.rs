@@ -20,6 +20,7 @@ pub struct Recorder {
     watcher: Weak<Watcher>,
     commands: Weak<Mutex<Commands>>,
     rescue: Rescue,
+    home: PathBuf,
     /// The ignore rules inside each new folder; `None` for one that is ignored itself.
     folders: Mutex<HashMap<PathBuf, Option<Rules>>>,
 }
@@ -40,6 +41,7 @@ impl Recorder {
             watcher: Arc::downgrade(watcher),
             commands: Arc::downgrade(commands),
             rescue: Rescue::default(),
+            home: watcher.ledger.config.env.absolute("~"),
             folders: Mutex::default(),
         }
     }
@@ -48,13 +50,10 @@ impl Recorder {
     pub fn will_write(&self, absolute: &Path, touch: Touch) -> Admission {
         let Some(watcher) = self.watcher.upgrade() else { return Admission::Unfollowed };
         let Ok(path) = absolute.strip_prefix(watcher.root()) else {
-            note_removal(&watcher, absolute, touch);
-            if touch == Touch::Remove
-                && !absolute.iter().any(policy::is_dependency_name)
-                && !absolute.is_dir()
-            {
-                watcher.inventory.lock().unwrap().add(&watcher.baseline, absolute);
-            }
+            // All that a command can remove in the home folder is caches.
+            let is_cache =
+                absolute.starts_with(&self.home) || absolute.iter().any(policy::is_dependency_name);
+            note_removal(&watcher, absolute, touch, || is_cache);
             return Admission::Unfollowed;
         };
         // The sandbox lets git write only in a worktree of ours, and in packages.
@@ -63,7 +62,7 @@ impl Recorder {
         }
         let before = watcher.first().node(path);
         if before.unkept().is_some() && watcher.baseline.is_disposable(path) {
-            note_removal(&watcher, absolute, touch);
+            note_removal(&watcher, absolute, touch, || watcher.baseline.is_dependency(path));
             return Admission::Unfollowed;
         }
         if before == Node::Absent && self.rules_in(&watcher, path.parent().unwrap_or(path)).is_none() {
@@ -179,13 +178,17 @@ impl Recorder {
     }
 }
 
-/// A move from another disk is a copy and then a removal.
-fn note_removal(watcher: &Watcher, absolute: &Path, touch: Touch) {
-    if touch == Touch::Remove
-        && !watcher.journal().has_removed_elsewhere
-        && fs::symlink_metadata(absolute)
-            .is_ok_and(|metadata| metadata.is_file() && !watcher.baseline.is_new(&metadata))
-    {
+/// For a file of which we keep no copy. It may have been copied in first, as by a move from another disk.
+fn note_removal(watcher: &Watcher, absolute: &Path, touch: Touch, is_dependency: impl Fn() -> bool) {
+    if touch != Touch::Remove {
+        return;
+    }
+    let is_old_file =
+        || fs::symlink_metadata(absolute).is_ok_and(|it| it.is_file() && !watcher.baseline.is_new(&it));
+    if !watcher.journal().has_removed_elsewhere && is_old_file() {
         watcher.journal().log(Line::RemovedElsewhere);
+    }
+    if !is_dependency() && is_old_file() {
+        watcher.inventory.lock().unwrap().add(&watcher.baseline, absolute);
     }
 }

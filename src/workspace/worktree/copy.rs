@@ -39,10 +39,19 @@ impl Worktree {
         files::private_dir(session_dir).map_err(failed)?;
         let top = dunce::canonicalize(session_dir).map_err(failed)?.join("worktree");
         let mut worktree = Self { origin: origin.to_owned(), path: top.clone(), top };
-        forget_applied(session_dir)?;
+        forget_worktree(&Ledger::folder_in(session_dir))?;
         let filled = worktree.remove().and_then(|()| worktree.fill(config, &home));
         filled.inspect_err(|_| drop(worktree.remove())).map_err(failed)?;
         Ok(worktree)
+    }
+
+    /// For a session's folder that may have been moved since this was recorded.
+    pub fn follow(&mut self, session_dir: &Path) {
+        if let Ok(real) = dunce::canonicalize(session_dir) {
+            let top = real.join("worktree");
+            self.path = top.components().chain(self.prefix().components()).collect();
+            self.top = top;
+        }
     }
 
     /// Where the agent works.
@@ -135,12 +144,20 @@ impl Worktree {
     }
 }
 
-/// What an earlier worktree of the session brought home says nothing about the new one.
-fn forget_applied(session_dir: &Path) -> Result<(), Failure> {
-    let mut history = History::read(&Ledger::folder_in(session_dir))?;
-    if history.applied().is_empty() {
+/// What was applied from an earlier worktree says nothing about the next one, and an undo in it cannot be redone.
+pub fn forget_worktree(ledger_folder: &Path) -> Result<(), Failure> {
+    let mut history = History::read(ledger_folder)?;
+    if history.acts.is_empty() {
         return Ok(());
     }
-    history.acts.iter_mut().for_each(|act| act.applied.clear());
-    history.write_draft().and_then(|()| history.publish()).map_err(Failure::cannot("record a new worktree"))
+    for act in &mut history.acts {
+        act.applied.clear();
+        if !act.undone.is_empty() {
+            act.writes.clear();
+        }
+    }
+    history
+        .write_draft()
+        .and_then(|()| history.publish())
+        .map_err(Failure::cannot("record that a worktree is gone"))
 }

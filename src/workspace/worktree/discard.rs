@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use super::copy::Worktree;
+use super::copy::{Worktree, forget_worktree};
+use super::repository::linked_worktrees;
 use super::work::{Work, has_commits};
 use crate::domain::Failure;
 use crate::files;
@@ -37,7 +38,7 @@ pub fn discard(worktree: &Worktree, ledger: &Ledger) -> Result<Discarded, Failur
         discarded = save(worktree, ledger, work).map_err(Failure::cannot("save the worktree's changes"))?;
     }
     worktree.remove().map_err(Failure::cannot("remove the worktree"))?;
-    Ok(discarded)
+    forget_worktree(&ledger.dir).map(|()| discarded)
 }
 
 fn save(worktree: &Worktree, ledger: &Ledger, work: Work) -> io::Result<Discarded> {
@@ -61,10 +62,14 @@ fn save(worktree: &Worktree, ledger: &Ledger, work: Work) -> io::Result<Discarde
     discarded.notes.extend(paths::note(&lead, &beyond_patch));
     if has_commits(worktree, ledger) {
         let git = folder.join(".git");
-        discarded
-            .notes
-            .push(format!("Its commits and stashes are in {}, which git can fetch from.", git.display()));
+        discarded.notes.push(format!(
+            "Its commits, stashes and staged changes are in {}, which git can fetch from.",
+            git.display()
+        ));
     }
+
+    let lead = "The agent made these git worktrees, which stay where they are";
+    discarded.notes.extend(paths::note(lead, linked_worktrees(worktree.top())));
 
     fs::rename(worktree.top(), &folder)?;
     let changed = deltas.iter().map(|delta| delta.path.as_path());

@@ -1,18 +1,19 @@
 //! What has been done in a worktree, and not brought home.
 
+use std::fs::Metadata;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use ignore::WalkBuilder;
 
 use super::copy::Worktree;
-use super::repository::has_own_commits;
+use super::repository::{has_own_commits, linked_worktrees};
 use crate::domain::Failure;
-use crate::policy;
 use crate::workspace::changes::{Delta, History, Ledger};
 use crate::workspace::codec;
 use crate::workspace::snapshot::{Node, Scan, Snapshot, Why};
-use crate::workspace::stamp::{Nanos, Stamp};
+use crate::workspace::stamp::Stamp;
+use crate::{files, policy};
 
 /// Paths are relative to the worktree's top.
 #[derive(Default)]
@@ -31,7 +32,9 @@ pub fn has_unapplied_work(worktree: &Worktree, ledger: &Ledger) -> bool {
         !work.deltas.iter().any(Delta::is_file) && work.ignored.is_empty() && work.surplus.is_empty()
     };
     worktree.exists()
-        && (has_commits(worktree, ledger) || !Work::of(worktree, ledger).is_ok_and(has_no_files))
+        && (!linked_worktrees(worktree.top()).is_empty()
+            || has_commits(worktree, ledger)
+            || !Work::of(worktree, ledger).is_ok_and(has_no_files))
 }
 
 /// True also when that cannot be known.
@@ -72,15 +75,22 @@ impl Work {
 
         // The base's own file was dated by the same clock as the files that it describes.
         let based_at = Stamp::of(&fs::metadata(worktree.base_file())?).changed;
+        let copied_at = fs::metadata(worktree.top())?.created().ok();
         for (path, entry) in now.unkept().filter(|(path, _)| path != Path::new(".git")) {
-            let since = if base.node(&path) == Node::Absent { Nanos::MIN } else { based_at };
+            let is_new_folder = base.node(&path) == Node::Absent;
+            // A file that is older than the copy was moved in, and has kept its times if its folder was.
+            let is_news = |found: &Metadata| {
+                is_new_folder
+                    || Stamp::of(found).changed > based_at
+                    || found.created().is_ok_and(|made| Some(made) < copied_at)
+            };
+            let folder = worktree.top().join(&path);
             match entry.node.unkept() {
-                Some(Why::IgnoredFolder) if has_news(&worktree.top().join(&path), since) => {
-                    work.ignored.push(path)
+                Some(Why::IgnoredFolder) if policy::is_dependency_folder(&folder) => {
+                    work.ignored.extend(loose_files_in(&folder).map(|name| path.join(name)));
                 }
-                Some(Why::Unlisted) if has_news(&worktree.top().join(&path), since) => {
-                    work.surplus.push(path)
-                }
+                Some(Why::IgnoredFolder) if has_file(&folder, is_news) => work.ignored.push(path),
+                Some(Why::Unlisted) if has_file(&folder, is_news) => work.surplus.push(path),
                 _ => {}
             }
         }
@@ -92,21 +102,24 @@ impl Work {
     }
 }
 
-/// Whether a folder that snapshots do not look into has a file, written after `since`, that no tool would make again.
-fn has_news(folder: &Path, since: Nanos) -> bool {
-    if policy::is_dependency_folder(folder) {
-        return false;
-    }
+/// The files that someone has put at the top of cargo's `target`, which is a cache apart from those.
+fn loose_files_in(folder: &Path) -> impl Iterator<Item = String> {
+    let names = if folder.ends_with("target") { files::names_in(folder) } else { Vec::new() };
+    names
+        .into_iter()
+        .filter(|name| !name.starts_with('.') && name != "CACHEDIR.TAG" && folder.join(name).is_file())
+}
+
+/// Whether a folder has such a file, among those that no tool would make again.
+fn has_file(folder: &Path, is_wanted: impl Fn(&Metadata) -> bool) -> bool {
     let mut walk = WalkBuilder::new(folder);
     walk.standard_filters(false).filter_entry(|entry| {
         let is_folder = entry.file_type().is_some_and(|kind| kind.is_dir());
-        !policy::is_disposable_file(entry.file_name().as_ref())
-            && !(is_folder && policy::is_dependency_folder(entry.path()))
+        let is_dependency = is_folder && policy::is_dependency_folder(entry.path());
+        !is_dependency && !policy::is_disposable_file(entry.file_name().as_ref())
     });
     // What cannot be read may be anything.
     walk.build().any(|entry| {
-        entry
-            .and_then(|entry| entry.metadata())
-            .map_or(true, |found| !found.is_dir() && Stamp::of(&found).changed > since)
+        entry.and_then(|entry| entry.metadata()).map_or(true, |found| !found.is_dir() && is_wanted(&found))
     })
 }

@@ -12,7 +12,7 @@ use bstr::ByteSlice;
 use super::Output;
 use super::patch::FilePatch;
 use crate::backend::text_file::{TextFile, read_bytes};
-use crate::policy::{HIDDEN, Masker, Rules};
+use crate::policy::Rules;
 use crate::user_file::{self, IfNew};
 
 pub enum Change {
@@ -44,8 +44,8 @@ impl Change {
     }
 }
 
-pub fn apply(changes: &[Change], rules: &Rules, masker: &Masker) -> Output {
-    let mut stage = Stage { files: BTreeMap::new(), rules, masker };
+pub fn apply(changes: &[Change], rules: &Rules) -> Output {
+    let mut stage = Stage { files: BTreeMap::new(), rules };
     for change in changes {
         let path = change.paths()[0].display();
         stage.add(change).map_err(|error| format!("Cannot change {path}: {error}. Nothing was changed."))?;
@@ -57,7 +57,6 @@ struct Stage<'a> {
     /// By real path.
     files: BTreeMap<PathBuf, Staged>,
     rules: &'a Rules,
-    masker: &'a Masker,
 }
 
 /// `None` stands for no file.
@@ -78,11 +77,11 @@ impl Stage<'_> {
         let (path, content) = match change {
             Change::Write { path, content } => {
                 let old = self.file(path)?.take().unwrap_or_default();
-                (path, self.rewrite(old, |_| Ok(content.as_bytes().to_vec()))?)
+                (path, rewrite(old, |_| Ok(content.as_bytes().to_vec()))?)
             }
             Change::Replace { path, old_text, new_text, which } => {
                 let old = self.take(path)?;
-                (path, self.rewrite(old, |text| replace(text, old_text, new_text, *which))?)
+                (path, rewrite(old, |text| replace(text, old_text, new_text, *which))?)
             }
             Change::Patch(patch) => {
                 let is_link = |from: &PathBuf| self.rules.root().join(from).is_symlink();
@@ -92,7 +91,7 @@ impl Stage<'_> {
                 let mut content =
                     patch.from.as_ref().map(|from| self.take(from)).transpose()?.unwrap_or_default();
                 if !patch.hunks.is_empty() {
-                    content = self.rewrite(content, |text| patch.apply(text).map_err(io::Error::other))?;
+                    content = rewrite(content, |text| patch.apply(text).map_err(io::Error::other))?;
                 }
                 let Some(to) = &patch.to else { return Ok(()) };
                 if self.file(to)?.is_some() {
@@ -127,20 +126,6 @@ impl Stage<'_> {
         self.file(path)?.take().ok_or_else(|| io::Error::other("there is no such file"))
     }
 
-    fn rewrite(&self, old: Content, edit: impl FnOnce(&[u8]) -> io::Result<Vec<u8>>) -> io::Result<Content> {
-        let file = TextFile::decode(old.bytes)?;
-        let text = edit(&file.text)?;
-        // The model saw these marks in place of what the file holds, and must not write them back.
-        let gains = |mark: &str| text.find_iter(mark).count() > file.text.find_iter(mark).count();
-        let has_key = || self.masker.mask(&file.text.to_str_lossy()) != file.text.to_str_lossy();
-        if gains(HIDDEN) && has_key() {
-            let why =
-                "that would overwrite text that you were not shown. Use edit_file on the text around it";
-            return Err(io::Error::other(why));
-        }
-        Ok(Content { bytes: file.encode(&text)?, ..old })
-    }
-
     fn commit(self) -> Output {
         let mut changed: Vec<_> = self.files.iter().filter(|(_, file)| file.before != file.after).collect();
         // A renamed file is written before it is removed, so that a crash cannot lose it.
@@ -168,6 +153,12 @@ impl Stage<'_> {
             report.join("\n")
         })
     }
+}
+
+fn rewrite(old: Content, edit: impl FnOnce(&[u8]) -> io::Result<Vec<u8>>) -> io::Result<Content> {
+    let file = TextFile::decode(old.bytes)?;
+    let text = edit(&file.text)?;
+    Ok(Content { bytes: file.encode(&text)?, ..old })
 }
 
 fn put(path: &Path, content: Option<&Content>) -> io::Result<()> {

@@ -165,8 +165,8 @@ impl Toolbox {
             actions.extend(Some(action).filter(|action| !actions.contains(action)));
         }
         let work = async {
-            let (masker, writing) = (self.masker.clone(), self.writing.clone().lock_owned().await);
-            blocking(move || (edit::apply(&changes, &rules, &masker), writing).0).await
+            let writing = self.writing.clone().lock_owned().await;
+            blocking(move || (edit::apply(&changes, &rules), writing).0).await
         };
         call.doing(actions, work).await
     }
