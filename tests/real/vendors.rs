@@ -152,3 +152,11 @@ fn a_codex_backend_with_an_address_goes_there_whatever_codexs_config_says() {
     );
     assert!(rig.model.requests().is_empty() && local.requests()[0].headers.concat().contains("Bearer own"));
 }
+
+#[test]
+fn a_command_that_the_user_excludes_in_geminis_settings_does_not_run() {
+    let rig = Rig::new(Gemini);
+    set(&rig.user_file(), json!({"tools": {"exclude": ["run_shell_command(cp)"]}}));
+    let reply = rig.server().run(json!({"prompt": doing([shell("cp README.md a"), shell("touch b")])}));
+    assert_has(&reply, json!({"changes": [{"path": "b"}]}));
+}

@@ -1,6 +1,6 @@
 //! The policy file that makes gemini bring its calls to us.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use toml::{Table, Value, toml};
 
@@ -63,9 +63,13 @@ pub fn text(launch: &Launch, users_policies: &Path) -> String {
 /// A policy with the project's deny rules. gemini reads those only in a folder that it trusts, and no
 /// worktree is one. They get a file of their own, so that a bad one cannot void our rules.
 pub fn projects_denials(launch: &Launch, users_policies: &Path) -> Option<String> {
-    let mut rules = Vec::new();
-    for folder in launch.project_folders().into_iter().map(|folder| folder.join(".gemini")) {
-        rules.extend(projects_rules(&folder.join("policies"), launch, users_policies));
+    let projects: Vec<_> =
+        launch.project_folders().into_iter().map(|folder| folder.join(".gemini")).collect();
+    let policies =
+        projects.iter().flat_map(|folder| projects_rules(&folder.join("policies"), launch, users_policies));
+    let mut rules: Vec<_> = policies.collect();
+    // Over ACP, gemini does not hold even the user's own list of excluded commands.
+    for folder in projects.iter().map(PathBuf::as_path).chain(users_policies.parent()) {
         let settings = read_json(&folder.join("settings.json"));
         let excluded = ["/tools/exclude", "/excludeTools"].map(|pointer| items_at(&settings, pointer));
         for entry in excluded.into_iter().flatten().filter_map(|entry| entry.as_str()) {
