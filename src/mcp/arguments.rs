@@ -3,23 +3,26 @@
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
+use super::misnamed;
 use super::tools::{Kind, Parameter, Tool};
 use crate::domain::Failure;
 use crate::domain::text::one_line;
 
 /// A tool's known arguments, each of its declared type.
 #[derive(Debug, Clone, Default)]
-pub struct Arguments(Map<String, Value>);
+pub struct Arguments {
+    known: Map<String, Value>,
+    /// The names of the others that were sent.
+    pub unknown: Vec<String>,
+}
 
 impl Arguments {
-    /// Unknown arguments are dropped, and `null` and `""` mean unset.
+    /// `null` and `""` mean unset.
     pub fn of(tool: Tool, mut given: Map<String, Value>) -> Result<Self, Failure> {
+        let unknown = misnamed::unknown(tool, &given)?;
         let mut known = Map::new();
         for parameter in tool.parameters() {
-            match given
-                .remove(parameter.name)
-                .filter(|value| !value.is_null() && value.as_str().is_none_or(|text| !text.trim().is_empty()))
-            {
+            match given.remove(parameter.name).filter(misnamed::is_set) {
                 Some(value) => drop(known.insert(parameter.name.to_owned(), conform(parameter, value)?)),
                 None if tool.required().contains(&parameter.name) => {
                     return Err(Failure::invalid(format!(
@@ -30,24 +33,28 @@ impl Arguments {
                 None => {}
             }
         }
-        Ok(Self(known))
+        Ok(Self { known, unknown })
     }
 
     /// These, with `shared` filling what they leave unset.
     pub fn over(mut self, shared: &Self) -> Self {
-        for (name, value) in &shared.0 {
-            self.0.entry(name).or_insert_with(|| value.clone());
+        for (name, value) in &shared.known {
+            self.known.entry(name).or_insert_with(|| value.clone());
         }
         self
     }
 
+    pub fn tasks(&self) -> impl Iterator<Item = &Map<String, Value>> {
+        self.known.get("tasks").and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_object)
+    }
+
     /// Takes one argument out.
     pub fn take<T: DeserializeOwned + Default>(&mut self, name: &str) -> Result<T, Failure> {
-        self.0.remove(name).map_or_else(|| Ok(T::default()), parse)
+        self.known.remove(name).map_or_else(|| Ok(T::default()), parse)
     }
 
     pub fn into<T: DeserializeOwned>(self) -> Result<T, Failure> {
-        parse(Value::Object(self.0))
+        parse(Value::Object(self.known))
     }
 }
 

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::arguments::Arguments;
 use super::tools::Tool;
 use super::waiting::{Row, Shape, Waiting};
-use super::{Context, Server, fit, host, wire};
+use super::{Context, Server, fit, host, misnamed, wire};
 use crate::domain::text::one_line;
 use crate::domain::{Failure, SessionId, random_name};
 use crate::process;
@@ -47,10 +47,12 @@ impl Server {
         let response = async {
             let mut arguments = Arguments::of(tool, request.arguments.take().unwrap_or_default())?;
             let call = Call { server: self, context, began, wait_ms: arguments.take("wait_ms")? };
-            match request.request_state {
-                Some(state) => call.resume(&state, request.input_responses.unwrap_or_default()).await,
-                None => call.run(tool, arguments).await,
-            }
+            let note = misnamed::note(tool, &unknown_names(&arguments));
+            let response = match request.request_state {
+                Some(state) => call.resume(&state, request.input_responses.unwrap_or_default()).await?,
+                None => call.run(tool, arguments).await?,
+            };
+            Ok::<_, Failure>(with_note(response, note))
         };
         Ok(response.await.unwrap_or_else(|failure| reply(fit::report(failure.into()))))
     }
@@ -60,7 +62,7 @@ impl Call<'_> {
     async fn run(&self, tool: Tool, mut arguments: Arguments) -> Result<CallToolResponse, Failure> {
         let sessions = &self.server.sessions;
         let result = match tool {
-            Tool::RunAgent => return self.run_agent(arguments.into()?).await,
+            Tool::RunAgent => return self.run_agent(arguments).await,
             Tool::RunAgents => return self.run_agents(arguments).await,
             Tool::WaitSessions => {
                 let mut rows = Vec::new();
@@ -118,9 +120,16 @@ impl Call<'_> {
         Ok(reply(result))
     }
 
-    async fn run_agent(&self, request: TaskRequest) -> Result<CallToolResponse, Failure> {
-        let sessions = &self.server.sessions;
+    async fn run_agent(&self, arguments: Arguments) -> Result<CallToolResponse, Failure> {
+        let (sessions, unknown) = (&self.server.sessions, arguments.unknown.first().cloned());
+        let request: TaskRequest = arguments.into()?;
         if let (None, Some(id)) = (&request.prompt, &request.session_id) {
+            // The session's last result would pass for the answer to what this argument says.
+            if let Some(name) = unknown {
+                return Err(Failure::invalid(format!(
+                    "run_agent has no `{name}`, and there is no `prompt`. Put the task in `prompt`, or leave both out to wait."
+                )));
+            }
             return Ok(self.wait(Waiting::on(vec![Row::Turn(sessions.latest(id).await?)], Shape::One)).await);
         }
         let project = self.project(request.cwd.as_ref()).await;
@@ -181,6 +190,26 @@ impl Call<'_> {
             Some(cwd) => cwd.clone(),
             None => host::project(&self.context, self.server.sessions.env()).await,
         }
+    }
+}
+
+/// Those of the call itself, and of each of its tasks. A task with a misnamed one is refused in its own row.
+fn unknown_names(arguments: &Arguments) -> Vec<String> {
+    let tasks = arguments.tasks().filter_map(|task| misnamed::unknown(Tool::RunAgent, task).ok());
+    arguments.unknown.iter().cloned().chain(tasks.flatten()).collect()
+}
+
+fn with_note(response: CallToolResponse, note: Option<String>) -> CallToolResponse {
+    match (response, note) {
+        (
+            CallToolResponse::Complete(CallToolResult { structured_content: Some(mut result), .. }),
+            Some(note),
+        ) => {
+            let earlier = result["notes"].as_array().into_iter().flatten().cloned();
+            result["notes"] = earlier.chain([note.into()]).collect();
+            reply(result)
+        }
+        (response, _) => response,
     }
 }
 

@@ -5,6 +5,7 @@ mod call;
 mod catalog;
 mod fit;
 mod host;
+mod misnamed;
 pub mod tools;
 mod transport;
 mod waiting;

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::request::MAX_PROMPT_BYTES;
 use crate::config::Config;
 use crate::domain::text::{decode, one_line};
-use crate::domain::{Failure, Permission, ToolLimits};
+use crate::domain::{Ending, Failure, Permission, ToolLimits};
 use crate::policy::Rules;
 use crate::store::{Part, Store, TurnState};
 use crate::workspace;
@@ -93,8 +93,15 @@ fn session(reference: &str, config: &Config) -> Result<String, Failure> {
     let folder = Store::new(config).folder(&id.parse()?);
     let record =
         folder.record()?.ok_or_else(|| Failure::invalid("there is no such session. Check the id."))?;
-    if !matches!(folder.turn(record.turns)?.state, TurnState::Ended(_)) {
+    let TurnState::Ended(outcome) = folder.turn(record.turns)?.state else {
         return Err(Failure::invalid("that session's turn has not ended. Wait for it first."));
+    };
+    // What such a turn last said is narration, and would pass for its findings.
+    if let ("answer", Ending::Error(failure)) = (part, &outcome.ending) {
+        return Err(Failure::invalid(format!(
+            "that session's last turn ended as {}, so it has no answer. Continue that session first, or leave it out.",
+            failure.reason
+        )));
     }
     match part {
         "answer" => Some(folder.read_exact(record.turns, Part::Answer)?)

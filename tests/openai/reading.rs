@@ -58,7 +58,7 @@ fn a_listing_and_a_map_show_the_project() {
 }
 
 #[test]
-fn git_diff_shows_changes_names_new_files_and_writes_nothing_in_git() {
+fn git_diff_shows_changes_and_new_files_and_writes_nothing_in_git() {
     let rig = Rig::new();
     ["sub/a", "touched"].iter().for_each(|path| rig.write(path, "old\n"));
     ["add -A", "commit -qm second"].iter().for_each(|args| drop(rig.git(args)));
@@ -77,7 +77,7 @@ fn git_diff_shows_changes_names_new_files_and_writes_nothing_in_git() {
         ("git_diff", json!({"range": "HEAD~1..HEAD"})),
         ("git_diff", json!({"range": "--output=x"})),
     ]);
-    assert!(all.starts_with("New, and so not in the diff: fresh\n") && all.contains("-hello\n+new"), "{all}");
+    assert!(all.contains("+++ b/fresh\n") && all.contains("-hello\n+new"), "{all}");
     assert!(part.starts_with("diff --git a/sub/a") && !part.contains("README"), "{part}");
     assert_holds(&range, "+old");
     assert_holds(&option, "not a commit");

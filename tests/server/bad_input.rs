@@ -145,3 +145,42 @@ fn a_home_that_cannot_be_written_is_a_clear_error() {
     let sandbox = Sandbox::new().with("UNDERSTUDY_HOME", "README.md/state");
     assert_refused(&sandbox.server().run(json!({"prompt": "hi"})), "failed", "UNDERSTUDY_HOME");
 }
+
+#[test]
+fn a_misnamed_argument_is_refused_with_the_right_name() {
+    let sandbox = Sandbox::new();
+    let mut server = sandbox.server();
+    server.run(json!({"session_id": "a", "prompt": "hi"}));
+    for (tool, arguments, meant) in [
+        ("run_agent", json!({"session_id": "a", "message": "Go on."}), "`prompt`"),
+        ("run_agent", json!({"session_id": "a", "next_step": "Go on."}), "`prompt`"),
+        ("run_agent", json!({"prompt": "hi", "read_only": true}), "`permission`"),
+        ("run_agent", json!({"prompt": "hi", "worktree": true}), "`isolation`"),
+        ("run_agent", json!({"prompt": "hi", "sessionId": "a"}), "`session_id`"),
+        ("run_agent", json!({"prompt": "hi", "permisions": "read-only"}), "`permission`"),
+        ("wait_sessions", json!({"session_id": "a"}), "`session_ids`"),
+        ("wait_sessions", json!({"session_ids": ["a"], "timeout_ms": 5}), "`wait_ms`"),
+        ("undo_changes", json!({"session_id": "a", "dryRun": true}), "`dry_run`"),
+        ("undo_changes", json!({"session_id": "a", "files": ["a.txt"]}), "`paths`"),
+    ] {
+        assert_says(&server.call(tool, arguments)["error"], meant);
+    }
+    let batch = server.call("run_agents", json!({"tasks": [{"prompt": "hi", "readOnly": true}]}));
+    assert_says(&batch.value, "`permission`");
+    assert_eq!(logged(&sandbox, "prompt").len(), 1);
+}
+
+#[test]
+fn any_other_unknown_argument_is_named_unless_a_host_has_added_it() {
+    let sandbox = Sandbox::new();
+    let mut server = sandbox.server();
+    let reply = server.run(json!({"prompt": "hi", "temperature": 0}));
+    assert_has(
+        &reply,
+        json!({"status": "success", "notes": ["run_agent has no `temperature`, so that had no effect."]}),
+    );
+    let batch = server.call("run_agents", json!({"tasks": [{"prompt": "hi", "colour": "red"}]}));
+    assert_says(&batch["notes"], "`colour`");
+    let quiet = json!({"prompt": "hi", "extra_args": [], "wait_for_previous": true, "worktree": null});
+    assert_has(&server.run(quiet), json!({"status": "success", "notes": null}));
+}

@@ -47,13 +47,15 @@ fn kill_at_random(turns: u32) {
     }
     drop(servers);
 
-    let mut reader = sandbox.server();
+    let (mut reader, mut whole) = (sandbox.server(), 0);
     for ((id, turn), (answer, was_finished)) in &answers {
         assert!(reader.run(json!({"session_id": id}))["exit_code"].is_i64(), "{id} is shown as running");
         let page = reader.call("inspect_session", json!({"session_id": id, "turn": turn}));
         let is_whole = page["status"] == "success" && page["result"] == *answer;
         assert!(is_whole || (page["status"] == "error" && !was_finished), "{page:?}");
+        whole += u32::from(is_whole);
     }
+    assert!(whole >= turns / 4, "only {whole} of {turns} turns finished");
     drop(reader);
     sandbox.assert_falls_quiet();
     let left = |folder| std::fs::read_dir(sandbox.home.join(".understudy").join(folder)).unwrap().count();

@@ -76,7 +76,11 @@ fn every_config_key_is_documented() {
     for unknown in ["nonsense = 1", "[backends.x]\nnonsense = 1", "[mcp_servers.x]\nnonsense = 1"] {
         let complaint = Sandbox::bare().with_config(unknown).cli(&["agents"]).stderr;
         let keys = complaint.split_once("expected one of").unwrap().1.split('`').skip(1).step_by(2);
-        keys.for_each(|key| assert!(manual.contains(key), "{key} is not in the manual"));
+        // As code, as a key in an example, or as the name of a table: not as a word in a sentence.
+        let forms = |key: &str| [format!("`{key}`"), format!("\n{key} ="), format!("[{key}.")];
+        let missing: Vec<_> =
+            keys.filter(|key| !forms(key).iter().any(|form| manual.contains(form))).collect();
+        assert_eq!(missing, [""; 0], "these keys are not in the manual");
     }
 }
 

@@ -51,3 +51,37 @@ fn a_reference_must_be_text_inside_the_workspace_and_no_secret() {
     }
     assert!(sandbox.fake_log().is_empty());
 }
+
+#[test]
+fn a_diff_against_the_files_as_they_are_has_the_new_ones_too() {
+    let sandbox = Sandbox::new();
+    sandbox.write(".gitignore", "ignored\n");
+    ["src/new.py", "ignored", ".env"]
+        .iter()
+        .for_each(|path| sandbox.write(path, format!("text of {path}\n")));
+    sandbox.write("image.png", [0x89, 0x50, 0]);
+    sandbox.write("large.txt", "x".repeat(2 << 20));
+    let sent = |reference: &str| {
+        sandbox.server().run(json!({"prompt": "Review.", "files": [reference]}));
+        last_prompt(&sandbox).as_str().unwrap().to_owned()
+    };
+    let diff = sent("git:HEAD");
+    assert!(diff.contains("+text of src/new.py") && diff.contains("image.png, large.txt"), "{diff}");
+    assert!(!diff.contains("text of ignored") && !diff.contains("text of .env"), "{diff}");
+    assert!(!sent("git:HEAD..HEAD").contains("new.py"));
+}
+
+#[test]
+fn what_a_failed_turn_last_said_is_not_handed_over_as_its_answer() {
+    let sandbox = Sandbox::new();
+    let mut server = sandbox.server();
+    server.run(
+        json!({"session_id": "review", "prompt": script(json!([{"text": "Let me look."}, {"exit": 3}]))}),
+    );
+    let reply = server.run(json!({"prompt": "Fix these.", "files": ["session:review/answer"]}));
+    assert_says(&reply["error"], "ended as failed");
+    assert_has(
+        &server.run(json!({"prompt": "Go on.", "files": ["session:review/diff"]})),
+        json!({"status": "success"}),
+    );
+}

@@ -20,15 +20,16 @@ pub fn show(scope: &Scope, env: &Env, range: Option<&str>) -> Output {
     };
     let files: String =
         diff.split(FILE_START).skip(1).filter(is_wanted).flat_map(|file| [FILE_START, file]).collect();
-    // Git shows no diff for a file that it does not track, and the agent's new files are such.
+    // A new file that is binary or very large has no diff.
     let is_new = |path: &&str| {
         Path::new(path).starts_with(&part)
             && !files.contains(&format!("{FILE_START}a/{path} "))
+            && !files.contains(&format!("{FILE_START}a/{path}/"))
             && scope.rules.readable(Path::new(path)).is_ok()
     };
     let new: Vec<_> = status.uncommitted.iter().map(String::as_str).take(500).filter(is_new).collect();
     let new = match range {
-        None if !new.is_empty() => format!("New, and so not in the diff: {}\n", new.join(", ")),
+        None if !new.is_empty() => format!("New, and not in the diff: {}\n", new.join(", ")),
         _ => String::new(),
     };
     let text = new + files.trim_start();
