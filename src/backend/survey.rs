@@ -6,8 +6,6 @@ use std::path::Path;
 use ignore::WalkBuilder;
 use serde_json::Value;
 
-use crate::domain::text;
-
 /// Whether a backend may be started before there is a task for it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Standby {
@@ -78,7 +76,8 @@ impl Survey {
 /// A settings or instruction file. A workspace could hold a pipe or a huge file under such a name.
 pub(super) fn read(path: &Path) -> Option<String> {
     path.metadata().ok().filter(|found| found.is_file() && found.len() < 64 << 20)?;
-    text::decode(&std::fs::read(path).ok()?).map(String::from)
+    // One bad byte, as in a comment, must not make a file of deny rules count as missing.
+    Some(encoding_rs::UTF_8.decode(&std::fs::read(path).ok()?).0.into_owned())
 }
 
 /// `Null` when the file is missing or is not JSON. Comments are allowed.

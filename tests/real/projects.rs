@@ -74,7 +74,9 @@ fn a_projects_deny_rule_holds_in_every_folder_and_worktree(rig: Rig) {
         Opencode => ("opencode.json", r#"{"permission": {"bash": {"*": "deny", "touch *": "allow"}}}"#),
         _ => (".claude/settings.local.json", r#"{"permissions": {"deny": ["Bash(cp:*)", 7]}}"#),
     };
-    rig.write(file, rule);
+    // With a comment that an old editor saved in Latin-1.
+    let comment: &[u8] = if rig.cli == Opencode { b"\n// caf\xe9" } else { b"\n# caf\xe9" };
+    rig.write(file, [rule.as_bytes(), if rig.cli == Claude { b"" } else { comment }].concat());
     rig.write(".gitignore", file);
     rig.write("inner/a", "");
     for isolation in ["none", "worktree"] {

@@ -8,8 +8,9 @@ use agent_client_protocol::v1::schema::{
 };
 use serde_json::{Value, json};
 
-use crate::backend::text_file::TextFile;
-use crate::backend::{Turn, survey};
+use crate::backend::Turn;
+use crate::backend::text_file::{TextFile, read_bytes};
+use crate::domain::text::decode;
 use crate::domain::{Action, Event};
 use crate::user_file::{self, IfNew};
 
@@ -30,8 +31,8 @@ pub fn read(params: Value, missing: Missing, turn: &dyn Turn) -> Result<Value, V
     if missing == Missing::Empty && !path.exists() {
         return Ok(json!(ReadTextFileResponse::new("")));
     }
-    path.metadata().map_err(failed)?;
-    let text = survey::read(&path).ok_or_else(|| invalid("not a text file of under 64 MB"))?;
+    let bytes = read_bytes(&path).map_err(failed)?;
+    let text = decode(&bytes).ok_or_else(|| invalid("it is not UTF-8 or UTF-16 text"))?;
     let lines =
         text.split_inclusive('\n').skip(request.line.map_or(0, |line| line.saturating_sub(1) as usize));
     let content: String = lines.take(request.limit.map_or(usize::MAX, |limit| limit as usize)).collect();
