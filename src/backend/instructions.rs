@@ -9,13 +9,13 @@ use super::survey::read;
 /// The files called `name` from the repository's top down to `cwd`. A link counts only if it leads
 /// to Markdown in the repository, or a project could have any file sent to the model.
 pub fn find(cwd: &Path, name: &str) -> Vec<PathBuf> {
-    let top = folders_to_top(cwd).last().unwrap_or(cwd);
+    let folders: Vec<_> = folders_to_top(cwd).collect();
+    let top = folders.last().unwrap_or(&cwd);
     let is_own = |file: &PathBuf| {
         dunce::canonicalize(file)
             .is_ok_and(|real| real.starts_with(top) && real.extension().is_some_and(|end| end == "md"))
     };
-    let folders = folders_to_top(cwd);
-    let mut files: Vec<_> = folders.map(|folder| folder.join(name)).filter(is_own).collect();
+    let mut files: Vec<_> = folders.iter().map(|folder| folder.join(name)).filter(is_own).collect();
     files.reverse();
     files
 }

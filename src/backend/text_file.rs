@@ -8,6 +8,7 @@ use bstr::ByteSlice;
 use diffy::{DiffOptions, Line};
 use encoding_rs::{Encoding, UTF_8, UTF_16BE};
 
+use crate::domain::Action;
 use crate::domain::text::head;
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -119,8 +120,10 @@ impl TextFile {
 }
 
 /// Refuses an edit by a CLI's own tool, if that would save the file in another encoding than it has.
-pub fn check_encoding(path: &Path, keeps_utf16: bool) -> Result<(), String> {
-    let Ok(bytes) = read_bytes(path) else { return Ok(()) };
+pub fn check_encoding(action: &Action, cwd: &Path, keeps_utf16: bool) -> Result<(), String> {
+    let Action::Edit { path } = action else { return Ok(()) };
+    let path = cwd.join(path);
+    let Ok(bytes) = read_bytes(&path) else { return Ok(()) };
     let is_utf16 = Encoding::for_bom(&bytes).is_some_and(|(encoding, _)| encoding != UTF_8);
     if bytes.is_utf8() || (is_utf16 && keeps_utf16) {
         return Ok(());

@@ -25,10 +25,11 @@ pub fn find(env: &Env, home: &Path) -> (PathBuf, StorePlace) {
     let is_home_in_project = is_relative("UNDERSTUDY_HOME") || is_in_repository(env, home);
     let safe_home = if is_home_in_project { env.absolute("~/.understudy") } else { home.to_owned() };
     let elsewhere = safe_home.join("stores").join(files::name_for(&named));
-    let is_in_project = match env.text("SESSION_DIR") {
-        Some(_) => is_relative("SESSION_DIR") || is_in_repository(env, &named) || elsewhere.exists(),
-        None => is_home_in_project || elsewhere.exists(),
+    let is_named_in_project = match env.text("SESSION_DIR") {
+        Some(_) => is_relative("SESSION_DIR") || is_in_repository(env, &named),
+        None => is_home_in_project,
     };
+    let is_in_project = is_named_in_project || elsewhere.exists();
     let link = named.read_link().ok();
     // A link that the user has made already leads out of the project.
     if !is_in_project || link.as_ref().is_some_and(|target| *target != elsewhere) {

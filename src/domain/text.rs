@@ -51,8 +51,8 @@ pub fn quoted(text: &str) -> String {
 }
 
 /// The line that gives a POSIX shell these words.
-pub fn command_line(words: &[String]) -> String {
-    words.iter().map(|word| quoted(word)).collect::<Vec<_>>().join(" ")
+pub fn command_line(words: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    words.into_iter().map(|word| quoted(word.as_ref())).collect::<Vec<_>>().join(" ")
 }
 
 /// The JSON in a model's reply, in order, whatever fences and prose stand around it.

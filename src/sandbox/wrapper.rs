@@ -14,7 +14,7 @@ use rustix::io::{FdFlags, fcntl_setfd};
 use super::wire::{self, Confinement, Decision, Ended, Leaving, Left, Start};
 use super::{INSIDE_FUNCTION, environment};
 use crate::config::Env;
-use crate::domain::text::quoted;
+use crate::domain::text::{command_line, quoted};
 
 /// `__shell SOCKET SHELL ARGUMENTS…`, where the arguments are the shell's or `--exec PROGRAM ARGUMENTS…`.
 pub const SHELL_ARGUMENT: &str = "__shell";
@@ -69,9 +69,8 @@ impl Request {
     }
 
     fn text(&self) -> String {
-        let words =
-            || std::iter::once(&self.program).chain(&self.args).map(|word| quoted(&word.to_string_lossy()));
-        self.script.clone().unwrap_or_else(|| words().collect::<Vec<_>>().join(" "))
+        let words = std::iter::once(&self.program).chain(&self.args).map(|word| word.to_string_lossy());
+        self.script.clone().unwrap_or_else(|| command_line(words))
     }
 
     fn is(&self, shell: &str) -> bool {

@@ -6,6 +6,7 @@ use super::control::check_may_write;
 use super::request::check_root;
 use super::{Opened, Sessions};
 use crate::blocking::blocking;
+use crate::config::{Config, StorePlace};
 use crate::domain::{Failure, SessionId};
 use crate::store::Store;
 use crate::workspace::{self, ApplyReport, Ledger, Redo, UndoReport, UndoRequest};
@@ -52,9 +53,16 @@ impl Sessions {
 
     /// Puts right what a killed process or an earlier version left. Returns a sentence on each rollback.
     pub async fn recover(&self) -> Vec<String> {
-        let Ok(config) = self.config_or_defaults() else { return Vec::new() };
-        Store::move_out_of_project(&config);
-        let Ok(config) = self.config_or_defaults() else { return Vec::new() };
+        // Every call comes this way, and the variables alone say where the store is.
+        let Ok(config) = Config::without_file(self.env()) else { return Vec::new() };
+        let config = match config.store_place {
+            StorePlace::MovingTo(_) => {
+                Store::move_out_of_project(&config);
+                Config::without_file(self.env())
+            }
+            _ => Ok(config),
+        };
+        let Ok(config) = config.and_then(|config| self.placed(config)) else { return Vec::new() };
         if workspace::has_interrupted(&config) {
             blocking(move || workspace::roll_back_interrupted(&config)).await
         } else {

@@ -61,7 +61,7 @@ impl Held {
     pub fn write_masked(&self, number: u32, part: Part, exact: &str, masked: &str) -> io::Result<()> {
         let path = self.folder.exact_path(number, part);
         if masked != exact {
-            files::replace(&path, &self.folder.store.vault.encrypt(exact)?)?;
+            self.write_exact(number, part, exact)?;
         } else if path.exists() {
             // A turn that was never acknowledged has left it under this number.
             fs::remove_file(path)?;
@@ -85,8 +85,7 @@ impl Held {
         let output = turn.output_mut().and_then(|output| mask_output(output, masker));
         let store = || {
             if let Some(exact) = &output {
-                let encrypted = self.folder.store.vault.encrypt(exact)?;
-                files::replace(&self.folder.exact_path(turn.number, OUTPUT), &encrypted)?;
+                self.write_exact(turn.number, OUTPUT, exact)?;
             }
             self.write_masked(turn.number, Part::Answer, answer, &masked)?;
             self.save_turn(&turn)
@@ -107,6 +106,10 @@ impl Held {
     pub fn retire(&self) {
         self.free_reserve();
         fs::remove_file(self.folder.live_path()).ok();
+    }
+
+    fn write_exact(&self, number: u32, part: impl std::fmt::Display, text: &str) -> io::Result<()> {
+        files::replace(&self.folder.exact_path(number, part), &self.folder.store.vault.encrypt(text)?)
     }
 
     fn free_reserve(&self) {

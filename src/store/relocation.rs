@@ -41,13 +41,12 @@ impl Store {
     }
 
     fn move_to(&self, destination: &Path) -> io::Result<()> {
-        let entries = self.entries(None);
         if !self.live().is_empty() {
             return Ok(());
         }
         let new = Self { root: destination.to_owned(), ..self.clone() };
         files::private_dir(destination)?;
-        for entry in entries {
+        for entry in self.entries(None) {
             let moved = new.folder(&entry.folder.id);
             if entry.folder.path.exists() {
                 fs::rename(&entry.folder.path, &moved.path)?;

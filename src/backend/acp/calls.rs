@@ -76,12 +76,8 @@ impl Calls {
         let is_edit = self.0.get(&id).is_some_and(|call| call.details.kind == ToolKind::Edit);
         let mut kind = PermissionOptionKind::AllowOnce;
         for action in wanted.iter().filter(|action| !is_kernels && !is_handed(action, launch)) {
-            let keeps_encoding = match action {
-                Action::Edit { path } if is_edit => {
-                    check_encoding(&launch.cwd.join(path), dialect.wants_files())
-                }
-                _ => Ok(()),
-            };
+            let keeps_encoding =
+                if is_edit { check_encoding(action, &launch.cwd, dialect.wants_files()) } else { Ok(()) };
             if let Err(text) = keeps_encoding
                 .and_then(|()| turn.check_content(action, content.as_deref().unwrap_or_default()))
             {

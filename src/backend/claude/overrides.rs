@@ -61,7 +61,9 @@ pub fn add(
         }
     }
     // Anyone can see an argument, but a claude on another machine cannot read our file.
-    if overrides.as_object().is_some_and(|keys| keys.len() == 2) && launch.backend.settings.args.is_some() {
+    let is_rules = |key: &String| key == "permissions" || key == "deniedMcpServers";
+    let has_only_rules = overrides.as_object().is_some_and(|overrides| overrides.keys().all(is_rules));
+    if has_only_rules && launch.backend.settings.args.is_some() {
         program.option("--settings", Some(overrides.to_string()));
     } else {
         files.push(private_file(launch, &overrides).map_err(unwritable)?);

@@ -13,7 +13,7 @@ use crate::backend::{
     Answer, CLOSE_GRACE, Conversation, Launch, Memory, Opening, Turn, diagnose, instructions, items_at,
     string_at, text_at, tokens,
 };
-use crate::domain::{Action, Billing, Event, Failure, Reason, Timestamp, Usage};
+use crate::domain::{Billing, Event, Failure, Reason, Timestamp, Usage};
 use crate::policy::Verdict;
 use crate::process::{Pipe, Program};
 
@@ -228,10 +228,7 @@ impl Stream {
                 let (name, input) = (text_at(request, "/input/tool_name"), &request["input"]["tool_input"]);
                 let need = tools::need(name, input);
                 let is_open = matches!(turn.rules().judge(&need), Verdict::Open { .. });
-                let keeps_encoding = match &need {
-                    Action::Edit { path } => check_encoding(&self.launch.cwd.join(path), true),
-                    _ => Ok(()),
-                };
+                let keeps_encoding = check_encoding(&need, &self.launch.cwd, true);
                 let verdict =
                     match keeps_encoding.and_then(|()| turn.check_content(&need, &input.to_string())) {
                         Ok(()) if is_open => return Some(json!({})),

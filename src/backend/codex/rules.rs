@@ -1,6 +1,7 @@
 //! The user's and the project's rules. codex runs what they allow without asking us, and nothing turns them off.
 
 use std::path::PathBuf;
+use std::sync::LazyLock;
 
 use regex::Regex;
 use serde_json::Value;
@@ -94,13 +95,17 @@ fn allowed(source: &str) -> Vec<Value> {
 
 /// The pattern of each rule with such a decision. One that is computed is `Null`, and may match anything.
 fn patterns(source: &str, is_wanted: fn(&str) -> bool) -> Vec<Value> {
-    let [decision, pattern] = [r#"decision\s*=\s*["'](\w+)"#, r"pattern\s*=\s*(\[(?:[^\[\]]|\[[^\]]*\])*\])"]
-        .map(|regex| Regex::new(regex).expect("it is valid"));
+    static REGEXES: LazyLock<[Regex; 3]> = LazyLock::new(|| {
+        let decision = r#"decision\s*=\s*["'](\w+)"#;
+        let pattern = r"pattern\s*=\s*(\[(?:[^\[\]]|\[[^\]]*\])*\])";
+        // A string is matched as a whole and kept, so that a `#` in it starts no comment.
+        let comment = r#"("[^"\n]*"|'[^'\n]*')|#.*"#;
+        [decision, pattern, comment].map(|regex| Regex::new(regex).expect("it is valid"))
+    });
+    let [decision, pattern, comment] = &*REGEXES;
     let is_wanted = |rule: &&str| {
         is_wanted(decision.captures(rule).and_then(|it| it.get(1)).map_or("allow", |it| it.as_str()))
     };
-    // A string is matched as a whole and kept, so that a `#` in it starts no comment.
-    let comment = Regex::new(r#"("[^"\n]*"|'[^'\n]*')|#.*"#).expect("it is valid");
     let code = comment.replace_all(source, "$1");
     let rules = code.split("prefix_rule(").skip(1).filter(is_wanted);
     rules.map(|rule| pattern.captures(rule).map_or(Value::Null, |found| parse_json(&found[1]))).collect()

@@ -52,8 +52,8 @@ impl Recorder {
         let Ok(path) = absolute.strip_prefix(watcher.root()) else {
             // All that a command can remove in the home folder is caches.
             let is_cache =
-                absolute.starts_with(&self.home) || absolute.iter().any(policy::is_dependency_name);
-            note_removal(&watcher, absolute, touch, || is_cache);
+                || absolute.starts_with(&self.home) || absolute.iter().any(policy::is_dependency_name);
+            note_removal(&watcher, absolute, touch, is_cache);
             return Admission::Unfollowed;
         };
         // The sandbox lets git write only in a worktree of ours, and in packages.
@@ -183,12 +183,15 @@ fn note_removal(watcher: &Watcher, absolute: &Path, touch: Touch, is_dependency:
     if touch != Touch::Remove {
         return;
     }
-    let is_old_file =
-        || fs::symlink_metadata(absolute).is_ok_and(|it| it.is_file() && !watcher.baseline.is_new(&it));
-    if !watcher.journal().has_removed_elsewhere && is_old_file() {
+    let (is_first, is_wanted) = (!watcher.journal().has_removed_elsewhere, !is_dependency());
+    let is_old_file = |found: fs::Metadata| found.is_file() && !watcher.baseline.is_new(&found);
+    if !(is_first || is_wanted) || !fs::symlink_metadata(absolute).is_ok_and(is_old_file) {
+        return;
+    }
+    if is_first {
         watcher.journal().log(Line::RemovedElsewhere);
     }
-    if !is_dependency() && is_old_file() {
+    if is_wanted {
         watcher.inventory.lock().unwrap().add(&watcher.baseline, absolute);
     }
 }
