@@ -2,7 +2,7 @@ use std::io::{self, ErrorKind, IsTerminal, Write};
 
 use clap::Args;
 
-use super::output::{Output, Tone};
+use super::output::Tone;
 use super::{Exit, Terminal};
 use crate::domain::SessionId;
 use crate::session::View;
@@ -20,20 +20,21 @@ pub struct Diff {
 }
 
 impl Diff {
-    pub async fn run(self, Terminal { sessions, output }: &Terminal) -> Exit {
-        if !output.is_json && !std::io::stdout().is_terminal() {
-            let left_out = sessions.write_patch(&self.id, self.turn, Stdout).await?;
-            left_out.iter().for_each(|note| output.aside(Tone::Warning, note));
-            return Ok(if left_out.is_empty() { 0 } else { 3 });
-        }
-        let page = sessions.inspect(&self.id, View::Diff, self.turn).await?;
-        output.json_or(&page, || print(output, &page.result));
-        Ok(0)
+    pub async fn run(self, terminal: &Terminal) -> Exit {
+        show(terminal, &self.id, self.turn).await
     }
 }
 
-pub fn print(output: &Output, diff: &str) {
-    diff.lines().for_each(|line| output.line(Tone::of_diff_line(line), line));
+pub async fn show(Terminal { sessions, output }: &Terminal, id: &SessionId, turn: Option<u32>) -> Exit {
+    if !output.is_json && !std::io::stdout().is_terminal() {
+        let left_out = sessions.write_patch(id, turn, Stdout).await?;
+        left_out.iter().for_each(|note| output.aside(Tone::Warning, note));
+        return Ok(if left_out.is_empty() { 0 } else { 3 });
+    }
+    let page = sessions.inspect(id, View::Diff, turn).await?;
+    output
+        .json_or(&page, || page.result.lines().for_each(|line| output.line(Tone::of_diff_line(line), line)));
+    Ok(0)
 }
 
 /// A reader that has gone, such as `head`, is no error. A full disk is.

@@ -37,16 +37,16 @@ impl Show {
             let code = present(output, &report);
             return Ok(if self.wait || report.turn.is_none() { code } else { 0 });
         };
+        if view == View::Diff {
+            return diff::show(terminal, &self.id, self.turn).await;
+        }
         if view == View::Events && !output.is_json {
             let events = sessions.events(&self.id, self.turn).await?;
             events.iter().filter_map(describe).for_each(|(tone, text)| output.line(tone, &text));
             return Ok(0);
         }
         let page = sessions.inspect(&self.id, view, self.turn).await?;
-        output.json_or(&page, || match view {
-            View::Diff => diff::print(output, &page.result),
-            _ => output.line(Tone::Plain, &page.result),
-        });
+        output.json_or(&page, || output.line(Tone::Plain, &page.result));
         Ok(0)
     }
 }

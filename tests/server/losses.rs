@@ -87,8 +87,10 @@ fn a_redirected_diff_is_the_exact_patch() {
     let sandbox = yolo();
     sandbox.server().run(json!({"session_id": "s", "prompt": doing(r"printf 'caf\351\033\n' >> README.md")}));
     let wanted = fs::read(sandbox.work.join("README.md")).unwrap();
-    fs::write(sandbox.root.join("patch"), sandbox.understudy(&["diff", "s"]).output().unwrap().stdout)
-        .unwrap();
+    let printed = |args: &[&str]| sandbox.understudy(args).output().unwrap().stdout;
+    let patch = printed(&["diff", "s"]);
+    assert_eq!(printed(&["show", "s", "--view", "diff"]), patch);
+    fs::write(sandbox.root.join("patch"), patch).unwrap();
     ["checkout -q .", "apply ../patch"].iter().for_each(|args| drop(sandbox.git(args)));
     assert_eq!(fs::read(sandbox.work.join("README.md")).unwrap(), wanted);
 }
