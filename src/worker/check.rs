@@ -21,6 +21,16 @@ pub struct Check<'a> {
     pub confinement: Option<Confinement>,
 }
 
+/// What a check gave.
+pub struct Checked {
+    /// For the caller and the store, with all that looks like a secret masked.
+    pub report: CheckReport,
+    /// The end of the output for a model to work from, with only known secrets masked.
+    pub output: String,
+    /// Whether `output` stands for a secret anywhere.
+    pub hides_a_secret: bool,
+}
+
 /// The rules that the check runs under, if they allow it.
 pub fn validate(
     command: &str,
@@ -57,7 +67,7 @@ pub fn git_folder(session: &SessionRecord) -> GitFolder {
 
 impl Check<'_> {
     /// Runs it as an agent's command runs, without the keys that a backend gets.
-    pub async fn run<'a>(&'a self, job: &Job, journal: &Journal<'a>) -> CheckReport {
+    pub async fn run<'a>(&'a self, job: &Job, journal: &Journal<'a>) -> Checked {
         let (command, cwd, id) = (self.command, self.rules.root(), CHECK_ID.to_owned());
         journal.guard_commands(&self.rules, self.confinement.as_ref(), true);
         journal.expect_command(command, Leave::ByRule);
@@ -76,7 +86,10 @@ impl Check<'_> {
             Err(error) => (false, format!("It could not be started: {error}")),
         };
         journal.emit(Event::Finished { id, ok: passed });
-        let output = tail(job.masker.mask(&output).trim(), MAX_CHECK_OUTPUT_BYTES).to_owned();
-        CheckReport { command: command.to_owned(), passed, output }
+        let end = |text: &str| tail(text.trim(), MAX_CHECK_OUTPUT_BYTES).to_owned();
+        let report =
+            CheckReport { command: command.to_owned(), passed, output: end(&job.masker.mask(&output)) };
+        let for_model = job.masker.mask_known(&output);
+        Checked { report, hides_a_secret: for_model != output, output: end(&for_model) }
     }
 }

@@ -6,7 +6,7 @@ use super::journal::Journal;
 use super::runner::Runner;
 use super::turn::Turn;
 use super::{prompt, quota};
-use crate::backend::Launch;
+use crate::backend::{Launch, Turn as _};
 use crate::domain::{Engine, Failure, Outcome};
 use crate::policy::Rules;
 use crate::sandbox::Protection;
@@ -80,12 +80,15 @@ impl Turn<'_> {
                     .ok();
             }
             let Some(check) = check else { return Ok(answered) };
-            let (command, check) = (check.command, check.run(self.job, journal).await);
-            journal.state().outcome.check = Some(check.clone());
-            if check.passed || handing_over(&format!("check_failed (`{command}`)")).is_none() {
+            let (command, checked) = (check.command, check.run(self.job, journal).await);
+            journal.state().outcome.check = Some(checked.report.clone());
+            if checked.report.passed || handing_over(&format!("check_failed (`{command}`)")).is_none() {
                 return Ok(answered);
             }
-            context.push(prompt::failed_check(name, &check));
+            if checked.hides_a_secret {
+                journal.note_masks();
+            }
+            context.push(prompt::failed_check(name, command, &checked.output));
             best = Some((answered, journal.state().outcome.clone()));
         }
         let (answered, earlier) =

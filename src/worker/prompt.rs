@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
+use crate::domain::Ending;
 use crate::domain::text::head;
-use crate::domain::{CheckReport, Ending};
 use crate::store::{Folder, Part, TurnState};
 
 const MAX_REPLAY_BYTES: usize = 48 << 10;
@@ -67,9 +67,8 @@ pub fn repair(fault: &str) -> String {
     )
 }
 
-pub fn failed_check(backend: &str, check: &CheckReport) -> String {
+pub fn failed_check(backend: &str, command: &str, output: &str) -> String {
     format!(
-        "Another agent ({backend}) has tried this task. Its changes are still in the workspace, and `{}` fails:\n<output>\n{}\n</output>",
-        check.command, check.output
+        "Another agent ({backend}) has tried this task. Its changes are still in the workspace, and `{command}` fails:\n<output>\n{output}\n</output>"
     )
 }

@@ -59,6 +59,19 @@ fn after_a_failed_check_the_next_backend_gets_the_task_and_the_output() {
 }
 
 #[test]
+fn the_next_backend_gets_the_output_of_the_check_as_it_was_less_known_secrets() {
+    let sandbox = both().with("ANTHROPIC_API_KEY", "a-key-of-some-length");
+    sandbox.write("expected.txt", "postgres://app:hunter2@db/x a-key-of-some-length\n");
+    let task = json!({"prompt": "hi", "check": "cat expected.txt; false", "fallback": ["gemini"]});
+    let reply = sandbox.server().run(task);
+    assert_has(&reply, json!({"reason": "check_failed", "backend": "gemini"}));
+    assert!(!reply["check"].to_string().contains("hunter2"));
+    let prompt = last_prompt(&sandbox);
+    assert_says(&prompt, "postgres://app:hunter2@db/x");
+    assert!(!prompt.to_string().contains("a-key-of-some-length"));
+}
+
+#[test]
 fn an_answer_is_not_lost_to_a_fallback_that_cannot_run() {
     let reply =
         Sandbox::new().server().run(json!({"prompt": "hi", "check": "ls wanted", "fallback": ["gemini"]}));
