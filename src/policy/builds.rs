@@ -39,7 +39,11 @@ impl Rules {
                         if !is_file_command && arguments.changed.is_empty() {
                             return None;
                         }
-                        changed.extend(arguments.changed);
+                        // `mkdir -p src` changes nothing in a folder that is there already.
+                        let only_makes = call.words[0].text == "mkdir";
+                        changed.extend(
+                            arguments.changed.into_iter().filter(|path| !(only_makes && path.exists())),
+                        );
                     }
                 }
                 _ => return None,

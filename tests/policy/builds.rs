@@ -51,3 +51,12 @@ fn what_a_line_plainly_changes_beside_its_build_is_named() {
     found.sort();
     assert_eq!(found, ["copy", "f", "log", "out"].map(|name| site.root.join(name)));
 }
+
+#[test]
+fn making_a_folder_that_exists_changes_nothing_in_it() {
+    let site = Site::new("");
+    std::fs::create_dir(site.root.join("there")).unwrap();
+    let found =
+        site.rules(Permission::Yolo).changes_beside_build("mkdir -p there new && pytest", Path::new(""));
+    assert_eq!(found, Some(vec![site.root.join("new")]));
+}
