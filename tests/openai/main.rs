@@ -13,39 +13,17 @@ mod wire;
 use std::collections::VecDeque;
 use std::sync::Mutex;
 
+use support::builtin::Rig;
 use support::model::Response;
 use support::*;
 
-/// A sandbox whose only backend is `openai`, at a model of its own.
-struct Rig {
-    model: Model,
-    sandbox: Sandbox,
-}
-
 impl Rig {
-    /// The model plays each prompt's script.
-    fn new() -> Self {
-        Self::at(Model::start())
-    }
-
     /// The model gives these responses in order, and then says "done".
     fn replying(responses: impl IntoIterator<Item = Response>) -> Self {
         let responses = Mutex::new(VecDeque::from_iter(responses));
         Self::at(Model::answering(move |_| {
             responses.lock().unwrap().pop_front().unwrap_or_else(|| says("done"))
         }))
-    }
-
-    fn at(model: Model) -> Self {
-        Self { sandbox: Sandbox::bare().with("OPENAI_BASE_URL", format!("{}/v1", model.url)), model }
-    }
-
-    fn with(self, variable: &str, value: &str) -> Self {
-        Self { sandbox: self.sandbox.with(variable, value), ..self }
-    }
-
-    fn with_config(self, toml: &str) -> Self {
-        Self { sandbox: self.sandbox.with_config(toml), ..self }
     }
 
     fn ask(&self, prompt: &str) -> Reply {
@@ -100,14 +78,6 @@ impl Rig {
     }
 }
 
-impl std::ops::Deref for Rig {
-    type Target = Sandbox;
-
-    fn deref(&self) -> &Sandbox {
-        &self.sandbox
-    }
-}
-
 fn chunk(delta: Value) -> Value {
     json!({"choices": [{"index": 0, "delta": delta}]})
 }
@@ -133,9 +103,4 @@ fn calls(name: &str, arguments: impl ToString) -> Response {
 
 fn fails(status: u16, message: &str) -> Response {
     Response::json(status, &json!({"error": {"message": message}}))
-}
-
-#[track_caller]
-fn assert_holds(text: &str, part: &str) {
-    assert_says(&json!(text), part);
 }

@@ -14,32 +14,11 @@ mod network;
 mod support;
 mod way_out;
 
+use support::builtin::Rig;
 use support::trees::wait_for_the_file_clock;
 use support::*;
 
-struct Rig {
-    model: Model,
-    sandbox: Sandbox,
-}
-
 impl Rig {
-    fn new() -> Self {
-        Self::of(Sandbox::bare())
-    }
-
-    fn of(sandbox: Sandbox) -> Self {
-        let model = Model::start();
-        Self { sandbox: sandbox.with("OPENAI_BASE_URL", format!("{}/v1", model.url)), model }
-    }
-
-    fn with(self, variable: &str, value: &str) -> Self {
-        Self { sandbox: self.sandbox.with(variable, value), ..self }
-    }
-
-    fn with_config(self, toml: &str) -> Self {
-        Self { sandbox: self.sandbox.with_config(toml), ..self }
-    }
-
     fn ignoring(self, patterns: &str) -> Self {
         self.write(".gitignore", patterns);
         self.commit();
@@ -83,20 +62,7 @@ impl Rig {
     }
 }
 
-impl std::ops::Deref for Rig {
-    type Target = Sandbox;
-
-    fn deref(&self) -> &Sandbox {
-        &self.sandbox
-    }
-}
-
 fn task(commands: &[&str]) -> Value {
     let steps = commands.iter().map(|command| json!({"shell": command}));
     json!({"prompt": script(steps.chain([json!({"text": "done"})]).collect())})
-}
-
-#[track_caller]
-fn assert_holds(text: &str, part: &str) {
-    assert_says(&json!(text), part);
 }

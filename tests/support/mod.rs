@@ -4,6 +4,7 @@
 // Each of them uses a different part.
 #![allow(dead_code, unused_imports)]
 
+pub mod builtin;
 pub mod client;
 pub mod engines;
 pub mod gate;
@@ -50,4 +51,9 @@ pub fn assert_has(actual: &Value, expected: Value) {
 pub fn assert_says(actual: &Value, part: &str) {
     let text = actual.as_str().map_or_else(|| actual.to_string(), str::to_owned);
     assert!(text.contains(part), "expected {part:?} in {text:.4000}");
+}
+
+#[track_caller]
+pub fn assert_holds(text: &str, part: &str) {
+    assert_says(&json!(text), part);
 }
