@@ -20,6 +20,7 @@ mod repository;
 pub mod sandbox;
 pub mod session;
 pub mod store;
+mod turn;
 mod user_file;
 mod vault;
 pub mod worker;

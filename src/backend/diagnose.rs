@@ -1,18 +1,27 @@
 //! Telling what went wrong from what a CLI said.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
 use serde_json::Value;
 
 use super::string_at;
 use crate::domain::text::{head, tail};
-use crate::domain::{Failure, Reason};
+use crate::domain::{Failure, Outlook, Reason, Timestamp};
 use crate::process::Exit;
 
 const MAX_CAUSE_BYTES: usize = 1500;
 
-/// Phrases in lower case. The first reason with a match wins.
-const SIGNS: &[(Reason, &[&str])] = &[
+/// Phrases in lower case, and what each tells. The first row with a match wins.
+const SIGNS: &[(Reason, Outlook, &[&str])] = &[
     (
         Reason::SignedOut,
+        Outlook::LoginRefresh,
+        &["refresh token", "refresh_token_reused", "token refresh", "token has expired"],
+    ),
+    (
+        Reason::SignedOut,
+        Outlook::Final,
         &[
             "authentication required",
             "not logged in",
@@ -27,55 +36,158 @@ const SIGNS: &[(Reason, &[&str])] = &[
             "api key is missing",
             "invalid auth method",
             "missing environment variable",
-            "status 401",
+        ],
+    ),
+    (Reason::Failed, Outlook::Final, &["disk quota"]),
+    (Reason::Quota, Outlook::Passing, &["per minute", "per min", "per-minute"]),
+    (
+        Reason::Quota,
+        Outlook::Final,
+        &[
+            "usage limit",
+            "insufficient_quota",
+            "exceeded your current quota",
+            "daily quota",
+            "per day",
+            "out of quota",
+            "credit balance",
+            "insufficient credits",
+            "insufficient balance",
         ],
     ),
     (
         Reason::Quota,
+        Outlook::Passing,
         &[
-            "usage limit",
             "rate limit",
+            "rate limits",
+            "rate limited",
+            "rate-limited",
+            "rate_limit_error",
+            "rate_limit_exceeded",
             "too many requests",
-            "quota",
+            "quota exceeded",
             "resource_exhausted",
-            "credit balance",
-            "status 429",
         ],
     ),
     (
         Reason::Unreachable,
+        Outlook::NoResponse,
         &[
             "econnrefused",
-            "econnreset",
             "enotfound",
+            "eai_again",
             "etimedout",
             "connection refused",
             "fetch failed",
             "cannot connect",
-            "overloaded",
-            "status 50",
+            "unable to connect",
+            "error sending request",
         ],
     ),
+    (
+        Reason::Unreachable,
+        Outlook::Passing,
+        &[
+            "econnreset",
+            "connection reset",
+            "socket hang up",
+            "stream disconnected",
+            "overloaded",
+            "overloaded_error",
+            "service unavailable",
+            "bad gateway",
+            "gateway timeout",
+            "internal server error",
+            "loading model",
+            "model is loading",
+        ],
+    ),
+    // opencode calls its own locked database a service failure.
+    (Reason::Failed, Outlook::Passing, &["database is locked", "sqlite_busy", "opencode service failure"]),
 ];
 
 /// A failure whose reason comes from an HTTP status if there is one, else from its words.
 pub fn failure(status: Option<u64>, message: &str) -> Failure {
-    let message = head(message.trim(), MAX_CAUSE_BYTES);
-    let by_status = status.and_then(|status| u16::try_from(status).ok()).filter(|status| *status < 600);
-    let lower = message.to_lowercase();
-    let by_words = SIGNS.iter().find(|(_, signs)| signs.iter().any(|sign| lower.contains(sign)));
-    let reason = by_status.map(Reason::from_http).filter(|reason| *reason != Reason::Failed);
-    Failure::new(reason.or(by_words.map(|(reason, _)| *reason)).unwrap_or(Reason::Failed), plain(message))
+    let status = status.filter(|status| (400..600).contains(status)).or_else(|| status_in(message));
+    let reason =
+        status.map(|status| Reason::from_http(status as u16)).filter(|reason| *reason != Reason::Failed);
+    let mut failure = diagnose(reason, message);
+    // Payment is required, or the server cannot do this at all.
+    if matches!(status, Some(402 | 501 | 505)) {
+        failure.outlook = Outlook::Final;
+    } else if status.is_some() && failure.outlook == Outlook::NoResponse && !says(message, "fetch failed") {
+        failure.outlook = Outlook::Passing;
+    }
+    failure
+}
+
+/// A failure whose reason the backend has given.
+pub fn known(reason: Reason, message: &str) -> Failure {
+    diagnose(Some(reason), message)
+}
+
+/// The failure of a request that got no response at all.
+pub fn no_response(message: &str) -> Failure {
+    Failure { outlook: Outlook::NoResponse, ..known(Reason::Unreachable, message) }
 }
 
 /// The failure of a request that a CLI will make again, as it does only when the fault may pass.
-pub fn retried(status: Option<u64>, message: &str) -> Failure {
-    let failure = failure(status, message);
-    if failure.reason == Reason::Failed {
-        Failure { reason: Reason::Unreachable, ..failure }
-    } else {
-        failure
+pub fn retried(failure: Failure) -> Failure {
+    match failure.reason {
+        Reason::Failed => Failure { reason: Reason::Unreachable, outlook: Outlook::Passing, ..failure },
+        _ => failure,
     }
+}
+
+/// A spent quota that the service says will be back at this time.
+pub fn back_at(failure: Failure, time: Option<Timestamp>) -> Failure {
+    match time.filter(|_| failure.reason == Reason::Quota) {
+        Some(time) => Failure { retry_at: Some(time), outlook: Outlook::Passing, ..failure },
+        None => failure,
+    }
+}
+
+fn diagnose(reason: Option<Reason>, message: &str) -> Failure {
+    let message = head(message.trim(), MAX_CAUSE_BYTES);
+    let mut signs = SIGNS.iter().filter(|(of_sign, ..)| reason.is_none_or(|reason| reason == *of_sign));
+    let failure = match signs.find(|(.., phrases)| phrases.iter().any(|phrase| says(message, phrase))) {
+        Some(&(reason, outlook, _)) => Failure { outlook, ..Failure::new(reason, plain(message)) },
+        None => Failure::new(reason.unwrap_or(Reason::Failed), plain(message)),
+    };
+    back_at(failure, wait_in(message).map(|wait| Timestamp::now() + wait))
+}
+
+/// Whether the phrase stands by itself, and is no part of a longer word, a name or a path.
+fn says(message: &str, phrase: &str) -> bool {
+    let message = message.to_lowercase();
+    let joins = |c: char| c.is_alphanumeric() || matches!(c, '_' | '-' | '/' | '\\');
+    let is_joined = |mut beside: Box<dyn Iterator<Item = char> + '_>| match beside.next() {
+        Some('.') => beside.next().is_some_and(char::is_alphanumeric),
+        other => other.is_some_and(joins),
+    };
+    message.match_indices(phrase).any(|(at, _)| {
+        !is_joined(Box::new(message[..at].chars().rev()))
+            && !is_joined(Box::new(message[at + phrase.len()..].chars()))
+    })
+}
+
+/// An HTTP status that the message calls one.
+fn status_in(message: &str) -> Option<u64> {
+    static STATUS: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"(?i)\b(?:status(?: code)?|http|api error|"code")[ :=]{1,3}([45]\d\d)\b"#)
+            .expect("it is valid")
+    });
+    STATUS.captures(message)?[1].parse().ok()
+}
+
+/// The wait in "Please try again in 1m20s".
+fn wait_in(message: &str) -> Option<std::time::Duration> {
+    static WAIT: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?i)\b(?:try again|retry) (?:in|after) ((?:\d+(?:\.\d+)? ?[a-z]+)+)")
+            .expect("it is valid")
+    });
+    humantime::parse_duration(&WAIT.captures(message)?[1].to_lowercase()).ok()
 }
 
 /// `message`, with the body of an API's error replaced by the sentence in it.
@@ -95,14 +207,79 @@ pub fn ended(exit: &Exit) -> Failure {
     let how = exit.code.map_or("it was killed or closed its output".to_owned(), |code| {
         format!("it exited with code {code}")
     });
-    let reason = match (failure(None, stderr).reason, exit.code) {
-        (Reason::Failed, Some(0)) => Reason::Empty,
-        (reason, _) => reason,
-    };
-    let message = if stderr.is_empty() {
+    let cause = if stderr.is_empty() {
         format!("{how}, and wrote nothing on stderr")
     } else {
         format!("{how}: {stderr}")
     };
-    Failure { exit_code: exit.code.filter(|code| *code != 0), ..Failure::new(reason, message) }
+    // What a killed program last wrote is not why it ended, and a stack trace quotes only names.
+    let own_words =
+        stderr.lines().filter(|line| exit.code.is_some() && !line.trim_start().starts_with("at "));
+    let mut failure = failure(None, &own_words.collect::<Vec<_>>().join("\n"));
+    if (failure.reason, failure.outlook, exit.code) == (Reason::Failed, Outlook::Final, Some(0)) {
+        failure.reason = Reason::Empty;
+    }
+    Failure { cause, exit_code: exit.code.filter(|code| *code != 0), ..failure }
+}
+
+#[cfg(test)]
+mod tests {
+    use Outlook::*;
+    use Reason::*;
+
+    use super::*;
+
+    #[test]
+    fn a_reason_and_an_outlook_come_from_the_status_and_from_whole_phrases() {
+        for (status, message, reason, outlook) in [
+            (Some(529), "Overloaded", Unreachable, Passing),
+            (Some(503), "upstream connect error: connection refused", Unreachable, Passing),
+            (Some(500), "fetch failed", Unreachable, NoResponse),
+            (Some(501), "Not implemented", Unreachable, Final),
+            (Some(429), "slow down", Quota, Passing),
+            (Some(429), "You exceeded your current quota, please check your plan", Quota, Final),
+            (Some(429), "You exceeded your current quota. Please retry in 12.5s.", Quota, Passing),
+            (Some(429), "Quota exceeded for requests per minute", Quota, Passing),
+            (Some(402), "Pay", Quota, Final),
+            (Some(400), "Your credit balance is too low", Quota, Final),
+            (Some(401), "rate limit", SignedOut, Final),
+            (None, "Authentication required: that refresh token has been used", SignedOut, LoginRefresh),
+            (None, "unexpected status 502", Unreachable, Passing),
+            (None, "connect ECONNREFUSED 127.0.0.1:503", Unreachable, NoResponse),
+            (None, "SqliteError: database is locked", Failed, Passing),
+            (None, "Unauthorized.", SignedOut, Final),
+            (None, "unterminated quotation mark", Failed, Final),
+            (None, "cannot open src/quota.rs", Failed, Final),
+            (None, "write failed: Disk quota exceeded", Failed, Final),
+            (None, "cannot parse pages/unauthorized.tsx", Failed, Final),
+            (None, "System.UnauthorizedAccessException", Failed, Final),
+            (None, "a moderate limit was passed", Failed, Final),
+            (None, "unknown flag --overloaded", Failed, Final),
+            (None, "exit status 50", Failed, Final),
+            (None, "status 5012", Failed, Final),
+        ] {
+            let found = failure(status, message);
+            assert_eq!((found.reason, found.outlook), (reason, outlook), "{message}");
+        }
+    }
+
+    #[test]
+    fn a_wait_is_read_from_the_words_of_a_service() {
+        for (message, millis) in [
+            ("Please try again in 1m20s.", Some(80_000)),
+            ("retry in 2.5s", Some(2500)),
+            ("Try again in 3 hours", Some(10_800_000)),
+            ("try again in a while", None),
+        ] {
+            assert_eq!(wait_in(message).map(|wait| wait.as_millis()), millis, "{message}");
+        }
+    }
+
+    #[test]
+    fn neither_a_stack_trace_nor_the_last_words_of_a_killed_program_give_a_reason() {
+        let reason = |code, stderr: &str| ended(&Exit { code, stderr: stderr.to_owned() }).reason;
+        assert_eq!(reason(Some(1), "TypeError: x\n    at unauthorized (a.js:1)"), Failed);
+        assert_eq!(reason(None, "warning: near the rate limit"), Failed);
+        assert_eq!(reason(Some(1), "Error: rate limit reached"), Quota);
+    }
 }

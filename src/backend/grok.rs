@@ -27,6 +27,7 @@ static PROFILE: Profile = Profile {
     read_only: Enforcement::Unsure,
     reporting: Reporting::Before,
     takes_mcp_servers: false,
+    keeps_failed_prompt: false,
 };
 
 #[async_trait(?Send)]
@@ -113,5 +114,5 @@ impl Conversation for Run {
         false
     }
 
-    async fn close(&mut self) {}
+    async fn close(&mut self, _: Option<&dyn Turn>) {}
 }

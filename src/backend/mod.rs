@@ -87,7 +87,7 @@ pub trait Driver: Sync {
     async fn start(&self, launch: Launch, resume: Option<String>) -> Result<Box<dyn Conversation>, Failure>;
 }
 
-/// A started backend. After an error, or a cancelled call, it is only ever closed.
+/// A started backend. After a cancelled call, or an error in opening it, it is only ever closed.
 #[async_trait(?Send)]
 pub trait Conversation {
     /// Called once, when there is a task.
@@ -97,8 +97,14 @@ pub trait Conversation {
 
     fn is_running(&mut self) -> bool;
 
-    /// Asks it to abandon any work and leave. The worker then stops whatever remains.
-    async fn close(&mut self);
+    /// The total that it goes on counting from, if it has resumed a conversation and says.
+    fn cost_when_opened(&self) -> Option<f64> {
+        None
+    }
+
+    /// Asks it to abandon any work and leave. The worker then stops whatever remains. `turn` is told what that
+    /// work has used.
+    async fn close(&mut self, turn: Option<&dyn Turn>);
 }
 
 /// What a backend may ask of the turn that it is running.
@@ -112,8 +118,9 @@ pub trait Turn {
     /// For a backend that only knows what the whole conversation has cost.
     fn cost_so_far(&self, total_usd: f64);
 
-    /// The backend will try its model again after `wait`. An error means that it has had its chance.
-    fn retrying(&self, cause: Failure, wait: Duration) -> Result<(), Failure>;
+    /// The backend will try its model again by itself, after `wait` if that is known. If the turn will not wait for
+    /// that, the backend's call is cancelled.
+    fn retrying(&self, cause: Failure, wait: Option<Duration>);
 
     fn rules(&self) -> &Rules;
 
@@ -146,6 +153,8 @@ pub struct Profile {
     pub read_only: Enforcement,
     pub reporting: Reporting,
     pub takes_mcp_servers: bool,
+    /// Whether a prompt stays in its conversation, with the work done on it, when a model request fails.
+    pub keeps_failed_prompt: bool,
 }
 
 /// When we hear of a command, which decides how exactly a change can be credited to it.
@@ -185,6 +194,8 @@ pub struct Opening<'a> {
     pub folder: &'a Path,
     /// The most model requests that the agent's file allows for one prompt.
     pub max_steps: Option<u32>,
+    /// Whether the conversation to resume ends in a turn that was never answered.
+    pub ends_unanswered: bool,
 }
 
 /// Whether a backend still has the conversation that it was asked to resume.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::{Driver, Profile, Vendors, acp, claude, codex, cursor, gemini, grok, openai, opencode};
 use crate::config::{BackendConfig, BackendKind, Config};
 use crate::domain::text::one_line;
-use crate::domain::{Failure, Reason};
+use crate::domain::{Failure, Reason, Remedy};
 use crate::process;
 use crate::sandbox::{Protection, Seam};
 
@@ -122,10 +122,11 @@ impl Backend {
         };
         if let Some((key, _)) = given.into_iter().find(is_unused) {
             return Err(Failure::invalid(format!(
-                "{} would not use the {key} under [backends.{0}] in {}. Remove it, and set that CLI's own variable in env.",
+                "{} would not use the {key} under [backends.{0}] in {}.",
                 self.name,
                 config.path.display()
-            )));
+            ))
+            .and("Remove it, and set that CLI's own variable in env."));
         }
         self.driver.ready(self, config)
     }
@@ -135,24 +136,22 @@ impl Backend {
         let (name, profile) = (&self.name, self.profile());
         let file = config.path.display();
         let find = |program| process::find_all(program, &config.env).next();
-        let (found, message) = match (&self.settings.command, profile.programs) {
-            (Some(command), _) => (
-                find(command),
-                format!(
-                    "'{command}' was not found. Install it, or set command under [backends.{name}] in {file} \
-                     to its absolute path."
-                ),
-            ),
-            (None, []) => (None, format!("[backends.{name}] has no command. Add one in {file}.")),
-            (None, programs) => (
-                programs.iter().find_map(|program| find(program)),
-                format!(
-                    "{} is not installed. {} If it is somewhere unusual, set command under [backends.{name}] in {file}.",
-                    programs[0], profile.install
-                ),
-            ),
-        };
-        found.ok_or_else(|| Failure::new(Reason::NotInstalled, message))
+        let missing = |cause: String| Failure::new(Reason::NotInstalled, cause);
+        match (&self.settings.command, profile.programs) {
+            (Some(command), _) => find(command).ok_or_else(|| {
+                missing(format!("'{command}' was not found.")).and(format!(
+                    "Install it, or set command under [backends.{name}] in {file} to its absolute path."
+                ))
+            }),
+            (None, []) => {
+                Err(missing(format!("[backends.{name}] has no command.")).and(format!("Add one in {file}.")))
+            }
+            (None, programs) => programs.iter().find_map(|program| find(program)).ok_or_else(|| {
+                missing(format!("{} is not installed.", programs[0])).and(profile.install).and(format!(
+                    "If it is somewhere unusual, set command under [backends.{name}] in {file}."
+                ))
+            }),
+        }
     }
 
     /// `CLI_API_KEY` is one vendor's: that of `AGENT_TYPE`, else cursor's, as in sub-agents-mcp.
@@ -187,27 +186,19 @@ impl Backend {
 
     /// Puts the backend's name on a failure of its own, and adds the remedy.
     pub fn explain(&self, mut failure: Failure) -> Failure {
-        let name = &self.name;
         let (what, remedy) = match failure.reason {
-            Reason::SignedOut => ("is not signed in", self.profile().login.to_owned()),
+            Reason::SignedOut => {
+                ("is not signed in", Remedy::SignIn { how: self.profile().login.to_owned() })
+            }
             Reason::Quota => {
-                let when = failure.retry_at.map_or("later".to_owned(), |time| format!("after {time}"));
-                (
-                    "is out of quota or rate limited",
-                    format!("Try again {when}, or use another `backend` or a `fallback`."),
-                )
+                ("is out of quota or rate limited", Remedy::WaitForQuota { until: failure.retry_at })
             }
-            Reason::Unreachable => (
-                "could not reach its model",
-                "Check the network and the endpoint, then try again, or use another `backend`.".to_owned(),
-            ),
-            Reason::Empty => ("gave no answer", "Try again, or use another `backend`.".to_owned()),
-            Reason::Failed => {
-                ("failed", "Run `understudy doctor` to check it, or use another `backend`.".to_owned())
-            }
+            Reason::Unreachable => ("could not reach its model", Remedy::CheckEndpoint),
+            Reason::Empty => ("gave no answer", Remedy::TryAgain),
+            Reason::Failed => ("failed", Remedy::RunDoctor),
             _ => return failure,
         };
-        failure.message = format!("{name} {what}: {}", failure.message);
-        failure.and(remedy)
+        failure.cause = format!("{} {what}: {}", self.name, failure.cause);
+        failure.with(remedy)
     }
 }

@@ -128,7 +128,7 @@ impl Limits {
             (_, []) => tool.check_spelling()?,
             (None, kinds) => self.withhold(kinds),
             (Some(rule), [ToolKind::Shell]) => {
-                check_denial(rule).map_err(|failure| failure.message)?;
+                check_denial(rule).map_err(|failure| failure.to_string())?;
                 self.tools.deny_commands.push(plain(rule));
             }
             (Some(scope), kinds) => self.scoped.extend(kinds.iter().map(|&kind| (kind, scope.clone()))),
@@ -137,7 +137,7 @@ impl Limits {
     }
 
     fn only_commands(&mut self, rules: &[String]) -> Result<(), String> {
-        rules.iter().try_for_each(|rule| check_rule(rule)).map_err(|failure| failure.message)?;
+        rules.iter().try_for_each(|rule| check_rule(rule)).map_err(|failure| failure.to_string())?;
         let mut rules: Vec<_> = rules.iter().map(|rule| plain(rule)).collect();
         rules.retain(|rule| self.tools.only_commands.as_ref().is_none_or(|earlier| earlier.contains(rule)));
         self.tools.only_commands = Some(rules);

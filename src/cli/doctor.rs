@@ -11,7 +11,7 @@ use super::{Exit, Terminal};
 use crate::backend::{Backend, Login, Probe};
 use crate::catalog::Catalog;
 use crate::config::{Config, Env};
-use crate::domain::{Billing, Failure, Permission, Reason, ToolLimits};
+use crate::domain::{Billing, Failure, Permission, Reason, Remedy, ToolLimits};
 use crate::hosts::{Host, HostFile, Registered, Scope};
 use crate::policy::{Masker, Rules};
 use crate::sandbox::Protection;
@@ -136,20 +136,20 @@ fn configuration(env: &Env, scratch: &Path) -> Result<(Config, Vec<Finding>), Fa
             Ok(config) => break config,
             Err(failure) => failure,
         };
-        // A bad value is reported under its variable's name. Any other fault is the file's.
+        // A fault that is no variable's is the file's.
         let before = usable.clone();
-        usable.retain(|name| !failure.message.starts_with(&format!("Bad configuration: {name} is '")));
-        if usable == before {
-            usable.set("UNDERSTUDY_CONFIG", &blank);
+        match failure.remedies.first() {
+            Some(Remedy::CorrectVariable { name }) => usable.remove(name),
+            _ => usable.set("UNDERSTUDY_CONFIG", &blank),
         }
         if usable == before {
             return Err(failure);
         }
-        findings.push(Finding::new("config", Health::Problem, failure.message));
+        findings.push(Finding::new("config", Health::Problem, failure.to_string()));
     };
     config.path = env.config_path().map_err(Failure::invalid)?;
     let rules = Rules::new(&config, Permission::SafeEdit, scratch, &ToolLimits::default());
-    findings.extend(rules.err().map(|failure| Finding::new("config", Health::Problem, failure.message)));
+    findings.extend(rules.err().map(|failure| Finding::new("config", Health::Problem, failure.to_string())));
     if findings.is_empty() {
         let file = if config.path.exists() { "read" } else { "no file, so the defaults apply" };
         let message = format!("{file}; agents may work at up to {}", config.ceiling);
@@ -165,7 +165,9 @@ fn store(config: &Config) -> Finding {
     };
     match writable(&config.home).and_then(|()| writable(&config.sessions_dir)) {
         Ok(()) => Finding::new("store", Health::Ok, "writable").at(&config.sessions_dir),
-        Err(error) => Finding::new("store", Health::Problem, Store::new(config).unwritable(&error).message),
+        Err(error) => {
+            Finding::new("store", Health::Problem, Store::new(config).unwritable(&error).to_string())
+        }
     }
 }
 
@@ -202,7 +204,7 @@ async fn backends(config: &Config, scratch: &Path, patience: Duration) -> Vec<Fi
         };
         let mut finding = probed.await.unwrap_or_else(|failure: Failure| {
             let is_absent = matches!(failure.reason, Reason::NotInstalled | Reason::SignedOut);
-            Finding::new(&name, if is_absent { Health::Absent } else { Health::Warning }, failure.message)
+            Finding::new(&name, if is_absent { Health::Absent } else { Health::Warning }, failure.to_string())
         });
         if is_needed && finding.status != Health::Ok {
             finding.status = Health::Problem;
@@ -213,7 +215,8 @@ async fn backends(config: &Config, scratch: &Path, patience: Duration) -> Vec<Fi
         Finding { default: is_default.then_some(true), ..finding }
     };
     let mut findings = futures::future::join_all(Backend::names(config).into_iter().map(examine)).await;
-    findings.extend(default.err().map(|failure| Finding::new("default", Health::Problem, failure.message)));
+    findings
+        .extend(default.err().map(|failure| Finding::new("default", Health::Problem, failure.to_string())));
     findings
 }
 
@@ -235,7 +238,7 @@ fn describe(backend: &Backend, Probe { program, version, login }: Probe) -> Find
     let message = match &version {
         Ok(Some(version)) => format!("version {version}; {words}"),
         Ok(None) => words,
-        Err(failure) => failure.message.clone(),
+        Err(failure) => failure.to_string(),
     };
     let finding = Finding::new(&backend.name, status, message);
     let finding = Finding { version: version.ok().flatten(), signed_in, billing, ..finding };
@@ -270,7 +273,7 @@ fn hosts(config: &Config) -> Vec<Finding> {
                 Ok(file) => {
                     file.registered().map(|entry| registration(host, scope, &entry, &config.env).at(&path))
                 }
-                Err(failure) => Some(Finding::new(host, Health::Problem, failure.message).at(&path)),
+                Err(failure) => Some(Finding::new(host, Health::Problem, failure.to_string()).at(&path)),
             }
         }));
         if findings.len() == before {
@@ -307,7 +310,7 @@ fn registration(host: Host, scope: Scope, entry: &Registered, env: &Env) -> Find
     let (status, message) = if is_checkable && process::find_all(&command, &given).next().is_none() {
         (Health::Problem, format!("it starts '{command}', which is not there. {again}"))
     } else if let Err(failure) = Config::load(&given).and_then(named_backend) {
-        (Health::Problem, format!("with its env: {}", failure.message))
+        (Health::Problem, format!("with its env: {failure}"))
     } else if entry.waits_too_long() {
         (Health::Problem, format!("its UNDERSTUDY_WAIT_MS is not below its limit on a call. {again}"))
     } else if entry.is_switched_off() {

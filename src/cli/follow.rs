@@ -1,57 +1,87 @@
-//! Following a turn from a terminal, and showing how it ended.
+//! Following a turn from a terminal, and putting its questions to the person.
 
 use std::io::IsTerminal;
+use std::sync::Mutex;
+
+use tokio::sync::Notify;
+use tokio::task::JoinHandle;
 
 use super::Terminal;
-use super::output::{Output, Tone, cost, span};
-use crate::domain::{Reason, TurnId};
-use crate::session::{Observer, Report, Status, Until, Waited};
-use crate::store::{Audience, Question};
-use crate::worker::protocol::Reply;
+use super::output::{Output, Tone};
+use crate::domain::{Audience, Question, Reply, TurnId};
+use crate::process;
+use crate::session::{Observer, Subject, Until, Waited};
 
-const SHOWN_CHANGES: usize = 40;
-
-/// Shows the turn's steps until it ends, and puts its questions to the person.
+/// Shows the turn's steps until it ends.
 pub async fn follow(terminal: &Terminal, turn: &TurnId) {
-    let watcher = Watcher { terminal, shown: Default::default() };
-    let turns = std::slice::from_ref(turn);
-    while let Waited::Asks(turn, question) = terminal.sessions.wait(turns, Until::All, None, &watcher).await {
-        // The turn may end, or someone else answer, while the person is thinking.
-        let past = Past(&question);
+    let Terminal { sessions, output } = terminal;
+    let watcher = Watcher { terminal, shown: Mutex::default() };
+    let subjects = [Subject::Turn(turn.clone())];
+    let mut keyboard = Keyboard::default();
+    while let Waited::Asks(turn, question) = sessions.wait(&subjects, Until::All, None, &watcher).await {
+        // The question may lapse, or someone else answer it, while the person is thinking.
+        let past = Past { question: &question, settled: Notify::new() };
         let reply = tokio::select! {
-            reply = ask(&terminal.output, &question) => reply,
-            _ = terminal.sessions.wait(turns, Until::All, None, &past) => continue,
+            reply = ask(output, &mut keyboard, &question) => Some(reply),
+            _ = sessions.wait(&subjects, Until::All, None, &past) => None,
+            () = past.settled.notified() => None,
         };
-        if let Err(failure) = terminal.sessions.answer(&turn.session, &question.id, reply).await {
-            terminal.output.aside(Tone::Warning, &failure.message);
-            terminal.sessions.answer(&turn.session, &question.id, Reply::Say(String::new())).await.ok();
+        match reply {
+            None => output.aside(Tone::Warning, "That question is no longer open."),
+            Some(reply) => {
+                if let Err(failure) = sessions.answer(&turn.session, &question.id, reply).await {
+                    output.aside(Tone::Warning, &failure.to_string());
+                    sessions.answer(&turn.session, &question.id, Reply::Refuse).await.ok();
+                }
+            }
         }
         watcher.shown.lock().map(|mut shown| shown.restart()).ok();
     }
 }
 
-async fn ask(output: &Output, question: &Question) -> Reply {
+async fn ask(output: &Output, keyboard: &mut Keyboard, question: &Question) -> Reply {
     if !std::io::stdin().is_terminal() {
-        return Reply::Unaskable(
-            "The agent asked for an answer, and there was no terminal to ask at.".into(),
-        );
+        return Reply::Missing("The agent asked for an answer, and there was no terminal to ask at.".into());
     }
     let is_approval = question.audience != Audience::Anyone;
+    keyboard.discard_typed();
     output.aside(
         Tone::Warning,
         &format!("{}\n{}", question.text, if is_approval { "Allow? [y/N]" } else { "Your answer:" }),
     );
-    let line = crate::blocking::blocking(|| std::io::stdin().lines().next()?.ok()).await.unwrap_or_default();
-    match line.trim() {
+    match keyboard.line().await.trim() {
+        "" => Reply::Refuse,
         words if !is_approval => Reply::Say(words.to_owned()),
         word if word.eq_ignore_ascii_case("y") || word.eq_ignore_ascii_case("yes") => Reply::Allow,
-        _ => Reply::Say(String::new()),
+        _ => Reply::Refuse,
+    }
+}
+
+/// A read of the terminal cannot be cancelled. One that outlasts its question serves the next, or it would swallow
+/// that one's answer.
+#[derive(Default)]
+struct Keyboard {
+    reading: Option<JoinHandle<String>>,
+}
+
+impl Keyboard {
+    /// What was typed before a question was on the screen must not answer it.
+    fn discard_typed(&mut self) {
+        process::discard_typed_input();
+        self.reading.take_if(|reading| reading.is_finished());
+    }
+
+    async fn line(&mut self) -> String {
+        let read = || std::io::stdin().lines().next().and_then(Result::ok).unwrap_or_default();
+        let line = self.reading.get_or_insert_with(|| tokio::task::spawn_blocking(read)).await;
+        self.reading = None;
+        line.unwrap_or_default()
     }
 }
 
 struct Watcher<'a> {
     terminal: &'a Terminal,
-    shown: std::sync::Mutex<Shown>,
+    shown: Mutex<Shown>,
 }
 
 /// A new wait is sent the recent steps again, up to the question that ended the last one.
@@ -84,76 +114,19 @@ impl Observer for Watcher<'_> {
 }
 
 /// Waits past one question.
-struct Past<'a>(&'a Question);
+struct Past<'a> {
+    question: &'a Question,
+    settled: Notify,
+}
 
 impl Observer for Past<'_> {
     fn step(&self, _: &TurnId, _: &str) {}
 
     fn asked(&self, _: &TurnId, question: &Question) -> bool {
-        question.id == self.0.id
+        question.id == self.question.id
     }
-}
 
-/// The answer goes to stdout and all else to stderr. Returns the exit code.
-pub fn present(output: &Output, report: &Report) -> u8 {
-    output.json_or(report, || {
-        if !report.status.is_pending() && report.error.as_ref() != Some(&report.result) {
-            output.line(
-                Tone::Plain,
-                &report.output.as_ref().map_or_else(|| report.result.clone(), ToString::to_string),
-            );
-        }
-        details(output, report);
-    });
-    let is = |reason: Reason| report.reason == Some(reason.to_string());
-    match report.status {
-        Status::Partial => 3,
-        Status::Error if is(Reason::Timeout) => 124,
-        Status::Error if is(Reason::Cancelled) => 130,
-        Status::Error => 1,
-        Status::Success | Status::Queued | Status::Running | Status::WaitingInput => 0,
+    fn settled(&self) {
+        self.settled.notify_one();
     }
-}
-
-fn details(output: &Output, report: &Report) {
-    let facts = [
-        Some(
-            report
-                .reason
-                .as_ref()
-                .map_or(report.status.to_string(), |reason| format!("{} ({reason})", report.status)),
-        ),
-        report.session_id.as_ref().map(|id| format!("session {id}")),
-        report.turn.filter(|turn| *turn > 1).map(|turn| format!("turn {turn}")),
-        report.backend.clone(),
-        report.model.clone(),
-        report.execution_time.map(span),
-        report.usage.and_then(|usage| usage.cost_usd).map(cost),
-    ];
-    output.aside(Tone::of(report.status), &facts.into_iter().flatten().collect::<Vec<_>>().join(" · "));
-    report.error.iter().for_each(|error| output.aside(Tone::Bad, error));
-    report.question.iter().chain(&report.activity).for_each(|line| output.aside(Tone::Plain, line));
-    let changes = report.changes.as_deref().unwrap_or_default();
-    for change in changes.iter().take(SHOWN_CHANGES) {
-        let lines = change.added.zip(change.removed).map(|(added, removed)| format!(" +{added} -{removed}"));
-        output.aside(
-            Tone::Plain,
-            &format!("  {:8} {}{}", change.change.to_string(), change.path, lines.unwrap_or_default()),
-        );
-    }
-    if changes.len() > SHOWN_CHANGES {
-        output.aside(Tone::Plain, &format!("  and {} more files", changes.len() - SHOWN_CHANGES));
-    }
-    report.denied.iter().for_each(|action| output.aside(Tone::Warning, &format!("refused: {action}")));
-    match &report.check {
-        Some(check) if check.passed => output.aside(Tone::Good, &format!("check passed: {}", check.command)),
-        Some(check) => output.aside(Tone::Bad, &format!("check failed: {}\n{}", check.command, check.output)),
-        None => {}
-    }
-    report
-        .worktree
-        .iter()
-        .for_each(|path| output.aside(Tone::Plain, &format!("worktree: {}", path.display())));
-    report.notes.iter().for_each(|note| output.aside(Tone::Plain, &format!("note: {note}")));
-    report.next.iter().for_each(|next| output.aside(Tone::Quiet, next));
 }

@@ -9,6 +9,8 @@ mod follow;
 mod install;
 mod logging;
 mod output;
+mod piped;
+mod result;
 mod run;
 mod sessions;
 mod show;
@@ -95,7 +97,7 @@ pub fn main() -> u8 {
     let output = Output::new(&env, cli.json);
     let runtime = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => runtime,
-        Err(error) => return output.fail(Failure::failed(format!("Cannot start: {error}.")).into()),
+        Err(error) => return output.fail(&Failure::failed(format!("Cannot start: {error}.")).into()),
     };
     let code = runtime.block_on(async {
         process::ignore_file_size_signal();
@@ -109,7 +111,7 @@ pub fn main() -> u8 {
                 .for_each(|note| terminal.output.aside(Tone::Warning, note));
         }
         let code =
-            command.run(&terminal).await.unwrap_or_else(|failure| terminal.output.fail(failure.into()));
+            command.run(&terminal).await.unwrap_or_else(|failure| terminal.output.fail(&failure.into()));
         terminal.sessions.close().await;
         code
     });

@@ -7,7 +7,7 @@ use unicode_width::UnicodeWidthStr;
 
 use crate::config::Env;
 use crate::domain::text::{one_line, printable};
-use crate::session::{Report, Status};
+use crate::session::{Front, Report, ReportJson, Status};
 
 pub struct Output {
     pub is_json: bool,
@@ -114,7 +114,8 @@ impl Output {
     }
 
     /// Reports what kept a command from its job, and returns the exit code.
-    pub fn fail(&self, report: Report) -> u8 {
+    pub fn fail(&self, report: &Report) -> u8 {
+        let report = ReportJson::new(report, Front::Terminal);
         self.json_or(&report, || {
             self.aside(Tone::Bad, &format!("error: {}", report.result));
             if !report.available_agents.is_empty() {

@@ -58,7 +58,7 @@ pub fn cells(summary: &Summary) -> [String; 8] {
     let task = summary.label.as_ref().or(summary.prompt.as_ref()).or(summary.error.as_ref());
     [
         Some(summary.session_id.to_string()),
-        Some(summary.reason.clone().unwrap_or_else(|| summary.status.to_string())),
+        Some(summary.reason.map_or(summary.status.to_string(), |reason| reason.to_string())),
         summary.agent.clone(),
         summary.backend.clone(),
         summary.updated.map(|updated| span(Timestamp::now().since(updated).as_secs().max(1) * 1000)),

@@ -1,11 +1,12 @@
 use clap::Args;
 
-use super::follow::{follow, present};
+use super::follow::follow;
 use super::output::Tone;
+use super::result::{deliver, present};
 use super::{Exit, Terminal, diff};
 use crate::domain::text::choice;
 use crate::domain::{Event, SessionId, TurnId};
-use crate::session::View;
+use crate::session::{Report, Subject, View};
 use crate::store::Logged;
 
 /// Show a session's result, or its events, prompt or stderr
@@ -33,9 +34,15 @@ impl Show {
             follow(terminal, &turn).await;
         }
         let Some(view) = self.view else {
-            let report = sessions.report(&turn).await;
-            let code = present(output, &report);
-            return Ok(if self.wait || report.turn.is_none() { code } else { 0 });
+            let mut report = sessions.report(&Subject::Turn(turn)).await;
+            if self.wait {
+                return Ok(deliver(terminal, &report));
+            }
+            // One turn was asked for.
+            let Report::Turn { earlier, .. } = &mut report else { return Ok(present(output, &report)) };
+            earlier.clear();
+            present(output, &report);
+            return Ok(0);
         };
         if view == View::Diff {
             return diff::show(terminal, &self.id, self.turn).await;

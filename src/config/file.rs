@@ -32,6 +32,8 @@ pub struct Settings {
     pub pass_env: Vec<String>,
     pub snapshot_ignore: Vec<String>,
     pub stall_timeout_secs: NonZeroU32,
+    /// How long a fault that may pass is waited out.
+    pub retry_secs: u32,
     pub standby: bool,
     /// How long an idle backend or a standby is kept.
     pub idle_secs: u32,
@@ -64,6 +66,7 @@ impl Default for Settings {
                 .map(String::from)
                 .into(),
             stall_timeout_secs: TEN_MINUTES,
+            retry_secs: 300,
             standby: true,
             idle_secs: 300,
             worktree_copy: Vec::new(),

@@ -16,7 +16,7 @@ pub use host::HostPattern;
 pub use store::StorePlace;
 
 use crate::domain::text::choice;
-use crate::domain::{Agent, Failure, Permission};
+use crate::domain::{Agent, Failure, Permission, Remedy};
 
 /// Loading is cheap, so each request and each turn does it anew and sees the latest rules.
 #[derive(Debug, Clone)]
@@ -82,15 +82,11 @@ impl Config {
 
     /// From the variables alone, which is enough to find the store.
     pub fn without_file(env: &Env) -> Result<Self, Failure> {
-        Self::read(env).map_err(bad)
-    }
-
-    fn read(env: &Env) -> Result<Self, String> {
-        let home = env.state_home()?;
-        let path = env.config_path()?;
-        env.log_level()?;
+        let home = env.state_home().map_err(bad)?;
+        let path = env.config_path().map_err(bad)?;
+        env.log_level().map_err(bad_variable("LOG_LEVEL"))?;
         let retention_days = number(env, "SESSION_RETENTION_DAYS", 1, 36_500)?.unwrap_or(7);
-        let persistence = persistence(env)?;
+        let persistence = persistence(env).map_err(bad_variable("SESSION_ENABLED"))?;
         let (sessions_dir, store_place) = match (persistence, env.path("SESSION_DIR")) {
             // The process that made the temporary store names it so to its workers.
             (Persistence::Temporary, Some(named)) => (named, StorePlace::AsNamed { otherwise: None }),
@@ -102,7 +98,8 @@ impl Config {
             default_backend: env.text("AGENT_TYPE").map(str::to_owned),
             ceiling: env
                 .text("AGENT_PERMISSION")
-                .map_or(Ok(Permission::SafeEdit), |word| choice("AGENT_PERMISSION", word))?,
+                .map_or(Ok(Permission::SafeEdit), |word| choice("AGENT_PERMISSION", word))
+                .map_err(bad_variable("AGENT_PERMISSION"))?,
             model: env.text("AGENT_MODEL").map(str::to_owned),
             effort: env.text("AGENT_EFFORT").map(str::to_owned),
             backend_settings: env.path("AGENTS_SETTINGS_PATH"),
@@ -123,12 +120,16 @@ fn bad(cause: String) -> Failure {
     Failure::invalid(format!("Bad configuration: {cause}"))
 }
 
-fn number(env: &Env, name: &str, least: u64, most: u64) -> Result<Option<u64>, String> {
+fn bad_variable(name: &str) -> impl FnOnce(String) -> Failure {
+    move |cause| bad(cause).with(Remedy::CorrectVariable { name: name.to_owned() })
+}
+
+fn number(env: &Env, name: &str, least: u64, most: u64) -> Result<Option<u64>, Failure> {
     let parse = |text: &str| {
         let value = text.parse().ok().filter(|value| (least..=most).contains(value));
         value.ok_or_else(|| format!("{name} is '{text}'. Use a whole number from {least} to {most}."))
     };
-    env.text(name).map(parse).transpose()
+    env.text(name).map(parse).transpose().map_err(bad_variable(name))
 }
 
 fn persistence(env: &Env) -> Result<Persistence, String> {

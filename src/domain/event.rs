@@ -3,8 +3,8 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::Blocked;
 use super::text::one_line;
+use super::{Blocked, CheckReport, Reply, Usage};
 
 /// Something that an agent does or asks to do, in no vendor's words.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,6 +48,15 @@ impl fmt::Display for Action {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
 pub enum Event {
+    /// The turn cannot leave the queue until this is put right.
+    Delayed {
+        cause: String,
+    },
+    /// A backend is given the task.
+    Attempt {
+        backend: String,
+        model: Option<String>,
+    },
     /// The backend's own id for the conversation, and the model that it uses.
     Opened {
         backend_session_id: Option<String>,
@@ -77,16 +86,33 @@ pub enum Event {
         action: Action,
     },
     Blocked(Blocked),
+    /// A command that a limit had stopped was allowed to run outside the sandbox.
+    Unblocked {
+        command: String,
+    },
+    /// This entry of `allow_commands` would have let a refused or blocked command through.
+    RuleWanted {
+        rule: String,
+    },
     /// The turn's first command is about to run. The text says what limits it.
     Protection {
         text: String,
     },
     Retry {
         cause: String,
+        /// Zero where the backend does not say.
+        #[serde(default)]
+        wait_ms: u64,
     },
     Asked {
         question: String,
     },
+    Answered {
+        reply: Reply,
+    },
+    /// What the whole turn has used so far.
+    Usage(Usage),
+    Checked(CheckReport),
     /// Something that the caller should know; it is repeated in the result's `notes`.
     Note {
         text: String,
@@ -101,9 +127,17 @@ impl Event {
             Self::Started { action, .. } => action.to_string(),
             Self::Denied { action } => format!("refused: {action}"),
             Self::Blocked(blocked) => format!("blocked: {blocked}"),
-            Self::Retry { cause } => format!("retrying: {cause}"),
+            Self::Retry { cause, wait_ms: ..1000 } => format!("retrying: {cause}"),
+            Self::Retry { cause, wait_ms } => format!("waiting {} s, then retrying: {cause}", wait_ms / 1000),
+            Self::Delayed { cause } => format!("waiting: {cause}"),
             Self::Asked { question } => format!("asks: {question}"),
-            Self::Opened { .. }
+            Self::Attempt { .. }
+            | Self::Opened { .. }
+            | Self::Unblocked { .. }
+            | Self::RuleWanted { .. }
+            | Self::Answered { .. }
+            | Self::Usage(_)
+            | Self::Checked(_)
             | Self::Said { .. }
             | Self::Text { .. }
             | Self::Retracted

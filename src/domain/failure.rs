@@ -1,3 +1,5 @@
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
 use super::Timestamp;
@@ -37,23 +39,89 @@ impl Reason {
     }
 }
 
-/// An error as a caller sees it. `message` holds the cause and then the remedy.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
-#[error("{message}")]
+/// Whether a fault may pass if it is waited out.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Outlook {
+    #[default]
+    Final,
+    /// An overload, a per-minute limit, a dropped stream, a model that is loading or a locked database.
+    Passing,
+    /// Nothing answered. That may pass only at an endpoint that has answered before.
+    NoResponse,
+    /// The login was refused while it was being refreshed.
+    LoginRefresh,
+}
+
+/// What can be done about a failure.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Remedy {
+    /// `how` is a sentence of the backend's.
+    SignIn {
+        how: String,
+    },
+    WaitForQuota {
+        until: Option<Timestamp>,
+    },
+    CheckEndpoint,
+    TryAgain,
+    RunDoctor,
+    RaiseTimeout,
+    RaiseStallTimeout,
+    Detach,
+    CorrectVariable {
+        name: String,
+    },
+    /// Sentences that suit one failure alone.
+    Advice(String),
+}
+
+impl fmt::Display for Remedy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::SignIn { how: text } | Self::Advice(text) => f.write_str(text),
+            Self::WaitForQuota { until } => {
+                let when = until.map_or("later".to_owned(), |time| format!("after {time}"));
+                write!(f, "Try again {when}, or use another `backend` or a `fallback`.")
+            }
+            Self::CheckEndpoint => {
+                f.write_str("Check the network and the endpoint, then try again, or use another `backend`.")
+            }
+            Self::TryAgain => f.write_str("Try again, or use another `backend`."),
+            Self::RunDoctor => f.write_str("Run `understudy doctor` to check it, or use another `backend`."),
+            Self::RaiseTimeout => f.write_str("Give it a larger timeout_ms."),
+            Self::RaiseStallTimeout => f.write_str("If its model is that slow, raise stall_timeout_secs."),
+            Self::Detach => f.write_str("Use `detach` for a turn that should outlive it."),
+            Self::CorrectVariable { name } => write!(f, "{name} is set in the host's entry or in the shell."),
+        }
+    }
+}
+
+/// An error as a caller sees it. It displays as its cause and then its remedies.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Failure {
     pub reason: Reason,
-    pub message: String,
+    #[serde(rename = "message")]
+    pub cause: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub remedies: Vec<Remedy>,
     /// The backend's own exit code, when it exited.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub exit_code: Option<i32>,
     /// When a spent quota is expected back.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retry_at: Option<Timestamp>,
+    #[serde(skip)]
+    pub outlook: Outlook,
 }
 
 impl Failure {
-    pub fn new(reason: Reason, message: impl Into<String>) -> Self {
-        Self { reason, message: message.into(), exit_code: None, retry_at: None }
+    pub fn new(reason: Reason, cause: impl Into<String>) -> Self {
+        let outlook = match reason {
+            Reason::Quota | Reason::Unreachable => Outlook::Passing,
+            _ => Outlook::Final,
+        };
+        Self { reason, cause: cause.into(), remedies: Vec::new(), exit_code: None, retry_at: None, outlook }
     }
 
     /// Turns an I/O error into a failure that says what could not be done.
@@ -61,24 +129,39 @@ impl Failure {
         move |error| Self::failed(format!("Cannot {action}: {error}.")).and("Correct that and try again.")
     }
 
-    pub fn invalid(message: impl Into<String>) -> Self {
-        Self::new(Reason::InvalidRequest, message)
+    pub fn invalid(cause: impl Into<String>) -> Self {
+        Self::new(Reason::InvalidRequest, cause)
     }
 
-    pub fn failed(message: impl Into<String>) -> Self {
-        Self::new(Reason::Failed, message)
+    pub fn failed(cause: impl Into<String>) -> Self {
+        Self::new(Reason::Failed, cause)
     }
 
-    /// The first sentence, without the remedy.
-    pub fn cause(&self) -> &str {
-        self.message.split(". ").next().unwrap_or_default()
-    }
-
-    /// Adds a sentence, usually the remedy.
     #[must_use]
-    pub fn and(mut self, sentence: impl AsRef<str>) -> Self {
-        let cause = self.message.trim_end().trim_end_matches('.');
-        self.message = format!("{cause}. {}", sentence.as_ref());
+    pub fn with(mut self, remedy: Remedy) -> Self {
+        self.remedies.push(remedy);
         self
     }
+
+    #[must_use]
+    pub fn and(self, advice: impl Into<String>) -> Self {
+        self.with(Remedy::Advice(advice.into()))
+    }
+
+    /// The cause, as a part of a longer sentence.
+    pub fn clause(&self) -> &str {
+        self.cause.trim_end().trim_end_matches('.')
+    }
 }
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut text = self.cause.clone();
+        for remedy in &self.remedies {
+            text = format!("{}. {remedy}", text.trim_end().trim_end_matches('.'));
+        }
+        f.write_str(&text)
+    }
+}
+
+impl std::error::Error for Failure {}

@@ -1,14 +1,14 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Action, Blocked, Change, Failure};
+use super::{Action, Blocked, Change, Failure, Reason};
 
 /// Everything known about a turn that has ended, except its answer, which can be large.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Outcome {
     pub ending: Ending,
-    /// The backend that ran last, which after a fallback is not the one asked for.
+    /// The backend that answered, or else the one that ran last. After a fallback it is not the one asked for.
     pub backend: String,
     pub model: Option<String>,
     pub backend_session_id: Option<String>,
@@ -38,13 +38,30 @@ pub enum Ending {
 
 impl Ending {
     /// The `reason` of a result. A success has none.
-    pub fn reason(&self) -> Option<String> {
+    pub fn reason(&self) -> Option<EndReason> {
         match self {
             Self::Success => None,
-            Self::Partial(shortfall) => Some(shortfall.to_string()),
-            Self::Error(failure) => Some(failure.reason.to_string()),
+            Self::Partial(shortfall) => Some(EndReason::Partial(*shortfall)),
+            Self::Error(failure) => Some(EndReason::Error(failure.reason)),
         }
     }
+
+    pub fn failure(&self) -> Option<&Failure> {
+        match self {
+            Self::Error(failure) => Some(failure),
+            Self::Success | Self::Partial(_) => None,
+        }
+    }
+}
+
+/// Why a turn is not a success.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, strum::Display)]
+#[serde(untagged)]
+pub enum EndReason {
+    #[strum(transparent)]
+    Partial(Shortfall),
+    #[strum(transparent)]
+    Error(Reason),
 }
 
 /// Why an answer is less than a success.

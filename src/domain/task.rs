@@ -6,7 +6,7 @@ use strum::{Display, EnumString, VariantNames};
 
 use super::Permission;
 
-/// How a turn is to be run, with every default filled in. A follow-up inherits it.
+/// How a turn is to be run, with every default filled in.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Task {
@@ -18,6 +18,13 @@ pub struct Task {
     pub output_schema: Option<Value>,
     pub fallback: Vec<Engine>,
     pub detach: bool,
+}
+
+impl Task {
+    /// The first choice, and then the fallbacks.
+    pub fn engines(&self) -> impl Iterator<Item = &Engine> {
+        std::iter::once(&self.engine).chain(&self.fallback)
+    }
 }
 
 /// A backend, and what it should think with.

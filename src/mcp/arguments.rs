@@ -48,6 +48,11 @@ impl Arguments {
         self.known.get("tasks").and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_object)
     }
 
+    /// Equal for two calls that ask for the same.
+    pub fn fingerprint(&self) -> blake3::Hash {
+        blake3::hash(json!(self.known).to_string().as_bytes())
+    }
+
     /// Takes one argument out.
     pub fn take<T: DeserializeOwned + Default>(&mut self, name: &str) -> Result<T, Failure> {
         self.known.remove(name).map_or_else(|| Ok(T::default()), parse)

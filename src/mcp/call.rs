@@ -1,6 +1,7 @@
 //! What each tool does with its arguments.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use rmcp::ErrorData;
 use rmcp::model::{CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock};
@@ -9,17 +10,20 @@ use tokio::time::Instant;
 
 use super::arguments::Arguments;
 use super::tools::Tool;
-use super::waiting::{Row, Shape, Waiting};
-use super::{Context, Server, fit, host, misnamed, wire};
+use super::waiting::{Shape, Waiting};
+use super::{Context, Server, fit, host, misnamed, repeats, wire};
 use crate::domain::text::one_line;
-use crate::domain::{Failure, SessionId, random_name};
-use crate::process;
-use crate::session::{Report, TaskRequest, workspace_for};
-use crate::worker::protocol::Batch;
+use crate::domain::{Failure, SessionId};
+use crate::session::{Answering, Rejection, Report, Start, Subject, TaskRequest, workspace_for};
 use crate::workspace::UndoRequest;
 
 const MAX_BATCH: usize = 256;
 const LISTED_SESSIONS: usize = 40;
+/// Even a call that will not wait stays this long for its tasks to start, so that it can tell of the bad ones.
+const TIME_TO_START: Duration = Duration::from_secs(2);
+
+const NOT_ANSWERED: &str = "Nothing was answered, because the question that is open now is not the last one that you \
+    were shown. Read `question`, and answer again.";
 
 /// One call of a tool.
 pub struct Call<'a> {
@@ -54,7 +58,7 @@ impl Server {
             };
             Ok::<_, Failure>(with_note(response, note))
         };
-        Ok(response.await.unwrap_or_else(|failure| reply(fit::report(failure.into()))))
+        Ok(response.await.unwrap_or_else(|failure| reply(fit::report(&failure.into()))))
     }
 }
 
@@ -65,21 +69,26 @@ impl Call<'_> {
             Tool::RunAgent => return self.run_agent(arguments).await,
             Tool::RunAgents => return self.run_agents(arguments).await,
             Tool::WaitSessions => {
-                let mut rows = Vec::new();
+                let mut subjects = Vec::new();
                 for id in ids(&mut arguments)? {
-                    rows.push(Row::Turn(sessions.latest(&id).await?));
+                    subjects.push(sessions.subject(&id).await?);
                 }
                 let (until, stop_rest) = (arguments.take("until")?, arguments.take("stop_rest")?);
                 return Ok(self
-                    .wait(Waiting { until, stop_rest, ..Waiting::on(rows, Shape::Several) })
+                    .wait(Waiting { until, stop_rest, ..Waiting::on(subjects, Shape::Several) })
                     .await);
             }
             Tool::AnswerSession => {
                 let id = id(&mut arguments)?;
-                let turn = sessions
-                    .answer_for_caller(&id, arguments.take("allow")?, arguments.take("message")?)
-                    .await?;
-                return Ok(self.wait(Waiting::on(vec![Row::Turn(turn)], Shape::One)).await);
+                let (allow, message) = (arguments.take("allow")?, arguments.take("message")?);
+                let (turn, note) = match sessions.answer_for_caller(&id, allow, message).await? {
+                    Answering::Delivered(turn) => (turn, None),
+                    Answering::Withheld(turn) => (turn, Some(NOT_ANSWERED.to_owned())),
+                };
+                return Ok(with_note(
+                    self.wait(Waiting::on(vec![Subject::Turn(turn)], Shape::One)).await,
+                    note,
+                ));
             }
             Tool::ListAgents => {
                 let cwd: Option<PathBuf> = arguments.take("cwd")?;
@@ -94,7 +103,7 @@ impl Call<'_> {
                 }
                 let stop = async |id| match sessions.stop(id, discard).await {
                     Ok(stopped) => json!(stopped),
-                    Err(failure) => json!({"session_id": id, "error": failure.message}),
+                    Err(failure) => json!({"session_id": id, "error": failure.to_string()}),
                 };
                 let rows = futures::future::join_all(ids.iter().rev().map(stop)).await;
                 let mut result = json!({"sessions": rows.iter().rev().collect::<Vec<_>>()});
@@ -122,6 +131,7 @@ impl Call<'_> {
 
     async fn run_agent(&self, arguments: Arguments) -> Result<CallToolResponse, Failure> {
         let (sessions, unknown) = (&self.server.sessions, arguments.unknown.first().cloned());
+        let fingerprint = arguments.fingerprint();
         let request: TaskRequest = arguments.into()?;
         if let (None, Some(id)) = (&request.prompt, &request.session_id) {
             // The session's last result would pass for the answer to what this argument says.
@@ -130,43 +140,86 @@ impl Call<'_> {
                     "run_agent has no `{name}`, and there is no `prompt`. Put the task in `prompt`, or leave both out to wait."
                 )));
             }
-            return Ok(self.wait(Waiting::on(vec![Row::Turn(sessions.latest(id).await?)], Shape::One)).await);
+            return Ok(self.wait(Waiting::on(vec![sessions.subject(id).await?], Shape::One)).await);
+        }
+        if let Some(joined) = self.join_earlier(fingerprint, Shape::One).await {
+            return Ok(joined);
         }
         let project = self.project(request.cwd.as_ref()).await;
-        Ok(match sessions.start(request, &project, None).await {
-            Ok(turn) => {
-                self.wait(Waiting { is_starter: true, ..Waiting::on(vec![Row::Turn(turn)], Shape::One) })
-                    .await
-            }
-            Err(rejection) => reply(fit::report(rejection.into())),
+        Ok(match sessions.start(request, &project).await {
+            Ok(turn) => self.wait_for_own(fingerprint, vec![Subject::Turn(turn)], Shape::One).await,
+            Err(rejection) => reply(fit::report(&Report::Rejected(rejection))),
         })
     }
 
     async fn run_agents(&self, mut shared: Arguments) -> Result<CallToolResponse, Failure> {
+        let (sessions, fingerprint) = (&self.server.sessions, shared.fingerprint());
         let tasks: Vec<Value> = shared.take("tasks")?;
         check_count("tasks", tasks.len())?;
-        self.server.sessions.config()?;
-        let limit: Option<usize> = shared.take("max_parallel")?;
-        let batch = limit
-            .filter(|limit| *limit > 0)
-            .map(|max_parallel| Batch { name: random_name(10), max_parallel });
-        let project = self.project(None).await;
-        process::allow_many_files();
-
-        let mut rows = Vec::new();
-        // One at a time, so that they take their places in the queue in order.
-        for task in tasks.into_iter().take_while(|_| !self.context.ct.is_cancelled()) {
-            let label = task["label"].as_str().map(|label| one_line(label, 80));
-            let started = async {
-                let Value::Object(own) = task else {
-                    return Err(Failure::invalid("A task must be an object with a `prompt`.").into());
-                };
-                let request = Arguments::of(Tool::RunAgent, own)?.over(&shared).into()?;
-                self.server.sessions.start(request, &project, batch.clone()).await
-            };
-            rows.push(started.await.map_or_else(|rejection| Row::Rejected { label, rejection }, Row::Turn));
+        if let Some(joined) = self.join_earlier(fingerprint, Shape::Several).await {
+            return Ok(joined);
         }
-        Ok(self.wait(Waiting { is_starter: true, ..Waiting::on(rows, Shape::Several) }).await)
+        let max_parallel = shared.take::<Option<usize>>("max_parallel")?.filter(|limit| *limit > 0);
+        let tasks: Vec<_> = tasks.into_iter().map(|task| read_task(task, &shared)).collect();
+        let requests: Vec<_> = tasks.iter().flatten().cloned().collect();
+        // What is to outlive this server must be on disk before the caller is told of it.
+        let must_be_stored = requests.iter().any(|request| request.detach == Some(true));
+        let starts = sessions.start_batch(requests, &self.project(None).await, max_parallel).await?;
+        tokio::select! {
+            _ = futures::future::join_all(starts.iter().map(Start::done)) => {}
+            () = tokio::time::sleep_until(self.deadline().max(self.began + TIME_TO_START)), if !must_be_stored => {}
+            () = self.context.ct.cancelled() => {}
+        }
+
+        let mut starts = starts.iter();
+        let subject = |task: Result<TaskRequest, Rejection>| match task {
+            Err(rejection) => Subject::Rejected(rejection),
+            Ok(_) => {
+                let start = starts.next().expect("each request has its start");
+                let subject = start.subject();
+                if matches!(subject, Subject::Rejected(_)) {
+                    sessions.forget_start(start);
+                }
+                subject
+            }
+        };
+        Ok(self.wait_for_own(fingerprint, tasks.into_iter().map(subject).collect(), Shape::Several).await)
+    }
+
+    /// Waits for an earlier call's tasks, if this call repeats one that was cut short and they are still running.
+    async fn join_earlier(&self, fingerprint: blake3::Hash, shape: Shape) -> Option<CallToolResponse> {
+        let subjects = self.server.repeats.lock().ok()?.earlier(fingerprint)?;
+        for subject in &subjects {
+            if self.server.sessions.is_pending(subject).await {
+                let response = self.wait(Waiting::on(subjects.clone(), shape)).await;
+                return Some(with_note(response, Some(repeats::JOINED.to_owned())));
+            }
+        }
+        None
+    }
+
+    /// Waits for tasks that this call has started.
+    async fn wait_for_own(
+        &self,
+        fingerprint: blake3::Hash,
+        subjects: Vec<Subject>,
+        shape: Shape,
+    ) -> CallToolResponse {
+        let remember = |joinable_from: Option<Instant>| {
+            if let Ok(mut repeats) = self.server.repeats.lock() {
+                match joinable_from {
+                    Some(time) => repeats.remember(fingerprint, subjects.clone(), time),
+                    None => repeats.forget(fingerprint),
+                }
+            }
+        };
+        // A caller that will not wait is starting tasks on purpose, however alike they are.
+        let is_waiting = self.deadline() > self.began;
+        remember(is_waiting.then(|| self.began + self.patience().default.max(TIME_TO_START)));
+        let response = self.wait(Waiting { is_starter: true, ..Waiting::on(subjects.clone(), shape) }).await;
+        let was_cut_short = self.context.ct.is_cancelled() || Instant::now() >= self.deadline();
+        remember((is_waiting && was_cut_short).then(Instant::now));
+        response
     }
 
     async fn inspect(&self, mut arguments: Arguments) -> Result<Value, Failure> {
@@ -191,6 +244,16 @@ impl Call<'_> {
             None => host::project(&self.context, self.server.sessions.env()).await,
         }
     }
+}
+
+/// One entry of `tasks`, with the batch's shared fields.
+fn read_task(task: Value, shared: &Arguments) -> Result<TaskRequest, Rejection> {
+    let label = task["label"].as_str().map(|label| one_line(label, 80));
+    let request = match task {
+        Value::Object(own) => Arguments::of(Tool::RunAgent, own).and_then(|own| own.over(shared).into()),
+        _ => Err(Failure::invalid("A task must be an object with a `prompt`.")),
+    };
+    request.map_err(|failure| Rejection { label, ..failure.into() })
 }
 
 /// Those of the call itself, and of each of its tasks. A task with a misnamed one is refused in its own row.
@@ -238,15 +301,4 @@ pub fn reply(result: Value) -> CallToolResponse {
     reply.meta = result.get("session_id").map(|id| wire(json!({"session_id": id})));
     reply.structured_content = Some(result);
     reply.into()
-}
-
-impl Row {
-    pub async fn report(&self, server: &Server) -> Report {
-        match self {
-            Self::Turn(turn) => server.sessions.report(turn).await,
-            Self::Rejected { label, rejection } => {
-                Report { label: label.clone(), ..rejection.clone().into() }
-            }
-        }
-    }
 }

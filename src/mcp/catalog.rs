@@ -113,12 +113,13 @@ impl Server {
     async fn entry(&self, name: &str) -> Result<Entry, ErrorData> {
         let ((config, root), name) = (self.place()?, name.to_owned());
         let found = blocking(move || Catalog::lookup(&config, root.as_deref(), &name)).await;
-        found.map_err(|failure| ErrorData::invalid_params(failure.message, None))
+        found.map_err(|failure| ErrorData::invalid_params(failure.to_string(), None))
     }
 
     fn place(&self) -> Result<(Config, Option<PathBuf>), ErrorData> {
         let env = self.sessions.env();
-        let config = Config::load(env).map_err(|failure| ErrorData::internal_error(failure.message, None))?;
+        let config =
+            Config::load(env).map_err(|failure| ErrorData::internal_error(failure.to_string(), None))?;
         let root = workspace_for(
             None,
             &host::declared_project(env).unwrap_or_else(|| env.cwd().to_owned()),

@@ -6,26 +6,28 @@ use std::path::Path;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::domain::Failure;
 use crate::domain::text::{head, one_line, tail};
-use crate::session::{Listing, Overview, Page, Report};
+use crate::domain::{Change, Failure, Usage};
+use crate::session::{Front, Listing, Overview, Page, Report, ReportJson, Status};
 
 const MAX_REPLY_BYTES: usize = 24_000;
 
-pub fn report(report: Report) -> Value {
-    json!(within(report, MAX_REPLY_BYTES))
+pub fn report(report: &Report) -> Value {
+    json!(within(ReportJson::new(report, Front::Server), MAX_REPLY_BYTES))
 }
 
 pub fn drop_excess(report: &mut Report) {
-    report.result = head(&report.result, MAX_REPLY_BYTES + 4).to_owned();
+    if let Report::Turn { turn, .. } = report {
+        turn.answer = head(&turn.answer, MAX_REPLY_BYTES + 4).to_owned();
+    }
 }
 
 /// The answer gets what is left once the other fields have had up to half.
-fn within(mut report: Report, budget: usize) -> Report {
+fn within(mut report: ReportJson, budget: usize) -> ReportJson {
     let answer = std::mem::take(&mut report.result);
     // A structured answer stands twice, and its text is the copy that can be paged.
     let output = report.output.take();
-    let lengths = |report: &Report| {
+    let lengths = |report: &ReportJson| {
         [
             ("changes", report.changes.as_ref().map_or(0, Vec::len)),
             ("denied", report.denied.len()),
@@ -36,17 +38,12 @@ fn within(mut report: Report, budget: usize) -> Report {
     let mut keep = 256;
     while size(&report) > budget / 2 && keep > 0 {
         keep /= 2;
+        report.earlier_turns.iter_mut().for_each(|row| row.shorten(keep));
         report.changes.iter_mut().for_each(|changes| changes.truncate(keep.max(1)));
         [&mut report.denied, &mut report.notes, &mut report.available_agents]
             .into_iter()
             .for_each(|list| list.truncate(keep.max(2)));
-        let single = [
-            &mut report.error,
-            &mut report.next,
-            &mut report.question,
-            &mut report.model,
-            &mut report.backend_session_id,
-        ];
+        let single = [&mut report.error, &mut report.next, &mut report.model, &mut report.backend_session_id];
         for text in report.notes.iter_mut().chain(single.into_iter().flatten()) {
             *text = one_line(text, 150 + keep * 30);
         }
@@ -73,7 +70,7 @@ fn within(mut report: Report, budget: usize) -> Report {
         output => report.output = output,
     }
     if size(&report) + size(&answer) <= budget {
-        return Report { result: answer, ..report };
+        return ReportJson { result: answer, ..report };
     }
     // An error's text that stands in for an answer is not in the store, and has no further pages.
     let is_stored = report.session_id.is_some()
@@ -90,11 +87,11 @@ fn within(mut report: Report, budget: usize) -> Report {
 }
 
 /// Several results: whole if there is room, else as rows that keep what it takes to compare them.
-pub fn several(reports: Vec<Report>) -> Value {
-    let pending: Vec<_> =
-        reports.iter().filter(|report| report.status.is_pending()).map(|report| &report.session_id).collect();
-    let mut result = json!({"sessions": [], "pending": pending, "totals": totals(&reports)});
-    if reports.iter().any(|report| report.question.is_some()) {
+pub fn several(reports: &[Report]) -> Value {
+    let is_pending = |report: &Report| report.status().is_pending();
+    let pending: Vec<_> = reports.iter().filter(|report| is_pending(report)).map(Report::session).collect();
+    let mut result = json!({"sessions": [], "pending": pending, "totals": totals(reports)});
+    if reports.iter().any(|report| report.status() == Status::WaitingInput) {
         result["next"] =
             "Answer each session that is waiting_input with answer_session, then call wait_sessions with the pending ids."
                 .into();
@@ -104,23 +101,29 @@ pub fn several(reports: Vec<Report>) -> Value {
     let room = MAX_REPLY_BYTES.saturating_sub(size(&result) + reports.len());
 
     // Small results leave their share to the large ones.
-    let sizes: Vec<usize> = reports
-        .iter()
-        .map(|report| if report.status.is_pending() { size(&row(report, 200)) } else { size(report) })
-        .collect();
+    let whole = |report: &Report| ReportJson::new(report, Front::Server);
+    let size_of =
+        |report: &Report| if is_pending(report) { size(&row(report, 200)) } else { size(&whole(report)) };
+    let sizes: Vec<usize> = reports.iter().map(size_of).collect();
     let fits = |share: &usize| sizes.iter().map(|size| (*size).min(*share)).sum::<usize>() <= room;
     let share = (0..=room).rev().step_by(100).find(fits).unwrap_or(0);
-    let whole = |report: &Report| {
-        if report.status.is_pending() { row(report, 200) } else { json!(within(report.clone(), share)) }
+    let fitted = |report: &Report| {
+        if is_pending(report) { row(report, 200) } else { json!(within(whole(report), share)) }
     };
-    let whole = (share >= 1200).then(|| reports.iter().map(whole).collect::<Vec<_>>());
+    let whole = (share >= 1200).then(|| reports.iter().map(fitted).collect::<Vec<_>>());
     if let Some(whole) = whole.filter(|whole| size(whole) <= room) {
         result["sessions"] = whole.into();
         return result;
     }
     let shortened =
         "The rows are shortened. run_agent with only a session_id gives that session's whole result.";
-    result["notes"] = std::iter::once(shortened.to_owned()).chain(common_notes(&reports)).collect();
+    result["notes"] = std::iter::once(shortened.to_owned()).chain(common_notes(reports)).collect();
+    if result.get("next").is_none()
+        && reports.iter().any(|report| report.outcome().is_some() && report.failure().is_some())
+    {
+        result["next"] =
+            "To continue a session that failed, call run_agent with its session_id and a prompt.".into();
+    }
     for detail in [800, 400, 200, 100, 50, 1, 0] {
         result["sessions"] = reports.iter().map(|report| row(report, detail)).collect();
         if size(&result) <= MAX_REPLY_BYTES {
@@ -132,67 +135,69 @@ pub fn several(reports: Vec<Report>) -> Value {
 
 /// One line for a session. `detail` is how many characters of text it may have.
 fn row(report: &Report, detail: usize) -> Value {
-    let lines = |count: fn(&crate::domain::Change) -> Option<u64>| {
-        report.changes.iter().flatten().filter_map(count).sum::<u64>()
-    };
-    let is_rejected = report.session_id.is_none();
-    let text = report.error.as_ref().unwrap_or(&report.result);
+    let pending = report.view().and_then(|view| view.pending());
     let mut fields = vec![
-        ("session_id", json!(report.session_id)),
-        ("status", json!(report.status)),
-        ("reason", json!(report.reason)),
+        ("session_id", json!(report.session())),
+        ("status", json!(report.status())),
+        ("reason", json!(report.reason())),
     ];
     if detail > 0 {
+        fields.push(("label", json!(report.label())));
+    }
+    if let Report::Turn { earlier, .. } = report
+        && !earlier.is_empty()
+        && detail > 0
+    {
+        fields.push(("unseen_turns", json!(earlier.len())));
+    }
+    if let Some(pending) = pending.filter(|_| detail > 1) {
         fields.extend([
-            ("label", json!(report.label)),
-            ("question", json!(report.question.as_ref().filter(|_| detail > 1))),
+            ("question", json!(pending.question.as_ref().map(|question| &question.text))),
+            ("activity", json!(pending.activity.last().map(|step| [one_line(step, detail.min(80))]))),
         ]);
     }
-    if report.status.is_pending() {
-        fields.push((
-            "activity",
-            json!(report.activity.last().filter(|_| detail > 1).map(|step| [one_line(step, detail.min(80))])),
-        ));
-    } else if detail > 1 || (is_rejected && detail > 0) {
-        fields.push((
-            if report.error.is_some() { "error" } else { "result" },
-            one_line(text, detail.max(50)).into(),
-        ));
+    let is_rejected = matches!(report, Report::Rejected(_));
+    if !report.status().is_pending() && (detail > 1 || (is_rejected && detail > 0)) {
+        let (name, text) =
+            report.failure().map_or(("result", report.text()), |failure| ("error", failure.to_string()));
+        fields.push((name, one_line(&text, detail.max(50)).into()));
     }
-    if detail > 50 && !report.status.is_pending() {
-        let changed = report.changes.as_ref().map(|changes| {
-            format!(
-                "{} files +{} -{}",
-                changes.len(),
-                lines(|change| change.added),
-                lines(|change| change.removed)
-            )
-        });
+    if let Some(outcome) = report.outcome().filter(|_| detail > 50) {
         fields.extend([
-            ("backend", json!(report.backend)),
-            ("changed", json!(changed)),
-            ("check", json!(report.check.as_ref().map(|check| json!({"passed": check.passed})))),
-            ("execution_time", json!(report.execution_time)),
-            ("cost_usd", json!(report.usage.and_then(|usage| usage.cost_usd))),
+            ("backend", json!(outcome.backend)),
+            ("changed", json!(outcome.changes.as_deref().map(diff_size))),
+            ("check", json!(outcome.check.as_ref().map(|check| json!({"passed": check.passed})))),
+            ("execution_time", json!(outcome.execution_ms)),
+            ("cost_usd", json!(outcome.usage.cost_usd)),
         ]);
     }
     fields.into_iter().filter(|(_, value)| !value.is_null()).collect()
 }
 
+fn diff_size(changes: &[Change]) -> String {
+    let added: u64 = changes.iter().filter_map(|change| change.added).sum();
+    let removed: u64 = changes.iter().filter_map(|change| change.removed).sum();
+    format!("{} files +{added} -{removed}", changes.len())
+}
+
 /// What several sessions have to say, such as why they fell back, said once.
 fn common_notes(reports: &[Report]) -> Vec<String> {
     let mut counts = BTreeMap::new();
-    reports.iter().flat_map(|report| &report.notes).for_each(|note| *counts.entry(note).or_insert(0) += 1);
+    reports
+        .iter()
+        .filter_map(Report::view)
+        .flat_map(|view| &view.notes)
+        .for_each(|note| *counts.entry(note).or_insert(0) += 1);
     let mut common: Vec<_> = counts.into_iter().filter(|(_, count)| *count > 1).collect();
     common.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
     common.iter().take(3).map(|(note, count)| format!("{count} sessions: {}", one_line(note, 200))).collect()
 }
 
 fn totals(reports: &[Report]) -> Value {
-    let (mut counts, mut usage) = (BTreeMap::new(), crate::domain::Usage::default());
+    let (mut counts, mut usage) = (BTreeMap::new(), Usage::default());
     for report in reports {
-        *counts.entry(report.status).or_insert(0) += 1;
-        usage.add(report.usage.unwrap_or_default());
+        *counts.entry(report.status()).or_insert(0) += 1;
+        usage.add(report.outcome().map(|outcome| outcome.usage).unwrap_or_default());
     }
     let mut totals = json!(counts);
     if let Some(cost) = usage.cost_usd {

@@ -6,6 +6,7 @@ mod catalog;
 mod fit;
 mod host;
 mod misnamed;
+mod repeats;
 pub mod tools;
 mod transport;
 mod waiting;
@@ -24,6 +25,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 pub use transport::serve;
 
+use self::repeats::Repeats;
 use crate::session::Sessions;
 
 /// Codex shows its model only the first 250 characters, and then repeats the whole on every tool.
@@ -37,6 +39,7 @@ struct Server {
     sessions: Sessions,
     /// The approvals that a person is being shown, so that two waits do not ask twice.
     asking: Arc<Mutex<HashSet<String>>>,
+    repeats: Arc<Mutex<Repeats>>,
 }
 
 type Context = RequestContext<RoleServer>;

@@ -5,8 +5,8 @@
 use serde_json::{Map, Value, json};
 use strum::{Display, EnumString, VariantArray, VariantNames};
 
-use crate::domain::{Isolation, Permission};
-use crate::session::{Until, View};
+use crate::session::{InBatch, TASK_FIELDS, Until, View};
+pub use crate::session::{Kind, Parameter};
 
 /// What agent names may take of the 10 KB that the whole list stays under.
 const MAX_NAMES_BYTES: usize = 700;
@@ -25,83 +25,45 @@ pub enum Tool {
     ApplyChanges,
 }
 
-#[derive(Clone, Copy)]
-pub struct Parameter {
-    pub name: &'static str,
-    pub kind: Kind,
-    pub about: &'static str,
-}
-
-#[derive(Clone, Copy)]
-pub enum Kind {
-    Text,
-    Number,
-    Flag,
-    Texts,
-    Choice(&'static [&'static str]),
-    Object,
-    Tasks,
-}
-
 const fn parameter(name: &'static str, kind: Kind, about: &'static str) -> Parameter {
-    Parameter { name, kind, about }
+    Parameter { name, kind, about, synonyms: &[] }
 }
 
-const TASK: &[Parameter] = &[
-    parameter(
-        "prompt",
-        Kind::Text,
-        "The whole task: goal, context, constraints, and what to report. The agent sees nothing else.",
-    ),
-    parameter("agent", Kind::Text, "A role; omit for none."),
-    parameter("cwd", Kind::Text, "Absolute path of the project. Default: the host's project."),
-    parameter("label", Kind::Text, "A short name, shown in results."),
-    parameter(
-        "backend",
-        Kind::Text,
-        "claude, codex, gemini, cursor, openai, or another from list_agents. Default: the user's.",
-    ),
-    parameter("model", Kind::Text, "A model of that backend."),
-    parameter("effort", Kind::Text, "Reasoning effort, such as low or high."),
-    parameter(
-        "permission",
-        Kind::Choice(Permission::VARIANTS),
-        "Can only lower the user's setting. safe-edit: edits, and any command in a sandbox; no commit or push.",
-    ),
-    parameter("timeout_ms", Kind::Number, "Limit for the turn. Default 30 minutes."),
-    parameter(
-        "files",
-        Kind::Texts,
-        "Handed over without passing through you: path, path:10-40, git:main...HEAD, session:ID/answer, session:ID/diff.",
-    ),
-    parameter(
-        "isolation",
-        Kind::Choice(Isolation::VARIANTS),
-        "worktree: work in a copy, until apply_changes.",
-    ),
-    parameter(
-        "check",
-        Kind::Text,
-        "A command that we run afterwards, such as `cargo test`: the only proof that tests pass.",
-    ),
-    parameter("output_schema", Kind::Object, "JSON Schema for the answer, returned validated as `output`."),
-    parameter(
-        "fallback",
-        Kind::Texts,
-        "`backend` or `backend:model` to try next if one is unavailable or fails the check.",
-    ),
-    parameter("detach", Kind::Flag, "Keep running if this host closes."),
-    parameter("allow_dirty", Kind::Flag, "Start on uncommitted work despite require_clean."),
-];
+const WAIT: Parameter = Parameter {
+    synonyms: &["wait", "timeout", "timeoutms", "background", "runinbackground", "async"],
+    ..parameter("wait_ms", Kind::Number, "How long this call waits. 0 returns at once; the work goes on.")
+};
+const IDS: Parameter = Parameter {
+    synonyms: &["sessions", "session", "ids", "id"],
+    ..parameter("session_ids", Kind::Texts, "")
+};
+const PATHS: Parameter = Parameter {
+    synonyms: &["files", "file"],
+    ..parameter("paths", Kind::Texts, "Only these files or folders.")
+};
+const TASKS: Parameter = Parameter { synonyms: &["prompts", "jobs"], ..parameter("tasks", Kind::Tasks, "") };
+const MAX_PARALLEL: Parameter = Parameter {
+    synonyms: &["parallel", "concurrency"],
+    ..parameter("max_parallel", Kind::Number, "The most at once.")
+};
+const ALLOW: Parameter = Parameter {
+    synonyms: &["approve", "approved", "deny", "accept"],
+    ..parameter("allow", Kind::Flag, "For a request for approval.")
+};
+const MESSAGE: Parameter = Parameter {
+    synonyms: &["prompt", "answer", "reply", "response", "text", "reason"],
+    ..parameter("message", Kind::Text, "The answer to a question, or why you refuse.")
+};
+const DRY_RUN: Parameter =
+    Parameter { synonyms: &["preview"], ..parameter("dry_run", Kind::Flag, "Only report.") };
 
-/// The task fields that a batch's schema lists for each task. Any other works there too.
-const PER_TASK: &[&str] = &["prompt", "agent", "backend", "model", "cwd", "label"];
+fn task_fields(is_wanted: impl Fn(InBatch) -> bool) -> impl Iterator<Item = Parameter> {
+    TASK_FIELDS.iter().filter(move |(_, in_batch)| is_wanted(*in_batch)).map(|(field, _)| *field)
+}
 
-const WAIT: Parameter =
-    parameter("wait_ms", Kind::Number, "How long this call waits. 0 returns at once; the work goes on.");
-const ID: Parameter = parameter("session_id", Kind::Text, "");
-const IDS: Parameter = parameter("session_ids", Kind::Texts, "");
-const PATHS: Parameter = parameter("paths", Kind::Texts, "Only these files or folders.");
+fn task_field(name: &str) -> Option<Parameter> {
+    task_fields(|_| true).find(|field| field.name == name)
+}
 
 impl Tool {
     pub fn about(self) -> &'static str {
@@ -141,59 +103,44 @@ impl Tool {
     }
 
     pub fn parameters(self) -> Vec<Parameter> {
+        let cwd = task_field("cwd").expect("a task has a folder");
+        let id = Parameter { about: "", ..task_field("session_id").expect("a task has a session") };
         let own: &[Parameter] = match self {
-            Self::ListAgents => {
-                &[TASK[2], parameter("query", Kind::Text, "Only agents that match these words.")]
-            }
-            Self::RunAgent => &[
-                parameter(
-                    "session_id",
-                    Kind::Text,
-                    "Continue this session, with its settings. With no prompt, only wait for it.",
-                ),
-                parameter("interrupt", Kind::Flag, "Replace the running turn, and do not queue behind it."),
-                WAIT,
-            ],
-            Self::RunAgents => &[
-                parameter("tasks", Kind::Tasks, ""),
-                parameter("max_parallel", Kind::Number, "The most at once."),
-                WAIT,
-            ],
+            Self::ListAgents => &[cwd, parameter("query", Kind::Text, "Only agents that match these words.")],
+            Self::RunAgent => &[WAIT],
+            Self::RunAgents => &[TASKS, MAX_PARALLEL, WAIT],
             Self::WaitSessions => &[
                 IDS,
                 parameter("until", Kind::Choice(Until::VARIANTS), "Default all."),
                 parameter("stop_rest", Kind::Flag, "Once `until` is met, stop the others."),
                 WAIT,
             ],
-            Self::AnswerSession => &[
-                ID,
-                parameter("allow", Kind::Flag, "For a request for approval."),
-                parameter("message", Kind::Text, "The answer to a question, or why you refuse."),
-                WAIT,
-            ],
+            Self::AnswerSession => &[id, ALLOW, MESSAGE, WAIT],
             Self::InspectSession => &[
-                ID,
+                id,
                 parameter("view", Kind::Choice(View::VARIANTS), "Default answer."),
                 parameter("turn", Kind::Number, "Default: the last; for diff, all."),
                 parameter("offset", Kind::Number, "A result's next_offset."),
-                TASK[2],
+                cwd,
             ],
             Self::StopSessions => &[
                 IDS,
                 parameter("discard", Kind::Flag, "Also drop the worktree, saving its changes as a patch."),
             ],
             Self::UndoChanges => &[
-                ID,
+                id,
                 parameter("turn", Kind::Number, "Default: all."),
                 PATHS,
                 parameter("force", Kind::Flag, "Also overwrite others' changes. Ask the user first."),
-                parameter("dry_run", Kind::Flag, "Only report."),
+                DRY_RUN,
             ],
-            Self::ApplyChanges => &[ID, PATHS],
+            Self::ApplyChanges => &[id, PATHS],
         };
         match self {
-            Self::RunAgent => [TASK, own].concat(),
-            Self::RunAgents => [own, TASK].concat(),
+            Self::RunAgent => task_fields(|_| true).chain(own.iter().copied()).collect(),
+            Self::RunAgents => {
+                own.iter().copied().chain(task_fields(|in_batch| in_batch != InBatch::Unlisted)).collect()
+            }
             _ => own.to_vec(),
         }
     }
@@ -229,8 +176,7 @@ pub(super) fn list(agent_names: &[String]) -> Vec<Value> {
     let describe = |tool: &Tool| {
         let mut properties = Map::new();
         for parameter in tool.parameters() {
-            let is_described_elsewhere =
-                *tool == Tool::RunAgents && TASK.iter().any(|shared| shared.name == parameter.name);
+            let is_described_elsewhere = *tool == Tool::RunAgents && task_field(parameter.name).is_some();
             let about = match parameter.name {
                 _ if is_described_elsewhere => String::new(),
                 "agent" => format!("{} {}", parameter.about, names(agent_names)),
@@ -263,8 +209,9 @@ fn schema(kind: Kind, about: &str) -> Value {
         Kind::Choice(words) => json!({"type": "string", "enum": words}),
         Kind::Object => json!({"type": "object"}),
         Kind::Tasks => {
-            let fields: Map<_, _> =
-                PER_TASK.iter().map(|name| ((*name).to_owned(), json!({"type": "string"}))).collect();
+            let fields: Map<_, _> = task_fields(|in_batch| in_batch == InBatch::EachTask)
+                .map(|field| (field.name.to_owned(), self::schema(field.kind, "")))
+                .collect();
             json!({"type": "array", "items": {"type": "object", "properties": fields}})
         }
     };

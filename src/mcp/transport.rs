@@ -23,7 +23,8 @@ const LAST_ANSWERS: Duration = Duration::from_millis(1000);
 /// Serves until the host goes. Attached turns then stop, as their links to us close.
 pub async fn serve(env: Env) {
     let sessions = Sessions::new(env, Front::Server);
-    let server = Server { sessions: sessions.clone(), asking: Default::default() };
+    let server =
+        Server { sessions: sessions.clone(), asking: Default::default(), repeats: Default::default() };
     let ended = CancellationToken::new();
     let input = Input { stdin: tokio::io::stdin(), ended: ended.clone() };
     let transport =

@@ -7,14 +7,13 @@ use rmcp::model::{CallToolResponse, ElicitRequestParams, InputRequiredResult, Pr
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
+use tokio::time::Instant;
 
 use super::call::{Call, reply};
 use super::host::{self, Patience};
 use super::{fit, wire};
-use crate::domain::{Failure, TurnId};
-use crate::session::{Observer, Reach, Rejection, Until, Waited};
-use crate::store::{Audience, Question};
-use crate::worker::protocol::Reply;
+use crate::domain::{Audience, Failure, Question, Reply, TurnId};
+use crate::session::{Delivered, Observer, Reach, Report, Subject, Until, Waited};
 
 /// Claude Code gives up on a call that has been silent for long.
 const HEARTBEAT: Duration = Duration::from_secs(20);
@@ -25,18 +24,12 @@ const UNSENT_STEPS: usize = 64;
 /// for us while its user is asked.
 #[derive(Serialize, Deserialize)]
 pub struct Waiting {
-    pub rows: Vec<Row>,
+    pub subjects: Vec<Subject>,
     pub shape: Shape,
     pub until: Until,
     pub stop_rest: bool,
     /// Whether this call started the turns, so that cancelling it stops them.
     pub is_starter: bool,
-}
-
-#[derive(Serialize, Deserialize)]
-pub enum Row {
-    Turn(TurnId),
-    Rejected { label: Option<String>, rejection: Rejection },
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,34 +39,35 @@ pub enum Shape {
 }
 
 impl Waiting {
-    pub fn on(rows: Vec<Row>, shape: Shape) -> Self {
-        Self { rows, shape, until: Until::All, stop_rest: false, is_starter: false }
+    pub fn on(subjects: Vec<Subject>, shape: Shape) -> Self {
+        Self { subjects, shape, until: Until::All, stop_rest: false, is_starter: false }
     }
 }
 
 impl Call<'_> {
+    pub fn patience(&self) -> Patience {
+        Patience::of(&self.context, self.server.sessions.config_or_defaults().ok().as_ref())
+    }
+
+    pub fn deadline(&self) -> Instant {
+        self.began + self.patience().wait(self.wait_ms)
+    }
+
     pub async fn wait(&self, waiting: Waiting) -> CallToolResponse {
-        let sessions = &self.server.sessions;
-        let turns: Vec<TurnId> = waiting
-            .rows
-            .iter()
-            .filter_map(|row| if let Row::Turn(turn) = row { Some(turn.clone()) } else { None })
-            .collect();
-        let patience = Patience::of(&self.context, sessions.config().ok().as_ref());
+        let (sessions, subjects) = (&self.server.sessions, &waiting.subjects);
         let (steps, mut unsent) = mpsc::channel(UNSENT_STEPS);
         let watcher = Watcher { call: self, steps, shape: waiting.shape };
-        let deadline = self.began + patience.wait(self.wait_ms);
         let waited = tokio::select! {
             biased;
             () = self.context.ct.cancelled() => {
                 // This early, a person pressed stop. Later, it is only the host running out of patience.
-                if waiting.is_starter && self.began.elapsed() < patience.default {
-                    sessions.cancel(&turns, Reach::Exactly).await;
+                if waiting.is_starter && self.began.elapsed() < self.patience().default {
+                    sessions.cancel(subjects, Reach::Exactly).await;
                 }
                 Waited::OutOfTime
             }
             () = self.report_progress(&mut unsent) => Waited::OutOfTime,
-            waited = sessions.wait(&turns, waiting.until, Some(deadline), &watcher) => waited,
+            waited = sessions.wait(subjects, waiting.until, Some(self.deadline()), &watcher) => waited,
         };
         match waited {
             Waited::Asks(turn, question) if question.audience == Audience::User => {
@@ -85,20 +79,29 @@ impl Call<'_> {
                     Some(state),
                 ));
             }
-            Waited::Met if waiting.stop_rest => sessions.cancel(&turns, Reach::WithEarlier).await,
+            Waited::Met if waiting.stop_rest => sessions.cancel(subjects, Reach::WithEarlier).await,
             _ => {}
         }
         let mut reports = Vec::new();
-        for row in &waiting.rows {
-            let mut report = row.report(self.server).await;
+        for subject in subjects {
+            let mut report = sessions.report(subject).await;
             // No reply holds more, and a batch of long answers should not all be in memory.
             fit::drop_excess(&mut report);
             reports.push(report);
         }
-        reply(match waiting.shape {
-            Shape::One => fit::report(reports.remove(0)),
-            Shape::Several => fit::several(reports),
-        })
+        let result = match waiting.shape {
+            Shape::One => fit::report(&reports[0]),
+            Shape::Several => fit::several(&reports),
+        };
+        // The host throws away the reply to a call that it has cancelled.
+        if !self.context.ct.is_cancelled() {
+            let sent = result["sessions"].as_array().map_or(std::slice::from_ref(&result), Vec::as_slice);
+            reports
+                .iter()
+                .zip(sent)
+                .for_each(|(report, sent)| sessions.note_delivered(report, delivered(report, sent)));
+        }
+        reply(result)
     }
 
     /// The host has repeated a call, with its user's answer.
@@ -109,7 +112,7 @@ impl Call<'_> {
     ) -> Result<CallToolResponse, Failure> {
         let (waiting, turn, question): (Waiting, TurnId, String) = serde_json::from_str(state)
             .ok()
-            .filter(|(waiting, ..): &(Waiting, _, _)| !waiting.rows.is_empty())
+            .filter(|(waiting, ..): &(Waiting, _, _)| !waiting.subjects.is_empty())
             .ok_or_else(|| {
                 Failure::invalid("`requestState` is not one of ours. Make the call again without it.")
             })?;
@@ -129,6 +132,15 @@ impl Call<'_> {
             let progress = ProgressNotificationParam::new(token.clone(), count.into()).with_message(message);
             self.context.peer.notify_progress(progress).await.ok();
         }
+    }
+}
+
+/// What is left of a report once it has been made to fit.
+fn delivered(report: &Report, sent: &Value) -> Delivered {
+    let question = report.view().and_then(|view| view.pending()?.question.as_ref());
+    Delivered {
+        question: question.is_some_and(|question| sent["question"] == question.text),
+        earlier_turns: sent.get("earlier_turns").is_some(),
     }
 }
 
@@ -163,10 +175,8 @@ impl Observer for Watcher<'_> {
                 let response =
                     if has_forms { peer.create_elicitation(approval(&question)).await.ok() } else { None };
                 let unaskable = "approvals is \"user\", but this host could not ask the user, so the request was refused.";
-                let reply = response.map_or_else(
-                    || Reply::Unaskable(unaskable.into()),
-                    |response| decision(&json!(response)),
-                );
+                let reply = response
+                    .map_or_else(|| Reply::Missing(unaskable.into()), |response| decision(&json!(response)));
                 server.sessions.answer(&id, &question.id, reply).await.ok();
                 server.asking.lock().map(|mut asking| asking.remove(&question.id)).ok();
             });
@@ -182,5 +192,5 @@ fn approval(question: &Question) -> ElicitRequestParams {
 }
 
 fn decision(response: &Value) -> Reply {
-    if response["action"] == "accept" { Reply::Allow } else { Reply::Say(String::new()) }
+    if response["action"] == "accept" { Reply::Allow } else { Reply::Refuse }
 }

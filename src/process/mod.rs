@@ -16,6 +16,9 @@ pub use channel::{Link, Receiver, Sender, connect};
 pub use command::{Program, inherited, spawn_self};
 pub use find::{find_all, path_for};
 pub use lines::MAX_LINE_BYTES;
-pub use os::{Listener, allow_many_files, defer_termination, ignore_file_size_signal, terminated};
+pub use os::{
+    Listener, allow_many_files, defer_termination, discard_typed_input, ignore_file_size_signal,
+    is_end_of_pipeline, terminated,
+};
 pub use pipe::{Exit, Pipe, Tail};
 pub use shell::{Ran, run, run_into, run_keeping, shell};

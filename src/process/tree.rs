@@ -46,11 +46,16 @@ pub(super) fn mark(command: &mut Command) {
     }
 }
 
-/// Stops everything that this worker has started, and returns when it is gone.
+/// Stops the backends and commands that this worker has started, and returns when they are gone.
 pub async fn stop_own() {
-    if let Some((marker, _)) = IDENTITY.get()
-        && os::may_have_descendants()
-    {
+    if os::may_have_descendants() {
+        stop_own_with_helpers().await;
+    }
+}
+
+/// Like [`stop_own`], but never skips the look, and so finds a git that another thread is waiting for.
+pub async fn stop_own_with_helpers() {
+    if let Some((marker, _)) = IDENTITY.get() {
         stop(marker, os::own_roots).await;
         os::reap_orphans();
     }
@@ -63,8 +68,17 @@ pub async fn sweep(marker: &str) {
 
 /// Kills a worker that has stopped answering, if that is still what the pid is.
 pub fn kill_worker(pid: u32) {
+    with_worker(pid, sysinfo::Process::kill);
+}
+
+/// Asks a worker to end its turns and leave. Where the system has no way to ask, it is killed.
+pub fn dismiss_worker(pid: u32) {
+    with_worker(pid, |worker| worker.kill_with(Signal::Term).unwrap_or_else(|| worker.kill()));
+}
+
+fn with_worker(pid: u32, act: fn(&sysinfo::Process) -> bool) {
     let (Ok(mut system), pid) = (System::new(), Pid::from_u32(pid)) else { return };
-    look_up(&mut system, pid).filter(|process| is_worker(process)).map(sysinfo::Process::kill);
+    look_up(&mut system, pid).filter(|process| is_worker(process)).map(act);
 }
 
 fn look_up(system: &mut System, pid: Pid) -> Option<&sysinfo::Process> {

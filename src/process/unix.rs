@@ -206,3 +206,17 @@ fn link(stream: UnixStream) -> Link {
     let (input, output) = stream.into_split();
     Link::new(input, output)
 }
+
+/// Throws away what has been typed at the terminal and not read yet.
+pub fn discard_typed_input() {
+    rustix::termios::tcflush(io::stdin(), rustix::termios::QueueSelector::IFlush).ok();
+}
+
+/// Whether stdin is a pipe that was made for this process alone, as a shell makes one for `a | b`. A parent that
+/// still has the pipe has either left it open or merely passed on its own. Only Linux can tell.
+pub fn is_end_of_pipeline() -> bool {
+    let Ok(own) = std::fs::read_link("/proc/self/fd/0") else { return false };
+    let Ok(parents) = std::fs::read_dir(format!("/proc/{}/fd", nix::unistd::getppid())) else { return false };
+    let mut parents = parents.flatten().flat_map(|descriptor| descriptor.path().read_link());
+    own.to_string_lossy().starts_with("pipe:") && parents.all(|target| target != own)
+}

@@ -187,3 +187,9 @@ pub fn defer_termination() {
     // The handler lets the signal through once nobody listens.
     std::mem::forget(tokio::signal::windows::ctrl_c());
 }
+
+pub fn discard_typed_input() {}
+
+pub fn is_end_of_pipeline() -> bool {
+    false
+}

@@ -9,7 +9,7 @@ use crate::blocking::blocking;
 use crate::config::{Config, StorePlace};
 use crate::domain::{Failure, SessionId};
 use crate::store::Store;
-use crate::workspace::{self, ApplyReport, Ledger, Redo, UndoReport, UndoRequest};
+use crate::workspace::{self, ApplyReport, Redo, UndoReport, UndoRequest};
 
 impl Sessions {
     pub async fn undo(&self, id: &SessionId, request: UndoRequest) -> Result<UndoReport, Failure> {
@@ -31,7 +31,7 @@ impl Sessions {
     }
 
     pub async fn apply(&self, id: &SessionId, paths: Vec<String>) -> Result<ApplyReport, Failure> {
-        let Opened { config, folder, record } = self.open_to_write(id).await?;
+        let Opened { config, folder, record, .. } = self.open_to_write(id).await?;
         let worktree = record.worktree.clone().ok_or_else(|| {
             Failure::invalid(format!("Session '{id}' has no worktree, so there is nothing to apply. Only `isolation: \"worktree\"` makes one."))
         })?;
@@ -47,8 +47,10 @@ impl Sessions {
     ) -> Result<Vec<String>, Failure> {
         let opened = self.open_with_rules(id).await?;
         turn.map(|turn| opened.check_turn(turn)).transpose()?;
-        blocking(move || workspace::write_patch(&opened.ledger(), turn, &opened.record.workspace, &mut out))
-            .await
+        blocking(move || {
+            workspace::write_patch(&opened.complete_ledger(), turn, &opened.record.workspace, &mut out)
+        })
+        .await
     }
 
     /// Puts right what a killed process or an earlier version left. Returns a sentence on each rollback.
@@ -74,11 +76,5 @@ impl Sessions {
         let opened = self.open_with_rules(id).await?;
         check_may_write(&opened.config)?;
         check_root(&opened.record.workspace, &opened.config).map(|()| opened)
-    }
-}
-
-impl Opened {
-    fn ledger(&self) -> Ledger {
-        self.folder.ledger(&self.config, &self.record)
     }
 }

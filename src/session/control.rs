@@ -5,17 +5,17 @@ use std::time::Duration;
 use serde::Serialize;
 use tokio::time::timeout;
 
-use super::start::connect;
-use super::{Opened, Sessions, Status, lock, settle};
+use super::link::{connect, foreign_worker, held_by_another_version};
+use super::{Opened, Sessions, Status, Subject, lock, settle};
 use crate::blocking::blocking;
 use crate::config::Config;
-use crate::domain::{Failure, Permission, Reason, SessionId, TurnId};
+use crate::domain::{Audience, EndReason, Failure, Permission, Reply, SessionId, TurnId};
 use crate::process::tree;
-use crate::store::{Audience, Folder, Store};
-use crate::worker::protocol::{Reply, Request, Update};
+use crate::store::{Folder, Store};
+use crate::worker::protocol::{Request, Update};
 use crate::workspace::{self, Discarded};
 
-/// A worker needs a few seconds at most, unless it is comparing a very large workspace.
+/// More than a worker allows itself for ending a turn and leaving.
 const STOP_PATIENCE: Duration = Duration::from_secs(15);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -31,23 +31,37 @@ pub struct Stopped {
     /// Of its last turn.
     pub status: Status,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub reason: Option<Reason>,
+    pub reason: Option<EndReason>,
     #[serde(flatten)]
     pub discarded: Discarded,
 }
 
+/// What became of the calling model's answer.
+pub enum Answering {
+    /// This turn goes on.
+    Delivered(TurnId),
+    /// The question that is open now is not the one that the caller was shown, so it was not answered.
+    Withheld(TurnId),
+}
+
 impl Sessions {
-    /// The calling model's answer to the session's open question. Returns the turn that goes on.
+    /// The calling model's answer to the session's open question.
     pub async fn answer_for_caller(
         &self,
         id: &SessionId,
         allow: Option<bool>,
         message: Option<String>,
-    ) -> Result<TurnId, Failure> {
+    ) -> Result<Answering, Failure> {
         let opened = self.open(id).await?;
-        let (number, question) = opened.open_question().ok_or_else(|| {
+        let (asker, question) = opened.open_question().ok_or_else(|| {
             Failure::invalid(format!("Session '{id}' is not waiting for an answer. To say something to it, give run_agent a prompt."))
         })?;
+        let turn = TurnId { session: id.clone(), number: asker.number };
+        if !lock(&self.0.caller).was_shown(id, &question)
+            && (question.audience, allow) != (Audience::User, Some(true))
+        {
+            return Ok(Answering::Withheld(turn));
+        }
         let reply = match (question.audience, allow, message) {
             (Audience::User, Some(true), _) => {
                 return Err(Failure::invalid(
@@ -56,7 +70,7 @@ impl Sessions {
             }
             (Audience::Anyone, _, Some(words)) | (_, Some(false), Some(words)) => Reply::Say(words),
             (_, Some(true), _) => Reply::Allow,
-            (_, Some(false), None) => Reply::Say(String::new()),
+            (_, Some(false), None) => Reply::Refuse,
             (Audience::Anyone, None, None) => {
                 return Err(Failure::invalid("The agent asked a question. Answer it in `message`."));
             }
@@ -65,19 +79,20 @@ impl Sessions {
             }
         };
         // Words can steer a turn as a prompt can, so they too are bound by the ceiling.
-        if matches!(&reply, Reply::Say(words) if !words.is_empty())
-            && opened.folder.turn(number)?.task.permission > opened.config.ceiling
-        {
+        if matches!(reply, Reply::Say(_)) && asker.task.permission > opened.config.ceiling {
             return Err(above_ceiling());
         }
         self.answer(id, &question.id, reply).await?;
-        Ok(TurnId { session: id.clone(), number })
+        Ok(Answering::Delivered(turn))
     }
 
     pub async fn answer(&self, id: &SessionId, question: &str, reply: Reply) -> Result<(), Failure> {
         let opened = self.open(id).await?;
         if matches!(reply, Reply::Allow) {
             check_may_write(&opened.config)?;
+        }
+        if foreign_worker(&opened.folder).is_some() {
+            return Err(held_by_another_version(&opened.folder));
         }
         match ask(&opened.folder, &Request::Answer { question: question.to_owned(), reply }).await {
             Some(Update::Done) => Ok(()),
@@ -87,7 +102,16 @@ impl Sessions {
     }
 
     /// Stops turns. Their sessions can be continued.
-    pub async fn cancel(&self, turns: &[TurnId], reach: Reach) {
+    pub async fn cancel(&self, subjects: &[Subject], reach: Reach) {
+        let mut turns = Vec::new();
+        for subject in subjects {
+            if let Subject::Starting { session, .. } = subject {
+                self.start_of(session).iter().for_each(super::Start::withdraw);
+            }
+            if let Subject::Turn(turn) = self.as_of_now(subject).await {
+                turns.push(turn);
+            }
+        }
         let Ok(config) = self.config_or_defaults() else { return };
         let store = Store::new(&config);
         let cancel = async |turn: &TurnId| {
@@ -106,7 +130,10 @@ impl Sessions {
         }
         let leave = async || {
             while folder.is_alive() {
-                ask(&folder, &Request::Quit).await;
+                match foreign_worker(&folder) {
+                    Some(worker) => tree::dismiss_worker(worker.pid),
+                    None => drop(ask(&folder, &Request::Quit).await),
+                }
                 if folder.is_alive() {
                     tokio::time::sleep(Duration::from_millis(5)).await;
                 }
@@ -129,13 +156,8 @@ impl Sessions {
             Discarded::default()
         };
         let opened = self.open(id).await?;
-        let state = self.standing(&opened, opened.record.turns)?.0.state;
-        Ok(Stopped {
-            session_id: id.clone(),
-            status: Status::of(&state),
-            reason: super::report::failure_of(&state).map(|failure| failure.reason),
-            discarded,
-        })
+        let last = opened.view(opened.record.turns)?;
+        Ok(Stopped { session_id: id.clone(), status: last.status(), reason: last.reason(), discarded })
     }
 }
 
@@ -153,7 +175,7 @@ fn above_ceiling() -> Failure {
 async fn ask(folder: &Folder, request: &Request) -> Option<Update> {
     let exchange = async {
         let mut link = connect(folder).await?;
-        link.sender.send(request).await.ok()?;
+        request.send(&mut link).await.ok()?;
         link.receiver.next().await
     };
     timeout(STOP_PATIENCE, exchange).await.ok()?

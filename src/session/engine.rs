@@ -8,7 +8,7 @@ use crate::domain::{Agent, Engine, Failure, Task};
 
 const MAX_FALLBACKS: usize = 8;
 
-/// The engine and its fallbacks. `last` is the task that a follow-up inherits from.
+/// The engine and its fallbacks. `last` is what a follow-up inherits.
 pub fn choose(
     request: &TaskRequest,
     config: &Config,

@@ -4,14 +4,13 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::report::latest_steps;
 use super::{Opened, Sessions, Status, settle_all};
 use crate::blocking::blocking;
 use crate::config::Config;
-use crate::domain::text::{one_line, tail};
-use crate::domain::{Failure, SessionId, Timestamp};
+use crate::domain::text::one_line;
+use crate::domain::{EndReason, Failure, SessionId, Timestamp};
 use crate::policy::Masker;
-use crate::store::{Folder, Logged, Part, Store, TurnState};
+use crate::store::{Folder, Form, Logged, Part, Store};
 use crate::workspace;
 
 #[derive(
@@ -56,22 +55,26 @@ pub struct Listing {
     pub total: usize,
 }
 
-/// A session in a line, as of its last turn.
+/// A session in a line. It shows the turn that is running, or else the last, and the totals of all.
 #[serde_with::skip_serializing_none]
 #[derive(Debug, Clone, Serialize)]
 pub struct Summary {
     pub session_id: SessionId,
     pub status: Status,
-    pub reason: Option<String>,
+    pub reason: Option<EndReason>,
     pub agent: Option<String>,
     pub backend: Option<String>,
     pub label: Option<String>,
-    /// The first words of the last prompt, where there is no label.
+    /// The first words of that turn's prompt, where there is no label.
     pub prompt: Option<String>,
     pub turns: Option<u32>,
+    /// How many turns wait behind the one that is shown.
+    pub queued: Option<u32>,
     #[serde(serialize_with = "as_text")]
     pub updated: Option<Timestamp>,
     pub execution_time: Option<u64>,
+    pub input_tokens: Option<u64>,
+    pub output_tokens: Option<u64>,
     pub cost_usd: Option<f64>,
     pub activity: Option<String>,
     pub cwd: Option<PathBuf>,
@@ -89,26 +92,29 @@ impl Sessions {
     pub async fn inspect(&self, id: &SessionId, view: View, turn: Option<u32>) -> Result<Page, Failure> {
         let opened = if view == View::Diff { self.open_with_rules(id).await? } else { self.open(id).await? };
         let number = turn.unwrap_or(opened.record.turns);
-        let (record, unsaved) = self.standing(&opened, number)?;
-        let Opened { config, folder, record: session } = opened;
-        let read = move || match view {
-            View::Answer => unsaved.map_or_else(|| folder.read(number, Part::Answer), Ok),
-            View::Events => folder.read(number, Part::Events),
-            View::Prompt => folder.read(number, Part::Prompt),
-            View::Stderr => folder.read(number, Part::Stderr),
-            View::Diff => workspace::diff(&folder.ledger(&config, &session), turn)
-                .map(|diff| Masker::new(&config).mask_known(&diff).into_owned()),
+        let read = move || {
+            let (turn_view, folder) = (opened.view(number)?, &opened.folder);
+            let result = match view {
+                View::Answer => opened.answer(&turn_view, Form::Masked)?,
+                View::Events => folder.read(number, Part::Events, Form::Masked)?,
+                View::Prompt => folder.prompt(number, Form::Masked)?.whole(),
+                View::Stderr => folder.read(number, Part::Stderr, Form::Masked)?,
+                View::Diff => {
+                    let diff = workspace::diff(&opened.complete_ledger(), turn)?;
+                    Masker::new(&opened.config).mask_known(&diff).into_owned()
+                }
+            };
+            let turn = if view == View::Diff { turn } else { Some(number) };
+            Ok(Page {
+                session_id: turn_view.id.session.clone(),
+                turn,
+                view,
+                status: turn_view.status(),
+                result,
+                next_offset: None,
+            })
         };
-        let (turn, status) =
-            (if view == View::Diff { turn } else { Some(number) }, Status::of(&record.state));
-        Ok(Page {
-            session_id: id.clone(),
-            turn,
-            view,
-            status,
-            result: blocking(read).await?,
-            next_offset: None,
-        })
+        blocking(read).await
     }
 
     /// A turn's events; without a turn, the last one's.
@@ -144,48 +150,54 @@ impl Sessions {
 
     /// `None` for a session that was never written, or has just been removed.
     pub(super) fn summary(&self, folder: Folder, config: &Config) -> Option<Summary> {
-        let mut summary = Summary::unknown(folder.id.clone());
-        let filled = folder.record().transpose()?.and_then(|record| {
-            let opened = Opened { config: config.clone(), folder, record };
-            self.fill(&mut summary, &opened)
+        let id = folder.id.clone();
+        let summary = folder.record().transpose()?.and_then(|record| {
+            Summary::of(&Opened { config: config.clone(), folder, record, unsaved: self.0.unsaved.clone() })
         });
-        summary.error = filled.err().map(|failure| failure.message);
-        Some(summary)
-    }
-
-    fn fill(&self, summary: &mut Summary, opened: &Opened) -> Result<(), Failure> {
-        let Opened { folder, record, .. } = opened;
-        let (turn, _) = self.standing(opened, opened.current_turn())?;
-        let running_ms = turn.running_ms();
-        summary.status = Status::of(&turn.state);
-        summary.agent = record.agent_name().map(str::to_owned);
-        summary.cwd = Some(record.workspace.clone());
-        summary.worktree = record.worktree.as_ref().map(|worktree| worktree.path().to_owned());
-        (summary.turns, summary.updated) = (Some(record.turns), Some(turn.submitted));
-        (summary.backend, summary.label) = (Some(turn.task.engine.backend), turn.task.label);
-        if summary.label.is_none() {
-            // Referenced files come first in a prompt, and the caller's own words after them.
-            let prompt = folder.read(turn.number, Part::Prompt)?;
-            let own =
-                tail(&prompt, 64 << 10).rsplit_once("</file>\n\n").map_or(prompt.as_str(), |(_, own)| own);
-            summary.prompt = Some(one_line(own, 80));
-        }
-        if let TurnState::Ended(outcome) = turn.state {
-            summary.reason = outcome.ending.reason();
-            (summary.backend, summary.execution_time) = (Some(outcome.backend), Some(outcome.execution_ms));
-            summary.cost_usd = outcome.usage.cost_usd;
-        } else {
-            summary.execution_time = running_ms;
-            summary.activity = latest_steps(folder, turn.number, 1).pop();
-            if opened.open_question().is_some() {
-                summary.status = Status::WaitingInput;
-            }
-        }
-        Ok(())
+        Some(
+            summary.unwrap_or_else(|failure| Summary {
+                error: Some(failure.to_string()),
+                ..Summary::unknown(id)
+            }),
+        )
     }
 }
 
 impl Summary {
+    fn of(opened: &Opened) -> Result<Self, Failure> {
+        let Opened { folder, record, .. } = opened;
+        let mut totals = folder.totals(record);
+        let later: Vec<_> =
+            (totals.through_turn + 1..=record.turns).flat_map(|number| opened.view(number)).collect();
+        later.iter().for_each(|view| totals.add(view.usage(), view.execution_ms().unwrap_or(0)));
+        let mut pending = later.into_iter().filter(|view| view.pending().is_some());
+        let shown = pending.next().map_or_else(|| opened.view(record.turns), Ok)?;
+        let prompt = match shown.label {
+            Some(_) => None,
+            None => Some(one_line(&folder.request(shown.id.number, Form::Masked)?, 80)),
+        };
+        Ok(Self {
+            session_id: record.id.clone(),
+            status: shown.status(),
+            reason: shown.reason(),
+            backend: Some(shown.backend().to_owned()),
+            prompt,
+            turns: Some(record.turns),
+            queued: Some(pending.count() as u32).filter(|count| *count > 0),
+            updated: Some(shown.submitted),
+            execution_time: Some(totals.execution_ms).filter(|ms| *ms > 0).or(shown.execution_ms()),
+            input_tokens: totals.usage.input_tokens,
+            output_tokens: totals.usage.output_tokens,
+            cost_usd: totals.usage.cost_usd,
+            activity: shown.pending().and_then(|pending| pending.activity.last().cloned()),
+            cwd: Some(record.workspace.clone()),
+            worktree: shown.worktree().cloned(),
+            agent: shown.agent,
+            label: shown.label,
+            error: None,
+        })
+    }
+
     pub(crate) fn unknown(session_id: SessionId) -> Self {
         Self {
             session_id,
@@ -196,6 +208,9 @@ impl Summary {
             label: None,
             prompt: None,
             turns: None,
+            queued: None,
+            input_tokens: None,
+            output_tokens: None,
             updated: None,
             execution_time: None,
             cost_usd: None,

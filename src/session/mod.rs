@@ -2,37 +2,49 @@
 //!
 //! Nothing that matters is kept here. The truth about a session is in the store and its worker.
 
+mod batch;
+mod caller;
 mod changes;
 mod control;
 mod engine;
+mod fields;
 mod inspect;
+mod json;
+mod link;
+mod next;
+mod opened;
 mod overview;
 mod pool;
 mod references;
 mod report;
 mod request;
 mod start;
+mod view;
 mod wait;
 
-use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-pub use control::{Reach, Stopped};
+pub use batch::Start;
+pub use control::{Answering, Reach, Stopped};
+pub use fields::{InBatch, Kind, Parameter, TASK_FIELDS, TaskRequest};
 pub use inspect::{Listing, Page, Summary, View};
+pub use json::{EarlierTurn, ReportJson, refusals};
 pub use overview::Overview;
 pub use references::check_size as check_prompt_size;
-pub use report::{Report, Status};
-pub use request::{MAX_PROMPT_BYTES, TaskRequest, workspace_for};
-pub use start::Rejection;
+pub use report::{Answered, Rejection, Report, Subject};
+pub use request::{MAX_PROMPT_BYTES, workspace_for};
 use tokio_util::task::TaskTracker;
-pub use wait::{Observer, Until, Waited};
+pub use view::{Status, TurnView};
+pub use wait::{Delivered, Observer, Until, Waited};
 
+use self::batch::Starts;
+use self::caller::Caller;
+use self::opened::{Opened, UnsavedResults};
 use self::pool::Pool;
-use crate::config::StorePlace;
-use crate::config::{Config, Env, Persistence};
+use crate::config::{Config, Env, Persistence, StorePlace};
 use crate::domain::{Failure, SessionId, TurnId};
-use crate::store::{Folder, SessionRecord, Store, TemporaryStore};
-use crate::worker::{self, protocol::Unsaved};
+use crate::store::{Folder, Store, TemporaryStore};
+use crate::worker;
 
 #[derive(Clone)]
 pub struct Sessions(Arc<Shared>);
@@ -42,10 +54,9 @@ struct Shared {
     front: Front,
     pool: Mutex<Pool>,
     temporary: Mutex<Option<TemporaryStore>>,
-    /// The turns that we started and that have not ended.
-    owned: Mutex<HashSet<TurnId>>,
-    /// Results that a worker could hand over but not store.
-    unsaved: Mutex<HashMap<TurnId, Unsaved>>,
+    caller: Mutex<Caller>,
+    starts: Mutex<Starts>,
+    unsaved: UnsavedResults,
     /// What a command should see finished before it exits: its workers, and retention.
     chores: TaskTracker,
 }
@@ -59,8 +70,16 @@ pub enum Front {
 
 impl Sessions {
     pub fn new(env: Env, front: Front) -> Self {
-        let (pool, temporary, owned, unsaved) = Default::default();
-        Self(Arc::new(Shared { env, front, pool, temporary, owned, unsaved, chores: TaskTracker::new() }))
+        Self(Arc::new(Shared {
+            env,
+            front,
+            pool: Mutex::default(),
+            temporary: Mutex::default(),
+            caller: Mutex::default(),
+            starts: Mutex::default(),
+            unsaved: UnsavedResults::default(),
+            chores: TaskTracker::new(),
+        }))
     }
 
     pub fn env(&self) -> &Env {
@@ -73,7 +92,7 @@ impl Sessions {
     }
 
     /// A slip in the config file must not keep a turn from being read or stopped.
-    fn config_or_defaults(&self) -> Result<Config, Failure> {
+    pub fn config_or_defaults(&self) -> Result<Config, Failure> {
         self.config().or_else(|_| self.placed(Config::without_file(&self.0.env)?))
     }
 
@@ -118,20 +137,43 @@ impl Sessions {
 
     /// The session's latest turn.
     pub async fn latest(&self, id: &SessionId) -> Result<TurnId, Failure> {
-        Ok(TurnId { session: id.clone(), number: self.open(id).await?.current_turn() })
+        Ok(TurnId { session: id.clone(), number: self.open(id).await?.latest_turn() })
+    }
+
+    /// What a wait for this session is for. Unlike [`Self::latest`], it does not wait for a task to start.
+    pub async fn subject(&self, id: &SessionId) -> Result<Subject, Failure> {
+        match self.start_of(id).map(|start| start.subject()) {
+            Some(Subject::Rejected(rejection)) => {
+                Ok(Subject::Rejected(Rejection { session: Some(id.clone()), ..rejection }))
+            }
+            Some(subject) => Ok(subject),
+            None => self.latest(id).await.map(Subject::Turn),
+        }
     }
 
     /// Only whoever started a turn may refuse its questions for want of someone to ask.
     pub fn owns(&self, turn: &TurnId) -> bool {
-        lock(&self.0.owned).contains(turn)
+        lock(&self.0.caller).owns(turn)
     }
 
     pub fn exists(&self, id: &SessionId) -> Result<(), Failure> {
-        self.read(id).map(drop)
+        if self.start_of(id).is_some() { Ok(()) } else { self.read(id).map(drop) }
+    }
+
+    fn start_of(&self, id: &SessionId) -> Option<Start> {
+        lock(&self.0.starts).get(id).cloned()
     }
 
     /// Reads a session, first closing the books of its worker if that has been killed.
     async fn open(&self, id: &SessionId) -> Result<Opened, Failure> {
+        if let Some(start) = self.start_of(id) {
+            start.done().await;
+        }
+        self.open_as_it_is(id).await
+    }
+
+    /// For a turn that is known to exist, while a later task of its session may be starting.
+    async fn open_as_it_is(&self, id: &SessionId) -> Result<Opened, Failure> {
         let opened = self.read(id)?;
         settle(&opened.folder, &opened.config).await;
         Ok(opened)
@@ -150,14 +192,8 @@ impl Sessions {
             let list = self.0.front.pick("inspect_session with only a cwd", "`understudy sessions`");
             Failure::invalid(format!("There is no session '{id}'. Check the id: {list} lists the sessions."))
         })?;
-        Ok(Opened { config, folder, record })
+        Ok(Opened { config, folder, record, unsaved: self.0.unsaved.clone() })
     }
-}
-
-struct Opened {
-    config: Config,
-    folder: Folder,
-    record: SessionRecord,
 }
 
 impl Front {

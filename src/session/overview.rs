@@ -130,7 +130,7 @@ fn survey(config: &Config, root: Option<&Path>, query: Option<&str>) -> Overview
             !sandbox.is_none() && backend.as_ref().is_ok_and(|backend| backend.seam(&sandbox).is_none());
         // The cause alone: the remedy comes with the error, should anyone pick this backend.
         let why_not = backend.and_then(|backend| backend.ready(config)).err();
-        let why_not = why_not.map(|failure| failure.cause().to_owned());
+        let why_not = why_not.map(|failure| failure.clause().to_owned());
         let default = default.as_ref().is_ok_and(|default| default.name == name);
         let sandboxed = (is_left_out && why_not.is_none()).then_some(false);
         BackendRow { name, ready: why_not.is_none(), default, model, why_not, sandboxed }
@@ -142,6 +142,6 @@ fn survey(config: &Config, root: Option<&Path>, query: Option<&str>) -> Overview
         workspace: None,
         permission: config.ceiling,
         sandbox,
-        notes: default.err().map(|failure| failure.message).into_iter().collect(),
+        notes: default.err().map(|failure| failure.to_string()).into_iter().collect(),
     }
 }

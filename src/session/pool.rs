@@ -68,7 +68,7 @@ impl Sessions {
         let request = Request::StandBy(Box::new(plan.clone()));
         let kept = lock(&self.0.pool).claim(&plan);
         for mut link in kept.into_iter().chain(std::iter::once_with(|| self.spawn_worker().ok()).flatten()) {
-            if link.sender.send(&request).await.is_ok() {
+            if request.send(&mut link).await.is_ok() {
                 let mut pool = lock(&self.0.pool);
                 pool.claim(&plan);
                 return push(&mut pool.standbys, (plan, link), MAX_STANDBYS);

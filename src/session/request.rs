@@ -1,47 +1,48 @@
 //! Turning what a caller asks for into a submission: every default, ceiling and check.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use serde::Deserialize;
-use serde_json::Value;
-
-use super::{Rejection, engine, references};
+use super::references::{self, GitAnswers};
+use super::{Rejection, Sessions, TaskRequest, engine};
 use crate::catalog::Catalog;
 use crate::config::{Config, MAX_TIMEOUT_MS, Persistence};
 use crate::domain::text::{head, one_line};
 use crate::domain::{Agent, Failure, Isolation, Permission, SessionId, Task};
+use crate::files;
 use crate::process::tree;
-use crate::store::{SessionRecord, Store};
-use crate::worker::{check, protocol::Submission, schema};
-use crate::{files, workspace};
+use crate::store::{Prompt, SessionRecord, Store};
+use crate::turn::schema;
+use crate::worker::protocol::Submission;
+use crate::worker::rules_for_check;
 
 /// Of a prompt together with its `files`.
 pub const MAX_PROMPT_BYTES: usize = 4 << 20;
 const MAX_SCHEMA_BYTES: usize = 64 << 10;
 const MAX_LABEL_CHARS: usize = 80;
 
-/// A task as a caller gives it. On a follow-up, what is unset is inherited.
-#[derive(Debug, Clone, Default, Deserialize)]
-#[serde(default)]
-pub struct TaskRequest {
-    pub prompt: Option<String>,
-    pub agent: Option<String>,
-    pub cwd: Option<PathBuf>,
-    pub session_id: Option<SessionId>,
-    pub interrupt: bool,
-    pub label: Option<String>,
-    pub backend: Option<String>,
-    pub model: Option<String>,
-    pub effort: Option<String>,
-    pub permission: Option<Permission>,
-    pub timeout_ms: Option<u64>,
-    pub files: Vec<String>,
-    pub isolation: Option<Isolation>,
-    pub check: Option<String>,
-    pub output_schema: Option<Value>,
-    pub fallback: Option<Vec<String>>,
-    pub detach: Option<bool>,
-    pub allow_dirty: bool,
+/// What a request is read against.
+#[derive(Clone)]
+pub(super) struct Circumstances {
+    pub sessions: Sessions,
+    pub config: Config,
+    /// The folder that the host or the shell implies.
+    pub project: PathBuf,
+    /// For a new session that the request gives no name.
+    pub new_id: SessionId,
+    pub git: Arc<GitAnswers>,
+}
+
+impl Circumstances {
+    pub fn new(sessions: &Sessions, config: &Config, project: &Path) -> Self {
+        Self {
+            sessions: sessions.clone(),
+            config: config.clone(),
+            project: project.to_owned(),
+            new_id: SessionId::random(),
+            git: Arc::default(),
+        }
+    }
 }
 
 /// The real path of the folder to work in. `project` is what the host or the shell implies.
@@ -89,7 +90,24 @@ pub(super) fn check_root(workspace: &Path, config: &Config) -> Result<(), Failur
 }
 
 impl TaskRequest {
-    pub(super) fn resolve(&self, config: &Config, project: &Path) -> Result<Submission, Rejection> {
+    /// Whether resolving it may take as long as git does.
+    pub(super) fn asks_git(&self, config: &Config) -> bool {
+        config.settings.require_clean
+            || self.files.iter().any(|reference| reference.trim().starts_with("git:"))
+    }
+
+    /// The id of the session that it will start or continue.
+    pub(super) fn session_to_be(&self, circumstances: &Circumstances) -> SessionId {
+        let Some(named) = &self.session_id else { return circumstances.new_id.clone() };
+        self.session(circumstances, &mut Vec::new()).map_or_else(|_| named.clone(), |session| session.id)
+    }
+
+    pub(super) fn short_label(&self) -> Option<String> {
+        self.label.as_ref().map(|label| one_line(label, MAX_LABEL_CHARS))
+    }
+
+    pub(super) fn resolve(&self, circumstances: &Circumstances) -> Result<Submission, Rejection> {
+        let config = &circumstances.config;
         let prompt = self.prompt.as_deref().filter(|prompt| !prompt.trim().is_empty());
         let prompt =
             prompt.ok_or_else(|| Failure::invalid("There is no prompt. Say what the agent should do."))?;
@@ -99,8 +117,10 @@ impl TaskRequest {
             return Err(Failure::invalid(cause).into());
         }
         let mut notes = Vec::new();
-        let session = self.session(config, project, &mut notes)?;
-        let task = self.task(config, &session, &mut notes)?;
+        let session = self.session(circumstances, &mut notes)?;
+        let defaults = self.defaults(config, &session, &mut notes)?;
+        let task = self.narrow(defaults.clone(), config, &session, &mut notes)?;
+        let defaults = self.keep_level(defaults, &task, &session);
         if config.persistence == Persistence::Temporary
             && (task.detach || session.isolation == Isolation::Worktree)
         {
@@ -112,14 +132,15 @@ impl TaskRequest {
             && config.settings.require_clean
             && !self.allow_dirty
         {
-            require_clean(config, &session.workspace)?;
+            require_clean(circumstances, &session.workspace)?;
         }
-        let prompt = references::attach(prompt, &self.files, config, session.cwd())?;
+        let attachments = references::attachments(self, circumstances, session.cwd(), prompt.len())?;
         Ok(Submission {
             env: config.env.clone(),
             session,
             task,
-            prompt,
+            defaults,
+            prompt: Prompt { attachments, request: prompt.to_owned() },
             notes,
             interrupt: self.interrupt,
             batch: None,
@@ -129,10 +150,10 @@ impl TaskRequest {
     /// The session that the request names, or the record of a new one.
     fn session(
         &self,
-        config: &Config,
-        project: &Path,
+        circumstances: &Circumstances,
         notes: &mut Vec<String>,
     ) -> Result<SessionRecord, Rejection> {
+        let Circumstances { config, project, new_id, .. } = circumstances;
         let store = Store::new(config);
         let new = |id, name, agent: Option<Agent>, workspace| {
             let isolation =
@@ -142,7 +163,7 @@ impl TaskRequest {
         let found = self.session_id.as_ref().map(|id| store.folder(id).record()).transpose()?.flatten();
         let Some(found) = found else {
             let workspace = workspace_for(self.cwd.as_deref(), project, config)?;
-            let id = self.session_id.clone().unwrap_or_else(SessionId::random);
+            let id = self.session_id.clone().unwrap_or_else(|| new_id.clone());
             notes.extend(
                 self.session_id.iter().map(|id| {
                     format!("There was no session '{id}', so this starts a new one under that name.")
@@ -205,27 +226,22 @@ impl TaskRequest {
             .map(|name| Catalog::lookup(config, Some(workspace), name.trim()))
             .transpose();
         found.map(|entry| entry.map(|entry| entry.agent)).map_err(|failure| Rejection {
-            failure,
             available_agents: Catalog::names(config, Some(workspace), 100),
+            ..failure.into()
         })
     }
 
-    fn task(
+    /// The session's settings with this request's laid over them, before the ceiling.
+    fn defaults(
         &self,
         config: &Config,
         session: &SessionRecord,
         notes: &mut Vec<String>,
     ) -> Result<Task, Failure> {
-        let (agent, last) = (session.agent.as_ref(), (session.turns > 0).then_some(&session.task));
-        let wanted = self.permission.or(last.map(|last| last.permission));
-        let most = config.ceiling_for(agent);
-        let permission = wanted.map_or(most, |wanted| wanted.min(most));
-        if let Some(wanted) = wanted.filter(|wanted| *wanted > permission) {
-            let limit =
-                if most == config.ceiling { "the user's AGENT_PERMISSION" } else { "the agent's file" };
-            notes.push(format!("Permission is {permission}, not {wanted}: {limit} allows no more."));
-        }
-
+        let agent = session.agent.as_ref();
+        let last = (session.turns > 0).then_some(&session.defaults);
+        let permission =
+            self.permission.or(last.map(|last| last.permission)).unwrap_or(config.ceiling_for(agent));
         let timeout_ms =
             self.timeout_ms.or(last.map(|last| last.timeout_ms)).or(agent.and_then(|agent| agent.timeout_ms));
         let timeout_ms = timeout_ms.unwrap_or(config.timeout_ms);
@@ -240,26 +256,47 @@ impl TaskRequest {
             }
             schema::compile(schema)?;
         }
-        let inherited_check =
-            last.and_then(|last| last.check.clone()).filter(|_| permission != Permission::ReadOnly);
-        let check = self.check.clone().or(inherited_check);
-        check.as_deref().map(|command| check::validate(command, config, permission, session)).transpose()?;
-
         let (engine, fallback) = engine::choose(self, config, agent, last, notes)?;
         Ok(Task {
             engine,
             fallback,
             permission,
             timeout_ms,
-            check,
-            label: self
-                .label
-                .as_ref()
-                .map(|label| one_line(label, MAX_LABEL_CHARS))
-                .or(last.and_then(|last| last.label.clone())),
+            check: self.check.clone().or(last.and_then(|last| last.check.clone())),
+            label: self.short_label().or(last.and_then(|last| last.label.clone())),
             output_schema: self.output_schema.clone().or(last.and_then(|last| last.output_schema.clone())),
             detach: self.detach.or(last.map(|last| last.detach)).unwrap_or(false),
         })
+    }
+
+    /// The settings for this one turn: within the ceiling, and with no check if it only reads.
+    fn narrow(
+        &self,
+        mut task: Task,
+        config: &Config,
+        session: &SessionRecord,
+        notes: &mut Vec<String>,
+    ) -> Result<Task, Failure> {
+        let most = config.ceiling_for(session.agent.as_ref());
+        if task.permission > most {
+            let limit =
+                if most == config.ceiling { "the user's AGENT_PERMISSION" } else { "the agent's file" };
+            notes.push(format!("Permission is {most}, not {}: {limit} allows no more.", task.permission));
+            task.permission = most;
+        }
+        if task.permission == Permission::ReadOnly {
+            task.check.clone_from(&self.check);
+        }
+        if let Some(command) = &task.check {
+            rules_for_check(command, config, task.permission, session)?;
+        }
+        Ok(task)
+    }
+
+    /// A level that was refused is not kept for later. Nor is one that only this host's ceiling imposed.
+    fn keep_level(&self, defaults: Task, task: &Task, session: &SessionRecord) -> Task {
+        let is_chosen_now = self.permission.is_some() || session.turns == 0;
+        Task { permission: if is_chosen_now { task.permission } else { defaults.permission }, ..defaults }
     }
 }
 
@@ -271,13 +308,15 @@ fn id_for_agent(name: &SessionId, agent: &str) -> Result<SessionId, Failure> {
     format!("{name}--{agent}").parse().or_else(|_| hashed())
 }
 
-fn require_clean(config: &Config, root: &Path) -> Result<(), Failure> {
-    match workspace::status(&config.env, root).map(|status| status.uncommitted) {
-        Some(files) if !files.is_empty() => Err(Failure::invalid(format!(
-            "require_clean is set, and {} has uncommitted work ({}). Commit or stash it, or pass `allow_dirty`.",
-            root.display(),
-            one_line(&files[..files.len().min(20)].join(", "), 300)
-        ))),
-        _ => Ok(()),
+fn require_clean(circumstances: &Circumstances, root: &Path) -> Result<(), Failure> {
+    let files = circumstances.git.uncommitted(&circumstances.config, root);
+    if files.is_empty() {
+        return Ok(());
     }
+    let files = one_line(&files[..files.len().min(20)].join(", "), 300);
+    Err(Failure::invalid(format!(
+        "require_clean is set, and {} has uncommitted work ({files}).",
+        root.display()
+    ))
+    .and("Commit or stash it, or pass `allow_dirty`."))
 }

@@ -3,15 +3,16 @@
 use std::path::Path;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::{Sessions, TaskRequest, lock, settle, settle_all};
+use super::link::{connect, foreign_worker, held_by_another_version};
+use super::request::Circumstances;
+use super::{Rejection, Sessions, TaskRequest, lock, settle, settle_all};
 use crate::blocking::blocking;
 use crate::config::Config;
-use crate::domain::{Ending, Failure, Isolation, TurnId};
-use crate::process::{self, Link};
-use crate::store::{Folder, Store, TurnState};
+use crate::domain::{Failure, Isolation, TurnId};
+use crate::process::{Link, tree};
+use crate::store::{Folder, Store, TurnRecord};
 use crate::worker::protocol::{Batch, Plan, Request, Submission, Update};
 
 /// How long a session may stay in the hands of a worker that is starting, leaving or being cleared up.
@@ -19,36 +20,33 @@ const PATIENCE: Duration = Duration::from_secs(15);
 const BETWEEN_TRIES: Duration = Duration::from_millis(10);
 const MAX_SILENT_WORKERS: u32 = 3;
 
-/// Why a task was not started.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Rejection {
-    pub failure: Failure,
-    pub available_agents: Vec<String>,
-}
-
-impl From<Failure> for Rejection {
-    fn from(failure: Failure) -> Self {
-        Self { failure, available_agents: Vec::new() }
-    }
-}
-
 impl Sessions {
     /// Starts a session or gives one its next turn. When this returns, the turn is on disk.
-    pub async fn start(
+    pub async fn start(&self, request: TaskRequest, project: &Path) -> Result<TurnId, Rejection> {
+        if let Some(earlier) = request.session_id.as_ref().and_then(|id| self.start_of(id)) {
+            earlier.done().await;
+            self.forget_start(&earlier);
+        }
+        self.submit(request, Circumstances::new(self, &self.config()?, project), None).await
+    }
+
+    pub(super) async fn submit(
         &self,
         request: TaskRequest,
-        project: &Path,
+        mut circumstances: Circumstances,
         batch: Option<Batch>,
     ) -> Result<TurnId, Rejection> {
-        let mut config = self.config()?;
         let (give_up, mut silent_workers) = (Instant::now() + PATIENCE, 0);
         loop {
-            let resolving = (request.clone(), config.clone(), project.to_owned());
-            let submission = blocking(move || resolving.0.resolve(&resolving.1, &resolving.2)).await?;
+            let submission = blocking({
+                let (request, circumstances) = (request.clone(), circumstances.clone());
+                move || request.resolve(&circumstances)
+            });
+            let (submission, config) = (submission.await?, circumstances.config.clone());
             let has_left = Store::leave_workspace(&config, &submission.session.workspace);
             if has_left.map_err(|error| Store::new(&config).unwritable(&error))? {
                 Store::move_out_of_project(&self.config()?);
-                config = self.config()?;
+                circumstances.config = self.config()?;
                 continue;
             }
             let submission = Submission { batch: batch.clone(), ..submission };
@@ -66,7 +64,7 @@ impl Sessions {
                 self.link_to(&folder, plan.as_ref().filter(|_| submission.session.turns == 0)).await?
             {
                 let reply = async {
-                    link.sender.send(&Request::Submit(Box::new(submission))).await.ok();
+                    Request::Submit(Box::new(submission)).send(&mut link).await.ok();
                     link.receiver.next().await
                 };
                 // A worker that is only slow may yet take the turn, so this is not sent again.
@@ -74,7 +72,7 @@ impl Sessions {
                     Some(Update::Accepted { turn }) => {
                         lock(&self.0.pool).release(&folder.id);
                         let turn = TurnId { session: folder.id.clone(), number: turn };
-                        lock(&self.0.owned).insert(turn.clone());
+                        lock(&self.0.caller).note_started(&turn);
                         tokio::spawn(self.clone().own(turn.clone(), link, plan, config.clone()));
                         self.0.chores.spawn(tidy(config));
                         return Ok(turn);
@@ -99,6 +97,15 @@ impl Sessions {
 
     /// A link to the session's worker, else to a standby, else to a new worker.
     async fn link_to(&self, folder: &Folder, standby: Option<&Plan>) -> Result<Option<Link>, Failure> {
+        if let Some(worker) = foreign_worker(folder) {
+            let opened = self.read(&folder.id)?;
+            if opened.view(opened.latest_turn())?.pending().is_some() {
+                return Err(held_by_another_version(folder));
+            }
+            // It only keeps a backend for a follow-up, which we can resume instead.
+            tree::dismiss_worker(worker.pid);
+            return Ok(None);
+        }
         if folder.is_alive() {
             return Ok(connect(folder).await);
         }
@@ -116,13 +123,13 @@ impl Sessions {
         let closed = lock(&self.0.pool).closed.clone();
         let folder = Store::new(&config).folder(&turn.session);
         let last = closed.run_until_cancelled(link.receiver.next()).await;
-        lock(&self.0.owned).remove(&turn);
+        lock(&self.0.caller).note_ended(&turn);
         match last {
             Some(Some(Update::Ended(unsaved))) => {
                 lock(&self.0.unsaved).extend(unsaved.map(|unsaved| (turn.clone(), *unsaved)));
-                let state = folder.turn(turn.number).map(|turn| turn.state);
-                if matches!(state, Ok(TurnState::Ended(outcome)) if !matches!(outcome.ending, Ending::Error(_)))
-                {
+                let has_answered =
+                    |record: TurnRecord| record.outcome().is_some_and(|it| it.ending.failure().is_none());
+                if folder.turn(turn.number).is_ok_and(has_answered) {
                     lock(&self.0.pool).keep_idle(turn.session, link);
                     if let Some(plan) = plan {
                         self.stand_by(plan, config).await;
@@ -146,11 +153,6 @@ impl Sessions {
 fn held_up(folder: &Folder) -> Failure {
     let cause = format!("Session '{}' is held by a process that does not take its next turn.", folder.id);
     Failure::failed(cause).and("Stop the session and try again, or start a new one.")
-}
-
-/// `None` while the worker is not listening: it is starting, leaving or gone.
-pub(super) async fn connect(folder: &Folder) -> Option<Link> {
-    process::connect(&folder.live()?.address).await.ok()
 }
 
 /// Clears up after killed workers, and removes what is past its time.

@@ -1,4 +1,4 @@
-//! Waiting for turns. A wait sleeps on the workers' sockets, and wakes on the event.
+//! Waiting for turns, and reporting on them. A wait sleeps on the workers' sockets, and wakes on the event.
 
 use std::time::Duration;
 
@@ -7,11 +7,17 @@ use futures::stream::FuturesUnordered;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::start::connect;
-use super::{Sessions, Status, lock};
-use crate::domain::TurnId;
-use crate::store::Question;
+use super::link::{connect, foreign_worker};
+use super::{Answered, Rejection, Report, Sessions, Status, Subject, lock};
+use crate::blocking::blocking;
+use crate::domain::text::head;
+use crate::domain::{Failure, Question, TurnId};
+use crate::store::{Form, Store};
 use crate::worker::protocol::{Request, Update};
+
+/// Any more are left for the next report.
+const MAX_EARLIER_TURNS: usize = 20;
+const MAX_EARLIER_ANSWER_BYTES: usize = 4000;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, strum::VariantNames)]
 #[serde(rename_all = "snake_case")]
@@ -30,6 +36,9 @@ pub trait Observer: Sync {
 
     /// Returns whether it is getting the answer itself, so that the wait can go on.
     fn asked(&self, turn: &TurnId, question: &Question) -> bool;
+
+    /// The turn's question has been answered, or has lapsed.
+    fn settled(&self) {}
 }
 
 pub enum Waited {
@@ -38,16 +47,23 @@ pub enum Waited {
     OutOfTime,
 }
 
+/// Which of a report's optional parts have reached the caller.
+#[derive(Debug, Clone, Copy)]
+pub struct Delivered {
+    pub question: bool,
+    pub earlier_turns: bool,
+}
+
 impl Sessions {
     pub async fn wait(
         &self,
-        turns: &[TurnId],
+        subjects: &[Subject],
         until: Until,
         deadline: Option<Instant>,
         observer: &dyn Observer,
     ) -> Waited {
         let mut following: FuturesUnordered<_> =
-            turns.iter().map(|turn| self.follow(turn, observer)).collect();
+            subjects.iter().map(|subject| self.follow(subject, observer)).collect();
         let waiting = async {
             while let Some(seen) = following.next().await {
                 match (seen, until) {
@@ -65,38 +81,122 @@ impl Sessions {
         }
     }
 
+    /// The subject as it stands now. What goes wrong in reading it is reported in the same form.
+    pub async fn report(&self, subject: &Subject) -> Report {
+        match self.as_of_now(subject).await {
+            Subject::Starting { session, label } => Report::Starting { session, label },
+            Subject::Rejected(rejection) => Report::Rejected(rejection),
+            Subject::Turn(turn) => self.report_turn(&turn).await.unwrap_or_else(|failure| {
+                Report::Rejected(Rejection { session: Some(turn.session), ..failure.into() })
+            }),
+        }
+    }
+
+    pub async fn is_pending(&self, subject: &Subject) -> bool {
+        match self.as_of_now(subject).await {
+            Subject::Starting { .. } => true,
+            Subject::Rejected(_) => false,
+            Subject::Turn(turn) => self.status(&turn).await.is_pending(),
+        }
+    }
+
+    /// The caller has this report now, so it may answer its question, and need not be told its turns again.
+    pub fn note_delivered(&self, report: &Report, delivered: Delivered) {
+        let (turn, earlier) = match report {
+            Report::Turn { turn, earlier } => (&turn.view, earlier),
+            Report::Rejected(Rejection { session: Some(session), .. }) => {
+                let start =
+                    self.start_of(session).filter(|start| matches!(start.subject(), Subject::Rejected(_)));
+                return start.iter().for_each(|start| self.forget_start(start));
+            }
+            Report::Rejected(_) | Report::Starting { .. } => return,
+        };
+        let Ok(config) = self.config_or_defaults() else { return };
+        let (folder, mut caller) = (Store::new(&config).folder(&turn.id.session), lock(&self.0.caller));
+        match turn.pending() {
+            None => caller.note_seen(&turn.id, &folder),
+            Some(pending) => {
+                if let Some(question) = pending.question.as_ref().filter(|_| delivered.question) {
+                    caller.note_question(&turn.id.session, question);
+                }
+            }
+        }
+        if delivered.earlier_turns {
+            earlier.iter().for_each(|earlier| caller.note_seen(&earlier.view.id, &folder));
+        }
+    }
+
+    /// A task that was starting may have become a turn by now, or have been rejected.
+    pub(super) async fn as_of_now(&self, subject: &Subject) -> Subject {
+        let Subject::Starting { session, label } = subject else { return subject.clone() };
+        self.subject(session).await.unwrap_or_else(|failure| {
+            Subject::Rejected(Rejection {
+                session: Some(session.clone()),
+                label: label.clone(),
+                ..failure.into()
+            })
+        })
+    }
+
+    async fn report_turn(&self, turn: &TurnId) -> Result<Report, Failure> {
+        let opened = self.open_as_it_is(&turn.session).await?;
+        let (number, unseen) = (turn.number, lock(&self.0.caller).unseen_before(turn, &opened.folder));
+        blocking(move || {
+            let read = |number| {
+                let view = opened.view(number)?;
+                Ok::<_, Failure>(Answered { answer: opened.answer(&view, Form::Masked)?, view })
+            };
+            let turn = Box::new(read(number)?);
+            let ended = unseen.into_iter().flat_map(read).filter(|earlier| earlier.view.outcome().is_some());
+            let cut = |it: Answered| Answered {
+                answer: head(&it.answer, MAX_EARLIER_ANSWER_BYTES).to_owned(),
+                ..it
+            };
+            Ok(Report::Turn { turn, earlier: ended.take(MAX_EARLIER_TURNS).map(cut).collect() })
+        })
+        .await
+    }
+
+    async fn status(&self, turn: &TurnId) -> Status {
+        let view = self.open_as_it_is(&turn.session).await.and_then(|opened| opened.view(turn.number));
+        view.map_or(Status::Error, |view| view.status())
+    }
+
     /// How the turn ended, or the question that it needs answered.
-    async fn follow(&self, turn: &TurnId, observer: &dyn Observer) -> Result<Status, (TurnId, Question)> {
+    async fn follow(&self, subject: &Subject, observer: &dyn Observer) -> Result<Status, (TurnId, Question)> {
+        if let Subject::Starting { session, .. } = subject
+            && let Some(start) = self.start_of(session)
+        {
+            start.done().await;
+        }
+        let Subject::Turn(turn) = self.as_of_now(subject).await else { return Ok(Status::Error) };
         loop {
-            let Ok(opened) = self.open(&turn.session).await else { return Ok(Status::Error) };
-            let status = self
-                .standing(&opened, turn.number)
-                .map_or(Status::Error, |(record, _)| Status::of(&record.state));
+            let Ok(opened) = self.open_as_it_is(&turn.session).await else { return Ok(Status::Error) };
+            let status = opened.view(turn.number).map_or(Status::Error, |view| view.status());
             if !status.is_pending() {
                 return Ok(status);
             }
             if let Some(mut link) = connect(&opened.folder).await
-                && link.sender.send(&Request::Watch { turn: turn.number }).await.is_ok()
+                && (Request::Watch { turn: turn.number }).send(&mut link).await.is_ok()
             {
                 while let Some(update) = link.receiver.next().await {
                     match update {
-                        Update::Step(line) => observer.step(turn, &line),
-                        Update::Asked(question) if !observer.asked(turn, &question) => {
-                            return Err((turn.clone(), question));
+                        Update::Step(line) => observer.step(&turn, &line),
+                        Update::Asked(question) if !observer.asked(&turn, &question) => {
+                            return Err((turn, question));
                         }
+                        Update::Settled => observer.settled(),
                         Update::Ended(unsaved) => {
                             lock(&self.0.unsaved).extend(unsaved.map(|unsaved| (turn.clone(), *unsaved)));
-                            let standing = self.standing(&opened, turn.number);
-                            return Ok(
-                                standing.map_or(Status::Error, |(record, _)| Status::of(&record.state))
-                            );
+                            return Ok(opened.view(turn.number).map_or(Status::Error, |view| view.status()));
                         }
                         _ => {}
                     }
                 }
             }
-            // The worker is leaving or has died, and the store will soon say which.
-            tokio::time::sleep(Duration::from_millis(10)).await;
+            // A worker that is leaving or has died is soon gone. Another version's tells us nothing but what it stores.
+            let pause = if foreign_worker(&opened.folder).is_some() { 200 } else { 10 };
+            tokio::time::sleep(Duration::from_millis(pause)).await;
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -23,20 +24,32 @@ pub struct Logged {
 }
 
 pub struct EventLog {
-    /// `None` once the log is full or cannot be written. The turn goes on without it.
-    file: Option<File>,
+    path: PathBuf,
+    state: State,
     written: usize,
+}
+
+enum State {
+    Unopened,
+    Open(File),
+    /// It is full, or a write has failed. The turn goes on without it.
+    Closed,
 }
 
 impl Held {
     pub fn event_log(&self, turn: u32) -> EventLog {
-        EventLog { file: files::private_file(&self.folder.turn_path(turn, Part::Events)).ok(), written: 0 }
+        EventLog { path: self.folder.turn_path(turn, Part::Events), state: State::Unopened, written: 0 }
     }
 }
 
 impl EventLog {
-    pub fn append(&mut self, event: &Event, masker: &Masker) {
-        let Some(file) = &mut self.file else { return };
+    /// Only the first write that fails is an error.
+    pub fn append(&mut self, event: &Event, masker: &Masker) -> io::Result<()> {
+        let mut file = match std::mem::replace(&mut self.state, State::Closed) {
+            State::Unopened => files::private_file(&self.path)?,
+            State::Open(file) => file,
+            State::Closed => return Ok(()),
+        };
         let is_full = self.written >= MAX_LOG_BYTES;
         let event = match is_full {
             true => Event::Note {
@@ -48,9 +61,11 @@ impl EventLog {
         tidy(&mut entry, masker);
         let line = format!("{entry}\n");
         self.written += line.len();
-        if file.write_all(line.as_bytes()).is_err() || is_full {
-            self.file = None;
+        file.write_all(line.as_bytes())?;
+        if !is_full {
+            self.state = State::Open(file);
         }
+        Ok(())
     }
 }
 

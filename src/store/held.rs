@@ -6,7 +6,8 @@ use std::io;
 
 use serde_json::Value;
 
-use super::{Folder, Live, OUTPUT, Part, SessionRecord, TurnRecord};
+use super::versions::with_unknown_fields;
+use super::{Folder, Live, OUTPUT, Part, Prompt, SessionRecord, TurnRecord};
 use crate::files;
 use crate::policy::Masker;
 
@@ -46,11 +47,30 @@ impl Held {
     pub fn save(&self, record: &SessionRecord) -> io::Result<()> {
         // The index comes first, as retention finds sessions through it.
         self.folder.store.index(record)?;
-        files::write_json(&self.folder.record_path(), record)
+        match self.folder.record_json().map_err(io::Error::other)? {
+            Some(stored) => {
+                files::write_json(&self.folder.record_path(), &with_unknown_fields(record, &stored)?)
+            }
+            None => files::write_json(&self.folder.record_path(), record),
+        }
+    }
+
+    /// Stores a new turn. One that was never acknowledged may have left files under its number.
+    pub fn begin_turn(&self, turn: &TurnRecord, prompt: &Prompt, masker: &Masker) -> io::Result<()> {
+        let Prompt { attachments, request } = prompt;
+        self.reserve()?;
+        self.write_masked(turn.number, Part::Prompt, request, &masker.mask(request))?;
+        if !attachments.is_empty() || self.folder.has_files_apart(turn.number) {
+            self.write_masked(turn.number, Part::Files, attachments, &masker.mask(attachments))?;
+        }
+        files::private_dir(&self.folder.unseen_path())?;
+        files::private_file(&self.folder.unseen_path().join(turn.number.to_string()))?;
+        files::write_json(&self.folder.turn_path(turn.number, "json"), turn)
     }
 
     pub fn save_turn(&self, turn: &TurnRecord) -> io::Result<()> {
-        files::write_json(&self.folder.turn_path(turn.number, "json"), turn)
+        let path = self.folder.turn_path(turn.number, "json");
+        files::write_json(&path, &with_unknown_fields(turn, &files::read_json(&path)?)?)
     }
 
     pub fn write(&self, number: u32, part: Part, text: &str) -> io::Result<()> {
@@ -58,12 +78,11 @@ impl Held {
     }
 
     /// Stores the masked form of a text, and the exact one too if that differs.
-    pub fn write_masked(&self, number: u32, part: Part, exact: &str, masked: &str) -> io::Result<()> {
+    fn write_masked(&self, number: u32, part: Part, exact: &str, masked: &str) -> io::Result<()> {
         let path = self.folder.exact_path(number, part);
         if masked != exact {
             self.write_exact(number, part, exact)?;
         } else if path.exists() {
-            // A turn that was never acknowledged has left it under this number.
             fs::remove_file(path)?;
         }
         self.write(number, part, masked)
@@ -74,7 +93,7 @@ impl Held {
     }
 
     /// Sets space aside, so that a disk that fills during a turn can still take its result.
-    pub fn reserve(&self) -> io::Result<()> {
+    fn reserve(&self) -> io::Result<()> {
         let path = self.folder.path.join("reserve");
         if path.exists() { Ok(()) } else { files::replace(&path, &vec![1; RESERVE_BYTES]) }
     }
@@ -105,7 +124,11 @@ impl Held {
     /// Marks the session as having no worker, and none of its processes.
     pub fn retire(&self) {
         self.free_reserve();
-        fs::remove_file(self.folder.live_path()).ok();
+        if let Err(error) = fs::remove_file(self.folder.live_path())
+            && error.kind() != io::ErrorKind::NotFound
+        {
+            tracing::warn!(session = %self.folder.id, %error, "cannot remove the mark of a worker");
+        }
     }
 
     fn write_exact(&self, number: u32, part: impl std::fmt::Display, text: &str) -> io::Result<()> {

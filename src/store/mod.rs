@@ -2,12 +2,13 @@
 //!
 //! ```text
 //! ID/session.json, lock            one folder for each session
-//! ID/0001.json, .prompt, .events, .stderr, .answer
+//! ID/0001.json, .prompt, .files, .events, .stderr, .answer
 //! ID/0001.prompt.exact             encrypted; only where masking changed the text
+//! ID/unseen/1                      empty; no caller has been given that turn's result
 //! .index/WORKSPACE/ID              empty; its time is that of the session's last turn
 //! .live/ID                         how to reach the session's worker
 //! ```
-//! Only the holder of a session's lock writes that session, and each record appears in one step.
+//! Only the holder of a session's lock writes that session's records, and each record appears in one step.
 
 mod events;
 mod held;
@@ -16,13 +17,16 @@ mod record;
 mod relocation;
 mod retention;
 mod temporary;
+mod versions;
 
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 pub use events::{EventLog, Logged};
 pub use held::Held;
-pub use record::{Audience, Live, Question, Resume, SessionRecord, TurnRecord, TurnState};
+pub use record::{Live, Resume, SessionRecord, Totals, TurnRecord, TurnState};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 pub use temporary::TemporaryStore;
 
 use crate::config::Config;
@@ -53,9 +57,32 @@ pub struct Folder {
 #[strum(serialize_all = "lowercase")]
 pub enum Part {
     Prompt,
+    /// What was attached to the prompt.
+    Files,
     Events,
     Stderr,
     Answer,
+}
+
+/// What a caller sent. The model gets the attachments first.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Prompt {
+    pub attachments: String,
+    pub request: String,
+}
+
+impl Prompt {
+    pub fn whole(&self) -> String {
+        [self.attachments.as_str(), &self.request].concat()
+    }
+}
+
+/// Which form of a stored text is wanted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Form {
+    Masked,
+    /// With nothing masked. It is for a model to work from, and not for showing.
+    Exact,
 }
 
 impl Store {
@@ -74,10 +101,8 @@ impl Store {
     }
 
     pub fn unwritable(&self, error: &io::Error) -> Failure {
-        Failure::failed(format!(
-            "Cannot write to {}: {error}. Free some space or make it writable, or set UNDERSTUDY_HOME to another folder.",
-            self.root.display()
-        ))
+        Failure::failed(format!("Cannot write to {}: {error}.", self.root.display()))
+            .and("Free some space or make it writable, or set UNDERSTUDY_HOME to another folder.")
     }
 }
 
@@ -88,24 +113,22 @@ impl Folder {
 
     /// `None` when there is no such session.
     pub fn record(&self) -> Result<Option<SessionRecord>, Failure> {
-        let bytes = match std::fs::read(self.record_path()) {
-            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
-                return Ok(None);
-            }
-            read => read.map_err(|error| self.damaged(&error))?,
-        };
-        match record::version_of(&bytes).map_err(|error| self.damaged(&error))? {
-            record::VERSION => {
-                let mut record: SessionRecord =
-                    serde_json::from_slice(&bytes).map_err(|error| self.damaged(&error))?;
-                record.worktree.iter_mut().for_each(|worktree| worktree.follow(&self.path));
-                Ok(Some(record))
-            }
-            newer => Err(Failure::failed(format!(
-                "Session '{}' is in format {newer}, from a newer Understudy. Upgrade to open it.",
-                self.id
-            ))),
+        let Some(json) = self.record_json()? else { return Ok(None) };
+        let mut record = SessionRecord::deserialize(json).map_err(|error| self.damaged(&error))?;
+        record.worktree.iter_mut().for_each(|worktree| worktree.follow(&self.path));
+        Ok(Some(record))
+    }
+
+    /// The session's totals, brought forward over the turns that have ended since.
+    pub fn totals(&self, record: &SessionRecord) -> Totals {
+        let mut totals = record.totals;
+        while totals.through_turn < record.turns
+            && let Ok(turn) = self.turn(totals.through_turn + 1)
+            && let Some(outcome) = turn.outcome()
+        {
+            totals.add(outcome.usage, outcome.execution_ms);
         }
+        totals
     }
 
     pub fn turn(&self, number: u32) -> Result<TurnRecord, Failure> {
@@ -121,16 +144,43 @@ impl Folder {
     }
 
     /// Empty when the turn has no such part.
-    pub fn read(&self, number: u32, part: Part) -> Result<String, Failure> {
+    pub fn read(&self, number: u32, part: Part, form: Form) -> Result<String, Failure> {
+        if form == Form::Exact
+            && let Some(exact) = self.decrypt(number, part)
+        {
+            return Ok(exact);
+        }
         match std::fs::read(self.turn_path(number, part)) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(String::new()),
             read => Ok(String::from_utf8_lossy(&read.map_err(|error| self.damaged(&error))?).into_owned()),
         }
     }
 
-    /// As [`Self::read`], with nothing masked. It is for a model to work from, and not for showing.
-    pub fn read_exact(&self, number: u32, part: Part) -> Result<String, Failure> {
-        self.decrypt(number, part).map_or_else(|| self.read(number, part), Ok)
+    pub fn prompt(&self, number: u32, form: Form) -> Result<Prompt, Failure> {
+        Ok(Prompt { attachments: self.attachments(number, form)?, request: self.request(number, form)? })
+    }
+
+    /// The caller's own words.
+    pub fn request(&self, number: u32, form: Form) -> Result<String, Failure> {
+        let stored = self.read(number, Part::Prompt, form)?;
+        Ok(if self.has_files_apart(number) { stored } else { versions::split_prompt(&stored).1.to_owned() })
+    }
+
+    /// The turns whose result no caller has been given, in order.
+    pub fn unseen_turns(&self) -> Vec<u32> {
+        let mut turns: Vec<u32> =
+            files::names_in(&self.unseen_path()).iter().flat_map(|name| name.parse()).collect();
+        turns.sort_unstable();
+        turns
+    }
+
+    /// This needs no lock. If it fails, the turn is only reported once more.
+    pub fn mark_seen(&self, number: u32) {
+        if let Err(error) = std::fs::remove_file(self.unseen_path().join(number.to_string()))
+            && error.kind() != ErrorKind::NotFound
+        {
+            tracing::warn!(session = %self.id, turn = number, %error, "cannot mark a turn as seen");
+        }
     }
 
     /// Whether the session's model has ever been shown a mask in place of a credential.
@@ -150,6 +200,36 @@ impl Folder {
     /// The record of what the session's turns changed.
     pub fn ledger(&self, config: &Config, record: &SessionRecord) -> Ledger {
         Ledger::new(config, &self.path, self.id.clone(), record.cwd())
+    }
+
+    /// In the present format.
+    fn record_json(&self) -> Result<Option<Value>, Failure> {
+        let mut json = match files::read_json(&self.record_path()) {
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+                return Ok(None);
+            }
+            read => read.map_err(|error| self.damaged(&error))?,
+        };
+        versions::migrate_session(&mut json).map_err(|newer| {
+            Failure::failed(format!("Session '{}' is in format {newer}, from a newer Understudy.", self.id))
+                .and("Upgrade to open it.")
+        })?;
+        Ok(Some(json))
+    }
+
+    fn attachments(&self, number: u32, form: Form) -> Result<String, Failure> {
+        match self.has_files_apart(number) {
+            true => self.read(number, Part::Files, form),
+            false => Ok(versions::split_prompt(&self.read(number, Part::Prompt, form)?).0.to_owned()),
+        }
+    }
+
+    fn has_files_apart(&self, number: u32) -> bool {
+        self.turn_path(number, Part::Files).exists()
+    }
+
+    fn unseen_path(&self) -> PathBuf {
+        self.path.join("unseen")
     }
 
     fn damaged(&self, error: &dyn std::error::Error) -> Failure {

@@ -1,22 +1,13 @@
 //! The stored format. Whatever a released version wrote must stay readable: add optional fields,
-//! or raise [`VERSION`] and migrate. `tests/fixtures/store-v1` holds it to that.
+//! or raise [`VERSION`] and migrate. The stores in `tests/fixtures` hold it to that.
 
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::domain::{Agent, Isolation, Outcome, SessionId, Task, Timestamp};
+use super::versions::VERSION;
+use crate::domain::{Agent, Isolation, Outcome, Question, SessionId, Task, Timestamp, Usage};
 use crate::workspace::Worktree;
-
-pub(super) const VERSION: u32 = 1;
-
-pub(super) fn version_of(session: &[u8]) -> serde_json::Result<u32> {
-    #[derive(Deserialize)]
-    struct Versioned {
-        version: u32,
-    }
-    serde_json::from_slice(session).map(|found: Versioned| found.version)
-}
 
 /// `session.json`. Its version covers every file in the folder.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -32,8 +23,10 @@ pub struct SessionRecord {
     pub worktree: Option<Worktree>,
     pub created: Timestamp,
     pub turns: u32,
-    /// What a follow-up inherits.
-    pub task: Task,
+    /// What a follow-up inherits. A turn's own settings may be narrower.
+    pub defaults: Task,
+    #[serde(default)]
+    pub totals: Totals,
     pub resume: Option<Resume>,
     /// What was undone, until a backend has been told and has answered.
     pub notices: Vec<String>,
@@ -47,7 +40,6 @@ impl SessionRecord {
         workspace: PathBuf,
         isolation: Isolation,
     ) -> Self {
-        let (created, task) = (Timestamp::now(), Task::default());
         Self {
             version: VERSION,
             id,
@@ -56,9 +48,10 @@ impl SessionRecord {
             workspace,
             isolation,
             worktree: None,
-            created,
+            created: Timestamp::now(),
             turns: 0,
-            task,
+            defaults: Task::default(),
+            totals: Totals::default(),
             resume: None,
             notices: Vec::new(),
         }
@@ -76,6 +69,23 @@ impl SessionRecord {
 
     pub fn agent_name(&self) -> Option<&str> {
         self.agent.as_ref().map(|agent| agent.name.as_str())
+    }
+}
+
+/// The sum of a session's first turns, so that a listing need not read them all.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Totals {
+    pub through_turn: u32,
+    pub usage: Usage,
+    pub execution_ms: u64,
+}
+
+impl Totals {
+    /// Adds the turn that follows `through_turn`.
+    pub fn add(&mut self, usage: Usage, execution_ms: u64) {
+        self.through_turn += 1;
+        self.usage.add(usage);
+        self.execution_ms += execution_ms;
     }
 }
 
@@ -112,6 +122,13 @@ impl TurnRecord {
         }
     }
 
+    pub fn outcome(&self) -> Option<&Outcome> {
+        match &self.state {
+            TurnState::Ended(outcome) => Some(outcome),
+            _ => None,
+        }
+    }
+
     /// How long ago it left the queue, if it has.
     pub fn running_ms(&self) -> Option<u64> {
         self.started.map(|started| Timestamp::now().since(started).as_millis() as u64)
@@ -127,25 +144,6 @@ pub enum TurnState {
     Ended(Box<Outcome>),
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Question {
-    /// So that a late answer cannot approve the next request.
-    pub id: String,
-    pub text: String,
-    pub audience: Audience,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Audience {
-    /// An approval that only the person may give.
-    User,
-    /// An approval that the calling model may give.
-    Caller,
-    /// The agent's own question, which wants words.
-    Anyone,
-}
-
 /// `.live/ID`
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Live {
@@ -153,4 +151,7 @@ pub struct Live {
     pub address: PathBuf,
     /// What the worker's processes carry in their environment.
     pub marker: String,
+    /// The version of the protocol that the worker speaks. The first had no number.
+    #[serde(default)]
+    pub protocol: u32,
 }

@@ -1,187 +1,349 @@
-//! A turn as its watchers and its stoppers see it.
+//! One turn in its worker: the state machine, with a clock, a log and watchers round it.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
 
-use tokio::sync::{broadcast, oneshot, watch};
-use tokio_util::sync::CancellationToken;
+use futures::StreamExt;
+use futures::future::OptionFuture;
+use tokio::sync::{Mutex, broadcast, watch};
+use tokio::time::Instant;
+use tracing::Span;
 
-use super::protocol::{Reply, Submission, Unsaved, Update};
+use super::admission::admit;
+use super::executor::{Assignment, Controls, Executor};
+use super::protocol::{Submission, Unsaved, Update};
 use super::session::Session;
+use crate::blocking::blocking;
 use crate::config::Config;
-use crate::domain::{Failure, Outcome, Timestamp};
+use crate::domain::{Event, Failure, Reply, Timestamp};
 use crate::policy::Masker;
-use crate::store::{Question, TurnRecord, TurnState};
+use crate::process::tree;
+use crate::store::{EventLog, TurnRecord, TurnState};
+use crate::turn::{Effect, Ended, Input, Machine, Timing, Work};
 
 /// A watcher that is further behind than this misses steps, and never holds the turn up.
 const KEPT_STEPS: usize = 64;
 
 pub struct Job {
-    pub submission: Submission,
-    first_config: Config,
-    config: OnceCell<Config>,
-    pub masker: Masker,
+    pub submission: Arc<Submission>,
+    /// As it was when the turn was submitted.
+    pub first_config: Config,
+    session: Arc<Session>,
+    masker: Masker,
     record: RefCell<TurnRecord>,
-    stage: watch::Sender<Stage>,
-    stop: CancellationToken,
-    why_stopped: OnceCell<Failure>,
+    log: RefCell<EventLog>,
+    /// Puts the session and the turn on each line of `LOG_FILE`.
+    span: Span,
+
+    machine: RefCell<Machine>,
+    /// The machine's times count from here.
+    created: Instant,
+    /// Set once the turn has left the queue.
+    controls: OnceCell<Controls>,
+    must_kill: Cell<bool>,
+    /// Set when the machine has ended. Sending to it also has the machine's next deadline read again.
+    ended: watch::Sender<Option<Box<Ended>>>,
+
+    has_waited: Cell<bool>,
+    delivery: watch::Sender<Delivery>,
     updates: broadcast::Sender<Update>,
     steps: RefCell<VecDeque<String>>,
-    reply: RefCell<Option<oneshot::Sender<Reply>>>,
     unsaved_answer: RefCell<Option<String>>,
 }
 
+/// What the turn's owner and watchers may be told.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Stage {
-    New,
+enum Delivery {
+    Nothing,
     /// It is running, or has its place in a queue.
-    Placed,
-    Ended,
+    Acceptance,
+    Result,
 }
 
 impl Job {
-    pub fn new(submission: Submission, config: Config, masker: Masker, record: TurnRecord) -> Self {
+    pub fn new(
+        submission: Arc<Submission>,
+        config: Config,
+        session: Arc<Session>,
+        masker: Masker,
+        record: TurnRecord,
+    ) -> Self {
+        let span = tracing::error_span!("turn", session = %session.held.folder.id, turn = record.number);
+        let task = &submission.task;
+        span.in_scope(|| tracing::info!(engine = %task.engine, level = %task.permission, "submitted"));
         Self {
+            machine: RefCell::new(Machine::new(task.clone())),
+            log: RefCell::new(session.held.event_log(record.number)),
             submission,
             first_config: config,
-            config: OnceCell::new(),
+            session,
             masker,
             record: RefCell::new(record),
-            stage: watch::Sender::new(Stage::New),
-            stop: CancellationToken::new(),
-            why_stopped: OnceCell::new(),
+            span,
+            created: Instant::now(),
+            controls: OnceCell::new(),
+            must_kill: Cell::new(false),
+            ended: watch::Sender::new(None),
+            has_waited: Cell::new(false),
+            delivery: watch::Sender::new(Delivery::Nothing),
             updates: broadcast::Sender::new(KEPT_STEPS),
             steps: RefCell::default(),
-            reply: RefCell::default(),
             unsaved_answer: RefCell::default(),
         }
     }
 
-    pub fn config(&self) -> &Config {
-        self.config.get().unwrap_or(&self.first_config)
-    }
-
-    /// A turn that has waited obeys the rules as they are when it starts.
-    pub fn reload_config(&self) -> Result<(), Failure> {
-        Config::load(&self.submission.env).map(|config| drop(self.config.set(config)))
+    /// Runs the turn to its end, once it holds `running`. Returns whether its result is in the store.
+    pub async fn run(&self, running: &Mutex<()>, executor: &Executor) -> bool {
+        let admitted = async {
+            if running.try_lock().is_err() {
+                self.note_waiting();
+            }
+            let place = running.lock().await;
+            admit(self).await.map(|admission| (place, admission))
+        };
+        let admitted = tokio::select! {
+            biased;
+            () = self.until_machine_ends() => None,
+            admitted = admitted => admitted.inspect_err(|failure| self.stop(failure.clone())).ok(),
+        };
+        if let Some((_, admission)) = &admitted {
+            self.execute(&admission.config, executor).await;
+        }
+        if self.must_kill.get() {
+            tree::stop_own_with_helpers().await;
+        }
+        self.store().await
     }
 
     pub fn number(&self) -> u32 {
         self.record.borrow().number
     }
 
-    pub fn submitted(&self) -> Timestamp {
-        self.record.borrow().submitted
-    }
-
-    /// The first reason given is the one reported.
     pub fn stop(&self, why: Failure) {
-        self.why_stopped.get_or_init(|| why);
-        self.stop.cancel();
+        self.feed(Input::Stop(why));
     }
 
-    pub fn is_stopped(&self) -> bool {
-        self.stop.is_cancelled()
+    pub fn tell(&self, event: Event) {
+        self.feed(Input::Event(event));
     }
 
-    /// Runs `work` until it ends or the turn is stopped.
-    pub async fn unless_stopped<T>(
-        &self,
-        work: impl Future<Output = Result<T, Failure>>,
-    ) -> Result<T, Failure> {
-        let result = self.stop.run_until_cancelled(work).await;
-        result.unwrap_or_else(|| Err(self.why_stopped.get().cloned().expect("a stop has its reason")))
+    /// Returns whether that question was still open.
+    pub fn answer(&self, question: &str, reply: Reply) -> bool {
+        let is_open = self.machine.borrow().open_question().is_some_and(|open| open.id == question);
+        self.feed(Input::Answered { question: question.to_owned(), reply });
+        is_open
     }
 
-    pub fn place(&self) {
-        self.stage.send_modify(|stage| *stage = Stage::Placed.max(*stage));
+    pub fn is_undecided(&self) -> bool {
+        self.machine.borrow().is_undecided()
     }
 
-    pub async fn placed(&self) {
-        self.stage.subscribe().wait_for(|stage| *stage >= Stage::Placed).await.ok();
-    }
-
-    pub fn start(&self, session: &Session) {
-        self.record.borrow_mut().started = Some(Timestamp::now());
-        self.set(TurnState::Running, session);
-        self.place();
-    }
-
-    pub fn step(&self, line: String) {
-        let mut steps = self.steps.borrow_mut();
-        if steps.len() == KEPT_STEPS {
-            steps.pop_front();
+    /// The turn has its place in a queue, and has to wait there.
+    pub fn note_waiting(&self) {
+        if !self.has_waited.replace(true) {
+            self.span.in_scope(|| tracing::info!("queued"));
         }
-        steps.push_back(line.clone());
-        self.updates.send(Update::Step(line)).ok();
+        self.deliver(Delivery::Acceptance);
+    }
+
+    pub fn has_waited(&self) -> bool {
+        self.has_waited.get()
+    }
+
+    pub async fn accepted(&self) {
+        self.delivery.subscribe().wait_for(|delivery| *delivery >= Delivery::Acceptance).await.ok();
     }
 
     /// What a new watcher has missed, and what comes from now on.
     pub fn watch(&self) -> (Vec<Update>, broadcast::Receiver<Update>) {
-        let steps = self.steps.borrow().iter().cloned().map(Update::Step).collect::<Vec<_>>();
-        (steps.into_iter().chain(self.question().map(Update::Asked)).collect(), self.updates.subscribe())
-    }
-
-    pub fn ask(&self, question: Question, session: &Session) -> oneshot::Receiver<Reply> {
-        let (sender, receiver) = oneshot::channel();
-        self.reply.replace(Some(sender));
-        self.set(TurnState::Waiting(question.clone()), session);
-        self.updates.send(Update::Asked(question)).ok();
-        receiver
-    }
-
-    /// Whether that question was still open.
-    pub fn answer(&self, question: &str, reply: Reply, session: &Session) -> bool {
-        let is_open = self.question().is_some_and(|open| open.id == question);
-        if let Some(sender) = self.reply.borrow_mut().take_if(|_| is_open) {
-            self.set(TurnState::Running, session);
-            sender.send(reply).ok();
-        }
-        is_open
-    }
-
-    fn question(&self) -> Option<Question> {
-        match &self.record.borrow().state {
-            TurnState::Waiting(question) => Some(question.clone()),
-            _ => None,
-        }
-    }
-
-    /// Whether the result is safely in the store.
-    pub fn end(&self, outcome: Outcome, answer: String, session: &Session) -> bool {
-        self.record.borrow_mut().state = TurnState::Ended(Box::new(outcome));
-        let stored = session.held.finish_turn(&self.record.borrow(), &answer, &self.masker);
-        if let Err(error) = &stored {
-            let note = format!("This result could not be stored ({error}), so keep what you need of it.");
-            self.record.borrow_mut().notes.push(note);
-            self.unsaved_answer.replace(Some(answer));
-        }
-        self.stage.send_replace(Stage::Ended);
-        stored.is_ok()
-    }
-
-    /// A last try, in case there is room by now.
-    pub fn store_again(&self, session: &Session) {
-        if let Some(answer) = self.unsaved_answer.borrow().as_ref() {
-            let mut record = self.record.borrow().clone();
-            record.notes.pop();
-            session.held.finish_turn(&record, answer, &self.masker).ok();
-        }
+        let mut missed: Vec<_> = self.steps.borrow().iter().cloned().map(Update::Step).collect();
+        missed.extend(self.machine.borrow().open_question().cloned().map(Update::Asked));
+        (missed, self.updates.subscribe())
     }
 
     pub fn has_ended(&self) -> bool {
-        *self.stage.borrow() == Stage::Ended
+        *self.delivery.borrow() == Delivery::Result
     }
 
     pub async fn ended(&self) -> Update {
-        self.stage.subscribe().wait_for(|stage| *stage == Stage::Ended).await.ok();
+        self.delivery.subscribe().wait_for(|delivery| *delivery == Delivery::Result).await.ok();
         let answer = self.unsaved_answer.borrow().as_ref().map(|it| self.masker.mask_known(it).into_owned());
         Update::Ended(answer.map(|answer| Box::new(Unsaved { turn: self.record.borrow().clone(), answer })))
     }
 
+    /// A last try, in case there is room by now.
+    pub fn store_again(&self) {
+        if let Some(answer) = self.unsaved_answer.borrow().as_ref() {
+            let mut record = self.record.borrow().clone();
+            record.notes.pop();
+            if let Err(error) = self.session.held.finish_turn(&record, answer, &self.masker) {
+                self.span
+                    .in_scope(|| tracing::error!(%error, "the result is lost, as it still cannot be stored"));
+            }
+        }
+    }
+
+    async fn execute(&self, config: &Config, executor: &Executor) {
+        let (controls, mut inputs) = executor.begin(Assignment {
+            submission: self.submission.clone(),
+            config: config.clone(),
+            session: self.session.clone(),
+            masker: self.masker.clone(),
+            number: self.number(),
+            submitted: self.record.borrow().submitted,
+            span: self.span.clone(),
+        });
+        self.controls.get_or_init(|| controls);
+        let seconds = |seconds: u32| Duration::from_secs(seconds.into());
+        self.feed(Input::Admitted(Timing {
+            stall: seconds(config.settings.stall_timeout_secs.get()),
+            retry: seconds(config.settings.retry_secs),
+            approval: seconds(config.settings.approval_timeout_secs.get()),
+        }));
+        let mut changes = self.ended.subscribe();
+        while changes.borrow_and_update().is_none() {
+            let deadline = self.machine.borrow().next_deadline().map(|deadline| self.created + deadline);
+            tokio::select! {
+                biased;
+                Some(()) = OptionFuture::from(deadline.map(tokio::time::sleep_until)) => self.feed(Input::Tick),
+                Some(input) = inputs.next() => self.feed(input),
+                _ = changes.changed() => {}
+            }
+            // A backend that floods us must not keep a stop from being read.
+            tokio::task::coop::consume_budget().await;
+        }
+    }
+
+    async fn until_machine_ends(&self) {
+        self.ended.subscribe().wait_for(Option::is_some).await.ok();
+    }
+
+    fn feed(&self, input: Input) {
+        let _span = self.span.enter();
+        let effects = self.machine.borrow_mut().handle(self.created.elapsed(), input);
+        effects.into_iter().for_each(|effect| self.apply(effect));
+        self.ended.send_modify(|_| {});
+    }
+
+    fn apply(&self, effect: Effect) {
+        let controls = || self.controls.get().expect("a turn has no work until it has left the queue");
+        match effect {
+            Effect::Start(work) => {
+                trace_work(&work);
+                controls().start(work);
+            }
+            Effect::Tell(reply) => controls().tell(reply),
+            Effect::StopScanning => controls().stop_scanning(),
+            Effect::Kill => self.must_kill.set(true),
+            Effect::Log(event) => self.log(&event),
+            Effect::Run => {
+                self.record.borrow_mut().started.get_or_insert_with(|| {
+                    tracing::info!("started");
+                    Timestamp::now()
+                });
+                self.save_state(TurnState::Running);
+                self.deliver(Delivery::Acceptance);
+                self.updates.send(Update::Settled).ok();
+            }
+            Effect::Ask(question) => {
+                self.save_state(TurnState::Waiting(question.clone()));
+                self.updates.send(Update::Asked(question)).ok();
+            }
+            Effect::End(ended) => drop(self.ended.send_replace(Some(ended))),
+        }
+    }
+
+    fn log(&self, event: &Event) {
+        trace_event(event);
+        let logged = self.log.borrow_mut().append(event, &self.masker);
+        if let Err(error) = logged {
+            self.note_unstored("The rest of this turn's events", &error);
+        }
+        if let Some(line) = event.step() {
+            let mut steps = self.steps.borrow_mut();
+            if steps.len() == KEPT_STEPS {
+                steps.pop_front();
+            }
+            steps.push_back(line.clone());
+            self.updates.send(Update::Step(line)).ok();
+        }
+    }
+
     /// A passing state that cannot be stored is no reason to lose the turn.
-    fn set(&self, state: TurnState, session: &Session) {
+    fn save_state(&self, state: TurnState) {
         self.record.borrow_mut().state = state;
-        session.held.save_turn(&self.record.borrow()).ok();
+        let saved = self.session.held.save_turn(&self.record.borrow());
+        if let Err(error) = saved {
+            self.note_unstored("The state of this turn", &error);
+        }
+    }
+
+    fn note_unstored(&self, what: &str, error: &std::io::Error) {
+        let note = super::session::unstored(what, error);
+        let notes = &mut self.record.borrow_mut().notes;
+        if !notes.contains(&note) {
+            notes.push(note);
+        }
+    }
+
+    async fn store(&self) -> bool {
+        let Ended { outcome, text, answered_by } =
+            *self.ended.send_replace(None).expect("the machine has ended");
+        let (backend, reason) = (&outcome.backend, outcome.ending.reason().map(|reason| reason.to_string()));
+        let error = outcome.ending.failure().map(ToString::to_string);
+        self.span
+            .in_scope(|| tracing::info!(backend, reason, error, ms = outcome.execution_ms, "turn ended"));
+        if let Some(backend @ 1..) = answered_by
+            && let Err(error) = self.session.keep_to_fallback(&self.submission.task, backend)
+        {
+            self.span.in_scope(|| self.note_unstored("The backend for follow-ups", &error));
+        }
+        self.record.borrow_mut().state = TurnState::Ended(Box::new(outcome));
+        let (session, record, masker) =
+            (self.session.clone(), self.record.borrow().clone(), self.masker.clone());
+        let (stored, text) =
+            blocking(move || (session.held.finish_turn(&record, &text, &masker), text)).await;
+        if let Err(error) = &stored {
+            self.span.in_scope(|| tracing::error!(%error, "the result cannot be stored"));
+            let note = format!("This result could not be stored ({error}), so keep what you need of it.");
+            self.record.borrow_mut().notes.push(note);
+            self.unsaved_answer.replace(Some(text));
+        }
+        self.deliver(Delivery::Result);
+        stored.is_ok()
+    }
+
+    fn deliver(&self, reached: Delivery) {
+        self.delivery.send_modify(|delivery| *delivery = reached.max(*delivery));
+    }
+}
+
+fn trace_work(work: &Work) {
+    match work {
+        Work::Prompt { is_repeat, .. } => tracing::info!(is_repeat, "prompting"),
+        Work::Examine { .. } => tracing::info!("stopping the backend"),
+        Work::Check => tracing::info!("checking"),
+        Work::Close { .. } => tracing::info!("closing"),
+    }
+}
+
+/// The events are masked already. What the agent says stays out of the log, as prompts do.
+fn trace_event(event: &Event) {
+    match event {
+        Event::Attempt { backend, model } => tracing::info!(backend, model, "attempt"),
+        Event::Retry { cause, wait_ms } => tracing::warn!(cause, wait_ms, "retrying"),
+        Event::Delayed { cause } => tracing::warn!(cause, "delayed"),
+        Event::Note { text } => tracing::info!(text, "note"),
+        Event::Checked(report) => tracing::info!(passed = report.passed, "checked"),
+        Event::Asked { .. } => tracing::info!("asked"),
+        Event::Answered { reply } => tracing::info!(is_allowed = *reply == Reply::Allow, "answered"),
+        Event::Denied { .. } | Event::Blocked(_) => tracing::info!(step = event.step(), "refused"),
+        Event::Started { .. } => tracing::debug!(step = event.step(), "call"),
+        Event::Usage(usage) => {
+            tracing::debug!(usage.input_tokens, usage.output_tokens, usage.cost_usd, "used")
+        }
+        _ => {}
     }
 }

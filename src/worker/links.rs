@@ -1,17 +1,20 @@
 //! Answering front ends.
 
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
+use serde::de::IgnoredAny;
 use tokio::task::spawn_local;
 use tokio::time::Instant;
 
+use super::Worker;
 use super::job::Job;
 use super::protocol::{Plan, Request, Submission, Update};
 use super::session::Session;
-use super::{Worker, turn};
+use crate::blocking::blocking;
 use crate::config::Config;
-use crate::domain::{Failure, Reason};
+use crate::domain::{Failure, Reason, Remedy};
 use crate::policy::Masker;
 use crate::process::{Link, Listener};
 use crate::store::{SessionRecord, Store};
@@ -35,15 +38,12 @@ async fn listen(worker: Rc<Worker>, mut listener: Listener) {
 
 async fn serve(worker: Rc<Worker>, mut link: Link) {
     let cancelled = Failure::new(Reason::Cancelled, "The turn was stopped on request.");
-    let last = match link.receiver.next().await {
+    let last = match Request::receive(&mut link).await {
         Some(Request::StandBy(plan)) => return stand_by(worker, *plan, link).await,
         Some(Request::Submit(submission)) => return own(worker, *submission, link).await,
         Some(Request::Watch { turn }) => return watch(&worker, turn, link).await,
         Some(Request::Answer { question, reply }) => {
-            let answer = |job: &Rc<Job>| {
-                worker.session.get().is_some_and(|session| job.answer(&question, reply.clone(), session))
-            };
-            match worker.unfinished().iter().any(answer) {
+            match worker.unfinished().iter().any(|job| job.answer(&question, reply.clone())) {
                 true => Update::Done,
                 false => Update::Refused(Failure::invalid(
                     "That question is no longer open. Wait for the session to see where it stands.",
@@ -70,9 +70,9 @@ async fn serve(worker: Rc<Worker>, mut link: Link) {
 async fn stand_by(worker: Rc<Worker>, mut plan: Plan, mut link: Link) {
     while let Ok(config) = Config::load(&plan.env) {
         let _ownership = Ownership::new(&worker, &config);
-        worker.runner.lock().await.stand_by(&plan, &config).await;
+        worker.executor.stand_by(plan, config).await;
         worker.changed.notify_one();
-        match link.receiver.next().await {
+        match Request::receive(&mut link).await {
             Some(Request::StandBy(again)) => plan = *again,
             Some(Request::Submit(submission)) => return own(worker, *submission, link).await,
             _ => return,
@@ -82,24 +82,26 @@ async fn stand_by(worker: Rc<Worker>, mut plan: Plan, mut link: Link) {
 
 /// Takes the turn, and stays for as long as its owner does.
 async fn own(worker: Rc<Worker>, submission: Submission, mut link: Link) {
-    let (job, _ownership) = match accept(&worker, submission).await {
+    let accepted = accept(&worker, submission).await;
+    worker.changed.notify_one();
+    let (job, _ownership) = match accepted {
         Ok(Some(accepted)) => accepted,
         Ok(None) => return drop(link.sender.send(&Update::Busy).await),
         Err(failure) => return drop(link.sender.send(&Update::Refused(failure)).await),
     };
     let report = async {
-        job.placed().await;
+        job.accepted().await;
         link.sender.send(&Update::Accepted { turn: job.number() }).await.ok();
         link.sender.send(&job.ended().await).await.ok();
         std::future::pending().await
     };
     tokio::select! {
         () = report => {}
-        _ = link.receiver.next::<Request>() => {}
+        _ = link.receiver.next::<IgnoredAny>() => {}
     }
     if !job.submission.task.detach {
-        let cause = "The host or terminal that started this turn went away. Use `detach` for a turn that should outlive it.";
-        job.stop(Failure::new(Reason::Interrupted, cause));
+        let cause = "The host or terminal that started this turn went away.";
+        job.stop(Failure::new(Reason::Interrupted, cause).with(Remedy::Detach));
     }
 }
 
@@ -107,14 +109,16 @@ async fn accept(
     worker: &Rc<Worker>,
     mut submission: Submission,
 ) -> Result<Option<(Rc<Job>, Ownership)>, Failure> {
-    let config = Config::load(&submission.env)?;
+    let _accepting = worker.accepting.lock().await;
+    // Our front end has just read the file. If it has been spoiled since, the turn waits for it in the queue.
+    let config = Config::load(&submission.env).or_else(|_| Config::without_file(&submission.env))?;
     let ownership = Ownership::new(worker, &config);
     if worker.session.get().is_none() && !worker.leaving.is_cancelled() {
         let Some((session, listener)) = Session::take(&config, &submission.session, worker.marker).await?
         else {
             return Ok(None);
         };
-        worker.session.get_or_init(|| Rc::new(session));
+        worker.session.get_or_init(|| Arc::new(session));
         spawn_local(listen(worker.clone(), listener));
     }
     let Some(session) = worker.session.get().filter(|_| !worker.leaving.is_cancelled()).cloned() else {
@@ -129,28 +133,31 @@ async fn accept(
     }
 
     let ahead: Vec<_> =
-        worker.unfinished().into_iter().filter(|job| submission.interrupt && !job.is_stopped()).collect();
+        worker.unfinished().into_iter().filter(|job| submission.interrupt && job.is_undecided()).collect();
     if ahead.len() > 1 {
         let note = "The running turn was stopped, but prompts that were already queued come before this one. stop_sessions drops them all.";
         submission.notes.push(note.to_owned());
     }
-    let masker = Masker::new(&config);
-    let record =
-        session.add_turn(&submission, &masker).map_err(|error| Store::new(&config).unwritable(&error))?;
+    let (submission, masker) = (Arc::new(submission), Masker::new(&config));
+    let record = blocking({
+        let (session, submission, masker) = (session.clone(), submission.clone(), masker.clone());
+        move || session.add_turn(&submission, &masker)
+    });
+    let record = record.await.map_err(|error| Store::new(&config).unwritable(&error))?;
     if let Some(current) = ahead.first() {
         current.stop(Failure::new(
             Reason::Cancelled,
             format!("The turn was replaced by turn {}.", record.number),
         ));
     }
-    let job = Rc::new(Job::new(submission, config, masker, record));
+    let job = Rc::new(Job::new(submission, config, session, masker, record));
     worker.jobs.borrow_mut().insert(job.number(), job.clone());
     let (worker, running) = (worker.clone(), job.clone());
     spawn_local(async move {
-        if turn::run(&running, &session, &worker.runner).await {
+        if running.run(&worker.running, &worker.executor).await {
             worker.jobs.borrow_mut().remove(&running.number());
         }
-        worker.keep(running.config());
+        worker.keep_idle(&running.first_config);
         worker.changed.notify_one();
     });
     Ok(Some((job, ownership)))
@@ -180,7 +187,7 @@ async fn watch(worker: &Worker, turn: u32, mut link: Link) {
     };
     tokio::select! {
         _ = forward => {}
-        _ = link.receiver.next::<Request>() => {}
+        _ = link.receiver.next::<IgnoredAny>() => {}
     }
 }
 
@@ -190,7 +197,7 @@ struct Ownership(Rc<Worker>);
 impl Ownership {
     fn new(worker: &Rc<Worker>, config: &Config) -> Self {
         worker.owners.update(|owners| owners + 1);
-        worker.keep(config);
+        worker.keep_idle(config);
         Self(worker.clone())
     }
 }

@@ -1,14 +1,47 @@
 //! What a front end and a worker say to each other. A link carries one request, except that a
 //! standby's link later carries its task.
 
+use std::io;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
 use crate::config::Env;
-use crate::domain::{Engine, Failure, Permission, Task, ToolLimits};
-use crate::store::{Question, SessionRecord, TurnRecord};
+use crate::domain::{Engine, Failure, Permission, Question, Reply, Task, ToolLimits};
+use crate::process::Link;
+use crate::store::{Prompt, SessionRecord, TurnRecord};
+
+/// Raise this with any change to the messages. Each host may have its own copy of us.
+pub const VERSION: u32 = 2;
+
+/// How a request travels. Every version must be able to read `protocol`, and an [`Update::Refused`].
+#[derive(Serialize, Deserialize)]
+struct Envelope<T> {
+    #[serde(default)]
+    protocol: u32,
+    request: Option<T>,
+}
+
+impl Request {
+    pub async fn send(&self, link: &mut Link) -> io::Result<()> {
+        link.sender.send(&Envelope { protocol: VERSION, request: Some(self) }).await
+    }
+
+    /// `None` when the link has closed, or the request is another version's and has been refused.
+    pub async fn receive(link: &mut Link) -> Option<Self> {
+        let envelope: Envelope<Box<RawValue>> = link.receiver.next().await?;
+        if envelope.protocol == VERSION {
+            return serde_json::from_str(envelope.request?.get()).ok();
+        }
+        let refusal = Failure::failed(
+            "Understudy has been replaced by another version since this one started. Restart the host.",
+        );
+        link.sender.send(&Update::Refused(refusal)).await.ok();
+        None
+    }
+}
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
@@ -41,6 +74,8 @@ pub enum Update {
     Refused(Failure),
     Step(String),
     Asked(Question),
+    /// The question has been answered, or has lapsed.
+    Settled,
     /// The outcome is in the store, or here if it could not be stored.
     Ended(Option<Box<Unsaved>>),
     Done,
@@ -58,7 +93,9 @@ pub struct Submission {
     /// What to create if the session does not exist yet.
     pub session: SessionRecord,
     pub task: Task,
-    pub prompt: String,
+    /// What the session's later turns inherit.
+    pub defaults: Task,
+    pub prompt: Prompt,
     pub notes: Vec<String>,
     pub interrupt: bool,
     pub batch: Option<Batch>,
@@ -96,13 +133,4 @@ impl Plan {
             mcp_servers: agent.map(|agent| agent.mcp_servers.clone()).unwrap_or_default(),
         }
     }
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub enum Reply {
-    Allow,
-    /// With words for the agent: its answer, or why not.
-    Say(String),
-    /// Nobody could be asked. The words go into the result's notes.
-    Unaskable(String),
 }

@@ -2,11 +2,12 @@
 //!
 //! A ticket is a numbered file that its holder keeps locked, so a holder that is killed frees its
 //! place at once. A ticket is admitted when fewer than `limit` live ones have a lower number.
-//! Waiters form a chain through a second locked file each, so only the first watches those running.
+//! Waiters form a chain through a second locked file each, so only the first watches those running, and the limit.
 
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
@@ -37,12 +38,12 @@ impl Ticket {
             tickets.iter().filter_map(|name| name.split('.').nth(1)?.parse::<u64>().ok()).max().unwrap_or(0)
                 + 1;
         let slot = Locked::create(folder.join(format!("{line}.{number:020}.{}.slot", random_name(6))))?;
-        let is_full = tickets
-            .iter()
-            .filter(|name| name.starts_with(&format!("{line}.")) && name.ends_with(".slot"))
-            .count()
-            >= limit;
-        let waiting = is_full.then(|| Locked::create(slot.path.with_extension("wait"))).transpose()?;
+        tickets.retain(|name| name.starts_with(&format!("{line}.")));
+        let is_full = tickets.iter().filter(|name| name.ends_with(".slot")).count() >= limit;
+        // A limit that has just been raised is for those who were waiting first.
+        let is_behind = tickets.iter().any(|name| name.ends_with(".wait"));
+        let waiting =
+            (is_full || is_behind).then(|| Locked::create(slot.path.with_extension("wait"))).transpose()?;
         Ok(Self { slot, waiting, limit })
     }
 
@@ -50,7 +51,8 @@ impl Ticket {
         self.waiting.is_some()
     }
 
-    pub async fn admitted(&mut self) {
+    /// At the head of the queue, it asks for the latest limit once in each `period`.
+    pub async fn admitted(&mut self, period: Duration, latest_limit: impl Fn() -> Option<usize>) {
         if !self.must_wait() {
             return;
         }
@@ -58,8 +60,12 @@ impl Ticket {
             released(before).await;
         }
         let mut running: FuturesUnordered<_> = self.earlier(".slot").into_iter().map(released).collect();
-        while running.len() >= self.limit {
-            running.next().await;
+        loop {
+            self.limit = latest_limit().unwrap_or(self.limit);
+            if running.len() < self.limit {
+                break;
+            }
+            tokio::time::timeout(period, running.next()).await.ok();
         }
         self.waiting = None;
     }
@@ -109,6 +115,8 @@ mod tests {
 
     use super::*;
 
+    const PERIOD: Duration = Duration::from_millis(1);
+
     #[tokio::test]
     async fn tickets_are_admitted_in_order_as_any_running_one_ends() {
         let folder = tempfile::tempdir().unwrap();
@@ -120,12 +128,24 @@ mod tests {
         );
 
         drop(second);
-        assert!(last.admitted().now_or_never().is_none());
-        third.admitted().await;
+        assert!(last.admitted(PERIOD, || None).now_or_never().is_none());
+        third.admitted(PERIOD, || None).await;
         drop(leaver);
-        assert!(last.admitted().now_or_never().is_none());
+        assert!(last.admitted(PERIOD, || None).now_or_never().is_none());
         drop(third);
-        last.admitted().await;
+        last.admitted(PERIOD, || None).await;
         assert!(!last.must_wait() && take("all").must_wait());
+    }
+
+    #[tokio::test]
+    async fn a_raised_limit_goes_to_those_who_waited_and_in_their_order() {
+        let folder = tempfile::tempdir().unwrap();
+        let take = |limit| Ticket::take(folder.path(), "all", limit).unwrap();
+        let [_running, mut first, mut second, mut newcomer] = [1, 1, 1, 9].map(take);
+        assert!(newcomer.admitted(PERIOD, || Some(9)).now_or_never().is_none());
+        assert!(second.admitted(PERIOD, || Some(9)).now_or_never().is_none());
+        for ticket in [&mut first, &mut second, &mut newcomer] {
+            ticket.admitted(PERIOD, || Some(9)).await;
+        }
     }
 }

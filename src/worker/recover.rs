@@ -1,72 +1,88 @@
-//! Closing the books of a worker that was killed.
+//! Ending the turns of a worker that was killed.
+
+use std::io;
 
 use crate::blocking::blocking;
 use crate::config::Config;
 use crate::domain::{Ending, Event, Failure, Outcome, Reason};
 use crate::policy::Masker;
 use crate::process::{Listener, tree};
-use crate::sandbox;
-use crate::store::{Folder, Held, TurnRecord, TurnState};
-use crate::workspace;
+use crate::store::{Folder, Held, Logged, Store, TurnRecord, TurnState};
+use crate::turn::Progress;
+use crate::{sandbox, workspace};
 
 /// If the session's worker has died, stops what it left and marks its turns as interrupted.
 pub async fn recover(folder: &Folder, config: &Config) {
-    if let Ok(Some(held)) = folder.hold() {
-        close_abandoned(&held, config).await;
+    let recovered = match folder.hold() {
+        Ok(Some(held)) => close_abandoned(&held, config).await,
+        Ok(None) => Ok(()),
+        Err(error) => Err(Store::new(config).unwritable(&error)),
+    };
+    if let Err(failure) = recovered {
+        tracing::warn!(session = %folder.id, %failure, "a killed worker's turns are not closed yet");
     }
 }
 
-/// Whoever holds the lock knows that no worker does.
-pub(super) async fn close_abandoned(held: &Held, config: &Config) {
+/// We hold the session's lock, so any worker that is on record has died. After an error it stays on record, for
+/// a later try or for a version that can read the session.
+pub(super) async fn close_abandoned(held: &Held, config: &Config) -> Result<(), Failure> {
     let folder = &held.folder;
     if let Some(live) = folder.live() {
         tree::sweep(&live.marker).await;
         Listener::remove(&live.address);
         sandbox::remove_abandoned(&config.home);
     }
-    if let Ok(Some(record)) = folder.record() {
-        // A turn that the backend has finished has only finished turns before it.
-        let first = record.resume.as_ref().map_or(1, |resume| resume.through_turn.max(1));
-        let turns: Vec<_> = (first..=record.turns).flat_map(|number| folder.turn(number)).collect();
-        for turn in turns.into_iter().filter(|turn| !matches!(turn.state, TurnState::Ended(_))) {
-            let (mut outcome, text) = interrupted(folder, &turn);
+    if let Some(record) = folder.record()? {
+        let turns: Vec<_> =
+            (record.totals.through_turn + 1..=record.turns).flat_map(|number| folder.turn(number)).collect();
+        for turn in turns.into_iter().filter(|turn| turn.outcome().is_none()) {
+            tracing::warn!(session = %folder.id, turn = turn.number, "the worker was killed during this turn");
+            let Progress { mut outcome, said } = interrupted(folder, &turn);
             if turn.started.is_some() {
                 let (ledger, number) = (folder.ledger(config, &record), turn.number);
                 let tracked = blocking(move || workspace::finish_abandoned(&ledger, number)).await;
                 outcome.changes = tracked.changes;
                 outcome.notes.extend(tracked.notes);
             }
-            held.finish_turn(
-                &TurnRecord { state: TurnState::Ended(Box::new(outcome)), ..turn },
-                &text,
-                &Masker::new(config),
-            )
-            .ok();
+            store(held, turn, outcome, &said, config)
+                .map_err(|error| Store::new(config).unwritable(&error))?;
         }
     }
     held.retire();
+    Ok(())
 }
 
-/// What the event log still tells of a turn whose worker is gone, and the text so far.
-pub fn interrupted(folder: &Folder, turn: &TurnRecord) -> (Outcome, String) {
-    let failure = Failure::new(Reason::Interrupted, "The session's worker was killed before the turn ended.");
-    let mut outcome = Outcome {
-        ending: Ending::Error(failure),
-        backend: turn.task.engine.backend.clone(),
-        ..Outcome::default()
-    };
-    let mut said = String::new();
-    for logged in folder.events(turn.number, u64::MAX) {
-        outcome.execution_ms = turn.started.map_or(0, |started| logged.at.since(started).as_millis() as u64);
-        match logged.event {
-            Event::Said { text } => said = text,
-            Event::Denied { action } => outcome.denied.push(action),
-            Event::Blocked(blocked) => outcome.blocked.push(blocked),
-            Event::Note { text } | Event::Protection { text } if !outcome.notes.contains(&text) => {
-                outcome.notes.push(text)
-            }
-            _ => {}
+fn store(held: &Held, turn: TurnRecord, outcome: Outcome, text: &str, config: &Config) -> io::Result<()> {
+    held.finish_turn(
+        &TurnRecord { state: TurnState::Ended(Box::new(outcome)), ..turn },
+        text,
+        &Masker::new(config),
+    )
+}
+
+/// What these events of a turn add up to.
+pub fn replay(turn: &TurnRecord, events: &[Logged]) -> Progress {
+    let mut progress = Progress::new(&turn.task);
+    for logged in events {
+        progress.record(&logged.event);
+    }
+    progress
+}
+
+/// What the event log still tells of a turn whose worker is gone.
+pub fn interrupted(folder: &Folder, turn: &TurnRecord) -> Progress {
+    let events = folder.events(turn.number, u64::MAX);
+    let mut progress = replay(turn, &events);
+    // No result is left to say what limited its commands.
+    for logged in &events {
+        if let Event::Protection { text } = &logged.event {
+            progress.record(&Event::Note { text: text.clone() });
         }
     }
-    (outcome, said)
+    let failure = Failure::new(Reason::Interrupted, "The session's worker was killed before the turn ended.");
+    progress.outcome.ending = Ending::Error(failure);
+    if let Some((started, last)) = turn.started.zip(events.last()) {
+        progress.outcome.execution_ms = last.at.since(started).as_millis() as u64;
+    }
+    progress
 }

@@ -1,20 +1,20 @@
 //! The session that a worker holds.
 
-use std::cell::{Ref, RefCell};
 use std::io;
 use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use super::protocol::Submission;
+use super::protocol::{self, Submission};
 use super::recover;
 use crate::config::Config;
-use crate::domain::{Failure, Timestamp};
+use crate::domain::{Failure, Task, Timestamp};
 use crate::policy::Masker;
 use crate::process::Listener;
-use crate::store::{Held, Live, Part, SessionRecord, Store, TurnRecord, TurnState};
+use crate::store::{Held, Live, SessionRecord, Store, TurnRecord, TurnState};
 
 pub struct Session {
     pub held: Held,
-    record: RefCell<SessionRecord>,
+    record: Mutex<SessionRecord>,
     address: PathBuf,
 }
 
@@ -28,52 +28,77 @@ impl Session {
         let store = Store::new(config);
         let unwritable = |error: io::Error| store.unwritable(&error);
         let Some(held) = store.folder(&new.id).hold().map_err(unwritable)? else { return Ok(None) };
-        recover::close_abandoned(&held, config).await;
+        recover::close_abandoned(&held, config).await?;
         let record = held.folder.record()?.unwrap_or_else(|| new.clone());
         let listener = Listener::bind(&config.home.join("run"), marker).map_err(unwritable)?;
         let address = listener.address().to_owned();
-        held.announce(&Live { pid: std::process::id(), address: address.clone(), marker: marker.to_owned() })
-            .map_err(unwritable)?;
-        Ok(Some((Self { held, record: RefCell::new(record), address }, listener)))
+        held.announce(&Live {
+            pid: std::process::id(),
+            address: address.clone(),
+            marker: marker.to_owned(),
+            protocol: protocol::VERSION,
+        })
+        .map_err(unwritable)?;
+        Ok(Some((Self { held, record: Mutex::new(record), address }, listener)))
     }
 
-    pub fn record(&self) -> Ref<'_, SessionRecord> {
-        self.record.borrow()
+    pub fn record(&self) -> SessionRecord {
+        self.lock().clone()
     }
 
     /// The change holds in this worker even if it cannot be stored.
     pub fn update(&self, change: impl FnOnce(&mut SessionRecord)) -> io::Result<()> {
-        change(&mut self.record.borrow_mut());
-        self.held.save(&self.record())
+        let mut record = self.lock();
+        change(&mut record);
+        self.held.save(&record)
     }
 
-    /// Puts a new turn on disk. It exists once the session's record counts it.
+    /// Puts a new turn on disk. It exists once the session's record counts it. Only one call may run at a time.
     pub fn add_turn(&self, submission: &Submission, masker: &Masker) -> io::Result<TurnRecord> {
+        let before = self.record();
         let turn = TurnRecord {
-            number: self.record().turns + 1,
+            number: before.turns + 1,
             task: submission.task.clone(),
             submitted: Timestamp::now(),
             started: None,
             notes: submission.notes.clone(),
             state: TurnState::Queued,
         };
-        self.held.reserve()?;
-        self.held.write_masked(
-            turn.number,
-            Part::Prompt,
-            &submission.prompt,
-            &masker.mask(&submission.prompt),
-        )?;
-        self.held.save_turn(&turn)?;
-        let mut counted = self.record().clone();
-        (counted.turns, counted.task) = (turn.number, turn.task.clone());
+        self.held.begin_turn(&turn, &submission.prompt, masker)?;
+        let totals = self.held.folder.totals(&before);
+        let mut record = self.lock();
+        let mut counted = record.clone();
+        counted.turns = turn.number;
+        counted.defaults = submission.defaults.clone();
+        counted.totals = totals;
         self.held.save(&counted)?;
-        self.record.replace(counted);
+        *record = counted;
         Ok(turn)
+    }
+
+    /// Has follow-ups go to the fallback that answered `task`, unless a later turn has chosen otherwise.
+    pub fn keep_to_fallback(&self, task: &Task, backend: usize) -> io::Result<()> {
+        self.update(|record| {
+            let defaults = &mut record.defaults;
+            if defaults.engines().eq(task.engines()) {
+                defaults.engine = task.fallback[backend - 1].clone();
+                defaults.fallback = task.fallback[backend..].to_vec();
+            }
+        })
     }
 
     pub fn release(&self) {
         Listener::remove(&self.address);
         self.held.retire();
     }
+
+    fn lock(&self) -> MutexGuard<'_, SessionRecord> {
+        self.record.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Logs a write that has failed, and returns the note for the turn's result.
+pub fn unstored(what: &str, error: &io::Error) -> String {
+    tracing::error!(what, %error, "a write to the store failed");
+    format!("{what} could not be stored: {error}.")
 }

@@ -35,7 +35,9 @@ pub use restore::{
     wait_for_writes,
 };
 pub use snapshot::{MAX_COPIED_BYTES, MAX_COPIED_FILES, MAX_FILE_BYTES, prune};
-pub use tracking::{Activity, Admission, Purpose, Recorder, Tracked, Tracking, finish_abandoned};
+pub use tracking::{
+    Activity, Admission, Purpose, Recorder, Tracked, Tracking, finish_abandoned, finish_before,
+};
 pub use worktree::{
     ApplyReport, Discarded, MAX_WORKTREE_BYTES, Worktree, apply, discard, has_unapplied_work,
 };

@@ -56,7 +56,7 @@ impl Home {
     fn find(&self, name: &str) -> Result<Entry, String> {
         let found = Catalog::lookup(&self.config, Some(&self.path("work")), name);
         assert_eq!(found, self.load().find(name).cloned(), "{name}");
-        found.map_err(|failure| failure.message)
+        found.map_err(|failure| failure.to_string())
     }
 }
 

@@ -82,7 +82,7 @@ fn a_key_reaches_neither_the_store_the_log_nor_the_conversation() {
     let rig =
         rig.with("OPENAI_API_KEY", KEY).with("LOG_LEVEL", "debug").with("LOG_FILE", "~/.understudy/log");
     // A turn that may write takes a snapshot, which rightly holds the file as it is.
-    let rig = rig.with("AGENT_PERMISSION", "read-only");
+    let rig = rig.with("AGENT_PERMISSION", "read-only").with_config("retry_secs = 0");
     rig.write("notes", format!("use {KEY}\n"));
     let reply = rig.ask("hi");
     assert_says(&reply["error"], "bad key [redacted]");

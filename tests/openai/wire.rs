@@ -107,13 +107,15 @@ fn a_refused_key_is_signed_out_and_not_retried() {
 }
 
 #[test]
-fn a_passing_fault_is_retried_and_a_lasting_one_only_so_often() {
+fn a_passing_fault_is_retried_and_a_lasting_one_only_for_retry_secs() {
     let rig = Rig::replying([retry_after(fails(429, "slow"), "0"), retry_after(fails(503, "busy"), "0")]);
     assert_has(&rig.ask("go"), json!({"status": "success"}));
 
     let rig = Rig::at(Model::answering(|_| retry_after(fails(500, "broken"), "0")));
-    assert_has(&rig.ask("go"), json!({"reason": "unreachable"}));
-    assert_eq!(rig.model.requests().len(), 5);
+    let reply = rig.with_config("retry_secs = 1").ask("go");
+    assert_has(&reply, json!({"reason": "unreachable"}));
+    assert_says(&reply["error"], "retry_secs");
+    assert_says(&reply["next"], "To continue");
 }
 
 #[test]

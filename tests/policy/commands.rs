@@ -389,7 +389,7 @@ fn a_rule_that_could_never_match_is_refused() {
     let site = Site::new("deny_commands = ['git push; rm']");
     let failure = Rules::new(&site.config, Yolo, &site.root, &ToolLimits::default()).unwrap_err();
     assert!(
-        failure.message.contains("deny_commands: The rule 'git push; rm' holds shell syntax"),
+        failure.to_string().contains("deny_commands: The rule 'git push; rm' holds shell syntax"),
         "{failure}"
     );
 }

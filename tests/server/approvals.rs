@@ -29,10 +29,10 @@ fn the_caller_can_allow_one_command_or_refuse_it_with_a_reason() {
         &server.run(json!({"session_id": "a", "prompt": "hi"})),
         json!({"status": "waiting_input", "turn": 3}),
     );
-    assert_has(
-        &sandbox.server().call("answer_session", json!({"session_id": "a", "allow": true})),
-        json!({"status": "success", "turn": 2}),
-    );
+    // Another host has not been shown the question, so its first answer only gets it that.
+    let (mut other, allow) = (sandbox.server(), json!({"session_id": "a", "allow": true}));
+    assert_has(&other.call("answer_session", allow.clone()), json!({"status": "waiting_input", "turn": 2}));
+    assert_has(&other.call("answer_session", allow), json!({"status": "success", "turn": 2}));
     assert_eq!(sandbox.read("README.md"), None);
     assert_has(&server.run(removal()), json!({"status": "waiting_input"}));
 }
@@ -52,10 +52,32 @@ fn nobody_is_asked_about_what_is_denied_or_at_read_only() {
 
     server.run(removal());
     let sandbox = sandbox.with("AGENT_PERMISSION", "read-only");
+    let mut lesser = sandbox.server();
+    lesser.run(json!({"session_id": "a"}));
     assert_says(
-        &sandbox.server().call("answer_session", json!({"session_id": "a", "allow": true}))["error"],
+        &lesser.call("answer_session", json!({"session_id": "a", "allow": true}))["error"],
         "AGENT_PERMISSION",
     );
+}
+
+fn two_requests() -> String {
+    script(json!([{"shell": "git commit -m x"}, {"shell": "git rm README.md"}, {"text": "ok"}]))
+}
+
+#[test]
+fn a_late_answer_gets_the_open_question_and_does_not_approve_it() {
+    let sandbox = asking("caller");
+    let (mut late, mut quick) = (sandbox.server(), sandbox.server());
+    assert_says(&late.run(json!({"session_id": "a", "prompt": two_requests()}))["question"], "git commit");
+    quick.run(json!({"session_id": "a"}));
+    quick.call("answer_session", json!({"session_id": "a", "allow": false}));
+
+    let withheld = late.call("answer_session", json!({"session_id": "a", "allow": true}));
+    assert_says(&withheld["question"], "git rm README.md");
+    assert_says(&withheld["notes"], "Nothing was answered");
+    assert!(sandbox.read("README.md").is_some());
+    late.call("answer_session", json!({"session_id": "a", "allow": true}));
+    assert_eq!(sandbox.read("README.md"), None);
 }
 
 #[test]
@@ -130,23 +152,75 @@ fn an_onlooker_who_cannot_ask_leaves_the_request_open() {
     assert_has(&owner.finish(call), json!({"status": "success"}));
 }
 
+/// `understudy run` with a terminal for its input.
+#[cfg(unix)]
+struct Person {
+    child: std::process::Child,
+    keyboard: std::fs::File,
+    screen: std::io::Lines<std::io::BufReader<std::process::ChildStderr>>,
+    seen: String,
+}
+
+#[cfg(unix)]
+impl Person {
+    fn runs(sandbox: &Sandbox, typed_before: &str) -> Self {
+        use std::io::{BufRead, Write};
+        let terminal = nix::pty::openpty(None, None).unwrap();
+        let mut keyboard = std::fs::File::from(terminal.master);
+        keyboard.write_all(typed_before.as_bytes()).unwrap();
+        let mut command = sandbox.understudy(&["run", "--session", "a", &two_requests()]);
+        command
+            .stdin(terminal.slave)
+            .stdout(std::process::Stdio::null())
+            .stderr(std::process::Stdio::piped());
+        let mut child = command.spawn().unwrap();
+        let screen = std::io::BufReader::new(child.stderr.take().unwrap()).lines();
+        Self { child, keyboard, screen, seen: String::new() }
+    }
+
+    #[track_caller]
+    fn sees(&mut self, text: &str) -> &mut Self {
+        loop {
+            let line = self.screen.next().unwrap_or_else(|| panic!("no {text:?} in {}", self.seen)).unwrap();
+            self.seen += &format!("{line}\n");
+            if line.contains(text) {
+                return self;
+            }
+        }
+    }
+
+    fn types(&mut self, text: &str) -> &mut Self {
+        std::io::Write::write_all(&mut self.keyboard, text.as_bytes()).unwrap();
+        self
+    }
+}
+
 #[cfg(unix)]
 #[test]
-fn a_terminal_is_prompted() {
-    use std::io::Write;
+fn a_terminal_is_prompted_and_what_was_typed_before_answers_nothing() {
     let sandbox = asking("user");
-    let terminal = nix::pty::openpty(None, None).unwrap();
-    let mut keyboard = std::fs::File::from(terminal.master);
-    keyboard.write_all(b"n\ny\n").unwrap();
-    let prompt = script(json!([{"shell": "git commit -m x"}, {"shell": "git rm README.md"}, {"text": "ok"}]));
-    let ran =
-        sandbox::Ran::from(sandbox.understudy(&["run", &prompt]).stdin(terminal.slave).output().unwrap());
-    assert_eq!((ran.code, sandbox.read("README.md")), (Some(3), None));
+    let mut person = Person::runs(&sandbox, "y\ny\n");
+    person.sees("[y/N]").types("n\n").sees("[y/N]").types("y\n").sees("refused: git commit -m x");
+    assert_eq!((person.child.wait().unwrap().code(), sandbox.read("README.md")), (Some(3), None));
     assert_eq!(
-        ["[y/N]", "$ git commit", "$ git rm"].map(|text| ran.stderr.matches(text).count()),
-        [2, 1, 1],
-        "{ran:?}"
+        ["$ git commit", "$ git rm"].map(|step| person.seen.matches(step).count()),
+        [1, 1],
+        "{}",
+        person.seen
     );
+}
+
+#[cfg(unix)]
+#[test]
+fn at_a_terminal_a_question_that_has_passed_does_not_swallow_the_next_answer() {
+    let sandbox = asking("caller");
+    let (mut person, mut server) = (Person::runs(&sandbox, ""), sandbox.server());
+    // Half of an answer to the first question is on the line when someone else settles it.
+    person.sees("[y/N]").types("n");
+    server.run(json!({"session_id": "a"}));
+    server.call("answer_session", json!({"session_id": "a", "allow": false}));
+    person.sees("no longer open").sees("[y/N]").types("y\n").sees("partial");
+    assert_eq!((person.child.wait().unwrap().code(), sandbox.read("README.md")), (Some(3), None));
 }
 
 #[test]

@@ -30,7 +30,7 @@ fn an_unavailable_backend_hands_over_and_the_result_says_who_ran_and_why() {
 
 #[test]
 fn nothing_falls_back_unasked_after_a_change_or_for_another_reason() {
-    let sandbox = both();
+    let sandbox = both().with_config("retry_secs = 0");
     let mut server = sandbox.server();
     for (steps, fallback, reason) in [
         (json!([{"fail": 401}]), json!([]), "signed_out"),
@@ -100,20 +100,37 @@ fn a_queue_hits_a_spent_quota_once() {
 }
 
 #[test]
-fn a_dated_quota_holds_for_its_own_account_only() {
-    let sandbox = Sandbox::new();
+fn a_dated_quota_is_skipped_for_its_own_account_only_and_never_by_a_turn_with_nowhere_else_to_go() {
+    let sandbox = both();
     let limit = json!({"type": "rate_limit_event", "rate_limit_info": {"status": "rejected", "resetsAt": 4_102_444_800_u64}});
-    let expected = json!({"reason": "quota", "retry_at": "2100-01-01T00:00:00Z"});
+    let spend = json!({"prompt": script(json!([{"raw": limit}, {"fail": 429}]))});
+    let with_fallback = json!({"prompt": "hi", "fallback": ["gemini"]});
     assert_has(
-        &sandbox.server().run(json!({"prompt": script(json!([{"raw": limit}, {"fail": 429}]))})),
-        expected.clone(),
+        &sandbox.server().run(spend.clone()),
+        json!({"reason": "quota", "retry_at": "2100-01-01T00:00:00Z"}),
     );
-    assert_has(&sandbox.server().run(json!({"prompt": "hi"})), expected);
+    assert_has(&sandbox.server().run(with_fallback.clone()), json!({"backend": "gemini"}));
     assert_eq!(prompts_to(&sandbox, "claude"), 1);
+    // The user has bought more.
+    assert_has(&sandbox.server().run(json!({"prompt": "hi"})), json!({"status": "success"}));
+    assert_has(&sandbox.server().run(with_fallback.clone()), json!({"backend": "claude"}));
+
+    sandbox.server().run(spend);
     assert_has(
-        &sandbox.with("ANTHROPIC_API_KEY", "another").server().run(json!({"prompt": "hi"})),
-        json!({"status": "success"}),
+        &sandbox.with("ANTHROPIC_API_KEY", "another").server().run(with_fallback),
+        json!({"backend": "claude"}),
     );
+}
+
+#[test]
+fn a_follow_up_resumes_the_backend_that_answered_and_not_the_one_that_ran_last() {
+    let sandbox = both();
+    let mut server = sandbox.server();
+    let prompt = script(json!([{"only": "claude", "text": "Mine."}]));
+    let first = server.run(json!({"prompt": prompt, "check": "ls wanted", "fallback": ["gemini"]}));
+    assert_has(&first, json!({"backend": "claude", "model": "claude-fake"}));
+    let next = server.run(json!({"session_id": first.id(), "prompt": "hi", "fallback": []}));
+    assert_has(&next, json!({"backend_session_id": first["backend_session_id"], "notes": null}));
 }
 
 #[test]

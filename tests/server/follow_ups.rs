@@ -44,12 +44,15 @@ fn a_backend_that_has_forgotten_gets_a_bounded_replay_with_a_note() {
             .run(json!({"session_id": "a", "prompt": format!("Request {number}. {}", "x".repeat(100_000))}));
     }
     server.call("stop_sessions", json!({"session_ids": ["a"]}));
-    assert_says(&server.run(json!({"session_id": "a", "prompt": "Last."}))["notes"], "replayed");
+    let reply = server.run(json!({"session_id": "a", "prompt": "Last."}));
+    assert_says(&reply["notes"], "replayed");
+    assert_says(&reply["notes"], "too long to repeat whole");
     let sent = last_prompt(&sandbox).as_str().unwrap().to_owned();
     assert!(
         sent.len() < 50_000
             && sent.contains("Request 8.")
-            && !sent.contains("Request 1.")
+            && sent.contains("Request 1.")
+            && !sent.contains("Request 2.")
             && sent.ends_with("Last.")
     );
 }

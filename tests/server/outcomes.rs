@@ -66,7 +66,9 @@ fn a_failed_request_is_an_error_with_its_remedy_whatever_its_subtype() {
         (429, "quota", "fallback"),
         (503, "unreachable", "network"),
     ] {
-        let reply = run(json!([{"fail": status}]));
+        let sandbox = Sandbox::new().with_config("retry_secs = 0");
+        let reply = sandbox.server().run(json!({"prompt": script(json!([{"fail": status}]))}));
+        assert_says(&reply["next"], "To continue");
         assert_has(&reply, json!({"status": "error", "reason": reason}));
         assert_says(&reply["error"], remedy);
     }
@@ -75,7 +77,7 @@ fn a_failed_request_is_an_error_with_its_remedy_whatever_its_subtype() {
 #[test]
 fn a_retry_that_would_wait_long_ends_the_turn_and_says_when_to_come_back() {
     let gate = Gate::new();
-    let retry = json!({"type": "system", "subtype": "api_retry", "retry_delay_ms": 90_000, "error_status": 429, "error": "rate_limit"});
+    let retry = json!({"type": "system", "subtype": "api_retry", "retry_delay_ms": 900_000, "error_status": 429, "error": "rate_limit"});
     let reply = run(json!([{"raw": retry}, gate.step()]));
     assert_has(&reply, json!({"status": "error", "reason": "quota"}));
     assert_says(&reply["error"], reply.text("retry_at"));

@@ -43,7 +43,7 @@ fn a_reference_must_be_text_inside_the_workspace_and_no_secret() {
         ("large.txt", "limit of 4 MB"),
         ("README.md:5-9", "lines 1-1"),
         ("git:--output=x", "not a commit"),
-        ("session:nobody/answer", "no such session"),
+        ("session:nobody/answer", "no session 'nobody'"),
     ] {
         let reply = server.run(json!({"prompt": "hi", "files": [reference]}));
         assert_has(&reply, json!({"reason": "invalid_request"}));

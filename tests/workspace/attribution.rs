@@ -235,7 +235,9 @@ fn undo_is_refused_while_a_turn_is_live_in_above_or_below_the_workspace() {
     desk.turn(1, || desk.write("sub/a", "1"));
     for (number, root) in (1..).zip([desk.root.clone(), desk.base.clone(), desk.path("sub")]) {
         let _live = desk.ledger_at("busy", &root).begin(number);
-        assert!(desk.ledger().undo(&forced()).unwrap_err().message.contains("Session busy is still writing"));
+        assert!(
+            desk.ledger().undo(&forced()).unwrap_err().to_string().contains("Session busy is still writing")
+        );
     }
     write(&desk.base.join("project2/a"), "");
     let _elsewhere = desk.ledger_at("other", &desk.base.join("project2")).begin(1);

@@ -79,7 +79,7 @@ fn the_diff_is_gits_own_per_turn_and_per_session() {
     );
     desk.undo_with(of_turn(2));
     assert_eq!(desk.ledger().diff(None).unwrap(), first);
-    assert!(desk.ledger().diff(Some(3)).unwrap_err().message.contains("Turns with a record: 1, 2"));
+    assert!(desk.ledger().diff(Some(3)).unwrap_err().to_string().contains("Turns with a record: 1, 2"));
 }
 
 #[test]

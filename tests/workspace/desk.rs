@@ -236,7 +236,9 @@ pub struct Copy {
 
 impl Copy {
     pub fn of(desk: &Desk, session: &str) -> Self {
-        let created = Worktree::create(&desk.config, &desk.session_dir(session), &desk.root).unwrap();
+        let created =
+            Worktree::create(&desk.config, &desk.session_dir(session), &desk.root, &Default::default())
+                .unwrap();
         let worktree: Worktree = serde_json::from_value(serde_json::to_value(created).unwrap()).unwrap();
         Self { ledger: desk.ledger_at(session, worktree.path()), worktree }
     }

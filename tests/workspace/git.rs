@@ -188,7 +188,8 @@ fn programs_that_the_repository_names_do_not_run() {
     assert_eq!(workspace::status(&desk.config.env, &desk.root).unwrap().uncommitted, ["a"]);
     let diff = workspace::diff_of(&desk.config.env, &desk.root, "HEAD", &SecretPaths::new(&[]).unwrap());
     assert!(diff.unwrap().contains("+1"));
-    workspace::Worktree::create(&desk.config, &desk.session_dir("two"), &desk.root).unwrap();
+    workspace::Worktree::create(&desk.config, &desk.session_dir("two"), &desk.root, &Default::default())
+        .unwrap();
     assert!(!marker.exists());
 }
 
@@ -232,9 +233,9 @@ fn a_range_is_never_an_option_and_never_shows_a_secret() {
     }
     let blobs = desk.git("rev-parse main:conf/.env HEAD:conf/.env").trim().replace('\n', "..");
     for range in ["--output=written", "", "nope...HEAD", "a", "main:conf/.env..HEAD:a", &blobs] {
-        assert!(diff(range).unwrap_err().message.contains("git:main...HEAD"), "{range}");
+        assert!(diff(range).unwrap_err().to_string().contains("git:main...HEAD"), "{range}");
     }
     assert!(!desk.path("written").exists());
     desk.write("a", "line\n".repeat(300_000));
-    assert!(diff("HEAD").unwrap_err().message.contains("over 1 MiB"));
+    assert!(diff("HEAD").unwrap_err().to_string().contains("over 1 MiB"));
 }

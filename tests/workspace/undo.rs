@@ -175,12 +175,12 @@ fn paths_limit_an_undo_and_a_dry_run_changes_nothing() {
 fn an_unknown_turn_or_path_is_refused_and_nothing_is_undone() {
     let desk = Desk::repo(&[("a", "0"), ("untouched", "0")]);
     desk.turn(1, || desk.write("a", "1"));
-    let refusal = |request| desk.ledger().undo(&request).unwrap_err().message;
+    let refusal = |request| desk.ledger().undo(&request).unwrap_err().to_string();
     assert!(refusal(of_turn(7)).contains("no finished turn 7"));
     for path in ["untouched", "../a", desk.base.to_str().unwrap()] {
         assert!(refusal(naming(&["a", path])).contains("is not among the changes. Choose from: a."));
     }
-    assert!(desk.ledger().redo().unwrap_err().message.contains("no undo or apply"));
+    assert!(desk.ledger().redo().unwrap_err().to_string().contains("no undo or apply"));
     assert_eq!(desk.read("a"), "1");
 }
 
@@ -212,7 +212,7 @@ fn a_workspace_that_was_deleted_whole_comes_back() {
     let desk = Desk::plain(&[("src/a", "only copy")]);
     let before = desk.tree();
     assert_eq!(rows(&desk.turn(1, || remove(&desk.root))), ["deleted src/a +0 -1"]);
-    assert!(desk.ledger().undo(&forced()).unwrap_err().message.contains("even empty"));
+    assert!(desk.ledger().undo(&forced()).unwrap_err().to_string().contains("even empty"));
     fs::create_dir(&desk.root).unwrap();
     desk.undo();
     assert_eq!(desk.tree(), before);
@@ -254,7 +254,7 @@ fn damaged_data_is_never_written_into_the_workspace() {
     tree(&changes.join("blobs")).keys().for_each(|name| write(&changes.join("blobs").join(name), "rot"));
     assert_eq!(desk.undo().conflicts, ["a"]);
     write(&changes.join("turns/1/record"), "understudy changes 99\n");
-    assert!(desk.ledger().undo(&forced()).unwrap_err().message.contains("another version"));
+    assert!(desk.ledger().undo(&forced()).unwrap_err().to_string().contains("another version"));
     assert_eq!(desk.read("a"), "1");
 }
 

@@ -93,7 +93,7 @@ fn what_setup_wrote_is_not_applied() {
     let copy = Copy::of(&desk, "one");
     copy.write("lock", "by setup");
     copy.write("generated", "by setup");
-    copy.worktree.settle(&desk.config).unwrap();
+    copy.worktree.settle(&desk.config, &Default::default()).unwrap();
     assert!(!copy.has_work());
     copy.turn(1, &[("a", "1")]);
     assert_eq!(copy.apply(&[]).applied, ["a"]);
@@ -123,7 +123,7 @@ fn worktrees_do_not_overlap_with_each_other_and_apply_waits_for_a_live_turn() {
     assert!(
         workspace::apply(&one.worktree, &one.ledger, &[])
             .unwrap_err()
-            .message
+            .to_string()
             .contains("home is still writing")
     );
     assert!(workspace::discard(&two.worktree, &two.ledger).is_err());

@@ -9,7 +9,7 @@ use agent_client_protocol::v1::schema::{
     EnvVariable, Error, FileSystemCapabilities, Implementation, InitializeRequest, InitializeResponse,
     LoadSessionRequest, McpServer, McpServerStdio, MessageId, NewSessionRequest, PromptRequest,
     PromptResponse, RequestPermissionRequest, ResumeSessionRequest, SessionNotification, SessionUpdate,
-    StopReason,
+    StopReason, UsageUpdate,
 };
 use async_trait::async_trait;
 use serde::Serialize;
@@ -20,7 +20,7 @@ use super::files::{self, Missing};
 use super::{Dialect, options};
 use crate::backend::rpc::{self, Incoming, Rpc};
 use crate::backend::{Answer, CLOSE_GRACE, Conversation, Launch, Memory, Opening, Turn, string_at, tokens};
-use crate::domain::{Event, Failure, Reason};
+use crate::domain::{Event, Failure, Outlook, Reason};
 use crate::process::Program;
 
 const AUTH_REQUIRED: i64 = -32000;
@@ -107,7 +107,9 @@ impl Client {
                 (Incoming::Response(Ok(result)), _) => return Ok(result),
                 (Incoming::Response(Err(error)), _) => {
                     let failure = rpc::failure(&error);
-                    let is_auth = error["code"] == AUTH_REQUIRED && failure.reason == Reason::Failed;
+                    let is_auth = error["code"] == AUTH_REQUIRED
+                        && failure.reason == Reason::Failed
+                        && failure.outlook == Outlook::Final;
                     return Err(if is_auth {
                         Failure { reason: Reason::SignedOut, ..failure }
                     } else {
@@ -139,7 +141,7 @@ impl Client {
                 }
                 (Incoming::Notification { method, params }, Some(turn)) => {
                     if let Ok(notification) = SessionNotification::parse_message(&method, &params) {
-                        self.update(notification.update, turn)?;
+                        self.update(notification.update, turn);
                     }
                 }
                 (Incoming::Notification { .. }, None) => {}
@@ -169,15 +171,15 @@ impl Client {
             let latest = log.lines().rev().find_map(|line| Some((line, self.dialect.logged_retry(line)?)));
             if let Some((line, cause)) = latest.filter(|(line, _)| *line != self.logged_retry) {
                 line.clone_into(&mut self.logged_retry);
-                turn.retrying(cause, Duration::ZERO)?;
+                turn.retrying(cause, None);
             }
         }
     }
 
-    fn update(&mut self, update: SessionUpdate, turn: &dyn Turn) -> Result<(), Failure> {
+    fn update(&mut self, update: SessionUpdate, turn: &dyn Turn) {
         match update {
             SessionUpdate::AgentMessageChunk(chunk) => {
-                let ContentBlock::Text(content) = chunk.content else { return Ok(()) };
+                let ContentBlock::Text(content) = chunk.content else { return };
                 if [&chunk.meta, &content.meta]
                     .into_iter()
                     .flatten()
@@ -195,21 +197,39 @@ impl Client {
             }
             SessionUpdate::AgentThoughtChunk(chunk) => {
                 if let ContentBlock::Text(content) = chunk.content {
-                    self.dialect.thought(&content.text, turn)?;
+                    self.dialect.thought(&content.text, turn);
                 }
             }
             SessionUpdate::ToolCall(call) => self.calls.update(call.into(), self.dialect, turn),
             SessionUpdate::ToolCallUpdate(update) => self.calls.update(update, self.dialect, turn),
-            SessionUpdate::UsageUpdate(usage) => {
-                usage
-                    .cost
-                    .iter()
-                    .filter(|cost| cost.currency == "USD")
-                    .for_each(|cost| turn.cost_so_far(cost.amount));
-            }
+            SessionUpdate::UsageUpdate(usage) => count_cost(&usage, turn),
             _ => turn.emit(Event::Thinking),
         }
-        Ok(())
+    }
+
+    fn count_tokens(&self, response: &Value, turn: &dyn Turn) {
+        let input = ["inputTokens", "cachedReadTokens", "cachedWriteTokens"];
+        turn.spent(self.dialect.usage(tokens(&response["usage"], &input, "outputTokens"), &self.launch));
+    }
+
+    /// Reads to the end of a prompt that has been cancelled, for what it has used.
+    async fn finish_cancelled(&mut self, turn: &dyn Turn) {
+        while let Ok(incoming) = self.rpc.next().await {
+            match incoming {
+                Incoming::Response(response) => {
+                    return response.iter().for_each(|it| self.count_tokens(it, turn));
+                }
+                Incoming::Request { id, .. } => {
+                    self.rpc.respond(&id, Ok(json!({"outcome": {"outcome": "cancelled"}})))
+                }
+                Incoming::Notification { method, params } => {
+                    let update = SessionNotification::parse_message(&method, &params).map(|it| it.update);
+                    if let Ok(SessionUpdate::UsageUpdate(usage)) = update {
+                        count_cost(&usage, turn);
+                    }
+                }
+            }
+        }
     }
 
     fn mcp_servers(&self) -> Vec<McpServer> {
@@ -250,7 +270,7 @@ impl Conversation for Client {
         let chosen = options::choose(&described, &session, &self.launch, turn);
         for selection in chosen.selections {
             match self.call_untyped(selection.method, selection.params, None).await {
-                Err(failure) if failure.reason == Reason::Failed => {
+                Err(failure) if failure.reason == Reason::Failed && failure.outlook == Outlook::Final => {
                     let refusal = format!("did not take {}: {failure}", selection.what);
                     if selection.is_needed {
                         return Err(Failure::failed(format!("it {refusal}")));
@@ -270,10 +290,10 @@ impl Conversation for Client {
             self.preamble.take().map_or_else(|| text.to_owned(), |preamble| format!("{preamble}\n\n{text}"));
         (self.is_prompted, self.calls) = (true, Calls::default());
         let request = PromptRequest::new(self.session.clone().unwrap_or_default(), vec![text.into()]);
-        let reply = self.call(request, Some(turn)).await?;
+        let reply = self.call(request, Some(turn)).await;
         self.is_prompted = false;
-        let input = ["inputTokens", "cachedReadTokens", "cachedWriteTokens"];
-        turn.spent(self.dialect.usage(tokens(&reply["usage"], &input, "outputTokens"), &self.launch));
+        let reply = reply?;
+        self.count_tokens(&reply, turn);
         match parse::<PromptResponse>(reply)?.stop_reason {
             StopReason::EndTurn => Ok(Answer::Complete),
             StopReason::MaxTokens => Ok(Answer::Limited("the model reached its limit on tokens".into())),
@@ -287,11 +307,14 @@ impl Conversation for Client {
         self.rpc.pipe.is_running()
     }
 
-    async fn close(&mut self) {
+    async fn close(&mut self, turn: Option<&dyn Turn>) {
         if let Some(session) = self.session.clone() {
             let cancel = CancelNotification::new(session.clone());
             if self.is_prompted {
                 self.rpc.notify(cancel.method(), json!(cancel));
+                if let Some(turn) = turn {
+                    tokio::time::timeout(CLOSE_GRACE, self.finish_cancelled(turn)).await.ok();
+                }
             }
             if self.capabilities.session_capabilities.close.is_some() {
                 tokio::time::timeout(CLOSE_GRACE, self.call(CloseSessionRequest::new(session), None))
@@ -300,6 +323,12 @@ impl Conversation for Client {
             }
         }
         self.rpc.pipe.close(CLOSE_GRACE).await;
+    }
+}
+
+fn count_cost(usage: &UsageUpdate, turn: &dyn Turn) {
+    if let Some(cost) = usage.cost.as_ref().filter(|cost| cost.currency == "USD") {
+        turn.cost_so_far(cost.amount);
     }
 }
 

@@ -38,9 +38,8 @@ pub trait Dialect {
         false
     }
 
-    fn thought(&self, _chunk: &str, turn: &dyn Turn) -> Result<(), Failure> {
+    fn thought(&self, _chunk: &str, turn: &dyn Turn) {
         turn.emit(Event::Thinking);
-        Ok(())
     }
 
     /// If this line of stderr tells of a request that the program will make again, the cause.
@@ -78,6 +77,7 @@ pub const PROFILE: Profile = Profile {
     read_only: Enforcement::Unsure,
     reporting: Reporting::Alongside,
     takes_mcp_servers: true,
+    keeps_failed_prompt: false,
 };
 
 #[async_trait(?Send)]

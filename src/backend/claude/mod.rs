@@ -6,6 +6,7 @@ mod overrides;
 mod settings;
 mod shell;
 mod tools;
+mod usage;
 mod wire;
 
 use std::path::PathBuf;
@@ -42,6 +43,7 @@ const PROFILE: Profile = Profile {
     read_only: Enforcement::Held,
     reporting: Reporting::Before,
     takes_mcp_servers: true,
+    keeps_failed_prompt: true,
 };
 
 pub static CLAUDE: Claude = Claude { profile: PROFILE, vendor: None };
@@ -76,12 +78,9 @@ impl Driver for Claude {
         let endpoint = Endpoint::of(self.vendor.as_ref(), backend, config);
         if endpoint.map_or(lacks_named_key, |endpoint| !endpoint.has_key()) {
             let name = &backend.name;
-            return Err(Failure::new(
-                Reason::SignedOut,
-                format!(
-                    "{name} has no key. Set CLI_API_KEY with AGENT_TYPE={name}, or api_key_env under [backends.{name}]."
-                ),
-            ));
+            return Err(Failure::new(Reason::SignedOut, format!("{name} has no key.")).and(format!(
+                "Set CLI_API_KEY with AGENT_TYPE={name}, or api_key_env under [backends.{name}]."
+            )));
         }
         Ok(Some(program))
     }

@@ -7,13 +7,14 @@ use serde_json::{Value, json};
 use tempfile::TempPath;
 
 use super::overrides::ADDED_INSTRUCTIONS;
+use super::usage::Tokens;
 use super::{shell, tools};
 use crate::backend::text_file::check_encoding;
 use crate::backend::{
     Answer, CLOSE_GRACE, Conversation, Launch, Memory, Opening, Turn, diagnose, instructions, items_at,
-    string_at, text_at, tokens,
+    string_at, text_at,
 };
-use crate::domain::{Billing, Event, Failure, Reason, Timestamp, Usage};
+use crate::domain::{Billing, Event, Failure, Outlook, Reason, Timestamp, Usage};
 use crate::policy::Verdict;
 use crate::process::{Pipe, Program};
 
@@ -29,8 +30,10 @@ pub struct Stream {
     billing: Option<Billing>,
     is_prompted: bool,
     /// What claude's latest events say about a failure that its result may then report.
-    trouble: Option<Reason>,
+    trouble: Option<Trouble>,
     quota_back_at: Option<Timestamp>,
+    tokens: Tokens,
+    cost_when_opened: Option<f64>,
 }
 
 #[async_trait(?Send)]
@@ -68,6 +71,9 @@ impl Conversation for Stream {
                 turn.emit(Event::Note { text: format!("MCP server '{name}' did not start: {error}") });
             }
         }
+        if self.memory == Memory::Kept {
+            self.take_up(opening, turn).await;
+        }
         Ok(self.memory)
     }
 
@@ -90,12 +96,23 @@ impl Conversation for Stream {
         self.pipe.is_running()
     }
 
-    async fn close(&mut self) {
+    fn cost_when_opened(&self) -> Option<f64> {
+        self.cost_when_opened
+    }
+
+    async fn close(&mut self, turn: Option<&dyn Turn>) {
         // Left alone, claude would finish its turn after its input closes.
         if self.is_prompted {
             self.pipe.send(&json!({"type": "control_request", "request_id": "stop", "request": {"subtype": "interrupt"}}));
         }
-        self.pipe.close(CLOSE_GRACE).await;
+        self.pipe.close_input();
+        let leave = async {
+            while let Some(message) = self.pipe.next().await {
+                turn.into_iter().for_each(|turn| self.count_usage(&message, turn));
+            }
+            self.pipe.close(CLOSE_GRACE).await;
+        };
+        tokio::time::timeout(CLOSE_GRACE, leave).await.ok();
     }
 }
 
@@ -120,7 +137,22 @@ impl Stream {
             is_prompted: false,
             trouble: None,
             quota_back_at: None,
+            tokens: Tokens::default(),
+            cost_when_opened: None,
         })
+    }
+
+    /// Readies a resumed conversation for its next prompt.
+    async fn take_up(&mut self, opening: &Opening<'_>, turn: &dyn Turn) {
+        // claude saves its total only when it leaves in good order. One without this request counts as we stored.
+        let usage = self.control(&json!({"subtype": "get_usage", "skip_behaviors": true}), turn).await;
+        self.cost_when_opened = usage.ok().and_then(|usage| usage["session"]["total_cost_usd"].as_f64());
+        // It would join the prompt to the last tool result, where a model takes instructions for an injection.
+        if opening.ends_unanswered {
+            let content = json!([{"type": "text", "text": "(That turn was cut short here.)"}]);
+            self.pipe
+                .send(&json!({"type": "assistant", "message": {"role": "assistant", "content": content}}));
+        }
     }
 
     fn instructions_above(&self) -> Option<String> {
@@ -153,8 +185,9 @@ impl Stream {
         let Some(message) = self.pipe.next().await else {
             return Err(diagnose::ended(&self.pipe.exit().await));
         };
+        self.count_usage(&message, turn);
         match text_at(&message, "/type") {
-            "system" => system(&message, turn)?,
+            "system" => system(&message, turn),
             "stream_event" => turn.emit(match string_at(&message, "/event/delta/text") {
                 Some(text) => Event::Text { text },
                 None => Event::Thinking,
@@ -197,9 +230,12 @@ impl Stream {
     fn assistant(&mut self, message: &Value, turn: &dyn Turn) {
         // An API error arrives dressed as something that the model said.
         if let Some(kind) = message["error"].as_str() {
-            self.trouble = reason(kind);
+            self.trouble = Trouble::named(kind);
             return;
         }
+        // A gateway may answer with another model than the one that was asked for.
+        let model = string_at(message, "/message/model").filter(|model| model != "<synthetic>");
+        turn.emit(Event::Opened { backend_session_id: None, model });
         for block in items_at(message, "/message/content") {
             match (text_at(block, "/type"), text_at(block, "/name")) {
                 ("text", _) => turn.emit(Event::Said { text: text_at(block, "/text").into() }),
@@ -259,19 +295,23 @@ impl Stream {
         }
     }
 
-    fn result(&self, result: &Value, turn: &dyn Turn) -> Result<Answer, Failure> {
-        let input = ["input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens"];
-        turn.spent(Usage { billing: self.billing, ..tokens(&result["usage"], &input, "output_tokens") });
-        if let Some(total) = result["total_cost_usd"].as_f64().filter(|_| self.knows_prices) {
+    fn count_usage(&mut self, message: &Value, turn: &dyn Turn) {
+        if let Some(usage) = self.tokens.added_by(message) {
+            turn.spent(Usage { billing: self.billing, ..usage });
+        }
+        if let Some(total) = message["total_cost_usd"].as_f64().filter(|_| self.knows_prices) {
             turn.cost_so_far(total);
         }
+    }
+
+    fn result(&self, result: &Value, turn: &dyn Turn) -> Result<Answer, Failure> {
         for denial in items_at(result, "/permission_denials") {
             turn.emit(Event::Denied {
                 action: tools::need(text_at(denial, "/tool_name"), &denial["tool_input"]),
             });
         }
         if text_at(result, "/subtype").starts_with("error_max_") {
-            return Ok(Answer::Limited(self.failure(result).message));
+            return Ok(Answer::Limited(self.failure(result).cause));
         }
         // A failed request still has the subtype `success`.
         if result["is_error"] == true {
@@ -290,14 +330,12 @@ impl Stream {
         let words: Vec<&str> = result["result"].as_str().into_iter().chain(errors).collect();
         let message =
             if words.is_empty() { text_at(result, "/subtype").to_owned() } else { words.join("; ") };
-        let mut failure = diagnose::failure(result["api_error_status"].as_u64(), &message);
-        failure.reason = self.trouble.unwrap_or(failure.reason);
-        failure.retry_at = self.quota_back_at.filter(|_| failure.reason == Reason::Quota);
-        failure
+        let failure = diagnose(self.trouble, result["api_error_status"].as_u64(), &message);
+        diagnose::back_at(failure, self.quota_back_at)
     }
 }
 
-fn system(message: &Value, turn: &dyn Turn) -> Result<(), Failure> {
+fn system(message: &Value, turn: &dyn Turn) {
     match text_at(message, "/subtype") {
         "init" => turn.emit(Event::Opened {
             backend_session_id: string_at(message, "/session_id"),
@@ -311,25 +349,50 @@ fn system(message: &Value, turn: &dyn Turn) -> Result<(), Failure> {
         "api_retry" => {
             let (status, kind) = (message["error_status"].as_u64(), text_at(message, "/error"));
             let detail = status.map_or("no response".to_owned(), |status| format!("HTTP {status}"));
-            let mut cause = diagnose::failure(status, &format!("{kind} ({detail})"));
-            cause.reason =
-                reason(kind).or(status.is_none().then_some(Reason::Unreachable)).unwrap_or(cause.reason);
+            let words = format!("{kind} ({detail})");
+            let cause = match (Trouble::named(kind), status) {
+                (None | Some(Trouble::Server), None) => diagnose::no_response(&words),
+                (trouble, status) => diagnose::retried(diagnose(trouble, status, &words)),
+            };
             turn.retrying(
                 cause,
-                Duration::from_millis(message["retry_delay_ms"].as_f64().unwrap_or(0.0) as u64),
-            )?;
+                message["retry_delay_ms"].as_f64().map(|ms| Duration::from_millis(ms as u64)),
+            );
         }
         _ => turn.emit(Event::Thinking),
     }
-    Ok(())
 }
 
-fn reason(kind: &str) -> Option<Reason> {
-    match kind {
-        "authentication_failed" => Some(Reason::SignedOut),
-        "rate_limit" | "billing_error" => Some(Reason::Quota),
-        "server_error" => Some(Reason::Unreachable),
-        _ => None,
+/// The kinds of error that claude names.
+#[derive(Clone, Copy)]
+enum Trouble {
+    Login,
+    RateLimit,
+    Billing,
+    Server,
+}
+
+impl Trouble {
+    fn named(kind: &str) -> Option<Self> {
+        match kind {
+            "authentication_failed" => Some(Self::Login),
+            "rate_limit" => Some(Self::RateLimit),
+            "billing_error" => Some(Self::Billing),
+            "server_error" => Some(Self::Server),
+            _ => None,
+        }
+    }
+}
+
+fn diagnose(trouble: Option<Trouble>, status: Option<u64>, words: &str) -> Failure {
+    match trouble {
+        None => diagnose::failure(status, words),
+        Some(Trouble::Login) => diagnose::known(Reason::SignedOut, words),
+        Some(Trouble::RateLimit) => diagnose::known(Reason::Quota, words),
+        Some(Trouble::Billing) => {
+            Failure { outlook: Outlook::Final, ..diagnose::known(Reason::Quota, words) }
+        }
+        Some(Trouble::Server) => diagnose::known(Reason::Unreachable, words),
     }
 }
 

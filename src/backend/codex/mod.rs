@@ -31,6 +31,7 @@ static PROFILE: Profile = Profile {
     read_only: Enforcement::Held,
     reporting: Reporting::Alongside,
     takes_mcp_servers: true,
+    keeps_failed_prompt: true,
 };
 
 #[async_trait(?Send)]

@@ -1,7 +1,6 @@
 //! One thread of a `codex app-server`.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use async_trait::async_trait;
 use serde_json::{Value, json};
@@ -170,18 +169,16 @@ impl Thread {
         let detail = info.as_object().and_then(|info| info.values().next());
         let status = detail.and_then(|detail| detail["httpStatusCode"].as_u64());
         let words = format!("{} {}", text_at(error, "/message"), text_at(error, "/additionalDetails"));
-        let mut failure = diagnose::failure(status, &words);
-        failure.reason = match info.as_str().unwrap_or_default() {
-            "unauthorized" => Reason::SignedOut,
-            "serverOverloaded" | "internalServerError" => Reason::Unreachable,
-            kind if kind.ends_with("LimitExceeded") => Reason::Quota,
-            _ if detail.is_some() && status.is_none() && failure.reason == Reason::Failed => {
-                Reason::Unreachable
+        let failure = match (info.as_str().unwrap_or_default(), diagnose::failure(status, &words)) {
+            ("unauthorized", _) => diagnose::known(Reason::SignedOut, &words),
+            ("serverOverloaded" | "internalServerError", _) => diagnose::known(Reason::Unreachable, &words),
+            (kind, _) if kind.ends_with("LimitExceeded") => diagnose::known(Reason::Quota, &words),
+            (_, failure) if detail.is_some() && status.is_none() && failure.reason == Reason::Failed => {
+                diagnose::no_response(&words)
             }
-            _ => failure.reason,
+            (_, failure) => failure,
         };
-        failure.retry_at = self.quota_back_at.filter(|_| failure.reason == Reason::Quota);
-        failure
+        diagnose::back_at(failure, self.quota_back_at)
     }
 
     fn completed(&self, ended: &Value) -> Result<Answer, Failure> {
@@ -284,8 +281,10 @@ impl Conversation for Thread {
                         .map(|at| Timestamp(at.saturating_mul(1000)));
                 }
                 "error" if params["willRetry"] == true => {
-                    turn.retrying(self.failure(&params["error"]), Duration::ZERO)?
+                    turn.retrying(diagnose::retried(self.failure(&params["error"])), None)
                 }
+                "model/rerouted" => turn
+                    .emit(Event::Opened { backend_session_id: None, model: string_at(&params, "/toModel") }),
                 "turn/completed" => {
                     self.running_turn = None;
                     return self.completed(&params["turn"]);
@@ -300,7 +299,7 @@ impl Conversation for Thread {
         self.rpc.pipe.is_running()
     }
 
-    async fn close(&mut self) {
+    async fn close(&mut self, _: Option<&dyn Turn>) {
         if let Some(turn) = self.running_turn.take() {
             let interrupt = self.call("turn/interrupt", json!({"threadId": self.id, "turnId": turn}));
             tokio::time::timeout(CLOSE_GRACE, interrupt).await.ok();

@@ -31,6 +31,7 @@ static PROFILE: Profile = Profile {
     read_only: Enforcement::Unsure,
     reporting: Reporting::Alongside,
     takes_mcp_servers: false,
+    keeps_failed_prompt: false,
 };
 
 #[async_trait(?Send)]
@@ -81,7 +82,7 @@ impl Conversation for Chat {
 
     async fn prompt(&mut self, text: &str, turn: &dyn Turn) -> Result<Answer, Failure> {
         // The last turn's process may still be saving the chat, and two cannot share one.
-        self.close().await;
+        self.close(None).await;
         settings::check_trust(&self.launch)?;
         settings::write(&self.folder, &self.launch, turn.rules())?;
         let pipe = self.pipe.insert(self.launch.spawn(self.program()?)?);
@@ -94,7 +95,7 @@ impl Conversation for Chat {
         true
     }
 
-    async fn close(&mut self) {
+    async fn close(&mut self, _: Option<&dyn Turn>) {
         if let Some(mut pipe) = self.pipe.take() {
             pipe.close(super::CLOSE_GRACE).await;
             pipe.kill().await;

@@ -3,10 +3,8 @@
 use serde_json::Value;
 
 use crate::backend::{Answer, Turn, diagnose, items_at, string_at, text_at, tokens};
-use crate::domain::{Action, Billing, Event, Failure, Reason, Usage};
+use crate::domain::{Action, Billing, Event, Failure, Usage};
 use crate::process::Pipe;
-
-const MAX_RECONNECTS: u64 = 4;
 
 /// Reads to the `result` event, and no further: the process may stay, or its children hold the pipe.
 pub async fn read(pipe: &mut Pipe, chat: &mut Option<String>, turn: &dyn Turn) -> Result<Answer, Failure> {
@@ -31,11 +29,8 @@ pub async fn read(pipe: &mut Pipe, chat: &mut Option<String>, turn: &dyn Turn) -
                 turn.emit(Event::Said { text });
             }
             ("tool_call", stage) => tool_call(&event, stage, turn),
-            ("connection", "reconnecting") if event["attempt"].as_u64() > Some(MAX_RECONNECTS) => {
-                return Err(Failure::new(Reason::Unreachable, "it keeps losing its connection"));
-            }
             ("connection", "reconnecting") => {
-                turn.emit(Event::Retry { cause: "the connection was lost".into() })
+                turn.retrying(diagnose::no_response("the connection was lost"), None)
             }
             ("result", _) => {
                 let input = ["inputTokens", "cacheReadTokens", "cacheWriteTokens"];

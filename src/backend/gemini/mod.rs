@@ -3,7 +3,6 @@
 mod policy;
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use async_trait::async_trait;
 
@@ -32,6 +31,7 @@ static PROFILE: Profile = Profile {
     },
     takes_effort: |_| false,
     read_only: Enforcement::Held,
+    keeps_failed_prompt: true,
     ..acp::PROFILE
 };
 
@@ -61,11 +61,9 @@ impl Driver for Gemini {
         if backend.name != "gemini" && has("GOOGLE_GEMINI_BASE_URL") && !has("GEMINI_API_KEY") {
             return Err(Failure::new(
                 Reason::SignedOut,
-                format!(
-                    "{0} has an address and no key. Set GEMINI_API_KEY in env under [backends.{0}].",
-                    backend.name
-                ),
-            ));
+                format!("{} has an address and no key.", backend.name),
+            )
+            .and(format!("Set GEMINI_API_KEY in env under [backends.{}].", backend.name)));
         }
         backend.locate(config).map(Some)
     }
@@ -150,20 +148,14 @@ impl Dialect for Gemini {
     }
 
     /// A retry is announced as the thought "[Retry 1/10] cause. Retrying in 5s...".
-    fn thought(&self, chunk: &str, turn: &dyn Turn) -> Result<(), Failure> {
+    fn thought(&self, chunk: &str, turn: &dyn Turn) {
         let retry = chunk
             .trim()
             .strip_prefix("[Retry ")
             .and_then(|rest| rest.split_once("] ")?.1.rsplit_once("Retrying in "));
-        let Some((cause, wait)) = retry else {
-            turn.emit(Event::Thinking);
-            return Ok(());
-        };
-        let mut numbers = cause.split(|c: char| !c.is_ascii_digit()).flat_map(str::parse::<u64>);
-        let failure =
-            diagnose::retried(numbers.find(|number| *number == 429 || (500..600).contains(number)), cause);
-        let wait = humantime::parse_duration(wait.trim_end_matches('.')).unwrap_or(Duration::ZERO);
-        turn.retrying(failure, wait)
+        let Some((cause, wait)) = retry else { return turn.emit(Event::Thinking) };
+        let wait = humantime::parse_duration(wait.trim_end_matches('.')).ok();
+        turn.retrying(diagnose::retried(diagnose::failure(None, cause)), wait);
     }
 
     fn refused(&self, output: &str, kind: CallKind, _: Option<&Action>) -> Option<Action> {

@@ -200,10 +200,12 @@ impl Conversation for Agent {
         true
     }
 
-    async fn close(&mut self) {
+    async fn close(&mut self, _: Option<&dyn Turn>) {
         self.tools.finish_writing().await;
-        if let Some(opened) = &mut self.opened {
-            opened.history.settle(self.tools.masker()).ok();
+        if let Some(Err(error)) =
+            self.opened.as_mut().map(|opened| opened.history.settle(self.tools.masker()))
+        {
+            tracing::warn!(%error, "the conversation's unfinished calls are closed when it is next opened");
         }
     }
 }
@@ -230,7 +232,7 @@ fn is_overflow(failure: &Failure) -> bool {
         "maximum number of tokens",
         "http 413",
     ];
-    let message = failure.message.to_lowercase().replace('_', " ");
+    let message = failure.cause.to_lowercase().replace('_', " ");
     failure.reason == Reason::Failed && SIGNS.iter().any(|sign| message.contains(sign))
 }
 

@@ -10,12 +10,11 @@ use serde_json::{Map, Value, json};
 
 use super::endpoint::Endpoint;
 use super::reply::{self, Reply};
-use crate::backend::{Launch, Turn};
-use crate::domain::{Event, Failure, Reason, Timestamp};
+use crate::backend::{Launch, Turn, diagnose};
+use crate::domain::{Event, Failure, Outlook, Reason, Timestamp};
 
-/// The worker's budget starts anew with each piece of text, so a stream that keeps breaking needs this too.
-const MAX_RETRIES: u32 = 4;
 const FIRST_WAIT: Duration = Duration::from_millis(250);
+const LONGEST_WAIT: Duration = Duration::from_secs(12);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub const USE_JSON: &str = "Set tool_style = \"json\" in this backend's table of the config.";
@@ -63,34 +62,36 @@ impl Client {
         Ok(Self { http, endpoint, model: launch.model.clone(), optional })
     }
 
+    /// A fault that may pass is retried for as long as the turn lets this run.
     pub async fn complete(
         &mut self,
         messages: &[&RawValue],
         tools: Option<&RawValue>,
         turn: &dyn Turn,
     ) -> Result<Reply, Failure> {
-        let mut retries = 0;
+        let mut back_off = FIRST_WAIT;
         loop {
-            let (mut failure, asked_wait) = match self.send(messages, tools, turn).await {
+            let (failure, asked_wait) = match self.send(messages, tools, turn).await {
                 Ok(reply) => return Ok(reply),
                 Err(refusal) => refusal,
             };
             if failure.reason == Reason::Failed && self.drop_refused_field(&failure, turn) {
                 continue;
             }
-            if failure.reason == Reason::Quota {
-                failure.retry_at = asked_wait.map(|wait| Timestamp::now() + wait);
-            }
-            if retries == MAX_RETRIES || !matches!(failure.reason, Reason::Quota | Reason::Unreachable) {
+            let failure = diagnose::back_at(failure, asked_wait.map(|wait| Timestamp::now() + wait));
+            if !matches!(failure.outlook, Outlook::Passing | Outlook::NoResponse) {
                 return Err(failure);
             }
+            let asked_wait = asked_wait.or(failure.retry_at.map(|time| time.since(Timestamp::now())));
             // The spread keeps the turns of a batch from all coming back at once.
-            let wait =
-                asked_wait.unwrap_or((FIRST_WAIT * (1 << retries)).mul_f32(1.0 + fastrand::f32() / 4.0));
-            turn.retrying(failure, wait)?;
-            turn.emit(Event::Retracted);
+            let spread = back_off.mul_f32(fastrand::f32() / 4.0);
+            let wait = asked_wait
+                .map_or(back_off, |asked| asked.max(back_off.min(Duration::from_secs(1))))
+                .saturating_add(spread);
+            turn.retrying(failure, Some(wait));
             tokio::time::sleep(wait).await;
-            retries += 1;
+            turn.emit(Event::Retracted);
+            back_off = (back_off * 2).min(LONGEST_WAIT);
         }
     }
 
@@ -108,11 +109,11 @@ impl Client {
             request = request.header(AUTHORIZATION, key);
         }
         let located = |mut failure: Failure| {
-            failure.message = format!("{}: {}", self.endpoint, failure.message);
+            failure.cause = format!("{}: {}", self.endpoint, failure.cause);
             failure
         };
         let response = request.send().await.map_err(|error| {
-            (located(Failure::new(Reason::Unreachable, reply::root_cause(&error.without_url()))), None)
+            (located(diagnose::no_response(&reply::root_cause(&error.without_url()))), None)
         })?;
         let (status, wait) = (response.status(), retry_after(response.headers()));
         let kind = response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
@@ -132,9 +133,9 @@ impl Client {
     fn advise(&self, failure: Failure) -> Failure {
         // As Ollama, llama.cpp and vLLM say it.
         const NO_TOOLS: [&str; 3] = ["not support tools", "--jinja", "--enable-auto-tool-choice"];
-        let says = |words: &str| failure.message.to_lowercase().contains(words);
+        let says = |words: &str| failure.cause.to_lowercase().contains(words);
         if NO_TOOLS.into_iter().any(says) {
-            Failure::failed(failure.message).and(USE_JSON)
+            Failure::failed(failure.cause).and(USE_JSON)
         } else if failure.reason == Reason::Failed && says("model") && self.model.is_none() {
             failure.and("No model was named: give `model`, or set one for this backend.")
         } else if says("http 404") && !says("model") {
@@ -145,7 +146,7 @@ impl Client {
     }
 
     fn drop_refused_field(&mut self, failure: &Failure, turn: &dyn Turn) -> bool {
-        let Some(field) = self.optional.keys().find(|field| failure.message.contains(*field)).cloned() else {
+        let Some(field) = self.optional.keys().find(|field| failure.cause.contains(*field)).cloned() else {
             return false;
         };
         self.optional.remove(&field);

@@ -37,6 +37,7 @@ static PROFILE: Profile = Profile {
     read_only: Enforcement::Held,
     reporting: Reporting::Before,
     takes_mcp_servers: false,
+    keeps_failed_prompt: true,
 };
 
 #[async_trait(?Send)]

@@ -74,7 +74,7 @@ pub async fn refusal(response: Response) -> Failure {
     let status = response.status().as_u16();
     let body = body(response, MAX_ERROR_BYTES).await.unwrap_or_default();
     let words = serde_json::from_slice(&body).map_or_else(|_| shown(&body), |error| error_words(&error));
-    Failure::new(Reason::from_http(status), format!("HTTP {status} {words}"))
+    diagnose::failure(Some(status.into()), &format!("HTTP {status} {words}"))
 }
 
 pub fn root_cause(error: &(dyn Error + 'static)) -> String {

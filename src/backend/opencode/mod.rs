@@ -23,6 +23,7 @@ static PROFILE: Profile = Profile {
     install: "Install it with `npm install -g opencode-ai`.",
     login: "Run `opencode auth login`.",
     knows_model: |model| model.contains('/'),
+    keeps_failed_prompt: true,
     ..acp::PROFILE
 };
 
@@ -103,7 +104,7 @@ impl Dialect for Opencode {
     fn logged_retry(&self, line: &str) -> Option<Failure> {
         let (_, cause) = line.split_once(r#"message="stream error""#)?.1.split_once("error.error=")?;
         let cause = serde_json::Deserializer::from_str(cause).into_iter::<String>().next()?.ok()?;
-        Some(diagnose::retried(None, cause.trim_start_matches("AI_APICallError: ")))
+        Some(diagnose::retried(diagnose::failure(None, cause.trim_start_matches("AI_APICallError: "))))
     }
 
     fn refused(&self, output: &str, _: CallKind, known: Option<&Action>) -> Option<Action> {

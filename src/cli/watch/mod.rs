@@ -17,10 +17,10 @@ use tokio::sync::mpsc;
 
 use self::state::{Deed, Effect, Footer, State, Tab};
 use super::output::Tone;
-use super::{Exit, Terminal, show};
+use super::{Exit, Terminal, result, show};
 use crate::domain::{Failure, SessionId};
 use crate::process;
-use crate::session::{Sessions, View};
+use crate::session::{Sessions, Subject, View};
 use crate::workspace::UndoRequest;
 
 const BUSY_PAUSE: Duration = Duration::from_millis(500);
@@ -69,7 +69,7 @@ async fn watch(
         if input.is_empty() {
             state.size = screen.size()?;
             if let Err(failure) = refresh(sessions, &mut state).await {
-                state.footer = Footer::Message(Tone::Bad, failure.message);
+                state.footer = Footer::Message(Tone::Bad, failure.to_string());
             }
             screen.draw(|frame| draw::draw(frame, &state))?;
         }
@@ -91,7 +91,7 @@ async fn watch(
                 perform(sessions, deed, &id).await
             }
         };
-        state.footer = done.unwrap_or_else(|failure| Footer::Message(Tone::Bad, failure.message));
+        state.footer = done.unwrap_or_else(|failure| Footer::Message(Tone::Bad, failure.to_string()));
         // Keys that were pressed before a question was on the screen must not answer it.
         while input.try_recv().is_ok() {}
     }
@@ -111,7 +111,7 @@ async fn refresh(sessions: &Sessions, state: &mut State) -> Result<(), Failure> 
             Tab::Events => events(sessions, &id).await,
             Tab::Diff => diff(sessions, &id).await,
         };
-        state.fill_page(lines.unwrap_or_else(|failure| vec![(Tone::Bad, failure.message)]));
+        state.fill_page(lines.unwrap_or_else(|failure| vec![(Tone::Bad, failure.to_string())]));
     }
     Ok(())
 }
@@ -120,15 +120,12 @@ async fn events(sessions: &Sessions, id: &SessionId) -> Result<Vec<(Tone, String
     let turn = sessions.latest(id).await?;
     let mut lines: Vec<_> =
         sessions.events(id, Some(turn.number)).await?.iter().filter_map(show::describe).collect();
-    let report = sessions.report(&turn).await;
-    lines.extend(report.check.map(|check| match check.passed {
-        true => (Tone::Good, format!("check passed: {}", check.command)),
-        false => (Tone::Bad, format!("check failed: {}\n{}", check.command, check.output)),
-    }));
-    lines.extend(report.error.map(|error| (Tone::Bad, error)));
-    lines.extend(
-        report.question.map(|question| (Tone::Warning, format!("waiting for an answer: {question}"))),
-    );
+    let report = sessions.report(&Subject::Turn(turn)).await;
+    lines.extend(report.outcome().and_then(|outcome| outcome.check.as_ref()).map(result::describe_check));
+    lines.extend(report.failure().map(|failure| (Tone::Bad, failure.to_string())));
+    if let Some(question) = report.view().and_then(|view| view.pending()?.question.as_ref()) {
+        lines.push((Tone::Warning, format!("waiting for an answer: {}", question.text)));
+    }
     Ok(lines)
 }
 

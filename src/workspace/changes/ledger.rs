@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
 
 use super::history::History;
 use super::step::{Delta, Step, StepId, joined};
@@ -24,6 +25,7 @@ pub struct Ledger {
     pub(in crate::workspace) dir: PathBuf,
     pub(in crate::workspace) session: SessionId,
     pub(in crate::workspace) root: PathBuf,
+    stop: CancellationToken,
 }
 
 /// All that is kept of a finished turn, besides the blobs that its steps name.
@@ -51,7 +53,12 @@ impl Ledger {
     /// `root` is the canonical folder that the agent works in.
     pub fn new(config: &Config, session_dir: &Path, session: SessionId, root: &Path) -> Self {
         let (config, root) = (Arc::new(config.clone()), root.to_owned());
-        Self { config, dir: Self::folder_in(session_dir), session, root }
+        Self { config, dir: Self::folder_in(session_dir), session, root, stop: CancellationToken::new() }
+    }
+
+    /// Its scans fail once `stop` is cancelled. A turn that cannot be closed for that is closed later.
+    pub fn until(self, stop: &CancellationToken) -> Self {
+        Self { stop: stop.clone(), ..self }
     }
 
     pub(in crate::workspace) fn folder_in(session_dir: &Path) -> PathBuf {
@@ -135,7 +142,7 @@ impl Ledger {
     }
 
     pub(in crate::workspace) fn scanner(&self, root: &Path) -> io::Result<Scanner> {
-        Scanner::new(&self.config, root, &self.cache().git_answers())
+        Scanner::new(&self.config, root, &self.cache().git_answers()).map(|scanner| scanner.until(&self.stop))
     }
 
     pub(in crate::workspace) fn cache(&self) -> Cache {

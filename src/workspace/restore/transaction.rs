@@ -87,7 +87,7 @@ pub fn has_interrupted(config: &Config) -> bool {
 pub fn roll_back_interrupted(config: &Config) -> Vec<String> {
     let names = files::names_in(&intents(config)).into_iter().filter(|name| !name.starts_with('.'));
     let outcomes = names.map(|name| roll_back_file(config, &intents(config).join(name)));
-    outcomes.filter_map(|outcome| outcome.unwrap_or_else(|failure| Some(failure.message))).collect()
+    outcomes.filter_map(|outcome| outcome.unwrap_or_else(|failure| Some(failure.to_string()))).collect()
 }
 
 /// For a session's next transaction, which must not begin on top of an unfinished one.

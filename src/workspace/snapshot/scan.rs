@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rayon::prelude::*;
+use tokio_util::sync::CancellationToken;
 
 use super::ignore::{Rulebook, Rules};
 use super::surplus::{self, NewFile};
@@ -27,6 +28,8 @@ pub struct Scanner {
     pub rules: Rulebook,
     /// Our own state, which may lie inside the workspace.
     state_folders: Vec<PathBuf>,
+    /// Once it is cancelled, every scan fails.
+    stop: CancellationToken,
 }
 
 #[derive(Clone, Copy)]
@@ -67,10 +70,6 @@ impl<'a> Scan<'a> {
     pub fn against(baseline: &'a Snapshot, blobs: &'a Blobs) -> Self {
         Self { baseline: Some(baseline), ..Self::new(baseline, blobs) }
     }
-
-    fn go_on(&self) -> io::Result<()> {
-        if (self.cancelled)() { Err(ErrorKind::Interrupted.into()) } else { Ok(()) }
-    }
 }
 
 impl Scanner {
@@ -79,7 +78,24 @@ impl Scanner {
         let real = |path: &PathBuf| dunce::canonicalize(path).unwrap_or_else(|_| path.clone());
         let sessions = real(&config.sessions_dir);
         let rules = Rulebook::new(config, root, &sessions, cache)?;
-        Ok(Self { root: root.to_owned(), rules, state_folders: vec![sessions, real(&config.home)] })
+        Ok(Self {
+            root: root.to_owned(),
+            rules,
+            state_folders: vec![sessions, real(&config.home)],
+            stop: CancellationToken::new(),
+        })
+    }
+
+    pub fn until(self, stop: &CancellationToken) -> Self {
+        Self { stop: stop.clone(), ..self }
+    }
+
+    pub fn check_not_stopped(&self) -> io::Result<()> {
+        if self.stop.is_cancelled() { Err(ErrorKind::Interrupted.into()) } else { Ok(()) }
+    }
+
+    fn go_on(&self, scan: Scan) -> io::Result<()> {
+        if (scan.cancelled)() { Err(ErrorKind::Interrupted.into()) } else { self.check_not_stopped() }
     }
 
     /// Whether this is a repository's own folder or our state, of which a part put back would do harm.
@@ -144,7 +160,7 @@ impl Scanner {
                 left.for_each(|entry| entry.node = Node::Unkept(Why::Unlisted));
             }
         }
-        scan.go_on().map(|()| listings)
+        self.go_on(scan).map(|()| listings)
     }
 
     fn list(
@@ -154,7 +170,7 @@ impl Scanner {
         scan: Scan,
         unkept: &HashSet<Identity>,
     ) -> io::Result<(Listing, Vec<Subfolder>)> {
-        scan.go_on()?;
+        self.go_on(scan)?;
         let mut absolute: PathBuf = self.root.components().chain(path.components()).collect();
         let found = fs::read_dir(&absolute)?.map(|item| item.map(|item| (item.file_name(), item)));
         let mut found = found.collect::<io::Result<Vec<_>>>()?;
@@ -240,7 +256,7 @@ impl Scanner {
                 (entry.node, entry.borrowed) = (entry.node.with_blob(blob), known.borrowed);
                 return Ok(());
             }
-            scan.go_on()?;
+            self.go_on(scan)?;
             let bytes = match entry.node.read(&absolute.join(&entry.name), entry.stamp.size) {
                 Ok(bytes) => bytes,
                 Err(error) => {

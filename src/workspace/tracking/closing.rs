@@ -92,6 +92,8 @@ pub fn close(watcher: &Watcher, end: Option<Nanos>) -> io::Result<TurnRecord> {
     let named = || steps.iter().flat_map(|step| [step.before, step.after]).filter_map(Node::blob);
     named().try_for_each(|blob| blobs.adopt(blob, &watcher.scratch))?;
     watcher.ledger.fetch_blobs(named(), &blobs, watcher.first())?;
+    // A stop kills git, and what that did not get to hand over would pass for lost.
+    watcher.scanner.check_not_stopped()?;
 
     let paths_of = |wanted: &dyn Fn(&Step) -> bool| -> BTreeSet<_> {
         steps.iter().filter(|step| wanted(step)).map(|step| &step.path).collect()

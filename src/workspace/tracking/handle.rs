@@ -85,6 +85,13 @@ impl Tracking {
         !self.watcher.as_ref().is_ok_and(is_unchanged)
     }
 
+    /// For a turn that was stopped before any backend had its task, and so has nothing to record.
+    pub fn withdraw(self) -> io::Result<()> {
+        let dir = self.ledger.turn_dir(self.number);
+        drop(self);
+        files::remove_tree(&dir)
+    }
+
     pub fn finish(self) -> Tracked {
         let Self { ledger, number, commands, watcher, claim } = self;
         drop(commands);

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
 
 use super::files::copy_all;
 use super::repository;
@@ -27,7 +28,12 @@ pub struct Worktree {
 impl Worktree {
     /// Copies the files of the canonical folder `origin` as they are now. The session has no worktree on
     /// record, so anything in its place is half made, and no agent has worked in it.
-    pub fn create(config: &Config, session_dir: &Path, origin: &Path) -> Result<Self, Failure> {
+    pub fn create(
+        config: &Config,
+        session_dir: &Path,
+        origin: &Path,
+        stop: &CancellationToken,
+    ) -> Result<Self, Failure> {
         let failed = |error| Failure::cannot(&format!("make a worktree of {}", origin.display()))(error);
         let home = dunce::canonicalize(config.env.absolute("~")).unwrap_or_default();
         if home.starts_with(origin) {
@@ -40,7 +46,7 @@ impl Worktree {
         let top = dunce::canonicalize(session_dir).map_err(failed)?.join("worktree");
         let mut worktree = Self { origin: origin.to_owned(), path: top.clone(), top };
         forget_worktree(&Ledger::folder_in(session_dir))?;
-        let filled = worktree.remove().and_then(|()| worktree.fill(config, &home));
+        let filled = worktree.remove().and_then(|()| worktree.fill(config, &home, stop));
         filled.inspect_err(|_| drop(worktree.remove())).map_err(failed)?;
         Ok(worktree)
     }
@@ -74,8 +80,8 @@ impl Worktree {
     }
 
     /// Takes the files as they are now as the base, so that what a setup command wrote is nobody's work.
-    pub fn settle(&self, config: &Config) -> Result<(), Failure> {
-        self.take_base(config).map_err(Failure::cannot("record the worktree's starting point"))
+    pub fn settle(&self, config: &Config, stop: &CancellationToken) -> Result<(), Failure> {
+        self.take_base(config, stop).map_err(Failure::cannot("record the worktree's starting point"))
     }
 
     /// Removes it with all that is in it. For one that may hold work, see [`super::discard`].
@@ -119,10 +125,10 @@ impl Worktree {
         self.top.with_extension("cache")
     }
 
-    fn fill(&mut self, config: &Config, home: &Path) -> io::Result<()> {
+    fn fill(&mut self, config: &Config, home: &Path, stop: &CancellationToken) -> io::Result<()> {
         fs::create_dir(&self.top)?;
         files::private_dir(&self.git_answers())?;
-        let scanner = |root: &Path| Scanner::new(config, root, &self.git_answers());
+        let scanner = |root: &Path| Scanner::new(config, root, &self.git_answers()).map(|it| it.until(stop));
         let location = scanner(&self.origin)?.repo().map(|repo| repo.location.clone());
         // A repository of dotfiles has the whole home folder in it, and is no part of the project.
         let location = location.filter(|location| !home.starts_with(&location.top));
@@ -134,12 +140,12 @@ impl Worktree {
         }
         self.path = self.top.components().chain(prefix.components()).collect();
         fs::create_dir_all(&self.path)?;
-        self.take_base(config)
+        self.take_base(config, stop)
     }
 
-    fn take_base(&self, config: &Config) -> io::Result<()> {
+    fn take_base(&self, config: &Config, stop: &CancellationToken) -> io::Result<()> {
         let known = codec::read_optional(&self.base_file())?.unwrap_or_default();
-        let base = self.scanner(config)?.snapshot(Scan::new(&known, &self.base_blobs()))?;
+        let base = self.scanner(config)?.until(stop).snapshot(Scan::new(&known, &self.base_blobs()))?;
         codec::write(&self.base_file(), &base)
     }
 }

@@ -20,8 +20,8 @@ pub fn copy_all(scanner: &Scanner, patterns: &[String], prefix: &Path, target: &
     let (source, folders) = (&scanner.root, scanner.outline(MAX_WORKTREE_FILES)?);
     let ignored = wanted_ignored(patterns, &folders, source, prefix);
     check_size(&folders, &ignored, source)?;
-    copy_files(&folders, source, target)?;
-    ignored.iter().try_for_each(|path| copy_tree(&source.join(path), &target.join(path)))
+    copy_files(scanner, &folders, target)?;
+    ignored.iter().try_for_each(|path| copy_tree(scanner, &source.join(path), &target.join(path)))
 }
 
 /// Refuses, before anything is copied, a workspace that is past the limits.
@@ -58,10 +58,12 @@ fn check_size(folders: &[Folder], ignored: &[PathBuf], source: &Path) -> io::Res
     )))
 }
 
-fn copy_files(folders: &[Folder], source: &Path, target: &Path) -> io::Result<()> {
+fn copy_files(scanner: &Scanner, folders: &[Folder], target: &Path) -> io::Result<()> {
+    let source = &scanner.root;
     folders.iter().try_for_each(|folder| fs::create_dir_all(target.join(&folder.path)))?;
     folders.par_iter().try_for_each(|folder| {
         folder.entries.iter().try_for_each(|entry| {
+            scanner.check_not_stopped()?;
             let path = folder.path.join(&entry.name);
             let copied = match entry.node {
                 Node::Link { .. } => copy_link(&source.join(&path), &target.join(&path)),
@@ -102,15 +104,17 @@ fn wanted_ignored(patterns: &[String], folders: &[Folder], source: &Path, prefix
     wanted
 }
 
-fn copy_tree(source: &Path, target: &Path) -> io::Result<()> {
+fn copy_tree(scanner: &Scanner, source: &Path, target: &Path) -> io::Result<()> {
+    scanner.check_not_stopped()?;
     let kind = source.symlink_metadata()?.file_type();
     fs::create_dir_all(target.parent().unwrap_or(target))?;
     if target.starts_with(source) {
         Err(io::Error::other("worktree_copy covers the folder that sessions are stored in"))
     } else if kind.is_dir() {
         fs::create_dir_all(target)?;
-        fs::read_dir(source)?
-            .try_for_each(|item| item.and_then(|it| copy_tree(&it.path(), &target.join(it.file_name()))))
+        fs::read_dir(source)?.try_for_each(|item| {
+            item.and_then(|it| copy_tree(scanner, &it.path(), &target.join(it.file_name())))
+        })
     } else if kind.is_symlink() {
         copy_link(source, target)
     } else if kind.is_file() {

@@ -12,7 +12,7 @@ const FILE_START: &str = "\ndiff --git ";
 pub fn show(scope: &Scope, env: &Env, range: Option<&str>) -> Output {
     let status = workspace::status(env, &scope.root).ok_or("The workspace is not in a git repository.")?;
     let diff = workspace::diff_of(env, &scope.root, range.unwrap_or("HEAD"), scope.rules.secrets());
-    let diff = format!("\n{}", diff.map_err(|failure| failure.message)?);
+    let diff = format!("\n{}", diff.map_err(|failure| failure.to_string())?);
     let part = scope.shown(&scope.start);
     let is_wanted = |file: &&str| {
         let rest = file.trim_start_matches('"').strip_prefix("a/").and_then(|path| path.strip_prefix(&part));

@@ -2,37 +2,29 @@
 
 use std::path::Path;
 
-use super::job::Job;
-use super::journal::{CHECK_ID, Journal};
-use crate::backend::{Confinement, Reporting, Turn};
+use super::Assignment;
+use super::runner::Runner;
+use super::supervisor::{CHECK_ID, Supervisor};
+use crate::backend::{Confinement, Turn};
 use crate::config::Config;
 use crate::domain::text::{one_line, tail};
 use crate::domain::{Action, CheckReport, Event, Failure, Isolation, Permission, ToolLimits};
-use crate::policy::{self, GitFolder, Leave, Rules, Verdict};
+use crate::policy::{self, GitFolder, Rules, Verdict};
 use crate::process;
-use crate::sandbox::Protection;
+use crate::sandbox::{Protection, Seam};
 use crate::store::SessionRecord;
+use crate::turn::CheckResult;
 
 const MAX_CHECK_OUTPUT_BYTES: usize = 3000;
 
-pub struct Check<'a> {
-    pub command: &'a str,
+pub struct Check {
+    pub command: String,
     pub rules: Rules,
     pub confinement: Option<Confinement>,
 }
 
-/// What a check gave.
-pub struct Checked {
-    /// For the caller and the store, with all that looks like a secret masked.
-    pub report: CheckReport,
-    /// The end of the output for a model to work from, with only known secrets masked.
-    pub output: String,
-    /// Whether `output` stands for a secret anywhere.
-    pub hides_a_secret: bool,
-}
-
 /// The rules that the check runs under, if they allow it.
-pub fn validate(
+pub fn rules_for_check(
     command: &str,
     config: &Config,
     level: Permission,
@@ -65,16 +57,30 @@ pub fn git_folder(session: &SessionRecord) -> GitFolder {
     }
 }
 
-impl Check<'_> {
+impl Check {
+    pub fn new(
+        command: &str,
+        config: &Config,
+        level: Permission,
+        session: &SessionRecord,
+        runner: &Runner,
+    ) -> Result<Self, Failure> {
+        Ok(Self {
+            command: command.to_owned(),
+            rules: rules_for_check(command, config, level, session)?,
+            confinement: runner.confinement(level, config, |_| Some(&Seam::PLAIN)),
+        })
+    }
+
     /// Runs it as an agent's command runs, without the keys that a backend gets.
-    pub async fn run<'a>(&'a self, job: &Job, journal: &Journal<'a>) -> Checked {
-        let (command, cwd, id) = (self.command, self.rules.root(), CHECK_ID.to_owned());
-        journal.guard_commands(&self.rules, self.confinement.as_ref(), true);
-        journal.expect_command(command, Leave::ByRule);
-        journal.state().reporting = Reporting::Before;
-        journal.emit(Event::Started { id: id.clone(), action: Action::Run { command: command.to_owned() } });
+    pub async fn run<'a>(&'a self, assignment: &Assignment, supervisor: &Supervisor<'a>) -> CheckResult {
+        let Assignment { config, masker, .. } = assignment;
+        let (command, cwd, id) = (self.command.as_str(), self.rules.root(), CHECK_ID.to_owned());
+        supervisor.watch_check(self);
+        supervisor
+            .emit(Event::Started { id: id.clone(), action: Action::Run { command: command.to_owned() } });
         let ran = async {
-            let env = policy::without_credentials(&process::inherited(&job.config().env), job.config());
+            let env = policy::without_credentials(&process::inherited(&config.env), config);
             let shell = match &self.confinement {
                 Some(confinement) => confinement.command(command, env, cwd).map_err(std::io::Error::other)?,
                 None => process::shell(command, env, cwd),
@@ -85,11 +91,10 @@ impl Check<'_> {
             Ok(ran) => (ran.code == Some(0), ran.output),
             Err(error) => (false, format!("It could not be started: {error}")),
         };
-        journal.emit(Event::Finished { id, ok: passed });
+        supervisor.emit(Event::Finished { id, ok: passed });
         let end = |text: &str| tail(text.trim(), MAX_CHECK_OUTPUT_BYTES).to_owned();
-        let report =
-            CheckReport { command: command.to_owned(), passed, output: end(&job.masker.mask(&output)) };
-        let for_model = job.masker.mask_known(&output);
-        Checked { report, hides_a_secret: for_model != output, output: end(&for_model) }
+        let report = CheckReport { command: command.to_owned(), passed, output: end(&masker.mask(&output)) };
+        let for_model = masker.mask_known(&output);
+        CheckResult { report, hides_a_secret: for_model != output, output: end(&for_model) }
     }
 }

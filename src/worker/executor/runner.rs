@@ -6,12 +6,13 @@ use std::sync::Arc;
 use serde_json::Value;
 use tokio::task::{JoinHandle, spawn_local};
 
-use super::protocol::Plan;
-use crate::backend::{Backend, Confinement, Conversation, Launch, Standby};
+use crate::backend::{Backend, Confinement, Conversation, Launch, Standby, Turn};
+use crate::blocking::blocking;
 use crate::config::Config;
 use crate::domain::{Failure, Permission};
 use crate::process::{Tail, tree};
 use crate::sandbox::{Protection, Sandbox, Seam};
+use crate::worker::protocol::Plan;
 use crate::workspace;
 
 #[derive(Default)]
@@ -111,9 +112,11 @@ impl Runner {
         let Ok(launch) = self.launch(plan, config) else { return };
         // Both are taken before the start, so that a change during it counts as a change.
         let survey = launch.backend.driver.survey(&launch);
-        let purpose = Purpose::Standby {
-            git: (survey.standby == Standby::WhileGitIsUnchanged).then(|| git_state(&launch)),
+        let git = match survey.standby {
+            Standby::WhileGitIsUnchanged => Some(git_state(&launch).await),
+            _ => None,
         };
+        let purpose = Purpose::Standby { git };
         let key = launch.key(&survey);
         if !self.current.as_ref().is_some_and(|current| current.key == key && current.purpose == purpose) {
             self.shut_down().await;
@@ -131,9 +134,9 @@ impl Runner {
         if let Some(current) = &mut self.current {
             let fits = current.key == key
                 && match &current.purpose {
-                    Purpose::Standby { git } => {
-                        resume.is_none() && git.as_ref().is_none_or(|git| *git == git_state(launch))
-                    }
+                    Purpose::Standby { .. } if resume.is_some() => false,
+                    Purpose::Standby { git: Some(git) } => *git == git_state(launch).await,
+                    Purpose::Standby { git: None } => true,
                     Purpose::Session { schema: fixed } => fixed.as_ref() == schema,
                 };
             if fits && current.process.is_healthy().await {
@@ -163,9 +166,18 @@ impl Runner {
 
     /// Ends the backend and every process that this worker has started.
     pub async fn shut_down(&mut self) {
+        self.end(None).await;
+    }
+
+    /// Like [`Self::shut_down`], and tells `turn` what the backend has used, if it says so as it leaves.
+    pub async fn interrupt(&mut self, turn: &dyn Turn) {
+        self.end(Some(turn)).await;
+    }
+
+    async fn end(&mut self, turn: Option<&dyn Turn>) {
         match self.current.take().map(|current| current.process) {
             Some(Process::Starting(starting)) => starting.abort(),
-            Some(Process::Started { mut conversation, is_open: true }) => conversation.close().await,
+            Some(Process::Started { mut conversation, is_open: true }) => conversation.close(turn).await,
             _ => {}
         }
         tree::stop_own().await;
@@ -193,6 +205,7 @@ impl Process {
     }
 }
 
-fn git_state(launch: &Launch) -> Vec<u8> {
-    workspace::git_state(&launch.config.env, &launch.cwd)
+async fn git_state(launch: &Launch) -> Vec<u8> {
+    let (env, cwd) = (launch.config.env.clone(), launch.cwd.clone());
+    blocking(move || workspace::git_state(&env, &cwd)).await
 }

@@ -14,6 +14,12 @@ pub struct Message {
     pieces: String,
 }
 
+pub struct FinalMessage {
+    pub text: String,
+    /// Whether it passed the limit.
+    pub was_cut: bool,
+}
+
 impl Message {
     pub fn push(&mut self, piece: &str) {
         // A character more than the limit is kept, so that passing it can be told from reaching it.
@@ -38,12 +44,11 @@ impl Message {
         self.is_final = false;
     }
 
-    /// The final message, if there is one, and whether it passed the limit.
-    pub fn answer(&self) -> Option<(String, bool)> {
-        self.is_final.then(|| (self.said.clone(), self.was_cut))
+    pub fn final_message(&self) -> Option<FinalMessage> {
+        self.is_final.then(|| FinalMessage { text: self.said.clone(), was_cut: self.was_cut })
     }
 
-    pub fn take_latest(&mut self) -> String {
-        std::mem::take(&mut self.said)
+    pub fn latest(&self) -> &str {
+        &self.said
     }
 }

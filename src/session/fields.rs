@@ -1,0 +1,196 @@
+//! A task's fields, each declared once. The tools' schemas, the checks of their arguments, the flags of
+//! `understudy run` and the manual's reference all follow from this list.
+
+use std::path::PathBuf;
+
+use serde::Deserialize;
+use serde_json::Value;
+use strum::VariantNames;
+
+use crate::domain::text::choice;
+use crate::domain::{Isolation, Permission, SessionId};
+
+/// A tool's parameter.
+#[derive(Clone, Copy)]
+pub struct Parameter {
+    pub name: &'static str,
+    pub kind: Kind,
+    pub about: &'static str,
+    /// Other words that callers send for it, in lower case and without `_`.
+    pub synonyms: &'static [&'static str],
+}
+
+#[derive(Clone, Copy)]
+pub enum Kind {
+    Text,
+    Number,
+    Flag,
+    Texts,
+    Choice(&'static [&'static str]),
+    Object,
+    Tasks,
+}
+
+/// Where `run_agents` offers a field.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum InBatch {
+    /// For the whole batch, and in the schema of each task.
+    EachTask,
+    /// For the whole batch. It works in a task too, but the schema stays small.
+    Shared,
+    /// Only in a task.
+    Unlisted,
+}
+
+/// A type that a field can have.
+trait FieldType {
+    const KIND: Kind;
+}
+
+impl<T: FieldType> FieldType for Option<T> {
+    const KIND: Kind = T::KIND;
+}
+
+macro_rules! field_types {
+    ($($type:ty => $kind:expr,)+) => {
+        $(impl FieldType for $type {
+            const KIND: Kind = $kind;
+        })+
+    };
+}
+
+field_types! {
+    String => Kind::Text,
+    PathBuf => Kind::Text,
+    SessionId => Kind::Text,
+    u64 => Kind::Number,
+    bool => Kind::Flag,
+    Vec<String> => Kind::Texts,
+    Value => Kind::Object,
+    Permission => Kind::Choice(Permission::VARIANTS),
+    Isolation => Kind::Choice(Isolation::VARIANTS),
+}
+
+/// An entry's comment and `arg` are for the terminal. What follows its type is for the tools.
+macro_rules! task_fields {
+    ($($(#[$flag:meta])+ $name:ident: $type:ty = ($in_batch:ident, $about:literal, $synonyms:expr);)+) => {
+        /// A task as a caller gives it. On a follow-up, what is unset is inherited.
+        #[derive(Debug, Clone, Default, Deserialize, clap::Args)]
+        #[serde(default)]
+        #[command(about = None, long_about = None)]
+        pub struct TaskRequest {
+            $($(#[$flag])+ pub $name: $type,)+
+            /// What was piped to `understudy run`.
+            #[serde(skip)]
+            #[arg(skip)]
+            pub piped: Option<String>,
+        }
+
+        pub const TASK_FIELDS: &[(Parameter, InBatch)] = &[$((
+            Parameter { name: stringify!($name), kind: <$type>::KIND, about: $about, synonyms: &$synonyms },
+            InBatch::$in_batch,
+        ),)+];
+    };
+}
+
+task_fields! {
+    #[arg(skip)]
+    prompt: Option<String> = (
+        EachTask,
+        "The whole task: goal, context, constraints, and what to report. The agent sees nothing else.",
+        ["message", "task", "instruction", "instructions", "input", "text", "query", "question", "request"]
+    );
+    #[arg(skip)]
+    agent: Option<String> = (
+        EachTask,
+        "A role; omit for none.",
+        ["agentname", "agenttype", "subagent", "subagenttype", "role"]
+    );
+    /// The project's folder [default: this one]
+    #[arg(short = 'C', long, value_name = "DIR")]
+    cwd: Option<PathBuf> = (
+        EachTask,
+        "Absolute path of the project. Default: the host's project.",
+        ["workdir", "workingdir", "workingdirectory", "workfolder", "directory", "dir", "folder", "workspace", "project"]
+    );
+    /// A short name for the session
+    #[arg(long)]
+    label: Option<String> = (EachTask, "A short name, shown in results.", []);
+    /// claude, codex, gemini, cursor, openai, or another that `understudy agents` lists
+    #[arg(short, long)]
+    backend: Option<String> = (
+        EachTask,
+        "claude, codex, gemini, cursor, openai, or another from list_agents. Default: the user's.",
+        ["provider", "engine", "cli", "vendor"]
+    );
+    /// A model of that backend
+    #[arg(short, long)]
+    model: Option<String> = (EachTask, "A model of that backend.", []);
+    /// Reasoning effort, such as low or high
+    #[arg(long)]
+    effort: Option<String> = (Shared, "Reasoning effort, such as low or high.", ["reasoningeffort"]);
+    /// read-only, safe-edit or yolo; at most AGENT_PERMISSION
+    #[arg(short, long, value_name = "LEVEL", value_parser = |word: &str| choice::<Permission>("the level", word))]
+    permission: Option<Permission> = (
+        Shared,
+        "Can only lower the user's setting. safe-edit: edits, and any command in a sandbox; no commit or push.",
+        ["readonly", "sandbox", "mode", "permissionmode", "level", "yolo"]
+    );
+    /// Limit for the turn [default: 30 minutes]
+    #[arg(long, value_name = "MS")]
+    timeout_ms: Option<u64> = (
+        Shared,
+        "Limit for the turn. Default 30 minutes.",
+        ["timeout", "timeoutsecs", "timeoutseconds"]
+    );
+    /// Hand over path, path:10-40, git:main...HEAD, session:ID/answer, session:ID/diff, or - for stdin
+    #[arg(short, long = "file", value_name = "REFERENCE")]
+    files: Vec<String> = (
+        Shared,
+        "Handed over without passing through you: path, path:10-40, git:main...HEAD, session:ID/answer, session:ID/diff.",
+        ["paths", "path", "attachments", "references"]
+    );
+    /// Work in a copy, until `understudy apply`
+    #[arg(short = 'w', long = "worktree", num_args = 0, default_missing_value = "worktree")]
+    isolation: Option<Isolation> = (
+        Shared,
+        "worktree: work in a copy, until apply_changes.",
+        ["worktree", "useworktree", "isolate", "isolated"]
+    );
+    /// A command to run afterwards, such as "cargo test"
+    #[arg(long, value_name = "COMMAND")]
+    check: Option<String> = (
+        Shared,
+        "A command that we run afterwards, such as `cargo test`: the only proof that tests pass.",
+        ["verify", "test", "testcommand", "checkcommand"]
+    );
+    #[arg(skip)]
+    output_schema: Option<Value> = (
+        Shared,
+        "JSON Schema for the answer, returned validated as `output`.",
+        ["schema", "jsonschema", "responseformat"]
+    );
+    /// BACKEND or BACKEND:MODEL to try next
+    #[arg(long, value_name = "BACKEND", value_delimiter = ',')]
+    fallback: Option<Vec<String>> = (
+        Shared,
+        "`backend` or `backend:model` to try next if one is unavailable or fails the check.",
+        []
+    );
+    /// Print the session's id and leave it running
+    #[arg(short, long, action = clap::ArgAction::SetTrue)]
+    detach: Option<bool> = (Shared, "Keep running if this host closes.", []);
+    /// Start on uncommitted work despite require_clean
+    #[arg(long)]
+    allow_dirty: bool = (Shared, "Start on uncommitted work despite require_clean.", []);
+    /// Continue this session, or start one under this name
+    #[arg(short = 's', long = "session", value_name = "ID")]
+    session_id: Option<SessionId> = (
+        Unlisted,
+        "Continue this session, with its settings. With no prompt, only wait for it.",
+        ["session", "id", "threadid", "conversationid", "resume"]
+    );
+    /// Replace the session's running turn, and do not queue behind it
+    #[arg(long, requires = "session_id")]
+    interrupt: bool = (Unlisted, "Replace the running turn, and do not queue behind it.", []);
+}

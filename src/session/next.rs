@@ -1,0 +1,88 @@
+//! What a caller can do about a turn, and how each front end puts that.
+
+use super::Front;
+use super::view::{Place, Standing, TurnView};
+use crate::domain::{Audience, Ending, Outcome, Permission, Reason, SessionId};
+use crate::policy::allow_hint;
+use crate::sandbox::words;
+
+const SHOWN_SETTINGS: usize = 5;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum NextStep {
+    Wait,
+    Approve,
+    Answer,
+    /// A sentence on the setting or the rule that would lift a limit.
+    Allow(String),
+    Continue,
+    Review,
+    Apply,
+}
+
+impl NextStep {
+    pub fn after(view: &TurnView) -> Vec<Self> {
+        match &view.standing {
+            Standing::Ended(outcome) => Self::after_end(outcome, view),
+            Standing::Pending(pending) => {
+                vec![match pending.question.as_ref().map(|question| question.audience) {
+                    None | Some(Audience::User) => Self::Wait,
+                    Some(Audience::Caller) => Self::Approve,
+                    Some(Audience::Anyone) => Self::Answer,
+                }]
+            }
+        }
+    }
+
+    pub fn words(&self, front: Front, id: &SessionId) -> String {
+        match (self, front) {
+            (Self::Allow(sentence), _) => sentence.clone(),
+            (Self::Wait, Front::Server) => {
+                "Call wait_sessions with this session_id for the result. Do not start the task again.".into()
+            }
+            (Self::Approve, Front::Server) => "Call answer_session with `allow` true or false.".into(),
+            (Self::Answer, Front::Server) => "Call answer_session with the answer in `message`.".into(),
+            (Self::Continue, Front::Server) => "To continue, call run_agent with this session_id and a prompt.".into(),
+            (Self::Review, Front::Server) => "inspect_session (view diff) shows the changes; undo_changes reverts them.".into(),
+            (Self::Apply, Front::Server) => {
+                "The changes are only in the worktree: apply_changes brings them home; stop_sessions with discard drops them.".into()
+            }
+            (Self::Wait | Self::Approve | Self::Answer, Front::Terminal) => format!("For the result: understudy show {id} --wait"),
+            (Self::Continue, Front::Terminal) => format!("To continue: understudy run --session {id} PROMPT"),
+            (Self::Review, Front::Terminal) => format!("To review or revert: understudy diff {id}, understudy undo {id}"),
+            (Self::Apply, Front::Terminal) => {
+                format!("The changes are only in the worktree: understudy diff {id}, understudy apply {id}")
+            }
+        }
+    }
+
+    fn after_end(outcome: &Outcome, view: &TurnView) -> Vec<Self> {
+        let mut steps = Vec::new();
+        for step in outcome
+            .blocked
+            .iter()
+            .filter_map(|blocked| words::remedy(&blocked.limit, view.level))
+            .map(Self::Allow)
+        {
+            if !steps.contains(&step) && steps.len() < SHOWN_SETTINGS {
+                steps.push(step);
+            }
+        }
+        if view.level > Permission::ReadOnly {
+            steps.extend(allow_hint(&outcome.wanted_rules).map(Self::Allow));
+        }
+        match &outcome.ending {
+            Ending::Success => {}
+            Ending::Error(failure) if failure.reason == Reason::InvalidRequest => {}
+            Ending::Partial(_) | Ending::Error(_) => steps.push(Self::Continue),
+        }
+        if outcome.changes.as_ref().is_some_and(|changes| !changes.is_empty()) {
+            match view.place {
+                Place::Workspace => steps.push(Self::Review),
+                Place::Worktree(_) => steps.push(Self::Apply),
+                Place::MissingWorktree => {}
+            }
+        }
+        steps
+    }
+}

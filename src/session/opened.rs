@@ -1,0 +1,135 @@
+//! One session, read from the store.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use super::lock;
+use super::view::{Pending, Place, Standing, TurnView};
+use crate::config::Config;
+use crate::domain::{Failure, Question, TurnId};
+use crate::store::{Folder, Form, Part, SessionRecord, TurnRecord, TurnState};
+use crate::worker;
+use crate::worker::protocol::Unsaved;
+use crate::workspace::{self, Ledger};
+
+const SHOWN_STEPS: usize = 5;
+/// Enough of a running turn's log for its latest steps and its usage.
+const LOG_TAIL_BYTES: u64 = 128 << 10;
+
+/// Results that a worker could hand over but not store.
+pub type UnsavedResults = Arc<Mutex<HashMap<TurnId, Unsaved>>>;
+
+pub struct Opened {
+    pub config: Config,
+    pub folder: Folder,
+    pub record: SessionRecord,
+    pub unsaved: UnsavedResults,
+}
+
+impl Opened {
+    /// A turn is pending only while its worker lives, whatever its file says.
+    pub fn view(&self, number: u32) -> Result<TurnView, Failure> {
+        self.check_turn(number)?;
+        let id = TurnId { session: self.record.id.clone(), number };
+        let is_alive = self.folder.is_alive();
+        let unsaved = lock(&self.unsaved).get(&id).cloned();
+        let (turn, mut unstored_answer) = match unsaved {
+            Some(Unsaved { turn, answer }) => (turn, Some(answer)),
+            None => (self.folder.turn(number)?, None),
+        };
+        let standing = match &turn.state {
+            TurnState::Ended(outcome) => Standing::Ended(outcome.clone()),
+            _ if is_alive => Standing::Pending(self.pending(&turn)),
+            _ => {
+                let progress = worker::interrupted(&self.folder, &turn);
+                unstored_answer = Some(progress.said);
+                Standing::Ended(Box::new(progress.outcome))
+            }
+        };
+        let mut notes = turn.notes;
+        if let Standing::Ended(outcome) = &standing {
+            notes.extend_from_slice(&outcome.notes);
+        }
+        let place = match &self.record.worktree {
+            _ if self.record.lacks_worktree() => Place::MissingWorktree,
+            Some(worktree) => Place::Worktree(worktree.path().to_owned()),
+            None => Place::Workspace,
+        };
+        Ok(TurnView {
+            id,
+            agent: self.record.agent_name().map(str::to_owned),
+            label: turn.task.label,
+            level: turn.task.permission,
+            submitted: turn.submitted,
+            place,
+            notes,
+            standing,
+            unstored_answer,
+        })
+    }
+
+    /// The answer or, after an error, the text so far. Empty while the turn is pending.
+    pub fn answer(&self, view: &TurnView, form: Form) -> Result<String, Failure> {
+        match &view.unstored_answer {
+            Some(answer) => Ok(answer.clone()),
+            None if view.pending().is_some() => Ok(String::new()),
+            None => self.folder.read(view.id.number, Part::Answer, form),
+        }
+    }
+
+    pub fn check_turn(&self, number: u32) -> Result<(), Failure> {
+        let (id, turns) = (&self.record.id, self.record.turns);
+        if (1..=turns).contains(&number) {
+            return Ok(());
+        }
+        Err(Failure::invalid(format!("Session '{id}' has no turn {number}."))
+            .and(format!("Use 1 to {turns}.")))
+    }
+
+    /// The turn that a wait is for: the last, unless that was stopped in the queue while an earlier one goes on.
+    pub fn latest_turn(&self) -> u32 {
+        let latest = self.turns_backwards().find(|turn| turn.started.is_some() || turn.outcome().is_none());
+        latest.filter(|turn| turn.outcome().is_none()).map_or(self.record.turns, |turn| turn.number)
+    }
+
+    /// The question that holds the session up, and the turn that asked it.
+    pub fn open_question(&self) -> Option<(TurnRecord, Question)> {
+        let current = self.turns_backwards().find(|turn| turn.started.is_some())?;
+        match current.state.clone() {
+            TurnState::Waiting(question) if self.folder.is_alive() => Some((current, question)),
+            _ => None,
+        }
+    }
+
+    pub fn ledger(&self) -> Ledger {
+        self.folder.ledger(&self.config, &self.record)
+    }
+
+    /// The ledger, with the changes of any turn that ended before they had been worked out. This may scan.
+    pub fn complete_ledger(&self) -> Ledger {
+        let ledger = self.ledger();
+        workspace::finish_before(&ledger, self.folder.totals(&self.record).through_turn + 1);
+        ledger
+    }
+
+    fn pending(&self, turn: &TurnRecord) -> Pending {
+        // Only the whole log is sure to say which of several backends has the task.
+        let tail = if turn.task.fallback.is_empty() { LOG_TAIL_BYTES } else { u64::MAX };
+        let events = self.folder.events(turn.number, tail);
+        let mut activity: Vec<_> =
+            events.iter().rev().filter_map(|logged| logged.event.step()).take(SHOWN_STEPS).collect();
+        activity.reverse();
+        let so_far = worker::replay(turn, &events).outcome;
+        Pending {
+            running_ms: turn.running_ms(),
+            question: self.open_question().map(|(_, question)| question),
+            activity,
+            backend: so_far.backend,
+            usage: so_far.usage,
+        }
+    }
+
+    fn turns_backwards(&self) -> impl Iterator<Item = TurnRecord> {
+        (1..=self.record.turns).rev().flat_map(|number| self.folder.turn(number))
+    }
+}

@@ -1,0 +1,131 @@
+//! A turn as it stands. Every report, listing, row and reference is made from this.
+
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use crate::domain::{EndReason, Ending, Outcome, Permission, Question, Timestamp, TurnId, Usage};
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Status {
+    Success,
+    Partial,
+    #[default]
+    Error,
+    Queued,
+    Running,
+    WaitingInput,
+}
+
+impl Status {
+    pub fn is_pending(self) -> bool {
+        matches!(self, Self::Queued | Self::Running | Self::WaitingInput)
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct TurnView {
+    pub id: TurnId,
+    pub agent: Option<String>,
+    pub label: Option<String>,
+    pub level: Permission,
+    pub submitted: Timestamp,
+    pub place: Place,
+    /// What there was to say about the request, and then about the run.
+    pub notes: Vec<String>,
+    pub standing: Standing,
+    /// Its answer, when the store does not have that.
+    pub(super) unstored_answer: Option<String>,
+}
+
+/// Where the session's changes are.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Place {
+    Workspace,
+    Worktree(PathBuf),
+    /// It has not been made yet, or has been discarded or removed.
+    MissingWorktree,
+}
+
+#[derive(Debug, Clone)]
+pub enum Standing {
+    Pending(Pending),
+    Ended(Box<Outcome>),
+}
+
+#[derive(Debug, Clone)]
+pub struct Pending {
+    /// `None` while it is queued.
+    pub running_ms: Option<u64>,
+    /// What holds the session up. For a queued turn, an earlier one has asked it.
+    pub question: Option<Question>,
+    /// The latest steps.
+    pub activity: Vec<String>,
+    pub backend: String,
+    pub usage: Usage,
+}
+
+impl TurnView {
+    pub fn status(&self) -> Status {
+        match &self.standing {
+            Standing::Pending(Pending { question: Some(_), .. }) => Status::WaitingInput,
+            Standing::Pending(Pending { running_ms: Some(_), .. }) => Status::Running,
+            Standing::Pending(_) => Status::Queued,
+            Standing::Ended(outcome) => match outcome.ending {
+                Ending::Success => Status::Success,
+                Ending::Partial(_) => Status::Partial,
+                Ending::Error(_) => Status::Error,
+            },
+        }
+    }
+
+    pub fn pending(&self) -> Option<&Pending> {
+        match &self.standing {
+            Standing::Pending(pending) => Some(pending),
+            Standing::Ended(_) => None,
+        }
+    }
+
+    pub fn outcome(&self) -> Option<&Outcome> {
+        match &self.standing {
+            Standing::Pending(_) => None,
+            Standing::Ended(outcome) => Some(outcome),
+        }
+    }
+
+    pub fn reason(&self) -> Option<EndReason> {
+        self.outcome()?.ending.reason()
+    }
+
+    /// The one that has the task, or that answered.
+    pub fn backend(&self) -> &str {
+        match &self.standing {
+            Standing::Pending(pending) => &pending.backend,
+            Standing::Ended(outcome) => &outcome.backend,
+        }
+    }
+
+    pub fn usage(&self) -> Usage {
+        match &self.standing {
+            Standing::Pending(pending) => pending.usage,
+            Standing::Ended(outcome) => outcome.usage,
+        }
+    }
+
+    /// Since it left the queue.
+    pub fn execution_ms(&self) -> Option<u64> {
+        match &self.standing {
+            Standing::Pending(pending) => pending.running_ms,
+            Standing::Ended(outcome) => Some(outcome.execution_ms),
+        }
+    }
+
+    pub fn worktree(&self) -> Option<&PathBuf> {
+        match &self.place {
+            Place::Worktree(path) => Some(path),
+            Place::Workspace | Place::MissingWorktree => None,
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! What the turns on one account tell each other, across processes.
+//!
+//! Each account has a folder. `starting` is locked by every turn that has not heard from the model yet, `answered`
+//! has the time of the last reply, and a further file for each model holds a quota that was found spent.
+
+use std::cell::RefCell;
+use std::fs::File;
+use std::io;
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+use crate::backend::Launch;
+use crate::domain::{Failure, Reason, Timestamp};
+use crate::{files, policy};
+
+/// How long a refusal that names no time is believed.
+const UNDATED: Duration = Duration::from_secs(60);
+/// A start that takes longer than this is not what was in our way.
+const LONGEST_START: Duration = Duration::from_secs(60);
+const BETWEEN_LOOKS: Duration = Duration::from_millis(50);
+
+pub struct Account {
+    folder: PathBuf,
+    quota_file: PathBuf,
+    /// When this turn last started its backend, with its lock while it has not heard from the model.
+    start: RefCell<(Timestamp, Option<File>)>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct SpentQuota {
+    at: Timestamp,
+    failure: Failure,
+}
+
+impl Account {
+    /// Another key or endpoint is another account.
+    pub fn of(launch: &Launch) -> Self {
+        let is_of_account = |name: &str| policy::is_secret_variable(name) || name.ends_with("_BASE_URL");
+        let variables: Vec<_> =
+            launch.config.env.vars().filter(|(name, _)| is_of_account(&name.to_string_lossy())).collect();
+        let identity = format!("{:?}", (&launch.backend.name, &launch.backend.settings, variables));
+        let folder = launch.config.home.join("accounts").join(files::name_for(identity.as_ref()));
+        let quota_file = folder.join(files::name_for(launch.model.as_deref().unwrap_or_default().as_ref()));
+        Self { folder, quota_file, start: RefCell::new((Timestamp::now(), None)) }
+    }
+
+    pub fn note_starting(&self) {
+        let lock = self.open("starting").and_then(|file| file.lock_shared().map(|()| file));
+        self.start.replace((Timestamp::now(), lock.inspect_err(warn).ok()));
+    }
+
+    /// The login works and the endpoint is there.
+    pub fn note_answered(&self) {
+        self.open("answered")
+            .and_then(|file| file.set_modified(SystemTime::now()))
+            .unwrap_or_else(|error| warn(&error));
+        self.note_start_over();
+    }
+
+    /// The model has replied, so its quota is back.
+    pub fn note_reply(&self) {
+        self.note_answered();
+        if self.quota_file.exists() {
+            std::fs::remove_file(&self.quota_file).unwrap_or_else(|error| warn(&error));
+        }
+    }
+
+    pub fn note_start_over(&self) {
+        self.start.borrow_mut().1 = None;
+    }
+
+    pub fn has_answered_since(&self, time: Timestamp) -> bool {
+        let answered = self.folder.join("answered").metadata().and_then(|metadata| metadata.modified());
+        answered.is_ok_and(|answered| Timestamp::from(answered) > time)
+    }
+
+    /// Waits for the turns that are starting now. Returns whether any has got through since our own start.
+    pub async fn has_other_started(&self) -> bool {
+        let own_start = self.start.borrow().0;
+        let is_any_starting = || self.open("starting").is_ok_and(|file| file.try_lock().is_err());
+        let waiting = async {
+            while !self.has_answered_since(own_start) && is_any_starting() {
+                tokio::time::sleep(BETWEEN_LOOKS).await;
+            }
+        };
+        tokio::time::timeout(LONGEST_START, waiting).await.ok();
+        self.has_answered_since(own_start)
+    }
+
+    /// So that the turns with a fallback do not each wait for the same refusal.
+    pub fn remember(&self, failure: &Failure) {
+        if failure.reason == Reason::Quota {
+            let spent = SpentQuota { at: Timestamp::now(), failure: failure.clone() };
+            files::write_json(&self.quota_file, &spent).unwrap_or_else(|error| warn(&error));
+        }
+    }
+
+    /// The failure that a turn would meet, if that is known.
+    pub fn spent_quota(&self) -> Option<Failure> {
+        let SpentQuota { at, failure } = files::read_json(&self.quota_file).ok()?;
+        let is_back = Timestamp::now() >= failure.retry_at.unwrap_or(at + UNDATED);
+        (!is_back).then_some(failure)
+    }
+
+    fn open(&self, name: &str) -> io::Result<File> {
+        files::private_dir(&self.folder)?;
+        files::private_file(&self.folder.join(name))
+    }
+}
+
+fn warn(error: &io::Error) {
+    tracing::warn!(%error, "cannot tell the other turns how this account stands");
+}

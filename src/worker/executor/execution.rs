@@ -1,0 +1,150 @@
+//! Carrying out what the state machine asks of a prepared turn.
+
+use tokio::sync::mpsc;
+
+use super::Assignment;
+use super::exchange::Exchange;
+use super::preparation::Prepared;
+use super::reporter::Reporter;
+use super::runner::Runner;
+use super::supervisor::Supervisor;
+use crate::blocking::blocking;
+use crate::store::{Part, Resume};
+use crate::turn::{Answer, Closing, Fault, Findings, Input, Message, Moment, Work};
+use crate::workspace::Tracking;
+
+pub async fn run(
+    assignment: &Assignment,
+    prepared: &Prepared,
+    tracking: Option<Tracking>,
+    runner: &mut Runner,
+    reporter: &Reporter,
+    orders: &mut mpsc::UnboundedReceiver<Work>,
+) -> Closing {
+    let mut execution = Execution {
+        assignment,
+        prepared,
+        runner,
+        reporter,
+        supervisor: Supervisor::new(assignment, reporter, &prepared.backends[0], tracking),
+        started: prepared.has_started_first.then_some(0),
+        has_prompted: false,
+        last_answered: None,
+    };
+    let mut next = orders.recv().await;
+    loop {
+        let work = match next {
+            Some(Work::Close { answered_by }) => return execution.close(answered_by).await,
+            Some(work) => work,
+            None => return execution.close(None).await,
+        };
+        next = tokio::select! {
+            biased;
+            replacement = orders.recv() => replacement,
+            input = execution.perform(work) => {
+                reporter.send(input);
+                orders.recv().await
+            }
+        };
+    }
+}
+
+struct Execution<'a> {
+    assignment: &'a Assignment,
+    prepared: &'a Prepared,
+    runner: &'a mut Runner,
+    reporter: &'a Reporter,
+    supervisor: Supervisor<'a>,
+    /// The backend that the runner has.
+    started: Option<usize>,
+    has_prompted: bool,
+    /// The conversation of the last backend that answered, which a fallback's may since have replaced on record.
+    last_answered: Option<Resume>,
+}
+
+impl<'a> Execution<'a> {
+    async fn perform(&mut self, work: Work) -> Input {
+        match work {
+            Work::Prompt { backend, message, is_repeat } => {
+                Input::Prompted(self.prompt(backend, &message, is_repeat).await)
+            }
+            Work::Examine { changes, other_starts } => {
+                self.stop_backend().await;
+                let has_changed_files = changes && self.supervisor.has_workspace_changed();
+                let has_other_started =
+                    other_starts && self.supervisor.backend().account.has_other_started().await;
+                Input::Examined(Findings { has_changed_files, has_other_started })
+            }
+            Work::Check => {
+                let check = self.prepared.check.as_ref().expect("only a task with a check is checked");
+                Input::Checked(check.run(self.assignment, &self.supervisor).await)
+            }
+            Work::Close { .. } => unreachable!("nothing may replace the closing, so it is not run from here"),
+        }
+    }
+
+    async fn prompt(&mut self, index: usize, message: &Message, is_repeat: bool) -> Result<Answer, Fault> {
+        let backend = &self.prepared.backends[index];
+        self.has_prompted = true;
+        if matches!(message, Message::Task { .. }) && !is_repeat {
+            self.supervisor.watch_backend(backend);
+        }
+        if self.started.replace(index) != Some(index) {
+            backend.start(self.assignment, self.runner).await;
+        }
+        let exchange = Exchange { assignment: self.assignment, supervisor: &self.supervisor, backend };
+        let (answered, can_go_on) = match exchange.open(self.runner).await {
+            Err(failure) => (Err(self.supervisor.fault(failure, None, Moment::Starting)), false),
+            Ok((conversation, start)) => {
+                let answered = exchange.ask(conversation, &exchange.text(message, start, is_repeat)).await;
+                let answered =
+                    answered.map_err(|failure| self.supervisor.fault(failure, None, Moment::Working));
+                (answered, conversation.is_running())
+            }
+        };
+        match &answered {
+            Ok(_) => self.last_answered = self.supervisor.remember_turn(),
+            Err(_) if can_go_on => self.supervisor.remember_cost(),
+            Err(_) => self.stop_backend().await,
+        }
+        answered
+    }
+
+    async fn stop_backend(&mut self) {
+        self.started = None;
+        self.runner.interrupt(&self.supervisor).await;
+        self.supervisor.backend().account.note_start_over();
+        self.supervisor.remember_cost();
+    }
+
+    async fn close(mut self, answered_by: Option<usize>) -> Closing {
+        // Nothing of a backend that was cut short may still be writing when the workspace is compared.
+        if answered_by.is_none() || answered_by != self.started {
+            self.stop_backend().await;
+        }
+        let Assignment { session, masker, number, .. } = self.assignment;
+        if answered_by.is_some() && session.record().resume != self.last_answered {
+            let restored = session.update(|record| record.resume = self.last_answered.take());
+            self.reporter.note_if_unstored("The conversation's id", restored);
+        }
+        let stderr = self.runner.take_stderr();
+        if !stderr.is_empty() {
+            let stored = session.held.write(*number, Part::Stderr, &masker.mask(&stderr));
+            self.reporter.note_if_unstored("The backend's stderr", stored);
+        }
+        let (text_so_far, tracking) = self.supervisor.finish();
+        let mut changes = None;
+        match tracking {
+            Some(tracking) if self.has_prompted => {
+                let tracked = blocking(move || tracking.finish()).await;
+                tracked.notes.iter().for_each(|note| self.reporter.note(note));
+                changes = tracked.changes;
+            }
+            Some(tracking) => {
+                self.reporter.note_if_unstored("That the turn changed nothing", tracking.withdraw())
+            }
+            None => {}
+        }
+        Closing { changes, text_so_far }
+    }
+}

@@ -1,0 +1,160 @@
+//! All that comes before a backend gets the task: the worktree, the rules and the first snapshot.
+
+use std::time::Duration;
+
+use serde_json::Value;
+use tokio_util::sync::CancellationToken;
+
+use super::account::Account;
+use super::check::{Check, git_folder};
+use super::reporter::Reporter;
+use super::runner::Runner;
+use super::{Assignment, worktree};
+use crate::backend::{Enforcement, Launch, Reporting};
+use crate::blocking::blocking;
+use crate::domain::{Failure, Permission};
+use crate::policy::Rules;
+use crate::process::tree;
+use crate::store::{Resume, SessionRecord, Store};
+use crate::worker::protocol::Plan;
+use crate::workspace::{self, Tracking};
+
+pub struct Prepared {
+    /// The first choice, and then the fallbacks.
+    pub backends: Vec<Candidate>,
+    /// For each of them, the spent quota that another turn has lately met.
+    pub spent_quotas: Vec<Option<Failure>>,
+    pub check: Option<Check>,
+    /// Whether the first backend has been started.
+    pub has_started_first: bool,
+}
+
+pub struct Candidate {
+    pub launch: Launch,
+    pub rules: Rules,
+    pub account: Account,
+}
+
+/// The tracking is `None` for a turn that is certain to leave the workspace as it is.
+pub async fn prepare(
+    assignment: &Assignment,
+    runner: &mut Runner,
+    reporter: &Reporter,
+    stop: &CancellationToken,
+) -> Result<(Prepared, Option<Tracking>), Failure> {
+    tokio::select! {
+        prepared = take_steps(assignment, runner, reporter, stop) => prepared,
+        never = kill_helpers_once_stopped(stop) => match never {},
+    }
+}
+
+/// A scan notices a stop by itself. git and a setup command do not.
+async fn kill_helpers_once_stopped(stop: &CancellationToken) -> std::convert::Infallible {
+    stop.cancelled().await;
+    loop {
+        tree::stop_own_with_helpers().await;
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+}
+
+async fn take_steps(
+    assignment: &Assignment,
+    runner: &mut Runner,
+    reporter: &Reporter,
+    stop: &CancellationToken,
+) -> Result<(Prepared, Option<Tracking>), Failure> {
+    let Assignment { submission, config, session, number, .. } = assignment;
+    let task = &submission.task;
+    Store::link_from_project(config);
+    if workspace::has_interrupted(config) {
+        let config = config.clone();
+        blocking(move || workspace::roll_back_interrupted(&config))
+            .await
+            .iter()
+            .for_each(|note| reporter.note(note));
+    }
+    worktree::make_if_missing(assignment, reporter, stop).await?;
+    let record = session.record();
+    if !record.cwd().is_dir() {
+        return Err(Failure::invalid(format!("{} no longer exists.", record.cwd().display()))
+            .and("Start a new session."));
+    }
+
+    let mut backends = Vec::new();
+    for engine in task.engines() {
+        let launch = runner.launch(&Plan::new(&submission.env, &record, engine, task.permission), config)?;
+        backends.push(Candidate {
+            rules: rules_for(&launch, &record)?,
+            account: Account::of(&launch),
+            launch,
+        });
+    }
+    // The rules may have changed while the turn waited, so the check is judged again.
+    let check = task
+        .check
+        .as_ref()
+        .map(|command| Check::new(command, config, task.permission, &record, runner))
+        .transpose()?;
+    let has_fallback = !task.fallback.is_empty();
+    let spent_quotas: Vec<_> =
+        backends.iter().map(|it| has_fallback.then(|| it.account.spent_quota()).flatten()).collect();
+
+    // The backend starts while the snapshot is taken. It gets the task only afterwards.
+    let has_started_first = spent_quotas[0].is_none();
+    if has_started_first {
+        backends[0].start(assignment, runner).await;
+    }
+    let ledger = session.held.folder.ledger(config, &record).until(stop);
+    if let Some(notice) = workspace::take_undo_notice(&ledger) {
+        reporter
+            .note_if_unstored("The notice of an undo", session.update(|record| record.notices.push(notice)));
+    }
+    let mut tracking = None;
+    let is_unsure = backends.iter().any(|it| it.launch.read_only() == Enforcement::Unsure);
+    if task.permission != Permission::ReadOnly || is_unsure {
+        let number = *number;
+        let begun = blocking(move || Tracking::begin(&ledger, number)).await;
+        if backends.iter().all(|it| it.launch.backend.profile().reporting == Reporting::Before) {
+            begun.expect_reports_first();
+        }
+        tracking = Some(begun);
+    }
+    Ok((Prepared { backends, spent_quotas, check, has_started_first }, tracking))
+}
+
+impl Candidate {
+    /// Has the backend start, unless the one at hand will do.
+    pub async fn start(&self, assignment: &Assignment, runner: &mut Runner) {
+        self.account.note_starting();
+        let resume = self.resume(&assignment.session.record()).map(|resume| resume.id);
+        runner.prepare(&self.launch, resume, self.native_schema(assignment)).await;
+    }
+
+    /// What this backend holds of the conversation.
+    pub fn resume(&self, session: &SessionRecord) -> Option<Resume> {
+        session.resume.clone().filter(|resume| resume.backend == self.launch.backend.name)
+    }
+
+    /// The task's schema, if the backend can itself hold an answer to it.
+    pub fn native_schema<'a>(&self, assignment: &'a Assignment) -> Option<&'a Value> {
+        assignment
+            .submission
+            .task
+            .output_schema
+            .as_ref()
+            .filter(|schema| self.launch.backend.driver.takes_schema(schema))
+    }
+}
+
+fn rules_for(launch: &Launch, session: &SessionRecord) -> Result<Rules, Failure> {
+    let driver = launch.backend.driver;
+    let mut rules = Rules::new(&launch.config, launch.level, &launch.cwd, &launch.tools)?;
+    rules = rules.also_denying(&driver.projects_deny_rules(launch));
+    if driver.reads_through_shell() {
+        rules = rules.reading_through_shell();
+    }
+    let Some(confinement) = &launch.confinement else { return Ok(rules) };
+    // With no sandbox the CLI applies its own rules, and that is all that they need.
+    rules = rules.also_allowing(&driver.users_allow_rules(launch));
+    Ok(if confinement.protection.is_whole() { rules.confined(git_folder(session)) } else { rules })
+}

@@ -1,0 +1,89 @@
+//! Which tool calls are running, passed on to change tracking so that a change can be credited.
+
+use std::path::Path;
+
+use super::guard::Guard;
+use crate::backend::Reporting;
+use crate::domain::Action;
+use crate::turn::{Input, MAX_LISTED};
+use crate::worker::executor::reporter::Reporter;
+use crate::workspace::{Activity, Purpose, Tracking};
+
+/// The id under which a task's `check` is reported.
+pub const CHECK_ID: &str = "check";
+
+pub struct Call {
+    pub id: String,
+    pub action: Action,
+}
+
+pub struct Calls<'a> {
+    reporter: &'a Reporter,
+    tracking: Option<Tracking>,
+    running: Vec<Call>,
+}
+
+impl<'a> Calls<'a> {
+    pub fn new(reporter: &'a Reporter, tracking: Option<Tracking>) -> Self {
+        Self { reporter, tracking, running: Vec::new() }
+    }
+
+    pub fn start(&mut self, call: Call, guard: &Guard) {
+        match &call.action {
+            Action::Edit { path } => self.track(Activity::WillEdit(guard.rules().root().join(path))),
+            action if !guard.writes_unseen(action) => {}
+            _ if guard.reporting() == Reporting::Before => {
+                self.track(Activity::WillRun(call.id.clone(), purpose(&call, guard)))
+            }
+            _ => self.track(Activity::CommandStarted(call.id.clone(), purpose(&call, guard))),
+        }
+        if let Action::Run { command } = &call.action
+            && guard.writes_unseen(&call.action)
+        {
+            guard.save_endangered(command);
+        }
+        if guard.may_write(&call.action) {
+            self.reporter.send(Input::MayWrite);
+        }
+        self.running.push(call);
+        self.running.drain(..self.running.len().saturating_sub(MAX_LISTED));
+    }
+
+    /// Ends the calls that match, and returns them.
+    pub fn end(&mut self, matches: impl Fn(&Call) -> bool, ok: bool, guard: &Guard) -> Vec<Call> {
+        let ended: Vec<Call> = self.running.extract_if(.., |call| matches(call)).collect();
+        for Call { id, action } in &ended {
+            match action {
+                Action::Edit { path } if ok => self.track(Activity::Edited(guard.rules().root().join(path))),
+                _ if guard.writes_unseen(action) => self.track(Activity::CommandEnded(id.clone())),
+                _ => {}
+            }
+            if ok && guard.may_write(action) && !matches!(action, Action::Tool { .. }) {
+                self.reporter.send(Input::Wrote);
+            }
+        }
+        ended
+    }
+
+    pub fn has_workspace_changed(&self) -> bool {
+        self.tracking.as_ref().is_some_and(Tracking::changed_so_far)
+    }
+
+    pub fn into_tracking(self) -> Option<Tracking> {
+        self.tracking
+    }
+
+    fn track(&self, activity: Activity) {
+        if let Some(tracking) = &self.tracking {
+            tracking.record(activity);
+        }
+    }
+}
+
+fn purpose(call: &Call, guard: &Guard) -> Purpose {
+    match &call.action {
+        _ if call.id == CHECK_ID => Purpose::Building(Vec::new()),
+        Action::Run { command } => Purpose::of(command, Path::new(""), guard.rules()),
+        _ => Purpose::Other,
+    }
+}

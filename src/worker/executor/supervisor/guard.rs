@@ -1,0 +1,153 @@
+//! What stands round the commands that are running now, a backend's or the check's: the rules and the sandbox.
+
+use std::cell::Cell;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::backend::{Confinement, Reporting};
+use crate::config::Config;
+use crate::domain::{Action, Event, Failure, Permission};
+use crate::policy::{self, Leave, Rules};
+use crate::sandbox::{self, Duty, Finding, Protection};
+use crate::worker::executor::Assignment;
+use crate::workspace::Recorder;
+
+/// Dropping it lets no more commands run in the sandbox.
+pub struct Guard<'a> {
+    terms: Terms<'a>,
+    recorder: Option<Arc<Recorder>>,
+    duty: Option<Arc<Duty>>,
+    is_announced: Cell<bool>,
+    has_any_arrived: Cell<bool>,
+    has_any_succeeded: Cell<bool>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Terms<'a> {
+    pub rules: &'a Rules,
+    pub confinement: Option<&'a Confinement>,
+    /// Whether these commands would be in the sandbox on a machine that had a whole one.
+    pub could_be_confined: bool,
+    pub reporting: Reporting,
+}
+
+impl<'a> Guard<'a> {
+    pub fn new(terms: Terms<'a>, assignment: &Assignment, recorder: Option<Arc<Recorder>>) -> Self {
+        let record = assignment.session.record();
+        let duty = terms.confinement.map(|confinement| {
+            confinement.sandbox.begin(sandbox::Assignment {
+                config: assignment.config.clone(),
+                rules: terms.rules.clone(),
+                own_git: record.worktree.as_ref().and_then(|worktree| worktree.git_folder()),
+                origin: record.workspace,
+                seam: confinement.seam,
+                masker: assignment.masker.clone(),
+                recorder: recorder.clone(),
+            })
+        });
+        Self {
+            terms,
+            recorder,
+            duty,
+            is_announced: Cell::new(false),
+            has_any_arrived: Cell::new(false),
+            has_any_succeeded: Cell::new(false),
+        }
+    }
+
+    pub fn rules(&self) -> &'a Rules {
+        self.terms.rules
+    }
+
+    pub fn reporting(&self) -> Reporting {
+        self.terms.reporting
+    }
+
+    pub fn is_confined(&self) -> bool {
+        self.duty.is_some()
+    }
+
+    /// Whether the sandbox tells of each file that a command writes.
+    pub fn sees_writes(&self) -> bool {
+        self.terms.confinement.is_some_and(|confinement| confinement.protection == Protection::Landlock)
+    }
+
+    pub fn may_write(&self, action: &Action) -> bool {
+        match action {
+            Action::Run { .. } if self.rules().level() == Permission::ReadOnly && self.is_confined() => false,
+            Action::Run { command } => !policy::only_reads(command),
+            Action::Edit { .. } | Action::Tool { .. } => true,
+            Action::Read { .. } | Action::Search { .. } | Action::Fetch { .. } => false,
+        }
+    }
+
+    /// Whether only the times at which it starts and ends can tell its changes from anyone else's.
+    pub fn writes_unseen(&self, action: &Action) -> bool {
+        match action {
+            Action::Run { .. } => self.may_write(action) && !self.sees_writes(),
+            _ => matches!(action, Action::Tool { .. }),
+        }
+    }
+
+    /// Puts the wrapper in place, for a command that has been allowed.
+    pub fn install_wrapper(&self) -> Result<(), Failure> {
+        match self.terms.confinement {
+            Some(confinement) => confinement.sandbox.install().map(drop).map_err(Confinement::failed),
+            None => Ok(()),
+        }
+    }
+
+    /// For a command that needs no verdict from the wrapper, because it has had one.
+    pub fn expect(&self, command: &str, leave: Leave) {
+        self.duty.iter().for_each(|duty| duty.expect(command, leave));
+    }
+
+    /// A call to run `command` has ended. Returns whether it tried to start without the wrapper.
+    pub fn end_command(&self, command: &str, ok: bool) -> bool {
+        self.duty.iter().for_each(|duty| duty.forget(command));
+        let has_bypassed =
+            self.terms.confinement.is_some_and(|confinement| confinement.sandbox.take_bypass());
+        self.has_any_succeeded.update(|before| before || (ok && !has_bypassed));
+        has_bypassed
+    }
+
+    /// Whether the backend has reported a command as done, while none has come to the sandbox's wrapper.
+    pub fn has_missed_commands(&self) -> bool {
+        self.is_confined() && self.has_any_succeeded.get() && !self.has_any_arrived.get()
+    }
+
+    pub fn take_findings(&self) -> Vec<Finding> {
+        let findings = self.duty.as_ref().map(|duty| duty.take_findings()).unwrap_or_default();
+        self.has_any_arrived.update(|before| before || findings.contains(&Finding::Arrived));
+        findings
+    }
+
+    /// Copies the ignored data that a command plainly destroys. Returns what could not be copied.
+    pub fn save_endangered(&self, command: &str) -> Vec<PathBuf> {
+        let mut endangered = self.rules().endangered_by(command, Path::new(""));
+        endangered.retain(|path| path.symlink_metadata().is_ok());
+        let mut unsaved = match &self.recorder {
+            Some(recorder) => recorder.save(&endangered),
+            None => endangered,
+        };
+        unsaved.retain(|path| self.rules().writable(path).is_ok());
+        unsaved
+    }
+
+    /// Says, at the first command, what limits it. A worker that is killed can no longer tell.
+    pub fn announcement(&self, config: &Config) -> Option<Event> {
+        if self.is_announced.replace(true) || self.rules().level() == Permission::Yolo {
+            return None;
+        }
+        if !self.terms.could_be_confined {
+            let text = "Its commands ran outside our sandbox, which this backend cannot use.".to_owned();
+            return Some(Event::Protection { text });
+        }
+        let protection = Protection::of(config);
+        let text = format!("The sandbox for its commands: {protection}.");
+        Some(match !protection.is_whole() && config.settings.sandbox && cfg!(unix) {
+            true => Event::Note { text: format!("{text} So the command rules decided what could run.") },
+            false => Event::Protection { text },
+        })
+    }
+}

@@ -1,0 +1,484 @@
+//! What a backend talks to during a turn. It judges the backend's calls, and passes on what it does.
+
+mod calls;
+mod guard;
+mod memory;
+mod message;
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bstr::ByteSlice;
+
+pub use self::calls::CHECK_ID;
+use self::calls::{Call, Calls};
+use self::guard::{Guard, Terms};
+use self::memory::BackendMemory;
+pub use self::message::MAX_ANSWER_BYTES;
+use self::message::{FinalMessage, Message};
+use super::Assignment;
+use super::check::Check;
+use super::preparation::Candidate;
+use super::reporter::Reporter;
+use crate::backend::{Reporting, Turn};
+use crate::domain::text::head;
+use crate::domain::{
+    Action, Approvals, Audience, Blocked, Event, Failure, Outlook, Permission, Reason, Reply, Timestamp,
+    Usage,
+};
+use crate::policy::{self, HIDDEN, Leave, Rules, Verdict};
+use crate::sandbox::{Finding, Protection, words};
+use crate::store::Resume;
+use crate::turn::{Fault, Input, MAX_LISTED, Moment};
+use crate::workspace::{Recorder, Tracking};
+
+/// Nobody can judge more than this at a glance, and showing only part would hide the rest.
+const MAX_QUESTION_BYTES: usize = 4000;
+const MAX_LOGGED_MESSAGE_BYTES: usize = 64 << 10;
+/// No CLI backs off for this long, so a longer wait is the service's own word.
+const LONGEST_BACK_OFF: Duration = Duration::from_secs(60);
+
+pub struct Supervisor<'a> {
+    assignment: &'a Assignment,
+    reporter: &'a Reporter,
+    recorder: Option<Arc<Recorder>>,
+    /// The one that has the task, or had it last.
+    backend: Cell<&'a Candidate>,
+    guard: RefCell<Rc<Guard<'a>>>,
+    calls: RefCell<Calls<'a>>,
+    message: RefCell<Message>,
+    memory: RefCell<BackendMemory<'a>>,
+    has_model_replied: Cell<bool>,
+    /// The commands that a limit of the sandbox has made fail, as people read them.
+    blocked: RefCell<Vec<String>>,
+}
+
+impl<'a> Supervisor<'a> {
+    pub fn new(
+        assignment: &'a Assignment,
+        reporter: &'a Reporter,
+        first: &'a Candidate,
+        tracking: Option<Tracking>,
+    ) -> Self {
+        let no_sandbox = Terms { confinement: None, ..terms_of(first) };
+        Self {
+            assignment,
+            reporter,
+            recorder: tracking.as_ref().and_then(Tracking::recorder).map(Arc::new),
+            backend: Cell::new(first),
+            guard: RefCell::new(Rc::new(Guard::new(no_sandbox, assignment, None))),
+            calls: RefCell::new(Calls::new(reporter, tracking)),
+            message: RefCell::default(),
+            memory: RefCell::new(BackendMemory::new(&assignment.session, &first.launch.backend.name)),
+            has_model_replied: Cell::new(false),
+            blocked: RefCell::default(),
+        }
+    }
+
+    pub fn backend(&self) -> &'a Candidate {
+        self.backend.get()
+    }
+
+    /// This backend has the task from now on.
+    pub fn watch_backend(&self, backend: &'a Candidate) {
+        self.replace_guard(terms_of(backend));
+        self.backend.set(backend);
+        self.memory.replace(BackendMemory::new(&self.assignment.session, &backend.launch.backend.name));
+        self.has_model_replied.set(false);
+        self.blocked.borrow_mut().clear();
+    }
+
+    pub fn watch_check(&self, check: &'a Check) {
+        let confinement = check.confinement.as_ref();
+        self.replace_guard(Terms {
+            rules: &check.rules,
+            confinement,
+            could_be_confined: true,
+            reporting: Reporting::Before,
+        });
+        self.guard().expect(&check.command, Leave::ByRule);
+    }
+
+    /// Forgets the last prompt's message and calls, ahead of another.
+    pub fn begin_prompt(&self) {
+        self.end_calls(|_| true, false);
+        let mut message = self.message.borrow_mut();
+        message.retract();
+        message.supersede();
+    }
+
+    pub fn final_message(&self) -> Option<FinalMessage> {
+        self.end_message(String::new());
+        self.message.borrow().final_message()
+    }
+
+    /// The latest thing that the agent said, final or not.
+    pub fn text_so_far(&self) -> String {
+        self.end_message(String::new());
+        self.message.borrow().latest().to_owned()
+    }
+
+    pub fn has_model_replied(&self) -> bool {
+        self.has_model_replied.get()
+    }
+
+    pub fn has_workspace_changed(&self) -> bool {
+        self.calls.borrow().has_workspace_changed()
+    }
+
+    pub fn count_cost_from(&self, total_usd: f64) {
+        self.memory.borrow_mut().count_cost_from(total_usd);
+    }
+
+    pub fn remember_cost(&self) {
+        self.reporter.note_if_unstored("The conversation's cost", self.memory.borrow().store_cost());
+    }
+
+    /// Returns the conversation as it is now on record.
+    pub fn remember_turn(&self) -> Option<Resume> {
+        self.note_reply();
+        let memory = self.memory.borrow();
+        self.reporter
+            .note_if_unstored("How far the conversation has come", memory.store_turn(self.assignment.number));
+        memory.on_record()
+    }
+
+    /// A failure of the backend's, as the caller may see it. The other turns on its account learn of it too.
+    pub fn fault(&self, mut failure: Failure, wait: Option<Duration>, moment: Moment) -> Fault {
+        let Candidate { launch, account, .. } = self.backend();
+        if let (Reason::Quota, Some(wait)) = (failure.reason, wait.filter(|wait| *wait > LONGEST_BACK_OFF)) {
+            failure.retry_at.get_or_insert(Timestamp::now() + wait);
+        }
+        let wait = failure.retry_at.map(|time| time.since(Timestamp::now())).max(wait);
+        let failure = self.reporter.masked(launch.backend.explain(failure));
+        let has_answered_others = account.has_answered_since(self.assignment.submitted);
+        if failure.outlook == Outlook::Passing && moment == Moment::Working {
+            account.note_answered();
+        }
+        account.remember(&failure);
+        Fault { failure, wait, moment, has_answered_others }
+    }
+
+    /// Lets no more commands run. Returns the text so far, and the tracking.
+    pub fn finish(self) -> (String, Option<Tracking>) {
+        self.replace_guard(Terms { confinement: None, ..terms_of(self.backend()) });
+        (self.text_so_far(), self.calls.into_inner().into_tracking())
+    }
+
+    fn guard(&self) -> Rc<Guard<'a>> {
+        self.guard.borrow().clone()
+    }
+
+    fn replace_guard(&self, terms: Terms<'a>) {
+        self.collect_findings();
+        if self.guard().has_missed_commands() {
+            self.reporter.note(
+                "The backend reported commands, and none came through the sandbox's wrapper. They may have run without a sandbox.",
+            );
+        }
+        self.guard.replace(Rc::new(Guard::new(terms, self.assignment, self.recorder.clone())));
+    }
+
+    // What the backend does
+
+    fn note_reply(&self) {
+        self.has_model_replied.set(true);
+        self.backend().account.note_reply();
+    }
+
+    fn end_message(&self, whole: String) {
+        let text =
+            self.message.borrow_mut().end(whole).map(|text| head(text, MAX_LOGGED_MESSAGE_BYTES).to_owned());
+        if let Some(text) = text {
+            self.reporter.event(Event::Said { text });
+        }
+    }
+
+    fn start_call(&self, call: Call) {
+        let guard = self.guard();
+        if matches!(call.action, Action::Run { .. }) {
+            guard
+                .announcement(&self.assignment.config)
+                .into_iter()
+                .for_each(|event| self.reporter.event(event));
+        }
+        self.calls.borrow_mut().start(call, &guard);
+    }
+
+    fn end_calls(&self, matches: impl Fn(&Call) -> bool, ok: bool) -> Vec<Call> {
+        self.calls.borrow_mut().end(matches, ok, &self.guard())
+    }
+
+    fn end_command(&self, command: String, ok: bool) {
+        self.collect_findings();
+        if self.guard().end_command(&command, ok) {
+            self.report_denied(Action::Run { command });
+            self.reporter.note(
+                "A command was started without the sandbox's wrapper, so it was not run. If this backend must use a \
+                 shell of its own, set sandbox = false.",
+            );
+        }
+    }
+
+    fn collect_findings(&self) {
+        for finding in self.guard().take_findings() {
+            match finding {
+                Finding::Arrived => {}
+                Finding::Masked => self.note_masks(),
+                Finding::Refused(command) => self.report_denied(Action::Run { command }),
+                Finding::Blocked(blocked) => self.report_blocked(blocked),
+            }
+        }
+    }
+
+    fn report_denied(&self, action: Action) {
+        self.end_calls(|call| call.action == action, false);
+        self.reporter.event(Event::Denied { action: self.shown(action.clone()) });
+        if let Verdict::Open { rules } = self.rules().judge(&action) {
+            self.report_wanted(rules);
+        }
+    }
+
+    fn report_blocked(&self, Blocked { command, limit }: Blocked) {
+        if words::needs_rule(&limit) {
+            self.report_wanted(self.rules().rules_to_leave(&command));
+        }
+        let command = self.shown_command(&command);
+        let mut blocked = self.blocked.borrow_mut();
+        if blocked.len() < MAX_LISTED && !blocked.contains(&command) {
+            blocked.push(command.clone());
+        }
+        self.reporter.event(Event::Blocked(Blocked { command, limit }));
+    }
+
+    fn report_wanted(&self, rules: Vec<String>) {
+        for rule in rules.into_iter().filter(|rule| self.reporter.mask(rule) == *rule) {
+            self.reporter.event(Event::RuleWanted { rule });
+        }
+    }
+
+    /// An action as people read it: paths from the workspace, and no keys.
+    fn shown(&self, mut action: Action) -> Action {
+        match &mut action {
+            Action::Read { path } | Action::Edit { path } => {
+                *path = path.strip_prefix(&self.backend().launch.cwd).unwrap_or(path).to_owned();
+            }
+            Action::Run { command: text }
+            | Action::Fetch { target: text }
+            | Action::Search { query: text }
+            | Action::Tool { name: text } => *text = self.reporter.mask(head(text, 2 * MAX_QUESTION_BYTES)),
+        }
+        action
+    }
+
+    fn shown_command(&self, command: &str) -> String {
+        self.shown(Action::Run { command: command.trim().to_owned() }).to_string()
+    }
+
+    // What it may do
+
+    async fn permit_command(&self, action: &Action, command: &str) -> Result<(), String> {
+        self.collect_findings();
+        self.check_content(action, command)?;
+        let (guard, shown) = (self.guard(), self.shown_command(command));
+        let was_blocked = self.blocked.borrow().contains(&shown);
+        let leave = match guard.rules().judge(action) {
+            Verdict::Forbid { why } => return Err(why),
+            Verdict::Open { .. } => {
+                self.approve(action).await.map(|()| guard.rules().leave_when_allowed())?
+            }
+            Verdict::Allow
+                if was_blocked && words::can_ask(guard.rules().level(), &self.assignment.config) =>
+            {
+                self.approve(action).await?;
+                self.blocked.borrow_mut().retain(|blocked| *blocked != shown);
+                self.reporter.event(Event::Unblocked { command: shown });
+                Leave::Everywhere
+            }
+            Verdict::Allow => self.keep_data_safe(action, command).await.map(|()| Leave::ByRule)?,
+        };
+        guard
+            .install_wrapper()
+            .map_err(|failure| failure.to_string())
+            .inspect_err(|why| self.reporter.note(why))?;
+        guard.expect(command, leave);
+        Ok(())
+    }
+
+    /// Where the kernel does not hold a write until its data is safe, the command's text has to tell.
+    async fn keep_data_safe(&self, action: &Action, command: &str) -> Result<(), String> {
+        let guard = self.guard();
+        if guard.sees_writes() || guard.rules().level() != Permission::SafeEdit {
+            return Ok(());
+        }
+        let unsaved = guard.save_endangered(command);
+        let Some(path) = unsaved.first().filter(|_| !guard.rules().has_rule_for(command)) else {
+            return Ok(());
+        };
+        self.approve(action).await.map_err(|refusal| {
+            let why = format!("Undo could not bring back {}.", path.display());
+            self.reporter.note(format!("{why} So a command that would remove or overwrite it was refused."));
+            format!("{why} {refusal}")
+        })
+    }
+
+    async fn approve(&self, action: &Action) -> Result<(), String> {
+        let can_be_shown = action.to_string().len() <= MAX_QUESTION_BYTES;
+        let audience = match self.assignment.config.settings.approvals {
+            Approvals::User if can_be_shown => Audience::User,
+            Approvals::Caller if can_be_shown => Audience::Caller,
+            _ => return Err(words::NOT_ALLOWED.to_owned()),
+        };
+        // What a person saves while thinking it over is not the command's doing.
+        let paused = self.end_calls(|call| call.action == *action, false);
+        let verb = match action {
+            Action::Run { .. } if self.guard().is_confined() => "run outside the sandbox: ",
+            Action::Run { .. } => "run: ",
+            _ => "",
+        };
+        let record = self.assignment.session.record();
+        let who = record.agent_name().unwrap_or("the agent");
+        let question =
+            format!("Allow {who}, in {}, to {verb}{}", record.cwd().display(), self.shown(action.clone()));
+        match self.reporter.ask(&question, audience).await {
+            Reply::Allow => {
+                paused.into_iter().for_each(|call| self.start_call(call));
+                Ok(())
+            }
+            Reply::Say(why) => Err(format!("This was refused: {why}")),
+            Reply::Refuse | Reply::Missing(_) => Err(words::NOT_ALLOWED.to_owned()),
+        }
+    }
+}
+
+fn terms_of(backend: &Candidate) -> Terms<'_> {
+    let Candidate { launch, rules, .. } = backend;
+    Terms {
+        rules,
+        confinement: launch.confinement.as_ref(),
+        could_be_confined: launch.backend.seam(&Protection::Landlock).is_some(),
+        reporting: launch.backend.profile().reporting,
+    }
+}
+
+#[async_trait(?Send)]
+impl Turn for Supervisor<'_> {
+    fn emit(&self, event: Event) {
+        match event {
+            Event::Text { text } => {
+                if !self.has_model_replied() {
+                    self.note_reply();
+                }
+                self.message.borrow_mut().push(&text);
+                // The keeper needs to know only that the model is speaking.
+                self.reporter.event(Event::Text { text: String::new() });
+            }
+            Event::Retracted => self.message.borrow_mut().retract(),
+            Event::Said { text } => {
+                if !self.has_model_replied() && !text.is_empty() {
+                    self.note_reply();
+                }
+                self.end_message(text);
+            }
+            Event::Opened { backend_session_id, model } => {
+                let stored =
+                    self.memory.borrow_mut().note_opened(backend_session_id.as_ref(), model.as_ref());
+                self.reporter.note_if_unstored("The conversation's id", stored);
+                self.reporter.event(Event::Opened { backend_session_id, model });
+            }
+            Event::Started { id, action } => {
+                if id != CHECK_ID {
+                    self.note_reply();
+                }
+                self.end_message(String::new());
+                self.message.borrow_mut().supersede();
+                self.start_call(Call { id: id.clone(), action: action.clone() });
+                self.reporter.event(Event::Started { id, action: self.shown(action) });
+            }
+            Event::Finished { id, ok } => {
+                for call in self.end_calls(|call| call.id == id, ok) {
+                    if let Action::Run { command } = call.action {
+                        self.end_command(command, ok);
+                    }
+                }
+                self.reporter.event(Event::Finished { id, ok });
+            }
+            Event::Denied { action } => self.report_denied(action),
+            Event::Note { text } => self.reporter.note(text),
+            other => self.reporter.event(other),
+        }
+    }
+
+    fn spent(&self, usage: Usage) {
+        self.reporter.send(Input::Spent(usage));
+    }
+
+    fn cost_so_far(&self, total_usd: f64) {
+        let cost_usd = Some(self.memory.borrow_mut().advance_cost(total_usd));
+        self.spent(Usage { cost_usd, ..Usage::default() });
+    }
+
+    fn retrying(&self, cause: Failure, wait: Option<Duration>) {
+        self.reporter.send(Input::Retrying(self.fault(cause, wait, Moment::Working)));
+    }
+
+    fn rules(&self) -> &Rules {
+        self.guard.borrow().rules()
+    }
+
+    async fn permit(&self, action: &Action) -> Result<(), String> {
+        let decision = match action {
+            Action::Run { command } => self.permit_command(action, command).await,
+            _ => match self.rules().judge(action) {
+                Verdict::Allow => Ok(()),
+                Verdict::Forbid { why } => Err(why),
+                Verdict::Open { .. } => self.approve(action).await,
+            },
+        };
+        decision.inspect_err(|_| self.report_denied(action.clone()))
+    }
+
+    fn note_masks(&self) {
+        self.reporter
+            .note_if_unstored("That the model was shown a mask", self.assignment.session.held.note_masks());
+    }
+
+    fn check_content(&self, action: &Action, content: &str) -> Result<(), String> {
+        if !content.contains(HIDDEN) {
+            return Ok(());
+        }
+        self.collect_findings();
+        let Assignment { config, masker, session, .. } = self.assignment;
+        let would_add_it = match action {
+            Action::Run { command } => !policy::only_reads(command),
+            // A file that has this text of its own may keep it, unless a mask could pass for it.
+            Action::Edit { path } => {
+                let path = self.rules().root().join(path);
+                let bytes = if path.is_file() { std::fs::read(path).unwrap_or_default() } else { Vec::new() };
+                let (text, mut masker) = (bytes.to_str_lossy(), masker.clone());
+                masker.learn(self.rules().credentials_in_files(config));
+                !text.contains(HIDDEN) || masker.mask_known(&text) != text
+            }
+            _ => false,
+        };
+        if would_add_it && session.held.folder.has_seen_masks() {
+            return Err(format!(
+                "{HIDDEN} stands for a credential that you were not shown, so it must not be written to a file. \
+                 Change only the text around it, or have a program copy the value."
+            ));
+        }
+        Ok(())
+    }
+
+    async fn ask(&self, question: &str) -> Option<String> {
+        match self.reporter.ask(head(question, MAX_QUESTION_BYTES), Audience::Anyone).await {
+            Reply::Allow => Some("Yes.".to_owned()),
+            Reply::Refuse => Some("No.".to_owned()),
+            Reply::Say(words) => Some(words),
+            Reply::Missing(_) => None,
+        }
+    }
+}
