@@ -28,7 +28,9 @@ impl Store {
                 fs::remove_file(entry.path).ok();
             }
         }
-        fs::remove_dir_all(trash).ok();
+        if let Err(error) = files::remove_tree(&trash) {
+            tracing::warn!(%error, "expired sessions stay in the trash until the next sweep");
+        }
         workspace::prune(config);
         TemporaryStore::remove_abandoned(&config.home);
     }

@@ -40,7 +40,8 @@ impl TemporaryStore {
                 && !files::is_locked(&owner)
                 && !store.live().iter().any(|session| session.is_alive())
             {
-                fs::remove_dir_all(store.root).ok();
+                files::remove_tree(&store.root)
+                    .unwrap_or_else(|error| tracing::warn!(%error, "a temporary store stays"));
             }
         }
     }

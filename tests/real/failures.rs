@@ -1,12 +1,21 @@
-//! A model that cannot be used fails the turn with the right reason, long before the CLI would give
-//! up. Left alone, most would retry for longer than these turns' deadline.
+//! A fault that passes is outlasted. One that will not fails the turn with the right reason, long before the CLI
+//! would give up.
+
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
 use crate::rig::*;
+use crate::support::model::{Request, Response, play};
 use crate::support::*;
 
 conformance!(a_bad_key_is_signed_out, no_login_is_signed_out);
 // An unknown program tells us nothing of its retries.
-conformance!([claude, gemini, codex, opencode]: a_rate_limit_is_quota, a_dead_endpoint_is_unreachable);
+conformance!([claude, gemini, codex, opencode]:
+    a_lasting_rate_limit_is_quota,
+    a_dead_endpoint_is_unreachable,
+    a_turn_goes_on_after_its_cli_has_given_up,
+    each_turns_usage_counts_once_however_it_ends,
+);
 
 #[track_caller]
 fn assert_fails(rig: &Rig, prompt: String, reason: &str) -> Reply {
@@ -38,7 +47,8 @@ fn no_login_is_signed_out(rig: Rig) {
     assert_fails(&rig, "ping".into(), "signed_out");
 }
 
-fn a_rate_limit_is_quota(rig: Rig) {
+fn a_lasting_rate_limit_is_quota(rig: Rig) {
+    rig.configure("retry_secs = 3");
     assert_fails(&rig, script(json!([{"status": 429, "message": "Rate limit reached"}])), "quota");
 }
 
@@ -48,4 +58,83 @@ fn a_dead_endpoint_is_unreachable(mut rig: Rig) {
     socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
     rig.model.url = format!("http://{}", socket.local_addr().unwrap());
     assert_fails(&Rig::on(rig.cli, rig.model), "ping".into(), "unreachable");
+}
+
+/// A model that plays its script, but refuses the request that follows the first call while `is_down` says so.
+fn with_outage(status: u16, is_down: impl FnMut() -> bool + Send + 'static) -> Model {
+    let is_down = Mutex::new(is_down);
+    Model::answering(move |request: &Request| {
+        let is_after_call = model::current_step(&request.body)["text"] == "done";
+        if is_after_call && is_down.lock().unwrap()() {
+            let message = if status == 429 { "Rate limit reached" } else { "Overloaded" };
+            return Response::json(
+                status,
+                &json!({"type": "error", "error": {"type": "api_error", "code": status, "message": message}}),
+            );
+        }
+        play(request)
+    })
+}
+
+#[track_caller]
+fn assert_outlasts(rig: &Rig) -> Reply {
+    let reply = rig.server().run(json!({"prompt": doing([rig.edit("a.txt")])}));
+    assert_has(&reply, json!({"status": "success", "result": "done", "changes": [{"path": "a.txt"}]}));
+    reply
+}
+
+/// Each is brought to give up soon: claude does at the third 529, and codex at the first 429. The other two go on
+/// for minutes, so here they outlast the fault by themselves.
+fn a_turn_goes_on_after_its_cli_has_given_up(rig: Rig) {
+    let (status, mut faults) = match rig.cli {
+        Claude => (529, 4),
+        Codex => (429, 2),
+        _ => (503, 2),
+    };
+    let is_down = move || {
+        faults -= 1;
+        faults >= 0
+    };
+    let rig = Rig::on(rig.cli, with_outage(status, is_down));
+    assert_outlasts(&rig);
+    assert_eq!(rig.has_seen("Carry on"), matches!(rig.cli, Claude | Codex));
+}
+
+#[test]
+#[ignore = "part of the long run"]
+fn every_cli_outlasts_each_outage_after_an_edit() {
+    for (status, seconds) in [(529, 20), (429, 20), (503, 60)] {
+        let outlast = move |cli| {
+            let mut began = None;
+            let is_down =
+                move || began.get_or_insert_with(Instant::now).elapsed() < Duration::from_secs(seconds);
+            let rig = Rig::on(cli, with_outage(status, is_down));
+            println!("{cli}, {seconds} s of {status}: {} ms", assert_outlasts(&rig)["execution_time"]);
+        };
+        std::thread::scope(|scope| {
+            _ = [Claude, Codex, Gemini, Opencode, Openai].map(|cli| scope.spawn(move || outlast(cli)))
+        });
+    }
+}
+
+fn each_turns_usage_counts_once_however_it_ends(rig: Rig) {
+    let (mut server, gate) = (rig.server(), Gate::new());
+    let turn = |prompt: String| json!({"session_id": "a", "prompt": prompt});
+    let first = server.run(turn(doing([])));
+    let call = server.begin("run_agent", turn(doing([shell("ls"), gate.step()])));
+    let _request = gate.arrival();
+    server.call("stop_sessions", json!({"session_ids": ["a"]}));
+    let stopped = server.finish(call);
+    let last = server.run(turn(doing([])));
+    assert_has(&stopped, json!({"reason": "cancelled"}));
+    assert_has(&last, json!({"status": "success"}));
+    // Each has had one reply from the model.
+    assert_eq!([&stopped["usage"], &last["usage"]], [&first["usage"]; 2]);
+}
+
+#[test]
+fn a_batch_of_first_starts_on_one_opencode_database_finishes() {
+    let rig = Rig::new(Opencode);
+    let reply = rig.server().call("run_agents", json!({"tasks": vec![json!({"prompt": "ping"}); 6]}));
+    assert_has(&reply, json!({"totals": {"success": 6}}));
 }

@@ -186,7 +186,8 @@ fn a_disk_that_fills_during_a_turn_still_takes_its_result() {
     let steps = json!([{"write": "a.txt", "content": "a"}, {"shell": "cat /dev/zero > ~/.understudy/filler"}, {"text": "word ", "repeat": 2000}]);
     let reply = server.run(json!({"session_id": "a", "prompt": script(steps)}));
     assert_has(&reply, json!({"status": "success"}));
-    assert!(!reply["notes"].to_string().contains("could not be stored"), "{reply:?}");
+    assert!(!reply["notes"].to_string().contains("This result could not be stored"), "{reply:?}");
+    assert_says(&reply["notes"], "events could not be stored");
     sandbox.workers().into_iter().for_each(kill);
     assert_has(
         &server.call("inspect_session", json!({"session_id": "a"})),

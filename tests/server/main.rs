@@ -19,14 +19,22 @@ mod launching;
 mod losses;
 mod manual;
 mod outcomes;
+mod patience;
+mod piped;
 mod protocol;
 mod references;
+mod repeats;
 mod schemas;
+#[cfg(unix)]
+mod slow_git;
 mod standbys;
 mod stopping;
 mod store;
 #[path = "../support/mod.rs"]
 mod support;
+mod truthful;
+#[cfg(unix)]
+mod versions;
 mod waiting;
 
 use support::*;
@@ -38,6 +46,14 @@ fn yolo() -> Sandbox {
 /// A prompt whose turn stops at the gate, and then answers "done".
 fn held_at(gate: &Gate) -> String {
     script(json!([gate.step(), {"text": "done"}]))
+}
+
+/// Returns once the session's progress has a step with this text.
+#[track_caller]
+fn await_step(server: &mut Client, session: &str, text: &str) {
+    let call = server.begin("wait_sessions", json!({"session_ids": [session], "wait_ms": 110_000}));
+    server.receive(|message| message["params"]["message"].as_str().is_some_and(|step| step.contains(text)));
+    server.cancel(call);
 }
 
 /// The entries of the fake CLI's log that have this field.

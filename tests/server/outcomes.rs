@@ -113,12 +113,16 @@ fn log_lines_unknown_events_and_broken_bytes_are_skipped() {
 }
 
 #[test]
-fn a_child_that_holds_the_pipe_of_a_dead_cli_delays_nothing() {
-    let gate = Gate::new();
-    assert_has(
-        &run(json!([{"hold_pipe": gate.port}, {"exit": 3}])),
-        json!({"reason": "failed", "exit_code": 3}),
-    );
+fn a_turn_ends_with_its_cli_although_a_child_still_holds_the_pipe() {
+    let (sandbox, child_gate, cli_gate) = (Sandbox::new(), Gate::new(), Gate::new());
+    let mut server = sandbox.server();
+    let steps = json!([{"hold_pipe": child_gate.port}, cli_gate.step(), {"exit": 3}]);
+    let call = server.begin("run_agent", json!({"prompt": script(steps)}));
+    // The child is never let go, so only a turn that does not wait for it can end.
+    let child = child_gate.arrival();
+    cli_gate.arrival().release();
+    assert_has(&server.finish(call), json!({"reason": "failed", "exit_code": 3}));
+    child.assert_dies();
 }
 
 #[test]

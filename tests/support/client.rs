@@ -40,7 +40,10 @@ impl Client {
         #[cfg(unix)]
         std::os::unix::process::CommandExt::process_group(&mut command, 0);
         let mut child =
-            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        // The harness shows it with a test that fails.
+        let log = BufReader::new(child.stderr.take().unwrap()).lines();
+        std::thread::spawn(move || log.map_while(Result::ok).for_each(|line| eprintln!("server: {line}")));
         let (lines, (sender, output)) =
             (BufReader::new(child.stdout.take().unwrap()).lines(), mpsc::channel());
         std::thread::spawn(move || lines.map_while(Result::ok).try_for_each(|line| sender.send(line)));

@@ -154,7 +154,7 @@ pub fn play(request: &Request) -> Response {
     }
 }
 
-fn current_step(request: &Value) -> Value {
+pub fn current_step(request: &Value) -> Value {
     const RESULTS: [&str; 4] =
         [r#""type":"tool_result""#, r#"_call_output""#, r#""functionResponse""#, r#""role":"tool""#];
     let (mut steps, mut played) = (vec![json!({"text": "pong"})], 0);

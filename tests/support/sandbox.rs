@@ -108,6 +108,17 @@ impl Sandbox {
         std::fs::copy(program, self.bin.join(name).with_extension("exe")).unwrap();
     }
 
+    /// Puts a shell script on the PATH, in place of any program of that name.
+    #[cfg(unix)]
+    pub fn install_script(&self, name: &str, body: &str) {
+        let path = self.bin.join(name);
+        std::fs::remove_file(&path).ok();
+        // Written by another process, since a file that one of our threads has open cannot be run.
+        let script = format!("#!/bin/sh\n{body}\n");
+        let write = ["-c", r#"printf %s "$1" > "$0" && chmod +x "$0""#, path.to_str().unwrap(), &script];
+        assert!(self.command("sh").args(write).status().unwrap().success());
+    }
+
     pub fn write(&self, path: &str, content: impl AsRef<[u8]>) {
         write(&self.work.join(path), content.as_ref());
     }

@@ -115,7 +115,8 @@ where
     }
     let value = ask()?;
     // Without the cache the next scan only has to ask again.
-    let _ = codec::write(file, &(key, &value));
+    codec::write(file, &(key, &value))
+        .unwrap_or_else(|error| tracing::warn!(%error, "git's answer is not kept"));
     Ok(value)
 }
 

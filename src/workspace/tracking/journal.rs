@@ -86,7 +86,10 @@ impl Journal {
     pub fn log(&mut self, line: Line) {
         let write = |mut file: &File| file.write_all(&postcard::to_stdvec(&line).map_err(io::Error::other)?);
         // The file only serves other processes, for which a journal that ends early credits less.
-        self.file = self.file.take().filter(|file| write(file).is_ok());
+        if let Some(Err(error)) = self.file.as_ref().map(write) {
+            tracing::error!(%error, "the journal of this turn's changes ends here");
+            self.file = None;
+        }
         self.writes.note(&line);
         match &line {
             Line::Scanned(at) => self.scanned = self.scanned.max(*at),

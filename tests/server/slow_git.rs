@@ -1,0 +1,123 @@
+//! A git that does not come back holds up neither a stop, a deadline nor a call's wait.
+
+use crate::*;
+
+/// git waits at the gate whenever this file of the home folder exists.
+const SWITCH: &str = "git-is-slow";
+
+fn with_slow_git(sandbox: Sandbox, gate: &Gate) -> Sandbox {
+    let git = which::which("git").unwrap();
+    sandbox.install_script(
+        "git",
+        &format!("[ -e ~/{SWITCH} ] && {}\nexec {} \"$@\"", gate.command(), git.display()),
+    );
+    sandbox
+}
+
+fn hurry(sandbox: &Sandbox) {
+    std::fs::remove_file(sandbox.home.join(SWITCH)).unwrap();
+}
+
+#[test]
+fn a_stop_and_a_deadline_reach_a_worktree_and_a_snapshot() {
+    for (isolation, timeout_ms, reason) in [
+        ("worktree", None, "cancelled"),
+        ("none", None, "cancelled"),
+        ("worktree", Some(1000), "timeout"),
+        ("none", Some(1000), "timeout"),
+    ] {
+        let gate = Gate::new();
+        let sandbox = with_slow_git(Sandbox::new().with_config("standby = false"), &gate);
+        sandbox.write_home(SWITCH, "");
+        let mut server = sandbox.server();
+        let call = server.begin(
+            "run_agent",
+            json!({"session_id": "a", "prompt": "hi", "isolation": isolation, "timeout_ms": timeout_ms}),
+        );
+        let git = gate.arrival();
+        if timeout_ms.is_none() {
+            server.call("stop_sessions", json!({"session_ids": ["a"]}));
+        }
+        assert_has(&server.finish(call), json!({"reason": reason, "changes": null}));
+        git.assert_dies();
+        assert!(logged(&sandbox, "prompt").is_empty());
+
+        hurry(&sandbox);
+        let prompt = script(json!([{"write": "b.txt"}, {"text": "ok"}]));
+        assert_has(
+            &server.run(json!({"session_id": "a", "prompt": prompt, "timeout_ms": 100_000})),
+            json!({"status": "success", "changes": [{"path": "b.txt"}]}),
+        );
+        assert_has(
+            &server.call("undo_changes", json!({"session_id": "a"})),
+            json!({"restored": ["b.txt"], "notes": null}),
+        );
+    }
+}
+
+#[test]
+fn a_stop_reaches_the_last_comparison_and_the_changes_can_still_be_seen_and_undone() {
+    let (gate, turn_gate) = (Gate::new(), Gate::new());
+    let sandbox = with_slow_git(Sandbox::new().with_config("standby = false"), &gate);
+    let mut server = sandbox.server();
+    let steps = json!([{"write": "made.txt", "content": "made\n"}, turn_gate.step(), {"text": "Done."}]);
+    let call = server.begin("run_agent", json!({"session_id": "a", "prompt": script(steps)}));
+    let turn = turn_gate.arrival();
+    // Only git has what this file held.
+    sandbox.write("README.md", "by someone\n");
+    sandbox.write_home(SWITCH, "");
+    turn.release();
+    let git = gate.arrival();
+    server.call("stop_sessions", json!({"session_ids": ["a"]}));
+    let reply = server.finish(call);
+    assert_has(&reply, json!({"status": "success", "result": "Done.", "changes": null}));
+    assert_says(&reply["notes"], "not listed");
+    git.assert_dies();
+
+    hurry(&sandbox);
+    let diff = server.call("inspect_session", json!({"session_id": "a", "view": "diff"}));
+    ["+made", "-hello"].iter().for_each(|line| assert_says(&diff["result"], line));
+    assert_has(&server.call("undo_changes", json!({"session_id": "a"})), json!({"restored": ["made.txt"]}));
+}
+
+#[test]
+fn a_batch_keeps_to_its_wait_and_its_tasks_start_afterwards() {
+    let gate = Gate::new();
+    let sandbox = with_slow_git(Sandbox::new().with_config("require_clean = true\nmax_parallel = 1"), &gate);
+    sandbox.write_home(SWITCH, "");
+    let mut server = sandbox.server();
+    // The first task's file must not count as uncommitted work for the others.
+    let writing = script(json!([{"write": "a.txt"}, {"text": "ok"}]));
+    let tasks = json!([{"prompt": writing, "label": "first"}, {"prompt": "hi", "files": ["missing"]}, 7, {"prompt": "hi"}]);
+    let reply = server.call("run_agents", json!({"tasks": tasks, "wait_ms": 0}));
+    assert_has(
+        &reply,
+        json!({"sessions": [{"status": "queued", "label": "first"}, {}, {"status": "error"}, {}]}),
+    );
+    let ids = json!({"session_ids": reply["pending"], "wait_ms": 0});
+    assert_has(&server.call("wait_sessions", ids), json!({"totals": {"queued": 3}}));
+
+    let git = gate.arrival();
+    hurry(&sandbox);
+    git.release();
+    assert_has(
+        &server.call("wait_sessions", json!({"session_ids": reply["pending"]})),
+        json!({"sessions": [{"status": "success"}, {"reason": "invalid_request", "session_id": reply["pending"][1]}, {"status": "success"}]}),
+    );
+    assert!(gate.is_empty(), "git was asked more than once");
+}
+
+#[test]
+fn cancelling_a_batch_stops_the_tasks_that_have_not_started() {
+    let gate = Gate::new();
+    let sandbox = with_slow_git(Sandbox::new().with_config("require_clean = true"), &gate);
+    sandbox.write_home(SWITCH, "");
+    let mut server = sandbox.server();
+    let call = server.begin("run_agents", json!({"tasks": [{"session_id": "a", "prompt": "hi"}]}));
+    let git = gate.arrival();
+    server.cancel(call);
+    assert_has(&server.run(json!({"session_id": "a", "wait_ms": 200})), json!({"status": "queued"}));
+    hurry(&sandbox);
+    git.release();
+    assert_has(&server.run(json!({"session_id": "a"})), json!({"reason": "cancelled"}));
+}
