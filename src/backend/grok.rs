@@ -7,8 +7,8 @@ use async_trait::async_trait;
 
 use super::survey::read;
 use super::{
-    Answer, Conversation, Driver, Enforcement, Launch, Memory, Opening, Profile, Reporting, RolePlace, Turn,
-    Vendors, diagnose, string_at, text_at,
+    Answer, Conversation, Driver, Enforcement, FailedPrompt, Launch, Memory, Opening, Profile, Reporting,
+    RolePlace, Turn, Vendors, diagnose, string_at, text_at,
 };
 use crate::domain::{Action, Event, Failure, Permission};
 use crate::files;
@@ -27,7 +27,7 @@ static PROFILE: Profile = Profile {
     read_only: Enforcement::Unsure,
     reporting: Reporting::Before,
     takes_mcp_servers: false,
-    keeps_failed_prompt: false,
+    failed_prompt: FailedPrompt::MayBeLost,
 };
 
 #[async_trait(?Send)]

@@ -153,8 +153,16 @@ pub struct Profile {
     pub read_only: Enforcement,
     pub reporting: Reporting,
     pub takes_mcp_servers: bool,
-    /// Whether a prompt stays in its conversation, with the work done on it, when a model request fails.
-    pub keeps_failed_prompt: bool,
+    pub failed_prompt: FailedPrompt,
+}
+
+/// Whether a prompt stays in the conversation, with the work done on it, when the backend gives up on its model.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum FailedPrompt {
+    Kept,
+    /// It is dropped unless the model has made a call for it.
+    KeptOnceActedOn,
+    MayBeLost,
 }
 
 /// When we hear of a command, which decides how exactly a change can be credited to it.

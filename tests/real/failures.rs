@@ -14,6 +14,7 @@ conformance!([claude, gemini, codex, opencode]:
     a_lasting_rate_limit_is_quota,
     a_dead_endpoint_is_unreachable,
     a_turn_goes_on_after_its_cli_has_given_up,
+    a_prompt_whose_first_request_fails_is_still_the_one_that_is_answered,
     each_turns_usage_counts_once_however_it_ends,
 );
 
@@ -60,12 +61,12 @@ fn a_dead_endpoint_is_unreachable(mut rig: Rig) {
     assert_fails(&Rig::on(rig.cli, rig.model), "ping".into(), "unreachable");
 }
 
-/// A model that plays its script, but refuses the request that follows the first call while `is_down` says so.
+/// A model that plays its script, but refuses the request for the answer "done" while `is_down` says so.
 fn with_outage(status: u16, is_down: impl FnMut() -> bool + Send + 'static) -> Model {
     let is_down = Mutex::new(is_down);
     Model::answering(move |request: &Request| {
-        let is_after_call = model::current_step(&request.body)["text"] == "done";
-        if is_after_call && is_down.lock().unwrap()() {
+        let is_for_answer = model::current_step(&request.body)["text"] == "done";
+        if is_for_answer && is_down.lock().unwrap()() {
             let message = if status == 429 { "Rate limit reached" } else { "Overloaded" };
             return Response::json(
                 status,
@@ -83,10 +84,10 @@ fn assert_outlasts(rig: &Rig) -> Reply {
     reply
 }
 
-/// Each is brought to give up soon: claude does at the third 529, and codex at the first 429. The other two go on
-/// for minutes, so here they outlast the fault by themselves.
-fn a_turn_goes_on_after_its_cli_has_given_up(rig: Rig) {
-    let (status, mut faults) = match rig.cli {
+/// The fault that has a CLI give up soonest, and how many it takes. opencode cannot be hurried, and so outlasts
+/// its two by itself.
+fn giving_up(cli: Cli) -> Rig {
+    let (status, mut faults) = match cli {
         Claude => (529, 4),
         Codex => (429, 2),
         _ => (503, 2),
@@ -95,9 +96,32 @@ fn a_turn_goes_on_after_its_cli_has_given_up(rig: Rig) {
         faults -= 1;
         faults >= 0
     };
-    let rig = Rig::on(rig.cli, with_outage(status, is_down));
+    let rig = Rig::on(cli, with_outage(status, is_down));
+    if cli == Gemini {
+        let path = rig.home.join(".gemini/settings.json");
+        let mut settings: Value = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
+        settings["general"]["maxAttempts"] = 1.into();
+        std::fs::write(path, settings.to_string()).unwrap();
+    }
+    rig
+}
+
+fn a_turn_goes_on_after_its_cli_has_given_up(rig: Rig) {
+    let rig = giving_up(rig.cli);
     assert_outlasts(&rig);
-    assert_eq!(rig.has_seen("Carry on"), matches!(rig.cli, Claude | Codex));
+    assert_eq!(rig.has_seen("Carry on"), rig.cli != Opencode);
+}
+
+/// gemini forgets such a prompt, and would carry on with the one before.
+fn a_prompt_whose_first_request_fails_is_still_the_one_that_is_answered(rig: Rig) {
+    let rig = giving_up(rig.cli);
+    let mut server = rig.server();
+    server.run(json!({"session_id": "a", "prompt": script(json!([{"text": "the first answer"}]))}));
+    assert_has(
+        &server.run(json!({"session_id": "a", "prompt": doing([])})),
+        json!({"status": "success", "result": "done"}),
+    );
+    assert_eq!(rig.request().to_string().matches(&doing([])).count(), 1);
 }
 
 #[test]
@@ -129,7 +153,13 @@ fn each_turns_usage_counts_once_however_it_ends(rig: Rig) {
     assert_has(&stopped, json!({"reason": "cancelled"}));
     assert_has(&last, json!({"status": "success"}));
     // Each has had one reply from the model.
-    assert_eq!([&stopped["usage"], &last["usage"]], [&first["usage"]; 2]);
+    let used = |reply: &Reply| {
+        let tokens: u64 =
+            ["input_tokens", "output_tokens"].iter().filter_map(|kind| reply["usage"][kind].as_u64()).sum();
+        (tokens, reply["usage"]["cost_usd"].as_f64())
+    };
+    assert_eq!([used(&stopped), used(&last)], [used(&first); 2]);
+    assert!(rig.cli == Opencode || used(&first).0 > 0);
 }
 
 #[test]

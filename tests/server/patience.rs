@@ -26,7 +26,7 @@ fn a_cli_that_gives_up_is_told_to_go_on_in_the_same_process() {
 fn a_cli_that_dies_of_a_passing_fault_is_resumed_and_given_the_task_again() {
     let (sandbox, gate) = (Sandbox::new(), Gate::new());
     let mut server = sandbox.server();
-    let steps = json!([{"text": "Begun."}, gate.step(), {"stderr": "Error: socket hang up"}, {"exit": 1}]);
+    let steps = json!([{"shell": "ls"}, gate.step(), {"stderr": "Error: socket hang up"}, {"exit": 1}]);
     server.run(json!({"session_id": "a", "prompt": script(steps), "wait_ms": 0}));
     gate.arrival().release();
     let _second_try = gate.arrival();

@@ -41,6 +41,8 @@ pub struct Client {
     message: Option<MessageId>,
     missing: Missing,
     is_prompted: bool,
+    /// What the prompt's requests have used, for when its response does not say. Input and output are not told apart.
+    tokens_so_far: Option<u64>,
     /// The last line of its log that was reported as a retry.
     logged_retry: String,
 }
@@ -64,6 +66,7 @@ impl Client {
             message: None,
             missing: Missing::Error,
             is_prompted: false,
+            tokens_so_far: None,
             logged_retry: String::new(),
         };
         let files = FileSystemCapabilities::new()
@@ -202,34 +205,47 @@ impl Client {
             }
             SessionUpdate::ToolCall(call) => self.calls.update(call.into(), self.dialect, turn),
             SessionUpdate::ToolCallUpdate(update) => self.calls.update(update, self.dialect, turn),
-            SessionUpdate::UsageUpdate(usage) => count_cost(&usage, turn),
+            SessionUpdate::UsageUpdate(usage) => self.note_usage(&usage, turn),
             _ => turn.emit(Event::Thinking),
         }
     }
 
-    fn count_tokens(&self, response: &Value, turn: &dyn Turn) {
-        let input = ["inputTokens", "cachedReadTokens", "cachedWriteTokens"];
-        turn.spent(self.dialect.usage(tokens(&response["usage"], &input, "outputTokens"), &self.launch));
+    fn note_usage(&mut self, usage: &UsageUpdate, turn: &dyn Turn) {
+        if let Some(cost) = usage.cost.as_ref().filter(|cost| cost.currency == "USD") {
+            turn.cost_so_far(cost.amount);
+        }
+        if self.dialect.sizes_each_request() {
+            self.tokens_so_far = Some(self.tokens_so_far.unwrap_or(0).saturating_add(usage.used));
+        }
     }
 
-    /// Reads to the end of a prompt that has been cancelled, for what it has used.
-    async fn finish_cancelled(&mut self, turn: &dyn Turn) {
+    /// `response` is null for a prompt that failed or never ended.
+    fn end_prompt(&mut self, response: &Value, turn: &dyn Turn) {
+        self.is_prompted = false;
+        let input = ["inputTokens", "cachedReadTokens", "cachedWriteTokens"];
+        let mut usage = tokens(&response["usage"], &input, "outputTokens");
+        usage.input_tokens = usage.input_tokens.or(self.tokens_so_far.take());
+        turn.spent(self.dialect.usage(usage, &self.launch));
+        turn.emit(Event::Opened { backend_session_id: None, model: self.dialect.model_in(response) });
+    }
+
+    /// Reads to the end of a prompt that has been cancelled, and returns its response.
+    async fn finish_cancelled(&mut self, turn: &dyn Turn) -> Value {
         while let Ok(incoming) = self.rpc.next().await {
             match incoming {
-                Incoming::Response(response) => {
-                    return response.iter().for_each(|it| self.count_tokens(it, turn));
-                }
+                Incoming::Response(response) => return response.unwrap_or_default(),
                 Incoming::Request { id, .. } => {
                     self.rpc.respond(&id, Ok(json!({"outcome": {"outcome": "cancelled"}})))
                 }
                 Incoming::Notification { method, params } => {
                     let update = SessionNotification::parse_message(&method, &params).map(|it| it.update);
                     if let Ok(SessionUpdate::UsageUpdate(usage)) = update {
-                        count_cost(&usage, turn);
+                        self.note_usage(&usage, turn);
                     }
                 }
             }
         }
+        Value::Null
     }
 
     fn mcp_servers(&self) -> Vec<McpServer> {
@@ -288,13 +304,13 @@ impl Conversation for Client {
     async fn prompt(&mut self, text: &str, turn: &dyn Turn) -> Result<Answer, Failure> {
         let text =
             self.preamble.take().map_or_else(|| text.to_owned(), |preamble| format!("{preamble}\n\n{text}"));
-        (self.is_prompted, self.calls) = (true, Calls::default());
+        self.is_prompted = true;
+        self.calls = Calls::default();
+        self.tokens_so_far = None;
         let request = PromptRequest::new(self.session.clone().unwrap_or_default(), vec![text.into()]);
         let reply = self.call(request, Some(turn)).await;
-        self.is_prompted = false;
-        let reply = reply?;
-        self.count_tokens(&reply, turn);
-        match parse::<PromptResponse>(reply)?.stop_reason {
+        self.end_prompt(reply.as_ref().unwrap_or(&Value::Null), turn);
+        match parse::<PromptResponse>(reply?)?.stop_reason {
             StopReason::EndTurn => Ok(Answer::Complete),
             StopReason::MaxTokens => Ok(Answer::Limited("the model reached its limit on tokens".into())),
             StopReason::MaxTurnRequests => Ok(Answer::Limited("the agent reached its limit on steps".into())),
@@ -313,7 +329,8 @@ impl Conversation for Client {
             if self.is_prompted {
                 self.rpc.notify(cancel.method(), json!(cancel));
                 if let Some(turn) = turn {
-                    tokio::time::timeout(CLOSE_GRACE, self.finish_cancelled(turn)).await.ok();
+                    let response = tokio::time::timeout(CLOSE_GRACE, self.finish_cancelled(turn)).await;
+                    self.end_prompt(&response.unwrap_or_default(), turn);
                 }
             }
             if self.capabilities.session_capabilities.close.is_some() {
@@ -323,12 +340,6 @@ impl Conversation for Client {
             }
         }
         self.rpc.pipe.close(CLOSE_GRACE).await;
-    }
-}
-
-fn count_cost(usage: &UsageUpdate, turn: &dyn Turn) {
-    if let Some(cost) = usage.cost.as_ref().filter(|cost| cost.currency == "USD") {
-        turn.cost_so_far(cost.amount);
     }
 }
 

@@ -13,7 +13,9 @@ pub use calls::touching;
 pub use client::Client;
 use serde_json::Value;
 
-use super::{Conversation, Driver, Enforcement, Launch, Profile, Reporting, RolePlace, Turn, Vendors};
+use super::{
+    Conversation, Driver, Enforcement, FailedPrompt, Launch, Profile, Reporting, RolePlace, Turn, Vendors,
+};
 use crate::domain::{Action, Event, Failure, Usage};
 
 /// Where one program's use of the protocol differs from the plain reading.
@@ -57,6 +59,16 @@ pub trait Dialect {
         Vec::new()
     }
 
+    /// Whether each report of the context's size is for one model request, and so tells what that has used.
+    fn sizes_each_request(&self) -> bool {
+        false
+    }
+
+    /// The model that did the work, if the prompt's response says.
+    fn model_in(&self, _response: &Value) -> Option<String> {
+        None
+    }
+
     /// The turn's usage, given the figures in the prompt's response.
     fn usage(&self, reported: Usage, _launch: &Launch) -> Usage {
         reported
@@ -77,7 +89,7 @@ pub const PROFILE: Profile = Profile {
     read_only: Enforcement::Unsure,
     reporting: Reporting::Alongside,
     takes_mcp_servers: true,
-    keeps_failed_prompt: false,
+    failed_prompt: FailedPrompt::MayBeLost,
 };
 
 #[async_trait(?Send)]

@@ -17,7 +17,8 @@ use serde_json::Value;
 use self::endpoint::{Endpoint, Vendor};
 use self::settings::Settings;
 use super::{
-    Backend, Conversation, Driver, Enforcement, Launch, Profile, Reporting, RolePlace, Survey, Vendors,
+    Backend, Conversation, Driver, Enforcement, FailedPrompt, Launch, Profile, Reporting, RolePlace, Survey,
+    Vendors,
 };
 use crate::config::Config;
 use crate::domain::{Failure, Reason, ToolKind};
@@ -43,7 +44,7 @@ const PROFILE: Profile = Profile {
     read_only: Enforcement::Held,
     reporting: Reporting::Before,
     takes_mcp_servers: true,
-    keeps_failed_prompt: true,
+    failed_prompt: FailedPrompt::Kept,
 };
 
 pub static CLAUDE: Claude = Claude { profile: PROFILE, vendor: None };

@@ -12,8 +12,8 @@ use serde_json::Value;
 pub(super) use thread::billing;
 
 use super::{
-    Conversation, Driver, Enforcement, Launch, Profile, Reporting, RolePlace, Standby, Survey, Vendors,
-    items_at,
+    Conversation, Driver, Enforcement, FailedPrompt, Launch, Profile, Reporting, RolePlace, Standby, Survey,
+    Vendors, items_at,
 };
 use crate::domain::Failure;
 use crate::sandbox::{Protection, Seam};
@@ -31,7 +31,7 @@ static PROFILE: Profile = Profile {
     read_only: Enforcement::Held,
     reporting: Reporting::Alongside,
     takes_mcp_servers: true,
-    keeps_failed_prompt: true,
+    failed_prompt: FailedPrompt::Kept,
 };
 
 #[async_trait(?Send)]

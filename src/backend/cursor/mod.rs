@@ -8,8 +8,8 @@ use std::path::PathBuf;
 use async_trait::async_trait;
 
 use super::{
-    Answer, Backend, Conversation, Driver, Enforcement, Launch, Memory, Opening, Profile, Reporting,
-    RolePlace, Turn, Vendors,
+    Answer, Backend, Conversation, Driver, Enforcement, FailedPrompt, Launch, Memory, Opening, Profile,
+    Reporting, RolePlace, Turn, Vendors,
 };
 use crate::config::Config;
 use crate::domain::{Failure, Permission};
@@ -31,7 +31,7 @@ static PROFILE: Profile = Profile {
     read_only: Enforcement::Unsure,
     reporting: Reporting::Alongside,
     takes_mcp_servers: false,
-    keeps_failed_prompt: false,
+    failed_prompt: FailedPrompt::MayBeLost,
 };
 
 #[async_trait(?Send)]

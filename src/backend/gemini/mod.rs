@@ -5,12 +5,13 @@ mod policy;
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
+use serde_json::Value;
 
 use super::acp::{self, CallKind, Client, Dialect};
 use super::survey::{read, read_json};
 use super::{
-    Backend, Confinement, Conversation, Driver, Enforcement, Launch, Profile, Standby, Survey, Turn, Vendors,
-    diagnose, instructions, text_at,
+    Backend, Confinement, Conversation, Driver, Enforcement, FailedPrompt, Launch, Profile, Standby, Survey,
+    Turn, Vendors, diagnose, instructions, items_at, string_at, text_at,
 };
 use crate::config::Config;
 use crate::domain::{Action, Billing, Event, Failure, Reason, ToolKind, Usage};
@@ -31,7 +32,7 @@ static PROFILE: Profile = Profile {
     },
     takes_effort: |_| false,
     read_only: Enforcement::Held,
-    keeps_failed_prompt: true,
+    failed_prompt: FailedPrompt::KeptOnceActedOn,
     ..acp::PROFILE
 };
 
@@ -164,6 +165,16 @@ impl Dialect for Gemini {
         }
         let tool = output.strip_prefix("Tool execution for \"")?.strip_suffix("\" denied by policy.")?;
         Some(Action::Tool { name: format!("{tool} (by a deny rule; gemini does not say which call)") })
+    }
+
+    fn sizes_each_request(&self) -> bool {
+        true
+    }
+
+    /// It may route a prompt to another model, or fall back to one.
+    fn model_in(&self, response: &Value) -> Option<String> {
+        let models = items_at(response, "/_meta/quota/model_usage").iter();
+        string_at(models.max_by_key(|model| model["token_count"]["input_tokens"].as_u64())?, "/model")
     }
 
     fn usage(&self, reported: Usage, launch: &Launch) -> Usage {

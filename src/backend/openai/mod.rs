@@ -16,7 +16,9 @@ pub(super) use endpoint::uses_variables;
 
 use self::agent::Agent;
 use self::endpoint::Endpoint;
-use super::{Backend, Conversation, Driver, Enforcement, Launch, Profile, Reporting, RolePlace, Vendors};
+use super::{
+    Backend, Conversation, Driver, Enforcement, FailedPrompt, Launch, Profile, Reporting, RolePlace, Vendors,
+};
 use crate::config::Config;
 use crate::domain::Failure;
 use crate::policy::listed;
@@ -37,7 +39,7 @@ static PROFILE: Profile = Profile {
     read_only: Enforcement::Held,
     reporting: Reporting::Before,
     takes_mcp_servers: false,
-    keeps_failed_prompt: true,
+    failed_prompt: FailedPrompt::Kept,
 };
 
 #[async_trait(?Send)]

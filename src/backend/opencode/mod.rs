@@ -10,7 +10,9 @@ use serde_json::{Value, json};
 
 use super::acp::{self, CallKind, Client, Dialect};
 use super::survey::{parse_json, read_json};
-use super::{Confinement, Conversation, Driver, Launch, Profile, diagnose, instructions, items_at};
+use super::{
+    Confinement, Conversation, Driver, FailedPrompt, Launch, Profile, diagnose, instructions, items_at,
+};
 use crate::domain::text::quoted;
 use crate::domain::{Action, Failure, ToolKind, Usage, random_password};
 use crate::process::{self, Program};
@@ -23,7 +25,7 @@ static PROFILE: Profile = Profile {
     install: "Install it with `npm install -g opencode-ai`.",
     login: "Run `opencode auth login`.",
     knows_model: |model| model.contains('/'),
-    keeps_failed_prompt: true,
+    failed_prompt: FailedPrompt::KeptOnceActedOn,
     ..acp::PROFILE
 };
 

@@ -5,7 +5,7 @@ use super::prompt::Shares;
 use super::runner::Runner;
 use super::supervisor::{MAX_ANSWER_BYTES, Supervisor};
 use super::{Assignment, check, prompt};
-use crate::backend::{self, Conversation, Memory, Opening, RolePlace, Turn};
+use crate::backend::{self, Conversation, FailedPrompt, Memory, Opening, RolePlace, Turn};
 use crate::domain::text::tail;
 use crate::domain::{Event, Failure, Reason, ToolKind};
 use crate::sandbox::words;
@@ -76,7 +76,11 @@ impl Exchange<'_, '_> {
     }
 
     pub fn text(&self, message: &Message, start: Start, is_repeat: bool) -> String {
-        if is_repeat && !start.is_new && self.backend.launch.backend.profile().keeps_failed_prompt {
+        let failed_prompt = self.backend.launch.backend.profile().failed_prompt;
+        let has_acted = is_repeat && self.supervisor.has_acted();
+        let is_kept = failed_prompt == FailedPrompt::Kept
+            || (failed_prompt == FailedPrompt::KeptOnceActedOn && has_acted);
+        if is_repeat && is_kept && !start.is_new {
             return prompt::GO_ON.to_owned();
         }
         let Assignment { submission, session, number, .. } = self.assignment;
@@ -95,7 +99,7 @@ impl Exchange<'_, '_> {
             context.extend(self.briefing(RolePlace::FirstPrompt));
         }
         // Such a backend has the unfinished turns already, unless it was killed before it saved them.
-        let needs_reminder = start.is_resumed && self.backend.launch.backend.profile().keeps_failed_prompt;
+        let needs_reminder = start.is_resumed && failed_prompt == FailedPrompt::Kept;
         let shares = if needs_reminder { Shares::BRIEF } else { Shares::FULL };
         if let Some(replay) = prompt::replay(&session.held.folder, start.through_turn + 1..*number, shares) {
             if replay.is_shortened && !needs_reminder {
@@ -108,7 +112,7 @@ impl Exchange<'_, '_> {
             self.supervisor.note_masks();
         }
         context.extend(failed_checks.iter().map(prompt::failed_check));
-        if is_repeat && self.supervisor.has_model_replied() {
+        if has_acted {
             context.push(prompt::CUT_SHORT.to_owned());
         }
         let text = prompt::compose(&context, &submission.prompt.whole());

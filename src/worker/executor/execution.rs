@@ -89,6 +89,9 @@ impl<'a> Execution<'a> {
         if matches!(message, Message::Task { .. }) && !is_repeat {
             self.supervisor.watch_backend(backend);
         }
+        if !is_repeat {
+            self.supervisor.begin_message();
+        }
         if self.started.replace(index) != Some(index) {
             backend.start(self.assignment, self.runner).await;
         }

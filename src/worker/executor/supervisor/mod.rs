@@ -52,6 +52,8 @@ pub struct Supervisor<'a> {
     message: RefCell<Message>,
     memory: RefCell<BackendMemory<'a>>,
     has_model_replied: Cell<bool>,
+    /// Whether the model has made a call for the latest message.
+    has_acted: Cell<bool>,
     /// The commands that a limit of the sandbox has made fail, as people read them.
     blocked: RefCell<Vec<String>>,
 }
@@ -74,6 +76,7 @@ impl<'a> Supervisor<'a> {
             message: RefCell::default(),
             memory: RefCell::new(BackendMemory::new(&assignment.session, &first.launch.backend.name)),
             has_model_replied: Cell::new(false),
+            has_acted: Cell::new(false),
             blocked: RefCell::default(),
         }
     }
@@ -102,6 +105,11 @@ impl<'a> Supervisor<'a> {
         self.guard().expect(&check.command, Leave::ByRule);
     }
 
+    /// A message may take several prompts, if faults cut them short.
+    pub fn begin_message(&self) {
+        self.has_acted.set(false);
+    }
+
     /// Forgets the last prompt's message and calls, ahead of another.
     pub fn begin_prompt(&self) {
         self.end_calls(|_| true, false);
@@ -121,8 +129,8 @@ impl<'a> Supervisor<'a> {
         self.message.borrow().latest().to_owned()
     }
 
-    pub fn has_model_replied(&self) -> bool {
-        self.has_model_replied.get()
+    pub fn has_acted(&self) -> bool {
+        self.has_acted.get()
     }
 
     pub fn has_workspace_changed(&self) -> bool {
@@ -369,7 +377,7 @@ impl Turn for Supervisor<'_> {
     fn emit(&self, event: Event) {
         match event {
             Event::Text { text } => {
-                if !self.has_model_replied() {
+                if !self.has_model_replied.get() {
                     self.note_reply();
                 }
                 self.message.borrow_mut().push(&text);
@@ -378,7 +386,7 @@ impl Turn for Supervisor<'_> {
             }
             Event::Retracted => self.message.borrow_mut().retract(),
             Event::Said { text } => {
-                if !self.has_model_replied() && !text.is_empty() {
+                if !self.has_model_replied.get() && !text.is_empty() {
                     self.note_reply();
                 }
                 self.end_message(text);
@@ -391,6 +399,7 @@ impl Turn for Supervisor<'_> {
             }
             Event::Started { id, action } => {
                 if id != CHECK_ID {
+                    self.has_acted.set(true);
                     self.note_reply();
                 }
                 self.end_message(String::new());
