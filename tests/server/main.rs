@@ -10,7 +10,7 @@ mod cursor;
 mod fallback;
 mod faults;
 mod follow_ups;
-mod format_v1;
+mod formats;
 mod fuzz;
 #[cfg(target_os = "linux")]
 mod interrupted;

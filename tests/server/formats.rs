@@ -1,4 +1,4 @@
-//! A store as version 0.1.0 wrote it. Every later version must open it whole, so the fixture is
+//! A store in each format. Every later version must open them whole, so the fixtures are
 //! never regenerated and these expectations never loosened.
 
 use std::fs;
@@ -10,9 +10,11 @@ use crate::*;
 const ORIGIN: &str = "/tmp/demo";
 
 /// The store in a sandbox, with the workspace as its sessions left it.
-fn restored() -> Sandbox {
-    let (sandbox, fixture) =
-        (Sandbox::new(), Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/store-v1"));
+fn restored(format: u32) -> Sandbox {
+    let (sandbox, fixture) = (
+        Sandbox::new(),
+        Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/store-v{format}")),
+    );
     let root = json!(sandbox.root).to_string();
     for entry in ignore::WalkBuilder::new(&fixture)
         .standard_filters(false)
@@ -34,7 +36,7 @@ fn restored() -> Sandbox {
 
 #[test]
 fn every_session_and_turn_reads_as_it_was_written() {
-    let sandbox = restored();
+    let sandbox = restored(1);
     let mut server = sandbox.server();
     assert_has(&server.call("inspect_session", json!({})), json!({"total": 4}));
     assert_has(
@@ -77,7 +79,7 @@ fn every_session_and_turn_reads_as_it_was_written() {
 
 #[test]
 fn a_stored_session_can_be_undone_and_continued() {
-    let sandbox = restored();
+    let sandbox = restored(1);
     let mut server = sandbox.server();
     assert_has(
         &server.call("undo_changes", json!({"session_id": "edits", "paths": ["."]})),
@@ -91,11 +93,13 @@ fn a_stored_session_can_be_undone_and_continued() {
     );
     assert_says(&logged(&sandbox, "control")[0]["control"]["appendSystemPrompt"], "Bake well.");
     assert!(argument(&last_start(&sandbox), "--resume").is_string());
+    assert_has(&sandbox.cli(&["show", "edits", "--turn", "1", "--json"]).json(), json!({"reason": "denied"}));
+    assert_says(&server.call("inspect_session", json!({}))["sessions"][0]["input_tokens"], "33");
 }
 
 #[test]
 fn a_store_inside_the_project_moves_out_whole() {
-    let sandbox = restored().with("SESSION_DIR", "kept");
+    let sandbox = restored(1).with("SESSION_DIR", "kept");
     fs::rename(sandbox.home.join(".understudy/sessions"), sandbox.work.join("kept")).unwrap();
     // With a killed worker on record it stays where it is, until that session has been looked at.
     (0..2).for_each(|_| assert_has(&sandbox.cli(&["sessions", "--json"]).json(), json!({"total": 4})));
@@ -104,4 +108,28 @@ fn a_store_inside_the_project_moves_out_whole() {
     assert_has(&server.call("inspect_session", json!({})), json!({"total": 4}));
     let undone = server.call("undo_changes", json!({"session_id": "edits", "paths": ["."]}));
     assert_has(&undone, json!({"restored": ["README.md", "new.txt"]}));
+}
+
+#[test]
+fn format_2_opens_whole_and_can_be_undone_and_continued() {
+    let sandbox = restored(2);
+    let mut server = sandbox.server();
+    assert_has(
+        &server.call("inspect_session", json!({})),
+        json!({"sessions": [{"turns": 3, "input_tokens": 44}]}),
+    );
+    let first = server.call("inspect_session", json!({"session_id": "kept", "turn": 1, "view": "prompt"}));
+    assert_says(&first["result"], "hello\n</file>\n\nExtend it.");
+    assert_says(
+        &sandbox.cli(&["show", "kept", "--turn", "2", "--json"]).json()["error"],
+        "claude auth login",
+    );
+    assert_has(
+        &server.call("undo_changes", json!({"session_id": "kept", "paths": ["."]})),
+        json!({"restored": ["README.md", "new.txt"]}),
+    );
+    assert_has(
+        &server.run(json!({"session_id": "kept", "prompt": "hi"})),
+        json!({"status": "success", "turn": 4, "check": {"passed": true}, "earlier_turns": [{"turn": 3, "result": "Added."}]}),
+    );
 }
