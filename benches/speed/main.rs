@@ -2,7 +2,7 @@
 //! at two sizes. The model is scripted and instant, so these are overheads.
 //!
 //! `cargo bench --bench speed -- WORD` runs the parts whose name has that word: `launch`, `claude`,
-//! `codex`, `gemini`, `opencode`, `eight`, `scale`, `sandbox`.
+//! `codex`, `gemini`, `opencode`, `eight`, `scale`, `sandbox`, `worktrees`.
 
 mod calls;
 #[cfg(unix)]
@@ -11,6 +11,8 @@ mod launch;
 mod scale;
 #[path = "../../tests/support/mod.rs"]
 mod support;
+#[cfg(unix)]
+mod worktrees;
 
 use std::time::{Duration, Instant};
 
@@ -29,6 +31,8 @@ fn main() {
         ("scale", scale::run),
         #[cfg(unix)]
         ("sandbox", confinement::run),
+        #[cfg(unix)]
+        ("worktrees", worktrees::run),
     ];
     for (name, run) in
         parts.iter().filter(|(name, _)| words.is_empty() || words.iter().any(|word| word == name))

@@ -99,6 +99,8 @@ const SIGNS: &[(Reason, Outlook, &[&str])] = &[
             "bad gateway",
             "gateway timeout",
             "internal server error",
+            "server_error",
+            "the server had an error",
             "loading model",
             "model is loading",
         ],
@@ -213,13 +215,21 @@ pub fn ended(exit: &Exit) -> Failure {
         format!("{how}: {stderr}")
     };
     // What a killed program last wrote is not why it ended, and a stack trace quotes only names.
-    let own_words =
-        stderr.lines().filter(|line| exit.code.is_some() && !line.trim_start().starts_with("at "));
-    let mut failure = failure(None, &own_words.collect::<Vec<_>>().join("\n"));
+    let is_own = |line: &&str| {
+        exit.code.is_some() && !line.trim_start().starts_with("at ") && !opens_with(line, "warn")
+    };
+    let own_words: Vec<_> = stderr.lines().filter(is_own).collect();
+    // What comes before the line that calls itself the error is only a log.
+    let start = own_words.iter().position(|line| opens_with(line, "error")).unwrap_or(0);
+    let mut failure = failure(None, &own_words[start..].join("\n"));
     if (failure.reason, failure.outlook, exit.code) == (Reason::Failed, Outlook::Final, Some(0)) {
         failure.reason = Reason::Empty;
     }
     Failure { cause, exit_code: exit.code.filter(|code| *code != 0), ..failure }
+}
+
+fn opens_with(line: &str, word: &str) -> bool {
+    line.trim_start_matches([' ', '[']).to_ascii_lowercase().starts_with(word)
 }
 
 #[cfg(test)]
@@ -240,6 +250,7 @@ mod tests {
             (Some(429), "You exceeded your current quota, please check your plan", Quota, Final),
             (Some(429), "You exceeded your current quota. Please retry in 12.5s.", Quota, Passing),
             (Some(429), "Quota exceeded for requests per minute", Quota, Passing),
+            (None, "The server had an error while processing your request.", Unreachable, Passing),
             (Some(402), "Pay", Quota, Final),
             (Some(400), "Your credit balance is too low", Quota, Final),
             (Some(401), "rate limit", SignedOut, Final),
@@ -281,5 +292,13 @@ mod tests {
         assert_eq!(reason(Some(1), "TypeError: x\n    at unauthorized (a.js:1)"), Failed);
         assert_eq!(reason(None, "warning: near the rate limit"), Failed);
         assert_eq!(reason(Some(1), "Error: rate limit reached"), Quota);
+    }
+
+    #[test]
+    fn what_was_logged_before_the_error_gives_no_reason() {
+        for log in ["warning: MCP server docs: Unauthorized", "telemetry: upload failed with HTTP 503"] {
+            let exit = Exit { code: Some(1), stderr: format!("{log}\nError: unknown model foo") };
+            assert_eq!((ended(&exit).reason, ended(&exit).outlook), (Failed, Final), "{log}");
+        }
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{Backend, Enforcement, Survey};
 use crate::config::{Config, Env, McpServer};
 use crate::domain::{Failure, Permission, Reason, ToolKind, ToolLimits};
-use crate::policy::SecretPaths;
+use crate::policy::{self, SecretPaths};
 use crate::process::{self, Pipe, Program, Tail};
 use crate::repository::folders_to_top;
 use crate::sandbox::{Protection, Sandbox, Seam};
@@ -16,6 +16,8 @@ use crate::sandbox::{Protection, Sandbox, Seam};
 pub struct Launch {
     pub backend: Backend,
     pub config: Config,
+    /// What the backend and its commands get. In a worktree they lead to the copy.
+    pub variables: Env,
     pub cwd: PathBuf,
     /// The folder whose trust applies: for a worktree, the one that it was made from.
     pub origin: PathBuf,
@@ -63,6 +65,7 @@ impl Launch {
         let Self {
             backend,
             config,
+            variables: _,
             cwd,
             origin,
             level,
@@ -134,8 +137,23 @@ impl Launch {
         self.config.backend_settings.as_deref().filter(|_| self.backend.is_default(&self.config))
     }
 
+    /// Whether we can keep each of its commands waiting until the workspace is ready for it.
+    pub fn can_hold_commands(&self) -> bool {
+        self.confinement.is_some() || !self.backend.driver.runs_its_own_commands()
+    }
+
+    /// The variables that its commands get, before a sandbox takes the credentials out.
+    pub fn commands_env(&self) -> Env {
+        let env = self.env();
+        if self.backend.driver.runs_its_own_commands() {
+            env
+        } else {
+            policy::without_credentials(&env, &self.config)
+        }
+    }
+
     pub(super) fn env(&self) -> Env {
-        let mut env = process::inherited(&self.config.env);
+        let mut env = self.variables.clone();
         self.backend.settings.env.iter().for_each(|(name, value)| env.set(name, value));
         env
     }

@@ -78,6 +78,11 @@ pub trait Driver: Sync {
         &[]
     }
 
+    /// Whether it starts commands itself. Otherwise we do.
+    fn runs_its_own_commands(&self) -> bool {
+        true
+    }
+
     /// Whether its shell is its only tool for reading files.
     fn reads_through_shell(&self) -> bool {
         false

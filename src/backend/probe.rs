@@ -44,6 +44,7 @@ impl Backend {
             return Ok(Probe { program: None, version: Ok(None), login: Login::Unknown });
         };
         let launch = Launch {
+            variables: process::inherited(&config.env),
             backend: self.clone(),
             config: config.clone(),
             cwd: folder.to_owned(),

@@ -81,8 +81,12 @@ impl Backend {
 
     pub fn default_for(config: &Config) -> Result<Self, Failure> {
         if let Some(name) = &config.default_backend {
+            let source = match config.env.text("AGENT_TYPE") == Some(name) {
+                true => "AGENT_TYPE".to_owned(),
+                false => format!("`backend` in {}", config.path.display()),
+            };
             return Self::named(name, config)
-                .map_err(|failure| failure.and("The name comes from AGENT_TYPE."));
+                .map_err(|failure| failure.and(format!("The name comes from {source}.")));
         }
         let mut backends = DEFAULTS.iter().flat_map(|name| Self::named(name, config));
         backends.find(|backend| backend.ready(config).is_ok()).ok_or_else(|| {
@@ -156,7 +160,7 @@ impl Backend {
 
     /// `CLI_API_KEY` is one vendor's: that of `AGENT_TYPE`, else cursor's, as in sub-agents-mcp.
     pub(super) fn shared_key(&self, config: &Config) -> Option<String> {
-        let is_ours = config.default_backend.as_deref().unwrap_or("cursor").eq_ignore_ascii_case(&self.name);
+        let is_ours = config.env.text("AGENT_TYPE").unwrap_or("cursor").eq_ignore_ascii_case(&self.name);
         let value = |name: &String| self.settings.env.get(name).map(String::as_str).or(config.env.text(name));
         let named = self.settings.api_key_env.as_ref().and_then(value);
         let shared = config.env.text("CLI_API_KEY").filter(|_| is_ours);

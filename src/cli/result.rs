@@ -40,7 +40,14 @@ pub fn present(output: &Output, report: &Report) -> u8 {
 pub fn describe_check(check: &CheckReport) -> (Tone, String) {
     match check.passed {
         true => (Tone::Good, format!("check passed: {}", check.command)),
-        false => (Tone::Bad, format!("check failed: {}\n{}", check.command, check.output)),
+        false => {
+            let details = check
+                .problem
+                .iter()
+                .chain([&check.output])
+                .fold(String::new(), |all, part| format!("{all}\n{part}"));
+            (Tone::Bad, format!("check failed: {}{}", check.command, details.trim_end()))
+        }
     }
 }
 

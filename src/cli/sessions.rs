@@ -28,6 +28,7 @@ impl List {
             .then(|| workspace_for(Some(self.cwd.as_deref().unwrap_or(here)), here, &config))
             .transpose()?;
         let listing = sessions.list(workspace.as_deref(), 0, self.limit).await?;
+        let listing = sessions.with_unapplied_work(listing).await;
         output.json_or(&listing, || {
             if listing.total == 0 {
                 return output.aside(
@@ -55,10 +56,12 @@ impl List {
 pub const HEADER: [&str; 8] = ["SESSION", "STATE", "AGENT", "BACKEND", "AGE", "TIME", "COST", "TASK"];
 
 pub fn cells(summary: &Summary) -> [String; 8] {
+    let state = summary.reason.map_or(summary.status.to_string(), |reason| reason.to_string());
+    let unapplied = summary.unapplied.filter(|count| *count > 0).map(|count| format!(", {count} unapplied"));
     let task = summary.label.as_ref().or(summary.prompt.as_ref()).or(summary.error.as_ref());
     [
         Some(summary.session_id.to_string()),
-        Some(summary.reason.map_or(summary.status.to_string(), |reason| reason.to_string())),
+        Some(state + &unapplied.unwrap_or_default()),
         summary.agent.clone(),
         summary.backend.clone(),
         summary.updated.map(|updated| span(Timestamp::now().since(updated).as_secs().max(1) * 1000)),

@@ -62,7 +62,7 @@ impl Show {
 pub fn describe(logged: &Logged) -> Option<(Tone, String)> {
     let (tone, text) = match &logged.event {
         Event::Said { text } => (Tone::Plain, text.clone()),
-        Event::Note { text } => (Tone::Warning, format!("note: {text}")),
+        Event::Note { text } | Event::Warned { text } => (Tone::Warning, format!("note: {text}")),
         Event::Finished { ok: false, .. } => (Tone::Quiet, "(failed)".to_owned()),
         event @ Event::Started { .. } => (Tone::Quiet, event.step()?),
         event => (Tone::Warning, event.step()?),

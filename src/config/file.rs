@@ -2,16 +2,21 @@ use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer, Serialize};
+use strum::VariantNames;
 
 use super::{Env, HostPattern};
-use crate::domain::{Approvals, text};
+use crate::domain::{Approvals, Permission, text};
 
 /// `config.toml`. An unknown key is an error, because a misspelt `deny_commands` must not pass.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
+    pub backend: Option<String>,
+    #[serde(deserialize_with = "permission")]
+    pub permission: Option<Permission>,
     pub max_parallel: NonZeroUsize,
     pub max_depth: u32,
     pub allow_commands: Vec<String>,
@@ -39,14 +44,21 @@ pub struct Settings {
     pub idle_secs: u32,
     pub worktree_copy: Vec<String>,
     pub worktree_setup: Option<String>,
+    pub check_retries: u64,
     pub backends: BTreeMap<String, BackendConfig>,
     pub mcp_servers: BTreeMap<String, McpServer>,
+    /// Read here so that a slip in one is reported with its line. [`super::Config::in_project`] applies them.
+    pub(super) projects: BTreeMap<String, Settings>,
 }
 
 impl Default for Settings {
     fn default() -> Self {
         const TEN_MINUTES: NonZeroU32 = NonZeroU32::new(600).unwrap();
         Self {
+            backend: None,
+            permission: None,
+            check_retries: 0,
+            projects: BTreeMap::new(),
             max_parallel: const { NonZeroUsize::new(8).unwrap() },
             max_depth: 1,
             allow_commands: Vec::new(),
@@ -87,7 +99,7 @@ pub struct BackendConfig {
     pub env: BTreeMap<String, String>,
     pub model: Option<String>,
     /// The ACP mode to select at each level, by the level's name.
-    pub modes: BTreeMap<crate::domain::Permission, String>,
+    pub modes: BTreeMap<Permission, String>,
     // The rest is for `kind = "openai"`.
     pub base_url: Option<String>,
     /// The variable that holds this endpoint's key.
@@ -131,25 +143,42 @@ pub struct McpServer {
 }
 
 impl Settings {
-    pub(super) fn read(path: &Path, env: &Env) -> Result<Self, String> {
-        let source = read_source(path)?;
+    /// `path` is the file that `source` was read from.
+    pub(super) fn parse(source: &str, path: &Path, env: &Env) -> Result<Self, String> {
         if source.is_empty() {
             return Ok(Self::default());
         }
-        let mut settings: Self = toml::from_str(&source).map_err(|error| {
-            // The parser's own rendering quotes the line, which may hold a key.
-            let before = text::head(&source, error.span().map_or(0, |span| span.start));
+        let settings: Self = toml::from_str(source).map_err(|error| {
+            // The parser's own rendering quotes the line, which may hold a key. So may its message.
+            let before = text::head(source, error.span().map_or(0, |span| span.start));
             let line = before.matches('\n').count() + 1;
-            format!("{} line {line}: {}. Correct that line.", path.display(), error.message().trim())
+            format!(
+                "{} line {line}: {}. Correct that line.",
+                path.display(),
+                without_value(error.message().trim())
+            )
         })?;
-        // The process's folder is often a workspace, which must not decide what a root means.
-        let folder = path.parent().unwrap_or(path);
-        let lists =
-            [&mut settings.allowed_roots, &mut settings.extra_read_roots, &mut settings.extra_write_roots];
-        for root in lists.into_iter().flatten() {
-            *root = if root.starts_with("~") { env.absolute(&root) } else { folder.join(&root) };
-        }
-        Ok(settings)
+        Ok(settings.with_absolute_roots(path, env))
+    }
+
+    pub(super) fn with_absolute_roots(mut self, file: &Path, env: &Env) -> Self {
+        let lists = [&mut self.allowed_roots, &mut self.extra_read_roots, &mut self.extra_write_roots];
+        lists.into_iter().flatten().for_each(|root| *root = absolute(root, file, env));
+        self
+    }
+}
+
+/// A path that is written in the config. The process's folder is often a workspace, which must not decide what
+/// it means.
+pub(super) fn absolute(path: &Path, file: &Path, env: &Env) -> PathBuf {
+    if path.starts_with("~") { env.absolute(path) } else { file.parent().unwrap_or(file).join(path) }
+}
+
+/// Shortens `invalid type: string "…", expected a map`.
+fn without_value(message: &str) -> String {
+    match message.strip_prefix("invalid type: string \"").and_then(|rest| rest.rsplit_once("\", expected")) {
+        Some((_, expected)) => format!("invalid type: a string, expected{expected}"),
+        None => message.to_owned(),
     }
 }
 
@@ -168,6 +197,14 @@ pub(super) fn read_source(path: &Path) -> Result<String, String> {
 }
 
 fn approvals<'de, D: Deserializer<'de>>(source: D) -> Result<Approvals, D::Error> {
+    one_of("approvals", source)
+}
+
+fn permission<'de, D: Deserializer<'de>>(source: D) -> Result<Option<Permission>, D::Error> {
+    one_of("permission", source).map(Some)
+}
+
+fn one_of<'de, T: FromStr + VariantNames, D: Deserializer<'de>>(key: &str, source: D) -> Result<T, D::Error> {
     let word = String::deserialize(source)?;
-    text::choice("approvals", &word).map_err(|cause| serde::de::Error::custom(cause.trim_end_matches('.')))
+    text::choice(key, &word).map_err(|cause| serde::de::Error::custom(cause.trim_end_matches('.')))
 }

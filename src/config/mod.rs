@@ -4,17 +4,20 @@ mod allow;
 mod env;
 mod file;
 mod host;
+mod projects;
 mod store;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
-pub use allow::allow_commands;
+pub use allow::{AllowRules, Scope};
 pub use env::Env;
 pub use file::{BackendConfig, BackendKind, McpServer, Settings, ToolStyle};
 pub use host::HostPattern;
 pub use store::StorePlace;
 
+use self::projects::Projects;
 use crate::domain::text::choice;
 use crate::domain::{Agent, Failure, Permission, Remedy};
 
@@ -26,7 +29,11 @@ pub struct Config {
     pub home: PathBuf,
     /// The TOML file, which need not exist.
     pub path: PathBuf,
+    /// The general ones, or those of one project.
     pub settings: Settings,
+    projects: Arc<Projects>,
+    /// `AGENT_PERMISSION`
+    variable_ceiling: Option<Permission>,
     /// `None` means the default folders and the built-in agents.
     pub agent_dirs: Option<Vec<PathBuf>>,
     pub default_backend: Option<String>,
@@ -72,7 +79,40 @@ impl Config {
                 "UNDERSTUDY_CONFIG names {path}, which does not exist. Create it, or unset the variable."
             )));
         }
-        Ok(Self { settings: Settings::read(&config.path, env).map_err(bad)?, ..config })
+        let source = file::read_source(&config.path).map_err(bad)?;
+        let projects = Projects::parse(&source, &config.path, env).map_err(bad)?;
+        let general = projects.general.clone();
+        Ok(Self { projects: Arc::new(projects), ..config }.with_settings(general, None))
+    }
+
+    /// The configuration for work in the real path `workspace`.
+    pub fn in_project(&self, workspace: &Path) -> Self {
+        match self.projects.around(workspace) {
+            Some(project) => self.clone().with_settings(project.settings.clone(), project.backend.clone()),
+            None => self.clone(),
+        }
+    }
+
+    fn with_settings(mut self, settings: Settings, projects_backend: Option<String>) -> Self {
+        let variable = self.env.text("AGENT_TYPE").map(str::to_owned);
+        let otherwise = variable.or(self.projects.general.backend.clone());
+        if projects_backend
+            .as_ref()
+            .zip(otherwise.as_ref())
+            .is_some_and(|(own, other)| !own.eq_ignore_ascii_case(other))
+        {
+            // These variables were set for another backend.
+            (self.model, self.effort, self.backend_settings) = (None, None, None);
+        }
+        self.default_backend = projects_backend.or(otherwise);
+        self.ceiling = self.variable_ceiling.into_iter().chain(settings.permission).min().unwrap_or_default();
+        Self { settings, ..self }
+    }
+
+    /// Where the user has set the ceiling, for a sentence.
+    pub fn ceiling_source(&self) -> &'static str {
+        let is_from_file = self.variable_ceiling != Some(self.ceiling) && self.settings.permission.is_some();
+        if is_from_file { "`permission` setting" } else { "AGENT_PERMISSION" }
     }
 
     /// The most that an agent gets: its file can lower the ceiling, and never raise it.
@@ -92,14 +132,15 @@ impl Config {
             (Persistence::Temporary, Some(named)) => (named, StorePlace::AsNamed { otherwise: None }),
             _ => store::find(env, &home),
         };
+        let variable_ceiling = env.text("AGENT_PERMISSION").map(|word| choice("AGENT_PERMISSION", word));
+        let variable_ceiling = variable_ceiling.transpose().map_err(bad_variable("AGENT_PERMISSION"))?;
         Ok(Self {
             settings: Settings::default(),
             agent_dirs: env.paths("AGENTS_DIR"),
             default_backend: env.text("AGENT_TYPE").map(str::to_owned),
-            ceiling: env
-                .text("AGENT_PERMISSION")
-                .map_or(Ok(Permission::SafeEdit), |word| choice("AGENT_PERMISSION", word))
-                .map_err(bad_variable("AGENT_PERMISSION"))?,
+            ceiling: variable_ceiling.unwrap_or_default(),
+            variable_ceiling,
+            projects: Arc::default(),
             model: env.text("AGENT_MODEL").map(str::to_owned),
             effort: env.text("AGENT_EFFORT").map(str::to_owned),
             backend_settings: env.path("AGENTS_SETTINGS_PATH"),

@@ -117,6 +117,10 @@ pub enum Event {
     Note {
         text: String,
     },
+    /// A note that comes before the model is paid, and so is shown as a step too.
+    Warned {
+        text: String,
+    },
 }
 
 impl Event {
@@ -130,6 +134,7 @@ impl Event {
             Self::Retry { cause, wait_ms: ..1000 } => format!("retrying: {cause}"),
             Self::Retry { cause, wait_ms } => format!("waiting {} s, then retrying: {cause}", wait_ms / 1000),
             Self::Delayed { cause } => format!("waiting: {cause}"),
+            Self::Warned { text } => text.clone(),
             Self::Asked { question } => format!("asks: {question}"),
             Self::Attempt { .. }
             | Self::Opened { .. }

@@ -1,6 +1,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::text::one_line;
 use super::{Action, Blocked, Change, Failure, Reason};
 
 /// Everything known about a turn that has ended, except its answer, which can be large.
@@ -120,7 +121,26 @@ pub enum Billing {
 pub struct CheckReport {
     pub command: String,
     pub passed: bool,
+    /// Why it has not passed, where that is not for its exit code to say. No change to the code would help.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub problem: Option<String>,
     /// The end of its stdout and stderr.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub output: String,
+}
+
+impl CheckReport {
+    /// For a caller, who needs no more of a pass than its summary.
+    pub fn in_brief(&self) -> Self {
+        if !self.passed {
+            return self.clone();
+        }
+        let lines: Vec<_> = self.output.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+        let is_summary = |line: &&str| line.contains("pass") && !line.contains(" 0 passed") || *line == "OK";
+        let summaries: Vec<_> = lines.iter().copied().filter(is_summary).collect();
+        let chosen = if summaries.is_empty() { lines } else { summaries };
+        let last: Vec<_> =
+            chosen[chosen.len().saturating_sub(2)..].iter().map(|line| one_line(line, 120)).collect();
+        Self { output: last.join("\n"), ..self.clone() }
+    }
 }

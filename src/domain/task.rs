@@ -15,6 +15,8 @@ pub struct Task {
     pub timeout_ms: u64,
     pub label: Option<String>,
     pub check: Option<String>,
+    /// How often a failed check goes back to the agent.
+    pub check_retries: u64,
     pub output_schema: Option<Value>,
     pub fallback: Vec<Engine>,
     pub detach: bool,

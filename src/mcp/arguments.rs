@@ -36,10 +36,17 @@ impl Arguments {
         Ok(Self { known, unknown })
     }
 
-    /// These, with `shared` filling what they leave unset.
+    /// These, with `shared` filling what they leave unset. Its `files` come before their own.
     pub fn over(mut self, shared: &Self) -> Self {
         for (name, value) in &shared.known {
-            self.known.entry(name).or_insert_with(|| value.clone());
+            match (self.known.get_mut(name), value) {
+                (Some(Value::Array(own)), Value::Array(shared)) if name == "files" => {
+                    own.retain(|reference| !shared.contains(reference));
+                    own.splice(..0, shared.iter().cloned());
+                }
+                (Some(_), _) => {}
+                (None, _) => drop(self.known.insert(name.clone(), value.clone())),
+            }
         }
         self
     }

@@ -25,6 +25,8 @@ const TIME_TO_START: Duration = Duration::from_secs(2);
 const NOT_ANSWERED: &str = "Nothing was answered, because the question that is open now is not the last one that you \
     were shown. Read `question`, and answer again.";
 
+const MESSAGE_NOT_SENT: &str = "An approval carries no `message`, so the agent did not get yours. Send it with run_agent, as a follow-up.";
+
 /// One call of a tool.
 pub struct Call<'a> {
     pub server: &'a Server,
@@ -83,6 +85,7 @@ impl Call<'_> {
                 let (allow, message) = (arguments.take("allow")?, arguments.take("message")?);
                 let (turn, note) = match sessions.answer_for_caller(&id, allow, message).await? {
                     Answering::Delivered(turn) => (turn, None),
+                    Answering::WithoutMessage(turn) => (turn, Some(MESSAGE_NOT_SENT.to_owned())),
                     Answering::Withheld(turn) => (turn, Some(NOT_ANSWERED.to_owned())),
                 };
                 return Ok(with_note(
@@ -140,12 +143,23 @@ impl Call<'_> {
                     "run_agent has no `{name}`, and there is no `prompt`. Put the task in `prompt`, or leave both out to wait."
                 )));
             }
+            if let Some(name) = request.field_that_needs_a_prompt() {
+                return Err(Failure::invalid(format!(
+                    "There is `{name}`, and no `prompt` for it to go with."
+                ))
+                .and("Give a prompt, or leave both out to wait."));
+            }
             return Ok(self.wait(Waiting::on(vec![sessions.subject(id).await?], Shape::One)).await);
         }
         if let Some(joined) = self.join_earlier(fingerprint, Shape::One).await {
             return Ok(joined);
         }
         let project = self.project(request.cwd.as_ref()).await;
+        if sessions.config().is_ok_and(|config| request.asks_git(&config)) {
+            let starts = sessions.start_batch(vec![request], &project, None).await?;
+            self.await_starts(&starts).await;
+            return Ok(self.wait_for_own(fingerprint, vec![self.subject_of(&starts[0])], Shape::One).await);
+        }
         Ok(match sessions.start(request, &project).await {
             Ok(turn) => self.wait_for_own(fingerprint, vec![Subject::Turn(turn)], Shape::One).await,
             Err(rejection) => reply(fit::report(&Report::Rejected(rejection))),
@@ -162,33 +176,39 @@ impl Call<'_> {
         let max_parallel = shared.take::<Option<usize>>("max_parallel")?.filter(|limit| *limit > 0);
         let tasks: Vec<_> = tasks.into_iter().map(|task| read_task(task, &shared)).collect();
         let requests: Vec<_> = tasks.iter().flatten().cloned().collect();
-        // What is to outlive this server must be on disk before the caller is told of it.
-        let must_be_stored = requests.iter().any(|request| request.detach == Some(true));
         let starts = sessions.start_batch(requests, &self.project(None).await, max_parallel).await?;
+        self.await_starts(&starts).await;
+
+        let mut starts = starts.iter();
+        let subject = |task: Result<TaskRequest, Rejection>| match task {
+            Err(rejection) => Subject::Rejected(rejection),
+            Ok(_) => self.subject_of(starts.next().expect("each request has its start")),
+        };
+        Ok(self.wait_for_own(fingerprint, tasks.into_iter().map(subject).collect(), Shape::Several).await)
+    }
+
+    async fn await_starts(&self, starts: &[Start]) {
+        let must_be_stored = starts.iter().any(|start| start.must_be_stored);
         tokio::select! {
             _ = futures::future::join_all(starts.iter().map(Start::done)) => {}
             () = tokio::time::sleep_until(self.deadline().max(self.began + TIME_TO_START)), if !must_be_stored => {}
             () = self.context.ct.cancelled() => {}
         }
+    }
 
-        let mut starts = starts.iter();
-        let subject = |task: Result<TaskRequest, Rejection>| match task {
-            Err(rejection) => Subject::Rejected(rejection),
-            Ok(_) => {
-                let start = starts.next().expect("each request has its start");
-                let subject = start.subject();
-                if matches!(subject, Subject::Rejected(_)) {
-                    sessions.forget_start(start);
-                }
-                subject
-            }
-        };
-        Ok(self.wait_for_own(fingerprint, tasks.into_iter().map(subject).collect(), Shape::Several).await)
+    /// A rejection that is in the call's own reply has never been announced as a task, so it is not kept.
+    fn subject_of(&self, start: &Start) -> Subject {
+        let subject = start.subject();
+        if matches!(subject, Subject::Rejected(_)) {
+            self.server.sessions.forget_start(start);
+        }
+        subject
     }
 
     /// Waits for an earlier call's tasks, if this call repeats one that was cut short and they are still running.
     async fn join_earlier(&self, fingerprint: blake3::Hash, shape: Shape) -> Option<CallToolResponse> {
-        let subjects = self.server.repeats.lock().ok()?.earlier(fingerprint)?;
+        let subjects =
+            self.server.repeats.lock().ok()?.earlier(fingerprint).filter(|_| self.wait_ms != Some(0))?;
         for subject in &subjects {
             if self.server.sessions.is_pending(subject).await {
                 let response = self.wait(Waiting::on(subjects.clone(), shape)).await;
@@ -234,7 +254,8 @@ impl Call<'_> {
         let cwd: Option<PathBuf> = arguments.take("cwd")?;
         let workspace =
             workspace_for(cwd.as_deref(), &self.project(cwd.as_ref()).await, &sessions.config()?)?;
-        Ok(fit::listing(sessions.list(Some(&workspace), offset, LISTED_SESSIONS).await?, &workspace, offset))
+        let listing = sessions.list(Some(&workspace), offset, LISTED_SESSIONS).await?;
+        Ok(fit::listing(sessions.with_unapplied_work(listing).await, &workspace, offset))
     }
 
     /// The host is not asked when the call has named its folder in full.

@@ -17,6 +17,10 @@ const MAX_READ_BYTES: u64 = 64 << 10;
 /// Shorter texts occur in any output by chance.
 const MIN_TEXT_BYTES: usize = 8;
 
+/// What a database on this machine is given as its password. Withheld, it would make tests skip themselves.
+const PLACEHOLDERS: &str = "postgres mysql mariadb mongo redis guest minioadmin root admin user password pass secret \
+    test testing dev development local example dummy fake changeme";
+
 /// Whether a variable holds a real credential, and not a word or a path under a name such as `PROJECT_KEY`.
 pub fn is_credential(name: &str, value: &str) -> bool {
     let value = value.trim();
@@ -127,7 +131,9 @@ pub fn without_credentials(env: &Env, config: &Config) -> Env {
         if is_passed || name.to_ascii_lowercase().ends_with("_proxy") {
             continue;
         }
-        if is_backends || is_credential(name, value) {
+        if is_backends
+            || (is_credential(name, value) && !listed(PLACEHOLDERS, &value.trim().to_ascii_lowercase()))
+        {
             kept.remove(name);
         } else if value.contains("://") {
             // The address stays: without its private index, pip would take a package from the public one.
@@ -141,6 +147,19 @@ pub fn without_credentials(env: &Env, config: &Config) -> Env {
             kept.set(name, value.split(' ').map(bare).collect::<Vec<_>>().join(" "));
         }
     }
+    kept
+}
+
+/// `env` without the keys that pay for a model.
+pub fn without_model_keys(env: &Env, config: &Config) -> Env {
+    const VENDORS: [&str; 8] =
+        ["ANTHROPIC_", "CLAUDE_", "OPENAI_", "CODEX_", "GEMINI_", "CURSOR_", "XAI_", "CLI_API_KEY"];
+    let (mut kept, harmless) = (env.clone(), without_credentials(env, config));
+    let is_backends =
+        |name: &str| config.settings.backends.values().any(|it| it.api_key_env.as_deref() == Some(name));
+    kept.retain(|name| {
+        harmless.get(name).is_some() || !(is_backends(name) || VENDORS.iter().any(|it| name.starts_with(it)))
+    });
     kept
 }
 

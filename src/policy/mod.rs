@@ -20,7 +20,7 @@ mod word;
 
 pub use commands::only_reads;
 pub use confined::{Leave, WayOut};
-pub use credentials::{is_credential, without_credentials};
+pub use credentials::{is_credential, without_credentials, without_model_keys};
 pub use disposable::{
     is_dependency_folder, is_dependency_name, is_disposable_file, is_disposable_folder, is_usual_output_name,
 };

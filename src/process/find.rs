@@ -66,14 +66,17 @@ fn usual_places(env: &Env) -> impl Iterator<Item = PathBuf> {
     // `UNDERSTUDY_SEARCH_PATH` takes the place of the system's folders.
     let system =
         env.paths("UNDERSTUDY_SEARCH_PATH").unwrap_or_else(|| SYSTEM.iter().map(PathBuf::from).collect());
-    let under_home = env.home().into_iter().flat_map(|home| {
+    places_under_home(env).chain(system).filter(|folder| folder.is_absolute())
+}
+
+pub(super) fn places_under_home(env: &Env) -> impl Iterator<Item = PathBuf> {
+    env.home().into_iter().filter(|home| home.is_absolute()).flat_map(|home| {
         let nvm = home.join(".nvm/versions/node");
         UNDER_HOME
             .iter()
             .map(move |place| home.join(place))
             .chain(std::iter::once(nvm).flat_map(newest_first))
-    });
-    under_home.chain(system).filter(|folder| folder.is_absolute())
+    })
 }
 
 /// The `bin` folders of nvm's installs, which are named like `v22.3.0`.

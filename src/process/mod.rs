@@ -7,6 +7,7 @@ mod lines;
 mod pipe;
 mod shell;
 pub mod tree;
+mod users_path;
 
 #[cfg_attr(unix, path = "unix.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
@@ -21,4 +22,5 @@ pub use os::{
     is_end_of_pipeline, terminated,
 };
 pub use pipe::{Exit, Pipe, Tail};
-pub use shell::{Ran, run, run_into, run_keeping, shell};
+pub use shell::{Ran, run, run_into, run_keeping, run_watching, shell};
+pub use users_path::with_users_path;

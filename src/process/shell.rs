@@ -39,8 +39,12 @@ pub async fn run_into(command: Command, stdout: impl Into<Stdio>) -> io::Result<
     })
 }
 
-/// Like [`run`], for a caller that wants the output even if it drops this future. What the command
-/// leaves running in the background stays. Returns the exit code.
+/// Like [`run`], for a caller that wants the output even if it drops this future. Returns the exit code.
+pub async fn run_watching(command: Command, output: &Tail) -> io::Result<Option<i32>> {
+    run_with(command, Stdio::piped(), output, Background::Stopped).await
+}
+
+/// Like [`run_watching`], but what the command leaves running in the background stays.
 pub async fn run_keeping(command: Command, output: &Tail) -> io::Result<Option<i32>> {
     run_with(command, Stdio::piped(), output, Background::Kept).await
 }

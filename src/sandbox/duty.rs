@@ -5,11 +5,11 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use super::Seam;
+use super::{OriginalWatch, Seam};
 use crate::config::Config;
 use crate::domain::Blocked;
 use crate::policy::{Leave, Masker, Rules, Verdict, WayOut};
-use crate::workspace::Recorder;
+use crate::workspace::{Delivery, Recorder};
 
 pub struct Assignment {
     pub config: Config,
@@ -18,6 +18,10 @@ pub struct Assignment {
     pub origin: PathBuf,
     /// The `.git` of our own worktree.
     pub own_git: Option<PathBuf>,
+    /// For a check in a worktree.
+    pub original: Option<Arc<OriginalWatch>>,
+    /// The worktree's dependencies, which each command waits for.
+    pub delivery: Delivery,
     pub seam: &'static Seam,
     pub masker: Masker,
     pub recorder: Option<Arc<Recorder>>,
@@ -68,6 +72,10 @@ impl Duty {
         std::mem::take(&mut self.findings.lock().unwrap())
     }
 
+    pub fn file_read_in_original(&self) -> Option<PathBuf> {
+        self.assignment.original.as_ref()?.first_read()
+    }
+
     pub(super) fn report(&self, finding: Finding) {
         self.findings.lock().unwrap().push(finding);
     }
@@ -75,6 +83,12 @@ impl Duty {
     /// Judges a command again as it starts, since a CLI runs some without asking. The error is for the model.
     pub(super) fn admit(&self, command: &str, folder: &Path) -> Result<Vec<WayOut>, String> {
         self.report(Finding::Arrived);
+        if self.assignment.delivery.has_folders() {
+            self.assignment.delivery.wait();
+        }
+        if self.assignment.delivery.is_abandoned() {
+            return Err("The turn is over.".to_owned());
+        }
         let (rules, expected) = (&self.assignment.rules, self.expected.lock().unwrap().clone());
         let granted =
             expected.iter().find(|(expected, _)| expected == command.trim()).map(|(_, leave)| *leave);

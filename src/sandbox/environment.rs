@@ -6,6 +6,8 @@ use std::path::Path;
 use super::limits::{Access, Limits};
 use super::{Assignment, INSIDE_VARIABLE, places};
 use crate::config::Env;
+use crate::domain::Permission;
+use crate::repository::Repository;
 use crate::{files, policy, process};
 
 /// The user's own `BASH_ENV`, while that variable names our tripwire.
@@ -43,6 +45,7 @@ pub fn inside(
     env.set("TMPPREFIX", limits.temporary.join("zsh"));
     // `git status` would otherwise try to refresh the index.
     env.set("GIT_OPTIONAL_LOCKS", "0");
+    lend_lfs_storage(&mut env, assignment, limits);
     lend_npmrc(&mut env, limits);
     name_pnpm_store(&mut env, limits);
     if let Some(proxy) = proxy {
@@ -53,6 +56,19 @@ pub fn inside(
         }
     }
     env
+}
+
+/// To compare a large file, git-lfs stores it first. Where `.git` is read-only, it gets a store of its own.
+fn lend_lfs_storage(env: &mut Env, assignment: &Assignment, limits: &Limits) {
+    let Some(repository) = Repository::around(&assignment.origin) else { return };
+    let can_write_git = assignment.own_git.is_some() && assignment.rules.level() > Permission::ReadOnly;
+    if can_write_git || !repository.common_dir.join("lfs").is_dir() {
+        return;
+    }
+    let count: usize = env.text("GIT_CONFIG_COUNT").and_then(|count| count.parse().ok()).unwrap_or(0);
+    env.set(format!("GIT_CONFIG_KEY_{count}"), "lfs.storage");
+    env.set(format!("GIT_CONFIG_VALUE_{count}"), limits.temporary.join("lfs"));
+    env.set("GIT_CONFIG_COUNT", (count + 1).to_string());
 }
 
 /// An `.npmrc` that holds a token is hidden, so npm gets a copy that has only the other settings.

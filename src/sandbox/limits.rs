@@ -8,12 +8,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::registries::Hosts;
-use super::{Assignment, folder, places};
+use super::{Assignment, OriginalWatch, folder, places};
 use crate::config::Env;
 use crate::domain::{Limit, Permission, Touch};
 use crate::policy::{self, SecretPaths, Zone};
 use crate::repository::Repository;
-use crate::workspace::Recorder;
+use crate::workspace::{OUR_FOLDER, Recorder};
 
 const DEVICES: [&str; 8] = [
     "/dev/null",
@@ -29,8 +29,8 @@ const DEVICES: [&str; 8] = [
 const SHARED_DEVICES: [&str; 6] =
     ["/dev/shm", "/dev/dri", "/dev/kfd", "/dev/nvidiactl", "/dev/nvidia0", "/dev/nvidia-uvm"];
 /// Through these, what is done in our own worktree's `.git` could run a program or reach another repository.
-pub const GIT_CONTROLS: [&str; 6] =
-    ["config", "config.worktree", "hooks", "commondir", "modules", "objects/info/alternates"];
+pub const GIT_CONTROLS: [&str; 7] =
+    ["config", "config.worktree", "hooks", "commondir", "modules", "objects/info/alternates", OUR_FOLDER];
 
 /// What holds at and below a path, unless a longer path says otherwise.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -62,6 +62,7 @@ pub struct Limits {
     pub secrets: SecretPaths,
     pub network: Network,
     recorder: Option<Arc<Recorder>>,
+    original: Option<Arc<OriginalWatch>>,
 }
 
 impl Limits {
@@ -121,8 +122,8 @@ impl Limits {
             _ if config.settings.network => Network::Open,
             _ => Network::Proxied { hosts: Hosts::of(config), users_proxies: local_proxies(env) },
         };
-        let recorder = assignment.recorder.clone();
-        Self { areas, workspace, temporary: temporary.to_owned(), secrets, network, recorder }
+        let (recorder, original) = (assignment.recorder.clone(), assignment.original.clone());
+        Self { areas, workspace, temporary: temporary.to_owned(), secrets, network, recorder, original }
     }
 
     /// Limits of every kind, for a self-test.
@@ -135,6 +136,7 @@ impl Limits {
             secrets: SecretPaths::new(&["*.secret".to_owned()]).unwrap_or_default(),
             network: Network::Proxied { hosts: Hosts::default(), users_proxies: Vec::new() },
             recorder: None,
+            original: None,
         }
     }
 
@@ -186,6 +188,7 @@ impl Limits {
     }
 
     pub fn may_read(&self, path: &Path) -> Result<(), Limit> {
+        self.original.iter().for_each(|watch| watch.note_read(path));
         match self.area_of(path) {
             Some((root, Access::Hidden)) => Err(Limit::Secret { path: root.to_owned() }),
             _ => self.unless_listed(path),
@@ -194,7 +197,9 @@ impl Limits {
 
     /// Landlock cannot hide a file in a folder where new ones must be readable. Then the listener has to.
     pub fn must_see_reads(&self) -> bool {
-        self.secrets.has_user_patterns() || self.writable().any(|root| self.hides_below(root))
+        self.original.is_some()
+            || self.secrets.has_user_patterns()
+            || self.writable().any(|root| self.hides_below(root))
     }
 
     pub fn hides_below(&self, folder: &Path) -> bool {

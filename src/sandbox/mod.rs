@@ -13,6 +13,7 @@
 //! The worker does all that must outlast the shell, so that a server left running keeps working.
 
 mod duty;
+mod original;
 mod protection;
 mod seam;
 pub mod words;
@@ -52,6 +53,7 @@ mod wrapper;
 pub use duty::{Assignment, Duty, Finding};
 #[cfg(target_os = "linux")]
 use linux as kernel;
+pub use original::OriginalWatch;
 pub use protection::Protection;
 pub use seam::{BYPASSED, INSIDE_FUNCTION, INSIDE_VARIABLE, Invocation, Seam};
 #[cfg(all(unix, not(target_os = "linux")))]

@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use futures::StreamExt;
 use tokio::sync::watch;
-use tokio_util::sync::CancellationToken;
 
 use super::references::GitAnswers;
 use super::request::Circumstances;
@@ -14,50 +13,77 @@ use super::{Reach, Rejection, Sessions, Subject, TaskRequest, lock};
 use crate::blocking::blocking;
 use crate::domain::{Failure, Reason, SessionId, TurnId, random_name};
 use crate::process;
+use crate::store::Store;
 use crate::worker::protocol::Batch;
 
 const ASKING_GIT_AT_ONCE: usize = 32;
 
-/// The tasks that have not reached their workers, and the rejections that the caller has yet to see.
+/// The tasks that have not reached their workers, and those that were rejected after the caller was told of them. A
+/// rejection stays until the session's next task, or an earlier turn's result would pass for this one's.
 pub type Starts = HashMap<SessionId, Start>;
 
-/// One task of a batch, on its way to its worker.
+/// One task on its way to its worker.
 #[derive(Clone)]
 pub struct Start {
     session: SessionId,
     label: Option<String>,
-    outcome: watch::Receiver<Option<Result<TurnId, Rejection>>>,
-    withdrawn: CancellationToken,
+    /// Whether the caller may be told of it only once it is on disk.
+    pub must_be_stored: bool,
+    progress: watch::Sender<Progress>,
+}
+
+#[derive(Clone)]
+enum Progress {
+    Waiting,
+    Submitting { is_withdrawn: bool },
+    Done(Result<TurnId, Rejection>),
 }
 
 struct Unstarted {
     request: TaskRequest,
     circumstances: Circumstances,
     start: Start,
-    outcome: watch::Sender<Option<Result<TurnId, Rejection>>>,
 }
 
 impl Start {
     /// As it stands now.
     pub fn subject(&self) -> Subject {
         let (session, label) = (self.session.clone(), self.label.clone());
-        match self.outcome.borrow().clone() {
-            None => Subject::Starting { session, label },
-            Some(Ok(turn)) => Subject::Turn(turn),
-            Some(Err(rejection)) => Subject::Rejected(Rejection { label, ..rejection }),
+        match self.progress.borrow().clone() {
+            Progress::Waiting | Progress::Submitting { .. } => Subject::Starting { session, label },
+            Progress::Done(Ok(turn)) => Subject::Turn(turn),
+            Progress::Done(Err(rejection)) => Subject::Rejected(Rejection { label, ..rejection }),
         }
     }
 
     pub async fn done(&self) {
-        self.outcome.clone().wait_for(Option::is_some).await.ok();
+        self.progress.subscribe().wait_for(|progress| matches!(progress, Progress::Done(_))).await.ok();
     }
 
     pub fn withdraw(&self) {
-        self.withdrawn.cancel();
+        self.progress.send_modify(|progress| match progress {
+            Progress::Waiting => {
+                let stopped = Failure::new(Reason::Cancelled, "The task was stopped before it started.");
+                *progress = Progress::Done(Err(stopped.into()));
+            }
+            Progress::Submitting { is_withdrawn } => *is_withdrawn = true,
+            Progress::Done(_) => {}
+        });
+    }
+
+    /// False if it has been withdrawn.
+    fn begin_submitting(&self) -> bool {
+        self.progress.send_if_modified(|progress| {
+            let is_waiting = matches!(progress, Progress::Waiting);
+            if is_waiting {
+                *progress = Progress::Submitting { is_withdrawn: false };
+            }
+            is_waiting
+        })
     }
 
     fn is(&self, other: &Self) -> bool {
-        self.outcome.same_channel(&other.outcome)
+        self.progress.same_channel(&other.progress)
     }
 }
 
@@ -74,10 +100,13 @@ impl Sessions {
         let prepare = move |request: TaskRequest| {
             let circumstances =
                 Circumstances { git: git.clone(), ..Circumstances::new(&this, &config, &project) };
-            let (sender, outcome) = watch::channel(None);
             let (session, label) = (request.session_to_be(&circumstances), request.short_label());
-            let start = Start { session, label, outcome, withdrawn: CancellationToken::new() };
-            Unstarted { request, circumstances, start, outcome: sender }
+            // A follow-up that is lost with this server would leave the turn before it as the session's result.
+            let is_follow_up = Store::new(&config).folder(&session).path().exists();
+            let must_be_stored = is_follow_up || request.detach == Some(true);
+            let start =
+                Start { session, label, must_be_stored, progress: watch::Sender::new(Progress::Waiting) };
+            Unstarted { request, circumstances, start }
         };
         let tasks: Vec<_> = blocking(move || requests.into_iter().map(prepare).collect()).await;
         let starts: Vec<_> = tasks.iter().map(|task| task.start.clone()).collect();
@@ -102,20 +131,18 @@ impl Sessions {
             })
             .await;
         // One at a time, so that they take their places in the queue in order.
-        for Unstarted { request, circumstances, start, outcome } in tasks {
-            let started = match start.withdrawn.is_cancelled() {
-                true => {
-                    Err(Failure::new(Reason::Cancelled, "The task was stopped before it started.").into())
-                }
-                false => self.submit(request, circumstances, batch.clone()).await,
-            };
+        for Unstarted { request, circumstances, start } in tasks {
+            if !start.begin_submitting() {
+                continue;
+            }
+            let started = self.submit(request, circumstances, batch.clone()).await;
             if let Ok(turn) = &started {
-                if start.withdrawn.is_cancelled() {
+                if matches!(*start.progress.borrow(), Progress::Submitting { is_withdrawn: true }) {
                     self.cancel(&[Subject::Turn(turn.clone())], Reach::Exactly).await;
                 }
                 self.forget_start(&start);
             }
-            outcome.send_replace(Some(started));
+            start.progress.send_replace(Progress::Done(started));
         }
     }
 }

@@ -7,7 +7,7 @@ use super::request::check_root;
 use super::{Opened, Sessions};
 use crate::blocking::blocking;
 use crate::config::{Config, StorePlace};
-use crate::domain::{Failure, SessionId};
+use crate::domain::{Failure, Isolation, SessionId};
 use crate::store::Store;
 use crate::workspace::{self, ApplyReport, Redo, UndoReport, UndoRequest};
 
@@ -15,14 +15,28 @@ impl Sessions {
     pub async fn undo(&self, id: &SessionId, request: UndoRequest) -> Result<UndoReport, Failure> {
         let opened =
             if request.dry_run { self.open_with_rules(id).await? } else { self.open_to_write(id).await? };
-        // With its worktree gone, the session's changes would be looked for in the workspace itself.
-        if opened.record.lacks_worktree() {
-            return Err(Failure::invalid(format!(
-                "Session '{id}' has no worktree any more, so there is nothing of it to undo. To take back an apply, run `understudy undo {id} --redo`."
-            )));
-        }
         request.turn.map(|turn| opened.check_turn(turn)).transpose()?;
-        blocking(move || workspace::undo(&opened.ledger(), &request)).await
+        blocking(move || {
+            let (record, ledger) = (&opened.record, opened.ledger());
+            if record.isolation == Isolation::Worktree
+                && request.turn.is_none()
+                && let Some(report) =
+                    workspace::take_back(record.worktree.as_ref(), &record.workspace, &ledger, &request)?
+            {
+                return Ok(report);
+            }
+            // With its worktree gone, the session's changes would be looked for in the workspace itself.
+            if record.lacks_worktree() {
+                let cause = format!(
+                    "Session '{}' has no worktree any more, so there is nothing of it to undo.",
+                    record.id
+                );
+                let remedy = request.turn.map(|_| "To take back an apply, leave out `turn`.");
+                return Err(remedy.into_iter().fold(Failure::invalid(cause), Failure::and));
+            }
+            workspace::undo(&ledger, &request)
+        })
+        .await
     }
 
     pub async fn redo(&self, id: &SessionId, manner: Redo) -> Result<UndoReport, Failure> {

@@ -40,6 +40,8 @@ pub struct Stopped {
 pub enum Answering {
     /// This turn goes on.
     Delivered(TurnId),
+    /// It goes on with an approval, which has no place for the words that came with it.
+    WithoutMessage(TurnId),
     /// The question that is open now is not the one that the caller was shown, so it was not answered.
     Withheld(TurnId),
 }
@@ -62,6 +64,7 @@ impl Sessions {
         {
             return Ok(Answering::Withheld(turn));
         }
+        let has_message = message.is_some();
         let reply = match (question.audience, allow, message) {
             (Audience::User, Some(true), _) => {
                 return Err(Failure::invalid(
@@ -80,10 +83,11 @@ impl Sessions {
         };
         // Words can steer a turn as a prompt can, so they too are bound by the ceiling.
         if matches!(reply, Reply::Say(_)) && asker.task.permission > opened.config.ceiling {
-            return Err(above_ceiling());
+            return Err(above_ceiling(&opened.config));
         }
+        let drops_message = has_message && reply == Reply::Allow;
         self.answer(id, &question.id, reply).await?;
-        Ok(Answering::Delivered(turn))
+        Ok(if drops_message { Answering::WithoutMessage(turn) } else { Answering::Delivered(turn) })
     }
 
     pub async fn answer(&self, id: &SessionId, question: &str, reply: Reply) -> Result<(), Failure> {
@@ -124,6 +128,19 @@ impl Sessions {
 
     /// Stops the session's turns and processes. With `discard`, also drops its worktree.
     pub async fn stop(&self, id: &SessionId, discard: bool) -> Result<Stopped, Failure> {
+        if let Some(start) = self.start_of(id) {
+            start.withdraw();
+            start.done().await;
+            if let (Subject::Rejected(rejection), Err(_)) = (start.subject(), self.read(id)) {
+                let reason = Some(EndReason::Error(rejection.failure.reason));
+                return Ok(Stopped {
+                    session_id: id.clone(),
+                    status: Status::Error,
+                    reason,
+                    discarded: Discarded::default(),
+                });
+            }
+        }
         let Opened { config, folder, .. } = self.open(id).await?;
         if discard {
             check_may_write(&config)?;
@@ -162,13 +179,12 @@ impl Sessions {
 }
 
 pub(super) fn check_may_write(config: &Config) -> Result<(), Failure> {
-    if config.ceiling == Permission::ReadOnly { Err(above_ceiling()) } else { Ok(()) }
+    if config.ceiling == Permission::ReadOnly { Err(above_ceiling(config)) } else { Ok(()) }
 }
 
-fn above_ceiling() -> Failure {
-    Failure::invalid(
-        "The user's AGENT_PERMISSION does not allow this here. They can do it from a terminal, or raise it.",
-    )
+fn above_ceiling(config: &Config) -> Failure {
+    Failure::invalid(format!("The user's {} does not allow this here.", config.ceiling_source()))
+        .and("They can do it from a terminal, or raise it.")
 }
 
 /// Sends one request, and returns the reply. `None` when the worker is gone, or goes.

@@ -134,7 +134,7 @@ task_fields! {
     permission: Option<Permission> = (
         Shared,
         "Can only lower the user's setting. safe-edit: edits, and any command in a sandbox; no commit or push.",
-        ["readonly", "sandbox", "mode", "permissionmode", "level", "yolo"]
+        ["readonly", "sandbox", "mode", "permissionmode", "level", "yolo", "dryrun", "write", "allowwrite"]
     );
     /// Limit for the turn [default: 30 minutes]
     #[arg(long, value_name = "MS")]
@@ -164,6 +164,9 @@ task_fields! {
         "A command that we run afterwards, such as `cargo test`: the only proof that tests pass.",
         ["verify", "test", "testcommand", "checkcommand"]
     );
+    /// How often a failed check goes back to the agent [default: 0]
+    #[arg(long, value_name = "N")]
+    check_retries: Option<u64> = (Shared, "How often a failed check goes back to the agent. Default 0.", ["retries", "maxretries"]);
     #[arg(skip)]
     output_schema: Option<Value> = (
         Shared,

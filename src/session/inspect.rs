@@ -79,6 +79,8 @@ pub struct Summary {
     pub activity: Option<String>,
     pub cwd: Option<PathBuf>,
     pub worktree: Option<PathBuf>,
+    /// How many changed files are only in that worktree.
+    pub unapplied: Option<usize>,
     /// Why the session cannot be read.
     pub error: Option<String>,
 }
@@ -148,6 +150,24 @@ impl Sessions {
         Ok(blocking(listing).await)
     }
 
+    /// Fills in `unapplied`, for which each worktree is compared.
+    pub async fn with_unapplied_work(&self, mut listing: Listing) -> Listing {
+        let this = self.clone();
+        let count = move |summary: &Summary| {
+            let opened = this.read(&summary.session_id).ok()?;
+            workspace::count_unapplied_files(opened.record.worktree.as_ref()?, &opened.ledger())
+        };
+        blocking(move || {
+            for summary in
+                listing.sessions.iter_mut().filter(|it| it.worktree.is_some() && !it.status.is_pending())
+            {
+                summary.unapplied = count(summary);
+            }
+            listing
+        })
+        .await
+    }
+
     /// `None` for a session that was never written, or has just been removed.
     pub(super) fn summary(&self, folder: Folder, config: &Config) -> Option<Summary> {
         let id = folder.id.clone();
@@ -194,6 +214,7 @@ impl Summary {
             worktree: shown.worktree().cloned(),
             agent: shown.agent,
             label: shown.label,
+            unapplied: None,
             error: None,
         })
     }
@@ -217,6 +238,7 @@ impl Summary {
             activity: None,
             cwd: None,
             worktree: None,
+            unapplied: None,
             error: None,
         }
     }

@@ -118,7 +118,7 @@ impl ReportJson {
             self.usage = Some(outcome.usage).filter(|usage| !usage.is_unknown());
             self.changes.clone_from(&outcome.changes);
             self.denied = refusals(outcome);
-            self.check.clone_from(&outcome.check);
+            self.check = outcome.check.as_ref().map(CheckReport::in_brief);
             self.output.clone_from(&outcome.output);
         }
     }

@@ -110,11 +110,9 @@ impl Sessions {
             ),
         };
         config.env.set("SESSION_DIR", store.path());
-        Ok(Config {
-            sessions_dir: store.path().to_owned(),
-            store_place: StorePlace::AsNamed { otherwise: None },
-            ..config
-        })
+        config.sessions_dir = store.path().to_owned();
+        config.store_place = StorePlace::AsNamed { otherwise: None };
+        Ok(config)
     }
 
     /// Lets go of everything, and waits a moment for the workers that this ends.
@@ -192,7 +190,12 @@ impl Sessions {
             let list = self.0.front.pick("inspect_session with only a cwd", "`understudy sessions`");
             Failure::invalid(format!("There is no session '{id}'. Check the id: {list} lists the sessions."))
         })?;
-        Ok(Opened { config, folder, record, unsaved: self.0.unsaved.clone() })
+        Ok(Opened {
+            config: config.in_project(&record.workspace),
+            folder,
+            record,
+            unsaved: self.0.unsaved.clone(),
+        })
     }
 }
 

@@ -78,6 +78,7 @@ impl Sessions {
             Err(failure) if cwd.is_some() => return Err(failure),
             found => found.ok(),
         };
+        let config = root.as_ref().map_or(config.clone(), |root| config.in_project(root));
         super::settle_all(&config).await;
         let (this, given) = (self.clone(), (config.clone(), root.clone()));
         let place = blocking(move || given.1.map(|root| this.workspace_row(root, &given.0)));

@@ -1,6 +1,6 @@
 //! `files`: work that is handed over by reference, and read here so that the caller need not.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::hash::Hash;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -9,10 +9,10 @@ use super::request::{Circumstances, MAX_PROMPT_BYTES};
 use super::{Sessions, TaskRequest, lock};
 use crate::config::Config;
 use crate::domain::text::{decode, one_line};
-use crate::domain::{Failure, Permission, ToolLimits};
+use crate::domain::{Failure, Isolation, Permission, Task, ToolLimits};
 use crate::policy::Rules;
-use crate::store::Form;
-use crate::workspace;
+use crate::store::{Form, SessionRecord};
+use crate::workspace::{self, Worktree};
 
 const MAX_REFERENCES: usize = 256;
 /// A line range may be taken from a file that is too large to hand over whole.
@@ -90,6 +90,36 @@ pub(super) fn attachments(
         attach(reference, &content)?;
     }
     Ok(text + "\n")
+}
+
+/// The worktree in which a read-only task runs, because it is given that session's diff. Its follow-ups stay there.
+pub(super) fn worktree_to_read(
+    request: &TaskRequest,
+    task: &Task,
+    session: &SessionRecord,
+    circumstances: &Circumstances,
+    notes: &mut Vec<String>,
+) -> Option<Worktree> {
+    if task.permission != Permission::ReadOnly {
+        notes.extend(session.visit.as_ref().map(|_| {
+            "This turn may write, so it works in the workspace itself, and no longer in the worktree that it read.".to_owned()
+        }));
+        return None;
+    }
+    // A session that has worked in the workspace has its changes and its conversation there.
+    if session.isolation != Isolation::None || (session.turns > 0 && session.visit.is_none()) {
+        return None;
+    }
+    let named =
+        request.files.iter().filter_map(|it| it.trim().strip_prefix("session:")?.strip_suffix("/diff"));
+    let ids: BTreeSet<_> = named.collect();
+    let Some(id) = ids.first() else { return session.visit.clone() };
+    let other = circumstances.sessions.read(&id.parse().ok()?).ok().filter(|_| ids.len() == 1)?.record;
+    let worktree = other.worktree.filter(Worktree::exists)?.at(&session.workspace)?;
+    if session.visit.as_ref() != Some(&worktree) {
+        notes.push(format!("It reads the worktree of session '{id}', whose diff it was given."));
+    }
+    Some(worktree)
 }
 
 fn read(

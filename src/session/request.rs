@@ -20,6 +20,7 @@ use crate::worker::rules_for_check;
 pub const MAX_PROMPT_BYTES: usize = 4 << 20;
 const MAX_SCHEMA_BYTES: usize = 64 << 10;
 const MAX_LABEL_CHARS: usize = 80;
+const MAX_CHECK_RETRIES: u64 = 20;
 
 /// What a request is read against.
 #[derive(Clone)]
@@ -77,7 +78,7 @@ pub(super) fn may_delegate(config: &Config) -> bool {
 }
 
 pub(super) fn check_root(workspace: &Path, config: &Config) -> Result<(), Failure> {
-    let roots = &config.settings.allowed_roots;
+    let roots = &config.in_project(workspace).settings.allowed_roots;
     if roots.is_empty() || roots.iter().flat_map(dunce::canonicalize).any(|root| workspace.starts_with(root))
     {
         return Ok(());
@@ -91,9 +92,20 @@ pub(super) fn check_root(workspace: &Path, config: &Config) -> Result<(), Failur
 
 impl TaskRequest {
     /// Whether resolving it may take as long as git does.
-    pub(super) fn asks_git(&self, config: &Config) -> bool {
+    pub fn asks_git(&self, config: &Config) -> bool {
         config.settings.require_clean
             || self.files.iter().any(|reference| reference.trim().starts_with("git:"))
+    }
+
+    /// One that is set, and would do nothing in a call that only waits.
+    pub fn field_that_needs_a_prompt(&self) -> Option<&'static str> {
+        let fields = [
+            ("check", self.check.is_some()),
+            ("files", !self.files.is_empty()),
+            ("output_schema", self.output_schema.is_some()),
+            ("interrupt", self.interrupt),
+        ];
+        fields.into_iter().find_map(|(name, is_set)| is_set.then_some(name))
     }
 
     /// The id of the session that it will start or continue.
@@ -107,17 +119,19 @@ impl TaskRequest {
     }
 
     pub(super) fn resolve(&self, circumstances: &Circumstances) -> Result<Submission, Rejection> {
-        let config = &circumstances.config;
         let prompt = self.prompt.as_deref().filter(|prompt| !prompt.trim().is_empty());
         let prompt =
             prompt.ok_or_else(|| Failure::invalid("There is no prompt. Say what the agent should do."))?;
         references::check_size(prompt.len())?;
+        let mut notes = Vec::new();
+        let mut session = self.session(circumstances, &mut notes)?;
+        let config = circumstances.config.in_project(&session.workspace);
+        let circumstances = &Circumstances { config, ..circumstances.clone() };
+        let config = &circumstances.config;
         if !may_delegate(config) {
             let cause = "This is already a sub-agent, and a sub-agent cannot delegate again (max_depth). Do the task yourself.";
             return Err(Failure::invalid(cause).into());
         }
-        let mut notes = Vec::new();
-        let session = self.session(circumstances, &mut notes)?;
         let defaults = self.defaults(config, &session, &mut notes)?;
         let task = self.narrow(defaults.clone(), config, &session, &mut notes)?;
         let defaults = self.keep_level(defaults, &task, &session);
@@ -134,6 +148,7 @@ impl TaskRequest {
         {
             require_clean(circumstances, &session.workspace)?;
         }
+        session.visit = references::worktree_to_read(self, &task, &session, circumstances, &mut notes);
         let attachments = references::attachments(self, circumstances, session.cwd(), prompt.len())?;
         Ok(Submission {
             env: config.env.clone(),
@@ -256,6 +271,14 @@ impl TaskRequest {
             }
             schema::compile(schema)?;
         }
+        let check_retries = self
+            .check_retries
+            .or(last.map(|last| last.check_retries))
+            .unwrap_or(config.settings.check_retries);
+        if check_retries > MAX_CHECK_RETRIES {
+            return Err(Failure::invalid(format!("check_retries is {check_retries}."))
+                .and(format!("Use 0 to {MAX_CHECK_RETRIES}.")));
+        }
         let (engine, fallback) = engine::choose(self, config, agent, last, notes)?;
         Ok(Task {
             engine,
@@ -263,6 +286,7 @@ impl TaskRequest {
             permission,
             timeout_ms,
             check: self.check.clone().or(last.and_then(|last| last.check.clone())),
+            check_retries,
             label: self.short_label().or(last.and_then(|last| last.label.clone())),
             output_schema: self.output_schema.clone().or(last.and_then(|last| last.output_schema.clone())),
             detach: self.detach.or(last.map(|last| last.detach)).unwrap_or(false),
@@ -279,8 +303,10 @@ impl TaskRequest {
     ) -> Result<Task, Failure> {
         let most = config.ceiling_for(session.agent.as_ref());
         if task.permission > most {
-            let limit =
-                if most == config.ceiling { "the user's AGENT_PERMISSION" } else { "the agent's file" };
+            let limit = match most == config.ceiling {
+                true => format!("the user's {}", config.ceiling_source()),
+                false => "the agent's file".to_owned(),
+            };
             notes.push(format!("Permission is {most}, not {}: {limit} allows no more.", task.permission));
             task.permission = most;
         }
@@ -289,6 +315,10 @@ impl TaskRequest {
         }
         if let Some(command) = &task.check {
             rules_for_check(command, config, task.permission, session)?;
+        } else if self.check_retries.is_some_and(|retries| retries > 0) {
+            return Err(
+                Failure::invalid("There is check_retries, and no check.").and("Give the command as `check`.")
+            );
         }
         Ok(task)
     }

@@ -42,7 +42,8 @@ impl Sessions {
                 let (request, circumstances) = (request.clone(), circumstances.clone());
                 move || request.resolve(&circumstances)
             });
-            let (submission, config) = (submission.await?, circumstances.config.clone());
+            let submission = submission.await?;
+            let config = circumstances.config.in_project(&submission.session.workspace);
             let has_left = Store::leave_workspace(&config, &submission.session.workspace);
             if has_left.map_err(|error| Store::new(&config).unwritable(&error))? {
                 Store::move_out_of_project(&self.config()?);
@@ -58,7 +59,9 @@ impl Sessions {
                 submission.task.permission,
             );
             // A worktree is a new folder each time, so no standby can be started in it.
-            let plan = Some(plan).filter(|_| submission.session.isolation == Isolation::None);
+            let plan = Some(plan).filter(|_| {
+                submission.session.isolation == Isolation::None && submission.session.visit.is_none()
+            });
 
             if let Some(mut link) =
                 self.link_to(&folder, plan.as_ref().filter(|_| submission.session.turns == 0)).await?

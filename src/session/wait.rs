@@ -102,15 +102,8 @@ impl Sessions {
 
     /// The caller has this report now, so it may answer its question, and need not be told its turns again.
     pub fn note_delivered(&self, report: &Report, delivered: Delivered) {
-        let (turn, earlier) = match report {
-            Report::Turn { turn, earlier } => (&turn.view, earlier),
-            Report::Rejected(Rejection { session: Some(session), .. }) => {
-                let start =
-                    self.start_of(session).filter(|start| matches!(start.subject(), Subject::Rejected(_)));
-                return start.iter().for_each(|start| self.forget_start(start));
-            }
-            Report::Rejected(_) | Report::Starting { .. } => return,
-        };
+        let Report::Turn { turn, earlier } = report else { return };
+        let turn = &turn.view;
         let Ok(config) = self.config_or_defaults() else { return };
         let (folder, mut caller) = (Store::new(&config).folder(&turn.id.session), lock(&self.0.caller));
         match turn.pending() {

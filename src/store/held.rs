@@ -78,7 +78,7 @@ impl Held {
     }
 
     /// Stores the masked form of a text, and the exact one too if that differs.
-    fn write_masked(&self, number: u32, part: Part, exact: &str, masked: &str) -> io::Result<()> {
+    pub fn write_masked(&self, number: u32, part: Part, exact: &str, masked: &str) -> io::Result<()> {
         let path = self.folder.exact_path(number, part);
         if masked != exact {
             self.write_exact(number, part, exact)?;

@@ -62,6 +62,8 @@ pub enum Part {
     Events,
     Stderr,
     Answer,
+    /// The output of a check that failed.
+    Check,
 }
 
 /// What a caller sent. The model gets the attachments first.
@@ -199,7 +201,7 @@ impl Folder {
 
     /// The record of what the session's turns changed.
     pub fn ledger(&self, config: &Config, record: &SessionRecord) -> Ledger {
-        Ledger::new(config, &self.path, self.id.clone(), record.cwd())
+        Ledger::new(&config.in_project(&record.workspace), &self.path, self.id.clone(), record.cwd())
     }
 
     /// In the present format.

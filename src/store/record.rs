@@ -21,6 +21,9 @@ pub struct SessionRecord {
     pub workspace: PathBuf,
     pub isolation: Isolation,
     pub worktree: Option<Worktree>,
+    /// Another session's worktree, in which this one reads.
+    #[serde(default)]
+    pub visit: Option<Worktree>,
     pub created: Timestamp,
     pub turns: u32,
     /// What a follow-up inherits. A turn's own settings may be narrower.
@@ -48,6 +51,7 @@ impl SessionRecord {
             workspace,
             isolation,
             worktree: None,
+            visit: None,
             created: Timestamp::now(),
             turns: 0,
             defaults: Task::default(),
@@ -59,7 +63,12 @@ impl SessionRecord {
 
     /// Where the agent works.
     pub fn cwd(&self) -> &Path {
-        self.worktree.as_ref().map_or(&self.workspace, |worktree| worktree.path())
+        self.copy().map_or(&self.workspace, Worktree::path)
+    }
+
+    /// The worktree that the agent is in, its own or another's.
+    pub fn copy(&self) -> Option<&Worktree> {
+        self.worktree.as_ref().or(self.visit.as_ref())
     }
 
     /// Whether the session works in a worktree, and has none at present.

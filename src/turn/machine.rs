@@ -10,8 +10,8 @@ use super::{
 };
 use crate::domain::text::one_line;
 use crate::domain::{
-    Action, Ending, Event, Failure, Outcome, Outlook, Permission, Question, Reason, Remedy, Reply, Shortfall,
-    Task,
+    Action, Ending, Engine, Event, Failure, Outcome, Outlook, Permission, Question, Reason, Remedy, Reply,
+    Shortfall, Task,
 };
 
 /// How long a turn that is stopped or out of time has to end its processes and compare the workspace.
@@ -73,6 +73,9 @@ struct Attempt {
     writing: Writing,
     /// Its first answer, while it is asked to correct that.
     uncorrected: Option<Answer>,
+    /// The failed check that it is asked to repair.
+    to_repair: Option<FailedCheck>,
+    repairs: u64,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -222,6 +225,11 @@ impl Machine {
             (Stage::Preparing, _) => {
                 format!("The turn passed its limit of {limit} while its workspace was being prepared.")
             }
+            (Stage::Checking(_), _) => {
+                format!(
+                    "The agent had finished, and the check was still running at the turn's limit of {limit}."
+                )
+            }
             (_, Some(fault)) => format!(
                 "The turn passed its limit of {limit} while it waited out a fault: {}.",
                 fault.clause()
@@ -286,16 +294,17 @@ impl Machine {
             return self.hand_over(&describe(&spent_quota));
         }
         self.attempt = Attempt { patience: Patience::new(self.timing.retry), ..Attempt::default() };
-        let engine = self.task.engines().nth(self.lineup.current()).expect("each backend has an engine");
+        let engine = self.engine();
         self.log(Event::Attempt { backend: engine.backend.clone(), model: engine.model.clone() });
         self.prompt(false);
     }
 
     fn prompt(&mut self, is_repeat: bool) {
-        let message = match &self.attempt.uncorrected {
-            Some(Answer { text, output: Some(Err(mismatch)), .. }) => {
+        let message = match (&self.attempt.uncorrected, &self.attempt.to_repair) {
+            (Some(Answer { text, output: Some(Err(mismatch)), .. }), _) => {
                 Message::Correction { answer: text.clone(), mismatch: mismatch.clone() }
             }
+            (_, Some(failed)) => Message::Repair(failed.clone()),
             _ => Message::Task { failed_checks: self.failed_checks.clone() },
         };
         self.attempt.long_calls.clear();
@@ -304,19 +313,25 @@ impl Machine {
     }
 
     fn hand_over(&mut self, why: &str) {
-        let (from, is_fallback) = (self.backend_name(), self.lineup.has_fallback());
+        let (from, is_fallback) = (self.engine().clone(), self.lineup.has_fallback());
         self.lineup.advance();
+        let to = self.engine().clone();
+        let (from, to) = if from.backend == to.backend {
+            (from.to_string(), to.to_string())
+        } else {
+            (from.backend, to.backend)
+        };
         let verb = if is_fallback { "Fell back" } else { "Went back" };
-        self.note(format!("{verb} from {from} to {}: {why}", self.backend_name()));
+        self.note(format!("{verb} from {from} to {to}: {why}"));
         self.begin_attempt();
     }
 
+    fn engine(&self) -> &Engine {
+        self.task.engines().nth(self.lineup.current()).expect("each backend has an engine")
+    }
+
     fn backend_name(&self) -> String {
-        self.task
-            .engines()
-            .nth(self.lineup.current())
-            .map(|engine| engine.backend.clone())
-            .unwrap_or_default()
+        self.engine().backend.clone()
     }
 
     // Faults
@@ -373,7 +388,7 @@ impl Machine {
             self.pause(Duration::ZERO, &fault);
         } else if let Some(pause) = pause {
             self.pause(pause, &fault);
-        } else if self.lineup.has_set_aside() && self.could_leave(&fault) {
+        } else if self.lineup.has_set_aside() && self.has_done_nothing() {
             self.hand_over(&describe(&fault.failure));
         } else {
             self.give_up(fault);
@@ -392,7 +407,11 @@ impl Machine {
     /// Whether another backend could take the task over from this one.
     fn could_leave(&self, fault: &Fault) -> bool {
         let is_unavailable = fault.failure.reason.is_unavailable() || self.earlier_answer.is_some();
-        is_unavailable && self.attempt.writing != Writing::ChangedFiles && self.attempt.uncorrected.is_none()
+        is_unavailable && self.has_done_nothing()
+    }
+
+    fn has_done_nothing(&self) -> bool {
+        self.attempt.writing != Writing::ChangedFiles && self.attempt.uncorrected.is_none()
     }
 
     fn give_up(&mut self, fault: Fault) {
@@ -467,12 +486,26 @@ impl Machine {
     fn take_check(&mut self, answer: Answer, result: CheckResult) {
         self.log(Event::Checked(result.report.clone()));
         let candidate = self.candidate(answer);
-        if result.report.passed || !self.lineup.has_fallback() {
+        let can_repair = self.attempt.repairs < self.task.check_retries;
+        let is_final = result.report.passed || result.report.problem.is_some();
+        if is_final || !(can_repair || self.lineup.has_fallback()) {
             return self.close(Ok(candidate));
         }
         let why = format!("check_failed (`{}`)", result.report.command);
+        let failed = FailedCheck { backend: self.backend_name(), result };
+        if can_repair {
+            // The files are no longer as an earlier backend left them.
+            self.earlier_answer = None;
+            self.attempt.repairs += 1;
+            (self.attempt.to_repair, self.attempt.uncorrected) = (Some(failed), None);
+            self.note(format!(
+                "The check failed, and was sent back to the agent ({} of {}).",
+                self.attempt.repairs, self.task.check_retries
+            ));
+            return self.prompt(false);
+        }
         self.earlier_answer = Some(candidate);
-        self.failed_checks.push(FailedCheck { backend: self.backend_name(), result });
+        self.failed_checks.push(failed);
         self.hand_over(&why);
     }
 

@@ -83,6 +83,8 @@ pub enum Message {
     Task {
         failed_checks: Vec<FailedCheck>,
     },
+    /// The check has failed on this backend's work.
+    Repair(FailedCheck),
     /// The answer does not fit the schema.
     Correction {
         answer: String,
@@ -90,7 +92,7 @@ pub enum Message {
     },
 }
 
-/// What a fallback is told about a backend before it.
+/// A check that has failed, and the backend whose work it ran on.
 #[derive(Debug, Clone, PartialEq)]
 pub struct FailedCheck {
     pub backend: String,

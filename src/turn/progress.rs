@@ -47,7 +47,7 @@ impl Progress {
                 self.said.clear();
             }
             Event::Unblocked { command } => outcome.blocked.retain(|blocked| blocked.command != *command),
-            Event::Note { text } => _ = add(&mut outcome.notes, text),
+            Event::Note { text } | Event::Warned { text } => _ = add(&mut outcome.notes, text),
             Event::Usage(total) => outcome.usage = *total,
             Event::Checked(report) => outcome.check = Some(report.clone()),
             Event::Said { text } => self.said.clone_from(text),

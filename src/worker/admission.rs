@@ -7,7 +7,7 @@ use super::queue::Ticket;
 use crate::blocking::blocking;
 use crate::config::Config;
 use crate::domain::{Event, Failure, Permission, ToolLimits};
-use crate::policy::Rules;
+use crate::policy::{Masker, Rules};
 use crate::process::tree;
 use crate::store::Store;
 
@@ -28,8 +28,7 @@ pub async fn admit(job: &Job) -> Result<Admission, Failure> {
     }
     // Each depth has its own line, or agents could fill it while they wait for their own sub-agents.
     let line = format!("depth{}", tree::own_depth());
-    let latest_limit =
-        || Config::load(&job.submission.env).ok().map(|config| config.settings.max_parallel.get());
+    let latest_limit = || job.submission.load_config().ok().map(|config| config.settings.max_parallel.get());
     let limit = latest_limit().unwrap_or(job.first_config.settings.max_parallel.get());
     tickets.push(wait_in_line(job, line, limit, latest_limit).await?);
     Ok(Admission { config: usable_config(job).await, _tickets: tickets })
@@ -56,7 +55,7 @@ async fn usable_config(job: &Job) -> Config {
     let mut last_slip = None;
     loop {
         // A turn that has not waited is told of a bad rule at once, as it is prepared.
-        let slip = match Config::load(&job.submission.env) {
+        let slip = match job.submission.load_config() {
             Ok(config) if !job.has_waited() => return config,
             Ok(config) => {
                 match Rules::new(&config, Permission::SafeEdit, &config.home, &ToolLimits::default()) {
@@ -67,7 +66,9 @@ async fn usable_config(job: &Job) -> Config {
             Err(slip) => slip,
         };
         if last_slip.as_ref() != Some(&slip) {
-            job.tell(Event::Delayed { cause: slip.to_string() });
+            job.tell(Event::Delayed {
+                cause: Masker::new(&job.first_config).mask(&slip.to_string()).into_owned(),
+            });
             job.note_waiting();
         }
         last_slip = Some(slip);

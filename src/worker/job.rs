@@ -335,7 +335,7 @@ fn trace_event(event: &Event) {
         Event::Attempt { backend, model } => tracing::info!(backend, model, "attempt"),
         Event::Retry { cause, wait_ms } => tracing::warn!(cause, wait_ms, "retrying"),
         Event::Delayed { cause } => tracing::warn!(cause, "delayed"),
-        Event::Note { text } => tracing::info!(text, "note"),
+        Event::Note { text } | Event::Warned { text } => tracing::info!(text, "note"),
         Event::Checked(report) => tracing::info!(passed = report.passed, "checked"),
         Event::Asked { .. } => tracing::info!("asked"),
         Event::Answered { reply } => tracing::info!(is_allowed = *reply == Reply::Allow, "answered"),

@@ -68,7 +68,7 @@ async fn serve(worker: Rc<Worker>, mut link: Link) {
 }
 
 async fn stand_by(worker: Rc<Worker>, mut plan: Plan, mut link: Link) {
-    while let Ok(config) = Config::load(&plan.env) {
+    while let Ok(config) = Config::load(&plan.env).map(|config| config.in_project(&plan.origin)) {
         let _ownership = Ownership::new(&worker, &config);
         worker.executor.stand_by(plan, config).await;
         worker.changed.notify_one();
@@ -111,7 +111,7 @@ async fn accept(
 ) -> Result<Option<(Rc<Job>, Ownership)>, Failure> {
     let _accepting = worker.accepting.lock().await;
     // Our front end has just read the file. If it has been spoiled since, the turn waits for it in the queue.
-    let config = Config::load(&submission.env).or_else(|_| Config::without_file(&submission.env))?;
+    let config = submission.load_config().or_else(|_| Config::without_file(&submission.env))?;
     let ownership = Ownership::new(worker, &config);
     if worker.session.get().is_none() && !worker.leaving.is_cancelled() {
         let Some((session, listener)) = Session::take(&config, &submission.session, worker.marker).await?

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::config::Env;
+use crate::config::{Config, Env};
 use crate::domain::{Engine, Failure, Permission, Question, Reply, Task, ToolLimits};
 use crate::process::Link;
 use crate::store::{Prompt, SessionRecord, TurnRecord};
@@ -99,6 +99,13 @@ pub struct Submission {
     pub notes: Vec<String>,
     pub interrupt: bool,
     pub batch: Option<Batch>,
+}
+
+impl Submission {
+    /// The configuration as it is now, for the session's project.
+    pub fn load_config(&self) -> Result<Config, Failure> {
+        Ok(Config::load(&self.env)?.in_project(&self.session.workspace))
+    }
 }
 
 /// Turns that share a limit of their own.

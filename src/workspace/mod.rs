@@ -11,6 +11,7 @@
 //! changes/    a session's stored steps, and showing them
 //! tracking/   watching a turn, and deciding whose each change is
 //! restore/    writing in the user's folder: undo and redo
+//! ecosystems/ what package managers keep in a project, and where they write its path
 //! worktree/   private copies: create, apply, discard
 //! ```
 //!
@@ -19,6 +20,7 @@
 mod blobs;
 mod changes;
 mod codec;
+mod ecosystems;
 mod git;
 mod locks;
 mod paths;
@@ -29,7 +31,7 @@ mod tracking;
 mod worktree;
 
 pub use changes::{Ledger, diff, write_patch};
-pub use git::{GitStatus, diff_of, git_state, status};
+pub use git::{GitStatus, OUR_FOLDER, diff_of, git_state, status};
 pub use restore::{
     Redo, UndoReport, UndoRequest, has_interrupted, redo, roll_back_interrupted, take_undo_notice, undo,
     wait_for_writes,
@@ -39,5 +41,6 @@ pub use tracking::{
     Activity, Admission, Purpose, Recorder, Tracked, Tracking, finish_abandoned, finish_before,
 };
 pub use worktree::{
-    ApplyReport, Discarded, MAX_WORKTREE_BYTES, Worktree, apply, discard, has_unapplied_work,
+    ApplyReport, Delivery, Discarded, MAX_WORKTREE_BYTES, Surroundings, Worktree, apply,
+    count_unapplied_files, discard, has_unapplied_work, take_back,
 };

@@ -25,6 +25,7 @@ fn a_command_keeps_its_settings_and_loses_its_credentials() {
         ("JWT_TOKEN_EXPIRY", "86400000"),
         ("PWD", "/nowhere"),
         ("USE_AUTH", "true"),
+        ("POSTGRES_PASSWORD", "postgres"),
         ("SSH_AUTH_SOCK", "/tmp/agent"),
         ("TOKENIZERS_PARALLELISM", "false"),
         ("DATABASE_URL", "postgres://app:app@localhost/test"),
@@ -33,8 +34,8 @@ fn a_command_keeps_its_settings_and_loses_its_credentials() {
     let removed = [
         ("OPENAI_API_KEY", "k"),
         ("GITHUB_TOKEN", "plain"),
-        ("DB_PASSWORD", "postgres"),
-        ("MYSQL_PWD", "secret"),
+        ("DB_PASSWORD", "hunter2"),
+        ("MYSQL_PWD", "swordfish"),
         ("API_KEY_2", "k"),
         ("SECRET_KEY_BASE", "550e8400-e29b-41d4-a716-446655440000"),
         ("AWS_SECRET_ACCESS_KEY", "/K7MDENG/bPxRfiCY8xAmPl3kEy"),

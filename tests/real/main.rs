@@ -35,3 +35,4 @@ mod stopping;
 mod support;
 mod vendors;
 mod work;
+mod worktrees;

@@ -1,6 +1,5 @@
 //! Real package managers, and a registry of our own that the user has configured. No command reaches another.
 
-use std::path::Path;
 use std::process::Command;
 
 use crate::rig::*;
@@ -37,9 +36,7 @@ fn npm_pip_uv_and_cargo_install_in_the_project_through_the_proxy() {
     rig.install("npm", &node_tools().join("npm"));
     rig.install("python3", &python());
     rig.install("uv", &python_tools().join("venv/bin/uv"));
-    let sysroot = Command::new("rustc").args(["--print", "sysroot"]).output().unwrap().stdout;
-    let toolchain = Path::new(std::str::from_utf8(&sysroot).unwrap().trim()).join("bin");
-    ["cargo", "rustc"].iter().for_each(|name| rig.install(name, &toolchain.join(name)));
+    rig.install_cargo();
     rig.write(".gitignore", "node_modules\n.venv\nenv\ntarget\n");
     rig.write("package.json", "{}");
     rig.write(

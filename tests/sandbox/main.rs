@@ -5,6 +5,7 @@
 
 #[cfg(target_os = "linux")]
 mod attribution;
+mod checks;
 mod data;
 #[cfg(target_os = "linux")]
 mod lesser_kernels;
@@ -13,6 +14,7 @@ mod network;
 #[path = "../support/mod.rs"]
 mod support;
 mod way_out;
+mod worktrees;
 
 use support::builtin::Rig;
 use support::trees::wait_for_the_file_clock;

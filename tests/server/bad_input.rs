@@ -184,3 +184,30 @@ fn any_other_unknown_argument_is_named_unless_a_host_has_added_it() {
     let quiet = json!({"prompt": "hi", "extra_args": [], "wait_for_previous": true, "worktree": null});
     assert_has(&server.run(quiet), json!({"status": "success", "notes": null}));
 }
+
+#[test]
+fn an_argument_that_would_do_nothing_is_refused_before_it_can_mislead() {
+    let sandbox = Sandbox::new();
+    let mut server = sandbox.server();
+    server.run(
+        json!({"session_id": "a", "prompt": script(json!([{"write": "made"}, {"text": "All tests pass."}]))}),
+    );
+    for (name, value) in
+        [("check", json!("false")), ("files", json!(["README.md"])), ("interrupt", json!(true))]
+    {
+        assert_says(&server.run(json!({"session_id": "a", name: value}))["error"], "no `prompt`");
+    }
+    assert_says(&server.run(json!({"prompt": "hi", "check_retries": 1}))["error"], "no check");
+    assert_says(
+        &server.call("undo_changes", json!({"session_id": "a", "exclude": ["made"]}))["error"],
+        "nothing was done",
+    );
+    assert!(sandbox.read("made").is_some());
+
+    sandbox.write("own.txt", "its own");
+    server.call(
+        "run_agents",
+        json!({"files": ["README.md"], "tasks": [{"prompt": "hi", "files": ["own.txt"]}]}),
+    );
+    ["hello", "its own"].iter().for_each(|text| assert_says(&last_prompt(&sandbox), text));
+}

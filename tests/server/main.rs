@@ -21,6 +21,7 @@ mod manual;
 mod outcomes;
 mod patience;
 mod piped;
+mod projects;
 mod protocol;
 mod references;
 mod repeats;

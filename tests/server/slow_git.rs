@@ -116,8 +116,30 @@ fn cancelling_a_batch_stops_the_tasks_that_have_not_started() {
     let call = server.begin("run_agents", json!({"tasks": [{"session_id": "a", "prompt": "hi"}]}));
     let git = gate.arrival();
     server.cancel(call);
-    assert_has(&server.run(json!({"session_id": "a", "wait_ms": 200})), json!({"status": "queued"}));
+    assert_has(&server.run(json!({"session_id": "a"})), json!({"reason": "cancelled"}));
     hurry(&sandbox);
     git.release();
     assert_has(&server.run(json!({"session_id": "a"})), json!({"reason": "cancelled"}));
+}
+
+#[test]
+fn a_task_that_waits_for_git_keeps_to_its_wait_can_be_stopped_and_stays_stopped() {
+    let gate = Gate::new();
+    let sandbox = with_slow_git(Sandbox::new().with_config("standby = false"), &gate);
+    sandbox.write_home(SWITCH, "");
+    let mut server = sandbox.server();
+    let reply = server.run(json!({"session_id": "a", "prompt": "hi", "files": ["git:HEAD"], "wait_ms": 0}));
+    assert_has(&reply, json!({"status": "queued", "session_id": "a"}));
+    let git = gate.arrival();
+    let ids = json!({"session_ids": ["a"]});
+    assert_has(&server.call("stop_sessions", ids.clone()), json!({"sessions": [{"reason": "cancelled"}]}));
+    hurry(&sandbox);
+    git.release();
+    for _ in 0..2 {
+        assert_has(
+            &server.call("wait_sessions", ids.clone()),
+            json!({"sessions": [{"reason": "cancelled"}]}),
+        );
+    }
+    assert!(logged(&sandbox, "prompt").is_empty());
 }

@@ -9,7 +9,14 @@ use super::engines::{clis, installed, made_once, run};
 /// The name of the tests' own registry.
 pub const HOST: &str = "packages.test";
 const NODE_TOOLS: [&str; 2] = ["npm@12.2.3", "pnpm@12.31.0"];
-const PYTHON_TOOLS: [&str; 2] = ["pytest==9.2.0", "uv==0.14.0"];
+const PYTHON_TOOLS: [&str; 6] = [
+    "pytest==9.2.0",
+    "uv==0.14.0",
+    "setuptools==84.2.1",
+    "hatchling==1.33.0",
+    "editables==0.6",
+    "flit_core==4.2.0",
+];
 const WORKSPACE: [(&str, &str); 3] = [
     ("package.json", r#"{"private": true, "devDependencies": {"vitest": "5.1.2", "vite": "8.3.4"}}"#),
     // Otherwise pnpm would ask our registry about each locked package.
@@ -26,6 +33,13 @@ impl Sandbox {
         let (library, tests) = (self.root.join("preload.so"), concat!(env!("CARGO_MANIFEST_DIR"), "/tests"));
         run(Command::new("cc").args(["-shared", "-fPIC", source, "-o"]).arg(&library), tests.as_ref());
         library
+    }
+
+    /// Puts the toolchain that builds these tests on the PATH.
+    pub fn install_cargo(&self) {
+        let sysroot = Command::new("rustc").args(["--print", "sysroot"]).output().unwrap().stdout;
+        let toolchain = PathBuf::from(String::from_utf8(sysroot).unwrap().trim()).join("bin");
+        ["cargo", "rustc"].iter().for_each(|name| self.install(name, &toolchain.join(name)));
     }
 
     /// Makes `.venv`, with pytest in it.
@@ -87,6 +101,11 @@ pub fn python() -> PathBuf {
 
 pub fn node_tools() -> PathBuf {
     installed("node-tools", &NODE_TOOLS, &["pnpm/install.js"])
+}
+
+/// The folder that holds `yarn`, in its first version and its fourth.
+pub fn yarns() -> [PathBuf; 2] {
+    [installed("yarn-1", &["yarn@1.22.22"], &[]), installed("yarn-4", &["@yarnpkg/cli-dist@4.19.0"], &[])]
 }
 
 pub fn python_tools() -> PathBuf {

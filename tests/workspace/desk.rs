@@ -22,6 +22,18 @@ pub struct Desk {
 }
 
 impl Desk {
+    /// Returns once all of it has been copied.
+    pub fn try_worktree(
+        &self,
+        session: &str,
+        origin: &Path,
+    ) -> Result<Worktree, understudy::domain::Failure> {
+        let (worktree, delivery) =
+            Worktree::create(&self.config, &self.session_dir(session), origin, &Default::default())?;
+        assert_eq!(delivery.wait(), [""; 0]);
+        Ok(worktree)
+    }
+
     pub fn plain(files: &[(&str, &str)]) -> Self {
         let folder = TempDir::new().unwrap();
         let base = dunce::canonicalize(folder.path()).unwrap();
@@ -236,9 +248,7 @@ pub struct Copy {
 
 impl Copy {
     pub fn of(desk: &Desk, session: &str) -> Self {
-        let created =
-            Worktree::create(&desk.config, &desk.session_dir(session), &desk.root, &Default::default())
-                .unwrap();
+        let created = desk.try_worktree(session, &desk.root).unwrap();
         let worktree: Worktree = serde_json::from_value(serde_json::to_value(created).unwrap()).unwrap();
         Self { ledger: desk.ledger_at(session, worktree.path()), worktree }
     }

@@ -188,8 +188,7 @@ fn programs_that_the_repository_names_do_not_run() {
     assert_eq!(workspace::status(&desk.config.env, &desk.root).unwrap().uncommitted, ["a"]);
     let diff = workspace::diff_of(&desk.config.env, &desk.root, "HEAD", &SecretPaths::new(&[]).unwrap());
     assert!(diff.unwrap().contains("+1"));
-    workspace::Worktree::create(&desk.config, &desk.session_dir("two"), &desk.root, &Default::default())
-        .unwrap();
+    desk.try_worktree("two", &desk.root).unwrap();
     assert!(!marker.exists());
 }
 

@@ -1,8 +1,6 @@
 //! A limit gives up on what is too large, and never on the work beside it.
 
-use understudy::workspace::{
-    self, MAX_COPIED_BYTES, MAX_COPIED_FILES, MAX_FILE_BYTES, MAX_WORKTREE_BYTES, Worktree,
-};
+use understudy::workspace::{self, MAX_COPIED_BYTES, MAX_COPIED_FILES, MAX_FILE_BYTES, MAX_WORKTREE_BYTES};
 
 use crate::desk::*;
 
@@ -69,8 +67,7 @@ fn an_apply_brings_the_work_home_and_leaves_an_oversized_folder_in_the_worktree(
 fn a_worktree_past_its_limit_is_refused_before_anything_is_copied() {
     let desk = Desk::repo(&[("a", "1\n"), ("models/notes", "")]);
     sparse(&desk, "models/weights", MAX_WORKTREE_BYTES);
-    let refusal = Worktree::create(&desk.config, &desk.session_dir("one"), &desk.root, &Default::default())
-        .unwrap_err();
+    let refusal = desk.try_worktree("one", &desk.root).unwrap_err();
     assert!(refusal.to_string().contains("5 GiB, the most in models"), "{refusal}");
     assert!(!desk.session_dir("one").join("worktree").exists());
 }
@@ -87,8 +84,7 @@ fn a_repository_of_dotfiles_never_brings_the_home_folder_into_a_worktree() {
     assert_eq!(tree(&desk.session_dir("one").join("worktree")), desk.tree());
     copy.turn(1, &[("a", "2\n")]);
     assert_eq!(copy.apply(&[]).applied, ["a"]);
-    let refusal =
-        Worktree::create(&desk.config, &desk.session_dir("two"), &home, &Default::default()).unwrap_err();
+    let refusal = desk.try_worktree("two", &home).unwrap_err();
     assert!(refusal.to_string().contains("home folder"), "{refusal}");
 }
 

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use fastrand::Rng;
-use understudy::workspace::{self, Activity, Tracking, Worktree};
+use understudy::workspace::{self, Activity, Tracking};
 
 use crate::desk::*;
 
@@ -79,9 +79,7 @@ fn apply_makes_an_untouched_origin_equal_to_the_worktree() {
     for seed in seeds().step_by(2) {
         let (desk, mut rng) = random_desk(seed / 2);
         let before = desk.tree();
-        let worktree =
-            Worktree::create(&desk.config, &desk.session_dir("one"), &desk.root, &Default::default())
-                .unwrap();
+        let worktree = desk.try_worktree("one", &desk.root).unwrap();
         let ledger = desk.ledger_at("one", worktree.path());
         for number in 1..=2 {
             turn(&ledger, number, || (0..4).for_each(|_| mutate(worktree.path(), &mut rng)));

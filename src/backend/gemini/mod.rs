@@ -14,7 +14,7 @@ use super::{
     Turn, Vendors, diagnose, instructions, items_at, string_at, text_at,
 };
 use crate::config::Config;
-use crate::domain::{Action, Billing, Event, Failure, Reason, ToolKind, Usage};
+use crate::domain::{Action, Billing, Event, Failure, Outlook, Reason, ToolKind, Usage};
 use crate::files;
 use crate::process::Program;
 use crate::sandbox::{Invocation, Protection, Seam};
@@ -156,7 +156,12 @@ impl Dialect for Gemini {
             .and_then(|rest| rest.split_once("] ")?.1.rsplit_once("Retrying in "));
         let Some((cause, wait)) = retry else { return turn.emit(Event::Thinking) };
         let wait = humantime::parse_duration(wait.trim_end_matches('.')).ok();
-        turn.retrying(diagnose::retried(diagnose::failure(None, cause)), wait);
+        let mut failure = diagnose::retried(diagnose::failure(None, cause));
+        // Google words every limit as a spent quota, and gemini retries only one that will lift.
+        if failure.reason == Reason::Quota {
+            failure.outlook = Outlook::Passing;
+        }
+        turn.retrying(failure, wait);
     }
 
     fn refused(&self, output: &str, kind: CallKind, _: Option<&Action>) -> Option<Action> {

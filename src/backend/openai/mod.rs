@@ -48,6 +48,10 @@ impl Driver for Openai {
         &PROFILE
     }
 
+    fn runs_its_own_commands(&self) -> bool {
+        false
+    }
+
     fn endpoint_keys(&self) -> &'static [&'static str] {
         &["base_url", "api_key_env"]
     }

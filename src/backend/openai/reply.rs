@@ -74,7 +74,13 @@ pub async fn refusal(response: Response) -> Failure {
     let status = response.status().as_u16();
     let body = body(response, MAX_ERROR_BYTES).await.unwrap_or_default();
     let words = serde_json::from_slice(&body).map_or_else(|_| shown(&body), |error| error_words(&error));
-    diagnose::failure(Some(status.into()), &format!("HTTP {status} {words}"))
+    // Google gives the end of a limit only among the details.
+    let details = serde_json::from_slice::<Value>(&body).unwrap_or_default();
+    let details =
+        details.pointer("/error/details").or(details.pointer("/0/error/details")).and_then(Value::as_array);
+    let delay = details.into_iter().flatten().find_map(|detail| detail["retryDelay"].as_str());
+    let delay = delay.map(|delay| format!(" Retry in {delay}.")).unwrap_or_default();
+    diagnose::failure(Some(status.into()), &format!("HTTP {status} {words}{delay}"))
 }
 
 pub fn root_cause(error: &(dyn Error + 'static)) -> String {

@@ -141,3 +141,26 @@ fn a_read_only_turn_fails_only_for_changes_that_its_backend_reported() {
         assert_eq!(run.feed(input).feed([answer("done")]).summary(), summary);
     }
 }
+
+#[test]
+fn a_failed_check_goes_back_to_the_agent_as_often_as_asked_and_then_to_the_fallback() {
+    let retrying = |backends| Run::working(Task { check_retries: 2, ..checked(task(backends)) });
+    let mut run = retrying(&["a"]);
+    run.feed([answer("first"), check(false), answer("second"), check(true)]);
+    assert_eq!((run.summary().as_str(), run.prompts()), ("a: success: second", vec![(0, false); 2]));
+
+    let mut run = retrying(&["a", "b"]);
+    (0..3).for_each(|_| _ = run.feed([answer("a's"), check(false)]));
+    run.feed([answer("b's"), check(true)]);
+    assert_eq!(run.prompts(), [(0, false), (0, false), (0, false), (1, false)]);
+    assert_eq!(run.summary(), "b: success: b's");
+}
+
+#[test]
+fn a_check_that_no_change_could_make_pass_is_not_paid_for_again() {
+    let Input::Checked(mut result) = check(false) else { unreachable!() };
+    result.report.problem = Some("It does not count.".to_owned());
+    let mut run = Run::working(Task { check_retries: 2, ..checked(task(&["a", "b"])) });
+    run.feed([answer("a's"), Input::Checked(result)]);
+    assert_eq!((run.summary().as_str(), run.prompts().len()), ("a: check_failed: a's", 1));
+}

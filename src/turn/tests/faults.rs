@@ -163,3 +163,10 @@ fn a_quota_that_another_turn_met_is_skipped_and_yet_no_turn_fails_untried() {
     ]);
     assert_eq!((run.summary().as_str(), run.prompts()), ("a: success: a's", vec![(1, false), (0, false)]));
 }
+
+#[test]
+fn a_backend_that_was_left_for_a_broken_fallback_is_gone_back_to() {
+    let mut run = Run::working(task(&["a", "b"]));
+    run.feed([Input::Prompted(Err(overload())), failed(Reason::Failed), answer("a's")]);
+    assert_eq!(run.summary(), "a: success: a's");
+}

@@ -48,7 +48,8 @@ fn failed(reason: Reason) -> Input {
 }
 
 fn check(passed: bool) -> Input {
-    let report = CheckReport { command: "make test".to_owned(), passed, output: String::new() };
+    let report =
+        CheckReport { command: "make test".to_owned(), passed, problem: None, output: String::new() };
     Input::Checked(CheckResult { report, output: "1 failed".to_owned(), hides_a_secret: false })
 }
 

@@ -1,26 +1,34 @@
 //! `check`: the one command that a caller supplies.
 
+use std::cell::RefCell;
 use std::path::Path;
 
-use super::Assignment;
 use super::runner::Runner;
 use super::supervisor::{CHECK_ID, Supervisor};
-use crate::backend::{Confinement, Turn};
-use crate::config::Config;
+use super::{Assignment, check_script};
+use crate::backend::{Confinement, Launch, Turn};
+use crate::config::{Config, Env};
 use crate::domain::text::{one_line, tail};
 use crate::domain::{Action, CheckReport, Event, Failure, Isolation, Permission, ToolLimits};
 use crate::policy::{self, GitFolder, Rules, Verdict};
-use crate::process;
-use crate::sandbox::{Protection, Seam};
-use crate::store::SessionRecord;
+use crate::process::{self, Tail};
+use crate::sandbox::Protection;
+use crate::store::{Part, SessionRecord};
 use crate::turn::CheckResult;
+use crate::workspace::Surroundings;
 
 const MAX_CHECK_OUTPUT_BYTES: usize = 3000;
 
 pub struct Check {
+    /// As it runs, which in a worktree may differ from what the caller wrote.
     pub command: String,
     pub rules: Rules,
     pub confinement: Option<Confinement>,
+    env: Env,
+    /// Why it is expected to reach the original of its worktree.
+    way_to_original: Option<String>,
+    /// Of the run that is under way.
+    output: RefCell<Option<Tail>>,
 }
 
 /// The rules that the check runs under, if they allow it.
@@ -58,43 +66,94 @@ pub fn git_folder(session: &SessionRecord) -> GitFolder {
 }
 
 impl Check {
+    /// `None` for a task that has none. It gets the variables that the commands of `agent` get.
     pub fn new(
-        command: &str,
-        config: &Config,
-        level: Permission,
+        surroundings: Surroundings,
+        agent: &Launch,
         session: &SessionRecord,
         runner: &Runner,
-    ) -> Result<Self, Failure> {
-        Ok(Self {
-            command: command.to_owned(),
-            rules: rules_for_check(command, config, level, session)?,
-            confinement: runner.confinement(level, config, |_| Some(&Seam::PLAIN)),
-        })
+    ) -> Result<Option<Self>, Failure> {
+        let Some(command) = surroundings.check else { return Ok(None) };
+        let (config, mut env) =
+            (&agent.config, policy::without_model_keys(&agent.commands_env(), &agent.config));
+        // Test runners would otherwise watch for changes, or ask questions.
+        env.set("CI", "1");
+        Ok(Some(Self {
+            rules: rules_for_check(&command, config, agent.level, session)?,
+            confinement: runner.confinement(agent.level, config, |_| Some(&check_script::SEAM)),
+            command,
+            env,
+            way_to_original: surroundings.way_to_original,
+            output: RefCell::default(),
+        }))
     }
 
-    /// Runs it as an agent's command runs, without the keys that a backend gets.
+    /// Where the kernel tells what it reads, nothing has to be assumed.
+    pub fn known_way_to_original(&self) -> Option<&String> {
+        let is_watched = self.confinement.as_ref().is_some_and(|it| it.protection == Protection::Landlock);
+        self.way_to_original.as_ref().filter(|_| !is_watched)
+    }
+
     pub async fn run<'a>(&'a self, assignment: &Assignment, supervisor: &Supervisor<'a>) -> CheckResult {
-        let Assignment { config, masker, .. } = assignment;
-        let (command, cwd, id) = (self.command.as_str(), self.rules.root(), CHECK_ID.to_owned());
+        let (id, output) = (CHECK_ID.to_owned(), Tail::default());
         supervisor.watch_check(self);
         supervisor
-            .emit(Event::Started { id: id.clone(), action: Action::Run { command: command.to_owned() } });
+            .emit(Event::Started { id: id.clone(), action: Action::Run { command: self.command.clone() } });
+        self.output.replace(Some(output.clone()));
+        let (script, env, cwd) =
+            (check_script::script_for(&self.command), self.env.clone(), self.rules.root());
         let ran = async {
-            let env = policy::without_credentials(&process::inherited(&config.env), config);
             let shell = match &self.confinement {
-                Some(confinement) => confinement.command(command, env, cwd).map_err(std::io::Error::other)?,
-                None => process::shell(command, env, cwd),
+                Some(confinement) => confinement.command(&script, env, cwd).map_err(std::io::Error::other)?,
+                None => process::shell(&script, env, cwd),
             };
-            process::run(shell).await
+            process::run_watching(shell, &output).await
         };
-        let (passed, output) = match ran.await {
-            Ok(ran) => (ran.code == Some(0), ran.output),
-            Err(error) => (false, format!("It could not be started: {error}")),
+        let ran = ran.await;
+        self.output.take();
+
+        let read = supervisor
+            .file_read_in_original()
+            .map(|file| format!("it read {}. Have it use relative paths", file.display()));
+        let way_to_original = read.or(self.known_way_to_original().cloned());
+        let problem = match (&ran, &way_to_original) {
+            (Err(error), _) => Some(format!("It could not be started: {error}.")),
+            (_, Some(why)) => {
+                Some(format!("It does not count, as it tests the original and not the worktree: {why}."))
+            }
+            _ => None,
         };
+        let passed = problem.is_none() && ran.is_ok_and(|code| code == Some(0));
         supervisor.emit(Event::Finished { id, ok: passed });
-        let end = |text: &str| tail(text.trim(), MAX_CHECK_OUTPUT_BYTES).to_owned();
-        let report = CheckReport { command: command.to_owned(), passed, output: end(&masker.mask(&output)) };
-        let for_model = masker.mask_known(&output);
-        CheckResult { report, hides_a_secret: for_model != output, output: end(&for_model) }
+        result(assignment, supervisor, passed, problem, &output.text())
     }
+
+    /// The report on a run that the end of the turn has cut short, if there is one.
+    pub fn unfinished(&self, assignment: &Assignment, supervisor: &Supervisor) -> Option<CheckReport> {
+        let problem = "It was still running when the turn timed out or was stopped.".to_owned();
+        Some(result(assignment, supervisor, false, Some(problem), &self.output.take()?.text()).report)
+    }
+}
+
+/// A failure is stored for the session's next turn too.
+fn result(
+    assignment: &Assignment,
+    supervisor: &Supervisor,
+    passed: bool,
+    problem: Option<String>,
+    output: &str,
+) -> CheckResult {
+    let Assignment { submission, session, masker, number, .. } = assignment;
+    // Under `CI`, many tools colour their output.
+    let output = &anstream::adapter::strip_str(output).to_string();
+    let end = |text: &str| tail(text.trim(), MAX_CHECK_OUTPUT_BYTES).to_owned();
+    let command = submission.task.check.clone().unwrap_or_default();
+    let report = CheckReport { command, passed, problem, output: end(&masker.mask(output)) };
+    let for_model = masker.mask_known(output);
+    let result = CheckResult { report, hides_a_secret: for_model != **output, output: end(&for_model) };
+    if !passed {
+        let stored = session.held.write_masked(*number, Part::Check, &result.output, &result.report.output);
+        supervisor.note_if_unstored("The check's output", stored);
+    }
+    result
 }

@@ -8,9 +8,10 @@ use super::{Assignment, check, prompt};
 use crate::backend::{self, Conversation, FailedPrompt, Memory, Opening, RolePlace, Turn};
 use crate::domain::text::tail;
 use crate::domain::{Event, Failure, Reason, ToolKind};
+use crate::policy::HIDDEN;
 use crate::sandbox::words;
-use crate::store::Resume;
-use crate::turn::{Answer, Message, schema};
+use crate::store::{Form, Part, Resume};
+use crate::turn::{Answer, FailedCheck, Message, schema};
 
 pub struct Exchange<'e, 'a> {
     pub assignment: &'a Assignment,
@@ -88,6 +89,8 @@ impl Exchange<'_, '_> {
         let failed_checks = match message {
             // The backend may have been started anew, or may run once for each prompt.
             Message::Correction { answer, mismatch } => return prompt::correction(answer, mismatch, schema),
+            Message::Repair(failed) if start.is_resumed => return self.repair(failed),
+            Message::Repair(failed) => std::slice::from_ref(failed),
             Message::Task { failed_checks } => failed_checks,
         };
         let mut context = Vec::new();
@@ -108,6 +111,7 @@ impl Exchange<'_, '_> {
             context.push(replay.text);
         }
         context.extend(session.record().notices);
+        context.extend(self.last_failed_check());
         if failed_checks.iter().any(|check| check.result.hides_a_secret) {
             self.supervisor.note_masks();
         }
@@ -120,6 +124,34 @@ impl Exchange<'_, '_> {
             Some(schema) => format!("{text}\n\n{}", prompt::wanted_shape(schema)),
             None => text,
         }
+    }
+
+    fn repair(&self, failed: &FailedCheck) -> String {
+        if failed.result.hides_a_secret {
+            self.supervisor.note_masks();
+        }
+        let schema = self.assignment.submission.task.output_schema.as_ref();
+        prompt::repair(
+            &failed.result,
+            schema.filter(|_| self.backend.native_schema(self.assignment).is_none()),
+        )
+    }
+
+    /// The session's latest check, if it failed and no turn has been answered since.
+    fn last_failed_check(&self) -> Option<String> {
+        let folder = &self.assignment.session.held.folder;
+        let mut earlier = (1..self.assignment.number)
+            .rev()
+            .filter_map(|it| Some((it, folder.turn(it).ok()?.outcome()?.clone())));
+        let (number, outcome) =
+            earlier.find(|(_, it)| it.check.is_some() || it.ending.failure().is_none())?;
+        let check = outcome.check.filter(|check| !check.passed)?;
+        let output = Some(folder.read(number, Part::Check, Form::Exact).ok()?).filter(|it| !it.is_empty());
+        let output = output.unwrap_or(check.output.clone());
+        if output.contains(HIDDEN) {
+            self.supervisor.note_masks();
+        }
+        Some(prompt::earlier_check(&check, &output))
     }
 
     pub async fn ask(&self, conversation: &mut dyn Conversation, text: &str) -> Result<Answer, Failure> {
@@ -156,12 +188,14 @@ impl Exchange<'_, '_> {
     }
 
     fn briefing(&self, place: RolePlace) -> Option<String> {
-        let launch = &self.backend.launch;
-        let is_due = self.backend.rules.is_confined()
-            && launch.tools.allows(ToolKind::Shell)
-            && launch.backend.profile().role == place;
-        let git_folder = check::git_folder(&self.assignment.session.record());
-        is_due.then(|| words::briefing(launch.level, git_folder, &launch.config))
+        let (launch, record) = (&self.backend.launch, self.assignment.session.record());
+        let has_sandbox = self.backend.rules.is_confined() && launch.tools.allows(ToolKind::Shell);
+        let sandbox =
+            has_sandbox.then(|| words::briefing(launch.level, check::git_folder(&record), &launch.config));
+        let parts = record.copy().map(prompt::private_copy).into_iter().chain(sandbox);
+        parts
+            .reduce(|copy, sandbox| format!("{copy}\n\n{sandbox}"))
+            .filter(|_| launch.backend.profile().role == place)
     }
 
     fn note(&self, text: String) {

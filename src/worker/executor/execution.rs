@@ -8,7 +8,9 @@ use super::preparation::Prepared;
 use super::reporter::Reporter;
 use super::runner::Runner;
 use super::supervisor::Supervisor;
+use super::worktree::await_delivery;
 use crate::blocking::blocking;
+use crate::domain::Event;
 use crate::store::{Part, Resume};
 use crate::turn::{Answer, Closing, Fault, Findings, Input, Message, Moment, Work};
 use crate::workspace::Tracking;
@@ -26,7 +28,7 @@ pub async fn run(
         prepared,
         runner,
         reporter,
-        supervisor: Supervisor::new(assignment, reporter, &prepared.backends[0], tracking),
+        supervisor: Supervisor::new(assignment, reporter, prepared, tracking),
         started: prepared.has_started_first.then_some(0),
         has_prompted: false,
         last_answered: None,
@@ -77,6 +79,7 @@ impl<'a> Execution<'a> {
             }
             Work::Check => {
                 let check = self.prepared.check.as_ref().expect("only a task with a check is checked");
+                await_delivery(&self.prepared.delivery).await;
                 Input::Checked(check.run(self.assignment, &self.supervisor).await)
             }
             Work::Close { .. } => unreachable!("nothing may replace the closing, so it is not run from here"),
@@ -85,11 +88,15 @@ impl<'a> Execution<'a> {
 
     async fn prompt(&mut self, index: usize, message: &Message, is_repeat: bool) -> Result<Answer, Fault> {
         let backend = &self.prepared.backends[index];
-        self.has_prompted = true;
-        if matches!(message, Message::Task { .. }) && !is_repeat {
-            self.supervisor.watch_backend(backend);
+        if std::mem::replace(&mut self.has_prompted, true) {
+            self.runner.set_stderr_aside();
         }
         if !is_repeat {
+            match message {
+                Message::Task { .. } => self.supervisor.watch_backend(backend),
+                Message::Repair(_) => self.supervisor.watch_backend_again(),
+                Message::Correction { .. } => {}
+            }
             self.supervisor.begin_message();
         }
         if self.started.replace(index) != Some(index) {
@@ -121,10 +128,19 @@ impl<'a> Execution<'a> {
     }
 
     async fn close(mut self, answered_by: Option<usize>) -> Closing {
+        if let Some(report) =
+            self.prepared.check.as_ref().and_then(|it| it.unfinished(self.assignment, &self.supervisor))
+        {
+            self.reporter.event(Event::Checked(report));
+        }
+        if answered_by.is_none() {
+            self.prepared.delivery.abandon();
+        }
         // Nothing of a backend that was cut short may still be writing when the workspace is compared.
         if answered_by.is_none() || answered_by != self.started {
             self.stop_backend().await;
         }
+        await_delivery(&self.prepared.delivery).await.iter().for_each(|note| self.reporter.note(note));
         let Assignment { session, masker, number, .. } = self.assignment;
         if answered_by.is_some() && session.record().resume != self.last_answered {
             let restored = session.update(|record| record.resume = self.last_answered.take());

@@ -4,6 +4,7 @@
 
 mod account;
 mod check;
+mod check_script;
 mod exchange;
 mod execution;
 mod preparation;
@@ -31,7 +32,7 @@ use super::session::Session;
 use crate::config::Config;
 use crate::domain::{Reply, Timestamp};
 use crate::policy::Masker;
-use crate::process::tree;
+use crate::process::{self, tree};
 use crate::turn::{Closing, Input, Work};
 
 /// A backend that is further ahead of the keeper than this waits, and so costs no memory.
@@ -146,7 +147,9 @@ impl Orders {
         while let Some(order) = self.orders.recv().await {
             match order {
                 Order::StandBy(order, done) => {
-                    runner.stand_by(&order.0, &order.1).await;
+                    let (plan, mut config) = *order;
+                    config.env = process::with_users_path(config.env, &config.home).await;
+                    runner.stand_by(&plan, &config).await;
                     self.has_backend.store(runner.has_backend(), Relaxed);
                     done.send(()).ok();
                 }
@@ -169,6 +172,12 @@ impl Orders {
 impl Turn {
     async fn run(&mut self, runner: &mut Runner) -> Closing {
         let Self { assignment, work, reporter, scans } = self;
+        let config = &mut assignment.config;
+        if let Some(env) =
+            scans.run_until_cancelled(process::with_users_path(config.env.clone(), &config.home)).await
+        {
+            config.env = env;
+        }
         match preparation::prepare(assignment, runner, reporter, scans).await {
             Ok((prepared, tracking)) => {
                 reporter.send(Input::Prepared(Ok(prepared.spent_quotas.clone())));

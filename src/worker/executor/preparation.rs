@@ -17,7 +17,7 @@ use crate::policy::Rules;
 use crate::process::tree;
 use crate::store::{Resume, SessionRecord, Store};
 use crate::worker::protocol::Plan;
-use crate::workspace::{self, Tracking};
+use crate::workspace::{self, Delivery, Tracking};
 
 pub struct Prepared {
     /// The first choice, and then the fallbacks.
@@ -25,6 +25,7 @@ pub struct Prepared {
     /// For each of them, the spent quota that another turn has lately met.
     pub spent_quotas: Vec<Option<Failure>>,
     pub check: Option<Check>,
+    pub delivery: Delivery,
     /// Whether the first backend has been started.
     pub has_started_first: bool,
 }
@@ -63,8 +64,7 @@ async fn take_steps(
     reporter: &Reporter,
     stop: &CancellationToken,
 ) -> Result<(Prepared, Option<Tracking>), Failure> {
-    let Assignment { submission, config, session, number, .. } = assignment;
-    let task = &submission.task;
+    let config = &assignment.config;
     Store::link_from_project(config);
     if workspace::has_interrupted(config) {
         let config = config.clone();
@@ -73,16 +73,38 @@ async fn take_steps(
             .iter()
             .for_each(|note| reporter.note(note));
     }
-    worktree::make_if_missing(assignment, reporter, stop).await?;
+    let delivery = worktree::enter(assignment, reporter, stop).await?;
+    let prepared = prepare_in_place(assignment, &delivery, runner, reporter, stop).await;
+    if prepared.is_err() {
+        delivery.abandon();
+        worktree::await_delivery(&delivery).await;
+    }
+    prepared
+}
+
+async fn prepare_in_place(
+    assignment: &Assignment,
+    delivery: &Delivery,
+    runner: &mut Runner,
+    reporter: &Reporter,
+    stop: &CancellationToken,
+) -> Result<(Prepared, Option<Tracking>), Failure> {
+    let Assignment { submission, config, session, number, .. } = assignment;
+    let task = &submission.task;
     let record = session.record();
     if !record.cwd().is_dir() {
         return Err(Failure::invalid(format!("{} no longer exists.", record.cwd().display()))
             .and("Start a new session."));
     }
 
+    let surroundings = worktree::surroundings(assignment)?;
+    if *number == 1 || delivery.has_folders() {
+        surroundings.notes.iter().for_each(|text| reporter.warn(text));
+    }
     let mut backends = Vec::new();
     for engine in task.engines() {
         let launch = runner.launch(&Plan::new(&submission.env, &record, engine, task.permission), config)?;
+        let launch = Launch { variables: surroundings.env.clone(), ..launch };
         backends.push(Candidate {
             rules: rules_for(&launch, &record)?,
             account: Account::of(&launch),
@@ -90,11 +112,10 @@ async fn take_steps(
         });
     }
     // The rules may have changed while the turn waited, so the check is judged again.
-    let check = task
-        .check
-        .as_ref()
-        .map(|command| Check::new(command, config, task.permission, &record, runner))
-        .transpose()?;
+    let check = Check::new(surroundings, &backends[0].launch, &record, runner)?;
+    if let Some(why) = check.as_ref().and_then(Check::known_way_to_original) {
+        reporter.warn(&format!("The check cannot pass here, because {why}."));
+    }
     let has_fallback = !task.fallback.is_empty();
     let spent_quotas: Vec<_> =
         backends.iter().map(|it| has_fallback.then(|| it.account.spent_quota()).flatten()).collect();
@@ -119,7 +140,10 @@ async fn take_steps(
         }
         tracking = Some(begun);
     }
-    Ok((Prepared { backends, spent_quotas, check, has_started_first }, tracking))
+    if delivery.has_folders() && !backends.iter().all(|it| it.launch.can_hold_commands()) {
+        worktree::await_delivery(delivery).await;
+    }
+    Ok((Prepared { backends, spent_quotas, check, delivery: delivery.clone(), has_started_first }, tracking))
 }
 
 impl Candidate {

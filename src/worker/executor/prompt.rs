@@ -2,9 +2,11 @@
 
 use serde_json::Value;
 
+use crate::domain::CheckReport;
 use crate::domain::text::{head, tail};
 use crate::store::{Folder, Form, Part, Prompt};
-use crate::turn::FailedCheck;
+use crate::turn::{CheckResult, FailedCheck};
+use crate::workspace::Worktree;
 
 /// For a backend that has the task already.
 pub const GO_ON: &str =
@@ -112,7 +114,33 @@ pub fn correction(answer: &str, mismatch: &str, schema: Option<&Value>) -> Strin
 
 pub fn failed_check(FailedCheck { backend, result }: &FailedCheck) -> String {
     format!(
-        "Another agent ({backend}) has tried this task. Its changes are still in the workspace, and `{}` fails:\n<output>\n{}\n</output>",
+        "An agent ({backend}) has tried this task. Its changes are still in the workspace, and `{}` fails:\n<output>\n{}\n</output>",
         result.report.command, result.output
+    )
+}
+
+pub fn repair(failed: &CheckResult, schema: Option<&Value>) -> String {
+    let request = format!(
+        "The check `{}` fails after your changes:\n<output>\n{}\n</output>\nFix the cause, without weakening the check. \
+         Then give your whole answer again.",
+        failed.report.command, failed.output
+    );
+    schema.map(wanted_shape).into_iter().fold(request, |request, shape| format!("{request}\n\n{shape}"))
+}
+
+pub fn earlier_check(check: &CheckReport, output: &str) -> String {
+    let problem = check.problem.as_ref().map(|problem| format!(" {problem}")).unwrap_or_default();
+    format!(
+        "After the last turn, the check `{}` did not pass.{problem}\n<output>\n{output}\n</output>",
+        check.command
+    )
+}
+
+/// It does not name the copy, so that a project's worktrees share it in a vendor's prompt cache.
+pub fn private_copy(worktree: &Worktree) -> String {
+    format!(
+        "Your working folder is a private copy of {}, with its dependencies but without most other files that git ignores. \
+         A path in that folder means the same place in your copy. Leave the original alone.",
+        worktree.origin().display()
     )
 }

@@ -39,6 +39,11 @@ impl Reporter {
         self.send(Input::Event(event));
     }
 
+    /// A note that the caller also sees at once, as a step.
+    pub fn warn(&self, text: &str) {
+        self.event(Event::Warned { text: self.mask(text) });
+    }
+
     pub fn note(&self, text: impl AsRef<str>) {
         self.event(Event::Note { text: self.mask(head(text.as_ref(), MAX_NOTE_BYTES)) });
     }

@@ -10,7 +10,7 @@ use crate::backend::{Backend, Confinement, Conversation, Launch, Standby, Turn};
 use crate::blocking::blocking;
 use crate::config::Config;
 use crate::domain::{Failure, Permission};
-use crate::process::{Tail, tree};
+use crate::process::{self, Tail, tree};
 use crate::sandbox::{Protection, Sandbox, Seam};
 use crate::worker::protocol::Plan;
 use crate::workspace;
@@ -18,7 +18,9 @@ use crate::workspace;
 #[derive(Default)]
 pub struct Runner {
     current: Option<Current>,
+    /// Of the latest prompt. A failure is diagnosed from this alone.
     stderr: Tail,
+    earlier_stderr: Tail,
     /// One for the worker's life, so that a backend which is kept has the same shell in its next turn.
     sandbox: OnceCell<Arc<Sandbox>>,
 }
@@ -67,6 +69,7 @@ impl Runner {
             confinement: self.confinement(plan.level, config, |protection| backend.seam(protection)),
             backend,
             config: config.clone(),
+            variables: process::inherited(&config.env),
             cwd: plan.cwd.clone(),
             origin: plan.origin.clone(),
             level: plan.level,
@@ -104,7 +107,12 @@ impl Runner {
     }
 
     pub fn take_stderr(&self) -> String {
-        self.stderr.take()
+        self.set_stderr_aside();
+        self.earlier_stderr.take()
+    }
+
+    pub fn set_stderr_aside(&self) {
+        self.earlier_stderr.push(self.stderr.take().as_bytes());
     }
 
     /// Starts a backend ahead of its task, or starts it again if what it read has changed since.

@@ -1,4 +1,4 @@
-//! Giving a session its worktree, at the start of the first turn that needs one.
+//! Giving a turn its worktree: a new one, the session's own, or another session's to read.
 
 use tokio_util::sync::CancellationToken;
 
@@ -10,18 +10,64 @@ use crate::domain::text::tail;
 use crate::domain::{Action, Event, Failure};
 use crate::process;
 use crate::store::Store;
-use crate::workspace::Worktree;
+use crate::workspace::{Delivery, Surroundings, Worktree};
 
-pub async fn make_if_missing(
+/// The dependencies may still be on their way when this returns.
+pub async fn enter(
     assignment: &Assignment,
     reporter: &Reporter,
     stop: &CancellationToken,
-) -> Result<(), Failure> {
+) -> Result<Delivery, Failure> {
+    let Assignment { submission, config, session, .. } = assignment;
+    let record = session.record();
+    let visit = submission.session.visit.clone().filter(Worktree::exists);
+    if visit.is_none() && submission.session.visit.is_some() {
+        reporter.note("The worktree that this session was to read is gone, so it read the workspace itself.");
+    }
+    if visit != record.visit {
+        // A CLI keeps a conversation by its folder.
+        let stored = session.update(|record| (record.visit, record.resume) = (visit, None));
+        stored.map_err(|error| Store::new(config).unwritable(&error))?;
+    }
+    let delivery = match record.worktree.clone() {
+        _ if record.lacks_worktree() => create(assignment, reporter, stop).await?,
+        Some(worktree) => {
+            let stop = stop.clone();
+            blocking(move || Delivery::resume(&worktree, &stop)).await?
+        }
+        None => Delivery::default(),
+    };
+    delivery.notes().iter().for_each(|text| reporter.warn(text));
+    Ok(delivery)
+}
+
+/// Waits until the dependencies are there, or the copying has been given up.
+pub async fn await_delivery(delivery: &Delivery) -> Vec<String> {
+    let delivery = delivery.clone();
+    if delivery.is_over() {
+        delivery.wait().to_vec()
+    } else {
+        blocking(move || delivery.wait().to_vec()).await
+    }
+}
+
+/// The variables of the turn's commands, and its check as it is to run.
+pub fn surroundings(assignment: &Assignment) -> Result<Surroundings, Failure> {
+    let (env, check) =
+        (process::inherited(&assignment.config.env), assignment.submission.task.check.as_deref());
+    match assignment.session.record().copy() {
+        Some(worktree) => Surroundings::of(worktree, env, check),
+        None => Ok(Surroundings::plain(env, check)),
+    }
+}
+
+async fn create(
+    assignment: &Assignment,
+    reporter: &Reporter,
+    stop: &CancellationToken,
+) -> Result<Delivery, Failure> {
     let Assignment { config, session, .. } = assignment;
     let record = session.record();
-    if !record.lacks_worktree() {
-        return Ok(());
-    }
     // Off the record first, so that a kill cannot leave half a worktree that passes for a whole one.
     let unwritable = |error| Store::new(config).unwritable(&error);
     session.update(|record| record.worktree = None).map_err(unwritable)?;
@@ -29,33 +75,38 @@ pub async fn make_if_missing(
         let (config, folder, stop) = (config.clone(), session.held.folder.path().to_owned(), stop.clone());
         move || Worktree::create(&config, &folder, &record.workspace, &stop)
     });
-    let worktree = worktree.await?;
-    let is_set_up = set_up(&worktree, config, reporter).await;
-    let worktree = blocking({
-        let (config, stop) = (config.clone(), stop.clone());
-        move || match is_set_up.and_then(|()| worktree.settle(&config, &stop)) {
-            Ok(()) => Ok(worktree),
-            Err(failure) => {
+    let (worktree, delivery) = worktree.await?;
+    if let Some(command) = &config.settings.worktree_setup {
+        await_delivery(&delivery).await;
+        let is_set_up = set_up(command, &worktree, config, reporter).await;
+        let (worktree, config, stop) = (worktree.clone(), config.clone(), stop.clone());
+        blocking(move || {
+            is_set_up.and_then(|()| worktree.settle(&config, &stop)).inspect_err(|_| {
                 if let Err(error) = worktree.remove() {
                     tracing::warn!(%error, "half a worktree stays until the session's next turn");
                 }
-                Err(failure)
-            }
-        }
-    });
-    let worktree = worktree.await?;
+            })
+        })
+        .await?;
+    }
     if record.worktree.is_some() {
         reporter.note("The session's worktree was gone, so this turn began in a new one.");
     }
-    session.update(|record| (record.worktree, record.resume) = (Some(worktree), None)).map_err(unwritable)
+    let stored = session.update(|record| (record.worktree, record.resume) = (Some(worktree), None));
+    stored.inspect_err(|_| delivery.abandon()).map_err(unwritable).map(|()| delivery)
 }
 
-async fn set_up(worktree: &Worktree, config: &Config, reporter: &Reporter) -> Result<(), Failure> {
-    let Some(command) = &config.settings.worktree_setup else { return Ok(()) };
+async fn set_up(
+    command: &str,
+    worktree: &Worktree,
+    config: &Config,
+    reporter: &Reporter,
+) -> Result<(), Failure> {
+    let env = Surroundings::of(worktree, process::inherited(&config.env), None)?.env;
     let id = "worktree_setup".to_owned();
     reporter
         .event(Event::Started { id: id.clone(), action: Action::Run { command: reporter.mask(command) } });
-    let ran = process::run(process::shell(command, process::inherited(&config.env), worktree.path())).await;
+    let ran = process::run(process::shell(command, env, worktree.path())).await;
     let ok = ran.as_ref().is_ok_and(|ran| ran.code == Some(0));
     reporter.event(Event::Finished { id, ok });
     if ok {

@@ -1,6 +1,6 @@
 //! The undos and applies that are in effect, newest last. Redo takes back the newest.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -17,7 +17,7 @@ pub struct History {
     pub acts: Vec<Act>,
 }
 
-/// One undo or apply.
+/// One undo or apply. The undo of an apply is stored as an apply that leads back.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Act {
     #[serde(with = "any_path")]
@@ -28,6 +28,13 @@ pub struct Act {
     pub undone: Vec<StepId>,
     /// The worktree's changes that an apply brought home.
     pub applied: Vec<Delta>,
+}
+
+/// One write of an apply.
+pub struct Landed<'a> {
+    pub write: &'a Delta,
+    /// The worktree's change that it brought. `None` once that worktree is gone.
+    pub source: Option<&'a Delta>,
 }
 
 impl History {
@@ -55,6 +62,26 @@ impl History {
 
     pub fn undone(&self) -> HashSet<StepId> {
         self.acts.iter().flat_map(|act| &act.undone).copied().collect()
+    }
+
+    /// For each path in `origin`, what the applies that are still in effect wrote, oldest first. `prefix` is the place of
+    /// `origin` in the worktree.
+    pub fn applies_in_effect(&self, origin: &Path, prefix: &Path) -> BTreeMap<&Path, Vec<Landed<'_>>> {
+        let mut by_path = BTreeMap::<_, Vec<Landed>>::new();
+        for act in self.acts.iter().filter(|act| act.undone.is_empty() && act.root == origin) {
+            let sources: HashMap<_, _> = act.applied.iter().map(|delta| (&delta.path, delta)).collect();
+            for write in &act.writes {
+                let landed = by_path.entry(write.path.as_path()).or_default();
+                match landed.iter().position(|earlier| earlier.write.before == write.after) {
+                    Some(taken_back) => landed.truncate(taken_back),
+                    None => {
+                        landed.push(Landed { write, source: sources.get(&prefix.join(&write.path)).copied() })
+                    }
+                }
+            }
+        }
+        by_path.retain(|_, landed| !landed.is_empty());
+        by_path
     }
 
     /// How each applied path stood in the worktree when it was last brought home.

@@ -7,6 +7,7 @@ use std::process::{Child, Command, Stdio};
 
 use bstr::ByteSlice;
 
+use super::line_endings::{LineEndings, with_crlf};
 use crate::config::Env;
 use crate::domain::text::one_line;
 use crate::workspace::blobs::{BlobId, Blobs};
@@ -85,12 +86,16 @@ impl Git {
 
     /// Copies those of the blobs that the repository still has. `self` must be in its git folder.
     pub fn copy_blobs(&self, ids: &[BlobId], target: &Blobs) -> io::Result<()> {
-        let input: String = ids.iter().map(|id| format!("{id}\n")).collect();
+        let endings = LineEndings::of(&self.folder)?;
+        let committed_as = |id: &BlobId| endings.as_ref()?.committed_as(*id);
+        let input: String = ids.iter().map(|id| format!("{}\n", committed_as(id).unwrap_or(*id))).collect();
         let args = ["--git-dir=.", "--work-tree=.", "--no-replace-objects", "cat-file", "--batch"];
         let mut command = self.command(&args);
         let mut child = command.stdin(as_stdin(input.as_bytes())?).stderr(Stdio::null()).spawn()?;
         let copied = store_batch(BufReader::new(child.stdout.take().expect("piped")), target);
-        child.wait().and(copied)
+        child.wait().and(copied)?;
+        let converted = ids.iter().filter_map(committed_as).flat_map(|id| target.get(id));
+        converted.into_iter().try_for_each(|bytes| target.add(&with_crlf(&bytes)).map(drop))
     }
 
     fn spawn(&self, args: &[impl AsRef<OsStr>], input: Stdio) -> io::Result<Child> {

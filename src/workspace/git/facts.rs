@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::command::{Git, fields};
+use super::line_endings::LineEndings;
 use crate::config::Env;
 use crate::files;
 use crate::repository::{Repository, read_line};
@@ -25,6 +26,7 @@ pub struct GitFacts {
     tracked: Vec<u64>,
     /// Sorted prefixes of the blobs in `HEAD`. Staged blobs are left out: `git gc` may drop those.
     committed: Vec<u64>,
+    line_endings: Option<LineEndings>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -55,7 +57,8 @@ impl GitFacts {
         );
         let mut settings = cached(&file("settings"), configs, || settings(&git, env, &location.top))?;
         settings.excludes_file.get_or_insert_with(|| user_folder.join("ignore").into());
-        Ok(Self { tracked: tracked?, committed: committed?, settings, location, git })
+        let line_endings = LineEndings::of(&location.common_dir)?;
+        Ok(Self { tracked: tracked?, committed: committed?, line_endings, settings, location, git })
     }
 
     pub fn head(&self) -> Option<String> {
@@ -68,7 +71,23 @@ impl GitFacts {
         self.tracked.binary_search(&key(&paths::bytes(path))).is_ok()
     }
 
-    pub fn has_committed(&self, blob: BlobId) -> bool {
+    /// Whether the content with this id can be had from `HEAD`.
+    pub fn can_lend(&self, blob: BlobId) -> bool {
+        let converted = || self.line_endings.as_ref()?.committed_as(blob);
+        self.has_committed(blob) || converted().is_some_and(|it| self.has_committed(it))
+    }
+
+    /// The same for content that has just been read. Call [`Self::save_loans`] before relying on it.
+    pub fn can_lend_content(&self, blob: BlobId, bytes: &[u8]) -> bool {
+        let learns = |endings: &LineEndings| endings.learn(blob, bytes, |it| self.has_committed(it));
+        self.can_lend(blob) || self.line_endings.as_ref().is_some_and(learns)
+    }
+
+    pub fn save_loans(&self) -> io::Result<()> {
+        self.line_endings.iter().try_for_each(LineEndings::save)
+    }
+
+    fn has_committed(&self, blob: BlobId) -> bool {
         self.committed.binary_search(&blob.prefix()).is_ok()
     }
 

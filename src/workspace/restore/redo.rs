@@ -11,7 +11,7 @@ use super::undo::UndoReport;
 use crate::domain::Failure;
 use crate::files;
 use crate::workspace::blobs::BlobId;
-use crate::workspace::changes::{Act, History, Ledger, numbered, write_deltas};
+use crate::workspace::changes::{Act, Delta, History, Ledger, numbered, write_deltas};
 use crate::workspace::locks::Claim;
 use crate::workspace::paths;
 
@@ -38,6 +38,13 @@ pub fn redo(ledger: &Ledger, manner: Redo) -> Result<UndoReport, Failure> {
         act.root.clone_from(&ledger.root);
     }
     let (is_here, is_apply) = (act.root == ledger.root, act.undone.is_empty());
+    let in_effect = history.applies_in_effect(&act.root, Path::new(""));
+    let leads_back = |write: &Delta| {
+        in_effect
+            .get(write.path.as_path())
+            .is_some_and(|it| it.iter().any(|it| it.write.before == write.after))
+    };
+    let undid_an_apply = is_apply && act.writes.iter().all(leads_back);
     let _origin = (!is_here).then(|| Claim::sole(&ledger.config, &act.root)).transpose()?;
 
     let mut plan = Plan::new(&act.root, &blobs)?;
@@ -55,7 +62,7 @@ pub fn redo(ledger: &Ledger, manner: Redo) -> Result<UndoReport, Failure> {
         history.acts.push(remainder(ledger, &act, &plan)?);
     }
     // With its worktree gone, what the apply brought is nowhere else.
-    let has_no_worktree = is_apply && (is_here || act.applied.is_empty());
+    let has_no_worktree = is_apply && !undid_an_apply && (is_here || act.applied.is_empty());
     let patch = has_no_worktree.then(|| save_patch(ledger, &act)).transpose();
     let patch = patch.map_err(Failure::cannot("save the changes that would be taken back"))?;
     commit(ledger, &plan, &history)?;
@@ -72,6 +79,8 @@ pub fn redo(ledger: &Ledger, manner: Redo) -> Result<UndoReport, Failure> {
     }
     if !is_apply {
         leave_notice(ledger, "An undo was taken back, so these files have your changes again", &plan);
+    } else if undid_an_apply {
+        report.notes.push(format!("The changes are applied again in {}.", act.root.display()));
     } else {
         report.notes.push(format!("Took back the last apply in {}.", act.root.display()));
     }

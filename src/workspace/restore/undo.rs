@@ -50,7 +50,7 @@ struct Rewind<'a> {
 }
 
 impl UndoReport {
-    pub(super) fn of(plan: &Plan) -> Self {
+    pub(in crate::workspace) fn of(plan: &Plan) -> Self {
         let conflicts = plan.refused.keys().map(|path| paths::shown(path)).collect();
         Self { restored: plan.files(), conflicts, notes: plan.refusals(), ..Self::default() }
     }
@@ -149,9 +149,10 @@ fn explain(ledger: &Ledger, report: &mut UndoReport, turns: &BTreeMap<u32, TurnR
     }
     let limits = turns.values().flat_map(|turn| &turn.limits);
     notes.extend(limits.cloned().collect::<BTreeSet<_>>());
-    if let Some(apply) = history.acts.iter().rfind(|act| act.root != ledger.root) {
+    let is_in_effect = |act: &&Act| !history.applies_in_effect(&act.root, Path::new("")).is_empty();
+    if let Some(apply) = history.acts.iter().rfind(|act| act.root != ledger.root).filter(is_in_effect) {
         let origin = apply.root.display();
-        notes.push(format!("Undo acts on the worktree. Apply again to carry it over to {origin}."));
+        notes.push(format!("This undo acts on the worktree. Apply again to carry it over to {origin}."));
     }
 }
 

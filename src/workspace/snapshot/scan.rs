@@ -124,6 +124,7 @@ impl Scanner {
         surplus::leave_out(self.new_files(&mut listings, scan), scan.baseline.unwrap_or(scan.known));
         listings.par_iter_mut().with_min_len(16).try_for_each(|listing| self.fill(listing, scan))?;
         let repositories = listings.iter().filter_map(|listing| listing.repository.as_ref());
+        repositories.clone().try_for_each(|repo| repo.save_loans())?;
         let repositories = repositories.map(|repo| repo.location.common_dir.clone().into()).collect();
         let folders = listings.into_iter().map(|listing| listing.folder).collect();
         Ok(Snapshot { taken, head, repositories, root, folders })
@@ -242,7 +243,7 @@ impl Scanner {
     /// Gives each file its blob, and sees to it that the content can be had later.
     fn fill(&self, Listing { folder, repository }: &mut Listing, scan: Scan) -> io::Result<()> {
         let (known, absolute) = (scan.known.folder(&folder.path), self.root.join(&folder.path));
-        let can_borrow = |blob| repository.as_ref().is_some_and(|repo| repo.has_committed(blob));
+        let can_borrow = |blob| repository.as_ref().is_some_and(|repo| repo.can_lend(blob));
         let files = folder.entries.par_iter_mut().with_min_len(256).filter(|it| it.node.blob().is_some());
         files.try_for_each(|entry| {
             let known = known.and_then(|folder| folder.entry(&entry.name)).and_then(|known| {
@@ -267,9 +268,10 @@ impl Scanner {
             };
             let blob = BlobId::of(&bytes);
             entry.node = entry.node.with_blob(blob);
+            let is_lent = || repository.as_ref().is_some_and(|repo| repo.can_lend_content(blob, &bytes));
             match known {
                 Some((known, same)) if same == blob => entry.borrowed = known.borrowed,
-                _ if scan.baseline.is_none() && can_borrow(blob) => entry.borrowed = true,
+                _ if scan.baseline.is_none() && is_lent() => entry.borrowed = true,
                 _ => return scan.blobs.put(blob, &bytes),
             }
             Ok(())

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::files;
+use crate::policy;
 use crate::workspace::blobs::BlobId;
 use crate::workspace::codec::any_path;
 use crate::workspace::paths;
@@ -78,6 +79,12 @@ pub enum Why {
 }
 
 impl Snapshot {
+    /// Whether `path` lies in a cache or an environment that ignores itself. `root` is the folder that this is of.
+    pub fn has_in_self_ignoring_cache(&self, root: &Path, path: &Path) -> bool {
+        let folder = path.ancestors().skip(1).find_map(|folder| self.folder(folder));
+        folder.is_some_and(|it| it.ignores_itself() && policy::is_dependency_folder(&root.join(&it.path)))
+    }
+
     pub fn folder(&self, path: &Path) -> Option<&Folder> {
         let at = self.folders.binary_search_by(|folder| folder.path.as_path().cmp(path));
         at.ok().map(|at| &self.folders[at])
@@ -167,6 +174,13 @@ impl Snapshot {
 }
 
 impl Folder {
+    /// Whether all in it is ignored by its own `.gitignore`, that file too. Caches and environments do that.
+    pub fn ignores_itself(&self) -> bool {
+        self.path != Path::new("")
+            && self.entry(".gitignore".as_ref()).is_some()
+            && self.entries.iter().all(|entry| entry.node.is_ignored())
+    }
+
     pub fn entry(&self, name: &std::ffi::OsStr) -> Option<&Entry> {
         let at = self.entries.binary_search_by(|entry| entry.name.as_os_str().cmp(name));
         at.ok().map(|at| &self.entries[at])
@@ -181,6 +195,10 @@ impl Entry {
 }
 
 impl Node {
+    pub fn is_ignored(self) -> bool {
+        matches!(self, Self::Unkept(Why::Ignored | Why::IgnoredFolder))
+    }
+
     /// The kind of thing that `metadata` describes, with a blank where its content goes.
     pub fn outline(metadata: &Metadata) -> Self {
         let (blob, mode) = (BlobId::default(), files::mode(metadata));

@@ -37,7 +37,7 @@ impl Baseline {
 
     /// Whether a path that snapshots leave out is a dependency, a cache or build output.
     pub fn is_disposable(&self, path: &Path) -> bool {
-        policy::is_disposable_file(path)
+        self.is_dependency(path)
             || self.ignored_folder(path).is_some_and(|it| policy::is_disposable_folder(&it))
     }
 
@@ -45,6 +45,7 @@ impl Baseline {
     pub fn is_dependency(&self, path: &Path) -> bool {
         policy::is_disposable_file(path)
             || self.ignored_folder(path).is_some_and(|it| policy::is_dependency_folder(&it))
+            || self.snapshot.has_in_self_ignoring_cache(&self.root, path)
     }
 
     fn ignored_folder(&self, path: &Path) -> Option<PathBuf> {

@@ -99,7 +99,10 @@ pub fn close(watcher: &Watcher, end: Option<Nanos>) -> io::Result<TurnRecord> {
         steps.iter().filter(|step| wanted(step)).map(|step| &step.path).collect()
     };
     let mut limits = Vec::from_iter(record_lost_files(watcher, &unkept)?);
-    limits.extend(unkept.into_iter().filter_map(|(why, paths)| paths::note(&cannot_undo(why), paths)));
+    let is_in_cache = |path: &PathBuf| last.has_in_self_ignoring_cache(watcher.root(), path);
+    for (why, paths) in unkept {
+        limits.extend(paths::note(&cannot_undo(why), paths.into_iter().filter(|path| !is_in_cache(path))));
+    }
     limits.extend(unwatched(watcher));
     limits.extend(paths::note(
         "The earlier content is no longer in git or in our store, so these cannot be undone",

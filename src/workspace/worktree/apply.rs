@@ -5,6 +5,7 @@ use std::path::Path;
 use serde::Serialize;
 
 use super::copy::Worktree;
+use super::delivery::drop_unchanged;
 use super::work::Work;
 use crate::domain::Failure;
 use crate::workspace::blobs::Blobs;
@@ -24,7 +25,7 @@ pub struct ApplyReport {
 }
 
 /// Merges the changes under `paths`, or all of them, into the origin's files: all or nothing.
-/// A redo takes it back.
+/// An undo takes it back.
 pub fn apply(worktree: &Worktree, ledger: &Ledger, paths: &[String]) -> Result<ApplyReport, Failure> {
     roll_back_unfinished(ledger)?;
     let _claims =
@@ -63,6 +64,9 @@ pub fn apply(worktree: &Worktree, ledger: &Ledger, paths: &[String]) -> Result<A
     let mut report = ApplyReport { notes: plan.refusals(), ..ApplyReport::default() };
     if plan.refused.is_empty() {
         report.applied = plan.files();
+        if chosen.len() == names.iter().filter(|path| path.file_name().is_some()).count() {
+            report.notes.extend(give_back_disk(worktree));
+        }
     } else {
         report.conflicts = plan.refused.keys().map(|path| paths::shown(path)).collect();
         report
@@ -77,6 +81,15 @@ pub fn apply(worktree: &Worktree, ledger: &Ledger, paths: &[String]) -> Result<A
     let outside = outside.iter().filter(|delta| delta.is_file()).map(|delta| &delta.path);
     report.notes.extend(paths::note("Files outside the workspace changed and are not applied", outside));
     Ok(report)
+}
+
+/// Returns a note on the dependencies that stay.
+fn give_back_disk(worktree: &Worktree) -> Option<String> {
+    let lead = "Packages were installed or edited in these, which are not applied, so install them in the workspace too";
+    match drop_unchanged(worktree) {
+        Ok(changed) => paths::note(lead, changed),
+        Err(error) => Some(format!("The worktree's dependencies could not be removed: {error}.")),
+    }
 }
 
 /// What the origin should hold, given that it holds `ours` and the worktree made `change`.

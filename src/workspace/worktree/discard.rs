@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
+use super::contents::Contents;
 use super::copy::{Worktree, forget_worktree};
 use super::repository::linked_worktrees;
 use super::work::{Work, has_commits};
@@ -71,10 +72,12 @@ fn save(worktree: &Worktree, ledger: &Ledger, work: Work) -> io::Result<Discarde
     let lead = "The agent made these git worktrees, which stay where they are";
     discarded.notes.extend(paths::note(lead, linked_worktrees(worktree.top())));
 
+    let copied = Contents::read(&worktree.contents_file())?.repositories;
+    let repositories: Vec<_> = copied.iter().map(|it| it.path.join(".git")).chain([".git".into()]).collect();
     fs::rename(worktree.top(), &folder)?;
     let changed = deltas.iter().map(|delta| delta.path.as_path());
     let kept: HashSet<_> =
-        beyond_patch.iter().map(PathBuf::as_path).chain(changed).chain([Path::new(".git")]).collect();
+        beyond_patch.iter().chain(&repositories).map(PathBuf::as_path).chain(changed).collect();
     let above: HashSet<_> = kept.iter().flat_map(|path| paths::folders_above(path)).collect();
     if let Err(error) = remove_the_rest(&folder, Path::new(""), &kept, &above) {
         tracing::debug!("{} keeps more than it needs to: {error}", folder.display());

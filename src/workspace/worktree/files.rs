@@ -1,43 +1,35 @@
-//! Copying a workspace's files.
+//! Copying the files that git does not ignore.
 
-use std::collections::HashMap;
-use std::path::{Component, Path, PathBuf};
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+use std::time::SystemTime;
 use std::{fs, io};
 
-use ignore::WalkBuilder;
-use ignore::gitignore::GitignoreBuilder;
 use rayon::prelude::*;
 
+use super::copier::{Copier, Rewrite, set_modified, unless_gone};
 use crate::files;
 use crate::workspace::paths;
-use crate::workspace::snapshot::{Folder, Node, Scanner, Why, matcher};
+use crate::workspace::snapshot::{Folder, Node, Scanner, Why};
 
 const MAX_WORKTREE_FILES: usize = 500_000;
 pub const MAX_WORKTREE_BYTES: u64 = 5 << 30;
 
-/// Copies what `scanner` does not ignore, and what `patterns` add. `prefix` is the workspace's place in it.
-pub fn copy_all(scanner: &Scanner, patterns: &[String], prefix: &Path, target: &Path) -> io::Result<()> {
-    let (source, folders) = (&scanner.root, scanner.outline(MAX_WORKTREE_FILES)?);
-    let ignored = wanted_ignored(patterns, &folders, source, prefix);
-    check_size(&folders, &ignored, source)?;
-    copy_files(scanner, &folders, target)?;
-    ignored.iter().try_for_each(|path| copy_tree(scanner, &source.join(path), &target.join(path)))
+/// Lists them. A workspace that is past the limits is refused.
+pub fn outline(scanner: &Scanner) -> io::Result<Vec<Folder>> {
+    let folders = scanner.outline(MAX_WORKTREE_FILES)?;
+    check_size(&folders).map(|()| folders)
 }
 
-/// Refuses, before anything is copied, a workspace that is past the limits.
-fn check_size(folders: &[Folder], ignored: &[PathBuf], source: &Path) -> io::Result<()> {
+fn check_size(folders: &[Folder]) -> io::Result<()> {
     let listed = folders.iter().flat_map(|folder| {
         folder.entries.iter().map(|entry| {
             let is_copied = matches!(entry.node, Node::File { .. } | Node::Unkept(Why::TooLarge));
             (folder.path.iter().next().unwrap_or(&entry.name), if is_copied { entry.stamp.size } else { 0 })
         })
     });
-    let added = ignored.iter().flat_map(|path| {
-        let entries = WalkBuilder::new(source.join(path)).standard_filters(false).build().flatten();
-        entries.map(|entry| (path.as_os_str(), entry.metadata().map_or(0, |metadata| metadata.len())))
-    });
     let (mut files, mut bytes, mut by_part) = (0, 0, HashMap::<_, (usize, u64)>::new());
-    for (part, size) in listed.chain(added).take(MAX_WORKTREE_FILES + 1) {
+    for (part, size) in listed.take(MAX_WORKTREE_FILES + 1) {
         files += 1;
         bytes += size;
         let share = by_part.entry(part).or_default();
@@ -58,72 +50,37 @@ fn check_size(folders: &[Folder], ignored: &[PathBuf], source: &Path) -> io::Res
     )))
 }
 
-fn copy_files(scanner: &Scanner, folders: &[Folder], target: &Path) -> io::Result<()> {
-    let source = &scanner.root;
-    folders.iter().try_for_each(|folder| fs::create_dir_all(target.join(&folder.path)))?;
+/// A folder that ignores itself is left out like any other that is ignored. A tool that found it there, empty, would
+/// not put its `.gitignore` back.
+pub fn make_folders(folders: &[Folder], target: &Path) -> io::Result<()> {
+    folders
+        .iter()
+        .filter(|it| !it.ignores_itself())
+        .try_for_each(|folder| fs::create_dir_all(target.join(&folder.path)))
+}
+
+/// The copies are dated now, so that no build which comes along counts as up to date.
+pub fn copy_files(scanner: &Scanner, folders: &[Folder], target: &Path, copier: &Copier) -> io::Result<()> {
+    let left_out: HashSet<_> = folders.iter().filter(|it| it.ignores_itself()).map(|it| &it.path).collect();
     folders.par_iter().try_for_each(|folder| {
-        folder.entries.iter().try_for_each(|entry| {
+        folder.entries.par_iter().with_min_len(256).try_for_each(|entry| {
             scanner.check_not_stopped()?;
             let path = folder.path.join(&entry.name);
+            let (from, to) = (scanner.root.join(&path), target.join(&path));
             let copied = match entry.node {
-                Node::Link { .. } => copy_link(&source.join(&path), &target.join(&path)),
+                Node::Link { .. } => copier.link(&from, &to),
                 Node::File { .. } | Node::Unkept(Why::TooLarge) => {
-                    fs::copy(source.join(&path), target.join(&path)).map(drop)
+                    copier.file(&from, &to, entry.stamp.size, Rewrite::Installed).and_then(|_| date_now(&to))
                 }
-                Node::Folder { mode } => files::set_mode(&target.join(&path), mode | 0o700),
+                Node::Folder { mode } if !left_out.contains(&path) => files::set_mode(&to, mode | 0o700),
                 _ => Ok(()),
             };
-            match copied {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-                other => other.map_err(|error| io::Error::other(format!("{}: {error}", path.display()))),
-            }
+            unless_gone(copied, &path)
         })
     })
 }
 
-/// The ignored paths that `worktree_copy` matches, or names inside an ignored folder.
-fn wanted_ignored(patterns: &[String], folders: &[Folder], source: &Path, prefix: &Path) -> Vec<PathBuf> {
-    let matcher = matcher(patterns.iter().map(String::as_str), GitignoreBuilder::new(""));
-    let plain = |path: &&Path| path.components().all(|part| matches!(part, Component::Normal(_)));
-    let named =
-        patterns.iter().map(Path::new).filter(plain).flat_map(|path| [path.to_owned(), prefix.join(path)]);
-    let named: Vec<_> = named.filter(|path| source.join(path).symlink_metadata().is_ok()).collect();
-    let mut wanted = Vec::new();
-    for folder in folders {
-        for entry in folder.entries.iter().filter(|entry| entry.name != ".git") {
-            let Node::Unkept(why @ (Why::Ignored | Why::IgnoredFolder)) = entry.node else { continue };
-            let path = folder.path.join(&entry.name);
-            if matcher.matched_path_or_any_parents(&path, why == Why::IgnoredFolder).is_ignore() {
-                wanted.push(path);
-            } else {
-                wanted.extend(named.iter().filter(|name| name.starts_with(&path)).cloned());
-            }
-        }
-    }
-    wanted.dedup();
-    wanted
-}
-
-fn copy_tree(scanner: &Scanner, source: &Path, target: &Path) -> io::Result<()> {
-    scanner.check_not_stopped()?;
-    let kind = source.symlink_metadata()?.file_type();
-    fs::create_dir_all(target.parent().unwrap_or(target))?;
-    if target.starts_with(source) {
-        Err(io::Error::other("worktree_copy covers the folder that sessions are stored in"))
-    } else if kind.is_dir() {
-        fs::create_dir_all(target)?;
-        fs::read_dir(source)?.try_for_each(|item| {
-            item.and_then(|it| copy_tree(scanner, &it.path(), &target.join(it.file_name())))
-        })
-    } else if kind.is_symlink() {
-        copy_link(source, target)
-    } else if kind.is_file() {
-        fs::copy(source, target).map(drop)
-    } else {
-        Ok(())
-    }
-}
-
-fn copy_link(source: &Path, target: &Path) -> io::Result<()> {
-    files::symlink(fs::read_link(source)?, target)
+/// Only on Linux does a copy not keep its original's time.
+fn date_now(file: &Path) -> io::Result<()> {
+    if cfg!(target_os = "linux") { Ok(()) } else { set_modified(file, SystemTime::now()) }
 }

@@ -4,14 +4,26 @@
 //! nothing is registered in the user's repository, and the agent's commits, branches and stashes stay here.
 
 mod apply;
+mod choice;
+mod contents;
+mod copier;
 mod copy;
+mod create;
+mod delivery;
+mod dependencies;
 mod discard;
 mod files;
 mod repository;
+mod surroundings;
+mod take_back;
+mod tree;
 mod work;
 
 pub use apply::{ApplyReport, apply};
 pub use copy::Worktree;
+pub use delivery::Delivery;
 pub use discard::{Discarded, discard};
 pub use files::MAX_WORKTREE_BYTES;
-pub use work::has_unapplied_work;
+pub use surroundings::Surroundings;
+pub use take_back::take_back;
+pub use work::{count_unapplied_files, has_unapplied_work};

@@ -1,50 +1,169 @@
 //! The copy's own `.git`.
 
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::{fs, io};
 
 use bstr::ByteSlice;
+use rayon::prelude::*;
+use tokio_util::sync::CancellationToken;
 
+use super::contents::CopiedRepository;
+use super::copier::{Copier, Rewrite, unless_gone};
 use crate::config::Env;
+use crate::files;
 use crate::repository::{Repository, read_line};
 use crate::workspace::blobs::BlobId;
-use crate::workspace::git::{Git, fields};
+use crate::workspace::git::{Git, OUR_FOLDER, fields};
 use crate::workspace::paths;
 
-/// Gives `top` the origin's history, branches, settings and staged state.
-pub fn make(env: &Env, origin: &Repository, top: &Path) -> io::Result<()> {
-    let (theirs, ours) = (Git::new(env, &origin.top)?, Git::new(env, top)?);
+/// Where the objects cannot be linked, no more than this is copied.
+const MAX_COPIED_OBJECT_BYTES: u64 = 1 << 30;
+
+/// Gives the folder at `path` in the worktree the history, branches, settings, hooks and staged state of `origin`.
+/// `outer` is the repository at the worktree's top, if there is one.
+pub fn make(
+    env: &Env,
+    origin: &Repository,
+    outer: Option<&Repository>,
+    worktree: &Path,
+    path: &Path,
+    copier: &Copier,
+) -> io::Result<CopiedRepository> {
+    let top = worktree.join(path);
+    let (theirs, ours) = (Git::new(env, &origin.top)?, Git::new(env, &top)?);
     let format = format!("--object-format={}", theirs.line(&["rev-parse", "--show-object-format"])?);
     ours.run(&["init", "--quiet", "--template=", &format])?;
-    let git_dir = top.join(".git");
-    fs::write(git_dir.join("objects/info/alternates"), paths::bytes(&origin.common_dir.join("objects")))?;
-    let refs =
-        ["for-each-ref", "--format=%(objectname) %(refname)", "refs/heads", "refs/tags", "refs/remotes"];
-    fs::write(git_dir.join("packed-refs"), theirs.run(&refs)?)?;
-    let branch = theirs.line(&["symbolic-ref", "HEAD"]).map(|branch| format!("ref: {branch}"));
-    fs::write(git_dir.join("HEAD"), branch.or_else(|_| theirs.line(&["rev-parse", "HEAD"]))? + "\n")?;
-    for file in ["shallow", "info/exclude", "info/attributes"] {
-        if origin.common_dir.join(file).is_file() {
-            fs::create_dir_all(git_dir.join("info"))?;
-            fs::copy(origin.common_dir.join(file), git_dir.join(file))?;
-        }
+    let mut git_dir = top.join(".git");
+    // A submodule keeps its repository in that of the project.
+    if let Some(inside) =
+        outer.and_then(|outer| origin.git_dir.strip_prefix(outer.git_dir.join("modules")).ok())
+    {
+        let moved = worktree.join(".git/modules").join(inside);
+        fs::create_dir_all(moved.parent().unwrap_or(&moved))?;
+        fs::rename(&git_dir, &moved)?;
+        let way = pathdiff::diff_paths(&moved, &top).unwrap_or(moved.clone());
+        fs::write(&git_dir, [b"gitdir: ", &*paths::bytes(&way), b"\n"].concat())?;
+        git_dir = moved;
     }
-    // The origin's settings come first, so that this repository's own layout overrides them.
-    let theirs_file = paths::shown(&origin.common_dir.join("config"));
-    let escaped = theirs_file.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
-    let own = fs::read_to_string(git_dir.join("config"))?;
-    fs::write(git_dir.join("config"), format!("[include]\n\tpath = \"{escaped}\"\n{own}"))?;
-    ours.feed(&["update-index", "-z", "--index-info"], &theirs.run(&["ls-files", "-z", "--stage"])?).map(drop)
+
+    fs::create_dir_all(git_dir.join(OUR_FOLDER).join("objects"))?;
+    let alternates =
+        [format!("../{OUR_FOLDER}/objects\n").as_bytes(), &paths::bytes(&origin.common_dir.join("objects"))]
+            .concat();
+    fs::write(git_dir.join("objects/info/alternates"), alternates)?;
+    let starting_tips = copy_refs(&theirs, &git_dir)?;
+    include_settings(origin, &git_dir)?;
+    copy_files(origin, &git_dir, copier)?;
+    if git_dir.join("index").exists() {
+        // Those parts of an index describe the original's folder.
+        ours.run(&["update-index", "--no-untracked-cache", "--no-fsmonitor"])?;
+    }
+    Ok(CopiedRepository { path: path.to_owned(), starting_tips, keeps_objects: false })
+}
+
+/// Returns the commits that they lead to.
+fn copy_refs(theirs: &Git, git_dir: &Path) -> io::Result<Vec<String>> {
+    let kinds = ["refs/heads", "refs/tags", "refs/remotes"];
+    let refs = theirs.run(
+        &[&["for-each-ref", "--format=%(objectname) %(refname)%00%(*objectname)"], &kinds[..]].concat(),
+    )?;
+    let (mut packed, mut tips) = (Vec::new(), Vec::new());
+    for (line, tagged) in refs.lines().filter_map(|line| line.split_once_str("\0")) {
+        packed.extend([line, b"\n"].concat());
+        let commit = if tagged.is_empty() { line.split_str(" ").next().unwrap_or_default() } else { tagged };
+        tips.push(commit.to_str_lossy().into_owned());
+    }
+    fs::write(git_dir.join("packed-refs"), packed)?;
+    let head = match theirs.line(&["symbolic-ref", "HEAD"]) {
+        Ok(branch) => format!("ref: {branch}"),
+        Err(_) => theirs.line(&["rev-parse", "HEAD"]).inspect(|commit| tips.push(commit.clone()))?,
+    };
+    fs::write(git_dir.join("HEAD"), head + "\n").map(|()| tips)
+}
+
+/// The origin's come first, so that this repository's own layout overrides them.
+fn include_settings(origin: &Repository, git_dir: &Path) -> io::Result<()> {
+    let mut config = String::from("[include]\n");
+    for file in [origin.common_dir.join("config"), origin.git_dir.join("config.worktree")] {
+        let escaped = paths::shown(&file).replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
+        config += &format!("\tpath = \"{escaped}\"\n");
+    }
+    config += &fs::read_to_string(git_dir.join("config"))?;
+    fs::write(git_dir.join("config"), config)
+}
+
+fn copy_files(origin: &Repository, git_dir: &Path, copier: &Copier) -> io::Result<()> {
+    let shared = ["shallow", "info/exclude", "info/attributes", "git-crypt"]
+        .map(|name| (&origin.common_dir, name.to_owned()));
+    let split_index =
+        files::names_in(&origin.git_dir).into_iter().filter(|name| name.starts_with("sharedindex."));
+    let own =
+        ["index", "info/sparse-checkout", "git-crypt"].map(str::to_owned).into_iter().chain(split_index);
+    for (folder, name) in shared.into_iter().chain(own.map(|name| (&origin.git_dir, name))) {
+        unless_gone(
+            copier.all(&folder.join(&name), &git_dir.join(&name), Rewrite::Installed),
+            name.as_ref(),
+        )?;
+    }
+    let hooks = origin.common_dir.join("hooks");
+    if hooks.is_symlink() {
+        return copier.link(&hooks, &git_dir.join("hooks"));
+    }
+    let mut names = files::names_in(&hooks).into_iter().filter(|name| !name.ends_with(".sample"));
+    names
+        .try_for_each(|name| copier.all(&hooks.join(&name), &git_dir.join("hooks").join(&name), Rewrite::Any))
+}
+
+/// Has the copy at `top` hold on to the origin's objects, so that it outlives a `git gc` there. git never writes in
+/// an object's file, so they are linked, as `git clone` does.
+pub fn keep_objects(origin: &Path, top: &Path, stop: &CancellationToken) -> io::Result<()> {
+    let Some((theirs, ours)) = Repository::at(origin).zip(Repository::at(top)) else { return Ok(()) };
+    let (source, target) = (theirs.common_dir.join("objects"), ours.git_dir.join(OUR_FOLDER).join("objects"));
+    let copied = AtomicU64::new(0);
+    let keep_folder = |folder: &String| {
+        let (source, target) = (source.join(folder), target.join(folder));
+        fs::create_dir_all(&target)?;
+        let is_object = |name: &String| {
+            !name.starts_with("tmp_") && !name.starts_with("multi-pack") && !name.ends_with(".keep")
+        };
+        let mut names: Vec<_> = files::names_in(&source).into_iter().filter(is_object).collect();
+        // git looks for a pack once it sees the index.
+        names.sort_by_key(|name| name.ends_with(".idx"));
+        names.iter().take_while(|_| !stop.is_cancelled()).try_for_each(|name| {
+            let (from, to) = (source.join(name), target.join(name));
+            let kept = fs::hard_link(&from, &to)
+                .or_else(|_| if to.exists() { Ok(()) } else { copy_object(&from, &to, &copied) });
+            unless_gone(kept, &from)
+        })
+    };
+    let folders = files::names_in(&source).into_iter().filter(|name| name.len() == 2).collect::<Vec<_>>();
+    // In this order, an object that git packs meanwhile is not missed.
+    folders.par_iter().try_for_each(keep_folder)?;
+    keep_folder(&"pack".to_owned())
+}
+
+fn copy_object(from: &Path, to: &Path, copied: &AtomicU64) -> io::Result<()> {
+    let size = from.metadata()?.len();
+    if copied.fetch_add(size, Relaxed) + size > MAX_COPIED_OBJECT_BYTES {
+        return Err(io::Error::other("it is on another disk, and too large to copy"));
+    }
+    let draft = to.with_file_name("tmp_copy");
+    fs::remove_file(&draft).ok();
+    fs::copy(from, &draft)?;
+    fs::rename(draft, to)
 }
 
 /// Whether the copy at `top` has a commit that the origin does not keep: on a branch, in a stash, or in a
 /// reflog alone. Content that is only in its index counts too.
-pub fn has_own_commits(env: &Env, top: &Path, origin: &Path) -> io::Result<bool> {
+pub fn has_own_commits(env: &Env, top: &Path, origin: &Path, starting_tips: &[String]) -> io::Result<bool> {
     if Repository::at(top).is_none() {
         return Ok(false);
     }
     let ours = Git::new(env, top)?;
     let tips = ours.run(&["rev-list", "--no-walk", "--ignore-missing", "--all", "--reflog"])?;
+    let is_new = |tip: &&[u8]| !starting_tips.iter().any(|known| tip.starts_with(known.as_bytes()));
+    let tips = tips.lines_with_terminator().filter(is_new).collect::<Vec<_>>().concat();
     let Some(origin) = Repository::around(origin) else { return Ok(!tips.is_empty()) };
     let theirs = Git::new(env, &origin.top)?;
     let objects = [&tips[..], staged_only(&ours, top)?.as_bytes()].concat();

@@ -6,6 +6,7 @@ use std::{fs, io};
 
 use ignore::WalkBuilder;
 
+use super::contents::Contents;
 use super::copy::Worktree;
 use super::repository::{has_own_commits, linked_worktrees};
 use crate::domain::Failure;
@@ -37,9 +38,22 @@ pub fn has_unapplied_work(worktree: &Worktree, ledger: &Ledger) -> bool {
             || !Work::of(worktree, ledger).is_ok_and(has_no_files))
 }
 
+/// How many files an apply would bring home. `None` when that cannot be known.
+pub fn count_unapplied_files(worktree: &Worktree, ledger: &Ledger) -> Option<usize> {
+    Some(Work::of(worktree, ledger).ok()?.deltas.iter().filter(|delta| delta.is_file()).count())
+}
+
 /// True also when that cannot be known.
 pub fn has_commits(worktree: &Worktree, ledger: &Ledger) -> bool {
-    has_own_commits(&ledger.config.env, worktree.top(), worktree.origin()).unwrap_or(true)
+    let Ok(Contents { repositories, .. }) = Contents::read(&worktree.contents_file()) else { return true };
+    let has_own = |path: &Path, tips: &[String]| {
+        has_own_commits(&ledger.config.env, &worktree.top().join(path), &worktree.source().join(path), tips)
+            .unwrap_or(true)
+    };
+    match repositories.is_empty() {
+        true => has_own(Path::new(""), &[]),
+        false => repositories.iter().any(|it| has_own(&it.path, &it.starting_tips)),
+    }
 }
 
 impl Work {
@@ -58,8 +72,19 @@ impl Work {
         let now = worktree.scanner(&ledger.config)?.snapshot(Scan::against(&base, &blobs))?;
         let (mut changed, applied) = (base.differences(&now), history.applied());
         changed.extend(applied.keys().cloned());
+        // These count as ignored folders, as they do to git.
+        let self_ignoring = |snapshot: &Snapshot| -> Vec<PathBuf> {
+            snapshot.folders.iter().filter(|it| it.ignores_itself()).map(|it| it.path.clone()).collect()
+        };
+        let is_kept_now = |folder: &PathBuf| now.folder(folder).is_some_and(|it| !it.entries.is_empty());
+        let caches = self_ignoring(&now);
+        let former_caches: Vec<_> = self_ignoring(&base).into_iter().filter(|it| !is_kept_now(it)).collect();
+        let is_in_cache =
+            |path: &Path| caches.iter().chain(&former_caches).any(|cache| path.starts_with(cache));
+        let was_kept = |path: &PathBuf| base.node(path).blob().is_some();
+
         let mut work = Self::default();
-        for path in changed {
+        for path in changed.into_iter().filter(|path| !is_in_cache(path) || was_kept(path)) {
             let before = applied.get(&path).copied().unwrap_or_else(|| base.node(&path));
             let after = now.node(&path);
             match before.unkept().or(after.unkept()) {
@@ -76,16 +101,23 @@ impl Work {
         // The base's own file was dated by the same clock as the files that it describes.
         let based_at = Stamp::of(&fs::metadata(worktree.base_file())?).changed;
         let copied_at = fs::metadata(worktree.top())?.created().ok();
-        for (path, entry) in now.unkept().filter(|(path, _)| path != Path::new(".git")) {
-            let is_new_folder = base.node(&path) == Node::Absent;
+        let contents = Contents::read(&worktree.contents_file())?;
+        let unkept = now.unkept().filter(|(path, _)| !path.ends_with(".git") && !is_in_cache(path));
+        let unkept = unkept.map(|(path, entry)| (path, entry.node.unkept()));
+        for (path, why) in unkept.chain(caches.iter().map(|cache| (cache.clone(), Some(Why::IgnoredFolder))))
+        {
+            let copied_until = contents.copied_until(&path);
+            let is_new_folder = base.node(&path) == Node::Absent && copied_until == 0;
+            // Elsewhere, what we have copied is as old as its original.
+            let has_own_birth_times = cfg!(target_os = "linux") || copied_until == 0;
             // A file that is older than the copy was moved in, and has kept its times if its folder was.
             let is_news = |found: &Metadata| {
                 is_new_folder
-                    || Stamp::of(found).changed > based_at
-                    || found.created().is_ok_and(|made| Some(made) < copied_at)
+                    || Stamp::of(found).changed > based_at.max(copied_until)
+                    || (has_own_birth_times && found.created().is_ok_and(|made| Some(made) < copied_at))
             };
             let folder = worktree.top().join(&path);
-            match entry.node.unkept() {
+            match why {
                 Some(Why::IgnoredFolder) if policy::is_dependency_folder(&folder) => {
                     work.ignored.extend(loose_files_in(&folder).map(|name| path.join(name)));
                 }
@@ -94,6 +126,10 @@ impl Work {
                 _ => {}
             }
         }
+        // A repository that the agent has made is work of its own.
+        let new_repositories = now.unkept().map(|(path, _)| path).filter(|path| path.ends_with(".git"));
+        work.ignored
+            .extend(new_repositories.filter(|it| it != Path::new(".git") && base.node(it) == Node::Absent));
 
         let named = || work.deltas.iter().flat_map(|it| [it.before, it.after]).filter_map(Node::blob);
         named().try_for_each(|blob| blobs.adopt(blob, &worktree.base_blobs()))?;
@@ -103,7 +139,7 @@ impl Work {
 }
 
 /// The files that someone has put at the top of cargo's `target`, which is a cache apart from those.
-fn loose_files_in(folder: &Path) -> impl Iterator<Item = String> {
+pub fn loose_files_in(folder: &Path) -> impl Iterator<Item = String> {
     let names = if folder.ends_with("target") { files::names_in(folder) } else { Vec::new() };
     names
         .into_iter()

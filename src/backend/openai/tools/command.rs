@@ -9,7 +9,7 @@ use crate::blocking::blocking;
 use crate::config::Env;
 use crate::domain::text::{one_line, tail};
 use crate::domain::{Event, Permission};
-use crate::policy::{self, Masker};
+use crate::policy::Masker;
 use crate::process::{self, Tail, tree};
 
 const DEFAULT_TIMEOUT_SECS: u32 = 300;
@@ -21,7 +21,7 @@ pub struct Shell {
 
 impl Shell {
     pub fn new(launch: &Launch) -> Self {
-        let mut env = policy::without_credentials(&launch.env(), &launch.config);
+        let mut env = launch.commands_env();
         env.set("NO_COLOR", "1");
         Self { launch: Arc::new(launch.clone()), env }
     }

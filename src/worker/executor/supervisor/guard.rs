@@ -8,9 +8,9 @@ use crate::backend::{Confinement, Reporting};
 use crate::config::Config;
 use crate::domain::{Action, Event, Failure, Permission};
 use crate::policy::{self, Leave, Rules};
-use crate::sandbox::{self, Duty, Finding, Protection};
+use crate::sandbox::{self, Duty, Finding, OriginalWatch, Protection};
 use crate::worker::executor::Assignment;
-use crate::workspace::Recorder;
+use crate::workspace::{Delivery, Recorder, Worktree};
 
 /// Dropping it lets no more commands run in the sandbox.
 pub struct Guard<'a> {
@@ -29,17 +29,28 @@ pub struct Terms<'a> {
     /// Whether these commands would be in the sandbox on a machine that had a whole one.
     pub could_be_confined: bool,
     pub reporting: Reporting,
+    pub is_check: bool,
 }
 
 impl<'a> Guard<'a> {
-    pub fn new(terms: Terms<'a>, assignment: &Assignment, recorder: Option<Arc<Recorder>>) -> Self {
+    pub fn new(
+        terms: Terms<'a>,
+        assignment: &Assignment,
+        recorder: Option<Arc<Recorder>>,
+        delivery: &Delivery,
+    ) -> Self {
         let record = assignment.session.record();
         let duty = terms.confinement.map(|confinement| {
             confinement.sandbox.begin(sandbox::Assignment {
                 config: assignment.config.clone(),
                 rules: terms.rules.clone(),
-                own_git: record.worktree.as_ref().and_then(|worktree| worktree.git_folder()),
-                origin: record.workspace,
+                own_git: record.copy().and_then(Worktree::git_folder),
+                original: record
+                    .copy()
+                    .filter(|_| terms.is_check)
+                    .map(|it| Arc::new(OriginalWatch::new(it.source(), it.top()))),
+                origin: record.workspace.clone(),
+                delivery: delivery.clone(),
                 seam: confinement.seam,
                 masker: assignment.masker.clone(),
                 recorder: recorder.clone(),
@@ -114,6 +125,10 @@ impl<'a> Guard<'a> {
     /// Whether the backend has reported a command as done, while none has come to the sandbox's wrapper.
     pub fn has_missed_commands(&self) -> bool {
         self.is_confined() && self.has_any_succeeded.get() && !self.has_any_arrived.get()
+    }
+
+    pub fn file_read_in_original(&self) -> Option<PathBuf> {
+        self.duty.as_ref()?.file_read_in_original()
     }
 
     pub fn take_findings(&self) -> Vec<Finding> {

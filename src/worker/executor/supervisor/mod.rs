@@ -6,6 +6,7 @@ mod memory;
 mod message;
 
 use std::cell::{Cell, RefCell};
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,8 +22,9 @@ pub use self::message::MAX_ANSWER_BYTES;
 use self::message::{FinalMessage, Message};
 use super::Assignment;
 use super::check::Check;
-use super::preparation::Candidate;
+use super::preparation::{Candidate, Prepared};
 use super::reporter::Reporter;
+use super::worktree::await_delivery;
 use crate::backend::{Reporting, Turn};
 use crate::domain::text::head;
 use crate::domain::{
@@ -33,7 +35,7 @@ use crate::policy::{self, HIDDEN, Leave, Rules, Verdict};
 use crate::sandbox::{Finding, Protection, words};
 use crate::store::Resume;
 use crate::turn::{Fault, Input, MAX_LISTED, Moment};
-use crate::workspace::{Recorder, Tracking};
+use crate::workspace::{Delivery, Recorder, Tracking};
 
 /// Nobody can judge more than this at a glance, and showing only part would hide the rest.
 const MAX_QUESTION_BYTES: usize = 4000;
@@ -45,6 +47,7 @@ pub struct Supervisor<'a> {
     assignment: &'a Assignment,
     reporter: &'a Reporter,
     recorder: Option<Arc<Recorder>>,
+    delivery: &'a Delivery,
     /// The one that has the task, or had it last.
     backend: Cell<&'a Candidate>,
     guard: RefCell<Rc<Guard<'a>>>,
@@ -62,16 +65,18 @@ impl<'a> Supervisor<'a> {
     pub fn new(
         assignment: &'a Assignment,
         reporter: &'a Reporter,
-        first: &'a Candidate,
+        prepared: &'a Prepared,
         tracking: Option<Tracking>,
     ) -> Self {
+        let (first, delivery) = (&prepared.backends[0], &prepared.delivery);
         let no_sandbox = Terms { confinement: None, ..terms_of(first) };
         Self {
             assignment,
             reporter,
             recorder: tracking.as_ref().and_then(Tracking::recorder).map(Arc::new),
+            delivery,
             backend: Cell::new(first),
-            guard: RefCell::new(Rc::new(Guard::new(no_sandbox, assignment, None))),
+            guard: RefCell::new(Rc::new(Guard::new(no_sandbox, assignment, None, delivery))),
             calls: RefCell::new(Calls::new(reporter, tracking)),
             message: RefCell::default(),
             memory: RefCell::new(BackendMemory::new(&assignment.session, &first.launch.backend.name)),
@@ -94,6 +99,11 @@ impl<'a> Supervisor<'a> {
         self.blocked.borrow_mut().clear();
     }
 
+    /// The backend that has the task goes on with it, after a check.
+    pub fn watch_backend_again(&self) {
+        self.replace_guard(terms_of(self.backend()));
+    }
+
     pub fn watch_check(&self, check: &'a Check) {
         let confinement = check.confinement.as_ref();
         self.replace_guard(Terms {
@@ -101,8 +111,18 @@ impl<'a> Supervisor<'a> {
             confinement,
             could_be_confined: true,
             reporting: Reporting::Before,
+            is_check: true,
         });
         self.guard().expect(&check.command, Leave::ByRule);
+    }
+
+    /// The first file that the check has read in the original of its worktree, as far as can be seen.
+    pub fn file_read_in_original(&self) -> Option<PathBuf> {
+        self.guard().file_read_in_original()
+    }
+
+    pub fn note_if_unstored(&self, what: &str, stored: std::io::Result<()>) {
+        self.reporter.note_if_unstored(what, stored);
     }
 
     /// A message may take several prompts, if faults cut them short.
@@ -187,7 +207,7 @@ impl<'a> Supervisor<'a> {
                 "The backend reported commands, and none came through the sandbox's wrapper. They may have run without a sandbox.",
             );
         }
-        self.guard.replace(Rc::new(Guard::new(terms, self.assignment, self.recorder.clone())));
+        self.guard.replace(Rc::new(Guard::new(terms, self.assignment, self.recorder.clone(), self.delivery)));
     }
 
     // What the backend does
@@ -369,6 +389,7 @@ fn terms_of(backend: &Candidate) -> Terms<'_> {
         confinement: launch.confinement.as_ref(),
         could_be_confined: launch.backend.seam(&Protection::Landlock).is_some(),
         reporting: launch.backend.profile().reporting,
+        is_check: false,
     }
 }
 
@@ -439,6 +460,15 @@ impl Turn for Supervisor<'_> {
     }
 
     async fn permit(&self, action: &Action) -> Result<(), String> {
+        let needs_dependencies = match action {
+            Action::Read { path } | Action::Edit { path } => {
+                self.delivery.covers(&self.rules().root().join(path))
+            }
+            _ => self.delivery.has_folders(),
+        };
+        if needs_dependencies {
+            await_delivery(self.delivery).await;
+        }
         let decision = match action {
             Action::Run { command } => self.permit_command(action, command).await,
             _ => match self.rules().judge(action) {

@@ -1,0 +1,139 @@
+//! Which of the files and folders that git ignores come along.
+
+use std::path::{Component, Path, PathBuf};
+use std::{fs, io};
+
+use ignore::WalkBuilder;
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
+
+use crate::domain::text::decode;
+use crate::policy;
+use crate::workspace::ecosystems::{self, python};
+use crate::workspace::snapshot::{Folder, Scanner, matcher};
+
+/// How far an ignored folder is searched for an environment, such as `.direnv/python-3.13`.
+const SEARCHED_LEVELS: usize = 2;
+const SEARCHED_NAMES: usize = 200;
+/// Ignored, and of no use to a build or a test.
+const PERSONAL: [&str; 9] =
+    [".idea", ".vscode", ".zed", ".claude", ".codex", ".cursor", ".gemini", ".opencode", ".understudy"];
+
+/// Paths are relative to the folder that is copied.
+#[derive(Default)]
+pub struct Choice {
+    pub wanted: Vec<PathBuf>,
+    pub left: Vec<PathBuf>,
+}
+
+/// `.worktreeinclude` and `worktree_copy`.
+pub struct Included {
+    matcher: Gitignore,
+    /// The folders and files that the patterns name before their first wildcard.
+    named: Vec<PathBuf>,
+}
+
+impl Choice {
+    pub fn new(scanner: &Scanner, outline: &[Folder], included: &Included) -> Self {
+        let (source, mut choice) = (&scanner.root, Self::default());
+        for path in ignored_in(outline).filter(|path| !scanner.is_off_limits(&source.join(path))) {
+            if included.covers(source, &path) || ecosystems::is_needed(source, &path) {
+                choice.wanted.push(path);
+                continue;
+            }
+            let inside = [included.inside(source, &path), environments_inside(source, &path)].concat();
+            if inside.is_empty() {
+                choice.left.push(path);
+            }
+            choice.wanted.extend(inside);
+        }
+        choice.wanted.sort();
+        choice.wanted.dedup_by(|later, earlier| later.starts_with(earlier));
+        choice
+    }
+
+    /// Takes the ignored file or folder that holds `path` off those that are left, if it is among them.
+    pub fn take_left_around(&mut self, path: &Path) -> Option<PathBuf> {
+        let at = self.left.iter().position(|left| path.starts_with(left))?;
+        Some(self.left.remove(at))
+    }
+
+    /// Those that are left, less what tools make again and what only an editor reads.
+    pub fn left_of_note<'a>(&'a self, source: &'a Path) -> impl Iterator<Item = &'a PathBuf> {
+        self.left.iter().filter(|path| {
+            !policy::is_disposable_file(path)
+                && !policy::is_disposable_folder(&source.join(path))
+                && !path.iter().any(|name| PERSONAL.iter().any(|it| name == *it))
+                && path.extension().is_none_or(|it| it != "log")
+        })
+    }
+}
+
+impl Included {
+    /// `prefix` is the workspace's place in `source`.
+    pub fn read(configured: &[String], source: &Path, prefix: &Path) -> io::Result<Self> {
+        let mut patterns = configured.to_vec();
+        // A configured path may start at the workspace too.
+        let below_prefix =
+            |pattern: &String| format!("/{}/{}", prefix.display(), pattern.trim_start_matches('/'));
+        if prefix != Path::new("") {
+            patterns.extend(configured.iter().filter(|it| !it.starts_with('!')).map(below_prefix));
+        }
+        let file = source.join(".worktreeinclude");
+        if file.is_file() {
+            let bytes = fs::read(&file)?;
+            let text = decode(&bytes).unwrap_or_else(|| String::from_utf8_lossy(&bytes));
+            patterns.extend(text.lines().map(str::to_owned));
+        }
+        let named = |pattern: &String| -> PathBuf {
+            let parts = Path::new(pattern.trim().trim_start_matches('/')).components();
+            let is_plain = |part: &Component| matches!(part, Component::Normal(name) if !name.to_string_lossy().contains(['*', '?', '[']));
+            parts.take_while(is_plain).collect()
+        };
+        Ok(Self {
+            matcher: matcher(patterns.iter().map(String::as_str), GitignoreBuilder::new("")),
+            named: patterns.iter().map(named).collect(),
+        })
+    }
+
+    pub fn covers(&self, source: &Path, path: &Path) -> bool {
+        !self.matcher.is_empty()
+            && self.matcher.matched_path_or_any_parents(path, source.join(path).is_dir()).is_ignore()
+    }
+
+    /// What the patterns match in an ignored folder. It is searched only where one of them names it.
+    fn inside(&self, source: &Path, folder: &Path) -> Vec<PathBuf> {
+        let starts = self.named.iter().filter(|named| named.starts_with(folder));
+        let entries =
+            starts.flat_map(|start| WalkBuilder::new(source.join(start)).standard_filters(false).build());
+        let paths =
+            entries.flatten().filter_map(|entry| Some(entry.path().strip_prefix(source).ok()?.to_owned()));
+        paths.filter(|path| self.covers(source, path)).collect()
+    }
+}
+
+fn ignored_in(outline: &[Folder]) -> impl Iterator<Item = PathBuf> {
+    outline.iter().flat_map(|folder| match folder.ignores_itself() {
+        true => vec![folder.path.clone()],
+        false => folder
+            .entries
+            .iter()
+            .filter(|it| it.node.is_ignored())
+            .map(|it| folder.path.join(&it.name))
+            .collect(),
+    })
+}
+
+/// tox and nox make theirs again.
+fn environments_inside(source: &Path, folder: &Path) -> Vec<PathBuf> {
+    if policy::is_disposable_file(folder)
+        || !source.join(folder).symlink_metadata().is_ok_and(|it| it.is_dir())
+    {
+        return Vec::new();
+    }
+    let walk = WalkBuilder::new(source.join(folder))
+        .standard_filters(false)
+        .max_depth(Some(SEARCHED_LEVELS))
+        .build();
+    let found = walk.flatten().take(SEARCHED_NAMES).filter(|entry| python::is_environment(entry.path()));
+    found.filter_map(|entry| Some(entry.path().strip_prefix(source).ok()?.to_owned())).collect()
+}

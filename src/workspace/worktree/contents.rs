@@ -1,0 +1,56 @@
+//! What a worktree got besides the project's own files. One that an earlier version made has no such record.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::workspace::codec::{self, any_path};
+use crate::workspace::stamp::Nanos;
+
+/// Paths are relative to the worktree's top.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Contents {
+    pub folders: Vec<Brought>,
+    /// The top one, its submodules and any others inside it.
+    pub repositories: Vec<CopiedRepository>,
+}
+
+/// An ignored folder of the original.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Brought {
+    #[serde(with = "any_path")]
+    pub path: PathBuf,
+    /// `None` while the next turn has yet to copy it. Until then no command runs in the worktree.
+    pub arrived: Option<Nanos>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct CopiedRepository {
+    #[serde(with = "any_path")]
+    pub path: PathBuf,
+    /// The commits that its branches and tags began at. They are no work of the agent's.
+    pub starting_tips: Vec<String>,
+    pub keeps_objects: bool,
+}
+
+impl Contents {
+    pub fn read(file: &Path) -> io::Result<Self> {
+        Ok(codec::read_optional(file)?.unwrap_or_default())
+    }
+
+    pub fn write(&self, file: &Path) -> io::Result<()> {
+        codec::write(file, self)
+    }
+
+    pub fn pending(&self) -> impl Iterator<Item = &Path> {
+        self.folders.iter().filter(|folder| folder.arrived.is_none()).map(|folder| folder.path.as_path())
+    }
+
+    /// Until when the files that appeared in `folder` were our own copies.
+    pub fn copied_until(&self, folder: &Path) -> Nanos {
+        let overlapping =
+            self.folders.iter().filter(|it| it.path.starts_with(folder) || folder.starts_with(&it.path));
+        overlapping.map(|it| it.arrived.unwrap_or(Nanos::MAX)).max().unwrap_or(0)
+    }
+}

@@ -1,0 +1,199 @@
+//! Copying a worktree's dependencies while its agent starts on the task, and dropping them once it is applied.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+use std::{io, thread};
+
+use ignore::WalkBuilder;
+use tokio_util::sync::CancellationToken;
+
+use super::choice::Choice;
+use super::contents::Contents;
+use super::copy::Worktree;
+use super::dependencies::Dependencies;
+use super::repository;
+use crate::domain::Failure;
+use crate::workspace::ecosystems::{cargo, python};
+use crate::workspace::paths;
+use crate::workspace::stamp::{Nanos, Stamp, now};
+use crate::{files, policy};
+
+/// A copy that is under way, or over. No command may run in the worktree before it is.
+#[derive(Clone, Default)]
+pub struct Delivery(Arc<Shared>);
+
+#[derive(Default)]
+struct Shared {
+    /// The absolute paths of the folders that are being filled.
+    folders: Vec<PathBuf>,
+    /// On what cannot come along. They are known before the copying begins.
+    notes: Vec<String>,
+    /// Notes on what failed.
+    outcome: OnceLock<Vec<String>>,
+    stop: CancellationToken,
+    is_needed: bool,
+}
+
+impl Delivery {
+    /// Copies what an earlier turn was stopped in, or an apply has dropped. Usually there is nothing.
+    pub fn resume(worktree: &Worktree, stop: &CancellationToken) -> Result<Self, Failure> {
+        let resume = || {
+            let contents = Contents::read(&worktree.contents_file())?;
+            let pending: Vec<_> = contents.pending().map(Path::to_owned).collect();
+            if pending.is_empty() && contents.repositories.iter().all(|it| it.keeps_objects) {
+                return Ok(Self::default());
+            }
+            pending.iter().try_for_each(|path| files::remove_tree(&worktree.top().join(path)))?;
+            let wanted = pending.into_iter().filter(|path| worktree.source().join(path).is_dir()).collect();
+            let dependencies = Dependencies::plan(worktree, &mut Choice { wanted, left: Vec::new() }, stop)?;
+            dependencies
+                .trees
+                .iter()
+                .try_for_each(|tree| tree.lay_out(worktree.top(), &dependencies.copier))?;
+            Self::start(worktree, dependencies, contents, stop)
+        };
+        resume().map_err(Failure::cannot("copy the worktree's dependencies"))
+    }
+
+    /// The trees have been laid out, and the stored `contents` has them as pending.
+    pub(super) fn start(
+        worktree: &Worktree,
+        mut dependencies: Dependencies,
+        contents: Contents,
+        stop: &CancellationToken,
+    ) -> io::Result<Self> {
+        let delivery = Self(Arc::new(Shared {
+            folders: dependencies.trees.iter().map(|tree| worktree.top().join(&tree.path)).collect(),
+            notes: std::mem::take(&mut dependencies.notes),
+            stop: stop.child_token(),
+            is_needed: true,
+            ..Shared::default()
+        }));
+        // On the shared threads, it would hold up the turn's first snapshot.
+        let pool = rayon::ThreadPoolBuilder::new().build().map_err(io::Error::other)?;
+        let (worktree, shared) = (worktree.clone(), delivery.0.clone());
+        thread::Builder::new().spawn(move || {
+            let failures = pool.install(|| deliver(&worktree, &dependencies, contents, &shared.stop));
+            shared.outcome.get_or_init(|| failures);
+        })?;
+        Ok(delivery)
+    }
+
+    pub fn notes(&self) -> &[String] {
+        &self.0.notes
+    }
+
+    pub fn is_over(&self) -> bool {
+        !self.0.is_needed || self.0.outcome.get().is_some()
+    }
+
+    pub fn has_folders(&self) -> bool {
+        !self.0.folders.is_empty()
+    }
+
+    /// Whether the absolute `path` lies in a folder that it fills.
+    pub fn covers(&self, path: &Path) -> bool {
+        self.0.folders.iter().any(|folder| path.starts_with(folder))
+    }
+
+    /// Blocks until it is over. Returns notes on what could not be copied.
+    pub fn wait(&self) -> &[String] {
+        if self.0.is_needed { self.0.outcome.wait() } else { &[] }
+    }
+
+    /// Leaves the rest to the session's next turn. [`Self::is_abandoned`] then keeps commands from running.
+    pub fn abandon(&self) {
+        self.0.stop.cancel();
+    }
+
+    pub fn is_abandoned(&self) -> bool {
+        self.0.stop.is_cancelled()
+    }
+}
+
+fn deliver(
+    worktree: &Worktree,
+    dependencies: &Dependencies,
+    mut contents: Contents,
+    stop: &CancellationToken,
+) -> Vec<String> {
+    let (top, mut failures) = (worktree.top(), Vec::new());
+    for copied in contents.repositories.iter_mut().filter(|it| !it.keeps_objects) {
+        if let Err(error) =
+            repository::keep_objects(&worktree.source().join(&copied.path), &top.join(&copied.path), stop)
+        {
+            failures
+                .push(format!("The worktree's history still depends on the original's repository: {error}."));
+        }
+        copied.keeps_objects = true;
+    }
+    for tree in &dependencies.trees {
+        if let Err(error) =
+            tree.copy(top, &dependencies.copier, stop).or_else(|error| match stop.is_cancelled() {
+                true => Ok(()),
+                // Half of it would fail in ways that mislead.
+                false => files::remove_tree(&top.join(&tree.path)).and(Err(error)),
+            })
+        {
+            failures.push(format!(
+                "The worktree lacks {}, which could not be copied: {error}.",
+                paths::listed([&tree.path])
+            ));
+        }
+    }
+    if stop.is_cancelled() {
+        return Vec::new();
+    }
+    contents.folders.iter_mut().for_each(|folder| _ = folder.arrived.get_or_insert(now()));
+    if let Err(error) = contents.write(&worktree.contents_file()) {
+        failures.push(format!(
+            "The next turn will copy the dependencies again, as this could not be recorded: {error}."
+        ));
+    }
+    failures
+}
+
+/// Removes the dependency folders that are as they came, to be copied again if the session goes on. Returns the
+/// others, in which something was installed or edited.
+pub fn drop_unchanged(worktree: &Worktree) -> io::Result<Vec<PathBuf>> {
+    let (top, mut contents) = (worktree.top(), Contents::read(&worktree.contents_file())?);
+    let mut changed = Vec::new();
+    for folder in &mut contents.folders {
+        let (path, Some(arrived)) = (top.join(&folder.path), folder.arrived) else { continue };
+        let is_dependency = policy::is_dependency_folder(&path) || path.ends_with("vendor");
+        if !is_dependency || path.is_symlink() {
+            continue;
+        }
+        let is_as_it_came = match cargo::is_target(&path) {
+            true => super::work::loose_files_in(&path).next().is_none(),
+            false => !has_changed_since(&path, arrived),
+        };
+        if is_as_it_came {
+            folder.arrived = None;
+        } else if !cargo::is_target(&path) {
+            changed.push(folder.path.clone());
+        }
+    }
+    if contents.pending().next().is_some() {
+        contents.write(&worktree.contents_file())?;
+    }
+    contents.pending().try_for_each(|path| files::remove_tree(&top.join(path)))?;
+    Ok(changed)
+}
+
+/// What tools write there as they run does not count.
+fn has_changed_since(folder: &Path, time: Nanos) -> bool {
+    let mut walk = WalkBuilder::new(folder);
+    walk.standard_filters(false).filter_entry(|entry| {
+        let (name, path) = (entry.file_name().as_encoded_bytes(), entry.path());
+        let is_tools = name.starts_with(b".")
+            && name != b".pnpm"
+            && path.parent().is_some_and(|it| it.ends_with("node_modules"));
+        !is_tools
+            && !python::is_made_by_any_install(path)
+            && !["__pycache__", ".lock", ".pnpm/lock.yaml"].iter().any(|it| path.ends_with(it))
+    });
+    let mut files =
+        walk.build().flatten().filter(|entry| entry.file_type().is_some_and(|kind| !kind.is_dir()));
+    files.any(|entry| entry.metadata().map_or(true, |found| Stamp::of(&found).changed > time))
+}

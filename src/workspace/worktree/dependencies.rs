@@ -1,0 +1,102 @@
+//! Deciding which dependency folders a worktree can take, before anything is copied.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use tokio_util::sync::CancellationToken;
+
+use super::choice::Choice;
+use super::copier::Copier;
+use super::copy::Worktree;
+use super::tree::Tree;
+use crate::workspace::ecosystems::relocation::Relocation;
+use crate::workspace::ecosystems::{self, cargo};
+use crate::workspace::paths;
+
+const MAX_NAMES: usize = 2_000_000;
+
+pub struct Dependencies {
+    pub trees: Vec<Tree>,
+    /// The ignored files and links that come along, from the worktree's top.
+    pub files: Vec<PathBuf>,
+    pub copier: Copier,
+    /// On what cannot come along.
+    pub notes: Vec<String>,
+}
+
+impl Dependencies {
+    /// Takes what `choice` wants, and the ignored places that those lead to.
+    pub fn plan(worktree: &Worktree, choice: &mut Choice, stop: &CancellationToken) -> io::Result<Self> {
+        let (source, top) = (worktree.source(), worktree.top());
+        let copier = Copier { relocation: Relocation::new(source, top) };
+        let mut plan = Self { trees: Vec::new(), files: Vec::new(), copier, notes: Vec::new() };
+        while let Some(path) = choice.wanted.pop() {
+            if !is_copied_as_folder(source, &path) {
+                plan.files.push(path);
+                continue;
+            }
+            let tree = Tree::list(source, &path, worktree.store(), stop)?;
+            for place in plan.places_needed_by(&tree, top) {
+                let inside = place.strip_prefix(top).ok().and_then(|inside| choice.take_left_around(inside));
+                choice.wanted.extend(inside);
+            }
+            plan.trees.push(tree);
+        }
+        let unreadable = plan.trees.iter().flat_map(|tree| &tree.unreadable);
+        plan.notes.extend(paths::note("These cannot be read, and are not in the worktree", unreadable));
+        plan.leave_out_what_has_no_room(top)?;
+        Ok(plan)
+    }
+
+    /// Where the tree's links and editable installs lead in the copy.
+    fn places_needed_by(&mut self, tree: &Tree, top: &Path) -> Vec<PathBuf> {
+        let relocation = &mut self.copier.relocation;
+        if relocation.path(&tree.source).is_none() {
+            relocation.add(&tree.source, &top.join(&tree.path));
+        }
+        let mut places: Vec<_> =
+            tree.link_destinations().iter().filter_map(|it| relocation.path(it)).collect();
+        for text in tree.python_records().iter().flat_map(fs::read) {
+            relocation.learn_aliases(&text);
+            places.extend(relocation.mentions(&text).into_iter().map(|mention| mention.copy));
+        }
+        places
+    }
+
+    /// Half of the free disk stays free. The smallest come first, and what only saves time comes last.
+    fn leave_out_what_has_no_room(&mut self, top: &Path) -> io::Result<()> {
+        if self.trees.is_empty() {
+            return Ok(());
+        }
+        self.trees.sort_by_cached_key(|tree| (tree.is_cargo_target, tree.bytes()));
+        let (mut room, mut names) = (fs4::available_space(top)? / 2, MAX_NAMES);
+        self.trees.retain(|tree| {
+            let is_cloned = || tree.can_be_cloned_into(top.parent().unwrap_or(top));
+            let most = if tree.is_cargo_target { room.min(cargo::MAX_COPIED_BYTES) } else { room };
+            if tree.names() <= names && (tree.bytes() <= most || is_cloned()) {
+                room = room.saturating_sub(tree.bytes());
+                names -= tree.names();
+                return true;
+            }
+            let (name, size) = (paths::listed([&tree.path]), format!("{} MiB in {} files", tree.bytes() >> 20, tree.names()));
+            self.notes.push(match tree.is_cargo_target {
+                true => format!("{name} is too large to copy ({size}), so the worktree's first build starts from nothing."),
+                false => format!(
+                    "{name} is too large to copy ({size}), so the worktree lacks it. Free some disk, or install it with worktree_setup."
+                ),
+            });
+            false
+        });
+        Ok(())
+    }
+}
+
+/// A dependency folder that is only linked is copied too, or the worktree would share it with the original.
+fn is_copied_as_folder(source: &Path, path: &Path) -> bool {
+    let absolute = source.join(path);
+    let is_whole_set = path.ends_with("node_modules")
+        || path.ends_with("vendor")
+        || ecosystems::python::is_environment(&absolute);
+    let leads_outside = || dunce::canonicalize(&absolute).is_ok_and(|real| !real.starts_with(source));
+    absolute.is_dir() && (!absolute.is_symlink() || (is_whole_set && leads_outside()))
+}

@@ -1,0 +1,153 @@
+//! The variables that commands get in a worktree.
+
+use std::path::{Path, PathBuf};
+
+use bstr::ByteSlice;
+
+use super::contents::Contents;
+use super::copy::Worktree;
+use crate::config::Env;
+use crate::domain::Failure;
+use crate::workspace::ecosystems::relocation::{Mention, Relocation};
+use crate::workspace::ecosystems::{cargo, python};
+use crate::workspace::paths;
+
+/// These are about the CLIs and us, wherever they point.
+const NOT_THE_PROJECTS: [&str; 12] = [
+    "HOME",
+    "USERPROFILE",
+    "XDG_",
+    "UNDERSTUDY_",
+    "SESSION_",
+    "AGENTS_",
+    "LOG_FILE",
+    "CLAUDE_",
+    "CODEX_",
+    "CURSOR_",
+    "GEMINI_",
+    "OPENCODE_",
+];
+
+pub struct Surroundings {
+    pub env: Env,
+    /// The check, with the copy's paths in place of the original's.
+    pub check: Option<String>,
+    /// Why the check is expected to reach the original all the same.
+    pub way_to_original: Option<String>,
+    pub notes: Vec<String>,
+}
+
+impl Surroundings {
+    /// For work in the project's own folder.
+    pub fn plain(env: Env, check: Option<&str>) -> Self {
+        Self { env, check: check.map(str::to_owned), way_to_original: None, notes: Vec::new() }
+    }
+
+    pub fn of(worktree: &Worktree, mut env: Env, check: Option<&str>) -> Result<Self, Failure> {
+        let failed = |error| Failure::cannot("prepare the worktree")(error);
+        let (top, contents) = (worktree.top(), Contents::read(&worktree.contents_file()).map_err(failed)?);
+        let mut relocation = Relocation::new(worktree.source(), top);
+        for folder in &contents.folders {
+            let real = dunce::canonicalize(worktree.source().join(&folder.path)).ok();
+            real.filter(|real| relocation.path(real).is_none())
+                .inspect(|it| relocation.add(it, &top.join(&folder.path)));
+        }
+        // What only the original has, such as a key file that git ignores, is still found there.
+        let is_moved = |Mention { original, copy }: &Mention| {
+            copy.symlink_metadata().is_ok()
+                || !original.exists()
+                || contents.pending().any(|it| copy.starts_with(top.join(it)))
+        };
+
+        let mut notes = Vec::new();
+        let unmoved = relocate_variables(&mut env, &mut relocation, &is_moved);
+        notes.extend(paths::note(
+            "These variables name files that only the original has, and still point there",
+            unmoved,
+        ));
+        // uv would install the copy into it, in place of the original.
+        if env
+            .text("UV_PROJECT_ENVIRONMENT")
+            .map(Path::new)
+            .is_some_and(|it| it.is_absolute() && !it.starts_with(top))
+        {
+            env.remove("UV_PROJECT_ENVIRONMENT");
+        }
+        cargo::unshare_target(&mut env, worktree.path(), top).map_err(failed)?;
+
+        let mut surroundings = Self { notes, ..Self::plain(env, check) };
+        surroundings.relocate_check(&mut relocation, &is_moved, top);
+        surroundings.import_from_copy(&mut relocation, top);
+        Ok(surroundings)
+    }
+
+    fn relocate_check(
+        &mut self,
+        relocation: &mut Relocation,
+        is_moved: &impl Fn(&Mention) -> bool,
+        top: &Path,
+    ) {
+        let Some(check) = &mut self.check else { return };
+        check.split_whitespace().for_each(|word| relocation.learn_aliases(word.as_bytes()));
+        let relocated = relocation.text_where(check.as_bytes(), is_moved).to_str_lossy().into_owned();
+        let top = top.to_string_lossy();
+        if relocated == *check {
+            return;
+        }
+        // Whether such a path needs quotes depends on where in the command it stands.
+        if shlex::try_quote(&top).is_ok_and(|quoted| quoted == top) {
+            *check = relocated;
+            self.notes.push(
+                "The check names the original's folder, so it runs with the worktree's in its place.".into(),
+            );
+        } else {
+            self.way_to_original = Some("it names the original's folder. Use relative paths".into());
+        }
+    }
+
+    /// A Python outside the project is not ours to change. Its editable installs come after `PYTHONPATH`.
+    fn import_from_copy(&mut self, relocation: &mut Relocation, top: &Path) {
+        let installs =
+            python::outside_installs(&self.env, self.check.as_deref().unwrap_or_default(), relocation, top);
+        let mut folders: Vec<PathBuf> = Vec::new();
+        for install in installs {
+            match install.import_from {
+                Some(folder) if folders.contains(&folder) => {}
+                Some(folder) if folder.is_dir() => folders.push(folder),
+                _ => {
+                    self.way_to_original = Some(format!(
+                        "Python imports the original through {}. Keep the virtual environment in the project",
+                        install.record.display()
+                    ))
+                }
+            }
+        }
+        if !folders.is_empty() {
+            let own = self.env.get("PYTHONPATH").into_iter().flat_map(std::env::split_paths);
+            let path = std::env::join_paths(own.chain(folders)).unwrap_or_default();
+            self.env.set("PYTHONPATH", path);
+        }
+    }
+}
+
+/// Returns the names of those that still point into the original.
+fn relocate_variables(
+    env: &mut Env,
+    relocation: &mut Relocation,
+    is_moved: &impl Fn(&Mention) -> bool,
+) -> Vec<String> {
+    let before = env.clone();
+    let variables = before.vars().filter_map(|(name, value)| name.to_str().zip(value.to_str()));
+    let variables: Vec<_> =
+        variables.filter(|(name, _)| !NOT_THE_PROJECTS.iter().any(|it| name.starts_with(it))).collect();
+    variables.iter().for_each(|(_, value)| relocation.learn_aliases(value.as_bytes()));
+    let mut unmoved = Vec::new();
+    for (name, value) in variables {
+        let relocated = relocation.text_where(value.as_bytes(), is_moved);
+        if !relocation.mentions(&relocated).is_empty() {
+            unmoved.push(name.to_owned());
+        }
+        env.set(name, &*relocated.to_str_lossy());
+    }
+    unmoved
+}
