@@ -180,7 +180,9 @@ impl Limits {
             }
         }
         // Moving a folder would take what is below it out of its area.
-        let unlinks = touch.is_move() || touch == Touch::Remove;
+        // git tries to remove each folder above a file that it has deleted, and the kernel refuses a full one.
+        let is_full_git = || path.ends_with(".git") && !path.is_symlink() && path.join("config").is_file();
+        let unlinks = touch.is_move() || (touch == Touch::Remove && !is_full_git());
         if unlinks && self.areas.iter().any(|(area, _)| is_within(area, path)) {
             return Err(Limit::Write { path: path_buf(), root: None });
         }
