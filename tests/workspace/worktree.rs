@@ -166,3 +166,21 @@ fn a_half_made_worktree_is_replaced() {
     write(&desk.session_dir("one").join("worktree.base"), "cut short");
     assert_eq!(tree(Copy::of(&desk, "one").worktree.path()), desk.tree());
 }
+
+#[test]
+fn dependencies_whose_copying_was_cut_short_are_whole_after_the_next_turn_begins() {
+    let desk = Desk::repo(&[(".gitignore", "node_modules\n")]);
+    let paths: Vec<_> = (0..2000).map(|n| format!("node_modules/{}/{n}.js", n % 40)).collect();
+    paths.iter().for_each(|path| desk.write(path, path));
+    let (worktree, delivery) =
+        workspace::Worktree::create(&desk.config, &desk.session_dir("one"), &desk.root, &Default::default())
+            .unwrap();
+    delivery.abandon();
+    delivery.wait();
+
+    assert_eq!(workspace::Delivery::resume(&worktree, &Default::default()).unwrap().wait(), [""; 0]);
+    paths
+        .iter()
+        .for_each(|path| assert_eq!(std::fs::read_to_string(worktree.path().join(path)).unwrap(), *path));
+    assert!(!workspace::has_unapplied_work(&worktree, &desk.ledger_at("one", worktree.path())));
+}
