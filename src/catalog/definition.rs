@@ -47,6 +47,11 @@ pub fn agent(name: String, document: Document) -> Result<Agent, String> {
         isolation: word("isolation")?.map(|word| choice("isolation", &word)).transpose()?,
         tools,
         mcp_servers: names("mcpservers", &[',']),
+        unapplied: ["hooks", "skills"]
+            .into_iter()
+            .filter(|key| document.get(key).is_some())
+            .map(String::from)
+            .collect(),
         role: document.body,
     })
 }

@@ -104,6 +104,8 @@ pub struct BackendConfig {
     pub base_url: Option<String>,
     /// The variable that holds this endpoint's key.
     pub api_key_env: Option<String>,
+    /// `None` starts with Chat Completions, and changes if the endpoint asks for that.
+    pub api: Option<Api>,
     pub tool_style: ToolStyle,
     pub context_tokens: Option<NonZeroU32>,
     pub max_steps: Option<NonZeroU32>,
@@ -129,6 +131,13 @@ pub enum ToolStyle {
     #[default]
     Native,
     Json,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Api {
+    Chat,
+    Responses,
 }
 
 /// `[mcp_servers.NAME]`: a stdio server for the agents whose file names it.

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 pub use allow::{AllowRules, Scope};
 pub use env::Env;
-pub use file::{BackendConfig, BackendKind, McpServer, Settings, ToolStyle};
+pub use file::{Api, BackendConfig, BackendKind, McpServer, Settings, ToolStyle};
 pub use host::HostPattern;
 pub use store::StorePlace;
 

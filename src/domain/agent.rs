@@ -24,6 +24,8 @@ pub struct Agent {
     pub tools: ToolLimits,
     /// Names of `[mcp_servers.NAME]` tables in the user's config.
     pub mcp_servers: Vec<String>,
+    /// Keys of its file that would change what it does, and that have no effect here.
+    pub unapplied: Vec<String>,
 }
 
 /// What a tool does, whatever a vendor calls it.

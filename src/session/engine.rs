@@ -46,6 +46,11 @@ pub fn choose(
         backend.ready(config)?;
     }
     if last.is_none() {
+        for key in agent.iter().flat_map(|agent| &agent.unapplied) {
+            notes.push(format!(
+                "The agent's file has `{key}`, which are not applied. Set them up in the CLI itself."
+            ));
+        }
         for name in agent.iter().flat_map(|agent| &agent.mcp_servers) {
             if !config.settings.mcp_servers.contains_key(name) {
                 notes.push(format!(

@@ -20,10 +20,10 @@ fn reading_big(times: usize, limit: usize) -> Rig {
         if request.body.to_string().len() > limit {
             return fails(400, "This model's maximum context length is exceeded.");
         }
-        left.lock()
-            .unwrap()
-            .next()
-            .map_or_else(|| says("done"), |_| calls("read_file", json!({"path": "big"})))
+        left.lock().unwrap().next().map_or_else(
+            || says("done"),
+            |n| calls("read_file", json!({"path": "big", "end_line": 1000 + n})),
+        )
     }));
     rig.write("big", "some words on a line\n".repeat(250));
     rig

@@ -214,3 +214,110 @@ fn a_native_call_that_the_server_left_as_text_is_run_but_one_quoted_in_an_answer
     assert_eq!(rig.ask("go")["result"], answer);
     assert_eq!(rig.told("tool"), ["README.md\n"]);
 }
+
+#[test]
+fn an_endpoint_that_asks_for_the_responses_api_gets_it_and_its_reasoning_back() {
+    let done = |item: Value| json!({"type": "response.output_item.done", "item": item});
+    let end = json!({"type": "response.completed", "response": {"status": "completed", "usage": {"input_tokens": 5, "output_tokens": 2}}});
+    let message = |phase: &str, text: &str| json!({"type": "message", "role": "assistant", "phase": phase, "content": [{"type": "output_text", "text": text}]});
+    let thought = json!({"type": "reasoning", "id": "rs_1", "encrypted_content": "sealed", "summary": []});
+    let read = json!({"type": "function_call", "call_id": "c1", "name": "read_file", "arguments": r#"{"path": "README.md"}"#});
+    let cut = json!({"type": "response.incomplete", "response": {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}});
+    let rig = Rig::replying([
+        fails(
+            400,
+            "Function tools with reasoning_effort are not supported in /v1/chat/completions. Use /v1/responses.",
+        ),
+        Response::events(&[done(thought.clone()), done(read.clone()), end.clone()]),
+        Response::events(&[done(message("commentary", "Nearly."))]),
+        Response::events(&[
+            done(message("commentary", "Nearly.")),
+            done(message("final_answer", "It greets.")),
+            end,
+        ]),
+        Response::events(&[done(message("final_answer", "It al")), cut]),
+    ]);
+    let reply = rig.server().run(json!({"prompt": "go", "effort": "high", "session_id": "a"}));
+    assert_has(&reply, json!({"status": "success", "result": "It greets.", "usage": {"input_tokens": 10}}));
+    let request = rig.model.requests().pop().unwrap();
+    let input = json!([{"role": "user"}, thought, read, {"type": "function_call_output", "call_id": "c1", "output": "1\thello\n"}]);
+    assert_eq!(request.path, "/v1/responses");
+    assert_has(&request.body, json!({"store": false, "reasoning": {"effort": "high"}, "input": input}));
+    assert_has(&request.body["tools"][0], json!({"type": "function", "name": "read_file"}));
+
+    // A new worker knows the API from the conversation.
+    rig.assert_falls_quiet();
+    assert_has(
+        &rig.server().run(json!({"prompt": "more", "session_id": "a"})),
+        json!({"reason": "limit", "result": "It al"}),
+    );
+    assert_eq!(rig.model.requests().len(), 5);
+}
+
+#[test]
+fn reasoning_goes_back_in_the_form_that_it_came_in() {
+    let detail = |text: &str| json!({"reasoning": text, "reasoning_details": [{"type": "reasoning.text", "index": 0, "text": text}]});
+    let rig = Rig::replying([stream([detail("h"), detail("m"), call(0, "list_files", "{}")], "tool_calls")]);
+    rig.ask("go");
+    assert_has(
+        &rig.messages()[2],
+        json!({"reasoning_details": [{"text": "hm"}], "reasoning": null, "reasoning_content": null}),
+    );
+
+    let rig = Rig::replying([
+        calls("list_files", "{}"),
+        stream([json!({"content": "One.", "reasoning_content": "so"})], "stop"),
+    ]);
+    let mut server = rig.server();
+    ["go", "more"].iter().for_each(|prompt| drop(server.run(json!({"prompt": prompt, "session_id": "a"}))));
+    assert_eq!(
+        [&rig.messages()[2]["reasoning_content"], &rig.messages()[4]["reasoning_content"]],
+        ["", "so"]
+    );
+}
+
+#[test]
+fn only_a_reply_that_is_known_to_be_whole_is_a_success() {
+    for (finish_reason, reason) in [
+        ("model_length", json!("limit")),
+        ("novel", json!("limit")),
+        ("aborted", json!("failed")),
+        ("END_TURN", json!(null)),
+    ] {
+        assert_has(
+            &Rig::replying([stream([json!({"content": "1. the"})], finish_reason)]).ask("go"),
+            json!({"reason": reason}),
+        );
+    }
+    let overloaded = stream([json!({"content": "1. the"})], "insufficient_system_resource");
+    assert_has(&Rig::replying([overloaded]).ask("go"), json!({"status": "success", "result": "done"}));
+    for (text, answer) in [
+        ("Four? No.\n</think>\n\nThree.", "Three."),
+        ("Strip `</think>`\n first.", "Strip `</think>`\n first."),
+    ] {
+        assert_eq!(Rig::replying([says(text)]).ask("go")["result"], answer);
+    }
+}
+
+#[test]
+fn a_call_in_a_models_own_tags_is_run_and_a_circle_of_calls_is_ended() {
+    let rig = Rig::replying([says(
+        "I will.\n<function=read_file>\n<parameter=path>\nREADME.md\n</parameter>\n</function>",
+    )]);
+    assert_eq!(
+        (rig.ask("go")["result"].clone(), rig.told("tool")),
+        ("done".into(), vec!["1\thello\n".to_owned()])
+    );
+
+    let rig = Rig::replying((0..40).map(|n| calls("read_file", json!({"path": format!("absent{}", n % 2)}))));
+    assert_has(&rig.ask("go"), json!({"status": "partial", "reason": "limit"}));
+    assert!(rig.told("tool").pop().unwrap().contains("made this call before"));
+    assert_eq!(rig.model.requests().len(), 12);
+}
+
+#[test]
+fn a_context_that_the_endpoint_has_cut_is_named() {
+    let counted = json!({"choices": [{"delta": {"content": "Fine."}, "finish_reason": "stop"}], "usage": {"prompt_tokens": 3900}});
+    let reply = Rig::replying([Response::events(&[counted])]).ask(&"Many words. ".repeat(5000));
+    assert_says(&reply["notes"], "cut the conversation to about 4096 tokens");
+}

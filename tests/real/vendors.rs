@@ -160,3 +160,58 @@ fn a_command_that_the_user_excludes_in_geminis_settings_does_not_run() {
     let reply = rig.server().run(json!({"prompt": doing([shell("cp README.md a"), shell("touch b")])}));
     assert_has(&reply, json!({"changes": [{"path": "b"}]}));
 }
+
+#[test]
+fn claudes_hooks_neither_pass_for_an_answer_nor_replace_one() {
+    let rig = Rig::new(Claude);
+    let hook = |event: &str, command: &str| {
+        let settings = json!({"hooks": {event: [{"hooks": [{"type": "command", "command": command}]}]}});
+        rig.write_home(".claude/settings.json", settings.to_string());
+    };
+    hook("UserPromptSubmit", "echo name a ticket >&2; exit 2");
+    assert_says(&rig.server().run(json!({"prompt": "ping"}))["error"], "name a ticket");
+
+    let more = script(json!([{"text": "Nothing to note."}]));
+    hook("Stop", &format!("[ -e ~/nudged ] || {{ touch ~/nudged; echo {more} >&2; exit 2; }}"));
+    let reply = rig.server().run(json!({"prompt": script(json!([{"text": "It leaks."}]))}));
+    assert_has(&reply, json!({"status": "success", "result": "It leaks.\n\nNothing to note."}));
+}
+
+#[test]
+fn claude_gets_agents_md_its_skills_files_and_a_bedrock_model_and_an_agents_hooks_are_named() {
+    let rig = Rig::new(Claude);
+    rig.write("AGENTS.md", "House rule 5521.");
+    rig.write_home(
+        ".claude/skills/trim/SKILL.md",
+        "---\nname: trim\ndescription: Trimming\n---\nRead how.md.",
+    );
+    rig.write_home(".claude/skills/trim/how.md", "Cut at 4419 mm.");
+    rig.write_home(".claude/skills/trim/.env", "hidden-words");
+    rig.agent("keeper", "model: global.anthropic.claude-sonnet-5\nhooks: {Stop: []}", "You keep.");
+    let read = |name: &str| json!({"tool": "Read", "input": {"file_path": rig.home.join(".claude/skills/trim").join(name)}});
+    let reply = rig.server().run(json!({"agent": "keeper", "prompt": doing([read("how.md"), read(".env")])}));
+    assert!(rig.has_seen("House rule 5521.") && rig.has_seen("4419 mm") && !rig.has_seen("hidden-words"));
+    assert!(!rig.has_seen("/memory"));
+    assert_eq!(rig.request()["model"], "global.anthropic.claude-sonnet-5");
+    assert_says(&reply["notes"], "`hooks`, which are not applied");
+}
+
+#[test]
+fn under_a_real_models_name_codex_cannot_delegate() {
+    let rig = Rig::new(Codex);
+    assert_has(
+        &rig.server().run(json!({"prompt": "ping", "model": "gpt-6.3-astra"})),
+        json!({"status": "success"}),
+    );
+    assert!(!rig.model.last_request().contains(r#""name":"spawn_agent""#));
+}
+
+#[test]
+fn gemini_is_not_left_waiting_for_a_login_in_a_browser() {
+    let rig = Rig::new(Gemini).with("GEMINI_API_KEY", "").with("NO_BROWSER", "true");
+    rig.write_home(
+        ".gemini/settings.json",
+        json!({"security": {"auth": {"selectedType": "oauth-personal"}}}).to_string(),
+    );
+    assert_has(&rig.server().run(json!({"prompt": "ping"})), json!({"reason": "signed_out"}));
+}

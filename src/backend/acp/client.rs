@@ -155,7 +155,7 @@ impl Client {
     /// Answers the requests for leave that can be judged, and reads the next message. After a
     /// silence the rest are judged as they are, and the program's log may show that it is retrying.
     async fn next(&mut self, turn: Option<&dyn Turn>) -> Result<Incoming, Failure> {
-        let Some(turn) = turn else { return self.rpc.next().await };
+        let Some(turn) = turn else { return self.next_while_starting().await };
         let mut is_silent = false;
         loop {
             for (id, request) in std::mem::take(&mut self.unanswered) {
@@ -175,6 +175,17 @@ impl Client {
             if let Some((line, cause)) = latest.filter(|(line, _)| *line != self.logged_retry) {
                 line.clone_into(&mut self.logged_retry);
                 turn.retrying(cause, None);
+            }
+        }
+    }
+
+    async fn next_while_starting(&mut self) -> Result<Incoming, Failure> {
+        loop {
+            if let Ok(incoming) = tokio::time::timeout(SILENCE, self.rpc.next()).await {
+                return incoming;
+            }
+            if let Some(failure) = self.dialect.waits_for_login(&self.launch.stderr.text()) {
+                return Err(failure);
             }
         }
     }

@@ -49,6 +49,11 @@ pub trait Dialect {
         None
     }
 
+    /// The failure, if all that it has printed shows that it waits for a person to sign in.
+    fn waits_for_login(&self, _printed: &str) -> Option<Failure> {
+        None
+    }
+
     /// If this output of a failed call means that the program itself refused it, what it refused.
     fn refused(&self, _output: &str, _kind: CallKind, _known: Option<&Action>) -> Option<Action> {
         None

@@ -1,5 +1,6 @@
 //! Claude Code as a persistent stream-json process, at Anthropic or at another vendor's endpoint.
 
+mod answer;
 mod denials;
 mod endpoint;
 mod overrides;
@@ -21,7 +22,7 @@ use super::{
     Vendors,
 };
 use crate::config::Config;
-use crate::domain::{Failure, Reason, ToolKind};
+use crate::domain::{Failure, Permission, Reason, ToolKind};
 use crate::process::Program;
 use crate::sandbox::{Protection, Seam};
 
@@ -37,7 +38,11 @@ const PROFILE: Profile = Profile {
     vendors: Vendors::One,
     knows_model: |model| {
         let alias = model.trim_end_matches("[1m]");
-        model.starts_with("claude-") || ["sonnet", "opus", "haiku", "fable", "opusplan"].contains(&alias)
+        // Bedrock puts a region and the vendor first, or names a profile.
+        let is_bedrocks = model.contains("anthropic.claude-") || model.starts_with("arn:aws");
+        model.starts_with("claude-")
+            || is_bedrocks
+            || ["sonnet", "opus", "haiku", "fable", "opusplan"].contains(&alias)
     },
     takes_effort: |effort| ["low", "medium", "high", "xhigh", "max"].contains(&effort),
     role: RolePlace::System,
@@ -130,6 +135,10 @@ fn program(launch: &Launch) -> Result<Program, Failure> {
         .option("--effort", launch.effort.as_ref());
     // A background command would end the turn early, and then start another of its own accord.
     program.env.set("CLAUDE_CODE_DISABLE_BACKGROUND_TASKS", "1");
+    // Its prompt would send the model to a memory folder outside the workspace, where it may not write.
+    if launch.level < Permission::Yolo {
+        program.env.set("CLAUDE_CODE_DISABLE_AUTO_MEMORY", "1");
+    }
     // The rules read a command's paths from the workspace, so a `cd` must not outlive its command.
     program.env.set("CLAUDE_BASH_MAINTAIN_PROJECT_WORKING_DIR", "1");
     if !launch.offers(ToolKind::Mcp) {

@@ -1,12 +1,13 @@
 //! Claude Code's tools in our words.
 
-use std::path::Path;
+use std::path::{Component, Path};
 
 use serde_json::Value;
 
 use super::{endpoint, shell};
 use crate::backend::{Launch, string_at, text_at};
 use crate::domain::{Action, Permission, ToolKind};
+use crate::policy::SecretPaths;
 
 /// The rest of its tools wait for a person, start turns of their own or delegate again.
 const TOOLS: &[(&str, ToolKind)] = &[
@@ -85,9 +86,29 @@ pub fn is_granted(name: &str, input: &Value, launch: &Launch) -> bool {
                 && path.parent().is_some_and(|folder| folder.ends_with("tool-results"))
         })
     };
+    // A skill's files lie beside its `SKILL.md`.
+    let is_of_skill = || {
+        let (path, user) =
+            (Path::new(text_at(input, "/file_path")), launch.settings_folder("CLAUDE_CONFIG_DIR", ".claude"));
+        let is_installed =
+            |folder: &&Path| ["skills", "plugins"].iter().any(|part| folder.starts_with(user.join(part)));
+        let skill = path
+            .ancestors()
+            .skip(1)
+            .take_while(is_installed)
+            .find(|folder| folder.join("SKILL.md").is_file());
+        let is_plain = path.components().all(|part| part != Component::ParentDir);
+        let real =
+            skill.and_then(|skill| dunce::canonicalize(skill).ok()).zip(dunce::canonicalize(path).ok());
+        let secrets = SecretPaths::new(&launch.config.settings.secret_paths).unwrap_or_default();
+        is_plain
+            && real.is_some_and(|(skill, file)| {
+                file.strip_prefix(skill).is_ok_and(|inside| !secrets.covers(inside))
+            })
+    };
     match name {
         "StructuredOutput" | "Skill" => true,
-        "Read" => is_saved_output(),
+        "Read" => is_saved_output() || is_of_skill(),
         _ => launch.mcp_servers.keys().any(|server| name.starts_with(&format!("mcp__{server}__"))),
     }
 }

@@ -1,11 +1,13 @@
 //! Claude Code's stream-json and control messages.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use serde_json::{Value, json};
 use tempfile::TempPath;
 
+use super::answer::WholeAnswer;
 use super::overrides::ADDED_INSTRUCTIONS;
 use super::usage::Tokens;
 use super::{shell, tools};
@@ -14,6 +16,7 @@ use crate::backend::{
     Answer, CLOSE_GRACE, Conversation, Launch, Memory, Opening, Turn, diagnose, instructions, items_at,
     string_at, text_at,
 };
+use crate::domain::text::one_line;
 use crate::domain::{Billing, Event, Failure, Outlook, Reason, Timestamp, Usage};
 use crate::policy::Verdict;
 use crate::process::{Pipe, Program};
@@ -33,6 +36,7 @@ pub struct Stream {
     trouble: Option<Trouble>,
     quota_back_at: Option<Timestamp>,
     tokens: Tokens,
+    answer: WholeAnswer,
     cost_when_opened: Option<f64>,
 }
 
@@ -82,7 +86,7 @@ impl Conversation for Stream {
         self.pipe.send(
             &json!({"type": "user", "client_composed": true, "message": {"role": "user", "content": text}}),
         );
-        (self.is_prompted, self.trouble) = (true, None);
+        (self.is_prompted, self.trouble, self.answer) = (true, None, WholeAnswer::default());
         loop {
             let message = self.next(turn).await?;
             if message["type"] == "result" {
@@ -138,6 +142,7 @@ impl Stream {
             trouble: None,
             quota_back_at: None,
             tokens: Tokens::default(),
+            answer: WholeAnswer::default(),
             cost_when_opened: None,
         })
     }
@@ -158,7 +163,11 @@ impl Stream {
     fn instructions_above(&self) -> Option<String> {
         self.program.env.get(ADDED_INSTRUCTIONS)?;
         let mut files = instructions::find(&self.launch.cwd, "CLAUDE.md");
+        let has_own = |file: &PathBuf| file.with_file_name("CLAUDE.md").is_file();
         files.retain(|file| file.parent() != Some(&self.launch.cwd));
+        files.extend(
+            instructions::find(&self.launch.cwd, "AGENTS.md").into_iter().filter(|file| !has_own(file)),
+        );
         instructions::quote(&files)
     }
 
@@ -186,6 +195,7 @@ impl Stream {
             return Err(diagnose::ended(&self.pipe.exit().await));
         };
         self.count_usage(&message, turn);
+        self.answer.hear(&message);
         match text_at(&message, "/type") {
             "system" => system(&message, turn),
             "stream_event" => turn.emit(match string_at(&message, "/event/delta/text") {
@@ -317,7 +327,14 @@ impl Stream {
         if result["is_error"] == true {
             return Err(self.failure(result));
         }
-        turn.emit(Event::Said { text: text_at(result, "/result").into() });
+        if let Some(reason) = self.answer.blocked() {
+            let cause = format!(
+                "A hook in claude's settings kept the prompt from the model: {}",
+                one_line(reason, 1000)
+            );
+            return Err(Failure::invalid(cause).and("Do as it says, or use another `backend`."));
+        }
+        turn.emit(Event::Said { text: self.answer.whole(text_at(result, "/result")) });
         match (text_at(result, "/stop_reason"), result.get("structured_output")) {
             ("refusal", _) => Err(Failure::failed("its model refused the task")),
             ("max_tokens", _) => Ok(Answer::Limited("the model reached its limit on output tokens".into())),
@@ -375,9 +392,12 @@ enum Trouble {
 impl Trouble {
     fn named(kind: &str) -> Option<Self> {
         match kind {
-            "authentication_failed" => Some(Self::Login),
+            "authentication_failed"
+            | "cloud_credential_error"
+            | "oauth_org_not_allowed"
+            | "verification_required" => Some(Self::Login),
             "rate_limit" => Some(Self::RateLimit),
-            "billing_error" => Some(Self::Billing),
+            "billing_error" | "account_on_hold" => Some(Self::Billing),
             "server_error" => Some(Self::Server),
             _ => None,
         }

@@ -20,6 +20,8 @@ pub struct Items {
     patches: HashMap<String, String>,
     /// The commands that the model has called for, and that have no item yet.
     called: HashMap<String, Action>,
+    /// The pieces of the answer so far. What is only commentary is not among them.
+    partial_answer: String,
 }
 
 impl Items {
@@ -52,7 +54,7 @@ impl Items {
         self.patches.remove(id);
         let actions = self.running.remove(id).unwrap_or_default();
         if item["type"] == "agentMessage" {
-            turn.emit(Event::Said { text: text_at(item, "/text").into() });
+            turn.emit(Event::Said { text: self.said(text_at(item, "/phase"), text_at(item, "/text")) });
         } else if !actions.is_empty() {
             let was_stopped =
                 item["status"] == "failed" && was_stopped(text_at(item, "/aggregatedOutput"), turn);
@@ -64,6 +66,17 @@ impl Items {
                 ok: !matches!(text_at(item, "/status"), "failed" | "declined"),
             });
         }
+    }
+
+    fn said(&mut self, phase: &str, text: &str) -> String {
+        if phase == "commentary" {
+            return text.to_owned();
+        }
+        let whole = [&self.partial_answer, text].concat();
+        if phase == "partial_answer" {
+            self.partial_answer = format!("{}\n\n", whole.trim_end());
+        }
+        whole
     }
 
     pub async fn decide(&self, method: &str, params: &Value, turn: &dyn Turn) -> Result<Value, Value> {
@@ -122,12 +135,55 @@ fn actions(item: &Value) -> Vec<Action> {
 
 /// The command as the model wrote it, without the system's shell that codex wraps it in.
 fn run(command: &str) -> Action {
+    // The model may name a shell too, so one counts only where a package manager puts it.
+    const PLACES: [&str; 7] = [
+        "/bin/",
+        "/usr/",
+        "/opt/homebrew/",
+        "/home/linuxbrew/",
+        "/nix/",
+        "/run/current-system/",
+        "/etc/profiles/",
+    ];
     let is_shell = |path: &str| {
-        matches!(path.strip_prefix("/usr").unwrap_or(path), "/bin/bash" | "/bin/zsh" | "/bin/sh")
+        PLACES.iter().any(|place| path.starts_with(place))
+            && !path.contains("..")
+            && ["/bin/bash", "/bin/zsh", "/bin/sh"].iter().any(|shell| path.ends_with(shell))
     };
     let command = match shlex::split(command).as_deref() {
         Some([shell, flag, inner]) if is_shell(shell) && (flag == "-lc" || flag == "-c") => inner.clone(),
         _ => command.to_owned(),
     };
     Action::Run { command }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_answer_in_pieces_is_whole_and_commentary_is_no_part_of_it() {
+        let mut items = Items::default();
+        let messages = [("partial_answer", "One."), ("commentary", "Looking."), ("final_answer", "Two.")];
+        assert_eq!(
+            messages.map(|(phase, text)| items.said(phase, text)),
+            ["One.", "Looking.", "One.\n\nTwo."]
+        );
+    }
+
+    #[test]
+    fn only_an_installed_shell_is_taken_off_a_command() {
+        for (shell, is_taken_off) in [
+            ("/nix/store/a1-bash/bin/bash", true),
+            ("/usr/bin/zsh", true),
+            ("/tmp/bin/sh", false),
+            ("/usr/../tmp/bin/sh", false),
+        ] {
+            assert_eq!(
+                run(&format!("{shell} -lc ls")) == Action::Run { command: "ls".into() },
+                is_taken_off,
+                "{shell}"
+            );
+        }
+    }
 }

@@ -26,7 +26,9 @@ static PROFILE: Profile = Profile {
     login: "Run `codex login`, or set the key that its config names.",
     vendors: Vendors::One,
     knows_model: |model| ["gpt-", "codex", "o1", "o3", "o4"].iter().any(|prefix| model.starts_with(prefix)),
-    takes_effort: |effort| ["none", "minimal", "low", "medium", "high", "xhigh", "max"].contains(&effort),
+    takes_effort: |effort| {
+        ["none", "minimal", "low", "medium", "high", "xhigh", "max", "ultra"].contains(&effort)
+    },
     role: RolePlace::System,
     read_only: Enforcement::Held,
     reporting: Reporting::Alongside,

@@ -78,7 +78,9 @@ impl Thread {
     }
 
     async fn overrides(&mut self) -> Result<Value, Failure> {
-        let mut config = json!({"features.multi_agent": false, "features.goals": false});
+        // Under a real model's name, only the first of these takes `spawn_agent` away.
+        let mut config =
+            json!({"agents.enabled": false, "features.multi_agent": false, "features.goals": false});
         // codex's own config outranks this variable, and would send the task and the key elsewhere.
         let own = &self.launch.backend.settings.env;
         let key = Some("OPENAI_API_KEY").filter(|name| own.contains_key(*name));
@@ -255,6 +257,10 @@ impl Conversation for Thread {
                 }
                 Incoming::Notification { method, params } => (method, params),
             };
+            // The end of another thread's turn is not the end of ours.
+            if params["threadId"].as_str().is_some_and(|thread| Some(thread) != self.id.as_deref()) {
+                continue;
+            }
             match method.as_str() {
                 "item/started" => items.started(&params["item"], turn),
                 "item/completed" => items.completed(&params["item"], turn),

@@ -144,6 +144,12 @@ impl Dialect for Gemini {
         })
     }
 
+    fn waits_for_login(&self, printed: &str) -> Option<Failure> {
+        let asks = printed.contains("to authorize the application")
+            || printed.contains("accounts.google.com/o/oauth2");
+        asks.then(|| Failure::new(Reason::SignedOut, "it is waiting for a Google login in a browser"))
+    }
+
     fn is_noise(&self, chunk: &str) -> bool {
         chunk.starts_with("[MODE_UPDATE] ")
     }

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::history::{Call, Said};
 use super::reply::new_call_id;
+use super::tagged::{self, Tagged};
 use super::tools::TOOLS;
 use crate::config::ToolStyle;
 use crate::domain::text::json_in;
@@ -16,6 +17,11 @@ const OPENINGS: [&str; 3] = ["```json", "```", "<tool_call>"];
 /// Moves the first action in the text to `calls`, and drops what follows it. An action that cannot
 /// be read becomes a call with no name.
 pub fn lift(said: &mut Said, style: ToolStyle) {
+    if let Some(Tagged { start, name, arguments }) =
+        tagged::find(&said.text).filter(|_| said.calls.is_empty())
+    {
+        return set_call(said, said.text[..start].trim().to_owned(), name, arguments);
+    }
     let Some(start) = said.text.find('{').filter(|_| said.calls.is_empty()) else { return };
     let (before, rest) = said.text.split_at(start);
     let prose =
@@ -29,9 +35,13 @@ pub fn lift(said: &mut Said, style: ToolStyle) {
     let found = json_in(rest).iter().find_map(action).or_else(|| action(&lenient()?));
     let broken = || looks_like_action(rest).then(|| (String::new(), rest.to_owned()));
     if let Some((name, arguments)) = found.or_else(broken) {
-        said.calls.push(Call { id: new_call_id(), name, arguments, extra_content: None });
-        said.text = prose.to_owned();
+        set_call(said, prose.to_owned(), name, arguments);
     }
+}
+
+fn set_call(said: &mut Said, prose: String, name: String, arguments: String) {
+    said.calls.push(Call { id: new_call_id(), name, arguments, extra_content: None });
+    (said.text, said.items) = (prose, Vec::new());
 }
 
 /// An answer may hold JSON too, so this asks for one of our tools or for both of our words.

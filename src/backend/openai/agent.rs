@@ -3,18 +3,19 @@
 use std::io;
 
 use async_trait::async_trait;
-use serde_json::value::RawValue;
-use serde_json::{Value, json};
 
-use super::client::{Client, USE_JSON};
-use super::history::{Entry, History, Said, raw};
-use super::reply::Reply;
+use super::client::{Client, Preamble, USE_JSON};
+use super::history::{Entry, History, Said};
+use super::repetition::{self, MAX_REPEATS, Repetition};
+use super::reply::{Reply, is_overflow};
 use super::tools::{Request, Toolbox};
 use super::{actions, instructions};
 use crate::backend::{Answer, Conversation, Launch, Memory, Opening, Turn};
 use crate::blocking::blocking;
 use crate::config::ToolStyle;
+use crate::domain::text::one_line;
 use crate::domain::{Event, Failure, Reason, random_name};
+use crate::policy::listed;
 use crate::vault::Vault;
 
 const DEFAULT_MAX_STEPS: u32 = 200;
@@ -39,27 +40,6 @@ struct Opened {
     history: History,
     role: Option<String>,
     max_steps: u32,
-}
-
-/// What every request of a turn starts with.
-struct Preamble {
-    system: Box<RawValue>,
-    tools: Option<Box<RawValue>>,
-}
-
-impl Preamble {
-    fn tools_bytes(&self) -> usize {
-        self.tools.as_ref().map_or(0, |tools| tools.get().len())
-    }
-
-    /// llama.cpp drops the tools in silence when the model's template has no place for them. The
-    /// prompt then has enough tokens for the messages, and too few for the tools as well.
-    fn lost_its_tools(&self, reply: &Reply, history_bytes: usize) -> bool {
-        const MAX_BYTES_PER_TOKEN: usize = 7;
-        let messages = self.system.get().len() + history_bytes;
-        let telling = messages / MAX_BYTES_PER_TOKEN..(messages + self.tools_bytes()) / MAX_BYTES_PER_TOKEN;
-        reply.said.calls.is_empty() && reply.prompt_tokens().is_some_and(|tokens| telling.contains(&tokens))
-    }
 }
 
 impl Agent {
@@ -92,28 +72,31 @@ impl Agent {
         let (offered, role) = (self.tools.offered(), self.opened().role.clone());
         let system =
             instructions::system(&self.launch, role.as_deref(), &offered, turn.rules(), self.output_bytes());
-        let schemas: Value = offered.iter().map(|tool| tool.schema()).collect();
-        Preamble {
-            system: raw(&json!({"role": "system", "content": self.tools.masker().mask_known(&system)})),
-            tools: (self.launch.backend.settings.tool_style == ToolStyle::Native).then(|| raw(&schemas)),
-        }
+        let is_native = self.launch.backend.settings.tool_style == ToolStyle::Native;
+        let schemas = offered.iter().filter(|_| is_native).map(|tool| tool.schema()).collect();
+        Preamble::new(self.tools.masker().mask_known(&system).into_owned(), schemas)
     }
 
     /// The model's next reply. If the server finds the request too long, a shorter one is sent.
     async fn next_reply(&mut self, preamble: &Preamble, turn: &dyn Turn) -> Result<Reply, Failure> {
         let history = &mut self.opened.as_mut().expect("it has just recorded an entry").history;
-        let fixed = preamble.system.get().len() + preamble.tools_bytes();
+        let fixed = preamble.bytes();
         let room = |context: usize| context.saturating_sub(fixed).max(context / 4);
         history.fit(room(self.context_bytes));
         loop {
-            let messages: Vec<_> = [&*preamble.system].into_iter().chain(history.messages()).collect();
-            let failure = match self.client.complete(&messages, preamble.tools.as_deref(), turn).await {
+            let failure = match self.client.complete(preamble, history, turn).await {
                 Err(failure) if is_overflow(&failure) => failure,
                 Err(failure) => return Err(failure),
                 Ok(reply) => {
                     if preamble.lost_its_tools(&reply, history.bytes()) {
                         let doubt = "By its token count, the endpoint did not show the model its tools.";
                         turn.emit(Event::Note { text: format!("{doubt} {USE_JSON}") });
+                    }
+                    if let Some(tokens) = preamble.tokens_if_cut(&reply, history.bytes()) {
+                        let text = format!(
+                            "By its token count, the endpoint cut the conversation to about {tokens} tokens. Give the model a larger context (OLLAMA_CONTEXT_LENGTH in Ollama), or set context_tokens."
+                        );
+                        turn.emit(Event::Note { text });
                     }
                     return Ok(reply);
                 }
@@ -132,16 +115,24 @@ impl Agent {
     }
 
     /// Runs the calls in order. The error is what was wrong, if none could be understood.
-    async fn act(&mut self, said: Said, turn: &dyn Turn) -> Result<Option<String>, Failure> {
+    async fn act(
+        &mut self,
+        said: Said,
+        repetition: &mut Repetition,
+        turn: &dyn Turn,
+    ) -> Result<Option<String>, Failure> {
         let mut faults = Vec::new();
         for call in &said.calls {
-            let text = match Request::parse(call, &self.tools.offered()) {
+            let mut text = match Request::parse(call, &self.tools.offered()) {
                 Ok(request) => self.tools.run(request, &call.id, self.output_bytes(), turn).await,
                 Err(fault) => {
                     faults.push(fault.clone());
                     format!("Error: {fault}")
                 }
             };
+            if repetition.note(&call.name, &call.arguments, &text) {
+                text += repetition::WARNING;
+            }
             self.record(Entry::Tool { id: call.id.clone(), text })?;
         }
         Ok(if faults.len() == said.calls.len() { faults.pop() } else { None })
@@ -168,7 +159,7 @@ impl Conversation for Agent {
     async fn prompt(&mut self, text: &str, turn: &dyn Turn) -> Result<Answer, Failure> {
         let (preamble, max_steps) = (self.preamble(turn), self.opened().max_steps);
         self.record(Entry::User { text: text.to_owned() })?;
-        let mut malformed = 0;
+        let (mut malformed, mut repetition) = (0, Repetition::default());
         for _ in 0..max_steps {
             let Reply { mut said, finish_reason, model, .. } = self.next_reply(&preamble, turn).await?;
             turn.emit(Event::Opened { backend_session_id: None, model });
@@ -178,7 +169,9 @@ impl Conversation for Agent {
             let ending = ending(&said, finish_reason.as_deref());
             if ending.is_some() {
                 // A call in a reply that was cut short may be half of what was meant.
-                said.calls.clear();
+                if !std::mem::take(&mut said.calls).is_empty() {
+                    said.items.clear();
+                }
             }
             if !said.calls.is_empty() || !said.text.trim().is_empty() {
                 self.record(Entry::Assistant(said.clone()))?;
@@ -186,7 +179,12 @@ impl Conversation for Agent {
             if let Some(ending) = ending {
                 return ending;
             }
-            let fault = self.act(said, turn).await?;
+            let fault = self.act(said, &mut repetition, turn).await?;
+            if repetition.is_stuck() {
+                return Ok(Answer::Limited(format!(
+                    "its model made {MAX_REPEATS} calls in a row that it had made before, with the same results"
+                )));
+            }
             malformed = if fault.is_some() { malformed + 1 } else { 0 };
             if let Some(fault) = fault.filter(|_| malformed == MAX_MALFORMED) {
                 let cause = format!("its model made {MAX_MALFORMED} malformed tool calls in a row: {fault}");
@@ -212,28 +210,23 @@ impl Conversation for Agent {
 
 /// How this reply ends the prompt, if it does.
 fn ending(said: &Said, finish_reason: Option<&str>) -> Option<Result<Answer, Failure>> {
-    Some(match finish_reason {
-        Some("length") => Ok(Answer::Limited("the model reached its limit on tokens".to_owned())),
-        Some(reason @ ("content_filter" | "error" | "abort")) => {
+    const WHOLE: &str = "stop tool_calls tool_call function_call tool_use end_turn eos eos_token stop_sequence complete completed";
+    let reason = finish_reason.unwrap_or_default().to_ascii_lowercase();
+    Some(match reason.as_str() {
+        "length" | "model_length" | "max_tokens" | "max_output_tokens" => {
+            Ok(Answer::Limited("the model reached its limit on tokens".to_owned()))
+        }
+        "content_filter" | "error" | "abort" | "aborted" => {
             Err(Failure::failed(format!("the endpoint ended the reply early ({reason})")))
         }
+        _ if !reason.is_empty() && !listed(WHOLE, &reason) => Ok(Answer::Limited(format!(
+            "the endpoint ended the reply with the reason '{}'",
+            one_line(&reason, 60)
+        ))),
         _ if !said.calls.is_empty() => return None,
         _ if said.text.trim().is_empty() => Err(Failure::new(Reason::Empty, "its model's reply was empty")),
         _ => Ok(Answer::Complete),
     })
-}
-
-fn is_overflow(failure: &Failure) -> bool {
-    const SIGNS: [&str; 6] = [
-        "context length",
-        "context size",
-        "context window",
-        "too long",
-        "maximum number of tokens",
-        "http 413",
-    ];
-    let message = failure.cause.to_lowercase().replace('_', " ");
-    failure.reason == Reason::Failed && SIGNS.iter().any(|sign| message.contains(sign))
 }
 
 fn unstorable(error: io::Error) -> Failure {

@@ -1,6 +1,5 @@
 //! Where a backend's requests go, and the one key that may go with them.
 
-use std::fmt;
 use std::net::IpAddr;
 
 use reqwest::header::HeaderValue;
@@ -8,10 +7,11 @@ use url::{Host, Url};
 
 use super::PROFILE;
 use crate::backend::Backend;
-use crate::config::Config;
+use crate::config::{Api, Config};
 use crate::domain::{Failure, Reason};
 
 pub struct Endpoint {
+    /// Up to the name of the API.
     pub url: Url,
     pub authorization: Option<HeaderValue>,
 }
@@ -39,7 +39,7 @@ impl Endpoint {
             (base, format!("base_url under [backends.{name}] in {file}"), None)
         };
         // The text is not quoted, as it may hold a password.
-        let url = completions_url(base).ok_or_else(|| {
+        let url = base_url(base).ok_or_else(|| {
             Failure::invalid(format!(
                 "Bad configuration: {source} must be an http or https address, such as http://localhost:11434/v1."
             ))
@@ -59,6 +59,21 @@ impl Endpoint {
         Ok(Self { url, authorization })
     }
 
+    pub fn url_for(&self, api: Api) -> Url {
+        let name = match api {
+            Api::Chat => "chat/completions",
+            Api::Responses => "responses",
+        };
+        let mut url = self.url.clone();
+        url.set_path(&format!("{}/{name}", self.url.path().trim_end_matches('/')));
+        url
+    }
+
+    /// Without its password and query, either of which may be a key.
+    pub fn shown(&self, api: Api) -> String {
+        format!("{}{}", self.url.origin().ascii_serialization(), self.url_for(api).path())
+    }
+
     pub fn is_loopback(&self) -> bool {
         let is_here = |address: IpAddr| address.to_canonical().is_loopback() || address.is_unspecified();
         self.url.host().is_some_and(|host| match host {
@@ -69,16 +84,14 @@ impl Endpoint {
     }
 }
 
-fn completions_url(base: &str) -> Option<Url> {
+fn base_url(base: &str) -> Option<Url> {
     let mut url = Url::parse(base).ok().filter(|url| matches!(url.scheme(), "http" | "https"))?;
-    let folder = url.path().trim_end_matches('/').trim_end_matches("/chat/completions");
-    url.set_path(&format!("{folder}/chat/completions"));
+    let folder = url
+        .path()
+        .trim_end_matches('/')
+        .trim_end_matches("/chat/completions")
+        .trim_end_matches("/responses")
+        .to_owned();
+    url.set_path(&folder);
     Some(url)
-}
-
-/// Without its password and query, either of which may be a key.
-impl fmt::Display for Endpoint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}", self.url.origin().ascii_serialization(), self.url.path())
-    }
 }

@@ -28,8 +28,15 @@ const NO_ANSWER: &str = "[I was stopped here, before I could answer.]";
 pub struct History {
     file: File,
     vault: Vault,
-    style: ToolStyle,
+    style: Style,
     messages: Vec<Message>,
+}
+
+#[derive(Clone, Copy)]
+struct Style {
+    tools: ToolStyle,
+    /// Whether the server has sent `reasoning_content` in this conversation.
+    has_reasoning: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -45,9 +52,18 @@ pub struct Said {
     pub text: String,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub calls: Vec<Call>,
-    /// Servers that send this with a call want it back.
+    /// `reasoning_content`. A server that sends it wants it back, with every message.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub reasoning: String,
+    /// The same under the name `reasoning`, which goes back with a call.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub plain_reasoning: String,
+    /// OpenRouter's signed form of it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub reasoning_details: Vec<Value>,
+    /// All of it as the Responses API gave it, with the encrypted reasoning. Empty once we have altered the reply.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub items: Vec<Value>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -71,6 +87,7 @@ impl History {
     /// Reads what the file has, keeping no more than `room` bytes of it at any time.
     pub fn open(path: &Path, vault: Vault, style: ToolStyle, room: usize) -> io::Result<Self> {
         files::private_dir(path.parent().unwrap_or(path))?;
+        let style = Style { tools: style, has_reasoning: false };
         let mut history = Self { file: files::private_file(path)?, vault, style, messages: Vec::new() };
         for line in BufReader::new(File::open(path)?).split(b'\n') {
             let line = line?;
@@ -107,6 +124,10 @@ impl History {
 
     pub fn messages(&self) -> impl Iterator<Item = &RawValue> {
         self.messages.iter().map(|message| &*message.wire)
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.messages.iter().map(|message| &message.entry)
     }
 
     pub fn bytes(&self) -> usize {
@@ -223,6 +244,11 @@ impl History {
     }
 
     fn keep(&mut self, entry: Entry) {
+        if !self.style.has_reasoning && matches!(&entry, Entry::Assistant(said) if !said.reasoning.is_empty())
+        {
+            self.style.has_reasoning = true;
+            self.messages.iter_mut().for_each(|message| message.wire = message.entry.wire(self.style));
+        }
         // In a damaged file, a result may have lost its call.
         if !matches!(&entry, Entry::Tool { id, .. } if self.unanswered().first().is_none_or(|call| call.id != *id))
         {
@@ -232,8 +258,24 @@ impl History {
 }
 
 impl Entry {
-    fn wire(&self, style: ToolStyle) -> Box<RawValue> {
-        raw(&match (self, style) {
+    fn wire(&self, style: Style) -> Box<RawValue> {
+        let mut message = self.as_chat_message(style.tools);
+        if let Self::Assistant(said) = self {
+            if style.has_reasoning {
+                message["reasoning_content"] = json!(said.reasoning);
+            }
+            if !said.reasoning_details.is_empty() {
+                message["reasoning_details"] = json!(said.reasoning_details);
+            } else if !said.plain_reasoning.is_empty() && !said.calls.is_empty() {
+                message["reasoning"] = json!(said.plain_reasoning);
+            }
+        }
+        raw(&message)
+    }
+
+    /// Without any reasoning.
+    pub fn as_chat_message(&self, style: ToolStyle) -> Value {
+        match (self, style) {
             (Self::User { text }, _) => json!({"role": "user", "content": text}),
             (Self::Tool { id, text }, ToolStyle::Native) => {
                 json!({"role": "tool", "tool_call_id": id, "content": text})
@@ -243,23 +285,19 @@ impl Entry {
             }
             (Self::Assistant(said), ToolStyle::Native) if !said.calls.is_empty() => {
                 let calls: Vec<_> = said.calls.iter().map(Call::wire).collect();
-                let mut message = json!({"role": "assistant", "content": said.text, "tool_calls": calls});
-                if !said.reasoning.is_empty() {
-                    message["reasoning_content"] = json!(said.reasoning);
-                }
-                message
+                json!({"role": "assistant", "content": said.text, "tool_calls": calls})
             }
             (Self::Assistant(said), _) => {
                 let actions = said.calls.iter().map(|call| format!("\n{}", call.as_action()));
                 json!({"role": "assistant", "content": (said.text.clone() + &actions.collect::<String>()).trim()})
             }
-        })
+        }
     }
 }
 
 impl Call {
     /// Servers check the calls in a request, so a malformed one goes back in a form that passes.
-    fn wire(&self) -> Value {
+    pub fn wire(&self) -> Value {
         let is_name = (1..=64).contains(&self.name.len())
             && self.name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
         let is_object =

@@ -1,4 +1,4 @@
-//! Our own agent, for any endpoint that speaks Chat Completions. It runs inside the worker.
+//! Our own agent, for any endpoint that speaks Chat Completions or Responses. It runs inside the worker.
 
 mod actions;
 mod agent;
@@ -6,7 +6,10 @@ mod client;
 mod endpoint;
 mod history;
 mod instructions;
+mod repetition;
 mod reply;
+mod responses;
+mod tagged;
 mod tools;
 
 use std::path::PathBuf;

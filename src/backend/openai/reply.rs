@@ -5,11 +5,13 @@ use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
 use reqwest::Response;
-use serde_json::Value;
+use serde_json::{Value, json};
 use sse_stream::SseByteStream;
 
 use super::history::{Call, Said};
+use super::responses;
 use crate::backend::{Turn, diagnose, items_at, string_at, text_at, tokens};
+use crate::config::Api;
 use crate::domain::text::one_line;
 use crate::domain::{Event, Failure, Reason, random_name};
 
@@ -31,7 +33,7 @@ pub struct Reply {
     usage: Value,
 }
 
-pub async fn streamed(response: Response, turn: &dyn Turn) -> Result<Reply, Failure> {
+pub async fn streamed(response: Response, api: Api, turn: &dyn Turn) -> Result<Reply, Failure> {
     let (mut reply, mut size) = (Reply::default(), 0);
     let bytes = response.bytes_stream().map_err(reqwest::Error::without_url).take_while(|bytes| {
         size += bytes.as_ref().map_or(0, |bytes| bytes.len());
@@ -43,10 +45,13 @@ pub async fn streamed(response: Response, turn: &dyn Turn) -> Result<Reply, Fail
         match event.as_ref().map(|event| event.data.as_deref().unwrap_or_default().trim()) {
             Ok("") => {}
             Ok("[DONE]") => {
-                reply.finish_reason.get_or_insert_default();
+                if api == Api::Chat {
+                    reply.finish_reason.get_or_insert_default();
+                }
                 tokio::time::timeout(LINGER, events.next()).await.ok();
                 break;
             }
+            Ok(data) if api == Api::Responses => reply.add_event(parse(data.as_bytes())?, turn)?,
             Ok(data) => reply.add(data.as_bytes(), "delta", turn)?,
             Err(error) => cause = root_cause(error),
         }
@@ -56,17 +61,22 @@ pub async fn streamed(response: Response, turn: &dyn Turn) -> Result<Reply, Fail
         reply.finish_reason = Some("length".to_owned());
     }
     match reply.finish_reason {
-        Some(_) => Ok(reply.finished(turn)),
+        Some(_) => reply.finished(turn),
         None => Err(broke_off(&cause)),
     }
 }
 
 /// For a server that ignores `stream`.
-pub async fn whole(response: Response, turn: &dyn Turn) -> Result<Reply, Failure> {
+pub async fn whole(response: Response, api: Api, turn: &dyn Turn) -> Result<Reply, Failure> {
     let body = body(response, MAX_REPLY_BYTES).await.map_err(|error| broke_off(&root_cause(&error)))?;
     let mut reply = Reply::default();
-    reply.add(&body, "message", turn)?;
-    Ok(reply.finished(turn))
+    match api {
+        Api::Chat => reply.add(&body, "message", turn)?,
+        Api::Responses => {
+            reply.add_event(json!({"type": "response.completed", "response": parse(&body)?}), turn)?
+        }
+    }
+    reply.finished(turn)
 }
 
 /// What a response with an error status says.
@@ -80,7 +90,26 @@ pub async fn refusal(response: Response) -> Failure {
         details.pointer("/error/details").or(details.pointer("/0/error/details")).and_then(Value::as_array);
     let delay = details.into_iter().flatten().find_map(|detail| detail["retryDelay"].as_str());
     let delay = delay.map(|delay| format!(" Retry in {delay}.")).unwrap_or_default();
-    diagnose::failure(Some(status.into()), &format!("HTTP {status} {words}{delay}"))
+    let plain = Failure::failed(format!("HTTP {status} {words}{delay}"));
+    // llama.cpp gives a full context the status of a fault that would pass.
+    if status == 500 && is_overflow(&plain) {
+        plain
+    } else {
+        diagnose::failure(Some(status.into()), &plain.cause)
+    }
+}
+
+pub fn is_overflow(failure: &Failure) -> bool {
+    const SIGNS: [&str; 6] = [
+        "context length",
+        "context size",
+        "context window",
+        "too long",
+        "maximum number of tokens",
+        "http 413",
+    ];
+    let message = failure.cause.to_lowercase().replace('_', " ");
+    failure.reason == Reason::Failed && SIGNS.iter().any(|sign| message.contains(sign))
 }
 
 pub fn root_cause(error: &(dyn Error + 'static)) -> String {
@@ -93,13 +122,7 @@ impl Reply {
     }
 
     fn add(&mut self, data: &[u8], part: &str, turn: &dyn Turn) -> Result<(), Failure> {
-        let mut chunk = serde_json::from_slice(data).ok().filter(Value::is_object).ok_or_else(|| {
-            Failure::failed(format!("the reply is not Chat Completions JSON: {}", shown(data)))
-                .and(CHECK_ADDRESS)
-        })?;
-        if !chunk["error"].is_null() || chunk["object"] == "error" {
-            return Err(diagnose::failure(chunk["error"]["code"].as_u64(), &error_words(&chunk)));
-        }
+        let mut chunk = parse(data)?;
         // Some servers repeat a running total in every chunk.
         if chunk["usage"].is_object() {
             self.usage = chunk["usage"].take();
@@ -113,9 +136,54 @@ impl Reply {
             parts.chain(["/content", "/refusal"].map(|field| text_at(message, field))).collect();
         self.said.text.push_str(&text);
         self.said.reasoning.push_str(text_at(message, "/reasoning_content"));
+        self.said.plain_reasoning.push_str(text_at(message, "/reasoning"));
+        items_at(message, "/reasoning_details").iter().for_each(|piece| self.add_reasoning_detail(piece));
         items_at(message, "/tool_calls").iter().for_each(|piece| self.add_to_call(piece));
         turn.emit(if text.is_empty() { Event::Thinking } else { Event::Text { text } });
         Ok(())
+    }
+
+    fn add_event(&mut self, event: Value, turn: &dyn Turn) -> Result<(), Failure> {
+        let unreadable =
+            |error| Failure::failed(format!("the reply is not valid for the Responses API: {error}"));
+        match serde_json::from_value(event).map_err(unreadable)? {
+            responses::Event::Text { delta } => turn.emit(Event::Text { text: delta }),
+            responses::Event::Item { item } => self.said.items.push(item),
+            responses::Event::Ended { response } if !response.error.is_null() => {
+                let words =
+                    format!("{} ({})", error_words(&response.error), text_at(&response.error, "/code"));
+                return Err(diagnose::failure(None, &words));
+            }
+            responses::Event::Ended { response } => {
+                self.finish_reason = Some(response.finish_reason());
+                let streamed = std::mem::take(&mut self.said.items);
+                self.said = responses::said(if streamed.is_empty() { response.output } else { streamed });
+                let usage = &response.usage;
+                self.usage = json!({"prompt_tokens": usage["input_tokens"], "completion_tokens": usage["output_tokens"]});
+                self.model = response.model;
+            }
+            responses::Event::Other => turn.emit(Event::Thinking),
+        }
+        Ok(())
+    }
+
+    /// A block of text is streamed in pieces, and its signature comes with the last.
+    fn add_reasoning_detail(&mut self, piece: &Value) {
+        let is_continued = |last: &&mut Value| {
+            ["type", "index"].iter().all(|key| last[key] == piece[key])
+                && piece["type"] != "reasoning.encrypted"
+        };
+        let Some(last) = self.said.reasoning_details.last_mut().filter(is_continued) else {
+            return self.said.reasoning_details.extend(piece.is_object().then(|| piece.clone()));
+        };
+        for (key, value) in piece.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null()) {
+            match (&mut last[key], value) {
+                (Value::String(text), Value::String(more)) if key == "text" || key == "summary" => {
+                    text.push_str(more)
+                }
+                (known, _) => *known = value.clone(),
+            }
+        }
     }
 
     /// Servers variously leave out the index, give every call index 0, and leave out the id.
@@ -147,19 +215,44 @@ impl Reply {
         call.extra_content = piece.get("extra_content").cloned().or(call.extra_content.take());
     }
 
-    fn finished(mut self, turn: &dyn Turn) -> Self {
+    fn finished(mut self, turn: &dyn Turn) -> Result<Self, Failure> {
         turn.spent(tokens(&self.usage, &["prompt_tokens"], "completion_tokens"));
-        let Said { text, calls, .. } = &mut self.said;
-        // A server with no parser for its model's reasoning leaves that in the text.
-        if text.trim_start().starts_with("<think>") {
-            *text = text.split_once("</think>").map_or("", |(_, answer)| answer.trim_start()).to_owned();
+        if self.finish_reason.as_deref() == Some("insufficient_system_resource") {
+            return Err(broke_off("the endpoint is overloaded"));
         }
+        let Said { text, calls, .. } = &mut self.said;
+        *text = without_reasoning(text).to_owned();
         let mut ids = std::collections::HashSet::from([String::new()]);
         for call in calls.iter_mut().filter(|call| !ids.insert(call.id.clone())) {
             call.id = new_call_id();
         }
-        self
+        Ok(self)
     }
+}
+
+/// A server with no parser for its model's reasoning leaves that in the text. The opening tag may be in the prompt.
+fn without_reasoning(text: &str) -> &str {
+    match text.split_once("</think>") {
+        Some((_, answer)) if text.trim_start().starts_with("<think>") => answer.trim_start(),
+        None if text.trim_start().starts_with("<think>") => "",
+        Some((before, answer)) => {
+            let is_quoted = before.matches('`').count() % 2 == 1 || before.contains("<think>");
+            let stands_apart = before.is_empty() || before.ends_with('\n') || answer.starts_with('\n');
+            if stands_apart && !is_quoted { answer.trim_start() } else { text }
+        }
+        None => text,
+    }
+}
+
+/// One event, or a whole reply. It fails if that holds an error.
+fn parse(data: &[u8]) -> Result<Value, Failure> {
+    let chunk = serde_json::from_slice(data).ok().filter(Value::is_object).ok_or_else(|| {
+        Failure::failed(format!("the reply is not Chat Completions JSON: {}", shown(data))).and(CHECK_ADDRESS)
+    })?;
+    if !chunk["error"].is_null() || chunk["object"] == "error" || chunk["type"] == "error" {
+        return Err(diagnose::failure(chunk["error"]["code"].as_u64(), &error_words(&chunk)));
+    }
+    Ok(chunk)
 }
 
 /// Mistral takes no other length.
@@ -184,7 +277,9 @@ fn broke_off(cause: &str) -> Failure {
 fn error_words(error: &Value) -> String {
     let places = ["/error/message", "/0/error/message", "/error", "/message", "/detail"];
     let words = places.iter().find_map(|place| string_at(error, place));
-    shown(words.unwrap_or_else(|| error.to_string()).as_bytes())
+    // OpenRouter only says that its provider failed, and passes on how.
+    let providers = string_at(error, "/error/metadata/raw").map(|raw| format!(": {raw}")).unwrap_or_default();
+    shown((words.unwrap_or_else(|| error.to_string()) + &providers).as_bytes())
 }
 
 fn shown(bytes: &[u8]) -> String {

@@ -147,6 +147,11 @@ impl Spec {
         json!({"type": "function", "function": {"name": self.name, "description": self.purpose, "parameters": parameters}})
     }
 
+    /// True also for an input that it does not have.
+    pub fn takes_text(&self, name: &str) -> bool {
+        self.inputs().all(|input| input.name != name || input.kind == "string")
+    }
+
     /// For a model that is told of its tools in prose.
     pub fn line(&self) -> String {
         format!("- {}: {}", self.signature(), self.purpose)
