@@ -39,7 +39,7 @@ impl Allow {
         let scope = if self.project { Scope::Project(this_project(&config)?) } else { Scope::Everywhere };
         let mut file = AllowRules::read(&config)?;
         if self.list {
-            list(&file, &scope, output);
+            list(&file, &scope, &config, output);
             return Ok(0);
         }
         if process::tree::depth(&config.env) > 0 {
@@ -55,6 +55,10 @@ impl Allow {
                 &rules,
                 &folder_of(&scope).map_or(config.clone(), |it| config.in_project(it)),
             )?;
+            if file.clears_outer_rules(&scope) {
+                return Err(Failure::invalid("This project's empty allow_commands switches off the general rules, and a rule in it would bring them back.")
+                    .and(format!("If that is meant, remove the empty list in {} first.", config.path.display())));
+            }
             rules.iter().for_each(|rule| file.add(&scope, rule));
         }
         file.save()?;
@@ -92,10 +96,13 @@ fn folder_of(scope: &Scope) -> Option<&PathBuf> {
     }
 }
 
-fn list(file: &AllowRules, scope: &Scope, output: &Output) {
+fn list(file: &AllowRules, scope: &Scope, config: &Config, output: &Output) {
     let mut rules = file.list();
     if let Some(here) = folder_of(scope) {
-        rules.retain(|(scope, _)| folder_of(scope).is_none_or(|folder| here.starts_with(folder)));
+        let holding = config.in_project(here).settings.allow_commands;
+        rules.retain(|(scope, rule)| {
+            holding.contains(rule) && folder_of(scope).is_none_or(|folder| here.starts_with(folder))
+        });
     }
     let rows: Vec<_> =
         rules.iter().map(|(scope, rule)| json!({"rule": rule, "project": folder_of(scope)})).collect();

@@ -44,6 +44,11 @@ impl<'a> AllowRules<'a> {
         found
     }
 
+    pub fn clears_outer_rules(&self, scope: &Scope) -> bool {
+        let own = self.projects().find(|(_, folder, _)| *scope == Scope::Project(folder.clone()));
+        own.and_then(|(.., table)| table.get(KEY)?.as_array()).is_some_and(Array::is_empty)
+    }
+
     pub fn add(&mut self, scope: &Scope, rule: &str) {
         let rules = self.table(scope).entry(KEY).or_insert_with(|| value(Array::new()));
         if let Some(rules) =

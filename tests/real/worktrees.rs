@@ -178,7 +178,22 @@ fn with_an_environment_outside_the_project_in_the_sandbox_and_without() {
         rig.write_python_project("setuptools.build_meta", build);
         rig.shell("uv venv ~/env && uv pip install -p ~/env pytest -e .");
         Contest::in_python(CART, "~/env/bin/pytest -q").hold(&rig);
+        rig.shell("rm -rf src/shop/__pycache__");
+        let renaming = json!({"prompt": doing([shell("mv src/shop src/store")]), "isolation": "worktree", "check": "~/env/bin/pytest -q"});
+        assert_says(&rig.server().run(renaming)["check"]["problem"], "It does not count");
     }
+}
+
+#[test]
+fn an_activated_environment_outside_the_project_is_copied_and_stays_as_it_is() {
+    let rig = Rig::new(Openai).with_uv().with("AGENT_PERMISSION", "yolo");
+    rig.write_python_project("setuptools.build_meta", "");
+    rig.shell("uv venv ~/env && uv pip install -p ~/env pytest -e . && rm ~/env/.gitignore");
+    let (environment, bin) = (rig.home.join("env").display().to_string(), rig.bin.display().to_string());
+    let rig = rig.with("VIRTUAL_ENV", &environment).with("PATH", &format!("{environment}/bin:{bin}"));
+    let mut contest = Contest::in_python(CART, "pytest -q");
+    contest.broken += " && uv pip install --reinstall -e .";
+    contest.hold(&rig);
 }
 
 #[test]

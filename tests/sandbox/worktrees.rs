@@ -255,3 +255,33 @@ fn a_reviewer_of_one_worktrees_diff_reads_that_worktree_and_never_writes_there()
     );
     assert!(!copy_of(&written).join("fix").exists());
 }
+
+#[test]
+fn what_may_keep_the_copy_from_running_or_from_testing_its_sources_is_said_first() {
+    let rig = Rig::new();
+    rig.write_home("lib/Cargo.toml", "");
+    rig.write("Cargo.toml", "[dependencies]\nlib = { path = '../home/lib' }\n");
+    rig.write("ui/package.json", r#"{"exports": {".": "./dist/index.js"}}"#);
+    rig.write("ui/dist/index.js", "");
+    symlink("../home/lib", rig.work.join("shared")).unwrap();
+    let rig = rig.ignoring("dist\n");
+    let (reply, told) = rig.run_in_copy(&["git status --short; ls shared/ ui/dist"], None);
+    assert_eq!(told, "Exit code 0.\nshared/:\nCargo.toml\n\nui/dist:\nindex.js\n");
+    ["what imports them: ui/dist.", "home/lib."].iter().for_each(|note| assert_says(&reply["notes"], note));
+    let events = rig.server().call("inspect_session", json!({"session_id": reply.id(), "view": "events"}));
+    assert_says(&events["result"].as_str().unwrap().lines().next().into(), "ui/dist");
+}
+
+#[test]
+fn an_apply_keeps_what_was_generated_among_the_dependencies() {
+    let rig =
+        Rig::new().ignoring("node_modules\n").with_config("worktree_setup = 'touch node_modules/.prisma'");
+    rig.write("node_modules/wick/index.js", "");
+    let (reply, _) =
+        rig.run_in_copy(&["touch made; mkdir node_modules/.cache; touch node_modules/.cache/a"], None);
+    assert_has(
+        &rig.server().call("apply_changes", json!({"session_id": reply.id()})),
+        json!({"notes": null}),
+    );
+    assert!(copy_of(&reply).join("node_modules/.prisma").exists());
+}

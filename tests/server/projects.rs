@@ -70,4 +70,9 @@ fn allow_adds_lists_and_removes_rules_for_a_project_and_for_all() {
     assert_eq!(config, "# mine\nallow_commands = ['git tag']\n");
     assert_eq!(sandbox.cli(&["allow", "--remove", "git tag"]).code, Some(0));
     assert_eq!(sandbox.cli(&["allow", "--list", "--json"]).json(), json!({"rules": []}));
+
+    let cleared = format!("allow_commands = ['docker']\n[projects.{:?}]\nallow_commands = []", sandbox.work);
+    let sandbox = sandbox.with_config(&cleared);
+    assert!(sandbox.cli(&["allow", "--project", "git branch"]).stderr.contains("would bring them back"));
+    assert_eq!(sandbox.cli(&["allow", "--list", "--project", "--json"]).json(), json!({"rules": []}));
 }

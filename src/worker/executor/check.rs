@@ -25,8 +25,7 @@ pub struct Check {
     pub rules: Rules,
     pub confinement: Option<Confinement>,
     env: Env,
-    /// Why it is expected to reach the original of its worktree.
-    way_to_original: Option<String>,
+    surroundings: Surroundings,
     /// Of the run that is under way.
     output: RefCell<Option<Tail>>,
 }
@@ -73,7 +72,7 @@ impl Check {
         session: &SessionRecord,
         runner: &Runner,
     ) -> Result<Option<Self>, Failure> {
-        let Some(command) = surroundings.check else { return Ok(None) };
+        let Some(command) = surroundings.check.clone() else { return Ok(None) };
         let (config, mut env) =
             (&agent.config, policy::without_model_keys(&agent.commands_env(), &agent.config));
         // Test runners would otherwise watch for changes, or ask questions.
@@ -83,15 +82,15 @@ impl Check {
             confinement: runner.confinement(agent.level, config, |_| Some(&check_script::SEAM)),
             command,
             env,
-            way_to_original: surroundings.way_to_original,
+            surroundings,
             output: RefCell::default(),
         }))
     }
 
     /// Where the kernel tells what it reads, nothing has to be assumed.
-    pub fn known_way_to_original(&self) -> Option<&String> {
+    pub fn known_way_to_original(&self) -> Option<String> {
         let is_watched = self.confinement.as_ref().is_some_and(|it| it.protection == Protection::Landlock);
-        self.way_to_original.as_ref().filter(|_| !is_watched)
+        self.surroundings.way_to_original().filter(|_| !is_watched)
     }
 
     pub async fn run<'a>(&'a self, assignment: &Assignment, supervisor: &Supervisor<'a>) -> CheckResult {
@@ -112,10 +111,8 @@ impl Check {
         let ran = ran.await;
         self.output.take();
 
-        let read = supervisor
-            .file_read_in_original()
-            .map(|file| format!("it read {}. Have it use relative paths", file.display()));
-        let way_to_original = read.or(self.known_way_to_original().cloned());
+        let read = supervisor.file_read_in_original().map(|file| format!("it read {}", file.display()));
+        let way_to_original = read.or(self.known_way_to_original());
         let problem = match (&ran, &way_to_original) {
             (Err(error), _) => Some(format!("It could not be started: {error}.")),
             (_, Some(why)) => {

@@ -2,33 +2,69 @@
 
 use crate::sandbox::{Invocation, Seam};
 
-/// A failure is noted, except inside a function or a sourced file. A subshell cannot note one, so it ends.
-const NOTE_FAILURES: &str = concat!(
+/// bash runs the `ERR` trap for each failure that no `||`, `if` or `!` handles. One in a sourced file is that file's
+/// own affair. A subshell cannot note one for the whole check, so it ends.
+const OPENING: &str = concat!(
     r#"_failed=0; if [ -n "$BASH_VERSION" ]; then set -E -o pipefail; "#,
-    r#"trap '_code=$?; [ ${#BASH_SOURCE[@]} != 0 ] || { [ $BASH_SUBSHELL = 0 ] || exit $_code; _failed=$_code; }' ERR; "#,
+    r#"trap '_code=$?; case ${BASH_SOURCE[0]-} in ""|main|environment|*bash) "#,
+    r#"[ $BASH_SUBSHELL = 0 ] || exit $_code; _failed=$_code;; esac' ERR; "#,
     r#"trap 'exit $(($? ? $? : _failed))' EXIT; fi; "#,
 );
-/// bash reports no failure on the left of `&&`. This looks before each command, and lets a plain test be false.
-const NOTE_FAILURES_BEFORE_AND: &str = concat!(
-    r#"[ -z "$BASH_VERSION" ] || trap '_now=$?; case $_last in "["*|"test "*|"command -v "*) ;; "#,
-    r#"*) [ $_now = 0 ] || [ $_now = "$_before" ] || _failed=$_now;; esac; _before=$_now _last=$BASH_COMMAND' DEBUG; "#,
-);
+/// For a check that has set an `EXIT` trap of its own.
+const CLOSING: &str = "\n\nexit $(($? ? $? : _failed))";
+/// bash runs no trap for a failure on the left of `&&`. This fails in its place, and leaves `$?` as it was.
+const FAIL_AGAIN: &str = "; (_code=$?; exit $_code)";
+/// A statement that opens with one of these asks a question, and may be told no.
+const QUESTIONS: [&str; 11] =
+    ["if", "elif", "while", "until", "!", "[", "[[", "test", "which", "command", "type"];
 
 /// The rules judge the check as its caller wrote it.
 pub const SEAM: Seam =
-    Seam { name: "check", read: |script| Invocation::Command(command_in(script).to_owned()), ..Seam::PLAIN };
+    Seam { name: "check", read: |script| Invocation::Command(command_in(script)), ..Seam::PLAIN };
 
 pub fn script_for(command: &str) -> String {
-    let mut words = command.split(|c: char| c.is_whitespace() || ";&(".contains(c));
-    let handles_failure =
-        command.contains("||") || words.any(|word| ["if", "while", "until", "!"].contains(&word));
-    let before_and = if command.contains("&&") && !handles_failure { NOTE_FAILURES_BEFORE_AND } else { "" };
-    [NOTE_FAILURES, before_and, command].concat()
+    let (mut script, mut start) = (OPENING.to_owned(), 0);
+    for end in statement_ends(command) {
+        script += &command[start..end];
+        if hides_a_failure(&command[start..end]) {
+            script += FAIL_AGAIN;
+        }
+        start = end;
+    }
+    script + &command[start..] + CLOSING
 }
 
-fn command_in(script: &str) -> &str {
-    let rest = script.strip_prefix(NOTE_FAILURES).unwrap_or(script);
-    rest.strip_prefix(NOTE_FAILURES_BEFORE_AND).unwrap_or(rest)
+fn command_in(script: &str) -> String {
+    let inner = script.strip_prefix(OPENING).and_then(|rest| rest.strip_suffix(CLOSING));
+    inner.map_or(script.to_owned(), |inner| inner.replace(FAIL_AGAIN, ""))
+}
+
+fn hides_a_failure(statement: &str) -> bool {
+    let mut words = statement.split(|c: char| c.is_whitespace() || ";({".contains(c));
+    let first = words.find(|word| !["", "then", "do", "else"].contains(word)).unwrap_or_default();
+    statement.contains("&&") && !statement.contains("||") && !QUESTIONS.contains(&first)
+}
+
+/// Where a `;` or a line's end closes a statement. None in a command whose syntax this cannot follow.
+fn statement_ends(command: &str) -> Vec<usize> {
+    if ["<<", "((", ";;", "`", "#", "$'"].iter().any(|mark| command.contains(mark)) {
+        return Vec::new();
+    }
+    let (mut ends, mut quote, mut is_escaped) = (Vec::new(), None, false);
+    for (at, character) in command.char_indices() {
+        let goes_on = || command[..at].trim_end().ends_with(['&', '|', '(', '{', ';']);
+        match (character, quote) {
+            _ if std::mem::take(&mut is_escaped) => {}
+            ('\\', None | Some('"')) => is_escaped = true,
+            // Inside a substitution, quotes begin anew.
+            ('(', Some('"')) if command[..at].ends_with('$') => return Vec::new(),
+            ('"' | '\'', None) => quote = Some(character),
+            (_, Some(open)) if character == open => quote = None,
+            (';' | '\n', None) if !goes_on() => ends.push(at),
+            _ => {}
+        }
+    }
+    ends
 }
 
 #[cfg(all(test, unix))]
@@ -56,6 +92,11 @@ mod tests {
             "for n in 1 2; do [ $n = 2 ]; done; echo end",
             "x=$(false); echo end",
             "false; echo end; exit 0",
+            "false && true; false || echo end",
+            "false && true; if true; then echo end; fi",
+            "(false && true; true) 2>&1 | cat; echo end",
+            "trap 'echo end' EXIT; false; true",
+            "run() { false; true; }; run; echo end",
             "false; [ $? = 1 ] && echo end",
         ];
         for command in commands {
@@ -71,7 +112,9 @@ mod tests {
             "! false && echo end",
             "if false; then :; fi; true && echo end",
             "[ -f /missing ] && false; echo end | cat",
-            "quietly() { false; true; }; quietly; echo end",
+            "which missing-program && false; echo end",
+            "true &&\n true;\necho 'a && b; c' > /dev/null; echo end # done",
+            "true && echo \"$(echo \"end\"; true)\"",
             "source <(echo 'false; true') && echo end",
         ];
         for command in commands {

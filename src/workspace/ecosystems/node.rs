@@ -17,7 +17,7 @@ pub fn is_needed(path: &Path) -> bool {
 }
 
 /// The other packages of a workspace import such a build.
-fn is_what_its_package_exports(path: &Path) -> bool {
+pub fn is_what_its_package_exports(path: &Path) -> bool {
     let Ok(manifest) = files::read_json::<Value>(&path.with_file_name("package.json")) else { return false };
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     ["main", "module", "types", "exports", "bin"].iter().any(|field| starts_in(&manifest[field], &name))
@@ -38,39 +38,67 @@ pub fn may_hold_paths(file: &Path) -> bool {
     is_yarn_map(file) || folder.ends_with("node_modules") || folder.ends_with("node_modules/.bin")
 }
 
+/// Whether this is a cache or a record in `node_modules`, which merely running a script may write.
+pub fn is_made_by_any_run(path: &Path) -> bool {
+    const STARTS: [&str; 8] =
+        [".cache", ".vite", ".tmp", ".pnpm-", ".modules.yaml", ".package-lock.json", ".yarn-", ".astro"];
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let is_at_top = path.parent().is_some_and(|folder| folder.ends_with("node_modules"));
+    (is_at_top && STARTS.iter().any(|start| name.starts_with(start))) || path.ends_with(".pnpm/lock.yaml")
+}
+
 pub fn is_yarn_map(file: &Path) -> bool {
     YARN_MAPS.iter().any(|name| file.ends_with(name))
 }
 
 /// Plug'n'Play finds the packages in yarn's global cache by paths relative to the project.
 pub fn relocate_yarn_map(file: &Path, content: &[u8], relocation: &Relocation) -> Vec<u8> {
-    // In a virtual location, a number stands for as many `..` from `.yarn`.
-    static LOCATION: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#"("packageLocation": ?")(?:(\./\.yarn/__virtual__/[^/]+/)(\d+)/([^"]*)|(\.\./[^"]*))""#)
-            .unwrap()
-    });
-    let Some(copy) = relocation.path(file) else { return content.to_vec() };
-    let relocate = |found: &Captures| {
-        let part = |number| {
-            found.get(number).map_or(String::new(), |it| String::from_utf8_lossy(it.as_bytes()).into())
+    static LOCATION: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#""packageLocation": ?"([^"]*)""#).expect("it is valid"));
+    let relocate =
+        |found: &Captures| match relocate_package(&String::from_utf8_lossy(&found[1]), file, relocation) {
+            Some(location) => format!(r#""packageLocation": "{location}/""#).into_bytes(),
+            None => found[0].to_vec(),
         };
-        let is_virtual = found.get(2).is_some();
-        let ups = "../".repeat(part(3).parse().unwrap_or(0));
-        let location = if is_virtual { format!(".yarn/{ups}{}", part(4)) } else { part(5) };
-        let package = destination(file, location.as_ref());
-        let from = if is_virtual { copy.with_file_name(".yarn") } else { copy.with_file_name("") };
-        let Some(way) = pathdiff::diff_paths(&package, from).filter(|_| relocation.path(&package).is_none())
-        else {
-            return found[0].to_vec();
-        };
-        let way = paths::shown(&way);
-        let down = way.trim_start_matches("../");
-        let way = if is_virtual {
-            format!("{}{}/{down}", part(2), (way.len() - down.len()) / 3)
-        } else {
-            way.clone()
-        };
-        format!("{}{way}/\"", part(1)).into_bytes()
-    };
     LOCATION.replace_all(content, relocate).into_owned()
+}
+
+/// `None` for a package inside the project, whose location holds in the copy too.
+fn relocate_package(location: &str, map: &Path, relocation: &Relocation) -> Option<String> {
+    let way_from_copy = |way: String, start: &str| {
+        let package = destination(map, Path::new(start).join(way).as_path());
+        let start = relocation.path(map)?.with_file_name(start);
+        pathdiff::diff_paths(&package, start)
+            .filter(|_| relocation.path(&package).is_none())
+            .map(|way| paths::shown(&way))
+    };
+    let Some(rest) = location.strip_prefix("./.yarn/__virtual__/") else {
+        return way_from_copy(location.to_owned(), "");
+    };
+    // This form is NAME/NUMBER/PATH, where the number stands for as many `..` from `.yarn`.
+    let (name, rest) = rest.split_once('/')?;
+    let (ups, path) = rest.split_once('/')?;
+    let way = way_from_copy("../".repeat(ups.parse().ok()?) + path, ".yarn")?;
+    let path = way.trim_start_matches("../");
+    Some(format!("./.yarn/__virtual__/{name}/{}/{path}", (way.len() - path.len()) / "../".len()))
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn yarns_cache_is_found_from_the_copy() {
+        let (relocation, map) =
+            (Relocation::new("/me/app".as_ref(), "/me/store/a/copy".as_ref()), Path::new("/me/app/.pnp.cjs"));
+        let cases = [
+            ("../cache/a.zip/", Some("../../../cache/a.zip")),
+            ("./.yarn/__virtual__/a-1f/2/cache/a.zip/", Some("./.yarn/__virtual__/a-1f/4/cache/a.zip")),
+            ("./.yarn/__virtual__/ui-2e/1/packages/ui/", None),
+            ("./packages/ui/", None),
+        ];
+        for (location, wanted) in cases {
+            assert_eq!(relocate_package(location, map, &relocation).as_deref(), wanted);
+        }
+    }
 }

@@ -83,19 +83,16 @@ pub fn outside_installs(
     top: &Path,
 ) -> Vec<OutsideInstall> {
     let mut installs = Vec::new();
-    for folder in
-        prefixes(env, command).iter().filter(|it| !it.starts_with(top)).flat_map(|it| package_folders(it))
+    for record in
+        prefixes(env, command).iter().filter(|it| !it.starts_with(top)).flat_map(|it| editable_records(it))
     {
-        let records = files::names_in(&folder).into_iter().map(|name| folder.join(name));
-        for record in records.filter(|file| is_editable_record(file)) {
-            let text = fs::read(&record).unwrap_or_default();
-            relocation.learn_aliases(&text);
-            let install = |mention: Mention| OutsideInstall {
-                import_from: import_root(&record, &text, mention),
-                record: record.clone(),
-            };
-            installs.extend(relocation.mentions(&text).into_iter().map(install));
-        }
+        let text = fs::read(&record).unwrap_or_default();
+        relocation.learn_aliases(&text);
+        let install = |mention: Mention| OutsideInstall {
+            import_from: import_root(&record, &text, mention),
+            record: record.clone(),
+        };
+        installs.extend(relocation.mentions(&text).into_iter().map(install));
     }
     installs
 }
@@ -108,6 +105,39 @@ fn import_root(record: &Path, text: &[u8], Mention { copy, .. }: Mention) -> Opt
     let name = if copy.ends_with("__init__.py") { copy.parent()? } else { &copy };
     let has_own_name = text.contains_str(format!("'{}'", name.file_stem()?.display()));
     name.parent().filter(|_| has_own_name).map(Path::to_owned)
+}
+
+/// A package or module that this folder of the original has, and its counterpart does not.
+pub fn module_only_in_original(Mention { original, copy }: &Mention) -> Option<PathBuf> {
+    let is_lost_package = |name: &String| {
+        original.join(name).join("__init__.py").is_file() && !copy.join(name).join("__init__.py").is_file()
+    };
+    let is_lost_module = |name: &String| name.ends_with(".py") && !copy.join(name).exists();
+    files::names_in(original)
+        .iter()
+        .find(|name| is_lost_package(name) || is_lost_module(name))
+        .map(|name| original.join(name))
+}
+
+/// The virtual environment that is activated, if it lies outside `project` and has an editable install of that.
+pub fn activated_for(project: &Path, env: &Env) -> Option<PathBuf> {
+    let folder = dunce::canonicalize(env.path("VIRTUAL_ENV")?)
+        .ok()
+        .filter(|it| !it.starts_with(project) && !project.starts_with(it))?;
+    let mut relocation = Relocation::new(project, Path::new("/copy"));
+    let mut names_project = |record: PathBuf| {
+        let text = fs::read(record).unwrap_or_default();
+        relocation.learn_aliases(&text);
+        !relocation.mentions(&text).is_empty()
+    };
+    editable_records(&folder).into_iter().any(&mut names_project).then_some(folder)
+}
+
+fn editable_records(prefix: &Path) -> Vec<PathBuf> {
+    let files = package_folders(prefix)
+        .into_iter()
+        .flat_map(|folder| files::names_in(&folder).into_iter().map(move |name| folder.join(name)));
+    files.filter(|file| is_editable_record(file)).collect()
 }
 
 fn prefixes(env: &Env, command: &str) -> Vec<PathBuf> {

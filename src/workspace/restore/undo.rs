@@ -149,10 +149,12 @@ fn explain(ledger: &Ledger, report: &mut UndoReport, turns: &BTreeMap<u32, TurnR
     }
     let limits = turns.values().flat_map(|turn| &turn.limits);
     notes.extend(limits.cloned().collect::<BTreeSet<_>>());
-    let is_in_effect = |act: &&Act| !history.applies_in_effect(&act.root, Path::new("")).is_empty();
-    if let Some(apply) = history.acts.iter().rfind(|act| act.root != ledger.root).filter(is_in_effect) {
+    if let Some(apply) = history.acts.iter().rfind(|act| act.root != ledger.root) {
         let origin = apply.root.display();
-        notes.push(format!("This undo acts on the worktree. Apply again to carry it over to {origin}."));
+        notes.push(match history.applies_in_effect(&apply.root, Path::new("")).is_empty() {
+            true => format!("This undo acts on the worktree. Nothing of it is applied in {origin}."),
+            false => format!("This undo acts on the worktree. Apply again to carry it over to {origin}."),
+        });
     }
 }
 

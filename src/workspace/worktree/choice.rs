@@ -23,6 +23,8 @@ const PERSONAL: [&str; 9] =
 pub struct Choice {
     pub wanted: Vec<PathBuf>,
     pub left: Vec<PathBuf>,
+    /// Folders named by their absolute path, each with its place in the copy.
+    pub folders: Vec<(PathBuf, PathBuf)>,
 }
 
 /// `.worktreeinclude` and `worktree_copy`.

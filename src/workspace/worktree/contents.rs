@@ -21,7 +21,10 @@ pub struct Contents {
 pub struct Brought {
     #[serde(with = "any_path")]
     pub path: PathBuf,
-    /// `None` while the next turn has yet to copy it. Until then no command runs in the worktree.
+    /// The real path that it is copied from.
+    #[serde(with = "any_path")]
+    pub source: PathBuf,
+    /// `None` while it is not there, or not whole. The next turn copies it before any command runs.
     pub arrived: Option<Nanos>,
 }
 

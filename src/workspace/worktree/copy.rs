@@ -1,5 +1,6 @@
 //! A worktree, and where its parts are.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -12,7 +13,7 @@ use crate::files;
 use crate::workspace::blobs::Blobs;
 use crate::workspace::changes::History;
 use crate::workspace::codec;
-use crate::workspace::snapshot::{Scan, Scanner};
+use crate::workspace::snapshot::{Scan, Scanner, Snapshot};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Worktree {
@@ -57,6 +58,19 @@ impl Worktree {
     /// The `.git` of the copy, if it is of a repository.
     pub fn git_folder(&self) -> Option<PathBuf> {
         Some(self.top.join(".git")).filter(|folder| folder.is_dir())
+    }
+
+    /// The files that it began with, from its top. None if that cannot be read.
+    pub fn starting_files(&self) -> HashSet<PathBuf> {
+        let base: Snapshot = codec::read(&self.base_file()).unwrap_or_default();
+        let files = base.folders.iter().flat_map(|folder| {
+            folder
+                .entries
+                .iter()
+                .filter(|entry| entry.node.is_file() && !entry.node.is_ignored())
+                .map(|entry| folder.path.join(&entry.name))
+        });
+        files.collect()
     }
 
     /// Takes the files as they are now as the base, so that what a setup command wrote is nobody's work.

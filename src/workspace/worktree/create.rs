@@ -1,10 +1,11 @@
 //! Making a worktree.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use tokio_util::sync::CancellationToken;
 
+use super::caveats::caveats;
 use super::choice::{Choice, Included};
 use super::contents::{Brought, Contents, CopiedRepository};
 use super::copier::{Copier, Rewrite, unless_gone};
@@ -13,13 +14,14 @@ use super::delivery::Delivery;
 use super::dependencies::Dependencies;
 use super::files::{copy_files, make_folders, outline};
 use super::repository;
+use super::tree::ACTIVATED_ENVIRONMENT;
 use crate::config::Config;
 use crate::domain::Failure;
 use crate::files;
 use crate::repository::Repository;
 use crate::workspace::changes::Ledger;
-use crate::workspace::paths;
-use crate::workspace::snapshot::{Folder, Scanner};
+use crate::workspace::ecosystems::python;
+use crate::workspace::snapshot::{Folder, Node, Scanner};
 
 impl Worktree {
     /// Copies the files of the canonical folder `origin` as they are now. The session has no worktree on
@@ -65,9 +67,18 @@ impl Worktree {
         let folders = outline(&source)?;
         let included = Included::read(&config.settings.worktree_copy, &source.root, prefix)?;
         let mut choice = Choice::new(&source, &folders, &included);
+        let activated = python::activated_for(&source.root, &config.env);
+        // One that the project links to comes along under that name.
+        let is_linked = |folder: &PathBuf| {
+            choice
+                .wanted
+                .iter()
+                .any(|it| dunce::canonicalize(source.root.join(it)).is_ok_and(|real| real == *folder))
+        };
+        let activated = activated.filter(|folder| !is_linked(folder));
+        choice.folders.extend(activated.map(|folder| (folder, ACTIVATED_ENVIRONMENT.into())));
         let mut dependencies = Dependencies::plan(self, &mut choice, stop)?;
-        let lead = "These are ignored, and not in the worktree unless .worktreeinclude lists them";
-        dependencies.notes.extend(paths::note(lead, choice.left_of_note(&source.root)));
+        dependencies.notes.extend(caveats(&source.root, &folders, &choice, &dependencies.trees));
         let copier = &dependencies.copier;
 
         make_folders(&folders, &self.top)?;
@@ -77,6 +88,21 @@ impl Worktree {
             || copy_files(&source, &folders, &self.top, copier),
         );
         let repositories = copied.and(repositories)?;
+        if let Some(facts) = source.repo().filter(|_| location.is_some()) {
+            let links = folders.iter().flat_map(|folder| {
+                folder
+                    .entries
+                    .iter()
+                    .filter(|it| matches!(it.node, Node::Link { .. }))
+                    .map(|it| folder.path.join(&it.name))
+            });
+            let is_relocated = |link: &PathBuf| {
+                fs::read_link(source.root.join(link)).ok() != fs::read_link(self.top.join(link)).ok()
+            };
+            let links: Vec<_> =
+                links.filter(|link| is_relocated(link) && facts.tracks(&source.root.join(link))).collect();
+            repository::count_as_unchanged(&config.env, &self.top, &links)?;
+        }
         for path in &dependencies.files {
             let rewrite = if included.covers(&source.root, path) { Rewrite::Any } else { Rewrite::Installed };
             unless_gone(copier.all(&source.root.join(path), &self.top.join(path), rewrite), path)?;
@@ -84,8 +110,11 @@ impl Worktree {
         dependencies.trees.iter().try_for_each(|tree| tree.lay_out(&self.top, copier))?;
         self.take_base(config, stop)?;
 
-        let folders =
-            dependencies.trees.iter().map(|tree| Brought { path: tree.path.clone(), arrived: None });
+        let folders = dependencies.trees.iter().map(|tree| Brought {
+            path: tree.path.clone(),
+            source: tree.source.clone(),
+            arrived: None,
+        });
         let contents = Contents { folders: folders.collect(), repositories };
         contents.write(&self.contents_file())?;
         Delivery::start(self, dependencies, contents, stop)

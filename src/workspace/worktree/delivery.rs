@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 use std::{io, thread};
 
 use ignore::WalkBuilder;
@@ -13,9 +14,9 @@ use super::copy::Worktree;
 use super::dependencies::Dependencies;
 use super::repository;
 use crate::domain::Failure;
-use crate::workspace::ecosystems::{cargo, python};
+use crate::workspace::ecosystems::{cargo, node, python};
 use crate::workspace::paths;
-use crate::workspace::stamp::{Nanos, Stamp, now};
+use crate::workspace::stamp::{Nanos, Stamp, TICK, now};
 use crate::{files, policy};
 
 /// A copy that is under way, or over. No command may run in the worktree before it is.
@@ -44,8 +45,10 @@ impl Delivery {
                 return Ok(Self::default());
             }
             pending.iter().try_for_each(|path| files::remove_tree(&worktree.top().join(path)))?;
-            let wanted = pending.into_iter().filter(|path| worktree.source().join(path).is_dir()).collect();
-            let dependencies = Dependencies::plan(worktree, &mut Choice { wanted, left: Vec::new() }, stop)?;
+            let missing = contents.folders.iter().filter(|it| it.arrived.is_none() && it.source.is_dir());
+            let folders = missing.map(|it| (it.source.clone(), it.path.clone())).collect();
+            let dependencies =
+                Dependencies::plan(worktree, &mut Choice { folders, ..Choice::default() }, stop)?;
             dependencies
                 .trees
                 .iter()
@@ -145,6 +148,10 @@ fn deliver(
         return Vec::new();
     }
     contents.folders.iter_mut().for_each(|folder| _ = folder.arrived.get_or_insert(now()));
+    if !dependencies.trees.is_empty() {
+        // File times lag behind the clock, and the first command's writes must be dated after ours.
+        thread::sleep(Duration::from_nanos(TICK.unsigned_abs()));
+    }
     if let Err(error) = contents.write(&worktree.contents_file()) {
         failures.push(format!(
             "The next turn will copy the dependencies again, as this could not be recorded: {error}."
@@ -157,6 +164,8 @@ fn deliver(
 /// others, in which something was installed or edited.
 pub fn drop_unchanged(worktree: &Worktree) -> io::Result<Vec<PathBuf>> {
     let (top, mut contents) = (worktree.top(), Contents::read(&worktree.contents_file())?);
+    // What `worktree_setup` has installed stays too, but is no news.
+    let set_up = Stamp::of(&worktree.base_file().metadata()?).changed;
     let mut changed = Vec::new();
     for folder in &mut contents.folders {
         let (path, Some(arrived)) = (top.join(&folder.path), folder.arrived) else { continue };
@@ -170,7 +179,7 @@ pub fn drop_unchanged(worktree: &Worktree) -> io::Result<Vec<PathBuf>> {
         };
         if is_as_it_came {
             folder.arrived = None;
-        } else if !cargo::is_target(&path) {
+        } else if !cargo::is_target(&path) && has_changed_since(&path, set_up.max(arrived)) {
             changed.push(folder.path.clone());
         }
     }
@@ -185,13 +194,10 @@ pub fn drop_unchanged(worktree: &Worktree) -> io::Result<Vec<PathBuf>> {
 fn has_changed_since(folder: &Path, time: Nanos) -> bool {
     let mut walk = WalkBuilder::new(folder);
     walk.standard_filters(false).filter_entry(|entry| {
-        let (name, path) = (entry.file_name().as_encoded_bytes(), entry.path());
-        let is_tools = name.starts_with(b".")
-            && name != b".pnpm"
-            && path.parent().is_some_and(|it| it.ends_with("node_modules"));
-        !is_tools
+        let path = entry.path();
+        !node::is_made_by_any_run(path)
             && !python::is_made_by_any_install(path)
-            && !["__pycache__", ".lock", ".pnpm/lock.yaml"].iter().any(|it| path.ends_with(it))
+            && !["__pycache__", ".lock"].iter().any(|it| path.ends_with(it))
     });
     let mut files =
         walk.build().flatten().filter(|entry| entry.file_type().is_some_and(|kind| !kind.is_dir()));

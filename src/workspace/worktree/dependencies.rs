@@ -6,7 +6,7 @@ use std::{fs, io};
 use tokio_util::sync::CancellationToken;
 
 use super::choice::Choice;
-use super::copier::Copier;
+use super::copier::{Copier, Rewrite};
 use super::copy::Worktree;
 use super::tree::Tree;
 use crate::workspace::ecosystems::relocation::Relocation;
@@ -30,12 +30,16 @@ impl Dependencies {
         let (source, top) = (worktree.source(), worktree.top());
         let copier = Copier { relocation: Relocation::new(source, top) };
         let mut plan = Self { trees: Vec::new(), files: Vec::new(), copier, notes: Vec::new() };
-        while let Some(path) = choice.wanted.pop() {
-            if !is_copied_as_folder(source, &path) {
+        while let Some((from, path)) =
+            choice.folders.pop().or_else(|| choice.wanted.pop().map(|it| (source.join(&it), it)))
+        {
+            if from.starts_with(source) && !is_copied_as_folder(source, &path) {
                 plan.files.push(path);
                 continue;
             }
-            let tree = Tree::list(source, &path, worktree.store(), stop)?;
+            let is_installed = ecosystems::is_needed(source, &path) || !from.starts_with(source);
+            let rewrite = if is_installed { Rewrite::Installed } else { Rewrite::Any };
+            let tree = Tree::list(&from, &path, rewrite, worktree.store(), stop)?;
             for place in plan.places_needed_by(&tree, top) {
                 let inside = place.strip_prefix(top).ok().and_then(|inside| choice.take_left_around(inside));
                 choice.wanted.extend(inside);

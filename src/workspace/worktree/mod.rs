@@ -4,6 +4,7 @@
 //! nothing is registered in the user's repository, and the agent's commits, branches and stashes stay here.
 
 mod apply;
+mod caveats;
 mod choice;
 mod contents;
 mod copier;

@@ -55,11 +55,38 @@ pub fn make(
     let starting_tips = copy_refs(&theirs, &git_dir)?;
     include_settings(origin, &git_dir)?;
     copy_files(origin, &git_dir, copier)?;
+    relocate_hooks(&ours, origin, copier)?;
     if git_dir.join("index").exists() {
         // Those parts of an index describe the original's folder.
         ours.run(&["update-index", "--no-untracked-cache", "--no-fsmonitor"])?;
     }
     Ok(CopiedRepository { path: path.to_owned(), starting_tips, keeps_objects: false })
+}
+
+/// For tracked links that we had to change, so that they lead where they did.
+pub fn count_as_unchanged(env: &Env, top: &Path, links: &[PathBuf]) -> io::Result<()> {
+    if links.is_empty() {
+        return Ok(());
+    }
+    let names: Vec<_> = links.iter().map(|link| [&*paths::bytes(link), b"\0"].concat()).collect();
+    Git::new(env, top)?
+        .feed(&["update-index", "--assume-unchanged", "-z", "--stdin"], &names.concat())
+        .map(drop)
+}
+
+/// A `core.hooksPath` that names a folder of the original would run the original's scripts.
+fn relocate_hooks(ours: &Git, origin: &Repository, copier: &Copier) -> io::Result<()> {
+    let may_have_one =
+        fs::read(origin.common_dir.join("config"))?.to_ascii_lowercase().contains_str("hookspath");
+    let folder = may_have_one
+        .then(|| ours.line(&["config", "--local", "--includes", "core.hooksPath"]).ok())
+        .flatten();
+    match folder.and_then(|folder| copier.relocation.path(folder.as_ref())) {
+        Some(folder) => {
+            ours.run(&["config".as_ref(), "core.hooksPath".as_ref(), folder.as_os_str()]).map(drop)
+        }
+        None => Ok(()),
+    }
 }
 
 /// Returns the commits that they lead to.
@@ -98,8 +125,19 @@ fn copy_files(origin: &Repository, git_dir: &Path, copier: &Copier) -> io::Resul
         .map(|name| (&origin.common_dir, name.to_owned()));
     let split_index =
         files::names_in(&origin.git_dir).into_iter().filter(|name| name.starts_with("sharedindex."));
-    let own =
-        ["index", "info/sparse-checkout", "git-crypt"].map(str::to_owned).into_iter().chain(split_index);
+    let own = [
+        "index",
+        "info/sparse-checkout",
+        "git-crypt",
+        "MERGE_HEAD",
+        "MERGE_MODE",
+        "MERGE_MSG",
+        "CHERRY_PICK_HEAD",
+        "REVERT_HEAD",
+    ]
+    .map(str::to_owned)
+    .into_iter()
+    .chain(split_index);
     for (folder, name) in shared.into_iter().chain(own.map(|name| (&origin.git_dir, name))) {
         unless_gone(
             copier.all(&folder.join(&name), &git_dir.join(&name), Rewrite::Installed),

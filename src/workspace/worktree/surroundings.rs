@@ -32,15 +32,22 @@ pub struct Surroundings {
     pub env: Env,
     /// The check, with the copy's paths in place of the original's.
     pub check: Option<String>,
-    /// Why the check is expected to reach the original all the same.
-    pub way_to_original: Option<String>,
+    way_to_original: Option<String>,
+    /// The folders of the original that a Python falls back on, for a module that the copy no longer has.
+    fallbacks: Vec<Mention>,
     pub notes: Vec<String>,
 }
 
 impl Surroundings {
     /// For work in the project's own folder.
     pub fn plain(env: Env, check: Option<&str>) -> Self {
-        Self { env, check: check.map(str::to_owned), way_to_original: None, notes: Vec::new() }
+        Self {
+            env,
+            check: check.map(str::to_owned),
+            way_to_original: None,
+            fallbacks: Vec::new(),
+            notes: Vec::new(),
+        }
     }
 
     pub fn of(worktree: &Worktree, mut env: Env, check: Option<&str>) -> Result<Self, Failure> {
@@ -48,9 +55,9 @@ impl Surroundings {
         let (top, contents) = (worktree.top(), Contents::read(&worktree.contents_file()).map_err(failed)?);
         let mut relocation = Relocation::new(worktree.source(), top);
         for folder in &contents.folders {
-            let real = dunce::canonicalize(worktree.source().join(&folder.path)).ok();
-            real.filter(|real| relocation.path(real).is_none())
-                .inspect(|it| relocation.add(it, &top.join(&folder.path)));
+            if relocation.path(&folder.source).is_none() {
+                relocation.add(&folder.source, &top.join(&folder.path));
+            }
         }
         // What only the original has, such as a key file that git ignores, is still found there.
         let is_moved = |Mention { original, copy }: &Mention| {
@@ -77,8 +84,17 @@ impl Surroundings {
 
         let mut surroundings = Self { notes, ..Self::plain(env, check) };
         surroundings.relocate_check(&mut relocation, &is_moved, top);
-        surroundings.import_from_copy(&mut relocation, top);
+        surroundings.import_from_copy(&mut relocation, worktree);
         Ok(surroundings)
+    }
+
+    /// Why the check is expected to reach the original, as the files are now.
+    pub fn way_to_original(&self) -> Option<String> {
+        let module = self.fallbacks.iter().find_map(python::module_only_in_original);
+        let falls_back = module.map(|module| {
+            format!("Python would import {}, which the worktree no longer has", module.display())
+        });
+        self.way_to_original.clone().or(falls_back)
     }
 
     fn relocate_check(
@@ -106,14 +122,19 @@ impl Surroundings {
     }
 
     /// A Python outside the project is not ours to change. Its editable installs come after `PYTHONPATH`.
-    fn import_from_copy(&mut self, relocation: &mut Relocation, top: &Path) {
+    fn import_from_copy(&mut self, relocation: &mut Relocation, worktree: &Worktree) {
+        let top = worktree.top();
         let installs =
             python::outside_installs(&self.env, self.check.as_deref().unwrap_or_default(), relocation, top);
         let mut folders: Vec<PathBuf> = Vec::new();
         for install in installs {
             match install.import_from {
                 Some(folder) if folders.contains(&folder) => {}
-                Some(folder) if folder.is_dir() => folders.push(folder),
+                Some(folder) if folder.is_dir() => {
+                    let original = worktree.source().join(folder.strip_prefix(top).unwrap_or(&folder));
+                    self.fallbacks.push(Mention { original, copy: folder.clone() });
+                    folders.push(folder);
+                }
                 _ => {
                     self.way_to_original = Some(format!(
                         "Python imports the original through {}. Keep the virtual environment in the project",

@@ -1,7 +1,7 @@
 //! Undoing an apply. The worktree keeps the work, so it can be applied again.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::copy::Worktree;
 use crate::domain::Failure;
@@ -60,6 +60,9 @@ pub fn take_back(
         let delta = (*earliest.get(path.as_path())?)?;
         Some(Delta { path: delta.path.clone(), before: delta.after, after: delta.before })
     });
+    let is_still_in_worktree = |path: &PathBuf| earliest.get(path.as_path()).is_none_or(Option::is_some);
+    let can_apply_again =
+        worktree.is_some_and(Worktree::exists) && plan.writes.keys().all(is_still_in_worktree);
     let act = Act {
         root: origin.to_owned(),
         writes: plan.writes.values().cloned().collect(),
@@ -74,10 +77,10 @@ pub fn take_back(
     let reason = "it has changed since the apply (force overwrites it, after saving it)";
     plan.refused.extend(conflicts.into_iter().map(|path| (path, reason.to_owned())));
     let mut report = UndoReport::of(&plan);
-    let afterwards = match worktree.is_some_and(Worktree::exists) {
+    let afterwards = match can_apply_again {
         true => "The worktree keeps the changes, and they can be applied again.".to_owned(),
         false => format!(
-            "Its worktree is gone, and `understudy undo {} --redo` brings the changes back.",
+            "A worktree that it came from is gone, so only `understudy undo {} --redo` brings all of it back.",
             ledger.session
         ),
     };

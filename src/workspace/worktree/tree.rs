@@ -12,12 +12,16 @@ use super::copier::{Copier, Rewrite, set_modified, unless_gone};
 use crate::workspace::ecosystems::relocation::destination;
 use crate::workspace::ecosystems::{cargo, python};
 
+/// Where a worktree has its copy of a virtual environment that lies outside the project.
+pub const ACTIVATED_ENVIRONMENT: &str = ".understudy-venv";
+
 pub struct Tree {
     /// Its place in the worktree.
     pub path: PathBuf,
     /// Its real path, which is elsewhere if the project only links to it.
     pub source: PathBuf,
     pub is_cargo_target: bool,
+    rewrite: Rewrite,
     /// Each comes after the one that it is in.
     folders: Vec<Listed>,
     /// What could not be listed.
@@ -41,13 +45,20 @@ struct File {
 
 impl Tree {
     /// Nothing in `store` is listed, or the copy would hold itself.
-    pub fn list(origin: &Path, path: &Path, store: &Path, stop: &CancellationToken) -> io::Result<Self> {
-        let source = dunce::canonicalize(origin.join(path))?;
+    pub fn list(
+        source: &Path,
+        path: &Path,
+        rewrite: Rewrite,
+        store: &Path,
+        stop: &CancellationToken,
+    ) -> io::Result<Self> {
+        let source = dunce::canonicalize(source)?;
         let is_cargo_target = cargo::is_target(&source);
         let mut tree = Self {
             path: path.to_owned(),
             source,
             is_cargo_target,
+            rewrite,
             folders: Vec::new(),
             unreadable: Vec::new(),
         };
@@ -112,7 +123,14 @@ impl Tree {
     pub fn lay_out(&self, top: &Path, copier: &Copier) -> io::Result<()> {
         let target = top.join(&self.path);
         fs::create_dir_all(&target)?;
-        let Some(first) = self.folders.first().filter(|_| self.source.join(".gitignore").is_file()) else {
+        if self.path == Path::new(ACTIVATED_ENVIRONMENT) {
+            fs::write(target.join(".gitignore"), "*\n")?;
+        }
+        let Some(first) = self
+            .folders
+            .first()
+            .filter(|_| [&self.source, &target].iter().any(|it| it.join(".gitignore").is_file()))
+        else {
             return Ok(());
         };
         let mut inner = self.folders[1..].iter().take_while(|folder| folder.path.iter().count() == 1);
@@ -145,7 +163,7 @@ impl Tree {
         folder.links.iter().try_for_each(|name| copy(name, &|from, to| copier.link(from, to)))?;
         folder.files.par_iter().with_min_len(64).try_for_each(|file| {
             // Compilers and Python's caches go by these times.
-            copy(&file.name, &|from, to| match copier.file(from, to, file.size, Rewrite::Installed)? {
+            copy(&file.name, &|from, to| match copier.file(from, to, file.size, self.rewrite)? {
                 true => set_modified(to, file.modified),
                 false => Ok(()),
             })

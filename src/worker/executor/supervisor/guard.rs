@@ -45,10 +45,7 @@ impl<'a> Guard<'a> {
                 config: assignment.config.clone(),
                 rules: terms.rules.clone(),
                 own_git: record.copy().and_then(Worktree::git_folder),
-                original: record
-                    .copy()
-                    .filter(|_| terms.is_check)
-                    .map(|it| Arc::new(OriginalWatch::new(it.source(), it.top()))),
+                original: record.copy().filter(|_| terms.is_check).map(|it| Arc::new(OriginalWatch::new(it))),
                 origin: record.workspace.clone(),
                 delivery: delivery.clone(),
                 seam: confinement.seam,

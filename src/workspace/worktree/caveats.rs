@@ -1,0 +1,55 @@
+//! What a caller should know about a new worktree before a model is paid to work in it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::choice::Choice;
+use super::tree::Tree;
+use crate::workspace::ecosystems::node;
+use crate::workspace::ecosystems::relocation::destination;
+use crate::workspace::paths;
+use crate::workspace::snapshot::Folder;
+
+/// These may name a dependency by a relative path.
+const MANIFESTS: [&str; 6] = ["Cargo.toml", "go.mod", "go.work", "pyproject.toml", "pubspec.yaml", "Gemfile"];
+
+pub fn caveats(source: &Path, outline: &[Folder], choice: &Choice, trees: &[Tree]) -> Vec<String> {
+    let builds =
+        trees.iter().filter(|tree| node::is_what_its_package_exports(&tree.source)).map(|tree| &tree.path);
+    let notes = [
+        paths::note(
+            "These are ignored, and not in the worktree unless .worktreeinclude lists them",
+            choice.left_of_note(source),
+        ),
+        paths::note(
+            "These builds are the original's, so a check must build again before it tests what imports them",
+            builds,
+        ),
+        paths::note(
+            "The project names these by paths that leave it, and that lead nowhere from the worktree",
+            neighbours(source, outline),
+        ),
+    ];
+    notes.into_iter().flatten().collect()
+}
+
+fn neighbours(source: &Path, outline: &[Folder]) -> Vec<PathBuf> {
+    let mut found = Vec::new();
+    for folder in outline {
+        for name in MANIFESTS
+            .iter()
+            .filter(|name| folder.entry(name.as_ref()).is_some_and(|it| it.node.blob().is_some()))
+        {
+            let manifest = source.join(&folder.path).join(name);
+            let text = fs::read_to_string(&manifest).unwrap_or_default();
+            let relative = text
+                .split(|c: char| c.is_whitespace() || "\"'".contains(c))
+                .filter(|word| word.starts_with("../"));
+            let places = relative.map(|path| destination(&manifest, path.as_ref()));
+            found.extend(places.filter(|place| !place.starts_with(source) && place.exists()));
+        }
+    }
+    found.sort();
+    found.dedup();
+    found
+}
