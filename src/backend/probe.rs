@@ -14,8 +14,8 @@ use super::acp::Dialect;
 use super::rpc::{Incoming, Rpc};
 use super::{Backend, CLOSE_GRACE, Launch, codex, diagnose, gemini, text_at};
 use crate::config::{BackendKind, Config};
-use crate::domain::text::{json_in, one_line};
-use crate::domain::{Billing, Failure, Permission, Usage};
+use crate::domain::text::{json_in, one_line, tail};
+use crate::domain::{Billing, Failure, Permission, Reason, Usage};
 use crate::process::{self, Exit, Program, Tail};
 
 const MAX_OUTPUT_BYTES: u64 = 64 << 10;
@@ -69,6 +69,29 @@ impl Backend {
         let named: serde::de::value::StrDeserializer<serde::de::value::Error> =
             self.name.as_str().into_deserializer();
         self.settings.kind.or_else(|| BackendKind::deserialize(named).ok())
+    }
+}
+
+impl Launch {
+    /// The failure of a backend that has not become ready in time.
+    pub async fn never_started(&self) -> Failure {
+        const PATIENCE: Duration = Duration::from_secs(3);
+        let (name, seconds) = (&self.backend.name, self.config.settings.start_timeout_secs);
+        let printed = match one_line(tail(self.stderr.text().trim(), 600), 600) {
+            printed if printed.is_empty() => "It printed nothing".to_owned(),
+            printed => format!("It printed: {printed}"),
+        };
+        let version = if self.backend.settings.args.is_none() {
+            version(self, PATIENCE).await.ok().flatten()
+        } else {
+            None
+        };
+        let version = version.map(|number| format!(" {number}")).unwrap_or_default();
+        Failure::new(
+            Reason::Stalled,
+            format!("{name}{version} did not become ready within {seconds} s. {printed}."),
+        )
+        .and("Run it in a terminal to see what it waits for, or raise start_timeout_secs.")
     }
 }
 

@@ -36,6 +36,7 @@ pub struct Settings {
     /// Names of variables that commands get although they hold credentials.
     pub pass_env: Vec<String>,
     pub snapshot_ignore: Vec<String>,
+    pub start_timeout_secs: NonZeroU32,
     pub stall_timeout_secs: NonZeroU32,
     /// How long a fault that may pass is waited out.
     pub retry_secs: u32,
@@ -77,6 +78,7 @@ impl Default for Settings {
             snapshot_ignore: ["node_modules", "target", "dist", "build", "__pycache__"]
                 .map(String::from)
                 .into(),
+            start_timeout_secs: const { NonZeroU32::new(90).unwrap() },
             stall_timeout_secs: TEN_MINUTES,
             retry_secs: 300,
             standby: true,

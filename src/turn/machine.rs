@@ -6,7 +6,7 @@ use super::lineup::Lineup;
 use super::patience::Patience;
 use super::{
     Answer, CheckResult, Closing, Effect, Ended, FailedCheck, Fault, Findings, Input, MAX_LISTED, Message,
-    Progress, Timing, Work,
+    Moment, Progress, Timing, Work,
 };
 use crate::domain::text::one_line;
 use crate::domain::{
@@ -406,7 +406,9 @@ impl Machine {
 
     /// Whether another backend could take the task over from this one.
     fn could_leave(&self, fault: &Fault) -> bool {
-        let is_unavailable = fault.failure.reason.is_unavailable() || self.earlier_answer.is_some();
+        let never_started = fault.failure.reason == Reason::Stalled && fault.moment == Moment::Starting;
+        let is_unavailable =
+            fault.failure.reason.is_unavailable() || never_started || self.earlier_answer.is_some();
         is_unavailable && self.has_done_nothing()
     }
 

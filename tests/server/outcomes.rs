@@ -150,3 +150,24 @@ fn silence_is_a_stall_but_a_running_command_is_not() {
     command.release();
     assert_has(&server.finish(busy), json!({"status": "success"}));
 }
+
+#[cfg(unix)]
+#[test]
+fn a_backend_that_never_becomes_ready_is_named_with_its_version_and_makes_way_for_a_fallback() {
+    let sandbox = Sandbox::new().with_fake("gemini").with_config("start_timeout_secs = 2\nstandby = false");
+    sandbox.install_script(
+        "claude",
+        "[ \"$1\" = --version ] && exec echo 9.8.7; echo 'Accept the terms?' >&2; cat >/dev/null",
+    );
+    let mut server = sandbox.server();
+    let reply = server.run(json!({"prompt": "hi"}));
+    assert_has(&reply, json!({"reason": "stalled"}));
+    assert_says(
+        &reply["error"],
+        "claude 9.8.7 did not become ready within 2 s. It printed: Accept the terms?",
+    );
+    assert_has(
+        &server.run(json!({"prompt": "hi", "fallback": ["gemini"]})),
+        json!({"status": "success", "backend": "gemini"}),
+    );
+}

@@ -1,5 +1,7 @@
 //! Carrying out what the state machine asks of a prepared turn.
 
+use std::time::Duration;
+
 use tokio::sync::mpsc;
 
 use super::Assignment;
@@ -103,7 +105,12 @@ impl<'a> Execution<'a> {
             backend.start(self.assignment, self.runner).await;
         }
         let exchange = Exchange { assignment: self.assignment, supervisor: &self.supervisor, backend };
-        let (answered, can_go_on) = match exchange.open(self.runner).await {
+        let patience = Duration::from_secs(self.assignment.config.settings.start_timeout_secs.get().into());
+        let opened = match tokio::time::timeout(patience, exchange.open(self.runner)).await {
+            Ok(opened) => opened,
+            Err(_) => Err(backend.launch.never_started().await),
+        };
+        let (answered, can_go_on) = match opened {
             Err(failure) => (Err(self.supervisor.fault(failure, None, Moment::Starting)), false),
             Ok((conversation, start)) => {
                 let answered = exchange.ask(conversation, &exchange.text(message, start, is_repeat)).await;
