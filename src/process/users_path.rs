@@ -48,12 +48,17 @@ pub async fn with_users_path(mut env: Env, state_folder: &Path) -> Env {
         }
     }
     // Which node runs is decided for each CLI.
-    let is_missing = |it: &PathBuf| !folders.contains(it) && it.is_dir() && !it.join("node").exists();
+    let is_missing = |it: &PathBuf| !folders.contains(it) && has_programs(it) && !it.join("node").exists();
     let usual: Vec<_> = places_under_home(&env).filter(is_missing).collect();
     if let Ok(path) = std::env::join_paths(folders.into_iter().chain(usual)) {
         env.set("PATH", path);
     }
     env
+}
+
+/// The sandbox makes pnpm's folder for its store. A `PATH` that changed for that would restart the backend.
+fn has_programs(folder: &Path) -> bool {
+    files::names_in(folder).iter().any(|name| folder.join(name).is_file())
 }
 
 fn is_systems(folder: &Path) -> bool {
