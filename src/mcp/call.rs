@@ -280,7 +280,12 @@ fn read_task(task: Value, shared: &Arguments) -> Result<TaskRequest, Rejection> 
 /// Those of the call itself, and of each of its tasks. A task with a misnamed one is refused in its own row.
 fn unknown_names(arguments: &Arguments) -> Vec<String> {
     let tasks = arguments.tasks().filter_map(|task| misnamed::unknown(Tool::RunAgent, task).ok());
-    arguments.unknown.iter().cloned().chain(tasks.flatten()).collect()
+    let mut names: Vec<_> = arguments.unknown.iter().cloned().chain(tasks.flatten()).collect();
+    // Only the batch as a whole is waited for.
+    if arguments.tasks().any(|task| task.get("wait_ms").is_some_and(|wait| !wait.is_null())) {
+        names.push("tasks[].wait_ms".to_owned());
+    }
+    names
 }
 
 fn with_note(response: CallToolResponse, note: Option<String>) -> CallToolResponse {

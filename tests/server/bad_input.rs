@@ -181,6 +181,8 @@ fn any_other_unknown_argument_is_named_unless_a_host_has_added_it() {
     );
     let batch = server.call("run_agents", json!({"tasks": [{"prompt": "hi", "colour": "red"}]}));
     assert_says(&batch["notes"], "`colour`");
+    let batch = server.call("run_agents", json!({"tasks": [{"prompt": "hi", "wait_ms": 0}]}));
+    assert_says(&batch["notes"], "`tasks[].wait_ms`, so that had no effect");
     let quiet = json!({"prompt": "hi", "extra_args": [], "wait_for_previous": true, "worktree": null});
     assert_has(&server.run(quiet), json!({"status": "success", "notes": null}));
 }
