@@ -40,11 +40,14 @@ pub async fn with_users_path(mut env: Env, state_folder: &Path) -> Env {
     // What the host was given on purpose, such as a virtual environment, stays ahead.
     let mut at = folders.iter().position(|it| is_systems(it)).unwrap_or(folders.len());
     for folder in shells_folders(&env, state_folder).await {
-        if !folders.contains(&folder) && !is_systems(&folder) {
+        if folders.contains(&folder) {
+            continue;
+        }
+        if is_systems(&folder) {
+            folders.push(folder);
+        } else {
             folders.insert(at, folder);
             at += 1;
-        } else if !folders.contains(&folder) {
-            folders.push(folder);
         }
     }
     // Which node runs is decided for each CLI.

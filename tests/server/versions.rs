@@ -16,14 +16,19 @@ fn read(path: &Path) -> Value {
     serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
 }
 
-#[test]
-fn fields_that_a_later_version_added_outlive_a_follow_up_and_a_recovery() {
-    let (sandbox, gate) = (Sandbox::new(), Gate::new());
-    sandbox.cli(&["run", "--detach", "--session", "a", &held_at(&gate)]);
+/// Leaves the first turn of session `a` on record as running.
+fn kill_worker_in_a_turn(sandbox: &Sandbox, gate: &Gate) {
+    sandbox.cli(&["run", "--detach", "--session", "a", &held_at(gate)]);
     let _turn = gate.arrival();
     let worker = sandbox.workers()[0];
     sandbox::kill(worker);
     assert!(sandbox::has_ended(worker));
+}
+
+#[test]
+fn fields_that_a_later_version_added_outlive_a_follow_up_and_a_recovery() {
+    let (sandbox, gate) = (Sandbox::new(), Gate::new());
+    kill_worker_in_a_turn(&sandbox, &gate);
     let [session, turn] = ["session.json", "0001.json"].map(|name| sandbox.store().join("a").join(name));
     edit(&session, |json| json["defaults"]["budget"] = 5.into());
     edit(&turn, |json| json["workflow"] = "ship".into());
@@ -36,11 +41,7 @@ fn fields_that_a_later_version_added_outlive_a_follow_up_and_a_recovery() {
 #[test]
 fn a_newer_versions_killed_worker_is_left_for_that_version_to_clear_up() {
     let (sandbox, gate) = (Sandbox::new(), Gate::new());
-    sandbox.cli(&["run", "--detach", "--session", "a", &held_at(&gate)]);
-    let _turn = gate.arrival();
-    let worker = sandbox.workers()[0];
-    sandbox::kill(worker);
-    assert!(sandbox::has_ended(worker));
+    kill_worker_in_a_turn(&sandbox, &gate);
     edit(&sandbox.store().join("a/session.json"), |json| json["version"] = 99.into());
     assert_says(&sandbox.cli(&["sessions", "--json"]).json()["sessions"][0]["error"], "newer Understudy");
     assert!(sandbox.store().join(".live/a").exists());

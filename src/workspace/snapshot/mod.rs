@@ -7,7 +7,7 @@ mod surplus;
 mod tree;
 
 pub use cache::{BEFORE, Cache, prune};
-pub use scan::{Cancelled, Scan, Scanner};
+pub use scan::{Cancelled, Scan, Scanner, check_not_stopped};
 pub use surplus::{MAX_COPIED_BYTES, MAX_COPIED_FILES};
 pub use tree::{Folder, MAX_FILE_BYTES, Node, Snapshot, Why};
 

@@ -91,7 +91,7 @@ impl Scanner {
     }
 
     pub fn check_not_stopped(&self) -> io::Result<()> {
-        if self.stop.is_cancelled() { Err(ErrorKind::Interrupted.into()) } else { Ok(()) }
+        check_not_stopped(&self.stop)
     }
 
     fn go_on(&self, scan: Scan) -> io::Result<()> {
@@ -277,4 +277,9 @@ impl Scanner {
             Ok(())
         })
     }
+}
+
+/// Lets long work on files end early with `?`.
+pub fn check_not_stopped(stop: &CancellationToken) -> io::Result<()> {
+    if stop.is_cancelled() { Err(ErrorKind::Interrupted.into()) } else { Ok(()) }
 }

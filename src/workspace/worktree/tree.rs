@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 use super::copier::{Copier, Rewrite, set_modified, unless_gone};
 use crate::workspace::ecosystems::relocation::destination;
 use crate::workspace::ecosystems::{cargo, python};
+use crate::workspace::snapshot::check_not_stopped;
 
 /// Where a worktree has its copy of a virtual environment that lies outside the project.
 pub const ACTIVATED_ENVIRONMENT: &str = ".understudy-venv";
@@ -188,8 +189,4 @@ impl Tree {
         }
         Ok(listed)
     }
-}
-
-fn check_not_stopped(stop: &CancellationToken) -> io::Result<()> {
-    if stop.is_cancelled() { Err(io::ErrorKind::Interrupted.into()) } else { Ok(()) }
 }

@@ -1,0 +1,82 @@
+//! Decides whether a command may run, and asks for approval where the rules leave a call open.
+
+use super::{MAX_QUESTION_BYTES, Supervisor};
+use crate::backend::Turn;
+use crate::domain::{Action, Approvals, Audience, Event, Permission, Reply};
+use crate::policy::{Leave, Verdict};
+use crate::sandbox::words;
+
+impl Supervisor<'_> {
+    pub(super) async fn permit_command(&self, action: &Action, command: &str) -> Result<(), String> {
+        self.collect_findings();
+        self.check_content(action, command)?;
+        let (guard, shown) = (self.guard(), self.shown_command(command));
+        let was_blocked = self.blocked.borrow().contains(&shown);
+        let leave = match guard.rules().judge(action) {
+            Verdict::Forbid { why } => return Err(why),
+            Verdict::Open { .. } => {
+                self.approve(action).await.map(|()| guard.rules().leave_when_allowed())?
+            }
+            Verdict::Allow
+                if was_blocked && words::can_ask(guard.rules().level(), &self.assignment.config) =>
+            {
+                self.approve(action).await?;
+                self.blocked.borrow_mut().retain(|blocked| *blocked != shown);
+                self.reporter.event(Event::Unblocked { command: shown });
+                Leave::Everywhere
+            }
+            Verdict::Allow => self.keep_data_safe(action, command).await.map(|()| Leave::ByRule)?,
+        };
+        guard
+            .install_wrapper()
+            .map_err(|failure| failure.to_string())
+            .inspect_err(|why| self.reporter.note(why))?;
+        guard.expect(command, leave);
+        Ok(())
+    }
+
+    /// Where the kernel does not hold a write until its data is safe, the command's text has to tell.
+    async fn keep_data_safe(&self, action: &Action, command: &str) -> Result<(), String> {
+        let guard = self.guard();
+        if guard.sees_writes() || guard.rules().level() != Permission::SafeEdit {
+            return Ok(());
+        }
+        let unsaved = guard.save_endangered(command);
+        let Some(path) = unsaved.first().filter(|_| !guard.rules().has_rule_for(command)) else {
+            return Ok(());
+        };
+        self.approve(action).await.map_err(|refusal| {
+            let why = format!("Undo could not bring back {}.", path.display());
+            self.reporter.note(format!("{why} So a command that would remove or overwrite it was refused."));
+            format!("{why} {refusal}")
+        })
+    }
+
+    pub(super) async fn approve(&self, action: &Action) -> Result<(), String> {
+        let can_be_shown = action.to_string().len() <= MAX_QUESTION_BYTES;
+        let audience = match self.assignment.config.settings.approvals {
+            Approvals::User if can_be_shown => Audience::User,
+            Approvals::Caller if can_be_shown => Audience::Caller,
+            _ => return Err(words::NOT_ALLOWED.to_owned()),
+        };
+        // What a person saves while thinking it over is not the command's doing.
+        let paused = self.end_calls(|call| call.action == *action, false);
+        let verb = match action {
+            Action::Run { .. } if self.guard().is_confined() => "run outside the sandbox: ",
+            Action::Run { .. } => "run: ",
+            _ => "",
+        };
+        let record = self.assignment.session.record();
+        let who = record.agent_name().unwrap_or("the agent");
+        let question =
+            format!("Allow {who}, in {}, to {verb}{}", record.cwd().display(), self.shown(action.clone()));
+        match self.reporter.ask(&question, audience).await {
+            Reply::Allow => {
+                paused.into_iter().for_each(|call| self.start_call(call));
+                Ok(())
+            }
+            Reply::Say(why) => Err(format!("This was refused: {why}")),
+            Reply::Refuse | Reply::Missing(_) => Err(words::NOT_ALLOWED.to_owned()),
+        }
+    }
+}
