@@ -10,7 +10,7 @@ use super::{
     Answer, Conversation, Driver, Enforcement, FailedPrompt, Launch, Memory, Opening, Profile, Reporting,
     RolePlace, Turn, Vendors, diagnose, string_at, text_at,
 };
-use crate::domain::{Action, Event, Failure, Permission};
+use crate::domain::{Action, Event, Failure, Permission, Remedy};
 use crate::files;
 use crate::process::{self, Exit};
 
@@ -39,7 +39,8 @@ impl Driver for Grok {
     async fn start(&self, launch: Launch, _: Option<String>) -> Result<Box<dyn Conversation>, Failure> {
         if launch.must_see_commands() {
             return Err(Failure::invalid(
-                "grok cannot be kept from single commands, and some are denied. Use another `backend`.",
+                "grok cannot be kept from single commands, and some are denied.",
+                Remedy::OtherBackend,
             ));
         }
         Ok(Box::new(Run { launch, folder: PathBuf::new() }))

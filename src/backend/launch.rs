@@ -52,9 +52,10 @@ impl Confinement {
     }
 
     pub fn failed(error: std::io::Error) -> Failure {
-        Failure::invalid(format!(
-            "The sandbox cannot be set up: {error}. Make our state folder and /tmp writable, or set sandbox = false."
-        ))
+        Failure::invalid(
+            format!("The sandbox cannot be set up: {error}."),
+            "Make our state folder and /tmp writable, or set sandbox = false.",
+        )
     }
 }
 

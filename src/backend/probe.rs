@@ -214,7 +214,8 @@ async fn ask(
     };
     let silent = |_| {
         let (args, limit) = (args.join(" "), humantime::format_duration(patience));
-        Failure::failed(format!("it did not answer {args} within {limit}. Run that yourself to see why."))
+        Failure::failed(format!("it did not answer {args} within {limit}."))
+            .and("Run that yourself to see why.")
     };
     timeout(patience, run).await.map_err(silent)?.map_err(|error| launch.cannot_start(&program, &error))
 }

@@ -58,16 +58,18 @@ impl Backend {
         };
         match driver {
             Some(driver) => Ok(Self { name, settings, driver }),
-            None if tables.contains_key(&name) => Err(Failure::invalid(format!(
-                "Bad configuration: [backends.{name}] has no kind. Add kind = \"acp\" or kind = \"openai\" in {}.",
-                config.path.display()
-            ))),
-            None => Err(Failure::invalid(format!(
-                "There is no backend called '{}'. Use one of: {}; or add a [backends.NAME] table to {}.",
-                one_line(&name, 60),
-                Self::names(config).join(", "),
-                config.path.display()
-            ))),
+            None if tables.contains_key(&name) => Err(Failure::invalid(
+                format!("Bad configuration: [backends.{name}] has no kind."),
+                format!("Add kind = \"acp\" or kind = \"openai\" in {}.", config.path.display()),
+            )),
+            None => Err(Failure::invalid(
+                format!("There is no backend called '{}'.", one_line(&name, 60)),
+                format!(
+                    "Use one of: {}; or add a [backends.NAME] table to {}.",
+                    Self::names(config).join(", "),
+                    config.path.display()
+                ),
+            )),
         }
     }
 
@@ -90,12 +92,7 @@ impl Backend {
         }
         let mut backends = DEFAULTS.iter().flat_map(|name| Self::named(name, config));
         backends.find(|backend| backend.ready(config).is_ok()).ok_or_else(|| {
-            Failure::new(
-                Reason::NotInstalled,
-                "No backend is installed: cursor-agent, claude, codex and gemini were not found, and \
-                 OPENAI_BASE_URL is not set. Install one (for example `npm install -g @anthropic-ai/claude-code`), \
-                 or name another in AGENT_TYPE.",
-            )
+            Failure::new(Reason::NotInstalled, "No backend is installed: cursor-agent, claude, codex and gemini were not found, and OPENAI_BASE_URL is not set.").and("Install one (for example `npm install -g @anthropic-ai/claude-code`), or name another in AGENT_TYPE.")
         })
     }
 
@@ -125,12 +122,14 @@ impl Backend {
             value.is_some() && !self.driver.endpoint_keys().contains(key)
         };
         if let Some((key, _)) = given.into_iter().find(is_unused) {
-            return Err(Failure::invalid(format!(
-                "{} would not use the {key} under [backends.{0}] in {}.",
-                self.name,
-                config.path.display()
-            ))
-            .and("Remove it, and set that CLI's own variable in env."));
+            return Err(Failure::invalid(
+                format!(
+                    "{} would not use the {key} under [backends.{0}] in {}.",
+                    self.name,
+                    config.path.display()
+                ),
+                "Remove it, and set that CLI's own variable in env.",
+            ));
         }
         self.driver.ready(self, config)
     }
@@ -203,6 +202,6 @@ impl Backend {
             _ => return failure,
         };
         failure.cause = format!("{} {what}: {}", self.name, failure.cause);
-        failure.with(remedy)
+        failure.and(remedy)
     }
 }

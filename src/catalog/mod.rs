@@ -192,10 +192,10 @@ impl Catalog {
 
     fn named(&self, name: &str) -> Option<Result<&Entry, Failure>> {
         if let Some(Problem { path, message }) = self.refused.get(name) {
-            return Some(Err(Failure::invalid(format!(
-                "Agent '{name}' cannot be used. {}: {message}",
-                path.display()
-            ))));
+            return Some(Err(Failure::invalid(
+                format!("Agent '{name}' cannot be used."),
+                format!("{}: {message}", path.display()),
+            )));
         }
         let at = self.entries.binary_search_by(|entry| entry.agent.name.as_str().cmp(name)).ok()?;
         Some(Ok(&self.entries[at]))
@@ -207,10 +207,10 @@ impl Catalog {
 
     fn not_found(&self, name: &str) -> Failure {
         let shown = one_line(name, 100);
-        let failure = Failure::invalid(format!("Agent '{shown}' not found."));
+        let not_found = |remedy: String| Failure::invalid(format!("Agent '{shown}' not found."), remedy);
         if let Some(names) = self.stems.get(name) {
             let names: Vec<_> = names.iter().take(10).map(String::as_str).collect();
-            return failure.and(format!("Several files have that stem; use one of: {}.", names.join(", ")));
+            return not_found(format!("Several files have that stem; use one of: {}.", names.join(", ")));
         }
         let wanted = shown.to_lowercase();
         let closeness = |entry: &Entry| {
@@ -226,10 +226,10 @@ impl Catalog {
             .max_by(|a, b| a.0.total_cmp(&b.0));
         match (nearest, self.problems.first()) {
             (Some((closeness, entry)), _) if closeness >= 0.6 => {
-                failure.and(format!("Did you mean '{}'?", entry.agent.name))
+                not_found(format!("Did you mean '{}'?", entry.agent.name))
             }
-            (None, Some(problem)) => failure.and(format!("{}: {}", problem.path.display(), problem.message)),
-            _ => failure.and("Name one of the listed agents, or leave the agent out."),
+            (None, Some(problem)) => not_found(format!("{}: {}", problem.path.display(), problem.message)),
+            _ => not_found("Name one of the listed agents, or leave the agent out.".to_owned()),
         }
     }
 }

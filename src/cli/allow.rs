@@ -43,8 +43,10 @@ impl Allow {
             return Ok(0);
         }
         if process::tree::depth(&config.env) > 0 {
-            return Err(Failure::invalid("An agent cannot allow commands for itself.")
-                .and("Ask the user to run this."));
+            return Err(Failure::invalid(
+                "An agent cannot allow commands for itself.",
+                "Ask the user to run this.",
+            ));
         }
         let rules: Vec<&str> = self.rules.iter().map(|rule| rule.trim()).collect();
         if self.remove {
@@ -56,8 +58,10 @@ impl Allow {
                 &folder_of(&scope).map_or(config.clone(), |it| config.in_project(it)),
             )?;
             if file.clears_outer_rules(&scope) {
-                return Err(Failure::invalid("This project's empty allow_commands switches off the general rules, and a rule in it would bring them back.")
-                    .and(format!("If that is meant, remove the empty list in {} first.", config.path.display())));
+                return Err(Failure::invalid(
+                    "This project's empty allow_commands switches off the general rules, and a rule in it would bring them back.",
+                    format!("If that is meant, remove the empty list in {} first.", config.path.display()),
+                ));
             }
             rules.iter().for_each(|rule| file.add(&scope, rule));
         }
@@ -80,9 +84,8 @@ impl Allow {
 }
 
 fn this_project(config: &Config) -> Result<PathBuf, Failure> {
-    let here = workspace_for(None, config.env.cwd(), config).map_err(|_| {
-        Failure::invalid("This folder is no project.").and("Run this in the project's folder.")
-    })?;
+    let here = workspace_for(None, config.env.cwd(), config)
+        .map_err(|_| Failure::invalid("This folder is no project.", "Run this in the project's folder."))?;
     // A repository of dotfiles has the whole home folder in it.
     let home = dunce::canonicalize(config.env.absolute("~")).unwrap_or_default();
     let top = folders_to_top(&here).last().filter(|top| !home.starts_with(top));
@@ -128,23 +131,28 @@ fn check_is_listed(rule: &str, scope: &Scope, file: &AllowRules) -> Result<(), F
         Some(Scope::Everywhere) => "It holds everywhere, so leave out --project.".to_owned(),
         Some(Scope::Project(folder)) => format!("It holds in {}, so use --project there.", folder.display()),
     };
-    Err(Failure::invalid(format!("There is no rule '{rule}' to remove here.")).and(remedy))
+    Err(Failure::invalid(format!("There is no rule '{rule}' to remove here."), remedy))
 }
 
 fn check_can_be_allowed(rules: &[&str], config: &Config) -> Result<(), Failure> {
     rules.iter().try_for_each(|rule| policy::check_rule(rule))?;
     // `understudy allow git push` would allow all of git, and a program called push.
     if rules.len() > 1 && !rules[0].contains(' ') {
-        return Err(Failure::invalid(format!(
-            "Put a rule in quotes, as in understudy allow '{}'. Allow whole programs one at a time.",
-            rules.join(" ")
-        )));
+        return Err(Failure::invalid(
+            "These words could be one rule or several.",
+            format!(
+                "Put a rule in quotes, as in understudy allow '{}'. Allow whole programs one at a time.",
+                rules.join(" ")
+            ),
+        ));
     }
     let judge = Rules::new(config, Permission::Yolo, config.env.cwd(), &ToolLimits::default())?;
     for rule in rules {
         if let Verdict::Forbid { .. } = judge.judge(&Action::Run { command: (*rule).to_owned() }) {
-            return Err(Failure::invalid(format!("deny_commands forbids '{rule}', and always wins."))
-                .and(format!("Remove it there, in {}.", config.path.display())));
+            return Err(Failure::invalid(
+                format!("deny_commands forbids '{rule}', and always wins."),
+                format!("Remove it there, in {}.", config.path.display()),
+            ));
         }
     }
     Ok(())

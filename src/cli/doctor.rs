@@ -68,7 +68,8 @@ impl Finding {
 impl Doctor {
     pub async fn run(self, Terminal { sessions, output }: &Terminal) -> Exit {
         let scratch = tempfile::tempdir().map_err(|error| {
-            Failure::failed(format!("Cannot make a temporary folder: {error}. Set TMPDIR to a writable one."))
+            Failure::failed(format!("Cannot make a temporary folder: {error}."))
+                .and("Set TMPDIR to a writable one.")
         })?;
         let (config, mut setup) = configuration(sessions.env(), scratch.path())?;
         setup.extend([store(&config), git(&config), sandbox(&config)]);
@@ -147,7 +148,7 @@ fn configuration(env: &Env, scratch: &Path) -> Result<(Config, Vec<Finding>), Fa
         }
         findings.push(Finding::new("config", Health::Problem, failure.to_string()));
     };
-    config.path = env.config_path().map_err(Failure::invalid)?;
+    config.path = env.config_path()?;
     let rules = Rules::new(&config, Permission::SafeEdit, scratch, &ToolLimits::default());
     findings.extend(rules.err().map(|failure| Finding::new("config", Health::Problem, failure.to_string())));
     if findings.is_empty() {

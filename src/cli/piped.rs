@@ -39,12 +39,14 @@ pub async fn read() -> Result<String, Failure> {
     let read = blocking(move || {
         std::io::stdin().take(MAX_PROMPT_BYTES as u64 + 1).read_to_end(&mut bytes).map(|_| bytes)
     });
-    let bytes = read.await.map_err(|error| Failure::invalid(format!("Cannot read stdin: {error}.")))?;
+    let bytes = read.await.map_err(|error| {
+        Failure::invalid(format!("Cannot read stdin: {error}."), "Give the text in a file.")
+    })?;
     check_prompt_size(bytes.len())?;
     // A stray byte in a log is no reason to refuse it.
     let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
     if text.contains('\0') {
-        return Err(Failure::invalid("stdin is not text.").and("Send it as UTF-8."));
+        return Err(Failure::invalid("stdin is not text.", "Send it as UTF-8."));
     }
     Ok(text.into_owned())
 }

@@ -75,8 +75,10 @@ impl Run {
         let is_one_word =
             request.agent.is_none() && request.session_id.is_none() && !prompt.contains(char::is_whitespace);
         if is_one_word && Catalog::lookup(&config, Some(config.env.cwd()), &prompt).is_ok() {
-            return Err(Failure::invalid(format!("'{prompt}' is an agent, and there is no task."))
-                .and(format!("Try: understudy run {prompt} \"PROMPT\"")));
+            return Err(Failure::invalid(
+                format!("'{prompt}' is an agent, and there is no task."),
+                format!("Try: understudy run {prompt} \"PROMPT\""),
+            ));
         }
         request.output_schema = self.output_schema.as_deref().map(read_schema).transpose()?;
 
@@ -101,8 +103,10 @@ impl Run {
 
 fn read_schema(path: &Path) -> Result<Value, Failure> {
     let unreadable = |cause: &dyn std::error::Error| {
-        Failure::invalid(format!("Cannot read {}: {cause}.", path.display()))
-            .and("Give a file with a JSON Schema.")
+        Failure::invalid(
+            format!("Cannot read {}: {cause}.", path.display()),
+            "Give a file with a JSON Schema.",
+        )
     };
     let bytes = std::fs::read(path).map_err(|error| unreadable(&error))?;
     serde_json::from_str(&decode(&bytes).unwrap_or_default()).map_err(|error| unreadable(&error))

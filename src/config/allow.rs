@@ -7,7 +7,7 @@ use toml_edit::{Array, DocumentMut, Item, Table, TableLike, value};
 use super::Config;
 use super::file::read_source;
 use super::projects::folder_of;
-use crate::domain::Failure;
+use crate::domain::{Failure, Remedy};
 use crate::user_file::{self, IfNew};
 
 const KEY: &str = "allow_commands";
@@ -28,8 +28,10 @@ pub struct AllowRules<'a> {
 
 impl<'a> AllowRules<'a> {
     pub fn read(config: &'a Config) -> Result<Self, Failure> {
-        let source = read_source(&config.path).map_err(Failure::invalid)?;
-        let document = source.parse().map_err(|error| Failure::invalid(format!("{error}")))?;
+        let source = read_source(&config.path)?;
+        let document = source.parse().map_err(|error| {
+            Failure::invalid(format!("{error}"), Remedy::CorrectFile { path: config.path.clone() })
+        })?;
         Ok(Self { config, document })
     }
 
@@ -76,7 +78,7 @@ impl<'a> AllowRules<'a> {
     pub fn save(&self) -> Result<(), Failure> {
         let path = &self.config.path;
         user_file::write(path, self.document.to_string().as_bytes(), IfNew::Private).map_err(|error| {
-            Failure::failed(format!("Cannot write {}: {error}.", path.display())).and("Make it writable.")
+            Failure::failed(format!("Cannot write {}: {error}.", path.display())).and(Remedy::MakeWritable)
         })
     }
 

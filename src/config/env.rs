@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::LogLevel;
+use crate::domain::Failure;
 use crate::domain::text::choice;
 
 /// A process's variables and working folder. It travels to workers in memory and is never stored.
@@ -88,12 +89,12 @@ impl Env {
         Some(entries.filter(|path| !path.as_os_str().is_empty()).map(|path| self.absolute(path)).collect())
     }
 
-    pub fn state_home(&self) -> Result<PathBuf, String> {
+    pub fn state_home(&self) -> Result<PathBuf, Failure> {
         let home = self.path("UNDERSTUDY_HOME").or_else(|| Some(self.home()?.join(".understudy")));
-        home.ok_or_else(|| "there is no home folder. Set HOME or UNDERSTUDY_HOME.".to_owned())
+        home.ok_or_else(|| Failure::invalid("There is no home folder.", "Set HOME or UNDERSTUDY_HOME."))
     }
 
-    pub fn config_path(&self) -> Result<PathBuf, String> {
+    pub fn config_path(&self) -> Result<PathBuf, Failure> {
         self.path("UNDERSTUDY_CONFIG").map_or_else(|| Ok(self.state_home()?.join("config.toml")), Ok)
     }
 

@@ -7,7 +7,9 @@ use std::str::FromStr;
 use serde::{Deserialize, Deserializer, Serialize};
 use strum::VariantNames;
 
+use super::bad;
 use super::{Env, HostPattern};
+use crate::domain::Failure;
 use crate::domain::{Approvals, Permission, text};
 
 /// `config.toml`. An unknown key is an error, because a misspelt `deny_commands` must not pass.
@@ -155,7 +157,7 @@ pub struct McpServer {
 
 impl Settings {
     /// `path` is the file that `source` was read from.
-    pub(super) fn parse(source: &str, path: &Path, env: &Env) -> Result<Self, String> {
+    pub(super) fn parse(source: &str, path: &Path, env: &Env) -> Result<Self, Failure> {
         if source.is_empty() {
             return Ok(Self::default());
         }
@@ -163,10 +165,9 @@ impl Settings {
             // The parser's own rendering quotes the line, which may hold a key. So may its message.
             let before = text::head(source, error.span().map_or(0, |span| span.start));
             let line = before.matches('\n').count() + 1;
-            format!(
-                "{} line {line}: {}. Correct that line.",
-                path.display(),
-                without_value(error.message().trim())
+            bad(
+                format!("{} line {line}: {}.", path.display(), without_value(error.message().trim())),
+                "Correct that line.",
             )
         })?;
         Ok(settings.with_absolute_roots(path, env))
@@ -194,16 +195,16 @@ fn without_value(message: &str) -> String {
 }
 
 /// The file's text; empty when there is no file.
-pub(super) fn read_source(path: &Path) -> Result<String, String> {
+pub(super) fn read_source(path: &Path) -> Result<String, Failure> {
     let shown = path.display();
     match std::fs::read(path) {
         Ok(bytes) => text::decode(&bytes)
             .map(String::from)
-            .ok_or_else(|| format!("{shown} is not text. Save it as UTF-8.")),
+            .ok_or_else(|| bad(format!("{shown} is not text."), "Save it as UTF-8.")),
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
             Ok(String::new())
         }
-        Err(error) => Err(format!("cannot read {shown}: {error}. Make it readable.")),
+        Err(error) => Err(bad(format!("cannot read {shown}: {error}."), "Make it readable.")),
     }
 }
 

@@ -75,12 +75,13 @@ impl Config {
         let config = Self::without_file(env)?;
         if env.text("UNDERSTUDY_CONFIG").is_some() && !config.path.exists() {
             let path = config.path.display();
-            return Err(bad(format!(
-                "UNDERSTUDY_CONFIG names {path}, which does not exist. Create it, or unset the variable."
-            )));
+            return Err(bad(
+                format!("UNDERSTUDY_CONFIG names {path}, which does not exist."),
+                "Create it, or unset the variable.",
+            ));
         }
-        let source = file::read_source(&config.path).map_err(bad)?;
-        let projects = Projects::parse(&source, &config.path, env).map_err(bad)?;
+        let source = file::read_source(&config.path)?;
+        let projects = Projects::parse(&source, &config.path, env)?;
         let general = projects.general.clone();
         Ok(Self { projects: Arc::new(projects), ..config }.with_settings(general, None))
     }
@@ -122,8 +123,8 @@ impl Config {
 
     /// From the variables alone, which is enough to find the store.
     pub fn without_file(env: &Env) -> Result<Self, Failure> {
-        let home = env.state_home().map_err(bad)?;
-        let path = env.config_path().map_err(bad)?;
+        let home = env.state_home()?;
+        let path = env.config_path()?;
         env.log_level().map_err(bad_variable("LOG_LEVEL"))?;
         let retention_days = number(env, "SESSION_RETENTION_DAYS", 1, 36_500)?.unwrap_or(7);
         let persistence = persistence(env).map_err(bad_variable("SESSION_ENABLED"))?;
@@ -157,12 +158,12 @@ impl Config {
     }
 }
 
-fn bad(cause: String) -> Failure {
-    Failure::invalid(format!("Bad configuration: {cause}"))
+fn bad(cause: impl Into<String>, remedy: impl Into<Remedy>) -> Failure {
+    Failure::invalid(cause, remedy).within("Bad configuration")
 }
 
 fn bad_variable(name: &str) -> impl FnOnce(String) -> Failure {
-    move |cause| bad(cause).with(Remedy::CorrectVariable { name: name.to_owned() })
+    move |cause| bad(cause, Remedy::CorrectVariable { name: name.to_owned() })
 }
 
 fn number(env: &Env, name: &str, least: u64, most: u64) -> Result<Option<u64>, Failure> {

@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 use toml::{Table, Value};
 
 use super::Env;
+use super::bad;
 use super::file::{Settings, absolute};
+use crate::domain::{Failure, Remedy};
 
 /// A project's list adds to these, so that one more rule never switches off the general ones.
 const RULES: [&str; 3] = ["allow_commands", "deny_commands", "secret_paths"];
@@ -30,19 +32,21 @@ pub struct Project {
 
 impl Projects {
     /// `file` is where `source` was read from.
-    pub fn parse(source: &str, file: &Path, env: &Env) -> Result<Self, String> {
+    pub fn parse(source: &str, file: &Path, env: &Env) -> Result<Self, Failure> {
         let mut general = Settings::parse(source, file, env)?;
         let listed = std::mem::take(&mut general.projects);
         if listed.is_empty() {
             return Ok(Self { general, projects: Vec::new() });
         }
-        let bad = |cause: &str| format!("{}: {cause}.", file.display());
+        let bad_table =
+            |error: toml::de::Error| bad(error.message(), Remedy::CorrectFile { path: file.to_owned() });
         if let Some((name, _)) = listed.iter().find(|(_, settings)| !settings.projects.is_empty()) {
-            return Err(bad(&format!(
-                "[projects.{name:?}] has projects of its own. Give each its whole path"
-            )));
+            return Err(bad(
+                format!("{}: [projects.{name:?}] has projects of its own.", file.display()),
+                "Give each its whole path.",
+            ));
         }
-        let mut whole: Table = toml::from_str(source).map_err(|error| bad(error.message()))?;
+        let mut whole: Table = toml::from_str(source).map_err(bad_table)?;
         let tables = whole.remove("projects").unwrap_or(Value::Table(Table::new()));
         let mut folders: Vec<_> = listed.keys().map(|name| (folder_of(name, file, env), name)).collect();
         folders.sort();
@@ -54,7 +58,7 @@ impl Projects {
                 tables[name].as_table().into_iter().for_each(|table| lay_over(&mut merged, table));
                 backend = listed[*name].backend.clone().or(backend);
             }
-            let settings: Settings = merged.try_into().map_err(|error| bad(error.message()))?;
+            let settings: Settings = merged.try_into().map_err(bad_table)?;
             let settings = settings.with_absolute_roots(file, env);
             projects.push(Project { folder: folder.clone(), settings, backend });
         }

@@ -2,7 +2,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::Timestamp;
+use super::{Remedy, Timestamp};
 
 /// Why there is no finished answer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
@@ -52,51 +52,6 @@ pub enum Outlook {
     LoginRefresh,
 }
 
-/// What can be done about a failure.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Remedy {
-    /// `how` is a sentence of the backend's.
-    SignIn {
-        how: String,
-    },
-    WaitForQuota {
-        until: Option<Timestamp>,
-    },
-    CheckEndpoint,
-    TryAgain,
-    RunDoctor,
-    RaiseTimeout,
-    RaiseStallTimeout,
-    Detach,
-    CorrectVariable {
-        name: String,
-    },
-    /// Sentences that suit one failure alone.
-    Advice(String),
-}
-
-impl fmt::Display for Remedy {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::SignIn { how: text } | Self::Advice(text) => f.write_str(text),
-            Self::WaitForQuota { until } => {
-                let when = until.map_or("later".to_owned(), |time| format!("after {time}"));
-                write!(f, "Try again {when}, or use another `backend` or a `fallback`.")
-            }
-            Self::CheckEndpoint => {
-                f.write_str("Check the network and the endpoint, then try again, or use another `backend`.")
-            }
-            Self::TryAgain => f.write_str("Try again, or use another `backend`."),
-            Self::RunDoctor => f.write_str("Run `understudy doctor` to check it, or use another `backend`."),
-            Self::RaiseTimeout => f.write_str("Give it a larger timeout_ms."),
-            Self::RaiseStallTimeout => f.write_str("If its model is that slow, raise stall_timeout_secs."),
-            Self::Detach => f.write_str("Use `detach` for a turn that should outlive it."),
-            Self::CorrectVariable { name } => write!(f, "{name} is set in the host's entry or in the shell."),
-        }
-    }
-}
-
 /// An error as a caller sees it. It displays as its cause and then its remedies.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Failure {
@@ -126,11 +81,12 @@ impl Failure {
 
     /// Turns an I/O error into a failure that says what could not be done.
     pub fn cannot(action: &str) -> impl Fn(std::io::Error) -> Self {
-        move |error| Self::failed(format!("Cannot {action}: {error}.")).and("Correct that and try again.")
+        move |error| Self::failed(format!("Cannot {action}: {error}.")).and(Remedy::CorrectAndRetry)
     }
 
-    pub fn invalid(cause: impl Into<String>) -> Self {
-        Self::new(Reason::InvalidRequest, cause)
+    /// A refusal of bad input, which always says what to do instead.
+    pub fn invalid(cause: impl Into<String>, remedy: impl Into<Remedy>) -> Self {
+        Self::new(Reason::InvalidRequest, cause).and(remedy)
     }
 
     pub fn failed(cause: impl Into<String>) -> Self {
@@ -138,14 +94,15 @@ impl Failure {
     }
 
     #[must_use]
-    pub fn with(mut self, remedy: Remedy) -> Self {
-        self.remedies.push(remedy);
+    pub fn and(mut self, remedy: impl Into<Remedy>) -> Self {
+        self.remedies.push(remedy.into());
         self
     }
 
+    /// The same failure, with words before its cause that say where it arose.
     #[must_use]
-    pub fn and(self, advice: impl Into<String>) -> Self {
-        self.with(Remedy::Advice(advice.into()))
+    pub fn within(self, place: &str) -> Self {
+        Self { cause: format!("{place}: {}", self.cause), ..self }
     }
 
     /// The cause, as a part of a longer sentence.

@@ -31,11 +31,10 @@ impl FromStr for SessionId {
         if plain && (1..=Self::MAX_CHARS).contains(&text.len()) {
             return Ok(Self(text.to_owned()));
         }
-        Err(Failure::invalid(format!(
-            "'{}' is not a session id. Use 1 to {} letters, digits, '-' or '_'.",
-            one_line(text, 60),
-            Self::MAX_CHARS
-        )))
+        Err(Failure::invalid(
+            format!("'{}' is not a session id.", one_line(text, 60)),
+            format!("Use 1 to {} letters, digits, '-' or '_'.", Self::MAX_CHARS),
+        ))
     }
 }
 

@@ -88,10 +88,8 @@ impl HostFile {
     /// Writes UTF-8 with no byte order mark, which is the one form that every host reads.
     pub fn save(&self, text: &str) -> Result<(), Failure> {
         write(&self.path, text).map_err(|error| {
-            Failure::failed(format!(
-                "Cannot write {}: {error}. Make it writable, or edit it by hand: --print shows the entry.",
-                self.path.display()
-            ))
+            Failure::failed(format!("Cannot write {}: {error}.", self.path.display()))
+                .and("Make it writable, or edit it by hand: --print shows the entry.")
         })
     }
 
@@ -118,10 +116,10 @@ impl HostFile {
     }
 
     fn refusal(&self, cause: &str) -> Failure {
-        Failure::invalid(format!(
-            "Cannot use {}: {cause}. It was left as it is. Correct it, then run this again.",
-            self.path.display()
-        ))
+        Failure::invalid(
+            format!("Cannot use {}: {cause}. It was left as it is.", self.path.display()),
+            "Correct it, then run this again.",
+        )
     }
 }
 

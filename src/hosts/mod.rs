@@ -49,11 +49,14 @@ impl Host {
     pub fn files(self, scope: Scope, env: &Env) -> Result<Vec<PathBuf>, Failure> {
         if scope == Scope::Project {
             let file = self.project_file().ok_or_else(|| {
-                Failure::invalid(format!("{self} has no settings for a single project. Leave out --project."))
+                Failure::invalid(
+                    format!("{self} has no settings for a single project."),
+                    "Leave out --project.",
+                )
             })?;
             return Ok(vec![env.cwd().join(file).components().collect()]);
         }
-        let home = env.home().ok_or_else(|| Failure::invalid("There is no home folder. Set HOME."))?;
+        let home = env.home().ok_or_else(|| Failure::invalid("There is no home folder.", "Set HOME."))?;
         let known: Vec<PathBuf> =
             self.user_files(&home, env).iter().map(|path| path.components().collect()).collect();
         let used: Vec<_> =

@@ -12,15 +12,13 @@ use crate::user_file::{self, IfNew};
 /// Our own path; or, if that is in a package runner's cache, that of a copy which this makes.
 pub fn lasting_program(env: &Env) -> Result<String, Failure> {
     let own = std::env::current_exe().and_then(dunce::canonicalize).map_err(|error| {
-        Failure::failed(format!("Cannot find this program's own file: {error}. Run it again."))
+        Failure::failed(format!("Cannot find this program's own file: {error}.")).and("Run it again.")
     })?;
     let path = if is_transient(&own) {
-        let folder = env.state_home().map_err(Failure::invalid)?.join("bin");
+        let folder = env.state_home()?.join("bin");
         copy(&own, &folder).map_err(|error| {
-            Failure::failed(format!(
-                "Cannot copy this program to {}: {error}. Close the hosts that use it, and make that folder writable.",
-                folder.display()
-            ))
+            Failure::failed(format!("Cannot copy this program to {}: {error}.", folder.display()))
+                .and("Close the hosts that use it, and make that folder writable.")
         })?
     } else {
         // A package manager's link outlasts the folder of one version, to which it leads.
@@ -28,10 +26,10 @@ pub fn lasting_program(env: &Env) -> Result<String, Failure> {
         process::find_all(NAME, env).find(leads_here).unwrap_or(own)
     };
     path.into_os_string().into_string().map_err(|path| {
-        Failure::invalid(format!(
-            "{} is not a UTF-8 path, which hosts need. Move the program.",
-            path.display()
-        ))
+        Failure::invalid(
+            format!("{} is not a UTF-8 path, which hosts need.", path.display()),
+            "Move the program.",
+        )
     })
 }
 

@@ -5,8 +5,8 @@ use serde_json::{Map, Value, json};
 
 use super::misnamed;
 use super::tools::{Kind, Parameter, Tool};
-use crate::domain::Failure;
 use crate::domain::text::one_line;
+use crate::domain::{Failure, Remedy};
 
 /// A tool's known arguments, each of its declared type.
 #[derive(Debug, Clone, Default)]
@@ -25,10 +25,10 @@ impl Arguments {
             match given.remove(parameter.name).filter(misnamed::is_set) {
                 Some(value) => drop(known.insert(parameter.name.to_owned(), conform(parameter, value)?)),
                 None if tool.required().contains(&parameter.name) => {
-                    return Err(Failure::invalid(format!(
-                        "`{}` is missing. {tool} needs it.",
-                        parameter.name
-                    )));
+                    return Err(Failure::invalid(
+                        format!("`{}` is missing.", parameter.name),
+                        format!("{tool} needs it."),
+                    ));
                 }
                 None => {}
             }
@@ -71,7 +71,8 @@ impl Arguments {
 }
 
 fn parse<T: DeserializeOwned>(value: Value) -> Result<T, Failure> {
-    serde_json::from_value(value).map_err(|error| Failure::invalid(error.to_string()))
+    serde_json::from_value(value)
+        .map_err(|error| Failure::invalid(error.to_string(), Remedy::CorrectAndRetry))
 }
 
 fn conform(parameter: Parameter, given: Value) -> Result<Value, Failure> {
@@ -107,10 +108,9 @@ fn conform(parameter: Parameter, given: Value) -> Result<Value, Failure> {
         Kind::Tasks => (Some(value).filter(Value::is_array), "a list of tasks".to_owned()),
     };
     conformed.ok_or_else(|| {
-        Failure::invalid(format!(
-            "`{}` is {}. It must be {wanted}.",
-            parameter.name,
-            one_line(&given.to_string(), 80)
-        ))
+        Failure::invalid(
+            format!("`{}` is {}.", parameter.name, one_line(&given.to_string(), 80)),
+            format!("It must be {wanted}."),
+        )
     })
 }

@@ -14,16 +14,18 @@ use super::waiting::{Shape, Waiting};
 use super::{Context, Server, fit, host, misnamed, repeats, wire};
 use crate::domain::text::one_line;
 use crate::domain::{Failure, SessionId};
-use crate::session::{Answering, Rejection, Report, Start, Subject, TaskRequest, workspace_for};
+use crate::session::{
+    Answering, CallersAnswer, Rejection, Report, Start, Subject, TaskRequest, workspace_for,
+};
 use crate::workspace::UndoRequest;
 
 const MAX_BATCH: usize = 256;
 const LISTED_SESSIONS: usize = 40;
 /// Even a call that will not wait stays this long for its tasks to start, so that it can tell of the bad ones.
-const TIME_TO_START: Duration = Duration::from_secs(2);
+pub const TIME_TO_START: Duration = Duration::from_secs(2);
 
-const NOT_ANSWERED: &str = "Nothing was answered, because the question that is open now is not the last one that you \
-    were shown. Read `question`, and answer again.";
+const NOT_ANSWERED: &str = "Nothing was answered, because the question that is open now may not be the one that you \
+    saw. Read `question`, and answer again.";
 
 const MESSAGE_NOT_SENT: &str = "An approval carries no `message`, so the agent did not get yours. Send it with run_agent, as a follow-up.";
 
@@ -82,8 +84,12 @@ impl Call<'_> {
             }
             Tool::AnswerSession => {
                 let id = id(&mut arguments)?;
-                let (allow, message) = (arguments.take("allow")?, arguments.take("message")?);
-                let (turn, note) = match sessions.answer_for_caller(&id, allow, message).await? {
+                let answer = CallersAnswer {
+                    allow: arguments.take("allow")?,
+                    message: arguments.take("message")?,
+                    question_id: arguments.take("question_id")?,
+                };
+                let (turn, note) = match sessions.answer_for_caller(&id, answer).await? {
                     Answering::Delivered(turn) => (turn, None),
                     Answering::WithoutMessage(turn) => (turn, Some(MESSAGE_NOT_SENT.to_owned())),
                     Answering::Withheld(turn) => (turn, Some(NOT_ANSWERED.to_owned())),
@@ -139,15 +145,16 @@ impl Call<'_> {
         if let (None, Some(id)) = (&request.prompt, &request.session_id) {
             // The session's last result would pass for the answer to what this argument says.
             if let Some(name) = unknown {
-                return Err(Failure::invalid(format!(
-                    "run_agent has no `{name}`, and there is no `prompt`. Put the task in `prompt`, or leave both out to wait."
-                )));
+                return Err(Failure::invalid(
+                    format!("run_agent has no `{name}`, and there is no `prompt`."),
+                    "Put the task in `prompt`, or leave both out to wait.",
+                ));
             }
             if let Some(name) = request.field_that_needs_a_prompt() {
-                return Err(Failure::invalid(format!(
-                    "There is `{name}`, and no `prompt` for it to go with."
-                ))
-                .and("Give a prompt, or leave both out to wait."));
+                return Err(Failure::invalid(
+                    format!("There is `{name}`, and no `prompt` for it to go with."),
+                    "Give a prompt, or leave both out to wait.",
+                ));
             }
             return Ok(self.wait(Waiting::on(vec![sessions.subject(id).await?], Shape::One)).await);
         }
@@ -188,10 +195,9 @@ impl Call<'_> {
     }
 
     async fn await_starts(&self, starts: &[Start]) {
-        let must_be_stored = starts.iter().any(|start| start.must_be_stored);
         tokio::select! {
             _ = futures::future::join_all(starts.iter().map(Start::done)) => {}
-            () = tokio::time::sleep_until(self.deadline().max(self.began + TIME_TO_START)), if !must_be_stored => {}
+            () = tokio::time::sleep_until(self.deadline().max(self.began + TIME_TO_START)) => {}
             () = self.context.ct.cancelled() => {}
         }
     }
@@ -235,7 +241,7 @@ impl Call<'_> {
         };
         // A caller that will not wait is starting tasks on purpose, however alike they are.
         let is_waiting = self.deadline() > self.began;
-        remember(is_waiting.then(|| self.began + self.patience().default.max(TIME_TO_START)));
+        remember(is_waiting.then(|| self.end_of_sure_wait()));
         let response = self.wait(Waiting { is_starter: true, ..Waiting::on(subjects.clone(), shape) }).await;
         let was_cut_short = self.context.ct.is_cancelled() || Instant::now() >= self.deadline();
         remember((is_waiting && was_cut_short).then(Instant::now));
@@ -272,7 +278,7 @@ fn read_task(task: Value, shared: &Arguments) -> Result<TaskRequest, Rejection> 
     let label = task["label"].as_str().map(|label| one_line(label, 80));
     let request = match task {
         Value::Object(own) => Arguments::of(Tool::RunAgent, own).and_then(|own| own.over(shared).into()),
-        _ => Err(Failure::invalid("A task must be an object with a `prompt`.")),
+        _ => Err(Failure::invalid("This task is no object.", "Give an object with a `prompt`.")),
     };
     request.map_err(|failure| Rejection { label, ..failure.into() })
 }
@@ -315,8 +321,12 @@ fn ids(arguments: &mut Arguments) -> Result<Vec<SessionId>, Failure> {
 }
 
 fn check_count(name: &str, count: usize) -> Result<(), Failure> {
-    let wrong =
-        || Failure::invalid(format!("`{name}` has {count} entries. Give 1 to {MAX_BATCH} in one call."));
+    let wrong = || {
+        Failure::invalid(
+            format!("`{name}` has {count} entries."),
+            format!("Give 1 to {MAX_BATCH} in one call."),
+        )
+    };
     (1..=MAX_BATCH).contains(&count).then_some(()).ok_or_else(wrong)
 }
 

@@ -153,6 +153,7 @@ fn row(report: &Report, detail: usize) -> Value {
     if let Some(pending) = pending.filter(|_| detail > 1) {
         fields.extend([
             ("question", json!(pending.question.as_ref().map(|question| &question.text))),
+            ("question_id", json!(pending.question.as_ref().map(|question| &question.id))),
             ("activity", json!(pending.activity.last().map(|step| [one_line(step, detail.min(80))]))),
         ]);
     }
@@ -198,6 +199,12 @@ fn totals(reports: &[Report]) -> Value {
     for report in reports {
         *counts.entry(report.status()).or_insert(0) += 1;
         usage.add(report.outcome().map(|outcome| outcome.usage).unwrap_or_default());
+        if let Report::Turn { earlier, .. } = report {
+            earlier
+                .iter()
+                .filter_map(|turn| turn.view.outcome())
+                .for_each(|outcome| usage.add(outcome.usage));
+        }
     }
     let mut totals = json!(counts);
     if let Some(cost) = usage.cost_usd {
@@ -210,10 +217,10 @@ fn totals(reports: &[Report]) -> Value {
 pub fn page(mut page: Page, offset: usize) -> Result<Value, Failure> {
     let text = std::mem::take(&mut page.result);
     if offset > text.len() {
-        return Err(Failure::invalid(format!(
-            "`offset` is {offset}, and there are only {} bytes. Use a result's next_offset.",
-            text.len()
-        )));
+        return Err(Failure::invalid(
+            format!("`offset` is {offset}, and there are only {} bytes.", text.len()),
+            "Use a result's next_offset.",
+        ));
     }
     let start = text.floor_char_boundary(offset);
     page.next_offset = Some(text.len());

@@ -21,14 +21,17 @@ pub fn unknown(tool: Tool, given: &Map<String, Value>) -> Result<Vec<String>, Fa
     let names = given.iter().filter(|(name, value)| is_unknown(name) && is_set(value));
     let names: Vec<_> = names.map(|(name, _)| one_line(name, 40)).collect();
     match names.iter().find_map(|name| Some((name, meant_by(name, &own)?))) {
-        Some((name, meant)) => Err(Failure::invalid(format!(
-            "{tool} has no `{name}`, so nothing was done. Use `{meant}`, and call it again."
-        ))),
+        Some((name, meant)) => Err(Failure::invalid(
+            format!("{tool} has no `{name}`, so nothing was done."),
+            format!("Use `{meant}`, and call it again."),
+        )),
         // It may have been meant to limit what is overwritten, and a note would come too late.
         None if matches!(tool, Tool::UndoChanges | Tool::ApplyChanges) && !names.is_empty() => {
             let own: Vec<_> = own.iter().map(|parameter| parameter.name).collect();
-            Err(Failure::invalid(format!("{tool} has no `{}`, so nothing was done.", names[0]))
-                .and(format!("It takes {}.", own.join(", "))))
+            Err(Failure::invalid(
+                format!("{tool} has no `{}`, so nothing was done.", names[0]),
+                format!("It takes {}.", own.join(", ")),
+            ))
         }
         None => Ok(names),
     }

@@ -54,6 +54,7 @@ const MESSAGE: Parameter = Parameter {
     synonyms: &["prompt", "answer", "reply", "response", "text", "reason"],
     ..parameter("message", Kind::Text, "The answer to a question, or why you refuse.")
 };
+const QUESTION_ID: Parameter = parameter("question_id", Kind::Text, "The one that you answer.");
 const DRY_RUN: Parameter =
     Parameter { synonyms: &["preview"], ..parameter("dry_run", Kind::Flag, "Only report.") };
 
@@ -115,7 +116,7 @@ impl Tool {
                 parameter("stop_rest", Kind::Flag, "Once `until` is met, stop the others."),
                 WAIT,
             ],
-            Self::AnswerSession => &[id, ALLOW, MESSAGE, WAIT],
+            Self::AnswerSession => &[id, QUESTION_ID, ALLOW, MESSAGE, WAIT],
             Self::InspectSession => &[
                 id,
                 parameter("view", Kind::Choice(View::VARIANTS), "Default answer."),

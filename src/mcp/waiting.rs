@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
-use super::call::{Call, reply};
+use super::call::{Call, TIME_TO_START, reply};
 use super::host::{self, Patience};
 use super::{fit, wire};
 use crate::domain::{Audience, Failure, Question, Reply, TurnId};
@@ -51,6 +51,11 @@ impl Call<'_> {
 
     pub fn deadline(&self) -> Instant {
         self.began + self.patience().wait(self.wait_ms)
+    }
+
+    /// From then on, the host may have given up on this call without telling us.
+    pub fn end_of_sure_wait(&self) -> Instant {
+        self.began + self.patience().default.max(TIME_TO_START)
     }
 
     pub async fn wait(&self, waiting: Waiting) -> CallToolResponse {
@@ -96,10 +101,14 @@ impl Call<'_> {
         // The host throws away the reply to a call that it has cancelled.
         if !self.context.ct.is_cancelled() {
             let sent = result["sessions"].as_array().map_or(std::slice::from_ref(&result), Vec::as_slice);
-            reports
-                .iter()
-                .zip(sent)
-                .for_each(|(report, sent)| sessions.note_delivered(report, delivered(report, sent)));
+            let is_in_time = Instant::now() < self.end_of_sure_wait();
+            for (report, sent) in reports.iter().zip(sent) {
+                let delivered = delivered(report, sent);
+                sessions.note_delivered(
+                    report,
+                    Delivered { question: delivered.question && is_in_time, ..delivered },
+                );
+            }
         }
         reply(result)
     }
@@ -114,7 +123,7 @@ impl Call<'_> {
             .ok()
             .filter(|(waiting, ..): &(Waiting, _, _)| !waiting.subjects.is_empty())
             .ok_or_else(|| {
-                Failure::invalid("`requestState` is not one of ours. Make the call again without it.")
+                Failure::invalid("`requestState` is not one of ours.", "Make the call again without it.")
             })?;
         if let Some(response) = responses.get("approval") {
             // The question may have timed out meanwhile, and then the result will say so.

@@ -79,7 +79,7 @@ impl Bounds {
     pub fn new(config: &Config, root: &Path) -> Result<Self, Failure> {
         let given_root = config.env.absolute(root);
         let root = real(&given_root).ok_or_else(|| {
-            Failure::invalid(format!("{} cannot be resolved. Name a real folder.", root.display()))
+            Failure::invalid(format!("{} cannot be resolved.", root.display()), "Name a real folder.")
         })?;
         // Worktrees lie in our state folder, which then says nothing about their files.
         let store = [&config.path, &config.home, &config.sessions_dir];

@@ -28,15 +28,14 @@ impl Prefix {
         let prefix = Self::parse(rule)?;
         match Script::parse(&prefix.to_string()).parts.first() {
             Some(Part::Wrapper(_)) => {
-                Err(bad(rule, "wraps another command").and("Give the inner command alone."))
+                Err(bad(rule, "wraps another command", "Give the inner command alone."))
             }
             _ => Ok(prefix),
         }
     }
 
     fn parse(rule: &str) -> Result<Self, Failure> {
-        let refuse =
-            |cause| bad(rule, cause).and("Give the first words of one command, such as 'just test'.");
+        let refuse = |cause| bad(rule, cause, "Give the first words of one command, such as 'just test'.");
         let text = rule.trim();
         let text = text.strip_suffix(":*").unwrap_or_else(|| text.trim_end_matches('*'));
         if text.len() > MAX_RULE_BYTES || text.contains(|c: char| c.is_control() && c != '\t') {
@@ -52,7 +51,7 @@ impl Prefix {
             [first, rest @ ..]
                 if assigned_name(first).is_some() && !(rest.is_empty() && first.ends_with('=')) =>
             {
-                Err(bad(rule, "sets a variable").and("Give the command as one rule, and 'NAME=' as another."))
+                Err(bad(rule, "sets a variable", "Give the command as one rule, and 'NAME=' as another."))
             }
             _ => Ok(Self(words)),
         }
@@ -63,7 +62,7 @@ impl Prefix {
         let mut prefix = Self::parse(rule)?;
         prefix.0.retain(|word| word != "*");
         if prefix.0.iter().any(|word| word.contains('*')) {
-            return Err(bad(rule, "has a * inside a word").and("Write the word in full."));
+            return Err(bad(rule, "has a * inside a word", "Write the word in full."));
         }
         if prefix.0.is_empty() { Self::parse("") } else { Ok(prefix) }
     }
@@ -95,8 +94,8 @@ impl fmt::Display for Prefix {
     }
 }
 
-fn bad(rule: &str, cause: &str) -> Failure {
-    Failure::invalid(format!("The rule '{}' {cause}.", one_line(rule, 80)))
+fn bad(rule: &str, cause: &str, remedy: &str) -> Failure {
+    Failure::invalid(format!("The rule '{}' {cause}.", one_line(rule, 80)), remedy)
 }
 
 /// The sentence that tells how to add these rules.

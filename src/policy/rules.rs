@@ -70,7 +70,7 @@ impl Rules {
     pub fn new(config: &Config, level: Permission, root: &Path, tools: &ToolLimits) -> Result<Self, Failure> {
         let parse = |source: &str, rules: &[String], read: fn(&str) -> Result<Prefix, Failure>| {
             let rules = rules.iter().map(|rule| read(rule)).collect::<Result<Vec<_>, _>>();
-            rules.map_err(|failure| Failure::invalid(format!("Bad configuration: {source}: {failure}")))
+            rules.map_err(|failure| failure.within(&format!("Bad configuration: {source}")))
         };
         let mut denied = parse("deny_commands", &config.settings.deny_commands, Prefix::denial)?;
         denied.extend(parse("the agent's file", &tools.deny_commands, Prefix::denial)?);

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::StreamExt;
 use tokio::sync::watch;
@@ -13,10 +14,11 @@ use super::{Reach, Rejection, Sessions, Subject, TaskRequest, lock};
 use crate::blocking::blocking;
 use crate::domain::{Failure, Reason, SessionId, TurnId, random_name};
 use crate::process;
-use crate::store::Store;
+use crate::store::{Promise, Store};
 use crate::worker::protocol::Batch;
 
 const ASKING_GIT_AT_ONCE: usize = 32;
+const PATIENCE_AT_CLOSE: Duration = Duration::from_secs(60);
 
 /// The tasks that have not reached their workers, and those that were rejected after the caller was told of them. A
 /// rejection stays until the session's next task, or an earlier turn's result would pass for this one's.
@@ -27,8 +29,9 @@ pub type Starts = HashMap<SessionId, Start>;
 pub struct Start {
     session: SessionId,
     label: Option<String>,
-    /// Whether the caller may be told of it only once it is on disk.
-    pub must_be_stored: bool,
+    is_detached: bool,
+    /// For a follow-up.
+    promise: Option<Arc<Promise>>,
     progress: watch::Sender<Progress>,
 }
 
@@ -101,17 +104,26 @@ impl Sessions {
             let circumstances =
                 Circumstances { git: git.clone(), ..Circumstances::new(&this, &config, &project) };
             let (session, label) = (request.session_to_be(&circumstances), request.short_label());
-            // A follow-up that is lost with this server would leave the turn before it as the session's result.
-            let is_follow_up = Store::new(&config).folder(&session).path().exists();
-            let must_be_stored = is_follow_up || request.detach == Some(true);
-            let start =
-                Start { session, label, must_be_stored, progress: watch::Sender::new(Progress::Waiting) };
-            Unstarted { request, circumstances, start }
+            let folder = Store::new(&config).folder(&session);
+            // A session that cannot be read gets its error when the task is submitted.
+            let promise = folder.record().ok().flatten().map(|record| folder.promise(record.turns + 1));
+            let start = Start {
+                session,
+                label,
+                is_detached: request.detach == Some(true),
+                promise: promise
+                    .transpose()
+                    .map_err(|error| Store::new(&config).unwritable(&error))?
+                    .map(Arc::new),
+                progress: watch::Sender::new(Progress::Waiting),
+            };
+            Ok(Unstarted { request, circumstances, start })
         };
-        let tasks: Vec<_> = blocking(move || requests.into_iter().map(prepare).collect()).await;
+        process::allow_many_files();
+        let tasks =
+            blocking(move || requests.into_iter().map(prepare).collect::<Result<Vec<_>, Failure>>()).await?;
         let starts: Vec<_> = tasks.iter().map(|task| task.start.clone()).collect();
         lock(&self.0.starts).extend(starts.iter().map(|start| (start.session.clone(), start.clone())));
-        process::allow_many_files();
         tokio::spawn(self.clone().start_in_order(tasks, batch));
         Ok(starts)
     }
@@ -119,6 +131,17 @@ impl Sessions {
     /// The caller has been told how this start went, so the session's id means the session again.
     pub fn forget_start(&self, start: &Start) {
         lock(&self.0.starts).retain(|_, known| !known.is(start));
+        start.promise.iter().for_each(|promise| promise.settle());
+    }
+
+    /// For a server that is closing. A detached task should outlive it, even one that is still waiting for git.
+    pub(super) async fn finish_detached_starts(&self) {
+        let starts: Vec<_> =
+            lock(&self.0.starts).values().filter(|start| start.is_detached).cloned().collect();
+        let all_started = futures::future::join_all(starts.iter().map(Start::done));
+        if tokio::time::timeout(PATIENCE_AT_CLOSE, all_started).await.is_err() {
+            tracing::warn!("the server closes before its detached tasks have started");
+        }
     }
 
     async fn start_in_order(self, tasks: Vec<Unstarted>, batch: Option<Batch>) {

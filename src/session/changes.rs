@@ -31,8 +31,11 @@ impl Sessions {
                     "Session '{}' has no worktree any more, so there is nothing of it to undo.",
                     record.id
                 );
-                let remedy = request.turn.map(|_| "To take back an apply, leave out `turn`.");
-                return Err(remedy.into_iter().fold(Failure::invalid(cause), Failure::and));
+                let remedy = match request.turn {
+                    Some(_) => "To take back an apply, leave out `turn`.",
+                    None => "Its next turn gets a new worktree.",
+                };
+                return Err(Failure::invalid(cause, remedy));
             }
             workspace::undo(&ledger, &request)
         })
@@ -47,7 +50,10 @@ impl Sessions {
     pub async fn apply(&self, id: &SessionId, paths: Vec<String>) -> Result<ApplyReport, Failure> {
         let Opened { config, folder, record, .. } = self.open_to_write(id).await?;
         let worktree = record.worktree.clone().ok_or_else(|| {
-            Failure::invalid(format!("Session '{id}' has no worktree, so there is nothing to apply. Only `isolation: \"worktree\"` makes one."))
+            Failure::invalid(
+                format!("Session '{id}' has no worktree, so there is nothing to apply."),
+                "Only `isolation: \"worktree\"` makes one.",
+            )
         })?;
         blocking(move || workspace::apply(&worktree, &folder.ledger(&config, &record), &paths)).await
     }

@@ -9,7 +9,7 @@ use super::link::{connect, foreign_worker, held_by_another_version};
 use super::{Opened, Sessions, Status, Subject, lock, settle};
 use crate::blocking::blocking;
 use crate::config::Config;
-use crate::domain::{Audience, EndReason, Failure, Permission, Reply, SessionId, TurnId};
+use crate::domain::{Audience, EndReason, Failure, Permission, Remedy, Reply, SessionId, TurnId};
 use crate::process::tree;
 use crate::store::{Folder, Store};
 use crate::worker::protocol::{Request, Update};
@@ -36,6 +36,14 @@ pub struct Stopped {
     pub discarded: Discarded,
 }
 
+/// What the calling model says to a question.
+pub struct CallersAnswer {
+    pub allow: Option<bool>,
+    pub message: Option<String>,
+    /// Without it, the answer is for the last question that the caller was shown.
+    pub question_id: Option<String>,
+}
+
 /// What became of the calling model's answer.
 pub enum Answering {
     /// This turn goes on.
@@ -51,34 +59,42 @@ impl Sessions {
     pub async fn answer_for_caller(
         &self,
         id: &SessionId,
-        allow: Option<bool>,
-        message: Option<String>,
+        CallersAnswer { allow, message, question_id }: CallersAnswer,
     ) -> Result<Answering, Failure> {
         let opened = self.open(id).await?;
         let (asker, question) = opened.open_question().ok_or_else(|| {
-            Failure::invalid(format!("Session '{id}' is not waiting for an answer. To say something to it, give run_agent a prompt."))
+            Failure::invalid(
+                format!("Session '{id}' is not waiting for an answer."),
+                "To say something to it, give run_agent a prompt.",
+            )
         })?;
         let turn = TurnId { session: id.clone(), number: asker.number };
-        if !lock(&self.0.caller).was_shown(id, &question)
-            && (question.audience, allow) != (Audience::User, Some(true))
-        {
+        let is_for_this_question = match question_id {
+            Some(named) => named == question.id,
+            None => lock(&self.0.caller).was_shown(id, &question),
+        };
+        if !is_for_this_question && (question.audience, allow) != (Audience::User, Some(true)) {
             return Ok(Answering::Withheld(turn));
         }
         let has_message = message.is_some();
         let reply = match (question.audience, allow, message) {
             (Audience::User, Some(true), _) => {
                 return Err(Failure::invalid(
-                    "Only the user can allow this. Wait for the session, and they will be asked.",
+                    "Only the user can allow this.",
+                    "Wait for the session, and they will be asked.",
                 ));
             }
             (Audience::Anyone, _, Some(words)) | (_, Some(false), Some(words)) => Reply::Say(words),
             (_, Some(true), _) => Reply::Allow,
             (_, Some(false), None) => Reply::Refuse,
             (Audience::Anyone, None, None) => {
-                return Err(Failure::invalid("The agent asked a question. Answer it in `message`."));
+                return Err(Failure::invalid("The agent asked a question.", "Answer it in `message`."));
             }
             (_, None, _) => {
-                return Err(Failure::invalid("The agent asked for approval. Set `allow` to true or false."));
+                return Err(Failure::invalid(
+                    "The agent asked for approval.",
+                    "Set `allow` to true or false.",
+                ));
             }
         };
         // Words can steer a turn as a prompt can, so they too are bound by the ceiling.
@@ -101,7 +117,7 @@ impl Sessions {
         match ask(&opened.folder, &Request::Answer { question: question.to_owned(), reply }).await {
             Some(Update::Done) => Ok(()),
             Some(Update::Refused(failure)) => Err(failure),
-            _ => Err(Failure::invalid(format!("Session '{id}' has ended its turn. Wait for it to see how."))),
+            _ => Err(Failure::invalid(format!("Session '{id}' has ended its turn."), Remedy::WaitForSession)),
         }
     }
 
@@ -159,9 +175,8 @@ impl Sessions {
         if timeout(STOP_PATIENCE, leave()).await.is_err() {
             folder.live().into_iter().for_each(|live| tree::kill_worker(live.pid));
             let stuck = |_| {
-                Failure::failed(format!(
-                    "Session '{id}' is held by a process that cannot be stopped. Start a new one."
-                ))
+                Failure::failed(format!("Session '{id}' is held by a process that cannot be stopped."))
+                    .and("Start a new one.")
             };
             timeout(STOP_PATIENCE, leave()).await.map_err(stuck)?;
         }
@@ -183,8 +198,10 @@ pub(super) fn check_may_write(config: &Config) -> Result<(), Failure> {
 }
 
 fn above_ceiling(config: &Config) -> Failure {
-    Failure::invalid(format!("The user's {} does not allow this here.", config.ceiling_source()))
-        .and("They can do it from a terminal, or raise it.")
+    Failure::invalid(
+        format!("The user's {} does not allow this here.", config.ceiling_source()),
+        "They can do it from a terminal, or raise it.",
+    )
 }
 
 /// Sends one request, and returns the reply. `None` when the worker is gone, or goes.
@@ -200,8 +217,8 @@ async fn ask(folder: &Folder, request: &Request) -> Option<Update> {
 fn discard_worktree(folder: &Folder, config: &Config) -> Result<Discarded, Failure> {
     let store = Store::new(config);
     let held = folder.hold().map_err(|error| store.unwritable(&error))?;
-    let held =
-        held.ok_or_else(|| Failure::invalid("The session was given a new turn meanwhile. Stop it again."))?;
+    let held = held
+        .ok_or_else(|| Failure::invalid("The session was given a new turn meanwhile.", "Stop it again."))?;
     let Some(mut record) = folder.record()? else { return Ok(Discarded::default()) };
     let ledger = folder.ledger(config, &record);
     let Some(worktree) = record.worktree.take() else { return Ok(Discarded::default()) };

@@ -4,7 +4,7 @@ use super::TaskRequest;
 use crate::backend::{Backend, ModelSource};
 use crate::config::Config;
 use crate::domain::text::one_line;
-use crate::domain::{Agent, Engine, Failure, Task};
+use crate::domain::{Agent, Engine, Failure, Remedy, Task};
 
 const MAX_FALLBACKS: usize = 8;
 
@@ -31,10 +31,10 @@ pub fn choose(
     let fallback = match &request.fallback {
         None => last.map(|last| last.fallback.clone()).unwrap_or_default(),
         Some(listed) if listed.len() > MAX_FALLBACKS => {
-            return Err(Failure::invalid(format!(
-                "`fallback` lists {} backends. The limit is {MAX_FALLBACKS}.",
-                listed.len()
-            )));
+            return Err(Failure::invalid(
+                format!("`fallback` lists {} backends.", listed.len()),
+                Remedy::ListFewer { most: MAX_FALLBACKS },
+            ));
         }
         Some(listed) => {
             // What does not suit a backend that may never run is not worth a note.
@@ -88,10 +88,10 @@ impl Chooser<'_> {
             entry.trim().split_once(':').map_or((entry.trim(), None), |(name, model)| (name, Some(model)));
         let backend = Backend::named(name, self.config)?;
         match model.filter(|model| !backend.takes_model(model, ModelSource::Chosen)) {
-            Some(model) => Err(Failure::invalid(format!(
-                "In `fallback`, '{}' is not a {name} model. Correct it.",
-                one_line(model, 80)
-            ))),
+            Some(model) => Err(Failure::invalid(
+                format!("In `fallback`, '{}' is not a {name} model.", one_line(model, 80)),
+                Remedy::CorrectOrLeaveOut,
+            )),
             None => Ok(self.engine(&backend, model, effort, None)),
         }
     }

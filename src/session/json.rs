@@ -41,6 +41,7 @@ pub struct ReportJson {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub activity: Vec<String>,
     pub question: Option<String>,
+    pub question_id: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub earlier_turns: Vec<EarlierTurn>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -110,6 +111,7 @@ impl ReportJson {
         if let Some(pending) = view.pending() {
             self.activity.clone_from(&pending.activity);
             self.question = pending.question.as_ref().map(|question| question.text.clone());
+            self.question_id = pending.question.as_ref().map(|question| question.id.clone());
         }
         if let Some(outcome) = view.outcome() {
             self.exit_code = Some(0);

@@ -17,9 +17,8 @@ pub fn foreign_worker(folder: &Folder) -> Option<Live> {
 }
 
 pub fn held_by_another_version(folder: &Folder) -> Failure {
-    Failure::invalid(format!(
-        "Session '{}' has a turn running under another version of Understudy.",
-        folder.id
-    ))
-    .and("Wait for that turn or stop it, or use the host that started it.")
+    Failure::invalid(
+        format!("Session '{}' has a turn running under another version of Understudy.", folder.id),
+        "Wait for that turn or stop it, or use the host that started it.",
+    )
 }

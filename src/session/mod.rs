@@ -25,7 +25,7 @@ mod wait;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use batch::Start;
-pub use control::{Answering, Reach, Stopped};
+pub use control::{Answering, CallersAnswer, Reach, Stopped};
 pub use fields::{InBatch, Kind, Parameter, TASK_FIELDS, TaskRequest};
 pub use inspect::{Listing, Page, Summary, View};
 pub use json::{EarlierTurn, ReportJson, refusals};
@@ -42,7 +42,7 @@ use self::caller::Caller;
 use self::opened::{Opened, UnsavedResults};
 use self::pool::Pool;
 use crate::config::{Config, Env, Persistence, StorePlace};
-use crate::domain::{Failure, SessionId, TurnId};
+use crate::domain::{Failure, Reason, SessionId, TurnId};
 use crate::store::{Folder, Store, TemporaryStore};
 use crate::worker;
 
@@ -118,6 +118,7 @@ impl Sessions {
     /// Lets go of everything, and waits a moment for the workers that this ends.
     pub async fn close(&self) {
         lock(&self.0.pool).close();
+        self.finish_detached_starts().await;
         if self.0.chores.close() && self.0.front == Front::Terminal {
             tokio::time::timeout(std::time::Duration::from_secs(3), self.0.chores.wait()).await.ok();
         }
@@ -145,8 +146,18 @@ impl Sessions {
                 Ok(Subject::Rejected(Rejection { session: Some(id.clone()), ..rejection }))
             }
             Some(subject) => Ok(subject),
-            None => self.latest(id).await.map(Subject::Turn),
+            None => self.stored_subject(id).await,
         }
+    }
+
+    async fn stored_subject(&self, id: &SessionId) -> Result<Subject, Failure> {
+        let opened = self.open(id).await?;
+        if opened.folder.has_broken_promise(opened.record.turns + 1) {
+            let cause = "The session's last prompt never started, and its server has closed.";
+            let lost = Failure::new(Reason::Interrupted, cause).and("Send it again.");
+            return Ok(Subject::Rejected(Rejection { session: Some(id.clone()), ..lost.into() }));
+        }
+        Ok(Subject::Turn(TurnId { session: id.clone(), number: opened.latest_turn() }))
     }
 
     /// Only whoever started a turn may refuse its questions for want of someone to ask.
@@ -188,7 +199,10 @@ impl Sessions {
         let folder = Store::new(&config).folder(id);
         let record = folder.record()?.ok_or_else(|| {
             let list = self.0.front.pick("inspect_session with only a cwd", "`understudy sessions`");
-            Failure::invalid(format!("There is no session '{id}'. Check the id: {list} lists the sessions."))
+            Failure::invalid(
+                format!("There is no session '{id}'."),
+                format!("Check the id: {list} lists the sessions."),
+            )
         })?;
         Ok(Opened {
             config: config.in_project(&record.workspace),

@@ -40,8 +40,8 @@ impl NextStep {
             (Self::Wait, Front::Server) => {
                 "Call wait_sessions with this session_id for the result. Do not start the task again.".into()
             }
-            (Self::Approve, Front::Server) => "Call answer_session with `allow` true or false.".into(),
-            (Self::Answer, Front::Server) => "Call answer_session with the answer in `message`.".into(),
+            (Self::Approve, Front::Server) => "Call answer_session with this question_id, and `allow` true or false.".into(),
+            (Self::Answer, Front::Server) => "Call answer_session with this question_id, and the answer in `message`.".into(),
             (Self::Continue, Front::Server) => "To continue, call run_agent with this session_id and a prompt.".into(),
             (Self::Review, Front::Server) => "inspect_session (view diff) shows the changes; undo_changes reverts them.".into(),
             (Self::Apply, Front::Server) => {

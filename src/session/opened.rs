@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use super::lock;
 use super::view::{Pending, Place, Standing, TurnView};
 use crate::config::Config;
-use crate::domain::{Failure, Question, TurnId};
+use crate::domain::{Failure, Question, Remedy, TurnId};
 use crate::store::{Folder, Form, Part, SessionRecord, TurnRecord, TurnState};
 use crate::worker;
 use crate::worker::protocol::Unsaved;
@@ -82,8 +82,10 @@ impl Opened {
         if (1..=turns).contains(&number) {
             return Ok(());
         }
-        Err(Failure::invalid(format!("Session '{id}' has no turn {number}."))
-            .and(format!("Use 1 to {turns}.")))
+        Err(Failure::invalid(
+            format!("Session '{id}' has no turn {number}."),
+            Remedy::KeepWithin { least: 1, most: turns.into() },
+        ))
     }
 
     /// The turn that a wait is for: the last, unless that was stopped in the queue while an earlier one goes on.

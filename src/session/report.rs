@@ -120,10 +120,7 @@ impl Report {
             }
             (_, Some(Audience::Caller)) => "Not finished yet: the agent is waiting for approval.".into(),
             (_, Some(Audience::Anyone)) => "Not finished yet: the agent is waiting for an answer.".into(),
-            (Self::Starting { .. }, _) => {
-                "Not started yet: its material is still being read. It is lost if this server closes first."
-                    .into()
-            }
+            (Self::Starting { .. }, _) => "Not started yet: its material is still being read.".into(),
             _ if self.status() == Status::Queued => {
                 "Not started yet: this turn is waiting for its place in the queue.".into()
             }

@@ -8,7 +8,7 @@ use super::{Rejection, Sessions, TaskRequest, engine};
 use crate::catalog::Catalog;
 use crate::config::{Config, MAX_TIMEOUT_MS, Persistence};
 use crate::domain::text::{head, one_line};
-use crate::domain::{Agent, Failure, Isolation, Permission, SessionId, Task};
+use crate::domain::{Agent, Failure, Isolation, Permission, Remedy, SessionId, Task};
 use crate::files;
 use crate::process::tree;
 use crate::store::{Prompt, SessionRecord, Store};
@@ -58,17 +58,15 @@ pub fn workspace_for(cwd: Option<&Path>, project: &Path, config: &Config) -> Res
         .filter(|path| path.is_dir() && path.to_str().is_some())
         .ok_or_else(|| {
             let named = one_line(&named.to_string_lossy(), 300);
-            Failure::invalid(format!(
-                "The folder {named} does not exist. Give the absolute path of the project as `cwd`."
-            ))
+            Failure::invalid(format!("The folder {named} does not exist."), Remedy::GiveFolder)
         })?;
     let is_home =
         || config.env.home().and_then(|home| dunce::canonicalize(home).ok()).as_ref() == Some(&path);
     if cwd.is_none() && (path.parent().is_none() || is_home()) {
-        return Err(Failure::invalid(format!(
-            "No project is known, and {} is too wide to assume. Give the absolute path of the project as `cwd`.",
-            path.display()
-        )));
+        return Err(Failure::invalid(
+            format!("No project is known, and {} is too wide to assume.", path.display()),
+            Remedy::GiveFolder,
+        ));
     }
     check_root(&path, config).map(|()| path)
 }
@@ -83,11 +81,10 @@ pub(super) fn check_root(workspace: &Path, config: &Config) -> Result<(), Failur
     {
         return Ok(());
     }
-    Err(Failure::invalid(format!(
-        "{} is outside allowed_roots. Work in an allowed folder, or have the user add this one in {}.",
-        workspace.display(),
-        config.path.display()
-    )))
+    Err(Failure::invalid(
+        format!("{} is outside allowed_roots.", workspace.display()),
+        format!("Work in an allowed folder, or have the user add this one in {}.", config.path.display()),
+    ))
 }
 
 impl TaskRequest {
@@ -121,7 +118,7 @@ impl TaskRequest {
     pub(super) fn resolve(&self, circumstances: &Circumstances) -> Result<Submission, Rejection> {
         let prompt = self.prompt.as_deref().filter(|prompt| !prompt.trim().is_empty());
         let prompt =
-            prompt.ok_or_else(|| Failure::invalid("There is no prompt. Say what the agent should do."))?;
+            prompt.ok_or_else(|| Failure::invalid("There is no prompt.", "Say what the agent should do."))?;
         references::check_size(prompt.len())?;
         let mut notes = Vec::new();
         let mut session = self.session(circumstances, &mut notes)?;
@@ -129,8 +126,8 @@ impl TaskRequest {
         let circumstances = &Circumstances { config, ..circumstances.clone() };
         let config = &circumstances.config;
         if !may_delegate(config) {
-            let cause = "This is already a sub-agent, and a sub-agent cannot delegate again (max_depth). Do the task yourself.";
-            return Err(Failure::invalid(cause).into());
+            let cause = "This is already a sub-agent, and a sub-agent cannot delegate again (max_depth).";
+            return Err(Failure::invalid(cause, "Do the task yourself.").into());
         }
         let defaults = self.defaults(config, &session, &mut notes)?;
         let task = self.narrow(defaults.clone(), config, &session, &mut notes)?;
@@ -139,7 +136,7 @@ impl TaskRequest {
             && (task.detach || session.isolation == Isolation::Worktree)
         {
             let cause = "SESSION_ENABLED is false, so nothing outlives this server, and `detach` and worktrees would lose work.";
-            return Err(Failure::invalid(cause).and("Leave them out, or unset the variable.").into());
+            return Err(Failure::invalid(cause, "Leave them out, or unset the variable.").into());
         }
         if session.turns == 0
             && task.permission != Permission::ReadOnly
@@ -220,16 +217,16 @@ impl TaskRequest {
         if let Some(cwd) = self.cwd.as_deref().filter(|cwd| *cwd != record.cwd())
             && workspace_for(Some(cwd), project, config)? != *workspace
         {
-            return Err(Failure::invalid(format!(
-                "Session '{id}' works in {}. Leave out `cwd` to continue it, or use another session_id.",
-                workspace.display()
-            )));
+            return Err(Failure::invalid(
+                format!("Session '{id}' works in {}.", workspace.display()),
+                "Leave out `cwd` to continue it, or use another session_id.",
+            ));
         }
         if self.isolation.is_some_and(|isolation| isolation != record.isolation) {
-            return Err(Failure::invalid(format!(
-                "Session '{id}' began with isolation '{}', which cannot change. Leave it out, or start a new session.",
-                record.isolation
-            )));
+            return Err(Failure::invalid(
+                format!("Session '{id}' began with isolation '{}', which cannot change.", record.isolation),
+                "Leave it out, or start a new session.",
+            ));
         }
         Ok(record)
     }
@@ -261,13 +258,17 @@ impl TaskRequest {
             self.timeout_ms.or(last.map(|last| last.timeout_ms)).or(agent.and_then(|agent| agent.timeout_ms));
         let timeout_ms = timeout_ms.unwrap_or(config.timeout_ms);
         if !(1..=MAX_TIMEOUT_MS).contains(&timeout_ms) {
-            return Err(Failure::invalid(format!(
-                "timeout_ms is {timeout_ms}. Use 1 to {MAX_TIMEOUT_MS}, which is seven days."
-            )));
+            return Err(Failure::invalid(
+                format!("timeout_ms is {timeout_ms}."),
+                format!("Use 1 to {MAX_TIMEOUT_MS}, which is seven days."),
+            ));
         }
         if let Some(schema) = &self.output_schema {
             if schema.to_string().len() > MAX_SCHEMA_BYTES {
-                return Err(Failure::invalid("output_schema is over the limit of 64 KB. Use a smaller one."));
+                return Err(Failure::invalid(
+                    "output_schema is over the limit of 64 KB.",
+                    "Use a smaller one.",
+                ));
             }
             schema::compile(schema)?;
         }
@@ -276,8 +277,10 @@ impl TaskRequest {
             .or(last.map(|last| last.check_retries))
             .unwrap_or(config.settings.check_retries);
         if check_retries > MAX_CHECK_RETRIES {
-            return Err(Failure::invalid(format!("check_retries is {check_retries}."))
-                .and(format!("Use 0 to {MAX_CHECK_RETRIES}.")));
+            return Err(Failure::invalid(
+                format!("check_retries is {check_retries}."),
+                Remedy::KeepWithin { least: 0, most: MAX_CHECK_RETRIES },
+            ));
         }
         let (engine, fallback) = engine::choose(self, config, agent, last, notes)?;
         Ok(Task {
@@ -316,9 +319,10 @@ impl TaskRequest {
         if let Some(command) = &task.check {
             rules_for_check(command, config, task.permission, session)?;
         } else if self.check_retries.is_some_and(|retries| retries > 0) {
-            return Err(
-                Failure::invalid("There is check_retries, and no check.").and("Give the command as `check`.")
-            );
+            return Err(Failure::invalid(
+                "There is check_retries, and no check.",
+                "Give the command as `check`.",
+            ));
         }
         Ok(task)
     }
@@ -344,9 +348,8 @@ fn require_clean(circumstances: &Circumstances, root: &Path) -> Result<(), Failu
         return Ok(());
     }
     let files = one_line(&files[..files.len().min(20)].join(", "), 300);
-    Err(Failure::invalid(format!(
-        "require_clean is set, and {} has uncommitted work ({files}).",
-        root.display()
+    Err(Failure::invalid(
+        format!("require_clean is set, and {} has uncommitted work ({files}).", root.display()),
+        "Commit or stash it, or pass `allow_dirty`.",
     ))
-    .and("Commit or stash it, or pass `allow_dirty`."))
 }

@@ -10,7 +10,7 @@ use super::request::Circumstances;
 use super::{Rejection, Sessions, TaskRequest, lock, settle, settle_all};
 use crate::blocking::blocking;
 use crate::config::Config;
-use crate::domain::{Failure, Isolation, TurnId};
+use crate::domain::{Failure, Isolation, Remedy, TurnId};
 use crate::process::{Link, tree};
 use crate::store::{Folder, Store, TurnRecord};
 use crate::worker::protocol::{Batch, Plan, Request, Submission, Update};
@@ -86,10 +86,9 @@ impl Sessions {
                 }
             }
             if silent_workers == MAX_SILENT_WORKERS {
-                return Err(Failure::failed(
-                    "The worker process ended before it took the task. Set LOG_FILE to see why.",
-                )
-                .into());
+                return Err(Failure::failed("The worker process ended before it took the task.")
+                    .and(Remedy::ReadLog)
+                    .into());
             }
             if Instant::now() >= give_up {
                 return Err(held_up(&folder).into());
@@ -115,9 +114,8 @@ impl Sessions {
         let claimed = standby.and_then(|plan| lock(&self.0.pool).claim(plan));
         let link = claimed.map_or_else(|| self.spawn_worker(), Ok);
         link.map(Some).map_err(|error| {
-            Failure::failed(format!(
-                "Cannot start a worker process: {error}. Stop some sessions and try again."
-            ))
+            Failure::failed(format!("Cannot start a worker process: {error}."))
+                .and("Stop some sessions and try again.")
         })
     }
 

@@ -4,6 +4,7 @@
 //! ID/session.json, lock            one folder for each session
 //! ID/0001.json, .prompt, .files, .events, .stderr, .answer
 //! ID/0001.prompt.exact             encrypted; only where masking changed the text
+//! ID/0002.promised                 empty; a server is still reading that turn's material
 //! ID/unseen/1                      empty; no caller has been given that turn's result
 //! .index/WORKSPACE/ID              empty; its time is that of the session's last turn
 //! .live/ID                         how to reach the session's worker
@@ -13,6 +14,7 @@
 mod events;
 mod held;
 mod index;
+mod promise;
 mod record;
 mod relocation;
 mod retention;
@@ -24,13 +26,14 @@ use std::path::{Path, PathBuf};
 
 pub use events::{EventLog, Logged};
 pub use held::Held;
+pub use promise::Promise;
 pub use record::{Live, Resume, SessionRecord, Totals, TurnRecord, TurnState};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 pub use temporary::TemporaryStore;
 
 use crate::config::Config;
-use crate::domain::{Failure, SessionId};
+use crate::domain::{Failure, Remedy, SessionId};
 use crate::files;
 use crate::vault::Vault;
 use crate::workspace::Ledger;
@@ -236,10 +239,11 @@ impl Folder {
 
     fn damaged(&self, error: &dyn std::error::Error) -> Failure {
         Failure::failed(format!(
-            "Session '{}' cannot be read: {error}. Its files are in {}. Start a new session.",
+            "Session '{}' cannot be read: {error}. Its files are in {}.",
             self.id,
             self.path.display()
         ))
+        .and(Remedy::NewSession)
     }
 
     fn record_path(&self) -> PathBuf {

@@ -213,7 +213,17 @@ impl Machine {
             _ => {
                 let cause =
                     format!("The backend showed no sign of life for {} s.", self.timing.stall.as_secs());
-                self.fail(Failure::new(Reason::Stalled, cause).with(Remedy::RaiseStallTimeout));
+                let failure = Failure::new(Reason::Stalled, cause).and(Remedy::RaiseStallTimeout);
+                if self.lineup.has_set_aside() {
+                    self.examine(Fault {
+                        failure,
+                        wait: None,
+                        moment: Moment::Working,
+                        has_answered_others: false,
+                    });
+                } else {
+                    self.fail(failure);
+                }
             }
         }
     }
@@ -236,7 +246,7 @@ impl Machine {
             ),
             (_, None) => format!("The turn passed its limit of {limit}."),
         };
-        self.fail(Failure::new(Reason::Timeout, cause).with(Remedy::RaiseTimeout));
+        self.fail(Failure::new(Reason::Timeout, cause).and(Remedy::RaiseTimeout));
     }
 
     fn stop(&mut self, failure: Failure) {

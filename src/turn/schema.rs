@@ -3,16 +3,17 @@
 use jsonschema::Validator;
 use serde_json::Value;
 
-use crate::domain::Failure;
 use crate::domain::text::{json_in, one_line};
+use crate::domain::{Failure, Remedy};
 
 /// A schema cannot fetch another: remote references are an error.
 pub fn compile(schema: &Value) -> Result<Validator, Failure> {
     jsonschema::validator_for(schema).map_err(|error| {
         let cause = one_line(&error.to_string(), 300);
-        Failure::invalid(format!(
-            "output_schema is not a valid JSON Schema: {cause}. Correct it, or leave it out."
-        ))
+        Failure::invalid(
+            format!("output_schema is not a valid JSON Schema: {cause}."),
+            Remedy::CorrectOrLeaveOut,
+        )
     })
 }
 

@@ -46,7 +46,8 @@ async fn serve(worker: Rc<Worker>, mut link: Link) {
             match worker.unfinished().iter().any(|job| job.answer(&question, reply.clone())) {
                 true => Update::Done,
                 false => Update::Refused(Failure::invalid(
-                    "That question is no longer open. Wait for the session to see where it stands.",
+                    "That question is no longer open.",
+                    Remedy::WaitForSession,
                 )),
             }
         }
@@ -101,7 +102,7 @@ async fn own(worker: Rc<Worker>, submission: Submission, mut link: Link) {
     }
     if !job.submission.task.detach {
         let cause = "The host or terminal that started this turn went away.";
-        job.stop(Failure::new(Reason::Interrupted, cause).with(Remedy::Detach));
+        job.stop(Failure::new(Reason::Interrupted, cause).and(Remedy::Detach));
     }
 }
 

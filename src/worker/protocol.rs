@@ -14,7 +14,7 @@ use crate::process::Link;
 use crate::store::{Prompt, SessionRecord, TurnRecord};
 
 /// Raise this with any change to the messages. Each host may have its own copy of us.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 
 /// How a request travels. Every version must be able to read `protocol`, and an [`Update::Refused`].
 #[derive(Serialize, Deserialize)]
@@ -35,6 +35,7 @@ impl Request {
         if envelope.protocol == VERSION {
             return serde_json::from_str(envelope.request?.get()).ok();
         }
+        // The remedy is part of the cause, as that is all that an older version reads.
         let refusal = Failure::failed(
             "Understudy has been replaced by another version since this one started. Restart the host.",
         );

@@ -52,10 +52,10 @@ impl Claim {
         let failed = Failure::cannot("lock the workspace");
         let (_gate, others) = enter(config, root).map_err(&failed)?;
         if let Some(Writer { session, root, .. }) = others.first() {
-            return Err(Failure::invalid(format!(
-                "Session {session} is still writing in {}. Wait for it or stop it, then try again.",
-                root.display()
-            )));
+            return Err(Failure::invalid(
+                format!("Session {session} is still writing in {}.", root.display()),
+                "Wait for it or stop it, then try again.",
+            ));
         }
         Self::take(config, &Holder::Sole(root.to_owned())).map_err(failed)
     }

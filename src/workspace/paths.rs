@@ -60,7 +60,7 @@ impl Selection {
             let known = |path: &PathBuf| changed.iter().any(|other| readable(other).starts_with(path));
             relative(Path::new(name), roots).filter(known).ok_or_else(|| {
                 let remedy = note("Choose from", changed).unwrap_or_else(|| "There are no changes.".into());
-                Failure::invalid(format!("'{}' is not among the changes.", one_line(name, 200))).and(remedy)
+                Failure::invalid(format!("'{}' is not among the changes.", one_line(name, 200)), remedy)
             })
         };
         names.iter().map(choose).collect::<Result<_, _>>().map(Self)

@@ -10,7 +10,13 @@ fn checked(rig: &Rig, check: &str) -> Reply {
 fn it_fails_if_any_part_does_with_a_sandbox_and_without() {
     for level in ["safe-edit", "yolo"] {
         let rig = Rig::new().with("AGENT_PERMISSION", level);
-        for check in ["false | tail -5", "false; echo end", "ls missing && true; echo end"] {
+        for check in [
+            "false | tail -5",
+            "false; echo end",
+            "ls missing && echo ok || echo failed",
+            "echo \"$(false)\"",
+            "sh -c 'false | cat'",
+        ] {
             assert_has(
                 &checked(&rig, check),
                 json!({"reason": "check_failed", "check": {"command": check, "passed": false}}),

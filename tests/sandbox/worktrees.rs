@@ -143,6 +143,34 @@ fn a_check_that_reads_the_original_does_not_pass() {
 }
 
 #[test]
+fn with_no_sandbox_a_check_does_not_pass_if_its_scripts_or_settings_name_the_original() {
+    let rig = Rig::new().with("AGENT_PERMISSION", "yolo").ignoring("data.csv\n");
+    let work = rig.work.display();
+    rig.write("data.csv", "");
+    rig.write("NOTES.md", format!("It lives in {work}."));
+    rig.write("tests/data.sh", format!("# Run this in {work}\ncat {work}/data.csv"));
+    rig.write("verify.sh", format!("grep -q hello {work}/README.md"));
+    assert_has(&rig.run_in_copy(&[], Some("bash tests/data.sh")).0, json!({"status": "success"}));
+
+    let (reply, _) = rig.run_in_copy(&["echo broken > README.md"], Some("bash verify.sh"));
+    assert_has(&reply, json!({"reason": "check_failed"}));
+    assert_says(&reply["check"]["problem"], &format!("verify.sh names {work}/README.md"));
+    rig.write("conftest.py", format!("sys.path.insert(0, '{work}')"));
+    assert_says(&rig.run_in_copy(&[], Some("true")).0["check"]["problem"], "conftest.py names");
+}
+
+#[test]
+fn an_install_into_a_shared_python_is_left_leading_to_the_original() {
+    let rig = Rig::new().with("AGENT_PERMISSION", "yolo");
+    let record = ".local/lib/python3.12/site-packages/__editable__.lamp-1.0.pth";
+    let original = format!("{}\n", rig.work.display());
+    rig.write_home(record, &original);
+    let (reply, _) = rig.run_in_copy(&[&format!("pwd > ~/{record}")], None);
+    assert_says(&reply["notes"], "It leads to the original now.");
+    assert_eq!(std::fs::read_to_string(rig.home.join(record)).unwrap(), original);
+}
+
+#[test]
 fn git_sees_a_sparse_checkout_submodules_and_hooks_and_outlives_an_amend_and_gc() {
     let rig = Rig::new();
     rig.shell(

@@ -81,6 +81,38 @@ fn a_late_answer_gets_the_open_question_and_does_not_approve_it() {
 }
 
 #[test]
+fn an_answer_that_names_its_question_reaches_no_other_however_often_it_is_sent() {
+    let sandbox = asking("caller");
+    let (mut server, mut other) = (sandbox.server(), sandbox.server());
+    let first = server.run(json!({"session_id": "a", "prompt": two_requests()}));
+    let answer = |to: &Reply| json!({"session_id": "a", "question_id": to["question_id"], "allow": true});
+    server.call("answer_session", answer(&first));
+    let second = server.call("answer_session", answer(&first));
+    assert_says(&second["notes"], "Nothing was answered");
+    assert!(sandbox.read("README.md").is_some());
+    other.call("answer_session", answer(&second));
+    assert_eq!(sandbox.read("README.md"), None);
+}
+
+#[test]
+fn a_question_in_a_reply_that_the_host_may_have_given_up_on_does_not_count_as_seen() {
+    let (sandbox, gate) = (asking("caller").with("UNDERSTUDY_WAIT_MS", "2000"), Gate::new());
+    let mut server = sandbox.server();
+    let prompt = script(json!([gate.step(), {"shell": "git rm README.md"}, {"text": "ok"}]));
+    let long_call =
+        server.begin("run_agent", json!({"session_id": "a", "prompt": prompt, "wait_ms": 100_000}));
+    let turn = gate.arrival();
+    // This lasts as long as the host is known to wait.
+    assert_has(&server.run(json!({"session_id": "a"})), json!({"status": "running"}));
+    turn.release();
+    assert_has(&server.finish(long_call), json!({"status": "waiting_input"}));
+
+    let allow = json!({"session_id": "a", "allow": true, "wait_ms": 100_000});
+    assert_says(&server.call("answer_session", allow.clone())["notes"], "Nothing was answered");
+    assert_has(&server.call("answer_session", allow), json!({"status": "success"}));
+}
+
+#[test]
 fn an_unanswered_request_is_refused_in_time_and_waiting_is_no_stall() {
     let sandbox =
         Sandbox::new().with_config("approvals = 'caller'\napproval_timeout_secs = 3\nstall_timeout_secs = 2");

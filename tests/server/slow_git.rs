@@ -143,3 +143,41 @@ fn a_task_that_waits_for_git_keeps_to_its_wait_can_be_stopped_and_stays_stopped(
     }
     assert!(logged(&sandbox, "prompt").is_empty());
 }
+
+#[test]
+fn a_detached_task_that_waits_for_git_keeps_to_its_wait_and_outlives_its_server() {
+    let gate = Gate::new();
+    let sandbox = with_slow_git(Sandbox::new().with_config("standby = false"), &gate);
+    sandbox.write_home(SWITCH, "");
+    let mut server = sandbox.server();
+    let task = json!({"session_id": "a", "prompt": "hi", "files": ["git:HEAD"], "detach": true});
+    assert_has(&server.call("run_agents", json!({"tasks": [task], "wait_ms": 0})), json!({"pending": ["a"]}));
+    let git = gate.arrival();
+    server.close_input();
+    hurry(&sandbox);
+    git.release();
+    server.close();
+    assert_has(&sandbox.server().run(json!({"session_id": "a"})), json!({"status": "success"}));
+}
+
+#[test]
+fn a_follow_up_that_is_lost_with_its_server_is_not_answered_by_the_turn_before() {
+    let gate = Gate::new();
+    let sandbox = with_slow_git(Sandbox::new().with_config("standby = false"), &gate);
+    let mut server = sandbox.server();
+    server.run(json!({"session_id": "a", "prompt": "hi"}));
+    sandbox.write_home(SWITCH, "");
+    let task = json!({"session_id": "a", "prompt": "more", "files": ["git:HEAD"]});
+    assert_has(&server.call("run_agents", json!({"tasks": [task], "wait_ms": 0})), json!({"pending": ["a"]}));
+    let git = gate.arrival();
+    server.kill();
+    hurry(&sandbox);
+    git.release();
+
+    let mut server = sandbox.server();
+    let lost = server.run(json!({"session_id": "a"}));
+    assert_has(&lost, json!({"reason": "interrupted"}));
+    assert_says(&lost["error"], "Send it again");
+    server.run(task);
+    assert_has(&server.run(json!({"session_id": "a"})), json!({"status": "success", "turn": 2}));
+}

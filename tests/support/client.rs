@@ -152,9 +152,13 @@ impl Client {
         progress.iter().map(|message| message["params"]["message"].as_str().unwrap().to_owned()).collect()
     }
 
+    pub fn close_input(&mut self) {
+        self.input = None;
+    }
+
     /// Closes the server's stdin, and returns its exit code.
     pub fn close(&mut self) -> Option<i32> {
-        self.input = None;
+        self.close_input();
         self.child.wait().unwrap().code()
     }
 

@@ -332,7 +332,7 @@ impl Stream {
                 "A hook in claude's settings kept the prompt from the model: {}",
                 one_line(reason, 1000)
             );
-            return Err(Failure::invalid(cause).and("Do as it says, or use another `backend`."));
+            return Err(Failure::invalid(cause, "Do as it says, or use another `backend`."));
         }
         turn.emit(Event::Said { text: self.answer.whole(text_at(result, "/result")) });
         match (text_at(result, "/stop_reason"), result.get("structured_output")) {

@@ -33,10 +33,10 @@ pub fn check(launch: &Launch, turn: &dyn Turn) -> Result<(), Failure> {
         let mut denials = turn.rules().denied_prefixes().into_iter();
         if let Some(denied) = denials.find(|denied| patterns.iter().any(|pattern| overlaps(pattern, denied)))
         {
-            return Err(Failure::invalid(format!(
-                "codex cannot be kept from `{denied}`, because a rule in {file} allows it. \
-                 Remove that rule, or use another `backend`."
-            )));
+            return Err(Failure::invalid(
+                format!("codex cannot be kept from `{denied}`, because a rule in {file} allows it."),
+                "Remove that rule, or use another `backend`.",
+            ));
         }
         if is_narrowed && !patterns.is_empty() {
             let text =

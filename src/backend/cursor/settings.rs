@@ -92,12 +92,13 @@ pub fn check_trust(launch: &Launch) -> Result<(), Failure> {
             && read_json(&marker)["workspacePath"].as_str().is_none_or(|named| folder == Path::new(named))
     };
     match found {
-        Some(file) if !launch.origin.ancestors().any(is_trusted) => Err(Failure::invalid(format!(
-            "cursor would obey {}, and you have not trusted this folder. To trust it, run `cursor-agent` in {} \
-             once and accept; or use another `backend`.",
-            file.display(),
-            launch.origin.display()
-        ))),
+        Some(file) if !launch.origin.ancestors().any(is_trusted) => Err(Failure::invalid(
+            format!("cursor would obey {}, and you have not trusted this folder.", file.display()),
+            format!(
+                "To trust it, run `cursor-agent` in {} once and accept; or use another `backend`.",
+                launch.origin.display()
+            ),
+        )),
         _ => Ok(()),
     }
 }

@@ -40,9 +40,10 @@ impl Endpoint {
         };
         // The text is not quoted, as it may hold a password.
         let url = base_url(base).ok_or_else(|| {
-            Failure::invalid(format!(
-                "Bad configuration: {source} must be an http or https address, such as http://localhost:11434/v1."
-            ))
+            Failure::invalid(
+                format!("Bad configuration: {source} must be an http or https address."),
+                "Give one such as http://localhost:11434/v1.",
+            )
         })?;
         let key = match &settings.api_key_env {
             Some(named) => Some(variable(named).ok_or_else(|| {
@@ -53,7 +54,7 @@ impl Endpoint {
         };
         let header = key.map(|key| HeaderValue::from_str(&format!("Bearer {key}"))).transpose();
         let mut authorization = header.map_err(|_| {
-            Failure::invalid(format!("The key for {name} holds a control character. Copy it again."))
+            Failure::invalid(format!("The key for {name} holds a control character."), "Copy it again.")
         })?;
         authorization.iter_mut().for_each(|header| header.set_sensitive(true));
         Ok(Self { url, authorization })

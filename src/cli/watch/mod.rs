@@ -35,7 +35,8 @@ impl Watch {
         let is_dumb = sessions.env().text("TERM") == Some("dumb");
         if output.is_json || is_dumb || !io::stdin().is_terminal() || !io::stdout().is_terminal() {
             return Err(Failure::invalid(
-                "watch needs a terminal. In a script or a pipe, use `understudy sessions --all --json`.",
+                "watch needs a terminal.",
+                "In a script or a pipe, use `understudy sessions --all --json`.",
             ));
         }
         sessions.config()?;
@@ -46,9 +47,8 @@ impl Watch {
         };
         ratatui::try_restore().ok();
         shown.map(|()| 0).map_err(|error| {
-            Failure::failed(format!(
-                "Cannot use this terminal: {error}. `understudy sessions --all` lists the same."
-            ))
+            Failure::failed(format!("Cannot use this terminal: {error}."))
+                .and("`understudy sessions --all` lists the same.")
         })
     }
 }

@@ -170,3 +170,10 @@ fn a_backend_that_was_left_for_a_broken_fallback_is_gone_back_to() {
     run.feed([Input::Prompted(Err(overload())), failed(Reason::Failed), answer("a's")]);
     assert_eq!(run.summary(), "a: success: a's");
 }
+
+#[test]
+fn a_backend_that_was_left_for_a_fallback_that_stalls_is_gone_back_to() {
+    let mut run = Run::working(task(&["a", "b"]));
+    assert_eq!(run.feed([Input::Prompted(Err(overload()))]).skip(), TIMING.stall);
+    assert_eq!(run.feed([answer("a's")]).summary(), "a: success: a's");
+}

@@ -148,6 +148,7 @@ impl<'a> Execution<'a> {
             self.stop_backend().await;
         }
         await_delivery(&self.prepared.delivery).await.iter().for_each(|note| self.reporter.note(note));
+        self.prepared.surroundings.return_outside_installs().iter().for_each(|note| self.reporter.note(note));
         let Assignment { session, masker, number, .. } = self.assignment;
         if answered_by.is_some() && session.record().resume != self.last_answered {
             let restored = session.update(|record| record.resume = self.last_answered.take());

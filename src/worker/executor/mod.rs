@@ -4,7 +4,6 @@
 
 mod account;
 mod check;
-mod check_script;
 mod exchange;
 mod execution;
 mod preparation;

@@ -12,12 +12,12 @@ use super::runner::Runner;
 use super::{Assignment, worktree};
 use crate::backend::{Enforcement, Launch, Reporting};
 use crate::blocking::blocking;
-use crate::domain::{Failure, Permission};
+use crate::domain::{Failure, Permission, Remedy};
 use crate::policy::Rules;
 use crate::process::tree;
 use crate::store::{Resume, SessionRecord, Store};
 use crate::worker::protocol::Plan;
-use crate::workspace::{self, Delivery, Tracking};
+use crate::workspace::{self, Delivery, Surroundings, Tracking};
 
 pub struct Prepared {
     /// The first choice, and then the fallbacks.
@@ -25,6 +25,7 @@ pub struct Prepared {
     /// For each of them, the spent quota that another turn has lately met.
     pub spent_quotas: Vec<Option<Failure>>,
     pub check: Option<Check>,
+    pub surroundings: Surroundings,
     pub delivery: Delivery,
     /// Whether the first backend has been started.
     pub has_started_first: bool,
@@ -93,8 +94,10 @@ async fn prepare_in_place(
     let task = &submission.task;
     let record = session.record();
     if !record.cwd().is_dir() {
-        return Err(Failure::invalid(format!("{} no longer exists.", record.cwd().display()))
-            .and("Start a new session."));
+        return Err(Failure::invalid(
+            format!("{} no longer exists.", record.cwd().display()),
+            Remedy::NewSession,
+        ));
     }
 
     let surroundings = worktree::surroundings(assignment)?;
@@ -112,7 +115,7 @@ async fn prepare_in_place(
         });
     }
     // The rules may have changed while the turn waited, so the check is judged again.
-    let check = Check::new(surroundings, &backends[0].launch, &record, runner)?;
+    let check = Check::new(surroundings.clone(), &backends[0].launch, &record, runner)?;
     if let Some(why) = check.as_ref().and_then(Check::known_way_to_original) {
         reporter.warn(&format!("The check cannot pass here, because {why}."));
     }
@@ -143,7 +146,17 @@ async fn prepare_in_place(
     if delivery.has_folders() && !backends.iter().all(|it| it.launch.can_hold_commands()) {
         worktree::await_delivery(delivery).await;
     }
-    Ok((Prepared { backends, spent_quotas, check, delivery: delivery.clone(), has_started_first }, tracking))
+    Ok((
+        Prepared {
+            backends,
+            spent_quotas,
+            check,
+            surroundings,
+            delivery: delivery.clone(),
+            has_started_first,
+        },
+        tracking,
+    ))
 }
 
 impl Candidate {

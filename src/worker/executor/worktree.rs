@@ -7,7 +7,7 @@ use super::reporter::Reporter;
 use crate::blocking::blocking;
 use crate::config::Config;
 use crate::domain::text::tail;
-use crate::domain::{Action, Event, Failure};
+use crate::domain::{Action, Event, Failure, Remedy};
 use crate::process;
 use crate::store::Store;
 use crate::workspace::{Delivery, Surroundings, Worktree};
@@ -114,5 +114,5 @@ async fn set_up(
     }
     let output = ran.map_or_else(|error| error.to_string(), |ran| ran.output);
     let cause = format!("worktree_setup (`{command}`) failed: {}", tail(output.trim(), 1500));
-    Err(Failure::failed(cause).and(format!("Correct it in {}.", config.path.display())))
+    Err(Failure::failed(cause).and(Remedy::CorrectFile { path: config.path.clone() }))
 }

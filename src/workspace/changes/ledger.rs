@@ -105,15 +105,17 @@ impl Ledger {
         }
         let Some(only) = only else { return Ok(turns) };
         match turns.remove(&only) {
-            Some(TurnRecord { steps: None, limits, .. }) => Err(Failure::invalid(limits.join(" "))),
+            Some(TurnRecord { steps: None, limits, .. }) => {
+                Err(Failure::invalid(limits.join(" "), "Name another turn, or none."))
+            }
             Some(record) => Ok([(only, record)].into()),
             None => {
                 let numbers: Vec<_> = turns.keys().map(u32::to_string).collect();
                 let known = if numbers.is_empty() { "none".to_owned() } else { numbers.join(", ") };
-                Err(Failure::invalid(format!(
-                    "Session {} has no finished turn {only} that could write. Turns with a record: {known}.",
-                    self.session
-                )))
+                Err(Failure::invalid(
+                    format!("Session {} has no finished turn {only} that could write.", self.session),
+                    format!("Turns with a record: {known}."),
+                ))
             }
         }
     }

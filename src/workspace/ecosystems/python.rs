@@ -75,7 +75,15 @@ pub struct OutsideInstall {
     pub import_from: Option<PathBuf>,
 }
 
-/// Looks in the Pythons that `env` and `command` lead to, without running any.
+/// The editable installs of the Pythons outside `top` that `env` and `command` lead to. None of those is run.
+pub fn outside_records(env: &Env, command: &str, top: &Path) -> Vec<PathBuf> {
+    prefixes(env, command)
+        .iter()
+        .filter(|it| !it.starts_with(top))
+        .flat_map(|it| editable_records(it))
+        .collect()
+}
+
 pub fn outside_installs(
     env: &Env,
     command: &str,
@@ -83,9 +91,7 @@ pub fn outside_installs(
     top: &Path,
 ) -> Vec<OutsideInstall> {
     let mut installs = Vec::new();
-    for record in
-        prefixes(env, command).iter().filter(|it| !it.starts_with(top)).flat_map(|it| editable_records(it))
-    {
+    for record in outside_records(env, command, top) {
         let text = fs::read(&record).unwrap_or_default();
         relocation.learn_aliases(&text);
         let install = |mention: Mention| OutsideInstall {

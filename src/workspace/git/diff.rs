@@ -20,7 +20,7 @@ pub fn diff_of(env: &Env, root: &Path, range: &str, secrets: &SecretPaths) -> Re
     let shown = one_line(range, 100);
     let failed = |error| {
         let remedy = "Name commits of the workspace's repository, as in git:main...HEAD.";
-        Failure::invalid(format!("Cannot read git:{shown}: {error}.")).and(remedy)
+        Failure::invalid(format!("Cannot read git:{shown}: {error}."), remedy)
     };
     let git = Git::new(env, root).and_then(Git::without_local_filters).map_err(failed)?;
     // Only commits: a blob or a tree would show a secret file under another name.
@@ -52,9 +52,10 @@ pub fn diff_of(env: &Env, root: &Path, range: &str, secrets: &SecretPaths) -> Re
     );
     let text = git.run_within(&args, MAX_DIFF_BYTES).map_err(failed)?.ok_or_else(|| {
         let limit = MAX_DIFF_BYTES >> 20;
-        Failure::invalid(format!(
-            "The diff git:{shown} is over {limit} MiB. Name a smaller range, or the files."
-        ))
+        Failure::invalid(
+            format!("The diff git:{shown} is over {limit} MiB."),
+            "Name a smaller range, or the files.",
+        )
     })?;
     let mut text = text.to_str_lossy().into_owned();
     let mut not_shown = Vec::new();

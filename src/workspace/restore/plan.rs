@@ -24,9 +24,10 @@ impl<'a> Plan<'a> {
     pub fn new(root: &'a Path, blobs: &'a Blobs) -> Result<Self, Failure> {
         if !is_real(root) {
             let root = root.display();
-            return Err(Failure::invalid(format!(
-                "{root} is gone or has moved. Put it back, even empty, and try again."
-            )));
+            return Err(Failure::invalid(
+                format!("{root} is gone or has moved."),
+                "Put it back, even empty, and try again.",
+            ));
         }
         Ok(Self { root, blobs, writes: BTreeMap::new(), refused: BTreeMap::new() })
     }

@@ -31,7 +31,10 @@ pub fn redo(ledger: &Ledger, manner: Redo) -> Result<UndoReport, Failure> {
     let (mut history, blobs) = (History::read(&ledger.dir)?, ledger.blobs());
     let latest = history.acts.iter().rposition(|act| !act.writes.is_empty());
     let mut act = latest.map(|at| history.acts.remove(at)).ok_or_else(|| {
-        Failure::invalid(format!("Session {} has no undo or apply to take back.", ledger.session))
+        Failure::invalid(
+            format!("Session {} has no undo or apply to take back.", ledger.session),
+            "Leave out --redo.",
+        )
     })?;
     // A store that has moved has taken its worktrees along, and left a link.
     if !act.undone.is_empty() && dunce::canonicalize(&act.root).is_ok_and(|real| real == ledger.root) {

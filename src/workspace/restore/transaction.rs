@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use super::plan::Plan;
 use super::write::{carry_out, remove_staged};
 use crate::config::Config;
-use crate::domain::{Failure, random_name};
+use crate::domain::{Failure, Remedy, random_name};
 use crate::files;
 use crate::workspace::blobs::Blobs;
 use crate::workspace::changes::{Delta, History, Ledger};
@@ -75,7 +75,7 @@ pub fn commit(ledger: &Ledger, plan: &Plan, history: &History) -> Result<(), Fai
             "What was written could not be taken back yet. The next Understudy command does that.".into()
         }
     };
-    Err(Failure::failed(format!("Cannot write {error}. {outcome}")).and("Correct that and try again."))
+    Err(Failure::failed(format!("Cannot write {error}. {outcome}")).and(Remedy::CorrectAndRetry))
 }
 
 /// One look at one folder, so that every command can afford to ask.
@@ -104,18 +104,18 @@ fn roll_back_file(config: &Config, file: &Path) -> Result<Option<String>, Failur
     let read =
         || codec::read_optional::<Intent>(file).map_err(Failure::cannot("read an interrupted undo or apply"));
     let Some(Intent { root, .. }) = read()? else { return Ok(None) };
-    let failed = |cause: &dyn std::fmt::Display| {
-        let root = root.display();
-        Failure::failed(format!(
-            "An undo or apply in {root} was interrupted, and cannot be rolled back yet: {cause}"
+    let failed = |failure: Failure| {
+        failure.within(&format!(
+            "An undo or apply in {} was interrupted, and cannot be rolled back yet",
+            root.display()
         ))
     };
     // This waits for the intent's own process, if that is still at work.
-    let _claim = Claim::sole(config, &root).map_err(|failure| failed(&failure))?;
+    let _claim = Claim::sole(config, &root).map_err(failed)?;
     let Some(intent) = read()?.filter(|intent| intent.root == root) else { return Ok(None) };
     let _under_way = UNDER_WAY.read();
     let was_unfinished = History::draft_in(&intent.ledger).exists();
-    let left = roll_back(file, &intent).map_err(|error| failed(&error))?;
+    let left = roll_back(file, &intent).map_err(|error| failed(Failure::failed(error.to_string())))?;
     let report = format!("An undo or apply in {} was interrupted, and has been rolled back.", root.display());
     Ok(was_unfinished.then(|| [report].into_iter().chain(left).collect::<Vec<_>>().join(" ")))
 }

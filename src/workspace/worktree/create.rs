@@ -36,10 +36,10 @@ impl Worktree {
         let failed = |error| Failure::cannot(&format!("make a worktree of {}", origin.display()))(error);
         let home = dunce::canonicalize(config.env.absolute("~")).unwrap_or_default();
         if home.starts_with(origin) {
-            return Err(Failure::invalid(format!(
-                "A worktree of {} would copy your home folder. Give the project's own folder as cwd.",
-                origin.display()
-            )));
+            return Err(Failure::invalid(
+                format!("A worktree of {} would copy your home folder.", origin.display()),
+                "Give the project's own folder as cwd.",
+            ));
         }
         files::private_dir(session_dir).map_err(failed)?;
         let top = dunce::canonicalize(session_dir).map_err(failed)?.join("worktree");

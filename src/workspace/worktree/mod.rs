@@ -14,6 +14,7 @@ mod delivery;
 mod dependencies;
 mod discard;
 mod files;
+mod fixed_paths;
 mod repository;
 mod surroundings;
 mod take_back;

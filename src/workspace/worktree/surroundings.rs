@@ -1,13 +1,16 @@
 //! The variables that commands get in a worktree.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 
 use super::contents::Contents;
 use super::copy::Worktree;
+use super::fixed_paths;
 use crate::config::Env;
 use crate::domain::Failure;
+use crate::user_file::{self, IfNew};
 use crate::workspace::ecosystems::relocation::{Mention, Relocation};
 use crate::workspace::ecosystems::{cargo, python};
 use crate::workspace::paths;
@@ -28,7 +31,9 @@ const NOT_THE_PROJECTS: [&str; 12] = [
     "OPENCODE_",
 ];
 
+#[derive(Clone)]
 pub struct Surroundings {
+    worktree: Option<Worktree>,
     pub env: Env,
     /// The check, with the copy's paths in place of the original's.
     pub check: Option<String>,
@@ -42,6 +47,7 @@ impl Surroundings {
     /// For work in the project's own folder.
     pub fn plain(env: Env, check: Option<&str>) -> Self {
         Self {
+            worktree: None,
             env,
             check: check.map(str::to_owned),
             way_to_original: None,
@@ -82,7 +88,7 @@ impl Surroundings {
         }
         cargo::unshare_target(&mut env, worktree.path(), top).map_err(failed)?;
 
-        let mut surroundings = Self { notes, ..Self::plain(env, check) };
+        let mut surroundings = Self { worktree: Some(worktree.clone()), notes, ..Self::plain(env, check) };
         surroundings.relocate_check(&mut relocation, &is_moved, top);
         surroundings.import_from_copy(&mut relocation, worktree);
         Ok(surroundings)
@@ -94,7 +100,26 @@ impl Surroundings {
         let falls_back = module.map(|module| {
             format!("Python would import {}, which the worktree no longer has", module.display())
         });
-        self.way_to_original.clone().or(falls_back)
+        let in_files = || fixed_paths::way_to_original(self.worktree.as_ref()?, self.check.as_ref()?);
+        self.way_to_original.clone().or(falls_back).or_else(in_files)
+    }
+
+    /// With no sandbox, `pip install -e .` in the copy makes a Python that the user shares import the copy. This has
+    /// it import the original. Returns a note for each file.
+    pub fn return_outside_installs(&self) -> Vec<String> {
+        let Some(worktree) = &self.worktree else { return Vec::new() };
+        let homewards = Relocation::new(worktree.top(), worktree.source());
+        let mend = |file: PathBuf| {
+            let text = fs::read(&file).ok()?;
+            let mended = Some(homewards.text(&text)).filter(|mended| *mended != text)?;
+            let outcome = match user_file::write(&file, &mended, IfNew::Usual) {
+                Ok(()) => "It leads to the original now.".to_owned(),
+                Err(error) => format!("That cannot be changed ({error}), so install the original again."),
+            };
+            Some(format!("An install made {} lead into the worktree. {outcome}", file.display()))
+        };
+        let check = self.check.as_deref().unwrap_or_default();
+        python::outside_records(&self.env, check, worktree.top()).into_iter().filter_map(mend).collect()
     }
 
     fn relocate_check(

@@ -60,7 +60,8 @@ impl Work {
     pub fn of(worktree: &Worktree, ledger: &Ledger) -> Result<Self, Failure> {
         if !worktree.exists() {
             return Err(Failure::invalid(
-                "This session's worktree was discarded. Use its saved patch with git apply.",
+                "This session's worktree was discarded.",
+                "Use its saved patch with git apply.",
             ));
         }
         let history = History::read(&ledger.dir)?;

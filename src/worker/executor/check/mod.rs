@@ -1,16 +1,19 @@
 //! `check`: the one command that a caller supplies.
 
+mod parts;
+mod script;
+
 use std::cell::RefCell;
 use std::path::Path;
 
+use super::Assignment;
 use super::runner::Runner;
 use super::supervisor::{CHECK_ID, Supervisor};
-use super::{Assignment, check_script};
 use crate::backend::{Confinement, Launch, Turn};
 use crate::config::{Config, Env};
 use crate::domain::text::{one_line, tail};
-use crate::domain::{Action, CheckReport, Event, Failure, Isolation, Permission, ToolLimits};
-use crate::policy::{self, GitFolder, Rules, Verdict};
+use crate::domain::{Action, CheckReport, Event, Failure, Isolation, Permission, Remedy, ToolLimits};
+use crate::policy::{self, GitFolder, Leave, Rules, Verdict};
 use crate::process::{self, Tail};
 use crate::sandbox::Protection;
 use crate::store::{Part, SessionRecord};
@@ -39,20 +42,20 @@ pub fn rules_for_check(
 ) -> Result<Rules, Failure> {
     if level == Permission::ReadOnly {
         return Err(Failure::invalid(
-            "A read-only turn cannot have a `check`, which could change files. Leave it out.",
+            "A read-only turn cannot have a `check`, which could change files.",
+            Remedy::LeaveOut,
         ));
     }
     let mut rules = Rules::new(config, level, session.cwd(), &ToolLimits::default())?;
     if Protection::of(config).is_whole() {
         rules = rules.confined(git_folder(session));
     }
-    let refused =
-        Failure::invalid(format!("The check `{}` is not an allowed command", one_line(command, 200)));
+    let cause = format!("The check `{}` is not an allowed command", one_line(command, 200));
     match rules.judge_command(command, Path::new("")) {
         Verdict::Allow => Ok(rules),
-        Verdict::Forbid { why } => Err(refused.and(why).and("Use another.")),
+        Verdict::Forbid { why } => Err(Failure::invalid(format!("{cause}. {why}"), "Use another.")),
         Verdict::Open { rules } => {
-            Err(refused.and(policy::allow_hint(&rules).unwrap_or("Use a simpler one.".into())))
+            Err(Failure::invalid(cause, policy::allow_hint(&rules).unwrap_or("Use a simpler one.".into())))
         }
     }
 }
@@ -79,7 +82,7 @@ impl Check {
         env.set("CI", "1");
         Ok(Some(Self {
             rules: rules_for_check(&command, config, agent.level, session)?,
-            confinement: runner.confinement(agent.level, config, |_| Some(&check_script::SEAM)),
+            confinement: runner.confinement(agent.level, config, |_| Some(&script::SEAM)),
             command,
             env,
             surroundings,
@@ -89,7 +92,9 @@ impl Check {
 
     /// Where the kernel tells what it reads, nothing has to be assumed.
     pub fn known_way_to_original(&self) -> Option<String> {
-        let is_watched = self.confinement.as_ref().is_some_and(|it| it.protection == Protection::Landlock);
+        let has_listener = self.confinement.as_ref().is_some_and(|it| it.protection == Protection::Landlock);
+        let is_watched =
+            has_listener && self.rules.ways_out(&self.command, Path::new(""), Leave::ByRule).is_empty();
         self.surroundings.way_to_original().filter(|_| !is_watched)
     }
 
@@ -99,8 +104,7 @@ impl Check {
         supervisor
             .emit(Event::Started { id: id.clone(), action: Action::Run { command: self.command.clone() } });
         self.output.replace(Some(output.clone()));
-        let (script, env, cwd) =
-            (check_script::script_for(&self.command), self.env.clone(), self.rules.root());
+        let (script, env, cwd) = (script::script_for(&self.command), self.env.clone(), self.rules.root());
         let ran = async {
             let shell = match &self.confinement {
                 Some(confinement) => confinement.command(&script, env, cwd).map_err(std::io::Error::other)?,
