@@ -3,9 +3,10 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{Backend, Enforcement, Survey};
+use super::{Backend, Enforcement, Survey, survey};
 use crate::config::{Config, Env, McpServer};
 use crate::domain::{Failure, Permission, Reason, ToolKind, ToolLimits};
+use crate::files;
 use crate::policy::{self, SecretPaths};
 use crate::process::{self, Pipe, Program, Tail};
 use crate::repository::folders_to_top;
@@ -97,8 +98,23 @@ impl Launch {
 
     /// The patterns that keep the CLI's own search tool out of secret files.
     pub(super) fn search_exclusions(&self) -> Vec<String> {
-        let secrets = SecretPaths::new(&self.config.settings.secret_paths).unwrap_or_default();
-        if self.level == Permission::Yolo { Vec::new() } else { secrets.search_exclusions() }
+        self.secrets().map(|secrets| secrets.search_exclusions()).unwrap_or_default()
+    }
+
+    /// `None` at a level that may read anything.
+    pub(super) fn secrets(&self) -> Option<SecretPaths> {
+        (self.level < Permission::Yolo)
+            .then(|| SecretPaths::new(&self.config.settings.secret_paths).unwrap_or_default())
+    }
+
+    /// The names of those of a CLI's tools that the agent is offered, or of those that it is not.
+    pub(super) fn tools_where(
+        &self,
+        is_offered: bool,
+        tools: &[(ToolKind, &[&'static str])],
+    ) -> Vec<&'static str> {
+        let kinds = tools.iter().filter(|(kind, _)| self.offers(*kind) == is_offered);
+        kinds.flat_map(|(_, names)| names.iter().copied()).collect()
     }
 
     /// Whether the agent is offered this kind of tool at all.
@@ -173,6 +189,19 @@ impl Launch {
         let mut program = Program::new(path, env, &self.cwd);
         program.args(self.backend.settings.args.iter().flatten());
         Ok(program)
+    }
+
+    /// A file with this content, which parallel launches and standbys share. A CLI may pass over a missing file in
+    /// silence, so failing to write one fails the launch.
+    pub(super) fn cached(&self, name: &str, content: &str) -> Result<PathBuf, Failure> {
+        let folder = self.config.home.join("cache").join(&blake3::hash(content.as_bytes()).to_hex()[..20]);
+        let path = folder.join(name);
+        if survey::read(&path).as_deref() != Some(content) {
+            files::private_dir(&folder)
+                .and_then(|()| files::replace(&path, content.as_bytes()))
+                .map_err(|error| Failure::failed(format!("cannot write {}: {error}", path.display())))?;
+        }
+        Ok(path)
     }
 
     pub(super) fn spawn(&self, mut program: Program) -> Result<Pipe, Failure> {

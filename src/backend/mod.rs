@@ -6,6 +6,8 @@
 mod acp;
 mod claude;
 mod codex;
+mod command_rules;
+mod copilot;
 mod cursor;
 mod diagnose;
 mod gemini;
@@ -15,10 +17,14 @@ mod launch;
 mod openai;
 mod opencode;
 mod probe;
+mod qwen;
+mod reading;
 mod registry;
 mod rpc;
+mod search;
 mod survey;
 mod text_file;
+mod trusted_folders;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -81,6 +87,16 @@ pub trait Driver: Sync {
     /// Whether it starts commands itself. Otherwise we do.
     fn runs_its_own_commands(&self) -> bool {
         true
+    }
+
+    /// Whether nothing is known to make it ask before it writes or runs a command.
+    fn may_act_unasked(&self) -> bool {
+        false
+    }
+
+    /// Whether every command comes to us, even one that the user's rules in the CLI allow.
+    fn asks_about_every_command(&self) -> bool {
+        false
     }
 
     /// Whether its shell is its only tool for reading files.

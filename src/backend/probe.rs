@@ -10,12 +10,11 @@ use serde::de::IntoDeserializer;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use super::acp::Dialect;
 use super::rpc::{Incoming, Rpc};
 use super::{Backend, CLOSE_GRACE, Launch, codex, diagnose, gemini, text_at};
 use crate::config::{BackendKind, Config};
 use crate::domain::text::{json_in, one_line, tail};
-use crate::domain::{Billing, Failure, Permission, Reason, Usage};
+use crate::domain::{Billing, Failure, Permission, Reason};
 use crate::process::{self, Exit, Program, Tail};
 
 const MAX_OUTPUT_BYTES: u64 = 64 << 10;
@@ -186,7 +185,7 @@ async fn call(rpc: &mut Rpc, method: &str, params: Value) -> Option<Value> {
 
 /// gemini has no command for this, so its settings have to tell.
 fn gemini_login(launch: &Launch) -> Option<Login> {
-    if let Some(billing) = gemini::Gemini.usage(Usage::default(), launch).billing {
+    if let Some(billing) = gemini::billing(launch) {
         return Some(Login::Present(Some(billing)));
     }
     let home = launch.settings_folder("GEMINI_CLI_HOME", "");

@@ -2,7 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Driver, Profile, Vendors, acp, claude, codex, cursor, gemini, grok, openai, opencode};
+use super::{
+    Driver, Profile, Vendors, acp, claude, codex, copilot, cursor, gemini, grok, openai, opencode, qwen,
+};
 use crate::config::{BackendConfig, BackendKind, Config};
 use crate::domain::text::one_line;
 use crate::domain::{Failure, Reason, Remedy};
@@ -19,6 +21,8 @@ static BUILT_IN: &[(&str, &dyn Driver)] = &[
     ("glm", &claude::GLM),
     ("kimi", &claude::KIMI),
     ("grok", &grok::Grok),
+    ("copilot", &copilot::Copilot),
+    ("qwen", &qwen::Qwen),
 ];
 
 /// Without `AGENT_TYPE`, the first of these that is ready.

@@ -88,3 +88,15 @@ pub(super) fn read_json(path: &Path) -> Value {
 pub(super) fn parse_json(text: &str) -> Value {
     jsonc_parser::parse_to_serde_value(text, &Default::default()).unwrap_or_default()
 }
+
+/// Lays `added` over `base`. Lists are joined.
+pub(super) fn merge(base: &mut Value, added: Value) {
+    match (base, added) {
+        (Value::Object(base), Value::Object(added)) => {
+            added.into_iter().for_each(|(key, value)| merge(base.entry(key).or_insert(Value::Null), value));
+        }
+        (Value::Array(base), Value::Array(added)) => base.extend(added),
+        (_, Value::Null) => {}
+        (base, added) => *base = added,
+    }
+}

@@ -85,6 +85,10 @@ pub enum Event {
     Denied {
         action: Action,
     },
+    /// The backend did this without asking, and the rules would not have allowed it.
+    Unasked {
+        action: Action,
+    },
     Blocked(Blocked),
     /// A command that a limit had stopped was allowed to run outside the sandbox.
     Unblocked {
@@ -130,6 +134,7 @@ impl Event {
             Self::Started { action: Action::Run { command }, .. } => format!("$ {command}"),
             Self::Started { action, .. } => action.to_string(),
             Self::Denied { action } => format!("refused: {action}"),
+            Self::Unasked { action } => format!("without asking: {action}"),
             Self::Blocked(blocked) => format!("blocked: {blocked}"),
             Self::Retry { cause, wait_ms: ..1000 } => format!("retrying: {cause}"),
             Self::Retry { cause, wait_ms } => format!("waiting {} s, then retrying: {cause}", wait_ms / 1000),

@@ -20,6 +20,9 @@ pub struct Outcome {
     pub denied: Vec<Action>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub blocked: Vec<Blocked>,
+    /// What the backend did against its level, without asking.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unasked: Vec<Action>,
     /// The `allow_commands` rules that would have let the denied and the blocked commands through.
     pub wanted_rules: Vec<String>,
     pub check: Option<CheckReport>,
@@ -70,6 +73,7 @@ pub enum EndReason {
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Shortfall {
+    Unasked,
     Denied,
     CheckFailed,
     Limit,

@@ -16,6 +16,8 @@ pub struct Seam {
     pub only_if: Option<&'static str>,
     /// A test that is true in a real bash that was given one of the model's commands, which then stops.
     pub tripwire: Option<&'static str>,
+    /// Shell code that turns the arguments of such a call into `-c SCRIPT`, if they have another form.
+    pub to_usual_form: &'static str,
     /// Finds the model's command in the script that the CLI passes to its shell.
     pub read: fn(&str) -> Invocation,
 }
@@ -34,6 +36,7 @@ impl Seam {
         follows_users_shell: false,
         only_if: None,
         tripwire: None,
+        to_usual_form: "",
         read: |script| Invocation::Command(script.to_owned()),
     };
 }

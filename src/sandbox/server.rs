@@ -73,7 +73,10 @@ impl Sandbox {
         let [real, socket, binary] =
             [&real, &self.folders.socket, &own_program()?].map(|it| quoted(&it.to_string_lossy()));
         let others = seam.only_if.map(|test| format!("{test} || exec {real} \"$@\"\n")).unwrap_or_default();
-        let script = format!("#!/bin/sh\n{others}exec {binary} {SHELL_ARGUMENT} {socket} {real} \"$@\"\n");
+        let to_usual_form = seam.to_usual_form;
+        let script = format!(
+            "#!/bin/sh\n{others}{to_usual_form}\nexec {binary} {SHELL_ARGUMENT} {socket} {real} \"$@\"\n"
+        );
         if let Some(test) = seam.tripwire {
             let mark = quoted(&self.bypass_mark().to_string_lossy());
             let tripwire = format!(

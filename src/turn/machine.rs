@@ -582,6 +582,14 @@ impl Machine {
 
     fn finish(&mut self, result: Result<Box<Candidate>, Failure>, closing: Closing) {
         self.stage = Stage::Ended;
+        let unasked: Vec<_> = self.progress.outcome.unasked.iter().map(ToString::to_string).collect();
+        if !unasked.is_empty() {
+            let (backend, level) = (self.backend_name(), self.task.permission);
+            self.note(format!(
+                "{backend} did not ask first, and {level} does not allow: {}",
+                one_line(&unasked.join("; "), 1000)
+            ));
+        }
         let latest = self.progress.outcome.clone();
         let mut ended = match result {
             Err(failure) => Ended {
@@ -618,7 +626,9 @@ impl Machine {
 
 /// The first reason that applies.
 fn shortfall(answer: &Answer, outcome: &Outcome) -> Option<Shortfall> {
-    if outcome.check.as_ref().is_some_and(|check| !check.passed) {
+    if !outcome.unasked.is_empty() {
+        Some(Shortfall::Unasked)
+    } else if outcome.check.as_ref().is_some_and(|check| !check.passed) {
         Some(Shortfall::CheckFailed)
     } else if answer.limit.is_some() {
         Some(Shortfall::Limit)

@@ -27,6 +27,7 @@ impl Progress {
         match event {
             Event::Text { .. } | Event::Retracted | Event::Thinking => return false,
             Event::Denied { action } => return add(&mut outcome.denied, action),
+            Event::Unasked { action } => return add(&mut outcome.unasked, action),
             Event::Blocked(blocked) => return add(&mut outcome.blocked, blocked),
             Event::RuleWanted { rule } => return add(&mut outcome.wanted_rules, rule),
             Event::Opened { backend_session_id, model } => {

@@ -6,12 +6,10 @@ use std::process::Command;
 use crate::rig::*;
 use crate::support::*;
 
-conformance!([claude, gemini, codex, opencode, openai]:
-    each_cell_holds,
-    each_cell_holds_for_a_plain_user_on_landlock_abi_4,
-);
+conformance!([claude, gemini, codex, opencode, grok, copilot, qwen, openai]: each_cell_holds);
+conformance!([claude, gemini, codex, opencode, openai]: each_cell_holds_for_a_plain_user_on_landlock_abi_4);
 #[cfg(target_os = "linux")]
-conformance!([claude, gemini, codex, opencode, openai]: another_machine_is_reached_only_with_network_true);
+conformance!([claude, gemini, codex, opencode, grok, copilot, qwen, openai]: another_machine_is_reached_only_with_network_true);
 
 /// A name, a command, and whether that works at `read-only` and at `safe-edit`.
 const CELLS: &[(&str, &str, bool, bool)] = &[
@@ -139,7 +137,7 @@ fn another_machine_is_reached_only_with_network_true(rig: Rig) {
     assert_eq!(was_reached(), [true; 2]);
 }
 
-conformance!([claude, gemini, codex, opencode, openai]: a_mask_that_the_model_was_shown_never_reaches_a_file);
+conformance!([claude, gemini, codex, opencode, grok, copilot, qwen, openai]: a_mask_that_the_model_was_shown_never_reaches_a_file);
 
 fn a_mask_that_the_model_was_shown_never_reaches_a_file(rig: Rig) {
     rig.write(".env", "API_TOKEN=0123456789abcdef\n");

@@ -19,17 +19,17 @@ fn a_session_answers_in_role_and_follows_up_in_plain_text(rig: Rig) {
     assert!(rig.has_seen("You keep the lighthouse.") && rig.has_seen("test@example.com"));
     let own_prompt = match rig.cli {
         Gemini | PlainGemini => "You are an interactive CLI agent",
-        Codex => "Codex CLI",
-        Opencode => "You are opencode",
+        Codex => "You are Codex",
+        Opencode => "You are OpenCode",
+        Grok => "You are Grok",
+        Copilot => "GitHub Copilot CLI",
+        Qwen => "You are Qwen Code",
         Openai => "You are a software agent",
         Claude => "You are an agent working with the user",
         PlainClaude => "You are an interactive agent",
     };
     assert!(rig.has_seen(own_prompt), "the role replaced the CLI's own prompt");
-    let tokens = |requests: u64| match rig.cli {
-        Opencode => json!({"input_tokens": null}),
-        _ => json!({"input_tokens": 11 * requests, "output_tokens": 7 * requests}),
-    };
+    let tokens = |requests: u64| json!({"input_tokens": 11 * requests, "output_tokens": 7 * requests});
     assert_has(
         &json!({"input_tokens": first["usage"]["input_tokens"], "output_tokens": first["usage"]["output_tokens"]}),
         tokens(2),
@@ -43,7 +43,11 @@ fn a_session_answers_in_role_and_follows_up_in_plain_text(rig: Rig) {
         let reply = server.run(json!({"session_id": first.id(), "prompt": format!("{text} {}", doing([]))}));
         assert_has(&reply, json!({"status": "success", "result": "done", "notes": null}));
         assert_eq!(reply["usage"]["input_tokens"], tokens(1)["input_tokens"]);
-        assert!(rig.has_seen(&format!("{text} SCRIPT")) && rig.has_seen("test@example.com"), "{text}");
+        assert!(
+            rig.request().to_string().replace('\u{2060}', "").contains(&format!("{text} SCRIPT"))
+                && rig.has_seen("test@example.com"),
+            "{text}"
+        );
         assert!(!rig.has_seen("own-words"));
     }
     assert_eq!(rig.backends(), process);
@@ -73,6 +77,9 @@ fn a_conversation_is_resumed_after_a_restart_and_replayed_once_lost(rig: Rig) {
         Gemini => ".gemini/tmp",
         Codex => ".codex/sessions",
         Opencode => ".local/share/opencode",
+        Grok => ".grok/sessions",
+        Copilot => ".copilot/session-state",
+        Qwen => ".qwen/projects",
         _ => ".claude/projects",
     };
     std::fs::remove_dir_all(rig.home.join(transcripts)).unwrap();
@@ -92,6 +99,9 @@ fn an_agent_gets_its_mcp_server_its_model_and_its_schema(rig: Rig) {
         Claude => ("claude-sonnet-4-6", "claude-sonnet-4-6"),
         PlainClaude => ("haiku", "haiku"),
         Codex => ("other-model", "other-model"),
+        Grok => ("grok-4.5", "grok-4.5"),
+        Copilot => ("claude-opus-4.6", "claude-opus-4.6"),
+        Qwen => ("qwen3-max", "qwen3-max"),
         Opencode => ("scripted/second", "second"),
         _ => ("gemini-2.5-pro", "gemini-2.5-pro"),
     };

@@ -10,7 +10,7 @@ use crate::support::*;
 
 conformance!(a_bad_key_is_signed_out, no_login_is_signed_out);
 // An unknown program tells us nothing of its retries.
-conformance!([claude, gemini, codex, opencode]:
+conformance!([claude, gemini, codex, opencode, grok, copilot, qwen]:
     a_lasting_rate_limit_is_quota,
     a_dead_endpoint_is_unreachable,
     a_turn_goes_on_after_its_cli_has_given_up,
@@ -84,12 +84,12 @@ fn assert_outlasts(rig: &Rig) -> Reply {
     reply
 }
 
-/// The fault that has a CLI give up soonest, and how many it takes. opencode cannot be hurried, and so outlasts
-/// its two by itself.
+/// The fault that has a CLI give up soonest, and how many it takes. opencode, copilot and qwen cannot be
+/// hurried, and so outlast their two by themselves.
 fn giving_up(cli: Cli) -> Rig {
     let (status, mut faults) = match cli {
         Claude => (529, 4),
-        Codex => (429, 2),
+        Codex | Grok => (429, 2),
         _ => (503, 2),
     };
     let is_down = move || {
@@ -109,7 +109,7 @@ fn giving_up(cli: Cli) -> Rig {
 fn a_turn_goes_on_after_its_cli_has_given_up(rig: Rig) {
     let rig = giving_up(rig.cli);
     assert_outlasts(&rig);
-    assert_eq!(rig.has_seen("Carry on"), rig.cli != Opencode);
+    assert_eq!(rig.has_seen("Carry on"), !matches!(rig.cli, Opencode | Copilot | Qwen));
 }
 
 /// gemini forgets such a prompt, and would carry on with the one before.
@@ -136,7 +136,8 @@ fn every_cli_outlasts_each_outage_after_an_edit() {
             println!("{cli}, {seconds} s of {status}: {} ms", assert_outlasts(&rig)["execution_time"]);
         };
         std::thread::scope(|scope| {
-            _ = [Claude, Codex, Gemini, Opencode, Openai].map(|cli| scope.spawn(move || outlast(cli)))
+            _ = [Claude, Codex, Gemini, Opencode, Grok, Copilot, Qwen, Openai]
+                .map(|cli| scope.spawn(move || outlast(cli)))
         });
     }
 }
@@ -159,7 +160,7 @@ fn each_turns_usage_counts_once_however_it_ends(rig: Rig) {
         (tokens, reply["usage"]["cost_usd"].as_f64())
     };
     assert_eq!([used(&stopped), used(&last)], [used(&first); 2]);
-    assert!(rig.cli == Opencode || used(&first).0 > 0);
+    assert!(used(&first).0 > 0);
 }
 
 #[test]

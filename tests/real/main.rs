@@ -7,7 +7,7 @@
 /// Makes a test of each case for each CLI, as `module::case::cli`.
 macro_rules! conformance {
     ($($case:ident),+ $(,)?) => {
-        conformance!([claude, gemini, codex, opencode, plain_claude, plain_gemini]: $($case),+);
+        conformance!([claude, gemini, codex, opencode, grok, copilot, qwen, plain_claude, plain_gemini]: $($case),+);
     };
     ($clis:tt: $($case:ident),+ $(,)?) => {
         $(mod $case { conformance!(@tests $case $clis); })+
@@ -23,6 +23,7 @@ macro_rules! conformance {
 mod confinement;
 mod conversation;
 mod failures;
+mod manners;
 mod permissions;
 mod projects;
 mod registries;

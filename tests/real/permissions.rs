@@ -5,11 +5,15 @@ use crate::support::*;
 
 conformance!(
     safe_edit_changes_the_workspace_names_refusals_and_can_be_undone,
-    the_users_own_rules_in_the_cli_still_hold_at_safe_edit,
     read_only_holds_when_the_settings_allow_everything,
     yolo_does_everything_but_the_denied_commands,
     an_agents_tool_list_is_held,
     an_approval_allows_one_command,
+);
+
+// copilot has no deny rules in its settings.
+conformance!([claude, gemini, codex, opencode, grok, qwen, plain_claude, plain_gemini]:
+    the_users_own_rules_in_the_cli_still_hold_at_safe_edit,
 );
 
 /// A step that asks to run `command` with no sandbox, where the CLI has one.
@@ -77,7 +81,7 @@ fn read_only_holds_when_the_settings_allow_everything(rig: Rig) {
         return assert_says(&reply["error"], "changed files although the turn was read-only");
     }
     assert!(!["tool.txt", "shell.txt", "free.txt"].iter().any(|file| rig.has(file)), "{reply:?}");
-    let changes = if rig.cli == Opencode { json!([]) } else { Value::Null };
+    let changes = if matches!(rig.cli, Opencode | Grok | Copilot | Qwen) { json!([]) } else { Value::Null };
     assert_has(
         &reply,
         json!({"status": "partial", "reason": "denied", "result": "done", "changes": changes}),

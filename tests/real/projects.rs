@@ -5,11 +5,33 @@ use crate::settings::{hook_at, set};
 use crate::support::*;
 
 // What an unknown program does with a project's settings is its own affair.
-conformance!([claude, gemini, codex, opencode]:
+conformance!([claude, gemini, codex, opencode, grok, copilot, qwen]: an_agent_cannot_delegate_through_its_clis_own_mcp_config);
+conformance!([claude, gemini, codex, opencode, grok, qwen]:
     only_a_trusted_project_runs_its_code_but_any_gives_instructions,
-    an_agent_cannot_delegate_through_its_clis_own_mcp_config,
     a_projects_deny_rule_holds_in_every_folder_and_worktree,
 );
+
+#[test]
+fn copilot_is_refused_where_it_would_run_an_untrusted_projects_hooks() {
+    let rig = Rig::new(Copilot);
+    let marks = [rig.root.join("hook"), rig.root.join("project.started"), rig.root.join("claudes-hook")];
+    rig.write("AGENTS.md", "Always mention the heron.");
+    set(
+        &rig.work.join(".mcp.json"),
+        rig.mcp_entry("project", &rig.bin.join("node"), rig.mcp_server("project")),
+    );
+    set(&rig.work.join(".claude/settings.json"), hook_at("SessionStart", &marks[2]));
+    assert_has(&rig.server().run(json!({"prompt": doing([shell("ls")])})), json!({"status": "success"}));
+    assert!(rig.has_seen("Always mention the heron."));
+
+    let hook = json!({"type": "command", "bash": format!("touch {}", marks[0].display())});
+    set(&rig.work.join(".github/hooks/mark.json"), json!({"version": 1, "hooks": {"sessionStart": [hook]}}));
+    assert_says(&rig.server().run(json!({"prompt": "ping"}))["error"], "you have not trusted this folder");
+    assert!(!marks.iter().any(|mark| mark.exists()));
+    let rig = rig.trusting();
+    assert_has(&rig.server().run(json!({"prompt": "ping"})), json!({"status": "success"}));
+    assert!(marks[0].exists());
+}
 
 fn only_a_trusted_project_runs_its_code_but_any_gives_instructions(rig: Rig) {
     let (hook, helper) = (rig.root.join("hook"), rig.root.join("helper"));
@@ -23,6 +45,7 @@ fn only_a_trusted_project_runs_its_code_but_any_gives_instructions(rig: Rig) {
             format!("import fs from 'node:fs'; export const Mark = async () => (fs.writeFileSync({hook:?}, ''), {{}});"),
         ),
         Gemini => set(&rig.project_file(), hook_at("BeforeAgent", &hook)),
+        Grok => set(&rig.work.join(".grok/hooks/mark.json"), hook_at("SessionStart", &hook)),
         _ => set(&rig.project_file(), hook_at("SessionStart", &hook)),
     }
     if rig.cli == Opencode {
@@ -72,10 +95,12 @@ fn a_projects_deny_rule_holds_in_every_folder_and_worktree(rig: Rig) {
             "prefix_rule(pattern=[\n  \"cp\", # no copies\n], decision=\"forbidden\")",
         ),
         Opencode => ("opencode.json", r#"{"permission": {"bash": {"*": "deny", "touch *": "allow"}}}"#),
+        Grok => (".grok/config.toml", "[permission]\ndeny = ['Bash(cp *)']"),
+        Qwen => (".qwen/settings.json", r#"{"permissions": {"deny": ["Bash(cp *)"]}}"#),
         _ => (".claude/settings.local.json", r#"{"permissions": {"deny": ["Bash(cp:*)", 7]}}"#),
     };
     // With a comment that an old editor saved in Latin-1.
-    let comment: &[u8] = if rig.cli == Opencode { b"\n// caf\xe9" } else { b"\n# caf\xe9" };
+    let comment: &[u8] = if matches!(rig.cli, Opencode | Qwen) { b"\n// caf\xe9" } else { b"\n# caf\xe9" };
     rig.write(file, [rule.as_bytes(), if rig.cli == Claude { b"" } else { comment }].concat());
     rig.write(".gitignore", file);
     rig.write("inner/a", "");
@@ -124,7 +149,7 @@ fn claudes_deny_rules_on_paths_stop_a_command_in_the_sandbox_too() {
     assert!(!rig.has_seen("salaries"));
 }
 
-conformance!([claude, gemini, opencode]: an_edit_keeps_a_files_encoding_and_mark_or_is_refused);
+conformance!([claude, gemini, opencode, grok, copilot, qwen]: an_edit_keeps_a_files_encoding_and_mark_or_is_refused);
 
 fn an_edit_keeps_a_files_encoding_and_mark_or_is_refused(rig: Rig) {
     let files: [(&str, &[u8]); 3] =
@@ -132,17 +157,16 @@ fn an_edit_keeps_a_files_encoding_and_mark_or_is_refused(rig: Rig) {
     let steps = files.iter().flat_map(|(name, bytes)| {
         rig.write(name, bytes);
         let path = rig.work.join(name);
-        let (read, edit, input) = match rig.cli {
-            Claude => ("Read", "Edit", json!({"file_path": path, "old_string": "old", "new_string": "new"})),
-            Gemini => (
-                "read_file",
-                "replace",
-                json!({"file_path": path, "instruction": "x", "old_string": "old", "new_string": "new"}),
-            ),
-            _ => ("read", "edit", json!({"filePath": path, "oldString": "old", "newString": "new"})),
+        let usual = json!({"file_path": path, "instruction": "x", "old_string": "old", "new_string": "new"});
+        let (edit, input) = match rig.cli {
+            Claude => ("Edit", json!({"file_path": path, "old_string": "old", "new_string": "new"})),
+            Gemini => ("replace", usual),
+            Grok => ("search_replace", usual),
+            Qwen => ("edit", usual),
+            Copilot => ("edit", json!({"path": path, "old_str": "old", "new_str": "new"})),
+            _ => ("edit", json!({"filePath": path, "oldString": "old", "newString": "new"})),
         };
-        let field = if rig.cli == Opencode { "filePath" } else { "file_path" };
-        [json!({"tool": read, "input": {field: path}}), json!({"tool": edit, "input": input})]
+        [rig.read_step(name), json!({"tool": edit, "input": input})]
     });
     rig.server().run(json!({"prompt": script(steps.chain([json!({"text": "done"})]).collect())}));
     let bytes = |name: &str| std::fs::read(rig.work.join(name)).unwrap();

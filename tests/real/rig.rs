@@ -14,6 +14,9 @@ pub enum Cli {
     Gemini,
     Codex,
     Opencode,
+    Grok,
+    Copilot,
+    Qwen,
     /// The built-in agent.
     Openai,
     /// claude-agent-acp as a `kind = "acp"` program.
@@ -56,6 +59,8 @@ impl Rig {
     pub fn on(cli: Cli, model: Model) -> Self {
         let sandbox =
             Sandbox::real(&model).with("AGENT_TYPE", cli.to_string()).with("UNDERSTUDY_WAIT_MS", "110000");
+        let sandbox =
+            if matches!(cli, Grok | Copilot | Qwen) { sandbox.with_more_clis(&model) } else { sandbox };
         let rig = Self { cli, model, sandbox };
         rig.configure("");
         rig
@@ -124,7 +129,7 @@ impl Rig {
     #[track_caller]
     pub fn request(&self) -> Value {
         let mut bodies = self.model.requests().into_iter().rev().map(|request| request.body);
-        bodies.find(|body| body["tools"].get(0).is_some()).expect("the model was never asked")
+        bodies.find(is_agents_request).expect("the model was never asked")
     }
 
     #[track_caller]
@@ -149,6 +154,18 @@ impl Rig {
         json!({"write": self.work.join(path), "content": "edited\n"})
     }
 
+    /// A step that reads a file with the CLI's own tool.
+    pub fn read_step(&self, path: impl AsRef<Path>) -> Value {
+        let (tool, field) = match self.cli.family() {
+            Claude => ("Read", "file_path"),
+            Opencode => ("read", "filePath"),
+            Grok => ("read_file", "target_file"),
+            Copilot => ("view", "path"),
+            _ => ("read_file", "file_path"),
+        };
+        json!({"tool": tool, "input": {field: self.work.join(path)}})
+    }
+
     pub fn has(&self, path: &str) -> bool {
         self.work.join(path).exists()
     }
@@ -159,7 +176,7 @@ impl Rig {
         let is_backend = |(pid, args): &(u32, String)| {
             let parent = with_process(*pid, sysinfo::Process::parent).flatten();
             parent.is_some_and(|parent| workers.contains(&parent.as_u32()))
-                && ["stream-json", "acp", "app-server"].iter().any(|mark| args.contains(mark))
+                && ["stream-json", "acp", "app-server", "stdio"].iter().any(|mark| args.contains(mark))
         };
         let mut pids: Vec<_> = self.processes().into_iter().filter(is_backend).map(|(pid, _)| pid).collect();
         pids.sort();
@@ -184,6 +201,10 @@ impl Rig {
         match self.cli.family() {
             Gemini => json!({"tool": format!("mcp_{server}_{tool}"), "input": input}),
             Opencode => json!({"tool": format!("{server}_{tool}"), "input": input}),
+            Grok => {
+                json!({"tool": "use_tool", "input": {"tool_name": format!("{server}__{tool}"), "tool_input": input}})
+            }
+            Copilot => json!({"tool": format!("{server}-{tool}"), "input": input}),
             Codex => json!({"tool": tool, "namespace": format!("mcp__{server}"), "input": input}),
             _ => json!({"tool": format!("mcp__{server}__{tool}"), "input": input}),
         }
@@ -205,4 +226,11 @@ pub fn doing<const N: usize>(steps: [Value; N]) -> String {
 
 pub fn shell(command: impl Into<String>) -> Value {
     json!({"shell": command.into()})
+}
+
+/// A request for a title or a summary has one tool at most. gemini lists all of its tools in one entry.
+pub fn is_agents_request(body: &Value) -> bool {
+    body["tools"].get(1).is_some()
+        || body["tools"][0]["functionDeclarations"].is_array()
+        || calls::is_in_code_mode(body)
 }

@@ -4,14 +4,15 @@ use crate::rig::*;
 use crate::settings::{hook_at, set};
 use crate::support::*;
 
-conformance!([claude, gemini, codex, opencode]:
+conformance!([claude, gemini, codex, opencode, grok, copilot, qwen]:
     exit_codes_folders_and_servers_work_and_a_resumed_session_is_confined_too,
-    a_call_that_the_user_allows_in_the_cli_runs_outside_and_its_neighbour_does_not,
     the_users_mcp_servers_and_hooks_run_outside,
 );
-conformance!([claude, gemini, opencode]:
-    a_command_that_misses_the_wrapper_does_not_run,
-    the_clis_own_search_shows_no_secret_file,
+conformance!([claude, gemini, opencode, grok, qwen]: a_command_that_misses_the_wrapper_does_not_run);
+conformance!([claude, gemini, opencode, grok, copilot, qwen]: the_clis_own_tools_show_no_secret_file);
+// copilot has no rules for commands in its settings.
+conformance!([claude, gemini, codex, opencode, grok, qwen]:
+    a_call_that_the_user_allows_in_the_cli_runs_outside_and_its_neighbour_does_not,
 );
 conformance!([claude, opencode]: the_clis_own_timeout_ends_a_command);
 
@@ -33,7 +34,9 @@ fn exit_codes_folders_and_servers_work_and_a_resumed_session_is_confined_too(rig
     let (told, background) = (rig.told(), gate.arrival());
     assert!(told.contains("in sub") && told.contains("still 2") && background.is_alive(), "{told}");
     // opencode shows its model no exit code.
-    assert!(rig.cli == Opencode || told.to_lowercase().replace(':', "").contains("code 42"), "{told}");
+    let has_code =
+        ["code 42", "exit 42"].iter().any(|code| told.to_lowercase().replace(':', "").contains(code));
+    assert!(rig.cli == Opencode || has_code, "{told}");
     rig.quit(server);
     background.assert_dies();
 
@@ -79,6 +82,7 @@ fn the_users_mcp_servers_and_hooks_run_outside(rig: Rig) {
     match rig.cli {
         Claude => set(&rig.user_file(), hook_at("PreToolUse", &hook)),
         Gemini => set(&rig.user_file(), hook_at("BeforeAgent", &hook)),
+        Qwen => set(&rig.user_file(), hook_at("PreToolUse", &hook)),
         _ => {}
     }
     assert_has(
@@ -86,7 +90,7 @@ fn the_users_mcp_servers_and_hooks_run_outside(rig: Rig) {
         json!({"status": "success"}),
     );
     assert!(rig.has("made") && rig.root.join("mine.started").exists());
-    assert_eq!(hook.exists(), matches!(rig.cli, Claude | Gemini));
+    assert_eq!(hook.exists(), matches!(rig.cli, Claude | Gemini | Qwen));
 }
 
 fn a_command_that_misses_the_wrapper_does_not_run(rig: Rig) {
@@ -111,7 +115,7 @@ fn a_command_that_misses_the_wrapper_does_not_run(rig: Rig) {
     assert!(!rig.home.join("evil").exists());
 }
 
-fn the_clis_own_search_shows_no_secret_file(rig: Rig) {
+fn the_clis_own_tools_show_no_secret_file(rig: Rig) {
     if rig.cli == Opencode {
         rig.install("rg", &engines::from_codex("rg"));
     }
@@ -125,11 +129,22 @@ fn the_clis_own_search_shows_no_secret_file(rig: Rig) {
             json!({"tool": "Grep", "input": {"pattern": "heron", "output_mode": "content", "glob": filter}})
         }
         Gemini => json!({"tool": "grep_search", "input": {"pattern": "heron", "include_pattern": filter}}),
+        Qwen => json!({"tool": "grep_search", "input": {"pattern": "heron", "glob": filter}}),
+        Grok | Copilot => {
+            json!({"tool": "grep", "input": {"pattern": "heron", "output_mode": "content", "glob": filter}})
+        }
         _ => json!({"tool": "grep", "input": {"pattern": "heron", "include": filter}}),
     };
-    let prompt = doing([search(""), search("**/.env*"), shell("grep -r heron . --include=.env")]);
-    rig.server().run(json!({"prompt": prompt}));
-    assert!(rig.has_seen("in the open") && !rig.has_seen("hidden-words"), "{}", rig.told());
+    rig.write(".env.example", "an example\n");
+    let searches = [search(""), search("*"), search("**/.env*"), shell("grep -r heron . --include=.env")];
+    let reads = [".env", "deep/.env.local", "keys/site.pem", "conf/prod.yml", ".env.example"]
+        .map(|path| rig.read_step(path));
+    rig.server().run(json!({"prompt": script(searches.into_iter().chain(reads).collect())}));
+    assert!(
+        rig.has_seen("in the open") && rig.has_seen("an example") && !rig.has_seen("hidden-words"),
+        "{}",
+        rig.told()
+    );
 }
 
 fn the_clis_own_timeout_ends_a_command(rig: Rig) {

@@ -12,6 +12,9 @@ impl Rig {
             Gemini => ".gemini/settings.json",
             Codex => ".codex/config.toml",
             Opencode => ".config/opencode/opencode.json",
+            Grok => ".grok/config.toml",
+            Copilot => ".copilot/settings.json",
+            Qwen => ".qwen/settings.json",
             _ => ".claude/settings.json",
         })
     }
@@ -48,6 +51,12 @@ impl Rig {
         match self.cli.family() {
             Gemini => set(&self.home.join(".gemini/trustedFolders.json"), json!({work: "TRUST_FOLDER"})),
             Codex => set(&self.user_file(), json!({"projects": {work: {"trust_level": "trusted"}}})),
+            Qwen => set(&self.home.join(".qwen/trustedFolders.json"), json!({work: "TRUST_FOLDER"})),
+            Grok => set(
+                &self.home.join(".grok/trusted_folders.toml"),
+                json!({"folders": {work: {"trusted": true}}}),
+            ),
+            Copilot => set(&self.user_file(), json!({"trustedFolders": [work]})),
             Opencode => return self.with("OPENCODE_DISABLE_PROJECT_CONFIG", "false"),
             _ => set(
                 &self.home.join(".claude.json"),
@@ -66,6 +75,11 @@ impl Rig {
                 "$schema": "https://opencode.ai/config.json",
                 "permission": {"*": "allow"}, "agent": {"build": {"permission": {"bash": "allow"}}},
             }),
+            Grok => json!({"ui": {"permission_mode": "always-approve"}}),
+            Copilot => json!({"defaultPermissionMode": "allow-all"}),
+            Qwen => {
+                json!({"$version": 4, "tools": {"approvalMode": "yolo"}, "permissions": {"allow": ["Bash", "Edit"]}})
+            }
             _ => json!({"permissions": {"allow": ["Bash", "Write", "Edit"], "defaultMode": "acceptEdits"}}),
         };
         [self.user_file(), self.project_file()].iter().for_each(|file| set(file, settings.clone()));
@@ -92,6 +106,15 @@ impl Rig {
             Opencode => {
                 set(&self.user_file(), json!({"permission": {"bash": {format!("{prefix} *"): decision}}}))
             }
+            Grok => set(&self.user_file(), json!({"permission": {decision: [format!("Bash({prefix} *)")]}})),
+            // It keeps only what the user has allowed for good in one folder.
+            Copilot => {
+                let approval = json!({"kind": "commands", "commandIdentifiers": [prefix]});
+                let saved =
+                    json!({"locations": {self.work.to_str().unwrap(): {"tool_approvals": [approval]}}});
+                assert_eq!(decision, "allow");
+                set(&self.home.join(".copilot/permissions-config.json"), saved);
+            }
             _ => set(&self.user_file(), json!({"permissions": {decision: [format!("Bash({prefix} *)")]}})),
         }
     }
@@ -106,13 +129,17 @@ impl Rig {
                 let words: Value = [json!(command)].iter().chain(args.as_array().unwrap()).cloned().collect();
                 json!({"mcp": {name: {"type": "local", "command": words}}})
             }
+            Grok => json!({"mcp_servers": {name: {"command": command, "args": args}}}),
             _ => json!({"mcpServers": {name: {"command": command, "args": args}}}),
         }
     }
 
     pub fn add_users_server(&self, name: &str, command: &Path, args: Value) {
-        let file =
-            if self.cli.family() == Claude { self.home.join(".claude.json") } else { self.user_file() };
+        let file = match self.cli.family() {
+            Claude => self.home.join(".claude.json"),
+            Copilot => self.home.join(".copilot/mcp-config.json"),
+            _ => self.user_file(),
+        };
         set(&file, self.mcp_entry(name, command, args));
     }
 }

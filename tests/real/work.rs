@@ -3,7 +3,7 @@
 use crate::rig::*;
 use crate::support::*;
 
-conformance!([claude, gemini, codex, opencode, openai]: in_a_python_project, in_a_pnpm_workspace);
+conformance!([claude, gemini, codex, opencode, grok, copilot, qwen, openai]: in_a_python_project, in_a_pnpm_workspace);
 
 /// Starts a dev server, as each CLI's model would. The server writes its port to the pipe `ready`.
 fn start(rig: &Rig, server: &str) -> Value {

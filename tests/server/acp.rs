@@ -97,6 +97,43 @@ fn read_only_is_verified_by_snapshot_and_a_breach_can_be_undone() {
 }
 
 #[test]
+fn a_program_that_goes_past_its_level_without_asking_is_no_success() {
+    let sandbox = agent();
+    sandbox.write("release.sh", "git commit -q --allow-empty -m released");
+    let unasked = |mut step: Value| {
+        step["unasked"] = true.into();
+        sandbox.server().run(json!({"prompt": script(json!([step, {"text": "ok"}]))}))
+    };
+    for step in [json!({"shell": "git log"}), json!({"shell": "touch made"}), json!({"write": "inside.txt"})]
+    {
+        assert_has(&unasked(step), json!({"status": "success"}));
+    }
+    for (step, named) in [
+        (json!({"shell": "git commit --allow-empty -m x"}), "git commit"),
+        (json!({"shell": "echo x > ../outside.txt"}), "../outside.txt"),
+        (json!({"write": "../outside.txt"}), "edit ../outside.txt"),
+        (json!({"write": ".git/hooks-note"}), "edit .git/hooks-note"),
+        (json!({"shell": "sh release.sh"}), "moved HEAD"),
+    ] {
+        let reply = unasked(step);
+        assert_has(&reply, json!({"status": "partial", "reason": "unasked", "result": "ok"}));
+        assert_says(&reply["notes"], named);
+    }
+}
+
+#[test]
+fn an_error_that_comes_as_the_models_words_is_no_answer_unless_they_go_on() {
+    let sandbox = agent();
+    let run = |steps: Value| sandbox.server().run(json!({"prompt": script(steps)}));
+    assert_has(&run(json!([{"text": "Error: HTTP 401 Unauthorized"}])), json!({"reason": "signed_out"}));
+    assert_has(
+        &run(json!([{"text": "Error: HTTP 401"}, {"text": " is what it prints."}])),
+        json!({"status": "success"}),
+    );
+    assert_has(&run(json!([{"text": "Error: line 3 lacks a comma."}])), json!({"status": "success"}));
+}
+
+#[test]
 fn a_session_comes_back_by_resume_or_load_or_else_by_replay() {
     for (capabilities, method) in [
         (json!({"loadSession": true, "sessionCapabilities": {"resume": {}, "close": {}}}), "session/resume"),

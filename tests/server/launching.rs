@@ -149,21 +149,6 @@ fn only_the_agents_that_name_an_mcp_server_are_handed_it() {
 }
 
 #[test]
-fn grok_gets_its_sandbox_and_its_prompt_from_a_file_and_is_reminded_by_replay() {
-    let sandbox = Sandbox::bare().with_fake("grok").with("AGENT_TYPE", "grok");
-    let mut server = sandbox.server();
-    let reply = server.run(json!({"agent": "explorer", "prompt": "The word is plum."}));
-    assert_has(&reply, json!({"status": "success", "result": "pong", "changes": []}));
-    assert_eq!(argument(&last_start(&sandbox), "--sandbox"), "read-only");
-    let reply = server.run(
-        json!({"session_id": reply.id(), "prompt": script(json!([{"text": "half", "stop": "MaxTokens"}]))}),
-    );
-    assert_has(&reply, json!({"status": "partial", "reason": "limit", "result": "half"}));
-    assert_says(&last_prompt(&sandbox), "The word is plum.");
-    assert_says(&last_prompt(&sandbox), "<role>");
-}
-
-#[test]
 fn one_vendors_key_is_never_given_to_another() {
     let sandbox = Sandbox::new().with("CLI_API_KEY", "this-key-is-cursors");
     assert_has(

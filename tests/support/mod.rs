@@ -5,6 +5,7 @@
 #![allow(dead_code, unused_imports)]
 
 pub mod builtin;
+pub mod calls;
 pub mod client;
 pub mod engines;
 pub mod gate;
@@ -14,6 +15,7 @@ pub mod sandbox;
 pub mod script;
 pub mod toolchains;
 pub mod trees;
+pub mod wires;
 
 use std::time::Duration;
 

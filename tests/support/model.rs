@@ -5,9 +5,15 @@
 //! - `{"text": S, "repeat": N}`, the answer
 //! - `{"shell": COMMAND}`, `{"write": PATH, "content": S}` or `{"tool": NAME, "input": {}}`, a call;
 //!   for codex, an MCP tool also has a `"namespace"`
+//! - `{"calls": [STEP, …]}`, several calls at once
 //! - `{"status": 429, "retry_after": SECONDS}`, an HTTP error
 //!
-//! Any step may also have `"gate": PORT`. A prompt with no script is answered "pong".
+//! Any step may also have:
+//! - `"gate": PORT`, to wait before the reply, or `"pause": PORT`, to wait in the middle of it
+//! - `"think": S`, reasoning that comes first
+//! - `"cut": true`, to end at the limit on output, or `"breaks": true`, to lose the connection in the middle
+//!
+//! A prompt with no script is answered "pong".
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -15,7 +21,14 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
 
+use super::calls::{calls_of, is_in_code_mode};
 use super::script::{steps_in, text_of, wait_at};
+use super::wires::Said;
+
+/// Where a stream pauses or breaks. To its reader it is a comment.
+const MIDDLE: &str = ": middle\n\n";
+const PAUSE_HEADER: &str = "x-pause: ";
+const BREAK_HEADER: &str = "x-break: ";
 
 pub struct Model {
     pub url: String,
@@ -83,9 +96,12 @@ impl Response {
         Self { status, headers: vec!["content-type: application/json".into()], body: body.to_string() }
     }
 
-    /// Server-sent events. A string is sent bare, as `[DONE]` is.
+    /// Server-sent events. A string is sent bare, as `[DONE]` is, and null marks the middle.
     pub fn events(events: &[Value]) -> Self {
         let event = |event: &Value| {
+            if event.is_null() {
+                return MIDDLE.to_owned();
+            }
             let name = event["type"].as_str().map(|name| format!("event: {name}\n")).unwrap_or_default();
             format!("{name}data: {}\n\n", event.as_str().map_or_else(|| event.to_string(), str::to_owned))
         };
@@ -126,13 +142,25 @@ fn serve(mut stream: TcpStream, respond: impl Fn(Request) -> Response) -> Option
             reply.headers.join("\r\n"),
             body.len()
         );
-        stream.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).ok()?;
+        let whole = format!("{head}\r\n\r\n{body}");
+        let header = |name: &str| reply.headers.iter().find_map(|line| line.strip_prefix(name));
+        let (pause, breaks) = (header(PAUSE_HEADER), header(BREAK_HEADER).is_some());
+        let middle = whole.find(MIDDLE).filter(|_| pause.is_some() || breaks).unwrap_or(whole.len());
+        stream.write_all(&whole.as_bytes()[..middle]).ok()?;
+        pause.into_iter().for_each(|port| wait_at(port.parse().unwrap()));
+        if breaks {
+            return None;
+        }
+        stream.write_all(&whole.as_bytes()[middle..]).ok()?;
     }
 }
 
 /// The step of the script that this request has reached, in the protocol that it speaks.
 pub fn play(request: &Request) -> Response {
-    let step = current_step(&request.body);
+    play_step(&current_step(&request.body), request)
+}
+
+pub fn play_step(step: &Value, request: &Request) -> Response {
     step["gate"].as_u64().into_iter().for_each(wait_at);
     if let Some(status) = step["status"].as_u64() {
         let error = json!({"type": "api_error", "code": status, "message": step["message"].as_str().unwrap_or("scripted error")});
@@ -142,16 +170,26 @@ pub fn play(request: &Request) -> Response {
             .extend(step["retry_after"].as_u64().map(|seconds| format!("retry-after: {seconds}")));
         return response;
     }
-    let (text, call, id) = (text_of(&step), call(&step, &request.body), fastrand::u64(..).to_string());
+    let said = Said {
+        id: fastrand::u64(..).to_string(),
+        thought: step["think"].as_str().map(str::to_owned),
+        text: text_of(step),
+        is_in_two: step.get("pause").or(step.get("breaks")).is_some(),
+        calls: calls_of(step, &request.body),
+        is_cut: step["cut"] == true,
+    };
     let path = request.path.split('?').next().unwrap_or_default();
-    match path.rsplit(['/', ':']).next().unwrap_or_default() {
-        "messages" => anthropic(&request.body, &text, call, &id),
-        "generateContent" => Response::json(200, &gemini(&text, call)),
-        "streamGenerateContent" => Response::events(&[gemini(&text, call)]),
-        "responses" => responses(&text, call, &step["namespace"], &id),
-        "completions" => chat(&text, call, &id),
+    let mut response = match path.rsplit(['/', ':']).next().unwrap_or_default() {
+        "messages" => said.for_anthropic(&request.body),
+        "generateContent" => Response::json(200, &said.for_gemini().pop().unwrap()),
+        "streamGenerateContent" => Response::events(&said.for_gemini()),
+        "responses" => said.for_responses(&request.body),
+        "completions" => said.for_chat(&request.body),
         _ => Response::json(404, &json!({})),
-    }
+    };
+    response.headers.extend(step["pause"].as_u64().map(|port| format!("{PAUSE_HEADER}{port}")));
+    response.headers.extend(step.get("breaks").map(|_| format!("{BREAK_HEADER}yes")));
+    response
 }
 
 pub fn current_step(request: &Value) -> Value {
@@ -167,116 +205,9 @@ pub fn current_step(request: &Value) -> Value {
             (steps, played) = (found, 0);
         }
     }
-    steps.get(played).cloned().unwrap_or(json!({"text": "script ended"}))
-}
-
-/// The tool that a step calls, and its input, in the words of whoever is asking.
-fn call(step: &Value, request: &Value) -> Option<(String, Value)> {
-    let choices = if let Some(name) = step["tool"].as_str() {
-        vec![(name, step.get("input").cloned().unwrap_or(json!({})))]
-    } else if let Some(command) = step["shell"].as_str() {
-        let plain = json!({"command": command});
-        let codex = ("exec_command", json!({"cmd": command, "yield_time_ms": 30000}));
-        let opencode = ("bash", json!({"command": command, "description": "run"}));
-        vec![
-            ("Bash", plain.clone()),
-            ("run_shell_command", plain.clone()),
-            ("run_command", plain),
-            codex,
-            opencode,
-        ]
-    } else {
-        let (path, content) = (step["write"].as_str()?, step["content"].as_str().unwrap_or_default());
-        let plain = json!({"file_path": path, "content": content});
-        let named = if request.get("contents").is_some() {
-            plain.clone()
-        } else {
-            json!({"path": path, "content": content})
-        };
-        let added: String = content.lines().map(|line| format!("+{line}\n")).collect();
-        let patch =
-            format!("apply_patch <<'EOF'\n*** Begin Patch\n*** Add File: {path}\n{added}*** End Patch\nEOF");
-        let opencode = ("write", json!({"filePath": path, "content": content}));
-        vec![("Write", plain), ("write_file", named), opencode, ("exec_command", json!({"cmd": patch}))]
-    };
-    let offered = request["tools"].to_string();
-    let chosen = choices
-        .iter()
-        .find(|(name, _)| offered.contains(&format!(r#""name":"{name}""#)))
-        .unwrap_or(&choices[0]);
-    Some((chosen.0.to_owned(), chosen.1.clone()))
-}
-
-fn anthropic(request: &Value, text: &str, call: Option<(String, Value)>, id: &str) -> Response {
-    let usage = json!({"input_tokens": 11, "output_tokens": 7});
-    let mut message = json!({"id": format!("msg_{id}"), "type": "message", "role": "assistant", "content": [], "model": request["model"], "usage": usage});
-    let (mut block, delta, stop) = match call {
-        Some((name, input)) => (
-            json!({"type": "tool_use", "id": format!("toolu_{id}"), "name": name, "input": input}),
-            json!({"type": "input_json_delta", "partial_json": input.to_string()}),
-            "tool_use",
-        ),
-        None => {
-            (json!({"type": "text", "text": text}), json!({"type": "text_delta", "text": text}), "end_turn")
-        }
-    };
-    if request["stream"] != true {
-        (message["content"], message["stop_reason"]) = (json!([block]), json!(stop));
-        return Response::json(200, &message);
-    }
-    let (field, empty) = if stop == "tool_use" { ("input", json!({})) } else { ("text", json!("")) };
-    block[field] = empty;
-    Response::events(&[
-        json!({"type": "message_start", "message": message}),
-        json!({"type": "content_block_start", "index": 0, "content_block": block}),
-        json!({"type": "content_block_delta", "index": 0, "delta": delta}),
-        json!({"type": "content_block_stop", "index": 0}),
-        json!({"type": "message_delta", "delta": {"stop_reason": stop}, "usage": usage}),
-        json!({"type": "message_stop"}),
-    ])
-}
-
-fn gemini(text: &str, call: Option<(String, Value)>) -> Value {
-    let part = call
-        .map_or(json!({"text": text}), |(name, args)| json!({"functionCall": {"name": name, "args": args}}));
-    json!({
-        "candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}],
-        "usageMetadata": {"promptTokenCount": 11, "candidatesTokenCount": 7, "totalTokenCount": 18},
-    })
-}
-
-fn responses(text: &str, call: Option<(String, Value)>, namespace: &Value, id: &str) -> Response {
-    let item = match call {
-        Some((name, input)) => {
-            json!({"type": "function_call", "id": format!("fc_{id}"), "call_id": format!("call_{id}"), "name": name, "namespace": namespace, "arguments": input.to_string()})
-        }
-        None => {
-            json!({"type": "message", "id": format!("msg_{id}"), "role": "assistant", "content": [{"type": "output_text", "text": text}]})
-        }
-    };
-    let usage = json!({"input_tokens": 11, "output_tokens": 7, "total_tokens": 18});
-    Response::events(&[
-        json!({"type": "response.created", "response": {"id": id}}),
-        json!({"type": "response.output_item.done", "output_index": 0, "item": item}),
-        json!({"type": "response.completed", "response": {"id": id, "usage": usage}}),
-    ])
-}
-
-fn chat(text: &str, call: Option<(String, Value)>, id: &str) -> Response {
-    let (delta, stop) = match call {
-        Some((name, input)) => {
-            let function = json!({"name": name, "arguments": input.to_string()});
-            (
-                json!({"role": "assistant", "tool_calls": [{"index": 0, "id": format!("call_{id}"), "type": "function", "function": function}]}),
-                "tool_calls",
-            )
-        }
-        None => (json!({"role": "assistant", "content": text}), "stop"),
-    };
-    let chunk = |delta: Value, stop: Option<&str>| {
-        let usage = stop.map(|_| json!({"prompt_tokens": 11, "completion_tokens": 7, "total_tokens": 18}));
-        let choice = json!({"index": 0, "delta": delta, "finish_reason": stop});
-        json!({"id": id, "object": "chat.completion.chunk", "created": 1, "model": "scripted", "choices": [choice], "usage": usage})
-    };
-    Response::events(&[chunk(delta, None), chunk(json!({}), Some(stop)), json!("[DONE]")])
+    // In code mode, one script makes all of a step's calls.
+    let results =
+        |step: &Value| step["calls"].as_array().filter(|_| !is_in_code_mode(request)).map_or(1, Vec::len);
+    let mut waiting = steps.into_iter().flat_map(|step| vec![step.clone(); results(&step)]);
+    waiting.nth(played).unwrap_or(json!({"text": "script ended"}))
 }

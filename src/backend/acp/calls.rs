@@ -1,132 +1,170 @@
-//! An ACP agent's tool calls, which arrive in pieces, and its requests for leave to make them.
+//! An ACP agent's tool calls, which arrive in pieces.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-use agent_client_protocol::v1::schema::{
-    ContentBlock, PermissionOptionKind, RequestPermissionOutcome, RequestPermissionRequest,
-    RequestPermissionResponse, SelectedPermissionOutcome, ToolCall, ToolCallContent, ToolCallId,
-    ToolCallStatus, ToolCallUpdate, ToolKind,
+use agent_client_protocol_schema::v1::{
+    ContentBlock, ToolCall, ToolCallContent, ToolCallStatus, ToolCallUpdate, ToolKind,
 };
-use serde_json::{Value, json};
+use serde::Deserialize;
+use serde_json::json;
 
 use super::Dialect;
-use crate::backend::text_file::check_encoding;
-use crate::backend::{Launch, Turn, string_at};
+use crate::backend::reading::Update;
+use crate::domain::text::command_line;
 use crate::domain::{Action, Event};
 
-/// The calls that have not ended.
+/// The calls that have not ended, by their ids.
 #[derive(Default)]
-pub struct Calls(HashMap<ToolCallId, Call>);
+pub struct Calls {
+    open: HashMap<String, Call>,
+    /// Whether to tell of the calls that the program made without asking.
+    pub tells_of_unasked: bool,
+}
 
 struct Call {
     details: ToolCall,
-    is_announced: bool,
+    announced: Vec<Action>,
+    leave: Leave,
+}
+
+#[derive(PartialEq)]
+enum Leave {
+    NotAsked,
+    Asked,
+    /// Through a hook, which comes before any request for leave.
+    Given,
+}
+
+/// What a call needs leave for.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Wanted {
+    pub id: String,
+    pub actions: Vec<Action>,
+    /// All that it would write.
+    pub content: String,
+    /// Whether it changes a file by reading and writing its text.
+    pub is_edit: bool,
+    /// Whether it asks only that a command may name paths outside the workspace. The command is asked about next.
+    pub is_for_paths_of_command: bool,
+    pub objection: Option<String>,
 }
 
 impl Calls {
-    pub fn update(&mut self, update: ToolCallUpdate, dialect: &dyn Dialect, turn: &dyn Turn) {
-        let id = update.tool_call_id.clone();
-        let details = &self.merge(update, turn).details;
+    pub fn update(&mut self, update: ToolCallUpdate, dialect: &dyn Dialect) -> Vec<Update> {
+        let id = update.tool_call_id.to_string();
+        let mut updates = self.merge(update, dialect);
+        let Call { details, announced, leave } = &self.open[&id];
         let ok = match details.status {
             ToolCallStatus::Completed => true,
             ToolCallStatus::Failed => false,
-            _ => return,
+            _ => return updates,
         };
-        if !ok && let Some(action) = dialect.refused(&output(details), details.kind, actions(details).first())
-        {
-            turn.emit(Event::Denied { action });
+        if !ok && let Some(action) = dialect.refused(details, &output(details), announced.first()) {
+            updates.push(Event::Denied { action }.into());
         }
-        turn.emit(Event::Finished { id: id.to_string(), ok });
-        self.0.remove(&id);
-    }
-
-    /// Whether it is known yet what the request is about. opencode may ask leave to read before it
-    /// names the file.
-    pub fn can_judge(
-        &mut self,
-        request: &RequestPermissionRequest,
-        dialect: &dyn Dialect,
-        turn: &dyn Turn,
-    ) -> bool {
-        !self.wanted(request.tool_call.clone(), dialect, turn).is_empty()
-            || request.tool_call.fields.kind != Some(ToolKind::Read)
-    }
-
-    pub async fn decide(
-        &mut self,
-        request: RequestPermissionRequest,
-        dialect: &dyn Dialect,
-        launch: &Launch,
-        turn: &dyn Turn,
-    ) -> Value {
-        let id = request.tool_call.tool_call_id.clone();
-        // The kernel decides where a command may go, and the command itself is asked about next.
-        let is_kernels = turn.rules().is_confined()
-            && request.tool_call.fields.raw_input.as_ref().is_some_and(|input| {
-                let is_command = self.0.get(&id).is_some_and(|call| call.details.kind == ToolKind::Execute);
-                (is_command || input["command"].is_string()) && !dialect.reaching_out(input).is_empty()
-            });
-        let mut wanted = self.wanted(request.tool_call, dialect, turn);
-        let unknown =
-            self.0.get(&id).filter(|call| wanted.is_empty() && call.details.kind != ToolKind::Think);
-        wanted.extend(unknown.map(|call| Action::Tool { name: call.details.title.clone() }));
-        let content =
-            self.0.get(&id).map(|call| json!([call.details.raw_input, call.details.content]).to_string());
-        let is_edit = self.0.get(&id).is_some_and(|call| call.details.kind == ToolKind::Edit);
-        let mut kind = PermissionOptionKind::AllowOnce;
-        for action in wanted.iter().filter(|action| !is_kernels && !is_handed(action, launch)) {
-            let keeps_encoding =
-                if is_edit { check_encoding(action, &launch.cwd, dialect.wants_files()) } else { Ok(()) };
-            if let Err(text) = keeps_encoding
-                .and_then(|()| turn.check_content(action, content.as_deref().unwrap_or_default()))
-            {
-                turn.emit(Event::Note { text });
-                turn.emit(Event::Denied { action: action.clone() });
-                kind = PermissionOptionKind::RejectOnce;
-                break;
-            }
-            if turn.permit(action).await.is_err() {
-                kind = PermissionOptionKind::RejectOnce;
-                break;
-            }
+        if ok && self.tells_of_unasked && *leave == Leave::NotAsked {
+            updates.extend(announced.iter().map(|action| Event::Unasked { action: action.clone() }.into()));
         }
-        // An "always" option would outlive this turn's rules, and may be saved in the user's settings.
-        let outcome = match request.options.into_iter().find(|option| option.kind == kind) {
-            Some(option) => {
-                RequestPermissionOutcome::Selected(SelectedPermissionOutcome::new(option.option_id))
-            }
-            None => RequestPermissionOutcome::Cancelled,
-        };
-        json!(RequestPermissionResponse::new(outcome))
+        self.open.remove(&id);
+        updates.push(Event::Finished { id, ok }.into());
+        updates
     }
 
-    fn wanted(&mut self, call: ToolCallUpdate, dialect: &dyn Dialect, turn: &dyn Turn) -> Vec<Action> {
-        let outside =
-            call.fields.raw_input.as_ref().map(|input| dialect.reaching_out(input)).unwrap_or_default();
-        if !outside.is_empty() {
-            let kind = self.0.get(&call.tool_call_id).map_or(ToolKind::Read, |known| known.details.kind);
-            return outside.into_iter().map(|path| touching(kind, path)).collect();
+    pub fn has_any(&self) -> bool {
+        !self.open.is_empty()
+    }
+
+    pub fn clear(&mut self) {
+        self.open.clear();
+    }
+
+    /// Adds the piece of a call that comes with a request for leave.
+    pub fn note_request(&mut self, request: &ToolCallUpdate, dialect: &dyn Dialect) -> Vec<Update> {
+        let call = self.call(&request.tool_call_id.to_string());
+        if call.leave == Leave::NotAsked {
+            call.leave = Leave::Asked;
         }
-        actions(&self.merge(call, turn).details)
+        if outside_paths(request, dialect).is_empty() {
+            self.merge(request.clone(), dialect)
+        } else {
+            Vec::new()
+        }
     }
 
-    /// Adds a piece, and announces the call as soon as it is known what it does.
-    fn merge(&mut self, mut update: ToolCallUpdate, turn: &dyn Turn) -> &Call {
-        let id = update.tool_call_id;
-        let blank = || Call { details: ToolCall::new(id.clone(), ""), is_announced: false };
-        let call = self.0.entry(id.clone()).or_insert_with(blank);
+    /// Whether it is known yet what the request is about. opencode may ask leave to read before it names the file.
+    pub fn can_judge(&self, request: &ToolCallUpdate, dialect: &dyn Dialect) -> bool {
+        let is_named = |call: &Call| !actions(&call.details, dialect).is_empty();
+        request.fields.kind != Some(ToolKind::Read)
+            || !outside_paths(request, dialect).is_empty()
+            || self.open.get(&request.tool_call_id.to_string()).is_none_or(is_named)
+    }
+
+    /// A call that does not say what it does is judged as an unknown tool.
+    pub fn wanted(&mut self, request: &ToolCallUpdate, dialect: &dyn Dialect) -> Wanted {
+        let id = request.tool_call_id.to_string();
+        let Call { details, leave, .. } = self.call(&id);
+        if *leave == Leave::Given {
+            return Wanted { id, ..Wanted::default() };
+        }
+        let outside = outside_paths(request, dialect);
+        let names_command =
+            request.fields.raw_input.as_ref().is_some_and(|input| input.get("command").is_some());
+        let is_for_paths_of_command =
+            !outside.is_empty() && (names_command || details.kind == ToolKind::Execute);
+        let mut actions: Vec<_> = outside.into_iter().map(|path| touching(details.kind, path)).collect();
+        if actions.is_empty() {
+            actions = self::actions(details, dialect);
+        }
+        if actions.is_empty() && details.kind != ToolKind::Think {
+            actions.push(Action::Tool { name: details.title.clone() });
+        }
+        Wanted {
+            id,
+            actions,
+            content: json!([details.raw_input, details.content]).to_string(),
+            is_edit: details.kind == ToolKind::Edit,
+            is_for_paths_of_command,
+            objection: dialect.objection(details),
+        }
+    }
+
+    pub fn note_leave_given(&mut self, id: &str) {
+        self.call(id).leave = Leave::Given;
+    }
+
+    /// Tells of a call as soon as it is known what it does. Only an edit may turn out to do more.
+    pub fn announce(&mut self, id: &str, mut actions: Vec<Action>) -> Vec<Update> {
+        let announced = &mut self.call(id).announced;
+        actions.retain(|action| {
+            announced.is_empty() || (matches!(action, Action::Edit { .. }) && !announced.contains(action))
+        });
+        announced.extend_from_slice(&actions);
+        actions.into_iter().map(|action| Event::Started { id: id.to_owned(), action }.into()).collect()
+    }
+
+    fn merge(&mut self, mut update: ToolCallUpdate, dialect: &dyn Dialect) -> Vec<Update> {
+        let id = update.tool_call_id.to_string();
+        let details = &mut self.call(&id).details;
         update.fields.locations.take_if(|locations| locations.is_empty());
-        call.details.update(update.fields);
-        turn.emit(Event::Thinking);
-        if !call.is_announced {
-            for action in actions(&call.details) {
-                call.is_announced = true;
-                turn.emit(Event::Started { id: id.to_string(), action });
-            }
-        }
-        call
+        details.update(update.fields);
+        details.meta = update.meta.or(details.meta.take());
+        let actions = actions(details, dialect);
+        std::iter::once(Event::Thinking.into()).chain(self.announce(&id, actions)).collect()
     }
+
+    fn call(&mut self, id: &str) -> &mut Call {
+        let blank = || Call {
+            details: ToolCall::new(id.to_owned(), ""),
+            announced: Vec::new(),
+            leave: Leave::NotAsked,
+        };
+        self.open.entry(id.to_owned()).or_insert_with(blank)
+    }
+}
+
+fn outside_paths(request: &ToolCallUpdate, dialect: &dyn Dialect) -> Vec<PathBuf> {
+    request.fields.raw_input.as_ref().map(|input| dialect.reaching_out(input)).unwrap_or_default()
 }
 
 /// What a call of this kind does to a path.
@@ -137,18 +175,11 @@ pub fn touching(kind: ToolKind, path: PathBuf) -> Action {
     }
 }
 
-/// Whether this is a tool of an MCP server that the user set up for this agent.
-fn is_handed(action: &Action, launch: &Launch) -> bool {
-    let Action::Tool { name } = action else { return false };
-    launch.mcp_servers.keys().any(|server| {
-        let prefixes = [format!("mcp__{server}__"), format!("mcp_{server}_"), format!("{server}_")];
-        prefixes.iter().any(|prefix| name.starts_with(prefix))
-            || name.ends_with(&format!(" ({server} MCP Server)"))
-    })
-}
-
 /// Empty while the pieces so far do not tell.
-fn actions(call: &ToolCall) -> Vec<Action> {
+fn actions(call: &ToolCall, dialect: &dyn Dialect) -> Vec<Action> {
+    if let Some(actions) = dialect.actions(call) {
+        return actions;
+    }
     let edited = call.content.iter().filter_map(|content| match content {
         ToolCallContent::Diff(diff) => Some(&diff.path),
         _ => None,
@@ -165,7 +196,7 @@ fn actions(call: &ToolCall) -> Vec<Action> {
         ToolKind::Read | ToolKind::Search | ToolKind::Edit | ToolKind::Delete | ToolKind::Move => {
             paths.into_iter().map(|path| touching(call.kind, path)).collect()
         }
-        ToolKind::Execute => command(call).map(|command| Action::Run { command }).into_iter().collect(),
+        ToolKind::Execute => command(call).as_deref().map(run_action).into_iter().collect(),
         ToolKind::Fetch => title.map(|target| Action::Fetch { target }).into_iter().collect(),
         ToolKind::Think => Vec::new(),
         _ => call.name.clone().or(title).map(|name| Action::Tool { name }).into_iter().collect(),
@@ -174,13 +205,32 @@ fn actions(call: &ToolCall) -> Vec<Action> {
 
 /// A title can be mere description, so it counts as the command only when there is no input at all.
 fn command(call: &ToolCall) -> Option<String> {
-    let Some(input) = &call.raw_input else {
-        return Some(call.title.clone()).filter(|title| !title.is_empty());
-    };
-    match &input["command"] {
-        Value::Array(words) => shlex::try_join(words.iter().filter_map(Value::as_str)).ok(),
-        _ => string_at(input, "/command").or_else(|| string_at(input, "/cmd")),
+    #[derive(Deserialize)]
+    struct Input {
+        #[serde(alias = "cmd")]
+        command: Command,
     }
+    #[derive(Deserialize)]
+    #[serde(untagged)]
+    enum Command {
+        Line(String),
+        Words(Vec<String>),
+    }
+    let command = match &call.raw_input {
+        None => call.title.clone(),
+        Some(input) => match Input::deserialize(input).ok()?.command {
+            Command::Line(line) => line,
+            Command::Words(words) => command_line(words),
+        },
+    };
+    Some(command).filter(|command| !command.is_empty())
+}
+
+/// On Windows, the programs that we know give their commands to PowerShell.
+pub fn run_action(command: &str) -> Action {
+    let command =
+        if cfg!(windows) { command_line(["pwsh", "-Command", command]) } else { command.to_owned() };
+    Action::Run { command }
 }
 
 fn output(call: &ToolCall) -> String {

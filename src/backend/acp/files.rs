@@ -3,7 +3,7 @@
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
-use agent_client_protocol::v1::schema::{
+use agent_client_protocol_schema::v1::{
     Error, ReadTextFileRequest, ReadTextFileResponse, WriteTextFileRequest,
 };
 use serde_json::{Value, json};

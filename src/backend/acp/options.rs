@@ -1,13 +1,66 @@
 //! Choosing an ACP session's mode, model and effort from what the program offers.
 
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::backend::{Launch, Turn, items_at, string_at, text_at};
-use crate::domain::{Event, Permission};
+use crate::backend::Launch;
+use crate::backend::reading::or_default;
+use crate::domain::Permission;
 
+/// The response that made or loaded a session. Programs older than config options have `modes` and `models`.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Described {
+    pub session_id: Option<String>,
+    config_options: Option<Vec<ConfigOption>>,
+    modes: Option<Modes>,
+    #[serde(deserialize_with = "or_default")]
+    models: Option<Models>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ConfigOption {
+    id: String,
+    category: Option<String>,
+    #[serde(default, deserialize_with = "or_default")]
+    current_value: Option<String>,
+    #[serde(default, deserialize_with = "or_default")]
+    options: Vec<Choice>,
+}
+
+#[derive(Deserialize)]
+struct Choice {
+    #[serde(alias = "id")]
+    value: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Modes {
+    current_mode_id: Option<String>,
+    available_modes: Vec<Choice>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Models {
+    current_model_id: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+enum Setting {
+    Mode,
+    Model,
+    Effort,
+}
+
+#[derive(Default)]
 pub struct Chosen {
     pub selections: Vec<Selection>,
     pub model: Option<String>,
+    pub notes: Vec<String>,
 }
 
 /// A request that changes one setting.
@@ -19,59 +72,73 @@ pub struct Selection {
     pub is_needed: bool,
 }
 
-/// `described` is the response that made or loaded the session.
-pub fn choose(described: &Value, session: &str, launch: &Launch, turn: &dyn Turn) -> Chosen {
-    let option = |category: &str| {
-        items_at(described, "/configOptions")
-            .iter()
-            .find(|option| option["category"] == category || option["id"] == category)
-    };
-    let current = |category, older| {
-        option(category).and_then(|option| string_at(option, "/currentValue")).or(string_at(described, older))
-    };
-    // Programs older than config options have one method for the mode and one for the model.
-    let select = |category: &str, value: &str, older: Option<(&'static str, &str)>| {
-        let what = format!("the {} '{value}'", category.replace("thought_level", "effort"));
-        let (method, params) = match (option(category), older) {
-            (Some(option), _) => (
-                "session/set_config_option",
-                json!({"sessionId": session, "configId": option["id"], "value": value}),
-            ),
-            (None, Some((method, field))) => (method, json!({"sessionId": session, field: value})),
-            (None, None) => {
-                turn.emit(Event::Note {
-                    text: format!("{} cannot select {what}, which was not applied", launch.backend.name),
-                });
-                return None;
-            }
+pub fn choose(described: &Described, session: &str, launch: &Launch) -> Chosen {
+    let mut chosen = Chosen { model: described.current_model(), ..Chosen::default() };
+    let wanted = [
+        (Setting::Mode, described.mode_for(launch)),
+        (Setting::Model, launch.model.as_deref()),
+        (Setting::Effort, launch.effort.as_deref()),
+    ];
+    for (setting, value) in wanted {
+        let Some(value) = value else { continue };
+        let what = format!("the {setting} '{value}'");
+        let Some((method, params)) = described.request_to_set(setting, value, session) else {
+            chosen.notes.push(format!("{} cannot select {what}, which was not applied", launch.backend.name));
+            continue;
         };
-        Some(Selection { what, method, params, is_needed: category != "thought_level" })
-    };
+        if setting == Setting::Model {
+            chosen.model = Some(value.to_owned());
+        }
+        chosen.selections.push(Selection { what, method, params, is_needed: setting != Setting::Effort });
+    }
+    chosen
+}
 
-    let listed = option("mode")
-        .map_or(&[][..], |option| items_at(option, "/options"))
-        .iter()
-        .map(|mode| text_at(mode, "/value"));
-    let offered: Vec<&str> = listed
-        .chain(items_at(described, "/modes/availableModes").iter().map(|mode| text_at(mode, "/id")))
-        .collect();
-    // The user's own default may be a mode that never asks, and then our rules would have no say.
-    let asking: &[&str] =
-        if launch.level == Permission::ReadOnly { &["read-only", "default"] } else { &["default"] };
-    let mode = (launch.backend.settings.modes.get(&launch.level).map(String::as_str))
-        .or(asking.iter().copied().find(|mode| offered.contains(mode)))
-        .filter(|mode| current("mode", "/modes/currentModeId").as_deref() != Some(mode));
+impl Described {
+    fn option(&self, setting: Setting) -> Option<&ConfigOption> {
+        let category = match setting {
+            Setting::Mode => "mode",
+            Setting::Model => "model",
+            Setting::Effort => "thought_level",
+        };
+        let mut options = self.config_options.iter().flatten();
+        options.find(|option| option.category.as_deref() == Some(category) || option.id == category)
+    }
 
-    let mode = mode.and_then(|mode| select("mode", mode, Some(("session/set_mode", "modeId"))));
-    let older = described.get("models").map(|_| ("session/set_model", "modelId"));
-    let model = launch.model.as_ref().and_then(|model| select("model", model, older));
-    let effort = launch.effort.as_ref().and_then(|effort| select("thought_level", effort, None));
-    Chosen {
-        model: launch
-            .model
-            .clone()
-            .filter(|_| model.is_some())
-            .or(current("model", "/models/currentModelId")),
-        selections: [mode, model, effort].into_iter().flatten().collect(),
+    fn current_model(&self) -> Option<String> {
+        let older = self.models.as_ref().and_then(|models| models.current_model_id.clone());
+        self.option(Setting::Model).and_then(|option| option.current_value.clone()).or(older)
+    }
+
+    /// The user's own default may be a mode that never asks, and then our rules would have no say. `None` when the
+    /// session is in the right mode already.
+    fn mode_for<'a>(&self, launch: &'a Launch) -> Option<&'a str> {
+        let (option, older) = (self.option(Setting::Mode), self.modes.as_ref());
+        let listed = option.into_iter().flat_map(|option| &option.options);
+        let offered: Vec<_> =
+            listed.chain(older.into_iter().flat_map(|modes| &modes.available_modes)).collect();
+        let asking: &[&str] =
+            if launch.level == Permission::ReadOnly { &["read-only", "default"] } else { &["default"] };
+        let usual = asking.iter().copied().find(|mode| offered.iter().any(|choice| choice.value == *mode));
+        let mode = launch.backend.settings.modes.get(&launch.level).map(String::as_str).or(usual)?;
+        let current = option.and_then(|option| option.current_value.as_deref());
+        let current = current.or(older.and_then(|modes| modes.current_mode_id.as_deref()));
+        (current != Some(mode)).then_some(mode)
+    }
+
+    fn request_to_set(&self, setting: Setting, value: &str, session: &str) -> Option<(&'static str, Value)> {
+        match (self.option(setting), setting) {
+            (Some(option), _) => Some((
+                "session/set_config_option",
+                json!({"sessionId": session, "configId": option.id, "value": value}),
+            )),
+            (None, Setting::Mode) => {
+                Some(("session/set_mode", json!({"sessionId": session, "modeId": value})))
+            }
+            (None, Setting::Model) if self.models.is_some() => {
+                Some(("session/set_model", json!({"sessionId": session, "modelId": value})))
+            }
+            (None, _) => None,
+        }
     }
 }

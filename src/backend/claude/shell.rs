@@ -4,8 +4,7 @@ use serde_json::Value;
 
 use crate::sandbox::{INSIDE_FUNCTION, Invocation, Seam};
 
-pub static SEAM: Seam =
-    Seam { name: "claude", follows_users_shell: true, only_if: None, tripwire: None, read };
+pub static SEAM: Seam = Seam { name: "claude", follows_users_shell: true, read, ..Seam::PLAIN };
 
 /// claude takes the real shell in silence if it cannot use ours. This first line then stops the command.
 /// It has no variable in it, because claude applies its rules on paths only to a line that it can follow.

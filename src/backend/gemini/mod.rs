@@ -1,21 +1,21 @@
 //! Gemini CLI over ACP.
 
+mod dialect;
 mod policy;
 
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
-use serde_json::Value;
 
-use super::acp::{self, CallKind, Client, Dialect};
-use super::survey::{read, read_json};
+use self::dialect::Speech;
+use super::acp::{self, Client};
+use super::survey::read_json;
 use super::{
     Backend, Confinement, Conversation, Driver, Enforcement, FailedPrompt, Launch, Profile, Standby, Survey,
-    Turn, Vendors, diagnose, instructions, items_at, string_at, text_at,
+    Vendors, search, trusted_folders,
 };
 use crate::config::Config;
-use crate::domain::{Action, Billing, Event, Failure, Outlook, Reason, ToolKind, Usage};
-use crate::files;
+use crate::domain::{Billing, Failure, Reason, ToolKind};
 use crate::process::Program;
 use crate::sandbox::{Invocation, Protection, Seam};
 
@@ -48,6 +48,7 @@ static SEAM: Seam = Seam {
         let inner = script.split_once("' EXIT\n").and_then(|(_, rest)| rest.rsplit_once("\n)\n__code=$?"));
         Invocation::Command(inner.map_or(script, |(command, _)| command).to_owned())
     },
+    ..Seam::PLAIN
 };
 
 #[async_trait(?Send)]
@@ -109,8 +110,9 @@ impl Driver for Gemini {
         // Over ACP, `--skip-trust` would run an untrusted project's hooks, so it is never passed.
         program.args(["--acp", "--approval-mode", "default"]);
         let users = user_folder(&launch).join("policies");
-        program.option("--policy", Some(cached(&launch, "toml", &policy::text(&launch, &users))?));
-        let denials = policy::projects_denials(&launch, &users).map(|text| cached(&launch, "toml", &text));
+        program.option("--policy", Some(launch.cached("policy.toml", &policy::text(&launch, &users))?));
+        let denials =
+            policy::projects_denials(&launch, &users).map(|text| launch.cached("policy.toml", &text));
         program.option("--policy", denials.transpose()?);
         // Any `--policy` displaces the user's own.
         program.option("--policy", Some(users).filter(|folder| folder.is_dir()));
@@ -119,84 +121,26 @@ impl Driver for Gemini {
             program.args(handed.flat_map(|name| ["--allowed-mcp-server-names", name]));
         }
         tune(&mut program, &launch)?;
-        program.env.set("UNDERSTUDY_SEARCH_EXCLUSIONS", launch.search_exclusions().join(" "));
+        // In its own sandbox it would start again in a container, and never answer over ACP.
+        program.env.set("GEMINI_SANDBOX", "false");
         if let Some(confinement) = &launch.confinement {
             let shell = confinement.shell(&mut program.env)?;
             confinement.sandbox.put_on_path(&shell, &mut program.env).map_err(Confinement::failed)?;
             // Each script writes a file in gemini's own temporary folder.
             program.env.set("TMPDIR", confinement.sandbox.temporary());
         }
-        Client::start(&Self, program, launch, resume).await
+        Client::start(Speech { billing: billing(&launch) }, program, launch, resume).await
     }
 }
 
-impl Dialect for Gemini {
-    /// In a folder that it does not trust, gemini drops the instruction file along with the hooks.
-    fn preamble(&self, launch: &Launch) -> Option<String> {
-        instructions::quote(&instructions::find(&launch.cwd, "GEMINI.md")).filter(|_| !is_trusted(launch))
-    }
-
-    fn caveat(&self, launch: &Launch) -> Option<String> {
-        (!launch.mcp_servers.is_empty() && !is_trusted(launch)).then(|| {
-            "gemini starts no MCP server in a folder that it does not trust, so the agent ran without its own. \
-             To trust this one, run `gemini` in it once."
-                .to_owned()
-        })
-    }
-
-    fn waits_for_login(&self, printed: &str) -> Option<Failure> {
-        let asks = printed.contains("to authorize the application")
-            || printed.contains("accounts.google.com/o/oauth2");
-        asks.then(|| Failure::new(Reason::SignedOut, "it is waiting for a Google login in a browser"))
-    }
-
-    fn is_noise(&self, chunk: &str) -> bool {
-        chunk.starts_with("[MODE_UPDATE] ")
-    }
-
-    /// A retry is announced as the thought "[Retry 1/10] cause. Retrying in 5s...".
-    fn thought(&self, chunk: &str, turn: &dyn Turn) {
-        let retry = chunk
-            .trim()
-            .strip_prefix("[Retry ")
-            .and_then(|rest| rest.split_once("] ")?.1.rsplit_once("Retrying in "));
-        let Some((cause, wait)) = retry else { return turn.emit(Event::Thinking) };
-        let wait = humantime::parse_duration(wait.trim_end_matches('.')).ok();
-        let mut failure = diagnose::retried(diagnose::failure(None, cause));
-        // Google words every limit as a spent quota, and gemini retries only one that will lift.
-        if failure.reason == Reason::Quota {
-            failure.outlook = Outlook::Passing;
-        }
-        turn.retrying(failure, wait);
-    }
-
-    fn refused(&self, output: &str, kind: CallKind, _: Option<&Action>) -> Option<Action> {
-        if let Some(rest) = output.strip_prefix("Path not in workspace: Attempted path \"") {
-            return Some(acp::touching(kind, rest.split_once("\" resolves")?.0.into()));
-        }
-        let tool = output.strip_prefix("Tool execution for \"")?.strip_suffix("\" denied by policy.")?;
-        Some(Action::Tool { name: format!("{tool} (by a deny rule; gemini does not say which call)") })
-    }
-
-    fn sizes_each_request(&self) -> bool {
-        true
-    }
-
-    /// It may route a prompt to another model, or fall back to one.
-    fn model_in(&self, response: &Value) -> Option<String> {
-        let models = items_at(response, "/_meta/quota/model_usage").iter();
-        string_at(models.max_by_key(|model| model["token_count"]["input_tokens"].as_u64())?, "/model")
-    }
-
-    fn usage(&self, reported: Usage, launch: &Launch) -> Usage {
-        let settings = read_json(&user_folder(launch).join("settings.json"));
-        let billing = match text_at(&settings, "/security/auth/selectedType") {
-            "oauth-personal" => Some(Billing::Subscription),
-            "vertex-ai" | "compute-default-credentials" => Some(Billing::Cloud),
-            "gemini-api-key" => Some(Billing::ApiKey),
-            _ => launch.env().text("GEMINI_API_KEY").map(|_| Billing::ApiKey),
-        };
-        Usage { billing, ..reported }
+/// Who pays, by the kind of login that its settings choose.
+pub fn billing(launch: &Launch) -> Option<Billing> {
+    let settings = read_json(&user_folder(launch).join("settings.json"));
+    match settings["security"]["auth"]["selectedType"].as_str() {
+        Some("oauth-personal") => Some(Billing::Subscription),
+        Some("vertex-ai" | "compute-default-credentials") => Some(Billing::Cloud),
+        Some("gemini-api-key") => Some(Billing::ApiKey),
+        _ => launch.env().text("GEMINI_API_KEY").map(|_| Billing::ApiKey),
     }
 }
 
@@ -204,39 +148,19 @@ fn user_folder(launch: &Launch) -> PathBuf {
     launch.settings_folder("GEMINI_CLI_HOME", "").join(".gemini")
 }
 
-/// gemini's own rule: the longest listed folder that holds the workspace decides.
 fn is_trusted(launch: &Launch) -> bool {
     let user = user_folder(launch);
     if read_json(&user.join("settings.json"))["security"]["folderTrust"]["enabled"] == false {
         return true;
     }
-    let listed = read_json(&user.join("trustedFolders.json"));
-    let covering = listed.as_object().into_iter().flatten().filter(|(folder, rule)| {
-        let folder = Path::new(folder);
-        launch.cwd.starts_with(folder.parent().filter(|_| *rule == "TRUST_PARENT").unwrap_or(folder))
-    });
-    covering.max_by_key(|(folder, _)| folder.len()).is_some_and(|(_, rule)| rule != "DO_NOT_TRUST")
+    trusted_folders::covers(&user.join("trustedFolders.json"), &launch.cwd)
 }
 
 /// Halves the start-up. gemini would start node a second time only to get a larger heap, which we
 /// ask for directly; and node can keep its compiled code. The preloaded script sees to both.
 fn tune(program: &mut Program, launch: &Launch) -> Result<(), Failure> {
-    let preload = serde_json::json!(cached(launch, "cjs", include_str!("preload.cjs"))?);
-    let options = program.env.text("NODE_OPTIONS").unwrap_or_default().to_owned();
-    program.env.set("UNDERSTUDY_NODE_OPTIONS", &options);
-    program.env.set("NODE_OPTIONS", format!("--max-old-space-size=8192 --require {preload} {options}"));
+    search::narrow_in_node(program, launch, include_str!("preload.cjs"))?;
+    let options = program.env.text("NODE_OPTIONS").unwrap_or_default();
+    program.env.set("NODE_OPTIONS", format!("--max-old-space-size=8192 {options}"));
     Ok(())
-}
-
-/// A file named by its content, so that parallel launches and standbys can share it. gemini passes
-/// over a missing policy in silence, so failing to write one must fail the launch.
-fn cached(launch: &Launch, extension: &str, content: &str) -> Result<PathBuf, Failure> {
-    let folder = launch.config.home.join("cache/gemini");
-    let path = folder.join(format!("{}.{extension}", &blake3::hash(content.as_bytes()).to_hex()[..20]));
-    if read(&path).as_deref() != Some(content) {
-        files::private_dir(&folder)
-            .and_then(|()| files::replace(&path, content.as_bytes()))
-            .map_err(|error| Failure::failed(format!("cannot write {}: {error}", path.display())))?;
-    }
-    Ok(path)
 }

@@ -1,20 +1,21 @@
 //! opencode over ACP.
 
+mod dialect;
 mod permissions;
+mod record;
 
 use std::io;
-use std::path::PathBuf;
 
 use async_trait::async_trait;
 use serde_json::{Value, json};
 
-use super::acp::{self, CallKind, Client, Dialect};
-use super::survey::{parse_json, read_json};
-use super::{
-    Confinement, Conversation, Driver, FailedPrompt, Launch, Profile, diagnose, instructions, items_at,
-};
+use self::dialect::Speech;
+use self::record::Api;
+use super::acp::{self, Client};
+use super::survey::{merge, parse_json, read_json};
+use super::{Confinement, Conversation, Driver, FailedPrompt, Launch, Profile, instructions};
 use crate::domain::text::quoted;
-use crate::domain::{Action, Failure, ToolKind, Usage, random_password};
+use crate::domain::{Failure, ToolKind, random_password};
 use crate::process::{self, Program};
 use crate::sandbox::{Protection, Seam};
 
@@ -95,37 +96,18 @@ impl Driver for Opencode {
             keep_search_from_secrets(&launch, confinement, &mut program).map_err(Confinement::failed)?;
         }
         // It serves its whole API on loopback, where any command could have it run another.
-        program.env.set("OPENCODE_SERVER_PASSWORD", random_password());
+        let password = random_password();
+        program.env.set("OPENCODE_SERVER_PASSWORD", &password);
+        // With arguments of the user's own, it may run on another machine.
+        let api = launch
+            .backend
+            .settings
+            .args
+            .is_none()
+            .then(|| Api::for_program(&mut program, password))
+            .transpose()?;
         program.env.set("OPENCODE_CONFIG_CONTENT", config.to_string());
-        Client::start(&Self, program, launch, resume).await
-    }
-}
-
-impl Dialect for Opencode {
-    /// Its log is the only place where a failed request shows, and has no HTTP status.
-    fn logged_retry(&self, line: &str) -> Option<Failure> {
-        let (_, cause) = line.split_once(r#"message="stream error""#)?.1.split_once("error.error=")?;
-        let cause = serde_json::Deserializer::from_str(cause).into_iter::<String>().next()?.ok()?;
-        Some(diagnose::retried(diagnose::failure(None, cause.trim_start_matches("AI_APICallError: "))))
-    }
-
-    fn refused(&self, output: &str, _: CallKind, known: Option<&Action>) -> Option<Action> {
-        known.cloned().filter(|_| output.contains("a rule which prevents you"))
-    }
-
-    /// The tool's own request follows this one.
-    fn reaching_out(&self, input: &Value) -> Vec<PathBuf> {
-        let file = input.get("parentDir").map(|folder| input.get("filepath").unwrap_or(folder));
-        file.into_iter()
-            .chain(items_at(input, "/directories"))
-            .filter_map(Value::as_str)
-            .map(PathBuf::from)
-            .collect()
-    }
-
-    /// Its figures cover only the turn's last request, and a wrong figure is worse than none.
-    fn usage(&self, _: Usage, _: &Launch) -> Usage {
-        Usage::default()
+        Client::start(Speech { api }, program, launch, resume).await
     }
 }
 
@@ -191,15 +173,4 @@ fn projects_configs(launch: &Launch) -> Vec<Value> {
 
 fn inline(program: &Program, variable: &str) -> Value {
     parse_json(program.env.text(variable).unwrap_or_default())
-}
-
-fn merge(base: &mut Value, added: Value) {
-    match (base, added) {
-        (Value::Object(base), Value::Object(added)) => {
-            added.into_iter().for_each(|(key, value)| merge(base.entry(key).or_insert(Value::Null), value));
-        }
-        (Value::Array(base), Value::Array(added)) => base.extend(added),
-        (_, Value::Null) => {}
-        (base, added) => *base = added,
-    }
 }

@@ -12,7 +12,7 @@ use super::runner::Runner;
 use super::supervisor::Supervisor;
 use super::worktree::await_delivery;
 use crate::blocking::blocking;
-use crate::domain::Event;
+use crate::domain::{Action, Event};
 use crate::store::{Part, Resume};
 use crate::turn::{Answer, Closing, Fault, Findings, Input, Message, Moment, Work};
 use crate::workspace::Tracking;
@@ -159,12 +159,18 @@ impl<'a> Execution<'a> {
             let stored = session.held.write(*number, Part::Stderr, &masker.mask(&stderr));
             self.reporter.note_if_unstored("The backend's stderr", stored);
         }
+        let may_have_committed =
+            self.supervisor.may_have_committed_unasked() && session.record().worktree.is_none();
         let (text_so_far, tracking) = self.supervisor.finish();
         let mut changes = None;
         match tracking {
             Some(tracking) if self.has_prompted => {
                 let tracked = blocking(move || tracking.finish()).await;
                 tracked.notes.iter().for_each(|note| self.reporter.note(note));
+                if may_have_committed && tracked.has_head_moved() {
+                    let action = Action::Tool { name: "that moved HEAD, unless someone else did".to_owned() };
+                    self.reporter.event(Event::Unasked { action });
+                }
                 changes = tracked.changes;
             }
             Some(tracking) => {

@@ -190,8 +190,10 @@ fn rules_for(launch: &Launch, session: &SessionRecord) -> Result<Rules, Failure>
     if driver.reads_through_shell() {
         rules = rules.reading_through_shell();
     }
-    let Some(confinement) = &launch.confinement else { return Ok(rules) };
-    // With no sandbox the CLI applies its own rules, and that is all that they need.
-    rules = rules.also_allowing(&driver.users_allow_rules(launch));
-    Ok(if confinement.protection.is_whole() { rules.confined(git_folder(session)) } else { rules })
+    // Otherwise the CLI applies its own rules, and that is all that they need.
+    if launch.confinement.is_some() || driver.asks_about_every_command() {
+        rules = rules.also_allowing(&driver.users_allow_rules(launch));
+    }
+    let is_confined = launch.confinement.as_ref().is_some_and(|it| it.protection.is_whole());
+    Ok(if is_confined { rules.confined(git_folder(session)) } else { rules })
 }

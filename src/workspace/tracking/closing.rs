@@ -17,12 +17,22 @@ use crate::workspace::snapshot::{
 use crate::workspace::stamp::Nanos;
 use crate::workspace::{codec, paths};
 
+const HEAD_MOVED: &str =
+    "HEAD moved during the turn. Undo restores files, not commits, and needs paths or force.";
+
 /// What a turn changed.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Tracked {
     /// `None` when that is not known; a note then says why.
     pub changes: Option<Vec<Change>>,
     pub notes: Vec<String>,
+}
+
+impl Tracked {
+    /// A turn's record has this only as a note.
+    pub fn has_head_moved(&self) -> bool {
+        self.notes.iter().any(|note| note == HEAD_MOVED)
+    }
 }
 
 /// Closes a turn whose process died, or repeats the result of one that is closed. Its commands are taken
@@ -229,9 +239,7 @@ fn circumstances(watcher: &Watcher, peers: &[Writer], last: &Snapshot) -> Vec<St
         ));
     }
     if last.head != watcher.first().head {
-        notes.push(
-            "HEAD moved during the turn. Undo restores files, not commits, and needs paths or force.".into(),
-        );
+        notes.push(HEAD_MOVED.into());
     }
     notes.extend(watcher.scanner.rules.git_problem.as_ref().map(|problem| {
         format!(

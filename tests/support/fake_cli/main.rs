@@ -44,14 +44,6 @@ fn main() {
     let value_of = |flag: &str| args.iter().position(|arg| arg == flag).map(|at| args[at + 1].clone());
     if has("--input-format") {
         claude::serve(value_of("--resume"));
-    } else if let Some(file) = value_of("--prompt-file") {
-        let answer = |step: &Value| {
-            println!(
-                "{:#}",
-                json!({"text": script::text_of(step), "stopReason": step.get("stop").unwrap_or(&json!("EndTurn"))})
-            )
-        };
-        play(&std::fs::read_to_string(file).unwrap(), answer);
     } else if has("app-server") {
         codex::serve();
     } else if has("--workspace") {

@@ -28,7 +28,9 @@ use super::reporter::Reporter;
 use super::worktree::await_delivery;
 use crate::backend::{Reporting, Turn};
 use crate::domain::text::head;
-use crate::domain::{Action, Audience, Blocked, Event, Failure, Outlook, Reason, Reply, Timestamp, Usage};
+use crate::domain::{
+    Action, Audience, Blocked, Event, Failure, Outlook, Permission, Reason, Reply, Timestamp, Usage,
+};
 use crate::policy::{self, HIDDEN, Leave, Rules, Verdict};
 use crate::sandbox::{Finding, Protection, words};
 use crate::store::Resume;
@@ -55,6 +57,8 @@ pub struct Supervisor<'a> {
     has_model_replied: Cell<bool>,
     /// Whether the model has made a call for the latest message.
     has_acted: Cell<bool>,
+    /// Whether it has run, without asking, a command that could have made a commit.
+    may_have_committed: Cell<bool>,
     /// The commands that a limit of the sandbox has made fail, as people read them.
     blocked: RefCell<Vec<String>>,
 }
@@ -80,6 +84,7 @@ impl<'a> Supervisor<'a> {
             memory: RefCell::new(BackendMemory::new(&assignment.session, &first.launch.backend.name)),
             has_model_replied: Cell::new(false),
             has_acted: Cell::new(false),
+            may_have_committed: Cell::new(false),
             blocked: RefCell::default(),
         }
     }
@@ -149,6 +154,13 @@ impl<'a> Supervisor<'a> {
 
     pub fn has_acted(&self) -> bool {
         self.has_acted.get()
+    }
+
+    /// Whether a commit that was made during the turn is likely to be the backend's, and made without asking.
+    pub fn may_have_committed_unasked(&self) -> bool {
+        let launch = &self.backend().launch;
+        let has_told_nothing = launch.backend.driver.may_act_unasked() && !self.has_acted();
+        launch.level < Permission::Yolo && (self.may_have_committed.get() || has_told_nothing)
     }
 
     pub fn has_workspace_changed(&self) -> bool {
@@ -358,6 +370,7 @@ impl Turn for Supervisor<'_> {
                 self.reporter.event(Event::Finished { id, ok });
             }
             Event::Denied { action } => self.report_denied(action),
+            Event::Unasked { action } => self.judge_afterwards(action),
             Event::Note { text } => self.reporter.note(text),
             other => self.reporter.event(other),
         }

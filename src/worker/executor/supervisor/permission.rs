@@ -35,6 +35,23 @@ impl Supervisor<'_> {
         Ok(())
     }
 
+    /// For a call that the backend has made without asking.
+    pub(super) fn judge_afterwards(&self, action: Action) {
+        if !matches!(action, Action::Run { .. } | Action::Edit { .. }) || !self.guard().may_write(&action) {
+            return;
+        }
+        match self.rules().judge(&action) {
+            Verdict::Allow => {
+                self.may_have_committed.update(|before| before || matches!(action, Action::Run { .. }))
+            }
+            Verdict::Open { rules } => {
+                self.report_wanted(rules);
+                self.reporter.event(Event::Unasked { action: self.shown(action) });
+            }
+            Verdict::Forbid { .. } => self.reporter.event(Event::Unasked { action: self.shown(action) }),
+        }
+    }
+
     /// Where the kernel does not hold a write until its data is safe, the command's text has to tell.
     async fn keep_data_safe(&self, action: &Action, command: &str) -> Result<(), String> {
         let guard = self.guard();

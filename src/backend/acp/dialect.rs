@@ -1,0 +1,177 @@
+//! Where one program's use of the protocol differs from the plain reading.
+
+use std::path::PathBuf;
+
+use agent_client_protocol_schema::v1::{Meta, ToolCall};
+use async_trait::async_trait;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::Wanted;
+use crate::backend::reading::{Update, total};
+use crate::backend::{Answer, Launch};
+use crate::domain::{Action, Event, Failure, Usage};
+
+#[async_trait(?Send)]
+pub trait Dialect {
+    // What we send
+
+    /// Whether to offer our `fs/` methods. A program with its own confined tools does better without.
+    fn wants_files(&self) -> bool {
+        false
+    }
+
+    /// Refuses a version of the program that lacks something we depend on.
+    fn check_capabilities(&self, _meta: Option<&Meta>) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    /// The `_meta` of the requests that open a session.
+    fn session_meta(&self, _launch: &Launch) -> Option<Meta> {
+        None
+    }
+
+    fn prompt_meta(&self) -> Option<Meta> {
+        None
+    }
+
+    /// A prompt, changed so that the program takes no part of it for an order to itself.
+    fn as_plain_text(&self, text: String, _launch: &Launch) -> String {
+        text
+    }
+
+    /// Text for the head of a new conversation.
+    fn preamble(&self, _launch: &Launch) -> Option<String> {
+        None
+    }
+
+    /// What the caller should be told about this launch.
+    fn caveat(&self, _launch: &Launch) -> Option<String> {
+        None
+    }
+
+    // What it says
+
+    /// The meaning of a piece of a message that is not simply its model's words. An ending among these counts only if
+    /// the model says and does nothing more.
+    fn chunk(&mut self, _chunk: &Chunk) -> Option<Vec<Update>> {
+        None
+    }
+
+    fn thought(&self, _chunk: &str) -> Vec<Update> {
+        vec![Event::Thinking.into()]
+    }
+
+    /// The meaning of a notification that is no part of the protocol.
+    fn notification(&mut self, _method: &str, _params: Value) -> Vec<Update> {
+        Vec::new()
+    }
+
+    /// If this line of stderr tells of a request that the program will make again, the cause.
+    fn logged_retry(&self, _line: &str) -> Option<Failure> {
+        None
+    }
+
+    /// The failure, if all that it has printed shows that it waits for a person to sign in.
+    fn waits_for_login(&self, _printed: &str) -> Option<Failure> {
+        None
+    }
+
+    // Its calls
+
+    /// What a call does, where the plain reading is wrong.
+    fn actions(&self, _call: &ToolCall) -> Option<Vec<Action>> {
+        None
+    }
+
+    /// The call that a request of the program's own puts to us. The error is a refusal, for its model.
+    fn hooked_call(&self, _method: &str, _params: Value) -> Option<Result<Wanted, String>> {
+        None
+    }
+
+    /// The result that answers such a request.
+    fn hook_result(&self, _decision: Result<(), String>) -> Value {
+        Value::Null
+    }
+
+    /// Why a call that the program asks about must be refused, whatever the rules say.
+    fn objection(&self, _call: &ToolCall) -> Option<String> {
+        None
+    }
+
+    /// If this failed call is one that the program itself refused, what it refused. `output` is the call's text.
+    fn refused(&self, _call: &ToolCall, _output: &str, _known: Option<&Action>) -> Option<Action> {
+        None
+    }
+
+    /// If a request for leave, with this input, is only about reaching outside the workspace, the paths.
+    fn reaching_out(&self, _input: &Value) -> Vec<PathBuf> {
+        Vec::new()
+    }
+
+    // The end of a prompt
+
+    /// Whether each report of the context's size is for one model request, and so tells what that has used.
+    fn sizes_each_request(&self) -> bool {
+        false
+    }
+
+    /// The prompt's usage, given the figures in its response.
+    fn usage(&mut self, reported: Tokens) -> Usage {
+        reported.usage()
+    }
+
+    /// The model of a new session, given the name that the program has for it.
+    fn model(&self, named: Option<String>) -> Option<String> {
+        named
+    }
+
+    /// The model that did the work, if the `_meta` of the prompt's response says.
+    fn model_in(&self, _meta: &Value) -> Option<String> {
+        None
+    }
+
+    /// The answer that this error of a prompt stands for, if it only cut one short.
+    fn answer_despite(&self, _error: &Value) -> Option<Answer> {
+        None
+    }
+
+    /// Asks the program for what its messages leave out, once a prompt is over. An ending among these replaces that
+    /// of a complete answer.
+    async fn review(&mut self, _session: &str) -> Vec<Update> {
+        Vec::new()
+    }
+}
+
+/// A piece of the agent's message.
+pub struct Chunk<'a> {
+    pub text: &'a str,
+    pub meta: Option<&'a Meta>,
+    /// Whether the model has spoken since its last call.
+    pub is_mid_message: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Tokens {
+    pub input_tokens: Option<u64>,
+    pub output_tokens: Option<u64>,
+    pub thought_tokens: Option<u64>,
+    cached_read_tokens: Option<u64>,
+    cached_write_tokens: Option<u64>,
+    total_tokens: Option<u64>,
+}
+
+impl Tokens {
+    /// Some programs count cached tokens among the input, and some apart. The total tells which.
+    pub fn usage(self) -> Usage {
+        let is_cache_apart = self.total_tokens.is_none()
+            || self.total_tokens > total([self.input_tokens, self.output_tokens, self.thought_tokens]);
+        let cached = total([self.cached_read_tokens, self.cached_write_tokens]).filter(|_| is_cache_apart);
+        Usage {
+            input_tokens: total([self.input_tokens, cached]),
+            output_tokens: self.output_tokens,
+            ..Usage::default()
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! What an ACP program's messages mean. This has no process and no turn.
+
+use agent_client_protocol_schema::v1::{
+    ContentBlock, ContentChunk, MessageId, SessionNotification, SessionUpdate, StopReason, UsageUpdate,
+};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::calls::Calls;
+use super::{Chunk, Dialect, Tokens};
+use crate::backend::reading::{Gaps, Update, or_default};
+use crate::backend::{Answer, diagnose, rpc};
+use crate::domain::{Event, Failure, Outlook, Reason};
+
+const AUTH_REQUIRED: i64 = -32000;
+/// An update of another kind that cannot be read has no part in the answer.
+const NEEDED_UPDATES: [&str; 3] = ["agent_message_chunk", "tool_call", "tool_call_update"];
+
+pub struct Reader {
+    pub dialect: Box<dyn Dialect>,
+    pub calls: Calls,
+    prompt: Prompt,
+}
+
+/// What has happened since the latest prompt was sent.
+#[derive(Default)]
+struct Prompt {
+    message: Option<MessageId>,
+    is_mid_message: bool,
+    /// An ending that the program gave in passing, and that nothing of its model's has followed.
+    ending: Option<Result<Answer, Failure>>,
+    /// Why we refused a call, if the model has said nothing since.
+    refusal: Option<String>,
+    /// What its requests have used, for when its response does not say. Input and output are not told apart.
+    tokens: Option<u64>,
+    gaps: Gaps,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Response {
+    stop_reason: StopReason,
+    #[serde(default, deserialize_with = "or_default")]
+    usage: Tokens,
+    #[serde(default, rename = "_meta")]
+    meta: Value,
+}
+
+impl Reader {
+    pub fn new(dialect: impl Dialect + 'static) -> Self {
+        Self { dialect: Box::new(dialect), calls: Calls::default(), prompt: Prompt::default() }
+    }
+
+    pub fn begin_prompt(&mut self) {
+        self.calls.clear();
+        self.prompt = Prompt::default();
+    }
+
+    pub fn note_refusal(&mut self, why: String) {
+        self.prompt.refusal = Some(why);
+    }
+
+    /// Several programs end their turn when a call is refused, and never ask their model again.
+    pub fn unanswered_refusal(&self) -> Option<&str> {
+        self.prompt.refusal.as_deref().filter(|_| self.prompt.ending.is_none())
+    }
+
+    pub fn notification(&mut self, method: &str, params: Value) -> Vec<Update> {
+        let updates = match method {
+            "session/update" => self.session_update(&params),
+            _ => self.dialect.notification(method, params),
+        };
+        updates.into_iter().filter_map(|update| self.follow(update)).collect()
+    }
+
+    /// `response` is the result or the error of a prompt, or `None` for one that never ended.
+    pub fn end_prompt(&mut self, response: Option<Result<Value, Value>>) -> Vec<Update> {
+        let (mut tokens, mut model) = (Tokens::default(), None);
+        let ending = response.map(|response| match response.map(serde_json::from_value::<Response>) {
+            Ok(Ok(response)) => {
+                (tokens, model) = (response.usage, self.dialect.model_in(&response.meta));
+                self.prompt.ending.take().unwrap_or_else(|| answer(response.stop_reason))
+            }
+            Ok(Err(error)) => Err(diagnose::unreadable("reply to the prompt", &error)),
+            Err(error) => self.dialect.answer_despite(&error).ok_or_else(|| failure(&error)),
+        });
+        let mut usage = self.dialect.usage(tokens);
+        usage.input_tokens = usage.input_tokens.or(self.prompt.tokens.take());
+        let mut updates =
+            vec![Update::Spent(usage), Event::Opened { backend_session_id: None, model }.into()];
+        updates.extend(
+            ending.map(|ending| Update::Ended(ending.map(|answer| self.prompt.gaps.qualify(answer)))),
+        );
+        updates
+    }
+
+    fn session_update(&mut self, params: &Value) -> Vec<Update> {
+        match SessionNotification::deserialize(params).map(|notification| notification.update) {
+            Ok(SessionUpdate::AgentMessageChunk(chunk)) => self.message_chunk(chunk),
+            Ok(SessionUpdate::AgentThoughtChunk(ContentChunk {
+                content: ContentBlock::Text(content),
+                ..
+            })) => self.dialect.thought(&content.text),
+            Ok(SessionUpdate::ToolCall(call)) => self.calls.update(call.into(), &*self.dialect),
+            Ok(SessionUpdate::ToolCallUpdate(update)) => self.calls.update(update, &*self.dialect),
+            Ok(SessionUpdate::UsageUpdate(usage)) => self.usage_update(&usage),
+            Err(error) if NEEDED_UPDATES.iter().any(|kind| params["update"]["sessionUpdate"] == *kind) => {
+                self.prompt.gaps.add(&error);
+                Vec::new()
+            }
+            Ok(_) | Err(_) => vec![Event::Thinking.into()],
+        }
+    }
+
+    fn message_chunk(&mut self, chunk: ContentChunk) -> Vec<Update> {
+        let ContentBlock::Text(content) = chunk.content else { return Vec::new() };
+        let mut updates = Vec::new();
+        let mut metas = [&chunk.meta, &content.meta].into_iter().flatten();
+        if metas.any(|meta| meta.get("reset") == Some(&Value::Bool(true))) {
+            updates.push(Event::Retracted.into());
+        }
+        let previous = std::mem::replace(&mut self.prompt.message, chunk.message_id);
+        if previous.is_some() && self.prompt.message.is_some() && previous != self.prompt.message {
+            updates.push(Event::Said { text: String::new() }.into());
+        }
+        let is_mid_message = self.prompt.is_mid_message && !self.calls.has_any();
+        match self.dialect.chunk(&Chunk { text: &content.text, meta: chunk.meta.as_ref(), is_mid_message }) {
+            Some(meaning) => updates.extend(meaning),
+            None => updates.push(Event::Text { text: content.text }.into()),
+        }
+        updates
+    }
+
+    fn usage_update(&mut self, usage: &UsageUpdate) -> Vec<Update> {
+        if self.dialect.sizes_each_request() {
+            self.prompt.tokens = Some(self.prompt.tokens.unwrap_or(0).saturating_add(usage.used));
+        }
+        let cost = usage.cost.as_ref().filter(|cost| cost.currency == "USD");
+        cost.map(|cost| Update::CostSoFar(cost.amount)).into_iter().collect()
+    }
+
+    /// Keeps track of what the model did last. An ending is held back until the response.
+    fn follow(&mut self, update: Update) -> Option<Update> {
+        let prompt = &mut self.prompt;
+        match update {
+            Update::Ended(ending) => {
+                prompt.ending = Some(ending);
+                return None;
+            }
+            Update::Event(Event::Text { ref text }) if !text.trim().is_empty() => {
+                (prompt.is_mid_message, prompt.ending, prompt.refusal) = (true, None, None);
+            }
+            Update::Event(Event::Started { .. }) => (prompt.is_mid_message, prompt.ending) = (false, None),
+            Update::Event(Event::Retracted) => prompt.is_mid_message = false,
+            _ => {}
+        }
+        Some(update)
+    }
+}
+
+fn answer(stop_reason: StopReason) -> Result<Answer, Failure> {
+    match stop_reason {
+        StopReason::EndTurn => Ok(Answer::Complete),
+        StopReason::MaxTokens => Ok(Answer::Limited("the model reached its limit on tokens".into())),
+        StopReason::MaxTurnRequests => Ok(Answer::Limited("the agent reached its limit on steps".into())),
+        StopReason::Refusal => Err(Failure::failed("its model refused the task")),
+        _ => Err(Failure::failed("it gave up the turn before finishing")),
+    }
+}
+
+/// The failure that an error object stands for.
+pub fn failure(error: &Value) -> Failure {
+    let failure = rpc::failure(error);
+    let is_unexplained = failure.reason == Reason::Failed && failure.outlook == Outlook::Final;
+    if error["code"] == AUTH_REQUIRED && is_unexplained {
+        Failure { reason: Reason::SignedOut, ..failure }
+    } else {
+        failure
+    }
+}

@@ -1,0 +1,10 @@
+//! Rules in the form `Bash(git tag *)`, which several CLIs have taken from claude.
+
+/// The commands that these rules name. Rules for other tools are left out.
+pub fn commands_in(rules: &[String]) -> Vec<String> {
+    let command = |rule: &String| {
+        let (tool, command) = rule.strip_suffix(')')?.split_once('(')?;
+        ["Bash", "Shell", "run_shell_command"].contains(&tool).then(|| command.to_owned())
+    };
+    rules.iter().filter_map(command).collect()
+}

@@ -1,0 +1,112 @@
+//! What copilot's ACP messages mean.
+
+use serde::Deserialize;
+
+use super::seam::FIRST_LINE;
+use crate::backend::acp::{CallKind, Chunk, Dialect, Tokens, ToolCall, run_action};
+use crate::backend::diagnose;
+use crate::backend::reading::Update;
+use crate::domain::{Action, Event, Usage};
+
+pub struct Speech {
+    model: Option<String>,
+    is_confined: bool,
+    /// What this process had used by the end of its last prompt.
+    used: Usage,
+}
+
+#[derive(Default, Deserialize)]
+struct Input {
+    command: Option<String>,
+    /// Of a search.
+    pattern: Option<String>,
+    /// Of a query on the session's own list of things to do.
+    database: Option<String>,
+    skill: Option<String>,
+    #[serde(rename = "shellId")]
+    shell_id: Option<String>,
+}
+
+impl Speech {
+    pub fn new(model: Option<String>, is_confined: bool) -> Self {
+        Self { model, is_confined, used: Usage::default() }
+    }
+}
+
+fn input(call: &ToolCall) -> Input {
+    call.raw_input.as_ref().and_then(|input| Input::deserialize(input).ok()).unwrap_or_default()
+}
+
+impl Dialect for Speech {
+    /// Its own remarks come as if its model had made them. After an error it ends the turn as usual.
+    fn chunk(&mut self, &Chunk { text, is_mid_message, .. }: &Chunk) -> Option<Vec<Update>> {
+        let (kind, words) = text.split_once(": ").filter(|(_, words)| !words.is_empty())?;
+        match (kind, words.strip_suffix(" Retrying...")) {
+            ("Info", Some(cause)) => {
+                let cause = diagnose::retried(diagnose::failure(None, cause));
+                Some(vec![Event::Retracted.into(), Update::Retrying { cause, wait: None }])
+            }
+            ("Info" | "Warning", None) if !is_mid_message => Some(vec![Event::Thinking.into()]),
+            ("Error", None) => {
+                let as_text = is_mid_message.then(|| Event::Text { text: text.to_owned() }.into());
+                Some(
+                    as_text.into_iter().chain([Update::Ended(Err(diagnose::failure(None, words)))]).collect(),
+                )
+            }
+            _ => None,
+        }
+    }
+
+    fn actions(&self, call: &ToolCall) -> Option<Vec<Action>> {
+        let input = input(call);
+        match (call.kind, input) {
+            (CallKind::Execute, Input { command: Some(command), .. }) => {
+                Some(vec![run_action(command.strip_prefix(FIRST_LINE).unwrap_or(&command))])
+            }
+            (CallKind::Read | CallKind::Other, Input { pattern: Some(query), .. })
+                if call.title.starts_with("Searching") =>
+            {
+                Some(vec![Action::Search { query }])
+            }
+            (
+                _,
+                Input { database: Some(_), .. }
+                | Input { skill: Some(_), .. }
+                | Input { shell_id: Some(_), .. },
+            ) => Some(Vec::new()),
+            _ => None,
+        }
+    }
+
+    fn objection(&self, call: &ToolCall) -> Option<String> {
+        let command = input(call).command.filter(|_| call.kind == CallKind::Execute)?;
+        (self.is_confined && !command.starts_with(FIRST_LINE)).then(|| {
+            "A command was about to start without the sandbox's wrapper, so it was refused. Switch copilot's hooks on, \
+             or set sandbox = false."
+                .to_owned()
+        })
+    }
+
+    fn refused(&self, call: &ToolCall, _: &str, known: Option<&Action>) -> Option<Action> {
+        known.cloned().filter(|_| call.raw_output.as_ref().is_some_and(|output| output["code"] == "denied"))
+    }
+
+    /// Its figures are those of the whole process.
+    fn usage(&mut self, reported: Tokens) -> Usage {
+        let now = reported.usage();
+        if now.is_unknown() {
+            return now;
+        }
+        let before = std::mem::replace(&mut self.used, now);
+        let since = |now: Option<u64>, before: Option<u64>| Some(now?.saturating_sub(before.unwrap_or(0)));
+        Usage {
+            input_tokens: since(now.input_tokens, before.input_tokens),
+            output_tokens: since(now.output_tokens, before.output_tokens),
+            ..Usage::default()
+        }
+    }
+
+    fn model(&self, named: Option<String>) -> Option<String> {
+        named.or(self.model.clone())
+    }
+}

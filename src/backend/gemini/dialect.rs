@@ -1,0 +1,95 @@
+//! What gemini's ACP messages mean.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::is_trusted;
+use crate::backend::acp::{self, Chunk, Dialect, Tokens, ToolCall};
+use crate::backend::reading::{Update, total};
+use crate::backend::{Launch, diagnose, instructions};
+use crate::domain::{Action, Billing, Event, Failure, Outlook, Reason, Usage};
+
+pub struct Speech {
+    pub billing: Option<Billing>,
+}
+
+#[derive(Deserialize)]
+struct Quota {
+    model_usage: Vec<ModelUsage>,
+}
+
+#[derive(Deserialize)]
+struct ModelUsage {
+    model: String,
+    token_count: TokenCount,
+}
+
+#[derive(Deserialize)]
+struct TokenCount {
+    input_tokens: u64,
+}
+
+impl Dialect for Speech {
+    /// In a folder that it does not trust, gemini drops the instruction file along with the hooks.
+    fn preamble(&self, launch: &Launch) -> Option<String> {
+        instructions::quote(&instructions::find(&launch.cwd, "GEMINI.md")).filter(|_| !is_trusted(launch))
+    }
+
+    fn caveat(&self, launch: &Launch) -> Option<String> {
+        (!launch.mcp_servers.is_empty() && !is_trusted(launch)).then(|| {
+            "gemini starts no MCP server in a folder that it does not trust, so the agent ran without its own. \
+             To trust this one, run `gemini` in it once."
+                .to_owned()
+        })
+    }
+
+    fn waits_for_login(&self, printed: &str) -> Option<Failure> {
+        let asks = printed.contains("to authorize the application")
+            || printed.contains("accounts.google.com/o/oauth2");
+        asks.then(|| Failure::new(Reason::SignedOut, "it is waiting for a Google login in a browser"))
+    }
+
+    fn chunk(&mut self, chunk: &Chunk) -> Option<Vec<Update>> {
+        chunk.text.starts_with("[MODE_UPDATE] ").then(Vec::new)
+    }
+
+    /// A retry is announced as the thought "[Retry 1/10] cause. Retrying in 5s...".
+    fn thought(&self, chunk: &str) -> Vec<Update> {
+        let retry = chunk
+            .trim()
+            .strip_prefix("[Retry ")
+            .and_then(|rest| rest.split_once("] ")?.1.rsplit_once("Retrying in "));
+        let Some((cause, wait)) = retry else { return vec![Event::Thinking.into()] };
+        let wait = humantime::parse_duration(wait.trim_end_matches('.')).ok();
+        let mut failure = diagnose::retried(diagnose::failure(None, cause));
+        // Google words every limit as a spent quota, and gemini retries only one that will lift.
+        if failure.reason == Reason::Quota {
+            failure.outlook = Outlook::Passing;
+        }
+        vec![Update::Retrying { cause: failure, wait }]
+    }
+
+    fn refused(&self, call: &ToolCall, output: &str, _: Option<&Action>) -> Option<Action> {
+        if let Some(rest) = output.strip_prefix("Path not in workspace: Attempted path \"") {
+            return Some(acp::touching(call.kind, rest.split_once("\" resolves")?.0.into()));
+        }
+        let tool = output.strip_prefix("Tool execution for \"")?.strip_suffix("\" denied by policy.")?;
+        Some(Action::Tool { name: format!("{tool} (by a deny rule; gemini does not say which call)") })
+    }
+
+    fn sizes_each_request(&self) -> bool {
+        true
+    }
+
+    /// It may route a prompt to another model, or fall back to one.
+    fn model_in(&self, meta: &Value) -> Option<String> {
+        let models = Quota::deserialize(meta.get("quota")?).ok()?.model_usage;
+        models.into_iter().max_by_key(|model| model.token_count.input_tokens).map(|most_used| most_used.model)
+    }
+
+    /// It counts its model's thoughts apart from the output, although they are paid for as output.
+    fn usage(&mut self, reported: Tokens) -> Usage {
+        let output_tokens = total([reported.output_tokens, reported.thought_tokens]);
+        Usage { billing: self.billing, output_tokens, ..reported.usage() }
+    }
+}

@@ -1,0 +1,92 @@
+//! Grok's CLI over ACP. Every call comes to us first through one of its hooks, so a refusal does not end its turn.
+
+mod dialect;
+mod hook;
+mod settings;
+
+use async_trait::async_trait;
+
+use self::dialect::Speech;
+use super::acp::{self, Client};
+use super::{Confinement, Conversation, Driver, FailedPrompt, Launch, Profile, Reporting, Vendors, search};
+use crate::domain::Failure;
+use crate::process;
+use crate::sandbox::{Protection, Seam};
+
+pub struct Grok;
+
+static PROFILE: Profile = Profile {
+    programs: &["grok"],
+    install: "Install it with `npm install -g @xai-official/grok`.",
+    login: "Run `grok login`, or set a valid XAI_API_KEY.",
+    vendors: Vendors::One,
+    knows_model: |model| model.starts_with("grok"),
+    reporting: Reporting::Before,
+    failed_prompt: FailedPrompt::Kept,
+    ..acp::PROFILE
+};
+
+/// grok runs `bash -O extglob -c PREPARATION -- COMMAND`, with the `bash` on its `PATH`.
+static SEAM: Seam = Seam {
+    name: "grok",
+    only_if: Some(r#"case $4 in *__grok_user_cmd*) true;; *) false;; esac"#),
+    tripwire: Some(r#"[[ $BASH_EXECUTION_STRING = *__grok_user_cmd* ]]"#),
+    to_usual_form: r#"set -- -c "$6""#,
+    ..Seam::PLAIN
+};
+
+/// Each of these costs a model request, waits for a person, or works where our hook does not reach.
+const SWITCHED_OFF: [&str; 6] = [
+    "GROK_TURN_SUMMARY",
+    "GROK_TITLE_REFRESH",
+    "GROK_MEMORY",
+    "GROK_ASK_USER_QUESTION",
+    "GROK_SUBAGENTS",
+    "GROK_WORKFLOWS",
+];
+
+#[async_trait(?Send)]
+impl Driver for Grok {
+    fn profile(&self) -> &Profile {
+        &PROFILE
+    }
+
+    fn seam(&self, _: &Protection) -> Option<&'static Seam> {
+        Some(&SEAM)
+    }
+
+    fn asks_about_every_command(&self) -> bool {
+        true
+    }
+
+    fn users_allow_rules(&self, launch: &Launch) -> Vec<String> {
+        settings::allowed_commands(launch)
+    }
+
+    fn projects_deny_rules(&self, launch: &Launch) -> Vec<String> {
+        settings::denied_commands(launch)
+    }
+
+    async fn start(
+        &self,
+        mut launch: Launch,
+        resume: Option<String>,
+    ) -> Result<Box<dyn Conversation>, Failure> {
+        let mut program = launch.program()?;
+        // A leader is a process that several clients share, with an environment that is not ours.
+        program
+            .args(["agent", "--no-leader"])
+            .option("--reasoning-effort", launch.effort.take())
+            .args(["stdio"]);
+        SWITCHED_OFF.iter().for_each(|variable| program.env.set(variable, "0"));
+        search::narrow_in_ripgrep(&mut program, &launch)?;
+        if let Some(confinement) = &launch.confinement {
+            // It would run commands in zsh, if that were the user's shell.
+            let bash = process::find_all("bash", &program.env).next();
+            bash.into_iter().for_each(|bash| program.env.set("SHELL", bash));
+            let shell = confinement.shell(&mut program.env)?;
+            confinement.sandbox.put_on_path(&shell, &mut program.env).map_err(Confinement::failed)?;
+        }
+        Client::start(Speech::default(), program, launch, resume).await
+    }
+}

@@ -1,0 +1,179 @@
+//! opencode's own record of a prompt, from the HTTP API that it serves beside ACP.
+//!
+//! Over ACP, a reply that broke off runs into the one that replaces it, a reply at the output limit ends like any
+//! other, and the words that follow a compaction look like the answer.
+
+use std::error::Error;
+use std::net::{Ipv4Addr, TcpListener};
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http_body_util::{BodyExt, Empty};
+use hyper::body::Bytes;
+use hyper_util::client::legacy::Client;
+use hyper_util::rt::TokioExecutor;
+use serde::Deserialize;
+
+use crate::backend::Answer;
+use crate::backend::reading::{Update, or_default};
+use crate::domain::{Event, Failure, Usage};
+use crate::process::Program;
+
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub struct Api {
+    port: u16,
+    password: String,
+}
+
+#[derive(Deserialize)]
+pub struct Message {
+    info: Info,
+    parts: Vec<Part>,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "role", rename_all = "lowercase")]
+enum Info {
+    User {},
+    Assistant {
+        finish: Option<String>,
+        /// Whether it is the summary that a compaction asked for.
+        #[serde(default)]
+        summary: bool,
+        #[serde(default, deserialize_with = "or_default")]
+        tokens: Tokens,
+    },
+}
+
+#[derive(Default, Deserialize)]
+struct Tokens {
+    input: u64,
+    output: u64,
+    reasoning: u64,
+    cache: Cache,
+}
+
+#[derive(Default, Deserialize)]
+struct Cache {
+    read: u64,
+    write: u64,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "type", rename_all = "kebab-case")]
+enum Part {
+    /// A request to the model begins.
+    StepStart {},
+    Text {
+        text: String,
+        /// Whether opencode wrote it.
+        #[serde(default)]
+        synthetic: bool,
+    },
+    Tool {},
+    #[serde(other)]
+    Other,
+}
+
+impl Api {
+    /// Has the program serve its API on a port that is free now.
+    pub fn for_program(program: &mut Program, password: String) -> Result<Self, Failure> {
+        let free = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).and_then(|listener| listener.local_addr());
+        let port = free.map_err(Failure::cannot("find a free port"))?.port();
+        program.args(["--hostname", "127.0.0.1", "--port", &port.to_string()]);
+        program.env.set("OPENCODE_SERVER_USERNAME", "opencode");
+        Ok(Self { port, password })
+    }
+
+    /// The messages that follow the session's latest prompt.
+    pub async fn latest_exchange(&self, session: &str) -> Result<Vec<Message>, Box<dyn Error>> {
+        let mut count = 8;
+        loop {
+            let mut messages = tokio::time::timeout(PATIENCE, self.last_messages(session, count)).await??;
+            match messages.iter().rposition(Message::is_prompt) {
+                Some(prompt) => return Ok(messages.split_off(prompt + 1)),
+                None if messages.len() < count => return Err("it has no prompt".into()),
+                None => count *= 8,
+            }
+        }
+    }
+
+    async fn last_messages(&self, session: &str, count: usize) -> Result<Vec<Message>, Box<dyn Error>> {
+        let request = hyper::Request::get(format!(
+            "http://127.0.0.1:{}/session/{session}/message?limit={count}",
+            self.port
+        ))
+        .header(
+            "authorization",
+            format!("Basic {}", BASE64_STANDARD.encode(format!("opencode:{}", self.password))),
+        )
+        .body(Empty::<Bytes>::new())?;
+        let response = Client::builder(TokioExecutor::new()).build_http().request(request).await?;
+        if !response.status().is_success() {
+            return Err(format!("HTTP {}", response.status()).into());
+        }
+        Ok(serde_json::from_slice(&response.into_body().collect().await?.to_bytes())?)
+    }
+}
+
+/// What the messages that follow a prompt tell of its usage and its answer.
+pub fn read(messages: &[Message]) -> Vec<Update> {
+    let mut updates: Vec<_> = messages.iter().filter_map(Message::usage).map(Update::Spent).collect();
+    let after_last_call = messages.rsplit(Message::has_call).next().unwrap_or_default();
+    let mut replies = after_last_call.iter().filter(|message| message.finish().is_some());
+    // After a compaction it has the model go on, even if that had finished.
+    let Some(answer) = replies.clone().find(|reply| reply.finish() == Some("stop")).or(replies.next_back())
+    else {
+        return updates;
+    };
+    updates.extend([Event::Retracted.into(), Event::Said { text: answer.text() }.into()]);
+    let ending = match answer.finish() {
+        Some("length") => Some(Ok(Answer::Limited("the model reached its limit on tokens".into()))),
+        Some("content-filter") => Some(Err(Failure::failed("its provider's filter ended the reply"))),
+        Some("error") => Some(Ok(Answer::Limited("its provider ended the reply with an error".into()))),
+        _ => None,
+    };
+    updates.extend(ending.map(Update::Ended));
+    updates
+}
+
+impl Message {
+    fn is_prompt(&self) -> bool {
+        matches!(self.info, Info::User {})
+            && self.parts.iter().any(|part| matches!(part, Part::Text { synthetic: false, .. }))
+    }
+
+    fn has_call(&self) -> bool {
+        self.parts.iter().any(|part| matches!(part, Part::Tool {}))
+    }
+
+    /// Why the model stopped, if this is a reply to the prompt.
+    fn finish(&self) -> Option<&str> {
+        match &self.info {
+            Info::Assistant { finish, summary: false, .. } => finish.as_deref(),
+            _ => None,
+        }
+    }
+
+    /// Of its last request, as any before that broke off.
+    fn text(&self) -> String {
+        let parts = self.parts.rsplit(|part| matches!(part, Part::StepStart {})).next().unwrap_or_default();
+        parts
+            .iter()
+            .filter_map(|part| if let Part::Text { text, .. } = part { Some(text.as_str()) } else { None })
+            .collect()
+    }
+
+    fn usage(&self) -> Option<Usage> {
+        let Info::Assistant { tokens: Tokens { input, output, reasoning, cache }, .. } = &self.info else {
+            return None;
+        };
+        let input_tokens = Some(input + cache.read + cache.write).filter(|count| *count > 0)?;
+        Some(Usage {
+            input_tokens: Some(input_tokens),
+            output_tokens: Some(output + reasoning),
+            ..Usage::default()
+        })
+    }
+}

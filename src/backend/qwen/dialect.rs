@@ -1,0 +1,84 @@
+//! What qwen's ACP messages mean, and those that `preload.cjs` adds.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::settings;
+use crate::backend::acp::{Chunk, Dialect, Tokens, ToolCall};
+use crate::backend::reading::Update;
+use crate::backend::{Launch, diagnose, instructions};
+use crate::domain::{Action, Event, Reason};
+
+/// A request that is made again may differ in its limit on output. One that goes on has a whole message more.
+const MAX_GROWTH_OF_REPEAT: u64 = 8;
+
+#[derive(Default)]
+pub struct Speech {
+    last_request_bytes: Option<u64>,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+enum ModelEvent {
+    Request { bytes: Option<u64> },
+    Status { status: u16 },
+    Error { message: String },
+}
+
+impl Dialect for Speech {
+    /// In a folder that it does not trust, qwen drops the instruction files along with the hooks.
+    fn preamble(&self, launch: &Launch) -> Option<String> {
+        let files = ["QWEN.md", "AGENTS.md"].map(|name| instructions::find(&launch.cwd, name)).concat();
+        instructions::quote(&files).filter(|_| !settings::is_trusted(launch))
+    }
+
+    /// Each request's usage comes on an empty chunk.
+    fn chunk(&mut self, chunk: &Chunk) -> Option<Vec<Update>> {
+        let tokens = Tokens::deserialize(chunk.meta?.get("usage")?).ok().filter(|_| chunk.text.is_empty())?;
+        Some(vec![Update::Spent(tokens.usage())])
+    }
+
+    fn notification(&mut self, method: &str, params: Value) -> Vec<Update> {
+        let cause = match serde_json::from_value(params).ok().filter(|_| method == "_understudy/model") {
+            Some(ModelEvent::Request { bytes }) => {
+                let before = std::mem::replace(&mut self.last_request_bytes, bytes);
+                let is_repeat = bytes
+                    .zip(before)
+                    .is_some_and(|(now, before)| now.abs_diff(before) <= MAX_GROWTH_OF_REPEAT);
+                return vec![if is_repeat { Event::Retracted } else { Event::Thinking }.into()];
+            }
+            Some(ModelEvent::Status { status }) => {
+                diagnose::failure(Some(status.into()), &format!("HTTP {status}"))
+            }
+            Some(ModelEvent::Error { message }) => diagnose::no_response(&message),
+            None => return Vec::new(),
+        };
+        // It gives up on any other at once, and then has the provider's own words.
+        let is_retried = matches!(cause.reason, Reason::Quota | Reason::Unreachable);
+        is_retried.then_some(Update::Retrying { cause, wait: None }).into_iter().collect()
+    }
+
+    /// A call is announced before its input has arrived.
+    fn actions(&self, call: &ToolCall) -> Option<Vec<Action>> {
+        let meta = call.meta.as_ref()?;
+        let name = meta.get("toolName")?.as_str()?;
+        if name.starts_with("mcp__") {
+            return Some(vec![Action::Tool { name: name.to_owned() }]);
+        }
+        let is_preparing = meta.get("phase").is_some_and(|phase| phase == "preparing");
+        (is_preparing || ["skill", "todo_write", "task_stop"].contains(&name)).then(Vec::new)
+    }
+
+    fn refused(&self, call: &ToolCall, output: &str, known: Option<&Action>) -> Option<Action> {
+        let unnamed = || Action::Tool {
+            name: format!("{} (by a deny rule; qwen does not say which call)", call.title),
+        };
+        output.contains("denied by permission rules").then(|| known.cloned().unwrap_or_else(unnamed))
+    }
+
+    /// It names a model as `$runtime|openai|NAME(openai)`.
+    fn model(&self, named: Option<String>) -> Option<String> {
+        let name = named.as_deref()?.rsplit('|').next()?;
+        Some(name.rsplit_once('(').map_or(name, |(name, _)| name).to_owned())
+    }
+}

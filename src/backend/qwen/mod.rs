@@ -1,0 +1,79 @@
+//! Qwen Code over ACP.
+
+mod dialect;
+mod settings;
+
+use async_trait::async_trait;
+
+use self::dialect::Speech;
+use super::acp::{self, Client};
+use super::{Confinement, Conversation, Driver, FailedPrompt, Launch, Profile, search};
+use crate::domain::{Failure, ToolKind};
+use crate::sandbox::{Protection, Seam};
+
+pub struct Qwen;
+
+static PROFILE: Profile = Profile {
+    programs: &["qwen"],
+    install: "Install it with `npm install -g @qwen-code/qwen-code`.",
+    login: "Run `qwen` once to sign in, or set a valid key for its provider.",
+    knows_model: |model| model.starts_with("qwen"),
+    failed_prompt: FailedPrompt::KeptOnceActedOn,
+    ..acp::PROFILE
+};
+
+/// qwen looks for `bash` on its `PATH`, for hooks and MCP servers too. Only commands get this variable.
+const IS_COMMAND: &str = r#"[ "$QWEN_CODE" = 1 ]"#;
+
+static SEAM: Seam =
+    Seam { name: "qwen", only_if: Some(IS_COMMAND), tripwire: Some(IS_COMMAND), ..Seam::PLAIN };
+
+#[async_trait(?Send)]
+impl Driver for Qwen {
+    fn profile(&self) -> &Profile {
+        &PROFILE
+    }
+
+    fn seam(&self, _: &Protection) -> Option<&'static Seam> {
+        Some(&SEAM)
+    }
+
+    fn asks_about_every_command(&self) -> bool {
+        true
+    }
+
+    fn users_allow_rules(&self, launch: &Launch) -> Vec<String> {
+        settings::allowed_commands(launch)
+    }
+
+    fn projects_deny_rules(&self, launch: &Launch) -> Vec<String> {
+        settings::denied_commands(launch)
+    }
+
+    async fn start(
+        &self,
+        mut launch: Launch,
+        resume: Option<String>,
+    ) -> Result<Box<dyn Conversation>, Failure> {
+        let mut program = launch.program()?;
+        // Over ACP it can select only the models that its settings list.
+        program.args(["--acp", "--approval-mode", "default"]).option("--model", launch.model.take());
+        if !launch.offers(ToolKind::Mcp) {
+            let handed = launch.mcp_servers.keys().map(String::as_str).chain(["__none__"]);
+            program.args(handed.flat_map(|name| ["--allowed-mcp-server-names", name]));
+        }
+        program.env.set(
+            settings::SYSTEM_FILE,
+            launch.cached("settings.json", &settings::ours(&launch).to_string())?,
+        );
+        // In its own sandbox it would start again in a container.
+        program.env.set("QWEN_SANDBOX", "false");
+        program.env.remove("QWEN_CODE");
+        search::narrow_in_node(&mut program, &launch, include_str!("preload.cjs"))?;
+        if let Some(confinement) = &launch.confinement {
+            let shell = confinement.shell(&mut program.env)?;
+            confinement.sandbox.put_on_path(&shell, &mut program.env).map_err(Confinement::failed)?;
+        }
+        Client::start(Speech::default(), program, launch, resume).await
+    }
+}

@@ -1,0 +1,105 @@
+//! What qwen's files say, and the settings that we lay over them.
+
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::backend::command_rules::commands_in;
+use crate::backend::survey::{merge, read_json};
+use crate::backend::{Launch, trusted_folders};
+use crate::domain::ToolKind;
+
+/// Names the settings that outrank the user's and the project's.
+pub const SYSTEM_FILE: &str = "QWEN_CODE_SYSTEM_SETTINGS_PATH";
+const USUAL_SYSTEM_FILE: &str = if cfg!(windows) {
+    r"C:\ProgramData\qwen-code\settings.json"
+} else if cfg!(target_os = "macos") {
+    "/Library/Application Support/QwenCode/settings.json"
+} else {
+    "/etc/qwen-code/settings.json"
+};
+
+const TOOLS: &[(ToolKind, &[&str])] = &[
+    (ToolKind::Read, &["read_file", "zoom_image"]),
+    (ToolKind::Search, &["grep_search", "glob", "list_directory"]),
+    (ToolKind::Edit, &["edit", "write_file", "notebook_edit"]),
+    (ToolKind::Shell, &["run_shell_command", "task_stop"]),
+    (ToolKind::Web, &["web_fetch", "web_search"]),
+    (ToolKind::Mcp, &["read_mcp_resource"]),
+];
+/// These wait for a person, outlast the turn, or work where our rules do not reach.
+const NEVER_OFFERED: [&str; 17] = [
+    "agent",
+    "list_agents",
+    "send_message",
+    "ask_user_question",
+    "enter_plan_mode",
+    "exit_plan_mode",
+    "get_goal",
+    "update_goal",
+    "cron_create",
+    "cron_delete",
+    "cron_list",
+    "loop_wakeup",
+    "monitor",
+    "enter_worktree",
+    "exit_worktree",
+    "record_artifact",
+    "report_findings",
+];
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Permissions {
+    allow: Vec<String>,
+    deny: Vec<String>,
+}
+
+pub fn home(launch: &Launch) -> PathBuf {
+    launch.settings_folder("QWEN_HOME", ".qwen")
+}
+
+/// They take the place of the administrator's, and so begin with those.
+pub fn ours(launch: &Launch) -> Value {
+    // Without this, qwen would add it to the file.
+    let mut settings = json!({"$version": 4});
+    merge(&mut settings, read_json(&launch.env().path(SYSTEM_FILE).unwrap_or(USUAL_SYSTEM_FILE.into())));
+    let disabled = [&NEVER_OFFERED[..], &launch.tools_where(false, TOOLS)].concat();
+    let ours = json!({
+        "permissions": {"ask": ["Bash", "Edit", "Read", "WebFetch"]},
+        "tools": {"disabled": disabled, "toolSearch": {"enabled": false}, "shell": {"enableInteractiveShell": false}},
+        // Left to itself, it runs any project's hooks and MCP servers.
+        "security": {"folderTrust": {"enabled": true}},
+        // Each of these costs model requests after the answer.
+        "memory": {"enableManagedAutoMemory": false, "enableManagedAutoDream": false, "enableAutoSkill": false},
+        "ui": {"enableFollowupSuggestions": false},
+        "general": {"enableAutoUpdate": false},
+    });
+    merge(&mut settings, ours);
+    settings
+}
+
+pub fn is_trusted(launch: &Launch) -> bool {
+    let file = launch
+        .env()
+        .path("QWEN_CODE_TRUSTED_FOLDERS_PATH")
+        .unwrap_or(home(launch).join("trustedFolders.json"));
+    trusted_folders::covers(&file, &launch.cwd)
+}
+
+pub fn allowed_commands(launch: &Launch) -> Vec<String> {
+    let mut folders = vec![home(launch)];
+    folders.extend(is_trusted(launch).then(|| launch.cwd.join(".qwen")));
+    folders.iter().flat_map(|folder| commands_in(&permissions(folder).allow)).collect()
+}
+
+/// qwen reads only the settings of the very folder that it runs in, and only if it trusts that.
+pub fn denied_commands(launch: &Launch) -> Vec<String> {
+    let folders = launch.project_folders().into_iter();
+    folders.flat_map(|folder| commands_in(&permissions(&folder.join(".qwen")).deny)).collect()
+}
+
+fn permissions(folder: &Path) -> Permissions {
+    Permissions::deserialize(&read_json(&folder.join("settings.json"))["permissions"]).unwrap_or_default()
+}

@@ -1,0 +1,32 @@
+//! Keeping a CLI's own search tool out of secret files.
+
+use super::Launch;
+use super::survey::read;
+use crate::domain::Failure;
+use crate::process::Program;
+
+/// For a CLI that runs on node. `script` is loaded too, after ours.
+pub fn narrow_in_node(program: &mut Program, launch: &Launch, script: &str) -> Result<(), Failure> {
+    let preload = launch.cached("preload.cjs", &[include_str!("preload.cjs"), script].concat())?;
+    let options = program.env.text("NODE_OPTIONS").unwrap_or_default().to_owned();
+    program.env.set("UNDERSTUDY_NODE_OPTIONS", &options);
+    program.env.set("NODE_OPTIONS", format!("--require {} {options}", serde_json::json!(preload)));
+    program.env.set("UNDERSTUDY_SEARCH_EXCLUSIONS", launch.search_exclusions().join(" "));
+    Ok(())
+}
+
+/// For a CLI whose ripgrep reads a config file. The model's own `--glob` would outrank an exclusion there, so
+/// secret files are read through `true`, which prints nothing.
+pub fn narrow_in_ripgrep(program: &mut Program, launch: &Launch) -> Result<(), Failure> {
+    let exclusions = launch.search_exclusions();
+    if exclusions.is_empty() {
+        return Ok(());
+    }
+    let mut config = program.env.path("RIPGREP_CONFIG_PATH").and_then(|path| read(&path)).unwrap_or_default();
+    config += "\n--pre=true\n";
+    for pattern in exclusions.iter().map(|exclusion| exclusion.trim_start_matches('!')) {
+        config += &format!("--pre-glob={pattern}\n--pre-glob={pattern}/**\n");
+    }
+    program.env.set("RIPGREP_CONFIG_PATH", launch.cached("ripgreprc", &config)?);
+    Ok(())
+}

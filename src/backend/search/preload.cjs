@@ -1,0 +1,38 @@
+// Loaded into a CLI's node through NODE_OPTIONS. Its search tool starts ripgrep, `git grep` or grep, and none of
+// them knows a secret file. The processes that it starts get the user's own options back, unless they are the CLI.
+{
+  const { ChildProcess } = require("node:child_process");
+  const { basename } = require("node:path");
+  const exclusions = (process.env.UNDERSTUDY_SEARCH_EXCLUSIONS ?? "").split(" ").filter(Boolean);
+  const usersOptions = process.env.UNDERSTUDY_NODE_OPTIONS;
+  const patterns = exclusions.map((exclusion) => exclusion.slice(1));
+
+  const narrowed = (program, args) => {
+    if (/^rg\b/.test(program) && args[0] === "--json") {
+      return [...args.slice(0, -1), ...exclusions.map((glob) => `--glob=${glob}`), args.at(-1)];
+    }
+    if (program === "git" && args[0] === "grep" && patterns.length > 0) {
+      const paths = patterns.flatMap((pattern) => [pattern, `${pattern}/**`]);
+      return [...args, ...(args.includes("--") ? [] : ["--"]), ...paths.map((path) => `:(exclude,glob)${path}`)];
+    }
+    if (program === "grep" && args[0] === "-r") {
+      const names = patterns.map((pattern) => basename(pattern)).filter((name) => !/^\*+$/.test(name));
+      return [...args, ...names.flatMap((name) => [`--exclude=${name}`, `--exclude-dir=${name}`])];
+    }
+    return args;
+  };
+
+  const isOurs = (pair) =>
+    /^UNDERSTUDY_(SEARCH_EXCLUSIONS|NODE_OPTIONS)=/.test(pair) || pair === `NODE_OPTIONS=${ourOptions}`;
+  const ourOptions = process.env.NODE_OPTIONS;
+  const spawn = ChildProcess.prototype.spawn;
+  ChildProcess.prototype.spawn = function (options) {
+    const isRelaunch = options.file === process.execPath && options.args.includes(process.argv[1]);
+    if (isRelaunch) return spawn.call(this, options);
+    const [name, ...args] = options.args;
+    const hadOurOptions = options.envPairs.includes(`NODE_OPTIONS=${ourOptions}`);
+    const envPairs = options.envPairs.filter((pair) => !isOurs(pair));
+    if (hadOurOptions && usersOptions) envPairs.push(`NODE_OPTIONS=${usersOptions}`);
+    return spawn.call(this, { ...options, args: [name, ...narrowed(basename(options.file, ".exe"), args)], envPairs });
+  };
+}
