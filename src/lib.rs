@@ -5,6 +5,7 @@
 
 #![deny(clippy::print_stdout, clippy::print_stderr)]
 
+mod agent;
 pub mod backend;
 mod blocking;
 pub mod catalog;
@@ -13,6 +14,7 @@ pub mod config;
 pub mod domain;
 pub mod files;
 pub mod hosts;
+mod instructions;
 pub mod mcp;
 pub mod policy;
 pub mod process;
@@ -20,6 +22,7 @@ mod repository;
 pub mod sandbox;
 pub mod session;
 pub mod store;
+mod text_file;
 mod turn;
 mod user_file;
 mod vault;

@@ -10,7 +10,6 @@ mod cursor;
 mod diagnose;
 mod gemini;
 mod grok;
-mod instructions;
 mod launch;
 mod openai;
 mod opencode;
@@ -18,7 +17,6 @@ mod probe;
 mod registry;
 mod rpc;
 mod survey;
-mod text_file;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -34,6 +32,7 @@ use crate::config::Config;
 use crate::domain::{Action, Event, Failure, Usage};
 use crate::policy::Rules;
 use crate::sandbox::{Protection, Seam};
+use crate::{instructions, text_file};
 
 /// How long a backend that is done has to save its conversation and leave.
 const CLOSE_GRACE: Duration = Duration::from_millis(500);

@@ -37,7 +37,29 @@ fn the_role_and_agents_md_are_in_the_system_prompt() {
     rig.write("sub/.agents/poet.md", "Rhyme always.");
     rig.server().run(json!({"prompt": "hi", "agent": "poet", "cwd": rig.work.join("sub")}));
     assert_holds(&rig.told("system")[0], "Rhyme always.");
-    assert_holds(&rig.told("system")[0], "Use tabs.\n\nUse spaces here.");
+    let system = &rig.told("system")[0];
+    assert!(system.find("Use tabs.").unwrap() < system.find("Use spaces here.").unwrap());
+}
+
+#[test]
+fn agents_md_is_read_in_whatever_encoding_it_was_saved() {
+    const TEXT: &str = "Name it café.";
+    let utf16 =
+        |bytes: fn(u16) -> [u8; 2]| format!("\u{FEFF}{TEXT}").encode_utf16().flat_map(bytes).collect();
+    let rig = Rig::new();
+    let mut server = rig.server();
+    let files: [Vec<u8>; 5] = [
+        format!("\u{FEFF}{TEXT}").into(),
+        utf16(u16::to_le_bytes),
+        utf16(u16::to_be_bytes),
+        b"Name it caf\xE9.".into(),
+        [TEXT.as_bytes(), b" \xFF"].concat(),
+    ];
+    for bytes in files {
+        rig.write("AGENTS.md", bytes);
+        server.run(json!({"prompt": "hi"}));
+        assert_holds(&rig.told("system")[0], &format!(">\n{TEXT}"));
+    }
 }
 
 #[test]

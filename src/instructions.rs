@@ -1,10 +1,9 @@
-//! A project's instruction files, for a CLI that drops them along with the project's settings.
+//! A project's instruction files, for the built-in agent and for a CLI that drops them with the project's settings.
 
 use std::path::{Path, PathBuf};
 
 use crate::repository::folders_to_top;
-
-use super::survey::read;
+use crate::text_file::read_lossy;
 
 /// The files called `name` from the repository's top down to `cwd`. A link counts only if it leads
 /// to Markdown in the repository, or a project could have any file sent to the model.
@@ -23,7 +22,10 @@ pub fn find(cwd: &Path, name: &str) -> Vec<PathBuf> {
 /// `None` when there is no file to quote.
 pub fn quote(files: &[PathBuf]) -> Option<String> {
     let quoted = files.iter().filter_map(|file| {
-        Some(format!("<project-instructions file={file:?}>\n{}\n</project-instructions>", read(file)?.trim()))
+        Some(format!(
+            "<project-instructions file={file:?}>\n{}\n</project-instructions>",
+            read_lossy(file)?.trim()
+        ))
     });
     quoted.reduce(|above, below| format!("{above}\n{below}"))
 }

@@ -8,10 +8,9 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::path::Path;
 
 use bstr::ByteSlice;
-use serde::{Deserialize, Serialize};
-use serde_json::value::{RawValue, to_raw_value};
-use serde_json::{Value, json};
 
+use super::endpoint::{Message, Style};
+use super::entry::{Call, Entry, Said};
 use crate::config::ToolStyle;
 use crate::domain::text::head;
 use crate::files;
@@ -32,62 +31,11 @@ pub struct History {
     messages: Vec<Message>,
 }
 
-#[derive(Clone, Copy)]
-struct Style {
-    tools: ToolStyle,
-    /// Whether the server has sent `reasoning_content` in this conversation.
-    has_reasoning: bool,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(tag = "role", rename_all = "snake_case")]
-pub enum Entry {
-    User { text: String },
-    Assistant(Said),
-    Tool { id: String, text: String },
-}
-
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Said {
-    pub text: String,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub calls: Vec<Call>,
-    /// `reasoning_content`. A server that sends it wants it back, with every message.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub reasoning: String,
-    /// The same under the name `reasoning`, which goes back with a call.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub plain_reasoning: String,
-    /// OpenRouter's signed form of it.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub reasoning_details: Vec<Value>,
-    /// All of it as the Responses API gave it, with the encrypted reasoning. Empty once we have altered the reply.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub items: Vec<Value>,
-}
-
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Call {
-    pub id: String,
-    pub name: String,
-    /// As the model wrote them, which may not be JSON.
-    pub arguments: String,
-    /// Gemini's signature of its thoughts, without which it refuses the next request.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub extra_content: Option<Value>,
-}
-
-/// An entry with its JSON for a request, which is made once and sent at every step.
-struct Message {
-    entry: Entry,
-    wire: Box<RawValue>,
-}
-
 impl History {
     /// Reads what the file has, keeping no more than `room` bytes of it at any time.
     pub fn open(path: &Path, vault: Vault, style: ToolStyle, room: usize) -> io::Result<Self> {
         files::private_dir(path.parent().unwrap_or(path))?;
-        let style = Style { tools: style, has_reasoning: false };
+        let style = Style { tools: style, has_reasoning_content: false };
         let mut history = Self { file: files::private_file(path)?, vault, style, messages: Vec::new() };
         for line in BufReader::new(File::open(path)?).split(b'\n') {
             let line = line?;
@@ -102,15 +50,11 @@ impl History {
                 Err(_) => tracing::debug!("skipped a line of a conversation that was cut short"),
             }
         }
-        if !history.is_empty() {
+        if !history.messages.is_empty() {
             // A write that was cut short has left its line open.
             history.file.write_all(b"\n")?;
         }
         Ok(history)
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.messages.is_empty()
     }
 
     pub fn push(&mut self, entry: Entry, masker: &Masker) -> io::Result<()> {
@@ -122,16 +66,22 @@ impl History {
         self.missing_results().into_iter().try_for_each(|entry| self.store(entry, masker))
     }
 
-    pub fn messages(&self) -> impl Iterator<Item = &RawValue> {
-        self.messages.iter().map(|message| &*message.wire)
-    }
-
-    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
-        self.messages.iter().map(|message| &message.entry)
+    pub fn messages(&self) -> &[Message] {
+        &self.messages
     }
 
     pub fn bytes(&self) -> usize {
-        self.messages().map(|wire| wire.get().len()).sum()
+        self.messages.iter().map(Message::bytes).sum()
+    }
+
+    /// From now on every reply goes back with `reasoning_content`. Returns false if that was so already.
+    pub fn start_sending_reasoning_content(&mut self) -> bool {
+        if self.style.has_reasoning_content {
+            return false;
+        }
+        self.style.has_reasoning_content = true;
+        self.messages.iter_mut().for_each(|message| message.encode_again(self.style));
+        true
     }
 
     /// Gives up old tool output, then old steps, then the end of the latest output. The first
@@ -156,12 +106,12 @@ impl History {
         while bytes > goal
             && let Some(step) = self.oldest_step()
         {
-            bytes -= self.messages.drain(step).map(|message| message.wire.get().len()).sum::<usize>();
+            bytes -= self.messages.drain(step).map(|message| message.bytes()).sum::<usize>();
         }
         let count = (0..self.messages.len()).rev().take_while(|at| self.is_result(*at)).count();
         let results = self.messages.len() - count..self.messages.len();
         if bytes > room && !results.is_empty() {
-            let theirs: usize = self.messages().skip(results.start).map(|wire| wire.get().len()).sum();
+            let theirs: usize = self.messages[results.clone()].iter().map(Message::bytes).sum();
             let share = goal.saturating_sub(bytes - theirs).max(room / 4) / results.len();
             for at in results {
                 self.shorten(at, share, "\n[Cut to save space. Ask for less at once.]");
@@ -171,12 +121,13 @@ impl History {
 
     /// Cuts a request or a tool's output, and returns the bytes saved.
     fn shorten(&mut self, at: usize, max_bytes: usize, notice: &str) -> usize {
-        let Message { entry, wire } = &mut self.messages[at];
-        match entry {
+        let message = &mut self.messages[at];
+        let before = message.bytes();
+        match &mut message.entry {
             Entry::Tool { text, .. } | Entry::User { text } if text.len() > max_bytes + notice.len() => {
                 *text = format!("{}{notice}", head(text, max_bytes));
-                let before = std::mem::replace(wire, entry.wire(self.style));
-                before.get().len().saturating_sub(wire.get().len())
+                message.encode_again(self.style);
+                before.saturating_sub(message.bytes())
             }
             _ => 0,
         }
@@ -244,83 +195,13 @@ impl History {
     }
 
     fn keep(&mut self, entry: Entry) {
-        if !self.style.has_reasoning && matches!(&entry, Entry::Assistant(said) if !said.reasoning.is_empty())
-        {
-            self.style.has_reasoning = true;
-            self.messages.iter_mut().for_each(|message| message.wire = message.entry.wire(self.style));
+        if matches!(&entry, Entry::Assistant(said) if !said.reasoning.is_empty()) {
+            self.start_sending_reasoning_content();
         }
         // In a damaged file, a result may have lost its call.
         if !matches!(&entry, Entry::Tool { id, .. } if self.unanswered().first().is_none_or(|call| call.id != *id))
         {
-            self.messages.push(Message { wire: entry.wire(self.style), entry });
+            self.messages.push(Message::new(entry, self.style));
         }
     }
-}
-
-impl Entry {
-    fn wire(&self, style: Style) -> Box<RawValue> {
-        let mut message = self.as_chat_message(style.tools);
-        if let Self::Assistant(said) = self {
-            if style.has_reasoning {
-                message["reasoning_content"] = json!(said.reasoning);
-            }
-            if !said.reasoning_details.is_empty() {
-                message["reasoning_details"] = json!(said.reasoning_details);
-            } else if !said.plain_reasoning.is_empty() && !said.calls.is_empty() {
-                message["reasoning"] = json!(said.plain_reasoning);
-            }
-        }
-        raw(&message)
-    }
-
-    /// Without any reasoning.
-    pub fn as_chat_message(&self, style: ToolStyle) -> Value {
-        match (self, style) {
-            (Self::User { text }, _) => json!({"role": "user", "content": text}),
-            (Self::Tool { id, text }, ToolStyle::Native) => {
-                json!({"role": "tool", "tool_call_id": id, "content": text})
-            }
-            (Self::Tool { text, .. }, ToolStyle::Json) => {
-                json!({"role": "user", "content": format!("<tool_result>\n{text}\n</tool_result>")})
-            }
-            (Self::Assistant(said), ToolStyle::Native) if !said.calls.is_empty() => {
-                let calls: Vec<_> = said.calls.iter().map(Call::wire).collect();
-                json!({"role": "assistant", "content": said.text, "tool_calls": calls})
-            }
-            (Self::Assistant(said), _) => {
-                let actions = said.calls.iter().map(|call| format!("\n{}", call.as_action()));
-                json!({"role": "assistant", "content": (said.text.clone() + &actions.collect::<String>()).trim()})
-            }
-        }
-    }
-}
-
-impl Call {
-    /// Servers check the calls in a request, so a malformed one goes back in a form that passes.
-    pub fn wire(&self) -> Value {
-        let is_name = (1..=64).contains(&self.name.len())
-            && self.name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
-        let is_object =
-            serde_json::from_str::<&RawValue>(&self.arguments).is_ok_and(|raw| raw.get().starts_with('{'));
-        let function = json!({
-            "name": if is_name { &self.name } else { "invalid" },
-            "arguments": if is_object { &self.arguments } else { "{}" },
-        });
-        let mut call = json!({"id": self.id, "type": "function", "function": function});
-        if let Some(extra) = &self.extra_content {
-            call["extra_content"] = extra.clone();
-        }
-        call
-    }
-
-    fn as_action(&self) -> String {
-        match self.name.as_str() {
-            "" => self.arguments.clone(),
-            name => format!(r#"{{"tool": {}, "input": {}}}"#, json!(name), self.arguments),
-        }
-    }
-}
-
-pub fn raw(value: &Value) -> Box<RawValue> {
-    to_raw_value(value).expect("a value is JSON")
 }

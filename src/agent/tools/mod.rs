@@ -3,72 +3,101 @@
 mod command;
 mod diff;
 mod edit;
+mod output;
 mod patch;
+mod read;
+mod running;
 mod search;
 mod spec;
 
 use std::borrow::Cow;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::rc::Rc;
 use std::sync::Arc;
 
-pub use spec::{Request, Spec, TOOLS};
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use self::command::Shell;
 use self::edit::{Change, Occurrences};
+use self::output::Output;
+use self::running::RunningCall;
 use self::search::Scope;
-use crate::backend::text_file::TextFile;
-use crate::backend::{Launch, Turn};
+use self::spec::{Request, Spec, TOOLS};
+use crate::agent::definition::Definition;
+use crate::agent::entry::Call;
+use crate::agent::setup::{Setup, Supervisor};
 use crate::blocking::blocking;
-use crate::domain::text::head;
-use crate::domain::{Action, Event, ToolKind};
+use crate::domain::text::{head, one_line};
+use crate::domain::{Action, ToolKind};
 use crate::policy::Masker;
 
-const MAX_FILES_AT_ONCE: usize = 20;
 /// For the line that says how to get the rest.
 const FOOTER_BYTES: usize = 300;
 
-/// Either way, text for the model.
-type Output = Result<String, String>;
-
 pub struct Toolbox {
-    launch: Launch,
-    masker: Arc<Masker>,
+    setup: Rc<Setup>,
+    masker: Masker,
     shell: Shell,
     /// Held by the thread that changes files, which a dropped turn does not stop.
     writing: Arc<Mutex<()>>,
 }
 
-/// One call in progress.
-struct Use<'a> {
-    id: &'a str,
-    max_bytes: usize,
-    turn: &'a dyn Turn,
-}
-
 impl Toolbox {
-    pub fn new(launch: &Launch) -> Self {
-        let masker = Arc::new(Masker::new(&launch.config));
-        Self { shell: Shell::new(launch), launch: launch.clone(), masker, writing: Arc::default() }
+    pub fn new(setup: Rc<Setup>) -> Self {
+        Self {
+            masker: Masker::new(&setup.config),
+            shell: Shell::new(setup.clone()),
+            writing: Arc::default(),
+            setup,
+        }
     }
 
-    pub fn offered(&self) -> Vec<&'static Spec> {
-        let offers = |kind| self.launch.offers(kind) && (kind != ToolKind::Shell || self.shell.is_usable());
-        TOOLS.iter().filter(|tool| tool.kind.is_none_or(offers)).collect()
+    pub fn offered(&self) -> Vec<Definition> {
+        self.own_offered().map(Spec::definition).collect()
     }
 
-    pub fn masker(&self) -> &Arc<Masker> {
+    /// Also those that are withheld, since a call of one has to be refused.
+    pub fn known(&self) -> Vec<Definition> {
+        TOOLS.iter().map(Spec::definition).collect()
+    }
+
+    /// A line for each that is offered, for a model that is told of its tools in the prompt.
+    pub fn in_prose(&self) -> Vec<String> {
+        self.own_offered().map(Spec::line).collect()
+    }
+
+    pub fn masker(&self) -> &Masker {
         &self.masker
     }
 
-    pub async fn finish_writing(&self) {
+    pub async fn close(&mut self) {
         drop(self.writing.lock().await);
     }
 
+    /// The error tells the model how to correct its call.
+    pub fn parse(&self, call: &Call) -> Result<Request, String> {
+        if call.name.is_empty() {
+            return Err(
+                r#"That call could not be read. Send valid JSON: {"tool": NAME, "input": {...}}."#.into()
+            );
+        }
+        if let Some(tool) = TOOLS.iter().find(|tool| tool.name == call.name) {
+            return tool.request(call);
+        }
+        let names: Vec<_> = self.offered().into_iter().map(|tool| tool.name).collect();
+        Err(format!("There is no tool '{}'. Use one of: {}.", one_line(&call.name, 60), names.join(", ")))
+    }
+
     /// What the model is told, in at most about `max_bytes`.
-    pub async fn run(&mut self, request: Request, id: &str, max_bytes: usize, turn: &dyn Turn) -> String {
-        let call = Use { id, max_bytes: max_bytes - FOOTER_BYTES, turn };
+    pub async fn run(
+        &mut self,
+        request: Request,
+        id: &str,
+        max_bytes: usize,
+        turn: &dyn Supervisor,
+    ) -> String {
+        let call = RunningCall { id, max_bytes: max_bytes - FOOTER_BYTES, turn };
         let output = self.dispatch(request, &call).await.unwrap_or_else(|why| format!("Error: {why}"));
         let output = self.masker.mask_known(&output);
         if matches!(output, Cow::Owned(_)) {
@@ -85,12 +114,19 @@ impl Toolbox {
         )
     }
 
-    async fn dispatch(&mut self, request: Request, call: &Use<'_>) -> Output {
+    fn own_offered(&self) -> impl Iterator<Item = &'static Spec> {
+        let offers = |kind| {
+            self.setup.tool_kinds.contains(&kind) && (kind != ToolKind::Shell || self.shell.is_usable())
+        };
+        TOOLS.iter().filter(move |tool| tool.kind.is_none_or(offers))
+    }
+
+    async fn dispatch(&mut self, request: Request, call: &RunningCall<'_>) -> Output {
         match request {
             Request::ReadFile { path, start_line, end_line } => {
-                call.read(path, start_line.unwrap_or(1), end_line.unwrap_or(usize::MAX)).await
+                read::lines(call, path, start_line.unwrap_or(1), end_line.unwrap_or(usize::MAX)).await
             }
-            Request::ReadFiles { paths } => call.read_all(paths).await,
+            Request::ReadFiles { paths } => read::files(call, paths).await,
             Request::ListFiles { path, glob } => {
                 let subject = glob.clone().unwrap_or("all files".to_owned());
                 self.look(call, subject, path, move |scope| scope.list(glob.as_deref())).await
@@ -103,7 +139,7 @@ impl Toolbox {
                 self.look(call, query.clone(), path, move |scope| scope.search(&query, glob.as_deref())).await
             }
             Request::GitDiff { range, path } => {
-                let env = self.launch.config.env.clone();
+                let env = self.setup.config.env.clone();
                 let subject = format!("the changes ({})", range.as_deref().unwrap_or("uncommitted"));
                 self.look(call, subject, path, move |scope| diff::show(scope, &env, range.as_deref())).await
             }
@@ -138,7 +174,7 @@ impl Toolbox {
     /// Runs a tool that walks a folder.
     async fn look(
         &self,
-        call: &Use<'_>,
+        call: &RunningCall<'_>,
         subject: String,
         path: Option<PathBuf>,
         work: impl FnOnce(&Scope) -> Output + Send + 'static,
@@ -155,7 +191,7 @@ impl Toolbox {
         .await
     }
 
-    async fn change(&self, call: &Use<'_>, changes: Vec<Change>) -> Output {
+    async fn change(&self, call: &RunningCall<'_>, changes: Vec<Change>) -> Output {
         let (mut actions, rules) = (Vec::new(), call.turn.rules().clone());
         for (change, path) in changes.iter().flat_map(|it| it.paths().into_iter().map(move |path| (it, path)))
         {
@@ -169,58 +205,5 @@ impl Toolbox {
             blocking(move || (edit::apply(&changes, &rules), writing).0).await
         };
         call.doing(actions, work).await
-    }
-}
-
-impl Use<'_> {
-    /// Does `work` if each of the actions is permitted.
-    async fn doing(&self, actions: Vec<Action>, work: impl Future<Output = Output>) -> Output {
-        let ids = (0..actions.len()).map(|at| format!("{}.{at}", self.id));
-        let mut permitted = Ok(());
-        let mut started = Vec::new();
-        for (id, action) in ids.zip(&actions) {
-            if permitted.is_ok() {
-                started.push(id.clone());
-                self.turn.emit(Event::Started { id, action: action.clone() });
-                permitted = self.turn.permit(action).await;
-            }
-        }
-        let output = async { permitted.map(|()| work)?.await }.await;
-        started.into_iter().for_each(|id| self.turn.emit(Event::Finished { id, ok: output.is_ok() }));
-        output
-    }
-
-    fn refuse(&self, action: Action, why: String) -> String {
-        self.turn.emit(Event::Denied { action });
-        why
-    }
-
-    fn readable(&self, path: &Path) -> Result<PathBuf, String> {
-        self.turn
-            .rules()
-            .readable(path)
-            .map_err(|why| self.refuse(Action::Read { path: path.to_owned() }, why))
-    }
-
-    async fn read(&self, path: PathBuf, first: usize, last: usize) -> Output {
-        let (real, max_bytes) = (self.readable(&path)?, self.max_bytes);
-        let work = blocking(move || TextFile::read(&real).map(|file| file.excerpt(first, last, max_bytes)));
-        let work = async { work.await.map_err(|error| format!("Cannot read {}: {error}.", path.display())) };
-        self.doing(vec![Action::Read { path: path.clone() }], work).await
-    }
-
-    async fn read_all(&self, paths: Vec<PathBuf>) -> Output {
-        if !(1..=MAX_FILES_AT_ONCE).contains(&paths.len()) {
-            return Err(format!("Name from 1 to {MAX_FILES_AT_ONCE} files."));
-        }
-        let mut output = String::new();
-        for (at, path) in paths.iter().enumerate() {
-            output += &format!("==> {} <==\n", path.display());
-            // What a short file leaves of its share goes to those after it.
-            let share = self.max_bytes.saturating_sub(output.len()) / (paths.len() - at);
-            let text = Use { max_bytes: share, ..*self }.read(path.clone(), 1, usize::MAX).await;
-            output += &(text.unwrap_or_else(|why| format!("Error: {why}")) + "\n");
-        }
-        Ok(output)
     }
 }

@@ -9,10 +9,10 @@ use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 
-use super::Output;
+use super::output::Output;
 use super::patch::FilePatch;
-use crate::backend::text_file::{TextFile, read_bytes};
 use crate::policy::Rules;
+use crate::text_file::{TextFile, read_bytes};
 use crate::user_file::{self, IfNew};
 
 pub enum Change {

@@ -12,7 +12,7 @@ use ignore::overrides::OverrideBuilder;
 use ignore::{DirEntry, WalkBuilder, WalkState};
 use tokio_util::sync::CancellationToken;
 
-use super::Output;
+use super::output::Output;
 use crate::domain::text::head;
 use crate::policy::{Rules, listed};
 use crate::repository::Repository;

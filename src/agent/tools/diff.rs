@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::Output;
+use super::output::Output;
 use super::search::Scope;
 use crate::config::Env;
 use crate::workspace;

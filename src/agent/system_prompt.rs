@@ -1,14 +1,14 @@
 //! The system prompt.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use super::tools::Spec;
-use crate::backend::{Launch, survey};
+use super::setup::Setup;
+use super::tools::Toolbox;
 use crate::config::ToolStyle;
 use crate::domain::Permission;
 use crate::domain::text::head;
-use crate::policy::Rules;
-use crate::repository::folders_to_top;
+use crate::instructions;
+use crate::policy::{Rules, real_path};
 
 const CONDUCT: &str = "\
 You are a software agent. Another agent, the caller, has handed you a task, and sees only your final message.
@@ -22,14 +22,8 @@ Its result comes in the next message. Use one tool in each reply. Give your fina
 The tools are these; `?` marks an optional input."#;
 
 /// At most `max_bytes` of it come from the project.
-pub fn system(
-    launch: &Launch,
-    role: Option<&str>,
-    tools: &[&Spec],
-    rules: &Rules,
-    max_bytes: usize,
-) -> String {
-    let level = match launch.level {
+pub fn write(setup: &Setup, role: Option<&str>, tools: &Toolbox, rules: &Rules, max_bytes: usize) -> String {
+    let level = match setup.level {
         Permission::ReadOnly => "This session is read-only: nothing can be changed.",
         Permission::SafeEdit if rules.is_confined() => "You may edit files there, and run commands.",
         Permission::SafeEdit => {
@@ -37,29 +31,25 @@ pub fn system(
         }
         Permission::Yolo => "You may edit files there, and run any command.",
     };
-    let (cwd, system) = (launch.cwd.display(), std::env::consts::OS);
+    let (cwd, system) = (setup.cwd.display(), std::env::consts::OS);
     let mut parts =
         vec![format!("{CONDUCT}\nThe workspace is {cwd}, on {system}; paths are relative to it. {level}")];
-    if launch.backend.settings.tool_style == ToolStyle::Json {
-        let lines: Vec<_> = tools.iter().map(|tool| tool.line()).collect();
-        parts.push(format!("{JSON_STYLE}\n{}", lines.join("\n")));
+    if setup.settings.tool_style == ToolStyle::Json {
+        parts.push(format!("{JSON_STYLE}\n{}", tools.in_prose().join("\n")));
     }
     parts.extend(role.map(|role| format!("Your role:\n<role>\n{}\n</role>", role.trim())));
-    let project = project(&launch.cwd, rules);
-    if !project.trim().is_empty() {
+    if let Some(project) = project_instructions(&setup.cwd, rules) {
         let cut = if project.len() > max_bytes { "\n[Cut here. Read AGENTS.md for the rest.]" } else { "" };
-        let text = head(&project, max_bytes).trim();
-        parts.push(format!("The project's AGENTS.md:\n<instructions>\n{text}{cut}\n</instructions>"));
+        parts.push(format!("{}{cut}", head(&project, max_bytes)));
     }
     parts.join("\n\n")
 }
 
-/// Each `AGENTS.md` from the top of the repository down to the workspace.
-fn project(cwd: &Path, rules: &Rules) -> String {
-    let files = folders_to_top(cwd).map(|folder| folder.join("AGENTS.md"));
-    // A link could lead to a secret.
-    let files = files.filter(|file| !file.is_symlink() || rules.readable(file).is_ok());
-    let mut texts: Vec<_> = files.filter_map(|file| survey::read(&file)).collect();
-    texts.reverse();
-    texts.join("\n\n")
+/// Each `AGENTS.md` from the top of the repository down to the workspace, unless it leads to a secret.
+fn project_instructions(cwd: &Path, rules: &Rules) -> Option<String> {
+    let is_secret =
+        |real: PathBuf| rules.secrets().user_lists(real.strip_prefix(rules.root()).unwrap_or(&real));
+    let mut files = instructions::find(cwd, "AGENTS.md");
+    files.retain(|file| !real_path(file).is_none_or(is_secret));
+    instructions::quote(&files)
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use bstr::ByteSlice;
 use diffy::{DiffOptions, Line};
-use encoding_rs::{Encoding, UTF_8, UTF_16BE};
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, WINDOWS_1252};
 
 use crate::domain::Action;
 use crate::domain::text::head;
@@ -132,6 +132,16 @@ pub fn check_encoding(action: &Action, cwd: &Path, keeps_utf16: bool) -> Result<
         "{} is not in UTF-8, and the edit tool would damage it. A command such as sed can change it.",
         path.display()
     ))
+}
+
+/// A file that is only read, as a person saved it: UTF-8, UTF-16 with a byte order mark, or Latin-1. No byte in it
+/// makes it count as missing.
+pub fn read_lossy(path: &Path) -> Option<String> {
+    let bytes = read_bytes(path).ok()?;
+    // Latin-1 almost never holds a character of UTF-8 by chance, so one such makes the rest mere damage.
+    let is_utf8 = bytes.utf8_chunks().any(|piece| !piece.valid().is_ascii());
+    let without_mark = if is_utf8 { UTF_8 } else { WINDOWS_1252 };
+    Some(without_mark.decode(&bytes).0.into_owned())
 }
 
 pub fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {

@@ -1,0 +1,237 @@
+//! The loop: ask the model, run the tools that it calls, and ask again.
+
+use std::io;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use super::endpoint::{Address, Client, Finish, Preamble, Refusal, Reply, TokenCounts};
+use super::entry::{Call, Entry, Said};
+use super::history::History;
+use super::repetition::{self, MAX_REPEATS, Repetition};
+use super::setup::{Setup, Supervisor};
+use super::tools::Toolbox;
+use super::{system_prompt, text_calls};
+use crate::blocking::blocking;
+use crate::config::ToolStyle;
+use crate::domain::text::one_line;
+use crate::domain::{Event, Failure, Reason};
+use crate::vault::Vault;
+
+const DEFAULT_MAX_STEPS: u32 = 200;
+const DEFAULT_CONTEXT_TOKENS: u32 = 65_536;
+/// Code takes nearer four, which leaves room for the reply.
+const BYTES_PER_TOKEN: usize = 3;
+const MAX_OUTPUT_BYTES: usize = 32 << 10;
+/// Of replies in a row in which no call could be understood.
+const MAX_MALFORMED: u32 = 3;
+
+pub struct Agent {
+    setup: Rc<Setup>,
+    client: Client,
+    tools: Toolbox,
+    history: History,
+    role: Option<String>,
+    max_steps: u32,
+    /// How large a request may be. It shrinks if the server finds one too long.
+    context_bytes: usize,
+}
+
+/// The end of a prompt. The answer's text is the last message that was emitted.
+pub enum Ending {
+    Complete,
+    /// The answer may not be whole. The text says why.
+    Limited(String),
+}
+
+impl Agent {
+    /// Goes on with the conversation in `file`, if there is one. `max_steps` overrides the config's.
+    pub async fn open(
+        setup: Setup,
+        address: Address,
+        file: PathBuf,
+        role: Option<String>,
+        max_steps: Option<u32>,
+    ) -> Result<Self, Failure> {
+        let setup = Rc::new(setup);
+        let tokens = setup.settings.context_tokens.map_or(DEFAULT_CONTEXT_TOKENS, u32::from);
+        let context_bytes = (tokens as usize).saturating_mul(BYTES_PER_TOKEN);
+        let style = setup.settings.tool_style;
+        let vault = Vault::new(&setup.config.home);
+        let history = blocking(move || History::open(&file, vault, style, context_bytes));
+        let history = history.await.map_err(unstorable)?;
+        let mut client = Client::new(address, &setup)?;
+        client.resume(history.messages());
+        Ok(Self {
+            client,
+            tools: Toolbox::new(setup.clone()),
+            history,
+            role,
+            max_steps: max_steps.or(setup.settings.max_steps.map(u32::from)).unwrap_or(DEFAULT_MAX_STEPS),
+            context_bytes,
+            setup,
+        })
+    }
+
+    pub fn remembers_anything(&self) -> bool {
+        !self.history.messages().is_empty()
+    }
+
+    pub async fn prompt(&mut self, text: &str, turn: &dyn Supervisor) -> Result<Ending, Failure> {
+        self.record(Entry::User { text: text.to_owned() })?;
+        let preamble = self.preamble(turn);
+        let known_tools = self.tools.known();
+        let mut counts = TokenCounts::default();
+        let mut repetition = Repetition::default();
+        let mut malformed_replies = 0;
+        for _ in 0..self.max_steps {
+            let reply = self.next_reply(&preamble, turn).await?;
+            if let Some(doubt) = counts.check(&reply, &preamble, self.history.bytes()) {
+                turn.note(doubt);
+            }
+            let finish = reply.finish();
+            let Reply { mut said, model, .. } = reply;
+            text_calls::lift(&mut said, &known_tools, self.setup.settings.tool_style);
+            turn.emit(Event::Opened { backend_session_id: None, model });
+            turn.emit(Event::Retracted);
+            turn.emit(Event::Said { text: said.text.clone() });
+            if let Some(ending) = ending(&said, finish) {
+                self.record_last(said)?;
+                return ending;
+            }
+
+            let calls = said.calls.clone();
+            self.record(Entry::Assistant(said))?;
+            let fault = self.run_calls(&calls, &mut repetition, turn).await?;
+            if repetition.is_stuck() {
+                return Ok(Ending::Limited(format!(
+                    "its model made {MAX_REPEATS} calls in a row that it had made before, with the same results"
+                )));
+            }
+            malformed_replies = if fault.is_some() { malformed_replies + 1 } else { 0 };
+            if let Some(fault) = fault.filter(|_| malformed_replies == MAX_MALFORMED) {
+                let cause = format!("its model made {MAX_MALFORMED} malformed tool calls in a row: {fault}");
+                return Err(Failure::failed(cause).and("Try another model or tool_style."));
+            }
+        }
+        Ok(Ending::Limited(format!("it used its {} steps (max_steps)", self.max_steps)))
+    }
+
+    /// Waits for a write that is under way, and leaves the stored conversation valid.
+    pub async fn close(&mut self) {
+        self.tools.close().await;
+        if let Err(error) = self.history.settle(self.tools.masker()) {
+            tracing::warn!(%error, "the conversation's unfinished calls are closed when it is next opened");
+        }
+    }
+
+    fn preamble(&self, turn: &dyn Supervisor) -> Preamble {
+        let system = system_prompt::write(
+            &self.setup,
+            self.role.as_deref(),
+            &self.tools,
+            turn.rules(),
+            self.output_bytes(),
+        );
+        let tools = match self.setup.settings.tool_style {
+            ToolStyle::Native => self.tools.offered(),
+            ToolStyle::Json => Vec::new(),
+        };
+        Preamble::new(self.tools.masker().mask_known(&system).into_owned(), tools)
+    }
+
+    /// The model's next reply. If the server finds the request too long, a shorter one is sent.
+    async fn next_reply(&mut self, preamble: &Preamble, turn: &dyn Supervisor) -> Result<Reply, Failure> {
+        let room = |context: usize| context.saturating_sub(preamble.bytes()).max(context / 4);
+        self.history.fit(room(self.context_bytes));
+        loop {
+            match self.client.complete(preamble, self.history.messages(), turn).await {
+                Ok(reply) => return Ok(reply),
+                Err(Refusal::Final(failure)) => return Err(failure),
+                Err(Refusal::ReasoningContent(failure)) => {
+                    if !self.history.start_sending_reasoning_content() {
+                        return Err(failure);
+                    }
+                }
+                Err(Refusal::FullContext(failure)) => {
+                    let sent = self.history.bytes();
+                    let smaller = preamble.bytes() + sent / 3 * 2;
+                    self.history.fit(room(smaller));
+                    if self.history.bytes() >= sent {
+                        return Err(failure.and("Shorten the task, or give the model a larger context."));
+                    }
+                    self.context_bytes = smaller;
+                    turn.note(
+                        "The model's context was full, so old output was dropped. Set context_tokens to its size."
+                            .to_owned(),
+                    );
+                }
+            }
+        }
+    }
+
+    /// Runs the calls in order. If none could be understood, returns what was wrong with the last.
+    async fn run_calls(
+        &mut self,
+        calls: &[Call],
+        repetition: &mut Repetition,
+        turn: &dyn Supervisor,
+    ) -> Result<Option<String>, Failure> {
+        let mut faults = Vec::new();
+        for call in calls {
+            let mut text = match self.tools.parse(call) {
+                Ok(request) => self.tools.run(request, &call.id, self.output_bytes(), turn).await,
+                Err(fault) => {
+                    faults.push(fault.clone());
+                    format!("Error: {fault}")
+                }
+            };
+            if repetition.note(&call.name, &call.arguments, &text) {
+                text += repetition::WARNING;
+            }
+            self.record(Entry::Tool { id: call.id.clone(), text })?;
+        }
+        Ok(if faults.len() == calls.len() { faults.pop() } else { None })
+    }
+
+    fn record(&mut self, entry: Entry) -> Result<(), Failure> {
+        self.history.push(entry, self.tools.masker()).map_err(unstorable)
+    }
+
+    /// Records the reply that ends a prompt. A call in one that was cut short may be half of what was meant.
+    fn record_last(&mut self, mut said: Said) -> Result<(), Failure> {
+        if !said.calls.is_empty() {
+            said.calls.clear();
+            said.items.clear();
+        }
+        if said.text.trim().is_empty() { Ok(()) } else { self.record(Entry::Assistant(said)) }
+    }
+
+    fn output_bytes(&self) -> usize {
+        (self.context_bytes / 4).clamp(1024, MAX_OUTPUT_BYTES)
+    }
+}
+
+/// How this reply ends the prompt, if it does.
+fn ending(said: &Said, finish: Finish) -> Option<Result<Ending, Failure>> {
+    let limited = |why: &str| Ok(Ending::Limited(why.to_owned()));
+    Some(match finish {
+        Finish::Whole | Finish::Calls if !said.calls.is_empty() => return None,
+        Finish::Whole | Finish::Calls if said.text.trim().is_empty() => {
+            Err(Failure::new(Reason::Empty, "its model's reply was empty"))
+        }
+        Finish::Whole => Ok(Ending::Complete),
+        Finish::Calls => limited("the endpoint said that the model had called a tool, and sent no call"),
+        Finish::TokenLimit => limited("the model reached its limit on tokens"),
+        Finish::Overloaded => limited("the endpoint was overloaded"),
+        Finish::Unknown(reason) => {
+            limited(&format!("the endpoint ended the reply with the reason '{}'", one_line(&reason, 60)))
+        }
+        Finish::Aborted(reason) => {
+            Err(Failure::failed(format!("the endpoint ended the reply early ({reason})")))
+        }
+    })
+}
+
+fn unstorable(error: io::Error) -> Failure {
+    Failure::failed(format!("its conversation cannot be stored: {error}"))
+}

@@ -1,0 +1,199 @@
+//! Putting a reply together from what a Chat Completions server sends. Any field may be absent or null.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::error::{ErrorJson, ReportedError, RequestError, parse};
+use super::reply::{Finish, Reply};
+use crate::agent::entry::Call;
+use crate::domain::Usage;
+
+/// One event of a stream, or the whole reply of a server that does not stream.
+#[derive(Deserialize)]
+struct Chunk {
+    object: Option<String>,
+    model: Option<String>,
+    choices: Option<Vec<Choice>>,
+    usage: Option<Counts>,
+    error: Option<ErrorJson>,
+}
+
+#[derive(Deserialize)]
+struct Choice {
+    delta: Option<Delta>,
+    message: Option<Delta>,
+    finish_reason: Option<String>,
+    error: Option<ErrorJson>,
+}
+
+#[derive(Deserialize)]
+struct Delta {
+    content: Option<Content>,
+    refusal: Option<String>,
+    reasoning_content: Option<String>,
+    reasoning: Option<String>,
+    reasoning_details: Option<Vec<Value>>,
+    tool_calls: Option<Vec<CallPiece>>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Content {
+    Text(String),
+    Parts(Vec<Part>),
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum Part {
+    #[serde(alias = "output_text")]
+    Text { text: String },
+    /// Such as Mistral's reasoning.
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Deserialize)]
+struct CallPiece {
+    index: Option<i64>,
+    id: Option<String>,
+    function: Option<FunctionPiece>,
+    extra_content: Option<Value>,
+}
+
+#[derive(Default, Deserialize)]
+struct FunctionPiece {
+    name: Option<String>,
+    /// A piece of JSON text, though some servers send the whole object.
+    arguments: Option<Value>,
+}
+
+#[derive(Deserialize)]
+struct Counts {
+    prompt_tokens: Option<u64>,
+    completion_tokens: Option<u64>,
+}
+
+#[derive(Default)]
+pub struct ChatReader {
+    pub reply: Reply,
+    /// The server's number for each of the calls.
+    indexes: Vec<Option<i64>>,
+}
+
+impl ChatReader {
+    /// Adds a chunk to the reply, and returns the new text in it.
+    pub fn add(&mut self, data: &[u8]) -> Result<String, RequestError> {
+        let chunk: Chunk = parse(data)?;
+        let reported = |error| RequestError::Reported(ReportedError::in_reply(error, data));
+        if let Some(error) = &chunk.error {
+            return Err(reported(error));
+        }
+        if chunk.object.as_deref() == Some("error") {
+            return Err(reported(&parse(data)?));
+        }
+        // Some servers repeat a running total in every chunk.
+        if let Some(Counts { prompt_tokens, completion_tokens }) = chunk.usage {
+            self.reply.usage =
+                Usage { input_tokens: prompt_tokens, output_tokens: completion_tokens, ..Usage::default() };
+        }
+        // Azure's first chunk has an empty name.
+        if self.reply.model.is_none() {
+            self.reply.model = chunk.model.filter(|name| !name.is_empty());
+        }
+        let Some(choice) = chunk.choices.into_iter().flatten().next() else { return Ok(String::new()) };
+        if let Some(error) = &choice.error {
+            return Err(reported(error));
+        }
+        if let Some(reason) = choice.finish_reason.filter(|reason| !reason.is_empty()) {
+            self.set_finish(Finish::named(&reason));
+        }
+        Ok(choice.delta.or(choice.message).map(|delta| self.add_delta(delta)).unwrap_or_default())
+    }
+
+    /// A gateway may add a last chunk that says `stop` after the model's own reason.
+    fn set_finish(&mut self, finish: Finish) {
+        if finish != Finish::Whole || self.reply.finish.is_none() {
+            self.reply.finish = Some(finish);
+        }
+    }
+
+    fn add_delta(&mut self, delta: Delta) -> String {
+        let mut text = delta.content.map(Content::into_text).unwrap_or_default();
+        text.extend(delta.refusal);
+        self.reply.said.text.push_str(&text);
+        self.reply.said.reasoning.extend(delta.reasoning_content);
+        self.reply.said.plain_reasoning.extend(delta.reasoning);
+        delta.reasoning_details.into_iter().flatten().for_each(|piece| self.add_reasoning_detail(piece));
+        delta.tool_calls.into_iter().flatten().for_each(|piece| self.add_to_call(piece));
+        text
+    }
+
+    /// A block of text is streamed in pieces, and its signature comes with the last. The blocks stay untyped,
+    /// since every field that a provider has put in one must go back.
+    fn add_reasoning_detail(&mut self, piece: Value) {
+        let details = &mut self.reply.said.reasoning_details;
+        let is_continued = |last: &&mut Value| {
+            last["type"] == piece["type"]
+                && last["index"] == piece["index"]
+                && piece["type"] != "reasoning.encrypted"
+        };
+        let Some(fields) = piece.as_object() else { return };
+        let Some(last) = details.last_mut().filter(is_continued) else { return details.push(piece) };
+        for (key, value) in fields {
+            match (&mut last[key], value) {
+                (Value::String(text), Value::String(more)) if key == "text" || key == "summary" => {
+                    text.push_str(more)
+                }
+                (Value::String(_), blank) if blank.is_null() || blank == "" => {}
+                (known, _) => *known = value.clone(),
+            }
+        }
+    }
+
+    /// Servers variously leave out the index, give every call index 0, and leave out the id.
+    fn add_to_call(&mut self, piece: CallPiece) {
+        let function = piece.function.unwrap_or_default();
+        let id = piece.id.unwrap_or_default();
+        let name = function.name.unwrap_or_default();
+        let calls = &mut self.reply.said.calls;
+        let is_continued = |at: &usize| {
+            let is_same = if id.is_empty() { piece.index.is_some() } else { id == calls[*at].id };
+            name.is_empty() || calls[*at].name.is_empty() || is_same
+        };
+        let known = self.indexes.iter().rposition(|index| piece.index.is_none() || *index == piece.index);
+        let at = known.filter(is_continued).unwrap_or_else(|| {
+            self.indexes.push(piece.index);
+            calls.push(Call::default());
+            calls.len() - 1
+        });
+        let call = &mut calls[at];
+        if call.id.is_empty() {
+            call.id = id;
+        }
+        if call.name.is_empty() {
+            call.name = name;
+        }
+        match function.arguments {
+            None => {}
+            Some(Value::String(text)) => call.arguments.push_str(&text),
+            Some(object) => call.arguments.push_str(&object.to_string()),
+        }
+        if piece.extra_content.is_some() {
+            call.extra_content = piece.extra_content;
+        }
+    }
+}
+
+impl Content {
+    fn into_text(self) -> String {
+        let text_of = |part| match part {
+            Part::Text { text } => Some(text),
+            Part::Other => None,
+        };
+        match self {
+            Self::Text(text) => text,
+            Self::Parts(parts) => parts.into_iter().filter_map(text_of).collect(),
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! A request in Chat Completions.
+
+use std::borrow::Cow;
+
+use serde::Serialize;
+use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
+use serde_with::skip_serializing_none;
+
+use crate::agent::definition::{Definition, is_valid_name};
+use crate::agent::entry::{Call, Entry, Said};
+use crate::config::ToolStyle;
+
+#[skip_serializing_none]
+#[derive(Serialize)]
+pub struct Request<'a> {
+    pub model: Option<&'a str>,
+    pub stream: bool,
+    pub stream_options: Option<StreamOptions>,
+    pub reasoning_effort: Option<&'a str>,
+    pub tools: Option<&'a RawValue>,
+    pub messages: Vec<&'a RawValue>,
+}
+
+#[derive(Serialize)]
+pub struct StreamOptions {
+    pub include_usage: bool,
+}
+
+/// An entry with its JSON for a request, which is made once and sent at every step.
+pub struct Message {
+    pub entry: Entry,
+    json: Box<RawValue>,
+}
+
+/// How this endpoint wants the entries written.
+#[derive(Clone, Copy)]
+pub struct Style {
+    pub tools: ToolStyle,
+    /// DeepSeek wants `reasoning_content` on every reply, even one that had none. Other servers refuse the field.
+    pub has_reasoning_content: bool,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "role", rename_all = "snake_case")]
+pub enum ChatMessage<'a> {
+    System { content: &'a str },
+    User { content: Cow<'a, str> },
+    Assistant(AssistantMessage<'a>),
+    Tool { tool_call_id: &'a str, content: &'a str },
+}
+
+#[skip_serializing_none]
+#[derive(Default, Serialize)]
+pub struct AssistantMessage<'a> {
+    content: Cow<'a, str>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    tool_calls: Vec<ToolCall<'a>>,
+    reasoning_content: Option<&'a str>,
+    reasoning_details: Option<&'a [Value]>,
+    reasoning: Option<&'a str>,
+}
+
+#[skip_serializing_none]
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "function")]
+struct ToolCall<'a> {
+    id: &'a str,
+    function: Function<'a>,
+    extra_content: Option<&'a Value>,
+}
+
+#[derive(Serialize)]
+pub struct Function<'a> {
+    pub name: &'a str,
+    pub arguments: &'a str,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "function")]
+struct Tool<'a> {
+    function: &'a Definition,
+}
+
+pub fn system(instructions: &str) -> Box<RawValue> {
+    encode(&ChatMessage::System { content: instructions })
+}
+
+pub fn tools(definitions: &[Definition]) -> Box<RawValue> {
+    encode(&definitions.iter().map(|function| Tool { function }).collect::<Vec<_>>())
+}
+
+impl Message {
+    pub fn new(entry: Entry, style: Style) -> Self {
+        Self { json: encode_entry(&entry, style), entry }
+    }
+
+    /// Call this after changing the entry or the style.
+    pub fn encode_again(&mut self, style: Style) {
+        self.json = encode_entry(&self.entry, style);
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.json.get().len()
+    }
+
+    pub(super) fn json(&self) -> &RawValue {
+        &self.json
+    }
+}
+
+impl<'a> ChatMessage<'a> {
+    /// Without any reasoning.
+    pub fn of(entry: &'a Entry, style: ToolStyle) -> Self {
+        match (entry, style) {
+            (Entry::User { text }, _) => Self::User { content: text.into() },
+            (Entry::Tool { id, text }, ToolStyle::Native) => Self::Tool { tool_call_id: id, content: text },
+            (Entry::Tool { text, .. }, ToolStyle::Json) => {
+                Self::User { content: format!("<tool_result>\n{text}\n</tool_result>").into() }
+            }
+            (Entry::Assistant(said), ToolStyle::Native) => Self::Assistant(AssistantMessage {
+                tool_calls: said.calls.iter().map(ToolCall::of).collect(),
+                ..AssistantMessage::saying(&said.text)
+            }),
+            (Entry::Assistant(said), ToolStyle::Json) => {
+                let mut lines = vec![said.text.clone()];
+                lines.extend(said.calls.iter().map(as_action));
+                Self::Assistant(AssistantMessage::saying(lines.join("\n").trim().to_owned()))
+            }
+        }
+    }
+}
+
+impl<'a> AssistantMessage<'a> {
+    pub fn saying(text: impl Into<Cow<'a, str>>) -> Self {
+        Self { content: text.into(), ..Self::default() }
+    }
+
+    /// Each server wants the reasoning back in the form that it sent.
+    fn add_reasoning(&mut self, said: &'a Said, style: Style) {
+        if style.has_reasoning_content {
+            self.reasoning_content = Some(&said.reasoning);
+        }
+        if !said.reasoning_details.is_empty() {
+            self.reasoning_details = Some(&said.reasoning_details);
+        } else if !said.plain_reasoning.is_empty() && !said.calls.is_empty() {
+            self.reasoning = Some(&said.plain_reasoning);
+        }
+    }
+}
+
+impl<'a> ToolCall<'a> {
+    fn of(call: &'a Call) -> Self {
+        Self { id: &call.id, function: Function::of(call), extra_content: call.extra_content.as_ref() }
+    }
+}
+
+impl<'a> Function<'a> {
+    /// Servers check the calls in a request, so a malformed one goes back in a form that passes.
+    pub fn of(call: &'a Call) -> Self {
+        let is_object =
+            serde_json::from_str::<&RawValue>(&call.arguments).is_ok_and(|raw| raw.get().starts_with('{'));
+        Self {
+            name: if is_valid_name(&call.name) { &call.name } else { "invalid" },
+            arguments: if is_object { &call.arguments } else { "{}" },
+        }
+    }
+}
+
+/// The call as a model writes it with `tool_style = "json"`.
+fn as_action(call: &Call) -> String {
+    match call.name.as_str() {
+        "" => call.arguments.clone(),
+        name => format!(r#"{{"tool": {}, "input": {}}}"#, Value::from(name), call.arguments),
+    }
+}
+
+fn encode_entry(entry: &Entry, style: Style) -> Box<RawValue> {
+    let mut message = ChatMessage::of(entry, style.tools);
+    if let (ChatMessage::Assistant(reply), Entry::Assistant(said)) = (&mut message, entry) {
+        reply.add_reasoning(said, style);
+    }
+    encode(&message)
+}
+
+fn encode(value: &impl Serialize) -> Box<RawValue> {
+    to_raw_value(value).expect("its keys are all strings")
+}

@@ -1,0 +1,66 @@
+//! A model's reply, in neither API's words.
+
+use std::collections::HashSet;
+
+use crate::agent::entry::{Call, Said};
+use crate::domain::Usage;
+
+#[derive(Debug, Default)]
+pub struct Reply {
+    pub said: Said,
+    /// `None` until the endpoint has said that the reply is over.
+    pub(super) finish: Option<Finish>,
+    pub model: Option<String>,
+    pub(super) usage: Usage,
+}
+
+/// Why a reply ended.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Finish {
+    Whole,
+    /// It is whole, and holds calls.
+    Calls,
+    TokenLimit,
+    /// The endpoint ran short of capacity. Asking again may work.
+    Overloaded,
+    /// A filter or a fault ended it. This is the endpoint's word for which.
+    Aborted(String),
+    /// A reason that we do not know, so the reply may not be whole.
+    Unknown(String),
+}
+
+impl Finish {
+    pub(super) fn named(reason: &str) -> Self {
+        let reason = reason.to_ascii_lowercase();
+        match reason.as_str() {
+            "stop" | "end_turn" | "eos" | "eos_token" | "stop_sequence" | "complete" | "completed" => {
+                Self::Whole
+            }
+            "tool_calls" | "tool_call" | "function_call" | "tool_use" => Self::Calls,
+            "length" | "model_length" | "max_tokens" | "max_output_tokens" => Self::TokenLimit,
+            "insufficient_system_resource" => Self::Overloaded,
+            "content_filter" | "error" | "abort" | "aborted" | "failed" | "cancelled" => {
+                Self::Aborted(reason)
+            }
+            _ => Self::Unknown(reason),
+        }
+    }
+}
+
+impl Reply {
+    /// A server that sends a whole body, or closes its stream properly, need not give a reason.
+    pub fn finish(&self) -> Finish {
+        self.finish.clone().unwrap_or(Finish::Whole)
+    }
+
+    /// Some servers give calls no id, or all the same one.
+    pub(super) fn make_call_ids_unique(&mut self) {
+        let mut seen = HashSet::new();
+        for call in &mut self.said.calls {
+            if call.id.is_empty() || !seen.insert(call.id.clone()) {
+                call.id = Call::new_id();
+                self.said.items.clear();
+            }
+        }
+    }
+}

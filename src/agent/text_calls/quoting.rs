@@ -1,0 +1,24 @@
+//! Telling a tag that a model uses from one that it only writes about.
+
+use std::ops::Range;
+
+use pulldown_cmark::{CodeBlockKind, Event, Parser, Tag};
+
+/// The parts of a text that are code in Markdown: between backticks, or in a fence.
+pub struct QuotedCode(Vec<Range<usize>>);
+
+impl QuotedCode {
+    pub fn in_text(text: &str) -> Self {
+        // A tag at the start of a line would open a block of HTML, in which backticks quote nothing.
+        let text = text.replace('<', "(");
+        let is_code = |event: &Event| {
+            matches!(event, Event::Code(_) | Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(_))))
+        };
+        let events = Parser::new(&text).into_offset_iter();
+        Self(events.filter(|(event, _)| is_code(event)).map(|(_, range)| range).collect())
+    }
+
+    pub fn contains(&self, offset: usize) -> bool {
+        self.0.iter().any(|range| range.contains(&offset))
+    }
+}

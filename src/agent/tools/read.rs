@@ -1,0 +1,34 @@
+//! The `read_file` and `read_files` tools.
+
+use std::path::PathBuf;
+
+use super::output::Output;
+use super::running::RunningCall;
+use crate::blocking::blocking;
+use crate::domain::Action;
+use crate::text_file::TextFile;
+
+const MAX_FILES_AT_ONCE: usize = 20;
+
+pub async fn lines(call: &RunningCall<'_>, path: PathBuf, first: usize, last: usize) -> Output {
+    let real = call.readable(&path)?;
+    let max_bytes = call.max_bytes;
+    let work = blocking(move || TextFile::read(&real).map(|file| file.excerpt(first, last, max_bytes)));
+    let work = async { work.await.map_err(|error| format!("Cannot read {}: {error}.", path.display())) };
+    call.doing(vec![Action::Read { path: path.clone() }], work).await
+}
+
+pub async fn files(call: &RunningCall<'_>, paths: Vec<PathBuf>) -> Output {
+    if !(1..=MAX_FILES_AT_ONCE).contains(&paths.len()) {
+        return Err(format!("Name from 1 to {MAX_FILES_AT_ONCE} files."));
+    }
+    let mut output = String::new();
+    for (at, path) in paths.iter().enumerate() {
+        output += &format!("==> {} <==\n", path.display());
+        // What a short file leaves of its share goes to those after it.
+        let share = call.max_bytes.saturating_sub(output.len()) / (paths.len() - at);
+        let text = lines(&RunningCall { max_bytes: share, ..*call }, path.clone(), 1, usize::MAX).await;
+        output += &(text.unwrap_or_else(|why| format!("Error: {why}")) + "\n");
+    }
+    Ok(output)
+}

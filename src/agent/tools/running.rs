@@ -1,0 +1,47 @@
+//! One call in progress: announcing it, asking leave for it, and saying how it ended.
+
+use std::path::{Path, PathBuf};
+
+use super::output::Output;
+use crate::agent::setup::Supervisor;
+use crate::domain::{Action, Event};
+
+pub struct RunningCall<'a> {
+    pub id: &'a str,
+    /// Of its output.
+    pub max_bytes: usize,
+    pub turn: &'a dyn Supervisor,
+}
+
+impl RunningCall<'_> {
+    /// Does `work` if each of the actions is permitted.
+    pub async fn doing(&self, actions: Vec<Action>, work: impl Future<Output = Output>) -> Output {
+        let mut started = Vec::new();
+        let output = async {
+            for (at, action) in actions.iter().enumerate() {
+                let id = format!("{}.{at}", self.id);
+                started.push(id.clone());
+                self.turn.emit(Event::Started { id, action: action.clone() });
+                self.turn.permit(action).await?;
+            }
+            work.await
+        };
+        let output = output.await;
+        started.into_iter().for_each(|id| self.turn.emit(Event::Finished { id, ok: output.is_ok() }));
+        output
+    }
+
+    /// Reports a refusal, and gives `why` back for the model.
+    pub fn refuse(&self, action: Action, why: String) -> String {
+        self.turn.emit(Event::Denied { action });
+        why
+    }
+
+    /// The real path, if it may be read.
+    pub fn readable(&self, path: &Path) -> Result<PathBuf, String> {
+        self.turn
+            .rules()
+            .readable(path)
+            .map_err(|why| self.refuse(Action::Read { path: path.to_owned() }, why))
+    }
+}

@@ -1,0 +1,205 @@
+//! The driver of the built-in agent, which is in [`crate::agent`].
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use strum::VariantArray;
+
+use super::{
+    Answer, Backend, Conversation, Driver, Enforcement, FailedPrompt, Launch, Memory, Opening, Profile,
+    Reporting, RolePlace, Turn, Vendors, diagnose,
+};
+use crate::agent::{Address, Agent, Ending, Setup, Supervisor};
+use crate::config::Config;
+use crate::domain::{Action, Event, Failure, Reason, Timestamp, ToolKind, Usage, random_name};
+use crate::policy::{Rules, listed};
+use crate::sandbox::{Protection, Seam};
+
+pub struct Openai;
+
+static PROFILE: Profile = Profile {
+    programs: &[],
+    install: "Set OPENAI_BASE_URL to an endpoint such as http://localhost:11434/v1.",
+    login: "Set its key: OPENAI_API_KEY goes with OPENAI_BASE_URL, and the variable that api_key_env names with a base_url.",
+    vendors: Vendors::Many,
+    // Only the endpoint knows its models, so one from an agent file for another CLI is not tried.
+    knows_model: |_| false,
+    takes_effort: |effort| listed("none minimal low medium high xhigh", effort),
+    role: RolePlace::System,
+    // Where the kernel cannot keep a command from writing, none is run at that level.
+    read_only: Enforcement::Held,
+    reporting: Reporting::Before,
+    takes_mcp_servers: false,
+    failed_prompt: FailedPrompt::Kept,
+};
+
+#[async_trait(?Send)]
+impl Driver for Openai {
+    fn profile(&self) -> &Profile {
+        &PROFILE
+    }
+
+    fn runs_its_own_commands(&self) -> bool {
+        false
+    }
+
+    fn endpoint_keys(&self) -> &'static [&'static str] {
+        &["base_url", "api_key_env"]
+    }
+
+    fn ready(&self, backend: &Backend, config: &Config) -> Result<Option<PathBuf>, Failure> {
+        address(backend, config).map(|_| None)
+    }
+
+    fn seam(&self, _: &Protection) -> Option<&'static Seam> {
+        Some(&Seam::PLAIN)
+    }
+
+    async fn start(&self, launch: Launch, resume: Option<String>) -> Result<Box<dyn Conversation>, Failure> {
+        Ok(Box::new(Started { launch, id: resume.unwrap_or_else(|| random_name(12)), agent: None }))
+    }
+}
+
+/// Whether the `OPENAI_*` variables describe this backend. They belong together, so a backend with
+/// an address of its own takes none of them.
+pub(super) fn uses_variables(backend: &Backend) -> bool {
+    backend.name == "openai" && backend.settings.base_url.is_none()
+}
+
+fn address(backend: &Backend, config: &Config) -> Result<Address, Failure> {
+    let Backend { name, settings, .. } = backend;
+    let variable = |name: &str| settings.env.get(name).map(|value| value.trim()).or(config.env.text(name));
+    let (base, source) = if uses_variables(backend) {
+        let unset = || Failure::new(Reason::NotInstalled, "openai has no endpoint").and(PROFILE.install);
+        (variable("OPENAI_BASE_URL").ok_or_else(unset)?, "OPENAI_BASE_URL".to_owned())
+    } else {
+        let source = format!("base_url under [backends.{name}] in {}", config.path.display());
+        (settings.base_url.as_deref().unwrap_or_default(), source)
+    };
+    // The text is not quoted, as it may hold a password.
+    let address = Address::parse(base).ok_or_else(|| {
+        Failure::invalid(format!("Bad configuration: {source} is not an http or https address."))
+            .and("Give one such as http://localhost:11434/v1.")
+    })?;
+    // The environment's key is for the environment's endpoint.
+    let is_another_endpoint =
+        settings.env.contains_key("OPENAI_BASE_URL") && !settings.env.contains_key("OPENAI_API_KEY");
+    let key = match &settings.api_key_env {
+        Some(named) => Some(variable(named).ok_or_else(|| {
+            let cause = format!("The variable that api_key_env names under [backends.{name}] is not set");
+            Failure::new(Reason::SignedOut, cause).and("Set it where the host starts this server.")
+        })?),
+        None if uses_variables(backend) && !is_another_endpoint => variable("OPENAI_API_KEY"),
+        None => None,
+    };
+    let Some(key) = key else { return Ok(address) };
+    address.with_key(key).map_err(|_| {
+        Failure::invalid(format!("The key for {name} holds a control character.")).and("Copy it again.")
+    })
+}
+
+fn setup(launch: &Launch) -> Setup {
+    let cwd = launch.cwd.clone();
+    Setup {
+        config: Arc::new(launch.config.clone()),
+        settings: launch.backend.settings.clone(),
+        model: launch.model.clone(),
+        effort: launch.effort.clone(),
+        cwd: cwd.clone(),
+        level: launch.level,
+        tool_kinds: ToolKind::VARIANTS.iter().copied().filter(|kind| launch.offers(*kind)).collect(),
+        mcp_servers: launch.mcp_servers.clone(),
+        env: launch.commands_env(),
+        sandboxed_shell: match launch.confinement.clone() {
+            Some(confinement) => Some(Box::new(move |line, env| confinement.command(line, env, &cwd))),
+            None => None,
+        },
+    }
+}
+
+struct Started {
+    launch: Launch,
+    /// Names the file that holds the conversation.
+    id: String,
+    /// `None` until it is opened.
+    agent: Option<Agent>,
+}
+
+#[async_trait(?Send)]
+impl Conversation for Started {
+    async fn open(&mut self, opening: &Opening<'_>, turn: &dyn Turn) -> Result<Memory, Failure> {
+        let address = address(&self.launch.backend, &self.launch.config)?;
+        let file = opening.folder.join(format!("{}.jsonl", self.id));
+        let role = opening.role.map(str::to_owned);
+        let agent = Agent::open(setup(&self.launch), address, file, role, opening.max_steps).await?;
+        let memory = if agent.remembers_anything() { Memory::Kept } else { Memory::Fresh };
+        self.agent = Some(agent);
+        turn.emit(Event::Opened {
+            backend_session_id: Some(self.id.clone()),
+            model: self.launch.model.clone(),
+        });
+        Ok(memory)
+    }
+
+    async fn prompt(&mut self, text: &str, turn: &dyn Turn) -> Result<Answer, Failure> {
+        let agent = self.agent.as_mut().expect("a conversation is opened before its first prompt");
+        Ok(match agent.prompt(text, &TurnAsSupervisor(turn)).await? {
+            Ending::Complete => Answer::Complete,
+            Ending::Limited(why) => Answer::Limited(why),
+        })
+    }
+
+    fn is_running(&mut self) -> bool {
+        true
+    }
+
+    async fn close(&mut self, _: Option<&dyn Turn>) {
+        if let Some(agent) = &mut self.agent {
+            agent.close().await;
+        }
+    }
+}
+
+struct TurnAsSupervisor<'a>(&'a dyn Turn);
+
+#[async_trait(?Send)]
+impl Supervisor for TurnAsSupervisor<'_> {
+    fn emit(&self, event: Event) {
+        self.0.emit(event);
+    }
+
+    fn spent(&self, usage: Usage) {
+        self.0.spent(usage);
+    }
+
+    fn diagnose(&self, status: Option<u16>, message: &str, wait: Option<Duration>) -> Failure {
+        let failure = diagnose::failure(status.map(u64::from), message);
+        diagnose::back_at(failure, wait.map(|wait| Timestamp::now() + wait))
+    }
+
+    fn retrying(&self, cause: Failure, wait: Duration) {
+        self.0.retrying(cause, Some(wait));
+    }
+
+    fn rules(&self) -> &Rules {
+        self.0.rules()
+    }
+
+    async fn permit(&self, action: &Action) -> Result<(), String> {
+        self.0.permit(action).await
+    }
+
+    fn note_masks(&self) {
+        self.0.note_masks();
+    }
+
+    fn check_content(&self, action: &Action, content: &str) -> Result<(), String> {
+        self.0.check_content(action, content)
+    }
+
+    async fn ask(&self, question: &str) -> Option<String> {
+        self.0.ask(question).await
+    }
+}
