@@ -78,6 +78,7 @@ impl Agent {
 
     pub async fn prompt(&mut self, text: &str, turn: &dyn Supervisor) -> Result<Ending, Failure> {
         self.record(Entry::User { text: text.to_owned() })?;
+        self.tools.prepare(self.context_bytes / 2, turn).await;
         let preamble = self.preamble(turn);
         let known_tools = self.tools.known();
         let mut counts = TokenCounts::default();
@@ -116,7 +117,7 @@ impl Agent {
         Ok(Ending::Limited(format!("it used its {} steps (max_steps)", self.max_steps)))
     }
 
-    /// Waits for a write that is under way, and leaves the stored conversation valid.
+    /// Waits for a write that is under way, ends the MCP servers, and leaves the stored conversation valid.
     pub async fn close(&mut self) {
         self.tools.close().await;
         if let Err(error) = self.history.settle(self.tools.masker()) {

@@ -31,7 +31,7 @@ static PROFILE: Profile = Profile {
     // Where the kernel cannot keep a command from writing, none is run at that level.
     read_only: Enforcement::Held,
     reporting: Reporting::Before,
-    takes_mcp_servers: false,
+    takes_mcp_servers: true,
     failed_prompt: FailedPrompt::Kept,
 };
 

@@ -117,6 +117,11 @@ impl Pipe {
         }
     }
 
+    /// A guard that kills the program and its children when it is dropped. Take it just after the start.
+    pub fn group(&self) -> impl Send + use<> {
+        os::Group::led_by(&self.child)
+    }
+
     /// Ends the program alone, and not its children.
     pub async fn kill(&mut self) {
         self.child.kill().await.ok();

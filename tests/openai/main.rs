@@ -5,6 +5,10 @@ mod confinement;
 mod conversation;
 mod edits;
 mod endpoints;
+mod hosted;
+mod layout;
+mod local;
+mod mcp;
 mod reading;
 #[path = "../support/mod.rs"]
 mod support;

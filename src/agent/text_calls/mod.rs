@@ -14,7 +14,7 @@ use crate::config::ToolStyle;
 /// Drops the reasoning from the text, and moves the calls in it to `calls`. What follows them is dropped too,
 /// since a model that is not stopped invents their results.
 pub fn lift(said: &mut Said, tools: &[Definition], style: ToolStyle) {
-    if !said.has_reasoning() {
+    if !said.has_reasoning() || reasoning::opens(&said.text) {
         said.text = reasoning::strip(&said.text).to_owned();
     }
     if !said.calls.is_empty() {

@@ -5,9 +5,13 @@ use super::quoting::QuotedCode;
 const OPENING: &str = "<think>";
 const CLOSING: &str = "</think>";
 
+pub fn opens(text: &str) -> bool {
+    text.trim_start().starts_with(OPENING)
+}
+
 /// The text after the reasoning. The opening tag is missing if the chat template has put it in the prompt.
 pub fn strip(text: &str) -> &str {
-    if text.trim_start().starts_with(OPENING) {
+    if opens(text) {
         return text.split_once(CLOSING).map_or("", |(_, answer)| answer.trim_start());
     }
     if !text.contains(CLOSING) {

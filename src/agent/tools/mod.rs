@@ -3,6 +3,7 @@
 mod command;
 mod diff;
 mod edit;
+mod mcp;
 mod output;
 mod patch;
 mod read;
@@ -15,15 +16,17 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use serde_json::{Map, Value};
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use self::command::Shell;
 use self::edit::{Change, Occurrences};
+use self::mcp::{McpServers, McpTool, Room};
 use self::output::Output;
 use self::running::RunningCall;
 use self::search::Scope;
-use self::spec::{Request, Spec, TOOLS};
+use self::spec::{OwnRequest, Spec, TOOLS};
 use crate::agent::definition::Definition;
 use crate::agent::entry::Call;
 use crate::agent::setup::{Setup, Supervisor};
@@ -32,6 +35,8 @@ use crate::domain::text::{head, one_line};
 use crate::domain::{Action, ToolKind};
 use crate::policy::Masker;
 
+/// OpenAI refuses a request with more.
+const MAX_TOOLS: usize = 128;
 /// For the line that says how to get the rest.
 const FOOTER_BYTES: usize = 300;
 
@@ -39,8 +44,15 @@ pub struct Toolbox {
     setup: Rc<Setup>,
     masker: Masker,
     shell: Shell,
+    mcp: McpServers,
     /// Held by the thread that changes files, which a dropped turn does not stop.
     writing: Arc<Mutex<()>>,
+}
+
+/// A call that has been understood.
+pub enum Request {
+    Own(OwnRequest),
+    Mcp { tool: McpTool, input: Map<String, Value> },
 }
 
 impl Toolbox {
@@ -48,23 +60,29 @@ impl Toolbox {
         Self {
             masker: Masker::new(&setup.config),
             shell: Shell::new(setup.clone()),
+            mcp: McpServers::new(setup.clone()),
             writing: Arc::default(),
             setup,
         }
     }
 
+    /// Brings the MCP servers' tools up to date. Their definitions take at most `max_bytes` of a request.
+    pub async fn prepare(&mut self, max_bytes: usize, turn: &dyn Supervisor) {
+        self.mcp.list_tools(Room { tools: MAX_TOOLS - TOOLS.len(), bytes: max_bytes }, turn).await;
+    }
+
     pub fn offered(&self) -> Vec<Definition> {
-        self.own_offered().map(Spec::definition).collect()
+        self.own_offered().map(Spec::definition).chain(self.mcp_definitions()).collect()
     }
 
     /// Also those that are withheld, since a call of one has to be refused.
     pub fn known(&self) -> Vec<Definition> {
-        TOOLS.iter().map(Spec::definition).collect()
+        TOOLS.iter().map(Spec::definition).chain(self.mcp_definitions()).collect()
     }
 
     /// A line for each that is offered, for a model that is told of its tools in the prompt.
     pub fn in_prose(&self) -> Vec<String> {
-        self.own_offered().map(Spec::line).collect()
+        self.own_offered().map(Spec::line).chain(self.mcp.tools().iter().map(McpTool::line)).collect()
     }
 
     pub fn masker(&self) -> &Masker {
@@ -73,6 +91,7 @@ impl Toolbox {
 
     pub async fn close(&mut self) {
         drop(self.writing.lock().await);
+        self.mcp.close().await;
     }
 
     /// The error tells the model how to correct its call.
@@ -83,7 +102,11 @@ impl Toolbox {
             );
         }
         if let Some(tool) = TOOLS.iter().find(|tool| tool.name == call.name) {
-            return tool.request(call);
+            return tool.request(call).map(Request::Own);
+        }
+        if let Some(tool) = self.mcp.tools().iter().find(|tool| tool.definition.name == call.name) {
+            let input = call.input().map_err(|error| format!("Bad input: {error}. Send a JSON object."))?;
+            return Ok(Request::Mcp { tool: tool.clone(), input });
         }
         let names: Vec<_> = self.offered().into_iter().map(|tool| tool.name).collect();
         Err(format!("There is no tool '{}'. Use one of: {}.", one_line(&call.name, 60), names.join(", ")))
@@ -98,7 +121,11 @@ impl Toolbox {
         turn: &dyn Supervisor,
     ) -> String {
         let call = RunningCall { id, max_bytes: max_bytes - FOOTER_BYTES, turn };
-        let output = self.dispatch(request, &call).await.unwrap_or_else(|why| format!("Error: {why}"));
+        let output = match request {
+            Request::Own(request) => self.run_own(request, &call).await,
+            Request::Mcp { tool, input } => self.mcp.call(&tool, input, &call).await,
+        };
+        let output = output.unwrap_or_else(|why| format!("Error: {why}"));
         let output = self.masker.mask_known(&output);
         if matches!(output, Cow::Owned(_)) {
             turn.note_masks();
@@ -121,39 +148,43 @@ impl Toolbox {
         TOOLS.iter().filter(move |tool| tool.kind.is_none_or(offers))
     }
 
-    async fn dispatch(&mut self, request: Request, call: &RunningCall<'_>) -> Output {
+    fn mcp_definitions(&self) -> impl Iterator<Item = Definition> {
+        self.mcp.tools().iter().map(|tool| tool.definition.clone())
+    }
+
+    async fn run_own(&mut self, request: OwnRequest, call: &RunningCall<'_>) -> Output {
         match request {
-            Request::ReadFile { path, start_line, end_line } => {
+            OwnRequest::ReadFile { path, start_line, end_line } => {
                 read::lines(call, path, start_line.unwrap_or(1), end_line.unwrap_or(usize::MAX)).await
             }
-            Request::ReadFiles { paths } => read::files(call, paths).await,
-            Request::ListFiles { path, glob } => {
+            OwnRequest::ReadFiles { paths } => read::files(call, paths).await,
+            OwnRequest::ListFiles { path, glob } => {
                 let subject = glob.clone().unwrap_or("all files".to_owned());
                 self.look(call, subject, path, move |scope| scope.list(glob.as_deref())).await
             }
-            Request::RepoMap { path, depth } => {
+            OwnRequest::RepoMap { path, depth } => {
                 self.look(call, "the layout".to_owned(), path, move |scope| scope.map(depth.unwrap_or(3)))
                     .await
             }
-            Request::Search { query, path, glob } => {
+            OwnRequest::Search { query, path, glob } => {
                 self.look(call, query.clone(), path, move |scope| scope.search(&query, glob.as_deref())).await
             }
-            Request::GitDiff { range, path } => {
+            OwnRequest::GitDiff { range, path } => {
                 let env = self.setup.config.env.clone();
                 let subject = format!("the changes ({})", range.as_deref().unwrap_or("uncommitted"));
                 self.look(call, subject, path, move |scope| diff::show(scope, &env, range.as_deref())).await
             }
-            Request::WriteFile { path, content } => {
+            OwnRequest::WriteFile { path, content } => {
                 self.change(call, vec![Change::Write { path, content }]).await
             }
-            Request::EditFile { path, old_text, new_text, replace_all } => {
+            OwnRequest::EditFile { path, old_text, new_text, replace_all } => {
                 let which = if replace_all == Some(true) { Occurrences::All } else { Occurrences::One };
                 self.change(call, vec![Change::Replace { path, old_text, new_text, which }]).await
             }
-            Request::ApplyPatch { patch } => {
+            OwnRequest::ApplyPatch { patch } => {
                 self.change(call, patch::parse(&patch)?.into_iter().map(Change::Patch).collect()).await
             }
-            Request::RunCommand { command } => {
+            OwnRequest::RunCommand { command } => {
                 let action = Action::Run { command: command.clone() };
                 if !self.shell.is_usable() {
                     return Err(
@@ -162,7 +193,7 @@ impl Toolbox {
                 }
                 call.doing(vec![action], self.shell.run(&command, &mut self.masker, call)).await
             }
-            Request::AskCaller { question } => {
+            OwnRequest::AskCaller { question } => {
                 let answer = call.turn.ask(&question).await;
                 answer.ok_or_else(|| {
                     "Nobody answered. Go on as best you can, and say what you assumed.".to_owned()

@@ -31,6 +31,14 @@ impl RunningCall<'_> {
         output
     }
 
+    /// Does `work`, for which the user's configuration has given leave already.
+    pub async fn doing_unasked(&self, action: Action, work: impl Future<Output = Output>) -> Output {
+        self.turn.emit(Event::Started { id: self.id.to_owned(), action });
+        let output = work.await;
+        self.turn.emit(Event::Finished { id: self.id.to_owned(), ok: output.is_ok() });
+        output
+    }
+
     /// Reports a refusal, and gives `why` back for the model.
     pub fn refuse(&self, action: Action, why: String) -> String {
         self.turn.emit(Event::Denied { action });

@@ -1,4 +1,4 @@
-//! The tools as the model is told of them, and its calls as typed requests.
+//! Our own tools as the model is told of them, and its calls as typed requests.
 
 use std::path::PathBuf;
 
@@ -114,7 +114,7 @@ pub static TOOLS: [Spec; 11] = [
         name: "run_command",
         kind: Some(Shell),
         inputs: &[required("command", Kind::String)],
-        purpose: "Run a shell command in the workspace, with no input. Returns its exit code and the end of its output.",
+        purpose: "Run a bash command in the workspace, with no input. Returns its exit code and the end of its output.",
     },
     Spec {
         name: "ask_caller",
@@ -126,7 +126,7 @@ pub static TOOLS: [Spec; 11] = [
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Request {
+pub enum OwnRequest {
     ReadFile { path: PathBuf, start_line: Option<usize>, end_line: Option<usize> },
     ReadFiles { paths: Vec<PathBuf> },
     ListFiles { path: Option<PathBuf>, glob: Option<String> },
@@ -162,7 +162,7 @@ impl Spec {
     }
 
     /// The error tells the model how to correct its call.
-    pub fn request(&self, call: &Call) -> Result<Request, String> {
+    pub fn request(&self, call: &Call) -> Result<OwnRequest, String> {
         let request = call.input().and_then(|mut input| {
             // Models often fill in an optional input with "" for "none".
             let is_optional =

@@ -10,6 +10,7 @@
 mod acp;
 mod claude;
 mod codex;
+mod mcp;
 #[cfg(unix)]
 mod probe;
 #[path = "../script.rs"]
@@ -30,6 +31,7 @@ fn main() {
         ["escaped", port] => return escaped(port.parse().unwrap()),
         #[cfg(unix)]
         ["probe", ..] => return probe::run(&args[1..]),
+        ["mcp-server", behaviour] => return mcp::serve(behaviour),
         ["--version"] => return println!("1.0.0 (fake)"),
         _ => {}
     }

@@ -1,0 +1,60 @@
+//! What Ollama, llama.cpp and small models do.
+
+use crate::*;
+
+fn counted(delta: Value, prompt_tokens: u32) -> Response {
+    Response::events(&[chunk(delta), json!({"usage": {"prompt_tokens": prompt_tokens}}), json!("[DONE]")])
+}
+
+#[test]
+fn a_cut_is_noticed_when_the_token_count_stops_growing_with_the_conversation() {
+    for (last_count, is_cut) in [(3100, true), (5200, false)] {
+        let read = call(0, "read_file", json!({"path": "big"}));
+        let rig = Rig::replying([counted(read, 3900), counted(json!({"content": "Fine."}), last_count)]);
+        rig.write("big", "some words on a line\n".repeat(200));
+        let notes = rig.ask(&"Many words. ".repeat(900))["notes"].to_string();
+        assert_eq!(notes.contains("about 4096 tokens"), is_cut, "{notes}");
+    }
+}
+
+#[test]
+fn a_model_that_is_loading_is_waited_for() {
+    let loading = json!({"error": {"code": 503, "message": "Loading model", "type": "unavailable_error"}});
+    let rig = Rig::replying([Response::json(503, &loading), Response::json(503, &loading)]);
+    assert_has(&rig.ask("go"), json!({"status": "success", "result": "done"}));
+}
+
+#[test]
+fn a_full_context_that_is_called_a_server_error_is_trimmed_and_not_waited_out() {
+    let full =
+        json!({"error": {"code": 500, "message": "Context size has been exceeded.", "type": "server_error"}});
+    for refusal in [Response::json(500, &full), Response::events(std::slice::from_ref(&full))] {
+        let read = |end: u32| calls("read_file", json!({"path": "big", "end_line": end}));
+        let rig = Rig::replying([read(900), read(901), refusal]);
+        rig.write("big", "some words on a line\n".repeat(200));
+        assert_says(&rig.ask("go")["notes"], "context was full");
+        assert_eq!(rig.model.last_request().matches("\"1\\tsome words").count(), 1);
+    }
+}
+
+#[test]
+fn calls_in_tags_all_run_and_one_of_an_unknown_tool_is_corrected() {
+    let list = r#"<tool_call>{"name": "list_files", "arguments": {}}</tool_call>"#;
+    let rig = Rig::replying([
+        says(
+            "I will.\n<tool_call>\n<function=bash>\n<parameter=line>ls</parameter>\n</function>\n</tool_call>",
+        ),
+        says(&format!("Hm.</think>Twice, then.\n{list}\n{list}")),
+    ]);
+    assert_has(&rig.ask("go"), json!({"status": "success", "result": "done"}));
+    let told = rig.told("tool");
+    assert_holds(&told[0], "There is no tool 'bash'");
+    assert_eq!(told[1..], ["README.md\n", "README.md\n"]);
+    assert_eq!(rig.told("assistant"), ["I will.", "Twice, then."]);
+}
+
+#[test]
+fn a_call_that_the_server_has_lost_does_not_leave_its_narration_as_the_answer() {
+    let reply = Rig::replying([stream([json!({"content": "Let me look."})], "tool_calls")]).ask("go");
+    assert_has(&reply, json!({"status": "partial", "reason": "limit"}));
+}
