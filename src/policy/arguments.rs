@@ -3,10 +3,10 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use super::listed;
 use super::paths::{Bounds, MAX_PATH_BYTES, Zone};
 use super::programs::{self, Kind, PROJECT_TOOL, Program};
 use super::word::{Form, Word};
+use super::{listed, windows};
 
 /// How many folder entries one command line's patterns and paths may make us look at.
 pub const MAX_ENTRIES: usize = 20_000;
@@ -133,7 +133,8 @@ fn project_tool(words: &[Word], folder: &Path, bounds: &Bounds) -> Option<(&'sta
     // Only its folder is resolved: a virtual environment's `python` is a link to the system's.
     let is_in_workspace = |path: &Path| {
         let path = bounds.join(folder, path);
-        path.parent().is_some_and(|parent| bounds.locate(parent).zone == Zone::Workspace) && path.exists()
+        path.parent().is_some_and(|parent| bounds.locate(parent).zone == Zone::Workspace)
+            && (path.exists() || windows::has_program(&path))
     };
     let is_installed = |name: &str| {
         let start = bounds.locate(&bounds.join(folder, Path::new(""))).real;
@@ -155,8 +156,7 @@ fn expand(words: &[Word], folder: &Path, bounds: &Bounds, entries_left: &mut usi
     let mut expanded = Vec::new();
     for (at, word) in words.iter().enumerate() {
         let resolve = |path: &Path| bounds.join(folder, path);
-        let names = match (word.form == Form::Pattern && at > 0).then(|| word.matches(resolve, entries_left))
-        {
+        let names = match (word.form.is_pattern() && at > 0).then(|| word.matches(resolve, entries_left)) {
             None => vec![word.clone()],
             Some(None) => vec![Word { form: Form::Unknown, ..word.clone() }],
             Some(Some(names)) if names.is_empty() => vec![Word::literal(&word.text)],

@@ -1,7 +1,7 @@
 //! Whether a part of a command could be one that a denial names. Doubt counts as a match.
 
 use super::prefix::Prefix;
-use super::shell::{Call, Part, SHELLS};
+use super::shell::{Call, Invocation, Part, SHELLS};
 use super::word::{Form, Word};
 
 use super::{listed, programs};
@@ -9,7 +9,7 @@ use super::{listed, programs};
 /// Programs that run their arguments, and that were not in a form we could look through.
 const LAUNCHERS: &str = "\
     builtin command env exec nice nohup stdbuf time timeout eval trap sudo doas su setsid watch flock \
-    script ssh chroot unshare nsenter ionice taskset strace busybox noglob nocorrect repeat coproc";
+    script ssh chroot unshare nsenter ionice taskset strace busybox noglob nocorrect repeat coproc start-process";
 /// These take the command, or some of its words, from somewhere that we cannot see.
 const INDIRECT: &str = "xargs parallel alias hash";
 const OTHER_SHELLS: &str = "ksh ash fish csh tcsh pwsh powershell cmd source .";
@@ -80,8 +80,16 @@ fn hides_command(name: &str, args: &[Word]) -> bool {
         let name = program_name(&arg.text);
         is_computed(arg) || (name != "." && is_shell(&name)) || listed(INDIRECT, &name)
     };
+    let hides_nothing = match name {
+        "pwsh" | "powershell" => Invocation::is_of_file(args),
+        // Its options look like paths, and it has escapes and variables of its own.
+        "cmd" => {
+            !args.iter().any(|arg| is_computed(arg) || arg.text.contains(['^', '%', '!'])) && !args.is_empty()
+        }
+        _ => args.first().is_some_and(is_script),
+    };
     listed(INDIRECT, name)
-        || (is_shell(name) && !args.first().is_some_and(is_script))
+        || (is_shell(name) && !hides_nothing)
         || launched.iter().any(launches)
         || (listed("find fd", name) && launched.first().is_some_and(|program| program.text.contains("{}")))
 }
@@ -108,7 +116,9 @@ fn holds(denial: &Prefix, words: &[Word]) -> bool {
 fn may_give(denied: &[String], args: &[Word]) -> bool {
     let fits = |arg: &Word, word: &str| match arg.form {
         Form::Literal => arg.text == word,
-        Form::Pattern => word.starts_with(arg.text.split(['*', '?', '[']).next().unwrap_or_default()),
+        Form::Pattern | Form::Wildcard => {
+            word.starts_with(arg.text.split(['*', '?', '[']).next().unwrap_or_default())
+        }
         Form::Unknown => true,
     };
     let given = |option: &str| args.iter().any(|arg| fits(arg, option) || arg.gives(option));
@@ -130,7 +140,11 @@ fn is_program(denial: &Prefix, word: &Word) -> bool {
 /// Folders, letter case and `.exe` do not make another program; nor does zsh's `=git`.
 fn program_name(text: &str) -> String {
     let name = text.rsplit(['/', '\\', '=']).next().unwrap_or(text).to_lowercase();
-    name.trim_end_matches(".exe").trim_end_matches(".cmd").to_owned()
+    name.trim_end_matches(".exe")
+        .trim_end_matches(".cmd")
+        .trim_end_matches(".bat")
+        .trim_end_matches(".ps1")
+        .to_owned()
 }
 
 /// The words that `word` holds if it is itself a line of code.

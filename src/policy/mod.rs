@@ -16,6 +16,7 @@ mod rules;
 mod secrets;
 mod shell;
 mod suggest;
+mod windows;
 mod word;
 
 pub use commands::only_reads;

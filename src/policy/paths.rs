@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Component, Path, PathBuf, Prefix};
 
 use super::SecretPaths;
 use super::secrets::ends_with_any;
@@ -79,7 +79,7 @@ impl Bounds {
     pub fn new(config: &Config, root: &Path) -> Result<Self, Failure> {
         let given_root = config.env.absolute(root);
         let root = real(&given_root).ok_or_else(|| {
-            Failure::invalid(format!("{} cannot be resolved. Name a real folder.", root.display()))
+            Failure::invalid(format!("{} cannot be resolved.", root.display())).and("Name a real folder.")
         })?;
         // Worktrees lie in our state folder, which then says nothing about their files.
         let store = [&config.path, &config.home, &config.sessions_dir];
@@ -107,6 +107,10 @@ impl Bounds {
     /// What cannot be resolved, such as a loop of links, is outside.
     pub fn locate(&self, path: &Path) -> Place {
         let given = self.join(Path::new(""), path);
+        // Resolving a path on a share would make Windows sign in to that machine.
+        if is_on_share(&given) && !self.extra.iter().chain([&self.root]).any(|root| is_on_share(root)) {
+            return Place { secret: self.secrets.covers(&given), real: given, zone: Zone::Outside };
+        }
         let Some(real) = real(&given) else {
             return Place { real: given, zone: Zone::Outside, secret: false };
         };
@@ -143,6 +147,12 @@ impl Bounds {
     fn relative<'a>(&self, path: &'a Path) -> &'a Path {
         path.strip_prefix(&self.root).or_else(|_| path.strip_prefix(&self.given_root)).unwrap_or(path)
     }
+}
+
+/// Whether it is a Windows path that starts with anything but a drive, as `\\host\share` does.
+fn is_on_share(path: &Path) -> bool {
+    let Some(Component::Prefix(prefix)) = path.components().next() else { return false };
+    !matches!(prefix.kind(), Prefix::Disk(_) | Prefix::VerbatimDisk(_))
 }
 
 /// The file that opening or creating the absolute `path` would reach.

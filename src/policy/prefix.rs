@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::shell::{Part, Script};
+use super::windows;
 use super::word::{Form, Word, assigned_name};
 use crate::domain::Failure;
 use crate::domain::text::{one_line, quoted};
@@ -73,8 +74,13 @@ impl Prefix {
     }
 
     pub fn starts(&self, words: &[Word]) -> bool {
-        let same = |(rule, word): (&String, &Word)| word.form == Form::Literal && word.text == *rule;
-        self.0.len() <= words.len() && self.0.iter().zip(words).all(same)
+        // A command from PowerShell has its program in one spelling, and the rule may have another.
+        let is_same = |at: usize, rule: &str, word: &Word| {
+            word.form == Form::Literal
+                && (word.text == rule || (at == 0 && word.text == windows::program(rule)))
+        };
+        self.0.len() <= words.len()
+            && self.0.iter().enumerate().all(|(at, rule)| is_same(at, rule, &words[at]))
     }
 
     /// The prefix of the commands that both cover.

@@ -7,6 +7,7 @@ use regex::Regex;
 use self::Kind::{Builds, Copies, Edits, Prints, Reads, Runs, Searches};
 use super::listed;
 use super::prefix::Prefix;
+use super::shell::Invocation;
 use super::word::{Form, Word};
 use crate::domain::Permission;
 
@@ -192,6 +193,12 @@ static PROGRAMS: &[Program] = &[
         }
         _ => vec![0],
     }),
+    checked(
+        Runs,
+        "pwsh|powershell",
+        "",
+        |args| if Invocation::is_of_file(args) { Vec::new() } else { vec![0] },
+    ),
 ];
 
 /// A program that the project holds, or a question about any program's version or usage.
@@ -300,8 +307,8 @@ pub fn is_harmless_variable(name: &str, value: &Word) -> bool {
 
 /// Whether setting this variable changes what a reading command or a file command does.
 pub fn redirects_commands(name: &str) -> bool {
-    const NAMES: &str =
-        "PATH CDPATH IFS ENV BASH_ENV SHELLOPTS BASHOPTS GLOBIGNORE HOME PWD PS4 PAGER ZDOTDIR";
+    const NAMES: &str = "PATH CDPATH IFS ENV BASH_ENV SHELLOPTS BASHOPTS GLOBIGNORE HOME PWD PS4 PAGER ZDOTDIR \
+        PATHEXT COMSPEC USERPROFILE PSMODULEPATH";
     listed(NAMES, &name.to_ascii_uppercase())
         || ["LD_", "DYLD_", "GIT_", "XDG_", "RIPGREP_"].iter().any(|prefix| name.starts_with(prefix))
 }

@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 use super::paths::{Bounds, Place, Zone};
 use super::prefix::Prefix;
 use super::shell::Script;
-use super::{SecretPaths, only_reads, programs};
+use super::{SecretPaths, only_reads, programs, windows};
 use crate::config::Config;
 use crate::domain::text::one_line;
 use crate::domain::{Action, Failure, Permission, ToolKind, ToolLimits};
@@ -70,7 +70,10 @@ impl Rules {
     pub fn new(config: &Config, level: Permission, root: &Path, tools: &ToolLimits) -> Result<Self, Failure> {
         let parse = |source: &str, rules: &[String], read: fn(&str) -> Result<Prefix, Failure>| {
             let rules = rules.iter().map(|rule| read(rule)).collect::<Result<Vec<_>, _>>();
-            rules.map_err(|failure| Failure::invalid(format!("Bad configuration: {source}: {failure}")))
+            rules.map_err(|failure| Failure {
+                cause: format!("Bad configuration: {source}: {}", failure.cause),
+                ..failure
+            })
         };
         let mut denied = parse("deny_commands", &config.settings.deny_commands, Prefix::denial)?;
         denied.extend(parse("the agent's file", &tools.deny_commands, Prefix::denial)?);
@@ -150,9 +153,9 @@ impl Rules {
 
     pub fn judge(&self, action: &Action) -> Verdict {
         let (kind, verdict) = match action {
-            Action::Read { path } => (ToolKind::Read, self.judge_read(path)),
+            Action::Read { path } => (ToolKind::Read, self.judge_both_ways(path, Self::judge_read)),
             Action::Search { .. } => (ToolKind::Search, Verdict::Allow),
-            Action::Edit { path } => (ToolKind::Edit, self.judge_edit(path)),
+            Action::Edit { path } => (ToolKind::Edit, self.judge_both_ways(path, Self::judge_edit)),
             Action::Run { command } => return self.judge_command(command, Path::new("")),
             Action::Fetch { .. } => (ToolKind::Web, self.beyond("use the web", None)),
             Action::Tool { .. } => (ToolKind::Mcp, self.beyond("use other tools", None)),
@@ -209,6 +212,16 @@ impl Rules {
 
     pub fn denied_prefixes(&self) -> Vec<String> {
         texts(&self.denied)
+    }
+
+    /// Here `..\out.txt` may be one name, while the backend is a Windows program, as under WSL.
+    fn judge_both_ways(&self, path: &Path, judge: fn(&Self, &Path) -> Verdict) -> Verdict {
+        let written = path.strip_prefix(self.root()).unwrap_or(path).to_string_lossy();
+        let as_on_windows = windows::path(&written);
+        if cfg!(windows) || as_on_windows == written {
+            return judge(self, path);
+        }
+        judge(self, path).and(judge(self, Path::new(&as_on_windows)))
     }
 
     pub(super) fn judge_read(&self, path: &Path) -> Verdict {

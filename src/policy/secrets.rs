@@ -25,7 +25,8 @@ impl SecretPaths {
     /// `extra` is in `.gitignore` syntax, and overrides the built-in names.
     pub fn new(extra: &[String]) -> Result<Self, Failure> {
         let bad = |error| {
-            Failure::invalid(format!("Bad configuration: secret_paths: {error}. Use .gitignore patterns."))
+            Failure::invalid(format!("Bad configuration: secret_paths: {error}."))
+                .and("Use .gitignore patterns.")
         };
         let mut builder = GitignoreBuilder::new("");
         builder.case_insensitive(true).map_err(bad)?;

@@ -16,8 +16,16 @@ pub enum Form {
     Literal,
     /// The shell replaces it with file names.
     Pattern,
+    /// The same in PowerShell, where a wildcard also matches the dot that a name starts with.
+    Wildcard,
     /// It holds a variable or a command's output, and may become any number of any words.
     Unknown,
+}
+
+impl Form {
+    pub fn is_pattern(self) -> bool {
+        matches!(self, Self::Pattern | Self::Wildcard)
+    }
 }
 
 impl Word {
@@ -81,7 +89,11 @@ impl Word {
                 for entry in entries.map(|entry| entry.file_name()).chain(["..".into()]) {
                     *entries_left = entries_left.checked_sub(1)?;
                     let entry = entry.to_str()?;
-                    if (name.starts_with('.') || !entry.starts_with('.')) && pattern.matches(entry) {
+                    let is_hidden = match self.form {
+                        Form::Wildcard => entry == "..",
+                        _ => entry.starts_with('.') && !name.starts_with('.'),
+                    };
+                    if !is_hidden && pattern.matches(entry) {
                         found.push(format!("{folder}{entry}{}", &part[name.len()..]));
                     }
                 }

@@ -7,6 +7,7 @@ mod credentials;
 mod denials;
 mod masking;
 mod paths;
+mod powershell;
 mod properties;
 
 use std::fs;

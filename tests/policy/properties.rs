@@ -77,7 +77,7 @@ const FRAGMENTS: &[&str] = &[
     "E",
 ];
 
-fn seeded() -> Config {
+pub fn seeded() -> Config {
     Config { cases: 300, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }
 

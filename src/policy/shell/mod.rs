@@ -3,6 +3,7 @@
 //! This reads, in one pass, only the syntax that sh, bash and zsh agree on, and gives up on the rest. A
 //! full parser does not fit: brush-parser 0.4 hangs, panics or overflows the stack on short malformed input.
 
+mod powershell;
 mod quoting;
 mod syntax;
 mod wrappers;
@@ -10,6 +11,7 @@ mod wrappers;
 use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 
+pub use powershell::Invocation;
 pub use wrappers::SHELLS;
 
 use self::syntax::Parser;
@@ -29,7 +31,7 @@ pub enum Part {
     Call(Call),
     Read(Word, Folders),
     Write(Word, Folders),
-    /// A command that only runs the next part, as it was written.
+    /// A command that the next parts stand for, as it was written: a wrapper, or a cmdlet.
     Wrapper(Vec<Word>),
     /// Gives this variable a value.
     Set(String, Word),

@@ -1,8 +1,9 @@
 //! Looks through the programs whose only job is to run another command.
 
+use super::powershell::{Edition, Invocation, with_forward_slashes};
 use super::{MAX_DEPTH, Part, Script};
-use crate::policy::listed;
 use crate::policy::word::{Form, Word, assigned_name};
+use crate::policy::{listed, windows};
 
 /// A program here is the one that its bare name would find.
 const SYSTEM_FOLDERS: &str = "/bin /usr/bin /usr/local/bin /opt/homebrew/bin";
@@ -33,6 +34,15 @@ impl Script {
             && listed(SYSTEM_FOLDERS, folder)
         {
             program.text = name.to_owned();
+        }
+        if let Some(edition) = Edition::of(&program.text) {
+            program.text = edition.program().to_owned();
+            if Invocation::is_of_file(&words[1..]) {
+                words = words.iter().map(with_forward_slashes).collect();
+            }
+        } else if cfg!(windows) {
+            // Git's bash finds programs as Windows does.
+            program.text = windows::program(&program.text);
         }
         let start = self.parts.len();
         self.depth += 1;
@@ -83,6 +93,10 @@ impl Script {
                 let source = args.iter().map(|word| literal(Some(word))).collect::<Option<Vec<_>>>()?;
                 self.source(&source.join(" "));
             }
+            _ if let Some(edition) = Edition::of(name) => match Invocation::of(edition, args)? {
+                Invocation::Command(source) => self.powershell(&source, edition),
+                Invocation::File => return None,
+            },
             _ if listed(SHELLS, name) => {
                 let flags = "-c -lc -cl -ec -l -e -u -x -eu -euc --login --noprofile --norc";
                 let source = skip_options(args, flags, "");

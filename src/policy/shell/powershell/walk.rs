@@ -1,0 +1,386 @@
+//! Following a script's tree, and recording all that it could do.
+
+use super::arguments::Given;
+use super::cmdlets::{self, Cmdlet, Kind, Twin};
+use super::commands::Command;
+use super::dotnet;
+use super::invocation::Edition;
+use super::tree::{Access, Argument, Expression, Piece, Pipeline, Source, Statement, Variable};
+use super::twins::wildcard_path;
+use super::variables::{Variables, steers_powershell};
+use crate::policy::shell::{Folders, MAX_DEPTH, MAX_PARTS, Part, Script};
+use crate::policy::word::{Form, Word};
+
+pub struct Walk<'a> {
+    script: &'a mut Script,
+    edition: Edition,
+    /// A `Set-Location` may fail, and one in a block or in brackets lasts beyond them.
+    visited: Folders,
+    variables: Variables,
+    /// Whether a block that stands here runs here. One that is kept could run later, in another folder.
+    runs_blocks: bool,
+    /// `Replace` on a string only computes, but on a file's object it overwrites another file.
+    may_replace_file: bool,
+    has_file_objects: bool,
+}
+
+impl<'a> Walk<'a> {
+    pub fn new(script: &'a mut Script, edition: Edition) -> Self {
+        Self {
+            visited: script.folders.clone(),
+            script,
+            edition,
+            variables: Variables::default(),
+            runs_blocks: false,
+            may_replace_file: false,
+            has_file_objects: false,
+        }
+    }
+
+    pub fn script(mut self, statements: &[Statement]) {
+        for statement in statements {
+            match statement {
+                // Only here is an assignment certain to run, and to run before all that follows.
+                Statement::Assignment {
+                    target: Expression::Variable(Variable::Plain(name)),
+                    replaces: true,
+                    value,
+                } if let Some(text) = constant(value)
+                    && !steers_powershell(name) =>
+                {
+                    self.variables.forget(name);
+                    self.variables.set(name, text);
+                }
+                _ => drop(self.statement(statement)),
+            }
+        }
+        if self.may_replace_file && self.has_file_objects {
+            self.not_understood();
+        }
+    }
+
+    fn not_understood(&mut self) {
+        self.script.unread("");
+    }
+
+    /// Returns their value.
+    fn statements(&mut self, statements: &[Statement]) -> Vec<Word> {
+        self.script.depth += 1;
+        let mut value = vec![Word::unknown()];
+        match statements {
+            _ if self.script.depth > MAX_DEPTH => self.script.unknown_call(),
+            [only] => value = self.statement(only),
+            _ => statements.iter().for_each(|statement| drop(self.statement(statement))),
+        }
+        self.script.depth -= 1;
+        value
+    }
+
+    /// Statements that may run any number of times.
+    fn repeated(&mut self, statements: &[Statement]) {
+        let known_folders = self.visited.len();
+        let runs_blocks = std::mem::replace(&mut self.runs_blocks, false);
+        self.statements(statements);
+        self.runs_blocks = runs_blocks;
+        if self.visited.len() != known_folders {
+            self.script.parts.push(Part::UnknownFolder);
+        }
+    }
+
+    fn statement(&mut self, statement: &Statement) -> Vec<Word> {
+        let mut value = vec![Word::unknown()];
+        match statement {
+            // The caller then gives up on the whole command line.
+            _ if self.script.parts.len() > MAX_PARTS => {}
+            Statement::Chain(pipelines) => value = self.chain(pipelines),
+            Statement::Assignment { target, replaces, value } => {
+                let assigned = self.statement(value);
+                self.assign(target, if *replaces { single(assigned) } else { Word::unknown() });
+            }
+            Statement::Branches(branches) => drop(self.statements(branches)),
+            Statement::Loop { variable, body } => {
+                if let Some(variable) = variable {
+                    self.set_variable(variable, Word::unknown());
+                }
+                self.repeated(body);
+            }
+            Statement::Function(body) => {
+                self.not_understood();
+                self.variables.forget_all();
+                self.repeated(body);
+            }
+        }
+        value
+    }
+
+    /// Only right after `&&` is a `Set-Location` known to have worked.
+    fn chain(&mut self, pipelines: &[Pipeline]) -> Vec<Word> {
+        let mut value = Vec::new();
+        let mut is_certain = true;
+        for (at, pipeline) in pipelines.iter().enumerate() {
+            is_certain &= at == 0 || pipeline.needs_success;
+            if !is_certain {
+                self.script.folders.clone_from(&self.visited);
+            }
+            value = self.pipeline(pipeline);
+            is_certain &= pipeline.stages.len() == 1;
+        }
+        self.script.folders.clone_from(&self.visited);
+        if pipelines.len() == 1 { value } else { vec![Word::unknown()] }
+    }
+
+    fn pipeline(&mut self, pipeline: &Pipeline) -> Vec<Word> {
+        let known_folders = self.visited.len();
+        let mut output: Option<Vec<Word>> = None;
+        for stage in &pipeline.stages {
+            if self.script.parts.len() > MAX_PARTS {
+                break;
+            }
+            stage.targets.iter().for_each(|target| self.redirect(target));
+            let input = output.map(|words| words.into_iter().map(|word| word.text + "\n").collect());
+            output = Some(match &stage.source {
+                Source::Value(expression) if stage.targets.is_empty() => self.value(expression),
+                Source::Value(expression) => {
+                    vec![Word { form: Form::Unknown, ..single(self.value(expression)) }]
+                }
+                Source::Command { name, arguments } => vec![self.command(name, arguments, input)],
+            });
+            self.visited.extend(self.script.folders.iter().cloned());
+        }
+        // The stages run by turns, so a later one may change the folder under an earlier one.
+        if pipeline.stages.len() > 1 && self.visited.len() != known_folders && !is_silenced(pipeline) {
+            self.script.parts.push(Part::UnknownFolder);
+        }
+        output.unwrap_or_default()
+    }
+
+    fn redirect(&mut self, target: &Expression) {
+        if !matches!(target, Expression::Variable(Variable::Plain(name)) if name == "null") {
+            let path = wildcard_path(&single(self.value(target)));
+            self.script.parts.push(Part::Write(path, self.script.folders.clone()));
+        }
+    }
+
+    /// Returns its output, which holds the text of its arguments in case it prints them.
+    fn command(&mut self, name: &Expression, arguments: &[Argument], input: Option<String>) -> Word {
+        if let Expression::Block(body) = name {
+            self.arguments(arguments, false);
+            self.repeated(body);
+            return Word::unknown();
+        }
+        let name = single(self.value(name));
+        let cmdlet = cmdlets::find(&name.text.to_lowercase()).filter(|_| name.form != Form::Unknown);
+        let runs_blocks = cmdlet.is_some_and(|cmdlet| matches!(cmdlet.kind, Kind::Computes | Kind::ForEach));
+        let command = Command { name, arguments: self.arguments(arguments, runs_blocks), input };
+        match cmdlet {
+            Some(cmdlet) => {
+                command.record_as_cmdlet(cmdlet, self.script);
+                self.follow_cmdlet(cmdlet, &command, arguments);
+            }
+            None => {
+                command.record_as_program(self.script, self.edition);
+                // A cmdlet or a script, unlike a program, can set our variables.
+                if command.name.text.contains(['-', '/', '\\']) {
+                    self.variables.forget_all();
+                }
+            }
+        }
+        if cmdlet.is_none_or(|cmdlet| cmdlet.name != "Write-Output") {
+            return Word::unknown();
+        }
+        let printed = command.arguments.iter().flat_map(Given::words).map(|word| word.text.as_str());
+        Word { text: printed.collect::<Vec<_>>().join(" "), form: Form::Unknown }
+    }
+
+    /// Notes what a cmdlet means for the rest of the script.
+    fn follow_cmdlet(&mut self, cmdlet: &Cmdlet, command: &Command, arguments: &[Argument]) {
+        match &cmdlet.kind {
+            Kind::Files(files) => {
+                let passes_on = command.parameters().any(|name| name.to_lowercase().starts_with("pas"));
+                self.has_file_objects |= passes_on || matches!(files.twin, Twin::List | Twin::Create);
+            }
+            Kind::ForEach if !arguments.iter().all(calls_no_method) => self.not_understood(),
+            Kind::PopLocation => self.script.folders.clone_from(&self.visited),
+            Kind::Computes | Kind::ForEach => {}
+            Kind::RunsCode | Kind::StartProcess | Kind::Other => self.variables.forget_all(),
+        }
+    }
+
+    fn arguments(&mut self, arguments: &[Argument], runs_blocks: bool) -> Vec<Given> {
+        let outer = std::mem::replace(&mut self.runs_blocks, runs_blocks);
+        let given = arguments.iter().map(|argument| match argument {
+            Argument::Parameter { name, value } => {
+                Given::Parameter { name: name.clone(), value: value.as_ref().map(|value| self.value(value)) }
+            }
+            Argument::Value(value) => {
+                let is_quoted = matches!(value, Expression::Text { is_quoted: true, .. });
+                Given::Value { words: self.value(value), is_quoted }
+            }
+        });
+        let given = given.collect();
+        self.runs_blocks = outer;
+        given
+    }
+
+    fn assign(&mut self, target: &Expression, value: Word) {
+        match target {
+            Expression::Variable(variable) => self.set_variable(variable, value),
+            Expression::Access { target, steps }
+                if let (Expression::Type(kind), [Access::Property(property)]) = (&**target, &steps[..])
+                    && dotnet::is_console_encoding(kind, property) => {}
+            _ => {
+                self.value(target);
+                self.variables.forget_all();
+                self.not_understood();
+            }
+        }
+    }
+
+    fn set_variable(&mut self, variable: &Variable, value: Word) {
+        match variable {
+            Variable::Environment(name) => self.script.parts.push(Part::Set(name.clone(), value)),
+            // In a loop or a pipeline, this may come before a use that we have recorded with the old value.
+            Variable::Plain(name) if self.variables.forget(name) => self.script.unknown_call(),
+            Variable::Plain(name) if !steers_powershell(name) => {}
+            Variable::Plain(_) | Variable::Qualified => {
+                self.variables.forget_all();
+                self.not_understood();
+            }
+        }
+    }
+
+    /// One word, or a word for each item of a list.
+    fn value(&mut self, expression: &Expression) -> Vec<Word> {
+        match expression {
+            Expression::Text { pieces, is_quoted } => return vec![self.text(pieces, *is_quoted)],
+            Expression::Variable(variable) => return vec![self.variable(variable)],
+            Expression::List(items) => return items.iter().flat_map(|item| self.value(item)).collect(),
+            Expression::Group(statements) => return self.statements(statements),
+            Expression::Block(body) => {
+                if !self.runs_blocks {
+                    self.not_understood();
+                }
+                self.repeated(body);
+            }
+            Expression::Type(name) if dotnet::is_value_type(name) => {}
+            Expression::Type(_) => self.not_understood(),
+            Expression::Access { target, steps } => self.accesses(target, steps),
+            Expression::Increment(target) => self.assign(target, Word::unknown()),
+            Expression::Computed(operands) => operands.iter().for_each(|operand| drop(self.value(operand))),
+        }
+        vec![Word::unknown()]
+    }
+
+    fn text(&mut self, pieces: &[Piece], is_quoted: bool) -> Word {
+        let mut word = Word::literal("");
+        for (at, piece) in pieces.iter().enumerate() {
+            let part = match piece {
+                Piece::Literal(text) => Word::literal(text),
+                Piece::Value(expression) => single(self.value(expression)),
+            };
+            // `$HOME` and `$PWD` are stood in for by `~` and `.`, which mean that only as a path's first name.
+            let is_stand_in = matches!(piece, Piece::Value(_)) && (part.text.starts_with(['~', '.']));
+            let is_followed_by_name = match pieces.get(at + 1) {
+                Some(Piece::Literal(next)) => !next.starts_with(['/', '\\']),
+                next => next.is_some(),
+            };
+            if is_stand_in && (at > 0 || is_followed_by_name) {
+                word.form = Form::Unknown;
+            }
+            word.text += &part.text;
+            word.form = word.form.max(part.form);
+        }
+        if !is_quoted && word.text.contains(['*', '?']) && word.text != "?" {
+            word.form = word.form.max(Form::Pattern);
+        }
+        word
+    }
+
+    fn variable(&mut self, variable: &Variable) -> Word {
+        match variable {
+            Variable::Plain(name) if name == "home" => Word::literal("~"),
+            Variable::Plain(name) if name == "pwd" => Word::literal("."),
+            Variable::Plain(name) => self.variables.value(name).map_or_else(Word::unknown, Word::literal),
+            Variable::Environment(name) if name == "USERPROFILE" => Word::literal("~"),
+            Variable::Environment(name) => {
+                self.script.parts.push(Part::Get(name.clone()));
+                Word::unknown()
+            }
+            Variable::Qualified => {
+                self.not_understood();
+                Word::unknown()
+            }
+        }
+    }
+
+    fn accesses(&mut self, target: &Expression, steps: &[Access]) {
+        let runs_blocks = std::mem::replace(&mut self.runs_blocks, false);
+        self.value(target);
+        let mut is_text = matches!(target, Expression::Text { .. } | Expression::Type(_));
+        for (at, step) in steps.iter().enumerate() {
+            match step {
+                Access::Property(name) => is_text = dotnet::is_text_property(name),
+                Access::Index(index) => drop(self.statements(index)),
+                Access::Method { name, arguments } => {
+                    self.statements(arguments);
+                    match (name.as_str(), target) {
+                        ("replace", _) => self.may_replace_file |= !is_text,
+                        ("new", Expression::Type(kind)) if at == 0 && dotnet::is_encoding(kind) => {}
+                        _ if dotnet::is_harmless_method(name) => {}
+                        _ if dotnet::may_run_code(name) => self.script.unknown_call(),
+                        _ => self.not_understood(),
+                    }
+                }
+            }
+        }
+        self.runs_blocks = runs_blocks;
+    }
+}
+
+/// The value as one word. The items of a list make an unknown one.
+fn single(mut words: Vec<Word>) -> Word {
+    match words.pop() {
+        Some(word) if words.is_empty() => word,
+        _ => Word::unknown(),
+    }
+}
+
+/// The text of a statement that is only a string with nothing to expand.
+fn constant(statement: &Statement) -> Option<String> {
+    let Statement::Chain(pipelines) = statement else { return None };
+    let [Pipeline { stages, .. }] = &pipelines[..] else { return None };
+    match &stages[..] {
+        [stage] if let Source::Value(value) = &stage.source => {
+            literal(value).filter(|_| stage.targets.is_empty())
+        }
+        _ => None,
+    }
+    .map(str::to_owned)
+}
+
+fn literal(expression: &Expression) -> Option<&str> {
+    match expression {
+        Expression::Text { pieces, .. } if let [Piece::Literal(text)] = &pieces[..] => Some(text),
+        _ => None,
+    }
+}
+
+/// Whether it is one command and `| Out-Null`, as is usual after `Push-Location`.
+fn is_silenced(pipeline: &Pipeline) -> bool {
+    let is_out_null =
+        |name: &Expression| literal(name).is_some_and(|name| name.eq_ignore_ascii_case("Out-Null"));
+    matches!(&pipeline.stages[..], [_, last] if matches!(&last.source, Source::Command { name, .. } if is_out_null(name)))
+}
+
+/// Whether this argument of `ForEach-Object` is a block, or the name of a property. `Delete` would be called.
+fn calls_no_method(argument: &Argument) -> bool {
+    match argument {
+        Argument::Parameter { name, value } => {
+            value.is_none() && ["begin", "process", "end"].contains(&name.to_lowercase().as_str())
+        }
+        Argument::Value(Expression::Block(_)) => true,
+        Argument::Value(value) => {
+            literal(value).is_some_and(|name| dotnet::is_text_property(&name.to_lowercase()))
+        }
+    }
+}
