@@ -18,8 +18,8 @@ pub struct Ran {
     pub output: String,
 }
 
-/// A command line for the system's shell. Only text that the rules have judged, or that the user
-/// configured, may be given to this.
+/// A command line for bash, on Windows too, since that is how the rules read one. Only text that they have
+/// judged, or that the user configured, may be given to this.
 pub fn shell(line: &str, env: Env, cwd: &Path) -> Command {
     os::shell(line, &env.clone(), |path| Program::new(path, env, cwd).command())
 }

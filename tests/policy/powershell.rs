@@ -51,6 +51,8 @@ const READING: &str = r#"
     Push-Location src | Out-Null; try { git status } finally { Pop-Location }
     Get-Location; pwd; Get-Command cargo -ErrorAction Ignore; where.exe node; Get-Date -Format o
     Write-Host "Path: $env:PATH" -ForegroundColor Green; echo $LASTEXITCODE $PSVersionTable.PSVersion
+    if (-not (Get-Command node -ea 0)) { 'none' } else { (gcm node).Source }
+    sed -n 1,20p README.md; git log --format=%h,%s; gc f | sort -r; Join-Path src (Split-Path a\b -Leaf)
     git status --short; git.exe diff -- src\main.rs 2>&1 | Out-String
     GIT log --oneline -n 5 --format='%h %s' 2>$null
     & git diff --stat HEAD~1 *> $null
@@ -108,6 +110,14 @@ const NOT_UNDERSTOOD: &str = r#"
     '..\out.txt' -as 'IO.StreamWriter'
     (Get-Item f).Delete()
     (Get-Item f).Replace('..\outside.txt', $null)
+    @{ Name = (Get-Item f) }.Name.Replace('..\outside.txt', $null)
+    1 | Where-Object (Get-Command mkdir).ScriptBlock
+    'a' -replace 'a', (Get-Command mkdir).ScriptBlock
+    (Get-Command ..\outside.ps1).ScriptContents
+    Join-Path .. * -Resolve
+    $c = 'cat'; g$c f
+    Set-Content ]..\out.txt
+    cat f,Env:KEY -db
     (Get-Item f).IsReadOnly = $true
     Get-ChildItem | ForEach-Object Delete
     Get-ChildItem | Remove-Item
@@ -121,6 +131,7 @@ const NOT_UNDERSTOOD: &str = r#"
     $p = 'f'; 1..2 | % { Remove-Item $p; $p = '..\outside.txt' }
     $p = 'f'; if ($x) { $p = '..\outside.txt' }; Remove-Item $p
     $p = 'f'; echo ..\outside.txt -OutVariable p; Remove-Item $p
+    $p = 'f'; '..\outside.txt' | Tee-Object -V p; Remove-Item $p
     $_ = 'f'; '..\outside.txt' | % { Remove-Item $_ }
     $PSDefaultParameterValues = @{ 'Out-File:FilePath' = '..\x' }
     ${..\out.txt:x} = 1
@@ -197,6 +208,8 @@ const NEVER: &str = r#"
     Get-Content .env
     Get-Content .\.ENV -Stream x
     Get-Content *env
+    Get-Content -Path.env
+    cat f,.env
     Get-Content '.e?v'
     Get-Content keys\site.pem
     Get-Content ~\.ssh\id_rsa
@@ -213,6 +226,7 @@ const DENIED: &str = r#"
     GIT.EXE push origin
     & 'C:\Program Files\Git\cmd\git.exe' push
     g`it "push"
+    echo $x#; git push
     git status; git -C . push
     git status && git $verb
     $v = 'push'; git $v

@@ -9,7 +9,15 @@ pub enum Given {
     /// `-Name`, or `-Name:value`.
     Parameter { name: String, value: Option<Vec<Word>> },
     /// One value, or the items of a list.
-    Value { words: Vec<Word>, is_quoted: bool },
+    Value { words: Vec<Word>, spelling: Spelling },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Spelling {
+    Quoted,
+    /// `a,b` is a list to a cmdlet, and one word to a program.
+    ListWithoutSpaces,
+    Other,
 }
 
 /// The arguments of a cmdlet that works on files.
@@ -86,7 +94,9 @@ impl Given {
     fn as_value(&self) -> Option<&[Word]> {
         let is_odd = |word: &Word| word.text.starts_with(is_dash) && word.text.parse::<i64>().is_err();
         match self {
-            Self::Value { words, is_quoted } if *is_quoted || !words.first().is_some_and(is_odd) => {
+            Self::Value { words, spelling }
+                if *spelling == Spelling::Quoted || !words.first().is_some_and(is_odd) =>
+            {
                 Some(words)
             }
             _ => None,
@@ -99,6 +109,13 @@ pub fn for_program(arguments: &[Given]) -> Vec<Word> {
     let mut all = Vec::new();
     for argument in arguments {
         let mut words: Vec<Word> = argument.words().iter().map(with_forward_slashes).collect();
+        if matches!(argument, Given::Value { spelling: Spelling::ListWithoutSpaces, .. }) {
+            let join = |all: Word, next: Word| Word {
+                text: all.text + "," + &next.text,
+                form: all.form.max(next.form),
+            };
+            words = words.into_iter().reduce(join).into_iter().collect();
+        }
         match (argument.parameter_name(), words.first_mut()) {
             (Some(name), Some(value)) => value.text.insert_str(0, &format!("-{name}:")),
             (Some(name), None) => all.push(Word::literal(format!("-{name}"))),
@@ -148,7 +165,8 @@ fn parameter(cmdlet: &FileCmdlet, written: &str) -> Option<(&'static str, Role)>
     let written = written.to_lowercase();
     let fits = |(name, _): &&(&str, Role)| name.to_lowercase().starts_with(&written);
     let mut fitting: Vec<_> = own().filter(fits).collect();
-    if fitting.is_empty() {
+    // One letter is more likely a parameter that we have not listed, as `-V` is `-Variable` to `Tee-Object`.
+    if fitting.is_empty() && written.len() > 1 {
         fitting.extend(COMMON.iter().filter(fits));
     }
     let first = **fitting.first()?;

@@ -15,6 +15,9 @@ pub enum Kind {
     Computes,
     /// The same, but it calls a method whose name it is given.
     ForEach,
+    /// Works on a path as text, unless it is given `-Resolve`.
+    PathText,
+    GetCommand,
     /// Goes back to a folder that was visited.
     PopLocation,
     Files(FileCmdlet),
@@ -229,10 +232,10 @@ static CMDLETS: &[Cmdlet] = &[
     cmdlet("Write-Warning", &[], Kind::Computes),
     cmdlet("Write-Error", &[], Kind::Computes),
     cmdlet("Get-Location", &["pwd", "gl"], Kind::Computes),
-    cmdlet("Get-Command", &["gcm"], Kind::Computes),
+    cmdlet("Get-Command", &["gcm"], Kind::GetCommand),
     cmdlet("Get-Date", &[], Kind::Computes),
-    cmdlet("Join-Path", &[], Kind::Computes),
-    cmdlet("Split-Path", &[], Kind::Computes),
+    cmdlet("Join-Path", &[], Kind::PathText),
+    cmdlet("Split-Path", &[], Kind::PathText),
     cmdlet("Start-Sleep", &["sleep"], Kind::Computes),
     cmdlet("Set-StrictMode", &[], Kind::Computes),
     cmdlet("Invoke-Expression", &["iex"], Kind::RunsCode),
@@ -261,13 +264,11 @@ pub fn find(name: &str) -> Option<&'static Cmdlet> {
     CMDLETS.iter().find(|cmdlet| cmdlet.name.eq_ignore_ascii_case(name) || cmdlet.aliases.contains(&name))
 }
 
-/// Whether this parameter makes a cmdlet that computes do more: set a variable, or look at files.
-pub fn does_more_than_compute(parameter: &str) -> bool {
+/// Whether this parameter makes a cmdlet set a variable.
+pub fn sets_variable(parameter: &str) -> bool {
     const ALIASES: [&str; 5] = ["ov", "ev", "wv", "iv", "pv"];
     /// Each is as much of a name as tells it from the harmless ones.
     const STARTS: [&str; 5] = ["outv", "errorv", "warningv", "informationv", "pi"];
     let name = parameter.to_lowercase();
-    "resolve".starts_with(&name)
-        || ALIASES.contains(&name.as_str())
-        || STARTS.iter().any(|start| name.starts_with(start))
+    ALIASES.contains(&name.as_str()) || STARTS.iter().any(|start| name.starts_with(start))
 }

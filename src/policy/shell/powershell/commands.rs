@@ -43,7 +43,9 @@ impl Command {
         let has_long_parameter = self.parameters().any(|name| name.len() > 3);
         let may_be_program = ALSO_PROGRAMS.contains(&alias.as_str()) && !has_long_parameter;
         if may_be_program {
-            script.call(&self.as_posix_program(&alias, cmdlet));
+            script.call(
+                &self.as_posix_program(&alias, matches!(cmdlet.kind, Kind::Files(_)) && bound.is_none()),
+            );
         }
         let with_arguments = |arguments: &[Given]| {
             [vec![Word::literal(cmdlet.name.to_lowercase())], for_program(arguments)].concat()
@@ -54,8 +56,8 @@ impl Command {
                 None if may_be_program => {}
                 None => script.call(&files.twin.doubtful_words(&self.arguments)),
             },
-            Kind::Computes | Kind::ForEach | Kind::PopLocation => {
-                if self.parameters().any(cmdlets::does_more_than_compute) && !may_be_program {
+            Kind::Computes | Kind::ForEach | Kind::PathText | Kind::GetCommand | Kind::PopLocation => {
+                if self.parameters().any(cmdlets::sets_variable) {
                     script.unknown_call();
                 }
             }
@@ -88,16 +90,18 @@ impl Command {
         }
     }
 
-    /// Where it is the cmdlet after all, an operand such as `Env:KEY` is no file.
-    fn as_posix_program(&self, alias: &str, cmdlet: &Cmdlet) -> Vec<Word> {
+    /// `is_unbound` is true when the arguments do not fit the cmdlet as we know it. If it runs after all, a list
+    /// is several files, and `Env:KEY` is none.
+    fn as_posix_program(&self, alias: &str, is_unbound: bool) -> Vec<Word> {
         let mut words = [vec![Word::literal(alias)], for_program(&self.arguments)].concat();
-        if matches!(cmdlet.kind, Kind::Files(_)) {
-            let is_odd = |word: &Word| wildcard_path(word).form == Form::Unknown;
-            let sets_variable =
-                self.parameters().any(|name| name.len() > 1 && cmdlets::does_more_than_compute(name));
-            if sets_variable || self.arguments.iter().flat_map(Given::words).any(is_odd) {
-                words.push(Word::unknown());
-            }
+        let differs = |given: &Given| match given.words() {
+            [] => false,
+            [word] => wildcard_path(word).form > Form::Literal,
+            _ => true,
+        };
+        let sets_variable = self.parameters().any(cmdlets::sets_variable);
+        if is_unbound && (sets_variable || self.arguments.iter().any(differs)) {
+            words.push(Word::unknown());
         }
         words
     }

@@ -79,8 +79,8 @@ const RUNNING_METHODS: &[&str] = &[
     "start",
 ];
 
-/// Properties of a file or a match that are text. No method has one of these names.
-const TEXT_PROPERTIES: &[&str] =
+/// Usual properties of a file or a match. No method has one of these names.
+const PROPERTIES: &[&str] =
     &["basename", "directoryname", "extension", "filename", "fullname", "line", "name", "path"];
 
 pub fn is_value_type(name: &str) -> bool {
@@ -95,8 +95,8 @@ pub fn may_run_code(method: &str) -> bool {
     RUNNING_METHODS.iter().any(|start| method.starts_with(start))
 }
 
-pub fn is_text_property(name: &str) -> bool {
-    TEXT_PROPERTIES.contains(&name)
+pub fn is_property(name: &str) -> bool {
+    PROPERTIES.contains(&name)
 }
 
 /// codex sets the first of these before every command.

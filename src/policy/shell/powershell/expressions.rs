@@ -50,7 +50,7 @@ impl Cursor<'_> {
         }
         match operands.len() {
             1 => operands.pop(),
-            _ if is_list => Some(Expression::List(operands)),
+            _ if is_list => Some(Expression::List { items: operands, has_spaces: true }),
             _ => Some(Expression::Computed(operands)),
         }
     }
@@ -61,10 +61,10 @@ impl Cursor<'_> {
         if self.rest.starts_with('$') && !self.rest.starts_with("$(") {
             // In `$HOME\bin` the variable is only the start of a word.
             self.next();
-            let is_whole = self.variable().is_some()
-                && self.peek().is_none_or(|next| ends_word(next) || ".[".contains(next));
+            self.variable()?;
+            let is_start_of_path = self.rest.starts_with(['\\', '/']);
             self.rest = start;
-            if !is_whole {
+            if is_start_of_path {
                 return self.bare_word();
             }
         } else if let Some(name) =
@@ -78,7 +78,9 @@ impl Cursor<'_> {
             return self.bare_word();
         }
         let value = self.primary()?;
-        self.accesses(value)
+        let value = self.accesses(value)?;
+        // After a variable, even `#` and `>` would be part of the word.
+        self.peek().is_none_or(ends_word).then_some(value)
     }
 
     /// What follows the `[` of a type.
@@ -142,7 +144,7 @@ impl Cursor<'_> {
         }
         let unit = self.take_while(|character| character.is_ascii_alphabetic()).to_lowercase();
         let is_ended = self.rest.starts_with("..")
-            || self.peek().is_none_or(|next| ends_word(next) || "]+-*/%=".contains(next));
+            || self.peek().is_none_or(|next| ends_word(next) || "]+-*/%=#".contains(next));
         (is_ended && ["", "kb", "mb", "gb"].contains(&unit.as_str()))
             .then(|| Expression::Computed(Vec::new()))
     }

@@ -15,6 +15,7 @@ mod cursor;
 mod dotnet;
 mod expressions;
 mod invocation;
+mod objects;
 mod statements;
 mod tree;
 mod twins;

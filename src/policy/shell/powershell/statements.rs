@@ -213,26 +213,28 @@ impl Cursor<'_> {
         let name = if is_dot_sourced || self.rest.starts_with('&') {
             self.next();
             self.skip_blanks()?;
-            self.argument()?
+            self.argument_without_dash()?
         } else if self.is_at_expression() {
             return None;
         } else {
-            self.bare_word()?
+            // With no `&` before it, a name is not expanded.
+            let start = self.rest;
+            self.bare_word().filter(|_| !self.since(start).contains('$'))?
         };
         let mut arguments = Vec::new();
         let mut targets = Vec::new();
         loop {
             let start = self.rest;
             self.skip_blanks()?;
-            // A `]` is an ordinary character in an argument.
-            if self.is_at_end_of_stage() && !self.rest.starts_with(']') {
+            if self.is_at_end_of_stage() {
                 return Some(Stage { source: Source::Command { name, arguments }, targets });
             }
             if self.redirection(&mut targets)? {
                 continue;
             }
-            // PowerShell splits arguments that touch, as in `"a"b`, by rules of its own. Only a bracket is plain.
-            if self.since(start).is_empty() && !self.rest.starts_with(['{', '(']) {
+            // PowerShell splits arguments that touch, as in `"a"b`, by rules of its own.
+            let follows_parameter = matches!(arguments.last(), Some(Argument::Parameter { value: None, .. }));
+            if self.since(start).is_empty() && !self.rest.starts_with(['{', '(']) && !follows_parameter {
                 return None;
             }
             arguments.push(self.parameter_or_value()?);
@@ -241,14 +243,21 @@ impl Cursor<'_> {
 
     fn parameter_or_value(&mut self) -> Option<Argument> {
         let start = self.rest;
-        if self.next().is_some_and(is_dash) && self.is_at(|first| first.is_ascii_alphabetic()) {
-            let name = self.take_while(is_name_character).to_owned();
-            if self.peek().is_none_or(ends_word) {
+        if self.next().is_some_and(is_dash)
+            && self.is_at(|first| first.is_alphabetic() || "_?".contains(first))
+        {
+            // `-Dname.part` is the two arguments `-Dname` and `.part`, and nothing in a parameter is expanded.
+            let name = self.take_while(|next| !ends_word(next) && !is_quote(next) && !".[:".contains(next));
+            let name = name.to_owned();
+            if self.eat(":") {
+                return Some(Argument::Parameter { name, value: Some(self.argument_list()?) });
+            }
+            // With a quote in it, it is a word.
+            if !self.is_at(is_quote) {
                 return Some(Argument::Parameter { name, value: None });
             }
-            if self.eat(":") {
-                self.skip_blanks()?;
-                return Some(Argument::Parameter { name, value: Some(self.argument_list()?) });
+            if name.contains(['$', '`']) {
+                return None;
             }
         }
         self.rest = start;
@@ -258,16 +267,27 @@ impl Cursor<'_> {
     /// One argument, or several with commas between them.
     fn argument_list(&mut self) -> Option<Expression> {
         let mut items = vec![self.argument()?];
+        let mut has_spaces = false;
         loop {
             let end = self.rest;
             self.skip_blanks()?;
             if !self.eat(",") {
                 self.rest = end;
-                return if items.len() == 1 { items.pop() } else { Some(Expression::List(items)) };
+                return if items.len() == 1 {
+                    items.pop()
+                } else {
+                    Some(Expression::List { items, has_spaces })
+                };
             }
             self.skip_lines()?;
-            items.push(self.argument()?);
+            has_spaces |= self.since(end) != ",";
+            items.push(self.argument_without_dash()?);
         }
+    }
+
+    /// For a place that has no parameters. PowerShell still splits a word with a dash there as it splits one.
+    fn argument_without_dash(&mut self) -> Option<Expression> {
+        if self.is_at(is_dash) { None } else { self.argument() }
     }
 
     /// Returns whether there was one. Its file, if it has one, is added to `targets`.
@@ -280,7 +300,7 @@ impl Cursor<'_> {
         if !self.eat_any(&[">&1", ">&2"]) {
             self.eat_any(&[">>", ">"]);
             self.skip_blanks()?;
-            targets.push(self.argument()?);
+            targets.push(self.argument_without_dash()?);
         }
         Some(true)
     }

@@ -59,7 +59,10 @@ pub enum Expression {
     },
     Variable(Variable),
     /// Values with commas between them.
-    List(Vec<Expression>),
+    List {
+        items: Vec<Expression>,
+        has_spaces: bool,
+    },
     /// `(…)`, `$(…)` or `@(…)`.
     Group(Vec<Statement>),
     /// `{…}`, which runs whenever and as often as its receiver likes.
@@ -98,4 +101,26 @@ pub enum Variable {
     Environment(String),
     /// One in another scope or on another drive. `${C:\a.txt}` is that file's content.
     Qualified,
+}
+
+impl Statement {
+    /// The expression, if the statement is nothing more.
+    pub fn as_expression(&self) -> Option<&Expression> {
+        let Self::Chain(pipelines) = self else { return None };
+        let [Pipeline { stages, .. }] = &pipelines[..] else { return None };
+        match &stages[..] {
+            [Stage { source: Source::Value(value), targets }] if targets.is_empty() => Some(value),
+            _ => None,
+        }
+    }
+}
+
+impl Expression {
+    /// The text, if this is a string with nothing to expand.
+    pub fn as_literal(&self) -> Option<&str> {
+        match self {
+            Self::Text { pieces, .. } if let [Piece::Literal(text)] = &pieces[..] => Some(text),
+            _ => None,
+        }
+    }
 }

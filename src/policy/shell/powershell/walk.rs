@@ -1,10 +1,11 @@
 //! Following a script's tree, and recording all that it could do.
 
-use super::arguments::Given;
+use super::arguments::{Given, Spelling};
 use super::cmdlets::{self, Cmdlet, Kind, Twin};
 use super::commands::Command;
 use super::dotnet;
 use super::invocation::Edition;
+use super::objects::Objects;
 use super::tree::{Access, Argument, Expression, Piece, Pipeline, Source, Statement, Variable};
 use super::twins::wildcard_path;
 use super::variables::{Variables, steers_powershell};
@@ -19,9 +20,7 @@ pub struct Walk<'a> {
     variables: Variables,
     /// Whether a block that stands here runs here. One that is kept could run later, in another folder.
     runs_blocks: bool,
-    /// `Replace` on a string only computes, but on a file's object it overwrites another file.
-    may_replace_file: bool,
-    has_file_objects: bool,
+    objects: Objects,
 }
 
 impl<'a> Walk<'a> {
@@ -32,8 +31,7 @@ impl<'a> Walk<'a> {
             edition,
             variables: Variables::default(),
             runs_blocks: false,
-            may_replace_file: false,
-            has_file_objects: false,
+            objects: Objects::default(),
         }
     }
 
@@ -45,16 +43,16 @@ impl<'a> Walk<'a> {
                     target: Expression::Variable(Variable::Plain(name)),
                     replaces: true,
                     value,
-                } if let Some(text) = constant(value)
+                } if let Some(text) = value.as_expression().and_then(Expression::as_literal)
                     && !steers_powershell(name) =>
                 {
                     self.variables.forget(name);
-                    self.variables.set(name, text);
+                    self.variables.set(name, text.to_owned());
                 }
                 _ => drop(self.statement(statement)),
             }
         }
-        if self.may_replace_file && self.has_file_objects {
+        if self.objects.may_be_misused() {
             self.not_understood();
         }
     }
@@ -197,11 +195,22 @@ impl<'a> Walk<'a> {
         match &cmdlet.kind {
             Kind::Files(files) => {
                 let passes_on = command.parameters().any(|name| name.to_lowercase().starts_with("pas"));
-                self.has_file_objects |= passes_on || matches!(files.twin, Twin::List | Twin::Create);
+                self.objects.has_files |= passes_on || matches!(files.twin, Twin::List | Twin::Create);
             }
             Kind::ForEach if !arguments.iter().all(calls_no_method) => self.not_understood(),
+            Kind::PathText if command.parameters().any(|name| name.starts_with(['r', 'R'])) => {
+                self.not_understood()
+            }
+            Kind::GetCommand => {
+                self.objects.has_commands = true;
+                // Given the path of a script, it shows what is in it.
+                let is_name = |word: &Word| word.form != Form::Unknown && !word.text.contains(['/', '\\']);
+                if !command.arguments.iter().flat_map(Given::words).all(is_name) {
+                    self.not_understood();
+                }
+            }
             Kind::PopLocation => self.script.folders.clone_from(&self.visited),
-            Kind::Computes | Kind::ForEach => {}
+            Kind::Computes | Kind::ForEach | Kind::PathText => {}
             Kind::RunsCode | Kind::StartProcess | Kind::Other => self.variables.forget_all(),
         }
     }
@@ -213,8 +222,12 @@ impl<'a> Walk<'a> {
                 Given::Parameter { name: name.clone(), value: value.as_ref().map(|value| self.value(value)) }
             }
             Argument::Value(value) => {
-                let is_quoted = matches!(value, Expression::Text { is_quoted: true, .. });
-                Given::Value { words: self.value(value), is_quoted }
+                let spelling = match value {
+                    Expression::Text { is_quoted: true, .. } => Spelling::Quoted,
+                    Expression::List { has_spaces: false, .. } => Spelling::ListWithoutSpaces,
+                    _ => Spelling::Other,
+                };
+                Given::Value { words: self.value(value), spelling }
             }
         });
         let given = given.collect();
@@ -251,10 +264,13 @@ impl<'a> Walk<'a> {
 
     /// One word, or a word for each item of a list.
     fn value(&mut self, expression: &Expression) -> Vec<Word> {
+        self.objects.note(expression, self.runs_blocks);
         match expression {
             Expression::Text { pieces, is_quoted } => return vec![self.text(pieces, *is_quoted)],
             Expression::Variable(variable) => return vec![self.variable(variable)],
-            Expression::List(items) => return items.iter().flat_map(|item| self.value(item)).collect(),
+            Expression::List { items, .. } => {
+                return items.iter().flat_map(|item| self.value(item)).collect();
+            }
             Expression::Group(statements) => return self.statements(statements),
             Expression::Block(body) => {
                 if !self.runs_blocks {
@@ -272,6 +288,8 @@ impl<'a> Walk<'a> {
     }
 
     fn text(&mut self, pieces: &[Piece], is_quoted: bool) -> Word {
+        // Whatever is put in a string becomes text, so no block in it is run.
+        let runs_blocks = std::mem::replace(&mut self.runs_blocks, false);
         let mut word = Word::literal("");
         for (at, piece) in pieces.iter().enumerate() {
             let part = match piece {
@@ -290,6 +308,7 @@ impl<'a> Walk<'a> {
             word.text += &part.text;
             word.form = word.form.max(part.form);
         }
+        self.runs_blocks = runs_blocks;
         if !is_quoted && word.text.contains(['*', '?']) && word.text != "?" {
             word.form = word.form.max(Form::Pattern);
         }
@@ -301,7 +320,10 @@ impl<'a> Walk<'a> {
             Variable::Plain(name) if name == "home" => Word::literal("~"),
             Variable::Plain(name) if name == "pwd" => Word::literal("."),
             Variable::Plain(name) => self.variables.value(name).map_or_else(Word::unknown, Word::literal),
-            Variable::Environment(name) if name == "USERPROFILE" => Word::literal("~"),
+            // Only Windows is sure to have it.
+            Variable::Environment(name) if name == "USERPROFILE" => {
+                Word { text: "~".to_owned(), form: if cfg!(windows) { Form::Literal } else { Form::Unknown } }
+            }
             Variable::Environment(name) => {
                 self.script.parts.push(Part::Get(name.clone()));
                 Word::unknown()
@@ -316,15 +338,14 @@ impl<'a> Walk<'a> {
     fn accesses(&mut self, target: &Expression, steps: &[Access]) {
         let runs_blocks = std::mem::replace(&mut self.runs_blocks, false);
         self.value(target);
-        let mut is_text = matches!(target, Expression::Text { .. } | Expression::Type(_));
         for (at, step) in steps.iter().enumerate() {
             match step {
-                Access::Property(name) => is_text = dotnet::is_text_property(name),
+                Access::Property(_) => {}
                 Access::Index(index) => drop(self.statements(index)),
                 Access::Method { name, arguments } => {
                     self.statements(arguments);
                     match (name.as_str(), target) {
-                        ("replace", _) => self.may_replace_file |= !is_text,
+                        ("replace", _) => self.objects.note_replace(arguments),
                         ("new", Expression::Type(kind)) if at == 0 && dotnet::is_encoding(kind) => {}
                         _ if dotnet::is_harmless_method(name) => {}
                         _ if dotnet::may_run_code(name) => self.script.unknown_call(),
@@ -345,30 +366,10 @@ fn single(mut words: Vec<Word>) -> Word {
     }
 }
 
-/// The text of a statement that is only a string with nothing to expand.
-fn constant(statement: &Statement) -> Option<String> {
-    let Statement::Chain(pipelines) = statement else { return None };
-    let [Pipeline { stages, .. }] = &pipelines[..] else { return None };
-    match &stages[..] {
-        [stage] if let Source::Value(value) = &stage.source => {
-            literal(value).filter(|_| stage.targets.is_empty())
-        }
-        _ => None,
-    }
-    .map(str::to_owned)
-}
-
-fn literal(expression: &Expression) -> Option<&str> {
-    match expression {
-        Expression::Text { pieces, .. } if let [Piece::Literal(text)] = &pieces[..] => Some(text),
-        _ => None,
-    }
-}
-
 /// Whether it is one command and `| Out-Null`, as is usual after `Push-Location`.
 fn is_silenced(pipeline: &Pipeline) -> bool {
     let is_out_null =
-        |name: &Expression| literal(name).is_some_and(|name| name.eq_ignore_ascii_case("Out-Null"));
+        |name: &Expression| name.as_literal().is_some_and(|name| name.eq_ignore_ascii_case("Out-Null"));
     matches!(&pipeline.stages[..], [_, last] if matches!(&last.source, Source::Command { name, .. } if is_out_null(name)))
 }
 
@@ -380,7 +381,7 @@ fn calls_no_method(argument: &Argument) -> bool {
         }
         Argument::Value(Expression::Block(_)) => true,
         Argument::Value(value) => {
-            literal(value).is_some_and(|name| dotnet::is_text_property(&name.to_lowercase()))
+            value.as_literal().is_some_and(|name| dotnet::is_property(&name.to_lowercase()))
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Parsing strings, words with no quotes, and variables. A backslash is an ordinary character in all of them.
 
-use super::cursor::{Cursor, ends_word, is_double_quote, is_line_break, is_quote, is_single_quote};
+use super::cursor::{Cursor, ends_word, is_dash, is_double_quote, is_line_break, is_quote, is_single_quote};
 use super::tree::{Expression, Piece, Variable};
 
 #[derive(Default)]
@@ -29,6 +29,19 @@ impl Cursor<'_> {
     /// A word that does not start with a quote, though it may hold some.
     pub fn bare_word(&mut self) -> Option<Expression> {
         let start = self.rest;
+        // PowerShell makes a word of its own of the first character of these.
+        let is_dot_alone = start
+            .strip_prefix('.')
+            .is_some_and(|rest| rest.starts_with(|next| next == '$' || is_quote(next)));
+        // It reads `:name` as a label, and two dashes of any kind as `--`.
+        let is_label = start
+            .strip_prefix(':')
+            .is_some_and(|rest| rest.starts_with(|next: char| next.is_alphabetic() || next == '_'));
+        let has_odd_dash =
+            start.starts_with(is_dash) && start.chars().take(2).any(|next| is_dash(next) && next != '-');
+        if is_dot_alone || start.starts_with(']') || is_label || has_odd_dash {
+            return None;
+        }
         let mut pieces = Pieces::default();
         while let Some(character) = self.peek().filter(|next| !ends_word(*next)) {
             if is_quote(character) {
