@@ -80,8 +80,10 @@ fn address(backend: &Backend, config: &Config) -> Result<Address, Failure> {
     };
     // The text is not quoted, as it may hold a password.
     let address = Address::parse(base).ok_or_else(|| {
-        Failure::invalid(format!("Bad configuration: {source} is not an http or https address."))
-            .and("Give one such as http://localhost:11434/v1.")
+        Failure::invalid(
+            format!("Bad configuration: {source} is not an http or https address."),
+            "Give one such as http://localhost:11434/v1.",
+        )
     })?;
     // The environment's key is for the environment's endpoint.
     let is_another_endpoint =
@@ -96,7 +98,7 @@ fn address(backend: &Backend, config: &Config) -> Result<Address, Failure> {
     };
     let Some(key) = key else { return Ok(address) };
     address.with_key(key).map_err(|_| {
-        Failure::invalid(format!("The key for {name} holds a control character.")).and("Copy it again.")
+        Failure::invalid(format!("The key for {name} holds a control character."), "Copy it again.")
     })
 }
 

@@ -40,9 +40,9 @@ impl ServerProcess {
             format!("Correct command under [mcp_servers.{name}] in {}.", setup.config.path.display());
         let mut env = setup.env.clone();
         server.env.iter().for_each(|(name, value)| env.set(name, value));
-        let path = process::find_all(&server.command, &env)
-            .next()
-            .ok_or_else(|| Failure::failed(format!("'{}' was not found", server.command)).and(&remedy))?;
+        let path = process::find_all(&server.command, &env).next().ok_or_else(|| {
+            Failure::failed(format!("'{}' was not found", server.command)).and(remedy.as_str())
+        })?;
         env.set("PATH", process::path_for(&path, &env));
         let stderr = Tail::default();
         let pipe = Pipe::spawn(Program::new(&path, env, &setup.cwd).args(&server.args), stderr.clone())
