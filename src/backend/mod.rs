@@ -12,7 +12,6 @@ mod cursor;
 mod diagnose;
 mod gemini;
 mod grok;
-mod instructions;
 mod launch;
 mod openai;
 mod opencode;
@@ -23,7 +22,6 @@ mod registry;
 mod rpc;
 mod search;
 mod survey;
-mod text_file;
 mod trusted_folders;
 
 use std::path::{Path, PathBuf};
@@ -40,6 +38,7 @@ use crate::config::Config;
 use crate::domain::{Action, Event, Failure, Usage};
 use crate::policy::Rules;
 use crate::sandbox::{Protection, Seam};
+use crate::{instructions, text_file};
 
 /// How long a backend that is done has to save its conversation and leave.
 const CLOSE_GRACE: Duration = Duration::from_millis(500);

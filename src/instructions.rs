@@ -1,0 +1,31 @@
+//! A project's instruction files, for the built-in agent and for a CLI that drops them with the project's settings.
+
+use std::path::{Path, PathBuf};
+
+use crate::repository::folders_to_top;
+use crate::text_file::read_lossy;
+
+/// The files called `name` from the repository's top down to `cwd`. A link counts only if it leads
+/// to Markdown in the repository, or a project could have any file sent to the model.
+pub fn find(cwd: &Path, name: &str) -> Vec<PathBuf> {
+    let folders: Vec<_> = folders_to_top(cwd).collect();
+    let top = folders.last().unwrap_or(&cwd);
+    let is_own = |file: &PathBuf| {
+        dunce::canonicalize(file)
+            .is_ok_and(|real| real.starts_with(top) && real.extension().is_some_and(|end| end == "md"))
+    };
+    let mut files: Vec<_> = folders.iter().map(|folder| folder.join(name)).filter(is_own).collect();
+    files.reverse();
+    files
+}
+
+/// `None` when there is no file to quote.
+pub fn quote(files: &[PathBuf]) -> Option<String> {
+    let quoted = files.iter().filter_map(|file| {
+        Some(format!(
+            "<project-instructions file={file:?}>\n{}\n</project-instructions>",
+            read_lossy(file)?.trim()
+        ))
+    });
+    quoted.reduce(|above, below| format!("{above}\n{below}"))
+}
