@@ -5,7 +5,6 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::Value;
 
-use super::string_at;
 use crate::domain::text::{head, tail};
 use crate::domain::{Failure, Outlook, Reason, Timestamp};
 use crate::process::Exit;
@@ -134,6 +133,11 @@ pub fn no_response(message: &str) -> Failure {
     Failure { outlook: Outlook::NoResponse, ..known(Reason::Unreachable, message) }
 }
 
+/// The failure of a message that we depend on, and that is not in the form that we know.
+pub fn unreadable(what: &str, error: &serde_json::Error) -> Failure {
+    Failure::failed(format!("its {what} cannot be read: {}", head(&error.to_string(), MAX_CAUSE_BYTES)))
+}
+
 /// The failure of a request that a CLI will make again, as it does only when the fault may pass.
 pub fn retried(failure: Failure) -> Failure {
     match failure.reason {
@@ -196,8 +200,9 @@ fn wait_in(message: &str) -> Option<std::time::Duration> {
 fn plain(message: &str) -> String {
     let unwrapped = message.find('{').and_then(|start| {
         let mut values = serde_json::Deserializer::from_str(&message[start..]).into_iter::<Value>();
-        let sentence = string_at(&values.next()?.ok()?, "/error/message")?;
-        Some(format!("{}{}{}", &message[..start], plain(&sentence), &message[start + values.byte_offset()..]))
+        let body = values.next()?.ok()?;
+        let sentence = body["error"]["message"].as_str().filter(|sentence| !sentence.is_empty())?;
+        Some(format!("{}{}{}", &message[..start], plain(sentence), &message[start + values.byte_offset()..]))
     });
     unwrapped.unwrap_or_else(|| message.to_owned())
 }

@@ -1,8 +1,12 @@
 //! JSON-RPC over a program's pipes. Messages are pulled one at a time, so they stay in order.
 
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{diagnose, text_at};
+use super::diagnose;
 use crate::domain::Failure;
 use crate::process::Pipe;
 
@@ -25,9 +29,97 @@ pub enum Incoming {
     },
 }
 
+/// Deals with whatever else the program sends while we wait for it.
+#[async_trait(?Send)]
+pub trait Listener {
+    /// The program waits until [`Rpc::respond`] is called with this id, here or in a later method.
+    async fn on_request(&mut self, rpc: &Rpc, id: Value, _method: &str, _params: Value) {
+        rpc.respond(&id, Err(unknown_method()));
+    }
+
+    async fn on_notification(&mut self, _rpc: &Rpc, _method: &str, _params: Value) {}
+
+    /// How long the program may send nothing before [`Self::on_silence`] is called.
+    fn longest_silence(&self) -> Option<Duration> {
+        None
+    }
+
+    /// An error ends the wait. Otherwise this is called again after each further silence.
+    async fn on_silence(&mut self, _rpc: &Rpc) -> Result<(), Failure> {
+        Ok(())
+    }
+}
+
+/// Refuses every request, and drops every notification.
+pub struct Unattended;
+
+impl Listener for Unattended {}
+
+/// Why a call has no result.
+#[derive(Debug)]
+pub enum CallError {
+    /// The program answered with this error object, and can be called again.
+    Refused(Value),
+    /// The program ended, its result could not be read, or the listener gave up.
+    Failed(Failure),
+}
+
+impl From<CallError> for Failure {
+    fn from(error: CallError) -> Self {
+        match error {
+            CallError::Refused(error) => failure(&error),
+            CallError::Failed(failure) => failure,
+        }
+    }
+}
+
 impl Rpc {
     pub fn new(pipe: Pipe) -> Self {
         Self { pipe, last_id: 0 }
+    }
+
+    /// Sends a request and waits for its result.
+    pub async fn call<T: DeserializeOwned>(
+        &mut self,
+        method: &str,
+        params: Value,
+        listener: &mut dyn Listener,
+    ) -> Result<T, CallError> {
+        self.request(method, params);
+        let result = self.response(listener).await?;
+        serde_json::from_value(result)
+            .map_err(|error| CallError::Failed(diagnose::unreadable(&format!("reply to {method}"), &error)))
+    }
+
+    /// Waits for the result of the latest request, also after an earlier wait for it was cancelled.
+    pub async fn response(&mut self, listener: &mut dyn Listener) -> Result<Value, CallError> {
+        loop {
+            if let Some(response) = self.listen_once(listener).await.map_err(CallError::Failed)? {
+                return response.map_err(CallError::Refused);
+            }
+        }
+    }
+
+    /// Gives the listener one message or one silence. The response to the latest request is returned instead.
+    pub async fn listen_once(
+        &mut self,
+        listener: &mut dyn Listener,
+    ) -> Result<Option<Result<Value, Value>>, Failure> {
+        let incoming = match listener.longest_silence() {
+            Some(limit) => tokio::time::timeout(limit, self.next()).await.ok(),
+            None => Some(self.next().await),
+        };
+        match incoming.transpose()? {
+            Some(Incoming::Response(response)) => return Ok(Some(response)),
+            Some(Incoming::Request { id, method, params }) => {
+                listener.on_request(self, id, &method, params).await
+            }
+            Some(Incoming::Notification { method, params }) => {
+                listener.on_notification(self, &method, params).await
+            }
+            None => listener.on_silence(self).await?,
+        }
+        Ok(None)
     }
 
     /// Sends a request. The response to any earlier one is ignored from now on.
@@ -71,5 +163,6 @@ pub fn unknown_method() -> Value {
 pub fn failure(error: &Value) -> Failure {
     let details =
         error.pointer("/data/details").or(error.get("data")).and_then(Value::as_str).unwrap_or_default();
-    diagnose::failure(error["code"].as_u64(), &format!("{} {details}", text_at(error, "/message")))
+    let message = error["message"].as_str().unwrap_or_default();
+    diagnose::failure(error["code"].as_u64(), &format!("{message} {details}"))
 }

@@ -67,14 +67,7 @@ impl Thread {
     }
 
     async fn call(&mut self, method: &str, params: Value) -> Result<Value, Failure> {
-        self.rpc.request(method, params);
-        loop {
-            match self.rpc.next().await? {
-                Incoming::Response(reply) => return reply.map_err(|error| rpc::failure(&error)),
-                Incoming::Request { id, .. } => self.rpc.respond(&id, Err(rpc::unknown_method())),
-                Incoming::Notification { .. } => {}
-            }
-        }
+        Ok(self.rpc.call(method, params, &mut rpc::Unattended).await?)
     }
 
     async fn overrides(&mut self) -> Result<Value, Failure> {
