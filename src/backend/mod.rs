@@ -32,7 +32,7 @@ pub use survey::{Standby, Survey};
 
 use crate::config::Config;
 use crate::domain::{Action, Event, Failure, Usage};
-use crate::policy::Rules;
+use crate::policy::{Provided, Rules};
 use crate::sandbox::{Protection, Seam};
 
 /// How long a backend that is done has to save its conversation and leave.
@@ -71,6 +71,11 @@ pub trait Driver: Sync {
     /// The first words of the commands that the project's settings deny, if the CLI cannot be given them.
     fn projects_deny_rules(&self, _launch: &Launch) -> Vec<String> {
         Vec::new()
+    }
+
+    /// The files and tools that the CLI tells its model to use.
+    fn provided(&self, _launch: &Launch) -> Provided {
+        Provided::default()
     }
 
     /// Which of the config's `base_url` and `api_key_env` it uses.

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod builds;
+mod cli;
 mod commands;
 mod confined;
 mod credentials;
@@ -18,6 +19,7 @@ mod shell;
 mod suggest;
 mod word;
 
+pub use cli::{Files, Provided, script_in_trusted_shell};
 pub use commands::only_reads;
 pub use confined::{Leave, WayOut};
 pub use credentials::{is_credential, without_credentials, without_model_keys};

@@ -4,8 +4,8 @@ use std::ffi::OsStr;
 use std::fs;
 use std::path::{Component, Path, PathBuf};
 
-use super::SecretPaths;
 use super::secrets::ends_with_any;
+use super::{Provided, SecretPaths};
 use crate::config::Config;
 use crate::domain::Failure;
 
@@ -27,7 +27,7 @@ pub enum Zone {
     /// In the workspace, and one of the [`CONTROLS`] or our own configuration.
     Control,
     Git,
-    /// Under one of `extra_read_roots`.
+    /// Under one of `extra_read_roots`, or among the files that the CLI provides.
     Extra,
     Outside,
 }
@@ -67,6 +67,7 @@ pub struct Place {
 pub struct Bounds {
     pub root: PathBuf,
     pub secrets: SecretPaths,
+    pub provided: Provided,
     given_root: PathBuf,
     extra: Vec<PathBuf>,
     own: Vec<PathBuf>,
@@ -88,6 +89,7 @@ impl Bounds {
             secrets: SecretPaths::new(&config.settings.secret_paths)?,
             extra: config.settings.extra_read_roots.iter().filter_map(|path| real(path)).collect(),
             own: store.iter().filter(|path| !root.starts_with(path)).cloned().collect(),
+            provided: Provided::default(),
             store,
             home: config.env.home(),
             given_root,
@@ -113,7 +115,8 @@ impl Bounds {
         let names = [self.relative(&given), self.relative(&real)];
         let zones = names.map(Zone::by_name);
         let zone = if !real.starts_with(&self.root) {
-            if self.extra.iter().any(|root| real.starts_with(root)) { Zone::Extra } else { Zone::Outside }
+            let is_extra = self.extra.iter().any(|root| real.starts_with(root));
+            if is_extra || self.provided.has_file(&given, &real) { Zone::Extra } else { Zone::Outside }
         } else if zones.contains(&Zone::Git) {
             Zone::Git
         } else if zones.contains(&Zone::Control) || self.own.iter().any(|own| real.starts_with(own)) {

@@ -155,6 +155,7 @@ impl Rules {
             Action::Edit { path } => (ToolKind::Edit, self.judge_edit(path)),
             Action::Run { command } => return self.judge_command(command, Path::new("")),
             Action::Fetch { .. } => (ToolKind::Web, self.beyond("use the web", None)),
+            Action::Tool { name } if self.bounds.provided.has_tool(name) => return Verdict::Allow,
             Action::Tool { .. } => (ToolKind::Mcp, self.beyond("use other tools", None)),
         };
         if self.tools.allows(kind) { verdict } else { withheld(kind) }
