@@ -5,11 +5,14 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::Value;
 
-use crate::domain::text::{head, tail};
+use crate::domain::text::{head, one_line, tail};
 use crate::domain::{Failure, Outlook, Reason, Timestamp};
 use crate::process::Exit;
 
 const MAX_CAUSE_BYTES: usize = 1500;
+
+/// Why an answer is unfinished.
+pub const OUTPUT_LIMIT: &str = "the model reached its limit on output tokens";
 
 /// Phrases in lower case, and what each tells. The first row with a match wins.
 const SIGNS: &[(Reason, Outlook, &[&str])] = &[
@@ -136,6 +139,13 @@ pub fn no_response(message: &str) -> Failure {
 /// The failure of a message that we depend on, and that is not in the form that we know.
 pub fn unreadable(what: &str, error: &serde_json::Error) -> Failure {
     Failure::failed(format!("its {what} cannot be read: {}", head(&error.to_string(), MAX_CAUSE_BYTES)))
+}
+
+/// The failure of a prompt that one of the user's hooks has refused, for this `reason`.
+pub fn blocked_by_hook(cli: &str, reason: &str) -> Failure {
+    let cause =
+        format!("A hook in {cli}'s settings kept the prompt from the model: {}", one_line(reason, 1000));
+    Failure::new(Reason::InvalidRequest, cause).and("Do as it says, or use another `backend`.")
 }
 
 /// The failure of a request that a CLI will make again, as it does only when the fault may pass.

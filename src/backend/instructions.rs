@@ -27,3 +27,9 @@ pub fn quote(files: &[PathBuf]) -> Option<String> {
     });
     quoted.reduce(|above, below| format!("{above}\n{below}"))
 }
+
+/// claude and codex read such a file as UTF-8, which leaves nothing that a model can follow.
+pub fn is_utf16(file: &Path) -> bool {
+    let bytes = super::text_file::read_bytes(file).unwrap_or_default();
+    encoding_rs::Encoding::for_bom(&bytes).is_some_and(|(encoding, _)| encoding != encoding_rs::UTF_8)
+}

@@ -15,6 +15,7 @@ mod launch;
 mod openai;
 mod opencode;
 mod probe;
+mod reading;
 mod registry;
 mod rpc;
 mod survey;

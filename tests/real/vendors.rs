@@ -1,5 +1,9 @@
 //! What only one CLI does.
 
+mod claude;
+mod codex;
+mod recording;
+
 use crate::rig::*;
 use crate::settings::{hook_at, set};
 use crate::support::sandbox::Ran;

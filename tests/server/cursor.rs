@@ -159,3 +159,61 @@ fn an_untrusted_folder_is_refused_for_claudes_hooks_and_not_for_its_other_settin
     sandbox.write(".claude/settings.local.json", "\u{feff}{\"hooks\": {\"Stop\": []}}");
     assert_says(&sandbox.server().run(task)["error"], "settings.local.json");
 }
+
+#[test]
+fn a_run_that_ends_on_a_call_gave_no_answer() {
+    let read = json!({"args": {"path": "README.md"}, "result": {"success": {}}});
+    let steps = json!([
+        init(),
+        says("Looking."),
+        call("started", "readToolCall", read.clone()),
+        call("completed", "readToolCall", read),
+        result()
+    ]);
+    assert_has(
+        &cursor().server().run(json!({"prompt": script(steps)})),
+        json!({"status": "error", "reason": "empty"}),
+    );
+}
+
+/// The rules that cursor is given for a task.
+fn permissions(sandbox: &Sandbox, agent: Option<&str>) -> Value {
+    sandbox.server().run(json!({"agent": agent, "prompt": script(json!([init(), result()]))}));
+    let start = last_start(sandbox);
+    let file =
+        std::path::Path::new(start["env"]["CURSOR_CONFIG_DIR"].as_str().unwrap()).join("cli-config.json");
+    serde_json::from_slice::<Value>(&std::fs::read(file).unwrap()).unwrap()["permissions"].take()
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn the_users_settings_are_those_under_xdg_config_home_if_there_are_any() {
+    let sandbox = cursor();
+    let folder = sandbox.home.join("xdg");
+    let sandbox = sandbox.with("XDG_CONFIG_HOME", folder);
+    let denying = |rule: &str| json!({"permissions": {"deny": [rule]}}).to_string();
+    sandbox.write_home(".cursor/cli-config.json", denying("Shell(rm)"));
+    sandbox.write_home("xdg/cursor/auth.json", "{}");
+    assert_eq!(permissions(&sandbox, None)["deny"], json!(["Shell(rm)"]));
+    sandbox.write_home("xdg/cursor/cli-config.json", denying("Shell(cp)"));
+    assert_eq!(permissions(&sandbox, None)["deny"], json!(["Shell(cp)"]));
+}
+
+#[test]
+fn the_users_allow_rules_do_not_widen_an_agents_list_of_commands() {
+    let sandbox = cursor();
+    let users = json!({"permissions": {"allow": ["Shell(just)", "WebFetch(docs.rs)"]}});
+    sandbox.write_home(".cursor/cli-config.json", users.to_string());
+    sandbox.write_home(
+        ".agents/lister.md",
+        "---\nname: lister\ntools: Edit, WebFetch, Bash(ls:*)\n---\nYou list.\n",
+    );
+    assert_eq!(permissions(&sandbox, Some("lister"))["allow"], json!(["Shell(ls)", "WebFetch(docs.rs)"]));
+}
+
+#[test]
+fn an_untrusted_folder_is_refused_for_its_sandbox_settings() {
+    let sandbox = cursor();
+    sandbox.write(".cursor/sandbox.json", "{}");
+    assert_says(&sandbox.server().run(json!({"prompt": "hi"}))["error"], "sandbox.json");
+}

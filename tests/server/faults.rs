@@ -120,7 +120,7 @@ fn flood(megabytes: u64) -> u64 {
     let said =
         json!({"type": "assistant", "message": {"content": [{"type": "text", "text": "x".repeat(3000)}]}});
     let result = json!({"type": "user", "message": {"content": [{"type": "tool_result", "tool_use_id": "1", "content": "y".repeat(2000)}]}});
-    let piece = json!({"type": "stream_event", "event": {"delta": {"text": "z".repeat(5000)}}});
+    let piece = json!({"type": "stream_event", "event": {"type": "content_block_delta", "delta": {"text": "z".repeat(5000)}}});
     peak_after(
         json!([{"raw": format!("{piece}\n{said}\n{result}"), "times": megabytes * 100}, {"text": "end"}]),
     )

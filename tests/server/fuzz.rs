@@ -7,31 +7,32 @@ use crate::*;
 fn samples(backend: &str) -> Value {
     let update =
         |update: Value| json!({"method": "session/update", "params": {"sessionId": "s", "update": update}});
-    let item = |method: &str, item: Value| json!({"method": method, "params": {"item": item}});
+    let item =
+        |method: &str, item: Value| json!({"method": method, "params": {"threadId": "fake", "item": item}});
     let usage = json!({"input_tokens": 1, "cache_read_input_tokens": 1, "output_tokens": 1, "inputTokens": 1, "outputTokens": 1});
     match backend {
         "claude" => json!([
             {"type": "system", "subtype": "init", "session_id": "s", "model": "m"},
             {"type": "system", "subtype": "api_retry", "retry_delay_ms": 1, "error_status": 500, "error": "server_error"},
-            {"type": "stream_event", "event": {"delta": {"text": "a"}}},
+            {"type": "stream_event", "event": {"type": "content_block_delta", "delta": {"text": "a"}}},
             {"type": "assistant", "message": {"content": [{"type": "tool_use", "id": "1", "name": "Write", "input": {"file_path": "a"}}]}},
             {"type": "user", "message": {"content": [{"type": "tool_result", "tool_use_id": "1", "is_error": false}]}},
             {"type": "rate_limit_event", "rate_limit_info": {"status": "rejected", "resetsAt": 1}},
             {"type": "control_request", "request_id": "1", "request": {"subtype": "hook_callback", "input": {"tool_name": "Bash", "tool_input": {"command": "ls"}}}},
             {"type": "control_response", "response": {"request_id": "initialize", "response": {}}},
-            {"type": "result", "is_error": false, "result": "a", "usage": usage, "total_cost_usd": 1, "permission_denials": [{"tool_name": "Read", "tool_input": {"file_path": "a"}}]},
+            {"type": "result", "subtype": "success", "is_error": false, "result": "a", "usage": usage, "total_cost_usd": 1, "permission_denials": [{"tool_name": "Read", "tool_input": {"file_path": "a"}}]},
         ]),
         "cursor" => json!([
             {"type": "system", "subtype": "init", "session_id": "s", "model": "m", "apiKeySource": "env"},
             {"type": "assistant", "message": {"content": [{"type": "text", "text": "a"}]}},
             {"type": "tool_call", "subtype": "started", "call_id": "1", "tool_call": {"editToolCall": {"args": {"path": "a"}}}},
             {"type": "tool_call", "subtype": "completed", "call_id": "1", "tool_call": {"shellToolCall": {"result": {"rejected": {"command": "a"}}}}},
-            {"type": "result", "is_error": false, "result": "a", "usage": usage},
+            {"type": "result", "subtype": "success", "is_error": false, "result": "a", "usage": usage},
         ]),
         "codex" => json!([
-            item("item/started", json!({"type": "fileChange", "id": "1", "changes": [{"path": "a", "kind": {"move_path": "b"}}]})),
-            item("item/completed", json!({"type": "commandExecution", "id": "1", "command": "/bin/bash -lc 'a b'", "status": "declined"})),
-            {"id": 9, "method": "item/commandExecution/requestApproval", "params": {"itemId": "1", "command": "ls"}},
+            item("item/started", json!({"type": "fileChange", "id": "1", "status": "inProgress", "changes": [{"path": "a", "diff": "", "kind": {"move_path": "b"}}]})),
+            item("item/completed", json!({"type": "commandExecution", "id": "1", "command": "/bin/bash -lc 'a b'", "cwd": "/", "status": "declined"})),
+            {"id": 9, "method": "item/commandExecution/requestApproval", "params": {"itemId": "1", "command": "ls", "cwd": "/"}},
             {"method": "thread/tokenUsage/updated", "params": {"turnId": "fake", "tokenUsage": {"last": usage}}},
             {"method": "account/rateLimits/updated", "params": {"rateLimits": {"primary": {"usedPercent": 100, "resetsAt": 1}}}},
             {"method": "error", "params": {"willRetry": true, "error": {"message": "a", "codexErrorInfo": {"httpConnectionFailed": {"httpStatusCode": 500}}}}},

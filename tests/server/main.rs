@@ -37,6 +37,7 @@ mod truthful;
 #[cfg(unix)]
 mod versions;
 mod waiting;
+mod wires;
 
 use support::*;
 

@@ -6,10 +6,8 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
-
-use crate::backend::survey::read_json;
-use crate::backend::{Launch, items_at};
+use super::settings::rules_in;
+use crate::backend::Launch;
 
 const FILE_TOOLS: [&str; 6] = ["Read", "Edit", "Write", "NotebookEdit", "Grep", "Glob"];
 
@@ -18,27 +16,20 @@ pub fn all(launch: &Launch, users: impl Iterator<Item = PathBuf>) -> BTreeSet<St
     let mut rules = BTreeSet::new();
     for file in users {
         let top = file.parent().unwrap_or(&file);
-        rules.extend(in_file(&file).iter().flat_map(|rule| spellings(rule, top, &launch.origin, launch)));
+        rules.extend(
+            rules_in(&file, "deny").iter().flat_map(|rule| spellings(rule, top, &launch.origin, launch)),
+        );
     }
     for folder in launch.project_folders() {
         let files = ["settings.json", "settings.local.json"].map(|name| folder.join(".claude").join(name));
         rules.extend(
             files
                 .iter()
-                .flat_map(|file| in_file(file))
+                .flat_map(|file| rules_in(file, "deny"))
                 .flat_map(|rule| spellings(&rule, folder, folder, launch)),
         );
     }
     rules
-}
-
-/// Only texts, since claude drops all of our settings if one value has the wrong type.
-fn in_file(file: &Path) -> Vec<String> {
-    items_at(&read_json(file), "/permissions/deny")
-        .iter()
-        .filter_map(Value::as_str)
-        .map(str::to_owned)
-        .collect()
 }
 
 /// The rule, with its path made absolute and also as it is in the worktree. In claude's rules `//a` is

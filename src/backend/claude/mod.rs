@@ -1,14 +1,21 @@
 //! Claude Code as a persistent stream-json process, at Anthropic or at another vendor's endpoint.
 
 mod answer;
+mod approval;
 mod denials;
 mod endpoint;
+mod errors;
+mod messages;
 mod overrides;
+mod reader;
 mod settings;
 mod shell;
+mod stream;
+#[cfg(test)]
+mod tests;
 mod tools;
+mod unread;
 mod usage;
-mod wire;
 
 use std::path::PathBuf;
 
@@ -16,13 +23,17 @@ use async_trait::async_trait;
 use serde_json::Value;
 
 use self::endpoint::{Endpoint, Vendor};
+use self::reader::Prices;
 use self::settings::Settings;
+use self::stream::{Setup, Stream};
+use self::unread::Project;
 use super::{
     Backend, Conversation, Driver, Enforcement, FailedPrompt, Launch, Profile, Reporting, RolePlace, Survey,
     Vendors,
 };
 use crate::config::Config;
-use crate::domain::{Failure, Permission, Reason, ToolKind};
+use crate::domain::{Failure, Reason, ToolKind};
+use crate::policy::Provided;
 use crate::process::Program;
 use crate::sandbox::{Protection, Seam};
 
@@ -36,14 +47,7 @@ const PROFILE: Profile = Profile {
     install: "Install it with `npm install -g @anthropic-ai/claude-code`.",
     login: "Run `claude auth login`, or set a valid ANTHROPIC_API_KEY.",
     vendors: Vendors::One,
-    knows_model: |model| {
-        let alias = model.trim_end_matches("[1m]");
-        // Bedrock puts a region and the vendor first, or names a profile.
-        let is_bedrocks = model.contains("anthropic.claude-") || model.starts_with("arn:aws");
-        model.starts_with("claude-")
-            || is_bedrocks
-            || ["sonnet", "opus", "haiku", "fable", "opusplan"].contains(&alias)
-    },
+    knows_model: is_anthropics,
     takes_effort: |effort| ["low", "medium", "high", "xhigh", "max"].contains(&effort),
     role: RolePlace::System,
     read_only: Enforcement::Held,
@@ -111,12 +115,32 @@ impl Driver for Claude {
         Settings::of(launch).allowed_commands()
     }
 
+    fn provided(&self, launch: &Launch) -> Provided {
+        tools::provided(launch)
+    }
+
     async fn start(&self, launch: Launch, resume: Option<String>) -> Result<Box<dyn Conversation>, Failure> {
         let (mut program, settings) = (program(&launch)?, Settings::of(&launch));
         let endpoint = Endpoint::of(self.vendor.as_ref(), &launch.backend, &launch.config);
-        let files = overrides::add(&mut program, &launch, &settings, endpoint.as_ref())?;
-        Ok(Box::new(wire::Stream::start(launch, program, files, resume, endpoint.is_none())?))
+        // Leaving out the project's settings keeps its hooks from running, and its keys from being used.
+        let project =
+            if settings.is_trusted && endpoint.is_none() { Project::Loaded } else { Project::LeftOut };
+        let files = overrides::add(&mut program, &launch, &settings, endpoint.as_ref(), project)?;
+        let prices = if endpoint.is_none() { Prices::Right } else { Prices::Wrong };
+        Ok(Box::new(Stream::start(launch, Setup { program, _files: files, project, prices }, resume)?))
     }
+}
+
+fn is_anthropics(model: &str) -> bool {
+    const ALIASES: [&str; 5] = ["sonnet", "opus", "haiku", "fable", "opusplan"];
+    // Bedrock puts a region and the vendor first. The ARN of a profile does not say whose model it is.
+    let is_bedrocks =
+        model.contains("anthropic.claude-") || (model.starts_with("arn:aws") && !model.contains("openai."));
+    let is_vertexs = model.contains("publishers/anthropic/models/");
+    model.starts_with("claude-")
+        || is_bedrocks
+        || is_vertexs
+        || ALIASES.contains(&model.trim_end_matches("[1m]"))
 }
 
 fn program(launch: &Launch) -> Result<Program, Failure> {
@@ -133,14 +157,6 @@ fn program(launch: &Launch) -> Result<Program, Failure> {
         .args(["--tools", &tools::offered(launch).join(",")])
         .option("--model", launch.model.as_ref())
         .option("--effort", launch.effort.as_ref());
-    // A background command would end the turn early, and then start another of its own accord.
-    program.env.set("CLAUDE_CODE_DISABLE_BACKGROUND_TASKS", "1");
-    // Its prompt would send the model to a memory folder outside the workspace, where it may not write.
-    if launch.level < Permission::Yolo {
-        program.env.set("CLAUDE_CODE_DISABLE_AUTO_MEMORY", "1");
-    }
-    // The rules read a command's paths from the workspace, so a `cd` must not outlive its command.
-    program.env.set("CLAUDE_BASH_MAINTAIN_PROJECT_WORKING_DIR", "1");
     if !launch.offers(ToolKind::Mcp) {
         program.args(["--strict-mcp-config"]);
     }

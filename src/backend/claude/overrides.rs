@@ -8,14 +8,15 @@ use tempfile::TempPath;
 
 use super::endpoint::{self, BASE_URL, Endpoint};
 use super::settings::Settings;
+use super::unread::Project;
+use crate::backend::Launch;
 use crate::backend::survey::read_json;
-use crate::backend::{Launch, items_at};
-use crate::domain::{Failure, ToolKind};
+use crate::domain::{Failure, Permission, ToolKind};
 use crate::files;
 use crate::process::Program;
 
 /// Has claude read the CLAUDE.md of an added folder, though not those of the folders above it.
-pub const ADDED_INSTRUCTIONS: &str = "CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD";
+const ADDED_INSTRUCTIONS: &str = "CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD";
 const API_KEY: &str = "ANTHROPIC_API_KEY";
 /// With one of these on, claude passes over the address that it is given.
 const CLOUDS: [&str; 3] = ["CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY"];
@@ -26,6 +27,7 @@ pub fn add(
     launch: &Launch,
     settings: &Settings,
     endpoint: Option<&Endpoint>,
+    project: Project,
 ) -> Result<Vec<TempPath>, Failure> {
     let unwritable =
         |error| Failure::failed(format!("cannot write in {}: {error}", launch.config.home.display()));
@@ -42,12 +44,12 @@ pub fn add(
         }
         None => with_own_login(launch, settings),
     };
-    if endpoint.is_some() || !settings.is_trusted {
-        // Leaving out the project's settings keeps its hooks from running, but loses CLAUDE.md too.
+    if project == Project::LeftOut {
+        // That loses CLAUDE.md too, which the added folder brings back.
         program.args(["--setting-sources", "user"]).option("--add-dir", Some(&launch.cwd));
         program.env.set(ADDED_INSTRUCTIONS, "1");
     }
-    let mut servers = items_at(&overrides, "/deniedMcpServers").to_vec();
+    let mut servers = overrides["deniedMcpServers"].as_array().cloned().unwrap_or_default();
     servers.push(json!({"serverName": "understudy"}));
     overrides["deniedMcpServers"] = servers.into();
     table(&mut overrides, "permissions")["deny"] = json!(settings.denied);
@@ -63,6 +65,10 @@ pub fn add(
     // Anyone can see an argument, but a claude on another machine cannot read our file.
     let is_rules = |key: &String| key == "permissions" || key == "deniedMcpServers";
     let has_only_rules = overrides.as_object().is_some_and(|overrides| overrides.keys().all(is_rules));
+    for name in switches(launch) {
+        program.env.set(name, "1");
+        table(&mut overrides, "env")[name] = "1".into();
+    }
     if has_only_rules && launch.backend.settings.args.is_some() {
         program.option("--settings", Some(overrides.to_string()));
     } else {
@@ -70,6 +76,21 @@ pub fn add(
         program.option("--settings", files.last());
     }
     Ok(files)
+}
+
+/// The variables that must be on, whatever `env` in the user's settings says.
+fn switches(launch: &Launch) -> Vec<&'static str> {
+    let mut names = vec![
+        // A background command would end the turn early, and then start another of its own accord.
+        "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS",
+        // The rules read a command's paths from the workspace, so a `cd` must not outlive its command.
+        "CLAUDE_BASH_MAINTAIN_PROJECT_WORKING_DIR",
+    ];
+    // Its prompt would send the model to a memory folder outside the workspace, where it may not write.
+    if launch.level < Permission::Yolo {
+        names.push("CLAUDE_CODE_DISABLE_AUTO_MEMORY");
+    }
+    names
 }
 
 /// The file that `AGENTS_SETTINGS_PATH` names, and what the backend's own table says of its endpoint.

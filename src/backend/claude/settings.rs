@@ -7,8 +7,10 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::{denials, endpoint};
+use crate::backend::reading::or_default;
 use crate::backend::survey::{read, read_json};
-use crate::backend::{Launch, Standby, Survey, items_at};
+use crate::backend::{Launch, Standby, Survey};
+use crate::repository::Repository;
 
 pub struct Settings {
     pub is_trusted: bool,
@@ -18,8 +20,12 @@ pub struct Settings {
     /// The MCP servers that `.claude.json` defines for the user and this project, and those that it turns off.
     servers: Map<String, Value>,
     disabled_servers: Vec<String>,
-    /// The user's `.claude` folder, and the project's if it is trusted.
-    folders: Vec<PathBuf>,
+    /// The user's `.claude` folder.
+    users_folder: PathBuf,
+    /// The settings files that claude would read, with the project's if it is trusted. A later one outranks the others.
+    files: Vec<PathBuf>,
+    /// The variables that `.claude.json` sets.
+    variables: Map<String, Value>,
     /// What matters of `.claude.json`, a file that claude rewrites all the time.
     state: String,
 }
@@ -29,6 +35,8 @@ pub struct Settings {
 struct State {
     projects: BTreeMap<PathBuf, Project>,
     mcp_servers: Map<String, Value>,
+    #[serde(deserialize_with = "or_default")]
+    env: Map<String, Value>,
     oauth_account: Account,
     primary_api_key: Option<String>,
 }
@@ -77,23 +85,28 @@ impl Settings {
             &state.oauth_account.organization_uuid,
             &state.primary_api_key,
         );
-        let mut folders = vec![launch.settings_folder("CLAUDE_CONFIG_DIR", ".claude")];
-        folders.extend(is_trusted.then(|| launch.cwd.join(".claude")));
+        let users_folder = launch.settings_folder("CLAUDE_CONFIG_DIR", ".claude");
         let named = launch
             .settings_path()
             .map(|path| if path.is_dir() { path.join("settings.json") } else { path.into() });
-        let users_files = FILES.iter().map(|name| folders[0].join(name)).chain(named.clone());
+        let users_files = FILES.map(|name| users_folder.join(name));
+        let projects_files = if is_trusted { projects_files(&launch.cwd) } else { Vec::new() };
         let disabled =
             projects().flat_map(|it| it.disabled_mcp_servers.iter().chain(&it.disabled_mcpjson_servers));
         let defined = state.mcp_servers.iter().chain(projects().flat_map(|project| &project.mcp_servers));
         Self {
             is_trusted,
-            denied: denials::all(launch, users_files),
+            denied: denials::all(launch, users_files.iter().cloned().chain(named.clone())),
             servers: defined.map(|(name, server)| (name.clone(), server.clone())).collect(),
             disabled_servers: disabled.cloned().collect(),
+            files: users_files.into_iter().chain(projects_files).chain(named.clone()).collect(),
             named,
-            folders,
-            state: format!("{:?}", (is_trusted, servers.collect::<Vec<_>>(), &state.mcp_servers, account)),
+            users_folder,
+            variables: state.env.clone(),
+            state: format!(
+                "{:?}",
+                (is_trusted, servers.collect::<Vec<_>>(), &state.mcp_servers, &state.env, account)
+            ),
         }
     }
 
@@ -101,8 +114,8 @@ impl Settings {
         let mut survey = Survey::new(Standby::WhileGitIsUnchanged);
         survey.value((&self.state, &self.denied));
         let managed = MANAGED.iter().map(|folder| PathBuf::from(folder).join("managed-settings.json"));
-        self.files().chain(managed).for_each(|file| survey.settings(&file));
-        let (user, home) = (&self.folders[0], launch.env().absolute("~"));
+        self.files.iter().cloned().chain(managed).for_each(|file| survey.settings(&file));
+        let (user, home) = (&self.users_folder, launch.env().absolute("~"));
         let mut places: Vec<PathBuf> = MANAGED.iter().map(PathBuf::from).chain([user.clone()]).collect();
         for folder in launch.cwd.ancestors() {
             survey.file(&folder.join(".mcp.json"));
@@ -119,27 +132,28 @@ impl Settings {
         }
         with_imports(files, &home, &mut survey);
         // `--add-dir` brings in an untrusted project's skills too.
-        for folder in [&self.folders[0], &launch.cwd.join(".claude")] {
+        for folder in [&self.users_folder, &launch.cwd.join(".claude")] {
             for part in ["skills", "agents", "commands", "output-styles", "plugins/cache"] {
                 survey.folder(&folder.join(part));
             }
         }
-        survey.file(&self.folders[0].join("plugins/installed_plugins.json"));
-        survey.value(self.folders[0].join(".credentials.json").exists());
+        survey.file(&self.users_folder.join("plugins/installed_plugins.json"));
+        survey.value(self.users_folder.join(".credentials.json").exists());
         survey
     }
 
     pub fn users_folder(&self) -> &Path {
-        &self.folders[0]
+        &self.users_folder
     }
 
     /// The parts of the settings files that cannot name a key or an endpoint, as one object.
     pub fn without_credentials(&self) -> Value {
         let mut carried = json!({"permissions": {}});
         for list in ["allow", "ask"] {
-            carried["permissions"][list] = self.rules(&format!("/permissions/{list}")).into();
+            carried["permissions"][list] = self.rules(list).into();
         }
-        for settings in self.files().map(|file| read_json(&file)) {
+        let in_state = json!({"env": self.variables});
+        for settings in [in_state].into_iter().chain(self.files.iter().map(|file| read_json(file))) {
             let entries = |key: &str| settings[key].as_object().into_iter().flatten();
             for (name, value) in
                 entries("env").filter(|(name, it)| !endpoint::is_routing(name) && it.is_string())
@@ -150,8 +164,9 @@ impl Settings {
                 carried["enabledPlugins"][name] = is_on.clone();
             }
             for (event, hooks) in entries("hooks") {
+                let lists = [&carried["hooks"][event], hooks];
                 carried["hooks"][event] =
-                    [items_at(&carried["hooks"][event], ""), items_at(hooks, "")].concat().into();
+                    lists.into_iter().filter_map(Value::as_array).flatten().cloned().collect();
             }
         }
         carried
@@ -168,24 +183,27 @@ impl Settings {
 
     /// What the user's `Bash(npm test:*)` rules allow. One with no wildcard covers one exact command.
     pub fn allowed_commands(&self) -> Vec<String> {
-        let command =
-            |rule: &Value| Some(rule.as_str()?.strip_prefix("Bash(")?.strip_suffix(')')?.to_owned());
-        self.rules("/permissions/allow").iter().filter_map(command).collect()
+        let command = |rule: &String| Some(rule.strip_prefix("Bash(")?.strip_suffix(')')?.to_owned());
+        self.rules("allow").iter().filter_map(command).collect()
     }
 
-    fn rules(&self, pointer: &str) -> Vec<Value> {
-        self.files()
-            .flat_map(|file| items_at(&read_json(&file), pointer).to_vec())
-            .filter(Value::is_string)
-            .collect()
+    fn rules(&self, list: &str) -> Vec<String> {
+        self.files.iter().flat_map(|file| rules_in(file, list)).collect()
     }
+}
 
-    fn files(&self) -> impl Iterator<Item = PathBuf> {
-        self.folders
-            .iter()
-            .flat_map(move |folder| FILES.map(|name| folder.join(name)))
-            .chain(self.named.clone())
-    }
+/// One list of rules in a settings file. Only texts, since claude drops all of our settings if one value has the wrong type.
+pub fn rules_in(file: &Path, list: &str) -> Vec<String> {
+    let settings = read_json(file);
+    let rules = settings["permissions"][list].as_array().into_iter().flatten();
+    rules.filter_map(Value::as_str).map(str::to_owned).collect()
+}
+
+/// Started in a subfolder, claude also reads the local settings at the top of the repository.
+fn projects_files(cwd: &Path) -> Vec<PathBuf> {
+    let top = Repository::around(cwd).map(|repository| repository.top).filter(|top| top != cwd);
+    let at_top = top.map(|top| top.join(".claude/settings.local.json"));
+    FILES.iter().map(|name| cwd.join(".claude").join(name)).chain(at_top).collect()
 }
 
 /// Surveys instruction files, and any file that an `@path` in them may bring in.

@@ -1,7 +1,5 @@
 //! Getting claude's commands into the sandbox.
 
-use serde_json::Value;
-
 use crate::sandbox::{INSIDE_FUNCTION, Invocation, Seam};
 
 pub static SEAM: Seam =
@@ -20,12 +18,8 @@ pub fn was_stopped_by_guard(result: &str) -> bool {
         && result.trim().lines().count() == 2
 }
 
-/// The input of a call to `Bash`, with the guard at the head of its command.
-pub fn guarded(input: &Value) -> Value {
-    let mut input = input.clone();
-    input["command"] =
-        format!("{}{}", guard(), unguarded(input["command"].as_str().unwrap_or_default())).into();
-    input
+pub fn guarded(command: &str) -> String {
+    guard() + command
 }
 
 pub fn unguarded(command: &str) -> &str {
@@ -57,8 +51,7 @@ mod tests {
     #[test]
     fn a_command_is_found_in_claudes_script_and_never_taken_for_its_set_up() {
         for command in ["ls", "echo 'a' && eval b", "cat <<'EOF'\nit's\nEOF", "x && env", "SNAPSHOT_FILE=x"] {
-            let given =
-                quoted(guarded(&serde_json::json!({"command": command}))["command"].as_str().unwrap());
+            let given = quoted(&guarded(command));
             let script = format!(
                 "source /s.sh || true && {{ 'eval' 'x'; }} && eval {given} < /dev/null && pwd -P >| /tmp/cwd"
             );

@@ -1,13 +1,15 @@
 //! Claude Code's tools in our words.
 
-use std::path::{Component, Path};
+use std::path::{Path, PathBuf};
 
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::{endpoint, shell};
-use crate::backend::{Launch, string_at, text_at};
+use crate::backend::Launch;
+use crate::domain::text::quoted;
 use crate::domain::{Action, Permission, ToolKind};
-use crate::policy::SecretPaths;
+use crate::policy::{Files, Provided};
 
 /// The rest of its tools wait for a person, start turns of their own or delegate again.
 const TOOLS: &[(&str, ToolKind)] = &[
@@ -18,97 +20,152 @@ const TOOLS: &[(&str, ToolKind)] = &[
     ("Write", ToolKind::Edit),
     ("NotebookEdit", ToolKind::Edit),
     ("Bash", ToolKind::Shell),
+    (POWERSHELL, ToolKind::Shell),
     ("WebFetch", ToolKind::Web),
     ("WebSearch", ToolKind::Web),
 ];
 
+/// Its only shell on Windows without Git Bash. Where claude does not have this tool, it passes over the name.
+const POWERSHELL: &str = "PowerShell";
+const SKILL: &str = "Skill";
+/// Through this the model hands in an answer that is held to a schema.
+const STRUCTURED_OUTPUT: &str = "StructuredOutput";
+
 pub fn offered(launch: &Launch) -> Vec<&'static str> {
-    let tools = TOOLS.iter().filter(|(_, kind)| launch.offers(*kind)).map(|(name, _)| *name);
-    // A skill can run commands as it loads, and those do not come to us.
-    let skills = launch.level != Permission::ReadOnly
-        && launch.tools.withheld.is_empty()
-        && !launch.must_see_commands();
-    tools.chain(skills.then_some("Skill")).collect()
+    let withheld = withheld(launch);
+    let tools = TOOLS.iter().map(|(name, _)| *name).filter(|name| !withheld.contains(name));
+    tools.chain(offers_skills(launch).then_some(SKILL)).collect()
 }
 
-pub fn is_withheld(name: &str, launch: &Launch) -> bool {
-    TOOLS.iter().any(|(tool, kind)| *tool == name && !launch.offers(*kind))
+pub fn withheld(launch: &Launch) -> Vec<&'static str> {
+    // claude starts PowerShell itself, and not through the shell that leads into our sandbox.
+    let evades_sandbox = |name: &str| name == POWERSHELL && launch.confinement.is_some();
+    let tools = TOOLS.iter().filter(|(name, kind)| !launch.offers(*kind) || evades_sandbox(name));
+    tools.map(|(name, _)| *name).collect()
 }
 
-pub fn action(name: &str, input: &Value) -> Action {
-    let text = |pointer| text_at(input, pointer).to_owned();
-    match name {
-        "Read" => Action::Read { path: text("/file_path").into() },
-        "Grep" | "Glob" => Action::Search { query: text("/pattern") },
-        "Edit" | "Write" => Action::Edit { path: text("/file_path").into() },
-        "NotebookEdit" => Action::Edit { path: text("/notebook_path").into() },
-        "Bash" => Action::Run { command: shell::unguarded(text_at(input, "/command")).to_owned() },
-        "WebFetch" => Action::Fetch { target: text("/url") },
-        "WebSearch" => Action::Fetch { target: text("/query") },
-        _ => Action::Tool { name: name.to_owned() },
+/// A skill can run commands as it loads, and those do not come to us.
+fn offers_skills(launch: &Launch) -> bool {
+    launch.level != Permission::ReadOnly && launch.tools.withheld.is_empty() && !launch.must_see_commands()
+}
+
+pub fn provided(launch: &Launch) -> Provided {
+    let users = launch.settings_folder("CLAUDE_CONFIG_DIR", ".claude");
+    let mut files = Vec::new();
+    // At another endpoint claude names the same skills by the links in our private folder.
+    for folder in [users, endpoint::private_folder(launch)] {
+        files.extend(["skills", "plugins"].map(|name| Files::SkillsBelow(folder.join(name))));
+        // claude saves a long tool output there, and has the model read it.
+        files.push(Files::InFoldersNamed { root: folder.join("projects"), name: "tool-results" });
+    }
+    let tools = [STRUCTURED_OUTPUT].into_iter().chain(offers_skills(launch).then_some(SKILL));
+    Provided {
+        files,
+        tools: tools.map(str::to_owned).collect(),
+        tool_prefixes: launch.mcp_servers.keys().map(|server| format!("mcp__{server}__")).collect(),
     }
 }
 
-/// What a call needs leave for. A search of a named path reads that path.
-pub fn need(name: &str, input: &Value) -> Action {
-    let pattern =
-        string_at(input, "/pattern").filter(|pattern| name == "Glob" && Path::new(pattern).is_absolute());
-    match (action(name, input), pattern.or(string_at(input, "/path"))) {
-        (Action::Search { .. }, Some(path)) => Action::Read { path: path.into() },
-        (action, _) => action,
-    }
+/// A call to a tool, with the parts of its input that say what it does.
+#[derive(Debug, PartialEq)]
+pub enum Call {
+    Read(PathBuf),
+    Grep(Search),
+    Glob(Search),
+    Edit(PathBuf),
+    Bash(String),
+    PowerShell(String),
+    Fetch(String),
+    Other(String),
 }
 
-/// The input with which an allowed call is to run.
-pub fn as_allowed(name: &str, input: &Value, launch: &Launch) -> Value {
-    match name {
-        "Bash" if input.is_object() && launch.confinement.is_some() => shell::guarded(input),
-        // It searches hidden files too. Of two patterns that match a file, the later one holds.
-        "Grep" if input.is_object() && launch.level != Permission::Yolo => {
-            let (mut input, exclusions) = (input.clone(), launch.search_exclusions().join(" "));
-            let own = text_at(&input, "/glob").trim_end_matches(&exclusions);
-            input["glob"] = format!("{own} {exclusions}").trim().into();
-            input
+#[derive(Debug, PartialEq, Deserialize)]
+pub struct Search {
+    pattern: String,
+    path: Option<PathBuf>,
+    glob: Option<String>,
+}
+
+impl Call {
+    pub fn parse(name: &str, input: &Value) -> serde_json::Result<Self> {
+        #[derive(Deserialize)]
+        struct File {
+            file_path: PathBuf,
         }
-        _ => input.clone(),
-    }
-}
-
-/// Whether a call needs no leave: it serves the conversation itself, or the user set it up for this agent.
-pub fn is_granted(name: &str, input: &Value, launch: &Launch) -> bool {
-    // claude saves a long tool output in its own folder, and has the model read it there.
-    let is_saved_output = || {
-        let folders =
-            [launch.settings_folder("CLAUDE_CONFIG_DIR", ".claude"), endpoint::private_folder(launch)];
-        let mut projects = folders.iter().flat_map(|folder| dunce::canonicalize(folder.join("projects")));
-        dunce::canonicalize(text_at(input, "/file_path")).is_ok_and(|path| {
-            projects.any(|projects| path.starts_with(projects))
-                && path.parent().is_some_and(|folder| folder.ends_with("tool-results"))
+        #[derive(Deserialize)]
+        struct Notebook {
+            notebook_path: PathBuf,
+        }
+        #[derive(Deserialize)]
+        struct Command {
+            command: String,
+        }
+        #[derive(Deserialize)]
+        struct Page {
+            url: String,
+        }
+        #[derive(Deserialize)]
+        struct Query {
+            query: String,
+        }
+        // serde would also take a list for a struct.
+        let input =
+            input.as_object().ok_or_else(|| serde::de::Error::custom("its input is not an object"))?;
+        Ok(match name {
+            "Read" => Self::Read(File::deserialize(input)?.file_path),
+            "Grep" => Self::Grep(Search::deserialize(input)?),
+            "Glob" => Self::Glob(Search::deserialize(input)?),
+            "Edit" | "Write" => Self::Edit(File::deserialize(input)?.file_path),
+            "NotebookEdit" => Self::Edit(Notebook::deserialize(input)?.notebook_path),
+            "Bash" => Self::Bash(shell::unguarded(&Command::deserialize(input)?.command).to_owned()),
+            POWERSHELL => Self::PowerShell(Command::deserialize(input)?.command),
+            "WebFetch" => Self::Fetch(Page::deserialize(input)?.url),
+            "WebSearch" => Self::Fetch(Query::deserialize(input)?.query),
+            _ => Self::Other(name.to_owned()),
         })
-    };
-    // A skill's files lie beside its `SKILL.md`.
-    let is_of_skill = || {
-        let (path, user) =
-            (Path::new(text_at(input, "/file_path")), launch.settings_folder("CLAUDE_CONFIG_DIR", ".claude"));
-        let is_installed =
-            |folder: &&Path| ["skills", "plugins"].iter().any(|part| folder.starts_with(user.join(part)));
-        let skill = path
-            .ancestors()
-            .skip(1)
-            .take_while(is_installed)
-            .find(|folder| folder.join("SKILL.md").is_file());
-        let is_plain = path.components().all(|part| part != Component::ParentDir);
-        let real =
-            skill.and_then(|skill| dunce::canonicalize(skill).ok()).zip(dunce::canonicalize(path).ok());
-        let secrets = SecretPaths::new(&launch.config.settings.secret_paths).unwrap_or_default();
-        is_plain
-            && real.is_some_and(|(skill, file)| {
-                file.strip_prefix(skill).is_ok_and(|inside| !secrets.covers(inside))
-            })
-    };
-    match name {
-        "StructuredOutput" | "Skill" => true,
-        "Read" => is_saved_output() || is_of_skill(),
-        _ => launch.mcp_servers.keys().any(|server| name.starts_with(&format!("mcp__{server}__"))),
+    }
+
+    pub fn action(&self) -> Action {
+        match self {
+            Self::Read(path) => Action::Read { path: path.clone() },
+            Self::Grep(search) | Self::Glob(search) => Action::Search { query: search.pattern.clone() },
+            Self::Edit(path) => Action::Edit { path: path.clone() },
+            Self::Bash(command) => Action::Run { command: command.clone() },
+            Self::PowerShell(script) => Action::Run { command: format!("pwsh -Command {}", quoted(script)) },
+            Self::Fetch(target) => Action::Fetch { target: target.clone() },
+            Self::Other(name) => Action::Tool { name: name.clone() },
+        }
+    }
+
+    /// What the call needs permission for. A search of a named path reads that path.
+    pub fn need(&self) -> Action {
+        match self {
+            Self::Glob(search) if Path::new(&search.pattern).is_absolute() => {
+                Action::Read { path: search.pattern.clone().into() }
+            }
+            Self::Grep(Search { path: Some(path), .. }) | Self::Glob(Search { path: Some(path), .. })
+                if !path.as_os_str().is_empty() =>
+            {
+                Action::Read { path: path.clone() }
+            }
+            _ => self.action(),
+        }
+    }
+
+    /// The input with which the call is to run once it is allowed, if that is not the model's own.
+    pub fn changed_input(&self, input: &Value, launch: &Launch) -> Option<Value> {
+        let (field, value) = match self {
+            Self::Bash(command) if launch.confinement.is_some() => ("command", shell::guarded(command)),
+            // It searches hidden files too. Of two patterns that match a file, the later one holds.
+            Self::Grep(search) if launch.level != Permission::Yolo => {
+                let exclusions = launch.search_exclusions().join(" ");
+                let own = search.glob.as_deref().unwrap_or_default().trim_end_matches(&exclusions);
+                ("glob", format!("{own} {exclusions}").trim().to_owned())
+            }
+            _ => return None,
+        };
+        let mut input = input.clone();
+        input[field] = value.into();
+        Some(input)
     }
 }

@@ -1,22 +1,34 @@
 //! Codex through `codex app-server`.
 
-mod items;
+mod answer;
+mod approval;
+mod errors;
+mod messages;
+mod options;
+mod reader;
 mod relay;
 mod rules;
+mod sandbox;
+#[cfg(test)]
+mod tests;
 mod thread;
+mod unreported;
 
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
+use serde::Deserialize;
 use serde_json::Value;
-pub(super) use thread::billing;
 
 use super::{
     Conversation, Driver, Enforcement, FailedPrompt, Launch, Profile, Reporting, RolePlace, Standby, Survey,
-    Vendors, items_at,
+    Vendors,
 };
-use crate::domain::Failure;
+use crate::domain::{Billing, Failure};
+use crate::policy::{Files, Provided};
 use crate::sandbox::{Protection, Seam};
+
+const SYSTEM_SETTINGS: &str = "/etc/codex";
 
 pub struct Codex;
 
@@ -25,7 +37,11 @@ static PROFILE: Profile = Profile {
     install: "Install it with `npm install -g @openai/codex`.",
     login: "Run `codex login`, or set the key that its config names.",
     vendors: Vendors::One,
-    knows_model: |model| ["gpt-", "codex", "o1", "o3", "o4"].iter().any(|prefix| model.starts_with(prefix)),
+    knows_model: |model| {
+        // Bedrock puts a region and the vendor first.
+        model.contains("openai.gpt-")
+            || ["gpt-", "codex", "o1", "o3", "o4"].iter().any(|prefix| model.starts_with(prefix))
+    },
     takes_effort: |effort| {
         ["none", "minimal", "low", "medium", "high", "xhigh", "max", "ultra"].contains(&effort)
     },
@@ -73,6 +89,18 @@ impl Driver for Codex {
         rules::denied_commands(launch)
     }
 
+    fn provided(&self, launch: &Launch) -> Provided {
+        let home = settings_home(launch);
+        let skills = [
+            home.join("skills"),
+            home.join("plugins"),
+            launch.env().absolute("~/.agents/skills"),
+            Path::new(SYSTEM_SETTINGS).join("skills"),
+        ];
+        let files = skills.into_iter().map(Files::SkillsBelow).chain([Files::In(home.join("memories"))]);
+        Provided { files: files.collect(), ..Provided::default() }
+    }
+
     fn reads_through_shell(&self) -> bool {
         true
     }
@@ -87,11 +115,18 @@ impl Driver for Codex {
     }
 }
 
+/// Who pays, from the reply to `account/read`. `None` when nobody is signed in.
+pub(super) fn billing(account: &Value) -> Option<Billing> {
+    messages::ReadAccount::deserialize(account).ok()?.billing()
+}
+
+fn settings_home(launch: &Launch) -> PathBuf {
+    launch.settings_path().map_or_else(|| launch.settings_folder("CODEX_HOME", ".codex"), Path::to_owned)
+}
+
 fn settings_folders(launch: &Launch) -> impl Iterator<Item = PathBuf> {
-    let home =
-        launch.settings_path().map_or_else(|| launch.settings_folder("CODEX_HOME", ".codex"), Path::to_owned);
     let projects = launch.cwd.ancestors().map(|folder| folder.join(".codex"));
-    [home, "/etc/codex".into()].into_iter().chain(projects)
+    [settings_home(launch), SYSTEM_SETTINGS.into()].into_iter().chain(projects)
 }
 
 /// The binary behind npm's launcher, which takes longer to start than codex itself.
@@ -115,7 +150,9 @@ fn is_strict(schema: &Value) -> bool {
         &["type", "properties", "required", "additionalProperties", "items", "enum", "description"];
     let is_plain =
         schema.as_object().is_some_and(|object| object.keys().all(|key| KEYWORDS.contains(&key.as_str())));
-    let is_required = |name: &String| items_at(schema, "/required").iter().any(|required| required == name);
+    let is_required = |name: &String| {
+        schema["required"].as_array().is_some_and(|required| required.iter().any(|it| it == name))
+    };
     is_plain
         && match schema["type"].as_str() {
             Some("object") => {

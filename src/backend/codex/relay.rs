@@ -6,10 +6,11 @@
 
 use std::io;
 use std::net::Ipv4Addr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use futures::{SinkExt, StreamExt};
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc;
 use tokio_tungstenite::tungstenite::Message;
@@ -18,7 +19,7 @@ use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 use tokio_tungstenite::{WebSocketStream, accept_hdr_async_with_config};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::backend::{Confinement, Launch, items_at, text_at};
+use crate::backend::{Confinement, Launch};
 use crate::domain::{Failure, ToolLimits, random_password};
 use crate::policy::Rules;
 use crate::process::{MAX_LINE_BYTES, Pipe, Program};
@@ -42,6 +43,28 @@ pub struct Relay {
     /// The parameters of `environment/add`.
     pub environment: Value,
     _task: AbortOnDropHandle<()>,
+}
+
+/// A message from codex to its `exec-server`. What we do not read is passed on as it is.
+#[derive(Serialize, Deserialize)]
+struct Call {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    id: Option<Value>,
+    /// A response has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    method: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    params: Option<Value>,
+    #[serde(flatten)]
+    rest: Map<String, Value>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct ProcessStart {
+    argv: Vec<String>,
+    arg0: Option<String>,
+    #[serde(flatten)]
+    rest: Map<String, Value>,
 }
 
 struct Gate {
@@ -103,13 +126,13 @@ impl Gate {
                     if !frame.is_text() && !frame.is_binary() {
                         continue;
                     }
-                    let mut message: Value = serde_json::from_slice(&frame.into_data())?;
-                    match self.admit(&mut message) {
+                    let mut call: Call = serde_json::from_slice(&frame.into_data())?;
+                    match self.admit(&mut call) {
                         Ok(()) => {
-                            server.send(&message);
+                            server.send(&json!(call));
                             continue;
                         }
-                        Err(why) => json!({"id": message["id"], "error": {"code": -32600, "message": why}}),
+                        Err(why) => json!({"id": call.id, "error": {"code": -32600, "message": why}}),
                     }
                 }
             };
@@ -117,20 +140,60 @@ impl Gate {
         }
     }
 
-    fn admit(&self, message: &mut Value) -> Result<(), String> {
-        let method = text_at(message, "/method").to_owned();
+    fn admit(&self, call: &mut Call) -> Result<(), String> {
+        let Some(method) = &call.method else { return Ok(()) };
         if method == "process/start" {
-            let wrapper = [json!(self.wrapper.to_string_lossy()), json!("--exec")];
-            let words: Value = wrapper.iter().chain(items_at(message, "/params/argv")).cloned().collect();
-            (message["params"]["argv"], message["params"]["arg0"]) = (words, Value::Null);
+            call.params = Some(through_wrapper(&self.wrapper, call.params.take().unwrap_or_default())?);
         } else if method.starts_with("fs/") && !READING.iter().any(|reading| method.starts_with(reading)) {
             // A patch was judged when codex asked about it. This holds if it did not ask.
-            let params = message["params"].as_object().into_iter().flatten();
-            for (_, path) in params.filter(|(name, _)| name.to_lowercase().ends_with("path")) {
-                let path = path.as_str().and_then(|path| url::Url::parse(path).ok()?.to_file_path().ok());
-                self.rules.writable(&path.ok_or("That is not a local path.")?)?;
+            for path in written_paths(call.params.as_ref())? {
+                self.rules.writable(&path)?;
             }
         }
         Ok(())
+    }
+}
+
+fn through_wrapper(wrapper: &Path, params: Value) -> Result<Value, String> {
+    let mut start: ProcessStart =
+        serde_json::from_value(params).map_err(|error| format!("That command cannot be read: {error}."))?;
+    start.argv.splice(..0, [wrapper.to_string_lossy().into_owned(), "--exec".to_owned()]);
+    start.arg0 = None;
+    Ok(json!(start))
+}
+
+/// Each method has its own names for its paths, and each of those ends in `path`.
+fn written_paths(params: Option<&Value>) -> Result<Vec<PathBuf>, String> {
+    let fields = params.and_then(Value::as_object).into_iter().flatten();
+    let addresses =
+        fields.filter(|(name, _)| name.to_lowercase().ends_with("path")).map(|(_, address)| address);
+    let paths: Option<Vec<_>> =
+        addresses.map(|address| url::Url::parse(address.as_str()?).ok()?.to_file_path().ok()).collect();
+    paths.filter(|paths| !paths.is_empty()).ok_or_else(|| "That names no local path.".to_owned())
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_program_starts_through_the_wrapper_or_not_at_all() {
+        let wrapped = |params| through_wrapper(Path::new("/wrapper"), params).ok();
+        assert_eq!(
+            wrapped(json!({"argv": ["ls", "-l"], "arg0": "other", "tty": false})),
+            Some(json!({"argv": ["/wrapper", "--exec", "ls", "-l"], "arg0": null, "tty": false}))
+        );
+        assert_eq!(wrapped(json!({"command": "ls"})), None);
+    }
+
+    #[test]
+    fn a_write_that_names_no_local_path_is_refused() {
+        let paths = |params| written_paths(Some(&params)).ok();
+        let copy = json!({"sourcePath": "file:///a", "destinationPath": "file:///b%20c", "recursive": true});
+        assert_eq!(paths(copy), Some(vec!["/a".into(), "/b c".into()]));
+        assert_eq!(
+            [json!({"file": "file:///a"}), json!({"path": "a"}), json!({"path": 1})].map(paths),
+            [None, None, None]
+        );
     }
 }

@@ -4,18 +4,54 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use regex::Regex;
-use serde_json::Value;
-use wildmatch::WildMatch;
+use serde::Deserialize;
 
-use super::settings_folders;
+use super::{settings_folders, settings_home};
 use crate::backend::survey::{parse_json, read};
-use crate::backend::{Launch, Turn, items_at};
-use crate::domain::text::quoted;
-use crate::domain::{Event, Failure, ToolKind};
+use crate::backend::{Launch, Turn};
+use crate::domain::text::command_line;
+use crate::domain::{Event, Failure, Reason, ToolKind};
+
+/// The first words of the commands that a rule covers.
+enum Pattern {
+    Written(Vec<Place>),
+    /// The rule works it out, so it may match anything.
+    Computed,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Place {
+    Word(String),
+    Choice(Vec<String>),
+}
+
+impl Pattern {
+    /// Each way in which a command that it covers can start. `None` if that is not known.
+    fn prefixes(&self) -> Option<Vec<Vec<String>>> {
+        let Self::Written(places) = self else { return None };
+        let mut prefixes = vec![Vec::new()];
+        for place in places {
+            let words = match place {
+                Place::Word(word) => std::slice::from_ref(word),
+                Place::Choice(words) => words,
+            };
+            let longer = |prefix: Vec<String>| {
+                words.iter().map(move |word| [prefix.clone(), vec![word.clone()]].concat())
+            };
+            prefixes = prefixes.into_iter().flat_map(longer).collect();
+        }
+        Some(prefixes)
+    }
+
+    fn commands(&self) -> Vec<String> {
+        self.prefixes().unwrap_or_default().iter().map(command_line).collect()
+    }
+}
 
 /// Refuses a launch in which such a rule would let a denied command through.
 pub fn check(launch: &Launch, turn: &dyn Turn) -> Result<(), Failure> {
-    if let Some((file, _)) = forbidden(launch).find(|(_, pattern)| pattern.is_null()) {
+    if let Some((file, _)) = forbidden(launch).find(|(_, pattern)| matches!(pattern, Pattern::Computed)) {
         let text = format!(
             "A rule in {} forbids a pattern that is computed, so it holds only where codex trusts the folder. \
              Write its words out, or add them to deny_commands.",
@@ -30,13 +66,11 @@ pub fn check(launch: &Launch, turn: &dyn Turn) -> Result<(), Failure> {
     }
     for file in settings_folders(launch).flat_map(files_in) {
         let (patterns, file) = (allowed(&read(&file).unwrap_or_default()), file.display());
-        let mut denials = turn.rules().denied_prefixes().into_iter();
-        if let Some(denied) = denials.find(|denied| patterns.iter().any(|pattern| overlaps(pattern, denied)))
-        {
-            return Err(Failure::invalid(format!(
-                "codex cannot be kept from `{denied}`, because a rule in {file} allows it. \
-                 Remove that rule, or use another `backend`."
-            )));
+        let mut prefixes = patterns.iter().flat_map(|pattern| pattern.prefixes().unwrap_or(vec![Vec::new()]));
+        if let Some(denied) = prefixes.find_map(|prefix| turn.rules().denial_evaded_by(&prefix)) {
+            let cause = format!("codex cannot be kept from `{denied}`, because a rule in {file} allows it.");
+            return Err(Failure::new(Reason::InvalidRequest, cause)
+                .and("Remove that rule, or use another `backend`."));
         }
         if is_narrowed && !patterns.is_empty() {
             let text =
@@ -49,33 +83,21 @@ pub fn check(launch: &Launch, turn: &dyn Turn) -> Result<(), Failure> {
 
 /// What the rules in the user's own folder allow. A project's count only if codex trusts it, and are left to codex.
 pub fn allowed_commands(launch: &Launch) -> Vec<String> {
-    let files = settings_folders(launch).take(1).flat_map(files_in);
-    files.flat_map(|file| allowed(&read(&file).unwrap_or_default())).flat_map(spellings).collect()
+    let patterns = files_in(settings_home(launch)).flat_map(|file| allowed(&read(&file).unwrap_or_default()));
+    patterns.flat_map(|pattern| pattern.commands()).collect()
 }
 
 /// What the project's rules forbid. codex reads those only in a folder that it trusts, and no worktree is one.
 pub fn denied_commands(launch: &Launch) -> Vec<String> {
-    forbidden(launch)
-        .filter(|(_, pattern)| !pattern.is_null())
-        .flat_map(|(_, pattern)| spellings(pattern))
-        .collect()
+    forbidden(launch).flat_map(|(_, pattern)| pattern.commands()).collect()
 }
 
 /// Each pattern that the project forbids, with its file.
-fn forbidden(launch: &Launch) -> impl Iterator<Item = (PathBuf, Value)> {
+fn forbidden(launch: &Launch) -> impl Iterator<Item = (PathBuf, Pattern)> {
     let files = launch.project_folders().into_iter().flat_map(|folder| files_in(folder.join(".codex")));
     files.flat_map(|file| {
         let patterns = patterns(&read(&file).unwrap_or_default(), |decision| decision == "forbidden");
         patterns.into_iter().map(move |pattern| (file.clone(), pattern))
-    })
-}
-
-fn spellings(pattern: Value) -> Vec<String> {
-    items_at(&pattern, "").iter().fold(vec![String::new()], |starts, place| {
-        let longer = |start: &String| {
-            choices(place).map(|word| format!("{start} {}", quoted(word))).collect::<Vec<_>>()
-        };
-        starts.iter().flat_map(longer).collect()
     })
 }
 
@@ -84,17 +106,12 @@ fn files_in(folder: PathBuf) -> impl Iterator<Item = PathBuf> {
     entries.map(|entry| entry.path()).filter(|path| path.extension().is_some_and(|end| end == "rules"))
 }
 
-/// Each place of a pattern is a word or a choice of words.
-fn choices(place: &Value) -> impl Iterator<Item = &str> {
-    place.as_array().map_or(std::slice::from_ref(place), Vec::as_slice).iter().filter_map(Value::as_str)
-}
-
-fn allowed(source: &str) -> Vec<Value> {
+fn allowed(source: &str) -> Vec<Pattern> {
     patterns(source, |decision| !matches!(decision, "prompt" | "forbidden"))
 }
 
-/// The pattern of each rule with such a decision. One that is computed is `Null`, and may match anything.
-fn patterns(source: &str, is_wanted: fn(&str) -> bool) -> Vec<Value> {
+/// The pattern of each rule with such a decision.
+fn patterns(source: &str, is_wanted: fn(&str) -> bool) -> Vec<Pattern> {
     static REGEXES: LazyLock<[Regex; 3]> = LazyLock::new(|| {
         let decision = r#"decision\s*=\s*["'](\w+)"#;
         let pattern = r"pattern\s*=\s*(\[(?:[^\[\]]|\[[^\]]*\])*\])";
@@ -108,11 +125,6 @@ fn patterns(source: &str, is_wanted: fn(&str) -> bool) -> Vec<Value> {
     };
     let code = comment.replace_all(source, "$1");
     let rules = code.split("prefix_rule(").skip(1).filter(is_wanted);
-    rules.map(|rule| pattern.captures(rule).map_or(Value::Null, |found| parse_json(&found[1]))).collect()
-}
-
-/// Whether one command can start with both.
-fn overlaps(pattern: &Value, denied: &str) -> bool {
-    let mut places = items_at(pattern, "").iter().zip(denied.split_whitespace());
-    places.all(|(place, word)| choices(place).any(|choice| WildMatch::new(word).matches(choice)))
+    let places = |rule| serde_json::from_value(parse_json(&pattern.captures(rule)?[1])).ok();
+    rules.map(|rule| places(rule).map_or(Pattern::Computed, Pattern::Written)).collect()
 }

@@ -1,22 +1,25 @@
 //! One thread of a `codex app-server`.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use async_trait::async_trait;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
-use super::items::Items;
-use super::relay::{self, Relay};
+use super::approval::Request;
+use super::messages::{OpenedThread, ReadAccount, ReadConfig, StartedTurn};
+use super::options::Options;
+use super::reader::{Context, Reader};
+use super::relay::Relay;
 use super::rules;
-use crate::backend::rpc::{self, Incoming, Rpc};
-use crate::backend::{
-    Answer, CLOSE_GRACE, Conversation, Launch, Memory, Opening, Turn, diagnose, string_at, text_at, tokens,
-};
-use crate::domain::{Billing, Event, Failure, Permission, Reason, Timestamp, ToolKind, Usage};
+use super::sandbox::Sandboxing;
+use crate::backend::reading::deliver;
+use crate::backend::rpc::{Listener, Rpc, Unattended};
+use crate::backend::{Answer, CLOSE_GRACE, Conversation, Launch, Memory, Opening, Turn};
+use crate::domain::{Billing, Event, Failure, ToolKind};
 use crate::files;
 use crate::process::Program;
-
-const READ_ONLY_PROFILE: &str = "understudy";
 
 pub struct Thread {
     launch: Launch,
@@ -28,8 +31,8 @@ pub struct Thread {
     running_turn: Option<String>,
     schema: Option<Value>,
     temporary: PathBuf,
+    login_shell: Option<PathBuf>,
     billing: Option<Billing>,
-    quota_back_at: Option<Timestamp>,
 }
 
 impl Thread {
@@ -47,145 +50,46 @@ impl Thread {
             running_turn: None,
             schema: None,
             temporary: PathBuf::new(),
+            login_shell: login_shell(),
             billing: None,
-            quota_back_at: None,
         };
         let client = json!({"name": "understudy", "version": env!("CARGO_PKG_VERSION")});
-        thread
-            .call("initialize", json!({"clientInfo": client, "capabilities": {"experimentalApi": true}}))
-            .await?;
+        let hello = json!({"clientInfo": client, "capabilities": {"experimentalApi": true}});
+        thread.call::<IgnoredAny>("initialize", hello).await?;
         thread.rpc.notify("initialized", json!({}));
         if let Some(environment) = thread.relay.as_ref().map(|relay| relay.environment.clone()) {
             let too_old = |failure: Failure| {
                 failure.and("Its commands cannot be sandboxed: update codex, or set sandbox = false.")
             };
-            thread.call("environment/add", environment).await.map_err(too_old)?;
+            thread.call::<IgnoredAny>("environment/add", environment).await.map_err(too_old)?;
         }
-        let account = thread.call("account/read", json!({})).await.unwrap_or_default();
-        thread.billing = billing(&account);
+        let account = thread.call::<ReadAccount>("account/read", json!({})).await;
+        thread.billing = account.ok().and_then(|account| account.billing());
         Ok(thread)
     }
 
-    async fn call(&mut self, method: &str, params: Value) -> Result<Value, Failure> {
-        Ok(self.rpc.call(method, params, &mut rpc::Unattended).await?)
+    async fn call<T: DeserializeOwned>(&mut self, method: &str, params: Value) -> Result<T, Failure> {
+        Ok(self.rpc.call(method, params, &mut Unattended).await?)
     }
 
-    async fn overrides(&mut self) -> Result<Value, Failure> {
-        // Under a real model's name, only the first of these takes `spawn_agent` away.
-        let mut config =
-            json!({"agents.enabled": false, "features.multi_agent": false, "features.goals": false});
-        // codex's own config outranks this variable, and would send the task and the key elsewhere.
-        let own = &self.launch.backend.settings.env;
-        let key = Some("OPENAI_API_KEY").filter(|name| own.contains_key(*name));
-        if let Some(url) =
-            own.get("OPENAI_BASE_URL").filter(|_| key.is_some() || self.launch.backend.name != "codex")
-        {
-            let mut provider =
-                json!({"name": self.launch.backend.name, "base_url": url, "wire_api": "responses"});
-            key.into_iter().for_each(|key| provider["env_key"] = key.into());
-            config["model_providers.understudy"] = provider;
-            config["model_provider"] = "understudy".into();
-        }
-        if !self.launch.offers(ToolKind::Web) {
-            config["web_search"] = "disabled".into();
-        }
-        if !self.launch.offers(ToolKind::Mcp) {
-            // Servers can be turned off only by name, and naming one that is not there is fatal.
-            let current = self.call("config/read", json!({"cwd": self.launch.cwd})).await?;
-            for name in
-                current["config"]["mcp_servers"].as_object().into_iter().flat_map(|servers| servers.keys())
-            {
-                config["mcp_servers"][name] = json!({"enabled": false});
-            }
-            (config["features.apps"], config["features.plugins"]) = (false.into(), false.into());
-        }
-        for (name, server) in &self.launch.mcp_servers {
-            config["mcp_servers"][name] = json!({
-                "command": server.command, "args": server.args, "env": server.env,
-                "enabled": true, "required": true, "default_tools_approval_mode": "approve",
-            });
-        }
-        match self.launch.level {
-            // Its snapshot of the user's shell would bring back the keys that the wrapper takes out.
-            _ if self.relay.is_some() => config["features.shell_snapshot"] = false.into(),
-            // A command that is approved, or that the user's rules allow, leaves codex's own
-            // read-only sandbox. None leaves a sandbox that hides a path, so this hides an empty folder.
-            Permission::ReadOnly => {
-                let paths = json!({":root": "read", self.temporary.to_string_lossy(): "deny"});
-                config[format!("permissions.{READ_ONLY_PROFILE}")] = json!({"filesystem": paths});
-            }
-            Permission::SafeEdit => config["shell_environment_policy.set.TMPDIR"] = json!(self.temporary),
-            Permission::Yolo => {}
-        }
-        Ok(config)
+    fn options(&self) -> Options<'_> {
+        Options { launch: &self.launch, temporary: &self.temporary }
     }
 
-    /// An approved command may run outside codex's own sandbox, so with that we are asked about every
-    /// command only when our own rules have to see them all.
-    fn approval_policy(&self) -> &'static str {
-        let launch = &self.launch;
-        let is_narrowed = !(launch.offers(ToolKind::Shell) && launch.offers(ToolKind::Edit));
-        if self.relay.is_some()
-            || is_narrowed
-            || launch.must_see_commands()
-            || !rules::denied_commands(launch).is_empty()
-        {
-            "untrusted"
-        } else {
-            "on-request"
+    /// Servers can be turned off only by name, and naming one that is not there is fatal.
+    async fn unwanted_servers(&mut self) -> Result<Vec<String>, Failure> {
+        if self.launch.offers(ToolKind::Mcp) {
+            return Ok(Vec::new());
         }
+        let current: ReadConfig = self.call("config/read", json!({"cwd": self.launch.cwd})).await?;
+        Ok(current.config.mcp_servers.unwrap_or_default().into_keys().collect())
     }
 
-    /// `Null` keeps the thread's own, which is read-only.
-    fn sandbox(&self) -> Value {
-        match self.launch.level {
-            level if self.relay.is_some() => {
-                let network = if level == Permission::ReadOnly { "restricted" } else { "enabled" };
-                json!({"type": "externalSandbox", "networkAccess": network})
-            }
-            Permission::ReadOnly => Value::Null,
-            Permission::SafeEdit => json!({
-                "type": "workspaceWrite", "networkAccess": self.launch.config.settings.network,
-                "writableRoots": [self.temporary], "excludeSlashTmp": true, "excludeTmpdirEnvVar": true,
-            }),
-            Permission::Yolo => json!({"type": "dangerFullAccess"}),
-        }
-    }
-
-    /// Gives a thread or a turn our environment as its only one. A resumed thread does not remember it.
-    fn add_environment(&self, params: &mut Value) {
-        if self.relay.is_some() {
-            params["environments"] = json!([{"environmentId": relay::ENVIRONMENT, "cwd": self.launch.cwd}]);
-        }
-    }
-
-    fn failure(&self, error: &Value) -> Failure {
-        let info = &error["codexErrorInfo"];
-        let detail = info.as_object().and_then(|info| info.values().next());
-        let status = detail.and_then(|detail| detail["httpStatusCode"].as_u64());
-        let words = format!("{} {}", text_at(error, "/message"), text_at(error, "/additionalDetails"));
-        let failure = match (info.as_str().unwrap_or_default(), diagnose::failure(status, &words)) {
-            ("unauthorized", _) => diagnose::known(Reason::SignedOut, &words),
-            ("serverOverloaded" | "internalServerError", _) => diagnose::known(Reason::Unreachable, &words),
-            (kind, _) if kind.ends_with("LimitExceeded") => diagnose::known(Reason::Quota, &words),
-            (_, failure) if detail.is_some() && status.is_none() && failure.reason == Reason::Failed => {
-                diagnose::no_response(&words)
-            }
-            (_, failure) => failure,
-        };
-        diagnose::back_at(failure, self.quota_back_at)
-    }
-
-    fn completed(&self, ended: &Value) -> Result<Answer, Failure> {
-        let error = &ended["error"];
-        match (text_at(ended, "/status"), text_at(error, "/codexErrorInfo")) {
-            ("completed", _) => Ok(Answer::Complete),
-            (_, "contextWindowExceeded" | "sessionBudgetExceeded") => {
-                Ok(Answer::Limited(text_at(error, "/message").into()))
-            }
-            (status, _) if error.is_null() => Err(Failure::failed(format!("its turn ended as '{status}'"))),
-            _ => Err(self.failure(error)),
-        }
+    /// `None` if there is no thread to resume, or codex no longer has it.
+    async fn resume(&mut self, mut params: Value) -> Option<OpenedThread> {
+        params["threadId"] = self.id.take()?.into();
+        params["excludeTurns"] = true.into();
+        self.call("thread/resume", params).await.ok()
     }
 }
 
@@ -193,104 +97,44 @@ impl Thread {
 impl Conversation for Thread {
     async fn open(&mut self, opening: &Opening<'_>, turn: &dyn Turn) -> Result<Memory, Failure> {
         rules::check(&self.launch, turn)?;
-        (self.schema, self.temporary) = (opening.schema.cloned(), opening.folder.join("tmp"));
+        self.schema = opening.schema.cloned();
+        self.temporary = opening.folder.join("tmp");
         files::private_dir(&self.temporary)
             .map_err(|error| Failure::failed(format!("cannot make its folder: {error}")))?;
-        // A thread that starts with a wider sandbox marks the project as trusted in the user's config.
-        let mut params = json!({
-            "cwd": self.launch.cwd, "approvalPolicy": self.approval_policy(), "experimentalRawEvents": true,
-            "approvalsReviewer": "user", "developerInstructions": opening.role, "model": self.launch.model,
-        });
-        match self.launch.level {
-            Permission::ReadOnly if self.relay.is_none() => params["permissions"] = READ_ONLY_PROFILE.into(),
-            _ => params["sandbox"] = "read-only".into(),
-        }
-        params["config"] = self.overrides().await?;
-        let mut resumed = None;
-        if let Some(id) = self.id.take() {
-            let mut params = params.clone();
-            (params["threadId"], params["excludeTurns"]) = (id.into(), true.into());
-            resumed = self.call("thread/resume", params).await.ok();
-        }
-        let (memory, described) = match resumed {
-            Some(described) => (Memory::Kept, described),
+        let unwanted_servers = self.unwanted_servers().await?;
+        let params = self.options().for_thread(opening.role, &unwanted_servers);
+        let (memory, opened) = match self.resume(params.clone()).await {
+            Some(opened) => (Memory::Kept, opened),
             None => {
-                self.add_environment(&mut params);
-                (Memory::Fresh, self.call("thread/start", params).await?)
+                (Memory::Fresh, self.call("thread/start", self.options().in_our_environment(params)).await?)
             }
         };
-        self.id = string_at(&described, "/thread/id");
-        turn.emit(Event::Opened {
-            backend_session_id: self.id.clone(),
-            model: string_at(&described, "/model"),
-        });
+        self.id = Some(opened.thread.id);
+        turn.emit(Event::Opened { backend_session_id: self.id.clone(), model: opened.model });
         Ok(memory)
     }
 
     async fn prompt(&mut self, text: &str, turn: &dyn Turn) -> Result<Answer, Failure> {
-        let mut params = json!({
-            "threadId": self.id, "input": [{"type": "text", "text": text}], "sandboxPolicy": self.sandbox(),
-            "effort": self.launch.effort, "outputSchema": self.schema,
+        let thread = self.id.clone().ok_or_else(|| Failure::failed("it has no open thread"))?;
+        let params = self.options().for_turn(&thread, text, self.schema.as_ref());
+        let reader = Reader::new(Context {
+            thread,
+            workspace: self.launch.cwd.clone(),
+            sandboxing: Sandboxing::of(&self.launch),
+            login_shell: self.login_shell.clone(),
+            billing: self.billing,
         });
-        self.add_environment(&mut params);
-        self.rpc.request("turn/start", params);
-        let mut items = Items::default();
-        // Usage is sent again when only the rate limits change, and on resuming.
-        let mut counted = Value::Null;
+        let stall = Duration::from_secs(self.launch.config.settings.stall_timeout_secs.get().into());
+        let mut listener = TurnListener { reader, turn, stall, ending: None };
+        let started: StartedTurn = self.rpc.call("turn/start", params, &mut listener).await?;
+        self.running_turn = Some(started.turn.id);
+        listener.reader.turn.clone_from(&self.running_turn);
         loop {
-            let (method, params) = match self.rpc.next().await? {
-                Incoming::Response(reply) => {
-                    self.running_turn = string_at(&reply.map_err(|error| rpc::failure(&error))?, "/turn/id");
-                    continue;
-                }
-                Incoming::Request { id, method, params } => {
-                    let reply = items.decide(&method, &params, turn).await;
-                    self.rpc.respond(&id, reply);
-                    continue;
-                }
-                Incoming::Notification { method, params } => (method, params),
-            };
-            // The end of another thread's turn is not the end of ours.
-            if params["threadId"].as_str().is_some_and(|thread| Some(thread) != self.id.as_deref()) {
-                continue;
+            if let Some(ending) = listener.ending.take() {
+                self.running_turn = None;
+                return ending;
             }
-            match method.as_str() {
-                "item/started" => items.started(&params["item"], turn),
-                "item/completed" => items.completed(&params["item"], turn),
-                "rawResponseItem/completed" => items.raw(&params["item"], turn),
-                "item/agentMessage/delta" => {
-                    turn.emit(Event::Text { text: text_at(&params, "/delta").into() })
-                }
-                "thread/tokenUsage/updated"
-                    if params["tokenUsage"] != counted && params["turnId"] == json!(self.running_turn) =>
-                {
-                    counted = params["tokenUsage"].clone();
-                    turn.spent(Usage {
-                        billing: self.billing,
-                        ..tokens(&counted["last"], &["inputTokens"], "outputTokens")
-                    });
-                }
-                "account/rateLimits/updated" => {
-                    let windows = ["primary", "secondary"].map(|name| &params["rateLimits"][name]);
-                    let spent =
-                        windows.into_iter().filter(|window| window["usedPercent"].as_u64() >= Some(100));
-                    self.quota_back_at = spent
-                        .filter_map(|window| window["resetsAt"].as_u64())
-                        .max()
-                        .map(|at| Timestamp(at.saturating_mul(1000)));
-                }
-                "error" if params["willRetry"] == true => {
-                    turn.retrying(diagnose::retried(self.failure(&params["error"])), None)
-                }
-                "model/rerouted" => turn
-                    .emit(Event::Opened { backend_session_id: None, model: string_at(&params, "/toModel") }),
-                "turn/completed" => {
-                    self.running_turn = None;
-                    return self.completed(&params["turn"]);
-                }
-                other if other.starts_with("item/") => turn.emit(Event::Thinking),
-                _ => {}
-            }
+            self.rpc.listen_once(&mut listener).await?;
         }
     }
 
@@ -300,19 +144,52 @@ impl Conversation for Thread {
 
     async fn close(&mut self, _: Option<&dyn Turn>) {
         if let Some(turn) = self.running_turn.take() {
-            let interrupt = self.call("turn/interrupt", json!({"threadId": self.id, "turnId": turn}));
+            let interrupt =
+                self.call::<IgnoredAny>("turn/interrupt", json!({"threadId": self.id, "turnId": turn}));
             tokio::time::timeout(CLOSE_GRACE, interrupt).await.ok();
         }
         self.rpc.pipe.close(CLOSE_GRACE).await;
     }
 }
 
-/// Who pays, from the reply to `account/read`. `None` when nobody is signed in.
-pub fn billing(account: &Value) -> Option<Billing> {
-    match text_at(account, "/account/type") {
-        "chatgpt" => Some(Billing::Subscription),
-        "apiKey" => Some(Billing::ApiKey),
-        "" => (account["requiresOpenaiAuth"] == false).then_some(Billing::ApiKey),
-        _ => Some(Billing::Cloud),
+struct TurnListener<'a> {
+    reader: Reader,
+    turn: &'a dyn Turn,
+    /// The silence after which the turn takes a backend to have stalled.
+    stall: Duration,
+    ending: Option<Result<Answer, Failure>>,
+}
+
+#[async_trait(?Send)]
+impl Listener for TurnListener<'_> {
+    async fn on_request(&mut self, rpc: &Rpc, id: Value, method: &str, params: Value) {
+        rpc.respond(&id, Request::parse(method, params, &self.reader).answer(self.turn).await);
     }
+
+    async fn on_notification(&mut self, _: &Rpc, method: &str, params: Value) {
+        if let Some(ending) = deliver(self.reader.read(method, params), self.turn) {
+            self.ending.get_or_insert(ending);
+        }
+    }
+
+    /// codex bounds a silent step itself: a sleep has its length, and a model's stream has an idle limit.
+    fn longest_silence(&self) -> Option<Duration> {
+        self.reader.is_silently_busy().then_some(self.stall / 4)
+    }
+
+    async fn on_silence(&mut self, _: &Rpc) -> Result<(), Failure> {
+        self.turn.emit(Event::Thinking);
+        Ok(())
+    }
+}
+
+/// codex takes its shell from the user's account, and not from `SHELL`.
+#[cfg(unix)]
+fn login_shell() -> Option<PathBuf> {
+    Some(nix::unistd::User::from_uid(nix::unistd::getuid()).ok()??.shell)
+}
+
+#[cfg(not(unix))]
+fn login_shell() -> Option<PathBuf> {
+    None
 }

@@ -1,15 +1,21 @@
 //! cursor-agent in print mode: one process for each turn.
 
+mod messages;
+mod reader;
 mod settings;
-mod stream;
+#[cfg(test)]
+mod tests;
 
 use std::path::PathBuf;
 
 use async_trait::async_trait;
 
+use self::messages::Message;
+use self::reader::Reader;
+use super::reading::deliver;
 use super::{
     Answer, Backend, Conversation, Driver, Enforcement, FailedPrompt, Launch, Memory, Opening, Profile,
-    Reporting, RolePlace, Turn, Vendors,
+    Reporting, RolePlace, Turn, Vendors, diagnose,
 };
 use crate::config::Config;
 use crate::domain::{Failure, Permission};
@@ -88,7 +94,16 @@ impl Conversation for Chat {
         let pipe = self.pipe.insert(self.launch.spawn(self.program()?)?);
         pipe.send_bytes(text.into());
         pipe.close_input();
-        stream::read(pipe, &mut self.id, turn).await
+        let mut reader = Reader::default();
+        // Nothing after the result is read: the process may stay, or its children may hold the pipe.
+        while let Some(message) = pipe.next().await {
+            let updates = reader.read(Message::parse(message));
+            self.id = reader.chat.take().or(self.id.take());
+            if let Some(ending) = deliver(updates, turn) {
+                return ending;
+            }
+        }
+        Err(diagnose::ended(&pipe.exit().await))
     }
 
     fn is_running(&mut self) -> bool {

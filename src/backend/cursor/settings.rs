@@ -2,14 +2,18 @@
 
 use std::path::{Path, PathBuf};
 
+use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::backend::Launch;
+use crate::backend::reading::or_default;
 use crate::backend::survey::read_json;
-use crate::backend::{Launch, items_at};
-use crate::domain::{Failure, Permission, ToolKind};
+use crate::domain::{Failure, Reason, ToolKind};
 use crate::files;
 use crate::policy::Rules;
 use crate::repository::folders_to_top;
+
+const FILE: &str = "cli-config.json";
 
 const RULES: &[(ToolKind, &str)] = &[
     (ToolKind::Read, "Read(**)"),
@@ -19,40 +23,63 @@ const RULES: &[(ToolKind, &str)] = &[
     (ToolKind::Mcp, "Mcp(*:*)"),
 ];
 
+/// The rules in one of cursor's settings files.
+#[derive(Default, Deserialize)]
+struct Permissions {
+    #[serde(default, deserialize_with = "or_default")]
+    allow: Vec<Value>,
+    #[serde(default, deserialize_with = "or_default")]
+    deny: Vec<Value>,
+}
+
+impl Permissions {
+    fn of(settings: &Value) -> Self {
+        Self::deserialize(&settings["permissions"]).unwrap_or_default()
+    }
+}
+
 /// Writes the user's settings, with this turn's rules, into our private folder.
 pub fn write(folder: &Path, launch: &Launch, rules: &Rules) -> Result<(), Failure> {
     let users = launch.settings_path().map_or_else(|| users_folder(launch), Path::to_owned);
-    let seed = read_json(&if users.is_file() { users } else { users.join("cli-config.json") });
-    let own = |pointer| items_at(&seed, pointer).iter().cloned();
+    let seed = read_json(&if users.is_file() { users } else { users.join(FILE) });
+    let own = Permissions::of(&seed);
 
     let mut allow: Vec<Value> = rules.allowed_prefixes().iter().map(|prefix| shell(prefix)).collect();
-    if launch.level != Permission::ReadOnly {
-        allow.extend(own("/permissions/allow"));
+    allow.extend(
+        own.allow
+            .into_iter()
+            .filter(|rule| kind_of(rule).is_some_and(|kind| rules.admits_cli_rules_for(kind))),
+    );
+
+    let mut deny = own.deny;
+    for folder in launch.project_folders() {
+        deny.extend(Permissions::of(&read_json(&folder.join(".cursor/cli.json"))).deny);
     }
-    let withheld = RULES.iter().filter(|(kind, _)| !launch.offers(*kind)).map(|(_, rule)| json!(rule));
-    let projects =
-        launch.project_folders().into_iter().map(|folder| read_json(&folder.join(".cursor/cli.json")));
-    let deny: Vec<Value> = own("/permissions/deny")
-        .chain(projects.flat_map(|settings| items_at(&settings, "/permissions/deny").to_vec()))
-        .chain(rules.denied_prefixes().iter().map(|prefix| shell(prefix)))
-        .chain(withheld)
-        .collect();
+    deny.extend(rules.denied_prefixes().iter().map(|prefix| shell(prefix)));
+    deny.extend(RULES.iter().filter(|(kind, _)| !launch.offers(*kind)).map(|(_, rule)| json!(rule)));
 
     let mut settings =
         if seed.is_object() { seed } else { json!({"version": 1, "editor": {"vimMode": false}}) };
     settings["permissions"] = json!({"allow": allow, "deny": deny});
     // With `unrestricted`, every print run would behave as if given `--force`.
     settings["approvalMode"] = "allowlist".into();
-    files::private_dir(folder)
-        .and_then(|()| files::write_json(&folder.join("cli-config.json"), &settings))
-        .map_err(|error| {
-            Failure::failed(format!("cannot write its settings in {}: {error}", folder.display()))
-        })
+    files::private_dir(folder).and_then(|()| files::write_json(&folder.join(FILE), &settings)).map_err(
+        |error| Failure::failed(format!("cannot write its settings in {}: {error}", folder.display())),
+    )
+}
+
+/// The kind of tool that a rule such as `Shell(git)` is for. One that we do not know counts as any other tool.
+fn kind_of(rule: &Value) -> Option<ToolKind> {
+    let tool = |rule: &str| rule.split('(').next().map(|name| name.trim().to_lowercase());
+    let named = tool(rule.as_str()?);
+    Some(RULES.iter().find(|(_, known)| tool(known) == named).map_or(ToolKind::Mcp, |(kind, _)| *kind))
 }
 
 fn users_folder(launch: &Launch) -> PathBuf {
     let env = launch.env();
-    let on_linux = env.path("XDG_CONFIG_HOME").map(|folder| folder.join("cursor")).filter(|it| it.is_dir());
+    // That folder may hold only the login, while the settings are in the usual one.
+    let has_settings = |folder: &PathBuf| cfg!(target_os = "linux") && folder.join(FILE).is_file();
+    let on_linux = env.path("XDG_CONFIG_HOME").map(|folder| folder.join("cursor")).filter(has_settings);
     env.path("CURSOR_CONFIG_DIR").or(on_linux).unwrap_or_else(|| env.absolute("~/.cursor"))
 }
 
@@ -92,12 +119,14 @@ pub fn check_trust(launch: &Launch) -> Result<(), Failure> {
             && read_json(&marker)["workspacePath"].as_str().is_none_or(|named| folder == Path::new(named))
     };
     match found {
-        Some(file) if !launch.origin.ancestors().any(is_trusted) => Err(Failure::invalid(format!(
-            "cursor would obey {}, and you have not trusted this folder. To trust it, run `cursor-agent` in {} \
-             once and accept; or use another `backend`.",
-            file.display(),
-            launch.origin.display()
-        ))),
+        Some(file) if !launch.origin.ancestors().any(is_trusted) => {
+            let cause =
+                format!("cursor would obey {}, and you have not trusted this folder.", file.display());
+            Err(Failure::new(Reason::InvalidRequest, cause).and(format!(
+                "To trust it, run `cursor-agent` in {} once and accept; or use another `backend`.",
+                launch.origin.display()
+            )))
+        }
         _ => Ok(()),
     }
 }

@@ -10,7 +10,7 @@ pub fn serve(resume: Option<String>) {
     if let Some(id) = resume.as_ref().filter(|_| is_forgetful) {
         let errors = [format!("No conversation found with session ID: {id}")];
         send(
-            json!({"type": "result", "subtype": "error_during_execution", "is_error": true, "errors": errors}),
+            json!({"type": "result", "subtype": "error_during_execution", "is_error": true, "errors": errors, "permission_denials": []}),
         );
         std::process::exit(1);
     }
@@ -22,7 +22,10 @@ pub fn serve(resume: Option<String>) {
             turn(prompt, &session, turns);
         } else {
             log(json!({"control": message["request"]}));
-            let reply = json!({"account": {"apiKeySource": "ANTHROPIC_API_KEY"}});
+            let mut reply = json!({"account": {"apiKeySource": "ANTHROPIC_API_KEY"}});
+            if std::env::var_os("FAKE_IGNORES_HOOKS").is_none() {
+                reply["hooks_applied"] = true.into();
+            }
             send(
                 json!({"type": "control_response", "response": {"subtype": "success", "request_id": message["request_id"], "response": reply}}),
             );
@@ -33,7 +36,7 @@ pub fn serve(resume: Option<String>) {
 fn turn(prompt: &str, session: &str, number: u32) {
     send(json!({"type": "system", "subtype": "init", "session_id": session, "model": "claude-fake"}));
     let mut result = json!({
-        "type": "result", "subtype": "success", "is_error": false, "result": "",
+        "type": "result", "subtype": "success", "is_error": false, "result": "", "permission_denials": [],
         "usage": {"input_tokens": 11, "output_tokens": 7}, "total_cost_usd": 0.01 * f64::from(number),
     });
     play(prompt, |step| {

@@ -1,0 +1,117 @@
+//! Answering claude's requests. The turn decides, and a request that cannot be read is refused.
+//!
+//! Our hook settles what our rules settle. The rest goes to the user's own rules in claude, and comes back
+//! as `can_use_tool` if those do not settle it either.
+
+use serde::Deserialize;
+use serde_json::{Value, from_value, json};
+
+use super::tools::Call;
+use crate::backend::text_file::check_encoding;
+use crate::backend::{Launch, Turn, reading};
+use crate::domain::Event;
+use crate::policy::Verdict;
+
+const UNREADABLE: &str = "This call could not be read, so it was not run.";
+
+/// Each holds `None` if we cannot tell what claude wants to do.
+#[derive(Debug, PartialEq)]
+pub enum Request {
+    Hook(Option<Wanted>),
+    CanUseTool(Option<Wanted>),
+    Unsupported,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Wanted {
+    pub call: Call,
+    pub input: Value,
+}
+
+impl Request {
+    pub fn parse(request: Value) -> Self {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "snake_case")]
+        enum Subtype {
+            HookCallback,
+            CanUseTool,
+        }
+        #[derive(Deserialize)]
+        struct Typed {
+            subtype: Subtype,
+        }
+        #[derive(Deserialize)]
+        struct Hook {
+            input: HookInput,
+        }
+        #[derive(Deserialize)]
+        struct HookInput {
+            tool_name: String,
+            tool_input: Value,
+        }
+        #[derive(Deserialize)]
+        struct CanUseTool {
+            tool_name: String,
+            input: Value,
+        }
+
+        let wanted =
+            |name: String, input: Value| Some(Wanted { call: Call::parse(&name, &input).ok()?, input });
+        match Typed::deserialize(&request).map(|typed| typed.subtype) {
+            Ok(Subtype::HookCallback) => Self::Hook(
+                from_value(request).ok().and_then(|Hook { input }| wanted(input.tool_name, input.tool_input)),
+            ),
+            Ok(Subtype::CanUseTool) => Self::CanUseTool(
+                from_value(request).ok().and_then(|CanUseTool { tool_name, input }| wanted(tool_name, input)),
+            ),
+            Err(_) => Self::Unsupported,
+        }
+    }
+
+    /// `None` for a request that we do not support.
+    pub async fn answer(self, launch: &Launch, turn: &dyn Turn) -> Option<Value> {
+        let refuse_unreadable = || {
+            turn.emit(Event::Denied { action: reading::unreadable_request() });
+            UNREADABLE
+        };
+        Some(match self {
+            Self::Hook(Some(wanted)) => answer_hook(wanted, launch, turn).await,
+            // An error in place of a denial would let the call go on.
+            Self::Hook(None) => hook_denial(refuse_unreadable()),
+            Self::CanUseTool(Some(Wanted { call, input })) => match turn.permit(&call.need()).await {
+                Ok(()) => {
+                    json!({"behavior": "allow", "updatedInput": call.changed_input(&input, launch).unwrap_or(input)})
+                }
+                Err(why) => json!({"behavior": "deny", "message": why}),
+            },
+            Self::CanUseTool(None) => json!({"behavior": "deny", "message": refuse_unreadable()}),
+            Self::Unsupported => return None,
+        })
+    }
+}
+
+async fn answer_hook(Wanted { call, input }: Wanted, launch: &Launch, turn: &dyn Turn) -> Value {
+    let need = call.need();
+    let is_harmless =
+        check_encoding(&need, &launch.cwd, true).and_then(|()| turn.check_content(&need, &input.to_string()));
+    if let Err(why) = is_harmless {
+        return hook_denial(&why);
+    }
+    if matches!(turn.rules().judge(&need), Verdict::Open { .. }) {
+        return json!({});
+    }
+    if let Err(why) = turn.permit(&need).await {
+        return hook_denial(&why);
+    }
+    let mut output = json!({"hookEventName": "PreToolUse", "permissionDecision": "allow"});
+    if let Some(changed) = call.changed_input(&input, launch) {
+        output["updatedInput"] = changed;
+    }
+    json!({"hookSpecificOutput": output})
+}
+
+fn hook_denial(why: &str) -> Value {
+    let output =
+        json!({"hookEventName": "PreToolUse", "permissionDecision": "deny", "permissionDecisionReason": why});
+    json!({"hookSpecificOutput": output})
+}

@@ -1,0 +1,244 @@
+//! From claude's messages to our updates.
+
+use std::time::Duration;
+
+use super::answer::WholeAnswer;
+use super::errors::{self, ErrorKind};
+use super::messages::{
+    Assistant, Block, Denial, HookEvent, Message, Outcome, PromptEnding, RateLimitStatus, StopReason,
+    StreamEvent, Subtype, System, TerminalReason, User,
+};
+use super::tools::Call;
+use super::usage::Tokens;
+use crate::backend::reading::{Gaps, Update};
+use crate::backend::{Answer, diagnose};
+use crate::domain::{Action, Billing, Event, Failure, Timestamp, Usage};
+
+pub struct Reader {
+    /// The names of claude's tools that the agent is not offered.
+    withheld: Vec<&'static str>,
+    prices: Prices,
+    pub billing: Option<Billing>,
+    quota_back_at: Option<Timestamp>,
+    tokens: Tokens,
+    prompt: Prompt,
+}
+
+/// claude prices every turn as Anthropic would, which is wrong at another endpoint.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Prices {
+    Right,
+    Wrong,
+}
+
+/// What is known of the prompt that is being answered.
+#[derive(Default)]
+struct Prompt {
+    answer: WholeAnswer,
+    /// The kind of the error that the result will report.
+    error: Option<ErrorKind>,
+    /// Unlike the result's, this has the hook's own words.
+    ending: Option<PromptEnding>,
+    gaps: Gaps,
+}
+
+impl Reader {
+    pub fn new(withheld: Vec<&'static str>, prices: Prices) -> Self {
+        Self {
+            withheld,
+            prices,
+            billing: None,
+            quota_back_at: None,
+            tokens: Tokens::default(),
+            prompt: Prompt::default(),
+        }
+    }
+
+    /// Control messages tell the turn nothing. They are for the owner of the process.
+    pub fn read(&mut self, message: Message) -> Vec<Update> {
+        match message {
+            Message::System(system) => self.read_system(system),
+            Message::StreamEvent(event) => self.read_stream_event(event),
+            Message::Assistant(assistant) => self.read_assistant(assistant),
+            Message::User(user) => self.read_user(user),
+            Message::Result(Ok(outcome)) => self.read_outcome(*outcome),
+            Message::Result(Err(error)) => {
+                self.prompt = Prompt::default();
+                self.tokens = Tokens::default();
+                vec![Update::Ended(Err(diagnose::unreadable("result", &error)))]
+            }
+            Message::RateLimit(limit) => {
+                let seconds = limit.resets_at.filter(|_| limit.status == RateLimitStatus::Rejected);
+                self.quota_back_at = seconds.map(|seconds| Timestamp(seconds.saturating_mul(1000)));
+                Vec::new()
+            }
+            Message::Unreadable(error) => {
+                self.prompt.gaps.add(&error);
+                Vec::new()
+            }
+            Message::ControlRequest(_) | Message::ControlResponse(_) | Message::Other => Vec::new(),
+        }
+    }
+
+    fn read_system(&mut self, system: System) -> Vec<Update> {
+        match system {
+            System::Init { session_id, model } => {
+                vec![Event::Opened { backend_session_id: session_id, model }.into()]
+            }
+            System::ModelFallback { original_model, fallback_model } => vec![
+                Event::Note {
+                    text: format!("claude fell back from model {original_model} to {fallback_model}"),
+                }
+                .into(),
+                Event::Opened { backend_session_id: None, model: Some(fallback_model) }.into(),
+            ],
+            System::ApiRetry { error, error_status, retry_delay_ms } => vec![Update::Retrying {
+                cause: errors::retried(&error, error_status),
+                wait: retry_delay_ms.map(|ms| Duration::from_millis(ms as u64)),
+            }],
+            System::Informational { prompt_submit_outcome: Some(ending) } => {
+                self.prompt.ending = Some(ending);
+                Vec::new()
+            }
+            System::Informational { .. } | System::Other => vec![Event::Thinking.into()],
+        }
+    }
+
+    fn read_stream_event(&mut self, event: StreamEvent) -> Vec<Update> {
+        let added = match event {
+            StreamEvent::ContentBlockDelta { delta } => {
+                let text = delta.text.filter(|text| !text.is_empty());
+                return vec![text.map_or(Event::Thinking, |text| Event::Text { text }).into()];
+            }
+            StreamEvent::MessageStart { message } => {
+                self.tokens.start_request(&message.usage.unwrap_or_default())
+            }
+            StreamEvent::MessageDelta { usage } => self.tokens.advance_request(&usage.unwrap_or_default()),
+            StreamEvent::Other => return vec![Event::Thinking.into()],
+        };
+        vec![self.spent(added), Event::Thinking.into()]
+    }
+
+    fn read_assistant(
+        &mut self,
+        Assistant { message: reply, error, parent_tool_use_id }: Assistant,
+    ) -> Vec<Update> {
+        self.prompt.error = error;
+        if error.is_some() {
+            return Vec::new();
+        }
+        let is_the_agents = parent_tool_use_id.is_none();
+        // A gateway may answer with another model than the one that was asked for.
+        let model = reply.model.filter(|model| is_the_agents && model != "<synthetic>");
+        let mut updates = vec![Event::Opened { backend_session_id: None, model }.into()];
+        for block in reply.content {
+            match block {
+                Block::Text { text } if is_the_agents => {
+                    self.prompt.answer.add_text(reply.id.as_deref(), &text);
+                    updates.push(Event::Said { text }.into());
+                }
+                Block::ToolUse { id, name, input } => {
+                    self.prompt.answer.note_call();
+                    // claude runs no call whose input is wrong. It tells the model so.
+                    let action = Call::parse(&name, &input).map(|call| call.action());
+                    let is_withheld = self.withheld.contains(&name.as_str());
+                    let action = action.unwrap_or(Action::Tool { name });
+                    updates.push(
+                        if is_withheld { Event::Denied { action } } else { Event::Started { id, action } }
+                            .into(),
+                    );
+                }
+                Block::Text { .. } | Block::ToolResult { .. } | Block::Other => {}
+            }
+        }
+        updates
+    }
+
+    fn read_user(&mut self, user: User) -> Vec<Update> {
+        if user.hook_feedback.is_some_and(|hook| hook.event == HookEvent::Stop) {
+            self.prompt.answer.note_stop_hook();
+        }
+        let mut updates = Vec::new();
+        for block in user.message.into_blocks() {
+            match block {
+                Block::ToolResult { tool_use_id, is_error, .. } => {
+                    updates.push(Event::Finished { id: tool_use_id, ok: is_error != Some(true) }.into());
+                }
+                Block::Text { text } if user.is_synthetic => self.prompt.answer.note_instruction(&text),
+                Block::Text { .. } | Block::ToolUse { .. } | Block::Other => {}
+            }
+        }
+        updates
+    }
+
+    fn read_outcome(&mut self, mut outcome: Outcome) -> Vec<Update> {
+        let added = self.tokens.end_prompt(&outcome.usage);
+        let mut updates = vec![self.spent(added)];
+        updates
+            .extend(outcome.total_cost_usd.filter(|_| self.prices == Prices::Right).map(Update::CostSoFar));
+        for Denial { tool_name, tool_input } in std::mem::take(&mut outcome.permission_denials) {
+            let action = Call::parse(&tool_name, &tool_input).map(|call| call.need());
+            updates.push(Event::Denied { action: action.unwrap_or(Action::Tool { name: tool_name }) }.into());
+        }
+        let prompt = std::mem::take(&mut self.prompt);
+        let last_block = outcome.result.as_deref().filter(|_| !outcome.is_error).unwrap_or_default();
+        let text = prompt.answer.whole(last_block);
+        let ending = self.verdict(outcome, &prompt).map(|answer| prompt.gaps.qualify(answer));
+        if ending.is_ok() {
+            updates.push(Event::Said { text }.into());
+        }
+        updates.push(Update::Ended(ending));
+        updates
+    }
+
+    fn verdict(&self, outcome: Outcome, prompt: &Prompt) -> Result<Answer, Failure> {
+        let limited = |why: &str| Ok(Answer::Limited(why.to_owned()));
+        match &outcome.subtype {
+            Subtype::Error(name) if name.starts_with("error_max_") => {
+                return limited(&self.failure(&outcome, prompt).cause);
+            }
+            _ if prompt.error == Some(ErrorKind::MaxOutputTokens) => return limited(diagnose::OUTPUT_LIMIT),
+            Subtype::Success if !outcome.is_error => {}
+            Subtype::Success | Subtype::Error(_) => return Err(self.failure(&outcome, prompt)),
+        }
+        // claude calls this a success, with its own notice as the answer.
+        if let Some(ending) = prompt.ending.as_ref().or(outcome.prompt_ending.as_ref()) {
+            let reason = ending.reason.as_ref().or(outcome.result.as_ref()).unwrap_or(&ending.kind);
+            return Err(match ending.is_by_hook() {
+                true => diagnose::blocked_by_hook("claude", reason),
+                false => {
+                    diagnose::failure(None, &format!("it did not send the prompt to its model: {reason}"))
+                }
+            });
+        }
+        match (outcome.stop_reason, outcome.terminal_reason) {
+            (Some(StopReason::Refusal), _) => Err(Failure::failed("its model refused the task")),
+            (Some(StopReason::MaxTokens), _) => limited(diagnose::OUTPUT_LIMIT),
+            (_, Some(TerminalReason::HookStopped)) => limited("a hook in claude's settings ended the turn"),
+            (_, Some(TerminalReason::Other(reason))) => {
+                limited(&format!("claude ended the turn as '{reason}'"))
+            }
+            (Some(StopReason::Other(reason)), _) => {
+                limited(&format!("the model ended its reply as '{reason}'"))
+            }
+            (Some(StopReason::Finished) | None, Some(TerminalReason::Completed) | None) => {
+                Ok(outcome.structured_output.map_or(Answer::Complete, Answer::Structured))
+            }
+        }
+    }
+
+    fn failure(&self, outcome: &Outcome, prompt: &Prompt) -> Failure {
+        let words: Vec<&str> = outcome.result.iter().chain(&outcome.errors).map(String::as_str).collect();
+        let words = match (words.join("; "), &outcome.subtype) {
+            (words, _) if !words.is_empty() => words,
+            (_, Subtype::Error(name)) => name.clone(),
+            (_, Subtype::Success) => "it reported an error, and gave no cause".to_owned(),
+        };
+        let failure = prompt.error.unwrap_or(ErrorKind::Other).failure(outcome.api_error_status, &words);
+        diagnose::back_at(failure, self.quota_back_at)
+    }
+
+    fn spent(&self, usage: Usage) -> Update {
+        Update::Spent(Usage { billing: self.billing, ..usage })
+    }
+}

@@ -1,0 +1,249 @@
+//! One `claude -p` process, and the conversation in it.
+
+use async_trait::async_trait;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tempfile::TempPath;
+
+use super::approval::Request;
+use super::messages::{
+    Block, ControlRequest, ControlResponse, Initialized, Message, ServersSet, UsageSoFar, User,
+};
+use super::reader::{Prices, Reader};
+use super::unread::{self, Project};
+use super::{shell, tools};
+use crate::backend::reading::{Update, deliver};
+use crate::backend::{
+    Answer, CLOSE_GRACE, Conversation, Launch, Memory, Opening, Turn, diagnose, instructions,
+};
+use crate::domain::{Event, Failure};
+use crate::process::{Pipe, Program};
+
+/// How claude is to be started.
+pub struct Setup {
+    pub program: Program,
+    /// Those that the program's arguments name. They go when this is dropped.
+    pub _files: Vec<TempPath>,
+    pub project: Project,
+    pub prices: Prices,
+}
+
+pub struct Stream {
+    launch: Launch,
+    setup: Setup,
+    pipe: Pipe,
+    reader: Reader,
+    memory: Memory,
+    is_prompted: bool,
+    cost_when_opened: Option<f64>,
+}
+
+/// A message that someone may be waiting for.
+enum Awaited {
+    Response(serde_json::Result<ControlResponse>),
+    Ending(Result<Answer, Failure>),
+}
+
+#[async_trait(?Send)]
+impl Conversation for Stream {
+    async fn open(&mut self, opening: &Opening<'_>, turn: &dyn Turn) -> Result<Memory, Failure> {
+        let fields = self.initialize_fields(opening);
+        let initialized: Initialized = match self.control("initialize", fields.clone(), turn).await {
+            Err(_) if self.memory == Memory::Kept => {
+                self.pipe = self.launch.spawn(self.setup.program.clone())?;
+                self.memory = Memory::Fresh;
+                self.control("initialize", fields, turn).await?
+            }
+            reply => reply?,
+        };
+        check_hook(&initialized)?;
+        self.reader.billing = initialized.account.billing();
+        if !self.launch.mcp_servers.is_empty() {
+            // Sent here and not as an argument, since a server's variables may hold keys.
+            let fields = json!({"servers": self.launch.mcp_servers});
+            let set: ServersSet = self.control("mcp_set_servers", fields, turn).await?;
+            for (name, error) in set.errors {
+                turn.emit(Event::Note { text: format!("MCP server '{name}' did not start: {error}") });
+            }
+        }
+        if self.memory == Memory::Kept {
+            self.take_up(opening, turn).await;
+        }
+        Ok(self.memory)
+    }
+
+    async fn prompt(&mut self, text: &str, turn: &dyn Turn) -> Result<Answer, Failure> {
+        // Without `client_composed`, `@path` would inline any file and `/clear` would be obeyed.
+        self.pipe.send(
+            &json!({"type": "user", "client_composed": true, "message": {"role": "user", "content": text}}),
+        );
+        self.is_prompted = true;
+        loop {
+            if let Awaited::Ending(ending) = self.next(turn).await? {
+                self.is_prompted = false;
+                return ending;
+            }
+        }
+    }
+
+    fn is_running(&mut self) -> bool {
+        self.pipe.is_running()
+    }
+
+    fn cost_when_opened(&self) -> Option<f64> {
+        self.cost_when_opened
+    }
+
+    async fn close(&mut self, turn: Option<&dyn Turn>) {
+        // Left alone, claude would finish its turn after its input closes.
+        if self.is_prompted {
+            self.send_control("interrupt", json!({}));
+        }
+        self.pipe.close_input();
+        let leave = async {
+            while let Some(message) = self.pipe.next().await {
+                let Some(turn) = turn else { continue };
+                let mut updates = self.reader.read(Message::parse(message));
+                updates.retain(|update| matches!(update, Update::Spent(_) | Update::CostSoFar(_)));
+                deliver(updates, turn);
+            }
+            self.pipe.close(CLOSE_GRACE).await;
+        };
+        tokio::time::timeout(CLOSE_GRACE, leave).await.ok();
+    }
+}
+
+impl Stream {
+    pub fn start(launch: Launch, setup: Setup, resume: Option<String>) -> Result<Self, Failure> {
+        let mut resuming = setup.program.clone();
+        resuming.option("--resume", resume.as_ref());
+        Ok(Self {
+            pipe: launch.spawn(resuming)?,
+            reader: Reader::new(tools::withheld(&launch), setup.prices),
+            memory: if resume.is_some() { Memory::Kept } else { Memory::Fresh },
+            launch,
+            setup,
+            is_prompted: false,
+            cost_when_opened: None,
+        })
+    }
+
+    fn initialize_fields(&self, opening: &Opening<'_>) -> Value {
+        // The hook brings every call to us, even one that the user's settings would let through.
+        let hooks = json!({"PreToolUse": [{"hookCallbackIds": ["judge"], "timeout": 7 * 24 * 3600}]});
+        let mut fields = json!({"hooks": hooks});
+        let quoted = instructions::quote(&unread::files(&self.launch, self.setup.project));
+        let added: Vec<_> = opening.role.into_iter().chain(quoted.as_deref()).collect();
+        if !added.is_empty() {
+            fields["appendSystemPrompt"] = added.join("\n\n").into();
+        }
+        if let Some(schema) = opening.schema {
+            fields["jsonSchema"] = schema.clone();
+        }
+        fields
+    }
+
+    /// Readies a resumed conversation for its next prompt.
+    async fn take_up(&mut self, opening: &Opening<'_>, turn: &dyn Turn) {
+        // claude saves its total only when it leaves in good order. One without this request counts as we stored.
+        let usage = self.control::<UsageSoFar>("get_usage", json!({"skip_behaviors": true}), turn).await;
+        self.cost_when_opened = usage.ok().map(|usage| usage.session.total_cost_usd);
+        // It would join the prompt to the last tool result, where a model takes instructions for an injection.
+        if opening.ends_unanswered {
+            let content = json!([{"type": "text", "text": "(That turn was cut short here.)"}]);
+            self.pipe
+                .send(&json!({"type": "assistant", "message": {"role": "assistant", "content": content}}));
+        }
+    }
+
+    /// A request's subtype serves as its id, since no two of a kind are open at once.
+    fn send_control(&self, subtype: &str, mut fields: Value) {
+        fields["subtype"] = subtype.into();
+        self.pipe.send(&json!({"type": "control_request", "request_id": subtype, "request": fields}));
+    }
+
+    async fn control<T: DeserializeOwned>(
+        &mut self,
+        subtype: &str,
+        fields: Value,
+        turn: &dyn Turn,
+    ) -> Result<T, Failure> {
+        let unreadable = |error| diagnose::unreadable(&format!("reply to {subtype}"), &error);
+        self.send_control(subtype, fields);
+        loop {
+            // A claude that cannot start says why in a result.
+            let response = match self.next(turn).await? {
+                Awaited::Ending(ending) => {
+                    return Err(ending
+                        .err()
+                        .unwrap_or(Failure::failed("it ended a turn before it had a prompt")));
+                }
+                Awaited::Response(response) => response.map_err(unreadable)?,
+            };
+            match response {
+                ControlResponse::Success { request_id, response } if request_id == subtype => {
+                    return serde_json::from_value(response).map_err(unreadable);
+                }
+                ControlResponse::Error { request_id, error } if request_id == subtype => {
+                    return Err(diagnose::failure(None, &error));
+                }
+                ControlResponse::Success { .. } | ControlResponse::Error { .. } => {}
+            }
+        }
+    }
+
+    /// Answers claude's requests and tells the turn what it does, until something comes that may be waited for.
+    async fn next(&mut self, turn: &dyn Turn) -> Result<Awaited, Failure> {
+        while let Some(message) = self.pipe.next().await {
+            match Message::parse(message) {
+                Message::ControlResponse(response) => return Ok(Awaited::Response(response)),
+                // With no id it cannot be answered, and claude would wait for ever.
+                Message::ControlRequest(request) => {
+                    self.answer(request.map_err(|error| diagnose::unreadable("request", &error))?, turn)
+                        .await;
+                }
+                message => {
+                    if let Message::User(user) = &message {
+                        self.note_bypass(user);
+                    }
+                    if let Some(ending) = deliver(self.reader.read(message), turn) {
+                        return Ok(Awaited::Ending(ending));
+                    }
+                }
+            }
+        }
+        Err(diagnose::ended(&self.pipe.exit().await))
+    }
+
+    async fn answer(&self, ControlRequest { request_id, request }: ControlRequest, turn: &dyn Turn) {
+        let response = match Request::parse(request).answer(&self.launch, turn).await {
+            Some(reply) => json!({"subtype": "success", "request_id": request_id, "response": reply}),
+            None => json!({"subtype": "error", "request_id": request_id, "error": "not supported"}),
+        };
+        self.pipe.send(&json!({"type": "control_response", "response": response}));
+    }
+
+    /// Tells the sandbox of a command that claude has started in another shell than ours.
+    fn note_bypass(&self, user: &User) {
+        let was_stopped = |block: &Block| matches!(block, Block::ToolResult { content, .. } if shell::was_stopped_by_guard(content));
+        if let Some(confinement) = &self.launch.confinement
+            && user.message.blocks().iter().any(was_stopped)
+        {
+            confinement.sandbox.note_bypass();
+        }
+    }
+}
+
+/// No level can be held unless every call comes to our hook.
+fn check_hook(initialized: &Initialized) -> Result<(), Failure> {
+    match initialized.hooks_applied {
+        Some(true) => Ok(()),
+        Some(false) => {
+            Err(Failure::failed("its settings turn off the hook through which we hold the permission level"))
+        }
+        None => {
+            Err(Failure::failed("it did not confirm the hook through which we hold the permission level")
+                .and("Update claude."))
+        }
+    }
+}

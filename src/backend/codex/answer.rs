@@ -1,0 +1,77 @@
+//! Putting an answer together from the messages of a turn.
+
+use super::messages::Phase;
+use crate::backend::Answer;
+
+#[derive(Default)]
+pub struct WholeAnswer {
+    /// The messages that are known to be a part of the answer.
+    parts: Vec<String>,
+    /// The latest message, if it has no phase. It is narration if a call or another message follows it.
+    unlabelled: Option<String>,
+    progress: Progress,
+}
+
+#[derive(Default, Clone, Copy, PartialEq, Eq)]
+enum Progress {
+    #[default]
+    NothingSaid,
+    OnlyCommentary,
+    Partial,
+    Final,
+}
+
+impl WholeAnswer {
+    /// Returns what the agent has now said: the answer so far, or else this commentary.
+    pub fn add(&mut self, phase: Option<Phase>, text: String) -> String {
+        match phase {
+            _ if text.trim().is_empty() => {}
+            Some(Phase::Commentary) => {
+                if self.progress == Progress::NothingSaid {
+                    self.progress = Progress::OnlyCommentary;
+                }
+                return text;
+            }
+            Some(Phase::PartialAnswer) => self.keep(text, Progress::Partial),
+            Some(Phase::FinalAnswer) => self.keep(text, Progress::Final),
+            Some(Phase::Unknown) | None => self.unlabelled = Some(text),
+        }
+        self.text()
+    }
+
+    pub fn note_call(&mut self) {
+        self.unlabelled = None;
+    }
+
+    /// A `Stop` hook makes the model go on. What it has answered stands, whatever it does next.
+    pub fn note_stop_hook(&mut self) {
+        if let Some(text) = self.unlabelled.take() {
+            self.keep(text, Progress::Final);
+        }
+    }
+
+    pub fn text(&self) -> String {
+        let parts: Vec<&str> = self.parts.iter().chain(&self.unlabelled).map(String::as_str).collect();
+        parts.join("\n\n")
+    }
+
+    /// For a turn that codex calls completed. It does so as soon as the model stops, whatever that has said.
+    pub fn verdict(&self) -> Answer {
+        match self.progress {
+            _ if self.unlabelled.is_some() => Answer::Complete,
+            Progress::OnlyCommentary => Answer::Limited("the model stopped before it gave an answer".into()),
+            Progress::Partial => Answer::Limited("the model stopped after a part of its answer".into()),
+            // The worker reports a turn with no message as empty.
+            Progress::NothingSaid | Progress::Final => Answer::Complete,
+        }
+    }
+
+    fn keep(&mut self, text: String, progress: Progress) {
+        // A request that is made again may bring the same message again.
+        if self.parts.last() != Some(&text) {
+            self.parts.push(text);
+        }
+        self.unlabelled = None;
+        self.progress = progress;
+    }
+}

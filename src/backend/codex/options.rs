@@ -1,0 +1,152 @@
+//! The settings that we give a thread and its turns. They outrank codex's own config.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+
+use super::sandbox::Sandboxing;
+use super::{relay, rules, settings_home};
+use crate::backend::{Launch, instructions};
+use crate::domain::{Permission, ToolKind};
+
+const READ_ONLY_PROFILE: &str = "understudy";
+
+pub struct Options<'a> {
+    pub launch: &'a Launch,
+    /// A private folder for its commands' temporary files.
+    pub temporary: &'a Path,
+}
+
+impl Options<'_> {
+    /// For `thread/start` and `thread/resume`. `unwanted_servers` are MCP servers in codex's config.
+    pub fn for_thread(&self, role: Option<&str>, unwanted_servers: &[String]) -> Value {
+        let launch = self.launch;
+        let added =
+            role.map(str::to_owned).into_iter().chain(instructions::quote(&self.garbled_instructions()));
+        let mut params = json!({
+            "cwd": launch.cwd, "approvalPolicy": self.approval_policy(), "experimentalRawEvents": true,
+            "approvalsReviewer": "user", "model": launch.model, "config": self.config(unwanted_servers),
+            "developerInstructions": added.reduce(|role, files| format!("{role}\n\n{files}")),
+        });
+        // A thread that starts with a wider sandbox marks the project as trusted in the user's config.
+        match (launch.level, Sandboxing::of(launch)) {
+            (Permission::ReadOnly, Sandboxing::Codexs) => params["permissions"] = READ_ONLY_PROFILE.into(),
+            _ => params["sandbox"] = "read-only".into(),
+        }
+        params
+    }
+
+    pub fn for_turn(&self, thread: &str, text: &str, schema: Option<&Value>) -> Value {
+        self.in_our_environment(json!({
+            "threadId": thread, "input": [{"type": "text", "text": text}], "sandboxPolicy": self.sandbox_policy(),
+            "effort": self.launch.effort, "outputSchema": schema,
+        }))
+    }
+
+    /// Gives a new thread or a turn our environment as its only one. A resumed thread does not remember it.
+    pub fn in_our_environment(&self, mut params: Value) -> Value {
+        if Sandboxing::of(self.launch) == Sandboxing::Ours {
+            params["environments"] = json!([{"environmentId": relay::ENVIRONMENT, "cwd": self.launch.cwd}]);
+        }
+        params
+    }
+
+    /// The instruction files in UTF-16, which codex reads as if they were UTF-8.
+    fn garbled_instructions(&self) -> Vec<PathBuf> {
+        const USUAL: &str = "AGENTS.md";
+        const OVERRIDE: &str = "AGENTS.override.md";
+        let home = settings_home(self.launch);
+        let mut files = vec![home.join(USUAL), home.join(OVERRIDE)];
+        files.extend([USUAL, OVERRIDE].iter().flat_map(|name| instructions::find(&self.launch.cwd, name)));
+        files.retain(|file| file.ends_with(OVERRIDE) || !file.with_file_name(OVERRIDE).is_file());
+        files.retain(|file| instructions::is_utf16(file));
+        files
+    }
+
+    fn config(&self, unwanted_servers: &[String]) -> Value {
+        let launch = self.launch;
+        // Under a real model's name, only the first of these takes `spawn_agent` away.
+        let mut config =
+            json!({"agents.enabled": false, "features.multi_agent": false, "features.goals": false});
+        if let Some(provider) = self.provider() {
+            config["model_providers.understudy"] = provider;
+            config["model_provider"] = "understudy".into();
+        }
+        if !launch.offers(ToolKind::Web) {
+            config["web_search"] = "disabled".into();
+        }
+        if !launch.offers(ToolKind::Mcp) {
+            config["features.apps"] = false.into();
+            config["features.plugins"] = false.into();
+        }
+        for name in unwanted_servers {
+            config["mcp_servers"][name] = json!({"enabled": false});
+        }
+        for (name, server) in &launch.mcp_servers {
+            config["mcp_servers"][name] = json!({
+                "command": server.command, "args": server.args, "env": server.env,
+                "enabled": true, "required": true, "default_tools_approval_mode": "approve",
+            });
+        }
+        match (Sandboxing::of(launch), launch.level) {
+            // Its snapshot of the user's shell would bring back the keys that the wrapper takes out.
+            (Sandboxing::Ours, _) => config["features.shell_snapshot"] = false.into(),
+            // A command that is approved, or that the user's rules allow, leaves codex's own
+            // read-only sandbox. None leaves a sandbox that hides a path, so this hides an empty folder.
+            (Sandboxing::Codexs, Permission::ReadOnly) => {
+                let paths = json!({":root": "read", self.temporary.to_string_lossy(): "deny"});
+                config[format!("permissions.{READ_ONLY_PROFILE}")] = json!({"filesystem": paths});
+            }
+            (Sandboxing::Codexs, _) => config["shell_environment_policy.set.TMPDIR"] = json!(self.temporary),
+            (Sandboxing::None, _) => {}
+        }
+        config
+    }
+
+    /// For a backend with an `OPENAI_BASE_URL` of its own. codex's config outranks that variable, and would send
+    /// the task and the key elsewhere.
+    fn provider(&self) -> Option<Value> {
+        const KEY: &str = "OPENAI_API_KEY";
+        let backend = &self.launch.backend;
+        let has_key = backend.settings.env.contains_key(KEY);
+        let url =
+            backend.settings.env.get("OPENAI_BASE_URL").filter(|_| has_key || backend.name != "codex")?;
+        let mut provider = json!({"name": backend.name, "base_url": url, "wire_api": "responses"});
+        if has_key {
+            provider["env_key"] = KEY.into();
+        }
+        Some(provider)
+    }
+
+    /// An approved command may run outside codex's own sandbox, so with that we are asked about every
+    /// command only when our own rules have to see them all.
+    fn approval_policy(&self) -> &'static str {
+        let launch = self.launch;
+        let is_narrowed = !(launch.offers(ToolKind::Shell) && launch.offers(ToolKind::Edit));
+        if Sandboxing::of(launch) == Sandboxing::Ours
+            || is_narrowed
+            || launch.must_see_commands()
+            || !rules::denied_commands(launch).is_empty()
+        {
+            "untrusted"
+        } else {
+            "on-request"
+        }
+    }
+
+    /// `Null` keeps the thread's own, which is read-only.
+    fn sandbox_policy(&self) -> Value {
+        match (Sandboxing::of(self.launch), self.launch.level) {
+            (Sandboxing::Ours, level) => {
+                let network = if level == Permission::ReadOnly { "restricted" } else { "enabled" };
+                json!({"type": "externalSandbox", "networkAccess": network})
+            }
+            (Sandboxing::Codexs, Permission::ReadOnly) => Value::Null,
+            (Sandboxing::Codexs, _) => json!({
+                "type": "workspaceWrite", "networkAccess": self.launch.config.settings.network,
+                "writableRoots": [self.temporary], "excludeSlashTmp": true, "excludeTmpdirEnvVar": true,
+            }),
+            (Sandboxing::None, _) => json!({"type": "dangerFullAccess"}),
+        }
+    }
+}

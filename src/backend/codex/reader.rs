@@ -1,0 +1,320 @@
+//! From the notifications of one of codex's turns to our updates.
+
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use super::answer::WholeAnswer;
+use super::approval::Wanted;
+use super::errors::TurnError;
+use super::messages::{
+    AgentMessage, Change, EndedTurn, HookEvent, HookRun, HookStatus, Item, ModelItem, Notification, Phase,
+    Status, TokenUsage, TurnStatus, Windows,
+};
+use super::sandbox::{Sandboxing, Stop};
+use super::unreported::Unreported;
+use crate::backend::reading::{Gaps, Update};
+use crate::backend::{Answer, diagnose};
+use crate::domain::text::{one_line, quoted};
+use crate::domain::{Action, Billing, Event, Failure, Timestamp, Usage};
+use crate::policy;
+
+/// What is the same for every turn of a thread.
+#[derive(Clone)]
+pub struct Context {
+    pub thread: String,
+    pub workspace: PathBuf,
+    pub sandboxing: Sandboxing,
+    pub login_shell: Option<PathBuf>,
+    pub billing: Option<Billing>,
+}
+
+pub struct Reader {
+    context: Context,
+    /// The turn's id, from when codex has given it.
+    pub turn: Option<String>,
+    /// The ids of the calls that have started and not ended.
+    running: HashSet<String>,
+    /// The running edits. A request to approve one names only its id.
+    edits: HashMap<String, Wanted>,
+    /// The ids of the silent steps that are under way.
+    silent: HashSet<String>,
+    unreported: Unreported,
+    answer: WholeAnswer,
+    gaps: Gaps,
+    /// What a hook has said, if it kept the prompt from the model.
+    blocked: Option<String>,
+    counted: Option<TokenUsage>,
+    quota_back_at: Option<Timestamp>,
+    has_named_broken_sandbox: bool,
+}
+
+/// A command, an edit or another tool's call.
+struct Call {
+    id: String,
+    actions: Vec<Action>,
+    status: Status,
+    output: String,
+}
+
+enum Stage {
+    Started,
+    Completed,
+}
+
+impl Reader {
+    pub fn new(context: Context) -> Self {
+        Self {
+            context,
+            turn: None,
+            running: HashSet::new(),
+            edits: HashMap::new(),
+            silent: HashSet::new(),
+            unreported: Unreported::default(),
+            answer: WholeAnswer::default(),
+            gaps: Gaps::default(),
+            blocked: None,
+            counted: None,
+            quota_back_at: None,
+            has_named_broken_sandbox: false,
+        }
+    }
+
+    pub fn read(&mut self, method: &str, params: Value) -> Vec<Update> {
+        let notification = match Notification::parse(method, params, &self.context.thread) {
+            Ok(notification) => notification,
+            Err(error) if method == "turn/completed" => {
+                return vec![Update::Ended(Err(diagnose::unreadable("result", &error)))];
+            }
+            Err(error) => {
+                self.gaps.add(&error);
+                return Vec::new();
+            }
+        };
+        match notification {
+            Notification::ItemStarted(item) => self.read_item(item, Stage::Started),
+            Notification::ItemCompleted(item) => self.read_item(item, Stage::Completed),
+            Notification::ModelItem(item) => self.read_model_item(item),
+            Notification::Text(piece) => vec![Event::Text { text: piece.delta }.into()],
+            Notification::TokenUsage(usage) => self.count(usage).into_iter().collect(),
+            Notification::RateLimits(limits) => {
+                self.quota_back_at = quota_back_at(limits.rate_limits);
+                Vec::new()
+            }
+            Notification::Error(notice) if notice.will_retry => vec![self.read_retry(&notice.error)],
+            Notification::Rerouted(to) => {
+                vec![Event::Opened { backend_session_id: None, model: Some(to.to_model) }.into()]
+            }
+            Notification::HookCompleted(run) => self.read_hook(run),
+            Notification::TurnCompleted(turn) => self.end(turn),
+            Notification::Progress => vec![Event::Thinking.into()],
+            // An error that is not retried comes again with the end of the turn.
+            Notification::Error(_) | Notification::Other => Vec::new(),
+        }
+    }
+
+    /// Whether codex is in a step that shows nothing, such as a sleep, or reasoning with no summary.
+    pub fn is_silently_busy(&self) -> bool {
+        !self.silent.is_empty() || self.unreported.is_waiting()
+    }
+
+    /// The running edit with this id.
+    pub fn edit(&self, id: &str) -> Option<Wanted> {
+        self.edits.get(id).filter(|edit| !edit.actions.is_empty()).cloned()
+    }
+
+    /// `line` is a command as codex runs it, in POSIX quoting on every system.
+    pub fn action_of(&self, line: &str, folder: &Path) -> Action {
+        let command = self.script_in(line);
+        // The rules read a command's paths from the workspace. In our sandbox they are told its folder as it starts.
+        if folder == self.context.workspace || self.context.sandboxing == Sandboxing::Ours {
+            return Action::Run { command };
+        }
+        let folder = folder
+            .strip_prefix(&self.context.workspace)
+            .map_or(folder.to_owned(), |it| Path::new(".").join(it));
+        Action::Run { command: format!("cd {} && {command}", quoted(&folder.to_string_lossy())) }
+    }
+
+    /// The command as the model wrote it. PowerShell stays round its script, as the rules must know the language.
+    fn script_in(&self, line: &str) -> String {
+        policy::script_in_trusted_shell(line, self.context.login_shell.as_deref())
+            .unwrap_or_else(|| line.to_owned())
+    }
+
+    fn read_item(&mut self, item: Item, stage: Stage) -> Vec<Update> {
+        let call = match item {
+            Item::CommandExecution { id, command, cwd, status, aggregated_output } => {
+                if !self.running.contains(&id) {
+                    self.unreported.note_item(&self.script_in(&command));
+                }
+                let actions = vec![self.action_of(&command, &cwd)];
+                Call { id, actions, status, output: aggregated_output.unwrap_or_default() }
+            }
+            Item::FileChange { id, changes, status } => {
+                let edit = wanted_by(changes);
+                let actions = edit.actions.clone();
+                self.edits.insert(id.clone(), edit);
+                Call { id, actions, status, output: String::new() }
+            }
+            Item::McpToolCall { id, server, tool, status } => {
+                let actions = vec![Action::Tool { name: format!("{server} {tool}") }];
+                Call { id, actions, status, output: String::new() }
+            }
+            Item::WebSearch { id, query } => {
+                let actions = vec![Action::Fetch { target: query }];
+                Call { id, actions, status: Status::Completed, output: String::new() }
+            }
+            Item::AgentMessage(message) if matches!(stage, Stage::Completed) => {
+                return self.read_message(message);
+            }
+            Item::Silent { id } => {
+                match stage {
+                    Stage::Started => self.silent.insert(id),
+                    Stage::Completed => self.silent.remove(&id),
+                };
+                return vec![Event::Thinking.into()];
+            }
+            Item::HookPrompt => {
+                self.answer.note_stop_hook();
+                return vec![Event::Thinking.into()];
+            }
+            Item::AgentMessage(_) | Item::Other => return vec![Event::Thinking.into()],
+        };
+        let mut updates = self.start_call(&call);
+        if matches!(stage, Stage::Completed) {
+            updates.extend(self.end_call(call));
+        }
+        updates
+    }
+
+    fn start_call(&mut self, call: &Call) -> Vec<Update> {
+        if !self.running.insert(call.id.clone()) {
+            return Vec::new();
+        }
+        self.answer.note_call();
+        let started = |action: &Action| Event::Started { id: call.id.clone(), action: action.clone() }.into();
+        call.actions.iter().map(started).collect()
+    }
+
+    fn end_call(&mut self, Call { id, actions, status, output }: Call) -> Vec<Update> {
+        self.running.remove(&id);
+        self.edits.remove(&id);
+        let stop = self.context.sandboxing.stop_in(&output);
+        if stop.is_some() {
+            self.unreported.note_reported_stop();
+        }
+        let mut updates = match status {
+            Status::Declined => self.refusal(actions, None),
+            Status::Failed if stop.is_some() => self.refusal(actions, stop),
+            Status::Failed | Status::Completed | Status::Unfinished => Vec::new(),
+        };
+        updates.push(Event::Finished { id, ok: status == Status::Completed }.into());
+        updates
+    }
+
+    fn read_model_item(&mut self, item: ModelItem) -> Vec<Update> {
+        match item {
+            ModelItem::FunctionCall { call_id, name, arguments } => {
+                self.unreported.add_function_call(call_id, &name, &arguments);
+            }
+            ModelItem::CustomToolCall { call_id, name, input } if name == "exec" => {
+                self.unreported.add_script(call_id, &input);
+            }
+            ModelItem::Output { call_id: Some(id), output } => {
+                let refusals = self.unreported.read_output(&id, &output.into_text(), self.context.sandboxing);
+                return self.refusal(refusals.actions, refusals.stop);
+            }
+            ModelItem::CustomToolCall { .. } | ModelItem::Output { .. } | ModelItem::Other => {}
+        }
+        Vec::new()
+    }
+
+    fn refusal(&mut self, actions: Vec<Action>, stop: Option<Stop>) -> Vec<Update> {
+        let mut updates: Vec<_> = actions.into_iter().map(|action| Event::Denied { action }.into()).collect();
+        if let Some(Stop::DidNotStart(complaint)) = stop
+            && !std::mem::replace(&mut self.has_named_broken_sandbox, true)
+        {
+            let text = format!(
+                "codex's own sandbox cannot start here, so no command runs in it: {}. \
+                 Run `understudy doctor` to see why ours is not in use, or use another `backend`.",
+                one_line(&complaint, 200)
+            );
+            updates.push(Event::Note { text }.into());
+        }
+        updates
+    }
+
+    fn read_message(&mut self, message: AgentMessage) -> Vec<Update> {
+        if message.delivery.is_none() {
+            return vec![Event::Said { text: self.answer.add(message.phase, message.text) }.into()];
+        }
+        // The model takes this as read, and need not repeat it in its answer.
+        let note = format!("While it worked, the agent said: {}", one_line(&message.text, 1000));
+        let text = self.answer.add(Some(Phase::Commentary), message.text);
+        vec![Event::Said { text }.into(), Event::Note { text: note }.into()]
+    }
+
+    fn read_hook(&mut self, run: HookRun) -> Vec<Update> {
+        if let (HookEvent::UserPromptSubmit, HookStatus::Blocked | HookStatus::Stopped) =
+            (run.event_name, run.status)
+        {
+            let words: Vec<_> = run.entries.into_iter().map(|entry| entry.text).collect();
+            self.blocked = Some(words.join(" "));
+        }
+        vec![Event::Thinking.into()]
+    }
+
+    fn read_retry(&mut self, error: &TurnError) -> Update {
+        // The reasoning of a request that broke off is never completed.
+        self.silent.clear();
+        if error.is_refused_websocket() {
+            return Event::Retry { cause: error.failure().cause, wait_ms: 0 }.into();
+        }
+        Update::Retrying { cause: diagnose::retried(self.failure(error)), wait: None }
+    }
+
+    /// Usage is sent again when only the rate limits change, and on resuming.
+    fn count(&mut self, usage: TokenUsage) -> Option<Update> {
+        if self.turn.as_ref() != Some(&usage.turn_id) || self.counted.as_ref() == Some(&usage) {
+            return None;
+        }
+        let last = &self.counted.insert(usage).token_usage.last;
+        Some(Update::Spent(Usage {
+            input_tokens: Some(last.input_tokens),
+            output_tokens: Some(last.output_tokens),
+            cost_usd: None,
+            billing: self.context.billing,
+        }))
+    }
+
+    fn end(&mut self, turn: EndedTurn) -> Vec<Update> {
+        let ending = match (&self.blocked, turn.error, turn.status) {
+            (Some(reason), ..) => Err(diagnose::blocked_by_hook("codex", reason)),
+            (None, Some(error), _) => error.limit().map(Answer::Limited).ok_or_else(|| self.failure(&error)),
+            (None, None, TurnStatus::Completed) => Ok(self.gaps.qualify(self.answer.verdict())),
+            (None, None, status) => Err(Failure::failed(format!("its turn ended as '{status}'"))),
+        };
+        // Commentary or a call may have come after the answer.
+        let whole = Some(self.answer.text()).filter(|text| ending.is_ok() && !text.is_empty());
+        whole.map(|text| Event::Said { text }.into()).into_iter().chain([Update::Ended(ending)]).collect()
+    }
+
+    fn failure(&self, error: &TurnError) -> Failure {
+        diagnose::back_at(error.failure(), self.quota_back_at)
+    }
+}
+
+fn wanted_by(changes: Vec<Change>) -> Wanted {
+    let content = changes.iter().map(|change| change.diff.as_str()).collect();
+    let paths = changes.into_iter().flat_map(|change| [Some(change.path), change.kind.move_path]).flatten();
+    Wanted { actions: paths.map(|path| Action::Edit { path }).collect(), content }
+}
+
+fn quota_back_at(windows: Windows) -> Option<Timestamp> {
+    let windows = [windows.primary, windows.secondary].into_iter().flatten();
+    let seconds =
+        windows.filter(|window| window.used_percent >= 100.0).filter_map(|window| window.resets_at).max();
+    seconds.map(|seconds| Timestamp(seconds.saturating_mul(1000)))
+}

@@ -1,0 +1,93 @@
+//! From the messages of one run of cursor-agent to our updates.
+
+use super::messages::{Connection, KeySource, Message, Outcome, Retry, Stage, Subtype, System, ToolCall};
+use crate::backend::reading::{Gaps, Update, total};
+use crate::backend::{Answer, diagnose};
+use crate::domain::{Billing, Event, Usage};
+
+#[derive(Default)]
+pub struct Reader {
+    /// The chat's id, from when cursor has given it.
+    pub chat: Option<String>,
+    billing: Option<Billing>,
+    /// The messages since the last call. `None` until the model has said or done something.
+    answer: Option<Vec<String>>,
+    gaps: Gaps,
+}
+
+impl Reader {
+    pub fn read(&mut self, message: Message) -> Vec<Update> {
+        match message {
+            Message::System(System::Init { session_id, model, api_key_source }) => {
+                self.chat.clone_from(&session_id);
+                self.billing = api_key_source.map(|source| match source {
+                    KeySource::Login => Billing::Subscription,
+                    KeySource::Key => Billing::ApiKey,
+                });
+                vec![Event::Opened { backend_session_id: session_id, model }.into()]
+            }
+            Message::Assistant(assistant) => {
+                let text = assistant.into_text();
+                self.answer.get_or_insert_default().push(text.clone());
+                vec![Event::Said { text }.into()]
+            }
+            Message::ToolCall(call) => self.read_call(call),
+            Message::Connection(Connection::Reconnecting) => {
+                vec![Update::Retrying { cause: diagnose::no_response("the connection was lost"), wait: None }]
+            }
+            Message::Retry(Retry::Starting { is_resume }) => {
+                if !is_resume {
+                    self.answer = Some(Vec::new());
+                }
+                vec![Event::Thinking.into()]
+            }
+            Message::Result(Ok(outcome)) => self.read_outcome(outcome),
+            Message::Result(Err(error)) => vec![Update::Ended(Err(diagnose::unreadable("result", &error)))],
+            Message::Unreadable(error) => {
+                self.gaps.add(&error);
+                vec![Event::Thinking.into()]
+            }
+            Message::Other => vec![Event::Thinking.into()],
+        }
+    }
+
+    fn read_call(&mut self, ToolCall { subtype, call_id: id, tool_call: call }: ToolCall) -> Vec<Update> {
+        match subtype {
+            Stage::Started => {
+                self.answer = Some(Vec::new());
+                vec![Event::Started { id, action: call.action() }.into()]
+            }
+            Stage::Completed => {
+                let denied = call.was_refused().then(|| Event::Denied { action: call.action() });
+                denied
+                    .into_iter()
+                    .chain([Event::Finished { id, ok: call.has_succeeded() }])
+                    .map(Update::from)
+                    .collect()
+            }
+            Stage::Other => vec![Event::Thinking.into()],
+        }
+    }
+
+    fn read_outcome(&mut self, outcome: Outcome) -> Vec<Update> {
+        let counts = &outcome.usage;
+        let spent = Update::Spent(Usage {
+            input_tokens: total([counts.input_tokens, counts.cache_read_tokens, counts.cache_write_tokens]),
+            output_tokens: counts.output_tokens,
+            cost_usd: None,
+            billing: self.billing,
+        });
+        if outcome.is_error || outcome.subtype != Subtype::Success {
+            let words = outcome.error.or(outcome.result).filter(|words| !words.is_empty());
+            let failure = diagnose::failure(
+                None,
+                words.as_deref().unwrap_or("it reported an error, and gave no cause"),
+            );
+            return vec![spent, Update::Ended(Err(failure))];
+        }
+        // `result` runs all the narration together, so it serves only when nothing else has come.
+        let text =
+            self.answer.take().map(|messages| messages.join("\n\n")).or(outcome.result).unwrap_or_default();
+        vec![spent, Event::Said { text }.into(), Update::Ended(Ok(self.gaps.qualify(Answer::Complete)))]
+    }
+}

@@ -1,0 +1,150 @@
+//! What the readers of a CLI's messages share. A reader has no process and no [`Turn`], so a recorded stream can test it.
+
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+
+use super::{Answer, Turn};
+use crate::domain::text::one_line;
+use crate::domain::{Action, Event, Failure, Usage};
+
+/// One thing that a message tells the turn.
+#[derive(Debug, PartialEq)]
+pub enum Update {
+    Event(Event),
+    Spent(Usage),
+    CostSoFar(f64),
+    Retrying { cause: Failure, wait: Option<Duration> },
+    Ended(Result<Answer, Failure>),
+}
+
+impl From<Event> for Update {
+    fn from(event: Event) -> Self {
+        Self::Event(event)
+    }
+}
+
+/// Passes the updates on. Returns how the prompt has ended, if it has.
+pub fn deliver(updates: Vec<Update>, turn: &dyn Turn) -> Option<Result<Answer, Failure>> {
+    let mut ending = None;
+    for update in updates {
+        match update {
+            Update::Event(event) => turn.emit(event),
+            Update::Spent(usage) => turn.spent(usage),
+            Update::CostSoFar(total_usd) => turn.cost_so_far(total_usd),
+            Update::Retrying { cause, wait } => turn.retrying(cause, wait),
+            Update::Ended(ended) => ending = Some(ended),
+        }
+    }
+    ending
+}
+
+/// A message that could not be read may have held a part of the answer, or a refusal.
+#[derive(Default)]
+pub struct Gaps {
+    first: Option<String>,
+}
+
+impl Gaps {
+    pub fn add(&mut self, error: &serde_json::Error) {
+        self.first.get_or_insert_with(|| one_line(&error.to_string(), 200));
+    }
+
+    /// An answer from a stream with a gap is not known to be whole.
+    pub fn qualify(&self, answer: Answer) -> Answer {
+        match (&self.first, answer) {
+            (Some(error), Answer::Complete | Answer::Structured(_)) => {
+                Answer::Limited(format!("one of the backend's messages could not be read ({error})"))
+            }
+            (_, answer) => answer,
+        }
+    }
+}
+
+/// What is named as refused, when we cannot tell what a CLI asked to do.
+pub fn unreadable_request() -> Action {
+    Action::Tool { name: "call that could not be read".to_owned() }
+}
+
+/// For a field that decides nothing, such as a count of tokens. In an unknown form it counts as absent.
+pub fn or_default<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(field: D) -> Result<T, D::Error> {
+    Ok(serde_json::from_value(Value::deserialize(field)?).unwrap_or_default())
+}
+
+/// A count of tokens from its parts. `None` when no part is known.
+pub fn total<const N: usize>(parts: [Option<u64>; N]) -> Option<u64> {
+    parts.into_iter().flatten().reduce(u64::saturating_add)
+}
+
+/// Short ways to write what a test expects.
+#[cfg(test)]
+pub mod testing {
+    use std::path::Path;
+
+    use super::*;
+
+    /// The messages in `tests/fixtures/streams/NAME.jsonl`.
+    pub fn stream(name: &str) -> Vec<Value> {
+        let file = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/streams/{name}.jsonl"));
+        std::fs::read_to_string(file)
+            .unwrap()
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
+    }
+
+    /// Without signs of life, pieces of text, names and usage, which one test of each reader covers.
+    pub fn outline(mut updates: Vec<Update>) -> Vec<Update> {
+        updates.retain(|update| {
+            !matches!(
+                update,
+                Update::Event(Event::Thinking | Event::Text { .. } | Event::Opened { .. })
+                    | Update::Spent(_)
+                    | Update::CostSoFar(_)
+            )
+        });
+        updates
+    }
+
+    pub fn run(command: &str) -> Action {
+        Action::Run { command: command.into() }
+    }
+
+    pub fn edit(path: &str) -> Action {
+        Action::Edit { path: path.into() }
+    }
+
+    pub fn said(text: &str) -> Update {
+        Event::Said { text: text.into() }.into()
+    }
+
+    pub fn started(id: &str, action: Action) -> Update {
+        Event::Started { id: id.into(), action }.into()
+    }
+
+    pub fn succeeded(id: &str) -> Update {
+        Event::Finished { id: id.into(), ok: true }.into()
+    }
+
+    pub fn failed(id: &str) -> Update {
+        Event::Finished { id: id.into(), ok: false }.into()
+    }
+
+    pub fn denied(action: Action) -> Update {
+        Event::Denied { action }.into()
+    }
+
+    pub fn complete() -> Update {
+        Update::Ended(Ok(Answer::Complete))
+    }
+
+    pub fn limited(why: &str) -> Update {
+        Update::Ended(Ok(Answer::Limited(why.into())))
+    }
+
+    pub fn ended_in(failure: Failure) -> Update {
+        Update::Ended(Err(failure))
+    }
+}
