@@ -184,8 +184,10 @@ impl Reader {
         let last_block = outcome.result.as_deref().filter(|_| !outcome.is_error).unwrap_or_default();
         let text = prompt.answer.whole(last_block);
         let ending = self.verdict(outcome, &prompt).map(|answer| prompt.gaps.qualify(answer));
-        if ending.is_ok() {
-            updates.push(Event::Said { text }.into());
+        match ending {
+            Ok(_) => updates.push(Event::Said { text }.into()),
+            // After a failure, a process is only ever told to carry on. The model then does not repeat itself.
+            Err(_) => self.prompt.answer = prompt.answer,
         }
         updates.push(Update::Ended(ending));
         updates

@@ -130,17 +130,17 @@ fn what_a_hook_stops_is_no_success() {
 }
 
 #[test]
-fn an_overload_is_a_passing_fault_and_its_words_are_no_part_of_the_next_answer() {
-    let retry = |ms| Update::Retrying {
+fn an_overload_is_a_passing_fault_and_the_answer_goes_on_after_it() {
+    let retry = || Update::Retrying {
         cause: Failure::new(Reason::Unreachable, "overloaded (HTTP 529)"),
-        wait: Some(Duration::from_millis(ms)),
+        wait: Some(Duration::from_millis(500)),
     };
     let words = "API Error: Repeated 529 Overloaded errors. The API is at capacity — this is usually temporary. \
         Try again in a moment. If it persists, check your inference gateway (localhost).";
     let gave_up = ended_in(Failure::new(Reason::Unreachable, words));
     assert_eq!(
         outline_of("overloaded"),
-        [retry(593), retry(1066), gave_up, said("Done."), said("Done."), complete()]
+        [said("The first ha"), retry(), retry(), gave_up, said("lf."), said("The first half."), complete()]
     );
 }
 

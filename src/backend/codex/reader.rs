@@ -21,7 +21,6 @@ use crate::domain::{Action, Billing, Event, Failure, Timestamp, Usage};
 use crate::policy;
 
 /// What is the same for every turn of a thread.
-#[derive(Clone)]
 pub struct Context {
     pub thread: String,
     pub workspace: PathBuf,
@@ -79,6 +78,11 @@ impl Reader {
             quota_back_at: None,
             has_named_broken_sandbox: false,
         }
+    }
+
+    /// A reader for the turn that carries on after this one has failed. The model then does not repeat itself.
+    pub fn carrying_on(self) -> Self {
+        Self { answer: self.answer, quota_back_at: self.quota_back_at, ..Self::new(self.context) }
     }
 
     pub fn read(&mut self, method: &str, params: Value) -> Vec<Update> {

@@ -29,6 +29,8 @@ pub struct Thread {
     /// Before `open`, the thread to resume.
     id: Option<String>,
     running_turn: Option<String>,
+    /// The reader of the last turn, if that failed. A process is then only ever told to carry on.
+    failed_turn: Option<Reader>,
     schema: Option<Value>,
     temporary: PathBuf,
     login_shell: Option<PathBuf>,
@@ -48,6 +50,7 @@ impl Thread {
             launch,
             id: resume,
             running_turn: None,
+            failed_turn: None,
             schema: None,
             temporary: PathBuf::new(),
             login_shell: login_shell(),
@@ -74,6 +77,19 @@ impl Thread {
 
     fn options(&self) -> Options<'_> {
         Options { launch: &self.launch, temporary: &self.temporary }
+    }
+
+    fn reader_for(&mut self, thread: String) -> Reader {
+        match self.failed_turn.take() {
+            Some(failed) => failed.carrying_on(),
+            None => Reader::new(Context {
+                thread,
+                workspace: self.launch.cwd.clone(),
+                sandboxing: Sandboxing::of(&self.launch),
+                login_shell: self.login_shell.clone(),
+                billing: self.billing,
+            }),
+        }
     }
 
     /// Servers can be turned off only by name, and naming one that is not there is fatal.
@@ -117,13 +133,7 @@ impl Conversation for Thread {
     async fn prompt(&mut self, text: &str, turn: &dyn Turn) -> Result<Answer, Failure> {
         let thread = self.id.clone().ok_or_else(|| Failure::failed("it has no open thread"))?;
         let params = self.options().for_turn(&thread, text, self.schema.as_ref());
-        let reader = Reader::new(Context {
-            thread,
-            workspace: self.launch.cwd.clone(),
-            sandboxing: Sandboxing::of(&self.launch),
-            login_shell: self.login_shell.clone(),
-            billing: self.billing,
-        });
+        let reader = self.reader_for(thread);
         let stall = Duration::from_secs(self.launch.config.settings.stall_timeout_secs.get().into());
         let mut listener = TurnListener { reader, turn, stall, ending: None };
         let started: StartedTurn = self.rpc.call("turn/start", params, &mut listener).await?;
@@ -132,6 +142,7 @@ impl Conversation for Thread {
         loop {
             if let Some(ending) = listener.ending.take() {
                 self.running_turn = None;
+                self.failed_turn = ending.is_err().then_some(listener.reader);
                 return ending;
             }
             self.rpc.listen_once(&mut listener).await?;

@@ -15,7 +15,7 @@ use crate::domain::Action;
 pub enum Message {
     System(System),
     Assistant(Assistant),
-    ToolCall(ToolCall),
+    ToolCall(Box<ToolCall>),
     Connection(Connection),
     Retry(Retry),
     Result(serde_json::Result<Outcome>),

@@ -31,7 +31,7 @@ impl Reader {
                 self.answer.get_or_insert_default().push(text.clone());
                 vec![Event::Said { text }.into()]
             }
-            Message::ToolCall(call) => self.read_call(call),
+            Message::ToolCall(call) => self.read_call(*call),
             Message::Connection(Connection::Reconnecting) => {
                 vec![Update::Retrying { cause: diagnose::no_response("the connection was lost"), wait: None }]
             }

@@ -119,14 +119,16 @@ fn what_a_stop_hook_asks_for_follows_the_answer() {
 }
 
 #[test]
-fn an_overload_that_claude_gives_up_on_is_waited_out() {
+fn an_overload_that_claude_gives_up_on_is_waited_out_and_costs_no_part_of_the_answer() {
     let requests = std::sync::atomic::AtomicUsize::new(0);
     let overloaded = json!({"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}});
     let model = Model::answering(move |_| match requests.fetch_add(1, std::sync::atomic::Ordering::SeqCst) {
-        0..3 => model::Response::json(529, &overloaded),
-        _ => model::Response::events(&answer("Done.")),
+        0 => model::Response::events(&reply("first", &[text("The first ha")], "max_tokens")),
+        1..=3 => model::Response::json(529, &overloaded),
+        _ => model::Response::events(&answer("lf.")),
     });
-    assert_has(&run(&Rig::on(Claude, model), "overloaded"), json!({"status": "success", "result": "Done."}));
+    let reply = run(&Rig::on(Claude, model), "overloaded");
+    assert_has(&reply, json!({"status": "success", "result": "The first half."}));
 }
 
 #[test]

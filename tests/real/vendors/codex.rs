@@ -184,6 +184,35 @@ fn an_answer_in_pieces_is_whole_and_what_is_sent_meanwhile_is_a_note() {
 }
 
 #[test]
+fn an_overload_that_codex_gives_up_on_costs_no_part_of_the_answer() {
+    let error = json!({"code": "server_is_overloaded", "message": "Overloaded"});
+    let rig = codex_with(vec![
+        reply(&[message("partial_answer", "One."), command("list", "ls")]),
+        vec![json!({"type": "response.failed", "response": {"id": "r", "error": error}})],
+        reply(&[message("final_answer", "Two.")]),
+    ]);
+    assert_has(&run(&rig, ""), json!({"status": "success", "result": "One.\n\nTwo."}));
+    assert_holds(&rig.model.last_request(), "Carry on");
+}
+
+#[test]
+fn the_pieces_of_a_failed_turn_are_no_part_of_the_next_turns_answer() {
+    let error = json!({"code": "invalid_prompt", "message": "No."});
+    let rig = codex_with(vec![
+        reply(&[message("partial_answer", "One."), command("list", "ls")]),
+        vec![json!({"type": "response.failed", "response": {"id": "r", "error": error}})],
+        done(),
+    ]);
+    let mut server = rig.server();
+    let failed = server.run(task());
+    assert_has(&failed, json!({"status": "error"}));
+    assert_has(
+        &server.run(json!({"session_id": failed.id(), "prompt": "Again."})),
+        json!({"result": "Done."}),
+    );
+}
+
+#[test]
 fn a_turn_with_no_final_answer_is_partial() {
     for phase in ["partial_answer", "commentary"] {
         let rig = codex_with(vec![reply(&[message(phase, "So far.")])]);

@@ -76,6 +76,7 @@ fn scrubbed(output: &str, rig: &Rig) -> String {
         text = text.replace(path.to_str().unwrap(), plain);
     }
     let text = Regex::new(r"127\.0\.0\.1:\d+").unwrap().replace_all(&text, "localhost");
+    let text = Regex::new(r#"("retry_delay_ms":)[\d.]+"#).unwrap().replace_all(&text, "${1}500");
     let mut ids = Vec::new();
     let number = |found: &Captures| {
         if !ids.contains(&found[0].to_owned()) {
