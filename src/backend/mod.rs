@@ -36,7 +36,7 @@ pub use survey::{Standby, Survey};
 
 use crate::config::Config;
 use crate::domain::{Action, Event, Failure, Usage};
-use crate::policy::Rules;
+use crate::policy::{Provided, Rules};
 use crate::sandbox::{Protection, Seam};
 use crate::{instructions, text_file};
 
@@ -76,6 +76,11 @@ pub trait Driver: Sync {
     /// The first words of the commands that the project's settings deny, if the CLI cannot be given them.
     fn projects_deny_rules(&self, _launch: &Launch) -> Vec<String> {
         Vec::new()
+    }
+
+    /// The files and tools that the CLI tells its model to use.
+    fn provided(&self, _launch: &Launch) -> Provided {
+        Provided::default()
     }
 
     /// Which of the config's `base_url` and `api_key_env` it uses.
@@ -249,16 +254,6 @@ fn text_at<'a>(value: &'a Value, pointer: &str) -> &'a str {
     value.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
 }
 
-fn string_at(value: &Value, pointer: &str) -> Option<String> {
-    Some(text_at(value, pointer).to_owned()).filter(|text| !text.is_empty())
-}
-
 fn items_at<'a>(value: &'a Value, pointer: &str) -> &'a [Value] {
     value.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
-}
-
-/// Token counts from an object in which the input is split over several fields.
-fn tokens(usage: &Value, input: &[&str], output: &str) -> Usage {
-    let input_tokens = input.iter().filter_map(|field| usage[field].as_u64()).reduce(u64::saturating_add);
-    Usage { input_tokens, output_tokens: usage[output].as_u64(), ..Usage::default() }
 }
