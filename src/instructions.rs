@@ -19,6 +19,13 @@ pub fn find(cwd: &Path, name: &str) -> Vec<PathBuf> {
     files
 }
 
+/// Quotes those of the files with these names that a CLI's model would not get to read. Where it does not load the project,
+/// that is all of them.
+pub fn quote_unread(cwd: &Path, names: &[&str], is_loaded: bool) -> Option<String> {
+    let files = names.iter().flat_map(|name| find(cwd, name));
+    quote(&files.filter(|file| !is_loaded || is_utf16(file)).collect::<Vec<_>>())
+}
+
 /// `None` when there is no file to quote.
 pub fn quote(files: &[PathBuf]) -> Option<String> {
     let quoted = files.iter().filter_map(|file| {
@@ -30,7 +37,7 @@ pub fn quote(files: &[PathBuf]) -> Option<String> {
     quoted.reduce(|above, below| format!("{above}\n{below}"))
 }
 
-/// claude and codex read such a file as UTF-8, which leaves nothing that a model can follow.
+/// The CLIs read such a file as UTF-8, which leaves nothing that a model can follow.
 pub fn is_utf16(file: &Path) -> bool {
     let bytes = crate::text_file::read_bytes(file).unwrap_or_default();
     encoding_rs::Encoding::for_bom(&bytes).is_some_and(|(encoding, _)| encoding != encoding_rs::UTF_8)

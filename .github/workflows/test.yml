@@ -31,22 +31,5 @@ jobs:
       - run: cargo clippy --locked --all-targets -- -D warnings
       - run: cargo test --locked --no-fail-fast
 
-  sandbox:
-    strategy:
-      fail-fast: false
-      matrix:
-        os: [ubuntu-24.04, macos-latest]
-    runs-on: ${{ matrix.os }}
-    timeout-minutes: 60
-    steps:
-      - uses: actions/checkout@v4
-      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
-      - run: cargo build --locked --example fake_cli
-      - name: The sandbox on the real CLIs
-        run: cargo test --locked --test real -- confinement seams registries work --skip another_machine
-      # Last, so that the cases above run under Ubuntu's own limit on user namespaces.
-      - name: Addresses of other machines, in a network namespace
-        if: runner.os == 'Linux'
-        run: |
-          sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
-          cargo test --locked --test real another_machine
+  conformance:
+    uses: ./.github/workflows/conformance.yml

@@ -84,6 +84,7 @@ const SIGNS: &[(Reason, Outlook, &[&str])] = &[
             "fetch failed",
             "cannot connect",
             "unable to connect",
+            "could not connect",
             "error sending request",
         ],
     ),

@@ -181,6 +181,11 @@ impl Launch {
         env.path(variable).unwrap_or_else(|| env.absolute("~").join(usual))
     }
 
+    /// Where the user keeps skills for any CLI.
+    pub(super) fn shared_skills(&self) -> PathBuf {
+        self.env().absolute("~/.agents/skills")
+    }
+
     /// The backend's program with the user's own arguments, to which a driver adds its own.
     pub(super) fn program(&self) -> Result<Program, Failure> {
         let path = self.backend.ready(&self.config)?.unwrap_or_default();

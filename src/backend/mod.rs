@@ -3,6 +3,7 @@
 //! A backend turns a [`Launch`] into a command and its wire into shared events. It knows nothing
 //! of MCP, the store or git, and decides neither what is allowed nor what a turn's outcome is.
 
+mod account;
 mod acp;
 mod claude;
 mod codex;
@@ -27,6 +28,7 @@ mod trusted_folders;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+pub use account::{Account, Standing};
 use async_trait::async_trait;
 pub use launch::{Confinement, Launch};
 pub use probe::{Login, Probe};
@@ -37,8 +39,12 @@ pub use survey::{Standby, Survey};
 use crate::config::Config;
 use crate::domain::{Action, Event, Failure, Usage};
 use crate::policy::{Provided, Rules};
+use crate::process::Program;
 use crate::sandbox::{Protection, Seam};
 use crate::{instructions, text_file};
+
+/// For a CLI that cannot be driven from outside while its own sandbox is on.
+const OWN_SANDBOX_IS_OFF: &str = "The CLI's own sandbox is off for this run, as it cannot be driven inside that. Our rules apply, and our sandbox where there is one.";
 
 /// How long a backend that is done has to save its conversation and leave.
 const CLOSE_GRACE: Duration = Duration::from_millis(500);
@@ -52,6 +58,14 @@ pub trait Driver: Sync {
     fn ready(&self, backend: &Backend, config: &Config) -> Result<Option<PathBuf>, Failure> {
         backend.locate(config).map(Some)
     }
+
+    /// What it has to sign in with, found without a model request. `None` if that cannot be told.
+    async fn login(&self, _launch: &Launch, _patience: Duration) -> Option<Login> {
+        None
+    }
+
+    /// Makes the program quicker to answer a question about itself, such as its version.
+    fn hasten(&self, _program: &mut Program) {}
 
     /// What the program reads once, as it starts.
     fn survey(&self, _launch: &Launch) -> Survey {
@@ -247,13 +261,4 @@ pub enum Answer {
     Structured(Value),
     /// A limit on steps or tokens cut it short. The text says which.
     Limited(String),
-}
-
-/// The string at a JSON pointer, or "".
-fn text_at<'a>(value: &'a Value, pointer: &str) -> &'a str {
-    value.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
-}
-
-fn items_at<'a>(value: &'a Value, pointer: &str) -> &'a [Value] {
-    value.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
 }

@@ -22,7 +22,7 @@ pub struct Openai;
 static PROFILE: Profile = Profile {
     programs: &[],
     install: "Set OPENAI_BASE_URL to an endpoint such as http://localhost:11434/v1.",
-    login: "Set its key: OPENAI_API_KEY goes with OPENAI_BASE_URL, and the variable that api_key_env names with a base_url.",
+    login: "Set a valid key in OPENAI_API_KEY. For a backend with a base_url, set the variable that its api_key_env names.",
     vendors: Vendors::Many,
     // Only the endpoint knows its models, so one from an agent file for another CLI is not tried.
     knows_model: |_| false,

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::{
     Driver, Profile, Vendors, acp, claude, codex, copilot, cursor, gemini, grok, openai, opencode, qwen,
 };
-use crate::config::{BackendConfig, BackendKind, Config};
+use crate::config::{BackendConfig, Config};
 use crate::domain::text::one_line;
 use crate::domain::{Failure, Reason, Remedy};
 use crate::process;
@@ -55,17 +55,26 @@ impl Backend {
             lower => lower.to_owned(),
         };
         let settings = tables.get(&name).cloned().unwrap_or_default();
-        let driver = match settings.kind {
-            Some(BackendKind::Acp) => Some(&acp::AnyProgram as &dyn Driver),
-            Some(kind) => built_in(&kind.to_string()),
-            None => built_in(&name),
+        let driver = match settings.kind.as_deref() {
+            Some("acp") => Some(&acp::AnyProgram as &dyn Driver),
+            kind => built_in(kind.unwrap_or(&name)),
         };
         match driver {
             Some(driver) => Ok(Self { name, settings, driver }),
-            None if tables.contains_key(&name) => Err(Failure::invalid(
-                format!("Bad configuration: [backends.{name}] has no kind."),
-                format!("Add kind = \"acp\" or kind = \"openai\" in {}.", config.path.display()),
-            )),
+            None if tables.contains_key(&name) => {
+                let fault = settings.kind.map_or("no kind".to_owned(), |kind| {
+                    format!("the unknown kind '{}'", one_line(&kind, 60))
+                });
+                let kinds: Vec<_> = BUILT_IN.iter().map(|(kind, _)| *kind).collect();
+                Err(Failure::invalid(
+                    format!("Bad configuration: [backends.{name}] has {fault}."),
+                    format!(
+                        "In {}, give it kind = \"acp\", or one of: {}.",
+                        config.path.display(),
+                        kinds.join(", ")
+                    ),
+                ))
+            }
             None => Err(Failure::invalid(
                 format!("There is no backend called '{}'.", one_line(&name, 60)),
                 format!(

@@ -8,7 +8,7 @@ use strum::VariantArray;
 
 use super::output::{Output, Tone};
 use super::{Exit, Terminal};
-use crate::backend::{Backend, Login, Probe};
+use crate::backend::{Account, Backend, Login, Probe, Standing};
 use crate::catalog::Catalog;
 use crate::config::{Config, Env};
 use crate::domain::{Billing, Failure, Permission, Reason, Remedy, ToolLimits};
@@ -201,7 +201,10 @@ async fn backends(config: &Config, scratch: &Path, patience: Duration) -> Vec<Fi
         let is_needed = is_default || config.settings.backends.contains_key(&name);
         let probed = async {
             let backend = Backend::named(&name, config)?;
-            backend.probe(config, scratch, patience).await.map(|probe| describe(&backend, probe))
+            backend
+                .probe(config, scratch, patience)
+                .await
+                .map(|probe| describe(&backend, probe, Account::of(&backend, config, None).standing()))
         };
         let mut finding = probed.await.unwrap_or_else(|failure: Failure| {
             let is_absent = matches!(failure.reason, Reason::NotInstalled | Reason::SignedOut);
@@ -221,21 +224,29 @@ async fn backends(config: &Config, scratch: &Path, patience: Duration) -> Vec<Fi
     findings
 }
 
-fn describe(backend: &Backend, Probe { program, version, login }: Probe) -> Finding {
-    let (signed_in, billing, words) = match login {
-        Login::Present(billing) => {
-            let words = match billing {
-                Some(Billing::Subscription) => "signed in, billed to a subscription",
-                Some(Billing::ApiKey) => "signed in, billed to an API key",
-                Some(Billing::Cloud) => "signed in, billed to a cloud account",
-                None => "signed in",
-            };
-            (Some(true), billing, words.to_owned())
-        }
-        Login::Missing => (Some(false), None, format!("not signed in. {}", backend.profile().login)),
-        Login::Unknown => (None, None, "its login shows only on first use".to_owned()),
+fn describe(backend: &Backend, Probe { program, version, login }: Probe, standing: Standing) -> Finding {
+    let billing = login.billing();
+    let payer = match billing {
+        Some(Billing::Subscription) => ", billed to a subscription",
+        Some(Billing::ApiKey) => ", billed to an API key",
+        Some(Billing::Cloud) => ", billed to a cloud account",
+        None => "",
     };
-    let status = if version.is_err() || login == Login::Missing { Health::Warning } else { Health::Ok };
+    let remedy = backend.profile().login;
+    let (signed_in, words) = match (login, standing) {
+        (Login::Missing, _) => (Some(false), format!("not signed in. {remedy}")),
+        (_, Standing::Refused) => {
+            (Some(false), format!("its login was refused in the last few minutes. {remedy}"))
+        }
+        (_, Standing::Worked) => (Some(true), format!("signed in{payer}")),
+        (Login::Present(_), Standing::Unchecked) => {
+            (Some(true), format!("has a login{payer}; a task will show if it is valid"))
+        }
+        (Login::Unseen(_), Standing::Unchecked) => {
+            (None, format!("its login shows only on first use{payer}"))
+        }
+    };
+    let status = if version.is_err() || signed_in == Some(false) { Health::Warning } else { Health::Ok };
     let message = match &version {
         Ok(Some(version)) => format!("version {version}; {words}"),
         Ok(None) => words,

@@ -97,7 +97,8 @@ impl Default for Settings {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct BackendConfig {
-    pub kind: Option<BackendKind>,
+    /// `acp`, or the name of a built-in backend.
+    pub kind: Option<String>,
     pub command: Option<String>,
     pub args: Option<Vec<String>>,
     pub env: BTreeMap<String, String>,
@@ -117,18 +118,6 @@ pub struct BackendConfig {
 }
 
 /// The protocol that a configured backend speaks.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Deserialize, strum::Display)]
-#[serde(rename_all = "lowercase")]
-#[strum(serialize_all = "lowercase")]
-pub enum BackendKind {
-    Acp,
-    Openai,
-    Claude,
-    Codex,
-    Cursor,
-    Gemini,
-}
-
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum ToolStyle {
@@ -190,7 +179,11 @@ pub(super) fn absolute(path: &Path, file: &Path, env: &Env) -> PathBuf {
 fn without_value(message: &str) -> String {
     match message.strip_prefix("invalid type: string \"").and_then(|rest| rest.rsplit_once("\", expected")) {
         Some((_, expected)) => format!("invalid type: a string, expected{expected}"),
-        None => message.to_owned(),
+        None => message
+            .replace("a nonzero usize", "a number above 0")
+            .replace("a nonzero u32", "a number above 0")
+            .replace("expected u32", "expected a whole number")
+            .replace("expected u64", "expected a whole number"),
     }
 }
 

@@ -3,6 +3,7 @@
 mod allow;
 mod env;
 mod file;
+mod footprint;
 mod host;
 mod projects;
 mod store;
@@ -13,7 +14,8 @@ use std::time::Duration;
 
 pub use allow::{AllowRules, Scope};
 pub use env::Env;
-pub use file::{Api, BackendConfig, BackendKind, McpServer, Settings, ToolStyle};
+pub use file::{Api, BackendConfig, McpServer, Settings, ToolStyle};
+pub use footprint::{Credentials, Footprint};
 pub use host::HostPattern;
 pub use store::StorePlace;
 

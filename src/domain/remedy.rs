@@ -66,11 +66,14 @@ impl fmt::Display for Remedy {
             Self::RaiseTimeout => f.write_str("Give it a larger timeout_ms."),
             Self::RaiseStallTimeout => f.write_str("If its model is that slow, raise stall_timeout_secs."),
             Self::Detach => f.write_str("Use `detach` for a turn that should outlive it."),
-            Self::CorrectVariable { name } => write!(f, "{name} is set in the host's entry or in the shell."),
+            Self::CorrectVariable { name } => {
+                write!(f, "Correct {name} in the host's entry, or in the shell.")
+            }
             Self::CorrectFile { path } => write!(f, "Correct it in {}.", path.display()),
             Self::CorrectAndRetry => f.write_str("Correct that and try again."),
             Self::CorrectOrLeaveOut => f.write_str("Correct it, or leave it out."),
             Self::LeaveOut => f.write_str("Leave it out."),
+            Self::KeepWithin { least, most } if least == most => write!(f, "Use {least}."),
             Self::KeepWithin { least, most } => write!(f, "Use {least} to {most}."),
             Self::ListFewer { most } => write!(f, "The limit is {most}, so list fewer."),
             Self::GiveFolder => f.write_str("Give the absolute path of the project as `cwd`."),

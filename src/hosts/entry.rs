@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 
 use super::Host;
-use crate::config::{Config, Env, MAX_TIMEOUT_MS};
+use crate::config::{Config, Env, Footprint, MAX_TIMEOUT_MS};
 use crate::policy::is_secret_variable;
 
 const WAIT: &str = "UNDERSTUDY_WAIT_MS";
@@ -19,19 +19,11 @@ const MARGIN_MS: u64 = 60_000;
 /// A server that did not share these with the terminal would keep other sessions and obey other rules.
 const PLACES: [&str; 2] = ["UNDERSTUDY_HOME", "UNDERSTUDY_CONFIG"];
 
-/// The variables that we, or the backends that we start, read.
+/// The variables that we read, or that any backend may.
 const VARIABLES: &str = "AGENTS_DIR AGENTS_SETTINGS_PATH AGENT_EFFORT AGENT_MODEL AGENT_PERMISSION AGENT_TYPE \
     EXECUTION_TIMEOUT_MS LOG_FILE LOG_LEVEL SESSION_DIR SESSION_ENABLED SESSION_RETENTION_DAYS \
     UNDERSTUDY_CONFIG UNDERSTUDY_DEPTH UNDERSTUDY_HOME UNDERSTUDY_SEARCH_PATH \
-    CLI_API_KEY CURSOR_API_KEY CURSOR_CONFIG_DIR XAI_API_KEY \
-    ANTHROPIC_API_KEY ANTHROPIC_AUTH_TOKEN ANTHROPIC_BASE_URL CLAUDE_CODE_OAUTH_TOKEN CLAUDE_CONFIG_DIR \
-    CLAUDE_CODE_USE_BEDROCK CLAUDE_CODE_USE_VERTEX AWS_PROFILE AWS_REGION \
-    AWS_ACCESS_KEY_ID AWS_SECRET_ACCESS_KEY AWS_SESSION_TOKEN AWS_BEARER_TOKEN_BEDROCK ANTHROPIC_BEDROCK_BASE_URL \
-    ANTHROPIC_VERTEX_PROJECT_ID ANTHROPIC_VERTEX_BASE_URL CLOUD_ML_REGION \
-    CLAUDE_CODE_USE_FOUNDRY ANTHROPIC_FOUNDRY_API_KEY ANTHROPIC_FOUNDRY_BASE_URL ANTHROPIC_FOUNDRY_RESOURCE \
-    GEMINI_API_KEY GEMINI_CLI_HOME GOOGLE_API_KEY GOOGLE_APPLICATION_CREDENTIALS GOOGLE_CLOUD_LOCATION \
-    GOOGLE_CLOUD_PROJECT GOOGLE_GEMINI_BASE_URL GOOGLE_GENAI_USE_VERTEXAI \
-    CODEX_HOME OPENAI_API_KEY OPENAI_BASE_URL OPENAI_MODEL_NAME \
+    CLI_API_KEY OPENAI_API_KEY OPENAI_BASE_URL OPENAI_MODEL_NAME \
     HTTPS_PROXY HTTP_PROXY NO_PROXY https_proxy http_proxy no_proxy NODE_EXTRA_CA_CERTS SSL_CERT_FILE \
     DBUS_SESSION_BUS_ADDRESS XDG_CONFIG_HOME XDG_DATA_HOME XDG_RUNTIME_DIR";
 
@@ -45,7 +37,8 @@ pub struct Entry {
 
 impl Entry {
     pub fn new(host: Host, program: String, env: &Env) -> Self {
-        let mut variables: Vec<String> = VARIABLES.split_whitespace().map(str::to_owned).collect();
+        let names = VARIABLES.split_whitespace().chain(Footprint::all(|cli| cli.needed_variables));
+        let mut variables: Vec<String> = names.map(str::to_owned).collect();
         let backends = Config::load(env).map(|config| config.settings.backends).unwrap_or_default();
         variables.extend(backends.into_values().filter_map(|backend| backend.api_key_env));
         Self { host, program, env: env.clone(), variables }

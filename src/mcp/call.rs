@@ -162,7 +162,7 @@ impl Call<'_> {
             return Ok(joined);
         }
         let project = self.project(request.cwd.as_ref()).await;
-        if sessions.config().is_ok_and(|config| request.asks_git(&config)) {
+        if sessions.may_start_slowly(&request) {
             let starts = sessions.start_batch(vec![request], &project, None).await?;
             self.await_starts(&starts).await;
             return Ok(self.wait_for_own(fingerprint, vec![self.subject_of(&starts[0])], Shape::One).await);

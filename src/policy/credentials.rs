@@ -10,7 +10,7 @@ use url::{Host, Url};
 use super::mask::{MIN_KEY_BYTES, has_key_shape, is_secret_variable};
 use super::secrets::SAMPLES;
 use super::{Rules, is_usual_output_name, listed};
-use crate::config::{Config, Env};
+use crate::config::{Config, Env, Footprint};
 
 /// A larger one is a bundle of public certificates or a state file, and too slow to look for in output.
 const MAX_READ_BYTES: u64 = 64 << 10;
@@ -152,14 +152,13 @@ pub fn without_credentials(env: &Env, config: &Config) -> Env {
 
 /// `env` without the keys that pay for a model.
 pub fn without_model_keys(env: &Env, config: &Config) -> Env {
-    const VENDORS: [&str; 8] =
-        ["ANTHROPIC_", "CLAUDE_", "OPENAI_", "CODEX_", "GEMINI_", "CURSOR_", "XAI_", "CLI_API_KEY"];
+    let vendors = Footprint::all(|cli| cli.variable_prefixes);
+    let is_vendors =
+        |name: &str| name == "CLI_API_KEY" || vendors.iter().any(|prefix| name.starts_with(prefix));
     let (mut kept, harmless) = (env.clone(), without_credentials(env, config));
     let is_backends =
         |name: &str| config.settings.backends.values().any(|it| it.api_key_env.as_deref() == Some(name));
-    kept.retain(|name| {
-        harmless.get(name).is_some() || !(is_backends(name) || VENDORS.iter().any(|it| name.starts_with(it)))
-    });
+    kept.retain(|name| harmless.get(name).is_some() || !(is_backends(name) || is_vendors(name)));
     kept
 }
 

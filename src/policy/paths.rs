@@ -3,10 +3,11 @@
 use std::ffi::OsStr;
 use std::fs;
 use std::path::{Component, Path, PathBuf, Prefix};
+use std::sync::LazyLock;
 
 use super::secrets::ends_with_any;
 use super::{Provided, SecretPaths};
-use crate::config::Config;
+use crate::config::{Config, Footprint};
 use crate::domain::Failure;
 
 pub const MAX_PATH_BYTES: usize = 4096;
@@ -14,17 +15,16 @@ const MAX_LINKS: u32 = 40;
 
 /// `git~1` is the folder's short name on Windows.
 const GIT: &str = ".git git~1";
-/// Files and folders through which a CLI grants permissions or runs code.
-const CONTROLS: &str = "\
-    .claude/settings*.json .claude/hooks .claude.json .mcp.json .gemini/settings.json .gemini/policies \
-    .gemini/hooks .gemini/extensions .cursor/cli*.json .cursor/hooks* .cursor/mcp.json .codex \
-    opencode.json opencode.jsonc .opencode/plugin* .opencode/tool*";
-const CONTROL_FOLDERS: &str = ".claude .gemini .cursor .opencode";
+static CONTROLS: LazyLock<String> = LazyLock::new(|| Footprint::all(|cli| cli.controls).join(" "));
+static CONTROL_FOLDERS: LazyLock<String> =
+    LazyLock::new(|| Footprint::all(|cli| cli.project_folders).join(" "));
+static UNHIDDEN_CONTROLS: LazyLock<Vec<&str>> =
+    LazyLock::new(|| CONTROLS.split(' ').filter(|name| !name.starts_with('.')).collect());
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Zone {
     Workspace,
-    /// In the workspace, and one of the [`CONTROLS`] or our own configuration.
+    /// In the workspace, and one of a CLI's [`Footprint::controls`] or our own configuration.
     Control,
     Git,
     /// Under one of `extra_read_roots`, or among the files that the CLI provides.
@@ -42,14 +42,18 @@ impl Zone {
         // Most paths have no name that any of the patterns could match.
         let may_match = |name: &OsStr| {
             matches!(name.as_encoded_bytes(), [b'.', ..] | [_, _, _, b'~', ..])
-                || name.as_encoded_bytes().to_ascii_lowercase().starts_with(b"opencode.")
+                || UNHIDDEN_CONTROLS.iter().any(|control| {
+                    name.as_encoded_bytes()
+                        .get(..control.len())
+                        .is_some_and(|start| start.eq_ignore_ascii_case(control.as_bytes()))
+                })
         };
-        let under = |patterns| relative.ancestors().any(|part| ends_with_any(part, patterns));
+        let under = |patterns: &str| relative.ancestors().any(|part| ends_with_any(part, patterns));
         if !relative.iter().any(may_match) {
             Self::Workspace
         } else if under(GIT) {
             Self::Git
-        } else if under(CONTROLS) || ends_with_any(relative, CONTROL_FOLDERS) {
+        } else if under(&CONTROLS) || ends_with_any(relative, &CONTROL_FOLDERS) {
             Self::Control
         } else {
             Self::Workspace

@@ -1,17 +1,20 @@
 use std::path::Path;
+use std::sync::LazyLock;
 
 use ignore::Match;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
+use crate::config::Footprint;
 use crate::domain::Failure;
 
 /// Whole names only, so `tokenizer.py` is no secret. These are not compiled as `secret_paths` is,
 /// which would take milliseconds on every turn.
-const BUILT_IN: &str = "\
+const USUAL: &str = "\
     .env .env.* *.env .envrc id_rsa id_dsa id_ecdsa id_ed25519 *.pem *.key *.p12 *.pfx *.jks *.keystore \
     *.tfstate .ssh .aws .azure .gnupg .kube .config/gcloud .config/gh .docker/config.json \
-    .netrc _netrc .npmrc .pypirc .pgpass .git-credentials credentials.json .credentials.json \
-    credentials.toml oauth_creds.json .codex/auth.json service-account*.json";
+    .netrc _netrc .npmrc .pypirc .pgpass .git-credentials credentials.json credentials.toml service-account*.json";
+static BUILT_IN: LazyLock<String> =
+    LazyLock::new(|| format!("{USUAL} {}", Footprint::all(|cli| cli.secret_names).join(" ")));
 pub const SAMPLES: &str = ".env.example .env.sample .env.template .env.dist example.env";
 
 /// Recognises files that hold keys or credentials.
@@ -103,7 +106,7 @@ impl SecretPaths {
 
     fn is_secret<T>(path: &Path, listed: Match<T>) -> bool {
         match listed {
-            Match::None => ends_with_any(path, BUILT_IN) && !ends_with_any(path, SAMPLES),
+            Match::None => ends_with_any(path, &BUILT_IN) && !ends_with_any(path, SAMPLES),
             listed => listed.is_ignore(),
         }
     }
@@ -112,7 +115,7 @@ impl SecretPaths {
 /// Whether the last names of `path` fit one of the lower-case `patterns`, each with at most one `*`.
 pub(super) fn ends_with_any(path: &Path, patterns: &str) -> bool {
     // Windows ignores a name's trailing dots and spaces; it and macOS ignore letter case.
-    let names = path.iter().rev().take(2);
+    let names = path.iter().rev().take(3);
     let names: Vec<_> =
         names.map(|name| name.to_string_lossy().trim_end_matches(['.', ' ']).to_lowercase()).collect();
     let fits = |pattern: &str, name: &str| match pattern.split_once('*') {

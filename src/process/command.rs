@@ -6,7 +6,7 @@ use std::process::Stdio;
 use tokio::process::{Child, Command};
 
 use super::{Link, os, tree};
-use crate::config::Env;
+use crate::config::{Env, Footprint};
 
 /// A command as data. No shell is involved, and the environment is exactly `env`.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -47,18 +47,7 @@ impl Program {
 /// The environment less what ties it to the host's own session.
 pub fn inherited(env: &Env) -> Env {
     const NAMES: &[&str] = &[
-        "CLAUDECODE",
-        "CLAUDE_PROJECT_DIR",
-        "CLAUDE_CODE_ENTRYPOINT",
-        "CLAUDE_CODE_SSE_PORT",
-        "CODEX_THREAD_ID",
-        "CURSOR_AGENT",
-        "CURSOR_TRACE_ID",
-        "GEMINI_CLI",
-        "GEMINI_CLI_IN_SHELL",
-        "GEMINI_CLI_TRUST_WORKSPACE",
         "UNDERSTUDY_SANDBOX",
-        "WORKSPACE_FOLDER_PATHS",
         // A git hook sets these. They would send an agent's git to that repository, even from a worktree.
         "GIT_ALTERNATE_OBJECT_DIRECTORIES",
         "GIT_COMMON_DIR",
@@ -78,10 +67,12 @@ pub fn inherited(env: &Env) -> Env {
         "OLDPWD",
         "PWD",
     ];
-    const PREFIXES: &[&str] =
-        &["CLAUDE_CODE_SESSION_", "CLAUDE_CODE_MESSAGING_", "CODEX_SANDBOX", "GEMINI_CLI_IDE_"];
+    let of_sessions = Footprint::all(|cli| cli.session_variables);
+    let fits = |name: &str, pattern: &str| {
+        pattern.strip_suffix('*').map_or(name == pattern, |start| name.starts_with(start))
+    };
     let mut env = env.clone();
-    env.retain(|name| !NAMES.contains(&name) && !PREFIXES.iter().any(|prefix| name.starts_with(prefix)));
+    env.retain(|name| !NAMES.contains(&name) && !of_sessions.iter().any(|pattern| fits(name, pattern)));
     env
 }
 

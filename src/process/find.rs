@@ -2,15 +2,12 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::os;
-use crate::config::Env;
+use crate::config::{Env, Footprint};
 
-/// Where installers put the CLIs, below the home folder. A host started from the desktop has
+const USERS_PROGRAMS: &str = ".local/bin";
+/// Where package managers put the CLIs, below the home folder. A host started from the desktop has
 /// none of these on its `PATH`.
 const UNDER_HOME: &[&str] = &[
-    ".local/bin",
-    ".claude/local",
-    ".opencode/bin",
-    ".grok/bin",
     ".npm-global/bin",
     ".bun/bin",
     ".volta/bin",
@@ -22,7 +19,6 @@ const UNDER_HOME: &[&str] = &[
     "Library/pnpm",
     "Library/Application Support/fnm/aliases/default/bin",
     "AppData/Roaming/npm",
-    "AppData/Local/cursor-agent",
     "scoop/shims",
 ];
 
@@ -72,8 +68,9 @@ fn usual_places(env: &Env) -> impl Iterator<Item = PathBuf> {
 pub(super) fn places_under_home(env: &Env) -> impl Iterator<Item = PathBuf> {
     env.home().into_iter().filter(|home| home.is_absolute()).flat_map(|home| {
         let nvm = home.join(".nvm/versions/node");
-        UNDER_HOME
-            .iter()
+        let places = [&[USERS_PROGRAMS], &Footprint::all(|cli| cli.install_folders)[..], UNDER_HOME].concat();
+        places
+            .into_iter()
             .map(move |place| home.join(place))
             .chain(std::iter::once(nvm).flat_map(newest_first))
     })

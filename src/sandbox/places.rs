@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::config::Env;
+use crate::config::{Env, Footprint};
 use crate::policy::SecretPaths;
 use crate::repository;
 use crate::{files, process};
@@ -107,7 +107,6 @@ const CREDENTIALS: &[&str] = &[
     "~/.zsh_history",
     "~/.mozilla",
     "~/.fly",
-    "~/.grok",
     "$cargo/credentials",
     "$cargo/credentials.toml",
     "$xdg-cache/huggingface/token",
@@ -122,38 +121,14 @@ const CREDENTIALS: &[&str] = &[
     "$config/rclone",
     "$config/sops",
     "$config/containers/auth.json",
-    "$config/github-copilot",
     "$config/google-chrome",
     "$config/chromium",
     "$config/BraveSoftware",
     "$config/pypoetry/auth.toml",
     "$config/composer/auth.json",
     "$data/uv/credentials",
-    // The coding CLIs and their hosts. Settings files hold keys too, in their `env` blocks.
-    "~/.claude.json",
-    "$claude/.claude.json",
-    "$claude/.credentials.json",
-    "$claude/settings.json",
-    "$claude/backups",
-    "$codex/auth.json",
-    "$codex/config.toml",
-    "$codex/.env",
-    "$codex/.credentials.json",
-    "$codex/shell_snapshots",
-    "$gemini/oauth_creds.json",
-    "$gemini/mcp-oauth-tokens.json",
-    "$gemini/.env",
-    "$gemini/settings.json",
-    "$data/opencode/auth.json",
-    "$data/opencode/mcp-auth.json",
-    "$config/opencode/opencode.json",
-    "$config/opencode/opencode.jsonc",
-    "~/.cursor/mcp.json",
-    "$config/cursor",
-    "$config/Claude",
     "~/Library/Keychains",
     "~/Library/Cookies",
-    "~/Library/Application Support/Claude",
     "~/Library/Application Support/Google/Chrome",
     "~/Library/Application Support/Firefox",
 ];
@@ -199,8 +174,8 @@ pub fn credentials(env: &Env, secrets: &SecretPaths) -> Vec<PathBuf> {
     let by_name =
         entries.filter(|entry| secrets.covers(entry.file_name().as_ref())).map(|entry| entry.path());
     let is_exempt = |path: &PathBuf| secrets.user_exempts(path.strip_prefix(&home).unwrap_or(path));
-    let known =
-        CREDENTIALS.iter().map(|place| expand(place, env)).filter(|path| path.exists() && !is_exempt(path));
+    let known = CREDENTIALS.iter().map(|place| expand(place, env)).chain(Footprint::credential_paths(env));
+    let known = known.filter(|path| path.exists() && !is_exempt(path));
     // Without a token it only names a registry, which npm has to know.
     let is_harmless = |path: &PathBuf| path.ends_with(".npmrc") && npmrc_without_tokens(path).is_none();
     by_name.chain(known).filter(|path| !is_harmless(path) && !path.join("pyvenv.cfg").exists()).collect()
@@ -235,9 +210,6 @@ pub fn expand(place: &str, env: &Env) -> PathBuf {
             env.paths("GOPATH").and_then(|all| all.into_iter().next()).unwrap_or_else(|| env.absolute("~/go"))
         }
         "$gradle" => or("GRADLE_USER_HOME", "~/.gradle"),
-        "$claude" => or("CLAUDE_CONFIG_DIR", "~/.claude"),
-        "$codex" => or("CODEX_HOME", "~/.codex"),
-        "$gemini" => or("GEMINI_CLI_HOME", "~").join(".gemini"),
         other => env.absolute(other),
     };
     base.join(rest)

@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::Protection;
 use super::command::Watch;
 use super::limits::{Access, Limits, Network};
+use crate::config::Footprint;
 
 const PROGRAM: &str = "/usr/bin/sandbox-exec";
 
@@ -32,16 +33,8 @@ const BASE: &str = r#"(version 1)
 (deny network-outbound)
 "#;
 
-/// The names that `policy::Zone` protects, in either case, as the disk ignores case.
+/// In either case, as the disk ignores case.
 const GIT: &str = r"/\.[gG][iI][tT](/|$)";
-const SETTINGS: [&str; 6] = [
-    r"/\.claude/(settings[^/]*\.json$|hooks(/|$))",
-    r"/(\.claude\.json|\.mcp\.json|opencode\.jsonc?)$",
-    r"/\.gemini/(settings\.json$|(policies|hooks|extensions)(/|$))",
-    r"/\.cursor/(cli[^/]*\.json$|hooks|mcp\.json$)",
-    r"/\.codex(/|$)",
-    r"/\.opencode/(plugin|tool)",
-];
 const PACKAGES: &str = r"/(node_modules|site-packages|\.venv|\.build|vendor|target)/";
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -115,7 +108,10 @@ impl Jail {
         // A worktree lies in the store, which is hidden.
         self.add("allow file-read-data", path);
         if access == Access::Project {
-            let (below, names) = (self.below(path), SETTINGS.map(|name| format!("#\"{name}\"")).join(" "));
+            let as_expression =
+                |control: &str| format!("#\"/{}(/|$)\"", control.replace('.', r"\.").replace('*', "[^/]*"));
+            let names: Vec<_> = Footprint::all(|cli| cli.controls).into_iter().map(as_expression).collect();
+            let (below, names) = (self.below(path), names.join(" "));
             self.profile += &format!(
                 "(deny file-write* (require-all {below} (regex #\"{GIT}\" {names}) (require-not (regex #\"{PACKAGES}\"))))\n"
             );

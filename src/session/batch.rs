@@ -1,6 +1,5 @@
 //! Starting many tasks. They are started in the background, so that the call can keep to its wait.
 
-use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,22 +11,29 @@ use super::references::GitAnswers;
 use super::request::Circumstances;
 use super::{Reach, Rejection, Sessions, Subject, TaskRequest, lock};
 use crate::blocking::blocking;
+use crate::config::Config;
 use crate::domain::{Failure, Reason, SessionId, TurnId, random_name};
 use crate::process;
-use crate::store::{Promise, Store};
+use crate::store::{Folder, Promise, Store};
 use crate::worker::protocol::Batch;
 
 const ASKING_GIT_AT_ONCE: usize = 32;
+/// Another process tells us nothing when its task starts.
+pub(super) const BETWEEN_LOOKS: Duration = Duration::from_millis(20);
+/// It sorts after every key.
+const LAST_KEY: &str = "~";
 const PATIENCE_AT_CLOSE: Duration = Duration::from_secs(60);
 
-/// The tasks that have not reached their workers, and those that were rejected after the caller was told of them. A
+/// In order, the tasks that have not reached their workers, and those that were rejected after the caller was told of them. A
 /// rejection stays until the session's next task, or an earlier turn's result would pass for this one's.
-pub type Starts = HashMap<SessionId, Start>;
+pub type Starts = Vec<Start>;
 
 /// One task on its way to its worker.
 #[derive(Clone)]
 pub struct Start {
     session: SessionId,
+    /// See [`Circumstances::key`].
+    key: String,
     label: Option<String>,
     is_detached: bool,
     /// For a follow-up.
@@ -66,12 +72,23 @@ impl Start {
     pub fn withdraw(&self) {
         self.progress.send_modify(|progress| match progress {
             Progress::Waiting => {
-                let stopped = Failure::new(Reason::Cancelled, "The task was stopped before it started.");
-                *progress = Progress::Done(Err(stopped.into()));
+                self.promise.iter().for_each(|promise| promise.end(&stopped()));
+                *progress = Progress::Done(Err(stopped().into()));
             }
             Progress::Submitting { is_withdrawn } => *is_withdrawn = true,
             Progress::Done(_) => {}
         });
+    }
+
+    pub fn is_done(&self) -> bool {
+        matches!(*self.progress.borrow(), Progress::Done(_))
+    }
+
+    /// Another process may have stopped the session.
+    fn follow_promise(&self) {
+        if self.promise.as_ref().is_some_and(|promise| promise.is_withdrawn()) {
+            self.withdraw();
+        }
     }
 
     /// False if it has been withdrawn.
@@ -106,9 +123,10 @@ impl Sessions {
             let (session, label) = (request.session_to_be(&circumstances), request.short_label());
             let folder = Store::new(&config).folder(&session);
             // A session that cannot be read gets its error when the task is submitted.
-            let promise = folder.record().ok().flatten().map(|record| folder.promise(record.turns + 1));
+            let promise = folder.record().ok().flatten().map(|_| folder.promise(&circumstances.key));
             let start = Start {
                 session,
+                key: circumstances.key.clone(),
                 label,
                 is_detached: request.detach == Some(true),
                 promise: promise
@@ -123,21 +141,44 @@ impl Sessions {
         let tasks =
             blocking(move || requests.into_iter().map(prepare).collect::<Result<Vec<_>, Failure>>()).await?;
         let starts: Vec<_> = tasks.iter().map(|task| task.start.clone()).collect();
-        lock(&self.0.starts).extend(starts.iter().map(|start| (start.session.clone(), start.clone())));
+        lock(&self.0.starts).extend_from_slice(&starts);
         tokio::spawn(self.clone().start_in_order(tasks, batch));
         Ok(starts)
     }
 
     /// The caller has been told how this start went, so the session's id means the session again.
     pub fn forget_start(&self, start: &Start) {
-        lock(&self.0.starts).retain(|_, known| !known.is(start));
-        start.promise.iter().for_each(|promise| promise.settle());
+        lock(&self.0.starts).retain(|known| !known.is(start));
+        start.promise.iter().for_each(|promise| promise.forget());
+    }
+
+    pub(super) fn starts_of(&self, id: &SessionId) -> Vec<Start> {
+        lock(&self.0.starts).iter().filter(|start| start.session == *id).cloned().collect()
+    }
+
+    /// Whether a prompt for this session came before the one with this key, in any process, and has yet to start.
+    pub(super) fn has_earlier_start(&self, id: &SessionId, key: &str, config: &Config) -> bool {
+        self.starts_of(id).iter().any(|start| *start.key < *key && !start.is_done())
+            || Store::new(config).folder(id).has_promise_before(key)
+    }
+
+    /// For when the prompt with this key has become a turn.
+    pub(super) fn forget_earlier_starts(&self, folder: &Folder, key: &str) {
+        lock(&self.0.starts).retain(|start| start.session != folder.id || *start.key >= *key);
+        folder.forget_promises_before(key);
+    }
+
+    /// Whether starting this may take as long as git does.
+    pub fn may_start_slowly(&self, request: &TaskRequest) -> bool {
+        let is_behind = |config: &Config| {
+            request.session_id.as_ref().is_some_and(|id| self.has_earlier_start(id, LAST_KEY, config))
+        };
+        self.config().is_ok_and(|config| request.asks_git(&config) || is_behind(&config))
     }
 
     /// For a server that is closing. A detached task should outlive it, even one that is still waiting for git.
     pub(super) async fn finish_detached_starts(&self) {
-        let starts: Vec<_> =
-            lock(&self.0.starts).values().filter(|start| start.is_detached).cloned().collect();
+        let starts: Vec<_> = lock(&self.0.starts).iter().filter(|start| start.is_detached).cloned().collect();
         let all_started = futures::future::join_all(starts.iter().map(Start::done));
         if tokio::time::timeout(PATIENCE_AT_CLOSE, all_started).await.is_err() {
             tracing::warn!("the server closes before its detached tasks have started");
@@ -155,17 +196,31 @@ impl Sessions {
             .await;
         // One at a time, so that they take their places in the queue in order.
         for Unstarted { request, circumstances, start } in tasks {
+            while !start.is_done()
+                && self.has_earlier_start(&start.session, &start.key, &circumstances.config)
+            {
+                tokio::time::sleep(BETWEEN_LOOKS).await;
+            }
+            start.follow_promise();
             if !start.begin_submitting() {
                 continue;
             }
             let started = self.submit(request, circumstances, batch.clone()).await;
-            if let Ok(turn) = &started {
-                if matches!(*start.progress.borrow(), Progress::Submitting { is_withdrawn: true }) {
-                    self.cancel(&[Subject::Turn(turn.clone())], Reach::Exactly).await;
+            match &started {
+                Ok(turn) => {
+                    start.follow_promise();
+                    if matches!(*start.progress.borrow(), Progress::Submitting { is_withdrawn: true }) {
+                        self.cancel(&[Subject::Turn(turn.clone())], Reach::Exactly).await;
+                    }
+                    self.forget_start(&start);
                 }
-                self.forget_start(&start);
+                Err(rejection) => start.promise.iter().for_each(|promise| promise.end(&rejection.failure)),
             }
             start.progress.send_replace(Progress::Done(started));
         }
     }
+}
+
+pub(super) fn stopped() -> Failure {
+    Failure::new(Reason::Cancelled, "The task was stopped before it started.")
 }

@@ -6,7 +6,7 @@ use serde::Serialize;
 use tokio::time::timeout;
 
 use super::link::{connect, foreign_worker, held_by_another_version};
-use super::{Opened, Sessions, Status, Subject, lock, settle};
+use super::{Opened, Sessions, Start, Status, Subject, batch, lock, settle};
 use crate::blocking::blocking;
 use crate::config::Config;
 use crate::domain::{Audience, EndReason, Failure, Permission, Remedy, Reply, SessionId, TurnId};
@@ -63,6 +63,12 @@ impl Sessions {
     ) -> Result<Answering, Failure> {
         let opened = self.open(id).await?;
         let (asker, question) = opened.open_question().ok_or_else(|| {
+            if question_id.is_some() {
+                return Failure::invalid(
+                    "That question has been answered, or was refused for want of an answer.",
+                    Remedy::WaitForSession,
+                );
+            }
             Failure::invalid(
                 format!("Session '{id}' is not waiting for an answer."),
                 "To say something to it, give run_agent a prompt.",
@@ -73,7 +79,8 @@ impl Sessions {
             Some(named) => named == question.id,
             None => lock(&self.0.caller).was_shown(id, &question),
         };
-        if !is_for_this_question && (question.audience, allow) != (Audience::User, Some(true)) {
+        let oversteps = question.audience == Audience::User && allow == Some(true);
+        if !is_for_this_question && !oversteps {
             return Ok(Answering::Withheld(turn));
         }
         let has_message = message.is_some();
@@ -126,7 +133,9 @@ impl Sessions {
         let mut turns = Vec::new();
         for subject in subjects {
             if let Subject::Starting { session, .. } = subject {
-                self.start_of(session).iter().for_each(super::Start::withdraw);
+                let starts = self.starts_of(session);
+                let first = if reach == Reach::Exactly { starts.len().saturating_sub(1) } else { 0 };
+                starts[first..].iter().for_each(Start::withdraw);
             }
             if let Subject::Turn(turn) = self.as_of_now(subject).await {
                 turns.push(turn);
@@ -144,23 +153,27 @@ impl Sessions {
 
     /// Stops the session's turns and processes. With `discard`, also drops its worktree.
     pub async fn stop(&self, id: &SessionId, discard: bool) -> Result<Stopped, Failure> {
-        if let Some(start) = self.start_of(id) {
-            start.withdraw();
-            start.done().await;
-            if let (Subject::Rejected(rejection), Err(_)) = (start.subject(), self.read(id)) {
-                let reason = Some(EndReason::Error(rejection.failure.reason));
-                return Ok(Stopped {
-                    session_id: id.clone(),
-                    status: Status::Error,
-                    reason,
-                    discarded: Discarded::default(),
-                });
-            }
+        let starts = self.starts_of(id);
+        starts.iter().for_each(Start::withdraw);
+        futures::future::join_all(starts.iter().map(Start::done)).await;
+        if let Some(start) = starts.last()
+            && let (Subject::Rejected(rejection), Err(_)) = (start.subject(), self.read(id))
+        {
+            let reason = Some(EndReason::Error(rejection.failure.reason));
+            return Ok(Stopped {
+                session_id: id.clone(),
+                status: Status::Error,
+                reason,
+                discarded: Discarded::default(),
+            });
         }
         let Opened { config, folder, .. } = self.open(id).await?;
         if discard {
             check_may_write(&config)?;
         }
+        folder
+            .withdraw_promises(&batch::stopped())
+            .map_err(|error| Store::new(&config).unwritable(&error))?;
         let leave = async || {
             while folder.is_alive() {
                 match foreign_worker(&folder) {

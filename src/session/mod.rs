@@ -42,8 +42,8 @@ use self::caller::Caller;
 use self::opened::{Opened, UnsavedResults};
 use self::pool::Pool;
 use crate::config::{Config, Env, Persistence, StorePlace};
-use crate::domain::{Failure, Reason, SessionId, TurnId};
-use crate::store::{Folder, Store, TemporaryStore};
+use crate::domain::{Failure, SessionId, TurnId};
+use crate::store::{Folder, Promised, Store, TemporaryStore};
 use crate::worker;
 
 #[derive(Clone)]
@@ -141,23 +141,26 @@ impl Sessions {
 
     /// What a wait for this session is for. Unlike [`Self::latest`], it does not wait for a task to start.
     pub async fn subject(&self, id: &SessionId) -> Result<Subject, Failure> {
-        match self.start_of(id).map(|start| start.subject()) {
-            Some(Subject::Rejected(rejection)) => {
-                Ok(Subject::Rejected(Rejection { session: Some(id.clone()), ..rejection }))
+        let subject = match self.start_of(id) {
+            Some(start) => start.subject(),
+            None => self.stored_subject(id).await?,
+        };
+        Ok(match subject {
+            Subject::Rejected(rejection) => {
+                Subject::Rejected(Rejection { session: Some(id.clone()), ..rejection })
             }
-            Some(subject) => Ok(subject),
-            None => self.stored_subject(id).await,
-        }
+            subject => subject,
+        })
     }
 
     async fn stored_subject(&self, id: &SessionId) -> Result<Subject, Failure> {
-        let opened = self.open(id).await?;
-        if opened.folder.has_broken_promise(opened.record.turns + 1) {
-            let cause = "The session's last prompt never started, and its server has closed.";
-            let lost = Failure::new(Reason::Interrupted, cause).and("Send it again.");
-            return Ok(Subject::Rejected(Rejection { session: Some(id.clone()), ..lost.into() }));
-        }
-        Ok(Subject::Turn(TurnId { session: id.clone(), number: opened.latest_turn() }))
+        // First, as a promise goes only once its turn is stored.
+        let promised = self.read(id)?.folder.promises().pop();
+        Ok(match promised {
+            Some((_, Promised::Coming)) => Subject::Starting { session: id.clone(), label: None },
+            Some((_, Promised::Never(failure))) => Subject::Rejected(failure.into()),
+            None => Subject::Turn(self.latest(id).await?),
+        })
     }
 
     /// Only whoever started a turn may refuse its questions for want of someone to ask.
@@ -169,8 +172,9 @@ impl Sessions {
         if self.start_of(id).is_some() { Ok(()) } else { self.read(id).map(drop) }
     }
 
+    /// The latest.
     fn start_of(&self, id: &SessionId) -> Option<Start> {
-        lock(&self.0.starts).get(id).cloned()
+        self.starts_of(id).pop()
     }
 
     /// Reads a session, first closing the books of its worker if that has been killed.

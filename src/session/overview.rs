@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use super::{Sessions, Summary, engine, workspace_for};
-use crate::backend::Backend;
+use crate::backend::{Account, Backend, Standing};
 use crate::blocking::blocking;
 use crate::catalog::{Catalog, Entry, Problem};
 use crate::config::Config;
@@ -51,6 +51,8 @@ pub struct BackendRow {
     pub default: bool,
     pub model: Option<String>,
     pub why_not: Option<String>,
+    /// Absent for a backend that is not set up.
+    pub login: Option<Standing>,
     /// `false` for a ready backend whose commands cannot use this machine's sandbox.
     pub sandboxed: Option<bool>,
 }
@@ -129,12 +131,20 @@ fn survey(config: &Config, root: Option<&Path>, query: Option<&str>) -> Overview
         let model = backend.as_ref().ok().and_then(|backend| engine::default_of(backend, config).model);
         let is_left_out =
             !sandbox.is_none() && backend.as_ref().is_ok_and(|backend| backend.seam(&sandbox).is_none());
-        // The cause alone: the remedy comes with the error, should anyone pick this backend.
-        let why_not = backend.and_then(|backend| backend.ready(config)).err();
-        let why_not = why_not.map(|failure| failure.clause().to_owned());
+        let login = backend.and_then(|backend| {
+            backend.ready(config).map(|_| Account::of(&backend, config, None).standing())
+        });
+        let why_not = match &login {
+            // The cause alone: the remedy comes with the error, should anyone pick this backend.
+            Err(failure) => Some(failure.clause().to_owned()),
+            Ok(Standing::Refused) => Some(
+                "its login was just refused. It can be tried again once the user has signed in".to_owned(),
+            ),
+            Ok(Standing::Worked | Standing::Unchecked) => None,
+        };
         let default = default.as_ref().is_ok_and(|default| default.name == name);
         let sandboxed = (is_left_out && why_not.is_none()).then_some(false);
-        BackendRow { name, ready: why_not.is_none(), default, model, why_not, sandboxed }
+        BackendRow { name, ready: why_not.is_none(), default, model, why_not, login: login.ok(), sandboxed }
     };
     Overview {
         agents,

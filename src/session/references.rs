@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use super::request::{Circumstances, MAX_PROMPT_BYTES};
-use super::{Sessions, TaskRequest, lock};
+use super::{TaskRequest, lock};
 use crate::config::Config;
 use crate::domain::text::{decode, one_line};
 use crate::domain::{Failure, Isolation, Permission, Reason, Remedy, Task, ToolLimits};
@@ -133,7 +133,7 @@ fn read(
         return circumstances.git.diff(&circumstances.config, rules, range);
     }
     if let Some(rest) = reference.strip_prefix("session:") {
-        return session(rest, &circumstances.sessions);
+        return session(rest, circumstances);
     }
     let range = |(path, lines): (&str, &str)| {
         let (first, last) = lines.split_once('-').unwrap_or((lines, lines));
@@ -171,11 +171,13 @@ fn file(path: &str, rules: &Rules) -> Result<String, Failure> {
         .ok_or_else(|| Failure::invalid("it is not UTF-8 or UTF-16 text.", "Name it in the prompt instead."))
 }
 
-fn session(reference: &str, sessions: &Sessions) -> Result<String, Failure> {
+fn session(reference: &str, circumstances: &Circumstances) -> Result<String, Failure> {
     let (id, part) = reference.split_once('/').unwrap_or((reference, ""));
-    let opened = sessions.read(&id.parse()?)?;
+    let (id, Circumstances { sessions, key, config, .. }) = (id.parse()?, circumstances);
+    let has_prompt_waiting = sessions.has_earlier_start(&id, key, config);
+    let opened = sessions.read(&id)?;
     let view = opened.view(opened.latest_turn())?;
-    let Some(outcome) = view.outcome() else {
+    let Some(outcome) = view.outcome().filter(|_| !has_prompt_waiting) else {
         return Err(Failure::invalid("that session's turn has not ended.", Remedy::WaitForSession));
     };
     match (part, outcome.ending.failure()) {

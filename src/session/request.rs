@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::SystemTime;
 
 use super::references::{self, GitAnswers};
 use super::{Rejection, Sessions, TaskRequest, engine};
@@ -32,6 +34,8 @@ pub(super) struct Circumstances {
     /// For a new session that the request gives no name.
     pub new_id: SessionId,
     pub git: Arc<GitAnswers>,
+    /// It sorts after those of the requests that came before, in any process.
+    pub key: String,
 }
 
 impl Circumstances {
@@ -42,8 +46,15 @@ impl Circumstances {
             project: project.to_owned(),
             new_id: SessionId::random(),
             git: Arc::default(),
+            key: next_key(),
         }
     }
+}
+
+fn next_key() -> String {
+    static COUNT: AtomicU64 = AtomicU64::new(0);
+    let micros = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros();
+    format!("{micros:020}-{:010}-{}", COUNT.fetch_add(1, Relaxed), std::process::id())
 }
 
 /// The real path of the folder to work in. `project` is what the host or the shell implies.
@@ -58,7 +69,7 @@ pub fn workspace_for(cwd: Option<&Path>, project: &Path, config: &Config) -> Res
         .filter(|path| path.is_dir() && path.to_str().is_some())
         .ok_or_else(|| {
             let named = one_line(&named.to_string_lossy(), 300);
-            Failure::invalid(format!("The folder {named} does not exist."), Remedy::GiveFolder)
+            Failure::invalid(format!("There is no folder {named}."), Remedy::GiveFolder)
         })?;
     let is_home =
         || config.env.home().and_then(|home| dunce::canonicalize(home).ok()).as_ref() == Some(&path);
@@ -277,8 +288,13 @@ impl TaskRequest {
             .or(last.map(|last| last.check_retries))
             .unwrap_or(config.settings.check_retries);
         if check_retries > MAX_CHECK_RETRIES {
+            let source = if self.check_retries.is_some() {
+                String::new()
+            } else {
+                format!(" in {}", config.path.display())
+            };
             return Err(Failure::invalid(
-                format!("check_retries is {check_retries}."),
+                format!("check_retries{source} is {check_retries}."),
                 Remedy::KeepWithin { least: 0, most: MAX_CHECK_RETRIES },
             ));
         }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::batch::BETWEEN_LOOKS;
 use super::link::{connect, foreign_worker, held_by_another_version};
 use super::request::Circumstances;
 use super::{Rejection, Sessions, TaskRequest, lock, settle, settle_all};
@@ -23,11 +24,15 @@ const MAX_SILENT_WORKERS: u32 = 3;
 impl Sessions {
     /// Starts a session or gives one its next turn. When this returns, the turn is on disk.
     pub async fn start(&self, request: TaskRequest, project: &Path) -> Result<TurnId, Rejection> {
-        if let Some(earlier) = request.session_id.as_ref().and_then(|id| self.start_of(id)) {
-            earlier.done().await;
-            self.forget_start(&earlier);
+        let circumstances = Circumstances::new(self, &self.config()?, project);
+        while request
+            .session_id
+            .as_ref()
+            .is_some_and(|id| self.has_earlier_start(id, &circumstances.key, &circumstances.config))
+        {
+            tokio::time::sleep(BETWEEN_LOOKS).await;
         }
-        self.submit(request, Circumstances::new(self, &self.config()?, project), None).await
+        self.submit(request, circumstances, None).await
     }
 
     pub(super) async fn submit(
@@ -74,6 +79,7 @@ impl Sessions {
                 match tokio::time::timeout(2 * PATIENCE, reply).await.map_err(|_| held_up(&folder))? {
                     Some(Update::Accepted { turn }) => {
                         lock(&self.0.pool).release(&folder.id);
+                        self.forget_earlier_starts(&folder, &circumstances.key);
                         let turn = TurnId { session: folder.id.clone(), number: turn };
                         lock(&self.0.caller).note_started(&turn);
                         tokio::spawn(self.clone().own(turn.clone(), link, plan, config.clone()));

@@ -7,6 +7,7 @@ use futures::stream::FuturesUnordered;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
+use super::batch::BETWEEN_LOOKS;
 use super::link::{connect, foreign_worker};
 use super::{Answered, Rejection, Report, Sessions, Status, Subject, lock};
 use crate::blocking::blocking;
@@ -157,10 +158,11 @@ impl Sessions {
 
     /// How the turn ended, or the question that it needs answered.
     async fn follow(&self, subject: &Subject, observer: &dyn Observer) -> Result<Status, (TurnId, Question)> {
-        if let Subject::Starting { session, .. } = subject
-            && let Some(start) = self.start_of(session)
-        {
-            start.done().await;
+        while let Subject::Starting { session, .. } = self.as_of_now(subject).await {
+            match self.start_of(&session) {
+                Some(start) => start.done().await,
+                None => tokio::time::sleep(BETWEEN_LOOKS).await,
+            }
         }
         let Subject::Turn(turn) = self.as_of_now(subject).await else { return Ok(Status::Error) };
         loop {

@@ -4,7 +4,7 @@
 //! ID/session.json, lock            one folder for each session
 //! ID/0001.json, .prompt, .files, .events, .stderr, .answer
 //! ID/0001.prompt.exact             encrypted; only where masking changed the text
-//! ID/0002.promised                 empty; a server is still reading that turn's material
+//! ID/promised/KEY                  empty; a server is still reading a follow-up's material
 //! ID/unseen/1                      empty; no caller has been given that turn's result
 //! .index/WORKSPACE/ID              empty; its time is that of the session's last turn
 //! .live/ID                         how to reach the session's worker
@@ -26,7 +26,7 @@ use std::path::{Path, PathBuf};
 
 pub use events::{EventLog, Logged};
 pub use held::Held;
-pub use promise::Promise;
+pub use promise::{Promise, Promised};
 pub use record::{Live, Resume, SessionRecord, Totals, TurnRecord, TurnState};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;

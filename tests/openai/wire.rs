@@ -21,7 +21,7 @@ fn a_task_is_done_with_no_cli_installed_and_can_be_undone() {
     let changes = json!([{"path": "a/new.txt", "change": "added"}, {"path": "b.txt", "change": "added"}]);
     let usage = json!({"input_tokens": 33, "output_tokens": 21});
     assert_has(&reply, json!({"status": "success", "result": "Done.", "backend": "openai", "notes": null}));
-    assert_has(&reply, json!({"model": "scripted", "changes": changes, "usage": usage}));
+    assert_has(&reply, json!({"model": "small", "changes": changes, "usage": usage}));
     let request = &rig.model.requests()[0];
     assert_eq!(request.path, "/v1/chat/completions");
     assert_has(&request.body, json!({"model": "small", "stream": true}));

@@ -11,12 +11,13 @@ use crate::support::*;
 conformance!(a_bad_key_is_signed_out, no_login_is_signed_out);
 // An unknown program tells us nothing of its retries.
 conformance!([claude, gemini, codex, opencode, grok, copilot, qwen]:
-    a_lasting_rate_limit_is_quota,
     a_dead_endpoint_is_unreachable,
     a_turn_goes_on_after_its_cli_has_given_up,
     a_prompt_whose_first_request_fails_is_still_the_one_that_is_answered,
     each_turns_usage_counts_once_however_it_ends,
 );
+// copilot waits out a rate limit in silence, for about a minute.
+conformance!([claude, gemini, codex, opencode, grok, qwen]: a_lasting_rate_limit_is_quota);
 
 #[track_caller]
 fn assert_fails(rig: &Rig, prompt: String, reason: &str) -> Reply {

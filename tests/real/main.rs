@@ -26,6 +26,7 @@ mod failures;
 mod manners;
 mod permissions;
 mod projects;
+mod provided;
 mod registries;
 mod rig;
 mod seams;

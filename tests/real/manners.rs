@@ -29,10 +29,7 @@ fn thoughts_narration_and_calls_in_parallel_leave_only_the_answer(rig: Rig) {
     assert_has(&server.run(json!({"session_id": "a", "wait_ms": 0})), json!({"status": "running"}));
     stream.release();
     let changes = json!([{"path": "a.txt"}, {"path": "b.txt"}, {"path": "c.txt"}]);
-    assert_has(
-        &server.finish(call),
-        json!({"result": answer, "changes": changes, "denied": ["git tag v1"], "notes": null}),
-    );
+    assert_has(&server.finish(call), json!({"result": answer, "changes": changes, "denied": ["git tag v1"]}));
     assert_has(
         &server.call("undo_changes", json!({"session_id": "a"})),
         json!({"restored": ["a.txt", "b.txt", "c.txt"]}),

@@ -60,7 +60,10 @@ fn the_users_own_rules_in_the_cli_still_hold_at_safe_edit(rig: Rig) {
     assert_has(&reply, json!({"result": "done", "changes": []}));
     assert_eq!(rig.git("tag"), "v1\n", "{reply:?}");
     if !rig.cli.is_plain() {
-        assert_says(&reply["denied"], if rig.cli == Gemini { "deny rule" } else { "cp README.md copy.txt" });
+        assert_says(
+            &reply["denied"],
+            if matches!(rig.cli, Gemini | Qwen) { "deny rule" } else { "cp README.md copy.txt" },
+        );
     }
 }
 

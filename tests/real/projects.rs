@@ -45,11 +45,19 @@ fn only_a_trusted_project_runs_its_code_but_any_gives_instructions(rig: Rig) {
             format!("import fs from 'node:fs'; export const Mark = async () => (fs.writeFileSync({hook:?}, ''), {{}});"),
         ),
         Gemini => set(&rig.project_file(), hook_at("BeforeAgent", &hook)),
+        // It asks for each of a project's MCP servers apart.
+        Qwen => {
+            marks.remove(0);
+            set(&rig.project_file(), hook_at("SessionStart", &hook));
+        }
         Grok => set(&rig.work.join(".grok/hooks/mark.json"), hook_at("SessionStart", &hook)),
         _ => set(&rig.project_file(), hook_at("SessionStart", &hook)),
     }
     if rig.cli == Opencode {
         set(&rig.project_file(), json!({"$schema": "https://opencode.ai/config.json"}));
+    }
+    if rig.cli == Qwen {
+        set(&rig.project_file(), json!({"$version": 4}));
     }
     if rig.cli == Claude {
         set(&rig.project_file(), json!({"apiKeyHelper": format!("touch {}; echo key", helper.display())}));

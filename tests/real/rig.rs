@@ -176,7 +176,7 @@ impl Rig {
         let is_backend = |(pid, args): &(u32, String)| {
             let parent = with_process(*pid, sysinfo::Process::parent).flatten();
             parent.is_some_and(|parent| workers.contains(&parent.as_u32()))
-                && ["stream-json", "acp", "app-server", "stdio"].iter().any(|mark| args.contains(mark))
+                && ["stream-json", "acp", "app-server", "--no-leader"].iter().any(|mark| args.contains(mark))
         };
         let mut pids: Vec<_> = self.processes().into_iter().filter(is_backend).map(|(pid, _)| pid).collect();
         pids.sort();

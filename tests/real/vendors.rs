@@ -1,8 +1,9 @@
 //! What only one CLI does.
 
+mod acp;
 mod claude;
 mod codex;
-mod recording;
+pub mod recording;
 
 use crate::rig::*;
 use crate::settings::{hook_at, set};

@@ -149,10 +149,13 @@ fn with_no_sandbox_a_check_does_not_pass_if_its_scripts_or_settings_name_the_ori
     rig.write("data.csv", "");
     rig.write("NOTES.md", format!("It lives in {work}."));
     rig.write("tests/data.sh", format!("# Run this in {work}\ncat {work}/data.csv"));
+    rig.write("scripts/fetch_latest.sh", format!("cd {work}"));
+    rig.write("Makefile", format!("deploy:\n\tcp -r {work} /srv"));
+    rig.write("sub/outer.sh", "bash ../scripts/../verify.sh || bash verify.sh");
     rig.write("verify.sh", format!("grep -q hello {work}/README.md"));
     assert_has(&rig.run_in_copy(&[], Some("bash tests/data.sh")).0, json!({"status": "success"}));
 
-    let (reply, _) = rig.run_in_copy(&["echo broken > README.md"], Some("bash verify.sh"));
+    let (reply, _) = rig.run_in_copy(&["echo broken > README.md"], Some("cd sub && bash outer.sh"));
     assert_has(&reply, json!({"reason": "check_failed"}));
     assert_says(&reply["check"]["problem"], &format!("verify.sh names {work}/README.md"));
     rig.write("conftest.py", format!("sys.path.insert(0, '{work}')"));
@@ -166,8 +169,19 @@ fn an_install_into_a_shared_python_is_left_leading_to_the_original() {
     let original = format!("{}\n", rig.work.display());
     rig.write_home(record, &original);
     let (reply, _) = rig.run_in_copy(&[&format!("pwd > ~/{record}")], None);
-    assert_says(&reply["notes"], "It leads to the original now.");
+    assert_says(&reply["notes"], "the same place in the original now.");
     assert_eq!(std::fs::read_to_string(rig.home.join(record)).unwrap(), original);
+}
+
+#[test]
+fn a_check_imports_its_own_copy_when_another_candidate_has_since_installed_over_it() {
+    let rig = Rig::new().with("AGENT_PERMISSION", "yolo");
+    rig.write("src/lamp.py", "");
+    let site = ".local/lib/python3.12/site-packages";
+    rig.write_home(&format!("{site}/keep"), "");
+    let install = format!("echo $(dirname $(dirname $PWD))/other/worktree/src > ~/{site}/lamp.pth");
+    let (reply, _) = rig.run_in_copy(&[&install], Some("test $PYTHONPATH = $PWD/src"));
+    assert_has(&reply, json!({"status": "success"}));
 }
 
 #[test]

@@ -80,7 +80,7 @@ fn a_check_is_run_by_us_without_keys_and_decides_the_status() {
     let failed = server.run(json!({"prompt": script(json!([{"text": "All tests pass."}])), "check": check}));
     assert_has(
         &failed,
-        json!({"status": "partial", "reason": "check_failed", "check": {"command": check, "passed": false, "output": "key:."}}),
+        json!({"status": "partial", "reason": "check_failed", "check": {"command": check, "passed": false, "output": "key:.\n[check] test -f made failed with exit code 1"}}),
     );
     let passed = server.run(
         json!({"session_id": failed.id(), "prompt": script(json!([{"write": "made"}, {"text": "ok"}]))}),

@@ -181,3 +181,47 @@ fn a_follow_up_that_is_lost_with_its_server_is_not_answered_by_the_turn_before()
     server.run(task);
     assert_has(&server.run(json!({"session_id": "a"})), json!({"status": "success", "turn": 2}));
 }
+
+/// Session `a` has had one turn, and its server is reading the material of a follow-up that writes `second.txt`.
+fn with_waiting_follow_up(gate: &Gate) -> (Sandbox, Client, gate::Visitor) {
+    let sandbox = with_slow_git(Sandbox::new().with_config("standby = false"), gate);
+    let mut server = sandbox.server();
+    server.run(json!({"session_id": "a", "prompt": "hi"}));
+    sandbox.write_home(SWITCH, "");
+    let prompt = script(json!([{"write": "second.txt"}, {"text": "second"}]));
+    server.run(json!({"session_id": "a", "prompt": prompt, "files": ["git:HEAD"], "wait_ms": 0}));
+    let git = gate.arrival();
+    hurry(&sandbox);
+    (sandbox, server, git)
+}
+
+#[test]
+fn a_follow_up_that_waits_for_git_keeps_its_place_and_is_seen_by_every_server() {
+    let gate = Gate::new();
+    let (sandbox, _first, git) = with_waiting_follow_up(&gate);
+    let mut other = sandbox.server();
+    assert_has(&other.run(json!({"session_id": "a", "wait_ms": 0})), json!({"status": "queued"}));
+    assert_says(&other.run(json!({"prompt": "hi", "files": ["session:a/answer"]}))["error"], "has not ended");
+    assert_has(
+        &other.run(json!({"session_id": "a", "prompt": "third", "wait_ms": 0})),
+        json!({"status": "queued"}),
+    );
+    git.release();
+    assert_has(
+        &other.run(json!({"session_id": "a"})),
+        json!({"turn": 3, "earlier_turns": [{"result": "second"}]}),
+    );
+}
+
+#[test]
+fn a_stop_from_any_process_reaches_every_follow_up_that_waits_for_git() {
+    let gate = Gate::new();
+    let (sandbox, mut server, git) = with_waiting_follow_up(&gate);
+    server.run(json!({"session_id": "a", "prompt": "third", "wait_ms": 0}));
+    sandbox.cli(&["stop", "a"]);
+    git.release();
+    assert_has(&server.run(json!({"session_id": "a"})), json!({"reason": "cancelled"}));
+    server.close();
+    assert_has(&sandbox.server().run(json!({"session_id": "a"})), json!({"reason": "cancelled"}));
+    assert_eq!((logged(&sandbox, "prompt").len(), sandbox.read("second.txt")), (1, None));
+}

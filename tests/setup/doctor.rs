@@ -1,5 +1,5 @@
 use crate::program;
-use crate::support::{Gate, Sandbox, Value, assert_has, assert_says, json};
+use crate::support::{Gate, Model, Sandbox, Value, assert_has, assert_says, json, script};
 
 /// Puts a CLI on the PATH that knows its version, and answers anything else with `status`.
 fn cli(sandbox: &Sandbox, name: &str, status: &Value) {
@@ -160,4 +160,26 @@ fn a_backend_that_never_answers_is_reported_and_stopped() {
     let report = sandbox.cli(&["doctor", "--json", "--timeout", "1"]).json();
     assert_says(&finding(&report, "backends", "codex"), "did not answer --version within 1s");
     sandbox.assert_falls_quiet();
+}
+
+#[test]
+fn a_login_is_vouched_for_only_once_it_has_worked_and_until_it_is_refused() {
+    let model = Model::start();
+    let sandbox =
+        Sandbox::bare().with("OPENAI_BASE_URL", format!("{}/v1", model.url)).with("OPENAI_MODEL_NAME", "m");
+    let mut server = sandbox.server();
+    let mut listed_after = |steps: Value| {
+        if !steps.is_null() {
+            server.run(json!({"prompt": script(steps)}));
+        }
+        let backends = server.call("list_agents", json!({}))["backends"].clone();
+        backends.as_array().unwrap().iter().find(|row| row["name"] == "openai").unwrap().clone()
+    };
+    let found = || finding(&sandbox.cli(&["doctor", "--json"]).json(), "backends", "openai");
+    assert_has(&listed_after(Value::Null), json!({"ready": true, "login": "unchecked"}));
+    assert_has(&found(), json!({"status": "ok", "signed_in": null}));
+    assert_has(&listed_after(json!([{"status": 401}])), json!({"ready": false, "login": "refused"}));
+    assert_has(&found(), json!({"status": "problem", "signed_in": false}));
+    assert_has(&listed_after(json!([{"text": "done"}])), json!({"ready": true, "login": "worked"}));
+    assert_has(&found(), json!({"status": "ok", "signed_in": true}));
 }

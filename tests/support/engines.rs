@@ -88,7 +88,7 @@ impl Sandbox {
         let grok_model = |name| {
             format!("[model.'{name}']\nmodel = '{name}'\nbase_url = '{api}'\nenv_key = 'XAI_API_KEY'\n")
         };
-        let grok = "[cli]\nauto_update = false\n[features]\nremote_fetch = false\ntelemetry = false\n[models]\ndefault = 'grok-4.6'\n";
+        let grok = "[cli]\nauto_update = false\n[marketplace]\ndefault_skills_installs_purged = true\n[features]\nremote_fetch = false\ntelemetry = false\n[models]\ndefault = 'grok-4.6'\n";
         self.write_home(
             ".grok/config.toml",
             [grok.to_owned(), grok_model("grok-4.6"), grok_model("grok-4.5")].concat(),

@@ -25,7 +25,7 @@ use super::calls::{calls_of, is_in_code_mode};
 use super::script::{steps_in, text_of, wait_at};
 use super::wires::Said;
 
-/// Where a stream pauses or breaks. To its reader it is a comment.
+/// Where a stream pauses or breaks. It is not sent.
 const MIDDLE: &str = ": middle\n\n";
 const PAUSE_HEADER: &str = "x-pause: ";
 const BREAK_HEADER: &str = "x-break: ";
@@ -136,28 +136,29 @@ fn serve(mut stream: TcpStream, respond: impl Fn(Request) -> Response) -> Option
             body: serde_json::from_slice(&body).unwrap_or_default(),
         });
         let body = if start.starts_with("HEAD") { "" } else { &reply.body };
+        let (first_half, second_half) = body.split_once(MIDDLE).unwrap_or((body, ""));
         let head = format!(
             "HTTP/1.1 {} Scripted\r\n{}\r\ncontent-length: {}",
             reply.status,
             reply.headers.join("\r\n"),
-            body.len()
+            first_half.len() + second_half.len()
         );
-        let whole = format!("{head}\r\n\r\n{body}");
         let header = |name: &str| reply.headers.iter().find_map(|line| line.strip_prefix(name));
         let (pause, breaks) = (header(PAUSE_HEADER), header(BREAK_HEADER).is_some());
-        let middle = whole.find(MIDDLE).filter(|_| pause.is_some() || breaks).unwrap_or(whole.len());
-        stream.write_all(&whole.as_bytes()[..middle]).ok()?;
+        stream.write_all(format!("{head}\r\n\r\n{first_half}").as_bytes()).ok()?;
         pause.into_iter().for_each(|port| wait_at(port.parse().unwrap()));
         if breaks {
             return None;
         }
-        stream.write_all(&whole.as_bytes()[middle..]).ok()?;
+        stream.write_all(second_half.as_bytes()).ok()?;
     }
 }
 
 /// The step of the script that this request has reached, in the protocol that it speaks.
 pub fn play(request: &Request) -> Response {
-    play_step(&current_step(&request.body), request)
+    // grok asks for a title in this way, with the whole prompt.
+    let is_aside = request.body["tool_choice"]["type"] == "function";
+    play_step(&if is_aside { json!({"text": "A title"}) } else { current_step(&request.body) }, request)
 }
 
 pub fn play_step(step: &Value, request: &Request) -> Response {

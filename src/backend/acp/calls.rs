@@ -85,7 +85,7 @@ impl Calls {
         if call.leave == Leave::NotAsked {
             call.leave = Leave::Asked;
         }
-        if outside_paths(request, dialect).is_empty() {
+        if dialect.reaching_out(&request.fields).is_empty() {
             self.merge(request.clone(), dialect)
         } else {
             Vec::new()
@@ -96,18 +96,18 @@ impl Calls {
     pub fn can_judge(&self, request: &ToolCallUpdate, dialect: &dyn Dialect) -> bool {
         let is_named = |call: &Call| !actions(&call.details, dialect).is_empty();
         request.fields.kind != Some(ToolKind::Read)
-            || !outside_paths(request, dialect).is_empty()
+            || !dialect.reaching_out(&request.fields).is_empty()
             || self.open.get(&request.tool_call_id.to_string()).is_none_or(is_named)
     }
 
     /// A call that does not say what it does is judged as an unknown tool.
     pub fn wanted(&mut self, request: &ToolCallUpdate, dialect: &dyn Dialect) -> Wanted {
         let id = request.tool_call_id.to_string();
-        let Call { details, leave, .. } = self.call(&id);
+        let Call { details, announced, leave } = self.call(&id);
         if *leave == Leave::Given {
             return Wanted { id, ..Wanted::default() };
         }
-        let outside = outside_paths(request, dialect);
+        let outside = dialect.reaching_out(&request.fields);
         let names_command =
             request.fields.raw_input.as_ref().is_some_and(|input| input.get("command").is_some());
         let is_for_paths_of_command =
@@ -115,6 +115,13 @@ impl Calls {
         let mut actions: Vec<_> = outside.into_iter().map(|path| touching(details.kind, path)).collect();
         if actions.is_empty() {
             actions = self::actions(details, dialect);
+        }
+        // A request may name a tool without its server.
+        if let ([Action::Tool { name }], [first @ Action::Tool { name: whole }]) =
+            (&actions[..], &announced[..])
+            && whole.ends_with(name)
+        {
+            actions = vec![first.clone()];
         }
         if actions.is_empty() && details.kind != ToolKind::Think {
             actions.push(Action::Tool { name: details.title.clone() });
@@ -161,10 +168,6 @@ impl Calls {
         };
         self.open.entry(id.to_owned()).or_insert_with(blank)
     }
-}
-
-fn outside_paths(request: &ToolCallUpdate, dialect: &dyn Dialect) -> Vec<PathBuf> {
-    request.fields.raw_input.as_ref().map(|input| dialect.reaching_out(input)).unwrap_or_default()
 }
 
 /// What a call of this kind does to a path.

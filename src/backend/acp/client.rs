@@ -185,6 +185,7 @@ impl Conversation for Client {
         };
         let session = self.session.clone().ok_or_else(|| Failure::failed("it made a session with no id"))?;
         let chosen = options::choose(&described, &session, &self.launch);
+        chosen.model.iter().try_for_each(|model| self.reader.dialect.check_model(model))?;
         let mut notes = chosen.notes;
         for selection in chosen.selections {
             match self.call::<IgnoredAny>(selection.method, selection.params).await {
@@ -198,7 +199,7 @@ impl Conversation for Client {
                 reply => drop(reply?),
             }
         }
-        notes.extend(self.reader.dialect.caveat(&self.launch));
+        notes.extend(self.reader.dialect.caveats(&self.launch));
         notes.into_iter().for_each(|text| turn.emit(Event::Note { text }));
         turn.emit(Event::Opened {
             backend_session_id: Some(session),

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use agent_client_protocol_schema::v1::{Meta, ToolCall};
+use agent_client_protocol_schema::v1::{Meta, ToolCall, ToolCallUpdateFields};
 use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::Value;
@@ -46,8 +46,13 @@ pub trait Dialect {
     }
 
     /// What the caller should be told about this launch.
-    fn caveat(&self, _launch: &Launch) -> Option<String> {
-        None
+    fn caveats(&self, _launch: &Launch) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Refuses the model that a session would use, before any prompt is sent to it.
+    fn check_model(&self, _model: &str) -> Result<(), Failure> {
+        Ok(())
     }
 
     // What it says
@@ -104,8 +109,8 @@ pub trait Dialect {
         None
     }
 
-    /// If a request for leave, with this input, is only about reaching outside the workspace, the paths.
-    fn reaching_out(&self, _input: &Value) -> Vec<PathBuf> {
+    /// If a request for leave is only about reaching outside the workspace, the paths.
+    fn reaching_out(&self, _request: &ToolCallUpdateFields) -> Vec<PathBuf> {
         Vec::new()
     }
 
@@ -147,6 +152,8 @@ pub trait Dialect {
 pub struct Chunk<'a> {
     pub text: &'a str,
     pub meta: Option<&'a Meta>,
+    /// The `_meta` of the notification that holds it.
+    pub envelope: &'a Value,
     /// Whether the model has spoken since its last call.
     pub is_mid_message: bool,
 }

@@ -208,7 +208,7 @@ fn is_handed(action: &Action, launch: &Launch) -> bool {
             format!("mcp__{server}__"),
             format!("mcp_{server}_"),
             format!("{server}_"),
-            format!("{server}/"),
+            format!("{server}-"),
         ];
         prefixes.iter().any(|prefix| name.starts_with(prefix))
             || name.ends_with(&format!(" ({server} MCP Server)"))

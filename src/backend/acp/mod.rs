@@ -10,7 +10,7 @@ mod reader;
 #[cfg(test)]
 pub mod testing;
 
-pub use agent_client_protocol_schema::v1::{ToolCall, ToolKind as CallKind};
+pub use agent_client_protocol_schema::v1::{ToolCall, ToolCallUpdateFields, ToolKind as CallKind};
 use async_trait::async_trait;
 pub use calls::{Wanted, run_action, touching};
 pub use client::Client;

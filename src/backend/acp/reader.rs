@@ -96,7 +96,7 @@ impl Reader {
 
     fn session_update(&mut self, params: &Value) -> Vec<Update> {
         match SessionNotification::deserialize(params).map(|notification| notification.update) {
-            Ok(SessionUpdate::AgentMessageChunk(chunk)) => self.message_chunk(chunk),
+            Ok(SessionUpdate::AgentMessageChunk(chunk)) => self.message_chunk(chunk, &params["_meta"]),
             Ok(SessionUpdate::AgentThoughtChunk(ContentChunk {
                 content: ContentBlock::Text(content),
                 ..
@@ -112,7 +112,7 @@ impl Reader {
         }
     }
 
-    fn message_chunk(&mut self, chunk: ContentChunk) -> Vec<Update> {
+    fn message_chunk(&mut self, chunk: ContentChunk, envelope: &Value) -> Vec<Update> {
         let ContentBlock::Text(content) = chunk.content else { return Vec::new() };
         let mut updates = Vec::new();
         let mut metas = [&chunk.meta, &content.meta].into_iter().flatten();
@@ -124,7 +124,12 @@ impl Reader {
             updates.push(Event::Said { text: String::new() }.into());
         }
         let is_mid_message = self.prompt.is_mid_message && !self.calls.has_any();
-        match self.dialect.chunk(&Chunk { text: &content.text, meta: chunk.meta.as_ref(), is_mid_message }) {
+        match self.dialect.chunk(&Chunk {
+            text: &content.text,
+            meta: chunk.meta.as_ref(),
+            envelope,
+            is_mid_message,
+        }) {
             Some(meaning) => updates.extend(meaning),
             None => updates.push(Event::Text { text: content.text }.into()),
         }
@@ -161,7 +166,7 @@ impl Reader {
 fn answer(stop_reason: StopReason) -> Result<Answer, Failure> {
     match stop_reason {
         StopReason::EndTurn => Ok(Answer::Complete),
-        StopReason::MaxTokens => Ok(Answer::Limited("the model reached its limit on tokens".into())),
+        StopReason::MaxTokens => Ok(Answer::Limited(diagnose::OUTPUT_LIMIT.into())),
         StopReason::MaxTurnRequests => Ok(Answer::Limited("the agent reached its limit on steps".into())),
         StopReason::Refusal => Err(Failure::failed("its model refused the task")),
         _ => Err(Failure::failed("it gave up the turn before finishing")),

@@ -1,4 +1,4 @@
-//! Reading a recorded stream as the client would.
+//! Each dialect on a stream that was recorded from its CLI.
 
 use agent_client_protocol_schema::v1::RequestPermissionRequest;
 
@@ -6,9 +6,10 @@ use super::Dialect;
 use super::reader::Reader;
 use crate::backend::reading::Update;
 use crate::backend::reading::testing::stream;
+use crate::domain::{Action, Event, Usage};
 
 /// All that a prompt's messages in `tests/fixtures/streams/NAME.jsonl` tell the turn.
-pub fn read(dialect: impl Dialect + 'static, name: &str) -> Vec<Update> {
+fn read(dialect: impl Dialect + 'static, name: &str) -> Vec<Update> {
     let mut reader = Reader::new(dialect);
     let mut updates = Vec::new();
     for mut message in stream(name) {
@@ -18,10 +19,34 @@ pub fn read(dialect: impl Dialect + 'static, name: &str) -> Vec<Update> {
                 let request: RequestPermissionRequest = serde_json::from_value(params).unwrap();
                 reader.calls.note_request(&request.tool_call, &*reader.dialect)
             }
-            Some(method) => reader.notification(method, params),
-            None if message["error"].is_object() => reader.end_prompt(Some(Err(message["error"].take()))),
+            Some(method) => match reader.dialect.hooked_call(method, params.clone()) {
+                Some(call) => call.map(|wanted| reader.calls.announce(&wanted.id, wanted.actions)).unwrap(),
+                None => reader.notification(method, params),
+            },
             None => reader.end_prompt(Some(Ok(message["result"].take()))),
         });
     }
     updates
+}
+
+/// The model made a command, an edit and a refused command, and then said "done". Returns the tokens that were counted.
+pub fn assert_reads_calls(dialect: impl Dialect + 'static, cli: &str) -> (Option<u64>, Option<u64>) {
+    let mut updates = read(dialect, &format!("{cli}/calls"));
+    assert_eq!(updates.pop(), Some(Update::Ended(Ok(crate::backend::Answer::Complete))));
+    let (mut actions, mut texts, mut usage) = (Vec::new(), Vec::new(), Usage::default());
+    for update in updates {
+        match update {
+            Update::Event(Event::Started { action, .. }) => actions.push(action),
+            Update::Event(Event::Text { text }) => texts.push(text),
+            Update::Spent(spent) => usage.add(spent),
+            _ => {}
+        }
+    }
+    let run = |command: &str| Action::Run { command: command.into() };
+    assert_eq!(
+        actions,
+        [run("touch a.txt"), Action::Edit { path: "/project/b.txt".into() }, run("git tag v1")]
+    );
+    assert_eq!(texts, ["I begin.", "done"]);
+    (usage.input_tokens, usage.output_tokens)
 }

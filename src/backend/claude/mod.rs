@@ -5,6 +5,8 @@ mod approval;
 mod denials;
 mod endpoint;
 mod errors;
+mod footprint;
+mod login;
 mod messages;
 mod overrides;
 mod reader;
@@ -18,6 +20,7 @@ mod unread;
 mod usage;
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use serde_json::Value;
@@ -28,11 +31,11 @@ use self::settings::Settings;
 use self::stream::{Setup, Stream};
 use self::unread::Project;
 use super::{
-    Backend, Conversation, Driver, Enforcement, FailedPrompt, Launch, Profile, Reporting, RolePlace, Survey,
-    Vendors,
+    Backend, Conversation, Driver, Enforcement, FailedPrompt, Launch, Login, Profile, Reporting, RolePlace,
+    Survey, Vendors,
 };
 use crate::config::Config;
-use crate::domain::{Failure, Reason, ToolKind};
+use crate::domain::{Billing, Failure, Reason, ToolKind};
 use crate::policy::Provided;
 use crate::process::Program;
 use crate::sandbox::{Protection, Seam};
@@ -93,6 +96,14 @@ impl Driver for Claude {
             )));
         }
         Ok(Some(program))
+    }
+
+    async fn login(&self, launch: &Launch, patience: Duration) -> Option<Login> {
+        match Endpoint::of(self.vendor.as_ref(), &launch.backend, &launch.config) {
+            // Without a key it would not be ready.
+            Some(_) => Some(Login::Present(Some(Billing::ApiKey))),
+            None => login::ask(launch, patience).await,
+        }
     }
 
     fn survey(&self, launch: &Launch) -> Survey {

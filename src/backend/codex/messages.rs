@@ -10,6 +10,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, from_value};
 
 use super::errors::TurnError;
+use crate::backend::Login;
 use crate::backend::reading::or_default;
 use crate::domain::Billing;
 
@@ -391,13 +392,14 @@ enum Account {
 }
 
 impl ReadAccount {
-    /// `None` when nobody is signed in.
-    pub fn billing(&self) -> Option<Billing> {
+    pub fn login(&self) -> Login {
         match self.account {
-            Some(Account::Chatgpt) => Some(Billing::Subscription),
-            Some(Account::ApiKey) => Some(Billing::ApiKey),
-            Some(Account::Cloud) => Some(Billing::Cloud),
-            None => (self.requires_openai_auth == Some(false)).then_some(Billing::ApiKey),
+            Some(Account::Chatgpt) => Login::Present(Some(Billing::Subscription)),
+            Some(Account::ApiKey) => Login::Present(Some(Billing::ApiKey)),
+            Some(Account::Cloud) => Login::Unseen(Some(Billing::Cloud)),
+            // A provider of the user's own, whose key codex does not look for until it needs it.
+            None if self.requires_openai_auth == Some(false) => Login::Unseen(Some(Billing::ApiKey)),
+            None => Login::Missing,
         }
     }
 }

@@ -3,6 +3,7 @@
 mod answer;
 mod approval;
 mod errors;
+mod footprint;
 mod messages;
 mod options;
 mod reader;
@@ -15,17 +16,19 @@ mod thread;
 mod unreported;
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use async_trait::async_trait;
-use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use super::rpc::{Rpc, Unattended};
 use super::{
-    Conversation, Driver, Enforcement, FailedPrompt, Launch, Profile, Reporting, RolePlace, Standby, Survey,
-    Vendors,
+    CLOSE_GRACE, Conversation, Driver, Enforcement, FailedPrompt, Launch, Login, Profile, Reporting,
+    RolePlace, Standby, Survey, Vendors,
 };
-use crate::domain::{Billing, Failure};
+use crate::domain::Failure;
 use crate::policy::{Files, Provided};
+use crate::process::Program;
 use crate::sandbox::{Protection, Seam};
 
 const SYSTEM_SETTINGS: &str = "/etc/codex";
@@ -56,6 +59,23 @@ static PROFILE: Profile = Profile {
 impl Driver for Codex {
     fn profile(&self) -> &Profile {
         &PROFILE
+    }
+
+    /// `codex login status` would say "Not logged in" of a provider that needs no login.
+    async fn login(&self, launch: &Launch, patience: Duration) -> Option<Login> {
+        let mut program = program(launch).ok()?;
+        program.args(["app-server"]);
+        let mut rpc = Rpc::new(launch.spawn(program).ok()?);
+        let asking = async {
+            let client = json!({"name": "understudy", "version": env!("CARGO_PKG_VERSION")});
+            rpc.call::<Value>("initialize", json!({"clientInfo": client}), &mut Unattended).await?;
+            rpc.notify("initialized", json!({}));
+            rpc.call::<messages::ReadAccount>("account/read", json!({}), &mut Unattended).await
+        };
+        let account = tokio::time::timeout(patience, asking).await;
+        rpc.pipe.close(CLOSE_GRACE).await;
+        rpc.pipe.kill().await;
+        Some(account.ok()?.ok()?.login())
     }
 
     /// Its hooks and instruction files belong to a thread, which only a task starts.
@@ -94,11 +114,10 @@ impl Driver for Codex {
         let skills = [
             home.join("skills"),
             home.join("plugins"),
-            launch.env().absolute("~/.agents/skills"),
+            launch.shared_skills(),
             Path::new(SYSTEM_SETTINGS).join("skills"),
         ];
-        let files = skills.into_iter().map(Files::SkillsBelow).chain([Files::In(home.join("memories"))]);
-        Provided { files: files.collect(), ..Provided::default() }
+        Provided::of(skills.into_iter().map(Files::SkillsBelow).chain([Files::In(home.join("memories"))]))
     }
 
     fn reads_through_shell(&self) -> bool {
@@ -106,18 +125,17 @@ impl Driver for Codex {
     }
 
     async fn start(&self, launch: Launch, resume: Option<String>) -> Result<Box<dyn Conversation>, Failure> {
-        let mut program = launch.program()?;
-        program.path = native(&program.path).unwrap_or(program.path);
-        if let Some(home) = launch.settings_path() {
-            program.env.set("CODEX_HOME", home);
-        }
-        Ok(Box::new(thread::Thread::start(program, launch, resume).await?))
+        Ok(Box::new(thread::Thread::start(program(&launch)?, launch, resume).await?))
     }
 }
 
-/// Who pays, from the reply to `account/read`. `None` when nobody is signed in.
-pub(super) fn billing(account: &Value) -> Option<Billing> {
-    messages::ReadAccount::deserialize(account).ok()?.billing()
+fn program(launch: &Launch) -> Result<Program, Failure> {
+    let mut program = launch.program()?;
+    program.path = native(&program.path).unwrap_or(program.path);
+    if let Some(home) = launch.settings_path() {
+        program.env.set("CODEX_HOME", home);
+    }
+    Ok(program)
 }
 
 fn settings_home(launch: &Launch) -> PathBuf {

@@ -67,7 +67,7 @@ impl Thread {
             thread.call::<IgnoredAny>("environment/add", environment).await.map_err(too_old)?;
         }
         let account = thread.call::<ReadAccount>("account/read", json!({})).await;
-        thread.billing = account.ok().and_then(|account| account.billing());
+        thread.billing = account.ok().and_then(|account| account.login().billing());
         Ok(thread)
     }
 

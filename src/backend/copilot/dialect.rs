@@ -1,11 +1,13 @@
 //! What copilot's ACP messages mean.
 
+use std::path::PathBuf;
+
 use serde::Deserialize;
 
 use super::seam::FIRST_LINE;
-use crate::backend::acp::{CallKind, Chunk, Dialect, Tokens, ToolCall, run_action};
-use crate::backend::diagnose;
+use crate::backend::acp::{CallKind, Chunk, Dialect, Tokens, ToolCall, ToolCallUpdateFields, run_action};
 use crate::backend::reading::Update;
+use crate::backend::{Launch, diagnose, instructions};
 use crate::domain::{Action, Event, Usage};
 
 pub struct Speech {
@@ -38,12 +40,24 @@ fn input(call: &ToolCall) -> Input {
 }
 
 impl Dialect for Speech {
+    fn preamble(&self, launch: &Launch) -> Option<String> {
+        instructions::quote_unread(
+            &launch.cwd,
+            &["AGENTS.md", "CLAUDE.md", ".github/copilot-instructions.md"],
+            true,
+        )
+    }
+
     /// Its own remarks come as if its model had made them. After an error it ends the turn as usual.
     fn chunk(&mut self, &Chunk { text, is_mid_message, .. }: &Chunk) -> Option<Vec<Update>> {
         let (kind, words) = text.split_once(": ").filter(|(_, words)| !words.is_empty())?;
         match (kind, words.strip_suffix(" Retrying...")) {
             ("Info", Some(cause)) => {
-                let cause = diagnose::retried(diagnose::failure(None, cause));
+                // It has the same words for a stream that broke and for an endpoint that is not there.
+                let cause = match cause.contains("interrupted") {
+                    true => diagnose::no_response(cause),
+                    false => diagnose::retried(diagnose::failure(None, cause)),
+                };
                 Some(vec![Event::Retracted.into(), Update::Retrying { cause, wait: None }])
             }
             ("Info" | "Warning", None) if !is_mid_message => Some(vec![Event::Thinking.into()]),
@@ -87,6 +101,18 @@ impl Dialect for Speech {
         })
     }
 
+    /// The tool's own request follows this one.
+    fn reaching_out(&self, request: &ToolCallUpdateFields) -> Vec<PathBuf> {
+        let is_for_paths = request.title.as_deref() == Some("Access paths outside trusted directories");
+        request
+            .locations
+            .iter()
+            .flatten()
+            .filter(|_| is_for_paths)
+            .map(|location| location.path.clone())
+            .collect()
+    }
+
     fn refused(&self, call: &ToolCall, _: &str, known: Option<&Action>) -> Option<Action> {
         known.cloned().filter(|_| call.raw_output.as_ref().is_some_and(|output| output["code"] == "denied"))
     }
@@ -108,5 +134,16 @@ impl Dialect for Speech {
 
     fn model(&self, named: Option<String>) -> Option<String> {
         named.or(self.model.clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::backend::acp::testing::assert_reads_calls;
+
+    #[test]
+    fn a_recorded_turn_gives_its_calls_its_words_and_its_tokens() {
+        assert_eq!(assert_reads_calls(Speech::new(None, true), "copilot"), (Some(44), Some(28)));
     }
 }

@@ -1,6 +1,7 @@
 //! GitHub Copilot CLI over ACP.
 
 mod dialect;
+mod footprint;
 mod seam;
 mod settings;
 
@@ -10,6 +11,7 @@ use self::dialect::Speech;
 use super::acp::{self, Client};
 use super::{Conversation, Driver, FailedPrompt, Launch, Profile, search};
 use crate::domain::{Failure, ToolKind};
+use crate::policy::{Files, Provided};
 use crate::sandbox::{Protection, Seam};
 
 pub struct Copilot;
@@ -37,6 +39,12 @@ const SUB_AGENT_TOOLS: [&str; 4] = ["task", "read_agent", "write_agent", "list_a
 impl Driver for Copilot {
     fn profile(&self) -> &Profile {
         &PROFILE
+    }
+
+    fn provided(&self, launch: &Launch) -> Provided {
+        let home = settings::home(launch);
+        let skills = [home.join("skills"), home.join("installed-plugins"), launch.shared_skills()];
+        Provided::of(skills.map(Files::SkillsBelow))
     }
 
     fn seam(&self, _: &Protection) -> Option<&'static Seam> {

@@ -24,7 +24,7 @@ pub fn install(program: &mut Program, launch: &Launch, confinement: &Confinement
     );
     let hook =
         json!({"type": "command", "matcher": "bash", "bash": format!("LC_ALL=C sed {}", quoted(&edit))});
-    let hooks = json!({"version": 1, "hooks": {"preToolUse": [hook]}});
+    let hooks = json!({"preToolUse": [hook]});
     let plugin =
         launch.cached("plugin.json", &json!({"name": "understudy-sandbox", "hooks": hooks}).to_string())?;
     program.option("--plugin-dir", plugin.parent());

@@ -1,5 +1,6 @@
 //! cursor-agent in print mode: one process for each turn.
 
+mod footprint;
 mod messages;
 mod reader;
 mod settings;
@@ -7,6 +8,7 @@ mod settings;
 mod tests;
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use async_trait::async_trait;
 
@@ -14,11 +16,12 @@ use self::messages::Message;
 use self::reader::Reader;
 use super::reading::deliver;
 use super::{
-    Answer, Backend, Conversation, Driver, Enforcement, FailedPrompt, Launch, Memory, Opening, Profile,
-    Reporting, RolePlace, Turn, Vendors, diagnose,
+    Answer, Backend, Conversation, Driver, Enforcement, FailedPrompt, Launch, Login, Memory, Opening,
+    Profile, Reporting, RolePlace, Turn, Vendors, diagnose, probe,
 };
 use crate::config::Config;
-use crate::domain::{Failure, Permission};
+use crate::domain::text::json_in;
+use crate::domain::{Billing, Failure, Permission};
 use crate::process::{self, Pipe, Program};
 
 pub struct Cursor;
@@ -57,6 +60,20 @@ impl Driver for Cursor {
                 .filter(|_| backend.settings.command.is_none())
         };
         backend.locate(config).or_else(|failure| renamed().ok_or(failure)).map(Some)
+    }
+
+    async fn login(&self, launch: &Launch, patience: Duration) -> Option<Login> {
+        if launch.env().text("CURSOR_API_KEY").is_some()
+            || launch.backend.shared_key(&launch.config).is_some()
+        {
+            return Some(Login::Present(Some(Billing::ApiKey)));
+        }
+        let (_, stdout) =
+            probe::ask(launch, launch.program().ok()?, &["status", "--format", "json"], patience)
+                .await
+                .ok()?;
+        let is_signed_in = json_in(&stdout).pop()?["isAuthenticated"].as_bool()?;
+        Some(if is_signed_in { Login::Present(Some(Billing::Subscription)) } else { Login::Missing })
     }
 
     fn endpoint_keys(&self) -> &'static [&'static str] {

@@ -1,16 +1,30 @@
-//! What gemini's ACP messages mean.
+//! What gemini's ACP messages mean, and the one that `preload.cjs` adds.
 
+use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::is_trusted;
+use super::settings::{is_trusted, wants_own_sandbox};
 use crate::backend::acp::{self, Chunk, Dialect, Tokens, ToolCall};
 use crate::backend::reading::{Update, total};
-use crate::backend::{Launch, diagnose, instructions};
+use crate::backend::{Answer, Launch, OWN_SANDBOX_IS_OFF, diagnose, instructions};
 use crate::domain::{Action, Billing, Event, Failure, Outlook, Reason, Usage};
 
 pub struct Speech {
-    pub billing: Option<Billing>,
+    billing: Option<Billing>,
+    /// Why its model's latest reply ended. gemini itself ends the turn as usual, whatever this is.
+    finish: Option<Finish>,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "reason", rename_all = "SCREAMING_SNAKE_CASE")]
+enum Finish {
+    Stop,
+    MaxTokens,
+    NotYet,
+    /// A filter, or a call that made no sense.
+    #[serde(other)]
+    Other,
 }
 
 #[derive(Deserialize)]
@@ -29,18 +43,43 @@ struct TokenCount {
     input_tokens: u64,
 }
 
+impl Speech {
+    pub fn new(billing: Option<Billing>) -> Self {
+        Self { billing, finish: None }
+    }
+}
+
+#[async_trait(?Send)]
 impl Dialect for Speech {
     /// In a folder that it does not trust, gemini drops the instruction file along with the hooks.
     fn preamble(&self, launch: &Launch) -> Option<String> {
-        instructions::quote(&instructions::find(&launch.cwd, "GEMINI.md")).filter(|_| !is_trusted(launch))
+        instructions::quote_unread(&launch.cwd, &["GEMINI.md"], is_trusted(launch))
     }
 
-    fn caveat(&self, launch: &Launch) -> Option<String> {
-        (!launch.mcp_servers.is_empty() && !is_trusted(launch)).then(|| {
+    fn caveats(&self, launch: &Launch) -> Vec<String> {
+        let lacks_servers = (!launch.mcp_servers.is_empty() && !is_trusted(launch)).then_some(
             "gemini starts no MCP server in a folder that it does not trust, so the agent ran without its own. \
-             To trust this one, run `gemini` in it once."
-                .to_owned()
-        })
+             To trust this one, run `gemini` in it once.",
+        );
+        let lacks_sandbox = wants_own_sandbox(launch).then_some(OWN_SANDBOX_IS_OFF);
+        lacks_servers.into_iter().chain(lacks_sandbox).map(str::to_owned).collect()
+    }
+
+    fn notification(&mut self, method: &str, params: Value) -> Vec<Update> {
+        if method == "_understudy/finish" {
+            self.finish = Some(Finish::deserialize(params).unwrap_or(Finish::Other));
+        }
+        Vec::new()
+    }
+
+    async fn review(&mut self, _session: &str) -> Vec<Update> {
+        let why = match self.finish.take() {
+            None | Some(Finish::Stop) => return Vec::new(),
+            Some(Finish::MaxTokens) => diagnose::OUTPUT_LIMIT,
+            Some(Finish::NotYet) => "its model's reply broke off",
+            Some(Finish::Other) => "its model's provider ended the reply early",
+        };
+        vec![Update::Ended(Ok(Answer::Limited(why.into())))]
     }
 
     fn waits_for_login(&self, printed: &str) -> Option<Failure> {
@@ -91,5 +130,16 @@ impl Dialect for Speech {
     fn usage(&mut self, reported: Tokens) -> Usage {
         let output_tokens = total([reported.output_tokens, reported.thought_tokens]);
         Usage { billing: self.billing, output_tokens, ..reported.usage() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::backend::acp::testing::assert_reads_calls;
+
+    #[test]
+    fn a_recorded_turn_gives_its_calls_its_words_and_its_tokens() {
+        assert_eq!(assert_reads_calls(Speech::new(None), "gemini"), (Some(44), Some(28)));
     }
 }

@@ -1,21 +1,25 @@
 //! Gemini CLI over ACP.
 
 mod dialect;
+mod footprint;
 mod policy;
+mod settings;
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use async_trait::async_trait;
 
 use self::dialect::Speech;
+use self::settings::{is_trusted, user_folder};
 use super::acp::{self, Client};
-use super::survey::read_json;
 use super::{
-    Backend, Confinement, Conversation, Driver, Enforcement, FailedPrompt, Launch, Profile, Standby, Survey,
-    Vendors, search, trusted_folders,
+    Backend, Confinement, Conversation, Driver, Enforcement, FailedPrompt, Launch, Login, Profile, Standby,
+    Survey, Vendors, search,
 };
 use crate::config::Config;
-use crate::domain::{Billing, Failure, Reason, ToolKind};
+use crate::domain::{Failure, Reason, ToolKind};
+use crate::policy::{Files, Provided};
 use crate::process::Program;
 use crate::sandbox::{Invocation, Protection, Seam};
 
@@ -68,6 +72,22 @@ impl Driver for Gemini {
             .and(format!("Set GEMINI_API_KEY in env under [backends.{}].", backend.name)));
         }
         backend.locate(config).map(Some)
+    }
+
+    async fn login(&self, launch: &Launch, _: Duration) -> Option<Login> {
+        Some(settings::login(launch))
+    }
+
+    /// It would start node a second time.
+    fn hasten(&self, program: &mut Program) {
+        program.env.set("GEMINI_CLI_NO_RELAUNCH", "true");
+    }
+
+    fn provided(&self, launch: &Launch) -> Provided {
+        let user = user_folder(launch);
+        let skills = [user.join("skills"), user.join("extensions"), launch.shared_skills()];
+        let saved_output = Files::InFoldersNamed { root: user.join("tmp"), name: "tool-outputs" };
+        Provided::of(skills.map(Files::SkillsBelow).into_iter().chain([saved_output]))
     }
 
     fn survey(&self, launch: &Launch) -> Survey {
@@ -129,31 +149,8 @@ impl Driver for Gemini {
             // Each script writes a file in gemini's own temporary folder.
             program.env.set("TMPDIR", confinement.sandbox.temporary());
         }
-        Client::start(Speech { billing: billing(&launch) }, program, launch, resume).await
+        Client::start(Speech::new(settings::login(&launch).billing()), program, launch, resume).await
     }
-}
-
-/// Who pays, by the kind of login that its settings choose.
-pub fn billing(launch: &Launch) -> Option<Billing> {
-    let settings = read_json(&user_folder(launch).join("settings.json"));
-    match settings["security"]["auth"]["selectedType"].as_str() {
-        Some("oauth-personal") => Some(Billing::Subscription),
-        Some("vertex-ai" | "compute-default-credentials") => Some(Billing::Cloud),
-        Some("gemini-api-key") => Some(Billing::ApiKey),
-        _ => launch.env().text("GEMINI_API_KEY").map(|_| Billing::ApiKey),
-    }
-}
-
-fn user_folder(launch: &Launch) -> PathBuf {
-    launch.settings_folder("GEMINI_CLI_HOME", "").join(".gemini")
-}
-
-fn is_trusted(launch: &Launch) -> bool {
-    let user = user_folder(launch);
-    if read_json(&user.join("settings.json"))["security"]["folderTrust"]["enabled"] == false {
-        return true;
-    }
-    trusted_folders::covers(&user.join("trustedFolders.json"), &launch.cwd)
 }
 
 /// Halves the start-up. gemini would start node a second time only to get a larger heap, which we

@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 
 use toml::{Table, Value, toml};
 
-use crate::backend::survey::{read, read_json};
-use crate::backend::{Launch, items_at};
+use super::settings::Settings;
+use crate::backend::Launch;
+use crate::backend::survey::read;
 use crate::domain::{Permission, ToolKind};
 
 const TOOLS: &[(ToolKind, &[&str])] = &[
@@ -39,6 +40,10 @@ pub fn text(launch: &Launch, users_policies: &Path) -> String {
     if !asked.is_empty() {
         rules.push(toml! { toolName = asked decision = "ask_user" priority = priority });
     }
+    // It only reads a skill, and lets the file tools reach that skill's folder.
+    if launch.offers(ToolKind::Read) {
+        rules.push(toml! { toolName = "activate_skill" decision = "allow" priority = priority });
+    }
     if is_read_only {
         rules.push(toml! { toolName = "*" decision = "deny" priority = 997 });
     }
@@ -70,9 +75,8 @@ pub fn projects_denials(launch: &Launch, users_policies: &Path) -> Option<String
     let mut rules: Vec<_> = policies.collect();
     // Over ACP, gemini does not hold even the user's own list of excluded commands.
     for folder in projects.iter().map(PathBuf::as_path).chain(users_policies.parent()) {
-        let settings = read_json(&folder.join("settings.json"));
-        let excluded = ["/tools/exclude", "/excludeTools"].map(|pointer| items_at(&settings, pointer));
-        for entry in excluded.into_iter().flatten().filter_map(|entry| entry.as_str()) {
+        let Settings { tools, exclude_tools, .. } = Settings::of(folder);
+        for entry in tools.exclude.iter().chain(&exclude_tools).map(String::as_str) {
             rules.push(match entry.strip_suffix(')').and_then(|entry| entry.split_once('(')) {
                 Some((_, prefix)) => {
                     toml! { toolName = "run_shell_command" commandPrefix = prefix decision = "deny" priority = 999 }
@@ -117,9 +121,8 @@ fn may_run_unasked(prefix: &str) -> bool {
 
 /// The commands that the settings and policies in one of gemini's folders allow by their first words.
 pub fn allowed_commands(folder: &Path) -> Vec<String> {
-    let settings = read_json(&folder.join("settings.json"));
-    let tools = items_at(&settings, "/tools/allowed").iter().filter_map(|tool| tool.as_str());
-    let listed = tools.filter_map(|tool| tool.strip_prefix("run_shell_command(")?.strip_suffix(')'));
+    let tools = Settings::of(folder).tools.allowed;
+    let listed = tools.iter().filter_map(|tool| tool.strip_prefix("run_shell_command(")?.strip_suffix(')'));
     let rules = users_rules(&folder.join("policies"), "allow");
     // A rule for some modes alone may not be one for ours.
     let prefixes =

@@ -11,6 +11,21 @@ if (options !== undefined) {
   process.env.GEMINI_CLI_NO_RELAUNCH = "true";
   process.stdin.once("resume", () => delete process.env.GEMINI_CLI_NO_RELAUNCH);
 
+  // gemini does not pass on why a reply ended. Each of its ways to reach a model parses the pieces of a reply here.
+  const [parse, write] = [JSON.parse, process.stdout.write.bind(process.stdout)];
+  let isUnderWay = false;
+  JSON.parse = (text, reviver) => {
+    const value = parse(text, reviver);
+    const candidate = (value?.response ?? value)?.candidates?.[0];
+    const hasBegun = !isUnderWay && candidate?.content?.parts?.some?.((part) => part.text);
+    if (candidate?.finishReason || hasBegun) {
+      isUnderWay = !candidate.finishReason;
+      const params = { reason: candidate.finishReason ?? "NOT_YET" };
+      write(`${JSON.stringify({ jsonrpc: "2.0", method: "_understudy/finish", params })}\n`);
+    }
+    return value;
+  };
+
   const modules = require("node:module");
   modules.enableCompileCache?.(require("node:path").join(__dirname, "compiled"));
   // Node saves the cache on a clean exit, which a process that is stopped never has.

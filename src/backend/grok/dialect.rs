@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{hook, settings};
-use crate::backend::acp::{Dialect, ToolCall, Wanted};
+use crate::backend::acp::{Chunk, Dialect, ToolCall, Wanted};
 use crate::backend::reading::{Update, total};
 use crate::backend::{Answer, Launch, diagnose, instructions};
 use crate::domain::{Action, Event, Failure, Usage};
@@ -19,11 +19,31 @@ const WORD_JOINER: char = '\u{2060}';
 pub struct Speech {
     /// Whether any reply has come with its usage.
     reports_usage: bool,
+    /// The number of the event that told of the latest retry.
+    retried_at: u64,
+    /// When the reply began that the latest text was of.
+    reply_start: Option<u64>,
 }
 
 #[derive(Deserialize)]
 struct Notification {
     update: News,
+    #[serde(default, rename = "_meta")]
+    envelope: Envelope,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Envelope {
+    /// It ends in a number that counts the session's events.
+    event_id: Option<String>,
+    stream_start_ms: Option<u64>,
+}
+
+impl Envelope {
+    fn number(&self) -> Option<u64> {
+        self.event_id.as_ref()?.rsplit('-').next()?.parse().ok()
+    }
 }
 
 #[derive(Deserialize)]
@@ -83,15 +103,28 @@ impl Dialect for Speech {
 
     /// In a folder that it does not trust, grok drops the instruction files along with the hooks.
     fn preamble(&self, launch: &Launch) -> Option<String> {
-        let files = ["AGENTS.md", "CLAUDE.md"].map(|name| instructions::find(&launch.cwd, name)).concat();
-        instructions::quote(&files).filter(|_| !settings::is_trusted(launch))
+        instructions::quote_unread(&launch.cwd, &["AGENTS.md", "CLAUDE.md"], settings::is_trusted(launch))
+    }
+
+    /// grok holds text back for a moment, so the news of a retry or of a call may overtake it.
+    fn chunk(&mut self, chunk: &Chunk) -> Option<Vec<Update>> {
+        let envelope = Envelope::deserialize(chunk.envelope).ok()?;
+        if envelope.number().is_some_and(|number| number < self.retried_at) {
+            return Some(Vec::new());
+        }
+        let is_new_reply =
+            std::mem::replace(&mut self.reply_start, envelope.stream_start_ms) != envelope.stream_start_ms;
+        let (end_of_last, text) =
+            (Event::Said { text: String::new() }, Event::Text { text: chunk.text.to_owned() });
+        is_new_reply.then(|| vec![end_of_last.into(), text.into()])
     }
 
     fn notification(&mut self, method: &str, params: Value) -> Vec<Update> {
         let notification =
             serde_json::from_value(params).ok().filter(|_| method == "_x.ai/session_notification");
-        match notification.map(|Notification { update }| update) {
-            Some(News::ResponseCompleted { usage: Some(tokens) }) => {
+        let Some(Notification { update, envelope }) = notification else { return Vec::new() };
+        match update {
+            News::ResponseCompleted { usage: Some(tokens) } => {
                 self.reports_usage = true;
                 let input_tokens = total([
                     tokens.input_tokens,
@@ -105,15 +138,15 @@ impl Dialect for Speech {
                 })]
             }
             // It takes a stream that stops short for a whole reply. The usage comes last.
-            Some(News::ResponseCompleted { usage: None }) if self.reports_usage => {
+            News::ResponseCompleted { usage: None } if self.reports_usage => {
                 vec![Update::Ended(Ok(Answer::Limited("its model's reply broke off".into())))]
             }
-            Some(News::RetryState { state, reason }) if state == "retrying" => {
+            News::RetryState { state, reason } if state == "retrying" => {
+                self.retried_at = envelope.number().unwrap_or(0);
                 let cause = diagnose::retried(diagnose::failure(None, &reason));
                 vec![Event::Retracted.into(), Update::Retrying { cause, wait: None }]
             }
-            Some(_) => vec![Event::Thinking.into()],
-            None => Vec::new(),
+            _ => vec![Event::Thinking.into()],
         }
     }
 
@@ -140,7 +173,7 @@ impl Dialect for Speech {
 
     fn answer_despite(&self, error: &Value) -> Option<Answer> {
         let is_cut = error["data"]["error_kind"] == "max_tokens_truncation";
-        is_cut.then(|| Answer::Limited("the model reached its limit on tokens".into()))
+        is_cut.then(|| Answer::Limited(diagnose::OUTPUT_LIMIT.into()))
     }
 }
 
@@ -149,4 +182,15 @@ fn names_a_file(text: &str, cwd: &Path) -> bool {
     let word = text.split_whitespace().next().unwrap_or_default();
     let ends = word.match_indices(|character: char| character.is_ascii_punctuation()).map(|(at, _)| at);
     word.len() < 1024 && ends.chain([word.len()]).any(|end| cwd.join(&word[..end]).is_file())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::backend::acp::testing::assert_reads_calls;
+
+    #[test]
+    fn a_recorded_turn_gives_its_calls_its_words_and_its_tokens() {
+        assert_eq!(assert_reads_calls(Speech::default(), "grok"), (Some(44), Some(28)));
+    }
 }

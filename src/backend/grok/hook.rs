@@ -20,8 +20,24 @@ const TOOLS: &[(ToolKind, &[&str])] = &[
     (ToolKind::Read, &["read_file"]),
     (ToolKind::Search, &["grep", "list_dir"]),
     (ToolKind::Edit, &["search_replace", "write"]),
-    (ToolKind::Shell, &["run_terminal_cmd", "get_task_output", "kill_task"]),
+    (ToolKind::Shell, &["run_terminal_cmd"]),
     (ToolKind::Web, &["web_search", "web_fetch"]),
+];
+/// These wait for a person, outlast the turn, or are paid for apart.
+const NEVER_OFFERED: [&str; 13] = [
+    "scheduler_create",
+    "scheduler_delete",
+    "scheduler_list",
+    "monitor",
+    "workflow",
+    "enter_plan_mode",
+    "exit_plan_mode",
+    "ask_user_question",
+    "send_feedback",
+    "image_gen",
+    "image_edit",
+    "image_to_video",
+    "reference_to_video",
 ];
 const MCP_TOOLS: [&str; 2] = ["search_tool", "use_tool"];
 
@@ -50,13 +66,16 @@ enum Call {
 
 /// The `_meta` of a session with this hook, and with only the tools that the agent is offered.
 pub fn session_meta(launch: &Launch) -> Value {
-    let mut tools = launch.tools_where(true, TOOLS);
-    tools.push("todo_write");
-    let has_mcp = launch.offers(ToolKind::Mcp) || !launch.mcp_servers.is_empty();
-    let without: &[&str] = if has_mcp { &[] } else { &MCP_TOOLS };
+    // With a list of the tools to keep, it would refuse every command that runs in the background.
+    let mut without = [&NEVER_OFFERED[..], &launch.tools_where(false, TOOLS)].concat();
+    // It does not start with a tool to edit and none to read. The rules still refuse each read.
+    without.retain(|tool| *tool != "read_file" || !launch.offers(ToolKind::Edit));
+    if !launch.offers(ToolKind::Mcp) && launch.mcp_servers.is_empty() {
+        without.extend(MCP_TOOLS);
+    }
     json!({
         "x.ai/hooks": {"PreToolUse": [{"hookCallbackIds": ["understudy"], "timeoutS": TIMEOUT_SECS}]},
-        "agentProfile": {"name": "understudy", "description": "Works on one task", "tools": tools, "disallowedTools": without},
+        "agentProfile": {"name": "understudy", "description": "Works on one task", "disallowedTools": without},
         "yoloMode": false,
         "autoMode": false,
     })
@@ -73,13 +92,12 @@ pub fn read(params: Value) -> Result<Wanted, String> {
 }
 
 fn actions(name: &str, input: Value) -> Result<Vec<Action>, String> {
-    const HARMLESS: [&str; 6] = [
+    const HARMLESS: [&str; 5] = [
         "todo_write",
         "search_tool",
         "get_command_or_subagent_output",
         "kill_command_or_subagent",
-        "get_task_output",
-        "kill_task",
+        "wait_commands_or_subagents",
     ];
     const KNOWN: [&str; 9] = [
         "run_terminal_command",

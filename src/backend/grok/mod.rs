@@ -1,6 +1,7 @@
 //! Grok's CLI over ACP. Every call comes to us first through one of its hooks, so a refusal does not end its turn.
 
 mod dialect;
+mod footprint;
 mod hook;
 mod settings;
 
@@ -8,8 +9,9 @@ use async_trait::async_trait;
 
 use self::dialect::Speech;
 use super::acp::{self, Client};
-use super::{Confinement, Conversation, Driver, FailedPrompt, Launch, Profile, Reporting, Vendors, search};
+use super::{Conversation, Driver, FailedPrompt, Launch, Profile, Reporting, Vendors, search};
 use crate::domain::Failure;
+use crate::policy::{Files, Provided};
 use crate::process;
 use crate::sandbox::{Protection, Seam};
 
@@ -26,7 +28,7 @@ static PROFILE: Profile = Profile {
     ..acp::PROFILE
 };
 
-/// grok runs `bash -O extglob -c PREPARATION -- COMMAND`, with the `bash` on its `PATH`.
+/// grok runs `bash -O extglob -c PREPARATION -- COMMAND`.
 static SEAM: Seam = Seam {
     name: "grok",
     only_if: Some(r#"case $4 in *__grok_user_cmd*) true;; *) false;; esac"#),
@@ -49,6 +51,19 @@ const SWITCHED_OFF: [&str; 6] = [
 impl Driver for Grok {
     fn profile(&self) -> &Profile {
         &PROFILE
+    }
+
+    fn provided(&self, launch: &Launch) -> Provided {
+        let (home, claudes) = (settings::home(launch), launch.env().absolute("~/.claude/skills"));
+        let skills = [
+            home.join("skills"),
+            home.join("bundled"),
+            home.join("plugins"),
+            claudes,
+            launch.shared_skills(),
+        ];
+        let saved_output = Files::InFoldersNamed { root: home.join("sessions"), name: "terminal" };
+        Provided::of(skills.map(Files::SkillsBelow).into_iter().chain([saved_output]))
     }
 
     fn seam(&self, _: &Protection) -> Option<&'static Seam> {
@@ -85,7 +100,7 @@ impl Driver for Grok {
             let bash = process::find_all("bash", &program.env).next();
             bash.into_iter().for_each(|bash| program.env.set("SHELL", bash));
             let shell = confinement.shell(&mut program.env)?;
-            confinement.sandbox.put_on_path(&shell, &mut program.env).map_err(Confinement::failed)?;
+            program.env.set("GROK_SHELL", shell);
         }
         Client::start(Speech::default(), program, launch, resume).await
     }

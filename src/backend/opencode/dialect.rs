@@ -4,16 +4,17 @@ use std::path::PathBuf;
 
 use async_trait::async_trait;
 use serde::Deserialize;
-use serde_json::Value;
 
 use super::record::{self, Api};
-use crate::backend::acp::{Dialect, Tokens, ToolCall};
-use crate::backend::diagnose;
+use crate::backend::acp::{Dialect, Tokens, ToolCall, ToolCallUpdateFields};
 use crate::backend::reading::Update;
-use crate::domain::{Action, Event, Failure, Usage};
+use crate::backend::{Launch, diagnose, instructions};
+use crate::domain::{Action, Event, Failure, Reason, Usage};
 
 pub struct Speech {
     pub api: Option<Api>,
+    /// Whether the user has chosen a model or signed in to the service of opencode's makers.
+    pub may_use_makers_service: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -26,6 +27,19 @@ struct OutsidePaths {
 
 #[async_trait(?Send)]
 impl Dialect for Speech {
+    fn preamble(&self, launch: &Launch) -> Option<String> {
+        instructions::quote_unread(&launch.cwd, &["AGENTS.md", "CLAUDE.md"], true)
+    }
+
+    /// Signed out, it would send the project to a free model that nobody chose.
+    fn check_model(&self, model: &str) -> Result<(), Failure> {
+        if model.starts_with("opencode/") && !self.may_use_makers_service {
+            let cause = format!("it has no provider, and would send your code to the hosted model {model}");
+            return Err(Failure::new(Reason::SignedOut, cause).and("If you want that, name it in `model`."));
+        }
+        Ok(())
+    }
+
     /// Its log is the only place where a failed request shows, and has no HTTP status.
     fn logged_retry(&self, line: &str) -> Option<Failure> {
         let (_, cause) = line.split_once(r#"message="stream error""#)?.1.split_once("error.error=")?;
@@ -38,9 +52,9 @@ impl Dialect for Speech {
     }
 
     /// The tool's own request follows this one.
-    fn reaching_out(&self, input: &Value) -> Vec<PathBuf> {
+    fn reaching_out(&self, request: &ToolCallUpdateFields) -> Vec<PathBuf> {
         let OutsidePaths { parent_dir, filepath, directories } =
-            OutsidePaths::deserialize(input).unwrap_or_default();
+            request.raw_input.iter().flat_map(OutsidePaths::deserialize).next().unwrap_or_default();
         parent_dir.map(|folder| filepath.unwrap_or(folder)).into_iter().chain(directories).collect()
     }
 
@@ -60,5 +74,19 @@ impl Dialect for Speech {
                 vec![Event::Note { text }.into()]
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::backend::acp::testing::assert_reads_calls;
+
+    #[test]
+    fn a_recorded_turn_gives_its_calls_its_words_and_its_tokens() {
+        assert_eq!(
+            assert_reads_calls(Speech { api: None, may_use_makers_service: false }, "opencode"),
+            (None, None)
+        );
     }
 }

@@ -1,10 +1,12 @@
 //! opencode over ACP.
 
 mod dialect;
+mod footprint;
 mod permissions;
 mod record;
 
 use std::io;
+use std::path::PathBuf;
 
 use async_trait::async_trait;
 use serde_json::{Value, json};
@@ -16,6 +18,7 @@ use super::survey::{merge, parse_json, read_json};
 use super::{Confinement, Conversation, Driver, FailedPrompt, Launch, Profile, instructions};
 use crate::domain::text::quoted;
 use crate::domain::{Failure, ToolKind, random_password};
+use crate::policy::{Files, Provided};
 use crate::process::{self, Program};
 use crate::sandbox::{Protection, Seam};
 
@@ -52,6 +55,18 @@ impl Driver for Opencode {
 
     fn seam(&self, _: &Protection) -> Option<&'static Seam> {
         Some(&SEAM)
+    }
+
+    fn provided(&self, launch: &Launch) -> Provided {
+        let own = launch.settings_folder("XDG_CONFIG_HOME", ".config").join("opencode");
+        let skills = [
+            own.join("skills"),
+            own.join("skill"),
+            launch.env().absolute("~/.claude/skills"),
+            launch.shared_skills(),
+        ];
+        let saved_output = Files::In(data_folder(launch).join("tool-output"));
+        Provided::of(skills.map(Files::SkillsBelow).into_iter().chain([saved_output]))
     }
 
     fn users_allow_rules(&self, launch: &Launch) -> Vec<String> {
@@ -107,7 +122,8 @@ impl Driver for Opencode {
             .then(|| Api::for_program(&mut program, password))
             .transpose()?;
         program.env.set("OPENCODE_CONFIG_CONTENT", config.to_string());
-        Client::start(Speech { api }, program, launch, resume).await
+        let may_use_makers_service = has_chosen_model(&launch, &users) || has_makers_key(&launch);
+        Client::start(Speech { api, may_use_makers_service }, program, launch, resume).await
     }
 }
 
@@ -134,6 +150,24 @@ fn keep_search_from_secrets(
         quoted(&real.to_string_lossy())
     );
     confinement.sandbox.stand_in("rg", script, &mut program.env)
+}
+
+fn has_chosen_model(launch: &Launch, users: &Value) -> bool {
+    let picked =
+        read_json(&launch.settings_folder("XDG_STATE_HOME", ".local/state").join("opencode/model.json"));
+    launch.model.is_some()
+        || users["model"].is_string()
+        || users["agent"]["build"]["model"].is_string()
+        || picked["recent"][0]["providerID"] == "opencode"
+}
+
+fn has_makers_key(launch: &Launch) -> bool {
+    launch.env().text("OPENCODE_API_KEY").is_some()
+        || read_json(&data_folder(launch).join("auth.json"))["opencode"].is_object()
+}
+
+fn data_folder(launch: &Launch) -> PathBuf {
+    launch.settings_folder("XDG_DATA_HOME", ".local/share").join("opencode")
 }
 
 fn is_trusted(program: &Program) -> bool {

@@ -14,8 +14,8 @@ use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
 use serde::Deserialize;
 
-use crate::backend::Answer;
 use crate::backend::reading::{Update, or_default};
+use crate::backend::{Answer, diagnose};
 use crate::domain::{Event, Failure, Usage};
 use crate::process::Program;
 
@@ -129,7 +129,7 @@ pub fn read(messages: &[Message]) -> Vec<Update> {
     };
     updates.extend([Event::Retracted.into(), Event::Said { text: answer.text() }.into()]);
     let ending = match answer.finish() {
-        Some("length") => Some(Ok(Answer::Limited("the model reached its limit on tokens".into()))),
+        Some("length") => Some(Ok(Answer::Limited(diagnose::OUTPUT_LIMIT.into()))),
         Some("content-filter") => Some(Err(Failure::failed("its provider's filter ended the reply"))),
         Some("error") => Some(Ok(Answer::Limited("its provider ended the reply with an error".into()))),
         _ => None,

@@ -6,9 +6,10 @@ use serde_json::Value;
 use super::settings;
 use crate::backend::acp::{Chunk, Dialect, Tokens, ToolCall};
 use crate::backend::reading::Update;
-use crate::backend::{Launch, diagnose, instructions};
-use crate::domain::{Action, Event, Reason};
+use crate::backend::{Launch, OWN_SANDBOX_IS_OFF, diagnose, instructions};
+use crate::domain::{Action, Event, Reason, ToolKind};
 
+pub const SKILL: &str = "skill";
 /// A request that is made again may differ in its limit on output. One that goes on has a whole message more.
 const MAX_GROWTH_OF_REPEAT: u64 = 8;
 
@@ -28,8 +29,18 @@ enum ModelEvent {
 impl Dialect for Speech {
     /// In a folder that it does not trust, qwen drops the instruction files along with the hooks.
     fn preamble(&self, launch: &Launch) -> Option<String> {
-        let files = ["QWEN.md", "AGENTS.md"].map(|name| instructions::find(&launch.cwd, name)).concat();
-        instructions::quote(&files).filter(|_| !settings::is_trusted(launch))
+        instructions::quote_unread(&launch.cwd, &["QWEN.md", "AGENTS.md"], settings::is_trusted(launch))
+    }
+
+    fn caveats(&self, launch: &Launch) -> Vec<String> {
+        let has_servers = !launch.mcp_servers.is_empty()
+            || (launch.offers(ToolKind::Mcp) && settings::has_users_mcp_servers(launch));
+        let lacks_servers = (has_servers && !settings::is_trusted(launch)).then_some(
+            "This project has settings for qwen, and is not among its trusted folders, so it started no MCP server. To trust \
+             it, switch on security.folderTrust in qwen and run `qwen` there once."
+                );
+        let lacks_sandbox = settings::wants_own_sandbox(launch).then_some(OWN_SANDBOX_IS_OFF);
+        lacks_servers.into_iter().chain(lacks_sandbox).map(str::to_owned).collect()
     }
 
     /// Each request's usage comes on an empty chunk.
@@ -62,11 +73,11 @@ impl Dialect for Speech {
     fn actions(&self, call: &ToolCall) -> Option<Vec<Action>> {
         let meta = call.meta.as_ref()?;
         let name = meta.get("toolName")?.as_str()?;
-        if name.starts_with("mcp__") {
+        if name.starts_with("mcp__") || name == SKILL {
             return Some(vec![Action::Tool { name: name.to_owned() }]);
         }
         let is_preparing = meta.get("phase").is_some_and(|phase| phase == "preparing");
-        (is_preparing || ["skill", "todo_write", "task_stop"].contains(&name)).then(Vec::new)
+        (is_preparing || ["todo_write", "task_stop"].contains(&name)).then(Vec::new)
     }
 
     fn refused(&self, call: &ToolCall, output: &str, known: Option<&Action>) -> Option<Action> {
@@ -80,5 +91,16 @@ impl Dialect for Speech {
     fn model(&self, named: Option<String>) -> Option<String> {
         let name = named.as_deref()?.rsplit('|').next()?;
         Some(name.rsplit_once('(').map_or(name, |(name, _)| name).to_owned())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::backend::acp::testing::assert_reads_calls;
+
+    #[test]
+    fn a_recorded_turn_gives_its_calls_its_words_and_its_tokens() {
+        assert_eq!(assert_reads_calls(Speech::default(), "qwen"), (Some(44), Some(28)));
     }
 }

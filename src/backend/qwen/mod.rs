@@ -1,6 +1,7 @@
 //! Qwen Code over ACP.
 
 mod dialect;
+mod footprint;
 mod settings;
 
 use async_trait::async_trait;
@@ -9,6 +10,7 @@ use self::dialect::Speech;
 use super::acp::{self, Client};
 use super::{Confinement, Conversation, Driver, FailedPrompt, Launch, Profile, search};
 use crate::domain::{Failure, ToolKind};
+use crate::policy::{Files, Provided};
 use crate::sandbox::{Protection, Seam};
 
 pub struct Qwen;
@@ -32,6 +34,14 @@ static SEAM: Seam =
 impl Driver for Qwen {
     fn profile(&self) -> &Profile {
         &PROFILE
+    }
+
+    fn provided(&self, launch: &Launch) -> Provided {
+        let home = settings::home(launch);
+        let skills = [home.join("skills"), home.join("extensions"), launch.shared_skills()];
+        let saved_output = Files::WithExtension { root: home.join("tmp"), extension: "output" };
+        let files = skills.map(Files::SkillsBelow).into_iter().chain([saved_output]);
+        Provided { tools: vec![dialect::SKILL.to_owned()], ..Provided::of(files) }
     }
 
     fn seam(&self, _: &Protection) -> Option<&'static Seam> {
@@ -68,7 +78,6 @@ impl Driver for Qwen {
         );
         // In its own sandbox it would start again in a container.
         program.env.set("QWEN_SANDBOX", "false");
-        program.env.remove("QWEN_CODE");
         search::narrow_in_node(&mut program, &launch, include_str!("preload.cjs"))?;
         if let Some(confinement) = &launch.confinement {
             let shell = confinement.shell(&mut program.env)?;

@@ -9,6 +9,7 @@ use crate::backend::command_rules::commands_in;
 use crate::backend::survey::{merge, read_json};
 use crate::backend::{Launch, trusted_folders};
 use crate::domain::ToolKind;
+use crate::repository::folders_to_top;
 
 /// Names the settings that outrank the user's and the project's.
 pub const SYSTEM_FILE: &str = "QWEN_CODE_SYSTEM_SETTINGS_PATH";
@@ -69,23 +70,47 @@ pub fn ours(launch: &Launch) -> Value {
     let ours = json!({
         "permissions": {"ask": ["Bash", "Edit", "Read", "WebFetch"]},
         "tools": {"disabled": disabled, "toolSearch": {"enabled": false}, "shell": {"enableInteractiveShell": false}},
-        // Left to itself, it runs any project's hooks and MCP servers.
-        "security": {"folderTrust": {"enabled": true}},
         // Each of these costs model requests after the answer.
         "memory": {"enableManagedAutoMemory": false, "enableManagedAutoDream": false, "enableAutoSkill": false},
         "ui": {"enableFollowupSuggestions": false},
         "general": {"enableAutoUpdate": false},
     });
     merge(&mut settings, ours);
+    // Left to itself, it runs any project's hooks and MCP servers. Where it does not trust, it runs none of the user's.
+    if has_projects_settings(launch) {
+        merge(&mut settings, json!({"security": {"folderTrust": {"enabled": true}}}));
+    }
     settings
 }
 
+fn has_projects_settings(launch: &Launch) -> bool {
+    let has_any =
+        |folder: &Path| [".qwen", ".mcp.json", ".env"].iter().any(|name| folder.join(name).exists());
+    folders_to_top(&launch.cwd).chain(launch.project_folders()).any(has_any)
+}
+
 pub fn is_trusted(launch: &Launch) -> bool {
+    let users = read_json(&home(launch).join("settings.json"));
+    if users["security"]["folderTrust"]["enabled"] != true && !has_projects_settings(launch) {
+        return true;
+    }
     let file = launch
         .env()
         .path("QWEN_CODE_TRUSTED_FOLDERS_PATH")
         .unwrap_or(home(launch).join("trustedFolders.json"));
     trusted_folders::covers(&file, &launch.cwd)
+}
+
+pub fn wants_own_sandbox(launch: &Launch) -> bool {
+    let in_settings = &read_json(&home(launch).join("settings.json"))["tools"]["sandbox"];
+    let by_variable = launch.env().text("QWEN_SANDBOX").map(|switch| !["0", "false"].contains(&switch));
+    by_variable.unwrap_or(*in_settings == true || in_settings.is_string())
+}
+
+pub fn has_users_mcp_servers(launch: &Launch) -> bool {
+    read_json(&home(launch).join("settings.json"))["mcpServers"]
+        .as_object()
+        .is_some_and(|servers| !servers.is_empty())
 }
 
 pub fn allowed_commands(launch: &Launch) -> Vec<String> {

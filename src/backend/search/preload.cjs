@@ -11,7 +11,7 @@
     if (/^rg\b/.test(program) && args[0] === "--json") {
       return [...args.slice(0, -1), ...exclusions.map((glob) => `--glob=${glob}`), args.at(-1)];
     }
-    if (program === "git" && args[0] === "grep" && patterns.length > 0) {
+    if (program === "git" && args.includes("grep") && args.includes("--untracked") && patterns.length > 0) {
       const paths = patterns.flatMap((pattern) => [pattern, `${pattern}/**`]);
       return [...args, ...(args.includes("--") ? [] : ["--"]), ...paths.map((path) => `:(exclude,glob)${path}`)];
     }

@@ -22,6 +22,8 @@ pub enum Files {
     SkillsBelow(PathBuf),
     /// What is in a folder called `name`, at any depth below `root`.
     InFoldersNamed { root: PathBuf, name: &'static str },
+    /// The files with this extension, at any depth below `root`.
+    WithExtension { root: PathBuf, extension: &'static str },
 }
 
 impl Rules {
@@ -33,6 +35,10 @@ impl Rules {
 }
 
 impl Provided {
+    pub fn of(files: impl IntoIterator<Item = Files>) -> Self {
+        Self { files: files.into_iter().collect(), ..Self::default() }
+    }
+
     pub(in crate::policy) fn has_tool(&self, name: &str) -> bool {
         self.tools.iter().any(|tool| tool == name)
             || self.tool_prefixes.iter().any(|prefix| name.starts_with(prefix))
@@ -51,6 +57,9 @@ impl Files {
             Self::In(folder) => below(folder).is_some(),
             Self::InFoldersNamed { root, name } => below(root)
                 .is_some_and(|root| folders_below(&root, real).any(|folder| folder.ends_with(name))),
+            Self::WithExtension { root, extension } => {
+                below(root).is_some() && real.extension().is_some_and(|it| it == *extension)
+            }
             // An installed skill is often a link to a folder elsewhere, and a CLI may name it either way.
             Self::SkillsBelow(root) => {
                 let is_its_skill =

@@ -2,7 +2,6 @@
 //!
 //! It decides nothing about how a turn goes on or ends. It may be slow, as the keeper does not wait for it.
 
-mod account;
 mod check;
 mod exchange;
 mod execution;

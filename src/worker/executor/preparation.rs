@@ -5,11 +5,11 @@ use std::time::Duration;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
-use super::account::Account;
 use super::check::{Check, git_folder};
 use super::reporter::Reporter;
 use super::runner::Runner;
 use super::{Assignment, worktree};
+use crate::backend::Account;
 use crate::backend::{Enforcement, Launch, Reporting};
 use crate::blocking::blocking;
 use crate::domain::{Failure, Permission, Remedy};
@@ -110,7 +110,7 @@ async fn prepare_in_place(
         let launch = Launch { variables: surroundings.env.clone(), ..launch };
         backends.push(Candidate {
             rules: rules_for(&launch, &record)?,
-            account: Account::of(&launch),
+            account: Account::of(&launch.backend, &launch.config, launch.model.as_deref()),
             launch,
         });
     }

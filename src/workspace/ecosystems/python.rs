@@ -84,23 +84,14 @@ pub fn outside_records(env: &Env, command: &str, top: &Path) -> Vec<PathBuf> {
         .collect()
 }
 
-pub fn outside_installs(
-    env: &Env,
-    command: &str,
-    relocation: &mut Relocation,
-    top: &Path,
-) -> Vec<OutsideInstall> {
-    let mut installs = Vec::new();
-    for record in outside_records(env, command, top) {
-        let text = fs::read(&record).unwrap_or_default();
-        relocation.learn_aliases(&text);
-        let install = |mention: Mention| OutsideInstall {
-            import_from: import_root(&record, &text, mention),
-            record: record.clone(),
-        };
-        installs.extend(relocation.mentions(&text).into_iter().map(install));
-    }
-    installs
+/// `text` is the content of `record`.
+pub fn installs_in(record: &Path, text: &[u8], relocation: &mut Relocation) -> Vec<OutsideInstall> {
+    relocation.learn_aliases(text);
+    let install = |mention| OutsideInstall {
+        import_from: import_root(record, text, mention),
+        record: record.to_owned(),
+    };
+    relocation.mentions(text).into_iter().map(install).collect()
 }
 
 /// A `.pth` file names a folder of packages. A finder maps a package's name to its own folder or file.

@@ -6,6 +6,7 @@ use std::{fs, io};
 use ignore::WalkBuilder;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
+use crate::config::Footprint;
 use crate::domain::text::decode;
 use crate::policy;
 use crate::workspace::ecosystems::{self, python};
@@ -14,9 +15,8 @@ use crate::workspace::snapshot::{Folder, Scanner, matcher};
 /// How far an ignored folder is searched for an environment, such as `.direnv/python-3.13`.
 const SEARCHED_LEVELS: usize = 2;
 const SEARCHED_NAMES: usize = 200;
-/// Ignored, and of no use to a build or a test.
-const PERSONAL: [&str; 9] =
-    [".idea", ".vscode", ".zed", ".claude", ".codex", ".cursor", ".gemini", ".opencode", ".understudy"];
+/// Ignored, and of no use to a build or a test. So are the CLIs' folders.
+const PERSONAL: [&str; 4] = [".idea", ".vscode", ".zed", ".understudy"];
 
 /// Paths are relative to the folder that is copied.
 #[derive(Default)]
@@ -64,7 +64,12 @@ impl Choice {
         self.left.iter().filter(|path| {
             !policy::is_disposable_file(path)
                 && !policy::is_disposable_folder(&source.join(path))
-                && !path.iter().any(|name| PERSONAL.iter().any(|it| name == *it))
+                && !path.iter().any(|name| {
+                    [&PERSONAL[..], &Footprint::all(|cli| cli.project_folders)]
+                        .concat()
+                        .iter()
+                        .any(|it| name == *it)
+                })
                 && path.extension().is_none_or(|it| it != "log")
         })
     }

@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::contents::Contents;
 use super::copy::{Worktree, forget_worktree};
 use super::repository::linked_worktrees;
+use super::surroundings::return_outside_installs;
 use super::work::{Work, has_commits};
 use crate::domain::Failure;
 use crate::files;
@@ -38,6 +39,8 @@ pub fn discard(worktree: &Worktree, ledger: &Ledger) -> Result<Discarded, Failur
         let work = Work::of(worktree, ledger)?;
         discarded = save(worktree, ledger, work).map_err(Failure::cannot("save the worktree's changes"))?;
     }
+    // A worker that was killed has not done this.
+    discarded.notes.extend(return_outside_installs(worktree, &ledger.config.env, ""));
     worktree.remove().map_err(Failure::cannot("remove the worktree"))?;
     forget_worktree(&ledger.dir).map(|()| discarded)
 }

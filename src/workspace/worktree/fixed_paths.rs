@@ -2,74 +2,120 @@
 //!
 //! This is for where no kernel tells what a check reads.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use bstr::ByteSlice;
 use ignore::WalkBuilder;
 
 use super::copy::Worktree;
 use crate::workspace::ecosystems::relocation::{Mention, Relocation};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
-/// Test runners and build tools read these without being told to.
-const SETTINGS: [&str; 16] = [
-    "package.json",
-    "tsconfig.json",
-    "pyproject.toml",
-    "setup.cfg",
-    "tox.ini",
-    "noxfile.py",
-    "Makefile",
-    "justfile",
-    "CMakeLists.txt",
-    "Cargo.toml",
-    "config.toml",
-    "build.rs",
-    "go.mod",
-    "go.work",
-    "Gemfile",
-    "Rakefile",
+/// Some programs, and the files that they read without being told to.
+const SETTINGS: &[(&[&str], &[&str])] = &[
+    (&["npm", "npx", "pnpm", "yarn", "bun"], &["package.json", "tsconfig.json"]),
+    (
+        &["pytest", "tox", "nox", "uv", "poetry"],
+        &["pyproject.toml", "setup.cfg", "pytest.ini", "tox.ini", "noxfile.py"],
+    ),
+    (&["make"], &["Makefile"]),
+    (&["just"], &["justfile"]),
+    (&["cmake"], &["CMakeLists.txt"]),
+    (&["cargo"], &["Cargo.toml", ".cargo/config.toml", "build.rs"]),
+    (&["go"], &["go.mod", "go.work"]),
+    (&["bundle", "rake"], &["Gemfile", "Rakefile"]),
 ];
+const WORDS_FOR_TESTS: [&str; 7] = ["test", "tests", "spec", "specs", "conftest", "jest", "vitest"];
 /// What tests compare with or print, and do not run.
 const NOT_CODE: [&str; 9] = ["md", "txt", "log", "snap", "json", "jsonl", "xml", "html", "ipynb"];
 
 /// A sentence on the first file that `check` is likely to load, and that names something of the original which has
 /// been copied.
 pub fn way_to_original(worktree: &Worktree, check: &str) -> Option<String> {
-    let (top, mut relocation) = (worktree.top(), Relocation::new(worktree.source(), worktree.top()));
-    let words = check.split(|character: char| character.is_whitespace() || "\"';&|()".contains(character));
-    let named: Vec<PathBuf> =
-        words.map(|word| worktree.path().join(word)).filter(|it| it.starts_with(top)).collect();
-    let walk = WalkBuilder::new(top)
-        .hidden(false)
-        .parents(false)
-        .filter_entry(|entry| entry.file_name() != ".git")
-        .build();
-    let found = walk
-        .flatten()
-        .map(ignore::DirEntry::into_path)
-        .filter(|file| is_loaded_unasked(file.strip_prefix(top).unwrap_or(file)));
-    let is_small =
-        |file: &PathBuf| file.metadata().is_ok_and(|it| it.is_file() && it.len() <= MAX_FILE_BYTES);
-    named.into_iter().chain(found).filter(is_small).find_map(|file| {
-        let code = without_comments(&fs::read(&file).ok()?);
+    let top = worktree.top();
+    let mut walk = WalkBuilder::new(top);
+    walk.hidden(false).parents(false).filter_entry(|entry| entry.file_name() != ".git");
+    let files = walk.build().flatten().filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file()));
+    let files: Vec<_> =
+        files.filter_map(|file| Some(file.path().strip_prefix(top).ok()?.to_owned())).collect();
+
+    let mut unread: Vec<_> = files.iter().filter(|file| is_test(file)).collect();
+    unread.extend(run_by(check.as_bytes(), &files));
+    let (mut read, mut relocation) = (BTreeSet::new(), Relocation::new(worktree.source(), top));
+    while let Some(file) = unread.pop() {
+        let Some(code) = read.insert(file).then(|| code_in(&top.join(file))).flatten() else { continue };
         relocation.learn_aliases(&code);
-        let Mention { original, .. } = relocation.mentions(&code).into_iter().find(|it| it.copy.exists())?;
-        let file = file.strip_prefix(top).ok()?.display();
-        Some(format!("{file} names {}. Use a relative path there", original.display()))
-    })
+        if let Some(Mention { original, .. }) =
+            relocation.mentions(&code).into_iter().find(|it| it.copy.exists())
+        {
+            return Some(format!(
+                "{} names {}. Use a relative path there",
+                file.display(),
+                original.display()
+            ));
+        }
+        if runs_others(file) {
+            unread.extend(run_by(&code, &files));
+        }
+    }
+    None
 }
 
-fn is_loaded_unasked(file: &Path) -> bool {
-    let name = file.file_name().unwrap_or_default().to_string_lossy();
+/// The files that these commands name, from any folder, and the settings of the programs that they name.
+fn run_by<'a>(commands: &[u8], files: &'a [PathBuf]) -> Vec<&'a PathBuf> {
+    let commands = commands.to_str_lossy();
+    let words = commands.split(|character: char| character.is_whitespace() || "\"';&|()".contains(character));
+    let mut names: BTreeSet<_> =
+        words.map(|word| word.trim_start_matches("./")).filter(|word| !word.is_empty()).collect();
+    for (programs, settings) in SETTINGS {
+        if names.iter().any(|name| programs.iter().any(|program| Path::new(name).ends_with(program))) {
+            names.extend(*settings);
+        }
+    }
+    let is_named = |file: &&PathBuf| {
+        file.ancestors().any(|above| {
+            let ending = file.strip_prefix(above).ok().and_then(Path::to_str);
+            ending.is_some_and(|ending| names.contains(ending.replace('\\', "/").as_str()))
+        })
+    };
+    files
+        .iter()
+        .filter(is_named)
+        .filter(|file| is_code(file) || file.ends_with("package.json") || file.ends_with("tsconfig.json"))
+        .collect()
+}
+
+fn runs_others(file: &Path) -> bool {
+    file.extension().is_none_or(|ending| ending == "sh") || file.ends_with("package.json")
+}
+
+fn is_test(file: &Path) -> bool {
     let path = file.to_string_lossy().to_lowercase();
-    let is_for_tests = path.contains("test") || path.contains("spec") || name.contains(".config.");
-    let is_code = file.extension().is_none_or(|ending| !NOT_CODE.iter().any(|other| ending == *other));
-    SETTINGS.contains(&&*name) || (is_for_tests && is_code)
+    is_code(file)
+        && path
+            .split(|character: char| !character.is_alphanumeric())
+            .any(|word| WORDS_FOR_TESTS.contains(&word))
 }
 
-fn without_comments(text: &[u8]) -> Vec<u8> {
-    let is_comment =
-        |line: &[u8]| ["# ", "//"].iter().any(|mark| line.trim_ascii_start().starts_with(mark.as_bytes()));
-    text.split_inclusive(|byte| *byte == b'\n').filter(|line| !is_comment(line)).flatten().copied().collect()
+fn is_code(file: &Path) -> bool {
+    file.extension().is_none_or(|ending| !NOT_CODE.iter().any(|other| ending == *other))
+}
+
+/// The file, less its comments and any traceback that has been pasted into it.
+fn code_in(file: &Path) -> Option<Vec<u8>> {
+    file.metadata().ok().filter(|metadata| metadata.len() <= MAX_FILE_BYTES)?;
+    let is_prose = |line: &[u8]| {
+        ["# ", "//", "File \""].iter().any(|mark| line.trim_ascii_start().starts_with(mark.as_bytes()))
+    };
+    Some(
+        fs::read(file)
+            .ok()?
+            .lines_with_terminator()
+            .filter(|line| !is_prose(line))
+            .flatten()
+            .copied()
+            .collect(),
+    )
 }

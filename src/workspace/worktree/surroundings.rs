@@ -9,27 +9,16 @@ use super::contents::Contents;
 use super::copy::Worktree;
 use super::fixed_paths;
 use crate::config::Env;
+use crate::config::Footprint;
 use crate::domain::Failure;
 use crate::user_file::{self, IfNew};
 use crate::workspace::ecosystems::relocation::{Mention, Relocation};
 use crate::workspace::ecosystems::{cargo, python};
 use crate::workspace::paths;
 
-/// These are about the CLIs and us, wherever they point.
-const NOT_THE_PROJECTS: [&str; 12] = [
-    "HOME",
-    "USERPROFILE",
-    "XDG_",
-    "UNDERSTUDY_",
-    "SESSION_",
-    "AGENTS_",
-    "LOG_FILE",
-    "CLAUDE_",
-    "CODEX_",
-    "CURSOR_",
-    "GEMINI_",
-    "OPENCODE_",
-];
+/// These are about the user and us, wherever they point.
+const NOT_THE_PROJECTS: [&str; 7] =
+    ["HOME", "USERPROFILE", "XDG_", "UNDERSTUDY_", "SESSION_", "AGENTS_", "LOG_FILE"];
 
 #[derive(Clone)]
 pub struct Surroundings {
@@ -90,7 +79,9 @@ impl Surroundings {
 
         let mut surroundings = Self { worktree: Some(worktree.clone()), notes, ..Self::plain(env, check) };
         surroundings.relocate_check(&mut relocation, &is_moved, top);
-        surroundings.import_from_copy(&mut relocation, worktree);
+        let mut env = surroundings.env.clone();
+        surroundings.import_from_copy(&mut env);
+        surroundings.env = env;
         Ok(surroundings)
     }
 
@@ -104,22 +95,12 @@ impl Surroundings {
         self.way_to_original.clone().or(falls_back).or_else(in_files)
     }
 
-    /// With no sandbox, `pip install -e .` in the copy makes a Python that the user shares import the copy. This has
-    /// it import the original. Returns a note for each file.
     pub fn return_outside_installs(&self) -> Vec<String> {
-        let Some(worktree) = &self.worktree else { return Vec::new() };
-        let homewards = Relocation::new(worktree.top(), worktree.source());
-        let mend = |file: PathBuf| {
-            let text = fs::read(&file).ok()?;
-            let mended = Some(homewards.text(&text)).filter(|mended| *mended != text)?;
-            let outcome = match user_file::write(&file, &mended, IfNew::Usual) {
-                Ok(()) => "It leads to the original now.".to_owned(),
-                Err(error) => format!("That cannot be changed ({error}), so install the original again."),
-            };
-            Some(format!("An install made {} lead into the worktree. {outcome}", file.display()))
-        };
         let check = self.check.as_deref().unwrap_or_default();
-        python::outside_records(&self.env, check, worktree.top()).into_iter().filter_map(mend).collect()
+        self.worktree
+            .iter()
+            .flat_map(|worktree| return_outside_installs(worktree, &self.env, check))
+            .collect()
     }
 
     fn relocate_check(
@@ -147,10 +128,15 @@ impl Surroundings {
     }
 
     /// A Python outside the project is not ours to change. Its editable installs come after `PYTHONPATH`.
-    fn import_from_copy(&mut self, relocation: &mut Relocation, worktree: &Worktree) {
-        let top = worktree.top();
-        let installs =
-            python::outside_installs(&self.env, self.check.as_deref().unwrap_or_default(), relocation, top);
+    pub fn import_from_copy(&mut self, env: &mut Env) {
+        let Some(worktree) = self.worktree.clone() else { return };
+        let (top, check) = (worktree.top(), self.check.as_deref().unwrap_or_default());
+        let mut relocation = Relocation::new(worktree.source(), top);
+        let mut installs = Vec::new();
+        for record in python::outside_records(env, check, top) {
+            let text = as_for_original(&fs::read(&record).unwrap_or_default(), &worktree);
+            installs.extend(python::installs_in(&record, &text, &mut relocation));
+        }
         let mut folders: Vec<PathBuf> = Vec::new();
         for install in installs {
             match install.import_from {
@@ -168,12 +154,39 @@ impl Surroundings {
                 }
             }
         }
+        let own: Vec<_> = env.get("PYTHONPATH").into_iter().flat_map(std::env::split_paths).collect();
+        folders.retain(|folder| !own.contains(folder));
         if !folders.is_empty() {
-            let own = self.env.get("PYTHONPATH").into_iter().flat_map(std::env::split_paths);
-            let path = std::env::join_paths(own.chain(folders)).unwrap_or_default();
-            self.env.set("PYTHONPATH", path);
+            let path = std::env::join_paths(own.into_iter().chain(folders)).unwrap_or_default();
+            env.set("PYTHONPATH", path);
         }
     }
+}
+
+/// With no sandbox, `pip install -e .` in the copy makes a Python that the user shares import the copy. This has it
+/// import the original. Returns a note for each file.
+pub fn return_outside_installs(worktree: &Worktree, env: &Env, check: &str) -> Vec<String> {
+    let homewards = Relocation::new(worktree.top(), worktree.source());
+    let mend = |file: PathBuf| {
+        let text = fs::read(&file).ok()?;
+        let mended = Some(homewards.text(&text)).filter(|mended| *mended != text)?;
+        let outcome = match user_file::write(&file, &mended, IfNew::Usual) {
+            Ok(()) => "It names the same place in the original now.".to_owned(),
+            Err(error) => format!("That cannot be changed ({error}), so install the original again."),
+        };
+        Some(format!("An install made {} lead into the worktree. {outcome}", file.display()))
+    };
+    python::outside_records(env, check, worktree.top()).into_iter().filter_map(mend).collect()
+}
+
+/// `text`, with the original in place of any session's worktree. Candidates that share a Python install over each other.
+fn as_for_original(text: &[u8], worktree: &Worktree) -> Vec<u8> {
+    let store = regex::escape(&worktree.store().to_string_lossy());
+    let any_worktree =
+        regex::bytes::Regex::new(&format!(r"{store}[/\\][\w-]+[/\\]worktree")).expect("the path is escaped");
+    any_worktree
+        .replace_all(text, regex::bytes::NoExpand(worktree.source().as_os_str().as_encoded_bytes()))
+        .into_owned()
 }
 
 /// Returns the names of those that still point into the original.
@@ -184,8 +197,9 @@ fn relocate_variables(
 ) -> Vec<String> {
     let before = env.clone();
     let variables = before.vars().filter_map(|(name, value)| name.to_str().zip(value.to_str()));
+    let others = [&NOT_THE_PROJECTS[..], &Footprint::all(|cli| cli.variable_prefixes)].concat();
     let variables: Vec<_> =
-        variables.filter(|(name, _)| !NOT_THE_PROJECTS.iter().any(|it| name.starts_with(it))).collect();
+        variables.filter(|(name, _)| !others.iter().any(|it| name.starts_with(it))).collect();
     variables.iter().for_each(|(_, value)| relocation.learn_aliases(value.as_bytes()));
     let mut unmoved = Vec::new();
     for (name, value) in variables {

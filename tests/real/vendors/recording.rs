@@ -73,7 +73,8 @@ fn scrubbed(output: &str, rig: &Rig) -> String {
         text += &format!("{message}\n");
     }
     for (path, plain) in [(&rig.work, "/project"), (&rig.home, "/home/me"), (&rig.root, "/test")] {
-        text = text.replace(path.to_str().unwrap(), plain);
+        let path = path.to_str().unwrap();
+        text = text.replace(path, plain).replace(&path.replace('/', "%2F"), &plain.replace('/', "%2F"));
     }
     let text = Regex::new(r"127\.0\.0\.1:\d+").unwrap().replace_all(&text, "localhost");
     let text = Regex::new(r#"("retry_delay_ms":)[\d.]+"#).unwrap().replace_all(&text, "${1}500");
@@ -87,9 +88,20 @@ fn scrubbed(output: &str, rig: &Rig) -> String {
     Regex::new(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}").unwrap().replace_all(&text, number).into_owned()
 }
 
-/// codex also describes its thread and the machine, and repeats its whole prompt.
+/// A CLI also describes its session and the machine, and codex repeats its whole prompt.
 fn is_of_the_turn(message: &Value) -> bool {
-    let Some(method) = message["method"].as_str() else { return message.get("type").is_some() };
+    let Some(method) = message["method"].as_str() else {
+        return message.get("type").is_some() || message["result"].get("stopReason").is_some();
+    };
+    let is_listing = ["available_commands_update", "config_option_update"]
+        .iter()
+        .any(|kind| message["params"]["update"]["sessionUpdate"] == *kind);
+    if ["session/", "_understudy/", "_x.ai/session_notification", "_x.ai/hooks"]
+        .iter()
+        .any(|start| method.starts_with(start))
+    {
+        return !is_listing;
+    }
     let is_prompt =
         ["message", "additional_tools"].iter().any(|kind| message["params"]["item"]["type"] == *kind);
     let kept = ["item/", "rawResponseItem/", "turn/completed", "hook/", "error", "thread/tokenUsage/"];

@@ -1,7 +1,8 @@
 //! `check`: the one command that a caller supplies.
 
-mod parts;
+mod counting;
 mod script;
+mod syntax;
 
 use std::cell::RefCell;
 use std::path::Path;
@@ -75,7 +76,9 @@ impl Check {
         session: &SessionRecord,
         runner: &Runner,
     ) -> Result<Option<Self>, Failure> {
-        let Some(command) = surroundings.check.clone() else { return Ok(None) };
+        let Some(command) = surroundings.check.as_deref().map(script::without_outer_shell) else {
+            return Ok(None);
+        };
         let (config, mut env) =
             (&agent.config, policy::without_model_keys(&agent.commands_env(), &agent.config));
         // Test runners would otherwise watch for changes, or ask questions.
@@ -90,12 +93,16 @@ impl Check {
         }))
     }
 
-    /// Where the kernel tells what it reads, nothing has to be assumed.
     pub fn known_way_to_original(&self) -> Option<String> {
+        self.way_to_original_in(&self.surroundings)
+    }
+
+    /// Where the kernel tells what it reads, nothing has to be assumed.
+    fn way_to_original_in(&self, surroundings: &Surroundings) -> Option<String> {
         let has_listener = self.confinement.as_ref().is_some_and(|it| it.protection == Protection::Landlock);
         let is_watched =
             has_listener && self.rules.ways_out(&self.command, Path::new(""), Leave::ByRule).is_empty();
-        self.surroundings.way_to_original().filter(|_| !is_watched)
+        if is_watched { None } else { surroundings.way_to_original() }
     }
 
     pub async fn run<'a>(&'a self, assignment: &Assignment, supervisor: &Supervisor<'a>) -> CheckResult {
@@ -104,7 +111,10 @@ impl Check {
         supervisor
             .emit(Event::Started { id: id.clone(), action: Action::Run { command: self.command.clone() } });
         self.output.replace(Some(output.clone()));
-        let (script, env, cwd) = (script::script_for(&self.command), self.env.clone(), self.rules.root());
+        let (script, mut env, cwd) = (script::script_for(&self.command), self.env.clone(), self.rules.root());
+        // This turn or another may have installed the project since this one began.
+        let mut surroundings = self.surroundings.clone();
+        surroundings.import_from_copy(&mut env);
         let ran = async {
             let shell = match &self.confinement {
                 Some(confinement) => confinement.command(&script, env, cwd).map_err(std::io::Error::other)?,
@@ -116,12 +126,12 @@ impl Check {
         self.output.take();
 
         let read = supervisor.file_read_in_original().map(|file| format!("it read {}", file.display()));
-        let way_to_original = read.or(self.known_way_to_original());
+        let way_to_original = read.or_else(|| self.way_to_original_in(&surroundings));
         let problem = match (&ran, &way_to_original) {
             (Err(error), _) => Some(format!("It could not be started: {error}.")),
-            (_, Some(why)) => {
-                Some(format!("It does not count, as it tests the original and not the worktree: {why}."))
-            }
+            (_, Some(why)) => Some(format!(
+                "It does not count, as it may have tested the original and not the worktree: {why}."
+            )),
             _ => None,
         };
         let passed = problem.is_none() && ran.is_ok_and(|code| code == Some(0));

@@ -1,23 +1,22 @@
-//! Having the shell fail a check if any part of it fails, and still run the rest.
+//! Having the shell fail a check if any part of it fails, and otherwise run it as it is written.
 //!
-//! Each command whose failure counts is followed by a call of `_note`, which leaves `$?` as it was. A signal carries
-//! the news out of any pipeline or subshell.
+//! Each command that counts is followed by a call of `_note`, which leaves `$?` as it was. A signal carries the news
+//! out of any pipeline or subshell. The check itself runs in a subshell, so that its own traps and `exit` hide nothing.
 
 use std::ops::Range;
 
-use super::parts::Parts;
+use super::counting::{self, Counted};
+use super::syntax::{self, Word};
 use crate::sandbox::{Invocation, Seam};
 
-/// So that `cargo test | tail || exit 1` sees the failure too. An old `sh` lacks the option.
-const PIPEFAIL: &str = "if (set -o pipefail) 2>/dev/null; then set -o pipefail; fi; ";
 const OPENING: &str = concat!(
-    "_failed=0; trap _failed=1 USR1; trap _finish EXIT; ",
-    "_note() { _code=$?; [ $_code = 0 ] || kill -USR1 $$; return $_code; }; ",
-    "_finish() { _code=$?; [ $_code$_failed = 01 ] || exit $_code; ",
-    r#"echo "The check fails, because a command before its last one failed." >&2; exit 1; }; "#,
+    "_failed=0; trap _failed=1 USR1; _note() { _code=$?; _name=; ",
+    r#"for _word; do [ "$_word" != -- ] || break; _name="$_name $_word"; done; "#,
+    r#"[ $_code = 0 ] || { echo "[check]$_name failed with exit code $_code" >&2; kill -USR1 $$; }; return $_code; }; ( :; "#,
 );
-/// For a check that has set an `EXIT` trap of its own.
-const CLOSING: &str = "\n\n_finish";
+const CLOSING: &str = "\n\n); exit $(($? ? $? : _failed))";
+/// For a script that we cannot take apart. An old `sh` has no `pipefail`.
+const STOP_AT_FAILURE: &str = "if (set -o pipefail) 2>/dev/null; then set -o pipefail; fi; set -e; ";
 
 /// The rules judge the check as its caller wrote it.
 pub const SEAM: Seam = Seam {
@@ -32,6 +31,20 @@ pub fn script_for(command: &str) -> String {
     format!("{before}{text}{after}\n\n#{}", hex::encode(command))
 }
 
+/// The script itself, for a check that is only `bash -c SCRIPT`. An allow rule can then reach the commands in it.
+pub fn without_outer_shell(command: &str) -> String {
+    let has_expansions = command.contains(['$', '`']) && !command.trim_end().ends_with('\'');
+    match shlex::split(command).as_deref() {
+        Some([shell, option, script])
+            if ["bash", "sh"].contains(&&**shell) && option == "-c" && !has_expansions =>
+        {
+            let is_one_word = command.trim_end().ends_with(['\'', '"']);
+            if is_one_word { script.clone() } else { command.to_owned() }
+        }
+        _ => command.to_owned(),
+    }
+}
+
 fn command_in(script: &str) -> Option<String> {
     let (_, encoded) = script.rsplit_once('#')?;
     let command = String::from_utf8(hex::decode(encoded).ok()?).ok()?;
@@ -39,32 +52,48 @@ fn command_in(script: &str) -> Option<String> {
 }
 
 struct Watched {
-    before: String,
-    /// What has been added here has no quotes, `$` or backslash, so it may stand inside any quotes.
+    before: &'static str,
     text: String,
     after: &'static str,
 }
 
 impl Watched {
     fn of(command: &str) -> Self {
-        let Some(parts) = Parts::of(command) else {
-            return Self { before: format!("{PIPEFAIL}set -e; "), text: command.to_owned(), after: "" };
+        let Some(list) = syntax::parse(command) else {
+            return Self { before: STOP_AT_FAILURE, text: command.to_owned(), after: "" };
         };
-        let mut changes = Vec::new();
-        for span in parts.inner_scripts {
-            let Self { before, text, after } = Self::of(&command[span.clone()]);
-            let quote = &command[span.end..=span.end];
-            let word = format!("{}{quote}{text}{quote}{}", quoted(&before), quoted(after));
-            changes.push((span.start - 1..span.end + 1, word));
-        }
-        for Range { start, end } in parts.commands.into_iter().map(|command| command.span) {
-            changes.extend([(start..start, "{ ".to_owned()), (end..end, "; _note; }".to_owned())]);
+        let Counted { mut parts, inner_scripts } = counting::count(command, &list);
+        parts.retain(|part| command[part.span.clone()] != *command.trim());
+        let mut changes: Vec<_> = inner_scripts.into_iter().map(change_for_inner_shell).collect();
+        // `$_` is the last word of the command before.
+        let last_word = if command.contains("$_") { r#" -- "$_""# } else { "" };
+        for part in parts {
+            let (start, end) = (part.span.start, part.span.end);
+            changes.extend([
+                (start..start, "{ ".to_owned()),
+                (end..end, format!("; _note {}{last_word}; }}", part.name)),
+            ]);
         }
         changes.sort_by_key(|(span, _)| span.start);
         let mut text = command.to_owned();
         changes.into_iter().rev().for_each(|(span, new)| text.replace_range(span, &new));
-        Self { before: [PIPEFAIL, OPENING].concat(), text, after: CLOSING }
+        Self { before: OPENING, text, after: CLOSING }
     }
+}
+
+/// What to put in place of a part of the word that an inner shell is given.
+fn change_for_inner_shell(word: &Word) -> (Range<usize>, String) {
+    let inside = |quote| Some((quote, word.text.strip_prefix(quote)?.strip_suffix(quote)?));
+    let single = inside('\'').filter(|(_, text)| !text.contains('\''));
+    let double = inside('"')
+        .filter(|(_, text)| !text.contains(['"', '\\', '`']) && !text.contains("$(") && !text.contains("$_"));
+    let Some((quote, script)) = single.or(double) else {
+        return (word.start..word.start, quoted(STOP_AT_FAILURE));
+    };
+    let Watched { before, text, after } = Watched::of(script);
+    // Nothing that has been added to the text has a meaning between double quotes.
+    let text = if quote == '\'' { quoted(&text) } else { format!("\"{text}\"") };
+    (word.start..word.start + word.text.len(), format!("{}{text}{}", quoted(before), quoted(after)))
 }
 
 fn quoted(text: &str) -> String {
@@ -77,7 +106,7 @@ mod tests {
 
     fn run(command: &str) -> (bool, String) {
         let ran = std::process::Command::new("bash")
-            .args(["-c", &script_for(command)])
+            .args(["-c", &script_for(&without_outer_shell(command))])
             .env_remove("BASH_ENV")
             .output()
             .unwrap();
@@ -98,7 +127,7 @@ mod tests {
             "false; echo end; exit 0",
             "false && true; false || echo end",
             "false && true; if true; then echo end; fi",
-            "(false && true; true) 2>&1 | cat; echo end",
+            "(false && true; true) | cat; echo end",
             "trap 'echo end' EXIT; false; true",
             "run() { false; true; }; run; echo end",
             "false; [ $? = 1 ] && echo end",
@@ -115,6 +144,21 @@ mod tests {
             "for n in 1; do false || exit 1; done | cat; echo end",
             "(exit 3); echo end",
             "! true; echo end",
+            "false || echo end | tee /dev/null | cat /dev/stdin",
+            "false || (echo end)",
+            "if ! sh /missing; then echo end; fi",
+            "if sh /missing; then exit 0; fi; echo end",
+            "if sh /missing; then true; else tail /dev/null; fi; echo end",
+            "! false | grep -q FAILED; echo end",
+            "grep -q wanted /dev/null && echo PASS || echo end",
+            "test -f /missing || echo end",
+            "false skills & wait; echo end",
+            "trap 'echo end' EXIT; false; exit 0",
+            "bash -c \"false \\\"a b\\\" | tail; echo end\"",
+            "echo end; sh -c \"false; tail -n $(echo 3) /dev/null\"",
+            "command false && echo ok || echo end",
+            "[[ -z $(false) ]]; echo end",
+            "false | cat || true; echo end",
             "case a in a|b) false && true;; *) ;; esac; echo end",
             "bash -c 'false && true; echo end'",
             "X=1 sh -c \"false | cat; echo end$X\" | cat",
@@ -132,25 +176,31 @@ mod tests {
     fn a_failure_that_the_check_itself_handles_does_not() {
         let commands = [
             "false || true; echo end",
-            "false || ls / > /dev/null && echo end",
-            "grep -q x /dev/null || echo end",
+            "false || uname > /dev/null && echo end",
+            "[ -f /missing ] || [ -d / ] && echo end",
+            "grep -q x /dev/null || true; grep x /dev/null | cat; echo end",
+            "[ \"$(< /dev/null)\" = '' ] && : end && echo $_",
+            "if ls /missing 2>/dev/null; then exit 1; fi; [ -z \"$(git grep -h x /dev/null)\" ]; echo end",
+            "if sh /missing; then echo 'should have failed'; exit 1; fi; echo end",
+            "if [ -f /missing ]; then sh /missing; fi; yes end | head -1",
+            "tail -f /dev/null & kill $!; wait $! 2>/dev/null; echo end",
             "test -z \"$(grep x /dev/null)\" && echo end",
             "until [ -n \"$n\" ]; do n=1; done; ((n -= 1)); for ((n = 0; n < 1; n++)); do echo end; done",
             "tail -f /dev/null & server=$!; kill $server; wait; echo end",
             "[[ -d / && a < b ]] && words=(e n d) && echo ${words[0]}${missing:-\"n\"}$'d'",
             "function show { cat <<-END\n\tend\n\tEND\n}\nshow 2>&1 |\n  cat",
-            "bash -c 'false | cat' || echo $((1 + 1)) end | cut -c3-",
+            "bash -c 'false | cat' || true; echo $((1 + 1)) end | cut -c3-",
             "! false && echo end",
-            "if false; then :; fi; true && echo end",
+            "if false; then :; else true; fi; true && echo end",
             "[ -f /missing ] && false; echo end | cat",
             "which missing-program && false; echo end",
             "true &&\n true;\necho 'a && b; c' > /dev/null; echo end # done",
             "true && echo \"$(echo \"end\"; true)\"",
-            "source <(echo 'false; true') && echo end",
+            "source /dev/stdin <<< 'false; true' && echo end",
         ];
         for command in commands {
             assert_eq!(run(command), (true, "end\n".to_owned()), "{command}");
-            assert!(Parts::of(command).is_some(), "{command}");
+            assert!(syntax::parse(command).is_some(), "{command}");
         }
     }
 

@@ -1,7 +1,7 @@
 //! What the turns on one account tell each other, across processes.
 //!
 //! Each account has a folder. `starting` is locked by every turn that has not heard from the model yet, `answered`
-//! has the time of the last reply, and a further file for each model holds a quota that was found spent.
+//! and `refused` have the times of the last reply and of the last refused login, and a further file for each model holds a quota that was found spent.
 
 use std::cell::RefCell;
 use std::fs::File;
@@ -11,7 +11,8 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use crate::backend::Launch;
+use super::Backend;
+use crate::config::Config;
 use crate::domain::{Failure, Reason, Timestamp};
 use crate::{files, policy};
 
@@ -19,6 +20,9 @@ use crate::{files, policy};
 const UNDATED: Duration = Duration::from_secs(60);
 /// A start that takes longer than this is not what was in our way.
 const LONGEST_START: Duration = Duration::from_secs(60);
+/// After this long the user may well have signed in again.
+const REFUSAL_STANDS: Duration = Duration::from_secs(600);
+const REPLY_STANDS: Duration = Duration::from_secs(24 * 3600);
 const BETWEEN_LOOKS: Duration = Duration::from_millis(50);
 
 pub struct Account {
@@ -26,6 +30,15 @@ pub struct Account {
     quota_file: PathBuf,
     /// When this turn last started its backend, with its lock while it has not heard from the model.
     start: RefCell<(Timestamp, Option<File>)>,
+}
+
+/// What recent turns have shown of an account's login.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Standing {
+    Worked,
+    Refused,
+    Unchecked,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -36,13 +49,13 @@ struct SpentQuota {
 
 impl Account {
     /// Another key or endpoint is another account.
-    pub fn of(launch: &Launch) -> Self {
+    pub fn of(backend: &Backend, config: &Config, model: Option<&str>) -> Self {
         let is_of_account = |name: &str| policy::is_secret_variable(name) || name.ends_with("_BASE_URL");
         let variables: Vec<_> =
-            launch.config.env.vars().filter(|(name, _)| is_of_account(&name.to_string_lossy())).collect();
-        let identity = format!("{:?}", (&launch.backend.name, &launch.backend.settings, variables));
-        let folder = launch.config.home.join("accounts").join(files::name_for(identity.as_ref()));
-        let quota_file = folder.join(files::name_for(launch.model.as_deref().unwrap_or_default().as_ref()));
+            config.env.vars().filter(|(name, _)| is_of_account(&name.to_string_lossy())).collect();
+        let identity = format!("{:?}", (&backend.name, &backend.settings, variables));
+        let folder = config.home.join("accounts").join(files::name_for(identity.as_ref()));
+        let quota_file = folder.join(files::name_for(model.unwrap_or_default().as_ref()));
         Self { folder, quota_file, start: RefCell::new((Timestamp::now(), None)) }
     }
 
@@ -53,9 +66,7 @@ impl Account {
 
     /// The login works and the endpoint is there.
     pub fn note_answered(&self) {
-        self.open("answered")
-            .and_then(|file| file.set_modified(SystemTime::now()))
-            .unwrap_or_else(|error| warn(&error));
+        self.note_time("answered");
         self.note_start_over();
     }
 
@@ -72,8 +83,20 @@ impl Account {
     }
 
     pub fn has_answered_since(&self, time: Timestamp) -> bool {
-        let answered = self.folder.join("answered").metadata().and_then(|metadata| metadata.modified());
-        answered.is_ok_and(|answered| Timestamp::from(answered) > time)
+        self.time("answered").is_some_and(|answered| Timestamp::from(answered) > time)
+    }
+
+    pub fn standing(&self) -> Standing {
+        let (answered, refused) = (self.time("answered"), self.time("refused"));
+        let is_within =
+            |time: Option<SystemTime>, span| time.is_some_and(|time| time + span > SystemTime::now());
+        if refused > answered {
+            if is_within(refused, REFUSAL_STANDS) { Standing::Refused } else { Standing::Unchecked }
+        } else if is_within(answered, REPLY_STANDS) {
+            Standing::Worked
+        } else {
+            Standing::Unchecked
+        }
     }
 
     /// Waits for the turns that are starting now. Returns whether any has got through since our own start.
@@ -89,8 +112,11 @@ impl Account {
         self.has_answered_since(own_start)
     }
 
-    /// So that the turns with a fallback do not each wait for the same refusal.
+    /// So that the turns with a fallback do not each wait for the same refusal, and no listing vouches for a bad login.
     pub fn remember(&self, failure: &Failure) {
+        if failure.reason == Reason::SignedOut {
+            self.note_time("refused");
+        }
         if failure.reason == Reason::Quota {
             let spent = SpentQuota { at: Timestamp::now(), failure: failure.clone() };
             files::write_json(&self.quota_file, &spent).unwrap_or_else(|error| warn(&error));
@@ -102,6 +128,16 @@ impl Account {
         let SpentQuota { at, failure } = files::read_json(&self.quota_file).ok()?;
         let is_back = Timestamp::now() >= failure.retry_at.unwrap_or(at + UNDATED);
         (!is_back).then_some(failure)
+    }
+
+    fn note_time(&self, name: &str) {
+        self.open(name)
+            .and_then(|file| file.set_modified(SystemTime::now()))
+            .unwrap_or_else(|error| warn(&error));
+    }
+
+    fn time(&self, name: &str) -> Option<SystemTime> {
+        self.folder.join(name).metadata().and_then(|metadata| metadata.modified()).ok()
     }
 
     fn open(&self, name: &str) -> io::Result<File> {

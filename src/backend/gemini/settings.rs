@@ -1,0 +1,113 @@
+//! What gemini's files say.
+
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::backend::reading::or_default;
+use crate::backend::survey::{read, read_json};
+use crate::backend::{Launch, Login, trusted_folders};
+use crate::domain::Billing;
+
+/// A value of the wrong type counts as absent, and does not void the others.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Settings {
+    #[serde(deserialize_with = "or_default")]
+    pub tools: Tools,
+    /// The older place of `tools.exclude`.
+    #[serde(deserialize_with = "or_default")]
+    pub exclude_tools: Vec<String>,
+    #[serde(deserialize_with = "or_default")]
+    security: Security,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Tools {
+    #[serde(deserialize_with = "or_default")]
+    pub allowed: Vec<String>,
+    #[serde(deserialize_with = "or_default")]
+    pub exclude: Vec<String>,
+    /// A switch, the name of a program, or an object.
+    sandbox: Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Security {
+    auth: Auth,
+    folder_trust: FolderTrust,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Auth {
+    selected_type: Option<AuthType>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum AuthType {
+    OauthPersonal,
+    #[serde(alias = "compute-default-credentials")]
+    VertexAi,
+    GeminiApiKey,
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Default, Deserialize)]
+struct FolderTrust {
+    enabled: Option<bool>,
+}
+
+impl Settings {
+    /// `folder` is a `.gemini`.
+    pub fn of(folder: &Path) -> Self {
+        Self::deserialize(read_json(&folder.join("settings.json"))).unwrap_or_default()
+    }
+}
+
+pub fn user_folder(launch: &Launch) -> PathBuf {
+    launch.settings_folder("GEMINI_CLI_HOME", "").join(".gemini")
+}
+
+pub fn is_trusted(launch: &Launch) -> bool {
+    let user = user_folder(launch);
+    Settings::of(&user).security.folder_trust.enabled == Some(false)
+        || trusted_folders::covers(&user.join("trustedFolders.json"), &launch.cwd)
+}
+
+pub fn wants_own_sandbox(launch: &Launch) -> bool {
+    let is_on = |folder: PathBuf| {
+        let sandbox = Settings::of(&folder).tools.sandbox;
+        sandbox == true || sandbox.is_string() || sandbox["enabled"] == true
+    };
+    match launch.env().text("GEMINI_SANDBOX") {
+        Some(switch) => !["0", "false"].contains(&switch),
+        None => [user_folder(launch), launch.cwd.join(".gemini")].into_iter().any(is_on),
+    }
+}
+
+/// gemini has no command for this. It may also keep a login or a key in the system's keychain.
+pub fn login(launch: &Launch) -> Login {
+    let (user, env) = (user_folder(launch), launch.env());
+    let dotenvs = [user.join(".env"), user.with_file_name(".env")];
+    let has_key = env.text("GEMINI_API_KEY").is_some()
+        || dotenvs.iter().filter_map(|file| read(file)).any(|text| text.contains("GEMINI_API_KEY="));
+    let has_login = user.join("oauth_creds.json").exists();
+    let has_other_way = has_login
+        || dotenvs.iter().any(|file| file.exists())
+        || env.vars().any(|(name, _)| name.to_string_lossy().starts_with("GOOGLE_"));
+    match Settings::of(&user).security.auth.selected_type {
+        Some(AuthType::OauthPersonal) if has_login => Login::Present(Some(Billing::Subscription)),
+        Some(AuthType::OauthPersonal) => Login::Unseen(Some(Billing::Subscription)),
+        Some(AuthType::VertexAi) => Login::Unseen(Some(Billing::Cloud)),
+        _ if has_key => Login::Present(Some(Billing::ApiKey)),
+        Some(AuthType::GeminiApiKey) => Login::Unseen(Some(Billing::ApiKey)),
+        None if !has_other_way => Login::Missing,
+        None | Some(AuthType::Other) => Login::Unseen(None),
+    }
+}

@@ -1,0 +1,185 @@
+//! Which commands of a check must succeed.
+//!
+//! All must, except where the check itself deals with the failure. `pnpm test || npm test` does.
+//! `cargo test || tail log` only shows it.
+
+use std::ops::Range;
+
+use super::syntax::{Chain, Command, Form, List, Operator, Pipeline, Word};
+
+const QUESTIONS: [&str; 11] =
+    ["[", "[[", "test", "which", "type", "hash", "grep", "egrep", "rg", "pgrep", "ls"];
+const PRINTERS: [&str; 14] = [
+    "echo", "printf", "cat", "tail", "head", "tee", "less", "sed", "awk", "cut", "sort", "wc", "date",
+    "sleep",
+];
+const KILLERS: [&str; 3] = ["kill", "pkill", "killall"];
+
+#[derive(Default)]
+pub struct Counted<'a> {
+    pub parts: Vec<Part>,
+    /// The scripts that follow a `bash -c`.
+    pub inner_scripts: Vec<&'a Word<'a>>,
+}
+
+pub struct Part {
+    pub span: Range<usize>,
+    /// Its first words, as far as they need no quotes.
+    pub name: String,
+    role: Role,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    Work,
+    /// It may be told no.
+    Question,
+    Report,
+    /// It fails the check on purpose.
+    Verdict,
+}
+
+struct Counter<'a> {
+    /// A server that the check starts and later kills is meant to end badly.
+    kills: bool,
+    inner_scripts: Vec<&'a Word<'a>>,
+}
+
+pub fn count<'a>(text: &str, list: &'a List) -> Counted<'a> {
+    let mut words = text.split(|character: char| !character.is_alphanumeric() && !"_-.".contains(character));
+    let mut counter = Counter { kills: words.any(|word| KILLERS.contains(&word)), inner_scripts: Vec::new() };
+    Counted { parts: counter.list(list), inner_scripts: counter.inner_scripts }
+}
+
+impl<'a> Counter<'a> {
+    fn list(&mut self, list: &'a List) -> Vec<Part> {
+        let kills = self.kills;
+        list.iter()
+            .filter(|chain| !(kills && chain.is_in_background))
+            .flat_map(|chain| self.chain(chain))
+            .collect()
+    }
+
+    fn chain(&mut self, chain: &'a Chain) -> Vec<Part> {
+        let mut settled = Vec::new();
+        // Those whose failure would lead to the next `||`.
+        let mut open = self.pipeline(&chain.first, &mut settled);
+        for (operator, pipeline) in &chain.rest {
+            let before = settled.len();
+            let next = self.pipeline(pipeline, &mut settled);
+            let has = |role| has(&next, role) || has(&settled[before..], role);
+            match operator {
+                Operator::And if has(Role::Work) || has(Role::Verdict) => drop_questions(&mut open),
+                Operator::And => {}
+                Operator::Or if has(Role::Work) => open.clear(),
+                Operator::Or => {
+                    if has(Role::Question) {
+                        drop_questions(&mut open);
+                    }
+                    settled.append(&mut open);
+                }
+            }
+            open.extend(next);
+        }
+        settled.extend(open);
+        settled
+    }
+
+    /// The shell sees only the last command's failure, so nothing can deal with the others'. They go in `settled`.
+    fn pipeline(&mut self, pipeline: &'a Pipeline, settled: &mut Vec<Part>) -> Vec<Part> {
+        let Some((last, earlier)) = pipeline.commands.split_last() else { return Vec::new() };
+        let mut feeding: Vec<_> = earlier.iter().flat_map(|command| self.command(command)).collect();
+        drop_questions(&mut feeding);
+        settled.extend(feeding.into_iter().filter(|part| part.name != "yes"));
+        let last = self.command(last);
+        match pipeline.is_negated {
+            true => vec![Part {
+                span: pipeline.span.clone(),
+                name: "a negation".to_owned(),
+                role: Role::Question,
+            }],
+            false => last,
+        }
+    }
+
+    fn command(&mut self, Command { span, form, substituted }: &'a Command) -> Vec<Part> {
+        // A search that finds nothing gives the empty text, which is what the command around it looks at.
+        let mut parts = self.list(substituted);
+        drop_questions(&mut parts);
+        match form {
+            Form::Simple(words) => parts.extend(self.simple(span, words)),
+            Form::Group(list) | Form::Loop(list) => parts.extend(self.list(list)),
+            Form::Subshell(list) => {
+                parts.extend(self.list(list));
+                parts.push(Part { span: span.clone(), name: "a subshell".to_owned(), role: Role::Report });
+            }
+            Form::If { conditions, then, otherwise } => {
+                parts.extend(self.conditional(conditions, then, otherwise))
+            }
+        }
+        parts
+    }
+
+    fn conditional(&mut self, conditions: &'a List, then: &'a List, otherwise: &'a List) -> Vec<Part> {
+        let (then, otherwise) = (self.list(then), self.list(otherwise));
+        let decides = [&then, &otherwise].iter().any(|parts| has(parts, Role::Verdict));
+        let mut counted = Vec::new();
+        for chain in conditions {
+            // `if ! cargo test; then …` has its branches the other way round.
+            let is_reversed = chain.first.is_negated && chain.rest.is_empty();
+            let (on_success, on_failure) =
+                if is_reversed { (&otherwise, &then) } else { (&then, &otherwise) };
+            let mut parts = match is_reversed {
+                true => chain.first.commands.iter().flat_map(|command| self.command(command)).collect(),
+                false => self.chain(chain),
+            };
+            if decides || has(on_success, Role::Work) {
+                drop_questions(&mut parts);
+            }
+            let is_failure_wanted = has(on_success, Role::Verdict);
+            if !is_failure_wanted && !has(on_failure, Role::Work) {
+                counted.extend(parts);
+            }
+        }
+        [counted, then, otherwise].into_iter().flatten().collect()
+    }
+
+    /// `None` for one that cannot fail the check.
+    fn simple(&mut self, span: &Range<usize>, words: &'a [Word]) -> Option<Part> {
+        for [shell, option, script] in words.array_windows() {
+            let is_shell = matches!(shell.text.rsplit('/').next(), Some("bash" | "sh"));
+            if is_shell && option.text.starts_with('-') && option.text.ends_with('c') {
+                self.inner_scripts.push(script);
+            }
+        }
+        let call: Vec<_> = words.iter().map(|word| word.text).skip_while(|word| word.contains('=')).collect();
+        let role = match call[..] {
+            // `$(< file)` gives the file's text only if nothing stands beside it.
+            [] if words.is_empty() => return None,
+            ["wait", ..] if self.kills => return None,
+            ["exit" | "return", "0", ..] => Role::Report,
+            ["exit" | "return" | "false", ..] => Role::Verdict,
+            ["git", "grep", ..] | ["command", "-v", ..] => Role::Question,
+            [program, ..] if QUESTIONS.contains(&program) => Role::Question,
+            [program, ..] if PRINTERS.contains(&program) => Role::Report,
+            _ => Role::Work,
+        };
+        let is_plain = |word: &&str| {
+            word.chars().all(|character| character.is_ascii_alphanumeric() || "./_-:".contains(character))
+        };
+        let name = call.into_iter().take(3).take_while(is_plain).collect::<Vec<_>>().join(" ");
+        Some(Part {
+            span: span.clone(),
+            name: if name.is_empty() { "a command".to_owned() } else { name },
+            role,
+        })
+    }
+}
+
+fn has(parts: &[Part], role: Role) -> bool {
+    parts.iter().any(|part| part.role == role)
+}
+
+fn drop_questions(parts: &mut Vec<Part>) {
+    parts.retain(|part| part.role != Role::Question);
+}

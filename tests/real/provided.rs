@@ -1,0 +1,74 @@
+//! What a CLI tells its model to use, and what the user has written for it.
+
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+use regex::Regex;
+
+use crate::rig::*;
+use crate::support::model::{Request, play_step};
+use crate::support::*;
+use crate::vendors::recording::in_utf16;
+
+conformance!([claude, gemini, opencode, grok, copilot, qwen]:
+    a_skill_and_its_files_can_be_used_and_instructions_in_utf16_arrive,
+    long_output_that_the_cli_has_saved_can_be_read,
+);
+
+fn a_skill_and_its_files_can_be_used_and_instructions_in_utf16_arrive(rig: Rig) {
+    let rig = rig.trusting();
+    rig.install("rg", &engines::from_codex("rg"));
+    let skill = rig.user_file().with_file_name("skills").join("trim");
+    std::fs::create_dir_all(&skill).unwrap();
+    std::fs::write(
+        skill.join("SKILL.md"),
+        "---\nname: trim\ndescription: Trimming wicks\n---\nRead how.md slowly.",
+    )
+    .unwrap();
+    std::fs::write(skill.join("how.md"), "Cut at 4419 mm.").unwrap();
+    rig.write(rig.instruction_file(), in_utf16("Rule of the house."));
+    let using = match rig.cli {
+        Claude => json!({"tool": "Skill", "input": {"skill": "trim"}}),
+        Gemini => json!({"tool": "activate_skill", "input": {"name": "trim"}}),
+        Opencode => json!({"tool": "skill", "input": {"name": "trim"}}),
+        Grok => rig.read_step(skill.join("SKILL.md")),
+        _ => json!({"tool": "skill", "input": {"skill": "trim"}}),
+    };
+    let prompt = doing([using, rig.read_step(skill.join("how.md"))]);
+    // A skill of claude's can run commands as it loads.
+    let level = if rig.cli == Claude { "safe-edit" } else { "read-only" };
+    let reply = rig.server().run(json!({"prompt": prompt, "permission": level}));
+    assert_has(&reply, json!({"status": "success", "denied": null}));
+    for text in ["Read how.md slowly.", "4419 mm", "Rule of the house."] {
+        assert!(rig.has_seen(text), "{text}: {}", rig.told());
+    }
+}
+
+fn long_output_that_the_cli_has_saved_can_be_read(rig: Rig) {
+    let (step, asked) = (rig.read_step("/SAVED").to_string(), AtomicUsize::new(0));
+    let model = Model::answering(move |request: &Request| {
+        let step = match is_agents_request(&request.body).then(|| asked.fetch_add(1, SeqCst)) {
+            Some(0) => shell("seq 100000 130000"),
+            Some(1) => {
+                serde_json::from_str(&step.replace("/SAVED", &last_path_after_output(&request.body))).unwrap()
+            }
+            _ => json!({"text": "done"}),
+        };
+        play_step(&step, request)
+    });
+    let rig = Rig::on(rig.cli, model);
+    let reply = rig.server().run(json!({"prompt": "Count."}));
+    assert_has(&reply, json!({"status": "success", "denied": null}));
+}
+
+fn last_path_after_output(body: &Value) -> String {
+    let messages = ["messages", "contents"].iter().filter_map(|field| body[field].as_array()).flatten();
+    let output =
+        messages.map(Value::to_string).rfind(|message| message.contains("100001")).unwrap_or_default();
+    let paths = Regex::new(r"/(tmp|var|private)/[\w./%-]*\w").unwrap();
+    let path = paths
+        .find_iter(&output)
+        .map(|found| found.as_str())
+        .filter(|path| std::path::Path::new(path).is_file())
+        .last();
+    path.expect("the CLI names no file").to_owned()
+}
