@@ -90,7 +90,7 @@ impl<'a> Counter<'a> {
         let Some((last, earlier)) = pipeline.commands.split_last() else { return Vec::new() };
         let mut feeding: Vec<_> = earlier.iter().flat_map(|command| self.command(command)).collect();
         drop_questions(&mut feeding);
-        settled.extend(feeding.into_iter().filter(|part| part.name != "yes"));
+        settled.extend(feeding.into_iter().filter(|part| part.name.split(' ').next() != Some("yes")));
         let last = self.command(last);
         match pipeline.is_negated {
             true => vec![Part {
