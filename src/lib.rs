@@ -21,6 +21,7 @@ pub mod process;
 mod repository;
 pub mod sandbox;
 pub mod session;
+mod spending;
 pub mod store;
 mod text_file;
 mod turn;

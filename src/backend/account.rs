@@ -1,7 +1,8 @@
 //! What the turns on one account tell each other, across processes.
 //!
 //! Each account has a folder. `starting` is locked by every turn that has not heard from the model yet, `answered`
-//! and `refused` have the times of the last reply and of the last refused login, and a further file for each model holds a quota that was found spent.
+//! and `refused` have the times of the last reply and of the last refused login, `windows` has what is left of a subscription,
+//! and a further file for each model holds a quota that was found spent.
 
 use std::cell::RefCell;
 use std::fs::File;
@@ -13,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Backend;
 use crate::config::Config;
-use crate::domain::{Failure, Reason, Timestamp};
+use crate::domain::{Failure, QuotaWindow, Reason, Timestamp};
 use crate::{files, policy};
 
 /// How long a refusal that names no time is believed.
@@ -128,6 +129,37 @@ impl Account {
         let SpentQuota { at, failure } = files::read_json(&self.quota_file).ok()?;
         let is_back = Timestamp::now() >= failure.retry_at.unwrap_or(at + UNDATED);
         (!is_back).then_some(failure)
+    }
+
+    /// A backend may tell of one window at a time.
+    pub fn note_quota(&self, windows: Vec<QuotaWindow>) {
+        let known = self.quota();
+        let mut all: Vec<_> =
+            known.iter().filter(|old| windows.iter().all(|new| new.name != old.name)).cloned().collect();
+        all.extend(windows);
+        if all != known {
+            let written = files::private_dir(&self.folder)
+                .and_then(|()| files::write_json(&self.folder.join("windows"), &all));
+            written.unwrap_or_else(|error| warn(&error));
+        }
+    }
+
+    /// What the backend last said of the windows that have not been reset since.
+    pub fn quota(&self) -> Vec<QuotaWindow> {
+        let mut windows: Vec<QuotaWindow> =
+            files::read_json(&self.folder.join("windows")).unwrap_or_default();
+        let is_recent = self.time("windows").is_some_and(|time| time + REPLY_STANDS > SystemTime::now());
+        windows.retain(|window| window.resets_at.map_or(is_recent, |time| time > Timestamp::now()));
+        windows
+    }
+
+    /// What is left of each window, in words.
+    pub fn headroom(&self) -> Option<String> {
+        let describe = |QuotaWindow { name, used_percent, resets_at }| {
+            let until = resets_at.map(|time| format!(" until {time}")).unwrap_or_default();
+            format!("{:.0}% of {name} left{until}", (100.0 - used_percent).clamp(0.0, 100.0))
+        };
+        self.quota().into_iter().map(describe).reduce(|first, second| format!("{first}; {second}"))
     }
 
     fn note_time(&self, name: &str) {

@@ -3,7 +3,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{Backend, Enforcement, Survey, survey};
+use super::{Backend, Enforcement, Survey, Vendors, survey};
 use crate::config::{Config, Env, McpServer};
 use crate::domain::{Failure, Permission, Reason, ToolKind, ToolLimits};
 use crate::files;
@@ -11,6 +11,7 @@ use crate::policy::{self, SecretPaths};
 use crate::process::{self, Pipe, Program, Tail};
 use crate::repository::folders_to_top;
 use crate::sandbox::{Protection, Sandbox, Seam};
+use crate::spending::Pricing;
 
 /// Everything that is fixed when a backend's process starts.
 #[derive(Clone)]
@@ -94,6 +95,17 @@ impl Launch {
         // Arguments of the user's own can lead to another machine, where our policy files are not.
         let is_plain = self.mcp_servers.is_empty() && self.backend.settings.args.is_none();
         if is_plain { self.backend.profile().read_only } else { Enforcement::Unsure }
+    }
+
+    /// Where to look for the price of `model`, which is the one that the backend has named, if any.
+    pub fn pricing(&self, model: Option<&str>) -> Pricing {
+        let profile = self.backend.profile();
+        let names: Vec<_> = model.into_iter().chain(self.model.as_deref()).map(str::to_owned).collect();
+        // Another vendor's endpoint may answer to a name that is not its own, and at its own price.
+        let is_its_own =
+            |name: &&String| profile.vendors == Vendors::Many || (profile.knows_model)(&name.to_lowercase());
+        let stand_in = self.backend.driver.priced_like(self, model.unwrap_or_default()).map(str::to_owned);
+        Pricing { listed_names: names.iter().filter(is_its_own).cloned().chain(stand_in).collect(), names }
     }
 
     /// The patterns that keep the CLI's own search tool out of secret files.

@@ -37,7 +37,7 @@ use serde_json::Value;
 pub use survey::{Standby, Survey};
 
 use crate::config::Config;
-use crate::domain::{Action, Event, Failure, Usage};
+use crate::domain::{Action, Event, Failure, QuotaWindow, Usage};
 use crate::policy::{Provided, Rules};
 use crate::process::Program;
 use crate::sandbox::{Protection, Seam};
@@ -66,6 +66,21 @@ pub trait Driver: Sync {
 
     /// Makes the program quicker to answer a question about itself, such as its version.
     fn hasten(&self, _program: &mut Program) {}
+
+    /// What is left of its subscription, found without a model request.
+    async fn quota(&self, _launch: &Launch, _patience: Duration) -> Vec<QuotaWindow> {
+        Vec::new()
+    }
+
+    /// Whether it tells what each model request has used. A budget cannot be held otherwise.
+    fn meters_each_request(&self, _backend: &Backend) -> bool {
+        false
+    }
+
+    /// The model whose price stands in for one that has none, or for one that it has yet to choose.
+    fn priced_like(&self, _launch: &Launch, _model: &str) -> Option<&'static str> {
+        None
+    }
 
     /// What the program reads once, as it starts.
     fn survey(&self, _launch: &Launch) -> Survey {
@@ -153,6 +168,14 @@ pub trait Turn {
 
     /// Adds to the turn's usage.
     fn spent(&self, usage: Usage);
+
+    /// A model request has ended, and nothing says what it used.
+    fn spent_unknown(&self);
+
+    /// Whether it is worth some trouble to learn of each request's usage at once.
+    fn has_budget(&self) -> bool;
+
+    fn quota(&self, windows: Vec<QuotaWindow>);
 
     /// For a backend that only knows what the whole conversation has cost.
     fn cost_so_far(&self, total_usd: f64);

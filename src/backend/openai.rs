@@ -53,6 +53,10 @@ impl Driver for Openai {
         address(backend, config).map(|_| None)
     }
 
+    fn meters_each_request(&self, _: &Backend) -> bool {
+        true
+    }
+
     fn seam(&self, _: &Protection) -> Option<&'static Seam> {
         Some(&Seam::PLAIN)
     }
@@ -173,7 +177,7 @@ impl Supervisor for TurnAsSupervisor<'_> {
     }
 
     fn spent(&self, usage: Usage) {
-        self.0.spent(usage);
+        if usage.is_unknown() { self.0.spent_unknown() } else { self.0.spent(usage) }
     }
 
     fn diagnose(&self, status: Option<u16>, message: &str, wait: Option<Duration>) -> Failure {

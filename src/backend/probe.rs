@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use super::{Backend, Launch, diagnose};
+use super::{Account, Backend, Launch, diagnose};
 use crate::config::Config;
 use crate::domain::text::{one_line, tail};
 use crate::domain::{Billing, Failure, Permission, Reason};
@@ -67,6 +67,9 @@ impl Backend {
             return Ok(Probe { program: Some(program), version: Ok(None), login: Login::Unseen(None) });
         }
         let (version, login) = tokio::join!(version(&launch, patience), self.driver.login(&launch, patience));
+        if login == Some(Login::Present(Some(Billing::Subscription))) {
+            Account::of(self, config, None).note_quota(self.driver.quota(&launch, patience).await);
+        }
         Ok(Probe { program: Some(program), version, login: login.unwrap_or(Login::Unseen(None)) })
     }
 }
@@ -101,7 +104,7 @@ async fn version(launch: &Launch, patience: Duration) -> Result<Option<String>, 
         Ok((Exit { code: Some(0), .. }, stdout)) => {
             let number =
                 stdout.split_whitespace().find(|word| word.contains('.') && word.contains(char::is_numeric));
-            Ok(number.map(|number| one_line(number, 40)))
+            Ok(number.map(|number| one_line(number.trim_end_matches('.'), 40)))
         }
         Ok((exit, _)) if is_known => {
             Err(diagnose::ended(&exit)

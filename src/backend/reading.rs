@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{Answer, Turn};
 use crate::domain::text::one_line;
-use crate::domain::{Action, Event, Failure, Usage};
+use crate::domain::{Action, Event, Failure, QuotaWindow, Usage};
 
 /// One thing that a message tells the turn.
 #[derive(Debug, PartialEq)]
@@ -16,6 +16,7 @@ pub enum Update {
     Event(Event),
     Spent(Usage),
     CostSoFar(f64),
+    Quota(Vec<QuotaWindow>),
     Retrying { cause: Failure, wait: Option<Duration> },
     Ended(Result<Answer, Failure>),
 }
@@ -34,6 +35,7 @@ pub fn deliver(updates: Vec<Update>, turn: &dyn Turn) -> Option<Result<Answer, F
             Update::Event(event) => turn.emit(event),
             Update::Spent(usage) => turn.spent(usage),
             Update::CostSoFar(total_usd) => turn.cost_so_far(total_usd),
+            Update::Quota(windows) => turn.quota(windows),
             Update::Retrying { cause, wait } => turn.retrying(cause, wait),
             Update::Ended(ended) => ending = Some(ended),
         }
@@ -103,6 +105,7 @@ pub mod testing {
                 Update::Event(Event::Thinking | Event::Text { .. } | Event::Opened { .. })
                     | Update::Spent(_)
                     | Update::CostSoFar(_)
+                    | Update::Quota(_)
             )
         });
         updates

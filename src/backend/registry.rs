@@ -185,6 +185,19 @@ impl Backend {
         variable.map(str::to_owned).or(self.settings.model.clone())
     }
 
+    pub fn check_metering(&self) -> Result<(), Failure> {
+        if self.driver.meters_each_request(self) {
+            return Ok(());
+        }
+        Err(Failure::invalid(
+            format!(
+                "A budget cannot be held on {}, which does not say what each model request uses.",
+                self.name
+            ),
+            "Use another `backend`, or do without the budget. daily_budget_usd in the config is one too.",
+        ))
+    }
+
     /// Whether `model` may be handed to this backend.
     pub fn takes_model(&self, model: &str, source: ModelSource) -> bool {
         let model = model.to_ascii_lowercase();

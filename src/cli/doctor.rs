@@ -53,6 +53,7 @@ struct Finding {
     version: Option<String>,
     signed_in: Option<bool>,
     billing: Option<Billing>,
+    quota: Option<String>,
 }
 
 impl Finding {
@@ -204,7 +205,7 @@ async fn backends(config: &Config, scratch: &Path, patience: Duration) -> Vec<Fi
             backend
                 .probe(config, scratch, patience)
                 .await
-                .map(|probe| describe(&backend, probe, Account::of(&backend, config, None).standing()))
+                .map(|probe| describe(&backend, probe, &Account::of(&backend, config, None)))
         };
         let mut finding = probed.await.unwrap_or_else(|failure: Failure| {
             let is_absent = matches!(failure.reason, Reason::NotInstalled | Reason::SignedOut);
@@ -224,7 +225,7 @@ async fn backends(config: &Config, scratch: &Path, patience: Duration) -> Vec<Fi
     findings
 }
 
-fn describe(backend: &Backend, Probe { program, version, login }: Probe, standing: Standing) -> Finding {
+fn describe(backend: &Backend, Probe { program, version, login }: Probe, account: &Account) -> Finding {
     let billing = login.billing();
     let payer = match billing {
         Some(Billing::Subscription) => ", billed to a subscription",
@@ -233,7 +234,7 @@ fn describe(backend: &Backend, Probe { program, version, login }: Probe, standin
         None => "",
     };
     let remedy = backend.profile().login;
-    let (signed_in, words) = match (login, standing) {
+    let (signed_in, words) = match (login, account.standing()) {
         (Login::Missing, _) => (Some(false), format!("not signed in. {remedy}")),
         (_, Standing::Refused) => {
             (Some(false), format!("its login was refused in the last few minutes. {remedy}"))
@@ -247,13 +248,15 @@ fn describe(backend: &Backend, Probe { program, version, login }: Probe, standin
         }
     };
     let status = if version.is_err() || signed_in == Some(false) { Health::Warning } else { Health::Ok };
+    let quota = account.headroom();
+    let words = quota.iter().fold(words, |words, left| format!("{words}; {left}"));
     let message = match &version {
         Ok(Some(version)) => format!("version {version}; {words}"),
         Ok(None) => words,
         Err(failure) => failure.to_string(),
     };
     let finding = Finding::new(&backend.name, status, message);
-    let finding = Finding { version: version.ok().flatten(), signed_in, billing, ..finding };
+    let finding = Finding { version: version.ok().flatten(), signed_in, billing, quota, ..finding };
     program.iter().fold(finding, |finding, path| finding.at(path))
 }
 

@@ -16,6 +16,7 @@ mod sessions;
 mod show;
 mod stop;
 mod undo;
+mod usage;
 mod watch;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -59,6 +60,7 @@ enum Command {
     Stop(stop::Stop),
     Undo(undo::Undo),
     Apply(apply::Apply),
+    Usage(usage::Usage),
     Allow(allow::Allow),
     Doctor(doctor::Doctor),
     Install(install::Install),
@@ -145,6 +147,7 @@ impl Command {
             Self::Apply(command) => return command.run(terminal).await,
             Self::Doctor(command) => return command.run(terminal).await,
             Self::Install(command) => return command.run(terminal),
+            Self::Usage(command) => return command.run(terminal),
             Self::Allow(command) => return command.run(terminal),
         }
         Ok(0)

@@ -68,7 +68,9 @@ fn show_details(output: &Output, view: &TurnView) {
         Some(view.backend().to_owned()),
         view.outcome().and_then(|outcome| outcome.model.clone()),
         view.execution_ms().map(span),
-        view.usage().cost_usd.map(cost),
+        view.usage()
+            .cost_usd
+            .map(|usd| format!("{}{}", if view.usage().estimated { "about " } else { "" }, cost(usd))),
     ];
     output.aside(Tone::of(view.status()), &facts.into_iter().flatten().collect::<Vec<_>>().join(" · "));
     if let Some(pending) = view.pending() {

@@ -48,6 +48,8 @@ pub struct Settings {
     pub worktree_copy: Vec<String>,
     pub worktree_setup: Option<String>,
     pub check_retries: u64,
+    pub daily_budget_usd: Option<Dollars>,
+    pub prices: BTreeMap<String, Price>,
     pub backends: BTreeMap<String, BackendConfig>,
     pub mcp_servers: BTreeMap<String, McpServer>,
     /// Read here so that a slip in one is reported with its line. [`super::Config::in_project`] applies them.
@@ -61,6 +63,8 @@ impl Default for Settings {
             backend: None,
             permission: None,
             check_retries: 0,
+            daily_budget_usd: None,
+            prices: BTreeMap::new(),
             projects: BTreeMap::new(),
             max_parallel: const { NonZeroUsize::new(8).unwrap() },
             max_depth: 1,
@@ -89,6 +93,33 @@ impl Default for Settings {
             worktree_setup: None,
             backends: BTreeMap::new(),
             mcp_servers: BTreeMap::new(),
+        }
+    }
+}
+
+/// `[prices.MODEL]`: what a million tokens cost.
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Price {
+    pub input: Dollars,
+    pub output: Dollars,
+    /// Without these, the price is that of any input.
+    pub cache_read: Option<Dollars>,
+    pub cache_write: Option<Dollars>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[serde(try_from = "f64")]
+pub struct Dollars(pub f64);
+
+impl TryFrom<f64> for Dollars {
+    type Error = &'static str;
+
+    fn try_from(amount: f64) -> Result<Self, Self::Error> {
+        if amount.is_finite() && amount >= 0.0 {
+            Ok(Self(amount))
+        } else {
+            Err("expected an amount of 0 or more")
         }
     }
 }

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 pub use allow::{AllowRules, Scope};
 pub use env::Env;
-pub use file::{Api, BackendConfig, McpServer, Settings, ToolStyle};
+pub use file::{Api, BackendConfig, Dollars, McpServer, Price, Settings, ToolStyle};
 pub use footprint::{Credentials, Footprint};
 pub use host::HostPattern;
 pub use store::StorePlace;

@@ -13,6 +13,7 @@ pub enum Reason {
     NotInstalled,
     SignedOut,
     Quota,
+    Budget,
     Unreachable,
     Timeout,
     Stalled,

@@ -1,6 +1,7 @@
 //! The product's words as plain types. Nothing here does I/O.
 
 mod agent;
+mod budget;
 mod change;
 mod event;
 mod failure;
@@ -13,16 +14,19 @@ mod remedy;
 mod task;
 pub mod text;
 mod time;
+mod usage;
 
 pub use agent::{Agent, ToolKind, ToolLimits};
+pub use budget::{Budget, Spender};
 pub use change::{Change, ChangeKind};
 pub use event::{Action, Event};
 pub use failure::{Failure, Outlook, Reason};
 pub use id::{SessionId, TurnId, random_name, random_password};
 pub use limit::{Blocked, Limit, Touch};
-pub use outcome::{Billing, CheckReport, EndReason, Ending, Outcome, Shortfall, Usage};
+pub use outcome::{CheckReport, EndReason, Ending, Outcome, Shortfall};
 pub use permission::{Approvals, Permission};
 pub use question::{Audience, Question, Reply};
 pub use remedy::Remedy;
 pub use task::{Engine, Isolation, Task};
 pub use time::Timestamp;
+pub use usage::{Billing, Cached, QuotaWindow, Usage};

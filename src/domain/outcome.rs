@@ -2,7 +2,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::text::one_line;
-use super::{Action, Blocked, Change, Failure, Reason};
+use super::{Action, Blocked, Change, Failure, Reason, Usage};
 
 /// Everything known about a turn that has ended, except its answer, which can be large.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -78,46 +78,6 @@ pub enum Shortfall {
     CheckFailed,
     Limit,
     InvalidOutput,
-}
-
-/// What one turn consumed. A figure that the backend does not report is absent, never zero.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Usage {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub input_tokens: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub output_tokens: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub cost_usd: Option<f64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub billing: Option<Billing>,
-}
-
-impl Usage {
-    pub fn add(&mut self, other: Self) {
-        let sum = |a: Option<u64>, b| a.into_iter().chain(b).reduce(u64::saturating_add);
-        self.input_tokens = sum(self.input_tokens, other.input_tokens);
-        self.output_tokens = sum(self.output_tokens, other.output_tokens);
-        let cost = self.cost_usd.into_iter().chain(other.cost_usd).reduce(|a, b| a + b);
-        self.cost_usd = cost.map(|usd| (usd * 1e6).round() / 1e6).filter(|usd| usd.is_finite());
-        self.billing = other.billing.or(self.billing);
-    }
-
-    pub fn is_unknown(&self) -> bool {
-        *self == Self::default()
-    }
-}
-
-/// Who pays for a turn.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum Billing {
-    ApiKey,
-    Subscription,
-    /// An account at Bedrock, Vertex or the like.
-    Cloud,
 }
 
 /// The command that we ran after a turn, and how it went.

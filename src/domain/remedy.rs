@@ -3,7 +3,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::Timestamp;
+use super::{Spender, Timestamp};
 
 /// What can be done about a failure.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,6 +21,7 @@ pub enum Remedy {
     RunDoctor,
     RaiseTimeout,
     RaiseStallTimeout,
+    RaiseBudget(Spender),
     Detach,
     CorrectVariable {
         name: String,
@@ -65,6 +66,12 @@ impl fmt::Display for Remedy {
             Self::RunDoctor => f.write_str("Run `understudy doctor` to check it, or use another `backend`."),
             Self::RaiseTimeout => f.write_str("Give it a larger timeout_ms."),
             Self::RaiseStallTimeout => f.write_str("If its model is that slow, raise stall_timeout_secs."),
+            Self::RaiseBudget(Spender::Day) => {
+                f.write_str("It can go on tomorrow, or once the user raises daily_budget_usd.")
+            }
+            Self::RaiseBudget(_) => {
+                f.write_str("The work so far is kept. Ask the user before you go on with a new budget.")
+            }
             Self::Detach => f.write_str("Use `detach` for a turn that should outlive it."),
             Self::CorrectVariable { name } => {
                 write!(f, "Correct {name} in the host's entry, or in the shell.")

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use strum::{Display, EnumString, VariantNames};
 
-use super::Permission;
+use super::{Budget, Permission};
 
 /// How a turn is to be run, with every default filled in.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -20,6 +20,7 @@ pub struct Task {
     pub output_schema: Option<Value>,
     pub fallback: Vec<Engine>,
     pub detach: bool,
+    pub budget: Budget,
 }
 
 impl Task {

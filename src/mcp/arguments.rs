@@ -92,6 +92,7 @@ fn conform(parameter: Parameter, given: Value) -> Result<Value, Failure> {
             let whole = value.as_f64().filter(|number| *number >= 0.0 && number.fract() == 0.0);
             (whole.map(|number| (number as u64).into()), "a whole number, 0 or more".to_owned())
         }
+        Kind::Amount => (Some(value).filter(Value::is_number), "a number".to_owned()),
         Kind::Flag => (Some(value).filter(Value::is_boolean), "true or false".to_owned()),
         Kind::Texts => {
             let texts = value.as_array().filter(|items| items.iter().all(Value::is_string));

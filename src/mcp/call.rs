@@ -13,9 +13,9 @@ use super::tools::Tool;
 use super::waiting::{Shape, Waiting};
 use super::{Context, Server, fit, host, misnamed, repeats, wire};
 use crate::domain::text::one_line;
-use crate::domain::{Failure, SessionId};
+use crate::domain::{Budget, Failure, SessionId};
 use crate::session::{
-    Answering, CallersAnswer, Rejection, Report, Start, Subject, TaskRequest, workspace_for,
+    Answering, BatchLimits, CallersAnswer, Rejection, Report, Start, Subject, TaskRequest, workspace_for,
 };
 use crate::workspace::UndoRequest;
 
@@ -163,7 +163,7 @@ impl Call<'_> {
         }
         let project = self.project(request.cwd.as_ref()).await;
         if sessions.may_start_slowly(&request) {
-            let starts = sessions.start_batch(vec![request], &project, None).await?;
+            let starts = sessions.start_batch(vec![request], &project, BatchLimits::default()).await?;
             self.await_starts(&starts).await;
             return Ok(self.wait_for_own(fingerprint, vec![self.subject_of(&starts[0])], Shape::One).await);
         }
@@ -181,9 +181,12 @@ impl Call<'_> {
             return Ok(joined);
         }
         let max_parallel = shared.take::<Option<usize>>("max_parallel")?.filter(|limit| *limit > 0);
+        let budget = Budget::new(shared.take("budget_usd")?, shared.take("budget_tokens")?)?;
         let tasks: Vec<_> = tasks.into_iter().map(|task| read_task(task, &shared)).collect();
         let requests: Vec<_> = tasks.iter().flatten().cloned().collect();
-        let starts = sessions.start_batch(requests, &self.project(None).await, max_parallel).await?;
+        let starts = sessions
+            .start_batch(requests, &self.project(None).await, BatchLimits { max_parallel, budget })
+            .await?;
         self.await_starts(&starts).await;
 
         let mut starts = starts.iter();

@@ -210,6 +210,9 @@ fn totals(reports: &[Report]) -> Value {
     if let Some(cost) = usage.cost_usd {
         totals["cost_usd"] = cost.into();
     }
+    if usage.estimated {
+        totals["estimated"] = true.into();
+    }
     totals
 }
 

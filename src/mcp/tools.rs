@@ -79,7 +79,7 @@ impl Tool {
             }
             Self::RunAgents => {
                 "Run up to 256 tasks in parallel; one failure spares the rest. Top-level fields are as in run_agent, and \
-                 shared by all tasks. For best-of-N: one prompt, a backend per task, isolation worktree and a check; \
+                 shared by all tasks; a budget is for all together. For best-of-N: one prompt, a backend per task, isolation worktree and a check; \
                  then apply_changes on the winner."
             }
             Self::WaitSessions => {
@@ -205,6 +205,7 @@ fn schema(kind: Kind, about: &str) -> Value {
     let mut schema = match kind {
         Kind::Text => json!({"type": "string"}),
         Kind::Number => json!({"type": "integer"}),
+        Kind::Amount => json!({"type": "number"}),
         Kind::Flag => json!({"type": "boolean"}),
         Kind::Texts => json!({"type": "array", "items": {"type": "string"}}),
         Kind::Choice(words) => json!({"type": "string", "enum": words}),

@@ -12,8 +12,9 @@ use super::request::Circumstances;
 use super::{Reach, Rejection, Sessions, Subject, TaskRequest, lock};
 use crate::blocking::blocking;
 use crate::config::Config;
-use crate::domain::{Failure, Reason, SessionId, TurnId, random_name};
+use crate::domain::{Budget, Failure, Reason, SessionId, Spender, TurnId, random_name};
 use crate::process;
+use crate::spending::SharedBudget;
 use crate::store::{Folder, Promise, Store};
 use crate::worker::protocol::Batch;
 
@@ -27,6 +28,13 @@ const PATIENCE_AT_CLOSE: Duration = Duration::from_secs(60);
 /// In order, the tasks that have not reached their workers, and those that were rejected after the caller was told of them. A
 /// rejection stays until the session's next task, or an earlier turn's result would pass for this one's.
 pub type Starts = Vec<Start>;
+
+/// What the tasks of a batch may use between them.
+#[derive(Default)]
+pub struct BatchLimits {
+    pub max_parallel: Option<usize>,
+    pub budget: Budget,
+}
 
 /// One task on its way to its worker.
 #[derive(Clone)]
@@ -112,14 +120,18 @@ impl Sessions {
         &self,
         requests: Vec<TaskRequest>,
         project: &Path,
-        max_parallel: Option<usize>,
+        BatchLimits { max_parallel, budget }: BatchLimits,
     ) -> Result<Vec<Start>, Failure> {
         let (config, git) = (self.config()?, Arc::new(GitAnswers::default()));
         let batch = max_parallel.map(|max_parallel| Batch { name: random_name(10), max_parallel });
+        let shared_budget = SharedBudget::new(budget, Spender::Batch);
         let (this, project) = (self.clone(), project.to_owned());
         let prepare = move |request: TaskRequest| {
-            let circumstances =
-                Circumstances { git: git.clone(), ..Circumstances::new(&this, &config, &project) };
+            let circumstances = Circumstances {
+                git: git.clone(),
+                shared_budget: shared_budget.clone(),
+                ..Circumstances::new(&this, &config, &project)
+            };
             let (session, label) = (request.session_to_be(&circumstances), request.short_label());
             let folder = Store::new(&config).folder(&session);
             // A session that cannot be read gets its error when the task is submitted.

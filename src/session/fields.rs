@@ -24,6 +24,7 @@ pub struct Parameter {
 pub enum Kind {
     Text,
     Number,
+    Amount,
     Flag,
     Texts,
     Choice(&'static [&'static str]),
@@ -64,6 +65,7 @@ field_types! {
     PathBuf => Kind::Text,
     SessionId => Kind::Text,
     u64 => Kind::Number,
+    f64 => Kind::Amount,
     bool => Kind::Flag,
     Vec<String> => Kind::Texts,
     Value => Kind::Object,
@@ -143,6 +145,16 @@ task_fields! {
         "Limit for the turn. Default 30 minutes.",
         ["timeout", "timeoutsecs", "timeoutseconds"]
     );
+    /// Stop once the turn has cost this many dollars
+    #[arg(long, value_name = "USD")]
+    budget_usd: Option<f64> = (
+        Shared,
+        "Stop at this cost.",
+        ["budget", "maxbudget", "maxbudgetusd", "maxcost", "maxcostusd", "costlimit"]
+    );
+    /// Stop once the turn has used this many tokens, input and output together
+    #[arg(long, value_name = "N")]
+    budget_tokens: Option<u64> = (Shared, "Stop at this many tokens, in and out.", ["maxtokens", "tokenbudget", "tokenlimit"]);
     /// Hand over path, path:10-40, git:main...HEAD, session:ID/answer, session:ID/diff, or - for stdin
     #[arg(short, long = "file", value_name = "REFERENCE")]
     files: Vec<String> = (

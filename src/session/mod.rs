@@ -24,7 +24,7 @@ mod wait;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-pub use batch::Start;
+pub use batch::{BatchLimits, Start};
 pub use control::{Answering, CallersAnswer, Reach, Stopped};
 pub use fields::{InBatch, Kind, Parameter, TASK_FIELDS, TaskRequest};
 pub use inspect::{Listing, Page, Summary, View};

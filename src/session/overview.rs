@@ -53,6 +53,8 @@ pub struct BackendRow {
     pub why_not: Option<String>,
     /// Absent for a backend that is not set up.
     pub login: Option<Standing>,
+    /// What is left of a subscription, as the backend last said.
+    pub quota: Option<String>,
     /// `false` for a ready backend whose commands cannot use this machine's sandbox.
     pub sandboxed: Option<bool>,
 }
@@ -131,9 +133,10 @@ fn survey(config: &Config, root: Option<&Path>, query: Option<&str>) -> Overview
         let model = backend.as_ref().ok().and_then(|backend| engine::default_of(backend, config).model);
         let is_left_out =
             !sandbox.is_none() && backend.as_ref().is_ok_and(|backend| backend.seam(&sandbox).is_none());
-        let login = backend.and_then(|backend| {
-            backend.ready(config).map(|_| Account::of(&backend, config, None).standing())
-        });
+        let account =
+            backend.and_then(|backend| backend.ready(config).map(|_| Account::of(&backend, config, None)));
+        let (login, quota) =
+            (account.as_ref().map(Account::standing), account.as_ref().ok().and_then(Account::headroom));
         let why_not = match &login {
             // The cause alone: the remedy comes with the error, should anyone pick this backend.
             Err(failure) => Some(failure.clause().to_owned()),
@@ -144,7 +147,16 @@ fn survey(config: &Config, root: Option<&Path>, query: Option<&str>) -> Overview
         };
         let default = default.as_ref().is_ok_and(|default| default.name == name);
         let sandboxed = (is_left_out && why_not.is_none()).then_some(false);
-        BackendRow { name, ready: why_not.is_none(), default, model, why_not, login: login.ok(), sandboxed }
+        BackendRow {
+            name,
+            ready: why_not.is_none(),
+            default,
+            model,
+            why_not,
+            login: login.ok(),
+            quota,
+            sandboxed,
+        }
     };
     Overview {
         agents,

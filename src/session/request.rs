@@ -10,9 +10,10 @@ use super::{Rejection, Sessions, TaskRequest, engine};
 use crate::catalog::Catalog;
 use crate::config::{Config, MAX_TIMEOUT_MS, Persistence};
 use crate::domain::text::{head, one_line};
-use crate::domain::{Agent, Failure, Isolation, Permission, Remedy, SessionId, Task};
+use crate::domain::{Agent, Budget, Failure, Isolation, Permission, Remedy, SessionId, Task};
 use crate::files;
 use crate::process::tree;
+use crate::spending::SharedBudget;
 use crate::store::{Prompt, SessionRecord, Store};
 use crate::turn::schema;
 use crate::worker::protocol::Submission;
@@ -36,6 +37,7 @@ pub(super) struct Circumstances {
     pub git: Arc<GitAnswers>,
     /// It sorts after those of the requests that came before, in any process.
     pub key: String,
+    pub shared_budget: Option<SharedBudget>,
 }
 
 impl Circumstances {
@@ -47,6 +49,7 @@ impl Circumstances {
             new_id: SessionId::random(),
             git: Arc::default(),
             key: next_key(),
+            shared_budget: None,
         }
     }
 }
@@ -167,6 +170,7 @@ impl TaskRequest {
             notes,
             interrupt: self.interrupt,
             batch: None,
+            shared_budget: circumstances.shared_budget.clone(),
         })
     }
 
@@ -309,6 +313,8 @@ impl TaskRequest {
             label: self.short_label().or(last.and_then(|last| last.label.clone())),
             output_schema: self.output_schema.clone().or(last.and_then(|last| last.output_schema.clone())),
             detach: self.detach.or(last.map(|last| last.detach)).unwrap_or(false),
+            budget: Budget::new(self.budget_usd, self.budget_tokens)?
+                .or(last.map(|last| last.budget).unwrap_or_default()),
         })
     }
 

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use super::{Folder, Store, TemporaryStore};
 use crate::config::Config;
 use crate::domain::random_name;
-use crate::{files, workspace};
+use crate::{files, spending, workspace};
 
 const BETWEEN_SWEEPS: Duration = Duration::from_secs(3600);
 
@@ -32,6 +32,7 @@ impl Store {
             tracing::warn!(%error, "expired sessions stay in the trash until the next sweep");
         }
         workspace::prune(config);
+        spending::remove_old_shares(config);
         TemporaryStore::remove_abandoned(&config.home);
     }
 }

@@ -71,10 +71,10 @@ mod tests {
 
     #[test]
     fn fields_of_a_later_version_survive_a_change_at_any_depth() {
-        let stored = json!({"budget": 5, "label": "old", "engine": {"backend": "a", "region": "eu"}, "fallback": [{"tier": 2}]});
+        let stored = json!({"colour": 5, "label": "old", "engine": {"backend": "a", "region": "eu"}, "fallback": [{"tier": 2}]});
         let task = Task { label: None, timeout_ms: 9, ..serde_json::from_value(stored.clone()).unwrap() };
         let written = with_unknown_fields(&task, &stored).unwrap();
-        let kept = ["/budget", "/engine/region", "/fallback/0/tier", "/label", "/timeout_ms"]
+        let kept = ["/colour", "/engine/region", "/fallback/0/tier", "/label", "/timeout_ms"]
             .map(|at| written.pointer(at).cloned());
         assert_eq!(kept, [json!(5), json!("eu"), json!(2), json!(null), json!(9)].map(Some));
     }

@@ -117,13 +117,6 @@ impl Machine {
         match (&self.stage, input) {
             (Stage::Ended, _) => {}
             (_, Input::Event(event)) => self.hear(event),
-            (_, Input::Spent(usage)) => {
-                let mut total = self.progress.outcome.usage;
-                total.add(usage);
-                if total != self.progress.outcome.usage {
-                    self.log(Event::Usage(total));
-                }
-            }
             (_, Input::MayWrite) => self.attempt.writing = self.attempt.writing.max(Writing::Tried),
             (_, Input::Wrote) => self.has_written = true,
             (_, Input::Stop(failure)) => self.stop(failure),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::domain::{Change, CheckReport, Event, Failure, Outcome, Question, Reply, Usage};
+use crate::domain::{Change, CheckReport, Event, Failure, Outcome, Question, Reply};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Input {
@@ -22,8 +22,6 @@ pub enum Input {
     Closed(Closing),
 
     Event(Event),
-    /// What the backend has used since it last said.
-    Spent(Usage),
     /// The backend has met a fault, and will try its model again by itself.
     Retrying(Fault),
     /// The backend has begun an edit, or a command that could be one.

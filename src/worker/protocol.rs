@@ -11,10 +11,11 @@ use serde_json::value::RawValue;
 use crate::config::{Config, Env};
 use crate::domain::{Engine, Failure, Permission, Question, Reply, Task, ToolLimits};
 use crate::process::Link;
+use crate::spending::SharedBudget;
 use crate::store::{Prompt, SessionRecord, TurnRecord};
 
 /// Raise this with any change to the messages. Each host may have its own copy of us.
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 
 /// How a request travels. Every version must be able to read `protocol`, and an [`Update::Refused`].
 #[derive(Serialize, Deserialize)]
@@ -100,6 +101,7 @@ pub struct Submission {
     pub notes: Vec<String>,
     pub interrupt: bool,
     pub batch: Option<Batch>,
+    pub shared_budget: Option<SharedBudget>,
 }
 
 impl Submission {

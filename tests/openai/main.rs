@@ -1,5 +1,6 @@
 //! The built-in agent: the real binary, over MCP, against a scripted model.
 
+mod budgets;
 mod commands;
 mod confinement;
 mod conversation;

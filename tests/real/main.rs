@@ -20,6 +20,7 @@ macro_rules! conformance {
     };
 }
 
+mod budgets;
 mod confinement;
 mod conversation;
 mod failures;

@@ -44,6 +44,7 @@ fn the_tool_reference_is_current() {
             let kind = match parameter.kind {
                 Kind::Text => "string".to_owned(),
                 Kind::Number => "integer".to_owned(),
+                Kind::Amount => "number".into(),
                 Kind::Flag => "boolean".to_owned(),
                 Kind::Texts => "strings".to_owned(),
                 Kind::Object => "object".to_owned(),

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::error::{ErrorJson, ReportedError, RequestError, parse};
-use super::reply::{Finish, Reply};
+use super::reply::{Finish, InputDetails, Reply};
 use crate::agent::entry::Call;
 use crate::domain::Usage;
 
@@ -72,6 +72,7 @@ struct FunctionPiece {
 struct Counts {
     prompt_tokens: Option<u64>,
     completion_tokens: Option<u64>,
+    prompt_tokens_details: Option<InputDetails>,
 }
 
 #[derive(Default)]
@@ -93,9 +94,14 @@ impl ChatReader {
             return Err(reported(&parse(data)?));
         }
         // Some servers repeat a running total in every chunk.
-        if let Some(Counts { prompt_tokens, completion_tokens }) = chunk.usage {
-            self.reply.usage =
-                Usage { input_tokens: prompt_tokens, output_tokens: completion_tokens, ..Usage::default() };
+        if let Some(Counts { prompt_tokens, completion_tokens, prompt_tokens_details }) = chunk.usage {
+            let cached = InputDetails::cached(prompt_tokens_details);
+            self.reply.usage = Usage {
+                input_tokens: prompt_tokens,
+                output_tokens: completion_tokens,
+                cached,
+                ..Usage::default()
+            };
         }
         // Azure's first chunk has an empty name.
         if self.reply.model.is_none() {

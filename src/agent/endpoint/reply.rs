@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use crate::agent::entry::{Call, Said};
+use crate::domain::Cached;
 use crate::domain::Usage;
 
 #[derive(Debug, Default)]
@@ -62,5 +63,17 @@ impl Reply {
                 self.said.items.clear();
             }
         }
+    }
+}
+
+/// Both APIs tell of their cache in this form.
+#[derive(serde::Deserialize)]
+pub struct InputDetails {
+    cached_tokens: Option<u64>,
+}
+
+impl InputDetails {
+    pub fn cached(details: Option<Self>) -> Cached {
+        Cached::new(details.and_then(|details| details.cached_tokens), None)
     }
 }

@@ -6,7 +6,7 @@ use serde_with::skip_serializing_none;
 
 use super::chat_request::{AssistantMessage, ChatMessage, Function};
 use super::error::{ErrorJson, ReportedError, RequestError, parse, unreadable};
-use super::reply::{Finish, Reply};
+use super::reply::{Finish, InputDetails, Reply};
 use crate::agent::definition::Definition;
 use crate::agent::entry::{Call, Entry};
 use crate::config::ToolStyle;
@@ -130,6 +130,7 @@ struct Response {
 struct Counts {
     input_tokens: Option<u64>,
     output_tokens: Option<u64>,
+    input_tokens_details: Option<InputDetails>,
 }
 
 #[derive(Deserialize)]
@@ -207,8 +208,9 @@ impl ResponsesReader {
         let reason = response.incomplete_details.and_then(|details| details.reason).or(response.status);
         self.reply.finish = Some(reason.map_or(by_default, |reason| Finish::named(&reason)));
         self.reply.model = response.model;
-        if let Some(Counts { input_tokens, output_tokens }) = response.usage {
-            self.reply.usage = Usage { input_tokens, output_tokens, ..Usage::default() };
+        if let Some(Counts { input_tokens, output_tokens, input_tokens_details }) = response.usage {
+            let cached = InputDetails::cached(input_tokens_details);
+            self.reply.usage = Usage { input_tokens, output_tokens, cached, ..Usage::default() };
         }
         // Some servers list the items only here, and some only as they stream.
         let listed = response.output.unwrap_or_default();

@@ -139,9 +139,18 @@ impl Client {
         self.rpc.request("session/prompt", json!(request.meta(self.reader.dialect.prompt_meta())));
         self.is_prompted = true;
         self.reader.begin_prompt();
-        let Self { reader, launch, logged_retry, missing, .. } = self;
-        let mut listener =
-            Working { reader, launch, turn, missing: *missing, unanswered: Vec::new(), logged_retry };
+        let Self { reader, launch, logged_retry, missing, session, .. } = self;
+        let session = session.as_deref().unwrap_or_default();
+        let mut listener = Working {
+            reader,
+            launch,
+            turn,
+            session,
+            has_call_ended: false,
+            missing: *missing,
+            unanswered: Vec::new(),
+            logged_retry,
+        };
         let response = self.rpc.response(&mut listener).await;
         self.is_prompted = false;
         match response {

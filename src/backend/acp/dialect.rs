@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::Wanted;
 use crate::backend::reading::{Update, total};
 use crate::backend::{Answer, Launch};
-use crate::domain::{Action, Event, Failure, Usage};
+use crate::domain::{Action, Cached, Event, Failure, Usage};
 
 #[async_trait(?Send)]
 pub trait Dialect {
@@ -116,9 +116,14 @@ pub trait Dialect {
 
     // The end of a prompt
 
-    /// Whether each report of the context's size is for one model request, and so tells what that has used.
-    fn sizes_each_request(&self) -> bool {
-        false
+    /// The meaning of a report of the context's size, in tokens, and of the session's cost.
+    fn context_size(&mut self, _tokens: u64, cost_so_far: Option<f64>) -> Option<Update> {
+        cost_so_far.map(Update::CostSoFar)
+    }
+
+    /// Asks the program what its requests have used, for a turn with a budget. It is called as each request begins.
+    async fn usage_so_far(&mut self, _session: &str) -> Vec<Update> {
+        Vec::new()
     }
 
     /// The prompt's usage, given the figures in its response.
@@ -178,6 +183,7 @@ impl Tokens {
         Usage {
             input_tokens: total([self.input_tokens, cached]),
             output_tokens: self.output_tokens,
+            cached: Cached::new(self.cached_read_tokens, self.cached_write_tokens),
             ..Usage::default()
         }
     }

@@ -74,6 +74,9 @@ pub struct Working<'a> {
     pub reader: &'a mut Reader,
     pub launch: &'a Launch,
     pub turn: &'a dyn Turn,
+    pub session: &'a str,
+    /// Whether a call has ended since the program was last asked for its usage.
+    pub has_call_ended: bool,
     pub missing: Missing,
     /// Requests for leave that do not say yet what they are about, each with its id.
     pub unanswered: Vec<(Value, RequestPermissionRequest)>,
@@ -99,7 +102,13 @@ impl Listener for Working<'_> {
     }
 
     async fn on_notification(&mut self, rpc: &Rpc, method: &str, params: Value) {
-        deliver(self.reader.notification(method, params), self.turn);
+        let updates = self.reader.notification(method, params);
+        if updates.iter().any(|update| matches!(update, Update::Event(Event::Finished { .. }))) {
+            self.has_call_ended = true;
+        } else if std::mem::take(&mut self.has_call_ended) && self.turn.has_budget() {
+            deliver(self.reader.dialect.usage_so_far(self.session).await, self.turn);
+        }
+        deliver(updates, self.turn);
         self.answer_those_known(rpc).await;
     }
 

@@ -15,6 +15,7 @@ use async_trait::async_trait;
 pub use calls::{Wanted, run_action, touching};
 pub use client::Client;
 pub use dialect::{Chunk, Dialect, Tokens};
+pub use exchange::only_usage;
 
 use super::reading::Update;
 use super::{

@@ -31,8 +31,8 @@ struct Prompt {
     ending: Option<Result<Answer, Failure>>,
     /// Why we refused a call, if the model has said nothing since.
     refusal: Option<String>,
-    /// What its requests have used, for when its response does not say. Input and output are not told apart.
-    tokens: Option<u64>,
+    /// Whether it has said what the prompt has cost.
+    has_cost: bool,
     gaps: Gaps,
 }
 
@@ -85,7 +85,8 @@ impl Reader {
             Err(error) => self.dialect.answer_despite(&error).ok_or_else(|| failure(&error)),
         });
         let mut usage = self.dialect.usage(tokens);
-        usage.input_tokens = usage.input_tokens.or(self.prompt.tokens.take());
+        // These tokens add nothing to that.
+        usage.cost_usd = self.prompt.has_cost.then_some(0.0);
         let mut updates =
             vec![Update::Spent(usage), Event::Opened { backend_session_id: None, model }.into()];
         updates.extend(
@@ -137,11 +138,10 @@ impl Reader {
     }
 
     fn usage_update(&mut self, usage: &UsageUpdate) -> Vec<Update> {
-        if self.dialect.sizes_each_request() {
-            self.prompt.tokens = Some(self.prompt.tokens.unwrap_or(0).saturating_add(usage.used));
-        }
-        let cost = usage.cost.as_ref().filter(|cost| cost.currency == "USD");
-        cost.map(|cost| Update::CostSoFar(cost.amount)).into_iter().collect()
+        let cost = usage.cost.as_ref().filter(|cost| cost.currency == "USD").map(|cost| cost.amount);
+        let update = self.dialect.context_size(usage.used, cost);
+        self.prompt.has_cost |= matches!(update, Some(Update::CostSoFar(_)));
+        update.into_iter().collect()
     }
 
     /// Keeps track of what the model did last. An ending is held back until the response.

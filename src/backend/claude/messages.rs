@@ -238,6 +238,8 @@ pub enum HookEvent {
 #[serde(rename_all = "camelCase")]
 pub struct RateLimit {
     pub status: RateLimitStatus,
+    pub rate_limit_type: Option<String>,
+    pub utilization: Option<f64>,
     /// In seconds since 1970.
     pub resets_at: Option<u64>,
 }

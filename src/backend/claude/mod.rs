@@ -9,6 +9,7 @@ mod footprint;
 mod login;
 mod messages;
 mod overrides;
+mod quota;
 mod reader;
 mod settings;
 mod shell;
@@ -35,7 +36,7 @@ use super::{
     Survey, Vendors,
 };
 use crate::config::Config;
-use crate::domain::{Billing, Failure, Reason, ToolKind};
+use crate::domain::{Billing, Failure, QuotaWindow, Reason, ToolKind};
 use crate::policy::Provided;
 use crate::process::Program;
 use crate::sandbox::{Protection, Seam};
@@ -106,12 +107,31 @@ impl Driver for Claude {
         }
     }
 
+    async fn quota(&self, launch: &Launch, patience: Duration) -> Vec<QuotaWindow> {
+        tokio::time::timeout(patience, quota::ask(launch)).await.ok().flatten().unwrap_or_default()
+    }
+
+    /// Its own figure replaces the estimate when a prompt ends.
+    fn priced_like(&self, launch: &Launch, model: &str) -> Option<&'static str> {
+        let families =
+            [("haiku", "claude-haiku-4-5"), ("sonnet", "claude-sonnet-4-6"), ("fable", "claude-fable-5")];
+        let like = families
+            .into_iter()
+            .find(|(family, _)| model.contains(family))
+            .map_or("claude-opus-5", |(_, like)| like);
+        Endpoint::of(self.vendor.as_ref(), &launch.backend, &launch.config).is_none().then_some(like)
+    }
+
     fn survey(&self, launch: &Launch) -> Survey {
         Settings::of(launch).survey(launch)
     }
 
     fn takes_schema(&self, schema: &Value) -> bool {
         schema["type"] == "object"
+    }
+
+    fn meters_each_request(&self, _: &Backend) -> bool {
+        true
     }
 
     fn seam(&self, _: &Protection) -> Option<&'static Seam> {

@@ -8,6 +8,7 @@ use super::messages::{
     Assistant, Block, Denial, HookEvent, Message, Outcome, PromptEnding, RateLimitStatus, StopReason,
     StreamEvent, Subtype, System, TerminalReason, User,
 };
+use super::quota;
 use super::tools::Call;
 use super::usage::Tokens;
 use crate::backend::reading::{Gaps, Update};
@@ -69,8 +70,8 @@ impl Reader {
             }
             Message::RateLimit(limit) => {
                 let seconds = limit.resets_at.filter(|_| limit.status == RateLimitStatus::Rejected);
-                self.quota_back_at = seconds.map(|seconds| Timestamp(seconds.saturating_mul(1000)));
-                Vec::new()
+                self.quota_back_at = seconds.map(Timestamp::from_seconds);
+                quota::in_event(&limit).map(|window| Update::Quota(vec![window])).into_iter().collect()
             }
             Message::Unreadable(error) => {
                 self.prompt.gaps.add(&error);

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use crate::backend::reading::total;
-use crate::domain::Usage;
+use crate::domain::{Cached, Usage};
 
 /// A running total, as claude gives it.
 #[derive(Default, Deserialize)]
@@ -41,15 +41,14 @@ impl Tokens {
 
 impl Counts {
     fn beyond(&self, counted: Usage) -> Usage {
-        let rest =
-            |total: Option<u64>, counted: Option<u64>| Some(total?.saturating_sub(counted.unwrap_or(0)));
-        let input =
-            total([self.input_tokens, self.cache_creation_input_tokens, self.cache_read_input_tokens]);
-        Usage {
-            input_tokens: rest(input, counted.input_tokens),
-            output_tokens: rest(self.output_tokens, counted.output_tokens),
+        let (read, written) = (self.cache_read_input_tokens, self.cache_creation_input_tokens);
+        let usage = Usage {
+            input_tokens: total([self.input_tokens, read, written]),
+            output_tokens: self.output_tokens,
+            cached: Cached::new(read, written),
             ..Usage::default()
-        }
+        };
+        usage.tokens_since(&counted)
     }
 }
 

@@ -13,6 +13,7 @@ use super::errors::TurnError;
 use crate::backend::Login;
 use crate::backend::reading::or_default;
 use crate::domain::Billing;
+use crate::domain::{QuotaWindow, Timestamp};
 
 pub enum Notification {
     ItemStarted(Item),
@@ -228,6 +229,7 @@ pub struct TokenCounts {
 #[serde(rename_all = "camelCase")]
 pub struct Tokens {
     pub input_tokens: u64,
+    pub cached_input_tokens: Option<u64>,
     pub output_tokens: u64,
 }
 
@@ -247,8 +249,28 @@ pub struct Windows {
 #[serde(rename_all = "camelCase")]
 pub struct Window {
     pub used_percent: f64,
+    window_duration_mins: Option<u64>,
     /// In seconds since 1970.
     pub resets_at: Option<u64>,
+}
+
+impl Windows {
+    pub fn quota(&self) -> Vec<QuotaWindow> {
+        let describe = |(place, window): (&str, &Option<Window>)| {
+            let Window { used_percent, window_duration_mins, resets_at } = *window.as_ref()?;
+            let name = match window_duration_mins {
+                Some(minutes) if minutes % (24 * 60) == 0 => format!("{}d", minutes / (24 * 60)),
+                Some(minutes) if minutes % 60 == 0 => format!("{}h", minutes / 60),
+                Some(minutes) => format!("{minutes}m"),
+                None => place.to_owned(),
+            };
+            Some(QuotaWindow { name, used_percent, resets_at: resets_at.map(Timestamp::from_seconds) })
+        };
+        [("primary", &self.primary), ("secondary", &self.secondary)]
+            .into_iter()
+            .filter_map(describe)
+            .collect()
+    }
 }
 
 #[derive(Deserialize)]

@@ -19,14 +19,15 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::rpc::{Rpc, Unattended};
 use super::{
-    CLOSE_GRACE, Conversation, Driver, Enforcement, FailedPrompt, Launch, Login, Profile, Reporting,
+    Backend, CLOSE_GRACE, Conversation, Driver, Enforcement, FailedPrompt, Launch, Login, Profile, Reporting,
     RolePlace, Standby, Survey, Vendors,
 };
-use crate::domain::Failure;
+use crate::domain::{Failure, QuotaWindow};
 use crate::policy::{Files, Provided};
 use crate::process::Program;
 use crate::sandbox::{Protection, Seam};
@@ -63,19 +64,12 @@ impl Driver for Codex {
 
     /// `codex login status` would say "Not logged in" of a provider that needs no login.
     async fn login(&self, launch: &Launch, patience: Duration) -> Option<Login> {
-        let mut program = program(launch).ok()?;
-        program.args(["app-server"]);
-        let mut rpc = Rpc::new(launch.spawn(program).ok()?);
-        let asking = async {
-            let client = json!({"name": "understudy", "version": env!("CARGO_PKG_VERSION")});
-            rpc.call::<Value>("initialize", json!({"clientInfo": client}), &mut Unattended).await?;
-            rpc.notify("initialized", json!({}));
-            rpc.call::<messages::ReadAccount>("account/read", json!({}), &mut Unattended).await
-        };
-        let account = tokio::time::timeout(patience, asking).await;
-        rpc.pipe.close(CLOSE_GRACE).await;
-        rpc.pipe.kill().await;
-        Some(account.ok()?.ok()?.login())
+        Some(ask_once::<messages::ReadAccount>(launch, "account/read", patience).await?.login())
+    }
+
+    async fn quota(&self, launch: &Launch, patience: Duration) -> Vec<QuotaWindow> {
+        let limits = ask_once::<messages::RateLimits>(launch, "account/rateLimits/read", patience).await;
+        limits.map(|limits| limits.rate_limits.quota()).unwrap_or_default()
     }
 
     /// Its hooks and instruction files belong to a thread, which only a task starts.
@@ -96,6 +90,10 @@ impl Driver for Codex {
     }
 
     /// Its own sandbox does more than Landlock alone, and cannot start inside that.
+    fn meters_each_request(&self, _: &Backend) -> bool {
+        true
+    }
+
     fn seam(&self, protection: &Protection) -> Option<&'static Seam> {
         static SEAM: Seam = Seam { name: "codex", follows_users_shell: true, ..Seam::PLAIN };
         protection.is_whole().then_some(&SEAM)
@@ -127,6 +125,23 @@ impl Driver for Codex {
     async fn start(&self, launch: Launch, resume: Option<String>) -> Result<Box<dyn Conversation>, Failure> {
         Ok(Box::new(thread::Thread::start(program(&launch)?, launch, resume).await?))
     }
+}
+
+/// Starts codex for one request about its account.
+async fn ask_once<T: DeserializeOwned>(launch: &Launch, method: &str, patience: Duration) -> Option<T> {
+    let mut program = program(launch).ok()?;
+    program.args(["app-server"]);
+    let mut rpc = Rpc::new(launch.spawn(program).ok()?);
+    let asking = async {
+        let client = json!({"name": "understudy", "version": env!("CARGO_PKG_VERSION")});
+        rpc.call::<Value>("initialize", json!({"clientInfo": client}), &mut Unattended).await?;
+        rpc.notify("initialized", json!({}));
+        rpc.call(method, json!({}), &mut Unattended).await
+    };
+    let reply = tokio::time::timeout(patience, asking).await;
+    rpc.pipe.close(CLOSE_GRACE).await;
+    rpc.pipe.kill().await;
+    reply.ok()?.ok()
 }
 
 fn program(launch: &Launch) -> Result<Program, Failure> {

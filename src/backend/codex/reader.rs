@@ -10,14 +10,14 @@ use super::approval::Wanted;
 use super::errors::TurnError;
 use super::messages::{
     AgentMessage, Change, EndedTurn, HookEvent, HookRun, HookStatus, Item, ModelItem, Notification, Phase,
-    Status, TokenUsage, TurnStatus, Windows,
+    Status, TokenUsage, TurnStatus,
 };
 use super::sandbox::{Sandboxing, Stop};
 use super::unreported::Unreported;
 use crate::backend::reading::{Gaps, Update};
 use crate::backend::{Answer, diagnose};
 use crate::domain::text::{one_line, quoted};
-use crate::domain::{Action, Billing, Event, Failure, Timestamp, Usage};
+use crate::domain::{Action, Billing, Cached, Event, Failure, Timestamp, Usage};
 use crate::policy;
 
 /// What is the same for every turn of a thread.
@@ -103,8 +103,10 @@ impl Reader {
             Notification::Text(piece) => vec![Event::Text { text: piece.delta }.into()],
             Notification::TokenUsage(usage) => self.count(usage).into_iter().collect(),
             Notification::RateLimits(limits) => {
-                self.quota_back_at = quota_back_at(limits.rate_limits);
-                Vec::new()
+                let windows = limits.rate_limits.quota();
+                let spent = windows.iter().filter(|window| window.used_percent >= 100.0);
+                self.quota_back_at = spent.filter_map(|window| window.resets_at).max();
+                vec![Update::Quota(windows)]
             }
             Notification::Error(notice) if notice.will_retry => vec![self.read_retry(&notice.error)],
             Notification::Rerouted(to) => {
@@ -288,8 +290,9 @@ impl Reader {
         Some(Update::Spent(Usage {
             input_tokens: Some(last.input_tokens),
             output_tokens: Some(last.output_tokens),
-            cost_usd: None,
             billing: self.context.billing,
+            cached: Cached::new(last.cached_input_tokens, None),
+            ..Usage::default()
         }))
     }
 
@@ -314,11 +317,4 @@ fn wanted_by(changes: Vec<Change>) -> Wanted {
     let content = changes.iter().map(|change| change.diff.as_str()).collect();
     let paths = changes.into_iter().flat_map(|change| [Some(change.path), change.kind.move_path]).flatten();
     Wanted { actions: paths.map(|path| Action::Edit { path }).collect(), content }
-}
-
-fn quota_back_at(windows: Windows) -> Option<Timestamp> {
-    let windows = [windows.primary, windows.secondary].into_iter().flatten();
-    let seconds =
-        windows.filter(|window| window.used_percent >= 100.0).filter_map(|window| window.resets_at).max();
-    seconds.map(|seconds| Timestamp(seconds.saturating_mul(1000)))
 }

@@ -75,6 +75,8 @@ fn every_notification_is_read_and_a_refused_websocket_is_no_fault() {
         input_tokens: Some(11),
         output_tokens: Some(7),
         cost_usd: None,
+        estimated: false,
+        cached: Default::default(),
         billing: Some(Billing::ApiKey),
     };
     assert_eq!(

@@ -123,13 +123,7 @@ impl Dialect for Speech {
         if now.is_unknown() {
             return now;
         }
-        let before = std::mem::replace(&mut self.used, now);
-        let since = |now: Option<u64>, before: Option<u64>| Some(now?.saturating_sub(before.unwrap_or(0)));
-        Usage {
-            input_tokens: since(now.input_tokens, before.input_tokens),
-            output_tokens: since(now.output_tokens, before.output_tokens),
-            ..Usage::default()
-        }
+        now.tokens_since(&std::mem::replace(&mut self.used, now))
     }
 
     fn model(&self, named: Option<String>) -> Option<String> {

@@ -3,7 +3,7 @@
 use super::messages::{Connection, KeySource, Message, Outcome, Retry, Stage, Subtype, System, ToolCall};
 use crate::backend::reading::{Gaps, Update, total};
 use crate::backend::{Answer, diagnose};
-use crate::domain::{Billing, Event, Usage};
+use crate::domain::{Billing, Cached, Event, Usage};
 
 #[derive(Default)]
 pub struct Reader {
@@ -74,8 +74,9 @@ impl Reader {
         let spent = Update::Spent(Usage {
             input_tokens: total([counts.input_tokens, counts.cache_read_tokens, counts.cache_write_tokens]),
             output_tokens: counts.output_tokens,
-            cost_usd: None,
             billing: self.billing,
+            cached: Cached::new(counts.cache_read_tokens, counts.cache_write_tokens),
+            ..Usage::default()
         });
         if outcome.is_error || outcome.subtype != Subtype::Success {
             let words = outcome.error.or(outcome.result).filter(|words| !words.is_empty());

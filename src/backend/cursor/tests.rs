@@ -20,6 +20,8 @@ fn a_run_with_calls_is_read_whole() {
         input_tokens: Some(16),
         output_tokens: Some(2),
         cost_usd: None,
+        estimated: false,
+        cached: crate::domain::Cached { read: 10, written: 1 },
         billing: Some(Billing::Subscription),
     };
     assert_eq!(

@@ -8,12 +8,27 @@ use super::settings::{is_trusted, wants_own_sandbox};
 use crate::backend::acp::{self, Chunk, Dialect, Tokens, ToolCall};
 use crate::backend::reading::{Update, total};
 use crate::backend::{Answer, Launch, OWN_SANDBOX_IS_OFF, diagnose, instructions};
-use crate::domain::{Action, Billing, Event, Failure, Outlook, Reason, Usage};
+use crate::domain::{Action, Billing, Cached, Event, Failure, Outlook, Reason, Usage};
 
 pub struct Speech {
     billing: Option<Billing>,
     /// Why its model's latest reply ended. gemini itself ends the turn as usual, whatever this is.
     finish: Option<Finish>,
+    /// What that reply says that it has used, until gemini tells of its end.
+    latest: Option<Usage>,
+    /// What the prompt's requests are known to have used.
+    counted: Usage,
+    /// The sum of input and output, for the requests of which no more is known.
+    uncounted_tokens: Option<u64>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct UsageMetadata {
+    prompt_token_count: u64,
+    candidates_token_count: Option<u64>,
+    thoughts_token_count: Option<u64>,
+    cached_content_token_count: Option<u64>,
 }
 
 #[derive(Deserialize)]
@@ -45,7 +60,7 @@ struct TokenCount {
 
 impl Speech {
     pub fn new(billing: Option<Billing>) -> Self {
-        Self { billing, finish: None }
+        Self { billing, finish: None, latest: None, counted: Usage::default(), uncounted_tokens: None }
     }
 }
 
@@ -67,6 +82,13 @@ impl Dialect for Speech {
 
     fn notification(&mut self, method: &str, params: Value) -> Vec<Update> {
         if method == "_understudy/finish" {
+            self.latest = UsageMetadata::deserialize(&params["usage"]).ok().map(|counts| Usage {
+                input_tokens: Some(counts.prompt_token_count),
+                output_tokens: total([counts.candidates_token_count, counts.thoughts_token_count]),
+                billing: self.billing,
+                cached: Cached::new(counts.cached_content_token_count, None),
+                ..Usage::default()
+            });
             self.finish = Some(Finish::deserialize(params).unwrap_or(Finish::Other));
         }
         Vec::new()
@@ -116,8 +138,14 @@ impl Dialect for Speech {
         Some(Action::Tool { name: format!("{tool} (by a deny rule; gemini does not say which call)") })
     }
 
-    fn sizes_each_request(&self) -> bool {
-        true
+    /// It sends one at the end of each of the agent's own requests.
+    fn context_size(&mut self, tokens: u64, _: Option<f64>) -> Option<Update> {
+        let Some(usage) = self.latest.take() else {
+            self.uncounted_tokens = total([self.uncounted_tokens, Some(tokens)]);
+            return None;
+        };
+        self.counted.add(usage);
+        Some(Update::Spent(usage))
     }
 
     /// It may route a prompt to another model, or fall back to one.
@@ -129,7 +157,9 @@ impl Dialect for Speech {
     /// It counts its model's thoughts apart from the output, although they are paid for as output.
     fn usage(&mut self, reported: Tokens) -> Usage {
         let output_tokens = total([reported.output_tokens, reported.thought_tokens]);
-        Usage { billing: self.billing, output_tokens, ..reported.usage() }
+        let whole = Usage { billing: self.billing, output_tokens, ..reported.usage() };
+        let rest = whole.tokens_since(&std::mem::take(&mut self.counted));
+        Usage { input_tokens: rest.input_tokens.or(self.uncounted_tokens.take()), ..rest }
     }
 }
 

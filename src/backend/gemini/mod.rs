@@ -83,6 +83,15 @@ impl Driver for Gemini {
         program.env.set("GEMINI_CLI_NO_RELAUNCH", "true");
     }
 
+    /// Under these names it chooses a model for each prompt, and says which only afterwards.
+    fn priced_like(&self, _: &Launch, model: &str) -> Option<&'static str> {
+        match model {
+            "flash" | "flash-lite" => Some("gemini-3.5-flash"),
+            _ => (model.is_empty() || model == "pro" || model.starts_with("auto"))
+                .then_some("gemini-3.1-pro-preview"),
+        }
+    }
+
     fn provided(&self, launch: &Launch) -> Provided {
         let user = user_folder(launch);
         let skills = [user.join("skills"), user.join("extensions"), launch.shared_skills()];
@@ -113,6 +122,11 @@ impl Driver for Gemini {
         survey.value(policy::projects_denials(launch, &user.join("policies")));
         survey.file(&user.join("google_accounts.json"));
         survey
+    }
+
+    /// With arguments of the user's own it may run elsewhere, out of our sight.
+    fn meters_each_request(&self, backend: &Backend) -> bool {
+        backend.settings.args.is_none()
     }
 
     fn seam(&self, _: &Protection) -> Option<&'static Seam> {

@@ -16,11 +16,12 @@ if (options !== undefined) {
   let isUnderWay = false;
   JSON.parse = (text, reviver) => {
     const value = parse(text, reviver);
-    const candidate = (value?.response ?? value)?.candidates?.[0];
+    const piece = value?.response ?? value;
+    const candidate = piece?.candidates?.[0];
     const hasBegun = !isUnderWay && candidate?.content?.parts?.some?.((part) => part.text);
     if (candidate?.finishReason || hasBegun) {
       isUnderWay = !candidate.finishReason;
-      const params = { reason: candidate.finishReason ?? "NOT_YET" };
+      const params = { reason: candidate.finishReason ?? "NOT_YET", usage: piece.usageMetadata };
       write(`${JSON.stringify({ jsonrpc: "2.0", method: "_understudy/finish", params })}\n`);
     }
     return value;

@@ -10,7 +10,7 @@ use super::{hook, settings};
 use crate::backend::acp::{Chunk, Dialect, ToolCall, Wanted};
 use crate::backend::reading::{Update, total};
 use crate::backend::{Answer, Launch, diagnose, instructions};
-use crate::domain::{Action, Event, Failure, Usage};
+use crate::domain::{Action, Cached, Event, Failure, Usage};
 
 /// It has no width, and keeps an `@` from naming a file.
 const WORD_JOINER: char = '\u{2060}';
@@ -134,6 +134,7 @@ impl Dialect for Speech {
                 vec![Update::Spent(Usage {
                     input_tokens,
                     output_tokens: tokens.output_tokens,
+                    cached: Cached::new(tokens.cache_read_input_tokens, tokens.cache_creation_input_tokens),
                     ..Usage::default()
                 })]
             }

@@ -9,7 +9,7 @@ use async_trait::async_trait;
 
 use self::dialect::Speech;
 use super::acp::{self, Client};
-use super::{Conversation, Driver, FailedPrompt, Launch, Profile, Reporting, Vendors, search};
+use super::{Backend, Conversation, Driver, FailedPrompt, Launch, Profile, Reporting, Vendors, search};
 use crate::domain::Failure;
 use crate::policy::{Files, Provided};
 use crate::process;
@@ -64,6 +64,10 @@ impl Driver for Grok {
         ];
         let saved_output = Files::InFoldersNamed { root: home.join("sessions"), name: "terminal" };
         Provided::of(skills.map(Files::SkillsBelow).into_iter().chain([saved_output]))
+    }
+
+    fn meters_each_request(&self, _: &Backend) -> bool {
+        true
     }
 
     fn seam(&self, _: &Protection) -> Option<&'static Seam> {

@@ -1,18 +1,22 @@
 //! What opencode's ACP messages mean.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 
 use async_trait::async_trait;
 use serde::Deserialize;
 
 use super::record::{self, Api};
-use crate::backend::acp::{Dialect, Tokens, ToolCall, ToolCallUpdateFields};
+use crate::backend::acp::{Dialect, Tokens, ToolCall, ToolCallUpdateFields, only_usage};
 use crate::backend::reading::Update;
 use crate::backend::{Launch, diagnose, instructions};
 use crate::domain::{Action, Event, Failure, Reason, Usage};
 
+#[derive(Default)]
 pub struct Speech {
     pub api: Option<Api>,
+    /// The replies whose usage has been reported.
+    pub counted: HashSet<String>,
     /// Whether the user has chosen a model or signed in to the service of opencode's makers.
     pub may_use_makers_service: bool,
 }
@@ -63,10 +67,22 @@ impl Dialect for Speech {
         Usage::default()
     }
 
+    /// Its record has the cost of each request.
+    fn context_size(&mut self, _: u64, cost_so_far: Option<f64>) -> Option<Update> {
+        cost_so_far.filter(|_| self.api.is_none()).map(Update::CostSoFar)
+    }
+
+    async fn usage_so_far(&mut self, session: &str) -> Vec<Update> {
+        only_usage(self.review(session).await)
+    }
+
     async fn review(&mut self, session: &str) -> Vec<Update> {
         let Some(api) = &self.api else { return Vec::new() };
         match api.latest_exchange(session).await {
-            Ok(messages) => record::read(&messages),
+            Ok(messages) => record::usage(&messages, &mut self.counted)
+                .into_iter()
+                .chain(record::answer(&messages))
+                .collect(),
             Err(error) => {
                 let text = format!(
                     "opencode's record of the turn cannot be read ({error}), so its answer may not be whole."
@@ -84,9 +100,6 @@ mod tests {
 
     #[test]
     fn a_recorded_turn_gives_its_calls_its_words_and_its_tokens() {
-        assert_eq!(
-            assert_reads_calls(Speech { api: None, may_use_makers_service: false }, "opencode"),
-            (None, None)
-        );
+        assert_eq!(assert_reads_calls(Speech::default(), "opencode"), (None, None));
     }
 }

@@ -15,7 +15,7 @@ use self::dialect::Speech;
 use self::record::Api;
 use super::acp::{self, Client};
 use super::survey::{merge, parse_json, read_json};
-use super::{Confinement, Conversation, Driver, FailedPrompt, Launch, Profile, instructions};
+use super::{Backend, Confinement, Conversation, Driver, FailedPrompt, Launch, Profile, instructions};
 use crate::domain::text::quoted;
 use crate::domain::{Failure, ToolKind, random_password};
 use crate::policy::{Files, Provided};
@@ -51,6 +51,11 @@ static SEAM: Seam = Seam {
 impl Driver for Opencode {
     fn profile(&self) -> &Profile {
         &PROFILE
+    }
+
+    /// With arguments of the user's own it may run elsewhere, out of our sight.
+    fn meters_each_request(&self, backend: &Backend) -> bool {
+        backend.settings.args.is_none()
     }
 
     fn seam(&self, _: &Protection) -> Option<&'static Seam> {
@@ -123,7 +128,8 @@ impl Driver for Opencode {
             .transpose()?;
         program.env.set("OPENCODE_CONFIG_CONTENT", config.to_string());
         let may_use_makers_service = has_chosen_model(&launch, &users) || has_makers_key(&launch);
-        Client::start(Speech { api, may_use_makers_service }, program, launch, resume).await
+        Client::start(Speech { api, may_use_makers_service, ..Speech::default() }, program, launch, resume)
+            .await
     }
 }
 

@@ -3,6 +3,7 @@
 //! Over ACP, a reply that broke off runs into the one that replaces it, a reply at the output limit ends like any
 //! other, and the words that follow a compaction look like the answer.
 
+use std::collections::HashSet;
 use std::error::Error;
 use std::net::{Ipv4Addr, TcpListener};
 use std::time::Duration;
@@ -16,7 +17,7 @@ use serde::Deserialize;
 
 use crate::backend::reading::{Update, or_default};
 use crate::backend::{Answer, diagnose};
-use crate::domain::{Event, Failure, Usage};
+use crate::domain::{Cached, Event, Failure, Usage};
 use crate::process::Program;
 
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -37,6 +38,8 @@ pub struct Message {
 enum Info {
     User {},
     Assistant {
+        id: String,
+        cost: Option<f64>,
         finish: Option<String>,
         /// Whether it is the summary that a compaction asked for.
         #[serde(default)]
@@ -117,9 +120,15 @@ impl Api {
     }
 }
 
-/// What the messages that follow a prompt tell of its usage and its answer.
-pub fn read(messages: &[Message]) -> Vec<Update> {
-    let mut updates: Vec<_> = messages.iter().filter_map(Message::usage).map(Update::Spent).collect();
+/// What the replies have used that are not in `counted`, to which they are added.
+pub fn usage(messages: &[Message], counted: &mut HashSet<String>) -> Vec<Update> {
+    let new = messages.iter().filter_map(Message::usage).filter(|(id, _)| counted.insert((*id).to_owned()));
+    new.map(|(_, usage)| Update::Spent(usage)).collect()
+}
+
+/// What the messages that follow a prompt tell of its answer.
+pub fn answer(messages: &[Message]) -> Vec<Update> {
+    let mut updates = Vec::new();
     let after_last_call = messages.rsplit(Message::has_call).next().unwrap_or_default();
     let mut replies = after_last_call.iter().filter(|message| message.finish().is_some());
     // After a compaction it has the model go on, even if that had finished.
@@ -165,15 +174,19 @@ impl Message {
             .collect()
     }
 
-    fn usage(&self) -> Option<Usage> {
-        let Info::Assistant { tokens: Tokens { input, output, reasoning, cache }, .. } = &self.info else {
+    /// With the reply's id. `None` until it has ended.
+    fn usage(&self) -> Option<(&str, Usage)> {
+        let Info::Assistant { id, cost, tokens: Tokens { input, output, reasoning, cache }, .. } = &self.info
+        else {
             return None;
         };
-        let input_tokens = Some(input + cache.read + cache.write).filter(|count| *count > 0)?;
-        Some(Usage {
-            input_tokens: Some(input_tokens),
+        let usage = Usage {
+            input_tokens: Some(Some(input + cache.read + cache.write).filter(|count| *count > 0)?),
             output_tokens: Some(output + reasoning),
+            cost_usd: *cost,
+            cached: Cached { read: cache.read, written: cache.write },
             ..Usage::default()
-        })
+        };
+        Some((id, usage))
     }
 }

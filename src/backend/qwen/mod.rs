@@ -8,7 +8,7 @@ use async_trait::async_trait;
 
 use self::dialect::Speech;
 use super::acp::{self, Client};
-use super::{Confinement, Conversation, Driver, FailedPrompt, Launch, Profile, search};
+use super::{Backend, Confinement, Conversation, Driver, FailedPrompt, Launch, Profile, search};
 use crate::domain::{Failure, ToolKind};
 use crate::policy::{Files, Provided};
 use crate::sandbox::{Protection, Seam};
@@ -42,6 +42,10 @@ impl Driver for Qwen {
         let saved_output = Files::WithExtension { root: home.join("tmp"), extension: "output" };
         let files = skills.map(Files::SkillsBelow).into_iter().chain([saved_output]);
         Provided { tools: vec![dialect::SKILL.to_owned()], ..Provided::of(files) }
+    }
+
+    fn meters_each_request(&self, _: &Backend) -> bool {
+        true
     }
 
     fn seam(&self, _: &Protection) -> Option<&'static Seam> {

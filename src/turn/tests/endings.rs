@@ -60,11 +60,11 @@ fn a_fallback_that_changes_files_and_fails_is_an_error_that_keeps_the_failed_che
 
 #[test]
 fn an_answer_outlives_a_fallback_that_runs_out_of_time_and_all_attempts_are_paid_for() {
-    let spent = |usd| Input::Spent(Usage { cost_usd: Some(usd), ..Usage::default() });
+    let spent = |usd| Input::Event(Event::Usage(Usage { cost_usd: Some(usd), ..Usage::default() }));
     let model =
         |name: &str| Input::Event(Event::Opened { backend_session_id: None, model: Some(name.to_owned()) });
     let mut run = Run::working(checked(task(&["a", "b"])));
-    run.feed([model("a-1"), spent(1.0), answer("a's"), check(false), model("b-1"), spent(0.5)]).skip();
+    run.feed([model("a-1"), spent(1.0), answer("a's"), check(false), model("b-1"), spent(1.5)]).skip();
     assert_eq!(run.summary(), "a: check_failed: a's");
     assert_eq!((run.outcome().model.as_deref(), run.outcome().usage.cost_usd), (Some("a-1"), Some(1.5)));
     assert_eq!(run.ended().unwrap().answered_by, Some(0));

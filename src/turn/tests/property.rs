@@ -42,7 +42,7 @@ fn random_input(random: &mut Rng, backends: usize) -> Input {
         16 => command(&id),
         17 => Input::Event(Event::Finished { id, ok: true }),
         18 => Input::Event(Event::Denied { action: Action::Tool { name: id } }),
-        19 => Input::Spent(Usage { input_tokens: Some(1), ..Usage::default() }),
+        19 => Input::Event(Event::Usage(Usage { input_tokens: Some(random.u64(..9)), ..Usage::default() })),
         20 => question(&id),
         21 => Input::Answered { question: id, reply: Reply::Allow },
         22 if random.u8(..8) == 0 => stop(),
@@ -78,7 +78,7 @@ fn play(seed: u64) -> Option<EndReason> {
                 end_by = now + Duration::from_millis(task.timeout_ms) + CLOSING_GRACE
             }
             Input::Stop(_) => end_by = end_by.min(now + CLOSING_GRACE),
-            Input::Spent(_) => tokens = Some(tokens.unwrap_or(0) + 1),
+            Input::Event(Event::Usage(total)) => tokens = total.input_tokens,
             Input::Answered { question, .. } if open.is_none_or(|open| open.id != question) => {
                 assert_eq!(new, [], "seed {seed}: an answer reached another question")
             }

@@ -56,6 +56,7 @@ impl Exchange<'_, '_> {
         } else if let Some(Resume { id, model, .. }) = resume.clone() {
             self.supervisor.emit(Event::Opened { backend_session_id: Some(id), model });
         }
+        self.supervisor.check_budgets()?;
         if resume.is_none() && self.assignment.number > 1 {
             let name = &self.backend.launch.backend.name;
             self.note(format!(

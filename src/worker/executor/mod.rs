@@ -31,6 +31,7 @@ use crate::config::Config;
 use crate::domain::{Reply, Timestamp};
 use crate::policy::Masker;
 use crate::process::{self, tree};
+use crate::spending::{Meter, Payer};
 use crate::turn::{Closing, Input, Work};
 
 /// A backend that is further ahead of the keeper than this waits, and so costs no memory.
@@ -79,6 +80,18 @@ struct Turn {
     work: mpsc::UnboundedReceiver<Work>,
     reporter: Reporter,
     scans: CancellationToken,
+}
+
+impl Assignment {
+    pub fn meter(&self) -> Meter {
+        let Submission { task, session, shared_budget, .. } = &*self.submission;
+        let payer = Payer {
+            backend: task.engine.backend.clone(),
+            agent: session.agent_name().map(str::to_owned),
+            folder: session.workspace.clone(),
+        };
+        Meter::new(&self.config, payer, task.budget, shared_budget.clone())
+    }
 }
 
 impl Executor {

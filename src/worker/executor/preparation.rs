@@ -66,6 +66,7 @@ async fn take_steps(
     stop: &CancellationToken,
 ) -> Result<(Prepared, Option<Tracking>), Failure> {
     let config = &assignment.config;
+    assignment.meter().check()?;
     Store::link_from_project(config);
     if workspace::has_interrupted(config) {
         let config = config.clone();

@@ -5,6 +5,7 @@ mod guard;
 mod memory;
 mod message;
 mod permission;
+mod purse;
 
 use std::cell::{Cell, RefCell};
 use std::path::PathBuf;
@@ -21,6 +22,7 @@ use self::guard::{Guard, Terms};
 use self::memory::BackendMemory;
 pub use self::message::MAX_ANSWER_BYTES;
 use self::message::{FinalMessage, Message};
+use self::purse::Purse;
 use super::Assignment;
 use super::check::Check;
 use super::preparation::{Candidate, Prepared};
@@ -29,7 +31,8 @@ use super::worktree::await_delivery;
 use crate::backend::{Reporting, Turn};
 use crate::domain::text::head;
 use crate::domain::{
-    Action, Audience, Blocked, Event, Failure, Outlook, Permission, Reason, Reply, Timestamp, Usage,
+    Action, Audience, Blocked, Event, Failure, Outlook, Permission, QuotaWindow, Reason, Reply, Timestamp,
+    Usage,
 };
 use crate::policy::{self, HIDDEN, Leave, Rules, Verdict};
 use crate::sandbox::{Finding, Protection, words};
@@ -54,6 +57,7 @@ pub struct Supervisor<'a> {
     calls: RefCell<Calls<'a>>,
     message: RefCell<Message>,
     memory: RefCell<BackendMemory<'a>>,
+    purse: Purse<'a>,
     has_model_replied: Cell<bool>,
     /// Whether the model has made a call for the latest message.
     has_acted: Cell<bool>,
@@ -82,6 +86,7 @@ impl<'a> Supervisor<'a> {
             calls: RefCell::new(Calls::new(reporter, tracking)),
             message: RefCell::default(),
             memory: RefCell::new(BackendMemory::new(&assignment.session, &first.launch.backend.name)),
+            purse: Purse::new(reporter, assignment.meter()),
             has_model_replied: Cell::new(false),
             has_acted: Cell::new(false),
             may_have_committed: Cell::new(false),
@@ -96,6 +101,7 @@ impl<'a> Supervisor<'a> {
     /// This backend has the task from now on.
     pub fn watch_backend(&self, backend: &'a Candidate) {
         self.replace_guard(terms_of(backend));
+        self.purse.begin_attempt(&backend.launch);
         self.backend.set(backend);
         self.memory.replace(BackendMemory::new(&self.assignment.session, &backend.launch.backend.name));
         self.has_model_replied.set(false);
@@ -150,6 +156,10 @@ impl<'a> Supervisor<'a> {
     pub fn text_so_far(&self) -> String {
         self.end_message(String::new());
         self.message.borrow().latest().to_owned()
+    }
+
+    pub fn check_budgets(&self) -> Result<(), Failure> {
+        self.purse.check(&self.backend().launch)
     }
 
     pub fn has_acted(&self) -> bool {
@@ -334,6 +344,7 @@ impl Turn for Supervisor<'_> {
                 if !self.has_model_replied.get() {
                     self.note_reply();
                 }
+                self.purse.note_words();
                 self.message.borrow_mut().push(&text);
                 // The keeper needs to know only that the model is speaking.
                 self.reporter.event(Event::Text { text: String::new() });
@@ -343,17 +354,24 @@ impl Turn for Supervisor<'_> {
                 if !self.has_model_replied.get() && !text.is_empty() {
                     self.note_reply();
                 }
+                if !text.is_empty() {
+                    self.purse.note_words();
+                }
                 self.end_message(text);
             }
             Event::Opened { backend_session_id, model } => {
                 let stored =
                     self.memory.borrow_mut().note_opened(backend_session_id.as_ref(), model.as_ref());
                 self.reporter.note_if_unstored("The conversation's id", stored);
+                if model.is_some() {
+                    self.purse.note_model(&self.backend().launch, model.as_deref());
+                }
                 self.reporter.event(Event::Opened { backend_session_id, model });
             }
             Event::Started { id, action } => {
                 if id != CHECK_ID {
                     self.has_acted.set(true);
+                    self.purse.note_call();
                     self.note_reply();
                 }
                 self.end_message(String::new());
@@ -377,7 +395,24 @@ impl Turn for Supervisor<'_> {
     }
 
     fn spent(&self, usage: Usage) {
-        self.reporter.send(Input::Spent(usage));
+        self.purse.add(usage);
+    }
+
+    fn has_budget(&self) -> bool {
+        self.purse.has_limit()
+    }
+
+    fn spent_unknown(&self) {
+        if self.purse.has_limit() {
+            let cause =
+                "The budget cannot be held, because the endpoint does not say how many tokens it uses.";
+            self.purse
+                .forbid_requests(Failure::invalid(cause, "Leave the budget out, or use another `backend`."));
+        }
+    }
+
+    fn quota(&self, windows: Vec<QuotaWindow>) {
+        self.backend().account.note_quota(windows);
     }
 
     fn cost_so_far(&self, total_usd: f64) {
@@ -394,6 +429,10 @@ impl Turn for Supervisor<'_> {
     }
 
     async fn permit(&self, action: &Action) -> Result<(), String> {
+        // Any reply would have the backend ask its model again before the stop arrives.
+        if self.purse.note_call() {
+            return std::future::pending().await;
+        }
         let needs_dependencies = match action {
             Action::Read { path } | Action::Edit { path } => {
                 self.delivery.covers(&self.rules().root().join(path))

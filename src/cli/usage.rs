@@ -1,0 +1,61 @@
+use clap::Args;
+
+use super::output::{Tone, cost};
+use super::{Exit, Terminal};
+use crate::config::Dollars;
+use crate::spending::{self, Summary, Total};
+
+/// Show the tokens and the cost by day, backend, agent and folder
+#[derive(Args)]
+pub struct Usage {
+    /// A date such as 2027-01-31, a span such as 7d, or today
+    #[arg(long, default_value = "30d")]
+    since: String,
+}
+
+impl Usage {
+    pub fn run(self, Terminal { sessions, output }: &Terminal) -> Exit {
+        let config = sessions.config()?;
+        let summary = Summary::since(spending::first_day(&self.since)?, &config)?;
+        output.json_or(&summary, || {
+            if summary.days.is_empty() {
+                return output.aside(Tone::Plain, &format!("Nothing has been used since {}.", summary.since));
+            }
+            let groups = [
+                ("DAY", &summary.days),
+                ("BACKEND", &summary.backends),
+                ("AGENT", &summary.agents),
+                ("FOLDER", &summary.folders),
+            ];
+            for (title, group) in groups {
+                let rows = group.iter().map(|(name, total)| {
+                    (
+                        Tone::Plain,
+                        [
+                            name.clone(),
+                            total.input_tokens.to_string(),
+                            total.output_tokens.to_string(),
+                            cost_of(total),
+                        ],
+                    )
+                });
+                output.table([title, "INPUT", "OUTPUT", "COST"], rows);
+                output.exact("\n");
+            }
+            output.line(Tone::Strong, &format!("Since {}: {}", summary.since, cost_of(&summary.total)));
+            if let Some(Dollars(limit)) = config.settings.daily_budget_usd {
+                output.line(Tone::Plain, &format!("The daily budget is {}.", cost(limit)));
+            }
+        });
+        Ok(0)
+    }
+}
+
+fn cost_of(total: &Total) -> String {
+    let Some(usd) = total.cost_usd else { return "no price".to_owned() };
+    let about = if total.estimated { "about " } else { "" };
+    match total.unpriced_tokens {
+        ..=0 => format!("{about}{}", cost(usd)),
+        tokens => format!("{about}{}, and {tokens} tokens with no price", cost(usd)),
+    }
+}

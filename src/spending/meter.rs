@@ -1,0 +1,204 @@
+//! Counting one turn's spending, and holding it to its budgets.
+
+use std::io;
+
+use super::log::{self, Line, Payer, SharedBudget, Tally};
+use super::prices;
+use crate::config::{Config, Dollars, Price};
+use crate::domain::{Budget, Failure, Spender, Usage};
+
+pub struct Meter {
+    config: Config,
+    payer: Payer,
+    budget: Budget,
+    shared: Option<(SharedBudget, Tally)>,
+    today: Tally,
+    /// What the turn's earlier backends have used.
+    earlier: Counted,
+    current: Attempt,
+    /// What the log has been told.
+    logged: Counted,
+}
+
+/// The names under which a price is looked for, each list in order.
+#[derive(Debug, Default)]
+pub struct Pricing {
+    /// Only a price of the user's own counts for these.
+    pub names: Vec<String>,
+    /// The table's counts too.
+    pub listed_names: Vec<String>,
+}
+
+/// One backend's part of the turn.
+#[derive(Default)]
+struct Attempt {
+    /// With only the cost that the backend has given.
+    reported: Usage,
+    /// The tokens that no cost of the backend's covers yet.
+    uncovered: Usage,
+    model: Option<String>,
+    price: Option<Price>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Counted {
+    usage: Usage,
+    estimated_usd: f64,
+    unpriced_tokens: u64,
+}
+
+impl Meter {
+    pub fn new(config: &Config, payer: Payer, budget: Budget, shared: Option<SharedBudget>) -> Self {
+        Self {
+            shared: shared.map(|shared| (shared.clone(), Tally::of(shared.file(config)))),
+            today: Tally::of(log::file_of(log::today(), config)),
+            config: config.clone(),
+            payer,
+            budget,
+            earlier: Counted::default(),
+            current: Attempt::default(),
+            logged: Counted::default(),
+        }
+    }
+
+    pub fn begin_attempt(&mut self, backend: &str) {
+        self.earlier = self.counted();
+        self.current = Attempt::default();
+        backend.clone_into(&mut self.payer.backend);
+    }
+
+    /// A model with no price leaves the last price in place, as it is most often that one under a gateway's name.
+    pub fn price_by(&mut self, Pricing { names, listed_names }: Pricing) {
+        let users = names.iter().find_map(|name| prices::users(name, &self.config));
+        let price = users.or_else(|| listed_names.iter().find_map(|name| prices::of(name, &self.config)));
+        self.current.price = price.or(self.current.price);
+        self.current.model = names.into_iter().next().or(self.current.model.take());
+    }
+
+    /// A cost covers all the tokens so far. A backend that has only ever said 0 does not know the price.
+    pub fn add(&mut self, usage: Usage) {
+        let Attempt { reported, uncovered, .. } = &mut self.current;
+        reported.add(usage);
+        uncovered.add(usage);
+        reported.cost_usd = reported.cost_usd.filter(|usd| *usd > 0.0);
+        if usage.cost_usd.is_some() && reported.cost_usd.is_some() {
+            *uncovered = Usage::default();
+        }
+    }
+
+    /// Of the whole turn.
+    pub fn total(&self) -> Usage {
+        self.counted().usage
+    }
+
+    /// Appends what has changed to the logs.
+    pub fn record(&mut self) -> io::Result<()> {
+        let (now, before) = (self.counted(), self.logged);
+        let added_usd = now.usage.cost_usd.map(|usd| usd - before.usage.cost_usd.unwrap_or_default());
+        let line = Line {
+            payer: self.payer.clone(),
+            usage: Usage { cost_usd: added_usd, ..now.usage.tokens_since(&before.usage) },
+            estimated_usd: now.estimated_usd - before.estimated_usd,
+            unpriced_tokens: now.unpriced_tokens.wrapping_sub(before.unpriced_tokens).cast_signed(),
+        };
+        if line.usage.tokens() == 0 && added_usd.unwrap_or_default() == 0.0 && line.estimated_usd == 0.0 {
+            return Ok(());
+        }
+        self.logged = now;
+        self.shared.iter().try_for_each(|(_, tally)| line.append_to(&tally.file))?;
+        line.append_to(&log::file_of(log::today(), &self.config))
+    }
+
+    pub fn has_limit(&self) -> bool {
+        self.limits().any(|budget| !budget.is_unlimited())
+    }
+
+    /// Fails once any of the turn's budgets is spent.
+    pub fn check(&mut self) -> Result<(), Failure> {
+        let unreadable = Failure::cannot("read what has been spent");
+        self.budget.check(&self.total(), Spender::Turn)?;
+        if let Some((shared, tally)) = &mut self.shared {
+            shared.budget.check(&tally.total().map_err(&unreadable)?, shared.spender)?;
+        }
+        let daily = self.daily_budget();
+        if daily.is_unlimited() {
+            return Ok(());
+        }
+        let file = log::file_of(log::today(), &self.config);
+        if self.today.file != file {
+            self.today = Tally::of(file);
+        }
+        daily.check(&self.today.total().map_err(&unreadable)?, Spender::Day)
+    }
+
+    /// Fails if there is a limit in dollars, and nothing to work them out from.
+    pub fn check_price(&self) -> Result<(), Failure> {
+        if self.current.price.is_some() || self.limits().all(|budget| budget.usd.is_none()) {
+            return Ok(());
+        }
+        let (backend, file) = (&self.payer.backend, self.config.path.display());
+        Err(match &self.current.model {
+            Some(model) => Failure::invalid(
+                format!("A budget in dollars cannot be held, because the price of {model} is not known."),
+                format!(
+                    "Use budget_tokens, or add [prices.{model:?}] to {file}, with `input` and `output` in dollars for a million tokens."
+                ),
+            ),
+            None => Failure::invalid(
+                format!(
+                    "A budget in dollars cannot be held, because {backend} does not say which model it will use."
+                ),
+                "Name the `model`, or use budget_tokens.",
+            ),
+        })
+    }
+
+    fn daily_budget(&self) -> Budget {
+        Budget { usd: self.config.settings.daily_budget_usd.map(|Dollars(usd)| usd), tokens: None }
+    }
+
+    fn limits(&self) -> impl Iterator<Item = Budget> {
+        [self.budget, self.daily_budget()]
+            .into_iter()
+            .chain(self.shared.as_ref().map(|(shared, _)| shared.budget))
+    }
+
+    fn counted(&self) -> Counted {
+        let (Attempt { reported, uncovered, price, .. }, mut counted) = (&self.current, self.earlier);
+        counted.usage.add(*reported);
+        match price {
+            _ if uncovered.tokens() == 0 => {}
+            Some(price) => {
+                let usd = prices::cost(uncovered, price);
+                counted.usage.add(Usage { cost_usd: Some(usd), estimated: true, ..Usage::default() });
+                counted.estimated_usd += usd;
+            }
+            None => counted.unpriced_tokens = counted.unpriced_tokens.saturating_add(uncovered.tokens()),
+        }
+        counted
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Env;
+
+    #[test]
+    fn the_backends_own_cost_replaces_the_estimate_and_a_cost_of_nothing_does_not() {
+        let home = tempfile::tempdir().unwrap();
+        let config = Config::load(&Env::new([("UNDERSTUDY_HOME", home.path())], home.path().into())).unwrap();
+        let mut meter = Meter::new(&config, Payer::default(), Budget::default(), None);
+        meter.price_by(Pricing { listed_names: vec!["claude-sonnet-4-6".into()], ..Pricing::default() });
+        let mut after = |tokens, cost_usd| {
+            meter.add(Usage { input_tokens: Some(tokens), cost_usd, ..Usage::default() });
+            meter.record().unwrap();
+            assert_eq!(meter.today.total().unwrap().cost_usd, meter.total().cost_usd);
+            (meter.total().cost_usd.unwrap(), meter.total().estimated)
+        };
+        assert_eq!(after(1_000_000, Some(0.0)), (3.0, true));
+        assert_eq!(after(1_000_000, None), (6.0, true));
+        assert_eq!(after(0, Some(2.5)), (2.5, false));
+        assert_eq!(after(1_000_000, None), (5.5, true));
+    }
+}

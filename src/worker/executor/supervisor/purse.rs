@@ -1,0 +1,108 @@
+//! Reporting what a turn uses, and stopping it when a budget is spent.
+//!
+//! A reply that passes the budget may be the answer, which is then kept. So the turn is stopped only once its model makes
+//! a call, since that would lead to another request.
+
+use std::cell::{Cell, RefCell};
+
+use super::super::reporter::Reporter;
+use crate::backend::Launch;
+use crate::domain::{Event, Failure, Usage};
+use crate::spending::Meter;
+use crate::turn::Input;
+
+pub struct Purse<'a> {
+    reporter: &'a Reporter,
+    meter: RefCell<Meter>,
+    reported: Cell<Usage>,
+    /// Why no further request may be made.
+    obstacle: RefCell<Option<Failure>>,
+    /// Whether the model has made a call since it last spoke.
+    is_calling: Cell<bool>,
+    has_stopped: Cell<bool>,
+}
+
+impl<'a> Purse<'a> {
+    pub fn new(reporter: &'a Reporter, meter: Meter) -> Self {
+        Self {
+            reporter,
+            meter: RefCell::new(meter),
+            reported: Cell::default(),
+            obstacle: RefCell::default(),
+            is_calling: Cell::new(false),
+            has_stopped: Cell::new(false),
+        }
+    }
+
+    pub fn begin_attempt(&self, launch: &Launch) {
+        self.meter.borrow_mut().begin_attempt(&launch.backend.name);
+        self.note_model(launch, launch.model.as_deref());
+    }
+
+    pub fn note_model(&self, launch: &Launch, model: Option<&str>) {
+        self.meter.borrow_mut().price_by(launch.pricing(model));
+        self.report();
+    }
+
+    pub fn has_limit(&self) -> bool {
+        self.meter.borrow().has_limit()
+    }
+
+    /// For a backend that is about to be given a prompt.
+    pub fn check(&self, launch: &Launch) -> Result<(), Failure> {
+        self.is_calling.set(false);
+        let mut meter = self.meter.borrow_mut();
+        if meter.has_limit() {
+            launch.backend.check_metering()?;
+        }
+        meter.check_price().and_then(|()| meter.check())
+    }
+
+    pub fn add(&self, usage: Usage) {
+        self.meter.borrow_mut().add(usage);
+        self.report();
+        let checked = self.meter.borrow_mut().check();
+        if let Err(failure) = checked {
+            self.forbid_requests(failure);
+        }
+    }
+
+    pub fn forbid_requests(&self, why: Failure) {
+        self.obstacle.borrow_mut().get_or_insert(why);
+        self.stop_if_going_on();
+    }
+
+    pub fn note_words(&self) {
+        self.is_calling.set(false);
+    }
+
+    /// Returns whether the turn has been stopped for it.
+    pub fn note_call(&self) -> bool {
+        self.is_calling.set(true);
+        self.stop_if_going_on();
+        self.has_stopped.get()
+    }
+
+    fn stop_if_going_on(&self) {
+        let obstacle =
+            self.obstacle.borrow().clone().filter(|_| self.is_calling.get() && !self.has_stopped.get());
+        if let Some(failure) = obstacle {
+            self.has_stopped.set(true);
+            self.reporter.send(Input::Stop(failure));
+        }
+    }
+
+    fn report(&self) {
+        let total = self.meter.borrow().total();
+        if self.reported.replace(total) == total {
+            return;
+        }
+        self.reporter.event(Event::Usage(total));
+        let recorded = self.meter.borrow_mut().record();
+        match recorded {
+            Err(error) if self.has_limit() => self
+                .forbid_requests(Failure::cannot("record what is spent, so a budget cannot be held")(error)),
+            recorded => self.reporter.note_if_unstored("The log of usage", recorded),
+        }
+    }
+}

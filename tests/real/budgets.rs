@@ -1,0 +1,48 @@
+//! Budgets, on what each CLI really reports.
+
+use crate::rig::*;
+use crate::support::model::{Request, play};
+use crate::support::*;
+
+conformance!([claude, gemini, codex, opencode, grok, qwen, openai]: a_turn_stops_at_its_budget_and_goes_on_with_more);
+conformance!([copilot, plain_claude]: a_budget_that_cannot_be_held_is_refused_before_any_request);
+
+/// Each request of the scripted model uses 18 tokens.
+fn a_turn_stops_at_its_budget_and_goes_on_with_more(rig: Rig) {
+    let mut server = rig.server();
+    let steps = ["a", "b", "c", "d", "e", "f"].map(|name| shell(format!("touch {name}")));
+    let reply = server.run(json!({"prompt": doing(steps), "budget_tokens": 40, "budget_usd": 5}));
+    assert_has(&reply, json!({"status": "error", "reason": "budget"}));
+    assert!(rig.has("a") && rig.has("b") && !rig.has("d"), "{reply:?}");
+    assert!(reply["usage"]["cost_usd"].as_f64() > Some(0.0), "{reply:?}");
+    // The third passes the budget. codex and opencode tell of a request only when they have begun the next.
+    let requests = rig.model.requests().iter().filter(|request| is_agents_request(&request.body)).count();
+    assert!(requests <= if matches!(rig.cli, Codex | Opencode) { 4 } else { 3 }, "{requests} requests");
+
+    let more = server
+        .run(json!({"session_id": reply.id(), "prompt": doing([shell("touch z")]), "budget_tokens": 1000}));
+    assert_has(&more, json!({"status": "success", "usage": {"input_tokens": 22, "output_tokens": 14}}));
+    assert_eq!(more["usage"]["estimated"] == true, rig.cli != Claude, "{more:?}");
+}
+
+fn a_budget_that_cannot_be_held_is_refused_before_any_request(rig: Rig) {
+    let reply = rig.server().run(json!({"prompt": "ping", "budget_tokens": 1000}));
+    assert_says(&reply["error"], "cannot be held");
+    assert!(rig.model.requests().is_empty());
+}
+
+#[test]
+fn what_codex_says_is_left_of_its_quota_is_listed() {
+    let model = Model::answering(|request: &Request| {
+        let mut response = play(request);
+        let limits = ["used-percent: 62", "window-minutes: 300", "reset-at: 4102444800"];
+        response.headers.extend(limits.map(|header| format!("x-codex-primary-{header}")));
+        response
+    });
+    let rig = Rig::on(Codex, model);
+    let mut server = rig.server();
+    server.run(json!({"prompt": "ping"}));
+    let left = "38% of 5h left until 2100-01-01T00:00:00Z";
+    assert_holds(&server.call("list_agents", json!({}))["backends"].to_string(), left);
+    assert_holds(&rig.cli(&["doctor"]).stdout, left);
+}
