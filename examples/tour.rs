@@ -1,4 +1,4 @@
-//! A delegation, its diff, a follow-up and an undo, with no account and no coding CLI.
+//! A delegation, its diff, a follow-up, an undo and a workflow, with no account and no coding CLI.
 //!
 //! `cargo run --example tour`
 
@@ -9,6 +9,7 @@ use support::{Client, Model, Reply, Sandbox, Value, json, model, script};
 
 const PROGRAM: &str = "def greet(name):\n    return \"Helo, \" + name\n";
 const TASK: &str = "The greeting has a typo. Find it and fix it.";
+const CHECK: &str = "grep Hello greet.py";
 const FOLLOW_UP: &str = "Now note that in a changelog, and push.";
 
 fn main() {
@@ -44,6 +45,16 @@ fn main() {
     assert_eq!((sandbox.read("greet.py").as_deref(), sandbox.read("CHANGELOG.md")), (Some(PROGRAM), None));
     println!("   The files are as they were.");
 
+    println!("\n5. Hand over the whole loop: run_workflow \"ship\", with the first task and a check");
+    let shipped =
+        server.call("run_workflow", json!({"name": "ship", "args": {"task": TASK, "check": CHECK}}));
+    assert!(!shipped.is_error, "{}", shipped.value);
+    for step in list(&shipped["steps"]) {
+        let check = if step["check_passed"] == true { ", check passed" } else { "" };
+        println!("   {:9} {}{check}", text(&step["label"]), text(&step["status"]));
+    }
+    list(&shipped["changes"]).for_each(|change| println!("   modified  {}", text(&change["path"])));
+
     println!("\nFor a real model, set OPENAI_BASE_URL (see docs/openai.md) or install a coding CLI.");
     server.close();
 }
@@ -76,7 +87,10 @@ fn scripted(request: &model::Request) -> model::Response {
         {"shell": "git push"},
         {"text": "I added the changelog, but was not allowed to push."},
     ]);
-    let body = request.body.to_string().replace(TASK, &script(fix)).replace(FOLLOW_UP, &script(note));
+    let verdict = json!([{"text": json!({"blocking": [], "minor": []}).to_string()}]);
+    let body = request.body.to_string();
+    let part = if body.contains("Review the attached change") { verdict } else { fix };
+    let body = body.replace(TASK, &script(part)).replace(FOLLOW_UP, &script(note));
     model::play(&model::Request { body: body.parse().expect("a script is plain letters"), ..request.clone() })
 }
 

@@ -28,4 +28,5 @@ mod turn;
 mod user_file;
 mod vault;
 pub mod worker;
+mod workflow;
 pub mod workspace;

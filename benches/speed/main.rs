@@ -2,7 +2,7 @@
 //! at two sizes. The model is scripted and instant, so these are overheads.
 //!
 //! `cargo bench --bench speed -- WORD` runs the parts whose name has that word: `launch`, `claude`,
-//! `codex`, `gemini`, `opencode`, `eight`, `scale`, `sandbox`, `worktrees`.
+//! `codex`, `gemini`, `opencode`, `eight`, `scale`, `sandbox`, `worktrees`, `workflows`.
 
 mod calls;
 #[cfg(unix)]
@@ -11,6 +11,7 @@ mod launch;
 mod scale;
 #[path = "../../tests/support/mod.rs"]
 mod support;
+mod workflows;
 #[cfg(unix)]
 mod worktrees;
 
@@ -29,6 +30,7 @@ fn main() {
         ("opencode", || calls::one_backend("opencode")),
         ("eight", calls::eight_at_once),
         ("scale", scale::run),
+        ("workflows", workflows::run),
         #[cfg(unix)]
         ("sandbox", confinement::run),
         #[cfg(unix)]

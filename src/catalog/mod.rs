@@ -14,6 +14,7 @@ use std::time::SystemTime;
 use serde::Serialize;
 
 use self::file::Loaded;
+pub use self::header::Document;
 use crate::config::Config;
 use crate::domain::text::one_line;
 use crate::domain::{Agent, Failure};
@@ -80,6 +81,22 @@ impl Catalog {
             Some(declared) => Self::lookup(config, workspace, declared),
             None => Self::load(config, workspace).find(name).cloned(),
         }
+    }
+
+    /// Workflows count on the built-in agents, even where `AGENTS_DIR` has replaced those.
+    pub fn lookup_for_workflow(
+        config: &Config,
+        workspace: Option<&Path>,
+        name: &str,
+    ) -> Result<Entry, Failure> {
+        Self::lookup(config, workspace, name).or_else(|failure| {
+            let mut built_in = Self::default();
+            built_in.add(file::load(&scan::Source::BuiltIn.scan(&mut Vec::new()), Some(name)));
+            // A file of the user's that does not load is not passed over.
+            let is_absent =
+                config.agent_dirs.is_some() && Self::load(config, workspace).named(name).is_none();
+            built_in.named(name).filter(|_| is_absent).unwrap_or(Err(failure)).cloned()
+        })
     }
 
     /// Up to `limit` names that [`Self::find`] accepts, from about as many files. A clash with a file

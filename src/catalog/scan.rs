@@ -102,7 +102,7 @@ impl Walk<'_> {
             let Ok(kind) = entry.file_type() else { continue };
             let path = entry.path();
             if kind.is_dir() || (kind.is_symlink() && path.is_dir()) {
-                if !listed(OTHER_FOLDERS, &name) {
+                if !listed(OTHER_FOLDERS, &name) && !path.ends_with(".agents/workflows") {
                     self.folder(&path, depth + 1);
                 }
             } else if let Some((stem, format)) = agent_file(&name) {

@@ -17,7 +17,9 @@ pub struct Agents {
 
 impl Agents {
     pub async fn run(self, Terminal { sessions, output }: &Terminal) -> Exit {
-        let overview = sessions.overview(self.cwd.as_deref(), sessions.env().cwd(), self.query).await?;
+        let overview =
+            crate::workflow::overview(sessions, self.cwd.as_deref(), sessions.env().cwd(), self.query)
+                .await?;
         output.json_or(&overview, || {
             let rows = overview.agents.iter().map(|agent| {
                 (Tone::Plain, [agent.name.clone(), agent.permission.to_string(), agent.description.clone()])
@@ -29,6 +31,11 @@ impl Agents {
                 .collect();
             if !ready.is_empty() {
                 output.aside(Tone::Quiet, &format!("backends: {}", ready.join(", ")));
+            }
+            let workflows: Vec<_> =
+                overview.workflows.iter().map(|workflow| workflow.name.as_str()).collect();
+            if !workflows.is_empty() {
+                output.aside(Tone::Quiet, &format!("workflows: {}", workflows.join(", ")));
             }
             for problem in &overview.problems {
                 output.aside(Tone::Warning, &format!("{}: {}", problem.path.display(), problem.message));

@@ -17,7 +17,7 @@ use crate::policy::{Masker, Rules};
 use crate::sandbox::Protection;
 use crate::session::workspace_for;
 use crate::store::Store;
-use crate::{files, process};
+use crate::{files, process, workflow};
 
 /// Check the configuration, backends, agent files and hosts, without spending a token
 ///
@@ -261,14 +261,16 @@ fn describe(backend: &Backend, Probe { program, version, login }: Probe, account
 }
 
 fn agents(config: &Config) -> Vec<Finding> {
-    let catalog = Catalog::load(config, workspace_for(None, config.env.cwd(), config).ok().as_deref());
+    let workspace = workspace_for(None, config.env.cwd(), config).ok();
+    let (catalog, (_, of_workflows)) =
+        (Catalog::load(config, workspace.as_deref()), workflow::list(config, workspace.as_deref()));
     let (all, own) =
         (catalog.entries().len(), catalog.entries().iter().filter(|entry| entry.path.is_some()).count());
     let loaded = match all {
         0 => Finding::new("loaded", Health::Warning, "none. Add a Markdown file to AGENTS_DIR, or unset it."),
         _ => Finding::new("loaded", Health::Ok, format!("{own} from files, {} built in", all - own)),
     };
-    let faults = catalog.problems().iter();
+    let faults = catalog.problems().iter().chain(&of_workflows);
     let faults =
         faults.map(|problem| Finding::new("file", Health::Problem, &problem.message).at(&problem.path));
     std::iter::once(loaded).chain(faults).collect()

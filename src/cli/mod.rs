@@ -18,6 +18,7 @@ mod stop;
 mod undo;
 mod usage;
 mod watch;
+mod workflow;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
@@ -45,6 +46,7 @@ const EXAMPLES: &str = "Examples:
   understudy install cursor
   understudy run code-reviewer \"Review my uncommitted changes\"
   understudy run implementer \"Add a --quiet flag\" --worktree --check \"cargo test\"
+  understudy workflow ship --arg task=\"Add a --quiet flag\" --arg check=\"cargo test\"
   understudy undo k3v9x2m7";
 
 #[derive(Subcommand)]
@@ -52,6 +54,7 @@ enum Command {
     /// Serve MCP on stdin and stdout (the default)
     Serve,
     Run(Box<run::Run>),
+    Workflow(Box<workflow::Workflow>),
     Agents(agents::Agents),
     Sessions(sessions::List),
     Show(show::Show),
@@ -70,7 +73,11 @@ enum Command {
         shell: clap_complete::Shell,
     },
     #[command(name = tree::WORKER_ARGUMENT, hide = true)]
-    Worker,
+    Worker {
+        /// It is only there to be seen in the list of processes.
+        #[arg(long = &tree::RUN_FLAG[2..])]
+        is_run: bool,
+    },
 }
 
 /// What every command works with.
@@ -104,7 +111,7 @@ pub fn main() -> u8 {
     let code = runtime.block_on(async {
         process::ignore_file_size_signal();
         let terminal = Terminal { sessions: Sessions::new(env, Front::Terminal), output };
-        if !matches!(command, Command::Serve | Command::Worker) {
+        if !matches!(command, Command::Serve | Command::Worker { .. }) {
             terminal
                 .sessions
                 .recover()
@@ -127,9 +134,9 @@ impl Command {
         let env = terminal.sessions.env();
         match self {
             Self::Serve => mcp::serve(env.clone()).await,
-            Self::Worker => {
+            Self::Worker { .. } => {
                 logging::exit_on_panic();
-                worker::run(env).await;
+                worker::run(env, crate::workflow::conduct).await;
             }
             Self::Completions { shell } => {
                 let mut script = Vec::new();
@@ -137,6 +144,7 @@ impl Command {
                 terminal.output.exact(&String::from_utf8_lossy(&script));
             }
             Self::Run(command) => return command.run(terminal).await,
+            Self::Workflow(command) => return command.run(terminal).await,
             Self::Agents(command) => return command.run(terminal).await,
             Self::Sessions(command) => return command.run(terminal).await,
             Self::Show(command) => return command.run(terminal).await,

@@ -1,13 +1,18 @@
 //! Showing how a turn ended, or where it stands.
 
+use std::io::IsTerminal;
+
+use serde_json::Value;
+
 use super::Terminal;
 use super::output::{Output, Tone, cost, span};
-use crate::domain::{CheckReport, EndReason, Outcome, Reason};
+use crate::domain::{CheckReport, EndReason, Outcome, Reason, RunStep};
 use crate::session::{
     Answered, Delivered, EarlierTurn, Front, Report, ReportJson, Status, TurnView, refusals,
 };
 
 const SHOWN_CHANGES: usize = 40;
+const SHOWN_FAILURES: usize = 10;
 
 /// Presents the result of a turn that has been followed to its end, with any earlier ones that nobody has seen.
 pub fn deliver(terminal: &Terminal, report: &Report) -> u8 {
@@ -21,6 +26,7 @@ pub fn present(output: &Output, report: &Report) -> u8 {
     output.json_or(&ReportJson::new(report, Front::Terminal), || {
         earlier.iter().for_each(|earlier| show_earlier(output, earlier));
         match report.outcome().and_then(|outcome| outcome.output.as_ref()) {
+            Some(value) if turn.view.workflow.is_some() => show_returned(output, value),
             Some(value) => output.line(Tone::Plain, &value.to_string()),
             None if turn.answer.is_empty() => {}
             None => output.line(Tone::Plain, &turn.answer),
@@ -51,6 +57,34 @@ pub fn describe_check(check: &CheckReport) -> (Tone, String) {
     }
 }
 
+/// A script's value: text as it is, and anything else as JSON, or for a person as an outline.
+fn show_returned(output: &Output, value: &Value) {
+    match value {
+        Value::Null => {}
+        Value::String(text) => output.line(Tone::Plain, text),
+        _ if std::io::stdout().is_terminal() => output.line(Tone::Plain, &outline(value)),
+        _ => output.line(Tone::Plain, &value.to_string()),
+    }
+}
+
+fn outline(value: &Value) -> String {
+    let indented = |value: &Value| outline(value).replace('\n', "\n  ");
+    let field = |(name, value): (&String, &Value)| match value {
+        Value::Array(items) if !items.is_empty() => format!("{name}:\n  {}", indented(value)),
+        Value::Object(fields) if !fields.is_empty() => format!("{name}:\n  {}", indented(value)),
+        _ => format!("{name}: {}", indented(value)),
+    };
+    match value {
+        Value::String(text) => text.clone(),
+        Value::Array(items) if items.is_empty() => "none".to_owned(),
+        Value::Array(items) => {
+            items.iter().map(|item| format!("- {}", indented(item))).collect::<Vec<_>>().join("\n")
+        }
+        Value::Object(fields) => fields.iter().map(field).collect::<Vec<_>>().join("\n"),
+        other => other.to_string(),
+    }
+}
+
 fn show_earlier(output: &Output, earlier: &Answered) {
     let EarlierTurn { turn, status, reason, result, changes, denied, .. } = EarlierTurn::new(earlier);
     output.aside(Tone::of(status), &format!("turn {turn} ended as {}: {result}", state(status, reason)));
@@ -65,7 +99,7 @@ fn show_details(output: &Output, view: &TurnView) {
         Some(state(view.status(), view.reason())),
         Some(format!("session {}", view.id.session)),
         (view.id.number > 1).then(|| format!("turn {}", view.id.number)),
-        Some(view.backend().to_owned()),
+        Some(view.workflow.as_deref().unwrap_or(view.backend()).to_owned()),
         view.outcome().and_then(|outcome| outcome.model.clone()),
         view.execution_ms().map(span),
         view.usage()
@@ -87,6 +121,15 @@ fn show_details(output: &Output, view: &TurnView) {
 fn show_outcome(output: &Output, outcome: &Outcome) {
     if let Some(failure) = outcome.ending.failure() {
         output.aside(Tone::Bad, &failure.to_string());
+    }
+    let failed = outcome.steps.iter().filter(|step| step.spoils_the_run());
+    for step in failed.clone().take(SHOWN_FAILURES) {
+        let session = step.session.as_ref().map(|id| format!(" [{id}]")).unwrap_or_default();
+        let step = RunStep { is_reused: false, ..step.clone() };
+        output.aside(Tone::Bad, &format!("  {}{session}", step.line().unwrap_or_default()));
+    }
+    if let more @ 1.. = failed.skip(SHOWN_FAILURES).count() {
+        output.aside(Tone::Bad, &format!("  and {more} more steps failed"));
     }
     let changes = outcome.changes.as_deref().unwrap_or_default();
     for change in changes.iter().take(SHOWN_CHANGES) {

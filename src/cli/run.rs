@@ -7,8 +7,8 @@ use super::follow::follow;
 use super::output::Tone;
 use super::{Exit, Terminal, piped, result};
 use crate::catalog::Catalog;
-use crate::domain::Failure;
 use crate::domain::text::decode;
+use crate::domain::{Failure, TurnId};
 use crate::session::{Front, Reach, Report, ReportJson, Subject, TaskRequest};
 
 /// Give a task to an agent: steps on stderr, the answer on stdout
@@ -47,22 +47,7 @@ impl Run {
             Ok(turn) => turn,
             Err(rejection) => return Ok(output.fail(&Report::Rejected(rejection))),
         };
-        let subject = Subject::Turn(turn.clone());
-        if is_detached {
-            sessions.leave_workers();
-            output.json_or(&ReportJson::new(&sessions.report(&subject).await, Front::Terminal), || {
-                output.line(Tone::Plain, turn.session.as_str());
-                output
-                    .aside(Tone::Quiet, &format!("For the result: understudy show {} --wait", turn.session));
-            });
-            return Ok(0);
-        }
-        tokio::select! {
-            biased;
-            _ = tokio::signal::ctrl_c() => sessions.cancel(std::slice::from_ref(&subject), Reach::Exactly).await,
-            () = follow(terminal, &turn) => {}
-        }
-        Ok(result::deliver(terminal, &sessions.report(&subject).await))
+        attend(terminal, turn, is_detached).await
     }
 
     async fn request(self, terminal: &Terminal) -> Result<TaskRequest, Failure> {
@@ -99,6 +84,26 @@ impl Run {
         }
         Ok(request)
     }
+}
+
+/// Follows a turn that has just been started and shows its result, or else leaves it running.
+pub async fn attend(terminal: &Terminal, turn: TurnId, is_detached: bool) -> Exit {
+    let Terminal { sessions, output } = terminal;
+    let subject = Subject::Turn(turn.clone());
+    if is_detached {
+        sessions.leave_workers();
+        output.json_or(&ReportJson::new(&sessions.report(&subject).await, Front::Terminal), || {
+            output.line(Tone::Plain, turn.session.as_str());
+            output.aside(Tone::Quiet, &format!("For the result: understudy show {} --wait", turn.session));
+        });
+        return Ok(0);
+    }
+    tokio::select! {
+        biased;
+        _ = tokio::signal::ctrl_c() => sessions.cancel(std::slice::from_ref(&subject), Reach::Exactly).await,
+        () = follow(terminal, &turn) => {}
+    }
+    Ok(result::deliver(terminal, &sessions.report(&subject).await))
 }
 
 fn read_schema(path: &Path) -> Result<Value, Failure> {

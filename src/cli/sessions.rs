@@ -59,15 +59,17 @@ pub fn cells(summary: &Summary) -> [String; 8] {
     let state = summary.reason.map_or(summary.status.to_string(), |reason| reason.to_string());
     let unapplied = summary.unapplied.filter(|count| *count > 0).map(|count| format!(", {count} unapplied"));
     let task = summary.label.as_ref().or(summary.prompt.as_ref()).or(summary.error.as_ref());
+    let twig = summary.branch.as_ref().map_or("", |branch| if branch.is_last { "└ " } else { "├ " });
+    let phase = summary.branch.as_ref().and_then(|branch| branch.phase.as_ref());
     [
-        Some(summary.session_id.to_string()),
+        Some(format!("{twig}{}", summary.session_id)),
         Some(state + &unapplied.unwrap_or_default()),
-        summary.agent.clone(),
-        summary.backend.clone(),
+        summary.agent.clone().or(summary.workflow.clone()),
+        summary.backend.clone().or(summary.workflow.as_ref().map(|_| "workflow".to_owned())),
         summary.updated.map(|updated| span(Timestamp::now().since(updated).as_secs().max(1) * 1000)),
         summary.execution_time.map(span),
         summary.cost_usd.map(cost),
-        task.cloned(),
+        task.map(|task| phase.map_or(task.clone(), |phase| format!("{phase} › {task}"))),
     ]
     .map(|cell| cell.unwrap_or_else(|| "-".to_owned()))
 }

@@ -64,7 +64,9 @@ pub fn describe(logged: &Logged) -> Option<(Tone, String)> {
         Event::Said { text } => (Tone::Plain, text.clone()),
         Event::Note { text } | Event::Warned { text } => (Tone::Warning, format!("note: {text}")),
         Event::Finished { ok: false, .. } => (Tone::Quiet, "(failed)".to_owned()),
-        event @ Event::Started { .. } => (Tone::Quiet, event.step()?),
+        event @ Event::Phase { .. } => (Tone::Strong, event.step()?),
+        event @ Event::Step(step) if !step.has_failed() => (Tone::Plain, event.step()?),
+        event @ (Event::Started { .. } | Event::Progress { .. }) => (Tone::Quiet, event.step()?),
         event => (Tone::Warning, event.step()?),
     };
     Some((tone, format!("{} {text}", &logged.at.to_string()[11..19])))

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::text::one_line;
-use super::{Blocked, CheckReport, Reply, Usage};
+use super::{Blocked, CheckReport, Reply, RunStep, Usage};
 
 /// Something that an agent does or asks to do, in no vendor's words.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -117,6 +117,16 @@ pub enum Event {
     /// What the whole turn has used so far.
     Usage(Usage),
     Checked(CheckReport),
+    /// A workflow has begun a phase.
+    Phase {
+        title: String,
+    },
+    /// One of a workflow's steps, as it stands now.
+    Step(RunStep),
+    /// What a workflow's script has logged, or what one of its steps is doing.
+    Progress {
+        text: String,
+    },
     /// Something that the caller should know; it is repeated in the result's `notes`.
     Note {
         text: String,
@@ -139,7 +149,9 @@ impl Event {
             Self::Retry { cause, wait_ms: ..1000 } => format!("retrying: {cause}"),
             Self::Retry { cause, wait_ms } => format!("waiting {} s, then retrying: {cause}", wait_ms / 1000),
             Self::Delayed { cause } => format!("waiting: {cause}"),
-            Self::Warned { text } => text.clone(),
+            Self::Phase { title } => format!("phase: {title}"),
+            Self::Step(step) => step.line()?,
+            Self::Warned { text } | Self::Progress { text } => text.clone(),
             Self::Asked { question } => format!("asks: {question}"),
             Self::Attempt { .. }
             | Self::Opened { .. }

@@ -2,7 +2,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::text::one_line;
-use super::{Action, Blocked, Change, Failure, Reason, Usage};
+use super::{Action, Blocked, Change, Failure, Reason, RunStep, Usage};
 
 /// Everything known about a turn that has ended, except its answer, which can be large.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -28,6 +28,8 @@ pub struct Outcome {
     pub check: Option<CheckReport>,
     /// The answer as JSON, once it has passed `output_schema`.
     pub output: Option<Value>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<RunStep>,
     pub notes: Vec<String>,
 }
 
@@ -78,6 +80,7 @@ pub enum Shortfall {
     CheckFailed,
     Limit,
     InvalidOutput,
+    StepFailed,
 }
 
 /// The command that we ran after a turn, and how it went.

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use strum::{Display, EnumString, VariantNames};
 
-use super::{Budget, Permission};
+use super::{Budget, Permission, RunSettings};
 
 /// How a turn is to be run, with every default filled in.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -21,6 +21,9 @@ pub struct Task {
     pub fallback: Vec<Engine>,
     pub detach: bool,
     pub budget: Budget,
+    /// Set when the turn carries out a workflow's script, and has no backend of its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run: Option<RunSettings>,
 }
 
 impl Task {

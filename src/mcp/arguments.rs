@@ -78,6 +78,7 @@ fn parse<T: DeserializeOwned>(value: Value) -> Result<T, Failure> {
 fn conform(parameter: Parameter, given: Value) -> Result<Value, Failure> {
     // Models often send a number, a flag, a list or an object as its JSON text.
     let value = match (&given, parameter.kind) {
+        (_, Kind::Json) => given.clone(),
         (_, Kind::Text) if given.is_string() => return Ok(given),
         (Value::String(text), Kind::Texts) => {
             serde_json::from_str(text).ok().filter(Value::is_array).unwrap_or(json!([text]))
@@ -105,6 +106,7 @@ fn conform(parameter: Parameter, given: Value) -> Result<Value, Failure> {
             Some(value).filter(|value| words.iter().any(|word| value == word)),
             format!("one of: {}", words.join(", ")),
         ),
+        Kind::Json => return Ok(value),
         Kind::Object => (Some(value).filter(Value::is_object), "an object".to_owned()),
         Kind::Tasks => (Some(value).filter(Value::is_array), "a list of tasks".to_owned()),
     };

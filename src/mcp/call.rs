@@ -17,6 +17,7 @@ use crate::domain::{Budget, Failure, SessionId};
 use crate::session::{
     Answering, BatchLimits, CallersAnswer, Rejection, Report, Start, Subject, TaskRequest, workspace_for,
 };
+use crate::workflow::{self, Given, Launched, RunRequest};
 use crate::workspace::UndoRequest;
 
 const MAX_BATCH: usize = 256;
@@ -72,6 +73,7 @@ impl Call<'_> {
         let result = match tool {
             Tool::RunAgent => return self.run_agent(arguments).await,
             Tool::RunAgents => return self.run_agents(arguments).await,
+            Tool::RunWorkflow => return self.run_workflow(arguments).await,
             Tool::WaitSessions => {
                 let mut subjects = Vec::new();
                 for id in ids(&mut arguments)? {
@@ -102,7 +104,9 @@ impl Call<'_> {
             Tool::ListAgents => {
                 let cwd: Option<PathBuf> = arguments.take("cwd")?;
                 let project = self.project(cwd.as_ref()).await;
-                fit::overview(sessions.overview(cwd.as_deref(), &project, arguments.take("query")?).await?)
+                fit::overview(
+                    workflow::overview(sessions, cwd.as_deref(), &project, arguments.take("query")?).await?,
+                )
             }
             Tool::InspectSession => self.inspect(arguments).await?,
             Tool::StopSessions => {
@@ -195,6 +199,34 @@ impl Call<'_> {
             Ok(_) => self.subject_of(starts.next().expect("each request has its start")),
         };
         Ok(self.wait_for_own(fingerprint, tasks.into_iter().map(subject).collect(), Shape::Several).await)
+    }
+
+    async fn run_workflow(&self, mut arguments: Arguments) -> Result<CallToolResponse, Failure> {
+        let fingerprint = arguments.fingerprint();
+        let request = RunRequest {
+            name: arguments.take("name")?,
+            script: arguments.take("script")?,
+            file: None,
+            args: arguments.take::<Option<Value>>("args")?.map_or(Given::Nothing, Given::Json),
+            cwd: arguments.take("cwd")?,
+            backend: arguments.take("backend")?,
+            budget: Budget::new(arguments.take("budget_usd")?, arguments.take("budget_tokens")?)?,
+            max_agents: arguments.take("max_agents")?,
+            session_id: arguments.take("session_id")?,
+            dry_run: arguments.take("dry_run")?,
+            detach: arguments.take("detach")?,
+        };
+        if let Some(joined) = self.join_earlier(fingerprint, Shape::One).await {
+            return Ok(joined);
+        }
+        let project = self.project(request.cwd.as_ref()).await;
+        Ok(match workflow::start(&self.server.sessions, request, &project).await {
+            Ok(Launched::Started(turn)) => {
+                self.wait_for_own(fingerprint, vec![Subject::Turn(turn)], Shape::One).await
+            }
+            Ok(Launched::Joined(turn)) => self.wait(Waiting::on(vec![Subject::Turn(turn)], Shape::One)).await,
+            Err(rejection) => reply(fit::report(&Report::Rejected(rejection))),
+        })
     }
 
     async fn await_starts(&self, starts: &[Start]) {

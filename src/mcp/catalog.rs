@@ -1,4 +1,4 @@
-//! The agents as MCP resources and prompts. The resources read as sub-agents-mcp's did.
+//! The agents and the workflows as MCP resources and prompts. The resources read as sub-agents-mcp's did.
 
 use std::path::PathBuf;
 
@@ -12,8 +12,10 @@ use crate::catalog::{Catalog, Entry};
 use crate::config::Config;
 use crate::domain::Timestamp;
 use crate::session::workspace_for;
+use crate::workflow::{self, Workflow};
 
 const LIST: &str = "agents://list";
+const GUIDE: &str = "workflows://guide";
 const PAGE_ENTRIES: usize = 1000;
 const NAMED_IN_TOOLS: usize = 40;
 
@@ -27,7 +29,8 @@ impl Server {
 
     pub(super) async fn resources(&self, page: Page) -> Result<Value, ErrorData> {
         let list = json!({"uri": LIST, "name": "Agent List", "description": "Every agent", "mimeType": "text/plain"});
-        self.paged("resources", page, Some(list), |entry| {
+        let guide = json!({"uri": GUIDE, "name": "Workflow Guide", "description": "How to write a script for run_workflow", "mimeType": "text/markdown"});
+        self.paged("resources", page, Some(list), |_| vec![guide], |entry| {
             let name = format!("Agent: {}", entry.agent.name);
             json!({"uri": uri(entry), "name": name, "description": entry.summary(), "mimeType": "text/markdown"})
         })
@@ -35,6 +38,11 @@ impl Server {
     }
 
     pub(super) async fn resource(&self, asked: &str) -> Result<Value, ErrorData> {
+        if asked == GUIDE {
+            return Ok(
+                json!({"contents": [{"uri": asked, "mimeType": "text/markdown", "text": workflow::GUIDE}]}),
+            );
+        }
         let name = asked
             .strip_prefix("agents://")
             .ok_or_else(|| ErrorData::resource_not_found(format!("Read {LIST} for the resources."), None))?;
@@ -56,7 +64,10 @@ impl Server {
     }
 
     pub(super) async fn prompts(&self, page: Page) -> Result<Value, ErrorData> {
-        self.paged("prompts", page, None, |entry| {
+        let workflows = self.workflows().await;
+        let of_workflows =
+            |agents: &[Entry]| workflows.iter().map(|workflow| prompt_for(workflow, agents)).collect();
+        self.paged("prompts", page, None, of_workflows, |entry| {
             let task = json!({"name": "task", "description": "What the agent should do", "required": false});
             json!({"name": entry.agent.name, "description": entry.summary(), "arguments": [task]})
         })
@@ -64,7 +75,19 @@ impl Server {
     }
 
     pub(super) async fn prompt(&self, request: GetPromptRequestParams) -> Result<Value, ErrorData> {
-        let entry = self.entry(&request.name).await?;
+        let entry = match self.entry(&request.name).await {
+            Ok(entry) => entry,
+            Err(no_agent) => {
+                let name = request.name.strip_prefix("workflow:").unwrap_or(&request.name);
+                let workflow = self
+                    .workflows()
+                    .await
+                    .into_iter()
+                    .find(|workflow| workflow.name == name)
+                    .ok_or(no_agent)?;
+                return Ok(request_to_run(&workflow, request.arguments.unwrap_or_default()));
+            }
+        };
         let task = request
             .arguments
             .as_ref()
@@ -87,6 +110,7 @@ impl Server {
         key: &str,
         page: Page,
         first: Option<Value>,
+        last: impl FnOnce(&[Entry]) -> Vec<Value>,
         item: impl Fn(&Entry) -> Value,
     ) -> Result<Value, ErrorData> {
         let cursor = page.and_then(|page| page.cursor).map(|cursor| cursor.parse::<usize>()).transpose();
@@ -99,6 +123,11 @@ impl Server {
             .filter(|_| start == 0)
             .into_iter()
             .chain(entries.iter().take(PAGE_ENTRIES).map(item))
+            .chain(if entries.len() > PAGE_ENTRIES {
+                Vec::new()
+            } else {
+                last(catalog.as_ref().map_or(&[], Catalog::entries))
+            })
             .collect();
         Ok(
             json!({key: items, "nextCursor": (entries.len() > PAGE_ENTRIES).then(|| (start + PAGE_ENTRIES).to_string())}),
@@ -108,6 +137,11 @@ impl Server {
     async fn catalog(&self) -> Result<Catalog, ErrorData> {
         let (config, root) = self.place()?;
         Ok(blocking(move || Catalog::load(&config, root.as_deref())).await)
+    }
+
+    async fn workflows(&self) -> Vec<Workflow> {
+        let Ok((config, root)) = self.place() else { return Vec::new() };
+        blocking(move || workflow::list(&config, root.as_deref()).0).await
     }
 
     async fn entry(&self, name: &str) -> Result<Entry, ErrorData> {
@@ -128,6 +162,31 @@ impl Server {
         .ok();
         Ok((config, root))
     }
+}
+
+/// An agent keeps a name that both have.
+fn prompt_for(workflow: &Workflow, agents: &[Entry]) -> Value {
+    let prefix = if agents.iter().any(|entry| entry.agent.name == workflow.name) { "workflow:" } else { "" };
+    let arguments: Vec<_> = match &workflow.parameters {
+        Some(declared) => declared
+            .all()
+            .iter()
+            .map(|it| json!({"name": it.name, "description": it.summary(), "required": it.is_required()}))
+            .collect(),
+        None => vec![json!({"name": "args", "description": "What its script is given", "required": false})],
+    };
+    json!({"name": format!("{prefix}{}", workflow.name), "description": workflow.description, "arguments": arguments})
+}
+
+fn request_to_run(workflow: &Workflow, mut given: serde_json::Map<String, Value>) -> Value {
+    given.retain(|_, value| value != "");
+    let args = if workflow.parameters.is_some() { Some(given.into()) } else { given.remove("args") };
+    let text = format!(
+        "Call understudy's run_workflow tool with the arguments below. Its agents see none of this conversation, so add to a task \
+         what they need of it. Then tell me its status, its output and what it changed.\n\n{}",
+        json!({"name": workflow.name, "args": args})
+    );
+    json!({"description": workflow.description, "messages": [{"role": "user", "content": {"type": "text", "text": text}}]})
 }
 
 /// The slash keeps an agent called `list` apart from the list.

@@ -13,7 +13,7 @@ use crate::session::{Front, Listing, Overview, Page, Report, ReportJson, Status}
 const MAX_REPLY_BYTES: usize = 24_000;
 
 pub fn report(report: &Report) -> Value {
-    json!(within(ReportJson::new(report, Front::Server), MAX_REPLY_BYTES))
+    json!(within(report, MAX_REPLY_BYTES))
 }
 
 pub fn drop_excess(report: &mut Report) {
@@ -23,8 +23,9 @@ pub fn drop_excess(report: &mut Report) {
 }
 
 /// The answer gets what is left once the other fields have had up to half.
-fn within(mut report: ReportJson, budget: usize) -> ReportJson {
-    let answer = std::mem::take(&mut report.result);
+fn within(whole: &Report, budget: usize) -> ReportJson {
+    let mut report = ReportJson::new(whole, Front::Server);
+    let mut answer = std::mem::take(&mut report.result);
     // A structured answer stands twice, and its text is the copy that can be paged.
     let output = report.output.take();
     let lengths = |report: &ReportJson| {
@@ -38,6 +39,7 @@ fn within(mut report: ReportJson, budget: usize) -> ReportJson {
     let mut keep = 256;
     while size(&report) > budget / 2 && keep > 0 {
         keep /= 2;
+        shorten_steps(&mut report, keep.max(1));
         report.earlier_turns.iter_mut().for_each(|row| row.shorten(keep));
         report.changes.iter_mut().for_each(|changes| changes.truncate(keep.max(1)));
         [&mut report.denied, &mut report.notes, &mut report.available_agents]
@@ -61,7 +63,12 @@ fn within(mut report: ReportJson, budget: usize) -> ReportJson {
             .push(format!("`{name}` lists {shown} of {total}. inspect_session (view {view}) has them all."));
     }
     match output {
-        Some(output) if size(&report) + size(&output) + 400 > budget => {
+        Some(output) if size(&report) + size(&output) + 800 > budget => {
+            // A run's `result` is otherwise only a line on its steps.
+            let line = std::mem::replace(&mut answer, whole.text());
+            report
+                .notes
+                .extend(report.workflow.as_ref().filter(|_| report.status != Status::Success).map(|_| line));
             report.notes.push(
                 "`output` is valid but too large to repeat. inspect_session pages the answer that holds it."
                     .into(),
@@ -86,6 +93,15 @@ fn within(mut report: ReportJson, budget: usize) -> ReportJson {
     report
 }
 
+/// The steps that failed are the last to go.
+fn shorten_steps(report: &mut ReportJson, keep: usize) {
+    if report.steps.len() > keep {
+        report.steps_total.get_or_insert(report.steps.len());
+        report.steps.sort_by_key(|row| row.status == Status::Success || row.made_good);
+        report.steps.truncate(keep);
+    }
+}
+
 /// Several results: whole if there is room, else as rows that keep what it takes to compare them.
 pub fn several(reports: &[Report]) -> Value {
     let is_pending = |report: &Report| report.status().is_pending();
@@ -108,7 +124,7 @@ pub fn several(reports: &[Report]) -> Value {
     let fits = |share: &usize| sizes.iter().map(|size| (*size).min(*share)).sum::<usize>() <= room;
     let share = (0..=room).rev().step_by(100).find(fits).unwrap_or(0);
     let fitted = |report: &Report| {
-        if is_pending(report) { row(report, 200) } else { json!(within(whole(report), share)) }
+        if is_pending(report) { row(report, 200) } else { json!(within(report, share)) }
     };
     let whole = (share >= 1200).then(|| reports.iter().map(fitted).collect::<Vec<_>>());
     if let Some(whole) = whole.filter(|whole| size(whole) <= room) {

@@ -30,7 +30,7 @@ use crate::session::Sessions;
 
 /// Codex shows its model only the first 250 characters, and then repeats the whole on every tool.
 const INSTRUCTIONS: &str = "Delegate a coding task, review or investigation to a sub-agent (Claude, Codex, Gemini, Cursor or a \
-    local model) with run_agent; run_agents runs several at once. Results list the files changed, and \
+    local model) with run_agent; run_agents runs several at once, and run_workflow a whole loop. Results list the files changed, and \
     undo_changes reverts them. A sub-agent sees none of this conversation, so write a complete prompt. \
     `running` is not a failure: collect the result with wait_sessions, and never start the task twice.";
 

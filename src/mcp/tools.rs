@@ -9,7 +9,7 @@ use crate::session::{InBatch, TASK_FIELDS, Until, View};
 pub use crate::session::{Kind, Parameter};
 
 /// What agent names may take of the 10 KB that the whole list stays under.
-const MAX_NAMES_BYTES: usize = 700;
+const MAX_NAMES_BYTES: usize = 500;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Display, EnumString, VariantArray)]
 #[strum(serialize_all = "snake_case")]
@@ -17,6 +17,7 @@ pub enum Tool {
     ListAgents,
     RunAgent,
     RunAgents,
+    RunWorkflow,
     WaitSessions,
     AnswerSession,
     InspectSession,
@@ -70,7 +71,7 @@ impl Tool {
     pub fn about(self) -> &'static str {
         match self {
             Self::ListAgents => {
-                "List the agents (roles), which backends are ready, and the state of the workspace."
+                "List the agents (roles), the workflows, which backends are ready, and the state of the workspace."
             }
             Self::RunAgent => {
                 "Hand a task to a sub-agent with a fresh context, and get its answer and the files it changed. \
@@ -81,6 +82,10 @@ impl Tool {
                 "Run up to 256 tasks in parallel; one failure spares the rest. Top-level fields are as in run_agent, and \
                  shared by all tasks; a budget is for all together. For best-of-N: one prompt, a backend per task, isolation worktree and a check; \
                  then apply_changes on the winner."
+            }
+            Self::RunWorkflow => {
+                "Run a script that drives agents. ship {task, check}: implement, check, review by another vendor, fix, apply. \
+                 Also best-of, review, each, and others in list_agents. A run is a session: wait for, stop, inspect or undo it as one."
             }
             Self::WaitSessions => {
                 "Wait for sessions that are still running, and get their results. Call again while any are `pending`."
@@ -106,10 +111,35 @@ impl Tool {
     pub fn parameters(self) -> Vec<Parameter> {
         let cwd = task_field("cwd").expect("a task has a folder");
         let id = Parameter { about: "", ..task_field("session_id").expect("a task has a session") };
+        let shared = |name| Parameter { about: "", ..task_field(name).expect("a task has this field") };
         let own: &[Parameter] = match self {
             Self::ListAgents => &[cwd, parameter("query", Kind::Text, "Only agents that match these words.")],
             Self::RunAgent => &[WAIT],
             Self::RunAgents => &[TASKS, MAX_PARALLEL, WAIT],
+            Self::RunWorkflow => &[
+                Parameter { synonyms: &["workflow", "workflowname"], ..parameter("name", Kind::Text, "") },
+                Parameter {
+                    synonyms: &["code", "source"],
+                    ..parameter(
+                        "script",
+                        Kind::Text,
+                        "In place of name. First read the resource workflows://guide.",
+                    )
+                },
+                Parameter {
+                    synonyms: &["arguments", "input", "inputs", "params", "task", "prompt", "check"],
+                    ..parameter("args", Kind::Json, "")
+                },
+                shared("cwd"),
+                Parameter { about: "The default for its steps.", ..shared("backend") },
+                Parameter { about: "For the whole run.", ..shared("budget_usd") },
+                shared("budget_tokens"),
+                parameter("max_agents", Kind::Number, "Default 50."),
+                Parameter { about: "Resume this run. Finished steps are not repeated.", ..id },
+                Parameter { about: "Invent the answers, and spend nothing.", ..DRY_RUN },
+                shared("detach"),
+                Parameter { about: "", ..WAIT },
+            ],
             Self::WaitSessions => &[
                 IDS,
                 parameter("until", Kind::Choice(Until::VARIANTS), "Default all."),
@@ -148,7 +178,7 @@ impl Tool {
 
     pub fn required(self) -> &'static [&'static str] {
         match self {
-            Self::ListAgents | Self::RunAgent | Self::InspectSession => &[],
+            Self::ListAgents | Self::RunAgent | Self::RunWorkflow | Self::InspectSession => &[],
             Self::RunAgents => &["tasks"],
             Self::WaitSessions | Self::StopSessions => &["session_ids"],
             Self::AnswerSession | Self::UndoChanges | Self::ApplyChanges => &["session_id"],
@@ -162,7 +192,7 @@ impl Tool {
             Self::WaitSessions => {
                 json!({"readOnlyHint": false, "destructiveHint": false, "openWorldHint": false})
             }
-            Self::RunAgent | Self::RunAgents | Self::AnswerSession => {
+            Self::RunAgent | Self::RunAgents | Self::RunWorkflow | Self::AnswerSession => {
                 json!({"destructiveHint": true, "openWorldHint": true})
             }
             Self::StopSessions | Self::UndoChanges | Self::ApplyChanges => {
@@ -209,7 +239,7 @@ fn schema(kind: Kind, about: &str) -> Value {
         Kind::Flag => json!({"type": "boolean"}),
         Kind::Texts => json!({"type": "array", "items": {"type": "string"}}),
         Kind::Choice(words) => json!({"type": "string", "enum": words}),
-        Kind::Object => json!({"type": "object"}),
+        Kind::Object | Kind::Json => json!({"type": "object"}),
         Kind::Tasks => {
             let fields: Map<_, _> = task_fields(|in_batch| in_batch == InBatch::EachTask)
                 .map(|field| (field.name.to_owned(), self::schema(field.kind, "")))

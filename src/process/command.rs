@@ -77,9 +77,9 @@ pub fn inherited(env: &Env) -> Env {
 }
 
 /// Starts this binary as a worker, out of reach of signals to our group, with a link to its stdio.
-pub fn spawn_self() -> io::Result<(Child, Link)> {
+pub fn spawn_self(flags: &[&str]) -> io::Result<(Child, Link)> {
     let mut command = os::own_program()?;
-    command.arg(tree::WORKER_ARGUMENT).stdin(Stdio::piped()).stdout(Stdio::piped());
+    command.arg(tree::WORKER_ARGUMENT).args(flags).stdin(Stdio::piped()).stdout(Stdio::piped());
     // A host waits for our stderr to close, so a worker that may outlive us must not hold it.
     let mut child = os::spawn_apart(command.stderr(Stdio::null()))?;
     let pipes = child.stdout.take().zip(child.stdin.take());

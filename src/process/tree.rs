@@ -19,6 +19,9 @@ use crate::domain::random_name;
 /// The hidden command that makes this binary a worker.
 pub const WORKER_ARGUMENT: &str = "__worker";
 
+/// The flag that makes it a workflow's. Such a worker has no agent, so it adds nothing to the depth.
+pub const RUN_FLAG: &str = "--workflow";
+
 const MARKER_VARIABLE: &str = "UNDERSTUDY_WORKER";
 const DEPTH_VARIABLE: &str = "UNDERSTUDY_DEPTH";
 
@@ -26,6 +29,8 @@ const DEPTH_VARIABLE: &str = "UNDERSTUDY_DEPTH";
 const GRACE: Duration = Duration::from_millis(1000);
 /// A process stuck in the kernel cannot be killed, and must not hold us for ever.
 const GIVE_UP: Duration = Duration::from_secs(5);
+
+const EXEC_TIME: Duration = Duration::from_millis(50);
 
 static IDENTITY: OnceLock<(String, u32)> = OnceLock::new();
 
@@ -64,6 +69,9 @@ pub async fn stop_own_with_helpers() {
 /// Stops what a dead worker left behind.
 pub async fn sweep(marker: &str) {
     stop(marker, Vec::new).await;
+    // A process shows no environment while it is starting another program, and only that tells that it is ours.
+    tokio::time::sleep(EXEC_TIME).await;
+    stop(marker, Vec::new).await;
 }
 
 /// Kills a worker that has stopped answering, if that is still what the pid is.
@@ -78,7 +86,7 @@ pub fn dismiss_worker(pid: u32) {
 
 fn with_worker(pid: u32, act: fn(&sysinfo::Process) -> bool) {
     let (Ok(mut system), pid) = (System::new(), Pid::from_u32(pid)) else { return };
-    look_up(&mut system, pid).filter(|process| is_worker(process)).map(act);
+    look_up(&mut system, pid).filter(|process| is_worker(process) || is_run(process)).map(act);
 }
 
 fn look_up(system: &mut System, pid: Pid) -> Option<&sysinfo::Process> {
@@ -89,6 +97,10 @@ fn look_up(system: &mut System, pid: Pid) -> Option<&sysinfo::Process> {
 
 fn is_worker(process: &sysinfo::Process) -> bool {
     matches!(process.cmd(), [_, only] if only == WORKER_ARGUMENT)
+}
+
+fn is_run(process: &sysinfo::Process) -> bool {
+    matches!(process.cmd(), [_, command, flag] if command == WORKER_ARGUMENT && flag == RUN_FLAG)
 }
 
 async fn stop(marker: &str, roots: fn() -> Vec<u32>) {

@@ -217,7 +217,9 @@ impl Sessions {
             if !start.begin_submitting() {
                 continue;
             }
-            let started = self.submit(request, circumstances, batch.clone()).await;
+            let started = self
+                .submit(move |circumstances| request.resolve(circumstances), circumstances, batch.clone())
+                .await;
             match &started {
                 Ok(turn) => {
                     start.follow_promise();

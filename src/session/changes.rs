@@ -15,8 +15,12 @@ impl Sessions {
     pub async fn undo(&self, id: &SessionId, request: UndoRequest) -> Result<UndoReport, Failure> {
         let opened =
             if request.dry_run { self.open_with_rules(id).await? } else { self.open_to_write(id).await? };
-        request.turn.map(|turn| opened.check_turn(turn)).transpose()?;
+        opened.check_turn_of_changes(request.turn)?;
+        let this = self.clone();
         blocking(move || {
+            if opened.record.is_run() {
+                return this.undo_run(&opened, &request);
+            }
             let (record, ledger) = (&opened.record, opened.ledger());
             if record.isolation == Isolation::Worktree
                 && request.turn.is_none()
@@ -50,10 +54,11 @@ impl Sessions {
     pub async fn apply(&self, id: &SessionId, paths: Vec<String>) -> Result<ApplyReport, Failure> {
         let Opened { config, folder, record, .. } = self.open_to_write(id).await?;
         let worktree = record.worktree.clone().ok_or_else(|| {
-            Failure::invalid(
-                format!("Session '{id}' has no worktree, so there is nothing to apply."),
-                "Only `isolation: \"worktree\"` makes one.",
-            )
+            let remedy = match record.is_run() {
+                true => "Apply the session of one of its steps.",
+                false => "Only `isolation: \"worktree\"` makes one.",
+            };
+            Failure::invalid(format!("Session '{id}' has no worktree, so there is nothing to apply."), remedy)
         })?;
         blocking(move || workspace::apply(&worktree, &folder.ledger(&config, &record), &paths)).await
     }
@@ -66,8 +71,10 @@ impl Sessions {
         mut out: impl Write + Send + 'static,
     ) -> Result<Vec<String>, Failure> {
         let opened = self.open_with_rules(id).await?;
-        turn.map(|turn| opened.check_turn(turn)).transpose()?;
+        opened.check_turn_of_changes(turn)?;
+        let this = self.clone();
         blocking(move || {
+            this.gather_if_ended(&opened)?;
             workspace::write_patch(&opened.complete_ledger(), turn, &opened.record.workspace, &mut out)
         })
         .await
@@ -90,6 +97,23 @@ impl Sessions {
         } else {
             Vec::new()
         }
+    }
+
+    fn undo_run(&self, run: &Opened, request: &UndoRequest) -> Result<UndoReport, Failure> {
+        let id = &run.record.id;
+        if run.view(run.latest_turn())?.pending().is_some() {
+            return Err(Failure::invalid(
+                format!("Run '{id}' has not ended."),
+                "Wait for it or stop it, then try again.",
+            ));
+        }
+        self.gather_if_ended(run)?;
+        let report = workspace::undo(&run.ledger(), request)?;
+        // Its worktrees then have unapplied work again, which keeps them from being removed.
+        if !request.dry_run {
+            self.calls_taken_back(id)?;
+        }
+        Ok(report)
     }
 
     async fn open_to_write(&self, id: &SessionId) -> Result<Opened, Failure> {

@@ -167,7 +167,7 @@ impl Sessions {
                 discarded: Discarded::default(),
             });
         }
-        let Opened { config, folder, .. } = self.open(id).await?;
+        let Opened { config, folder, record, .. } = self.open(id).await?;
         if discard {
             check_may_write(&config)?;
         }
@@ -195,7 +195,9 @@ impl Sessions {
         }
         lock(&self.0.pool).release(id);
         settle(&folder, &config).await;
-        let discarded = if discard {
+        let discarded = if record.is_run() {
+            self.stop_steps(&folder, discard).await?
+        } else if discard {
             blocking(move || discard_worktree(&folder, &config)).await?
         } else {
             Discarded::default()

@@ -29,6 +29,8 @@ pub enum Kind {
     Texts,
     Choice(&'static [&'static str]),
     Object,
+    /// Any value. A schema calls it an object, as hosts want a type.
+    Json,
     Tasks,
 }
 

@@ -63,6 +63,7 @@ pub struct Summary {
     pub status: Status,
     pub reason: Option<EndReason>,
     pub agent: Option<String>,
+    pub workflow: Option<String>,
     pub backend: Option<String>,
     pub label: Option<String>,
     /// The first words of that turn's prompt, where there is no label.
@@ -83,6 +84,16 @@ pub struct Summary {
     pub unapplied: Option<usize>,
     /// Why the session cannot be read.
     pub error: Option<String>,
+    /// Set for a step that is listed under its run.
+    #[serde(skip)]
+    pub branch: Option<Branch>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Branch {
+    pub run: SessionId,
+    pub phase: Option<String>,
+    pub is_last: bool,
 }
 
 fn as_text<S: serde::Serializer>(time: &Option<Timestamp>, serializer: S) -> Result<S::Ok, S::Error> {
@@ -94,6 +105,7 @@ impl Sessions {
     pub async fn inspect(&self, id: &SessionId, view: View, turn: Option<u32>) -> Result<Page, Failure> {
         let opened = if view == View::Diff { self.open_with_rules(id).await? } else { self.open(id).await? };
         let number = turn.unwrap_or(opened.record.turns);
+        let this = self.clone();
         let read = move || {
             let (turn_view, folder) = (opened.view(number)?, &opened.folder);
             let result = match view {
@@ -102,6 +114,8 @@ impl Sessions {
                 View::Prompt => folder.prompt(number, Form::Masked)?.whole(),
                 View::Stderr => folder.read(number, Part::Stderr, Form::Masked)?,
                 View::Diff => {
+                    opened.check_turn_of_changes(turn)?;
+                    this.gather_if_ended(&opened)?;
                     let diff = workspace::diff(&opened.complete_ledger(), turn)?;
                     Masker::new(&opened.config).mask_known(&diff).into_owned()
                 }
@@ -150,18 +164,38 @@ impl Sessions {
         Ok(blocking(listing).await)
     }
 
+    /// The latest steps of a run, oldest first.
+    pub fn list_steps(&self, run: &SessionId, limit: usize) -> Result<Vec<Summary>, Failure> {
+        let Opened { config, folder, .. } = self.read(run)?;
+        let (journal, store) = (folder.journal()?, Store::new(&config));
+        let found = journal
+            .sessions()
+            .into_iter()
+            .rev()
+            .filter_map(|(id, phase)| Some((self.summary(store.folder(id), &config)?, phase)));
+        let as_branch = |(from_end, (summary, phase)): (usize, (Summary, Option<&str>))| Summary {
+            branch: Some(Branch {
+                run: run.clone(),
+                phase: phase.map(str::to_owned),
+                is_last: from_end == 0,
+            }),
+            ..summary
+        };
+        let mut steps: Vec<_> = found.take(limit).enumerate().map(as_branch).collect();
+        steps.reverse();
+        Ok(steps)
+    }
+
     /// Fills in `unapplied`, for which each worktree is compared.
     pub async fn with_unapplied_work(&self, mut listing: Listing) -> Listing {
         let this = self.clone();
-        let count = move |summary: &Summary| {
-            let opened = this.read(&summary.session_id).ok()?;
-            workspace::count_unapplied_files(opened.record.worktree.as_ref()?, &opened.ledger())
-        };
         blocking(move || {
-            for summary in
-                listing.sessions.iter_mut().filter(|it| it.worktree.is_some() && !it.status.is_pending())
+            for summary in listing
+                .sessions
+                .iter_mut()
+                .filter(|it| (it.worktree.is_some() || it.workflow.is_some()) && !it.status.is_pending())
             {
-                summary.unapplied = count(summary);
+                summary.unapplied = this.unapplied_files(&summary.session_id);
             }
             listing
         })
@@ -193,6 +227,7 @@ impl Summary {
         let mut pending = later.into_iter().filter(|view| view.pending().is_some());
         let shown = pending.next().map_or_else(|| opened.view(record.turns), Ok)?;
         let prompt = match shown.label {
+            _ if record.is_run() => None,
             Some(_) => None,
             None => Some(one_line(&folder.request(shown.id.number, Form::Masked)?, 80)),
         };
@@ -200,7 +235,7 @@ impl Summary {
             session_id: record.id.clone(),
             status: shown.status(),
             reason: shown.reason(),
-            backend: Some(shown.backend().to_owned()),
+            backend: Some(shown.backend().to_owned()).filter(|_| !record.is_run()),
             prompt,
             turns: Some(record.turns),
             queued: Some(pending.count() as u32).filter(|count| *count > 0),
@@ -213,6 +248,8 @@ impl Summary {
             cwd: Some(record.workspace.clone()),
             worktree: shown.worktree().cloned(),
             agent: shown.agent,
+            workflow: shown.workflow,
+            branch: None,
             label: shown.label,
             unapplied: None,
             error: None,
@@ -225,6 +262,8 @@ impl Summary {
             status: Status::Error,
             reason: None,
             agent: None,
+            workflow: None,
+            branch: None,
             backend: None,
             label: None,
             prompt: None,

@@ -9,7 +9,7 @@ use super::Front;
 use super::report::{Answered, Report};
 use super::view::Status;
 use crate::domain::text::one_line;
-use crate::domain::{Change, CheckReport, EndReason, Outcome, Reason, SessionId, Usage};
+use crate::domain::{Change, CheckReport, EndReason, Ending, Outcome, Reason, RunStep, SessionId, Usage};
 
 const MAX_ROW_CHARS: usize = 300;
 const MAX_ROW_ENTRIES: usize = 10;
@@ -22,6 +22,7 @@ pub struct ReportJson {
     pub result: String,
     pub error: Option<String>,
     pub agent: Option<String>,
+    pub workflow: Option<String>,
     pub session_id: Option<SessionId>,
     pub turn: Option<u32>,
     pub label: Option<String>,
@@ -35,6 +36,10 @@ pub struct ReportJson {
     pub denied: Vec<String>,
     pub check: Option<CheckReport>,
     pub output: Option<Value>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<StepRow>,
+    /// How many there are, when that is more.
+    pub steps_total: Option<usize>,
     pub worktree: Option<PathBuf>,
     pub backend_session_id: Option<String>,
     pub retry_at: Option<String>,
@@ -72,6 +77,23 @@ pub struct EarlierTurn {
     pub cost_usd: Option<f64>,
 }
 
+#[serde_with::skip_serializing_none]
+#[derive(Debug, Clone, Serialize)]
+pub struct StepRow {
+    pub label: String,
+    pub session_id: Option<SessionId>,
+    pub backend: Option<String>,
+    pub status: Status,
+    pub reason: Option<EndReason>,
+    pub error: Option<String>,
+    pub check_passed: Option<bool>,
+    pub cost_usd: Option<f64>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub reused: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub made_good: bool,
+}
+
 impl ReportJson {
     pub fn new(report: &Report, front: Front) -> Self {
         let next = report.next_steps(front).join(front.pick(" ", "\n"));
@@ -104,7 +126,8 @@ impl ReportJson {
     fn add_turn(&mut self, Answered { view, .. }: &Answered) {
         self.agent.clone_from(&view.agent);
         self.turn = Some(view.id.number);
-        self.backend = Some(view.backend().to_owned());
+        self.workflow.clone_from(&view.workflow);
+        self.backend = Some(view.backend().to_owned()).filter(|_| view.workflow.is_none());
         self.execution_time = view.execution_ms();
         self.worktree = view.worktree().cloned();
         self.notes.clone_from(&view.notes);
@@ -122,7 +145,46 @@ impl ReportJson {
             self.denied = refusals(outcome);
             self.check = outcome.check.as_ref().map(CheckReport::in_brief);
             self.output.clone_from(&outcome.output);
+            self.steps = outcome.steps.iter().map(StepRow::new).collect();
+            // The script's value would stand twice.
+            if view.workflow.is_some() && self.output.is_some() {
+                self.result = describe_steps(&outcome.steps);
+            }
         }
+    }
+}
+
+impl StepRow {
+    pub fn new(step: &RunStep) -> Self {
+        let ending = step.ending.as_ref();
+        Self {
+            label: step.label.clone(),
+            session_id: step.session.clone(),
+            backend: step.backend.clone(),
+            status: ending.map_or(Status::Running, Status::of),
+            reason: ending.and_then(Ending::reason),
+            error: ending
+                .and_then(Ending::failure)
+                .map(|failure| one_line(&failure.to_string(), MAX_ROW_CHARS)),
+            check_passed: step.check_passed,
+            cost_usd: step.cost_usd,
+            reused: step.is_reused,
+            made_good: step.is_made_good,
+        }
+    }
+}
+
+fn describe_steps(steps: &[RunStep]) -> String {
+    let failed: Vec<_> =
+        steps.iter().filter(|step| step.spoils_the_run()).map(|step| step.label.as_str()).collect();
+    let count = if steps.len() == 1 { "1 step".to_owned() } else { format!("{} steps", steps.len()) };
+    match failed.len() {
+        0 => format!("The workflow finished in {count}. Its result is `output`."),
+        _ => format!(
+            "Of {count}, {} failed: {}. `output` lacks their work.",
+            failed.len(),
+            one_line(&failed.join(", "), MAX_ROW_CHARS)
+        ),
     }
 }
 

@@ -18,6 +18,8 @@ mod pool;
 mod references;
 mod report;
 mod request;
+mod run_changes;
+mod runs;
 mod start;
 mod view;
 mod wait;
@@ -27,14 +29,15 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 pub use batch::{BatchLimits, Start};
 pub use control::{Answering, CallersAnswer, Reach, Stopped};
 pub use fields::{InBatch, Kind, Parameter, TASK_FIELDS, TaskRequest};
-pub use inspect::{Listing, Page, Summary, View};
-pub use json::{EarlierTurn, ReportJson, refusals};
-pub use overview::Overview;
+pub use inspect::{Branch, Listing, Page, Summary, View};
+pub use json::{EarlierTurn, ReportJson, StepRow, refusals};
+pub use overview::{Overview, WorkflowRow};
 pub use references::check_size as check_prompt_size;
 pub use report::{Answered, Rejection, Report, Subject};
 pub use request::{MAX_PROMPT_BYTES, workspace_for};
+pub use runs::{NewRun, StepPlace, StoredRun};
 use tokio_util::task::TaskTracker;
-pub use view::{Status, TurnView};
+pub use view::{Place, Status, TurnView};
 pub use wait::{Delivered, Observer, Until, Waited};
 
 use self::batch::Starts;
@@ -66,6 +69,8 @@ struct Shared {
 pub enum Front {
     Server,
     Terminal,
+    /// A workflow's run, for its steps. It uses the store of whoever started it.
+    Run,
 }
 
 impl Sessions {
@@ -98,7 +103,7 @@ impl Sessions {
 
     /// Points the configuration at our temporary store, if it asks for one.
     fn placed(&self, mut config: Config) -> Result<Config, Failure> {
-        if config.persistence == Persistence::Kept {
+        if config.persistence == Persistence::Kept || self.0.front == Front::Run {
             return Ok(config);
         }
         let mut temporary = lock(&self.0.temporary);
@@ -119,7 +124,7 @@ impl Sessions {
     pub async fn close(&self) {
         lock(&self.0.pool).close();
         self.finish_detached_starts().await;
-        if self.0.chores.close() && self.0.front == Front::Terminal {
+        if self.0.chores.close() && self.0.front != Front::Server {
             tokio::time::timeout(std::time::Duration::from_secs(3), self.0.chores.wait()).await.ok();
         }
         if lock(&self.0.temporary).take().is_some()
@@ -220,7 +225,7 @@ impl Sessions {
 impl Front {
     fn pick<T>(self, server: T, terminal: T) -> T {
         match self {
-            Self::Server => server,
+            Self::Server | Self::Run => server,
             Self::Terminal => terminal,
         }
     }

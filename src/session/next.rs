@@ -2,7 +2,7 @@
 
 use super::Front;
 use super::view::{Place, Standing, TurnView};
-use crate::domain::{Audience, Ending, Outcome, Permission, Reason, SessionId};
+use crate::domain::{Audience, Ending, Outcome, Permission, Reason, SessionId, Shortfall};
 use crate::policy::allow_hint;
 use crate::sandbox::words;
 
@@ -16,6 +16,7 @@ pub enum NextStep {
     /// A sentence on the setting or the rule that would lift a limit.
     Allow(String),
     Continue,
+    Resume,
     Review,
     Apply,
 }
@@ -37,14 +38,16 @@ impl NextStep {
     pub fn words(&self, front: Front, id: &SessionId) -> String {
         match (self, front) {
             (Self::Allow(sentence), _) => sentence.clone(),
-            (Self::Wait, Front::Server) => {
+            (Self::Wait, Front::Server | Front::Run) => {
                 "Call wait_sessions with this session_id for the result. Do not start the task again.".into()
             }
-            (Self::Approve, Front::Server) => "Call answer_session with this question_id, and `allow` true or false.".into(),
-            (Self::Answer, Front::Server) => "Call answer_session with this question_id, and the answer in `message`.".into(),
-            (Self::Continue, Front::Server) => "To continue, call run_agent with this session_id and a prompt.".into(),
-            (Self::Review, Front::Server) => "inspect_session (view diff) shows the changes; undo_changes reverts them.".into(),
-            (Self::Apply, Front::Server) => {
+            (Self::Approve, Front::Server | Front::Run) => "Call answer_session with this question_id, and `allow` true or false.".into(),
+            (Self::Answer, Front::Server | Front::Run) => "Call answer_session with this question_id, and the answer in `message`.".into(),
+            (Self::Continue, Front::Server | Front::Run) => "To continue, call run_agent with this session_id and a prompt.".into(),
+            (Self::Resume, Front::Server | Front::Run) => "To resume, call run_workflow with this session_id. Finished steps are not repeated.".into(),
+            (Self::Resume, Front::Terminal) => format!("To resume, without repeating a finished step: understudy workflow --session {id}"),
+            (Self::Review, Front::Server | Front::Run) => "inspect_session (view diff) shows the changes; undo_changes reverts them.".into(),
+            (Self::Apply, Front::Server | Front::Run) => {
                 "The changes are only in the worktree: apply_changes brings them home; stop_sessions with discard drops them.".into()
             }
             (Self::Wait | Self::Approve | Self::Answer, Front::Terminal) => format!("For the result: understudy show {id} --wait"),
@@ -73,6 +76,8 @@ impl NextStep {
         }
         match &outcome.ending {
             Ending::Success => {}
+            Ending::Partial(Shortfall::Denied) if view.workflow.is_some() => {}
+            _ if view.workflow.is_some() => steps.push(Self::Resume),
             Ending::Error(failure) if failure.reason == Reason::InvalidRequest => {}
             Ending::Partial(_) | Ending::Error(_) => steps.push(Self::Continue),
         }

@@ -58,6 +58,7 @@ impl Opened {
         Ok(TurnView {
             id,
             agent: self.record.agent_name().map(str::to_owned),
+            workflow: turn.task.run.map(|run| run.name),
             label: turn.task.label,
             level: turn.task.permission,
             submitted: turn.submitted,
@@ -86,6 +87,18 @@ impl Opened {
             format!("Session '{id}' has no turn {number}."),
             Remedy::KeepWithin { least: 1, most: turns.into() },
         ))
+    }
+
+    /// A run's changes are kept as one whole.
+    pub fn check_turn_of_changes(&self, turn: Option<u32>) -> Result<(), Failure> {
+        match turn {
+            Some(_) if self.record.is_run() => Err(Failure::invalid(
+                "A run's changes are not told apart by `turn`.",
+                "Leave it out, or name the session of one of its steps.",
+            )),
+            Some(number) => self.check_turn(number),
+            None => Ok(()),
+        }
     }
 
     /// The turn that a wait is for: the last, unless that was stopped in the queue while an earlier one goes on.

@@ -11,7 +11,7 @@ use crate::catalog::{Catalog, Entry, Problem};
 use crate::config::Config;
 use crate::domain::{Failure, Permission};
 use crate::sandbox::Protection;
-use crate::store::Store;
+use crate::store::{Folder, Store};
 use crate::worker::protocol::Plan;
 use crate::workspace;
 
@@ -22,6 +22,8 @@ const SHOWN_SESSIONS: usize = 10;
 #[derive(Debug, Clone, Serialize)]
 pub struct Overview {
     pub agents: Vec<AgentRow>,
+    /// The front end fills these in.
+    pub workflows: Vec<WorkflowRow>,
     pub backends: Vec<BackendRow>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub problems: Vec<Problem>,
@@ -40,6 +42,15 @@ pub struct AgentRow {
     pub description: String,
     /// The most that it gets here.
     pub permission: Permission,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct WorkflowRow {
+    pub name: String,
+    pub description: String,
+    /// A few words on each, by its name.
+    #[serde(skip_serializing_if = "serde_json::Map::is_empty")]
+    pub args: serde_json::Map<String, serde_json::Value>,
 }
 
 #[serde_with::skip_serializing_none]
@@ -102,7 +113,14 @@ impl Sessions {
     }
 
     fn workspace_row(&self, path: PathBuf, config: &Config) -> WorkspaceRow {
-        let live = Store::new(config).live().into_iter().filter_map(|folder| self.summary(folder, config));
+        let is_step = |folder: &Folder| {
+            folder.record().is_ok_and(|record| record.is_some_and(|it| it.step_of.is_some()))
+        };
+        let live = Store::new(config)
+            .live()
+            .into_iter()
+            .filter(|folder| !is_step(folder))
+            .filter_map(|folder| self.summary(folder, config));
         let is_here = |summary: &Summary| summary.cwd.as_ref().is_some_and(|cwd| cwd.starts_with(&path));
         let sessions = live
             .filter(|summary| summary.status.is_pending() && is_here(summary))
@@ -160,6 +178,7 @@ fn survey(config: &Config, root: Option<&Path>, query: Option<&str>) -> Overview
     };
     Overview {
         agents,
+        workflows: Vec::new(),
         backends: Backend::names(config).into_iter().map(backend_row).collect(),
         problems: catalog.problems().to_vec(),
         workspace: None,

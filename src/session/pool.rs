@@ -67,7 +67,8 @@ impl Sessions {
         }
         let request = Request::StandBy(Box::new(plan.clone()));
         let kept = lock(&self.0.pool).claim(&plan);
-        for mut link in kept.into_iter().chain(std::iter::once_with(|| self.spawn_worker().ok()).flatten()) {
+        for mut link in kept.into_iter().chain(std::iter::once_with(|| self.spawn_worker(&[]).ok()).flatten())
+        {
             if request.send(&mut link).await.is_ok() {
                 let mut pool = lock(&self.0.pool);
                 pool.claim(&plan);
@@ -76,8 +77,8 @@ impl Sessions {
         }
     }
 
-    pub(super) fn spawn_worker(&self) -> std::io::Result<Link> {
-        let (mut child, link) = process::spawn_self()?;
+    pub(super) fn spawn_worker(&self, flags: &[&str]) -> std::io::Result<Link> {
+        let (mut child, link) = process::spawn_self(flags)?;
         self.0.chores.spawn(async move { child.wait().await });
         Ok(link)
     }

@@ -189,7 +189,9 @@ fn session(reference: &str, circumstances: &Circumstances) -> Result<String, Fai
             format!("that session's last turn ended as {}, so it has no answer.", failure.reason),
             "Continue that session first, or leave it out.",
         )),
-        ("diff", _) => workspace::diff(&opened.complete_ledger(), None),
+        ("diff", _) => {
+            sessions.gather_if_ended(&opened).and_then(|()| workspace::diff(&opened.complete_ledger(), None))
+        }
         _ => {
             Err(Failure::invalid("a session has no such part.", "Use session:ID/answer or session:ID/diff."))
         }

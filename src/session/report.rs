@@ -124,6 +124,11 @@ impl Report {
             _ if self.status() == Status::Queued => {
                 "Not started yet: this turn is waiting for its place in the queue.".into()
             }
+            (Self::Turn { turn, .. }, _)
+                if self.status() == Status::Running && turn.view.workflow.is_some() =>
+            {
+                "Not finished yet: the workflow is still running.".into()
+            }
             _ if self.status() == Status::Running => "Not finished yet: the agent is still working.".into(),
             (Self::Turn { turn, .. }, _) if !turn.answer.is_empty() => turn.answer.clone(),
             _ => self.failure().map(ToString::to_string).unwrap_or_default(),

@@ -38,6 +38,8 @@ pub(super) struct Circumstances {
     /// It sorts after those of the requests that came before, in any process.
     pub key: String,
     pub shared_budget: Option<SharedBudget>,
+    /// The run whose step this is.
+    pub run: Option<SessionId>,
 }
 
 impl Circumstances {
@@ -50,6 +52,7 @@ impl Circumstances {
             git: Arc::default(),
             key: next_key(),
             shared_budget: None,
+            run: None,
         }
     }
 }
@@ -87,6 +90,11 @@ pub fn workspace_for(cwd: Option<&Path>, project: &Path, config: &Config) -> Res
 
 pub(super) fn may_delegate(config: &Config) -> bool {
     tree::depth(&config.env) < config.settings.max_depth
+}
+
+pub(super) fn check_may_delegate(config: &Config) -> Result<(), Failure> {
+    let cause = "This is already a sub-agent, and a sub-agent cannot delegate again (max_depth).";
+    if may_delegate(config) { Ok(()) } else { Err(Failure::invalid(cause, "Do the task yourself.")) }
 }
 
 pub(super) fn check_root(workspace: &Path, config: &Config) -> Result<(), Failure> {
@@ -139,10 +147,7 @@ impl TaskRequest {
         let config = circumstances.config.in_project(&session.workspace);
         let circumstances = &Circumstances { config, ..circumstances.clone() };
         let config = &circumstances.config;
-        if !may_delegate(config) {
-            let cause = "This is already a sub-agent, and a sub-agent cannot delegate again (max_depth).";
-            return Err(Failure::invalid(cause, "Do the task yourself.").into());
-        }
+        check_may_delegate(config)?;
         let defaults = self.defaults(config, &session, &mut notes)?;
         let task = self.narrow(defaults.clone(), config, &session, &mut notes)?;
         let defaults = self.keep_level(defaults, &task, &session);
@@ -171,6 +176,7 @@ impl TaskRequest {
             interrupt: self.interrupt,
             batch: None,
             shared_budget: circumstances.shared_budget.clone(),
+            as_turn: None,
         })
     }
 
@@ -185,7 +191,9 @@ impl TaskRequest {
         let new = |id, name, agent: Option<Agent>, workspace| {
             let isolation =
                 self.isolation.or(agent.as_ref().and_then(|agent| agent.isolation)).unwrap_or_default();
-            SessionRecord::new(id, name, agent, workspace, isolation)
+            let mut record = SessionRecord::new(id, name, agent, workspace, isolation);
+            record.step_of.clone_from(&circumstances.run);
+            record
         };
         let found = self.session_id.as_ref().map(|id| store.folder(id).record()).transpose()?.flatten();
         let Some(found) = found else {
@@ -196,7 +204,7 @@ impl TaskRequest {
                     format!("There was no session '{id}', so this starts a new one under that name.")
                 }),
             );
-            return Ok(new(id.clone(), id, self.agent(config, &workspace)?, workspace));
+            return Ok(new(id.clone(), id, self.agent(circumstances, &workspace)?, workspace));
         };
         if self.agent.is_none() || self.agent.as_deref() == found.agent_name() {
             return Ok(self.continued(found, config, project)?);
@@ -204,7 +212,7 @@ impl TaskRequest {
 
         // As in sub-agents-mcp, one name has a conversation for each agent.
         let workspace = workspace_for(self.cwd.as_deref().or(Some(&found.workspace)), project, config)?;
-        let agent = self.agent(config, &workspace)?;
+        let agent = self.agent(circumstances, &workspace)?;
         let agent_name = agent.as_ref().map(|agent| agent.name.as_str());
         let id = id_for_agent(&found.name, agent_name.unwrap_or_default())?;
         for candidate in [&found.name, &id] {
@@ -229,6 +237,12 @@ impl TaskRequest {
     ) -> Result<SessionRecord, Failure> {
         let (id, workspace) = (&record.id, &record.workspace);
         check_root(workspace, config)?;
+        if record.is_run() {
+            return Err(Failure::invalid(
+                format!("Session '{id}' is the run of a workflow, and takes no prompt."),
+                "Resume it as a workflow, or continue the session of one of its steps.",
+            ));
+        }
         if let Some(cwd) = self.cwd.as_deref().filter(|cwd| *cwd != record.cwd())
             && workspace_for(Some(cwd), project, config)? != *workspace
         {
@@ -246,12 +260,11 @@ impl TaskRequest {
         Ok(record)
     }
 
-    fn agent(&self, config: &Config, workspace: &Path) -> Result<Option<Agent>, Rejection> {
-        let found = self
-            .agent
-            .as_deref()
-            .map(|name| Catalog::lookup(config, Some(workspace), name.trim()))
-            .transpose();
+    fn agent(&self, circumstances: &Circumstances, workspace: &Path) -> Result<Option<Agent>, Rejection> {
+        let config = &circumstances.config;
+        let lookup = if circumstances.run.is_some() { Catalog::lookup_for_workflow } else { Catalog::lookup };
+        let found =
+            self.agent.as_deref().map(|name| lookup(config, Some(workspace), name.trim())).transpose();
         found.map(|entry| entry.map(|entry| entry.agent)).map_err(|failure| Rejection {
             available_agents: Catalog::names(config, Some(workspace), 100),
             ..failure.into()
@@ -315,6 +328,7 @@ impl TaskRequest {
             detach: self.detach.or(last.map(|last| last.detach)).unwrap_or(false),
             budget: Budget::new(self.budget_usd, self.budget_tokens)?
                 .or(last.map(|last| last.budget).unwrap_or_default()),
+            run: None,
         })
     }
 

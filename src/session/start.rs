@@ -32,20 +32,21 @@ impl Sessions {
         {
             tokio::time::sleep(BETWEEN_LOOKS).await;
         }
-        self.submit(request, circumstances, None).await
+        self.submit(move |circumstances| request.resolve(circumstances), circumstances, None).await
     }
 
+    /// `resolve` is asked anew for each try, as the session may have changed meanwhile.
     pub(super) async fn submit(
         &self,
-        request: TaskRequest,
+        resolve: impl Fn(&Circumstances) -> Result<Submission, Rejection> + Clone + Send + 'static,
         mut circumstances: Circumstances,
         batch: Option<Batch>,
     ) -> Result<TurnId, Rejection> {
         let (give_up, mut silent_workers) = (Instant::now() + PATIENCE, 0);
         loop {
             let submission = blocking({
-                let (request, circumstances) = (request.clone(), circumstances.clone());
-                move || request.resolve(&circumstances)
+                let (resolve, circumstances) = (resolve.clone(), circumstances.clone());
+                move || resolve(&circumstances)
             });
             let submission = submission.await?;
             let config = circumstances.config.in_project(&submission.session.workspace);
@@ -64,12 +65,16 @@ impl Sessions {
                 submission.task.permission,
             );
             // A worktree is a new folder each time, so no standby can be started in it.
+            let is_run = submission.task.run.is_some();
+            let flags: &[&str] = if is_run { &[tree::RUN_FLAG] } else { &[] };
             let plan = Some(plan).filter(|_| {
-                submission.session.isolation == Isolation::None && submission.session.visit.is_none()
+                !is_run
+                    && submission.session.isolation == Isolation::None
+                    && submission.session.visit.is_none()
             });
 
             if let Some(mut link) =
-                self.link_to(&folder, plan.as_ref().filter(|_| submission.session.turns == 0)).await?
+                self.link_to(&folder, plan.as_ref().filter(|_| submission.session.turns == 0), flags).await?
             {
                 let reply = async {
                     Request::Submit(Box::new(submission)).send(&mut link).await.ok();
@@ -104,7 +109,12 @@ impl Sessions {
     }
 
     /// A link to the session's worker, else to a standby, else to a new worker.
-    async fn link_to(&self, folder: &Folder, standby: Option<&Plan>) -> Result<Option<Link>, Failure> {
+    async fn link_to(
+        &self,
+        folder: &Folder,
+        standby: Option<&Plan>,
+        flags: &[&str],
+    ) -> Result<Option<Link>, Failure> {
         if let Some(worker) = foreign_worker(folder) {
             let opened = self.read(&folder.id)?;
             if opened.view(opened.latest_turn())?.pending().is_some() {
@@ -118,7 +128,7 @@ impl Sessions {
             return Ok(connect(folder).await);
         }
         let claimed = standby.and_then(|plan| lock(&self.0.pool).claim(plan));
-        let link = claimed.map_or_else(|| self.spawn_worker(), Ok);
+        let link = claimed.map_or_else(|| self.spawn_worker(flags), Ok);
         link.map(Some).map_err(|error| {
             Failure::failed(format!("Cannot start a worker process: {error}."))
                 .and("Stop some sessions and try again.")
@@ -134,8 +144,10 @@ impl Sessions {
         match last {
             Some(Some(Update::Ended(unsaved))) => {
                 lock(&self.0.unsaved).extend(unsaved.map(|unsaved| (turn.clone(), *unsaved)));
-                let has_answered =
-                    |record: TurnRecord| record.outcome().is_some_and(|it| it.ending.failure().is_none());
+                let has_answered = |record: TurnRecord| {
+                    record.task.run.is_none()
+                        && record.outcome().is_some_and(|it| it.ending.failure().is_none())
+                };
                 if folder.turn(turn.number).is_ok_and(has_answered) {
                     lock(&self.0.pool).keep_idle(turn.session, link);
                     if let Some(plan) = plan {

@@ -20,6 +20,14 @@ pub enum Status {
 }
 
 impl Status {
+    pub fn of(ending: &Ending) -> Self {
+        match ending {
+            Ending::Success => Self::Success,
+            Ending::Partial(_) => Self::Partial,
+            Ending::Error(_) => Self::Error,
+        }
+    }
+
     pub fn is_pending(self) -> bool {
         matches!(self, Self::Queued | Self::Running | Self::WaitingInput)
     }
@@ -29,6 +37,8 @@ impl Status {
 pub struct TurnView {
     pub id: TurnId,
     pub agent: Option<String>,
+    /// Its name, if this is a turn of a run.
+    pub workflow: Option<String>,
     pub label: Option<String>,
     pub level: Permission,
     pub submitted: Timestamp,
@@ -73,11 +83,7 @@ impl TurnView {
             Standing::Pending(Pending { question: Some(_), .. }) => Status::WaitingInput,
             Standing::Pending(Pending { running_ms: Some(_), .. }) => Status::Running,
             Standing::Pending(_) => Status::Queued,
-            Standing::Ended(outcome) => match outcome.ending {
-                Ending::Success => Status::Success,
-                Ending::Partial(_) => Status::Partial,
-                Ending::Error(_) => Status::Error,
-            },
+            Standing::Ended(outcome) => Status::of(&outcome.ending),
         }
     }
 

@@ -141,7 +141,9 @@ impl Sessions {
                 Ok::<_, Failure>(Answered { answer: opened.answer(&view, Form::Masked)?, view })
             };
             let turn = Box::new(read(number)?);
-            let ended = unseen.into_iter().flat_map(read).filter(|earlier| earlier.view.outcome().is_some());
+            // A resumed run's result covers its earlier turns.
+            let unseen = unseen.into_iter().filter(|_| !opened.record.is_run());
+            let ended = unseen.flat_map(read).filter(|earlier| earlier.view.outcome().is_some());
             let cut = |it: Answered| Answered {
                 answer: head(&it.answer, MAX_EARLIER_ANSWER_BYTES).to_owned(),
                 ..it

@@ -11,6 +11,9 @@ use crate::files;
 /// In each workspace's folder of the index: that workspace's path.
 const WORKSPACE: &str = ".workspace";
 
+/// The group of the workflows' steps, which are listed only under their runs.
+const STEPS: &str = "steps";
+
 pub(super) struct Entry {
     pub folder: Folder,
     pub used: SystemTime,
@@ -21,6 +24,7 @@ impl Store {
     /// The sessions in `workspace` and the folders below it, or all of them; the latest first.
     pub fn list(&self, workspace: Option<&Path>) -> Vec<Folder> {
         let mut entries = self.entries(workspace);
+        entries.retain(|entry| !entry.path.parent().is_some_and(|group| group.ends_with(STEPS)));
         entries.sort_by(|a, b| (b.used, &b.folder.id).cmp(&(a.used, &a.folder.id)));
         entries.into_iter().map(|entry| entry.folder).collect()
     }
@@ -46,10 +50,16 @@ impl Store {
     }
 
     pub(super) fn index_as_of(&self, record: &SessionRecord, used: SystemTime) -> io::Result<()> {
-        let group = self.root.join(".index").join(files::name_for(&record.workspace));
+        let is_step = record.step_of.is_some();
+        let group = self.root.join(".index").join(if is_step {
+            STEPS.to_owned()
+        } else {
+            files::name_for(&record.workspace)
+        });
         if !group.join(WORKSPACE).exists() {
             files::private_dir(&group)?;
-            files::write_json(&group.join(WORKSPACE), &record.workspace)?;
+            let workspace = if is_step { Path::new("") } else { &record.workspace };
+            files::write_json(&group.join(WORKSPACE), &workspace)?;
         }
         files::private_file(&group.join(record.id.as_str()))?.set_modified(used)
     }

@@ -4,6 +4,7 @@
 //! ID/session.json, lock            one folder for each session
 //! ID/0001.json, .prompt, .files, .events, .stderr, .answer
 //! ID/0001.prompt.exact             encrypted; only where masking changed the text
+//! ID/journal                       for a workflow's run: its steps, which are sessions too
 //! ID/promised/KEY                  empty; a server is still reading a follow-up's material
 //! ID/unseen/1                      empty; no caller has been given that turn's result
 //! .index/WORKSPACE/ID              empty; its time is that of the session's last turn
@@ -14,6 +15,7 @@
 mod events;
 mod held;
 mod index;
+mod journal;
 mod promise;
 mod record;
 mod relocation;
@@ -26,6 +28,7 @@ use std::path::{Path, PathBuf};
 
 pub use events::{EventLog, Logged};
 pub use held::Held;
+pub use journal::{Entry, Journal};
 pub use promise::{Promise, Promised};
 pub use record::{Live, Resume, SessionRecord, Totals, TurnRecord, TurnState};
 use serde::{Deserialize, Serialize};

@@ -24,6 +24,9 @@ pub struct SessionRecord {
     /// Another session's worktree, in which this one reads.
     #[serde(default)]
     pub visit: Option<Worktree>,
+    /// The run whose step this is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub step_of: Option<SessionId>,
     pub created: Timestamp,
     pub turns: u32,
     /// What a follow-up inherits. A turn's own settings may be narrower.
@@ -52,6 +55,7 @@ impl SessionRecord {
             isolation,
             worktree: None,
             visit: None,
+            step_of: None,
             created: Timestamp::now(),
             turns: 0,
             defaults: Task::default(),
@@ -74,6 +78,10 @@ impl SessionRecord {
     /// Whether the session works in a worktree, and has none at present.
     pub fn lacks_worktree(&self) -> bool {
         self.isolation == Isolation::Worktree && !self.worktree.as_ref().is_some_and(Worktree::exists)
+    }
+
+    pub fn is_run(&self) -> bool {
+        self.defaults.run.is_some()
     }
 
     pub fn agent_name(&self) -> Option<&str> {

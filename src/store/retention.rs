@@ -38,12 +38,33 @@ impl Store {
 }
 
 impl Folder {
+    fn has_unapplied_work(&self, config: &Config) -> bool {
+        let Ok(Some(record)) = self.record() else { return false };
+        record
+            .worktree
+            .as_ref()
+            .is_some_and(|worktree| workspace::has_unapplied_work(worktree, &self.ledger(config, &record)))
+    }
+
     /// What we cannot read may be a newer version's, or hold work, so it stays.
     fn expire(&self, config: &Config, trash: &Path) -> Option<()> {
         self.record().ok()??;
         let _held = self.hold().ok()??;
         let record = self.record().ok()??;
         if age(&self.record_path())? <= config.retention || self.live_path().exists() {
+            return None;
+        }
+        // A run and its steps stay together, or its work could be neither found nor undone.
+        let has_run =
+            record.step_of.as_ref().is_some_and(|run| self.store.folder(run).record_path().exists());
+        if has_run
+            || self
+                .journal()
+                .ok()?
+                .sessions()
+                .iter()
+                .any(|(step, _)| self.store.folder(step).has_unapplied_work(config))
+        {
             return None;
         }
         if let Some(worktree) = &record.worktree {

@@ -11,7 +11,7 @@ use super::{
 use crate::domain::text::one_line;
 use crate::domain::{
     Action, Ending, Engine, Event, Failure, Outcome, Outlook, Permission, Question, Reason, Remedy, Reply,
-    Shortfall, Task,
+    RunStep, Shortfall, Task,
 };
 
 /// How long a turn that is stopped or out of time has to end its processes and compare the workspace.
@@ -621,6 +621,8 @@ impl Machine {
 fn shortfall(answer: &Answer, outcome: &Outcome) -> Option<Shortfall> {
     if !outcome.unasked.is_empty() {
         Some(Shortfall::Unasked)
+    } else if outcome.steps.iter().any(RunStep::spoils_the_run) {
+        Some(Shortfall::StepFailed)
     } else if outcome.check.as_ref().is_some_and(|check| !check.passed) {
         Some(Shortfall::CheckFailed)
     } else if answer.limit.is_some() {

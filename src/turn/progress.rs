@@ -52,7 +52,14 @@ impl Progress {
             Event::Usage(total) => outcome.usage = *total,
             Event::Checked(report) => outcome.check = Some(report.clone()),
             Event::Said { text } => self.said.clone_from(text),
-            Event::Delayed { .. }
+            Event::Step(step) => match outcome.steps.binary_search_by_key(&step.number, |known| known.number)
+            {
+                Ok(at) => outcome.steps[at] = step.clone(),
+                Err(at) => outcome.steps.insert(at, step.clone()),
+            },
+            Event::Phase { .. }
+            | Event::Progress { .. }
+            | Event::Delayed { .. }
             | Event::Started { .. }
             | Event::Finished { .. }
             | Event::Protection { .. }

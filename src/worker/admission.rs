@@ -23,6 +23,10 @@ pub struct Admission {
 
 pub async fn admit(job: &Job) -> Result<Admission, Failure> {
     let mut tickets = Vec::new();
+    // Its steps take the places in the queue, and it would only keep one of them waiting.
+    if job.submission.task.run.is_some() {
+        return Ok(Admission { config: usable_config(job).await, _tickets: tickets });
+    }
     if let Some(batch) = &job.submission.batch {
         tickets.push(wait_in_line(job, batch.name.clone(), batch.max_parallel, || None).await?);
     }

@@ -197,8 +197,10 @@ impl Job {
         });
         self.controls.get_or_init(|| controls);
         let seconds = |seconds: u32| Duration::from_secs(seconds.into());
+        // Each step of a run watches for its own stall.
+        let is_run = self.submission.task.run.is_some();
         self.feed(Input::Admitted(Timing {
-            stall: seconds(config.settings.stall_timeout_secs.get()),
+            stall: seconds(if is_run { u32::MAX } else { config.settings.stall_timeout_secs.get() }),
             retry: seconds(config.settings.retry_secs),
             approval: seconds(config.settings.approval_timeout_secs.get()),
         }));

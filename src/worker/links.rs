@@ -133,6 +133,10 @@ async fn accept(
         return Ok(None);
     }
 
+    if submission.as_turn.is_some_and(|number| number <= session.record().turns) {
+        return Err(Failure::invalid("The session has this turn already.", Remedy::WaitForSession));
+    }
+
     let ahead: Vec<_> =
         worker.unfinished().into_iter().filter(|job| submission.interrupt && job.is_undecided()).collect();
     if ahead.len() > 1 {

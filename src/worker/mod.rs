@@ -18,7 +18,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use executor::{can_stand_by, rules_for_check};
+pub use executor::{Conduct, Performance, Reporter, can_stand_by, rules_for_check};
 pub use recover::{interrupted, recover, replay};
 use tokio::sync::{Mutex, Notify};
 use tokio::task::{LocalSet, spawn_local};
@@ -35,7 +35,7 @@ use crate::store::TemporaryStore;
 
 /// Serves the front end on stdin and stdout, and others through a socket, until nothing is left to do.
 /// The keeper then ends the process, even if the executor is stuck.
-pub async fn run(env: &Env) {
+pub async fn run(env: &Env, conduct: Conduct) {
     let marker = tree::adopt(env);
     let (executor, orders) = Executor::new();
     let env = env.clone();
@@ -51,7 +51,7 @@ pub async fn run(env: &Env) {
         std::process::exit(0);
     });
     // Linux hands orphans to the first thread, so this one starts the backends.
-    LocalSet::new().run_until(orders.serve()).await;
+    LocalSet::new().run_until(orders.serve(conduct)).await;
     std::future::pending().await
 }
 

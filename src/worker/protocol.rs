@@ -102,6 +102,8 @@ pub struct Submission {
     pub interrupt: bool,
     pub batch: Option<Batch>,
     pub shared_budget: Option<SharedBudget>,
+    /// It is refused if the session has a turn with this number already. So it can be sent twice and run once.
+    pub as_turn: Option<u32>,
 }
 
 impl Submission {

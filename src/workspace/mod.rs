@@ -30,17 +30,17 @@ mod stamp;
 mod tracking;
 mod worktree;
 
-pub use changes::{Ledger, diff, write_patch};
+pub use changes::{Deed, Ledger, Part, changes_in_effect, diff, gather, write_patch};
 pub use git::{GitStatus, OUR_FOLDER, diff_of, git_state, status};
 pub use restore::{
     Redo, UndoReport, UndoRequest, has_interrupted, redo, roll_back_interrupted, take_undo_notice, undo,
-    wait_for_writes,
+    vanished_parts, wait_for_writes,
 };
 pub use snapshot::{MAX_COPIED_BYTES, MAX_COPIED_FILES, MAX_FILE_BYTES, prune};
 pub use tracking::{
     Activity, Admission, Purpose, Recorder, Tracked, Tracking, finish_abandoned, finish_before,
 };
 pub use worktree::{
-    ApplyReport, Delivery, Discarded, MAX_WORKTREE_BYTES, Surroundings, Worktree, apply,
-    count_unapplied_files, discard, has_unapplied_work, take_back,
+    ApplyReport, Delivery, Discarded, MAX_WORKTREE_BYTES, Surroundings, Worktree, applied_files, apply,
+    count_unapplied_files, discard, has_unapplied_work, next_act, note_reverted, take_back,
 };

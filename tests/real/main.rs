@@ -38,4 +38,5 @@ mod stopping;
 mod support;
 mod vendors;
 mod work;
+mod workflows;
 mod worktrees;

@@ -47,7 +47,7 @@ fn the_tool_reference_is_current() {
                 Kind::Amount => "number".into(),
                 Kind::Flag => "boolean".to_owned(),
                 Kind::Texts => "strings".to_owned(),
-                Kind::Object => "object".to_owned(),
+                Kind::Object | Kind::Json => "object".to_owned(),
                 Kind::Tasks => "objects, each with any of `run_agent`'s task fields".to_owned(),
                 Kind::Choice(words) => format!("`{}`", words.join("`, `")),
             };

@@ -37,7 +37,7 @@ fn the_tool_list_is_flat_annotated_and_small_however_many_agents_there_are() {
         ["$ref", "anyOf", "\"format\"", "\"null\"", "$schema"].iter().all(|keyword| !text.contains(keyword))
     );
     let tools = listed["result"]["tools"].as_array().unwrap();
-    assert!(tools.len() == 9 && tools.iter().all(|tool| tool["annotations"].is_object()));
+    assert!(tools.len() == 10 && tools.iter().all(|tool| tool["annotations"].is_object()));
     assert_says(&server.call("list_agents", json!({}))["notes"], "308 agents");
 }
 
@@ -79,6 +79,7 @@ fn agents_are_resources_and_prompts_and_appear_without_a_restart() {
         &resources["result"],
         json!({"nextCursor": null, "resources": [
             {"uri": "agents://list", "name": "Agent List"}, {"uri": "agents://baker", "name": "Agent: baker"}, {"uri": "agents://list/"},
+            {"uri": "workflows://guide"},
         ]}),
     );
     let mut read = |uri| server.request("resources/read", json!({"uri": uri}));

@@ -30,11 +30,11 @@ fn fields_that_a_later_version_added_outlive_a_follow_up_and_a_recovery() {
     let (sandbox, gate) = (Sandbox::new(), Gate::new());
     kill_worker_in_a_turn(&sandbox, &gate);
     let [session, turn] = ["session.json", "0001.json"].map(|name| sandbox.store().join("a").join(name));
-    edit(&session, |json| json["defaults"]["budget"] = 5.into());
+    edit(&session, |json| json["defaults"]["colour"] = 5.into());
     edit(&turn, |json| json["workflow"] = "ship".into());
 
     assert_eq!(sandbox.cli(&["run", "--session", "a", "hi"]).code, Some(0));
-    assert_has(&read(&session), json!({"turns": 2, "defaults": {"budget": 5}}));
+    assert_has(&read(&session), json!({"turns": 2, "defaults": {"colour": 5}}));
     assert_has(&read(&turn), json!({"workflow": "ship", "state": {"ended": {}}}));
 }
 

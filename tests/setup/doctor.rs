@@ -40,7 +40,12 @@ fn one_signed_in_backend_is_enough_and_it_is_never_given_a_prompt() {
     assert_says(&finding(&report, "hosts", "none"), "understudy install");
 
     let asked = std::fs::read_to_string(sandbox.home.join("asked")).unwrap();
-    assert!(asked.lines().all(|args| ["--version", "auth status --json"].contains(&args)), "{asked}");
+    let is_for_quota =
+        |args: &str| args.starts_with("-p --input-format") && args.ends_with("--strict-mcp-config");
+    assert!(
+        asked.lines().all(|args| ["--version", "auth status --json"].contains(&args) || is_for_quota(args)),
+        "{asked}"
+    );
     assert!(sandbox.cli(&["doctor"]).stdout.contains("billed to a subscription"));
 }
 

@@ -11,6 +11,7 @@ pub mod engines;
 pub mod gate;
 pub mod model;
 pub mod registry;
+pub mod roles;
 pub mod sandbox;
 pub mod script;
 pub mod toolchains;

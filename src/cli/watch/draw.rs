@@ -133,7 +133,11 @@ fn opened(frame: &mut Frame, area: Rect, state: &State, page: &Page, current: &S
 }
 
 fn title(state: &State) -> Line<'static> {
-    let active = state.sessions.iter().filter(|summary| summary.status.is_pending()).count();
+    let active = state
+        .sessions
+        .iter()
+        .filter(|summary| summary.status.is_pending() && summary.branch.is_none())
+        .count();
     Line::from_iter(["understudy".bold(), format!("  {active} active, {} in all", state.total).into()])
 }
 

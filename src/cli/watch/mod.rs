@@ -24,6 +24,7 @@ use crate::session::{Sessions, Subject, View};
 use crate::workspace::UndoRequest;
 
 const BUSY_PAUSE: Duration = Duration::from_millis(500);
+const SHOWN_STEPS: usize = 30;
 const IDLE_PAUSE: Duration = Duration::from_millis(1500);
 
 /// Follow the sessions of every host; open, stop, undo or apply one
@@ -100,6 +101,14 @@ async fn watch(
 /// Reads only the sessions that can be scrolled to next, and a page only when it may have changed.
 async fn refresh(sessions: &Sessions, state: &mut State) -> Result<(), Failure> {
     let (mut listing, home) = (sessions.list(None, 0, state.rows_wanted()).await?, sessions.env().home());
+    for summary in std::mem::take(&mut listing.sessions) {
+        let steps = if state.shows_steps_of(&summary) {
+            sessions.list_steps(&summary.session_id, SHOWN_STEPS)?
+        } else {
+            Vec::new()
+        };
+        listing.sessions.extend([summary].into_iter().chain(steps));
+    }
     for cwd in listing.sessions.iter_mut().filter_map(|summary| summary.cwd.as_mut()) {
         if let Some(rest) = home.as_ref().and_then(|home| cwd.strip_prefix(home).ok()) {
             *cwd = Path::new("~").join(rest);

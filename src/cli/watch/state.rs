@@ -114,6 +114,13 @@ impl State {
         self.sessions.get(self.selected)
     }
 
+    /// A run is unfolded while it is going on, and while it or one of its steps is selected.
+    pub fn shows_steps_of(&self, summary: &Summary) -> bool {
+        let selected =
+            self.current().map(|it| it.branch.as_ref().map_or(&it.session_id, |branch| &branch.run));
+        summary.workflow.is_some() && (summary.status.is_pending() || selected == Some(&summary.session_id))
+    }
+
     pub fn is_busy(&self) -> bool {
         self.sessions.iter().any(|summary| summary.status.is_pending())
     }

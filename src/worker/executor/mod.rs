@@ -18,12 +18,13 @@ use std::time::Duration;
 
 pub use check::rules_for_check;
 use futures::channel::mpsc as bounded;
+use futures::future::LocalBoxFuture;
 pub use runner::can_stand_by;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, Span};
 
-use self::reporter::Reporter;
+pub use self::reporter::Reporter;
 use self::runner::Runner;
 use super::protocol::{Plan, Submission};
 use super::session::Session;
@@ -68,11 +69,23 @@ pub struct Assignment {
     pub span: Span,
 }
 
+/// Carries out a workflow's script, in place of a backend. It sends the script's answer or a stop, and returns once it has
+/// been told to close and its steps have ended.
+pub type Conduct = fn(Performance<'_>) -> LocalBoxFuture<'_, Closing>;
+
+#[derive(Clone, Copy)]
+pub struct Performance<'a> {
+    pub assignment: &'a Assignment,
+    pub reporter: &'a Reporter,
+    pub closing: &'a CancellationToken,
+}
+
 /// How the keeper steers one turn.
 pub struct Controls {
     work: mpsc::UnboundedSender<Work>,
     replies: mpsc::UnboundedSender<Reply>,
     scans: CancellationToken,
+    closing: CancellationToken,
 }
 
 struct Turn {
@@ -80,6 +93,7 @@ struct Turn {
     work: mpsc::UnboundedReceiver<Work>,
     reporter: Reporter,
     scans: CancellationToken,
+    closing: CancellationToken,
 }
 
 impl Assignment {
@@ -119,12 +133,18 @@ impl Executor {
         let (work_sender, work) = mpsc::unbounded_channel();
         let (reply_sender, replies) = mpsc::unbounded_channel();
         let (input_sender, inputs) = bounded::channel(UNREAD_INPUTS);
-        let scans = CancellationToken::new();
+        let (scans, closing) = (CancellationToken::new(), CancellationToken::new());
         let reporter = Reporter::new(input_sender, replies, assignment.masker.clone());
         self.orders
-            .send(Order::Turn(Box::new(Turn { assignment, work, reporter, scans: scans.clone() })))
+            .send(Order::Turn(Box::new(Turn {
+                assignment,
+                work,
+                reporter,
+                scans: scans.clone(),
+                closing: closing.clone(),
+            })))
             .ok();
-        (Controls { work: work_sender, replies: reply_sender, scans }, inputs)
+        (Controls { work: work_sender, replies: reply_sender, scans, closing }, inputs)
     }
 
     /// Ends the backend and all that it started.
@@ -140,6 +160,9 @@ impl Executor {
 
 impl Controls {
     pub fn start(&self, work: Work) {
+        if matches!(work, Work::Close { .. }) {
+            self.closing.cancel();
+        }
         self.work.send(work).ok();
     }
 
@@ -153,7 +176,7 @@ impl Controls {
 }
 
 impl Orders {
-    pub async fn serve(mut self) {
+    pub async fn serve(mut self, conduct: Conduct) {
         let mut runner = Runner::default();
         while let Some(order) = self.orders.recv().await {
             match order {
@@ -166,7 +189,7 @@ impl Orders {
                 }
                 Order::Turn(mut turn) => {
                     let span = turn.assignment.span.clone();
-                    let closing = turn.run(&mut runner).instrument(span).await;
+                    let closing = turn.run(&mut runner, conduct).instrument(span).await;
                     self.has_backend.store(runner.has_backend(), Relaxed);
                     turn.reporter.send(Input::Closed(closing));
                 }
@@ -181,8 +204,12 @@ impl Orders {
 }
 
 impl Turn {
-    async fn run(&mut self, runner: &mut Runner) -> Closing {
-        let Self { assignment, work, reporter, scans } = self;
+    async fn run(&mut self, runner: &mut Runner, conduct: Conduct) -> Closing {
+        let Self { assignment, work, reporter, scans, closing } = self;
+        if assignment.submission.task.run.is_some() {
+            reporter.send(Input::Prepared(Ok(vec![None])));
+            return conduct(Performance { assignment, reporter, closing }).await;
+        }
         let config = &mut assignment.config;
         if let Some(env) =
             scans.run_until_cancelled(process::with_users_path(config.env.clone(), &config.home)).await

@@ -56,8 +56,21 @@ impl Reporter {
     }
 
     pub async fn ask(&self, text: &str, audience: Audience) -> Reply {
-        let mut replies = self.replies.lock().await;
-        self.send(Input::Asked(Question { id: random_name(10), text: self.mask(text), audience }));
+        self.pass_on(
+            Question { id: random_name(10), text: self.mask(text), audience },
+            std::future::pending(),
+        )
+        .await
+    }
+
+    /// Puts a question that may be settled elsewhere. If that comes first, its reply is logged, and returned.
+    pub async fn pass_on(&self, question: Question, settled: impl Future<Output = Reply>) -> Reply {
+        let (mut replies, id) = (self.replies.lock().await, question.id.clone());
+        self.send(Input::Asked(question));
+        tokio::select! {
+            reply = replies.recv() => return reply.unwrap_or(Reply::Refuse),
+            reply = settled => self.send(Input::Answered { question: id, reply }),
+        }
         replies.recv().await.unwrap_or(Reply::Refuse)
     }
 

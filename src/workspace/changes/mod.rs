@@ -1,5 +1,6 @@
 //! A session's stored steps, and showing them.
 
+mod gather;
 mod history;
 mod hunks;
 mod ledger;
@@ -8,6 +9,7 @@ mod render;
 mod step;
 mod thinning;
 
+pub use gather::{Deed, Part, changes_in_effect, gather, vanished};
 pub use history::{Act, History};
 pub use ledger::{Ledger, LostFile, TurnRecord, numbered};
 pub use patch::{write_deltas, write_patch};

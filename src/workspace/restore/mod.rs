@@ -14,4 +14,4 @@ pub use redo::{Redo, redo};
 pub use transaction::{
     commit, has_interrupted, roll_back_interrupted, roll_back_unfinished, wait_for_writes,
 };
-pub use undo::{UndoReport, UndoRequest, undo};
+pub use undo::{UndoReport, UndoRequest, undo, vanished_parts};

@@ -10,7 +10,9 @@ use super::notice::leave_notice;
 use super::plan::Plan;
 use super::transaction::{commit, roll_back_unfinished};
 use crate::domain::Failure;
-use crate::workspace::changes::{Act, Credit, History, Ledger, Step, StepId, TurnRecord, numbered};
+use crate::workspace::changes::{
+    Act, Credit, History, Ledger, Part, Step, StepId, TurnRecord, numbered, vanished,
+};
 use crate::workspace::locks::Claim;
 use crate::workspace::paths::{self, Selection};
 use crate::workspace::snapshot::Node;
@@ -128,6 +130,13 @@ pub fn undo(ledger: &Ledger, request: &UndoRequest) -> Result<UndoReport, Failur
     report.notes.extend(unclosed);
     explain(ledger, &mut report, &turns, &history);
     Ok(report)
+}
+
+/// The places in `parts` of those whose changes have been taken back, by an undo or in any other way.
+pub fn vanished_parts(run: &Ledger, parts: &[Part]) -> Result<HashSet<usize>, Failure> {
+    let blobs = run.blobs();
+    let plan = Plan::new(&run.root, &blobs)?;
+    vanished(run, parts, |path| plan.read(path))
 }
 
 fn head_moved<'a>(ledger: &Ledger, mut turns: impl Iterator<Item = &'a TurnRecord>) -> Result<bool, Failure> {

@@ -27,5 +27,5 @@ pub use delivery::Delivery;
 pub use discard::{Discarded, discard};
 pub use files::MAX_WORKTREE_BYTES;
 pub use surroundings::Surroundings;
-pub use take_back::take_back;
+pub use take_back::{applied_files, next_act, note_reverted, take_back};
 pub use work::{count_unapplied_files, has_unapplied_work};

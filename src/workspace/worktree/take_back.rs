@@ -87,3 +87,51 @@ pub fn take_back(
     report.notes.push(format!("This undoes the apply in {}. {afterwards}", paths::shown(origin)));
     Ok(Some(report))
 }
+
+/// The files in `origin` that the session's applies have written, and that have not been taken back.
+pub fn applied_files(origin: &Path, ledger: &Ledger) -> Result<Vec<String>, Failure> {
+    let history = History::read(&ledger.dir)?;
+    let in_effect = history.applies_in_effect(origin, Path::new("")).into_iter();
+    Ok(in_effect
+        .filter(|(_, landed)| landed.iter().any(|it| it.write.is_file()))
+        .map(|(path, _)| paths::shown(path))
+        .collect())
+}
+
+/// The place that the session's next apply will have in its history.
+pub fn next_act(ledger: &Ledger) -> Result<usize, Failure> {
+    Ok(History::read(&ledger.dir)?.acts.len())
+}
+
+/// For an apply that something other than [`take_back`] has reverted. The files that are no longer as it left them count as
+/// unapplied again. Nothing in `origin` is written.
+pub fn note_reverted(worktree: Option<&Worktree>, origin: &Path, ledger: &Ledger) -> Result<(), Failure> {
+    let (mut history, blobs) = (History::read(&ledger.dir)?, ledger.blobs());
+    let plan = Plan::new(origin, &blobs)?;
+    let mut act =
+        Act { root: origin.to_owned(), writes: Vec::new(), undone: Vec::new(), applied: Vec::new() };
+    for (path, landed) in history.applies_in_effect(origin, worktree.map_or(Path::new(""), Worktree::prefix))
+    {
+        let (first, last) = (&landed[0], &landed[landed.len() - 1]);
+        if plan.look(path) != last.write.after {
+            act.writes.push(Delta {
+                path: path.to_owned(),
+                before: last.write.after,
+                after: first.write.before,
+            });
+            act.applied.extend(first.source.map(|it| Delta {
+                path: it.path.clone(),
+                before: it.after,
+                after: it.before,
+            }));
+        }
+    }
+    if act.writes.is_empty() {
+        return Ok(());
+    }
+    history.acts.push(act);
+    history
+        .write_draft()
+        .and_then(|()| history.publish())
+        .map_err(Failure::cannot("record that an apply was taken back"))
+}

@@ -1,0 +1,123 @@
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::output::Tone;
+use super::{Exit, Terminal, run};
+use crate::domain::{Budget, Failure, SessionId};
+use crate::session::{Report, workspace_for};
+use crate::workflow::{self, Given, Launched, RunRequest};
+
+/// Run a workflow, or list them: steps on stderr, its result on stdout
+///
+/// Exit codes: 0 success, 3 partial, 1 error, 130 cancelled.
+#[derive(Args)]
+#[command(after_help = "Examples:
+  understudy workflow ship --arg task=\"Add a --quiet flag\" --arg check=\"cargo test\"
+  understudy workflow review --arg range=main...HEAD
+  understudy workflow each --arg task=\"Add tests for {item}\" --arg items=\"$(ls src/*.py)\"
+  understudy workflow --session k3v9x2m7 --budget-usd 5")]
+pub struct Workflow {
+    /// A workflow's name, or the path of its file
+    name: Option<String>,
+    /// One of its arguments. Repeat a name for a list
+    #[arg(long = "arg", value_name = "KEY=VALUE", value_parser = pair)]
+    pairs: Vec<(String, String)>,
+    /// All its arguments, as JSON or as one text
+    #[arg(long, value_name = "VALUE", conflicts_with = "pairs")]
+    args: Option<String>,
+    /// The project's folder [default: this one]
+    #[arg(short = 'C', long, value_name = "DIR")]
+    cwd: Option<PathBuf>,
+    /// For the steps that name none
+    #[arg(short, long)]
+    backend: Option<String>,
+    /// Stop once the run has cost this many dollars
+    #[arg(long, value_name = "USD")]
+    budget_usd: Option<f64>,
+    /// Stop once the run has used this many tokens
+    #[arg(long, value_name = "N")]
+    budget_tokens: Option<u64>,
+    /// The most agents to start [default: 50]
+    #[arg(long, value_name = "N")]
+    max_agents: Option<u64>,
+    /// Resume this run
+    #[arg(short = 's', long = "session", value_name = "ID")]
+    session_id: Option<SessionId>,
+    /// Invent the answers, and spend nothing
+    #[arg(short = 'n', long)]
+    dry_run: bool,
+    /// Print the run's id and leave it running
+    #[arg(short, long)]
+    detach: bool,
+}
+
+impl Workflow {
+    pub async fn run(self, terminal: &Terminal) -> Exit {
+        let Terminal { sessions, output } = terminal;
+        if self.name.is_none() && self.session_id.is_none() {
+            return self.list(terminal);
+        }
+        let is_path = |name: &String| {
+            name.contains(std::path::is_separator) || name.ends_with(".js") || name.ends_with(".md")
+        };
+        let file =
+            self.name.clone().filter(is_path).map(|path| workflow::read_file(&sessions.env().absolute(path)));
+        let request = RunRequest {
+            file: file.transpose()?,
+            name: self.name,
+            script: None,
+            args: match self.args {
+                Some(text) => Given::Json(text.into()),
+                None if self.pairs.is_empty() => Given::Nothing,
+                None => Given::Typed(self.pairs),
+            },
+            cwd: self.cwd,
+            backend: self.backend,
+            budget: Budget::new(self.budget_usd, self.budget_tokens)?,
+            max_agents: self.max_agents,
+            session_id: self.session_id,
+            dry_run: self.dry_run,
+            detach: Some(self.detach),
+        };
+        match workflow::start(sessions, request, sessions.env().cwd()).await {
+            Ok(Launched::Started(turn) | Launched::Joined(turn)) => {
+                run::attend(terminal, turn, self.detach).await
+            }
+            Err(rejection) => Ok(output.fail(&Report::Rejected(rejection))),
+        }
+    }
+
+    fn list(&self, Terminal { sessions, output }: &Terminal) -> Exit {
+        if !self.pairs.is_empty() || self.args.is_some() {
+            return Err(Failure::invalid("No workflow is named.", "`understudy workflow` alone lists them."));
+        }
+        let config = sessions.config()?;
+        let workspace = workspace_for(self.cwd.as_deref(), sessions.env().cwd(), &config);
+        let workspace = if self.cwd.is_some() { Some(workspace?) } else { workspace.ok() };
+        let (workflows, problems) = workflow::list(&config, workspace.as_deref());
+        let rows: Vec<_> = workflows.iter().map(workflow::Workflow::row).collect();
+        output.json_or(&serde_json::json!({"workflows": rows, "problems": problems}), || {
+            for row in &rows {
+                output.line(Tone::Strong, &row.name);
+                output.line(Tone::Plain, &format!("  {}", row.description));
+                row.args.iter().for_each(|(name, about)| {
+                    output.line(
+                        Tone::Quiet,
+                        &format!("  --arg {name}=…  {}", about.as_str().unwrap_or_default()),
+                    )
+                });
+            }
+            problems.iter().for_each(|problem| {
+                output.aside(Tone::Warning, &format!("{}: {}", problem.path.display(), problem.message))
+            });
+        });
+        Ok(0)
+    }
+}
+
+fn pair(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) =
+        text.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or("write it as KEY=VALUE")?;
+    Ok((name.to_owned(), value.to_owned()))
+}

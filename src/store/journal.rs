@@ -1,0 +1,68 @@
+//! What a workflow's run has started, over all of its turns: one JSON object a line.
+//!
+//! An intention is written before it is carried out. So after a kill, the steps' own sessions tell how far it came.
+
+use std::io::{self, ErrorKind, Write};
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Folder, Held};
+use crate::domain::{Failure, SessionId, TurnId};
+use crate::files;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "entry", rename_all = "snake_case")]
+pub enum Entry {
+    /// `call` stands for what the script asked for.
+    Starting { call: String, turn: TurnId, phase: Option<String> },
+    /// Its usage has been added to the run's.
+    Ended { turn: TurnId, has_changes: bool },
+    /// The turns for these calls no longer count.
+    Outdated { calls: Vec<String> },
+    /// `act` is the place that the apply will have in that session's history.
+    Applying { session: SessionId, act: usize },
+    /// That apply wrote nothing.
+    NotApplied { session: SessionId, act: usize },
+    /// Another step's work was applied, so the run has dropped this one's worktree.
+    Beaten { session: SessionId },
+}
+
+#[derive(Debug, Default)]
+pub struct Journal(pub Vec<Entry>);
+
+impl Journal {
+    /// The sessions of the run's steps, in the order in which they began, each with its phase.
+    pub fn sessions(&self) -> Vec<(&SessionId, Option<&str>)> {
+        let mut seen = std::collections::HashSet::new();
+        let started = self.0.iter().filter_map(|entry| match entry {
+            Entry::Starting { turn, phase, .. } => Some((&turn.session, phase.as_deref())),
+            _ => None,
+        });
+        started.filter(|(session, _)| seen.insert(*session)).collect()
+    }
+}
+
+impl Folder {
+    /// A line that a kill or a full disk has cut short is skipped. What it announced was never begun.
+    pub fn journal(&self) -> Result<Journal, Failure> {
+        match std::fs::read(self.journal_path()) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Journal::default()),
+            Err(error) => Err(self.damaged(&error)),
+            Ok(bytes) => {
+                Ok(Journal(bytes.split(|byte| *byte == b'\n').flat_map(serde_json::from_slice).collect()))
+            }
+        }
+    }
+
+    fn journal_path(&self) -> PathBuf {
+        self.path.join("journal")
+    }
+}
+
+impl Held {
+    pub fn add_to_journal(&self, entry: &Entry) -> io::Result<()> {
+        files::private_file(&self.folder.journal_path())?
+            .write_all(format!("\n{}", serde_json::to_string(entry)?).as_bytes())
+    }
+}

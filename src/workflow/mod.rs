@@ -1,0 +1,35 @@
+//! Workflows: scripts that run agents.
+//!
+//! A run is a session whose worker carries out a script in place of a backend. Each agent that the script asks for is a
+//! *step*, and a session of its own.
+//!
+//! ```text
+//! library, definition, arguments   finding a workflow, and reading it
+//! launch                           in a front end: checking a request, and starting the run
+//! script, prelude.js               the script's engine, which knows only calls and their results
+//! conductor                        in the run's worker: turning calls into steps, until the script ends
+//! calls, past, steps, invention    what a call asks for; what the journal has for it; doing it; a dry run's answer
+//! tally, verdict                   the steps' rows, and which failures were made good
+//! ```
+
+mod arguments;
+mod calls;
+mod conductor;
+mod definition;
+mod invention;
+mod launch;
+mod library;
+mod past;
+mod script;
+mod steps;
+mod tally;
+mod verdict;
+
+pub use arguments::Given;
+pub use conductor::conduct;
+pub use definition::Workflow;
+pub use launch::{Launched, RunRequest, start};
+pub use library::{list, overview, read_file};
+
+/// How to write one.
+pub const GUIDE: &str = include_str!("../../docs/writing-workflows.md");

@@ -1,0 +1,280 @@
+//! Doing what a script has asked for: starting a step and following it to its end, or applying a worktree.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::path::Path;
+
+use tokio::sync::{Mutex, RwLock, Semaphore, mpsc};
+use tokio_util::sync::CancellationToken;
+
+use super::calls::Call;
+use crate::domain::text::head;
+use crate::domain::{
+    Event, Failure, Isolation, Question, Reason, Reply, RunStep, SessionId, Spender, TurnId,
+};
+use crate::session::{Answered, Front, Observer, Reach, Sessions, StepPlace, Subject, TaskRequest, Until};
+use crate::spending::SharedBudget;
+use crate::store::{Entry, Store};
+use crate::worker::Performance;
+use crate::workspace::ApplyReport;
+
+const CUT_SHORT: &str = "This task was cut short before. Part of it may be done, so look before you act.";
+/// A run that is further behind than this misses lines of progress.
+const UNREAD_NEWS: usize = 256;
+
+/// What the steps of one turn of a run share.
+pub struct Steps<'a> {
+    pub sessions: Sessions,
+    performance: Performance<'a>,
+    shared_budget: Option<SharedBudget>,
+    /// A step that waits here costs no process.
+    places: Semaphore,
+    /// An apply needs the workspace to itself.
+    workspace: RwLock<()>,
+    /// Held from choosing a follow-up's number until its turn is stored.
+    numbering: Mutex<()>,
+    last_session_number: Cell<usize>,
+    /// Why nothing more may start.
+    pub spent_budget: RefCell<Option<Failure>>,
+    /// By the backend's name.
+    pub spent_quotas: RefCell<HashMap<String, Failure>>,
+    pub stopping: CancellationToken,
+}
+
+/// How a call is to be met, given what the run has done before.
+pub enum Approach {
+    Start,
+    /// It was about to become this turn when the run was killed.
+    StartAs(TurnId),
+    /// Its last turn ended with no answer.
+    Continue(TurnId),
+    Rejoin(TurnId),
+}
+
+#[derive(Default)]
+pub struct Applied {
+    pub report: ApplyReport,
+    /// False when it was in the workspace already.
+    pub has_written: bool,
+}
+
+enum News {
+    Line(String),
+    Asked(Question),
+}
+
+struct Follower {
+    news: mpsc::Sender<News>,
+    /// The id of the question that is open.
+    open: tokio::sync::watch::Sender<Option<String>>,
+}
+
+impl<'a> Steps<'a> {
+    pub fn new(performance: Performance<'a>, known_sessions: usize) -> Self {
+        let (submission, config) = (&performance.assignment.submission, &performance.assignment.config);
+        let mut env = submission.env.clone();
+        // No step can pass this, whatever its call or its agent's file says.
+        if submission.task.permission < config.ceiling {
+            env.set("AGENT_PERMISSION", submission.task.permission.to_string());
+        }
+        Self {
+            sessions: Sessions::new(env, Front::Run),
+            performance,
+            shared_budget: SharedBudget::new(submission.task.budget, Spender::Run),
+            places: Semaphore::new(config.settings.max_parallel.get().min(Semaphore::MAX_PERMITS)),
+            workspace: RwLock::default(),
+            numbering: Mutex::default(),
+            last_session_number: Cell::new(known_sessions),
+            spent_budget: RefCell::default(),
+            spent_quotas: RefCell::default(),
+            stopping: CancellationToken::new(),
+        }
+    }
+
+    pub fn run_id(&self) -> &SessionId {
+        &self.performance.assignment.submission.session.id
+    }
+
+    pub fn root(&self) -> &'a Path {
+        &self.performance.assignment.submission.session.workspace
+    }
+
+    pub fn record(&self, entry: &Entry) -> Result<(), Failure> {
+        let assignment = self.performance.assignment;
+        assignment
+            .session
+            .held
+            .add_to_journal(entry)
+            .map_err(|error| Store::new(&assignment.config).unwritable(&error))
+    }
+
+    /// Returns once the step's turn has ended. An error means that it had none.
+    pub async fn perform(&self, call: &Call, approach: Approach, row: RunStep) -> Result<Answered, Failure> {
+        let _place = self.places.acquire().await;
+        let is_apart = call.request.isolation == Some(Isolation::Worktree);
+        let _workspace = if is_apart { None } else { Some(self.workspace.read().await) };
+        let turn = match approach {
+            Approach::Rejoin(turn) => turn,
+            approach => self.start(call, approach).await?,
+        };
+        let backend = self.sessions.read_step(&turn).ok().map(|step| step.view.backend().to_owned());
+        self.performance.reporter.event(Event::Step(RunStep {
+            session: Some(turn.session.clone()),
+            backend,
+            ..row.clone()
+        }));
+        self.follow(&turn, &row.label).await
+    }
+
+    /// Waits for a turn to end, and stops it if the run is stopped.
+    pub async fn follow(&self, turn: &TurnId, label: &str) -> Result<Answered, Failure> {
+        let (news, mut unread) = mpsc::channel(UNREAD_NEWS);
+        let follower = Follower { news, open: tokio::sync::watch::Sender::new(None) };
+        let subjects = [Subject::Turn(turn.clone())];
+        let waiting = async {
+            self.sessions.wait(&subjects, Until::All, None, &follower).await;
+            follower.open.send_replace(None);
+        };
+        let (mut waiting, ended) = (std::pin::pin!(waiting), CancellationToken::new());
+        let relaying = async {
+            while let Some(Some(news)) = ended.run_until_cancelled(unread.recv()).await {
+                match news {
+                    News::Line(line) => {
+                        self.performance.reporter.event(Event::Progress { text: format!("{label}: {line}") })
+                    }
+                    News::Asked(question) => self.pass_on(question, &turn.session, label, &follower).await,
+                }
+            }
+        };
+        let ending = async {
+            if self.stopping.run_until_cancelled(&mut waiting).await.is_none() {
+                self.sessions.cancel(&subjects, Reach::Exactly).await;
+                waiting.await;
+            }
+            ended.cancel();
+        };
+        tokio::join!(ending, relaying);
+        self.sessions.read_step(turn)
+    }
+
+    /// `applied` has every file of that session's that is in the workspace, so that a resumed run gets the same result.
+    pub async fn apply(&self, session: &SessionId, paths: Vec<String>) -> Result<Applied, Failure> {
+        let _workspace = self.workspace.write().await;
+        self.check_going_on()?;
+        let earlier = self.sessions.applied_files(session)?;
+        if !earlier.is_empty() && self.sessions.unapplied_files(session).unwrap_or(0) == 0 {
+            return Ok(Applied {
+                report: ApplyReport { applied: earlier, ..ApplyReport::default() },
+                has_written: false,
+            });
+        }
+        let act = self.sessions.next_act(session)?;
+        self.record(&Entry::Applying { session: session.clone(), act })?;
+        let report = self.sessions.apply(session, paths).await;
+        let has_written = self.sessions.next_act(session)? != act;
+        if !has_written {
+            self.record(&Entry::NotApplied { session: session.clone(), act })?;
+        }
+        Ok(Applied { report: report?, has_written })
+    }
+
+    async fn start(&self, call: &Call, approach: Approach) -> Result<TurnId, Failure> {
+        let mut request = call.request.clone();
+        self.check_may_start(&request)?;
+        if let Approach::Continue(last) = &approach {
+            request.session_id = Some(last.session.clone());
+            request.prompt = request.prompt.map(|prompt| format!("{CUT_SHORT}\n\n{prompt}"));
+        }
+        let _numbering = if request.session_id.is_some() { Some(self.numbering.lock().await) } else { None };
+        let turn = match (approach, &request.session_id) {
+            (Approach::StartAs(turn), None) => turn,
+            (_, Some(session)) => {
+                TurnId { session: session.clone(), number: self.sessions.turns_of(session)? + 1 }
+            }
+            (_, None) => TurnId { session: self.new_session()?, number: 1 },
+        };
+        self.record(&Entry::Starting {
+            call: call.key.clone(),
+            turn: turn.clone(),
+            phase: call.phase.as_deref().map(|phase| self.performance.reporter.mask(phase)),
+        })?;
+        let place = StepPlace {
+            run: self.run_id().clone(),
+            turn: turn.clone(),
+            shared_budget: self.shared_budget.clone(),
+        };
+        match self.sessions.start_step(request, self.root(), place).await {
+            // What a killed run had sent has arrived first.
+            Err(_) if self.sessions.turns_of(&turn.session)? >= turn.number => Ok(turn),
+            started => started.map_err(|rejection| *rejection.failure),
+        }
+    }
+
+    fn check_may_start(&self, request: &TaskRequest) -> Result<(), Failure> {
+        self.check_going_on()?;
+        let run = self.performance.assignment.submission.task.run.as_ref();
+        let backend = request.backend.as_ref().or(run.and_then(|run| run.backends.first()));
+        let has_no_choice =
+            request.fallback.as_ref().is_none_or(Vec::is_empty) && request.session_id.is_none();
+        let spent_quota =
+            backend.filter(|_| has_no_choice).and_then(|name| self.spent_quotas.borrow().get(name).cloned());
+        self.spent_budget.borrow().clone().or(spent_quota).map_or(Ok(()), Err)
+    }
+
+    fn check_going_on(&self) -> Result<(), Failure> {
+        if self.stopping.is_cancelled() {
+            Err(Failure::new(Reason::Cancelled, "The run ended before this started."))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn new_session(&self) -> Result<SessionId, Failure> {
+        loop {
+            self.last_session_number.update(|number| number + 1);
+            let id =
+                format!("{}-{}", head(self.run_id().as_str(), 80), self.last_session_number.get()).parse()?;
+            if self.sessions.turns_of(&id)? == 0 {
+                return Ok(id);
+            }
+        }
+    }
+
+    /// A step's question is the run's. It may also be answered at the step itself, or lapse there.
+    async fn pass_on(&self, question: Question, session: &SessionId, label: &str, follower: &Follower) {
+        let (id, mut open) = (question.id.clone(), follower.open.subscribe());
+        let is_settled = |open: &Option<String>| open.as_ref() != Some(&id);
+        let settled = async {
+            open.wait_for(is_settled).await.ok();
+            Reply::Missing(format!("A question of the step '{label}' was settled there."))
+        };
+        let question = Question { text: format!("{label}: {}", question.text), ..question };
+        let asking = self.performance.reporter.pass_on(question, settled);
+        if let Some(reply) = self.performance.closing.run_until_cancelled(asking).await
+            && !is_settled(&follower.open.borrow().clone())
+            && let Err(failure) = self.sessions.answer(session, &id, reply).await
+        {
+            self.performance.reporter.note(format!("An answer did not reach the step '{label}': {failure}"));
+        }
+    }
+}
+
+impl Observer for Follower {
+    fn step(&self, _: &TurnId, line: &str) {
+        // Room is left for a question.
+        if self.news.capacity() > UNREAD_NEWS / 2 {
+            self.news.try_send(News::Line(line.to_owned())).ok();
+        }
+    }
+
+    fn asked(&self, _: &TurnId, question: &Question) -> bool {
+        if self.open.send_replace(Some(question.id.clone())).as_ref() != Some(&question.id) {
+            self.news.try_send(News::Asked(question.clone())).ok();
+        }
+        true
+    }
+
+    fn settled(&self) {
+        self.open.send_replace(None);
+    }
+}
