@@ -90,7 +90,7 @@ fn agents_are_resources_and_prompts_and_appear_without_a_restart() {
 
     assert_has(
         &server.request("prompts/list", json!({}))["result"],
-        json!({"prompts": [{"name": "baker"}, {"name": "list"}]}),
+        json!({"prompts": [{"name": "baker"}, {"name": "list"}, {"name": "best-of"}, {"name": "each"}, {"name": "review"}, {"name": "ship"}]}),
     );
     let prompt = server.request("prompts/get", json!({"name": "baker", "arguments": {"task": "A loaf."}}));
     assert_says(&prompt["result"]["messages"][0]["content"]["text"], "A loaf.");
