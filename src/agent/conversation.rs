@@ -4,7 +4,7 @@ use std::io;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use super::endpoint::{Address, Client, Finish, Preamble, Refusal, Reply, TokenCounts};
+use super::endpoint::{Address, Client, Finish, Phase, Preamble, Refusal, Reply, TokenCounts};
 use super::entry::{Call, Entry, Said};
 use super::history::History;
 use super::repetition::{self, MAX_REPEATS, Repetition};
@@ -84,18 +84,23 @@ impl Agent {
         let mut counts = TokenCounts::default();
         let mut repetition = Repetition::default();
         let mut malformed_replies = 0;
+        let mut answer_so_far = String::new();
         for _ in 0..self.max_steps {
             let reply = self.next_reply(&preamble, turn).await?;
             if let Some(doubt) = counts.check(&reply, &preamble, self.history.bytes()) {
                 turn.note(doubt);
             }
             let finish = reply.finish();
-            let Reply { mut said, model, .. } = reply;
+            let Reply { mut said, model, phase, .. } = reply;
             text_calls::lift(&mut said, &known_tools, self.setup.settings.tool_style);
             turn.emit(Event::Opened { backend_session_id: None, model });
             turn.emit(Event::Retracted);
-            turn.emit(Event::Said { text: said.text.clone() });
-            if let Some(ending) = ending(&said, finish) {
+            let text = format!("{answer_so_far}{}", said.text);
+            if phase == Phase::PartialAnswer {
+                answer_so_far = format!("{text}\n\n");
+            }
+            turn.emit(Event::Said { text });
+            if let Some(ending) = ending(&said, finish, phase) {
                 self.record_last(said)?;
                 return ending;
             }
@@ -105,7 +110,7 @@ impl Agent {
             let fault = self.run_calls(&calls, &mut repetition, turn).await?;
             if repetition.is_stuck() {
                 return Ok(Ending::Limited(format!(
-                    "its model made {MAX_REPEATS} calls in a row that it had made before, with the same results"
+                    "its model took {MAX_REPEATS} or more steps in a row that it had taken before, with the same results"
                 )));
             }
             malformed_replies = if fault.is_some() { malformed_replies + 1 } else { 0 };
@@ -191,6 +196,7 @@ impl Agent {
             }
             self.record(Entry::Tool { id: call.id.clone(), text })?;
         }
+        repetition.end_step();
         Ok(if faults.len() == calls.len() { faults.pop() } else { None })
     }
 
@@ -213,14 +219,21 @@ impl Agent {
 }
 
 /// How this reply ends the prompt, if it does.
-fn ending(said: &Said, finish: Finish) -> Option<Result<Ending, Failure>> {
+fn ending(said: &Said, finish: Finish, phase: Phase) -> Option<Result<Ending, Failure>> {
     let limited = |why: &str| Ok(Ending::Limited(why.to_owned()));
     Some(match finish {
-        Finish::Whole | Finish::Calls if !said.calls.is_empty() => return None,
-        Finish::Whole | Finish::Calls if said.text.trim().is_empty() => {
+        Finish::Whole | Finish::Calls | Finish::Unstated if !said.calls.is_empty() => return None,
+        Finish::Whole | Finish::Calls | Finish::Unstated if said.text.trim().is_empty() => {
             Err(Failure::new(Reason::Empty, "its model's reply was empty"))
         }
-        Finish::Whole => Ok(Ending::Complete),
+        Finish::Whole => match phase {
+            Phase::Answer => Ok(Ending::Complete),
+            Phase::PartialAnswer => limited("the model stopped after a part of its answer"),
+            Phase::Commentary => limited("the model stopped before it gave an answer"),
+        },
+        Finish::Unstated => {
+            limited("the endpoint gave neither a finish_reason nor the usage, so it may have broken off")
+        }
         Finish::Calls => limited("the endpoint said that the model had called a tool, and sent no call"),
         Finish::TokenLimit => limited("the model reached its limit on tokens"),
         Finish::Overloaded => limited("the endpoint was overloaded"),

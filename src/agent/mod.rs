@@ -24,5 +24,5 @@ mod text_calls;
 mod tools;
 
 pub use conversation::{Agent, Ending};
-pub use endpoint::Address;
+pub use endpoint::{Address, Finish};
 pub use setup::{Setup, Supervisor};

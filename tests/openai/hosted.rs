@@ -150,3 +150,23 @@ fn a_gateways_last_word_does_not_make_a_cut_reply_whole() {
     let events = [chunk(json!({"content": "1. the"})), ends("length"), ends("stop"), json!("[DONE]")];
     assert_has(&Rig::replying([Response::events(&events)]).ask("go"), json!({"reason": "limit"}));
 }
+
+#[test]
+fn only_a_whole_final_answer_is_a_success_and_its_parts_are_joined() {
+    let with = |text: &str, field: &str, value: &str| {
+        let mut message = message(text);
+        message[field] = value.into();
+        message
+    };
+    let reply_of = |items: Value| Response::events(&[completed(items)]);
+    for (field, value) in [("phase", "commentary"), ("phase", "partial_answer"), ("status", "incomplete")] {
+        let reply = in_responses([reply_of(json!([with("One.", field, value)]))]).ask("go");
+        assert_has(&reply, json!({"status": "partial", "reason": "limit", "result": "One."}));
+    }
+    let list = json!({"type": "function_call", "call_id": "a", "name": "list_files", "arguments": "{}"});
+    let rig = in_responses([
+        reply_of(json!([with("One.", "phase", "partial_answer"), list])),
+        reply_of(json!([with("Two.", "phase", "final_answer"), with("Bye.", "phase", "commentary")])),
+    ]);
+    assert_has(&rig.ask("go"), json!({"status": "success", "result": "One.\n\nTwo."}));
+}

@@ -58,3 +58,24 @@ fn a_call_that_the_server_has_lost_does_not_leave_its_narration_as_the_answer() 
     let reply = Rig::replying([stream([json!({"content": "Let me look."})], "tool_calls")]).ask("go");
     assert_has(&reply, json!({"status": "partial", "reason": "limit"}));
 }
+
+#[test]
+fn with_no_finish_reason_only_the_usage_shows_that_an_answer_is_whole() {
+    let text = json!({"content": "1. the"});
+    let bare = Response::events(&[chunk(text.clone()), json!("[DONE]")]);
+    assert_has(&Rig::replying([bare]).ask("go"), json!({"reason": "limit", "result": "1. the"}));
+    assert_has(&Rig::replying([counted(text, 3000)]).ask("go"), json!({"status": "success"}));
+}
+
+#[test]
+fn a_call_in_json_at_the_end_of_prose_is_neither_run_nor_the_answer() {
+    let call = r#"{"name": "write_file", "arguments": {"path": "a.txt", "content": "x"}}"#;
+    let rig = Rig::replying([says(&format!("I will write it.\n```json\n{call}\n```"))]);
+    assert_has(&rig.ask("go"), json!({"result": "done", "changes": []}));
+    assert_holds(&rig.told("tool")[0], "If it was an example");
+
+    let example = format!("It looks like this:\n```json\n{call}\n```\nThat is all.");
+    for answer in [&example, r#"{"tool": "eslint", "input": {"files": 3}}"#] {
+        assert_has(&Rig::replying([says(answer)]).ask("go"), json!({"status": "success", "result": answer}));
+    }
+}

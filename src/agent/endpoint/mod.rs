@@ -15,5 +15,5 @@ pub use address::Address;
 pub use chat_request::{Message, Style};
 pub use client::{Client, Refusal};
 pub use preamble::Preamble;
-pub use reply::{Finish, Reply};
+pub use reply::{Finish, Phase, Reply};
 pub use token_count::TokenCounts;

@@ -91,6 +91,10 @@ async fn streamed(
     }
     match interruption {
         Some(cause) if reply.finish.is_none() => Err(RequestError::BrokeOff(cause)),
+        // A gateway closes its own stream properly even when the model's has broken off.
+        None if reply.finish.is_none() && reply.usage.is_unknown() => {
+            Ok(Reply { finish: Some(Finish::Unstated), ..reply })
+        }
         _ => Ok(reply),
     }
 }

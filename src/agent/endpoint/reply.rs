@@ -11,8 +11,20 @@ pub struct Reply {
     pub said: Said,
     /// `None` until the endpoint has said that the reply is over.
     pub(super) finish: Option<Finish>,
+    pub phase: Phase,
     pub model: Option<String>,
     pub(super) usage: Usage,
+}
+
+/// What a reply's text is, if the model says. Only the Responses API lets it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Phase {
+    Commentary,
+    PartialAnswer,
+    #[default]
+    #[serde(other)]
+    Answer,
 }
 
 /// Why a reply ended.
@@ -26,12 +38,14 @@ pub enum Finish {
     Overloaded,
     /// A filter or a fault ended it. This is the endpoint's word for which.
     Aborted(String),
+    /// The stream was closed with no sign that the model had finished.
+    Unstated,
     /// A reason that we do not know, so the reply may not be whole.
     Unknown(String),
 }
 
 impl Finish {
-    pub(super) fn named(reason: &str) -> Self {
+    pub fn named(reason: &str) -> Self {
         let reason = reason.to_ascii_lowercase();
         match reason.as_str() {
             "stop" | "end_turn" | "eos" | "eos_token" | "stop_sequence" | "complete" | "completed" => {
@@ -49,7 +63,7 @@ impl Finish {
 }
 
 impl Reply {
-    /// A server that sends a whole body, or closes its stream properly, need not give a reason.
+    /// A server that sends a whole body, or ends its stream with the usage, need not give a reason.
     pub fn finish(&self) -> Finish {
         self.finish.clone().unwrap_or(Finish::Whole)
     }

@@ -6,7 +6,7 @@ use serde_with::skip_serializing_none;
 
 use super::chat_request::{AssistantMessage, ChatMessage, Function};
 use super::error::{ErrorJson, ReportedError, RequestError, parse, unreadable};
-use super::reply::{Finish, InputDetails, Reply};
+use super::reply::{Finish, InputDetails, Phase, Reply};
 use crate::agent::definition::Definition;
 use crate::agent::entry::{Call, Entry};
 use crate::config::ToolStyle;
@@ -154,14 +154,6 @@ enum Item {
     Other,
 }
 
-#[derive(PartialEq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Phase {
-    Commentary,
-    #[serde(other)]
-    Answer,
-}
-
 #[derive(Deserialize)]
 struct Part {
     #[serde(alias = "refusal", default)]
@@ -226,10 +218,21 @@ impl ResponsesReader {
         let mut answer = Vec::new();
         said.calls.clear();
         for item in &said.items {
+            if item["status"] == "incomplete" && self.reply.finish == Some(Finish::Whole) {
+                self.reply.finish = Some(Finish::named("incomplete"));
+            }
             match Item::deserialize(item).map_err(|error| unreadable(&error, item.to_string().as_bytes()))? {
                 Item::Message { content, phase } => {
                     let text: String = content.into_iter().map(|part| part.text).collect();
-                    if phase == Some(Phase::Commentary) { commentary.push(text) } else { answer.push(text) }
+                    let phase = phase.unwrap_or_default();
+                    if phase == Phase::Commentary {
+                        commentary.push(text)
+                    } else {
+                        answer.push(text)
+                    }
+                    if phase != Phase::Commentary || answer.is_empty() {
+                        self.reply.phase = phase;
+                    }
                 }
                 Item::FunctionCall { call_id, name, arguments } => {
                     said.calls.push(Call { id: call_id, name, arguments, extra_content: None });

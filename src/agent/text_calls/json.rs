@@ -20,13 +20,15 @@ pub fn find<'a>(text: &'a str, tools: &[Definition], style: ToolStyle) -> Option
         OPENINGS.iter().fold(before.trim(), |text, opening| text.trim_end_matches(opening).trim_end());
     // With native calls, only a reply that opens with one is a call that the server failed to parse.
     if style == ToolStyle::Native && !prose.is_empty() {
-        return None;
+        // One at the end may be meant or may be an example. It is neither run nor taken for the answer.
+        let doubtful = Call::new(String::new(), call_at_end(rest, tools)?.to_owned());
+        return Some(Found { prose: text, calls: vec![doubtful] });
     }
     // This reader also takes trailing commas and single quotes.
     let lenient = || jsonc_parser::parse_to_serde_value(&rest[..=rest.rfind('}')?], &Default::default()).ok();
-    let strict = json_in(rest).iter().find_map(|value| call_in(value, tools));
+    let strict = json_in(rest).iter().find_map(|value| call_in(value, tools, style));
     let broken = || looks_like_call(rest, tools).then(|| Call::new(String::new(), rest.to_owned()));
-    let call = strict.or_else(|| call_in(&lenient()?, tools)).or_else(broken)?;
+    let call = strict.or_else(|| call_in(&lenient()?, tools, style)).or_else(broken)?;
     Some(Found { prose, calls: vec![call] })
 }
 
@@ -38,12 +40,21 @@ pub fn input_of(call: &Value) -> Option<String> {
     }
 }
 
-/// An answer may hold JSON too, so this asks for one of our tools or for both of our words.
-fn call_in(value: &Value, tools: &[Definition]) -> Option<Call> {
+fn call_at_end<'a>(text: &'a str, tools: &[Definition]) -> Option<&'a str> {
+    let text = text.trim_end().trim_end_matches("```");
+    let mut endings = text.match_indices('{').map(|(at, _)| &text[at..]);
+    let (json, value) = endings.find_map(|json| Some((json, serde_json::from_str(json).ok()?)))?;
+    call_in(&value, tools, ToolStyle::Native).map(|_| json)
+}
+
+/// An answer may hold JSON too. So this asks for one of our tools, or for exactly the form that the model was told to use.
+fn call_in(value: &Value, tools: &[Definition], style: ToolStyle) -> Option<Call> {
     let input = input_of(value);
     let is_tool = |name: &&str| tools.iter().any(|tool| tool.name == *name);
+    let has_our_form =
+        style == ToolStyle::Json && value["input"].is_object() && value.as_object()?.len() == 2;
     let name = match (value["tool"].as_str(), &input) {
-        (Some(name), _) if is_tool(&name) || value["input"].is_object() => name,
+        (Some(name), _) if is_tool(&name) || has_our_form => name,
         (_, Some(_)) => NAME_FIELDS.iter().filter_map(|field| value[field].as_str()).find(is_tool)?,
         _ => return None,
     };

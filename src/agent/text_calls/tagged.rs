@@ -5,6 +5,9 @@
 //! | Qwen's coders | `<function=NAME><parameter=KEY>VALUE</parameter></function>` |
 //! | Claude, MiniMax, DeepSeek | `<invoke name="NAME"><parameter name="KEY">VALUE</parameter></invoke>` |
 //! | GLM | `<tool_call>NAME<arg_key>KEY</arg_key><arg_value>VALUE</arg_value></tool_call>` |
+//! | DeepSeek | `<｜tool▁call▁begin｜>NAME<｜tool▁sep｜>{…}`, or `function<｜tool▁sep｜>NAME` and the JSON in a fence |
+//! | Kimi | `<\|tool_call_begin\|>functions.NAME:0<\|tool_call_argument_begin\|>{…}` |
+//! | gpt-oss | `<\|channel\|>commentary to=functions.NAME<\|message\|>{…}` |
 //! | Mistral | `[TOOL_CALLS]NAME[ARGS]{…}` |
 //! | Hermes, other Qwens, older Mistrals | `{"name": NAME, "arguments": {…}}` after `<tool_call>` or `[TOOL_CALLS]` |
 
@@ -25,10 +28,17 @@ const NAME: &str = r"[a-zA-Z0-9_.-]+";
 
 static OPENING: LazyLock<Regex> = LazyLock::new(|| {
     let wrapper = format!(r"(?:<{VENDOR}(?:function_calls|tool_calls?)>\s*)?");
-    let marker = r"(?:<tool_call>|\[TOOL_CALLS\])\s*";
+    let marker = r"(?:<tool_call>|\[TOOL_CALLS\]|<\|python_tag\|>)\s*";
+    let deepseek = r"(?:<｜tool▁calls▁begin｜>\s*)?<｜tool▁call▁begin｜>";
+    let kimi = r"(?:<\|tool_calls_section_begin\|>\s*)?<\|tool_call_begin\|>\s*";
+    let gpt_oss = r"(?:(?:<\|start\|>assistant)?<\|channel\|>[a-z]+|<\|start\|>assistant) to=";
     let forms = [
         format!(r"{wrapper}<function=({NAME})>"),
         format!(r#"{wrapper}<{VENDOR}invoke name="({NAME})">"#),
+        format!(r"{deepseek}function<｜tool▁sep｜>({NAME})\s*```(?:json)?"),
+        format!(r"{deepseek}({NAME})<｜tool▁sep｜>"),
+        format!(r"{kimi}(?:functions\.)?({NAME})(?::[0-9]+)?\s*<\|tool_call_argument_begin\|>"),
+        format!(r"{gpt_oss}(?:functions\.)?({NAME})[^{{\n]*?<\|message\|>"),
         format!(r"{marker}(?<json>\[\s*\{{|\{{)"),
         format!(r"{marker}({NAME})(?:\[CALL_ID\][a-zA-Z0-9]+)?(?:\[ARGS\])?"),
     ];
@@ -46,7 +56,8 @@ static PARAMETER: LazyLock<Regex> = LazyLock::new(|| {
 
 static CLOSING: LazyLock<Regex> = LazyLock::new(|| {
     let tag = format!(r"</{VENDOR}(?:function|invoke|function_calls|tool_calls?)>");
-    Regex::new(&format!(r"\A(?:\s*{tag})+")).expect("it is valid")
+    let token = r"(?:```\s*)?<｜tool▁calls?▁end｜>|<\|(?:tool_call_end|tool_calls_section_end|call)\|>";
+    Regex::new(&format!(r"\A(?:\s*(?:{tag}|{token}))+")).expect("it is valid")
 });
 
 /// The first call, and those that follow it with nothing between. One that is quoted as code is part of an answer.
@@ -156,7 +167,12 @@ mod tests {
         Some([found.prose.to_owned()].into_iter().chain(calls).collect())
     }
 
-    const FORMS: [&str; 11] = [
+    const FORMS: [&str; 16] = [
+        r#"<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>read<｜tool▁sep｜>{"path": "12", "end": 3}<｜tool▁call▁end｜><｜tool▁calls▁end｜>"#,
+        "<｜tool▁call▁begin｜>function<｜tool▁sep｜>read\n```json\n{\"path\": \"12\", \"end\": 3}\n```<｜tool▁call▁end｜>",
+        r#"<|tool_calls_section_begin|><|tool_call_begin|>functions.read:0<|tool_call_argument_begin|>{"path": "12", "end": 3}<|tool_call_end|><|tool_calls_section_end|>"#,
+        r#"<|channel|>commentary to=functions.read <|constrain|>json<|message|>{"path": "12", "end": 3}<|call|>"#,
+        r#"<|start|>assistant to=functions.read<|channel|>commentary json<|message|>{"path": "12", "end": 3}<|call|>"#,
         "<function=read>\n<parameter=path>\n12\n</parameter>\n<parameter=end>\n3\n</parameter>\n</function>\n</tool_call>",
         "<tool_call>\n<function=read><parameter=path>12</parameter><parameter=end>3</parameter></function></tool_call>",
         r#"<function=read>{"path": "12", "end": 3}</function>"#,
@@ -217,6 +233,8 @@ mod tests {
         for text in [
             "Qwen writes `<function=read>`.",
             "```\n<function=read>\n```",
+            "Like this:\n\n    <function=read></function>\n\nThat is all.",
+            "It wrote:\n> <function=read></function>",
             "<function=main>",
             "<tool_call> tags",
         ] {

@@ -97,9 +97,11 @@ impl Toolbox {
     /// The error tells the model how to correct its call.
     pub fn parse(&self, call: &Call) -> Result<Request, String> {
         if call.name.is_empty() {
-            return Err(
-                r#"That call could not be read. Send valid JSON: {"tool": NAME, "input": {...}}."#.into()
-            );
+            return Err(concat!(
+                r#"That call could not be read. Send only valid JSON: {"tool": NAME, "input": {...}}. "#,
+                "If it was an example, give your answer again with a sentence after it."
+            )
+            .into());
         }
         if let Some(tool) = TOOLS.iter().find(|tool| tool.name == call.name) {
             return tool.request(call).map(Request::Own);
