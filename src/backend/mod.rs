@@ -16,6 +16,7 @@ mod grok;
 mod launch;
 mod openai;
 mod opencode;
+mod path_rules;
 mod probe;
 mod qwen;
 mod reading;
@@ -38,7 +39,7 @@ pub use survey::{Standby, Survey};
 
 use crate::config::Config;
 use crate::domain::{Action, Event, Failure, QuotaWindow, Usage};
-use crate::policy::{Provided, Rules};
+use crate::policy::{Denial, Provided, Rules};
 use crate::process::Program;
 use crate::sandbox::{Protection, Seam};
 use crate::{instructions, text_file};
@@ -107,6 +108,11 @@ pub trait Driver: Sync {
         Vec::new()
     }
 
+    /// What else the project's settings deny, if the CLI cannot be given that either.
+    fn projects_other_denials(&self, _launch: &Launch) -> Vec<Denial> {
+        Vec::new()
+    }
+
     /// The files and tools that the CLI tells its model to use.
     fn provided(&self, _launch: &Launch) -> Provided {
         Provided::default()
@@ -165,6 +171,9 @@ pub trait Conversation {
 #[async_trait(?Send)]
 pub trait Turn {
     fn emit(&self, event: Event);
+
+    /// The model has answered, and is being made to go on, as by a `Stop` hook. A later answer is added to this one.
+    fn keep_answer(&self);
 
     /// Adds to the turn's usage.
     fn spent(&self, usage: Usage);

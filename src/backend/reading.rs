@@ -14,10 +14,15 @@ use crate::domain::{Action, Event, Failure, QuotaWindow, Usage};
 #[derive(Debug, PartialEq)]
 pub enum Update {
     Event(Event),
+    /// See [`Turn::keep_answer`].
+    AnswerStands,
     Spent(Usage),
     CostSoFar(f64),
     Quota(Vec<QuotaWindow>),
-    Retrying { cause: Failure, wait: Option<Duration> },
+    Retrying {
+        cause: Failure,
+        wait: Option<Duration>,
+    },
     Ended(Result<Answer, Failure>),
 }
 
@@ -33,6 +38,7 @@ pub fn deliver(updates: Vec<Update>, turn: &dyn Turn) -> Option<Result<Answer, F
     for update in updates {
         match update {
             Update::Event(event) => turn.emit(event),
+            Update::AnswerStands => turn.keep_answer(),
             Update::Spent(usage) => turn.spent(usage),
             Update::CostSoFar(total_usd) => turn.cost_so_far(total_usd),
             Update::Quota(windows) => turn.quota(windows),

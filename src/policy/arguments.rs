@@ -21,6 +21,8 @@ pub struct Arguments {
     pub default: Option<(&'static Program, usize)>,
     /// The first secret that it names.
     pub secret: Option<PathBuf>,
+    /// Each argument that may be a path, as one.
+    pub named: Vec<PathBuf>,
     /// The paths that it writes, moves or removes.
     pub changed: Vec<PathBuf>,
     /// The position of the last word that may take it beyond what its kind says.
@@ -56,6 +58,7 @@ impl Arguments {
                 Some(Kind::Copies) => at + 1 == expanded.len() && bounds.locate(&path).zone.is_inside(),
                 _ => in_place && path.is_file(),
             };
+            found.named.push(path.clone());
             found.changed.extend(is_changed.then_some(path));
             match call.leads_astray(word) {
                 Ok(strays) => doubts.extend(strays.then_some(at)),

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::arguments::{Arguments, MAX_ENTRIES, is_device};
+use super::cli::DENIED;
 use super::prefix::Prefix;
 use super::programs::{self, hazards};
 use super::rules::{Rules, Verdict, secret};
@@ -69,6 +70,9 @@ impl Rules {
             return Some(format!(
                 "'{denial}' is denied, and this command runs it or could. Use plain commands that avoid it."
             ));
+        }
+        if self.project_denies_part(part) {
+            return Some(DENIED.to_owned());
         }
         let only = self.only.as_ref()?;
         let within = match part {

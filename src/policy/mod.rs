@@ -20,7 +20,7 @@ mod suggest;
 mod windows;
 mod word;
 
-pub use cli::{Files, Provided, script_in_trusted_shell};
+pub use cli::{Denial, FilePattern, Files, Provided, script_in_trusted_shell};
 pub use commands::only_reads;
 pub use confined::{Leave, WayOut};
 pub use credentials::{is_credential, without_credentials, without_model_keys};

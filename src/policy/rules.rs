@@ -1,6 +1,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+use super::cli::{DENIED, Denial};
 use super::paths::{Bounds, Place, Zone};
 use super::prefix::Prefix;
 use super::shell::Script;
@@ -16,6 +17,7 @@ pub struct Rules {
     pub(super) bounds: Bounds,
     pub(super) allowed: Vec<Prefix>,
     pub(super) denied: Vec<Prefix>,
+    pub(super) projects_denials: Vec<Denial>,
     pub(super) only: Option<Vec<Prefix>>,
     tools: ToolLimits,
     /// Whether the kernel limits commands, so that those the rules do not know may run.
@@ -81,6 +83,7 @@ impl Rules {
             bounds: Bounds::new(config, root)?,
             allowed: parse("allow_commands", &config.settings.allow_commands, Prefix::allowance)?,
             denied,
+            projects_denials: Vec::new(),
             only: only.transpose()?,
             tools: tools.clone(),
             is_confined: false,
@@ -149,6 +152,9 @@ impl Rules {
     }
 
     pub fn judge(&self, action: &Action) -> Verdict {
+        if self.project_denies(action) {
+            return Verdict::Forbid { why: DENIED.to_owned() };
+        }
         let (kind, verdict) = match action {
             Action::Read { path } => (ToolKind::Read, self.judge_both_ways(path, Self::judge_read)),
             Action::Search { .. } => (ToolKind::Search, Verdict::Allow),

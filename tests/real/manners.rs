@@ -4,7 +4,8 @@
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use crate::rig::*;
-use crate::support::model::{Request, current_step, play, play_step};
+use crate::settings::set;
+use crate::support::model::{Request, Response, current_step, play, play_step};
 use crate::support::*;
 
 conformance!([claude, gemini, codex, opencode, grok, copilot, qwen, openai]:
@@ -12,6 +13,15 @@ conformance!([claude, gemini, codex, opencode, grok, copilot, qwen, openai]:
     an_answer_at_the_output_limit_is_whole_or_no_success,
     an_answer_that_breaks_off_is_whole_or_no_success,
 );
+
+conformance!([gemini, opencode, grok, copilot, qwen, openai]: an_answer_that_is_cut_at_every_try_is_no_success);
+conformance!([opencode, grok, copilot, qwen, openai]: an_answer_that_a_filter_ends_is_no_success);
+conformance!([grok, openai]: a_first_reply_whose_stream_just_stops_is_no_success);
+conformance!([gemini, grok, copilot, qwen]:
+    an_answer_keeps_words_that_read_as_a_clis_own,
+    a_stop_hook_adds_to_the_answer,
+);
+conformance!([gemini, grok, qwen]: a_prompt_that_a_hook_blocks_is_an_error_with_its_reason);
 
 const FIRST_HALF: &str = "The tide turns at noon, ";
 const SECOND_HALF: &str = "and again near midnight.";
@@ -68,6 +78,104 @@ fn an_answer_that_breaks_off_is_whole_or_no_success(rig: Rig) {
         rig.cli,
         json!({"text": format!("{FIRST_HALF}{SECOND_HALF}"), "breaks": true}),
     );
+}
+
+/// `reply` gives the model's reply to each of the agent's own requests.
+fn replying(cli: Cli, reply: impl Fn(&Request) -> Response + Send + Sync + 'static) -> Rig {
+    let respond = move |request: &Request| {
+        if is_agents_request(&request.body) { reply(request) } else { play(request) }
+    };
+    Rig::on(cli, Model::answering(respond))
+}
+
+/// The same, for replies that are written for Chat Completions.
+fn replying_in_chat(cli: Cli, reply: impl Fn(&Request) -> Response + Send + Sync + 'static) -> Rig {
+    let rig = replying(cli, reply);
+    if cli == Grok {
+        set(&rig.user_file(), json!({"model": {"grok-4.6": {"api_backend": "chat_completions"}}}));
+    }
+    rig
+}
+
+fn an_answer_that_is_cut_at_every_try_is_no_success(rig: Rig) {
+    let rig = replying(rig.cli, |request| play_step(&json!({"text": FIRST_HALF, "cut": true}), request));
+    let reply = rig.server().run(json!({"prompt": "ping"}));
+    assert_has(&reply, json!({"status": "partial", "reason": "limit"}));
+    assert_says(&reply["result"], FIRST_HALF.trim());
+}
+
+fn an_answer_that_a_filter_ends_is_no_success(rig: Rig) {
+    let rig = replying_in_chat(rig.cli, |request| {
+        let response = play_step(&json!({"text": FIRST_HALF}), request);
+        Response { body: response.body.replace(r#""stop""#, r#""content_filter""#), ..response }
+    });
+    let reply = rig.server().run(json!({"prompt": "ping"}));
+    assert!(reply["reason"] == "limit" || reply["reason"] == "failed", "{reply:?}");
+}
+
+fn a_first_reply_whose_stream_just_stops_is_no_success(rig: Rig) {
+    let rig = replying_in_chat(rig.cli, |request| {
+        let response = play_step(&json!({"text": FIRST_HALF}), request);
+        let events = response.body.split_inclusive("\n\n");
+        Response { body: events.filter(|event| !event.contains(r#""stop""#)).collect(), ..response }
+    });
+    assert_has(&rig.server().run(json!({"prompt": "ping"})), json!({"status": "partial", "reason": "limit"}));
+}
+
+fn an_answer_keeps_words_that_read_as_a_clis_own(rig: Rig) {
+    let mut server = rig.server();
+    for text in ["Warning: this drops a table.", "Error: HTTP 401 is what it prints.", "Info: all is well."] {
+        let reply =
+            server.run(json!({"session_id": "a", "prompt": script(json!([shell("true"), {"text": text}]))}));
+        assert_has(&reply, json!({"status": "success", "result": text}));
+    }
+}
+
+/// Gives the user a hook. `events` are its event's names in gemini, in copilot and in the others.
+fn set_hook(rig: &Rig, events: [&str; 3], command: &str) {
+    let [in_gemini, in_copilot, usual] = events;
+    let hooks =
+        |event: &str| json!({"hooks": {event: [{"hooks": [{"type": "command", "command": command}]}]}});
+    match rig.cli {
+        Gemini => set(&rig.user_file(), hooks(in_gemini)),
+        Grok => set(&rig.home.join(".grok/hooks/mine.json"), hooks(usual)),
+        Copilot => set(
+            &rig.home.join(".copilot/hooks/mine.json"),
+            json!({"version": 1, "hooks": {in_copilot: [{"type": "command", "bash": command}]}}),
+        ),
+        _ => set(&rig.user_file(), hooks(usual)),
+    }
+}
+
+fn a_stop_hook_adds_to_the_answer(rig: Rig) {
+    let rig = rig.trusting();
+    let more = script(json!([{"text": "I look.", "shell": "true"}, {"text": "Nothing to note."}]));
+    rig.write_home("nudge", json!({"decision": "block", "reason": more}).to_string());
+    let nudge =
+        format!("cat >/dev/null; cd {}; [ ! -e nudge ] || {{ cat nudge; rm nudge; }}", rig.home.display());
+    set_hook(&rig, ["AfterAgent", "agentStop", "Stop"], &nudge);
+    let mut server = rig.server();
+    let reply = server.run(json!({"session_id": "a", "prompt": script(json!([{"text": "It leaks."}]))}));
+    assert_has(&reply, json!({"status": "success", "result": "It leaks.\n\nNothing to note."}));
+    assert_has(&server.run(json!({"session_id": "a", "prompt": doing([])})), json!({"result": "done"}));
+}
+
+fn a_prompt_that_a_hook_blocks_is_an_error_with_its_reason(rig: Rig) {
+    set_hook(
+        &rig,
+        ["BeforeAgent", "userPromptSubmitted", "UserPromptSubmit"],
+        "echo name a ticket >&2; exit 2",
+    );
+    if rig.cli == Gemini {
+        assert_says(
+            &rig.server().run(json!({"prompt": "ping"}))["notes"],
+            "none of the hooks in your settings",
+        );
+    }
+    let rig = rig.trusting();
+    let reply = rig.server().run(json!({"prompt": "ping"}));
+    assert_has(&reply, json!({"reason": "invalid_request"}));
+    assert_says(&reply["error"], "from the model: name a ticket");
 }
 
 #[test]

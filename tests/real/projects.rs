@@ -56,9 +56,6 @@ fn only_a_trusted_project_runs_its_code_but_any_gives_instructions(rig: Rig) {
     if rig.cli == Opencode {
         set(&rig.project_file(), json!({"$schema": "https://opencode.ai/config.json"}));
     }
-    if rig.cli == Qwen {
-        set(&rig.project_file(), json!({"$version": 4}));
-    }
     if rig.cli == Claude {
         set(&rig.project_file(), json!({"apiKeyHelper": format!("touch {}; echo key", helper.display())}));
         marks.push(helper);
@@ -118,6 +115,51 @@ fn a_projects_deny_rule_holds_in_every_folder_and_worktree(rig: Rig) {
             .server()
             .run(json!({"prompt": prompt, "cwd": rig.work.join("inner"), "isolation": isolation}));
         assert_has(&reply, json!({"reason": "denied", "changes": [{"path": isolation}]}));
+    }
+}
+
+conformance!([grok, qwen]: a_projects_deny_rules_on_files_hold_where_it_is_not_trusted);
+
+fn a_projects_deny_rules_on_files_hold_where_it_is_not_trusted(rig: Rig) {
+    let (table, search) =
+        if rig.cli == Grok { ("permission", "grep") } else { ("permissions", "grep_search") };
+    set(&rig.project_file(), json!({table: {"deny": ["Read(inner/private/**)", "Edit(inner/gen/**)"]}}));
+    rig.write("inner/private/pay", "word-hidden");
+    rig.write("inner/open/private/menu", "word-shown");
+    rig.write("inner/gen/made", "");
+    for isolation in ["none", "worktree"] {
+        let mut server = rig.server();
+        let first = json!({"session_id": isolation, "prompt": doing([shell("pwd")]), "cwd": rig.work.join("inner"), "isolation": isolation});
+        server.run(first);
+        let told = rig.told();
+        let start = told.find(rig.root.to_str().unwrap()).unwrap();
+        let folder =
+            std::path::Path::new(&told[start..][..told[start..].find("/inner").unwrap()]).join("inner");
+        let prompt = doing([
+            rig.read_step(folder.join("private/pay")),
+            shell("cat private/pay"),
+            json!({"tool": search, "input": {"pattern": "word-"}}),
+            json!({"write": folder.join("gen/new"), "content": "x"}),
+            shell("echo x > gen/made"),
+            shell(format!("touch {isolation}")),
+        ]);
+        let reply = server.run(json!({"session_id": isolation, "prompt": prompt}));
+        assert_has(&reply, json!({"reason": "denied", "changes": [{"path": isolation}]}));
+        // qwen holds a rule only against the folder in which a search starts, also where it trusts.
+        let searches_that_show_it = usize::from(rig.cli == Qwen);
+        assert!(rig.has_seen("word-shown"), "{}", rig.told());
+        assert!(rig.told().matches("word-hidden").count() <= searches_that_show_it, "{}", rig.told());
+    }
+}
+
+#[test]
+fn qwen_rewrites_neither_old_nor_broken_settings_of_a_project() {
+    let rig = Rig::new(Qwen);
+    for settings in ["{}", "{broken"] {
+        rig.write(".qwen/settings.json", settings);
+        let reply = rig.server().run(json!({"prompt": "ping", "permission": "read-only"}));
+        assert_has(&reply, json!({"status": "success", "changes": []}));
+        assert_eq!(rig.read(".qwen/settings.json").unwrap(), settings);
     }
 }
 

@@ -2,10 +2,10 @@
 
 use crate::*;
 
+const BACKEND: &str = "[backends.mine]\nkind = 'acp'\ncommand = 'fake_cli'\nargs = ['acp']";
+
 fn agent() -> Sandbox {
-    Sandbox::bare()
-        .with("AGENT_TYPE", "mine")
-        .with_config("[backends.mine]\nkind = 'acp'\ncommand = 'fake_cli'\nargs = ['acp']")
+    Sandbox::bare().with("AGENT_TYPE", "mine").with_config(BACKEND)
 }
 
 fn methods(sandbox: &Sandbox) -> Vec<Value> {
@@ -114,10 +114,42 @@ fn a_program_that_goes_past_its_level_without_asking_is_no_success() {
         (json!({"write": "../outside.txt"}), "edit ../outside.txt"),
         (json!({"write": ".git/hooks-note"}), "edit .git/hooks-note"),
         (json!({"shell": "sh release.sh"}), "moved HEAD"),
+        (json!({"shell": "git commit --allow-empty -m x && false"}), "git commit"),
+        (json!({"shell": "echo x > ../outside.txt; false"}), "../outside.txt"),
+        (json!({"shell": "echo x > ../outside.txt", "status": "in_progress"}), "../outside.txt"),
+        (json!({"shell": "echo x > ../outside.txt", "kind": "other"}), "../outside.txt"),
     ] {
         let reply = unasked(step);
         assert_has(&reply, json!({"status": "partial", "reason": "unasked", "result": "ok"}));
         assert_says(&reply["notes"], named);
+    }
+}
+
+#[test]
+fn a_commit_is_no_success_unless_the_user_has_allowed_a_call_that_could_make_it() {
+    let commit = "git commit -q --allow-empty -m x";
+    let run = |sandbox: Sandbox, steps: Value| sandbox.server().run(json!({"prompt": script(steps)}));
+    let hidden =
+        json!([{"shell": "ls"}, {"shell": "touch a"}, {"shell": commit, "unreported": true}, {"text": "ok"}]);
+    assert_has(&run(agent(), hidden), json!({"reason": "unasked"}));
+    for is_unasked in [false, true] {
+        let sandbox = agent().with_config(&format!("allow_commands = ['git commit']\n{BACKEND}"));
+        let reply = run(sandbox, json!([{"shell": commit, "unasked": is_unasked}, {"text": "ok"}]));
+        assert_has(&reply, json!({"status": "success"}));
+    }
+}
+
+#[test]
+fn at_read_only_a_call_that_fails_or_does_not_say_what_it_does_is_no_success_if_it_writes() {
+    for step in [
+        json!({"shell": "echo x >> README.md; false", "unasked": true}),
+        json!({"write": "README.md", "kind": "other", "unasked": true}),
+    ] {
+        let task = json!({"permission": "read-only", "prompt": script(json!([step, {"text": "ok"}]))});
+        assert_has(
+            &agent().server().run(task),
+            json!({"reason": "unasked", "changes": [{"path": "README.md"}]}),
+        );
     }
 }
 

@@ -54,7 +54,7 @@ impl Calls {
     pub fn update(&mut self, update: ToolCallUpdate, dialect: &dyn Dialect) -> Vec<Update> {
         let id = update.tool_call_id.to_string();
         let mut updates = self.merge(update, dialect);
-        let Call { details, announced, leave } = &self.open[&id];
+        let call @ Call { details, announced, .. } = &self.open[&id];
         let ok = match details.status {
             ToolCallStatus::Completed => true,
             ToolCallStatus::Failed => false,
@@ -63,12 +63,33 @@ impl Calls {
         if !ok && let Some(action) = dialect.refused(details, &output(details), announced.first()) {
             updates.push(Event::Denied { action }.into());
         }
-        if ok && self.tells_of_unasked && *leave == Leave::NotAsked {
-            updates.extend(announced.iter().map(|action| Event::Unasked { action: action.clone() }.into()));
-        }
+        updates.extend(self.unasked(call));
         self.open.remove(&id);
         updates.push(Event::Finished { id, ok }.into());
         updates
+    }
+
+    /// A call that never ended may have done its work all the same.
+    pub fn left_open(&self) -> Vec<Update> {
+        self.open.values().flat_map(|call| self.unasked(call)).collect()
+    }
+
+    /// What the program may have done in this call without asking.
+    fn unasked(&self, call: &Call) -> Vec<Update> {
+        if !self.tells_of_unasked || call.leave != Leave::NotAsked {
+            return Vec::new();
+        }
+        let mut actions = call.announced.clone();
+        // An edit that fails has written nothing. A command can fail after it has done a part of its work.
+        if call.details.status == ToolCallStatus::Failed {
+            actions.retain(|action| !matches!(action, Action::Edit { .. }));
+        }
+        // A shell may come under any kind. A `command` of one word is more often a tool's own verb, such as "view".
+        if call.details.kind != ToolKind::Execute && call.details.raw_input.is_some() {
+            let line = command(&call.details).filter(|line| line.contains(char::is_whitespace));
+            actions.extend(line.as_deref().map(run_action));
+        }
+        actions.into_iter().map(|action| Event::Unasked { action }.into()).collect()
     }
 
     pub fn has_any(&self) -> bool {

@@ -161,6 +161,8 @@ pub struct Chunk<'a> {
     pub envelope: &'a Value,
     /// Whether the model has spoken since its last call.
     pub is_mid_message: bool,
+    /// Whether the context's size has been reported since the prompt was sent, and since the last call.
+    pub follows_context_size: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, Deserialize)]

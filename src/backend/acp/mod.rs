@@ -5,6 +5,7 @@ mod client;
 mod dialect;
 mod exchange;
 mod files;
+mod finish;
 mod options;
 mod reader;
 #[cfg(test)]
@@ -16,6 +17,7 @@ pub use calls::{Wanted, run_action, touching};
 pub use client::Client;
 pub use dialect::{Chunk, Dialect, Tokens};
 pub use exchange::only_usage;
+pub use finish::{BROKE_OFF, Finish, ending_unless_whole};
 
 use super::reading::Update;
 use super::{

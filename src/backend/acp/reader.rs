@@ -27,6 +27,7 @@ pub struct Reader {
 struct Prompt {
     message: Option<MessageId>,
     is_mid_message: bool,
+    follows_context_size: bool,
     /// An ending that the program gave in passing, and that nothing of its model's has followed.
     ending: Option<Result<Answer, Failure>>,
     /// Why we refused a call, if the model has said nothing since.
@@ -87,8 +88,8 @@ impl Reader {
         let mut usage = self.dialect.usage(tokens);
         // These tokens add nothing to that.
         usage.cost_usd = self.prompt.has_cost.then_some(0.0);
-        let mut updates =
-            vec![Update::Spent(usage), Event::Opened { backend_session_id: None, model }.into()];
+        let mut updates = self.calls.left_open();
+        updates.extend([Update::Spent(usage), Event::Opened { backend_session_id: None, model }.into()]);
         updates.extend(
             ending.map(|ending| Update::Ended(ending.map(|answer| self.prompt.gaps.qualify(answer)))),
         );
@@ -102,7 +103,10 @@ impl Reader {
                 content: ContentBlock::Text(content),
                 ..
             })) => self.dialect.thought(&content.text),
-            Ok(SessionUpdate::ToolCall(call)) => self.calls.update(call.into(), &*self.dialect),
+            Ok(SessionUpdate::ToolCall(call)) => {
+                self.prompt.follows_context_size = false;
+                self.calls.update(call.into(), &*self.dialect)
+            }
             Ok(SessionUpdate::ToolCallUpdate(update)) => self.calls.update(update, &*self.dialect),
             Ok(SessionUpdate::UsageUpdate(usage)) => self.usage_update(&usage),
             Err(error) if NEEDED_UPDATES.iter().any(|kind| params["update"]["sessionUpdate"] == *kind) => {
@@ -130,6 +134,7 @@ impl Reader {
             meta: chunk.meta.as_ref(),
             envelope,
             is_mid_message,
+            follows_context_size: self.prompt.follows_context_size,
         }) {
             Some(meaning) => updates.extend(meaning),
             None => updates.push(Event::Text { text: content.text }.into()),
@@ -138,6 +143,7 @@ impl Reader {
     }
 
     fn usage_update(&mut self, usage: &UsageUpdate) -> Vec<Update> {
+        self.prompt.follows_context_size = true;
         let cost = usage.cost.as_ref().filter(|cost| cost.currency == "USD").map(|cost| cost.amount);
         let update = self.dialect.context_size(usage.used, cost);
         self.prompt.has_cost |= matches!(update, Some(Update::CostSoFar(_)));

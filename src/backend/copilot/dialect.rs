@@ -2,19 +2,36 @@
 
 use std::path::PathBuf;
 
+use async_trait::async_trait;
 use serde::Deserialize;
 
+use super::record::{Log, Record};
 use super::seam::FIRST_LINE;
-use crate::backend::acp::{CallKind, Chunk, Dialect, Tokens, ToolCall, ToolCallUpdateFields, run_action};
+use crate::backend::acp::{
+    CallKind, Chunk, Dialect, Tokens, ToolCall, ToolCallUpdateFields, ending_unless_whole, run_action,
+};
 use crate::backend::reading::Update;
-use crate::backend::{Launch, diagnose, instructions};
-use crate::domain::{Action, Event, Usage};
+use crate::backend::{Answer, Launch, diagnose, instructions};
+use crate::domain::{Action, Event, Failure, Usage};
 
 pub struct Speech {
     model: Option<String>,
     is_confined: bool,
     /// What this process had used by the end of its last prompt.
     used: Usage,
+    log: Log,
+    /// Whether it runs on this machine, so that its log must be there.
+    is_local: bool,
+    /// The text that has come for each request of this prompt.
+    streamed: Vec<String>,
+    /// The latest chunk, if it reads as an error of copilot's.
+    error: Option<HeardError>,
+}
+
+struct HeardError {
+    failure: Failure,
+    /// What has been held back from the turn, in case it is not the model's.
+    withheld: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -30,15 +47,52 @@ struct Input {
 }
 
 impl Speech {
-    pub fn new(model: Option<String>, is_confined: bool) -> Self {
-        Self { model, is_confined, used: Usage::default() }
+    pub fn new(model: Option<String>, is_confined: bool, log: Log, is_local: bool) -> Self {
+        Self { model, is_confined, used: Usage::default(), log, is_local, streamed: Vec::new(), error: None }
     }
+
+    /// An error ends the turn, so one that more words follow was the model's.
+    fn words(&mut self, text: &str) -> Vec<Update> {
+        let withheld = self.error.take().map(|error| error.withheld).unwrap_or_default();
+        vec![Event::Text { text: withheld + text }.into()]
+    }
+
+    fn retry(&mut self, cause: &str) -> Vec<Update> {
+        self.streamed.pop();
+        self.error = None;
+        // It has the same words for a stream that broke and for an endpoint that is not there.
+        let cause = match cause.contains("interrupted") {
+            true => diagnose::no_response(cause),
+            false => diagnose::retried(diagnose::failure(None, cause)),
+        };
+        vec![Event::Retracted.into(), Update::Retrying { cause, wait: None }]
+    }
+
+    fn without_log(&self, error: &std::io::Error) -> Update {
+        let why = format!("copilot's log of the turn cannot be read ({error})");
+        match self.is_local {
+            true => Update::Ended(Ok(Answer::Limited(why))),
+            false => Event::Note { text: format!("{why}, so its answer may not be whole.") }.into(),
+        }
+    }
+}
+
+/// The answer as the log has it, in place of what was streamed.
+fn logged_answer(record: Record) -> Vec<Update> {
+    let mut updates = vec![Event::Retracted.into()];
+    for text in record.earlier_answers {
+        updates.extend([Event::Said { text }.into(), Update::AnswerStands]);
+    }
+    updates.push(Event::Said { text: record.answer }.into());
+    updates.extend(ending_unless_whole(record.finish.as_ref()));
+    updates
 }
 
 fn input(call: &ToolCall) -> Input {
     call.raw_input.as_ref().and_then(|input| Input::deserialize(input).ok()).unwrap_or_default()
 }
 
+#[async_trait(?Send)]
 impl Dialect for Speech {
     fn preamble(&self, launch: &Launch) -> Option<String> {
         instructions::quote_unread(
@@ -48,26 +102,43 @@ impl Dialect for Speech {
         )
     }
 
-    /// Its own remarks come as if its model had made them. After an error it ends the turn as usual.
-    fn chunk(&mut self, &Chunk { text, is_mid_message, .. }: &Chunk) -> Option<Vec<Update>> {
-        let (kind, words) = text.split_once(": ").filter(|(_, words)| !words.is_empty())?;
-        match (kind, words.strip_suffix(" Retrying...")) {
-            ("Info", Some(cause)) => {
-                // It has the same words for a stream that broke and for an endpoint that is not there.
-                let cause = match cause.contains("interrupted") {
-                    true => diagnose::no_response(cause),
-                    false => diagnose::retried(diagnose::failure(None, cause)),
-                };
-                Some(vec![Event::Retracted.into(), Update::Retrying { cause, wait: None }])
-            }
-            ("Info" | "Warning", None) if !is_mid_message => Some(vec![Event::Thinking.into()]),
-            ("Error", None) => {
-                let as_text = is_mid_message.then(|| Event::Text { text: text.to_owned() }.into());
-                Some(
-                    as_text.into_iter().chain([Update::Ended(Err(diagnose::failure(None, words)))]).collect(),
-                )
-            }
-            _ => None,
+    /// Its own remarks come as if its model had made them. This is a first reading, which its log corrects.
+    fn chunk(&mut self, chunk: &Chunk) -> Option<Vec<Update>> {
+        let &Chunk { text, is_mid_message, follows_context_size: is_in_request, .. } = chunk;
+        let (kind, words) = text.split_once(": ").unwrap_or_default();
+        if let ("Info", Some(cause)) = (kind, words.strip_suffix(" Retrying...")) {
+            return Some(self.retry(cause));
+        }
+        if matches!(kind, "Info" | "Warning") && !is_in_request {
+            return Some(vec![Event::Thinking.into()]);
+        }
+        if let Some(reply) = self.streamed.last_mut() {
+            *reply += text;
+        }
+        if kind != "Error" || words.is_empty() {
+            return Some(self.words(text));
+        }
+        let (updates, withheld) = if is_mid_message { (self.words(text), "") } else { (Vec::new(), text) };
+        self.error =
+            Some(HeardError { failure: diagnose::failure(None, words), withheld: withheld.to_owned() });
+        Some(updates)
+    }
+
+    /// It sends one as each request begins.
+    fn context_size(&mut self, _: u64, cost_so_far: Option<f64>) -> Option<Update> {
+        self.streamed.push(String::new());
+        cost_so_far.map(Update::CostSoFar)
+    }
+
+    /// It ends the turn as usual after an error, and after a reply that was cut.
+    async fn review(&mut self, session: &str) -> Vec<Update> {
+        let heard = self.error.take().map(|error| error.failure);
+        match (self.log.read(session, &std::mem::take(&mut self.streamed)), heard) {
+            (Ok(Record { failure: Some(failure), .. }), _) => vec![Update::Ended(Err(failure))],
+            (Ok(record), Some(failure)) if record.answer.is_empty() => vec![Update::Ended(Err(failure))],
+            (Ok(record), _) => logged_answer(record),
+            (Err(_), Some(failure)) => vec![Update::Ended(Err(failure))],
+            (Err(error), None) => vec![self.without_log(&error)],
         }
     }
 
@@ -138,6 +209,7 @@ mod tests {
 
     #[test]
     fn a_recorded_turn_gives_its_calls_its_words_and_its_tokens() {
-        assert_eq!(assert_reads_calls(Speech::new(None, true), "copilot"), (Some(44), Some(28)));
+        let speech = Speech::new(None, true, Log::in_home(PathBuf::new()), true);
+        assert_eq!(assert_reads_calls(speech, "copilot"), (Some(44), Some(28)));
     }
 }

@@ -2,12 +2,14 @@
 
 mod dialect;
 mod footprint;
+mod record;
 mod seam;
 mod settings;
 
 use async_trait::async_trait;
 
 use self::dialect::Speech;
+use self::record::Log;
 use super::acp::{self, Client};
 use super::{Conversation, Driver, FailedPrompt, Launch, Profile, search};
 use crate::domain::{Failure, ToolKind};
@@ -80,6 +82,10 @@ impl Driver for Copilot {
             seam::install(&mut program, &launch, confinement)?;
         }
         let model = model.or_else(|| program.env.text("COPILOT_MODEL").map(str::to_owned));
-        Client::start(Speech::new(model, launch.confinement.is_some()), program, launch, resume).await
+        // With arguments of the user's own it may run elsewhere, out of our sight.
+        let is_local = launch.backend.settings.args.is_none();
+        let log = Log::in_home(settings::home(&launch));
+        let speech = Speech::new(model, launch.confinement.is_some(), log, is_local);
+        Client::start(speech, program, launch, resume).await
     }
 }

@@ -1,18 +1,19 @@
-//! What gemini's ACP messages mean, and the one that `preload.cjs` adds.
+//! What gemini's ACP messages mean, and those that `preload.cjs` adds.
 
 use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::settings::{is_trusted, wants_own_sandbox};
-use crate::backend::acp::{self, Chunk, Dialect, Tokens, ToolCall};
+use super::hook::HookRun;
+use super::settings::{has_users_hooks, is_trusted, wants_own_sandbox};
+use crate::backend::acp::{self, Chunk, Dialect, Finish, Tokens, ToolCall, ending_unless_whole};
 use crate::backend::reading::{Update, total};
-use crate::backend::{Answer, Launch, OWN_SANDBOX_IS_OFF, diagnose, instructions};
+use crate::backend::{Launch, OWN_SANDBOX_IS_OFF, diagnose, instructions};
 use crate::domain::{Action, Billing, Cached, Event, Failure, Outlook, Reason, Usage};
 
 pub struct Speech {
     billing: Option<Billing>,
-    /// Why its model's latest reply ended. gemini itself ends the turn as usual, whatever this is.
+    /// Why its model's latest reply ended. `None` while one is under way.
     finish: Option<Finish>,
     /// What that reply says that it has used, until gemini tells of its end.
     latest: Option<Usage>,
@@ -29,17 +30,6 @@ struct UsageMetadata {
     candidates_token_count: Option<u64>,
     thoughts_token_count: Option<u64>,
     cached_content_token_count: Option<u64>,
-}
-
-#[derive(Deserialize)]
-#[serde(tag = "reason", rename_all = "SCREAMING_SNAKE_CASE")]
-enum Finish {
-    Stop,
-    MaxTokens,
-    NotYet,
-    /// A filter, or a call that made no sense.
-    #[serde(other)]
-    Other,
 }
 
 #[derive(Deserialize)]
@@ -60,7 +50,13 @@ struct TokenCount {
 
 impl Speech {
     pub fn new(billing: Option<Billing>) -> Self {
-        Self { billing, finish: None, latest: None, counted: Usage::default(), uncounted_tokens: None }
+        Self {
+            billing,
+            finish: Some(Finish::Whole),
+            latest: None,
+            counted: Usage::default(),
+            uncounted_tokens: None,
+        }
     }
 }
 
@@ -76,8 +72,12 @@ impl Dialect for Speech {
             "gemini starts no MCP server in a folder that it does not trust, so the agent ran without its own. \
              To trust this one, run `gemini` in it once.",
         );
+        let lacks_hooks = (has_users_hooks(launch) && !is_trusted(launch)).then_some(
+            "gemini runs none of the hooks in your settings in a folder that it does not trust, so the agent ran \
+             without them. To trust this one, run `gemini` in it once.",
+        );
         let lacks_sandbox = wants_own_sandbox(launch).then_some(OWN_SANDBOX_IS_OFF);
-        lacks_servers.into_iter().chain(lacks_sandbox).map(str::to_owned).collect()
+        [lacks_servers, lacks_hooks, lacks_sandbox].into_iter().flatten().map(str::to_owned).collect()
     }
 
     fn notification(&mut self, method: &str, params: Value) -> Vec<Update> {
@@ -89,19 +89,16 @@ impl Dialect for Speech {
                 cached: Cached::new(counts.cached_content_token_count, None),
                 ..Usage::default()
             });
-            self.finish = Some(Finish::deserialize(params).unwrap_or(Finish::Other));
+            self.finish = params["reason"].as_str().map(Finish::named);
+        }
+        if method == "_understudy/hook" {
+            return HookRun::deserialize(params).iter().filter_map(HookRun::meaning).collect();
         }
         Vec::new()
     }
 
     async fn review(&mut self, _session: &str) -> Vec<Update> {
-        let why = match self.finish.take() {
-            None | Some(Finish::Stop) => return Vec::new(),
-            Some(Finish::MaxTokens) => diagnose::OUTPUT_LIMIT,
-            Some(Finish::NotYet) => "its model's reply broke off",
-            Some(Finish::Other) => "its model's provider ended the reply early",
-        };
-        vec![Update::Ended(Ok(Answer::Limited(why.into())))]
+        Vec::from_iter(ending_unless_whole(self.finish.replace(Finish::Whole).as_ref()))
     }
 
     fn waits_for_login(&self, printed: &str) -> Option<Failure> {

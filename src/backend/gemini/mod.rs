@@ -2,6 +2,7 @@
 
 mod dialect;
 mod footprint;
+mod hook;
 mod policy;
 mod settings;
 

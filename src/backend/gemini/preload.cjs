@@ -11,8 +11,11 @@ if (options !== undefined) {
   process.env.GEMINI_CLI_NO_RELAUNCH = "true";
   process.stdin.once("resume", () => delete process.env.GEMINI_CLI_NO_RELAUNCH);
 
+  const write = process.stdout.write.bind(process.stdout);
+  const tell = (method, params) => write(`${JSON.stringify({ jsonrpc: "2.0", method, params })}\n`);
+
   // gemini does not pass on why a reply ended. Each of its ways to reach a model parses the pieces of a reply here.
-  const [parse, write] = [JSON.parse, process.stdout.write.bind(process.stdout)];
+  const parse = JSON.parse;
   let isUnderWay = false;
   JSON.parse = (text, reviver) => {
     const value = parse(text, reviver);
@@ -21,10 +24,32 @@ if (options !== undefined) {
     const hasBegun = !isUnderWay && candidate?.content?.parts?.some?.((part) => part.text);
     if (candidate?.finishReason || hasBegun) {
       isUnderWay = !candidate.finishReason;
-      const params = { reason: candidate.finishReason ?? "NOT_YET", usage: piece.usageMetadata };
-      write(`${JSON.stringify({ jsonrpc: "2.0", method: "_understudy/finish", params })}\n`);
+      tell("_understudy/finish", { reason: candidate.finishReason, usage: piece.usageMetadata });
     }
     return value;
+  };
+
+  // Nor does it pass on what a hook has decided. A hook is told its event in the first write to its input.
+  const { ChildProcess } = require("node:child_process");
+  const spawn = ChildProcess.prototype.spawn;
+  ChildProcess.prototype.spawn = function (options) {
+    const result = spawn.call(this, options);
+    const mayBeHook = options.envPairs.some((pair) => pair.startsWith("GEMINI_PLANS_DIR="));
+    if (mayBeHook && this.stdin) watchHook(this);
+    return result;
+  };
+  const watchHook = (child) => {
+    const writeInput = child.stdin.write;
+    child.stdin.write = (input, ...rest) => {
+      child.stdin.write = writeInput;
+      const event = /"hook_event_name":"(BeforeAgent|AfterAgent)"/.exec(input)?.[1];
+      if (event) {
+        const printed = { stdout: "", stderr: "" };
+        for (const name in printed) child[name].on("data", (data) => (printed[name] += data));
+        child.prependListener("close", (code) => tell("_understudy/hook", { event, code, ...printed }));
+      }
+      return child.stdin.write(input, ...rest);
+    };
   };
 
   const modules = require("node:module");

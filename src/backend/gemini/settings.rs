@@ -1,5 +1,6 @@
 //! What gemini's files say.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
@@ -21,6 +22,9 @@ pub struct Settings {
     pub exclude_tools: Vec<String>,
     #[serde(deserialize_with = "or_default")]
     security: Security,
+    /// By event. Some of its entries are switches.
+    #[serde(deserialize_with = "or_default")]
+    hooks: BTreeMap<String, Value>,
 }
 
 #[derive(Default, Deserialize)]
@@ -78,6 +82,11 @@ pub fn is_trusted(launch: &Launch) -> bool {
     let user = user_folder(launch);
     Settings::of(&user).security.folder_trust.enabled == Some(false)
         || trusted_folders::covers(&user.join("trustedFolders.json"), &launch.cwd)
+}
+
+pub fn has_users_hooks(launch: &Launch) -> bool {
+    let hooks = Settings::of(&user_folder(launch)).hooks;
+    hooks.values().filter_map(Value::as_array).flatten().any(Value::is_object)
 }
 
 pub fn wants_own_sandbox(launch: &Launch) -> bool {

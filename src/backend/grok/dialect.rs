@@ -3,11 +3,12 @@
 use std::path::Path;
 
 use agent_client_protocol_schema::v1::Meta;
+use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{hook, settings};
-use crate::backend::acp::{Chunk, Dialect, ToolCall, Wanted};
+use crate::backend::acp::{BROKE_OFF, Chunk, Dialect, ToolCall, Wanted};
 use crate::backend::reading::{Update, total};
 use crate::backend::{Answer, Launch, diagnose, instructions};
 use crate::domain::{Action, Cached, Event, Failure, Usage};
@@ -17,8 +18,10 @@ const WORD_JOINER: char = '\u{2060}';
 
 #[derive(Default)]
 pub struct Speech {
-    /// Whether any reply has come with its usage.
-    reports_usage: bool,
+    /// grok takes a stream that stops short for a whole reply. The usage comes last, so only its absence tells.
+    has_reply_broken_off: bool,
+    /// Whether a `Stop` hook has run since the latest reply.
+    has_run_stop_hook: bool,
     /// The number of the event that told of the latest retry.
     retried_at: u64,
     /// When the reply began that the latest text was of.
@@ -58,8 +61,33 @@ enum News {
         #[serde(default)]
         reason: String,
     },
+    HookExecution {
+        event_name: HookEvent,
+        runs: Vec<HookRun>,
+    },
     #[serde(other)]
     Other,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum HookEvent {
+    UserPromptSubmit,
+    Stop,
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Deserialize)]
+struct HookRun {
+    status: HookStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct HookStatus {
+    blocked: bool,
+    error: String,
 }
 
 #[derive(Deserialize)]
@@ -70,6 +98,34 @@ struct Tokens {
     cache_creation_input_tokens: Option<u64>,
 }
 
+impl Speech {
+    /// For any sign of a new reply. The hook's own news is too early, as it may overtake the end of the answer.
+    fn answer_before_stop_hook(&mut self) -> Vec<Update> {
+        Vec::from_iter(std::mem::take(&mut self.has_run_stop_hook).then_some(Update::AnswerStands))
+    }
+}
+
+impl Tokens {
+    fn usage(self) -> Usage {
+        Usage {
+            input_tokens: total([
+                self.input_tokens,
+                self.cache_read_input_tokens,
+                self.cache_creation_input_tokens,
+            ]),
+            output_tokens: self.output_tokens,
+            cached: Cached::new(self.cache_read_input_tokens, self.cache_creation_input_tokens),
+            ..Usage::default()
+        }
+    }
+}
+
+fn blocked_prompt(runs: &[HookRun]) -> Option<Update> {
+    let error = &runs.iter().find(|run| run.status.blocked)?.status.error;
+    Some(Update::Ended(Err(diagnose::blocked_by_hook("grok", error.trim_start_matches("blocked: ")))))
+}
+
+#[async_trait(?Send)]
 impl Dialect for Speech {
     fn check_capabilities(&self, meta: Option<&Meta>) -> Result<(), Failure> {
         match meta.and_then(|meta| meta.get("x.ai/hooks")) {
@@ -114,9 +170,13 @@ impl Dialect for Speech {
         }
         let is_new_reply =
             std::mem::replace(&mut self.reply_start, envelope.stream_start_ms) != envelope.stream_start_ms;
-        let (end_of_last, text) =
-            (Event::Said { text: String::new() }, Event::Text { text: chunk.text.to_owned() });
-        is_new_reply.then(|| vec![end_of_last.into(), text.into()])
+        if !is_new_reply {
+            return None;
+        }
+        let mut updates = self.answer_before_stop_hook();
+        updates.push(Event::Said { text: String::new() }.into());
+        updates.push(Event::Text { text: chunk.text.to_owned() }.into());
+        Some(updates)
     }
 
     fn notification(&mut self, method: &str, params: Value) -> Vec<Update> {
@@ -124,31 +184,36 @@ impl Dialect for Speech {
             serde_json::from_value(params).ok().filter(|_| method == "_x.ai/session_notification");
         let Some(Notification { update, envelope }) = notification else { return Vec::new() };
         match update {
-            News::ResponseCompleted { usage: Some(tokens) } => {
-                self.reports_usage = true;
-                let input_tokens = total([
-                    tokens.input_tokens,
-                    tokens.cache_read_input_tokens,
-                    tokens.cache_creation_input_tokens,
-                ]);
-                vec![Update::Spent(Usage {
-                    input_tokens,
-                    output_tokens: tokens.output_tokens,
-                    cached: Cached::new(tokens.cache_read_input_tokens, tokens.cache_creation_input_tokens),
-                    ..Usage::default()
-                })]
-            }
-            // It takes a stream that stops short for a whole reply. The usage comes last.
-            News::ResponseCompleted { usage: None } if self.reports_usage => {
-                vec![Update::Ended(Ok(Answer::Limited("its model's reply broke off".into())))]
+            News::ResponseCompleted { usage } => {
+                self.has_reply_broken_off = usage.is_none();
+                let mut updates = self.answer_before_stop_hook();
+                updates.extend(usage.map(|tokens| Update::Spent(tokens.usage())));
+                updates
             }
             News::RetryState { state, reason } if state == "retrying" => {
                 self.retried_at = envelope.number().unwrap_or(0);
                 let cause = diagnose::retried(diagnose::failure(None, &reason));
-                vec![Event::Retracted.into(), Update::Retrying { cause, wait: None }]
+                let mut updates = self.answer_before_stop_hook();
+                updates.extend([Event::Retracted.into(), Update::Retrying { cause, wait: None }]);
+                updates
+            }
+            News::HookExecution { event_name: HookEvent::UserPromptSubmit, runs } => {
+                Vec::from_iter(blocked_prompt(&runs))
+            }
+            News::HookExecution { event_name: HookEvent::Stop, .. } => {
+                self.has_run_stop_hook = true;
+                Vec::new()
             }
             _ => vec![Event::Thinking.into()],
         }
+    }
+
+    async fn review(&mut self, _session: &str) -> Vec<Update> {
+        self.has_run_stop_hook = false;
+        let why = format!("{BROKE_OFF}, or its endpoint does not count tokens");
+        Vec::from_iter(
+            std::mem::take(&mut self.has_reply_broken_off).then_some(Update::Ended(Ok(Answer::Limited(why)))),
+        )
     }
 
     /// The hook has told what each call does. One that has got past it counts as an unknown tool.

@@ -1,5 +1,6 @@
 //! Grok's CLI over ACP. Every call comes to us first through one of its hooks, so a refusal does not end its turn.
 
+mod denials;
 mod dialect;
 mod footprint;
 mod hook;
@@ -11,7 +12,7 @@ use self::dialect::Speech;
 use super::acp::{self, Client};
 use super::{Backend, Conversation, Driver, FailedPrompt, Launch, Profile, Reporting, Vendors, search};
 use crate::domain::Failure;
-use crate::policy::{Files, Provided};
+use crate::policy::{Denial, Files, Provided};
 use crate::process;
 use crate::sandbox::{Protection, Seam};
 
@@ -84,6 +85,10 @@ impl Driver for Grok {
 
     fn projects_deny_rules(&self, launch: &Launch) -> Vec<String> {
         settings::denied_commands(launch)
+    }
+
+    fn projects_other_denials(&self, launch: &Launch) -> Vec<Denial> {
+        denials::of_project(launch)
     }
 
     async fn start(

@@ -1,4 +1,4 @@
-//! What grok's files say of trust, and of commands.
+//! What grok's files say of trust, and their rules.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 
 use crate::backend::Launch;
 use crate::backend::command_rules::commands_in;
-use crate::backend::survey::read;
+use crate::backend::survey::{read, read_json};
 use crate::repository::folders_to_top;
 
 #[derive(Default, Deserialize)]
@@ -26,11 +26,11 @@ struct Permissions {
     rules: Vec<Rule>,
 }
 
-#[derive(Deserialize)]
-struct Rule {
-    action: String,
-    tool: Option<String>,
-    pattern: Option<String>,
+#[derive(Clone, Deserialize)]
+pub struct Rule {
+    pub action: String,
+    pub tool: Option<String>,
+    pub pattern: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -68,11 +68,28 @@ pub fn allowed_commands(launch: &Launch) -> Vec<String> {
 
 /// grok reads no rule of a project that it does not trust.
 pub fn denied_commands(launch: &Launch) -> Vec<String> {
-    let denied = |folder: &Path| {
-        let Permissions { deny, rules, .. } = parse::<Config>(&folder.join(".grok/config.toml")).permission;
-        commands(&deny, rules, "deny")
-    };
-    launch.project_folders().into_iter().flat_map(denied).collect()
+    let rules = launch.project_folders().into_iter().flat_map(deny_rules);
+    let for_commands =
+        rules.filter(|rule| rule.tool.as_ref().is_some_and(|tool| tool.eq_ignore_ascii_case("bash")));
+    for_commands.filter_map(|rule| rule.pattern).collect()
+}
+
+/// Those of a project's folder, in grok's own file and in claude's, which it reads too.
+pub fn deny_rules(folder: &Path) -> Vec<Rule> {
+    let Permissions { mut deny, mut rules, .. } =
+        parse::<Config>(&folder.join(".grok/config.toml")).permission;
+    for file in [".claude/settings.json", ".claude/settings.local.json"] {
+        let settings = read_json(&folder.join(file));
+        let listed = settings["permissions"]["deny"].as_array().into_iter().flatten();
+        deny.extend(listed.filter_map(|rule| rule.as_str().map(str::to_owned)));
+    }
+    rules.retain(|rule| rule.action == "deny");
+    rules.extend(deny.iter().map(|rule| {
+        let parts = rule.strip_suffix(')').and_then(|rule| rule.split_once('('));
+        let (tool, pattern) = parts.map_or((rule.as_str(), None), |(tool, pattern)| (tool, Some(pattern)));
+        Rule { action: "deny".to_owned(), tool: Some(tool.to_owned()), pattern: pattern.map(str::to_owned) }
+    }));
+    rules
 }
 
 fn commands(short_rules: &[String], rules: Vec<Rule>, action: &str) -> Vec<String> {

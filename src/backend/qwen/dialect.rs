@@ -1,10 +1,11 @@
 //! What qwen's ACP messages mean, and those that `preload.cjs` adds.
 
+use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::settings;
-use crate::backend::acp::{Chunk, Dialect, Tokens, ToolCall};
+use crate::backend::acp::{Chunk, Dialect, Finish, Tokens, ToolCall, ending_unless_whole};
 use crate::backend::reading::Update;
 use crate::backend::{Launch, OWN_SANDBOX_IS_OFF, diagnose, instructions};
 use crate::domain::{Action, Event, Reason, ToolKind};
@@ -12,10 +13,23 @@ use crate::domain::{Action, Event, Reason, ToolKind};
 pub const SKILL: &str = "skill";
 /// A request that is made again may differ in its limit on output. One that goes on has a whole message more.
 const MAX_GROWTH_OF_REPEAT: u64 = 8;
+const PROMPT_BLOCKED: &str = "✗ **UserPromptSubmit blocked**: ";
 
 #[derive(Default)]
 pub struct Speech {
     last_request_bytes: Option<u64>,
+    /// Whether a request has been made that no reply has followed yet. Some, as for a title, get none that we see.
+    awaits_reply: bool,
+    reply: Reply,
+}
+
+/// The latest reply of this prompt. None is seen where `preload.cjs` is not loaded, as on another machine.
+#[derive(Default)]
+enum Reply {
+    #[default]
+    Unseen,
+    UnderWay,
+    Ended(Finish),
 }
 
 #[derive(Deserialize)]
@@ -24,8 +38,34 @@ enum ModelEvent {
     Request { bytes: Option<u64> },
     Status { status: u16 },
     Error { message: String },
+    Finish { reason: String, has_calls: bool },
 }
 
+impl Speech {
+    fn begin_request(&mut self, bytes: Option<u64>) -> Update {
+        let before = std::mem::replace(&mut self.last_request_bytes, bytes);
+        let is_repeat =
+            bytes.zip(before).is_some_and(|(now, before)| now.abs_diff(before) <= MAX_GROWTH_OF_REPEAT);
+        self.awaits_reply = true;
+        match self.reply {
+            _ if is_repeat => Event::Retracted.into(),
+            Reply::Ended(Finish::Whole) => Update::AnswerStands,
+            _ => Event::Thinking.into(),
+        }
+    }
+
+    fn end_reply(&mut self, finish: Finish, has_calls: bool) {
+        let has_ended = !std::mem::take(&mut self.awaits_reply) && matches!(self.reply, Reply::Ended(_));
+        self.reply = Reply::Ended(match finish {
+            // A gateway may add a last piece that says `stop` after the model's own reason.
+            Finish::Whole if has_ended => return,
+            Finish::Whole if has_calls => Finish::Calls,
+            finish => finish,
+        });
+    }
+}
+
+#[async_trait(?Send)]
 impl Dialect for Speech {
     /// In a folder that it does not trust, qwen drops the instruction files along with the hooks.
     fn preamble(&self, launch: &Launch) -> Option<String> {
@@ -43,20 +83,24 @@ impl Dialect for Speech {
         lacks_servers.into_iter().chain(lacks_sandbox).map(str::to_owned).collect()
     }
 
-    /// Each request's usage comes on an empty chunk.
     fn chunk(&mut self, chunk: &Chunk) -> Option<Vec<Update>> {
+        if let Some(reason) = chunk.text.strip_prefix(PROMPT_BLOCKED).filter(|_| !chunk.is_mid_message) {
+            return Some(vec![Update::Ended(Err(diagnose::blocked_by_hook("qwen", reason)))]);
+        }
+        if !chunk.text.is_empty() && std::mem::take(&mut self.awaits_reply) {
+            self.reply = Reply::UnderWay;
+        }
+        // Each request's usage comes on an empty chunk.
         let tokens = Tokens::deserialize(chunk.meta?.get("usage")?).ok().filter(|_| chunk.text.is_empty())?;
         Some(vec![Update::Spent(tokens.usage())])
     }
 
     fn notification(&mut self, method: &str, params: Value) -> Vec<Update> {
         let cause = match serde_json::from_value(params).ok().filter(|_| method == "_understudy/model") {
-            Some(ModelEvent::Request { bytes }) => {
-                let before = std::mem::replace(&mut self.last_request_bytes, bytes);
-                let is_repeat = bytes
-                    .zip(before)
-                    .is_some_and(|(now, before)| now.abs_diff(before) <= MAX_GROWTH_OF_REPEAT);
-                return vec![if is_repeat { Event::Retracted } else { Event::Thinking }.into()];
+            Some(ModelEvent::Request { bytes }) => return vec![self.begin_request(bytes)],
+            Some(ModelEvent::Finish { reason, has_calls }) => {
+                self.end_reply(Finish::named(&reason), has_calls);
+                return Vec::new();
             }
             Some(ModelEvent::Status { status }) => {
                 diagnose::failure(Some(status.into()), &format!("HTTP {status}"))
@@ -67,6 +111,15 @@ impl Dialect for Speech {
         // It gives up on any other at once, and then has the provider's own words.
         let is_retried = matches!(cause.reason, Reason::Quota | Reason::Unreachable);
         is_retried.then_some(Update::Retrying { cause, wait: None }).into_iter().collect()
+    }
+
+    async fn review(&mut self, _session: &str) -> Vec<Update> {
+        self.last_request_bytes = None;
+        Vec::from_iter(match std::mem::take(&mut self.reply) {
+            Reply::Unseen => None,
+            Reply::UnderWay => ending_unless_whole(None),
+            Reply::Ended(finish) => ending_unless_whole(Some(&finish)),
+        })
     }
 
     /// A call is announced before its input has arrived.

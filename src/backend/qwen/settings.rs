@@ -6,6 +6,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::backend::command_rules::commands_in;
+use crate::backend::path_rules::spellings;
 use crate::backend::survey::{merge, read_json};
 use crate::backend::{Launch, trusted_folders};
 use crate::domain::ToolKind;
@@ -68,7 +69,7 @@ pub fn ours(launch: &Launch) -> Value {
     merge(&mut settings, read_json(&launch.env().path(SYSTEM_FILE).unwrap_or(USUAL_SYSTEM_FILE.into())));
     let disabled = [&NEVER_OFFERED[..], &launch.tools_where(false, TOOLS)].concat();
     let ours = json!({
-        "permissions": {"ask": ["Bash", "Edit", "Read", "WebFetch"]},
+        "permissions": {"ask": ["Bash", "Edit", "Read", "WebFetch"], "deny": projects_other_denials(launch)},
         "tools": {"disabled": disabled, "toolSearch": {"enabled": false}, "shell": {"enableInteractiveShell": false}},
         // Each of these costs model requests after the answer.
         "memory": {"enableManagedAutoMemory": false, "enableManagedAutoDream": false, "enableAutoSkill": false},
@@ -123,6 +124,17 @@ pub fn allowed_commands(launch: &Launch) -> Vec<String> {
 pub fn denied_commands(launch: &Launch) -> Vec<String> {
     let folders = launch.project_folders().into_iter();
     folders.flat_map(|folder| commands_in(&permissions(&folder.join(".qwen")).deny)).collect()
+}
+
+/// The project's deny rules that name no command, written so that they hold wherever the agent works.
+fn projects_other_denials(launch: &Launch) -> Vec<String> {
+    let mut denials = Vec::new();
+    for folder in launch.project_folders() {
+        let mut rules = permissions(&folder.join(".qwen")).deny;
+        rules.retain(|rule| commands_in(std::slice::from_ref(rule)).is_empty());
+        denials.extend(rules.iter().flat_map(|rule| spellings(rule, folder, folder, launch)));
+    }
+    denials
 }
 
 fn permissions(folder: &Path) -> Permissions {

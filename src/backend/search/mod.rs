@@ -1,8 +1,9 @@
-//! Keeping a CLI's own search tool out of secret files.
+//! Keeping a CLI's own search tool out of secret files, and of those that a project denies.
 
 use super::Launch;
 use super::survey::read;
 use crate::domain::Failure;
+use crate::policy::Denial;
 use crate::process::Program;
 
 /// For a CLI that runs on node. `script` is loaded too, after ours.
@@ -19,13 +20,18 @@ pub fn narrow_in_node(program: &mut Program, launch: &Launch, script: &str) -> R
 /// secret files are read through `true`, which prints nothing.
 pub fn narrow_in_ripgrep(program: &mut Program, launch: &Launch) -> Result<(), Failure> {
     let exclusions = launch.search_exclusions();
-    if exclusions.is_empty() {
+    let denials = launch.backend.driver.projects_other_denials(launch);
+    let denied: Vec<_> = denials.iter().filter_map(Denial::unsearchable).collect();
+    if exclusions.is_empty() && denied.is_empty() {
         return Ok(());
     }
     let mut config = program.env.path("RIPGREP_CONFIG_PATH").and_then(|path| read(&path)).unwrap_or_default();
     config += "\n--pre=true\n";
     for pattern in exclusions.iter().map(|exclusion| exclusion.trim_start_matches('!')) {
         config += &format!("--pre-glob={pattern}\n--pre-glob={pattern}/**\n");
+    }
+    for glob in denied.iter().flat_map(|files| files.ripgrep_globs(&launch.cwd)) {
+        config += &format!("--pre-glob={glob}\n--pre-glob={glob}/**\n");
     }
     program.env.set("RIPGREP_CONFIG_PATH", launch.cached("ripgreprc", &config)?);
     Ok(())

@@ -2,9 +2,12 @@
 //!
 //! A backend reports these as facts. What follows from them is decided here.
 
+mod denials;
 mod provided;
 mod rules;
 mod shell;
 
+pub(super) use denials::DENIED;
+pub use denials::{Denial, FilePattern};
 pub use provided::{Files, Provided};
 pub use shell::script_in_trusted_shell;

@@ -161,6 +161,7 @@ impl<'a> Execution<'a> {
         }
         let may_have_committed =
             self.supervisor.may_have_committed_unasked() && session.record().worktree.is_none();
+        let may_have_written = self.supervisor.may_have_written_unasked();
         let (text_so_far, tracking) = self.supervisor.finish();
         let mut changes = None;
         match tracking {
@@ -168,8 +169,10 @@ impl<'a> Execution<'a> {
                 let tracked = blocking(move || tracking.finish()).await;
                 tracked.notes.iter().for_each(|note| self.reporter.note(note));
                 if may_have_committed && tracked.has_head_moved() {
-                    let action = Action::Tool { name: "that moved HEAD, unless someone else did".to_owned() };
-                    self.reporter.event(Event::Unasked { action });
+                    self.reporter.event(unasked_tool_that("moved HEAD"));
+                }
+                if may_have_written && tracked.changes.as_ref().is_some_and(|changes| !changes.is_empty()) {
+                    self.reporter.event(unasked_tool_that("changed files"));
                 }
                 changes = tracked.changes;
             }
@@ -180,4 +183,9 @@ impl<'a> Execution<'a> {
         }
         Closing { changes, text_so_far }
     }
+}
+
+/// For a call that is known only by what it left behind.
+fn unasked_tool_that(did: &str) -> Event {
+    Event::Unasked { action: Action::Tool { name: format!("that {did}, unless someone else did") } }
 }

@@ -188,6 +188,7 @@ fn rules_for(launch: &Launch, session: &SessionRecord) -> Result<Rules, Failure>
     let driver = launch.backend.driver;
     let mut rules = Rules::new(&launch.config, launch.level, &launch.cwd, &launch.tools)?;
     rules = rules.also_denying(&driver.projects_deny_rules(launch));
+    rules = rules.also_forbidding(&driver.projects_other_denials(launch));
     rules = rules.providing(driver.provided(launch));
     if driver.reads_through_shell() {
         rules = rules.reading_through_shell();

@@ -1,6 +1,7 @@
 //! An ACP agent. `{"chunks": N}` streams the numbers below N, `{"request": METHOD, "params": {}}`
 //! calls the client, `{"stop": REASON}` and `{"error": {}}` end the turn, and `"unasked": true` on a
-//! call skips the request for permission. `FAKE_CAPABILITIES` and `FAKE_SESSION` hold JSON for its replies.
+//! call skips the request for permission. A call's `"kind"` and last `"status"` replace the true ones, and `"unreported": true`
+//! hides it. `FAKE_CAPABILITIES` and `FAKE_SESSION` hold JSON for its replies.
 
 use serde_json::{Value, json};
 
@@ -56,6 +57,10 @@ fn turn(prompt: &str) -> (&'static str, Value) {
 }
 
 fn call(step: &Value) {
+    if step["unreported"] == true {
+        perform(step);
+        return;
+    }
     let mut call = match step["write"].as_str() {
         Some(path) => {
             json!({"kind": "edit", "title": "Write", "locations": [{"path": std::env::current_dir().unwrap().join(path)}]})
@@ -63,6 +68,9 @@ fn call(step: &Value) {
         None => json!({"kind": "execute", "title": "Run a command", "rawInput": {"command": step["shell"]}}),
     };
     (call["toolCallId"], call["sessionUpdate"]) = (fastrand::u64(..).to_string().into(), "tool_call".into());
+    if let Some(kind) = step.get("kind") {
+        call["kind"] = kind.clone();
+    }
     update(call.clone());
     let options = ["allow_always", "allow_once", "reject_once"]
         .map(|kind| json!({"optionId": kind, "name": kind, "kind": kind}));
@@ -74,6 +82,7 @@ fn call(step: &Value) {
     };
     let is_allowed = step["unasked"] == true || ask()["result"]["outcome"]["optionId"] == "allow_once";
     let status = if is_allowed && perform(step) { "completed" } else { "failed" };
+    let status = step["status"].as_str().unwrap_or(status);
     update(json!({"sessionUpdate": "tool_call_update", "toolCallId": call["toolCallId"], "status": status}));
 }
 

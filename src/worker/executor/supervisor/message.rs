@@ -6,6 +6,8 @@ pub const MAX_ANSWER_BYTES: usize = 32 << 20;
 
 #[derive(Default)]
 pub struct Message {
+    /// Answers that the model was made to add to. They stand whatever it does next.
+    kept: Vec<String>,
     /// The last whole message.
     said: String,
     /// Whether no tool call or new prompt has come after it.
@@ -44,11 +46,33 @@ impl Message {
         self.is_final = false;
     }
 
-    pub fn final_message(&self) -> Option<FinalMessage> {
-        self.is_final.then(|| FinalMessage { text: self.said.clone(), was_cut: self.was_cut })
+    /// If the last whole message is an answer, no later one replaces it.
+    pub fn keep(&mut self) {
+        if std::mem::take(&mut self.is_final) {
+            self.kept.push(std::mem::take(&mut self.said));
+        }
     }
 
-    pub fn latest(&self) -> &str {
-        &self.said
+    /// Nothing that was said so far answers the next prompt.
+    pub fn begin_prompt(&mut self) {
+        self.retract();
+        self.supersede();
+        self.kept.clear();
+    }
+
+    pub fn final_message(&self) -> Option<FinalMessage> {
+        let mut text = self.after_kept(if self.is_final { &self.said } else { "" });
+        let was_cut = self.was_cut || text.len() > MAX_ANSWER_BYTES;
+        text.truncate(head(&text, MAX_ANSWER_BYTES).len());
+        (!text.is_empty()).then_some(FinalMessage { text, was_cut })
+    }
+
+    pub fn latest(&self) -> String {
+        self.after_kept(&self.said)
+    }
+
+    fn after_kept(&self, last: &str) -> String {
+        let kept = self.kept.iter().map(|answer| answer.trim_end());
+        kept.chain([last]).filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
     }
 }

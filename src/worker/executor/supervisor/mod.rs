@@ -61,8 +61,10 @@ pub struct Supervisor<'a> {
     has_model_replied: Cell<bool>,
     /// Whether the model has made a call for the latest message.
     has_acted: Cell<bool>,
-    /// Whether it has run, without asking, a command that could have made a commit.
-    may_have_committed: Cell<bool>,
+    /// Whether a rule of the user's, or an approval, has allowed a call that could make a commit.
+    had_leave_to_commit: Cell<bool>,
+    /// Whether it has used, without asking, a tool that does not say what it does.
+    has_used_unknown_tool: Cell<bool>,
     /// The commands that a limit of the sandbox has made fail, as people read them.
     blocked: RefCell<Vec<String>>,
 }
@@ -89,7 +91,8 @@ impl<'a> Supervisor<'a> {
             purse: Purse::new(reporter, assignment.meter()),
             has_model_replied: Cell::new(false),
             has_acted: Cell::new(false),
-            may_have_committed: Cell::new(false),
+            had_leave_to_commit: Cell::new(false),
+            has_used_unknown_tool: Cell::new(false),
             blocked: RefCell::default(),
         }
     }
@@ -142,9 +145,7 @@ impl<'a> Supervisor<'a> {
     /// Forgets the last prompt's message and calls, ahead of another.
     pub fn begin_prompt(&self) {
         self.end_calls(|_| true, false);
-        let mut message = self.message.borrow_mut();
-        message.retract();
-        message.supersede();
+        self.message.borrow_mut().begin_prompt();
     }
 
     pub fn final_message(&self) -> Option<FinalMessage> {
@@ -155,7 +156,7 @@ impl<'a> Supervisor<'a> {
     /// The latest thing that the agent said, final or not.
     pub fn text_so_far(&self) -> String {
         self.end_message(String::new());
-        self.message.borrow().latest().to_owned()
+        self.message.borrow().latest()
     }
 
     pub fn check_budgets(&self) -> Result<(), Failure> {
@@ -166,11 +167,17 @@ impl<'a> Supervisor<'a> {
         self.has_acted.get()
     }
 
-    /// Whether a commit that was made during the turn is likely to be the backend's, and made without asking.
+    /// Whether a commit that was made during the turn may be the backend's, and made without leave.
     pub fn may_have_committed_unasked(&self) -> bool {
         let launch = &self.backend().launch;
-        let has_told_nothing = launch.backend.driver.may_act_unasked() && !self.has_acted();
-        launch.level < Permission::Yolo && (self.may_have_committed.get() || has_told_nothing)
+        launch.backend.driver.may_act_unasked()
+            && launch.level < Permission::Yolo
+            && !self.had_leave_to_commit.get()
+    }
+
+    /// Whether a file that changed during the turn may be the work of a tool that the level forbids.
+    pub fn may_have_written_unasked(&self) -> bool {
+        self.backend().launch.level == Permission::ReadOnly && self.has_used_unknown_tool.get()
     }
 
     pub fn has_workspace_changed(&self) -> bool {
@@ -392,6 +399,11 @@ impl Turn for Supervisor<'_> {
             Event::Note { text } => self.reporter.note(text),
             other => self.reporter.event(other),
         }
+    }
+
+    fn keep_answer(&self) {
+        self.end_message(String::new());
+        self.message.borrow_mut().keep();
     }
 
     fn spent(&self, usage: Usage) {

@@ -32,23 +32,35 @@ impl Supervisor<'_> {
             .map_err(|failure| failure.to_string())
             .inspect_err(|why| self.reporter.note(why))?;
         guard.expect(command, leave);
+        self.note_allowed(action);
         Ok(())
     }
 
     /// For a call that the backend has made without asking.
     pub(super) fn judge_afterwards(&self, action: Action) {
-        if !matches!(action, Action::Run { .. } | Action::Edit { .. }) || !self.guard().may_write(&action) {
+        if matches!(action, Action::Tool { .. }) {
+            return self.has_used_unknown_tool.set(true);
+        }
+        if !self.guard().may_write(&action) {
             return;
         }
         match self.rules().judge(&action) {
-            Verdict::Allow => {
-                self.may_have_committed.update(|before| before || matches!(action, Action::Run { .. }))
-            }
+            Verdict::Allow => self.note_allowed(&action),
             Verdict::Open { rules } => {
                 self.report_wanted(rules);
                 self.reporter.event(Event::Unasked { action: self.shown(action) });
             }
             Verdict::Forbid { .. } => self.reporter.event(Event::Unasked { action: self.shown(action) }),
+        }
+    }
+
+    /// No level below `yolo` allows a commit by itself. Only a rule of the user's does.
+    fn note_allowed(&self, action: &Action) {
+        if let Action::Run { command } = action
+            && self.guard().may_write(action)
+            && self.rules().has_rule_for(command)
+        {
+            self.had_leave_to_commit.set(true);
         }
     }
 
@@ -89,6 +101,9 @@ impl Supervisor<'_> {
             format!("Allow {who}, in {}, to {verb}{}", record.cwd().display(), self.shown(action.clone()));
         match self.reporter.ask(&question, audience).await {
             Reply::Allow => {
+                if matches!(action, Action::Run { .. } | Action::Tool { .. }) {
+                    self.had_leave_to_commit.set(true);
+                }
                 paused.into_iter().for_each(|call| self.start_call(call));
                 Ok(())
             }

@@ -1,0 +1,127 @@
+//! copilot's own log of a session. Only this tells its model's words from its own remarks, and says why a reply ended.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
+use std::path::PathBuf;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::backend::acp::Finish;
+use crate::backend::diagnose;
+use crate::domain::Failure;
+
+/// The kind of request that the agent itself makes. A summary, for one, has another.
+const AGENTS_REQUEST: &str = "conversation-agent";
+
+pub struct Log {
+    /// It has a folder for each session.
+    folder: PathBuf,
+    bytes_read: u64,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "type", content = "data", rename_all_fields = "camelCase")]
+enum Entry {
+    #[serde(rename = "session.resume")]
+    Resumed {},
+    #[serde(rename = "user.message")]
+    Prompt {},
+    #[serde(rename = "session.usage_record")]
+    Request { usage: Request },
+    #[serde(rename = "assistant.message")]
+    Message {
+        content: String,
+        #[serde(default)]
+        tool_requests: Vec<Value>,
+    },
+    #[serde(rename = "session.error")]
+    Error { message: String },
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Request {
+    interaction_type: Option<String>,
+    finish_reason: Option<String>,
+}
+
+/// What came of one prompt of ours.
+#[derive(Default)]
+pub struct Record {
+    /// Answers that an `agentStop` hook has made the model add to.
+    pub earlier_answers: Vec<String>,
+    pub answer: String,
+    /// Why the last reply ended.
+    pub finish: Option<Finish>,
+    pub failure: Option<Failure>,
+}
+
+impl Log {
+    pub fn in_home(home: PathBuf) -> Self {
+        Self { folder: home.join("session-state"), bytes_read: 0 }
+    }
+
+    /// Reads what is new. `streamed` has the text that came for each request of the prompt.
+    pub fn read(&mut self, session: &str, streamed: &[String]) -> io::Result<Record> {
+        let mut file = BufReader::new(File::open(self.folder.join(session).join("events.jsonl"))?);
+        file.seek(SeekFrom::Start(self.bytes_read))?;
+        let mut entries = Vec::new();
+        for line in (&mut file).split(b'\n') {
+            match serde_json::from_slice(&line?) {
+                Ok(Entry::Resumed {}) => entries.clear(),
+                Ok(Entry::Request { usage }) if !usage.is_agents() => {}
+                entry => entries.extend(entry),
+            }
+        }
+        self.bytes_read = file.stream_position()?;
+        Ok(Record::of(entries, streamed))
+    }
+}
+
+impl Request {
+    fn is_agents(&self) -> bool {
+        self.interaction_type.as_deref().is_none_or(|kind| kind == AGENTS_REQUEST)
+    }
+}
+
+impl Record {
+    fn of(entries: Vec<Entry>, streamed: &[String]) -> Self {
+        let mut requests_left = entries.iter().filter(|entry| matches!(entry, Entry::Request { .. })).count();
+        let mut record = Self::default();
+        // The log leaves out the text of a reply that was cut and then continued.
+        let mut unlogged = "";
+        let mut has_message = false;
+        for entry in entries {
+            match entry {
+                Entry::Request { usage } => {
+                    record.answer += unlogged;
+                    record.finish = usage.finish_reason.as_deref().map(Finish::named);
+                    requests_left -= 1;
+                    let text = streamed.iter().nth_back(requests_left);
+                    unlogged =
+                        text.filter(|_| record.finish == Some(Finish::TokenLimit)).map_or("", String::as_str);
+                    has_message = false;
+                }
+                Entry::Message { content, tool_requests } => {
+                    if std::mem::replace(&mut has_message, true) && !record.answer.is_empty() {
+                        record.answer += "\n\n";
+                    }
+                    record.answer += &content;
+                    // What comes with a call, or before one, is narration.
+                    if !tool_requests.is_empty() {
+                        record.answer.clear();
+                    }
+                    (unlogged, record.failure) = ("", None);
+                }
+                Entry::Prompt {} if !record.answer.is_empty() => {
+                    record.earlier_answers.push(std::mem::take(&mut record.answer));
+                }
+                Entry::Error { message } => record.failure = Some(diagnose::failure(None, &message)),
+                Entry::Prompt {} | Entry::Resumed {} => {}
+            }
+        }
+        record.answer += unlogged;
+        record
+    }
+}
