@@ -20,8 +20,8 @@ conformance!([grok, openai]: a_first_reply_whose_stream_just_stops_is_no_success
 conformance!([gemini, grok, copilot, qwen]:
     an_answer_keeps_words_that_read_as_a_clis_own,
     a_stop_hook_adds_to_the_answer,
+    a_prompt_that_a_hook_blocks_is_an_error_with_its_reason,
 );
-conformance!([gemini, grok, qwen]: a_prompt_that_a_hook_blocks_is_an_error_with_its_reason);
 
 const FIRST_HALF: &str = "The tide turns at noon, ";
 const SECOND_HALF: &str = "and again near midnight.";
@@ -161,11 +161,11 @@ fn a_stop_hook_adds_to_the_answer(rig: Rig) {
 }
 
 fn a_prompt_that_a_hook_blocks_is_an_error_with_its_reason(rig: Rig) {
-    set_hook(
-        &rig,
-        ["BeforeAgent", "userPromptSubmitted", "UserPromptSubmit"],
-        "echo name a ticket >&2; exit 2",
-    );
+    let block = match rig.cli {
+        Copilot => r#"cat >/dev/null; echo '{"decision": "block", "reason": "name a ticket"}'"#,
+        _ => "echo name a ticket >&2; exit 2",
+    };
+    set_hook(&rig, ["BeforeAgent", "userPromptSubmitted", "UserPromptSubmit"], block);
     if rig.cli == Gemini {
         assert_says(
             &rig.server().run(json!({"prompt": "ping"}))["notes"],

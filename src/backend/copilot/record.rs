@@ -37,6 +37,24 @@ enum Entry {
     },
     #[serde(rename = "session.error")]
     Error { message: String },
+    #[serde(rename = "hook.end")]
+    Hook { hook_type: HookEvent, output: Objection },
+}
+
+/// The entry of any other hook, or of one that does not object, is passed over.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum HookEvent {
+    UserPromptSubmitted,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "decision", rename_all = "camelCase")]
+enum Objection {
+    Block {
+        #[serde(default)]
+        reason: String,
+    },
 }
 
 #[derive(Deserialize)]
@@ -118,6 +136,12 @@ impl Record {
                     record.earlier_answers.push(std::mem::take(&mut record.answer));
                 }
                 Entry::Error { message } => record.failure = Some(diagnose::failure(None, &message)),
+                Entry::Hook {
+                    hook_type: HookEvent::UserPromptSubmitted,
+                    output: Objection::Block { reason },
+                } => {
+                    record.failure = Some(diagnose::blocked_by_hook("copilot", &reason));
+                }
                 Entry::Prompt {} | Entry::Resumed {} => {}
             }
         }
