@@ -105,6 +105,9 @@ fn show_details(output: &Output, view: &TurnView) {
         view.usage()
             .cost_usd
             .map(|usd| format!("{}{}", if view.usage().estimated { "about " } else { "" }, cost(usd))),
+        Some(view.usage().unpriced_tokens)
+            .filter(|count| *count > 0)
+            .map(|count| format!("{count} tokens with no price")),
     ];
     output.aside(Tone::of(view.status()), &facts.into_iter().flatten().collect::<Vec<_>>().join(" · "));
     if let Some(pending) = view.pending() {

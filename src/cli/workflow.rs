@@ -61,10 +61,8 @@ impl Workflow {
         let is_path = |name: &String| {
             name.contains(std::path::is_separator) || name.ends_with(".js") || name.ends_with(".md")
         };
-        let file =
-            self.name.clone().filter(is_path).map(|path| workflow::read_file(&sessions.env().absolute(path)));
         let request = RunRequest {
-            file: file.transpose()?,
+            file: self.name.clone().filter(is_path).map(|path| sessions.env().absolute(path)),
             name: self.name,
             script: None,
             args: match self.args {
@@ -77,7 +75,7 @@ impl Workflow {
             budget: Budget::new(self.budget_usd, self.budget_tokens)?,
             max_agents: self.max_agents,
             session_id: self.session_id,
-            dry_run: self.dry_run,
+            dry_run: self.dry_run.then_some(true),
             detach: Some(self.detach),
         };
         match workflow::start(sessions, request, sessions.env().cwd()).await {

@@ -21,6 +21,9 @@ pub enum Spender {
     Turn,
     Batch,
     Run,
+    /// A workflow that another has called.
+    #[strum(serialize = "nested workflow")]
+    Nested,
     Day,
 }
 

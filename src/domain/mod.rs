@@ -28,7 +28,7 @@ pub use outcome::{CheckReport, EndReason, Ending, Outcome, Shortfall};
 pub use permission::{Approvals, Permission};
 pub use question::{Audience, Question, Reply};
 pub use remedy::Remedy;
-pub use run::{RunSettings, RunStep, ScriptFormat};
+pub use run::{RunSettings, RunStep, ScriptFormat, ScriptOrigin};
 pub use task::{Engine, Isolation, Task};
 pub use time::Timestamp;
 pub use usage::{Billing, Cached, QuotaWindow, Usage};

@@ -26,6 +26,9 @@ pub struct Outcome {
     /// The `allow_commands` rules that would have let the denied and the blocked commands through.
     pub wanted_rules: Vec<String>,
     pub check: Option<CheckReport>,
+    /// What cut the answer short.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub limit: Option<String>,
     /// The answer as JSON, once it has passed `output_schema`.
     pub output: Option<Value>,
     #[serde(skip_serializing_if = "Vec::is_empty")]

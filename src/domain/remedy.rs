@@ -69,6 +69,7 @@ impl fmt::Display for Remedy {
             Self::RaiseBudget(Spender::Day) => {
                 f.write_str("It can go on tomorrow, or once the user raises daily_budget_usd.")
             }
+            Self::RaiseBudget(Spender::Nested) => f.write_str("That limit is in its header."),
             Self::RaiseBudget(_) => {
                 f.write_str("The work so far is kept. Ask the user before you go on with a new budget.")
             }

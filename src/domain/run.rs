@@ -1,24 +1,39 @@
 //! A run of a workflow is a session whose turns each carry out a script.
 
+use std::path::PathBuf;
+
 use serde::{Deserialize, Serialize};
 
 use super::text::one_line;
-use super::{Ending, SessionId, Shortfall};
+use super::{Budget, Ending, SessionId, Shortfall};
 
 /// How a script is to be run. Its text is the turn's prompt, and its arguments are that prompt's attachment.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RunSettings {
     pub name: String,
-    /// Whether it was found by its name, so that a resumed run looks for it again.
-    pub is_saved: bool,
+    pub origin: ScriptOrigin,
     pub format: ScriptFormat,
     /// For the steps that name none.
     pub backend: Option<String>,
     /// Those that a script may choose from, with the default first.
     pub backends: Vec<String>,
     pub max_agents: u64,
+    /// The limits that callers have set, which replace the header's.
+    pub callers_max_agents: Option<u64>,
+    pub callers_budget: Budget,
     pub dry_run: bool,
+}
+
+/// Where a resumed run looks for its script.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ScriptOrigin {
+    /// It was passed as text, which the run has stored.
+    #[default]
+    Text,
+    Name(String),
+    File(PathBuf),
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]

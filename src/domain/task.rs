@@ -21,6 +21,9 @@ pub struct Task {
     pub fallback: Vec<Engine>,
     pub detach: bool,
     pub budget: Budget,
+    /// Set when the agent is not asked: this earlier turn's answer stands, and only the check runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recheck_of: Option<u32>,
     /// Set when the turn carries out a workflow's script, and has no backend of its own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub run: Option<RunSettings>,

@@ -15,6 +15,9 @@ pub struct Usage {
     /// Whether any of the cost comes from a table of prices, and not from the backend.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub estimated: bool,
+    /// How many of the tokens the cost leaves out, as their price is not known. 0 when there is no cost.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub unpriced_tokens: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub billing: Option<Billing>,
     /// Only for working out a cost.
@@ -42,6 +45,15 @@ impl Usage {
         self.cached.written = self.cached.written.saturating_add(other.cached.written);
     }
 
+    /// Like [`Self::add`], for all that another turn has used, so that its tokens without a cost are known to have no price.
+    pub fn add_turn(&mut self, turn: Self) {
+        let unpriced =
+            |usage: &Self| if usage.cost_usd.is_some() { usage.unpriced_tokens } else { usage.tokens() };
+        let unpriced_tokens = unpriced(self).saturating_add(unpriced(&turn));
+        self.add(turn);
+        self.unpriced_tokens = self.cost_usd.map_or(0, |_| unpriced_tokens);
+    }
+
     /// The tokens that a running total has gained since it stood at `earlier`.
     #[must_use]
     pub fn tokens_since(&self, earlier: &Self) -> Self {
@@ -65,6 +77,11 @@ impl Usage {
     pub fn is_unknown(&self) -> bool {
         *self == Self::default()
     }
+}
+
+#[expect(clippy::trivially_copy_pass_by_ref, reason = "serde passes a reference")]
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 impl Cached {

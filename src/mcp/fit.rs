@@ -214,12 +214,12 @@ fn totals(reports: &[Report]) -> Value {
     let (mut counts, mut usage) = (BTreeMap::new(), Usage::default());
     for report in reports {
         *counts.entry(report.status()).or_insert(0) += 1;
-        usage.add(report.outcome().map(|outcome| outcome.usage).unwrap_or_default());
+        usage.add_turn(report.outcome().map(|outcome| outcome.usage).unwrap_or_default());
         if let Report::Turn { earlier, .. } = report {
             earlier
                 .iter()
                 .filter_map(|turn| turn.view.outcome())
-                .for_each(|outcome| usage.add(outcome.usage));
+                .for_each(|outcome| usage.add_turn(outcome.usage));
         }
     }
     let mut totals = json!(counts);
@@ -228,6 +228,9 @@ fn totals(reports: &[Report]) -> Value {
     }
     if usage.estimated {
         totals["estimated"] = true.into();
+    }
+    if usage.unpriced_tokens > 0 {
+        totals["unpriced_tokens"] = usage.unpriced_tokens.into();
     }
     totals
 }

@@ -129,7 +129,7 @@ impl Sessions {
         let prepare = move |request: TaskRequest| {
             let circumstances = Circumstances {
                 git: git.clone(),
-                shared_budget: shared_budget.clone(),
+                shared_budgets: Vec::from_iter(shared_budget.clone()),
                 ..Circumstances::new(&this, &config, &project)
             };
             let (session, label) = (request.session_to_be(&circumstances), request.short_label());

@@ -60,6 +60,7 @@ pub fn check_size(bytes: usize) -> Result<(), Failure> {
 /// The text of each reference and of any piped input, to stand before a prompt of `prompt_bytes`.
 pub(super) fn attachments(
     request: &TaskRequest,
+    level: Permission,
     circumstances: &Circumstances,
     root: &Path,
     prompt_bytes: usize,
@@ -88,6 +89,13 @@ pub(super) fn attachments(
             Failure { reason: Reason::InvalidRequest, ..failure }
                 .within(&format!("In `files`, '{}'", one_line(reference, 200)))
         })?;
+        // A script cannot see that a diff is empty, and would report a review of nothing as clean.
+        let is_review =
+            level == Permission::ReadOnly && references.len() == 1 && reference.starts_with("git:");
+        if circumstances.run.is_some() && is_review && content.is_empty() {
+            let cause = format!("{} is empty, so there is nothing to review.", one_line(reference, 200));
+            return Err(Failure::invalid(cause, "Name a range that has changes, such as main...HEAD."));
+        }
         attach(reference, &content)?;
     }
     Ok(text + "\n")
@@ -117,7 +125,7 @@ pub(super) fn worktree_to_read(
     let Some(id) = ids.first() else { return session.visit.clone() };
     let other = circumstances.sessions.read(&id.parse().ok()?).ok().filter(|_| ids.len() == 1)?.record;
     let worktree = other.worktree.filter(Worktree::exists)?.at(&session.workspace)?;
-    if session.visit.as_ref() != Some(&worktree) {
+    if session.visit.as_ref() != Some(&worktree) && circumstances.run.is_none() {
         notes.push(format!("It reads the worktree of session '{id}', whose diff it was given."));
     }
     Some(worktree)

@@ -37,7 +37,7 @@ pub(super) struct Circumstances {
     pub git: Arc<GitAnswers>,
     /// It sorts after those of the requests that came before, in any process.
     pub key: String,
-    pub shared_budget: Option<SharedBudget>,
+    pub shared_budgets: Vec<SharedBudget>,
     /// The run whose step this is.
     pub run: Option<SessionId>,
 }
@@ -51,7 +51,7 @@ impl Circumstances {
             new_id: SessionId::random(),
             git: Arc::default(),
             key: next_key(),
-            shared_budget: None,
+            shared_budgets: Vec::new(),
             run: None,
         }
     }
@@ -116,6 +116,12 @@ impl TaskRequest {
             || self.files.iter().any(|reference| reference.trim().starts_with("git:"))
     }
 
+    /// One for each of its `files` that is a session's answer or diff.
+    pub fn sessions_referred_to(&self) -> Vec<SessionId> {
+        let named = self.files.iter().filter_map(|reference| reference.trim().strip_prefix("session:"));
+        named.filter_map(|rest| rest.split('/').next()?.parse().ok()).collect()
+    }
+
     /// One that is set, and would do nothing in a call that only waits.
     pub fn field_that_needs_a_prompt(&self) -> Option<&'static str> {
         let fields = [
@@ -165,7 +171,8 @@ impl TaskRequest {
             require_clean(circumstances, &session.workspace)?;
         }
         session.visit = references::worktree_to_read(self, &task, &session, circumstances, &mut notes);
-        let attachments = references::attachments(self, circumstances, session.cwd(), prompt.len())?;
+        let attachments =
+            references::attachments(self, task.permission, circumstances, session.cwd(), prompt.len())?;
         Ok(Submission {
             env: config.env.clone(),
             session,
@@ -175,7 +182,7 @@ impl TaskRequest {
             notes,
             interrupt: self.interrupt,
             batch: None,
-            shared_budget: circumstances.shared_budget.clone(),
+            shared_budgets: circumstances.shared_budgets.clone(),
             as_turn: None,
         })
     }
@@ -328,6 +335,7 @@ impl TaskRequest {
             detach: self.detach.or(last.map(|last| last.detach)).unwrap_or(false),
             budget: Budget::new(self.budget_usd, self.budget_tokens)?
                 .or(last.map(|last| last.budget).unwrap_or_default()),
+            recheck_of: None,
             run: None,
         })
     }

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::{Opened, Sessions};
 use crate::domain::{Change, Failure, Isolation, SessionId, TurnId};
-use crate::store::{Entry, Journal};
+use crate::store::{Entry, Journal, Start, Wrote};
 use crate::workspace::{self, Deed, Part};
 
 /// Something that the journal says was begun, and that may have written.
@@ -100,7 +100,7 @@ fn begun_in(journal: &Journal) -> Vec<Begun<'_>> {
     let mut running: HashMap<&TurnId, Begun> = HashMap::new();
     for entry in &journal.0 {
         match entry {
-            Entry::Starting { call, turn, .. } => {
+            Entry::Starting(Start { call, turn, .. }) => {
                 running.insert(
                     turn,
                     Begun {
@@ -111,7 +111,9 @@ fn begun_in(journal: &Journal) -> Vec<Begun<'_>> {
                     },
                 );
             }
-            Entry::Ended { turn, has_changes } => begun.extend(running.remove(turn).filter(|_| *has_changes)),
+            Entry::Ended { turn, wrote } => {
+                begun.extend(running.remove(turn).filter(|_| *wrote != Wrote::Nowhere))
+            }
             Entry::Outdated { calls } => {
                 let outdated = begun.iter_mut().chain(running.values_mut());
                 outdated
@@ -123,7 +125,7 @@ fn begun_in(journal: &Journal) -> Vec<Begun<'_>> {
                 begun.retain(|it| *it != apply);
                 begun.extend(matches!(entry, Entry::Applying { .. }).then_some(apply));
             }
-            Entry::Beaten { .. } => {}
+            Entry::Beaten { .. } | Entry::MadeGood { .. } | Entry::Reverted { .. } => {}
         }
     }
     begun.extend(running.into_values());

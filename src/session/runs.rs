@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use super::request::{Circumstances, check_may_delegate, check_root};
-use super::{Answered, Opened, Rejection, Sessions, TaskRequest};
+use super::{Answered, Opened, Rejection, Sessions, TaskRequest, TurnView};
 use crate::config::Persistence;
-use crate::domain::{Failure, Isolation, Remedy, SessionId, Task, TurnId};
+use crate::domain::{Engine, Failure, Isolation, Permission, Reason, Remedy, SessionId, Task, TurnId};
 use crate::spending::SharedBudget;
 use crate::store::{Folder, Form, Prompt, SessionRecord, Store};
 use crate::worker::protocol::Submission;
@@ -26,6 +26,8 @@ pub struct StoredRun {
     pub task: Task,
     pub prompt: Prompt,
     pub is_pending: bool,
+    /// Whether it has ended by itself, and nobody has been told how.
+    pub has_unseen_result: bool,
 }
 
 #[derive(Clone)]
@@ -33,7 +35,11 @@ pub struct StepPlace {
     pub run: SessionId,
     /// The turn that the step is to be.
     pub turn: TurnId,
-    pub shared_budget: Option<SharedBudget>,
+    pub shared_budgets: Vec<SharedBudget>,
+    /// A level that the step may not pass, though the run may.
+    pub ceiling: Option<Permission>,
+    /// The number and the backend of a turn whose check is all that this one runs.
+    pub recheck_of: Option<(u32, String)>,
 }
 
 impl Sessions {
@@ -50,11 +56,16 @@ impl Sessions {
                 "Continue it with a prompt, or use another id.",
             ));
         }
+        let view = opened.view(record.turns)?;
+        let failure = view.outcome().and_then(|outcome| outcome.ending.failure());
+        let was_cut_off =
+            failure.is_some_and(|it| matches!(it.reason, Reason::Interrupted | Reason::Cancelled));
         Ok(Some(StoredRun {
             workspace: record.workspace.clone(),
             task: record.defaults.clone(),
             prompt: folder.prompt(record.turns, Form::Exact)?,
-            is_pending: opened.view(record.turns)?.pending().is_some(),
+            is_pending: view.pending().is_some(),
+            has_unseen_result: !was_cut_off && folder.unseen_turns().contains(&record.turns),
         }))
     }
 
@@ -70,12 +81,17 @@ impl Sessions {
         workspace: &Path,
         place: StepPlace,
     ) -> Result<TurnId, Rejection> {
-        let StepPlace { run, turn, shared_budget } = place;
+        let StepPlace { run, turn, shared_budgets, ceiling, recheck_of } = place;
+        let mut config = self.config()?;
+        if let Some(level) = ceiling.filter(|level| *level < config.ceiling) {
+            config.env.set("AGENT_PERMISSION", level.to_string());
+            config.ceiling = level;
+        }
         let circumstances = Circumstances {
             new_id: turn.session.clone(),
             run: Some(run),
-            shared_budget,
-            ..Circumstances::new(self, &self.config()?, workspace)
+            shared_budgets,
+            ..Circumstances::new(self, &config, workspace)
         };
         let resolve = move |circumstances: &Circumstances| {
             let mut submission = request.resolve(circumstances)?;
@@ -93,22 +109,44 @@ impl Sessions {
                 )
                 .into());
             }
+            if let Some((number, backend)) = &recheck_of {
+                let task = &mut submission.task;
+                task.engine = Engine { backend: backend.clone(), ..Engine::default() };
+                (task.recheck_of, task.check_retries, task.fallback) = (Some(*number), 0, Vec::new());
+            }
             submission.task.detach = circumstances.config.persistence == Persistence::Kept;
             Ok(Submission { as_turn: Some(turn.number), ..submission })
         };
         self.submit(resolve, circumstances, None).await
     }
 
-    /// Refuses what [`Self::start_step`] would, and starts nothing. Returns the backend that it would run on.
+    /// Refuses what [`Self::start_step`] would, and starts nothing.
     pub fn rehearse_step(
         &self,
         request: &TaskRequest,
         workspace: &Path,
         run: &SessionId,
-    ) -> Result<String, Rejection> {
+    ) -> Result<Submission, Rejection> {
         let circumstances =
             Circumstances { run: Some(run.clone()), ..Circumstances::new(self, &self.config()?, workspace) };
-        Ok(request.resolve(&circumstances)?.task.engine.backend)
+        request.resolve(&circumstances)
+    }
+
+    /// Whether the request's `files` hold today what they held for that turn.
+    pub fn has_same_material(
+        &self,
+        turn: &TurnId,
+        request: &TaskRequest,
+        workspace: &Path,
+        run: &SessionId,
+    ) -> bool {
+        let then = self.read(&turn.session).and_then(|step| step.folder.prompt(turn.number, Form::Exact));
+        let now = self.rehearse_step(request, workspace, run);
+        then.is_ok_and(|then| now.is_ok_and(|now| now.prompt.attachments == then.attachments))
+    }
+
+    pub fn view_step(&self, turn: &TurnId) -> Result<TurnView, Failure> {
+        self.read(&turn.session)?.view(turn.number)
     }
 
     /// 0 when there is no such session.
@@ -172,7 +210,7 @@ impl NewRun {
             notes: Vec::new(),
             interrupt: false,
             batch: None,
-            shared_budget: None,
+            shared_budgets: Vec::new(),
             as_turn: None,
         })
     }

@@ -11,7 +11,7 @@ pub struct Meter {
     config: Config,
     payer: Payer,
     budget: Budget,
-    shared: Option<(SharedBudget, Tally)>,
+    shared: Vec<(SharedBudget, Tally)>,
     today: Tally,
     /// What the turn's earlier backends have used.
     earlier: Counted,
@@ -48,9 +48,9 @@ struct Counted {
 }
 
 impl Meter {
-    pub fn new(config: &Config, payer: Payer, budget: Budget, shared: Option<SharedBudget>) -> Self {
+    pub fn new(config: &Config, payer: Payer, budget: Budget, shared: &[SharedBudget]) -> Self {
         Self {
-            shared: shared.map(|shared| (shared.clone(), Tally::of(shared.file(config)))),
+            shared: shared.iter().map(|shared| (shared.clone(), Tally::of(shared.file(config)))).collect(),
             today: Tally::of(log::file_of(log::today(), config)),
             config: config.clone(),
             payer,
@@ -88,7 +88,8 @@ impl Meter {
 
     /// Of the whole turn.
     pub fn total(&self) -> Usage {
-        self.counted().usage
+        let Counted { usage, unpriced_tokens, .. } = self.counted();
+        Usage { unpriced_tokens: usage.cost_usd.map_or(0, |_| unpriced_tokens), ..usage }
     }
 
     /// Appends what has changed to the logs.
@@ -117,7 +118,7 @@ impl Meter {
     pub fn check(&mut self) -> Result<(), Failure> {
         let unreadable = Failure::cannot("read what has been spent");
         self.budget.check(&self.total(), Spender::Turn)?;
-        if let Some((shared, tally)) = &mut self.shared {
+        for (shared, tally) in &mut self.shared {
             shared.budget.check(&tally.total().map_err(&unreadable)?, shared.spender)?;
         }
         let daily = self.daily_budget();
@@ -160,7 +161,7 @@ impl Meter {
     fn limits(&self) -> impl Iterator<Item = Budget> {
         [self.budget, self.daily_budget()]
             .into_iter()
-            .chain(self.shared.as_ref().map(|(shared, _)| shared.budget))
+            .chain(self.shared.iter().map(|(shared, _)| shared.budget))
     }
 
     fn counted(&self) -> Counted {
@@ -188,7 +189,7 @@ mod tests {
     fn the_backends_own_cost_replaces_the_estimate_and_a_cost_of_nothing_does_not() {
         let home = tempfile::tempdir().unwrap();
         let config = Config::load(&Env::new([("UNDERSTUDY_HOME", home.path())], home.path().into())).unwrap();
-        let mut meter = Meter::new(&config, Payer::default(), Budget::default(), None);
+        let mut meter = Meter::new(&config, Payer::default(), Budget::default(), &[]);
         meter.price_by(Pricing { listed_names: vec!["claude-sonnet-4-6".into()], ..Pricing::default() });
         let mut after = |tokens, cost_usd| {
             meter.add(Usage { input_tokens: Some(tokens), cost_usd, ..Usage::default() });

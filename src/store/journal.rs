@@ -14,18 +14,59 @@ use crate::files;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "entry", rename_all = "snake_case")]
 pub enum Entry {
-    /// `call` stands for what the script asked for.
-    Starting { call: String, turn: TurnId, phase: Option<String> },
+    Starting(Start),
     /// Its usage has been added to the run's.
-    Ended { turn: TurnId, has_changes: bool },
+    Ended {
+        turn: TurnId,
+        wrote: Wrote,
+    },
     /// The turns for these calls no longer count.
-    Outdated { calls: Vec<String> },
+    Outdated {
+        calls: Vec<String>,
+    },
     /// `act` is the place that the apply will have in that session's history.
-    Applying { session: SessionId, act: usize },
+    Applying {
+        session: SessionId,
+        act: usize,
+    },
     /// That apply wrote nothing.
-    NotApplied { session: SessionId, act: usize },
+    NotApplied {
+        session: SessionId,
+        act: usize,
+    },
     /// Another step's work was applied, so the run has dropped this one's worktree.
-    Beaten { session: SessionId },
+    Beaten {
+        session: SessionId,
+    },
+    /// It fell short, and another step did its work.
+    MadeGood {
+        turn: TurnId,
+    },
+    /// What the run applied of this session was found to be gone from the workspace.
+    Reverted {
+        session: SessionId,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Start {
+    /// Stands for what the script asked for.
+    pub call: String,
+    pub turn: TurnId,
+    pub phase: Option<String>,
+    /// The sessions whose answer or diff it is given.
+    pub reads: Vec<SessionId>,
+    /// Whether it only runs the check of the call's finished turn again.
+    pub is_recheck: bool,
+}
+
+/// Where a turn has changed files.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Wrote {
+    Nowhere,
+    InWorktree,
+    InWorkspace,
 }
 
 #[derive(Debug, Default)]
@@ -36,7 +77,7 @@ impl Journal {
     pub fn sessions(&self) -> Vec<(&SessionId, Option<&str>)> {
         let mut seen = std::collections::HashSet::new();
         let started = self.0.iter().filter_map(|entry| match entry {
-            Entry::Starting { turn, phase, .. } => Some((&turn.session, phase.as_deref())),
+            Entry::Starting(Start { turn, phase, .. }) => Some((&turn.session, phase.as_deref())),
             _ => None,
         });
         started.filter(|(session, _)| seen.insert(*session)).collect()

@@ -28,7 +28,7 @@ use std::path::{Path, PathBuf};
 
 pub use events::{EventLog, Logged};
 pub use held::Held;
-pub use journal::{Entry, Journal};
+pub use journal::{Entry, Journal, Start, Wrote};
 pub use promise::{Promise, Promised};
 pub use record::{Live, Resume, SessionRecord, Totals, TurnRecord, TurnState};
 use serde::{Deserialize, Serialize};

@@ -101,7 +101,7 @@ impl Totals {
     /// Adds the turn that follows `through_turn`.
     pub fn add(&mut self, usage: Usage, execution_ms: u64) {
         self.through_turn += 1;
-        self.usage.add(usage);
+        self.usage.add_turn(usage);
         self.execution_ms += execution_ms;
     }
 }

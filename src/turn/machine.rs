@@ -464,7 +464,8 @@ impl Machine {
 
     fn take_answer(&mut self, answer: Answer) {
         self.attempt.patience.note_whole_reply();
-        let can_be_corrected = matches!(answer.output, Some(Err(_))) && answer.limit.is_none();
+        let can_be_corrected =
+            matches!(answer.output, Some(Err(_))) && answer.limit.is_none() && self.task.recheck_of.is_none();
         if can_be_corrected && self.attempt.uncorrected.is_none() {
             self.attempt.uncorrected = Some(answer);
             self.prompt(false);
@@ -597,7 +598,7 @@ impl Machine {
                     false => Outcome { notes: latest.notes, usage: latest.usage, ..outcome },
                 };
                 outcome.ending = shortfall(&answer, &outcome).map_or(Ending::Success, Ending::Partial);
-                outcome.output = answer.output.and_then(Result::ok);
+                (outcome.output, outcome.limit) = (answer.output.and_then(Result::ok), answer.limit);
                 Ended { outcome, text: answer.text, answered_by: Some(backend) }
             }
         };

@@ -101,7 +101,7 @@ pub struct Submission {
     pub notes: Vec<String>,
     pub interrupt: bool,
     pub batch: Option<Batch>,
-    pub shared_budget: Option<SharedBudget>,
+    pub shared_budgets: Vec<SharedBudget>,
     /// It is refused if the session has a turn with this number already. So it can be sent twice and run once.
     pub as_turn: Option<u32>,
 }

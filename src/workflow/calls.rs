@@ -12,7 +12,9 @@ use crate::config::Config;
 use crate::domain::text::one_line;
 use crate::domain::{Agent, Failure, Permission, Remedy};
 use crate::session::{TASK_FIELDS, TaskRequest};
+use crate::worker::{Performance, Reporter};
 
+pub const MAX_LABEL_CHARS: usize = 60;
 const AS_A_VALUE: &str = "Your final message is the value that a script gets back, and is not read by a person. Give only what was asked for.";
 /// The run decides these for itself.
 const PASSED_OVER: [&str; 3] = ["phase", "wait_ms", "detach"];
@@ -36,6 +38,7 @@ pub enum Shape {
 
 pub struct Reader<'a> {
     config: &'a Config,
+    reporter: &'a Reporter,
     workspace: &'a Path,
     /// For the steps that name none.
     backend: Option<&'a str>,
@@ -46,9 +49,10 @@ pub struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(config: &'a Config, workspace: &'a Path, backend: Option<&'a str>) -> Self {
+    pub fn new(performance: Performance<'a>, workspace: &'a Path, backend: Option<&'a str>) -> Self {
         Self {
-            config,
+            config: &performance.assignment.config,
+            reporter: performance.reporter,
             workspace,
             backend,
             occurrences: HashMap::new(),
@@ -148,7 +152,7 @@ impl<'a> Reader<'a> {
         let mut content = Value::Object(fields);
         let mut request = TaskRequest::deserialize(&content)
             .map_err(|error| Failure::invalid(error.to_string(), Remedy::CorrectAndRetry))?;
-        let label = one_line(label.as_ref().or(request.prompt.as_ref()).map_or("", String::as_str), 60);
+        let label = self.shown(label.as_ref().or(request.prompt.as_ref()).map_or("", String::as_str));
         request.label = Some(label.clone());
 
         content.sort_all_objects();
@@ -157,10 +161,15 @@ impl<'a> Reader<'a> {
         Ok(Call {
             key: format!("{}-{occurrence}", &hash.to_hex()[..24]),
             label,
-            phase: phase.map(|phase| one_line(&phase, 60)),
+            phase: phase.map(|phase| self.shown(&phase)),
             shape,
             request,
         })
+    }
+
+    /// It is masked before it is cut, as part of a secret would not be known for one.
+    fn shown(&self, text: &str) -> String {
+        one_line(&self.reporter.mask(text), MAX_LABEL_CHARS)
     }
 
     /// Gives a meaning to the names that only Claude Code has. An agent of the user's with such a name comes first.

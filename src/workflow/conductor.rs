@@ -3,7 +3,7 @@
 //! The script and the steps take turns. A result that the run already has is always given before a new one, so a resumed
 //! script has caught up by the time that anything new happens.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{HashMap, VecDeque};
 
 use futures::future::LocalBoxFuture;
 use futures::stream::FuturesUnordered;
@@ -13,21 +13,22 @@ use serde_json::{Value, json};
 
 use super::calls::{Call, Reader, Shape};
 use super::definition::Workflow;
-use super::invention::Inventor;
+use super::invention::{self, Inventor};
+use super::nested::{self, Nested};
 use super::past::Past;
+use super::recall::{Recall, Recalled, Way, wrote};
 use super::script::{CallId, Message, Request, Response, Script, Thrown};
 use super::steps::{Applied, Approach, Steps};
 use super::tally::{Tally, is_of_whole_run};
 use super::verdict::Work;
-use super::{Given, launch, library};
+use super::{Given, launch, value};
 use crate::domain::text::one_line;
 use crate::domain::{
-    Change, Ending, Event, Failure, Isolation, Outcome, Permission, Reason, Remedy, RunSettings, SessionId,
-    Shortfall, Spender, ToolLimits, TurnId,
+    Change, Ending, Event, Failure, Outcome, Permission, Reason, Remedy, RunSettings, SessionId, Spender,
+    TurnId,
 };
-use crate::policy::Rules;
-use crate::session::{Answered, Front, Place, Report, ReportJson};
-use crate::store::Entry;
+use crate::session::{Answered, TurnView};
+use crate::store::{Entry, Wrote};
 use crate::turn::{Answer, Closing, Input};
 use crate::worker::Performance;
 
@@ -47,7 +48,7 @@ pub fn conduct(performance: Performance<'_>) -> LocalBoxFuture<'_, Closing> {
                 return Closing::default();
             }
         };
-        let steps = Steps::new(performance, past.sessions.len());
+        let steps = Steps::new(performance, past.count_sessions());
         let mut conductor = Conductor::new(performance, &steps, past);
         let returned = performance.closing.run_until_cancelled(conductor.follow_script()).await;
         conductor.end_steps().await;
@@ -74,11 +75,15 @@ struct Conductor<'a> {
     settings: &'a RunSettings,
     steps: &'a Steps<'a>,
     reader: Reader<'a>,
-    past: Past,
+    recall: Recall<'a>,
+    /// By the id of the call of `workflow()`.
+    nested: HashMap<CallId, Nested>,
     inventor: Inventor,
     tally: Tally<'a>,
     /// The results that the script can be given at once.
     ready: VecDeque<(CallId, Response)>,
+    /// Refusals for a spent limit. They wait until nothing else can happen, so that the steps before them are finished.
+    last_of_all: VecDeque<(CallId, Response)>,
     running: FuturesUnordered<LocalBoxFuture<'a, Finished>>,
     /// Why each of these calls threw.
     refusals: HashMap<CallId, Failure>,
@@ -93,7 +98,7 @@ struct Finished {
 }
 
 enum Performed {
-    /// `earlier` are the call's turns that were cut short.
+    /// `earlier` are the call's turns before this one.
     Agent {
         shape: Shape,
         earlier: Vec<TurnId>,
@@ -110,8 +115,10 @@ impl<'a> Conductor<'a> {
             performance,
             settings,
             steps,
-            reader: Reader::new(&assignment.config, steps.root(), settings.backend.as_deref()),
-            past,
+            reader: Reader::new(performance, steps.root(), settings.backend.as_deref()),
+            recall: Recall::new(steps, past),
+            nested: HashMap::new(),
+            last_of_all: VecDeque::new(),
             inventor: Inventor::default(),
             tally: Tally::new(performance.reporter),
             ready: VecDeque::new(),
@@ -128,7 +135,7 @@ impl<'a> Conductor<'a> {
         if settings.dry_run {
             self.performance.reporter.note("This is a dry run: no agent ran, and every answer is invented.");
         } else {
-            self.outdate(self.steps.sessions.calls_taken_back(self.steps.run_id())?)?;
+            self.recall.drop_what_was_taken_back()?;
         }
         let source = Workflow::parse(&settings.name, &submission.prompt.request, settings.format)?.source;
         let (args, stop) = (launch::args_in(&submission.prompt), self.performance.closing.clone());
@@ -142,7 +149,11 @@ impl<'a> Conductor<'a> {
             while self.ready.is_empty() {
                 match self.running.next().await {
                     Some(finished) => self.finish(finished)?,
+                    None if !self.last_of_all.is_empty() => self.ready.append(&mut self.last_of_all),
                     None => {
+                        if let Some(error) = script.unhandled_rejection()? {
+                            return Err(self.failure_of(&error));
+                        }
                         return returned.ok_or_else(|| {
                             Failure::failed("The script waits for something that can never happen.")
                                 .and("Await only its own calls.")
@@ -165,7 +176,7 @@ impl<'a> Conductor<'a> {
                 return Err(Failure::failed(format!("The script has made {MAX_CALLS} calls."))
                     .and("Look for a loop that never ends."));
             }
-            Message::Call { id, phase, request } => self.take_call(id, phase, request)?,
+            Message::Call { id, phase, within, request } => self.take_call(id, phase, within, request)?,
             Message::Phase { .. } | Message::Log { .. } if self.logged_lines >= MAX_LOGGED_LINES => {}
             Message::Phase { title } => {
                 self.logged_lines += 1;
@@ -210,121 +221,76 @@ impl<'a> Conductor<'a> {
         }
     }
 
-    fn take_call(&mut self, id: CallId, phase: Option<String>, request: Request) -> Result<(), Failure> {
-        let (name, taken) = match request {
-            Request::Agent { prompt, options } => {
-                ("agent()", self.reader.agent(prompt, options, phase).map(Some))
-            }
-            Request::Run { task } => ("run()", self.reader.run(task, phase).map(Some)),
-            Request::Apply { session, paths } => {
-                ("apply()", self.begin_apply(id, session, paths).map(|()| None))
-            }
-            Request::Workflow { name, args } => (
-                "workflow()",
-                self.nested(name, args).map(|response| self.ready.push_back((id, response))).map(|()| None),
-            ),
+    /// `within` is the call of `workflow()` whose script has made this one.
+    fn take_call(
+        &mut self,
+        id: CallId,
+        phase: Option<String>,
+        within: Option<CallId>,
+        request: Request,
+    ) -> Result<(), Failure> {
+        let name = request.label();
+        let taken = match request {
+            Request::Agent { prompt, options } => self.reader.agent(prompt, options, phase).map(Some),
+            Request::Run { task } => self.reader.run(task, phase).map(Some),
+            Request::Apply { session, paths } => self.begin_apply(id, within, session, paths).map(|()| None),
+            Request::Workflow { name, args } => self.begin_nested(id, name, args).map(|()| None),
         };
         self.reader.notes.drain(..).for_each(|note| self.tally.note(note));
         match taken {
-            Ok(Some(call)) => self.begin_step(id, call)?,
+            Ok(Some(call)) => self.begin_step(id, within, call)?,
             Ok(None) => {}
             Err(failure) => {
-                self.tally.add_failure(name, failure.clone());
+                self.tally.add_failure(&name, failure.clone());
                 self.refuse(id, failure);
             }
         }
         Ok(())
     }
 
-    fn begin_step(&mut self, id: CallId, call: Call) -> Result<(), Failure> {
-        let request = &call.request;
-        let prompt = blake3::hash(request.prompt.as_deref().unwrap_or_default().as_bytes());
-        let work = Work::Agent {
-            prompt,
-            check: request.check.clone(),
-            is_in_worktree: request.isolation == Some(Isolation::Worktree),
-        };
-        let row = self.tally.add(&call.label, call.phase.as_deref(), work);
-        let mut earlier = if self.settings.dry_run { Vec::new() } else { self.past.claim(&call.key) };
-        let approach = match self.approach(&call, &mut earlier)? {
-            Ok(approach) => approach,
-            Err(step) => {
+    fn begin_step(&mut self, id: CallId, within: Option<CallId>, call: Call) -> Result<(), Failure> {
+        let row = self.tally.add(&call.label, call.phase.as_deref(), Work::of(&call.request));
+        if self.settings.dry_run {
+            match self.count_start(within) {
+                Ok(()) => self.invent(id, row, call),
+                Err(failure) => self.refuse_step(id, row, failure),
+            }
+            return Ok(());
+        }
+        let Recalled { way, earlier, uncounted } = self.recall.recall(&call)?;
+        uncounted.iter().try_for_each(|view| self.count(view))?;
+        let approach = match way {
+            Way::Perform(approach) => approach,
+            Way::Reuse(step) => {
                 self.tally.end_agent(row, &step, true);
-                self.ready.push_back((id, Response::Value(self.value_of(step, call.shape, &earlier))));
+                self.give(id, value::of_step(*step, call.shape, &earlier, &self.steps.sessions));
                 return Ok(());
             }
         };
-        if let Err(failure) = self.count_start(&approach) {
-            self.tally.end(row, Ending::Error(failure.clone()));
-            self.refuse(id, failure);
-        } else if self.settings.dry_run {
-            self.invent(id, row, call);
-        } else {
-            let (steps, shown) = (self.steps, self.tally.step(row).clone());
-            let performing = async move {
-                let result = Box::new(steps.perform(&call, approach, shown).await);
-                Finished { id, row, result: Performed::Agent { shape: call.shape, earlier, result } }
-            };
-            self.running.push(performing.boxed_local());
+        if approach.starts_an_agent()
+            && let Err(failure) = self.count_start(within)
+        {
+            self.refuse_step(id, row, failure);
+            return Ok(());
         }
+        let bounds =
+            within.and_then(|id| self.nested.get(&id)).map(|it| it.bounds.clone()).unwrap_or_default();
+        self.tally.step(row).is_reused = matches!(approach, Approach::Recheck(_));
+        let (steps, shown) = (self.steps, self.tally.step(row).clone());
+        let performing = async move {
+            let result = Box::new(steps.perform(&call, approach, bounds, shown).await);
+            Finished { id, row, result: Performed::Agent { shape: call.shape, earlier, result } }
+        };
+        self.running.push(performing.boxed_local());
         Ok(())
     }
 
-    /// How to meet a call that has had these turns, or else the finished turn that meets it. Of `turns` there remain those
-    /// that were cut short.
-    fn approach(
-        &mut self,
-        call: &Call,
-        turns: &mut Vec<TurnId>,
-    ) -> Result<Result<Approach, Answered>, Failure> {
-        let sessions = &self.steps.sessions;
-        let Some(last) = turns.pop() else { return Ok(Ok(Approach::Start)) };
-        let Ok(step) = sessions.read_step(&last) else {
-            return Ok(Ok(match turns.last() {
-                Some(before) if sessions.read_step(before).is_ok() => Approach::Continue(before.clone()),
-                _ if last.number == 1 && !self.past.is_counted(&last) => Approach::StartAs(last),
-                _ => Approach::Start,
-            }));
-        };
-        let Some(outcome) = step.view.outcome() else { return Ok(Ok(Approach::Rejoin(last))) };
-        let (is_counted, has_failed) = (self.past.is_counted(&last), outcome.ending.failure().is_some());
-        if !is_counted && (has_failed || !self.still_counts(&step)) {
-            self.count(&last, outcome)?;
-        }
-        Ok(if !self.still_counts(&step) {
-            self.outdate(vec![call.key.clone()])?;
-            turns.clear();
-            Ok(Approach::Start)
-        } else if has_failed {
-            turns.push(last.clone());
-            Ok(Approach::Continue(last))
-        } else if is_counted {
-            Err(step)
-        } else {
-            Ok(Approach::Rejoin(last))
-        })
-    }
-
-    /// Whether a step in a worktree has its work still. Those in the workspace were seen to when the run was resumed.
-    fn still_counts(&self, step: &Answered) -> bool {
-        let (sessions, session) = (&self.steps.sessions, &step.view.id.session);
-        let is_applied =
-            |session: &SessionId| sessions.applied_files(session).is_ok_and(|files| !files.is_empty());
-        step.view.place == Place::Workspace
-            || !step.view.outcome().is_some_and(has_changes)
-            || is_applied(session)
-            || sessions.unapplied_files(session).is_some_and(|count| count > 0)
-            || (self.past.is_beaten(session) && self.past.applied.iter().any(is_applied))
-    }
-
-    fn count_start(&mut self, approach: &Approach) -> Result<(), Failure> {
-        if matches!(approach, Approach::Rejoin(_)) {
-            return Ok(());
-        }
+    fn count_start(&mut self, within: Option<CallId>) -> Result<(), Failure> {
         if self.started == self.settings.max_agents {
             let cause = format!("The run has started its limit of {} agents (max_agents).", self.started);
             return Err(Failure::new(Reason::Budget, cause).and(Remedy::RaiseBudget(Spender::Run)));
         }
+        within.and_then(|id| self.nested.get_mut(&id)).map_or(Ok(()), Nested::count_start)?;
         self.started += 1;
         Ok(())
     }
@@ -333,29 +299,26 @@ impl<'a> Conductor<'a> {
         let session = request.session_id.take().map_or(format!("dry-run-{}", row + 1), |id| id.to_string());
         request.files.retain(|reference| !reference.starts_with("session:"));
         match self.steps.sessions.rehearse_step(&request, self.steps.root(), self.steps.run_id()) {
-            Ok(backend) => {
+            Ok(submission) => {
+                let backend = submission.task.engine.backend;
                 let mut result = self.inventor.result(&request, &session, &backend);
                 self.tally.step(row).backend = Some(backend);
                 self.tally.end(row, Ending::Success);
                 let answer = if request.output_schema.is_some() { "output" } else { "result" };
-                self.ready.push_back((
-                    id,
-                    Response::Value(if shape == Shape::Answer { result[answer].take() } else { result }),
-                ));
+                self.give(id, if shape == Shape::Answer { result[answer].take() } else { result });
             }
-            Err(rejection) => {
-                self.tally.end(row, Ending::Error(*rejection.failure.clone()));
-                self.refuse(id, *rejection.failure);
-            }
+            Err(rejection) => self.refuse_step(id, row, *rejection.failure),
         }
     }
 
     fn begin_apply(
         &mut self,
         id: CallId,
+        within: Option<CallId>,
         session: Option<Value>,
         paths: Option<Value>,
     ) -> Result<(), Failure> {
+        within.and_then(|id| self.nested.get(&id)).map_or(Ok(()), Nested::check_may_apply)?;
         let misused = || {
             Failure::invalid(
                 "apply() was given no step of this run.",
@@ -375,7 +338,7 @@ impl<'a> Conductor<'a> {
         let (steps, is_dry) = (self.steps, self.settings.dry_run);
         let applying = async move {
             let report = if is_dry {
-                Ok(Applied::default())
+                Ok(Applied { report: invention::applied(), has_written: false })
             } else {
                 steps.apply(&session, paths.unwrap_or_default()).await
             };
@@ -385,28 +348,13 @@ impl<'a> Conductor<'a> {
         Ok(())
     }
 
-    fn nested(&self, name: Option<Value>, args: Option<Value>) -> Result<Response, Failure> {
-        let (config, root, name) =
-            (&self.performance.assignment.config, self.steps.root(), name.unwrap_or_default());
-        let workflow = match (name.as_str(), name["scriptPath"].as_str()) {
-            (Some(name), _) => library::find(name, config, root)?,
-            (_, Some(path)) => {
-                let rules = Rules::new(config, Permission::ReadOnly, root, &ToolLimits::default())?;
-                library::read_file(
-                    &rules
-                        .readable(path.as_ref())
-                        .map_err(|why| Failure::invalid(why, "Name a file in the workspace."))?,
-                )?
-            }
-            (None, None) => {
-                return Err(Failure::invalid(
-                    "workflow() was given no name.",
-                    "Give it one, or {scriptPath}.",
-                ));
-            }
-        };
+    fn begin_nested(&mut self, id: CallId, name: Option<Value>, args: Option<Value>) -> Result<(), Failure> {
+        let workflow =
+            nested::find(&name.unwrap_or_default(), &self.performance.assignment.config, self.steps.root())?;
         let args = args.map_or(Given::Nothing, Given::Json).resolve(workflow.parameters.as_ref(), None)?;
-        Ok(Response::Workflow(workflow.source, args))
+        self.nested.insert(id, Nested::new(&workflow));
+        self.ready.push_back((id, Response::Workflow(workflow.source, args)));
+        Ok(())
     }
 
     fn finish(&mut self, Finished { id, row, result }: Finished) -> Result<(), Failure> {
@@ -430,12 +378,11 @@ impl<'a> Conductor<'a> {
                     .iter()
                     .filter(|_| report.conflicts.is_empty())
                     .for_each(|note| self.tally.note(note.clone()));
-                self.ready.push_back((id, Response::Value(json!(report))));
-                if has_written { self.outdate_readers() } else { Ok(()) }
+                self.give(id, json!(report));
+                if has_written { self.recall.note_write_in_workspace() } else { Ok(()) }
             }
             Performed::Apply(Err(failure)) => {
-                self.tally.end(row, Ending::Error(failure.clone()));
-                self.refuse(id, failure);
+                self.refuse_step(id, row, failure);
                 Ok(())
             }
         }
@@ -449,44 +396,42 @@ impl<'a> Conductor<'a> {
         earlier: &[TurnId],
         result: Result<Answered, Failure>,
     ) -> Result<(), Failure> {
-        let failure = match &result {
-            Ok(step) => {
-                self.tally.end_agent(row, step, false);
-                let outcome = step.view.outcome().cloned().unwrap_or_default();
-                if has_changes(&outcome) {
-                    self.outdate_readers()?;
-                }
-                self.count(&step.view.id, &outcome)?;
-                self.note_spent_limits(&outcome);
-                outcome.ending.failure().cloned()
+        // A step that died is the script's to deal with. A call that could not be made is not.
+        let is_refusal =
+            |failure: &Failure| failure.reason == Reason::InvalidRequest || is_of_whole_run(failure);
+        let step = match result {
+            Ok(step) => step,
+            Err(failure) if is_refusal(&failure) => {
+                self.refuse_step(id, row, failure);
+                return Ok(());
             }
             Err(failure) => {
                 self.tally.end(row, Ending::Error(failure.clone()));
-                Some(failure.clone())
+                self.give(id, value::of_failure(failure, shape));
+                return Ok(());
             }
         };
-        // A step that died is the script's to deal with. A call that could not be made is not.
-        match (
-            failure.filter(|failure| failure.reason == Reason::InvalidRequest || is_of_whole_run(failure)),
-            result,
-        ) {
-            (Some(failure), _) => self.refuse(id, failure),
-            (None, Ok(step)) => {
-                self.ready.push_back((id, Response::Value(self.value_of(step, shape, earlier))))
-            }
-            (None, Err(_)) if shape == Shape::Answer => {
-                self.ready.push_back((id, Response::Value(Value::Null)))
-            }
-            (None, Err(failure)) => self
-                .ready
-                .push_back((id, Response::Value(json!(ReportJson::new(&failure.into(), Front::Run))))),
+        let was_only_checked = self.tally.step(row).is_reused;
+        self.tally.end_agent(row, &step, was_only_checked);
+        match wrote(&step.view) {
+            _ if was_only_checked => {}
+            Wrote::InWorkspace => self.recall.note_write_in_workspace()?,
+            Wrote::InWorktree => self.recall.note_write_in_worktree(&step.view.id.session)?,
+            Wrote::Nowhere => {}
+        }
+        self.count(&step.view)?;
+        let outcome = step.view.outcome().cloned().unwrap_or_default();
+        self.note_spent_limits(&outcome);
+        match outcome.ending.failure().filter(|failure| is_refusal(failure)) {
+            Some(failure) => self.refuse(id, failure.clone()),
+            None => self.give(id, value::of_step(step, shape, earlier, &self.steps.sessions)),
         }
         Ok(())
     }
 
-    fn count(&mut self, turn: &TurnId, outcome: &Outcome) -> Result<(), Failure> {
-        self.tally.add_usage(outcome.usage);
-        self.steps.record(&Entry::Ended { turn: turn.clone(), has_changes: has_changes(outcome) })
+    fn count(&mut self, view: &TurnView) -> Result<(), Failure> {
+        self.tally.add_usage(view.usage());
+        self.steps.record(&Entry::Ended { turn: view.id.clone(), wrote: wrote(view) })
     }
 
     fn note_spent_limits(&self, outcome: &Outcome) {
@@ -502,45 +447,19 @@ impl<'a> Conductor<'a> {
         }
     }
 
-    fn value_of(&self, step: Answered, shape: Shape, earlier: &[TurnId]) -> Value {
-        let outcome = step.view.outcome().cloned().unwrap_or_default();
-        match (shape, &outcome.ending) {
-            (Shape::Answer, Ending::Error(_) | Ending::Partial(Shortfall::InvalidOutput)) => Value::Null,
-            (Shape::Answer, Ending::Partial(Shortfall::Limit)) if outcome.output.is_none() => Value::Null,
-            (Shape::Answer, _) => outcome.output.unwrap_or(step.answer.into()),
-            (Shape::WholeResult, _) => {
-                let mut result =
-                    ReportJson::new(&Report::Turn { turn: Box::new(step), earlier: Vec::new() }, Front::Run);
-                // To the script, the turns that were cut short are part of this one.
-                let cut_short = earlier
-                    .iter()
-                    .flat_map(|turn| self.steps.sessions.read_step(turn))
-                    .filter_map(|it| it.view.outcome()?.changes.clone());
-                let mut by_path = BTreeMap::new();
-                cut_short
-                    .flatten()
-                    .chain(result.changes.iter().flatten().cloned())
-                    .for_each(|change| _ = by_path.entry(change.path.clone()).or_insert(change));
-                result.changes = result.changes.map(|_| by_path.into_values().collect());
-                json!(result)
-            }
-        }
+    fn give(&mut self, id: CallId, value: Value) {
+        self.ready.push_back((id, Response::Value(value)));
+    }
+
+    fn refuse_step(&mut self, id: CallId, row: usize, failure: Failure) {
+        self.tally.end(row, Ending::Error(failure.clone()));
+        self.refuse(id, failure);
     }
 
     fn refuse(&mut self, id: CallId, failure: Failure) {
-        self.ready.push_back((id, Response::Refusal(failure.to_string())));
+        let queue = if failure.reason == Reason::Budget { &mut self.last_of_all } else { &mut self.ready };
+        queue.push_back((id, Response::Refusal(failure.to_string())));
         self.refusals.insert(id, failure);
-    }
-
-    /// The files have changed, so what a step once saw in them is no answer for a call that is still to come.
-    fn outdate_readers(&mut self) -> Result<(), Failure> {
-        let readers = self.past.take_readers();
-        self.outdate(readers)
-    }
-
-    fn outdate(&mut self, calls: Vec<String>) -> Result<(), Failure> {
-        self.past.forget(&calls);
-        if calls.is_empty() { Ok(()) } else { self.steps.record(&Entry::Outdated { calls }) }
     }
 
     /// Stops whatever is still running, and counts it.
@@ -550,14 +469,14 @@ impl<'a> Conductor<'a> {
         while let Some(finished) = self.running.next().await {
             failures.extend(self.finish(finished).err());
         }
-        let strays = if self.settings.dry_run { Vec::new() } else { self.past.take_strays() };
+        let strays = if self.settings.dry_run { Vec::new() } else { self.recall.take_strays() };
         for step in
             futures::future::join_all(strays.iter().map(|turn| self.steps.follow(turn, "an earlier step")))
                 .await
                 .iter()
                 .flatten()
         {
-            failures.extend(step.view.outcome().and_then(|outcome| self.count(&step.view.id, outcome).err()));
+            failures.extend(self.count(&step.view).err());
         }
         failures.iter().for_each(|failure| self.tally.note(failure.to_string()));
     }
@@ -574,8 +493,4 @@ impl<'a> Conductor<'a> {
             .inspect_err(|failure| self.tally.note(failure.to_string()))
             .ok()
     }
-}
-
-fn has_changes(outcome: &Outcome) -> bool {
-    outcome.changes.as_ref().is_some_and(|changes| !changes.is_empty())
 }

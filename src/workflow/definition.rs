@@ -92,12 +92,7 @@ impl Workflow {
     fn read_markdown(&mut self) -> Result<(), Failure> {
         self.source.text = match &script_blocks(&self.text)[..] {
             [only] => only.clone(),
-            others => {
-                return Err(Failure::invalid(
-                    format!("It has {} js blocks.", others.len()),
-                    "Put its script in one that begins with ```js.",
-                ));
-            }
+            others => return Err(not_one_block(others.len())),
         };
         let header = Document::from_markdown(&self.text);
         if let Some(fault) = &header.fault {
@@ -142,12 +137,14 @@ pub fn format_of(text: &str) -> ScriptFormat {
 
 /// Each with as many line breaks before it as it has in the file.
 pub fn script_blocks(markdown: &str) -> Vec<String> {
+    let is_script = |info: &str| {
+        let language = info.split(|it: char| !it.is_alphanumeric()).next().unwrap_or_default();
+        ["js", "javascript"].iter().any(|it| language.eq_ignore_ascii_case(it))
+    };
     let (mut blocks, mut is_inside) = (Vec::<String>::new(), false);
     for (event, span) in Parser::new(markdown).into_offset_iter() {
         match event {
-            Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(language)))
-                if ["js", "javascript"].iter().any(|it| language.eq_ignore_ascii_case(it)) =>
-            {
+            Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(info))) if is_script(&info) => {
                 blocks.push("\n".repeat(markdown[..span.start].matches('\n').count() + 1));
                 is_inside = true;
             }
@@ -158,6 +155,10 @@ pub fn script_blocks(markdown: &str) -> Vec<String> {
         }
     }
     blocks
+}
+
+pub fn not_one_block(count: usize) -> Failure {
+    Failure::invalid(format!("It has {count} js blocks."), "Put its script in one that begins with ```js.")
 }
 
 pub fn too_large() -> Failure {

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use serde_json::{Map, Value, json};
 
 use crate::session::TaskRequest;
+use crate::workspace::ApplyReport;
 
 const TEXT: &str = "(invented by a dry run)";
 /// A schema may refer to itself.
@@ -79,4 +80,8 @@ impl Instance<'_> {
             }
         }
     }
+}
+
+pub fn applied() -> ApplyReport {
+    ApplyReport { applied: vec![TEXT.to_owned()], ..ApplyReport::default() }
 }

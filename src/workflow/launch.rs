@@ -9,7 +9,7 @@ use super::{Given, library};
 use crate::backend::{Account, Backend, Standing};
 use crate::blocking::blocking;
 use crate::config::{Config, MAX_TIMEOUT_MS};
-use crate::domain::{Budget, Engine, Failure, Remedy, RunSettings, SessionId, Task, TurnId};
+use crate::domain::{Budget, Engine, Failure, Remedy, RunSettings, ScriptOrigin, SessionId, Task, TurnId};
 use crate::session::{NewRun, Rejection, Sessions, StoredRun, check_prompt_size, workspace_for};
 use crate::store::Prompt;
 
@@ -22,20 +22,20 @@ pub struct RunRequest {
     pub name: Option<String>,
     pub script: Option<String>,
     /// A file that a person has named.
-    pub file: Option<Workflow>,
+    pub file: Option<PathBuf>,
     pub args: Given,
     pub cwd: Option<PathBuf>,
     pub backend: Option<String>,
     pub budget: Budget,
     pub max_agents: Option<u64>,
     pub session_id: Option<SessionId>,
-    pub dry_run: bool,
+    pub dry_run: Option<bool>,
     pub detach: Option<bool>,
 }
 
 pub enum Launched {
     Started(TurnId),
-    /// The run was still going, and nothing about it was to change.
+    /// Nothing about the run was to change, and it was still going or had a result that nobody had seen.
     Joined(TurnId),
 }
 
@@ -44,7 +44,7 @@ pub async fn start(sessions: &Sessions, request: RunRequest, project: &Path) -> 
     if let Some(id) = &request.session_id {
         stored = sessions.stored_run(id).await?;
         match &stored {
-            Some(run) if run.is_pending && request.changes_nothing() => {
+            Some(run) if (run.is_pending || run.has_unseen_result) && request.changes_nothing() => {
                 return Ok(Launched::Joined(sessions.latest(id).await?));
             }
             Some(run) if run.is_pending => {
@@ -79,20 +79,16 @@ impl RunRequest {
         let has_limit = !self.budget.is_unlimited() || self.max_agents.is_some();
         !self.has_workflow()
             && !has_limit
-            && !self.dry_run
+            && self.dry_run.is_none()
             && self.backend.is_none()
             && matches!(self.args, Given::Nothing)
     }
 
-    fn resolve(
-        mut self,
-        stored: Option<StoredRun>,
-        project: &Path,
-        config: &Config,
-    ) -> Result<NewRun, Failure> {
+    fn resolve(self, stored: Option<StoredRun>, project: &Path, config: &Config) -> Result<NewRun, Failure> {
         let workspace = self.workspace(stored.as_ref(), project, config)?;
         let config = &config.in_project(&workspace);
-        let (workflow, is_saved) = self.workflow(stored.as_ref(), config, &workspace)?;
+        let names_workflow = self.has_workflow();
+        let (workflow, origin) = self.workflow(stored.as_ref(), config, &workspace)?;
         let args = self
             .args
             .resolve(workflow.parameters.as_ref(), stored.as_ref().and_then(|run| args_in(&run.prompt)))?;
@@ -101,19 +97,16 @@ impl RunRequest {
 
         let (last, limits) = (stored.map(|run| run.task), &workflow.limits);
         let last_run = last.as_ref().and_then(|task| task.run.as_ref());
-        let max_agents = self
-            .max_agents
-            .or(last_run.map(|run| run.max_agents))
-            .or(limits.max_agents)
-            .unwrap_or(USUAL_MAX_AGENTS);
+        let callers_max_agents = self.max_agents.or(last_run.and_then(|run| run.callers_max_agents));
+        let max_agents = callers_max_agents.or(limits.max_agents).unwrap_or(USUAL_MAX_AGENTS);
         if !(1..=MOST_AGENTS).contains(&max_agents) {
             return Err(Failure::invalid(
                 format!("max_agents is {max_agents}."),
                 Remedy::KeepWithin { least: 1, most: MOST_AGENTS },
             ));
         }
-        let budget =
-            self.budget.or(last.as_ref().map(|task| task.budget).unwrap_or_default()).or(limits.budget);
+        let callers_budget = self.budget.or(last_run.map(|run| run.callers_budget).unwrap_or_default());
+        let budget = callers_budget.or(limits.budget);
         // A resumed script has to see the same list, or it would make other calls.
         let (backend, backends) = match (self.backend, last_run) {
             (None, Some(run)) => (run.backend.clone(), run.backends.clone()),
@@ -121,12 +114,14 @@ impl RunRequest {
         };
         let run = RunSettings {
             name: workflow.name,
-            is_saved,
+            origin,
             format: workflow.format,
             backend,
             backends,
             max_agents,
-            dry_run: self.dry_run,
+            callers_max_agents,
+            callers_budget,
+            dry_run: self.dry_run.unwrap_or(!names_workflow && last_run.is_some_and(|run| run.dry_run)),
         };
         let task = Task {
             engine: Engine { backend: "workflow".to_owned(), ..Engine::default() },
@@ -162,25 +157,34 @@ impl RunRequest {
         }
     }
 
-    /// With whether it was found by its name.
     fn workflow(
-        &mut self,
+        &self,
         stored: Option<&StoredRun>,
         config: &Config,
         workspace: &Path,
-    ) -> Result<(Workflow, bool), Failure> {
+    ) -> Result<(Workflow, ScriptOrigin), Failure> {
         let last = stored.and_then(|run| Some((run.task.run.as_ref()?, &run.prompt.request)));
-        Ok(match (self.file.take(), &self.name, &self.script, last) {
-            (Some(file), ..) => (file, false),
+        Ok(match (&self.file, &self.name, &self.script, last) {
+            (Some(path), ..) => (library::read_file(path)?, ScriptOrigin::File(path.clone())),
             (_, Some(_), Some(_), _) => {
                 return Err(Failure::invalid("There is both a `name` and a `script`.", "Give one of them."));
             }
-            (_, Some(name), ..) => (library::find(name, config, workspace)?, true),
-            (_, _, Some(text), _) => {
-                (Workflow::parse("script", text, definition::format_of(text))?.checked()?, false)
+            (_, Some(name), ..) => {
+                (library::find(name, config, workspace)?, ScriptOrigin::Name(name.clone()))
             }
-            (.., Some((run, _))) if run.is_saved => (library::find(&run.name, config, workspace)?, true),
-            (.., Some((run, text))) => (Workflow::parse(&run.name, text, run.format)?, false),
+            (_, _, Some(text), _) => {
+                (Workflow::parse("script", text, definition::format_of(text))?.checked()?, ScriptOrigin::Text)
+            }
+            (.., Some((run, text))) => {
+                let workflow = match &run.origin {
+                    ScriptOrigin::Name(name) => library::find(name, config, workspace)?,
+                    ScriptOrigin::File(path) if path.is_file() => library::read_file(path)?,
+                    ScriptOrigin::File(_) | ScriptOrigin::Text => {
+                        Workflow::parse(&run.name, text, run.format)?
+                    }
+                };
+                (workflow, run.origin.clone())
+            }
             (.., None) => {
                 return Err(Failure::invalid(
                     "No workflow is named.",

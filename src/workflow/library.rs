@@ -37,11 +37,12 @@ pub fn list(config: &Config, workspace: Option<&Path>) -> (Vec<Workflow>, Vec<Pr
     let mut broken = Vec::new();
     for candidate in candidates(config, workspace) {
         match (candidate.load(), candidate.place) {
-            (Some(Ok(workflow)), _)
-                if !broken.contains(&workflow.name)
-                    && workflows.iter().all(|known| known.name != workflow.name) =>
-            {
-                workflows.push(workflow)
+            (Some(Ok(workflow)), _) => {
+                // A copy of a script has the original's `meta`, and can still be run by its file's name.
+                let is_free =
+                    |name: &String| !broken.contains(name) && workflows.iter().all(|it| it.name != *name);
+                let name = [workflow.name.clone(), candidate.stem].into_iter().find(is_free);
+                workflows.extend(name.map(|name| Workflow { name, ..workflow }));
             }
             (Some(Err(failure)), Place::File(path)) => {
                 problems.push(Problem { path, message: failure.to_string() });
@@ -77,7 +78,7 @@ pub async fn overview(
 
 /// The first whose file or whose own name is `name`. One that does not load is not passed over.
 pub fn find(name: &str, config: &Config, workspace: &Path) -> Result<Workflow, Failure> {
-    let (name, mut known) = (name.trim(), Vec::new());
+    let (name, mut known, mut prose) = (name.trim(), Vec::new(), None);
     for candidate in candidates(config, Some(workspace)) {
         let in_its_file = |failure: Failure| match &candidate.place {
             Place::File(path) => failure.within(&path.display().to_string()),
@@ -89,9 +90,13 @@ pub fn find(name: &str, config: &Config, workspace: &Path) -> Result<Workflow, F
             }
             Some(Ok(workflow)) => known.push(workflow.name),
             Some(Err(failure)) if candidate.stem == name => return Err(in_its_file(failure)),
+            None if candidate.stem == name => {
+                prose = prose.or(Some(in_its_file(definition::not_one_block(0))))
+            }
             Some(Err(_)) | None => {}
         }
     }
+    prose.map_or(Ok(()), Err)?;
     known.sort();
     known.dedup();
     Err(Failure::invalid(

@@ -8,7 +8,9 @@
 //! launch                           in a front end: checking a request, and starting the run
 //! script, prelude.js               the script's engine, which knows only calls and their results
 //! conductor                        in the run's worker: turning calls into steps, until the script ends
-//! calls, past, steps, invention    what a call asks for; what the journal has for it; doing it; a dry run's answer
+//! calls, nested, value             what a call asks for, within which limits, and what it gets back
+//! past, recall                     what the journal has for a call, and whether that still answers it
+//! steps, invention                 doing what is asked; a dry run's answer
 //! tally, verdict                   the steps' rows, and which failures were made good
 //! ```
 
@@ -19,17 +21,20 @@ mod definition;
 mod invention;
 mod launch;
 mod library;
+mod nested;
 mod past;
+mod recall;
 mod script;
 mod steps;
 mod tally;
+mod value;
 mod verdict;
 
 pub use arguments::Given;
 pub use conductor::conduct;
 pub use definition::Workflow;
 pub use launch::{Launched, RunRequest, start};
-pub use library::{list, overview, read_file};
+pub use library::{list, overview};
 
 /// How to write one.
 pub const GUIDE: &str = include_str!("../../docs/writing-workflows.md");

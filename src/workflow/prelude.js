@@ -5,6 +5,7 @@
   const outbox = [];
   const waiting = new Map();
   const refusals = new WeakMap();
+  const unhandled = new Map();
   let calls = 0;
   let spent = 0;
   let currentPhase;
@@ -19,10 +20,10 @@
     call: refusals.get(error),
   });
 
-  const ask = (request) =>
+  const ask = (request, within) =>
     new Promise((resolve, reject) => {
       const id = ++calls;
-      send({ type: "call", id, phase: currentPhase, request });
+      send({ type: "call", id, phase: currentPhase, within, request });
       // It is made now, so that it names the line of the call.
       waiting.set(id, { resolve, reject, error: new Error() });
     });
@@ -43,14 +44,24 @@
   };
 
   const log = (...parts) => send({ type: "log", text: parts.map(asText).join(" ") });
-  const run = (task) => ask({ kind: "run", task });
-  run.backends = parse(backends);
 
+  // The functions that make calls. A nested workflow has its own, so that its calls are held to its limits.
+  const callsWithin = (within) => ({
+    agent: (prompt, options) => ask({ kind: "agent", prompt, options }, within),
+    run: Object.assign((task) => ask({ kind: "run", task }, within), { backends: parse(backends) }),
+    apply: (result, options) => ask({ kind: "apply", session: result?.session_id ?? result, paths: options?.paths }, within),
+    workflow: async (name, args) => {
+      if (within) throw new Error("workflow() goes only one level deep");
+      const [id, body, checkedArgs] = await ask({ kind: "workflow", name, args });
+      return body(checkedArgs, callsWithin(id))();
+    },
+  });
+
+  Object.defineProperty(globalThis, "__noteRejection", {
+    value: (promise, error, isHandled) => void (isHandled ? unhandled.delete(promise) : unhandled.set(promise, error)),
+  });
   Object.assign(globalThis, {
-    run,
     log,
-    agent: (prompt, options) => ask({ kind: "agent", prompt, options }),
-    apply: (result, options) => ask({ kind: "apply", session: result?.session_id ?? result, paths: options?.paths }),
     parallel: async (works) =>
       Promise.all(listOf(works, "parallel").map((work) => orNull(typeof work === "function" ? work : () => work))),
     pipeline: async (items, ...stages) => {
@@ -85,14 +96,6 @@
   });
   delete globalThis.performance;
 
-  const tooDeep = async () => {
-    throw new Error("workflow() goes only one level deep");
-  };
-  const workflow = async (name, args) => {
-    const [body, checkedArgs] = await ask({ kind: "workflow", name, args });
-    return body(checkedArgs, tooDeep)();
-  };
-
   const take = (id) => {
     const call = waiting.get(id);
     waiting.delete(id);
@@ -102,17 +105,18 @@
 
   return {
     start: (body, args) => {
-      const finish = async () => send({ type: "returned", json: asJson(await body(parseIfAny(args), workflow)()) ?? "null" });
+      const finish = async () => send({ type: "returned", json: asJson(await body(parseIfAny(args), callsWithin())()) ?? "null" });
       finish().catch((error) => send({ type: "threw", error: describe(error) }));
     },
     resolve: (id, json) => take(id).resolve(parse(json)),
-    resolveWorkflow: (id, body, args) => take(id).resolve([body, parseIfAny(args)]),
+    resolveWorkflow: (id, body, args) => take(id).resolve([id, body, parseIfAny(args)]),
     reject: (id, message) => {
       const { reject, error } = take(id);
       error.message = message;
       refusals.set(error, id);
       reject(error);
     },
+    throwUnhandled: () => unhandled.size > 0 ? send({ type: "threw", error: describe([...unhandled.values()][0]) }) : undefined,
     setSpent: (tokens) => void (spent = tokens),
     takeMessages: () => outbox.splice(0),
   };

@@ -48,6 +48,8 @@ pub enum Message {
     Call {
         id: CallId,
         phase: Option<String>,
+        /// The call of `workflow()` whose script has made this one.
+        within: Option<CallId>,
         request: Request,
     },
     Phase {
@@ -78,6 +80,19 @@ pub enum Request {
     Run { task: Option<Value> },
     Apply { session: Option<Value>, paths: Option<Value> },
     Workflow { name: Option<Value>, args: Option<Value> },
+}
+
+impl Request {
+    /// What to call it if it is refused.
+    pub fn label(&self) -> String {
+        let (fields, function) = match self {
+            Self::Agent { options, .. } => (options.as_ref(), "agent()"),
+            Self::Run { task } => (task.as_ref(), "run()"),
+            Self::Apply { .. } => (None, "apply()"),
+            Self::Workflow { .. } => (None, "workflow()"),
+        };
+        fields.and_then(|fields| fields["label"].as_str()).unwrap_or(function).to_owned()
+    }
 }
 
 #[derive(Debug, Deserialize)]
@@ -123,7 +138,7 @@ impl Source {
         })
     }
 
-    /// The outer function has the two globals that differ in a nested workflow, which the script may hide with its own names.
+    /// The outer function has the globals that differ in a nested workflow, which the script may hide with its own names.
     fn compile<'js>(&self, ctx: &Ctx<'js>) -> rquickjs::Result<Function<'js>> {
         let mut body = self.text.clone();
         if let Some(export) = META.captures(&self.text).and_then(|found| found.get(1)) {
@@ -132,7 +147,9 @@ impl Source {
         evaluate(
             ctx,
             &self.name,
-            format!("(function (args, workflow) {{ return async function () {{ {body}\n}} }})"),
+            format!(
+                "(function (args, {{ agent, run, apply, workflow }} = {{}}) {{ return async function () {{ {body}\n}} }})"
+            ),
         )
     }
 }
@@ -153,6 +170,12 @@ impl Script {
                 prelude.call((budget_tokens.map(|tokens| tokens as f64), json!(backends).to_string()))?;
             Ok(Persistent::save(ctx, controls))
         })?;
+        engine.runtime.set_host_promise_rejection_tracker(Some(Box::new(
+            |ctx, promise, error, is_handled| {
+                // Only a script that is out of time or memory fails here, and that ends it anyway.
+                let _ = call::<_, ()>(&ctx.globals(), "__noteRejection", (promise, error, is_handled));
+            },
+        )));
         let script = Self { controls, engine };
         let messages = script.run(|ctx, controls| {
             call(controls, "start", (source.compile(ctx)?, args.map(Value::to_string)))
@@ -178,6 +201,14 @@ impl Script {
                     (id, source.compile(ctx)?, args.map(|args| args.to_string())),
                 ),
             }
+        })
+    }
+
+    /// The first error that was thrown in work which the script never waited for.
+    pub fn unhandled_rejection(&self) -> Result<Option<Thrown>, Failure> {
+        Ok(match self.run(|_, controls| call(controls, "throwUnhandled", ()))?.pop() {
+            Some(Message::Threw { error }) => Some(error),
+            _ => None,
         })
     }
 

@@ -8,17 +8,21 @@ use tokio::sync::{Mutex, RwLock, Semaphore, mpsc};
 use tokio_util::sync::CancellationToken;
 
 use super::calls::Call;
+use super::nested::Bounds;
 use crate::domain::text::head;
 use crate::domain::{
     Event, Failure, Isolation, Question, Reason, Reply, RunStep, SessionId, Spender, TurnId,
 };
-use crate::session::{Answered, Front, Observer, Reach, Sessions, StepPlace, Subject, TaskRequest, Until};
+use crate::session::{
+    Answered, Front, Observer, Reach, Sessions, StepPlace, Subject, TaskRequest, TurnView, Until,
+};
 use crate::spending::SharedBudget;
-use crate::store::{Entry, Store};
+use crate::store::{Entry, Start, Store};
 use crate::worker::Performance;
 use crate::workspace::ApplyReport;
 
 const CUT_SHORT: &str = "This task was cut short before. Part of it may be done, so look before you act.";
+const RECHECK: &str = "The workflow was resumed, so the check is run again. Nothing is asked of the agent.";
 /// A run that is further behind than this misses lines of progress.
 const UNREAD_NEWS: usize = 256;
 
@@ -49,9 +53,16 @@ pub enum Approach {
     /// Its last turn ended with no answer.
     Continue(TurnId),
     Rejoin(TurnId),
+    /// This turn's answer stands, and its check is run again.
+    Recheck(Box<TurnView>),
 }
 
-#[derive(Default)]
+impl Approach {
+    pub fn starts_an_agent(&self) -> bool {
+        !matches!(self, Self::Rejoin(_) | Self::Recheck(_))
+    }
+}
+
 pub struct Applied {
     pub report: ApplyReport,
     /// False when it was in the workspace already.
@@ -109,15 +120,32 @@ impl<'a> Steps<'a> {
     }
 
     /// Returns once the step's turn has ended. An error means that it had none.
-    pub async fn perform(&self, call: &Call, approach: Approach, row: RunStep) -> Result<Answered, Failure> {
+    pub async fn perform(
+        &self,
+        call: &Call,
+        approach: Approach,
+        bounds: Bounds,
+        row: RunStep,
+    ) -> Result<Answered, Failure> {
         let _place = self.places.acquire().await;
+        // A step that waits for its place holds none of the memory that this takes.
+        Box::pin(self.perform_now(call, approach, bounds, row)).await
+    }
+
+    async fn perform_now(
+        &self,
+        call: &Call,
+        approach: Approach,
+        bounds: Bounds,
+        row: RunStep,
+    ) -> Result<Answered, Failure> {
         let is_apart = call.request.isolation == Some(Isolation::Worktree);
         let _workspace = if is_apart { None } else { Some(self.workspace.read().await) };
         let turn = match approach {
             Approach::Rejoin(turn) => turn,
-            approach => self.start(call, approach).await?,
+            approach => self.start(call, approach, bounds).await?,
         };
-        let backend = self.sessions.read_step(&turn).ok().map(|step| step.view.backend().to_owned());
+        let backend = self.sessions.view_step(&turn).ok().map(|view| view.backend().to_owned());
         self.performance.reporter.event(Event::Step(RunStep {
             session: Some(turn.session.clone()),
             backend,
@@ -178,12 +206,21 @@ impl<'a> Steps<'a> {
         Ok(Applied { report: report?, has_written })
     }
 
-    async fn start(&self, call: &Call, approach: Approach) -> Result<TurnId, Failure> {
-        let mut request = call.request.clone();
+    async fn start(&self, call: &Call, approach: Approach, bounds: Bounds) -> Result<TurnId, Failure> {
+        let (mut request, mut recheck_of) = (call.request.clone(), None);
         self.check_may_start(&request)?;
-        if let Approach::Continue(last) = &approach {
-            request.session_id = Some(last.session.clone());
-            request.prompt = request.prompt.map(|prompt| format!("{CUT_SHORT}\n\n{prompt}"));
+        match &approach {
+            Approach::Continue(last) => {
+                request.session_id = Some(last.session.clone());
+                request.prompt = request.prompt.map(|prompt| format!("{CUT_SHORT}\n\n{prompt}"));
+            }
+            Approach::Recheck(last) => {
+                (request.session_id, request.prompt) =
+                    (Some(last.id.session.clone()), Some(RECHECK.to_owned()));
+                request.files.clear();
+                recheck_of = Some((last.id.number, last.backend().to_owned()));
+            }
+            _ => {}
         }
         let _numbering = if request.session_id.is_some() { Some(self.numbering.lock().await) } else { None };
         let turn = match (approach, &request.session_id) {
@@ -193,15 +230,19 @@ impl<'a> Steps<'a> {
             }
             (_, None) => TurnId { session: self.new_session()?, number: 1 },
         };
-        self.record(&Entry::Starting {
+        self.record(&Entry::Starting(Start {
             call: call.key.clone(),
             turn: turn.clone(),
-            phase: call.phase.as_deref().map(|phase| self.performance.reporter.mask(phase)),
-        })?;
+            phase: call.phase.clone(),
+            reads: call.request.sessions_referred_to(),
+            is_recheck: recheck_of.is_some(),
+        }))?;
         let place = StepPlace {
             run: self.run_id().clone(),
             turn: turn.clone(),
-            shared_budget: self.shared_budget.clone(),
+            shared_budgets: self.shared_budget.iter().cloned().chain(bounds.budget).collect(),
+            ceiling: bounds.ceiling,
+            recheck_of,
         };
         match self.sessions.start_step(request, self.root(), place).await {
             // What a killed run had sent has arrived first.

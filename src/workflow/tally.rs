@@ -2,16 +2,19 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+use super::calls::MAX_LABEL_CHARS;
 use super::steps::Steps;
 use super::verdict::{self, Record, Work};
 use crate::domain::text::one_line;
-use crate::domain::{Ending, Event, Failure, Reason, Remedy, RunStep, SessionId, Spender, Usage};
+use crate::domain::{Ending, Event, Failure, Permission, Reason, Remedy, RunStep, SessionId, Spender, Usage};
 use crate::session::{Answered, Place};
 use crate::store::Entry;
 use crate::worker::Reporter;
+use crate::workspace::OTHER_WRITERS;
 
 /// The steps' own results have any more.
 const MAX_NOTES: usize = 12;
+const SIDE_BY_SIDE: &str = "Some steps could write in the workspace at the same time as others. Use isolation \"worktree\" to keep writers apart.";
 
 pub struct Tally<'a> {
     reporter: &'a Reporter,
@@ -40,11 +43,11 @@ impl<'a> Tally<'a> {
     pub fn add(&mut self, label: &str, phase: Option<&str>, work: Work) -> usize {
         let step = RunStep {
             number: self.records.len() + 1,
-            label: self.reporter.mask(label),
-            phase: phase.map(|phase| self.reporter.mask(phase)),
+            label: one_line(&self.reporter.mask(label), MAX_LABEL_CHARS),
+            phase: phase.map(str::to_owned),
             ..RunStep::default()
         };
-        self.records.push(Record { step, work, known_at: usize::MAX });
+        self.records.push(Record { step, work, turn: None, known_at: usize::MAX });
         self.records.len() - 1
     }
 
@@ -72,14 +75,16 @@ impl<'a> Tally<'a> {
 
     pub fn end_agent(&mut self, row: usize, Answered { view, .. }: &Answered, is_reused: bool) {
         let outcome = view.outcome().cloned().unwrap_or_default();
-        let Record { step, work, .. } = &mut self.records[row];
+        let Record { step, work, turn, .. } = &mut self.records[row];
+        *turn = Some(view.id.clone());
         (step.session, step.backend) = (Some(view.id.session.clone()), Some(outcome.backend));
         step.check_passed = outcome.check.as_ref().map(|check| check.passed);
         (step.cost_usd, step.is_reused) = (outcome.usage.cost_usd.filter(|_| !is_reused), is_reused);
         // A follow-up has these from its session.
-        if let Work::Agent { check, is_in_worktree, .. } = work {
-            (*check, *is_in_worktree) =
-                (outcome.check.map(|check| check.command), view.place != Place::Workspace);
+        if let Work::Agent(work) = work {
+            work.check = outcome.check.map(|check| check.command).or(work.check.take());
+            work.is_in_worktree = view.place != Place::Workspace;
+            work.is_read_only = view.level == Permission::ReadOnly;
         }
         self.in_worktrees.extend(view.worktree().map(|_| view.id.session.clone()));
 
@@ -88,12 +93,15 @@ impl<'a> Tally<'a> {
         let events: Vec<_> =
             denied.chain(outcome.blocked.into_iter().map(Event::Blocked)).chain(wanted).collect();
         self.refusals.extend((!events.is_empty()).then_some((row, events)));
-        view.notes.iter().filter(|_| !is_reused).for_each(|note| self.note(note.clone()));
+        for note in view.notes.iter().filter(|_| !is_reused) {
+            // Each step would name the others.
+            self.note(if note.starts_with(OTHER_WRITERS) { SIDE_BY_SIDE } else { note }.to_owned());
+        }
         self.end(row, outcome.ending);
     }
 
     pub fn add_usage(&mut self, usage: Usage) {
-        self.usage.add(usage);
+        self.usage.add_turn(usage);
         self.reporter.event(Event::Usage(self.usage));
     }
 
@@ -107,6 +115,11 @@ impl<'a> Tally<'a> {
     pub async fn conclude(&mut self, steps: &Steps<'_>, has_returned: bool) {
         for row in verdict::made_good(&self.records) {
             self.step(row).is_made_good = true;
+            if let Some(turn) = self.records[row].turn.clone()
+                && let Err(failure) = steps.record(&Entry::MadeGood { turn })
+            {
+                self.note(failure.to_string());
+            }
             self.reporter.event(Event::Step(self.records[row].step.clone()));
         }
         let standing = self.refusals.drain(..).filter(|(row, _)| !self.records[*row].step.is_made_good);

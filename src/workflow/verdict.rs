@@ -1,27 +1,45 @@
 //! Which of a run's failures were made good. The script has no say in that.
 
-use crate::domain::RunStep;
+use crate::domain::{Isolation, RunStep, TurnId};
+use crate::session::TaskRequest;
 
 /// A step, with what it takes to compare it with the others.
 #[derive(Debug, Clone, Default)]
 pub struct Record {
     pub step: RunStep,
     pub work: Work,
+    /// The turn that gave its result.
+    pub turn: Option<TurnId>,
     /// How many steps the script had asked for when it got this one's result.
     pub known_at: usize,
 }
 
 #[derive(Debug, Clone, Default)]
 pub enum Work {
-    Agent {
-        prompt: blake3::Hash,
-        check: Option<String>,
-        is_in_worktree: bool,
-    },
+    Agent(AgentWork),
     Apply,
     /// A call that could not be read, or an item that threw.
     #[default]
     Nothing,
+}
+
+#[derive(Debug, Clone)]
+pub struct AgentWork {
+    prompt: blake3::Hash,
+    pub check: Option<String>,
+    pub is_in_worktree: bool,
+    pub is_read_only: bool,
+}
+
+impl Work {
+    pub fn of(request: &TaskRequest) -> Self {
+        Self::Agent(AgentWork {
+            prompt: blake3::hash(request.prompt.as_deref().unwrap_or_default().as_bytes()),
+            check: request.check.clone(),
+            is_in_worktree: request.isolation == Some(Isolation::Worktree),
+            is_read_only: false,
+        })
+    }
 }
 
 /// The places of the steps that fell short, and whose work another has done.
@@ -45,7 +63,7 @@ pub fn beaten(records: &[Record]) -> Vec<usize> {
     let is_applied =
         |record: &Record| record.step.session.as_ref().is_some_and(|session| applied.contains(&session));
     let task_of = |record: &Record| match record.work {
-        Work::Agent { prompt, is_in_worktree: true, .. } => Some(prompt),
+        Work::Agent(AgentWork { prompt, is_in_worktree: true, .. }) => Some(prompt),
         _ => None,
     };
     // Only a session's first turn has its task. Two unrelated ones may well get the same follow-up.
@@ -75,15 +93,14 @@ fn redoes(later: &Record, failed: &Record) -> bool {
     let is_same_session = failed.step.session.is_some() && later.step.session == failed.step.session;
     let is_same_work = match (&failed.work, &later.work) {
         (Work::Apply, Work::Apply) => is_same_session,
-        (
-            Work::Agent { prompt, check, is_in_worktree },
-            Work::Agent { prompt: later_prompt, check: later_check, is_in_worktree: is_later_in_worktree },
-        ) => {
-            let is_same_task = is_same_session || prompt == later_prompt;
-            let is_same_check = check == later_check && !is_in_worktree && !is_later_in_worktree;
+        (Work::Agent(first), Work::Agent(second)) => {
+            let is_able = first.is_read_only || !second.is_read_only;
+            let is_same_task = (is_same_session && is_able) || first.prompt == second.prompt;
+            let has_passed_it = first.check == second.check && later.step.check_passed == Some(true);
+            let are_in_workspace = !first.is_in_worktree && !second.is_in_worktree;
             match failed.step.check_passed {
-                Some(false) => later.step.check_passed == Some(true) && (is_same_task || is_same_check),
-                _ => is_same_task,
+                Some(false) => has_passed_it && (is_same_task || are_in_workspace),
+                _ => is_same_task && (first.check.is_none() || has_passed_it),
             }
         }
         _ => false,
@@ -101,7 +118,7 @@ mod tests {
     use crate::domain::{Ending, Failure, Shortfall};
 
     /// Each step is `SESSION PROMPT ENDING`. A session that starts with `w` is in a worktree. Steps that `|` parts run side
-    /// by side, and `;` waits for them.
+    /// by side, and `;` waits for them. The prompt `lint` has a check of its own, and `look` is read-only.
     fn made_good_in(run: &str) -> Vec<usize> {
         let mut records = Vec::new();
         for group in run.split("; ") {
@@ -118,11 +135,12 @@ mod tests {
                 };
                 let work = match prompt {
                     "apply" => Work::Apply,
-                    _ => Work::Agent {
+                    _ => Work::Agent(AgentWork {
                         prompt: blake3::hash(prompt.as_bytes()),
-                        check: check_passed.map(|_| "test".into()),
+                        check: check_passed.map(|_| if prompt == "lint" { "lint" } else { "test" }.into()),
                         is_in_worktree: session.starts_with('w'),
-                    },
+                        is_read_only: prompt == "look",
+                    }),
                 };
                 let step = RunStep {
                     number: records.len() + 1,
@@ -131,7 +149,7 @@ mod tests {
                     check_passed,
                     ..RunStep::default()
                 };
-                records.push(Record { step, work, known_at });
+                records.push(Record { step, work, turn: None, known_at });
             }
         }
         made_good(&records)
@@ -139,7 +157,7 @@ mod tests {
 
     #[test]
     fn a_failure_is_made_good_only_by_a_step_that_does_its_work() {
-        let cases: [(&str, &[usize]); 12] = [
+        let cases: [(&str, &[usize]); 14] = [
             ("a fix died; b fix ok", &[0]),
             ("a fix died; a again ok", &[0]),
             ("a fix broken; b mend passed", &[0]),
@@ -149,6 +167,8 @@ mod tests {
             ("a vote died | b vote ok", &[]),
             ("a fix ok; b fix died", &[]),
             ("a fix broken; a explain ok", &[]),
+            ("a fix broken; a lint passed", &[]),
+            ("a fix died; a look ok", &[]),
             ("w1 fix broken; w2 other passed; w2 apply ok", &[]),
             ("w1 fix broken | w2 fix passed; w2 apply conflict", &[]),
             ("w1 one ok | w2 two ok; w1 mend broken | w2 mend passed; w2 apply ok", &[]),

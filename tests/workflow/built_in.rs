@@ -119,3 +119,63 @@ fn each_applies_the_items_that_pass_and_names_the_others() {
         json!({"reason": "step_failed", "output": [{"applied": true, "result": "$&"}, {"applied": false}], "changes": [{"path": "good"}]}),
     );
 }
+
+#[test]
+fn a_resumed_ship_checks_and_reviews_what_was_done_in_its_worktree_since() {
+    let rig = Rig::at(playing([REVIEW, "Dim it", "Mend it", TASK], |cue, count, request| match cue {
+        REVIEW if count == 0 => json!([{"status": 400}]),
+        REVIEW => giving(json!({"blocking": [], "minor": []}), request),
+        "Dim it" => lighting("dim"),
+        "Mend it" => lighting("bright again"),
+        _ => lighting("bright"),
+    }));
+    let mut server = rig.server();
+    let args = json!({"task": TASK, "check": "grep -q bright lamp"});
+    run(&mut server, json!({"name": "ship", "args": args, "session_id": "r"}));
+    server.call("run_agent", json!({"session_id": "r-1", "prompt": "Dim it"}));
+    assert_has(
+        &run(&mut server, json!({"session_id": "r"})),
+        json!({"status": "partial", "output": {"applied": false}}),
+    );
+    assert_eq!(rig.read("lamp"), None);
+
+    server.call("run_agent", json!({"session_id": "r-1", "prompt": "Mend it"}));
+    let steps = json!([{"check_passed": true}, {"label": "review", "session_id": "r-3"}, {"label": "apply"}]);
+    assert_has(&run(&mut server, json!({"session_id": "r"})), json!({"status": "success", "steps": steps}));
+    assert_eq!(rig.read("lamp").as_deref(), Some("bright again"));
+}
+
+#[test]
+fn a_resumed_best_of_leaves_the_candidates_that_lost_alone() {
+    let rig = Rig::at(playing(
+        [TASK],
+        |_, count, _| if count == 0 { json!([{"status": 400}]) } else { lighting("lit") },
+    ));
+    let mut server = rig.server();
+    let reply = run(&mut server, json!({"name": "best-of", "args": {"task": TASK, "n": 2}}));
+    let requests = rig.model.requests().len();
+    assert_has(
+        &run(&mut server, json!({"session_id": reply.id()})),
+        json!({"status": "success", "output": reply["output"]}),
+    );
+    assert_eq!(rig.model.requests().len(), requests);
+}
+
+#[test]
+fn each_does_as_many_items_as_it_may_and_the_rest_when_it_is_resumed() {
+    let rig = Rig::new();
+    let mut server = rig.server();
+    let args = json!({"task": "ping {item}", "items": [1, 2, 3, 4, 5]});
+    let reply = run(&mut server, json!({"name": "each", "args": args, "max_agents": 3}));
+    assert_has(&reply, json!({"reason": "budget"}));
+    assert_eq!(rig.model.requests().len(), 3);
+    assert_has(&run(&mut server, json!({"session_id": reply.id()})), json!({"status": "success"}));
+    assert_eq!(rig.model.requests().len(), 5);
+}
+
+#[test]
+fn review_refuses_a_diff_that_is_empty() {
+    let rig = Rig::new();
+    assert_says(&run(&mut rig.server(), json!({"name": "review"}))["error"], "nothing to review");
+    assert_eq!(rig.model.requests().len(), 0);
+}

@@ -103,3 +103,22 @@ fn with_sessions_switched_off_a_run_works_and_leaves_nothing() {
     rig.assert_falls_quiet();
     assert!(!rig.store().exists());
 }
+
+#[test]
+fn a_nested_workflow_keeps_to_its_own_header() {
+    let rig = Rig::new();
+    let nested = |header: &str, script: &str| {
+        rig.write(".agents/workflows/inner.md", format!("---\n{header}\n---\n```js\n{script}\n```"));
+        let before = rig.model.requests().len();
+        let reply = run_script(
+            &rig,
+            &format!("await workflow('inner').catch(log); return agent({})", writing("outer", "1")),
+        );
+        assert_has(&reply, json!({"output": "wrote outer"}));
+        rig.model.requests().len() - before - 2
+    };
+    nested("permission: read-only", &format!("await agent({})", writing("inner", "1")));
+    assert_eq!(rig.read("inner"), None);
+    let three = "for (const n of [1, 2, 3]) await agent(`ping ${n}`)";
+    assert_eq!((nested("max_agents: 2", three), nested("budget_tokens: 5", three)), (2, 1));
+}

@@ -234,3 +234,111 @@ fn stopping_a_killed_run_ends_the_steps_that_it_left() {
     server.close();
     rig.assert_falls_quiet();
 }
+
+#[test]
+fn a_resumed_run_runs_its_last_check_again_and_asks_no_agent() {
+    let rig = Rig::new();
+    let mut server = rig.server();
+    let script = format!(
+        "const step = (prompt, check) => run({{prompt, check}})
+         return [await step({}, 'test ! -e b'), await step({}, 'grep -q 1 a')].map((it) => [it.check.passed, it.result])",
+        writing("a", "1"),
+        writing("b", "1")
+    );
+    let session = json!({"session_id": run(&mut server, json!({"script": script})).id()});
+    for (content, passes) in [("1\nmore", true), ("2", false), ("1", true)] {
+        rig.write("a", content);
+        let reply = run(&mut server, session.clone());
+        let status = if passes { "success" } else { "partial" };
+        assert_has(&reply, json!({"status": status, "output": [[true, "wrote a"], [passes, "wrote b"]]}));
+        assert_has(&reply["steps"][1], json!({"reused": true, "check_passed": passes}));
+    }
+    assert_eq!(rig.model.requests().len(), 4);
+}
+
+#[test]
+fn a_reader_is_asked_again_when_its_files_have_changed_and_the_run_did_not_change_them() {
+    let rig = Rig::new();
+    let mut server = rig.server();
+    let script = format!(
+        "await agent('ping 1', {{files: ['README.md']}}); await agent({})
+         await agent('ping 2', {{files: ['README.md']}}); await agent('ping 3', {{files: ['a']}})",
+        writing("a", "1")
+    );
+    let session = json!({"session_id": run(&mut server, json!({"script": script})).id()});
+    rig.write("README.md", "other");
+    assert_has(
+        &run(&mut server, session),
+        json!({"steps": [{"reused": true}, {"reused": true}, {"reused": null}, {"reused": true}]}),
+    );
+}
+
+#[test]
+fn a_reader_of_undone_work_is_asked_again_and_new_work_in_a_worktree_repeats_no_reader() {
+    let rig = Rig::new();
+    let mut server = rig.server();
+    let script = |middle: &str| format!("await agent('ping 1'); {middle}; await agent('ping 2')");
+    let id = run(&mut server, json!({"script": script(&format!("await agent({})", writing("a", "1")))})).id();
+    server.call("undo_changes", json!({"session_id": id}));
+    assert_has(
+        &run(&mut server, json!({"session_id": id, "script": script("")})),
+        json!({"steps": [{"reused": true}, {"reused": null}]}),
+    );
+    let apart = format!("await agent({}, {{isolation: 'worktree'}})", writing("b", "1"));
+    assert_has(
+        &run(&mut server, json!({"session_id": id, "script": script(&apart)})),
+        json!({"steps": [{"reused": true}, {"reused": null}, {"reused": true}]}),
+    );
+}
+
+#[test]
+fn a_failure_that_was_made_good_is_not_tried_again() {
+    let rig = Rig::new();
+    let mut server = rig.server();
+    let script = format!(
+        "const it = await run({{prompt: {}}}); return (await run({{session_id: it.session_id, prompt: {}}})).result",
+        dying(),
+        saying("pong")
+    );
+    let id = run(&mut server, json!({"script": script})).id();
+    assert_has(&run(&mut server, json!({"session_id": id})), json!({"status": "success", "output": "pong"}));
+    assert_eq!(rig.model.requests().len(), 2);
+}
+
+#[test]
+fn a_resumed_run_reads_its_own_file_again_with_the_limits_that_are_now_in_it() {
+    let rig = Rig::new();
+    let script = |word: &str| format!("export const meta = {{name: 'audit'}}; return '{word}'");
+    rig.write(".claude/workflows/audit.js", script("original"));
+    rig.write(".claude/workflows/copy.js", script("copy"));
+    assert_holds(&rig.cli(&["workflow"]).stdout, "copy");
+    rig.cli(&["workflow", "copy", "--session", "named"]);
+    assert_eq!(rig.cli(&["workflow", "--session", "named"]).stdout, "copy\n");
+
+    let limited = |most| {
+        format!(
+            "---\nmax_agents: {most}\n---\n```js title=x.js\nawait agent('ping 1'); return agent('ping 2')\n```"
+        )
+    };
+    rig.write("x.md", limited(1).replace("await", "null.x; await"));
+    rig.cli(&["workflow", "x.md", "--session", "file"]);
+    rig.write("x.md", limited(2));
+    assert_eq!(rig.cli(&["workflow", "--session", "file"]).stdout, "pong\n");
+}
+
+#[test]
+fn asking_after_a_run_spends_nothing_new() {
+    let rig = Rig::new();
+    let mut server = rig.server();
+    rig.write("w.js", "await agent('ping 1'); await agent('ping 2')");
+    rig.cli(&["workflow", "w.js", "--session", "dry", "--dry-run"]);
+    assert_says(&run(&mut server, json!({"session_id": "dry"}))["notes"][0], "dry run");
+    assert_eq!(rig.model.requests().len(), 0);
+
+    rig.cli(&["workflow", "w.js", "--session", "r", "--max-agents", "1", "--detach"]);
+    server.close();
+    rig.assert_falls_quiet();
+    let mut server = rig.server();
+    assert_has(&run(&mut server, json!({"session_id": "r"})), json!({"reason": "budget", "turn": 1}));
+    assert_has(&run(&mut server, json!({"session_id": "r"})), json!({"status": "success", "turn": 2}));
+}

@@ -83,3 +83,27 @@ fn among_very_many_steps_those_that_failed_are_shown_and_a_long_value_is_paged()
     assert_has(&reply["steps"][0], json!({"label": "a step with a long name 290"}));
     assert!(reply.text("result").starts_with("xxx") && reply["next_offset"].is_u64());
 }
+
+#[test]
+fn an_error_in_work_that_the_script_did_not_wait_for_fails_the_run() {
+    let reply = run_script(&Rig::new(), "async function main() {\nawait agent('ping'); null.x\n}\nmain()");
+    assert_has(&reply, json!({"status": "error"}));
+    assert_says(&reply["error"], "line 2");
+}
+
+#[test]
+fn a_label_that_is_cut_shows_no_part_of_a_secret() {
+    let text = format!("ping the service with this token, please: ghp_{}", "aB3dE5".repeat(6));
+    let reply = run_script(&Rig::new(), &format!("phase('{text}'); await agent('{text}')"));
+    assert_says(&reply["steps"][0]["label"], "ping the service");
+    assert!(!reply.value.to_string().contains("aB3dE5"), "{}", reply.value);
+}
+
+#[test]
+fn a_total_says_how_many_tokens_have_no_price() {
+    let rig = Rig::new().with_config("[prices.priced]\ninput = 1000000\noutput = 0");
+    let reply = run_script(&rig, "await agent('ping'); await agent('ping', {model: 'priced'})");
+    let unpriced = reply["usage"]["input_tokens"].as_u64().unwrap() / 2
+        + reply["usage"]["output_tokens"].as_u64().unwrap() / 2;
+    assert_has(&reply["usage"], json!({"cost_usd": 11.0, "unpriced_tokens": unpriced}));
+}

@@ -76,6 +76,7 @@ fn every_notification_is_read_and_a_refused_websocket_is_no_fault() {
         output_tokens: Some(7),
         cost_usd: None,
         estimated: false,
+        unpriced_tokens: 0,
         cached: Default::default(),
         billing: Some(Billing::ApiKey),
     };

@@ -21,6 +21,7 @@ fn a_run_with_calls_is_read_whole() {
         output_tokens: Some(2),
         cost_usd: None,
         estimated: false,
+        unpriced_tokens: 0,
         cached: crate::domain::Cached { read: 10, written: 1 },
         billing: Some(Billing::Subscription),
     };

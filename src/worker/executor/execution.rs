@@ -12,8 +12,8 @@ use super::runner::Runner;
 use super::supervisor::Supervisor;
 use super::worktree::await_delivery;
 use crate::blocking::blocking;
-use crate::domain::{Action, Event};
-use crate::store::{Part, Resume};
+use crate::domain::{Action, Event, Failure};
+use crate::store::{Form, Part, Resume};
 use crate::turn::{Answer, Closing, Fault, Findings, Input, Message, Moment, Work};
 use crate::workspace::Tracking;
 
@@ -70,7 +70,12 @@ impl<'a> Execution<'a> {
     async fn perform(&mut self, work: Work) -> Input {
         match work {
             Work::Prompt { backend, message, is_repeat } => {
-                Input::Prompted(self.prompt(backend, &message, is_repeat).await)
+                Input::Prompted(match self.assignment.submission.task.recheck_of {
+                    Some(number) => self
+                        .repeat_answer(number)
+                        .map_err(|failure| self.supervisor.fault(failure, None, Moment::Starting)),
+                    None => self.prompt(backend, &message, is_repeat).await,
+                })
             }
             Work::Examine { changes, other_starts } => {
                 self.stop_backend().await;
@@ -125,6 +130,25 @@ impl<'a> Execution<'a> {
             Err(_) => self.stop_backend().await,
         }
         answered
+    }
+
+    /// An earlier turn's answer, with all that it fell short by except its check.
+    fn repeat_answer(&mut self, number: u32) -> Result<Answer, Failure> {
+        let Assignment { session, submission, .. } = self.assignment;
+        let folder = &session.held.folder;
+        let outcome = folder.turn(number)?.outcome().cloned().unwrap_or_default();
+        let events = outcome.denied.into_iter().map(|action| Event::Denied { action });
+        let events = events.chain(outcome.unasked.into_iter().map(|action| Event::Unasked { action }));
+        events
+            .chain(outcome.blocked.into_iter().map(Event::Blocked))
+            .for_each(|event| self.reporter.event(event));
+        (self.has_prompted, self.last_answered) = (true, session.record().resume);
+        let output = outcome.output.ok_or_else(|| "it did not when it was given".to_owned());
+        Ok(Answer {
+            text: folder.read(number, Part::Answer, Form::Exact)?,
+            limit: outcome.limit,
+            output: submission.task.output_schema.is_some().then_some(output),
+        })
     }
 
     async fn stop_backend(&mut self) {

@@ -98,13 +98,13 @@ struct Turn {
 
 impl Assignment {
     pub fn meter(&self) -> Meter {
-        let Submission { task, session, shared_budget, .. } = &*self.submission;
+        let Submission { task, session, shared_budgets, .. } = &*self.submission;
         let payer = Payer {
             backend: task.engine.backend.clone(),
             agent: session.agent_name().map(str::to_owned),
             folder: session.workspace.clone(),
         };
-        Meter::new(&self.config, payer, task.budget, shared_budget.clone())
+        Meter::new(&self.config, payer, task.budget, shared_budgets)
     }
 }
 

@@ -17,6 +17,8 @@ use crate::workspace::snapshot::{
 use crate::workspace::stamp::Nanos;
 use crate::workspace::{codec, paths};
 
+/// How the note about them begins.
+pub const OTHER_WRITERS: &str = "Other sessions could write here at the same time";
 const HEAD_MOVED: &str =
     "HEAD moved during the turn. Undo restores files, not commits, and needs paths or force.";
 
@@ -233,7 +235,7 @@ fn circumstances(watcher: &Watcher, peers: &[Writer], last: &Snapshot) -> Vec<St
     let sessions: BTreeSet<_> = peers.iter().map(|peer| peer.session.as_str()).collect();
     if !sessions.is_empty() {
         notes.push(format!(
-            "Other sessions could write here at the same time ({}). What was clearly theirs is left out of \
+            "{OTHER_WRITERS} ({}). What was clearly theirs is left out of \
                  changes. Use isolation \"worktree\" to keep writers apart.",
             paths::listed(sessions)
         ));

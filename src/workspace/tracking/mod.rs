@@ -17,7 +17,7 @@ mod rescue;
 mod watcher;
 mod writes;
 
-pub use closing::{Tracked, finish_abandoned, finish_before};
+pub use closing::{OTHER_WRITERS, Tracked, finish_abandoned, finish_before};
 pub use commands::Purpose;
 pub use handle::{Activity, Tracking};
 pub use recorder::{Admission, Recorder};
