@@ -21,6 +21,8 @@ const MAX_STANDBYS: usize = 2;
 pub struct Pool {
     idle: VecDeque<(SessionId, Link)>,
     standbys: VecDeque<(Plan, Link)>,
+    /// A worker with no backend, which a run starts ahead of its next step.
+    pub spare: Option<Link>,
     pub closed: CancellationToken,
 }
 
@@ -29,6 +31,7 @@ impl Pool {
         self.closed.cancel();
         self.idle.clear();
         self.standbys.clear();
+        self.spare = None;
     }
 
     pub fn keep_idle(&mut self, id: SessionId, link: Link) {
@@ -74,6 +77,16 @@ impl Sessions {
                 pool.claim(&plan);
                 return push(&mut pool.standbys, (plan, link), MAX_STANDBYS);
             }
+        }
+    }
+
+    pub(super) async fn start_spare(self) {
+        if lock(&self.0.pool).spare.is_none()
+            && let Ok(mut link) = self.spawn_worker(&[])
+            && Request::GetReady(Box::new(self.env().clone())).send(&mut link).await.is_ok()
+        {
+            let mut pool = lock(&self.0.pool);
+            pool.spare = Some(link).filter(|_| !pool.closed.is_cancelled());
         }
     }
 

@@ -117,7 +117,9 @@ impl Sessions {
             submission.task.detach = circumstances.config.persistence == Persistence::Kept;
             Ok(Submission { as_turn: Some(turn.number), ..submission })
         };
-        self.submit(resolve, circumstances, None).await
+        let turn = self.submit(resolve, circumstances, None).await?;
+        tokio::spawn(self.clone().start_spare());
+        Ok(turn)
     }
 
     /// Refuses what [`Self::start_step`] would, and starts nothing.

@@ -128,6 +128,7 @@ impl Sessions {
             return Ok(connect(folder).await);
         }
         let claimed = standby.and_then(|plan| lock(&self.0.pool).claim(plan));
+        let claimed = claimed.or_else(|| lock(&self.0.pool).spare.take());
         let link = claimed.map_or_else(|| self.spawn_worker(flags), Ok);
         link.map(Some).map_err(|error| {
             Failure::failed(format!("Cannot start a worker process: {error}."))

@@ -40,6 +40,10 @@ async fn serve(worker: Rc<Worker>, mut link: Link) {
     let cancelled = Failure::new(Reason::Cancelled, "The turn was stopped on request.");
     let last = match Request::receive(&mut link).await {
         Some(Request::StandBy(plan)) => return stand_by(worker, *plan, link).await,
+        Some(Request::GetReady(env)) => {
+            Config::load(&env).into_iter().for_each(|config| worker.executor.get_ready(config));
+            return Box::pin(serve(worker, link)).await;
+        }
         Some(Request::Submit(submission)) => return own(worker, *submission, link).await,
         Some(Request::Watch { turn }) => return watch(&worker, turn, link).await,
         Some(Request::Answer { question, reply }) => {

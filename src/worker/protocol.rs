@@ -1,5 +1,5 @@
-//! What a front end and a worker say to each other. A link carries one request, except that a
-//! standby's link later carries its task.
+//! What a front end and a worker say to each other. A link carries one request, except that the
+//! link of a worker that was started ahead later carries its task.
 
 use std::io;
 use std::ops::RangeInclusive;
@@ -49,6 +49,8 @@ impl Request {
 pub enum Request {
     /// Start a backend ahead of any task.
     StandBy(Box<Plan>),
+    /// Do ahead of a task what every task needs.
+    GetReady(Box<Env>),
     /// Take a turn. Whoever sends this owns it: unless it is detached, it ends when the link closes.
     Submit(Box<Submission>),
     Watch {

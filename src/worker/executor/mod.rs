@@ -32,6 +32,7 @@ use crate::config::Config;
 use crate::domain::{Reply, Timestamp};
 use crate::policy::Masker;
 use crate::process::{self, tree};
+use crate::sandbox::Protection;
 use crate::spending::{Meter, Payer};
 use crate::turn::{Closing, Input, Work};
 
@@ -54,6 +55,7 @@ pub struct Orders {
 
 enum Order {
     StandBy(Box<(Plan, Config)>, oneshot::Sender<()>),
+    GetReady(Box<Config>),
     Turn(Box<Turn>),
     Leave(oneshot::Sender<()>),
 }
@@ -128,6 +130,11 @@ impl Executor {
         is_done.await.ok();
     }
 
+    /// Has the sandbox tested, which takes a process.
+    pub fn get_ready(&self, config: Config) {
+        self.orders.send(Order::GetReady(Box::new(config))).ok();
+    }
+
     /// Has the turn prepared. Further work comes through the controls.
     pub fn begin(&self, assignment: Assignment) -> (Controls, bounded::Receiver<Input>) {
         let (work_sender, work) = mpsc::unbounded_channel();
@@ -187,6 +194,7 @@ impl Orders {
                     self.has_backend.store(runner.has_backend(), Relaxed);
                     done.send(()).ok();
                 }
+                Order::GetReady(config) => drop(Protection::of(&config)),
                 Order::Turn(mut turn) => {
                     let span = turn.assignment.span.clone();
                     let closing = turn.run(&mut runner, conduct).instrument(span).await;
