@@ -5,29 +5,15 @@ import { execSync } from "node:child_process";
 import fs from "node:fs";
 import os from "node:os";
 import path from "node:path";
-import { fileURLToPath } from "node:url";
 
-const PLATFORMS = ["darwin-arm64", "darwin-x64", "linux-arm64", "linux-x64", "win32-x64"];
+import { PLATFORMS, buildsIn, description, license, name, source, version } from "./release.mjs";
 
-const source = (name) => fileURLToPath(new URL(name, import.meta.url));
-const manifest = fs.readFileSync(source("../Cargo.toml"), "utf8");
-const [name, version, description, license] = ["name", "version", "description", "license"].map(
-  (key) => manifest.match(new RegExp(`^${key} = "(.*)"`, "m"))[1],
-);
-
-const [folder, ...pairs] = process.argv.slice(2);
-const builds = pairs.map((pair) => pair.split(/=(.*)/s));
-const isUsable = ([platform, binary]) => PLATFORMS.includes(platform) && fs.existsSync(binary);
-if (builds.length === 0 || !builds.every(isUsable)) {
-  console.error("usage: node npm/build.mjs FOLDER PLATFORM=BINARY...");
-  console.error(`Each binary must exist. The platforms are ${PLATFORMS.join(", ")}.`);
-  process.exit(2);
-}
+const { folder, builds } = buildsIn(process.argv);
 
 function pack(fields, programs, texts = {}) {
   const stage = fs.mkdtempSync(path.join(os.tmpdir(), `${name}-`));
   try {
-    for (const [file, from] of Object.entries({ ...programs, ...texts, LICENSE: source("../LICENSE") })) {
+    for (const [file, from] of Object.entries({ ...programs, ...texts, LICENSE: source("LICENSE") })) {
       fs.copyFileSync(from, path.join(stage, file));
       fs.chmodSync(path.join(stage, file), file in programs ? 0o755 : 0o644);
     }
@@ -40,7 +26,6 @@ function pack(fields, programs, texts = {}) {
   }
 }
 
-fs.mkdirSync(folder, { recursive: true });
 for (const [platform, binary] of builds) {
   const [system, cpu] = platform.split("-");
   const isWindows = system === "win32";
@@ -61,6 +46,6 @@ pack(
     engines: { node: ">=18" },
     optionalDependencies: Object.fromEntries(PLATFORMS.map((platform) => [`${name}-${platform}`, version])),
   },
-  { "understudy.js": source("understudy.js") },
-  { "README.md": source("README.md") },
+  { "understudy.js": source("npm/understudy.js") },
+  { "README.md": source("npm/README.md") },
 );

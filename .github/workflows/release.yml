@@ -1,4 +1,4 @@
-# For a tag such as v0.1.0: builds the binaries and the npm packages, and attaches them to a draft release.
+# For a tag such as v0.1.0: builds the binaries, the npm packages and the bundles, and attaches them to a draft release.
 # It publishes to no registry.
 name: release
 
@@ -63,7 +63,7 @@ jobs:
       - uses: actions/download-artifact@v4
         with:
           path: binaries
-      - name: Make the archives and the npm packages
+      - name: Make the archives, the npm packages and the bundles for Claude Desktop
         run: |
           mkdir dist
           chmod +x binaries/*/understudy*
@@ -75,7 +75,8 @@ jobs:
             tar -czf "dist/understudy-$platform.tar.gz" LICENSE -C "$folder" "$(basename "$binary")"
           done
           node npm/build.mjs dist "${builds[@]}"
-          (cd dist && sha256sum ./*gz > SHA256SUMS)
+          npx --yes --package @anthropic-ai/mcpb@2.1.2 -- node npm/bundle.mjs dist "${builds[@]}"
+          (cd dist && sha256sum ./*gz ./*.mcpb > SHA256SUMS)
       - uses: actions/upload-artifact@v4
         with:
           name: dist

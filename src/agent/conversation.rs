@@ -14,7 +14,7 @@ use super::{system_prompt, text_calls};
 use crate::blocking::blocking;
 use crate::config::ToolStyle;
 use crate::domain::text::one_line;
-use crate::domain::{Event, Failure, Reason};
+use crate::domain::{Event, Failure, Image, Reason};
 use crate::vault::Vault;
 
 const DEFAULT_MAX_STEPS: u32 = 200;
@@ -76,8 +76,13 @@ impl Agent {
         !self.history.messages().is_empty()
     }
 
-    pub async fn prompt(&mut self, text: &str, turn: &dyn Supervisor) -> Result<Ending, Failure> {
-        self.record(Entry::User { text: text.to_owned() })?;
+    pub async fn prompt(
+        &mut self,
+        text: &str,
+        images: &[Image],
+        turn: &dyn Supervisor,
+    ) -> Result<Ending, Failure> {
+        self.record(Entry::User { text: text.to_owned(), images: images.to_vec(), is_addition: false })?;
         self.tools.prepare(self.context_bytes / 2, turn).await;
         let preamble = self.preamble(turn);
         let known_tools = self.tools.known();
@@ -117,6 +122,9 @@ impl Agent {
             if let Some(fault) = fault.filter(|_| malformed_replies == MAX_MALFORMED) {
                 let cause = format!("its model made {MAX_MALFORMED} malformed tool calls in a row: {fault}");
                 return Err(Failure::failed(cause).and("Try another model or tool_style."));
+            }
+            if let Some(text) = turn.take_steering() {
+                self.record(Entry::User { text, images: Vec::new(), is_addition: true })?;
             }
         }
         Ok(Ending::Limited(format!("it used its {} steps (max_steps)", self.max_steps)))

@@ -3,14 +3,24 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::domain::random_name;
+use crate::domain::{Image, random_name};
 
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "role", rename_all = "snake_case")]
 pub enum Entry {
-    User { text: String },
+    User {
+        text: String,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        images: Vec<Image>,
+        /// Whether it was sent while the model was working on the request before it.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        is_addition: bool,
+    },
     Assistant(Said),
-    Tool { id: String, text: String },
+    Tool {
+        id: String,
+        text: String,
+    },
 }
 
 /// One reply of the model's.

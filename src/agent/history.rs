@@ -23,6 +23,7 @@ const BEFORE_EXACT: &str = "\t";
 const NO_RESULT: &str =
     "[The turn was stopped before this call returned. It may or may not have taken effect.]";
 const NO_ANSWER: &str = "[I was stopped here, before I could answer.]";
+const PAUSE: &str = "[I pause to read a new message.]";
 
 pub struct History {
     file: File,
@@ -124,7 +125,7 @@ impl History {
         let message = &mut self.messages[at];
         let before = message.bytes();
         match &mut message.entry {
-            Entry::Tool { text, .. } | Entry::User { text } if text.len() > max_bytes + notice.len() => {
+            Entry::Tool { text, .. } | Entry::User { text, .. } if text.len() > max_bytes + notice.len() => {
                 *text = format!("{}{notice}", head(text, max_bytes));
                 message.encode_again(self.style);
                 before.saturating_sub(message.bytes())
@@ -136,13 +137,14 @@ impl History {
     /// A reply and what answered it. Without these the roles still alternate.
     fn oldest_step(&self) -> Option<std::ops::Range<usize>> {
         let request = self.last_request()?;
+        let is_needed = |at: usize| at >= request && matches!(self.messages[at].entry, Entry::User { .. });
         let replies =
             (0..self.messages.len()).filter(|at| matches!(self.messages[*at].entry, Entry::Assistant(_)));
         replies
             .clone()
             .zip(replies.skip(1))
             .map(|(start, end)| start..end)
-            .find(|step| !step.contains(&request))
+            .find(|step| !step.clone().any(is_needed))
     }
 
     fn is_result(&self, at: usize) -> bool {
@@ -150,7 +152,9 @@ impl History {
     }
 
     fn last_request(&self) -> Option<usize> {
-        self.messages.iter().rposition(|message| matches!(message.entry, Entry::User { .. }))
+        self.messages
+            .iter()
+            .rposition(|message| matches!(message.entry, Entry::User { is_addition: false, .. }))
     }
 
     fn last_reply(&self) -> Option<usize> {
@@ -178,7 +182,8 @@ impl History {
         let last = missing.last().or(self.messages.last().map(|message| &message.entry));
         // Many chat templates refuse a request that does not follow an answer.
         if matches!((last, next), (Some(Entry::User { .. } | Entry::Tool { .. }), Entry::User { .. })) {
-            missing.push(Entry::Assistant(Said { text: NO_ANSWER.into(), ..Said::default() }));
+            let text = if matches!(next, Entry::User { is_addition: true, .. }) { PAUSE } else { NO_ANSWER };
+            missing.push(Entry::Assistant(Said { text: text.into(), ..Said::default() }));
         }
         missing
     }

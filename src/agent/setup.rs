@@ -56,6 +56,9 @@ pub trait Supervisor {
         self.emit(Event::Note { text });
     }
 
+    /// What the caller has added to the task since this was last called.
+    fn take_steering(&self) -> Option<String>;
+
     /// Adds to the turn's usage.
     fn spent(&self, usage: Usage);
 

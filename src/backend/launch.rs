@@ -3,6 +3,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use tempfile::TempPath;
+
 use super::{Backend, Enforcement, Survey, Vendors, survey};
 use crate::config::{Config, Env, McpServer};
 use crate::domain::{Failure, Permission, Reason, ToolKind, ToolLimits};
@@ -31,6 +33,13 @@ pub struct Launch {
     pub stderr: Tail,
     /// `None` when its commands do not run in our sandbox.
     pub confinement: Option<Confinement>,
+}
+
+/// A backend's own program, for a person.
+pub struct Interactive {
+    pub program: Program,
+    /// Those that its arguments name. They go when this is dropped.
+    pub(super) _files: Vec<TempPath>,
 }
 
 #[derive(Clone)]
@@ -62,6 +71,30 @@ impl Confinement {
 }
 
 impl Launch {
+    /// For a program that is started for no turn.
+    pub fn plain(backend: &Backend, config: &Config, folder: &Path) -> Self {
+        Self {
+            variables: process::inherited(&config.env),
+            backend: backend.clone(),
+            config: config.clone(),
+            cwd: folder.to_owned(),
+            origin: folder.to_owned(),
+            level: Permission::ReadOnly,
+            tools: ToolLimits::default(),
+            model: None,
+            effort: None,
+            mcp_servers: BTreeMap::new(),
+            stderr: Tail::default(),
+            confinement: None,
+        }
+    }
+
+    /// The program as a person starts it, with `resuming` as its arguments and the session's model.
+    pub(super) fn interactive(&self, mut program: Program, resuming: &[&str]) -> Interactive {
+        program.args(resuming).option("--model", self.model.as_ref());
+        Interactive { program, _files: Vec::new() }
+    }
+
     /// Equal for two launches only if a process started for one may serve the other.
     pub fn key(&self, survey: &Survey) -> u64 {
         let mut hasher = DefaultHasher::new();

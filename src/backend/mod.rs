@@ -31,14 +31,14 @@ use std::time::Duration;
 
 pub use account::{Account, Standing};
 use async_trait::async_trait;
-pub use launch::{Confinement, Launch};
+pub use launch::{Confinement, Interactive, Launch};
 pub use probe::{Login, Probe};
 pub use registry::{Backend, ModelSource};
 use serde_json::Value;
 pub use survey::{Standby, Survey};
 
 use crate::config::Config;
-use crate::domain::{Action, Event, Failure, QuotaWindow, Usage};
+use crate::domain::{Action, Event, Failure, Image, QuotaWindow, Usage};
 use crate::policy::{Denial, Provided, Rules};
 use crate::process::Program;
 use crate::sandbox::{Protection, Seam};
@@ -138,9 +138,24 @@ pub trait Driver: Sync {
         false
     }
 
+    /// Whether it takes [`Turn::steering`] between the steps of a prompt.
+    fn takes_steering(&self) -> bool {
+        false
+    }
+
     /// Whether its shell is its only tool for reading files.
     fn reads_through_shell(&self) -> bool {
         false
+    }
+
+    /// How a person opens the conversation `id`, if they can. `folder` is [`Opening::folder`].
+    fn interactive(
+        &self,
+        _launch: &Launch,
+        _id: &str,
+        _folder: &Path,
+    ) -> Result<Option<Interactive>, Failure> {
+        Ok(None)
     }
 
     /// Starts the program without making a model request. `resume` is an id of the backend's own.
@@ -153,7 +168,7 @@ pub trait Conversation {
     /// Called once, when there is a task.
     async fn open(&mut self, opening: &Opening<'_>, turn: &dyn Turn) -> Result<Memory, Failure>;
 
-    async fn prompt(&mut self, text: &str, turn: &dyn Turn) -> Result<Answer, Failure>;
+    async fn prompt(&mut self, text: &str, images: &[Image], turn: &dyn Turn) -> Result<Answer, Failure>;
 
     fn is_running(&mut self) -> bool;
 
@@ -174,6 +189,15 @@ pub trait Turn {
 
     /// The model has answered, and is being made to go on, as by a `Stop` hook. A later answer is added to this one.
     fn keep_answer(&self);
+
+    /// What the caller has added to the task, and the backend has not been given yet.
+    fn steering(&self) -> Option<Addition>;
+
+    /// Returns once there is [`Self::steering`].
+    async fn until_steered(&self);
+
+    /// The model is sure to get this.
+    fn note_steered(&self, addition: &Addition);
 
     /// Adds to the turn's usage.
     fn spent(&self, usage: Usage);
@@ -206,6 +230,13 @@ pub trait Turn {
 
     /// Puts a question to the caller. `None` when no answer came in time.
     async fn ask(&self, question: &str) -> Option<String>;
+}
+
+/// Messages that the caller has sent during a turn.
+pub struct Addition {
+    /// For the model.
+    pub text: String,
+    pub count: usize,
 }
 
 /// What a backend is, whatever the launch.
@@ -293,4 +324,9 @@ pub enum Answer {
     Structured(Value),
     /// A limit on steps or tokens cut it short. The text says which.
     Limited(String),
+}
+
+fn takes_no_images(launch: &Launch) -> Failure {
+    let cause = format!("{} takes no image with a prompt.", launch.backend.name);
+    Failure::invalid(cause, "Name the file in the prompt, or use another `backend`.")
 }

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::agent::{Address, Agent, Ending, Setup, Supervisor};
 use crate::config::Config;
-use crate::domain::{Action, Event, Failure, Reason, Timestamp, ToolKind, Usage, random_name};
+use crate::domain::{Action, Event, Failure, Image, Reason, Timestamp, ToolKind, Usage, random_name};
 use crate::policy::{Rules, listed};
 use crate::sandbox::{Protection, Seam};
 
@@ -51,6 +51,10 @@ impl Driver for Openai {
 
     fn ready(&self, backend: &Backend, config: &Config) -> Result<Option<PathBuf>, Failure> {
         address(backend, config).map(|_| None)
+    }
+
+    fn takes_steering(&self) -> bool {
+        true
     }
 
     fn meters_each_request(&self, _: &Backend) -> bool {
@@ -149,9 +153,9 @@ impl Conversation for Started {
         Ok(memory)
     }
 
-    async fn prompt(&mut self, text: &str, turn: &dyn Turn) -> Result<Answer, Failure> {
+    async fn prompt(&mut self, text: &str, images: &[Image], turn: &dyn Turn) -> Result<Answer, Failure> {
         let agent = self.agent.as_mut().expect("a conversation is opened before its first prompt");
-        Ok(match agent.prompt(text, &TurnAsSupervisor(turn)).await? {
+        Ok(match agent.prompt(text, images, &TurnAsSupervisor(turn)).await? {
             Ending::Complete => Answer::Complete,
             Ending::Limited(why) => Answer::Limited(why),
         })
@@ -174,6 +178,10 @@ struct TurnAsSupervisor<'a>(&'a dyn Turn);
 impl Supervisor for TurnAsSupervisor<'_> {
     fn emit(&self, event: Event) {
         self.0.emit(event);
+    }
+
+    fn take_steering(&self) -> Option<String> {
+        self.0.steering().inspect(|addition| self.0.note_steered(addition)).map(|addition| addition.text)
     }
 
     fn spent(&self, usage: Usage) {

@@ -1,6 +1,5 @@
 //! Asking a backend for its version and its login, without a model request.
 
-use std::collections::BTreeMap;
 use std::io::{Read, Seek};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -10,8 +9,8 @@ use tokio::time::timeout;
 use super::{Account, Backend, Launch, diagnose};
 use crate::config::Config;
 use crate::domain::text::{one_line, tail};
-use crate::domain::{Billing, Failure, Permission, Reason};
-use crate::process::{self, Exit, Program, Tail};
+use crate::domain::{Billing, Failure, Reason};
+use crate::process::{self, Exit, Program};
 
 const MAX_OUTPUT_BYTES: u64 = 64 << 10;
 
@@ -48,20 +47,7 @@ impl Backend {
         let Some(program) = self.ready(config)? else {
             return Ok(Probe { program: None, version: Ok(None), login: Login::Unseen(None) });
         };
-        let launch = Launch {
-            variables: process::inherited(&config.env),
-            backend: self.clone(),
-            config: config.clone(),
-            cwd: folder.to_owned(),
-            origin: folder.to_owned(),
-            level: Permission::ReadOnly,
-            tools: Default::default(),
-            model: None,
-            effort: None,
-            mcp_servers: BTreeMap::new(),
-            stderr: Tail::default(),
-            confinement: None,
-        };
+        let launch = Launch::plain(self, config, folder);
         // After arguments of the user's own, ours could be taken for a prompt.
         if self.settings.args.is_some() {
             return Ok(Probe { program: Some(program), version: Ok(None), login: Login::Unseen(None) });

@@ -103,13 +103,14 @@ pub mod testing {
             .collect()
     }
 
-    /// Without signs of life, pieces of text, names and usage, which one test of each reader covers.
+    /// Without signs of life, pieces of text, names, output and usage, which one test of each reader covers.
     pub fn outline(mut updates: Vec<Update>) -> Vec<Update> {
         updates.retain(|update| {
             !matches!(
                 update,
-                Update::Event(Event::Thinking | Event::Text { .. } | Event::Opened { .. })
-                    | Update::Spent(_)
+                Update::Event(
+                    Event::Thinking | Event::Text { .. } | Event::Opened { .. } | Event::Printed { .. }
+                ) | Update::Spent(_)
                     | Update::CostSoFar(_)
                     | Update::Quota(_)
             )

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures::future::OptionFuture;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -42,6 +43,11 @@ pub trait Listener {
     /// How long the program may send nothing before [`Self::on_silence`] is called.
     fn longest_silence(&self) -> Option<Duration> {
         None
+    }
+
+    /// Once this returns, [`Rpc::listen_once`] does too, though nothing has come.
+    async fn until_needed(&self) {
+        std::future::pending().await
     }
 
     /// An error ends the wait. Otherwise this is called again after each further silence.
@@ -105,9 +111,12 @@ impl Rpc {
         &mut self,
         listener: &mut dyn Listener,
     ) -> Result<Option<Result<Value, Value>>, Failure> {
-        let incoming = match listener.longest_silence() {
-            Some(limit) => tokio::time::timeout(limit, self.next()).await.ok(),
-            None => Some(self.next().await),
+        let silence = OptionFuture::from(listener.longest_silence().map(tokio::time::sleep));
+        let incoming = tokio::select! {
+            biased;
+            () = listener.until_needed() => return Ok(None),
+            incoming = self.next() => Some(incoming),
+            Some(()) = silence => None,
         };
         match incoming.transpose()? {
             Some(Incoming::Response(response)) => return Ok(Some(response)),

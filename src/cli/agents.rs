@@ -16,7 +16,7 @@ pub struct Agents {
 }
 
 impl Agents {
-    pub async fn run(self, Terminal { sessions, output }: &Terminal) -> Exit {
+    pub async fn run(self, Terminal { sessions, output, .. }: &Terminal) -> Exit {
         let overview =
             crate::workflow::overview(sessions, self.cwd.as_deref(), sessions.env().cwd(), self.query)
                 .await?;

@@ -34,7 +34,7 @@ pub struct Allow {
 }
 
 impl Allow {
-    pub fn run(self, Terminal { sessions, output }: &Terminal) -> Exit {
+    pub fn run(self, Terminal { sessions, output, .. }: &Terminal) -> Exit {
         let config = sessions.config()?;
         let scope = if self.project { Scope::Project(this_project(&config)?) } else { Scope::Everywhere };
         let mut file = AllowRules::read(&config)?;

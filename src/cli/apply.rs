@@ -10,20 +10,20 @@ use crate::process;
 /// Exits with 3 if conflicts kept them out.
 #[derive(Args)]
 pub struct Apply {
-    /// The session
+    /// The session: its id, the start of that, or `last`
     id: SessionId,
     /// Only these files or folders, from the session's workspace
     paths: Vec<String>,
 }
 
 impl Apply {
-    pub async fn run(self, Terminal { sessions, output }: &Terminal) -> Exit {
+    pub async fn run(self, Terminal { sessions, output, .. }: &Terminal) -> Exit {
         process::defer_termination();
-        let report = sessions.apply(&self.id, self.paths).await?;
+        let report = sessions.apply(&sessions.find(&self.id)?, self.paths).await?;
         output.json_or(&report, || {
             report.applied.iter().for_each(|path| output.line(Tone::Plain, &format!("applied {path}")));
             report.conflicts.iter().for_each(|path| output.line(Tone::Bad, &format!("conflict {path}")));
-            report.notes.iter().for_each(|note| output.aside(Tone::Plain, note));
+            report.notes.iter().for_each(|note| output.message(Tone::Plain, note));
         });
         Ok(if report.conflicts.is_empty() { 0 } else { 3 })
     }

@@ -67,7 +67,7 @@ impl Finding {
 }
 
 impl Doctor {
-    pub async fn run(self, Terminal { sessions, output }: &Terminal) -> Exit {
+    pub async fn run(self, Terminal { sessions, output, .. }: &Terminal) -> Exit {
         let scratch = tempfile::tempdir().map_err(|error| {
             Failure::failed(format!("Cannot make a temporary folder: {error}."))
                 .and("Set TMPDIR to a writable one.")

@@ -12,13 +12,26 @@ use crate::domain::{Audience, Question, Reply, TurnId};
 use crate::process;
 use crate::session::{Observer, Subject, Until, Waited};
 
-/// Shows the turn's steps until it ends.
-pub async fn follow(terminal: &Terminal, turn: &TurnId) {
-    let Terminal { sessions, output } = terminal;
+/// Shows the steps of `subject` until it ends. The questions of the `others` are put too, as they may hold it up.
+pub async fn follow(terminal: &Terminal, subject: &Subject, others: &[Subject]) {
     let watcher = Watcher { terminal, shown: Mutex::default() };
-    let subjects = [Subject::Turn(turn.clone())];
-    let mut keyboard = Keyboard::default();
-    while let Waited::Asks(turn, question) = sessions.wait(&subjects, Until::All, None, &watcher).await {
+    let Terminal { sessions, output, .. } = terminal;
+    let next_question = async || {
+        let of_others = async {
+            match sessions.wait(others, Until::All, None, &OnlyQuestions(&watcher)).await {
+                asks @ Waited::Asks(..) => asks,
+                _ => std::future::pending().await,
+            }
+        };
+        tokio::select! {
+            biased;
+            waited = sessions.wait(std::slice::from_ref(subject), Until::All, None, &watcher) => waited,
+            asks = of_others => asks,
+        }
+    };
+    let mut keyboard = terminal.keyboard.lock().await;
+    while let Waited::Asks(turn, question) = next_question().await {
+        let subjects = [Subject::Turn(turn.clone())];
         // The question may lapse, or someone else answer it, while the person is thinking.
         let past = Past { question: &question, settled: Notify::new() };
         let reply = tokio::select! {
@@ -30,7 +43,7 @@ pub async fn follow(terminal: &Terminal, turn: &TurnId) {
             None => output.aside(Tone::Warning, "That question is no longer open."),
             Some(reply) => {
                 if let Err(failure) = sessions.answer(&turn.session, &question.id, reply).await {
-                    output.aside(Tone::Warning, &failure.to_string());
+                    output.message(Tone::Warning, &failure.to_string());
                     sessions.answer(&turn.session, &question.id, Reply::Refuse).await.ok();
                 }
             }
@@ -45,14 +58,17 @@ async fn ask(output: &Output, keyboard: &mut Keyboard, question: &Question) -> R
     }
     let is_approval = question.audience != Audience::Anyone;
     keyboard.discard_typed();
-    output.aside(
-        Tone::Warning,
-        &format!("{}\n{}", question.text, if is_approval { "Allow? [y/N]" } else { "Your answer:" }),
-    );
+    let choices = match &question.scope {
+        _ if !is_approval => "Your answer:".to_owned(),
+        Some(scope) => format!("Allow? [y/N], or s to allow {scope} for the rest of the session"),
+        None => "Allow? [y/N]".to_owned(),
+    };
+    output.aside(Tone::Warning, &format!("{}\n{choices}", question.text));
     match keyboard.line().await.trim() {
         "" => Reply::Refuse,
         words if !is_approval => Reply::Say(words.to_owned()),
         word if word.eq_ignore_ascii_case("y") || word.eq_ignore_ascii_case("yes") => Reply::Allow,
+        word if word.eq_ignore_ascii_case("s") && question.scope.is_some() => Reply::AllowForSession,
         _ => Reply::Refuse,
     }
 }
@@ -60,7 +76,7 @@ async fn ask(output: &Output, keyboard: &mut Keyboard, question: &Question) -> R
 /// A read of the terminal cannot be cancelled. One that outlasts its question serves the next, or it would swallow
 /// that one's answer.
 #[derive(Default)]
-struct Keyboard {
+pub struct Keyboard {
     reading: Option<JoinHandle<String>>,
 }
 
@@ -110,6 +126,16 @@ impl Observer for Watcher<'_> {
 
     fn asked(&self, turn: &TurnId, _: &Question) -> bool {
         !std::io::stdin().is_terminal() && !self.terminal.sessions.owns(turn)
+    }
+}
+
+struct OnlyQuestions<'a>(&'a Watcher<'a>);
+
+impl Observer for OnlyQuestions<'_> {
+    fn step(&self, _: &TurnId, _: &str) {}
+
+    fn asked(&self, turn: &TurnId, question: &Question) -> bool {
+        self.0.asked(turn, question)
     }
 }
 

@@ -44,7 +44,7 @@ enum Effect {
 }
 
 impl Install {
-    pub fn run(self, Terminal { sessions, output }: &Terminal) -> Exit {
+    pub fn run(self, Terminal { sessions, output, .. }: &Terminal) -> Exit {
         let (host, env) = (self.host, sessions.env());
         let paths = host.files(self.scope(), env)?;
         if self.print {

@@ -5,26 +5,31 @@ mod allow;
 mod apply;
 mod diff;
 mod doctor;
+mod each;
 mod follow;
 mod install;
 mod logging;
 mod output;
 mod piped;
 mod result;
+mod resume;
 mod run;
 mod sessions;
+mod several;
 mod show;
 mod stop;
 mod undo;
 mod usage;
+mod wait;
 mod watch;
+mod wording;
 mod workflow;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::output::{Output, Tone};
 use crate::config::Env;
-use crate::domain::Failure;
+use crate::domain::{Failure, SessionId};
 use crate::process::{self, tree};
 use crate::session::{Front, Sessions};
 use crate::{mcp, worker, workspace};
@@ -47,7 +52,7 @@ const EXAMPLES: &str = "Examples:
   understudy run code-reviewer \"Review my uncommitted changes\"
   understudy run implementer \"Add a --quiet flag\" --worktree --check \"cargo test\"
   understudy workflow ship --arg task=\"Add a --quiet flag\" --arg check=\"cargo test\"
-  understudy undo k3v9x2m7";
+  understudy undo last";
 
 #[derive(Subcommand)]
 enum Command {
@@ -58,7 +63,9 @@ enum Command {
     Agents(agents::Agents),
     Sessions(sessions::List),
     Show(show::Show),
+    Wait(wait::Wait),
     Watch(watch::Watch),
+    Resume(resume::Resume),
     Diff(diff::Diff),
     Stop(stop::Stop),
     Undo(undo::Undo),
@@ -84,6 +91,21 @@ enum Command {
 struct Terminal {
     sessions: Sessions,
     output: Output,
+    keyboard: tokio::sync::Mutex<follow::Keyboard>,
+}
+
+impl Terminal {
+    /// The sessions that these words mean, each once.
+    fn find_all(&self, words: &[SessionId]) -> Result<Vec<SessionId>, Failure> {
+        let mut ids = Vec::new();
+        for word in words {
+            let id = self.sessions.find(word)?;
+            if !ids.contains(&id) {
+                ids.push(id);
+            }
+        }
+        Ok(ids)
+    }
 }
 
 /// The exit code of a command that could do its job.
@@ -110,7 +132,8 @@ pub fn main() -> u8 {
     };
     let code = runtime.block_on(async {
         process::ignore_file_size_signal();
-        let terminal = Terminal { sessions: Sessions::new(env, Front::Terminal), output };
+        let terminal =
+            Terminal { sessions: Sessions::new(env, Front::Terminal), output, keyboard: Default::default() };
         if !matches!(command, Command::Serve | Command::Worker { .. }) {
             terminal
                 .sessions
@@ -148,6 +171,8 @@ impl Command {
             Self::Agents(command) => return command.run(terminal).await,
             Self::Sessions(command) => return command.run(terminal).await,
             Self::Show(command) => return command.run(terminal).await,
+            Self::Wait(command) => return command.run(terminal).await,
+            Self::Resume(command) => return command.run(terminal).await,
             Self::Watch(command) => return command.run(terminal).await,
             Self::Diff(command) => return command.run(terminal).await,
             Self::Stop(command) => return command.run(terminal).await,

@@ -3,8 +3,10 @@
 use std::io::{IsTerminal, Write};
 
 use serde::Serialize;
+use serde_json::{Value, json};
 use unicode_width::UnicodeWidthStr;
 
+use super::wording::for_person;
 use crate::config::Env;
 use crate::domain::text::{one_line, printable};
 use crate::session::{Front, Report, ReportJson, Status};
@@ -77,6 +79,17 @@ impl Output {
             .ok();
     }
 
+    /// One of our own messages, on stderr.
+    pub fn message(&self, tone: Tone, text: &str) {
+        self.aside(tone, &for_person(text));
+    }
+
+    /// The JSON for a command that takes several sessions.
+    pub fn one_or_several(&self, mut results: Vec<Value>) {
+        let result = if results.len() == 1 { results.remove(0) } else { json!({"sessions": results}) };
+        self.json_or(&result, || {});
+    }
+
     /// Bytes on stdout, as they are. A reader that has gone is no error.
     pub fn exact(&self, text: &str) {
         let mut stdout = std::io::stdout().lock();
@@ -117,7 +130,7 @@ impl Output {
     pub fn fail(&self, report: &Report) -> u8 {
         let report = ReportJson::new(report, Front::Terminal);
         self.json_or(&report, || {
-            self.aside(Tone::Bad, &format!("error: {}", report.result));
+            self.message(Tone::Bad, &format!("error: {}", report.result));
             if !report.available_agents.is_empty() {
                 self.aside(Tone::Plain, &format!("agents: {}", report.available_agents.join(", ")));
             }

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::Terminal;
 use super::output::{Output, Tone, cost, span};
-use crate::domain::{CheckReport, EndReason, Outcome, Reason, RunStep};
+use crate::domain::{Change, CheckReport, EndReason, Outcome, Reason, RunStep};
 use crate::session::{
     Answered, Delivered, EarlierTurn, Front, Report, ReportJson, Status, TurnView, refusals,
 };
@@ -32,7 +32,7 @@ pub fn present(output: &Output, report: &Report) -> u8 {
             None => output.line(Tone::Plain, &turn.answer),
         }
         show_details(output, &turn.view);
-        report.next_steps(Front::Terminal).iter().for_each(|step| output.aside(Tone::Quiet, step));
+        report.next_steps(Front::Terminal).iter().for_each(|step| output.message(Tone::Quiet, step));
     });
     match report.reason() {
         None => 0,
@@ -41,6 +41,11 @@ pub fn present(output: &Output, report: &Report) -> u8 {
         Some(EndReason::Error(Reason::Cancelled)) => 130,
         Some(EndReason::Error(_)) => 1,
     }
+}
+
+pub fn describe_change(change: &Change) -> String {
+    let lines = change.added.zip(change.removed).map(|(added, removed)| format!(" +{added} -{removed}"));
+    format!("{:8} {}{}", change.change.to_string(), change.path, lines.unwrap_or_default())
 }
 
 pub fn describe_check(check: &CheckReport) -> (Tone, String) {
@@ -118,29 +123,25 @@ fn show_details(output: &Output, view: &TurnView) {
     if let Some(path) = view.worktree() {
         output.aside(Tone::Plain, &format!("worktree: {}", path.display()));
     }
-    view.notes.iter().for_each(|note| output.aside(Tone::Plain, &format!("note: {note}")));
+    view.notes.iter().for_each(|note| output.message(Tone::Plain, &format!("note: {note}")));
 }
 
 fn show_outcome(output: &Output, outcome: &Outcome) {
     if let Some(failure) = outcome.ending.failure() {
-        output.aside(Tone::Bad, &failure.to_string());
+        output.message(Tone::Bad, &failure.to_string());
     }
     let failed = outcome.steps.iter().filter(|step| step.spoils_the_run());
     for step in failed.clone().take(SHOWN_FAILURES) {
         let session = step.session.as_ref().map(|id| format!(" [{id}]")).unwrap_or_default();
         let step = RunStep { is_reused: false, ..step.clone() };
-        output.aside(Tone::Bad, &format!("  {}{session}", step.line().unwrap_or_default()));
+        output.message(Tone::Bad, &format!("  {}{session}", step.line().unwrap_or_default()));
     }
     if let more @ 1.. = failed.skip(SHOWN_FAILURES).count() {
         output.aside(Tone::Bad, &format!("  and {more} more steps failed"));
     }
     let changes = outcome.changes.as_deref().unwrap_or_default();
     for change in changes.iter().take(SHOWN_CHANGES) {
-        let lines = change.added.zip(change.removed).map(|(added, removed)| format!(" +{added} -{removed}"));
-        output.aside(
-            Tone::Plain,
-            &format!("  {:8} {}{}", change.change.to_string(), change.path, lines.unwrap_or_default()),
-        );
+        output.aside(Tone::Plain, &format!("  {}", describe_change(change)));
     }
     if changes.len() > SHOWN_CHANGES {
         output.aside(Tone::Plain, &format!("  and {} more files", changes.len() - SHOWN_CHANGES));

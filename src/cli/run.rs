@@ -1,3 +1,4 @@
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
@@ -5,10 +6,10 @@ use serde_json::Value;
 
 use super::follow::follow;
 use super::output::Tone;
-use super::{Exit, Terminal, piped, result};
+use super::{Exit, Terminal, each, piped, result};
 use crate::catalog::Catalog;
 use crate::domain::text::decode;
-use crate::domain::{Failure, TurnId};
+use crate::domain::{Failure, SessionId, TurnId};
 use crate::session::{Front, Reach, Report, ReportJson, Subject, TaskRequest};
 
 /// Give a task to an agent: steps on stderr, the answer on stdout
@@ -22,6 +23,7 @@ use crate::session::{Front, Reach, Report, ReportJson, Subject, TaskRequest};
   understudy run explorer \"Where are retries configured?\"
   understudy run code-reviewer \"Review this branch\" --file git:main...HEAD --backend gemini
   understudy run --session k3v9x2m7 \"Now add a test\"
+  ls src/*.rs | understudy run --each \"Fix the typos in {}\"
   cargo test 2>&1 | understudy run bug-investigator \"Why does this fail?\""
 )]
 pub struct Run {
@@ -36,12 +38,25 @@ pub struct Run {
     /// A file with a JSON Schema that the answer must fit
     #[arg(long, value_name = "FILE")]
     output_schema: Option<PathBuf>,
+    /// Start a session under the name in --session, however much it looks like another's
+    #[arg(long, requires = "session_id")]
+    new: bool,
+    /// Do the task once for each line of stdin. {} in the prompt or in --file stands for the line
+    #[arg(long, conflicts_with = "session_id")]
+    each: bool,
+    /// With --each: the most at once
+    #[arg(short = 'P', long, value_name = "N", requires = "each")]
+    max_parallel: Option<NonZeroUsize>,
 }
 
 impl Run {
     pub async fn run(self, terminal: &Terminal) -> Exit {
-        let Terminal { sessions, output } = terminal;
+        let Terminal { sessions, output, .. } = terminal;
+        let (is_for_each, max_parallel) = (self.each, self.max_parallel.map(usize::from));
         let request = self.request(terminal).await?;
+        if is_for_each {
+            return each::run(terminal, request, max_parallel).await;
+        }
         let is_detached = request.detach == Some(true);
         let turn = match sessions.start(request, sessions.env().cwd()).await {
             Ok(turn) => turn,
@@ -67,9 +82,21 @@ impl Run {
         }
         request.output_schema = self.output_schema.as_deref().map(read_schema).transpose()?;
 
+        if let Some(word) = request.session_id.take() {
+            request.session_id = Some(if self.new { word } else { session_meant(terminal, word)? });
+        }
+
         let names_stdin = request.files.iter().any(|reference| reference == "-");
         request.files.retain(|reference| reference != "-");
-        if prompt == "-" {
+        if self.each {
+            if names_stdin || prompt == "-" {
+                return Err(Failure::invalid(
+                    "--each takes its lines from stdin, so `-` cannot.",
+                    "Use a file.",
+                ));
+            }
+            request.prompt = Some(prompt);
+        } else if prompt == "-" {
             request.prompt = Some(piped::read().await?);
         } else {
             request.prompt = Some(prompt);
@@ -86,22 +113,36 @@ impl Run {
     }
 }
 
+/// A word that names no session, and is no slip for one, is the name of a new one.
+fn session_meant(
+    Terminal { sessions, output, .. }: &Terminal,
+    word: SessionId,
+) -> Result<SessionId, Failure> {
+    Ok(sessions.find_unless_new(&word)?.unwrap_or_else(|| {
+        output.aside(
+            Tone::Warning,
+            &format!("There is no session '{word}' yet, so this starts a new conversation."),
+        );
+        word
+    }))
+}
+
 /// Follows a turn that has just been started and shows its result, or else leaves it running.
 pub async fn attend(terminal: &Terminal, turn: TurnId, is_detached: bool) -> Exit {
-    let Terminal { sessions, output } = terminal;
+    let Terminal { sessions, output, .. } = terminal;
     let subject = Subject::Turn(turn.clone());
     if is_detached {
         sessions.leave_workers();
         output.json_or(&ReportJson::new(&sessions.report(&subject).await, Front::Terminal), || {
             output.line(Tone::Plain, turn.session.as_str());
-            output.aside(Tone::Quiet, &format!("For the result: understudy show {} --wait", turn.session));
+            output.aside(Tone::Quiet, &format!("For the result: understudy wait {}", turn.session));
         });
         return Ok(0);
     }
     tokio::select! {
         biased;
         _ = tokio::signal::ctrl_c() => sessions.cancel(std::slice::from_ref(&subject), Reach::Exactly).await,
-        () = follow(terminal, &turn) => {}
+        () = follow(terminal, &subject, &[]) => {}
     }
     Ok(result::deliver(terminal, &sessions.report(&subject).await))
 }

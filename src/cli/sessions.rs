@@ -22,7 +22,7 @@ pub struct List {
 }
 
 impl List {
-    pub async fn run(self, Terminal { sessions, output }: &Terminal) -> Exit {
+    pub async fn run(self, Terminal { sessions, output, .. }: &Terminal) -> Exit {
         let (config, here) = (sessions.config()?, sessions.env().cwd());
         let workspace = (!self.all)
             .then(|| workspace_for(Some(self.cwd.as_deref().unwrap_or(here)), here, &config))

@@ -3,6 +3,7 @@ use clap::Args;
 use super::follow::follow;
 use super::output::Tone;
 use super::result::{deliver, present};
+use super::wording::for_person;
 use super::{Exit, Terminal, diff};
 use crate::domain::text::choice;
 use crate::domain::{Event, SessionId, TurnId};
@@ -12,7 +13,7 @@ use crate::store::Logged;
 /// Show a session's result, or its events, prompt or stderr
 #[derive(Args)]
 pub struct Show {
-    /// The session
+    /// The session: its id, the start of that, or `last`
     id: SessionId,
     /// answer, diff, events, prompt or stderr
     #[arg(long, value_parser = |word: &str| choice::<View>("the view", word))]
@@ -27,11 +28,12 @@ pub struct Show {
 
 impl Show {
     pub async fn run(self, terminal: &Terminal) -> Exit {
-        let Terminal { sessions, output } = terminal;
-        let latest = sessions.latest(&self.id).await?;
+        let Terminal { sessions, output, .. } = terminal;
+        let id = sessions.find(&self.id)?;
+        let latest = sessions.latest(&id).await?;
         let turn = TurnId { number: self.turn.unwrap_or(latest.number), ..latest };
         if self.wait {
-            follow(terminal, &turn).await;
+            follow(terminal, &Subject::Turn(turn.clone()), &[]).await;
         }
         let Some(view) = self.view else {
             let mut report = sessions.report(&Subject::Turn(turn)).await;
@@ -45,14 +47,14 @@ impl Show {
             return Ok(0);
         };
         if view == View::Diff {
-            return diff::show(terminal, &self.id, self.turn).await;
+            return diff::show(terminal, &id, self.turn).await;
         }
         if view == View::Events && !output.is_json {
-            let events = sessions.events(&self.id, self.turn).await?;
+            let events = sessions.events(&id, self.turn).await?;
             events.iter().filter_map(describe).for_each(|(tone, text)| output.line(tone, &text));
             return Ok(0);
         }
-        let page = sessions.inspect(&self.id, view, self.turn).await?;
+        let page = sessions.inspect(&id, view, self.turn).await?;
         output.json_or(&page, || output.line(Tone::Plain, &page.result));
         Ok(0)
     }
@@ -62,7 +64,10 @@ impl Show {
 pub fn describe(logged: &Logged) -> Option<(Tone, String)> {
     let (tone, text) = match &logged.event {
         Event::Said { text } => (Tone::Plain, text.clone()),
-        Event::Note { text } | Event::Warned { text } => (Tone::Warning, format!("note: {text}")),
+        Event::Note { text } | Event::Warned { text } => {
+            (Tone::Warning, format!("note: {}", for_person(text)))
+        }
+        Event::Printed { text, .. } => (Tone::Quiet, format!("  {}", text.replace('\n', "\n           "))),
         Event::Finished { ok: false, .. } => (Tone::Quiet, "(failed)".to_owned()),
         event @ Event::Phase { .. } => (Tone::Strong, event.step()?),
         event @ Event::Step(step) if !step.has_failed() => (Tone::Plain, event.step()?),

@@ -8,7 +8,7 @@ use crate::domain::SessionId;
 /// Stop sessions' turns and processes; their changes stay
 #[derive(Args)]
 pub struct Stop {
-    /// The sessions
+    /// The sessions: each an id, the start of one, or `last`
     #[arg(required = true)]
     ids: Vec<SessionId>,
     /// Also drop the worktree, saving its changes as a patch
@@ -17,9 +17,9 @@ pub struct Stop {
 }
 
 impl Stop {
-    pub async fn run(self, Terminal { sessions, output }: &Terminal) -> Exit {
-        self.ids.iter().try_for_each(|id| sessions.exists(id))?;
-        let stopping = futures::future::join_all(self.ids.iter().map(|id| sessions.stop(id, self.discard)));
+    pub async fn run(self, terminal: &Terminal) -> Exit {
+        let (Terminal { sessions, output, .. }, ids) = (terminal, terminal.find_all(&self.ids)?);
+        let stopping = futures::future::join_all(ids.iter().map(|id| sessions.stop(id, self.discard)));
         let stopped = stopping.await.into_iter().collect::<Result<Vec<_>, _>>()?;
         output.json_or(&json!({"sessions": stopped}), || {
             for session in &stopped {
@@ -33,7 +33,7 @@ impl Stop {
                     Tone::Plain,
                     &format!("{} is stopped ({state}){}", session.session_id, patch.unwrap_or_default()),
                 );
-                session.discarded.notes.iter().for_each(|note| output.aside(Tone::Plain, note));
+                session.discarded.notes.iter().for_each(|note| output.message(Tone::Plain, note));
             }
         });
         Ok(0)

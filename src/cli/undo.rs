@@ -1,24 +1,30 @@
+use std::collections::HashSet;
+
 use clap::Args;
+use serde_json::json;
 
-use super::output::Tone;
+use super::output::{Output, Tone};
 use super::{Exit, Terminal};
-use crate::domain::SessionId;
+use crate::domain::{Failure, Remedy, SessionId};
 use crate::process;
-use crate::workspace::{Redo, UndoRequest};
+use crate::session::SHORTEST_SURE_PREFIX;
+use crate::workspace::{Redo, UndoReport, UndoRequest};
 
-/// Restore the files that a session changed
+/// Restore the files that sessions changed, the latest session first
 ///
 /// Exits with 3 if a file was left alone because it has changed since.
 #[derive(Args)]
 #[command(after_help = "Examples:
-  understudy undo k3v9x2m7 --dry-run
+  understudy undo last --dry-run
+  understudy undo k3v9 p8d2
   understudy undo k3v9x2m7 --turn 2 src/parse.rs
   understudy undo k3v9x2m7 --redo")]
 pub struct Undo {
-    /// The session
+    /// The session: its id, the start of that, or `last`
     id: SessionId,
-    /// Only these files or folders, from the session's workspace
-    paths: Vec<String>,
+    /// More sessions, or else the only files or folders to restore, from the session's workspace
+    #[arg(value_name = "IDS_OR_PATHS")]
+    more: Vec<String>,
     /// Only this turn
     #[arg(short, long)]
     turn: Option<u32>,
@@ -29,34 +35,99 @@ pub struct Undo {
     #[arg(short = 'n', long)]
     dry_run: bool,
     /// Bring back what the last undo or apply overwrote
-    #[arg(long, conflicts_with_all = ["paths", "turn", "dry_run"])]
+    #[arg(long, conflicts_with_all = ["turn", "dry_run"])]
     redo: bool,
 }
 
 impl Undo {
-    pub async fn run(self, Terminal { sessions, output }: &Terminal) -> Exit {
-        let Self { id, paths, turn, force, dry_run, redo } = self;
-        let request = UndoRequest { turn, paths, force, dry_run };
-        let manner = if force { Redo::ByForce } else { Redo::Carefully };
+    pub async fn run(self, terminal: &Terminal) -> Exit {
+        let Terminal { sessions, output, .. } = terminal;
+        let (ids, paths) = self.sessions_and_paths(terminal).await?;
+        if self.redo && !paths.is_empty() {
+            return Err(Failure::invalid(
+                format!("There is no session '{}', and --redo takes no paths.", paths[0]),
+                Remedy::LeaveOut,
+            ));
+        }
+        if ids.len() > 1 && (self.turn.is_some() || !paths.is_empty()) {
+            return Err(Failure::invalid(
+                "--turn and paths are for one session.",
+                "Undo them one at a time.",
+            ));
+        }
+        // A later session's changes may lie on top of an earlier one's.
+        let mut ids = sessions.latest_first(ids)?;
+        if self.redo {
+            ids.reverse();
+        }
         process::defer_termination();
-        let report =
-            if redo { sessions.redo(&id, manner).await? } else { sessions.undo(&id, request).await? };
-        output.json_or(&report, || {
-            let by_command: std::collections::HashSet<_> = report.by_command.iter().collect();
-            for path in &report.restored {
-                let how = if by_command.contains(path) { " (changed by a command)" } else { "" };
-                output.line(
-                    Tone::Plain,
-                    &format!("{} {path}{how}", if dry_run { "would restore" } else { "restored" }),
-                );
+        let (mut results, mut code) = (Vec::new(), 0);
+        for id in &ids {
+            let request = UndoRequest {
+                turn: self.turn,
+                paths: paths.clone(),
+                force: self.force,
+                dry_run: self.dry_run,
+            };
+            let manner = if self.force { Redo::ByForce } else { Redo::Carefully };
+            let report =
+                if self.redo { sessions.redo(id, manner).await } else { sessions.undo(id, request).await };
+            if !output.is_json && (ids.len() > 1 || *id != self.id) {
+                output.aside(Tone::Strong, &format!("==> {id} <=="));
             }
-            report.conflicts.iter().for_each(|path| output.line(Tone::Bad, &format!("conflict {path}")));
-            report
-                .unattributed
-                .iter()
-                .for_each(|path| output.line(Tone::Warning, &format!("unattributed {path}")));
-            report.notes.iter().for_each(|note| output.aside(Tone::Plain, note));
-        });
-        Ok(if report.conflicts.is_empty() { 0 } else { 3 })
+            let mut result = match report {
+                Err(failure) if ids.len() == 1 => return Err(failure),
+                Err(failure) => {
+                    code = 1;
+                    output.message(Tone::Bad, &format!("error: {failure}"));
+                    json!({"error": failure.to_string()})
+                }
+                Ok(report) => {
+                    code = if code == 0 && !report.conflicts.is_empty() { 3 } else { code };
+                    if !output.is_json {
+                        self.show(output, &report);
+                    }
+                    json!(report)
+                }
+            };
+            if ids.len() > 1 {
+                result["session_id"] = id.as_str().into();
+            }
+            results.push(result);
+        }
+        output.one_or_several(results);
+        Ok(code)
+    }
+
+    /// A word that could be either is a path.
+    async fn sessions_and_paths(
+        &self,
+        Terminal { sessions, .. }: &Terminal,
+    ) -> Result<(Vec<SessionId>, Vec<String>), Failure> {
+        let first = sessions.find(&self.id)?;
+        let (mut ids, mut paths) = (vec![first.clone()], Vec::new());
+        for word in &self.more {
+            let is_sure = |id: &SessionId| id.as_str() == word || word.len() >= SHORTEST_SURE_PREFIX;
+            match word.parse().and_then(|word| sessions.find(&word)).ok().filter(is_sure) {
+                Some(id) if !sessions.knows_path(&first, word).await? => ids.push(id),
+                _ => paths.push(word.clone()),
+            }
+        }
+        Ok((ids, paths))
+    }
+
+    fn show(&self, output: &Output, report: &UndoReport) {
+        let by_command: HashSet<_> = report.by_command.iter().collect();
+        let verb = if self.dry_run { "would restore" } else { "restored" };
+        for path in &report.restored {
+            let how = if by_command.contains(path) { " (changed by a command)" } else { "" };
+            output.line(Tone::Plain, &format!("{verb} {path}{how}"));
+        }
+        report.conflicts.iter().for_each(|path| output.line(Tone::Bad, &format!("conflict {path}")));
+        report
+            .unattributed
+            .iter()
+            .for_each(|path| output.line(Tone::Warning, &format!("unattributed {path}")));
+        report.notes.iter().for_each(|note| output.message(Tone::Plain, note));
     }
 }

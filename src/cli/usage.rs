@@ -2,7 +2,9 @@ use clap::Args;
 
 use super::output::{Tone, cost};
 use super::{Exit, Terminal};
+use crate::config::Config;
 use crate::config::Dollars;
+use crate::domain::Failure;
 use crate::spending::{self, Summary, Total};
 
 /// Show the tokens and the cost by day, backend, agent and folder
@@ -14,7 +16,7 @@ pub struct Usage {
 }
 
 impl Usage {
-    pub fn run(self, Terminal { sessions, output }: &Terminal) -> Exit {
+    pub fn run(self, Terminal { sessions, output, .. }: &Terminal) -> Exit {
         let config = sessions.config()?;
         let summary = Summary::since(spending::first_day(&self.since)?, &config)?;
         output.json_or(&summary, || {
@@ -49,6 +51,18 @@ impl Usage {
         });
         Ok(0)
     }
+}
+
+/// In a few words.
+pub fn today(config: &Config) -> Result<String, Failure> {
+    let total = Summary::since(spending::first_day("today")?, config)?.total;
+    let tokens = match total.input_tokens + total.output_tokens {
+        count @ ..10_000 => count.to_string(),
+        count @ ..10_000_000 => format!("{}k", count / 1000),
+        count => format!("{}M", count / 1_000_000),
+    };
+    let cost = total.cost_usd.map(|_| format!(", {}", cost_of(&total))).unwrap_or_default();
+    Ok(format!("today: {tokens} tokens{cost}"))
 }
 
 fn cost_of(total: &Total) -> String {

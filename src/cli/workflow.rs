@@ -54,12 +54,17 @@ pub struct Workflow {
 
 impl Workflow {
     pub async fn run(self, terminal: &Terminal) -> Exit {
-        let Terminal { sessions, output } = terminal;
+        let Terminal { sessions, output, .. } = terminal;
         if self.name.is_none() && self.session_id.is_none() {
             return self.list(terminal);
         }
         let is_path = |name: &String| {
             name.contains(std::path::is_separator) || name.ends_with(".js") || name.ends_with(".md")
+        };
+        // A run that is given its workflow may be a new one, under a name of the person's.
+        let session_id = match self.session_id {
+            Some(word) if self.name.is_none() || word.as_str() == "last" => Some(sessions.find(&word)?),
+            named => named,
         };
         let request = RunRequest {
             file: self.name.clone().filter(is_path).map(|path| sessions.env().absolute(path)),
@@ -74,7 +79,7 @@ impl Workflow {
             backend: self.backend,
             budget: Budget::new(self.budget_usd, self.budget_tokens)?,
             max_agents: self.max_agents,
-            session_id: self.session_id,
+            session_id,
             dry_run: self.dry_run.then_some(true),
             detach: Some(self.detach),
         };
@@ -86,7 +91,7 @@ impl Workflow {
         }
     }
 
-    fn list(&self, Terminal { sessions, output }: &Terminal) -> Exit {
+    fn list(&self, Terminal { sessions, output, .. }: &Terminal) -> Exit {
         if !self.pairs.is_empty() || self.args.is_some() {
             return Err(Failure::invalid("No workflow is named.", "`understudy workflow` alone lists them."));
         }

@@ -78,6 +78,11 @@ pub enum Event {
         id: String,
         action: Action,
     },
+    /// The end of what the command with this id has printed.
+    Printed {
+        id: String,
+        text: String,
+    },
     Finished {
         id: String,
         ok: bool,
@@ -100,6 +105,10 @@ pub enum Event {
     },
     /// The turn's first command is about to run. The text says what limits it.
     Protection {
+        text: String,
+    },
+    /// The agent has been given a message that the caller sent during the turn.
+    Steered {
         text: String,
     },
     Retry {
@@ -153,7 +162,9 @@ impl Event {
             Self::Step(step) => step.line()?,
             Self::Warned { text } | Self::Progress { text } => text.clone(),
             Self::Asked { question } => format!("asks: {question}"),
+            Self::Steered { text } => format!("is told: {text}"),
             Self::Attempt { .. }
+            | Self::Printed { .. }
             | Self::Opened { .. }
             | Self::Unblocked { .. }
             | Self::RuleWanted { .. }

@@ -5,6 +5,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Failure, text::one_line};
 
+const ALPHABET: &[u8] = b"abcdefghjkmnpqrstuvwxyz23456789";
+const RANDOM_CHARS: usize = 8;
+
 /// A session's name. It is also a folder's name, so only plain characters get in.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
@@ -14,7 +17,12 @@ impl SessionId {
     pub const MAX_CHARS: usize = 100;
 
     pub fn random() -> Self {
-        Self(random_name(8))
+        Self(random_name(RANDOM_CHARS))
+    }
+
+    /// Whether [`Self::random`] could have made it.
+    pub fn looks_random(&self) -> bool {
+        self.0.len() == RANDOM_CHARS && self.0.bytes().all(|byte| ALPHABET.contains(&byte))
     }
 
     pub fn as_str(&self) -> &str {
@@ -61,7 +69,6 @@ pub struct TurnId {
 
 /// Lower-case letters and digits, without those that are easy to misread.
 pub fn random_name(length: usize) -> String {
-    const ALPHABET: &[u8] = b"abcdefghjkmnpqrstuvwxyz23456789";
     (0..length).map(|_| char::from(ALPHABET[fastrand::usize(..ALPHABET.len())])).collect()
 }
 

@@ -53,25 +53,38 @@ impl Entry {
     /// The fields to set in the entry `old`. Those under `env` are added to the user's own.
     pub(super) fn fields(&self, old: &Value) -> Value {
         let mut fields = json!({});
-        if matches!(self.host, Host::Cursor | Host::ClaudeCode | Host::Vscode) {
-            fields["type"] = "stdio".into();
+        match self.host {
+            Host::Cursor | Host::ClaudeCode | Host::Vscode => fields["type"] = "stdio".into(),
+            Host::Opencode | Host::Copilot => fields["type"] = "local".into(),
+            Host::ClaudeDesktop | Host::Codex | Host::Gemini | Host::Windsurf => {}
         }
-        (fields["command"], fields["args"]) = (json!(self.program), json!(["serve"]));
+        if self.host == Host::Opencode {
+            fields["command"] = json!([self.program, "serve"]);
+        } else {
+            (fields["command"], fields["args"]) = (json!(self.program), json!(["serve"]));
+        }
+        if self.host == Host::Copilot && old["tools"].is_null() {
+            fields["tools"] = json!(["*"]);
+        }
+        let variables = self.host.variables_key();
 
         let places =
             PLACES.iter().filter_map(|name| Some((*name, self.env.path(name)?.display().to_string())));
         let mut env: BTreeMap<&str, String> = places.collect();
+        // These two hide whatever looks like a key, unless the entry refers to it.
         if self.host == Host::Gemini {
-            // It hides whatever looks like a key, unless the entry refers to it.
             env.extend(self.keys().map(|name| (name, format!("${{{name}:-}}"))));
         }
-        env.retain(|name, _| old["env"][name].is_null());
+        if self.host == Host::Copilot {
+            env.extend(self.keys().map(|name| (name, format!("${{{name}}}"))));
+        }
+        env.retain(|name, _| old[variables][name].is_null());
         if let Some((limit, wait_ms)) = self.timing(old) {
             fields[limit.0] = limit.1;
             env.insert(WAIT, wait_ms.to_string());
         }
         if !env.is_empty() {
-            fields["env"] = json!(env);
+            fields[variables] = json!(env);
         }
         if self.host == Host::Codex {
             // It gives a server only a handful of variables, and those that are listed.
@@ -113,12 +126,13 @@ pub struct Registered {
 
 impl Registered {
     pub fn command(&self) -> PathBuf {
-        self.fields["command"].as_str().unwrap_or_default().into()
+        let command = &self.fields["command"];
+        command.as_str().or(command[0].as_str()).unwrap_or_default().into()
     }
 
     /// The variables that it sets, less those that the host fills in.
     pub fn variables(&self) -> impl Iterator<Item = (&String, &str)> {
-        let all = self.fields["env"].as_object().into_iter().flatten();
+        let all = self.fields[self.host.variables_key()].as_object().into_iter().flatten();
         all.filter_map(|(name, value)| Some((name, value.as_str().filter(|value| !value.contains('$'))?)))
     }
 
@@ -132,7 +146,12 @@ impl Registered {
     }
 
     fn wait_ms(&self) -> Option<u64> {
-        self.fields["env"][WAIT].as_str()?.trim().parse().ok().filter(|wait| *wait <= MAX_TIMEOUT_MS)
+        self.fields[self.host.variables_key()][WAIT]
+            .as_str()?
+            .trim()
+            .parse()
+            .ok()
+            .filter(|wait| *wait <= MAX_TIMEOUT_MS)
     }
 
     fn limit_ms(&self) -> Option<u64> {
@@ -145,7 +164,7 @@ impl Registered {
 fn limit_key(host: Host) -> Option<(&'static str, u64)> {
     match host {
         Host::Codex => Some(("tool_timeout_sec", 1000)),
-        Host::Gemini | Host::ClaudeCode => Some(("timeout", 1)),
+        Host::Gemini | Host::ClaudeCode | Host::Opencode | Host::Copilot => Some(("timeout", 1)),
         Host::Cursor | Host::ClaudeDesktop | Host::Vscode | Host::Windsurf => None,
     }
 }

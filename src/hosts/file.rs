@@ -45,7 +45,7 @@ impl HostFile {
             (&file.content, "its top level".to_owned()),
             (&file.content[servers], servers.to_owned()),
             (file.ours(), format!("{servers}.{NAME}")),
-            (&file.ours()["env"], format!("{servers}.{NAME}.env")),
+            (&file.ours()[host.variables_key()], format!("{servers}.{NAME}.{}", host.variables_key())),
         ];
         match tables.iter().find(|(value, _)| !value.is_object() && !value.is_null()) {
             Some((_, name)) => Err(file.refusal(&format!("{name} is not a table of names and values"))),

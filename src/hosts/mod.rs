@@ -33,6 +33,8 @@ pub enum Host {
     Gemini,
     Vscode,
     Windsurf,
+    Opencode,
+    Copilot,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -54,7 +56,8 @@ impl Host {
                     "Leave out --project.",
                 )
             })?;
-            return Ok(vec![env.cwd().join(file).components().collect()]);
+            let path = if self == Self::Opencode { opencodes_file(env.cwd()) } else { env.cwd().join(file) };
+            return Ok(vec![path.components().collect()]);
         }
         let home = env.home().ok_or_else(|| Failure::invalid("There is no home folder.", "Set HOME."))?;
         let known: Vec<PathBuf> =
@@ -71,6 +74,7 @@ impl Host {
             (Self::Cursor | Self::Vscode | Self::Windsurf, _) => {
                 "Restart the editor, and check that understudy is switched on in its MCP settings."
             }
+            (Self::Opencode, _) => "Start opencode again; `opencode mcp list` lists the server.",
             (_, Scope::User) => "Start a new session; /mcp lists the server.",
             (_, Scope::Project) => "Start a new session in this folder and trust it; /mcp lists the server.",
         }
@@ -89,6 +93,8 @@ impl Host {
             Self::Codex => vec![named("CODEX_HOME", ".codex").join("config.toml")],
             Self::ClaudeCode => vec![named("CLAUDE_CONFIG_DIR", "").join(".claude.json")],
             Self::Gemini => vec![named("GEMINI_CLI_HOME", "").join(".gemini/settings.json")],
+            Self::Copilot => vec![named("COPILOT_HOME", ".copilot").join("mcp-config.json")],
+            Self::Opencode => vec![opencodes_file(&named("XDG_CONFIG_HOME", ".config").join("opencode"))],
             Self::Vscode => vec![apps.join("Code/User/mcp.json")],
             Self::Windsurf => {
                 vec![config.join("devin/mcp_config.json"), home.join(".codeium/windsurf/mcp_config.json")]
@@ -110,6 +116,8 @@ impl Host {
             Self::ClaudeCode => Some(".mcp.json"),
             Self::Gemini => Some(".gemini/settings.json"),
             Self::Vscode => Some(".vscode/mcp.json"),
+            Self::Opencode => Some("opencode.json"),
+            Self::Copilot => Some(".github/mcp.json"),
             Self::ClaudeDesktop | Self::Windsurf => None,
         }
     }
@@ -118,7 +126,18 @@ impl Host {
         match self {
             Self::Codex => "mcp_servers",
             Self::Vscode => "servers",
+            Self::Opencode => "mcp",
             _ => "mcpServers",
         }
     }
+
+    fn variables_key(self) -> &'static str {
+        if self == Self::Opencode { "environment" } else { "env" }
+    }
+}
+
+fn opencodes_file(folder: &Path) -> PathBuf {
+    Some(folder.join("opencode.jsonc"))
+        .filter(|path| path.is_file())
+        .unwrap_or_else(|| folder.join("opencode.json"))
 }

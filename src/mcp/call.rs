@@ -15,12 +15,12 @@ use super::{Context, Server, fit, host, misnamed, repeats, wire};
 use crate::domain::text::one_line;
 use crate::domain::{Budget, Failure, SessionId};
 use crate::session::{
-    Answering, BatchLimits, CallersAnswer, Rejection, Report, Start, Subject, TaskRequest, workspace_for,
+    Answering, BatchLimits, CallersAnswer, MAX_BATCH, Rejection, Report, Start, Subject, TaskRequest,
+    workspace_for,
 };
 use crate::workflow::{self, Given, Launched, RunRequest};
 use crate::workspace::UndoRequest;
 
-const MAX_BATCH: usize = 256;
 const LISTED_SESSIONS: usize = 40;
 /// Even a call that will not wait stays this long for its tasks to start, so that it can tell of the bad ones.
 pub const TIME_TO_START: Duration = Duration::from_secs(2);
@@ -88,6 +88,7 @@ impl Call<'_> {
                 let id = id(&mut arguments)?;
                 let answer = CallersAnswer {
                     allow: arguments.take("allow")?,
+                    for_session: arguments.take("for_session")?,
                     message: arguments.take("message")?,
                     question_id: arguments.take("question_id")?,
                 };
@@ -120,8 +121,9 @@ impl Call<'_> {
                 };
                 let rows = futures::future::join_all(ids.iter().rev().map(stop)).await;
                 let mut result = json!({"sessions": rows.iter().rev().collect::<Vec<_>>()});
-                if let Some(failed) = rows.iter().find(|row| row.get("error").is_some()) {
-                    (result["status"], result["error"]) = ("error".into(), failed["error"].clone());
+                if rows.iter().any(|row| row.get("error").is_some()) {
+                    (result["status"], result["error"]) =
+                        ("error".into(), "Not every session was stopped. Its row says why.".into());
                 }
                 fit::lists(result)
             }

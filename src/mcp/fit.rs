@@ -6,11 +6,12 @@ use std::path::Path;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use crate::domain::Failure;
 use crate::domain::text::{head, one_line, tail};
-use crate::domain::{Change, Failure, Usage};
 use crate::session::{Front, Listing, Overview, Page, Report, ReportJson, Status};
 
-const MAX_REPLY_BYTES: usize = 24_000;
+pub const MAX_REPLY_BYTES: usize = 24_000;
+pub const SEE_ERROR: &str = "There is no answer. See `error`.";
 
 pub fn report(report: &Report) -> Value {
     json!(within(report, MAX_REPLY_BYTES))
@@ -23,8 +24,12 @@ pub fn drop_excess(report: &mut Report) {
 }
 
 /// The answer gets what is left once the other fields have had up to half.
-fn within(whole: &Report, budget: usize) -> ReportJson {
+pub fn within(whole: &Report, budget: usize) -> ReportJson {
     let mut report = ReportJson::new(whole, Front::Server);
+    let has_text = report.error.as_ref() != Some(&report.result);
+    if !has_text {
+        SEE_ERROR.clone_into(&mut report.result);
+    }
     let mut answer = std::mem::take(&mut report.result);
     // A structured answer stands twice, and its text is the copy that can be paged.
     let output = report.output.take();
@@ -79,9 +84,7 @@ fn within(whole: &Report, budget: usize) -> ReportJson {
     if size(&report) + size(&answer) <= budget {
         return ReportJson { result: answer, ..report };
     }
-    // An error's text that stands in for an answer is not in the store, and has no further pages.
-    let is_stored = report.session_id.is_some()
-        && report.error.as_ref().is_none_or(|error| !answer.starts_with(head(error, 100)));
+    let is_stored = report.session_id.is_some() && has_text;
     if is_stored {
         let more =
             "`result` is cut: inspect_session with this `turn` and next_offset as `offset` has the rest.";
@@ -100,139 +103,6 @@ fn shorten_steps(report: &mut ReportJson, keep: usize) {
         report.steps.sort_by_key(|row| row.status == Status::Success || row.made_good);
         report.steps.truncate(keep);
     }
-}
-
-/// Several results: whole if there is room, else as rows that keep what it takes to compare them.
-pub fn several(reports: &[Report]) -> Value {
-    let is_pending = |report: &Report| report.status().is_pending();
-    let pending: Vec<_> = reports.iter().filter(|report| is_pending(report)).map(Report::session).collect();
-    let mut result = json!({"sessions": [], "pending": pending, "totals": totals(reports)});
-    if reports.iter().any(|report| report.status() == Status::WaitingInput) {
-        result["next"] =
-            "Answer each session that is waiting_input with answer_session, then call wait_sessions with the pending ids."
-                .into();
-    } else if !pending.is_empty() {
-        result["next"] = "Call wait_sessions with the pending ids. Do not start these tasks again.".into();
-    }
-    let room = MAX_REPLY_BYTES.saturating_sub(size(&result) + reports.len());
-
-    // Small results leave their share to the large ones.
-    let whole = |report: &Report| ReportJson::new(report, Front::Server);
-    let size_of =
-        |report: &Report| if is_pending(report) { size(&row(report, 200)) } else { size(&whole(report)) };
-    let sizes: Vec<usize> = reports.iter().map(size_of).collect();
-    let fits = |share: &usize| sizes.iter().map(|size| (*size).min(*share)).sum::<usize>() <= room;
-    let share = (0..=room).rev().step_by(100).find(fits).unwrap_or(0);
-    let fitted = |report: &Report| {
-        if is_pending(report) { row(report, 200) } else { json!(within(report, share)) }
-    };
-    let whole = (share >= 1200).then(|| reports.iter().map(fitted).collect::<Vec<_>>());
-    if let Some(whole) = whole.filter(|whole| size(whole) <= room) {
-        result["sessions"] = whole.into();
-        return result;
-    }
-    let shortened =
-        "The rows are shortened. run_agent with only a session_id gives that session's whole result.";
-    result["notes"] = std::iter::once(shortened.to_owned()).chain(common_notes(reports)).collect();
-    if result.get("next").is_none()
-        && reports.iter().any(|report| report.outcome().is_some() && report.failure().is_some())
-    {
-        result["next"] =
-            "To continue a session that failed, call run_agent with its session_id and a prompt.".into();
-    }
-    for detail in [800, 400, 200, 100, 50, 1, 0] {
-        result["sessions"] = reports.iter().map(|report| row(report, detail)).collect();
-        if size(&result) <= MAX_REPLY_BYTES {
-            break;
-        }
-    }
-    lists(result)
-}
-
-/// One line for a session. `detail` is how many characters of text it may have.
-fn row(report: &Report, detail: usize) -> Value {
-    let pending = report.view().and_then(|view| view.pending());
-    let mut fields = vec![
-        ("session_id", json!(report.session())),
-        ("status", json!(report.status())),
-        ("reason", json!(report.reason())),
-    ];
-    if detail > 0 {
-        fields.push(("label", json!(report.label())));
-    }
-    if let Report::Turn { earlier, .. } = report
-        && !earlier.is_empty()
-        && detail > 0
-    {
-        fields.push(("unseen_turns", json!(earlier.len())));
-    }
-    if let Some(pending) = pending.filter(|_| detail > 1) {
-        fields.extend([
-            ("question", json!(pending.question.as_ref().map(|question| &question.text))),
-            ("question_id", json!(pending.question.as_ref().map(|question| &question.id))),
-            ("activity", json!(pending.activity.last().map(|step| [one_line(step, detail.min(80))]))),
-        ]);
-    }
-    let is_rejected = matches!(report, Report::Rejected(_));
-    if !report.status().is_pending() && (detail > 1 || (is_rejected && detail > 0)) {
-        let (name, text) =
-            report.failure().map_or(("result", report.text()), |failure| ("error", failure.to_string()));
-        fields.push((name, one_line(&text, detail.max(50)).into()));
-    }
-    if let Some(outcome) = report.outcome().filter(|_| detail > 50) {
-        fields.extend([
-            ("backend", json!(outcome.backend)),
-            ("changed", json!(outcome.changes.as_deref().map(diff_size))),
-            ("check", json!(outcome.check.as_ref().map(|check| json!({"passed": check.passed})))),
-            ("execution_time", json!(outcome.execution_ms)),
-            ("cost_usd", json!(outcome.usage.cost_usd)),
-        ]);
-    }
-    fields.into_iter().filter(|(_, value)| !value.is_null()).collect()
-}
-
-fn diff_size(changes: &[Change]) -> String {
-    let added: u64 = changes.iter().filter_map(|change| change.added).sum();
-    let removed: u64 = changes.iter().filter_map(|change| change.removed).sum();
-    format!("{} files +{added} -{removed}", changes.len())
-}
-
-/// What several sessions have to say, such as why they fell back, said once.
-fn common_notes(reports: &[Report]) -> Vec<String> {
-    let mut counts = BTreeMap::new();
-    reports
-        .iter()
-        .filter_map(Report::view)
-        .flat_map(|view| &view.notes)
-        .for_each(|note| *counts.entry(note).or_insert(0) += 1);
-    let mut common: Vec<_> = counts.into_iter().filter(|(_, count)| *count > 1).collect();
-    common.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
-    common.iter().take(3).map(|(note, count)| format!("{count} sessions: {}", one_line(note, 200))).collect()
-}
-
-fn totals(reports: &[Report]) -> Value {
-    let (mut counts, mut usage) = (BTreeMap::new(), Usage::default());
-    for report in reports {
-        *counts.entry(report.status()).or_insert(0) += 1;
-        usage.add_turn(report.outcome().map(|outcome| outcome.usage).unwrap_or_default());
-        if let Report::Turn { earlier, .. } = report {
-            earlier
-                .iter()
-                .filter_map(|turn| turn.view.outcome())
-                .for_each(|outcome| usage.add_turn(outcome.usage));
-        }
-    }
-    let mut totals = json!(counts);
-    if let Some(cost) = usage.cost_usd {
-        totals["cost_usd"] = cost.into();
-    }
-    if usage.estimated {
-        totals["estimated"] = true.into();
-    }
-    if usage.unpriced_tokens > 0 {
-        totals["unpriced_tokens"] = usage.unpriced_tokens.into();
-    }
-    totals
 }
 
 /// The part of a view that starts at the byte `offset`.
@@ -305,7 +175,7 @@ pub fn lists(mut result: Value) -> Value {
     result
 }
 
-fn size(value: &impl Serialize) -> usize {
+pub fn size(value: &impl Serialize) -> usize {
     serde_json::to_vec(value).map_or(0, |bytes| bytes.len())
 }
 

@@ -7,6 +7,7 @@ mod fit;
 mod host;
 mod misnamed;
 mod repeats;
+mod several;
 pub mod tools;
 mod transport;
 mod waiting;

@@ -51,6 +51,10 @@ const ALLOW: Parameter = Parameter {
     synonyms: &["approve", "approved", "deny", "accept"],
     ..parameter("allow", Kind::Flag, "For a request for approval.")
 };
+const FOR_SESSION: Parameter = Parameter {
+    synonyms: &["always", "remember", "scope"],
+    ..parameter("for_session", Kind::Flag, "With allow: do not ask about the like again.")
+};
 const MESSAGE: Parameter = Parameter {
     synonyms: &["prompt", "answer", "reply", "response", "text", "reason"],
     ..parameter("message", Kind::Text, "The answer to a question, or why you refuse.")
@@ -146,7 +150,7 @@ impl Tool {
                 parameter("stop_rest", Kind::Flag, "Once `until` is met, stop the others."),
                 WAIT,
             ],
-            Self::AnswerSession => &[id, QUESTION_ID, ALLOW, MESSAGE, WAIT],
+            Self::AnswerSession => &[id, QUESTION_ID, ALLOW, FOR_SESSION, MESSAGE, WAIT],
             Self::InspectSession => &[
                 id,
                 parameter("view", Kind::Choice(View::VARIANTS), "Default answer."),

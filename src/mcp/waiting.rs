@@ -11,7 +11,8 @@ use tokio::time::Instant;
 
 use super::call::{Call, TIME_TO_START, reply};
 use super::host::{self, Patience};
-use super::{fit, wire};
+use super::{fit, several, wire};
+use crate::domain::text::printable;
 use crate::domain::{Audience, Failure, Question, Reply, TurnId};
 use crate::session::{Delivered, Observer, Reach, Report, Subject, Until, Waited};
 
@@ -96,7 +97,7 @@ impl Call<'_> {
         }
         let result = match waiting.shape {
             Shape::One => fit::report(&reports[0]),
-            Shape::Several => fit::several(&reports),
+            Shape::Several => several::reply(&reports),
         };
         // The host throws away the reply to a call that it has cancelled.
         if !self.context.ct.is_cancelled() {
@@ -194,12 +195,21 @@ impl Observer for Watcher<'_> {
     }
 }
 
-/// A form with no fields: accepting it is the approval.
+/// Accepting the form is the approval. Its one field need not be filled in.
 fn approval(question: &Question) -> ElicitRequestParams {
-    let message = crate::domain::text::printable(&question.text);
-    wire(json!({"mode": "form", "message": message, "requestedSchema": {"type": "object", "properties": {}}}))
+    let mut fields = json!({});
+    if let Some(scope) = &question.scope {
+        let title = printable(&format!("Allow {scope} for the rest of this session"));
+        fields["for_session"] = json!({"type": "boolean", "title": title, "default": false});
+    }
+    let schema = json!({"type": "object", "properties": fields});
+    wire(json!({"mode": "form", "message": printable(&question.text), "requestedSchema": schema}))
 }
 
 fn decision(response: &Value) -> Reply {
-    if response["action"] == "accept" { Reply::Allow } else { Reply::Refuse }
+    match (response["action"] == "accept", response["content"]["for_session"] == true) {
+        (true, true) => Reply::AllowForSession,
+        (true, false) => Reply::Allow,
+        (false, _) => Reply::Refuse,
+    }
 }

@@ -173,7 +173,13 @@ impl Rules {
     /// Looks in ignored folders too, less those that hold builds and packages.
     fn find_secret_files(&self, config: &Config) -> Vec<PathBuf> {
         let mut walk = WalkBuilder::new(self.root());
-        for root in config.settings.extra_read_roots.iter().flat_map(dunce::canonicalize) {
+        for root in config
+            .settings
+            .extra_read_roots
+            .iter()
+            .flat_map(dunce::canonicalize)
+            .chain(self.bounds.repository.clone())
+        {
             walk.add(root);
         }
         let found = Mutex::new(Vec::new());

@@ -28,7 +28,7 @@ pub use disposable::{
     is_dependency_folder, is_dependency_name, is_disposable_file, is_disposable_folder, is_usual_output_name,
 };
 pub use mask::{HIDDEN, Masker, is_secret_variable};
-pub use paths::{Zone, real as real_path};
+pub use paths::{Zone, real as real_path, rest_of_repository};
 pub use prefix::{allow_hint, check_denial, check_rule};
 pub use rules::{GitFolder, Rules, Verdict};
 pub use secrets::SecretPaths;

@@ -9,6 +9,7 @@ use super::secrets::ends_with_any;
 use super::{Provided, SecretPaths};
 use crate::config::{Config, Footprint};
 use crate::domain::Failure;
+use crate::repository::Repository;
 
 pub const MAX_PATH_BYTES: usize = 4096;
 const MAX_LINKS: u32 = 40;
@@ -27,7 +28,7 @@ pub enum Zone {
     /// In the workspace, and one of a CLI's [`Footprint::controls`] or our own configuration.
     Control,
     Git,
-    /// Under one of `extra_read_roots`, or among the files that the CLI provides.
+    /// In the rest of the repository, under one of `extra_read_roots`, or among the files that the CLI provides.
     Extra,
     Outside,
 }
@@ -72,6 +73,8 @@ pub struct Bounds {
     pub root: PathBuf,
     pub secrets: SecretPaths,
     pub provided: Provided,
+    /// The top of the repository, when the workspace is only a part of it.
+    pub repository: Option<PathBuf>,
     given_root: PathBuf,
     extra: Vec<PathBuf>,
     own: Vec<PathBuf>,
@@ -94,6 +97,7 @@ impl Bounds {
             extra: config.settings.extra_read_roots.iter().filter_map(|path| real(path)).collect(),
             own: store.iter().filter(|path| !root.starts_with(path)).cloned().collect(),
             provided: Provided::default(),
+            repository: rest_of_repository(&root, config),
             store,
             home: config.env.home(),
             given_root,
@@ -123,7 +127,8 @@ impl Bounds {
         let names = [self.relative(&given), self.relative(&real)];
         let zones = names.map(Zone::by_name);
         let zone = if !real.starts_with(&self.root) {
-            let is_extra = self.extra.iter().any(|root| real.starts_with(root));
+            let is_extra =
+                self.extra.iter().any(|root| real.starts_with(root)) || self.is_in_repository(&real);
             if is_extra || self.provided.has_file(&given, &real) { Zone::Extra } else { Zone::Outside }
         } else if zones.contains(&Zone::Git) {
             Zone::Git
@@ -151,9 +156,27 @@ impl Bounds {
         })
     }
 
+    /// Our store is no part of a repository that it lies in. A worktree, which lies in the store, is a repository of its own.
+    fn is_in_repository(&self, real: &Path) -> bool {
+        let is_in_store =
+            |top: &Path| self.store.iter().any(|store| real.starts_with(store) && !top.starts_with(store));
+        self.repository.as_ref().is_some_and(|top| real.starts_with(top) && !is_in_store(top))
+    }
+
     fn relative<'a>(&self, path: &'a Path) -> &'a Path {
         path.strip_prefix(&self.root).or_else(|_| path.strip_prefix(&self.given_root)).unwrap_or(path)
     }
+}
+
+/// The top of the repository that `root` is only a part of. One that holds the home folder, as for dotfiles, is no project.
+pub fn rest_of_repository(root: &Path, config: &Config) -> Option<PathBuf> {
+    let top = Repository::around(root)?.top;
+    let holds_home =
+        config.env.home().and_then(|home| real(&home)).is_some_and(|home| home.starts_with(&top));
+    let roots = &config.settings.allowed_roots;
+    let is_allowed =
+        roots.is_empty() || roots.iter().filter_map(|root| real(root)).any(|root| top.starts_with(root));
+    (top != root && !holds_home && is_allowed).then_some(top)
 }
 
 /// Whether it is a Windows path that starts with anything but a drive, as `\\host\share` does.

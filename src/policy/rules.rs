@@ -180,7 +180,11 @@ impl Rules {
         &self.bounds.secrets
     }
 
-    /// The real path, if it is no secret and lies in the workspace or `extra_read_roots`. This holds
+    pub fn is_secret(&self, path: &Path) -> bool {
+        self.bounds.locate(path).secret
+    }
+
+    /// The real path, if it is no secret and lies in the workspace, its repository or `extra_read_roots`. This holds
     /// at every level.
     pub fn readable(&self, path: &Path) -> Result<PathBuf, String> {
         match self.bounds.locate(path) {

@@ -18,6 +18,7 @@ use crate::spending::SharedBudget;
 use crate::store::{Folder, Promise, Store};
 use crate::worker::protocol::Batch;
 
+pub const MAX_BATCH: usize = 256;
 const ASKING_GIT_AT_ONCE: usize = 32;
 /// Another process tells us nothing when its task starts.
 pub(super) const BETWEEN_LOOKS: Duration = Duration::from_millis(20);

@@ -7,9 +7,9 @@ use super::request::check_root;
 use super::{Opened, Sessions};
 use crate::blocking::blocking;
 use crate::config::{Config, StorePlace};
-use crate::domain::{Failure, Isolation, SessionId};
+use crate::domain::{Change, Failure, Isolation, SessionId};
 use crate::store::Store;
-use crate::workspace::{self, ApplyReport, Redo, UndoReport, UndoRequest};
+use crate::workspace::{self, ApplyReport, Ledger, Redo, UndoReport, UndoRequest};
 
 impl Sessions {
     pub async fn undo(&self, id: &SessionId, request: UndoRequest) -> Result<UndoReport, Failure> {
@@ -71,13 +71,28 @@ impl Sessions {
         mut out: impl Write + Send + 'static,
     ) -> Result<Vec<String>, Failure> {
         let opened = self.open_with_rules(id).await?;
-        opened.check_turn_of_changes(turn)?;
         let this = self.clone();
         blocking(move || {
-            this.gather_if_ended(&opened)?;
-            workspace::write_patch(&opened.complete_ledger(), turn, &opened.record.workspace, &mut out)
+            workspace::write_patch(
+                &this.ledger_to_show(&opened, turn)?,
+                turn,
+                &opened.record.workspace,
+                &mut out,
+            )
         })
         .await
+    }
+
+    /// The files of the diff, with their counts of lines.
+    pub async fn changes(&self, id: &SessionId, turn: Option<u32>) -> Result<Vec<Change>, Failure> {
+        let (this, opened) = (self.clone(), self.open_with_rules(id).await?);
+        blocking(move || workspace::changes_in_effect(&this.ledger_to_show(&opened, turn)?, turn)).await
+    }
+
+    pub(super) fn ledger_to_show(&self, opened: &Opened, turn: Option<u32>) -> Result<Ledger, Failure> {
+        opened.check_turn_of_changes(turn)?;
+        self.gather_if_ended(opened)?;
+        opened.ledger_so_far()
     }
 
     /// Puts right what a killed process or an earlier version left. Returns a sentence on each rollback.

@@ -6,6 +6,7 @@ use serde::Serialize;
 use tokio::time::timeout;
 
 use super::link::{connect, foreign_worker, held_by_another_version};
+use super::takeover::taken_over;
 use super::{Opened, Sessions, Start, Status, Subject, batch, lock, settle};
 use crate::blocking::blocking;
 use crate::config::Config;
@@ -39,6 +40,7 @@ pub struct Stopped {
 /// What the calling model says to a question.
 pub struct CallersAnswer {
     pub allow: Option<bool>,
+    pub for_session: bool,
     pub message: Option<String>,
     /// Without it, the answer is for the last question that the caller was shown.
     pub question_id: Option<String>,
@@ -59,7 +61,7 @@ impl Sessions {
     pub async fn answer_for_caller(
         &self,
         id: &SessionId,
-        CallersAnswer { allow, message, question_id }: CallersAnswer,
+        CallersAnswer { allow, for_session, message, question_id }: CallersAnswer,
     ) -> Result<Answering, Failure> {
         let opened = self.open(id).await?;
         let (asker, question) = opened.open_question().ok_or_else(|| {
@@ -92,6 +94,7 @@ impl Sessions {
                 ));
             }
             (Audience::Anyone, _, Some(words)) | (_, Some(false), Some(words)) => Reply::Say(words),
+            (_, Some(true), _) if for_session => Reply::AllowForSession,
             (_, Some(true), _) => Reply::Allow,
             (_, Some(false), None) => Reply::Refuse,
             (Audience::Anyone, None, None) => {
@@ -108,14 +111,14 @@ impl Sessions {
         if matches!(reply, Reply::Say(_)) && asker.task.permission > opened.config.ceiling {
             return Err(above_ceiling(&opened.config));
         }
-        let drops_message = has_message && reply == Reply::Allow;
+        let drops_message = has_message && reply.allows();
         self.answer(id, &question.id, reply).await?;
         Ok(if drops_message { Answering::WithoutMessage(turn) } else { Answering::Delivered(turn) })
     }
 
     pub async fn answer(&self, id: &SessionId, question: &str, reply: Reply) -> Result<(), Failure> {
         let opened = self.open(id).await?;
-        if matches!(reply, Reply::Allow) {
+        if reply.allows() {
             check_may_write(&opened.config)?;
         }
         if foreign_worker(&opened.folder).is_some() {
@@ -170,6 +173,9 @@ impl Sessions {
         let Opened { config, folder, record, .. } = self.open(id).await?;
         if discard {
             check_may_write(&config)?;
+            if folder.is_taken_over() {
+                return Err(taken_over(&folder));
+            }
         }
         folder
             .withdraw_promises(&batch::stopped())

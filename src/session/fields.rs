@@ -157,11 +157,11 @@ task_fields! {
     /// Stop once the turn has used this many tokens, input and output together
     #[arg(long, value_name = "N")]
     budget_tokens: Option<u64> = (Shared, "Stop at this many tokens, in and out.", ["maxtokens", "tokenbudget", "tokenlimit"]);
-    /// Hand over path, path:10-40, git:main...HEAD, session:ID/answer, session:ID/diff, or - for stdin
+    /// Hand over any file, image or folder, path:10-40, git:main...HEAD, git:staged, session:ID/answer, session:ID/diff, or - for stdin
     #[arg(short, long = "file", value_name = "REFERENCE")]
     files: Vec<String> = (
         Shared,
-        "Handed over without passing through you: path, path:10-40, git:main...HEAD, session:ID/answer, session:ID/diff.",
+        "Handed over without passing through you: a file, image or folder, path:10-40, git:main...HEAD, git:staged, session:ID/answer, session:ID/diff.",
         ["paths", "path", "attachments", "references"]
     );
     /// Work in a copy, until `understudy apply`
@@ -200,7 +200,7 @@ task_fields! {
     /// Start on uncommitted work despite require_clean
     #[arg(long)]
     allow_dirty: bool = (Shared, "Start on uncommitted work despite require_clean.", []);
-    /// Continue this session, or start one under this name
+    /// Continue this session (an id, its start, or `last`), or start one under this name
     #[arg(short = 's', long = "session", value_name = "ID")]
     session_id: Option<SessionId> = (
         Unlisted,
@@ -210,4 +210,7 @@ task_fields! {
     /// Replace the session's running turn, and do not queue behind it
     #[arg(long, requires = "session_id")]
     interrupt: bool = (Unlisted, "Replace the running turn, and do not queue behind it.", []);
+    /// Add this to the session's running turn, which gets it at its next step
+    #[arg(long, requires = "session_id")]
+    steer: bool = (Unlisted, "Add this to the running turn, at its next step.", ["inject"]);
 }

@@ -8,7 +8,7 @@ use super::{Opened, Sessions, Status, settle_all};
 use crate::blocking::blocking;
 use crate::config::Config;
 use crate::domain::text::one_line;
-use crate::domain::{EndReason, Failure, SessionId, Timestamp};
+use crate::domain::{EndReason, Failure, SessionId, Timestamp, TurnId};
 use crate::policy::Masker;
 use crate::store::{Folder, Form, Logged, Part, Store};
 use crate::workspace;
@@ -114,9 +114,7 @@ impl Sessions {
                 View::Prompt => folder.prompt(number, Form::Masked)?.whole(),
                 View::Stderr => folder.read(number, Part::Stderr, Form::Masked)?,
                 View::Diff => {
-                    opened.check_turn_of_changes(turn)?;
-                    this.gather_if_ended(&opened)?;
-                    let diff = workspace::diff(&opened.complete_ledger(), turn)?;
+                    let diff = workspace::diff(&this.ledger_to_show(&opened, turn)?, turn)?;
                     Masker::new(&opened.config).mask_known(&diff).into_owned()
                 }
             };
@@ -131,6 +129,12 @@ impl Sessions {
             })
         };
         blocking(read).await
+    }
+
+    /// The caller's own words. A run has a script in their place.
+    pub fn request_of(&self, turn: &TurnId) -> Result<Option<String>, Failure> {
+        let Opened { folder, record, .. } = self.read(&turn.session)?;
+        (!record.is_run()).then(|| folder.request(turn.number, Form::Masked)).transpose()
     }
 
     /// A turn's events; without a turn, the last one's.

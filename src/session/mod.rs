@@ -11,6 +11,8 @@ mod fields;
 mod inspect;
 mod json;
 mod link;
+mod named_files;
+mod naming;
 mod next;
 mod opened;
 mod overview;
@@ -21,16 +23,19 @@ mod request;
 mod run_changes;
 mod runs;
 mod start;
+mod takeover;
 mod view;
 mod wait;
 
+use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-pub use batch::{BatchLimits, Start};
+pub use batch::{BatchLimits, MAX_BATCH, Start};
 pub use control::{Answering, CallersAnswer, Reach, Stopped};
 pub use fields::{InBatch, Kind, Parameter, TASK_FIELDS, TaskRequest};
 pub use inspect::{Branch, Listing, Page, Summary, View};
 pub use json::{EarlierTurn, ReportJson, StepRow, refusals};
+pub use naming::SHORTEST_SURE_PREFIX;
 pub use overview::{Overview, WorkflowRow};
 pub use references::check_size as check_prompt_size;
 pub use report::{Answered, Rejection, Report, Subject};
@@ -46,6 +51,7 @@ use self::opened::{Opened, UnsavedResults};
 use self::pool::Pool;
 use crate::config::{Config, Env, Persistence, StorePlace};
 use crate::domain::{Failure, SessionId, TurnId};
+use crate::process::tree;
 use crate::store::{Folder, Promised, Store, TemporaryStore};
 use crate::worker;
 
@@ -89,6 +95,11 @@ impl Sessions {
 
     pub fn env(&self) -> &Env {
         &self.0.env
+    }
+
+    /// The shell's folder, if the caller is a person at a terminal and no agent of ours.
+    fn persons_folder(&self) -> Option<&Path> {
+        (self.0.front == Front::Terminal && tree::depth(self.env()) == 0).then(|| self.env().cwd())
     }
 
     /// The configuration as it is now.

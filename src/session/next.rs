@@ -2,7 +2,7 @@
 
 use super::Front;
 use super::view::{Place, Standing, TurnView};
-use crate::domain::{Audience, Ending, Outcome, Permission, Reason, SessionId, Shortfall};
+use crate::domain::{Audience, Ending, Outcome, Permission, Question, Reason, SessionId, Shortfall};
 use crate::policy::allow_hint;
 use crate::sandbox::words;
 
@@ -11,7 +11,8 @@ const SHOWN_SETTINGS: usize = 5;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum NextStep {
     Wait,
-    Approve,
+    /// With what an approval for the rest of the session would cover.
+    Approve(Option<String>),
     Answer,
     /// A sentence on the setting or the rule that would lift a limit.
     Allow(String),
@@ -26,10 +27,10 @@ impl NextStep {
         match &view.standing {
             Standing::Ended(outcome) => Self::after_end(outcome, view),
             Standing::Pending(pending) => {
-                vec![match pending.question.as_ref().map(|question| question.audience) {
-                    None | Some(Audience::User) => Self::Wait,
-                    Some(Audience::Caller) => Self::Approve,
-                    Some(Audience::Anyone) => Self::Answer,
+                vec![match &pending.question {
+                    None | Some(Question { audience: Audience::User, .. }) => Self::Wait,
+                    Some(Question { audience: Audience::Caller, scope, .. }) => Self::Approve(scope.clone()),
+                    Some(Question { audience: Audience::Anyone, .. }) => Self::Answer,
                 }]
             }
         }
@@ -41,7 +42,10 @@ impl NextStep {
             (Self::Wait, Front::Server | Front::Run) => {
                 "Call wait_sessions with this session_id for the result. Do not start the task again.".into()
             }
-            (Self::Approve, Front::Server | Front::Run) => "Call answer_session with this question_id, and `allow` true or false.".into(),
+            (Self::Approve(scope), Front::Server | Front::Run) => {
+                let lasting = scope.iter().map(|scope| format!(" With `for_session`, that allows {scope} from now on."));
+                lasting.fold("Call answer_session with this question_id, and `allow` true or false.".into(), |all, more| all + &more)
+            }
             (Self::Answer, Front::Server | Front::Run) => "Call answer_session with this question_id, and the answer in `message`.".into(),
             (Self::Continue, Front::Server | Front::Run) => "To continue, call run_agent with this session_id and a prompt.".into(),
             (Self::Resume, Front::Server | Front::Run) => "To resume, call run_workflow with this session_id. Finished steps are not repeated.".into(),
@@ -50,7 +54,7 @@ impl NextStep {
             (Self::Apply, Front::Server | Front::Run) => {
                 "The changes are only in the worktree: apply_changes brings them home; stop_sessions with discard drops them.".into()
             }
-            (Self::Wait | Self::Approve | Self::Answer, Front::Terminal) => format!("For the result: understudy show {id} --wait"),
+            (Self::Wait | Self::Approve(_) | Self::Answer, Front::Terminal) => format!("For the result: understudy wait {id}"),
             (Self::Continue, Front::Terminal) => format!("To continue: understudy run --session {id} PROMPT"),
             (Self::Review, Front::Terminal) => format!("To review or revert: understudy diff {id}, understudy undo {id}"),
             (Self::Apply, Front::Terminal) => {

@@ -39,7 +39,7 @@ impl Opened {
         };
         let standing = match &turn.state {
             TurnState::Ended(outcome) => Standing::Ended(outcome.clone()),
-            _ if is_alive => Standing::Pending(self.pending(&turn)),
+            _ if is_alive => Standing::Pending(Box::new(self.pending(&turn))),
             _ => {
                 let progress = worker::interrupted(&self.folder, &turn);
                 unstored_answer = Some(progress.said);
@@ -125,6 +125,18 @@ impl Opened {
         let ledger = self.ledger();
         workspace::finish_before(&ledger, self.folder.totals(&self.record).through_turn + 1);
         ledger
+    }
+
+    /// Like [`Self::complete_ledger`], with what a running turn has done so far. It is only for showing.
+    pub fn ledger_so_far(&self) -> Result<Ledger, Failure> {
+        let running = self
+            .turns_backwards()
+            .find(|turn| turn.started.is_some())
+            .filter(|turn| turn.outcome().is_none());
+        match running.filter(|_| self.folder.is_alive()) {
+            Some(turn) => workspace::with_work_so_far(self.complete_ledger(), turn.number),
+            None => Ok(self.complete_ledger()),
+        }
     }
 
     fn pending(&self, turn: &TurnRecord) -> Pending {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::SystemTime;
 
-use super::references::{self, GitAnswers};
+use super::references::{self, GitAnswers, Material};
 use super::{Rejection, Sessions, TaskRequest, engine};
 use crate::catalog::Catalog;
 use crate::config::{Config, MAX_TIMEOUT_MS, Persistence};
@@ -16,7 +16,7 @@ use crate::process::tree;
 use crate::spending::SharedBudget;
 use crate::store::{Prompt, SessionRecord, Store};
 use crate::turn::schema;
-use crate::worker::protocol::Submission;
+use crate::worker::protocol::{IfBusy, Submission};
 use crate::worker::rules_for_check;
 
 /// Of a prompt together with its `files`.
@@ -65,6 +65,13 @@ fn next_key() -> String {
 
 /// The real path of the folder to work in. `project` is what the host or the shell implies.
 pub fn workspace_for(cwd: Option<&Path>, project: &Path, config: &Config) -> Result<PathBuf, Failure> {
+    if is_plugins_folder(project, config) && cwd.is_none_or(|cwd| cwd.is_relative() && !cwd.starts_with("~"))
+    {
+        return Err(Failure::invalid(
+            "No project is known, as the host has started us in a plugin's folder.",
+            Remedy::GiveFolder,
+        ));
+    }
     let named = match cwd {
         Some(cwd) if cwd.starts_with("~") => config.env.absolute(cwd),
         Some(cwd) => project.join(cwd),
@@ -86,6 +93,14 @@ pub fn workspace_for(cwd: Option<&Path>, project: &Path, config: &Config) -> Res
         ));
     }
     check_root(&path, config).map(|()| path)
+}
+
+fn is_plugins_folder(folder: &Path, config: &Config) -> bool {
+    let real = |path: &Path| dunce::canonicalize(path).ok();
+    let is_named = config.env.path("PLUGIN_ROOT").is_some_and(|root| real(&root) == real(folder));
+    is_named
+        || (folder.ancestors().any(|above| above.ends_with("plugins/cache"))
+            && folder.join("plugin.json").is_file())
 }
 
 pub(super) fn may_delegate(config: &Config) -> bool {
@@ -129,6 +144,7 @@ impl TaskRequest {
             ("files", !self.files.is_empty()),
             ("output_schema", self.output_schema.is_some()),
             ("interrupt", self.interrupt),
+            ("steer", self.steer),
         ];
         fields.into_iter().find_map(|(name, is_set)| is_set.then_some(name))
     }
@@ -171,8 +187,14 @@ impl TaskRequest {
             require_clean(circumstances, &session.workspace)?;
         }
         session.visit = references::worktree_to_read(self, &task, &session, circumstances, &mut notes);
-        let attachments =
-            references::attachments(self, task.permission, circumstances, session.cwd(), prompt.len())?;
+        let Material { text: attachments, images } = references::attachments(
+            self,
+            task.permission,
+            circumstances,
+            session.cwd(),
+            prompt.len(),
+            &mut notes,
+        )?;
         Ok(Submission {
             env: config.env.clone(),
             session,
@@ -180,11 +202,45 @@ impl TaskRequest {
             defaults,
             prompt: Prompt { attachments, request: prompt.to_owned() },
             notes,
-            interrupt: self.interrupt,
+            images,
+            if_busy: self.if_busy()?,
             batch: None,
             shared_budgets: circumstances.shared_budgets.clone(),
             as_turn: None,
         })
+    }
+
+    fn if_busy(&self) -> Result<IfBusy, Failure> {
+        if !self.steer {
+            return Ok(if self.interrupt { IfBusy::Interrupt } else { IfBusy::Queue });
+        }
+        if self.session_id.is_none() {
+            return Err(Failure::invalid(
+                "There is `steer`, and no `session_id`.",
+                "Name the session to steer.",
+            ));
+        }
+        let settings = [
+            ("interrupt", self.interrupt),
+            ("backend", self.backend.is_some()),
+            ("model", self.model.is_some()),
+            ("effort", self.effort.is_some()),
+            ("permission", self.permission.is_some()),
+            ("timeout_ms", self.timeout_ms.is_some()),
+            ("budget_usd", self.budget_usd.is_some()),
+            ("budget_tokens", self.budget_tokens.is_some()),
+            ("check", self.check.is_some()),
+            ("check_retries", self.check_retries.is_some()),
+            ("output_schema", self.output_schema.is_some()),
+            ("fallback", self.fallback.is_some()),
+        ];
+        match settings.into_iter().find(|(_, is_set)| *is_set) {
+            Some((name, _)) => Err(Failure::invalid(
+                format!("`steer` adds words to a running turn, so it cannot go with `{name}`."),
+                "Leave out one of the two.",
+            )),
+            None => Ok(IfBusy::Steer),
+        }
     }
 
     /// The session that the request names, or the record of a new one.

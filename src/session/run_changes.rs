@@ -22,7 +22,7 @@ impl Sessions {
     pub fn changes_of_run(&self, id: &SessionId) -> Result<Vec<Change>, Failure> {
         let run = self.read(id)?;
         self.gather(&run)?;
-        workspace::changes_in_effect(&run.ledger())
+        workspace::changes_in_effect(&run.ledger(), None)
     }
 
     /// The calls whose changes are no longer in the workspace. An apply whose changes are not counts as unapplied again.

@@ -8,7 +8,7 @@ use crate::config::Persistence;
 use crate::domain::{Engine, Failure, Isolation, Permission, Reason, Remedy, SessionId, Task, TurnId};
 use crate::spending::SharedBudget;
 use crate::store::{Folder, Form, Prompt, SessionRecord, Store};
-use crate::worker::protocol::Submission;
+use crate::worker::protocol::{IfBusy, Submission};
 use crate::workspace::Discarded;
 
 /// A run's next turn, with every default filled in.
@@ -210,7 +210,8 @@ impl NewRun {
             defaults: self.task.clone(),
             prompt: self.prompt.clone(),
             notes: Vec::new(),
-            interrupt: false,
+            images: Vec::new(),
+            if_busy: IfBusy::Queue,
             batch: None,
             shared_budgets: Vec::new(),
             as_turn: None,

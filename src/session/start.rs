@@ -8,6 +8,7 @@ use tokio::time::Instant;
 use super::batch::BETWEEN_LOOKS;
 use super::link::{connect, foreign_worker, held_by_another_version};
 use super::request::Circumstances;
+use super::takeover::taken_over;
 use super::{Rejection, Sessions, TaskRequest, lock, settle, settle_all};
 use crate::blocking::blocking;
 use crate::config::Config;
@@ -91,6 +92,10 @@ impl Sessions {
                         self.0.chores.spawn(tidy(config));
                         return Ok(turn);
                     }
+                    Some(Update::Steered { turn }) => {
+                        self.forget_earlier_starts(&folder, &circumstances.key);
+                        return Ok(TurnId { session: folder.id.clone(), number: turn });
+                    }
                     Some(Update::Refused(failure)) => return Err(failure.into()),
                     Some(_) => {}
                     None => silent_workers += u32::from(!folder.is_alive()),
@@ -115,6 +120,9 @@ impl Sessions {
         standby: Option<&Plan>,
         flags: &[&str],
     ) -> Result<Option<Link>, Failure> {
+        if folder.is_taken_over() {
+            return Err(taken_over(folder));
+        }
         if let Some(worker) = foreign_worker(folder) {
             let opened = self.read(&folder.id)?;
             if opened.view(opened.latest_turn())?.pending().is_some() {

@@ -61,7 +61,7 @@ pub enum Place {
 
 #[derive(Debug, Clone)]
 pub enum Standing {
-    Pending(Pending),
+    Pending(Box<Pending>),
     Ended(Box<Outcome>),
 }
 
@@ -80,8 +80,8 @@ pub struct Pending {
 impl TurnView {
     pub fn status(&self) -> Status {
         match &self.standing {
-            Standing::Pending(Pending { question: Some(_), .. }) => Status::WaitingInput,
-            Standing::Pending(Pending { running_ms: Some(_), .. }) => Status::Running,
+            Standing::Pending(pending) if pending.question.is_some() => Status::WaitingInput,
+            Standing::Pending(pending) if pending.running_ms.is_some() => Status::Running,
             Standing::Pending(_) => Status::Queued,
             Standing::Ended(outcome) => Status::of(&outcome.ending),
         }

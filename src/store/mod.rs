@@ -20,6 +20,7 @@ mod promise;
 mod record;
 mod relocation;
 mod retention;
+mod takeover;
 mod temporary;
 mod versions;
 
@@ -33,6 +34,7 @@ pub use promise::{Promise, Promised};
 pub use record::{Live, Resume, SessionRecord, Totals, TurnRecord, TurnState};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+pub use takeover::Takeover;
 pub use temporary::TemporaryStore;
 
 use crate::config::Config;

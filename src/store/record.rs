@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::versions::VERSION;
-use crate::domain::{Agent, Isolation, Outcome, Question, SessionId, Task, Timestamp, Usage};
+use crate::domain::{Agent, Grant, Isolation, Outcome, Question, SessionId, Task, Timestamp, Usage};
 use crate::workspace::Worktree;
 
 /// `session.json`. Its version covers every file in the folder.
@@ -36,6 +36,8 @@ pub struct SessionRecord {
     pub resume: Option<Resume>,
     /// What was undone, until a backend has been told and has answered.
     pub notices: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub grants: Vec<Grant>,
 }
 
 impl SessionRecord {
@@ -62,6 +64,7 @@ impl SessionRecord {
             totals: Totals::default(),
             resume: None,
             notices: Vec::new(),
+            grants: Vec::new(),
         }
     }
 

@@ -61,6 +61,8 @@ impl Progress {
             | Event::Progress { .. }
             | Event::Delayed { .. }
             | Event::Started { .. }
+            | Event::Printed { .. }
+            | Event::Steered { .. }
             | Event::Finished { .. }
             | Event::Protection { .. }
             | Event::Retry { .. }

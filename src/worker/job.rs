@@ -12,15 +12,17 @@ use tokio::time::Instant;
 use tracing::Span;
 
 use super::admission::admit;
-use super::executor::{Assignment, Controls, Executor};
+use super::executor::{Assignment, Controls, Executor, added_later};
 use super::protocol::{Submission, Unsaved, Update};
 use super::session::Session;
+use super::steering::Steering;
+use crate::backend::Backend;
 use crate::blocking::blocking;
 use crate::config::Config;
-use crate::domain::{Event, Failure, Reply, Timestamp};
+use crate::domain::{Event, Failure, Reply, Task, Timestamp};
 use crate::policy::Masker;
 use crate::process::tree;
-use crate::store::{EventLog, TurnRecord, TurnState};
+use crate::store::{EventLog, Part, TurnRecord, TurnState};
 use crate::turn::{Effect, Ended, Input, Machine, Timing, Work};
 
 /// A watcher that is further behind than this misses steps, and never holds the turn up.
@@ -31,6 +33,7 @@ pub struct Job {
     /// As it was when the turn was submitted.
     pub first_config: Config,
     session: Arc<Session>,
+    steering: Arc<Steering>,
     masker: Masker,
     record: RefCell<TurnRecord>,
     log: RefCell<EventLog>,
@@ -78,6 +81,7 @@ impl Job {
             log: RefCell::new(session.held.event_log(record.number)),
             submission,
             first_config: config,
+            steering: Arc::default(),
             session,
             masker,
             record: RefCell::new(record),
@@ -136,6 +140,38 @@ impl Job {
         is_open
     }
 
+    /// Adds the prompt of `follow_up` to this turn. The error says why it cannot.
+    pub fn steer(&self, follow_up: &Submission) -> Result<(), String> {
+        let Task { engine, permission, .. } = &self.submission.task;
+        if !Backend::named(&engine.backend, &self.first_config)
+            .is_ok_and(|backend| backend.driver.takes_steering())
+        {
+            return Err(format!("{} takes no message during a turn", engine.backend));
+        }
+        // Words can do all that a prompt can.
+        if follow_up.task.permission < *permission {
+            return Err(format!("the running turn has the level {permission}"));
+        }
+        if !follow_up.images.is_empty() {
+            return Err("an image cannot be added to a running turn".to_owned());
+        }
+        if !(self.is_undecided() && self.steering.offer(follow_up.prompt.whole())) {
+            return Err("the agent had already answered".to_owned());
+        }
+        let request =
+            [self.submission.prompt.request.clone(), added_later(&self.steering.all())].join("\n\n");
+        let stored = self.session.held.write_masked(
+            self.number(),
+            Part::Prompt,
+            &request,
+            &self.masker.mask(&request),
+        );
+        if let Err(error) = stored {
+            self.note_unstored("The message that was sent during the turn", &error);
+        }
+        Ok(())
+    }
+
     pub fn is_undecided(&self) -> bool {
         self.machine.borrow().is_undecided()
     }
@@ -190,6 +226,7 @@ impl Job {
             submission: self.submission.clone(),
             config: config.clone(),
             session: self.session.clone(),
+            steering: self.steering.clone(),
             masker: self.masker.clone(),
             number: self.number(),
             submitted: self.record.borrow().submitted,
@@ -302,6 +339,10 @@ impl Job {
         {
             self.span.in_scope(|| self.note_unstored("The backend for follow-ups", &error));
         }
+        if !self.steering.waiting().is_empty() {
+            let note = "The turn ended before the agent got the message that was sent to it. The next turn repeats it.";
+            self.record.borrow_mut().notes.push(note.to_owned());
+        }
         self.record.borrow_mut().state = TurnState::Ended(Box::new(outcome));
         let (session, record, masker) =
             (self.session.clone(), self.record.borrow().clone(), self.masker.clone());
@@ -340,7 +381,7 @@ fn trace_event(event: &Event) {
         Event::Note { text } | Event::Warned { text } => tracing::info!(text, "note"),
         Event::Checked(report) => tracing::info!(passed = report.passed, "checked"),
         Event::Asked { .. } => tracing::info!("asked"),
-        Event::Answered { reply } => tracing::info!(is_allowed = *reply == Reply::Allow, "answered"),
+        Event::Answered { reply } => tracing::info!(is_allowed = reply.allows(), "answered"),
         Event::Denied { .. } | Event::Blocked(_) => tracing::info!(step = event.step(), "refused"),
         Event::Started { .. } => tracing::debug!(step = event.step(), "call"),
         Event::Usage(usage) => {

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::Worker;
 use super::job::Job;
-use super::protocol::{Plan, Request, Submission, Update};
+use super::protocol::{IfBusy, Plan, Request, Submission, Update};
 use super::session::Session;
 use crate::blocking::blocking;
 use crate::config::Config;
@@ -86,7 +86,17 @@ async fn stand_by(worker: Rc<Worker>, mut plan: Plan, mut link: Link) {
 }
 
 /// Takes the turn, and stays for as long as its owner does.
-async fn own(worker: Rc<Worker>, submission: Submission, mut link: Link) {
+async fn own(worker: Rc<Worker>, mut submission: Submission, mut link: Link) {
+    if submission.if_busy == IfBusy::Steer
+        && let Some(job) = worker.unfinished().first()
+    {
+        match job.steer(&submission) {
+            Ok(()) => return drop(link.sender.send(&Update::Steered { turn: job.number() }).await),
+            Err(why) => {
+                submission.notes.push(format!("This was queued as a turn of its own, because {why}."))
+            }
+        }
+    }
     let accepted = accept(&worker, submission).await;
     worker.changed.notify_one();
     let (job, _ownership) = match accepted {
@@ -141,8 +151,11 @@ async fn accept(
         return Err(Failure::invalid("The session has this turn already.", Remedy::WaitForSession));
     }
 
-    let ahead: Vec<_> =
-        worker.unfinished().into_iter().filter(|job| submission.interrupt && job.is_undecided()).collect();
+    let ahead: Vec<_> = worker
+        .unfinished()
+        .into_iter()
+        .filter(|job| submission.if_busy == IfBusy::Interrupt && job.is_undecided())
+        .collect();
     if ahead.len() > 1 {
         let note = "The running turn was stopped, but prompts that were already queued come before this one. stop_sessions drops them all.";
         submission.notes.push(note.to_owned());

@@ -11,6 +11,7 @@ pub mod protocol;
 mod queue;
 mod recover;
 mod session;
+mod steering;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeMap;

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::config::{Config, Env};
-use crate::domain::{Engine, Failure, Permission, Question, Reply, Task, ToolLimits};
+use crate::domain::{Engine, Failure, Image, Permission, Question, Reply, Task, ToolLimits};
 use crate::process::Link;
 use crate::spending::SharedBudget;
 use crate::store::{Prompt, SessionRecord, TurnRecord};
@@ -73,6 +73,10 @@ pub enum Update {
     Accepted {
         turn: u32,
     },
+    /// The prompt has been added to this turn, which was running.
+    Steered {
+        turn: u32,
+    },
     /// Another worker has the session, or this one is leaving: try again.
     Busy,
     Refused(Failure),
@@ -101,11 +105,20 @@ pub struct Submission {
     pub defaults: Task,
     pub prompt: Prompt,
     pub notes: Vec<String>,
-    pub interrupt: bool,
+    pub images: Vec<Image>,
+    pub if_busy: IfBusy,
     pub batch: Option<Batch>,
     pub shared_budgets: Vec<SharedBudget>,
     /// It is refused if the session has a turn with this number already. So it can be sent twice and run once.
     pub as_turn: Option<u32>,
+}
+
+/// What becomes of a follow-up while another turn of its session is running.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum IfBusy {
+    Queue,
+    Interrupt,
+    Steer,
 }
 
 impl Submission {

@@ -17,7 +17,7 @@ use crate::worker::{Performance, Reporter};
 pub const MAX_LABEL_CHARS: usize = 60;
 const AS_A_VALUE: &str = "Your final message is the value that a script gets back, and is not read by a person. Give only what was asked for.";
 /// The run decides these for itself.
-const PASSED_OVER: [&str; 3] = ["phase", "wait_ms", "detach"];
+const PASSED_OVER: [&str; 4] = ["phase", "wait_ms", "detach", "steer"];
 
 pub struct Call {
     /// Stands for what was asked, and for how often the same was asked before.

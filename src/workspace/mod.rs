@@ -38,7 +38,8 @@ pub use restore::{
 };
 pub use snapshot::{MAX_COPIED_BYTES, MAX_COPIED_FILES, MAX_FILE_BYTES, prune};
 pub use tracking::{
-    Activity, Admission, OTHER_WRITERS, Purpose, Recorder, Tracked, Tracking, finish_abandoned, finish_before,
+    Activity, Admission, OTHER_WRITERS, Purpose, Recorder, Tracked, Tracking, finish_abandoned,
+    finish_before, with_work_so_far,
 };
 pub use worktree::{
     ApplyReport, Delivery, Discarded, MAX_WORKTREE_BYTES, Surroundings, Worktree, applied_files, apply,

@@ -7,5 +7,6 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod bundle;
 mod hosts;
 mod npx;

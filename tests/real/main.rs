@@ -25,6 +25,7 @@ mod confinement;
 mod conversation;
 mod failures;
 mod manners;
+mod midway;
 mod permissions;
 mod projects;
 mod provided;

@@ -161,6 +161,7 @@ impl Rig {
             Opencode => ("read", "filePath"),
             Grok => ("read_file", "target_file"),
             Copilot => ("view", "path"),
+            Openai => ("read_file", "path"),
             _ => ("read_file", "file_path"),
         };
         json!({"tool": tool, "input": {field: self.work.join(path)}})

@@ -3,13 +3,16 @@
 use std::borrow::Cow;
 
 use serde::Serialize;
-use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{Value, json};
 use serde_with::skip_serializing_none;
 
 use crate::agent::definition::{Definition, is_valid_name};
 use crate::agent::entry::{Call, Entry, Said};
 use crate::config::ToolStyle;
+
+/// About 1,000 tokens.
+const BYTES_FOR_AN_IMAGE: usize = 3000;
 
 #[skip_serializing_none]
 #[derive(Serialize)]
@@ -44,10 +47,22 @@ pub struct Style {
 #[derive(Serialize)]
 #[serde(tag = "role", rename_all = "snake_case")]
 pub enum ChatMessage<'a> {
-    System { content: &'a str },
-    User { content: Cow<'a, str> },
+    System {
+        content: &'a str,
+    },
+    User {
+        content: Cow<'a, str>,
+    },
+    /// The two APIs write the parts differently.
+    #[serde(rename = "user")]
+    UserWithImages {
+        content: Vec<Value>,
+    },
     Assistant(AssistantMessage<'a>),
-    Tool { tool_call_id: &'a str, content: &'a str },
+    Tool {
+        tool_call_id: &'a str,
+        content: &'a str,
+    },
 }
 
 #[skip_serializing_none]
@@ -100,8 +115,11 @@ impl Message {
         self.json = encode_entry(&self.entry, style);
     }
 
+    /// What it takes of the context. An image takes far less than its encoding.
     pub fn bytes(&self) -> usize {
-        self.json.get().len()
+        let images = if let Entry::User { images, .. } = &self.entry { &images[..] } else { &[] };
+        let encoded: usize = images.iter().map(|image| image.base64.len()).sum();
+        self.json.get().len() - encoded + images.len() * BYTES_FOR_AN_IMAGE
     }
 
     pub(super) fn json(&self) -> &RawValue {
@@ -113,7 +131,15 @@ impl<'a> ChatMessage<'a> {
     /// Without any reasoning.
     pub fn of(entry: &'a Entry, style: ToolStyle) -> Self {
         match (entry, style) {
-            (Entry::User { text }, _) => Self::User { content: text.into() },
+            (Entry::User { text, images, .. }, _) if images.is_empty() => Self::User { content: text.into() },
+            (Entry::User { text, images, .. }, _) => {
+                let images = images
+                    .iter()
+                    .map(|image| json!({"type": "image_url", "image_url": {"url": image.data_url()}}));
+                Self::UserWithImages {
+                    content: images.chain([json!({"type": "text", "text": text})]).collect(),
+                }
+            }
             (Entry::Tool { id, text }, ToolStyle::Native) => Self::Tool { tool_call_id: id, content: text },
             (Entry::Tool { text, .. }, ToolStyle::Json) => {
                 Self::User { content: format!("<tool_result>\n{text}\n</tool_result>").into() }

@@ -1,7 +1,7 @@
 //! OpenAI's Responses API, without which its current models cannot both reason and call tools.
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 use serde_with::skip_serializing_none;
 
 use super::chat_request::{AssistantMessage, ChatMessage, Function};
@@ -86,6 +86,12 @@ pub fn input<'a>(entries: impl Iterator<Item = &'a Entry>, style: ToolStyle) -> 
             }
             (Entry::Tool { id, text }, ToolStyle::Native) => {
                 input.push(Input::FunctionCallOutput { call_id: id, output: text });
+            }
+            (Entry::User { text, images, .. }, _) if !images.is_empty() => {
+                let images =
+                    images.iter().map(|image| json!({"type": "input_image", "image_url": image.data_url()}));
+                let content = images.chain([json!({"type": "input_text", "text": text})]).collect();
+                input.push(Input::Message(ChatMessage::UserWithImages { content }));
             }
             _ => input.push(Input::Message(ChatMessage::of(entry, style))),
         }

@@ -27,7 +27,11 @@ impl RunningCall<'_> {
             work.await
         };
         let output = output.await;
-        started.into_iter().for_each(|id| self.turn.emit(Event::Finished { id, ok: output.is_ok() }));
+        for id in started {
+            let (Ok(text) | Err(text)) = &output;
+            self.turn.emit(Event::Printed { id: id.clone(), text: text.clone() });
+            self.turn.emit(Event::Finished { id, ok: output.is_ok() });
+        }
         output
     }
 

@@ -64,6 +64,7 @@ impl Calls {
             updates.push(Event::Denied { action }.into());
         }
         updates.extend(self.unasked(call));
+        updates.push(Event::Printed { id: id.clone(), text: output(details) }.into());
         self.open.remove(&id);
         updates.push(Event::Finished { id, ok }.into());
         updates

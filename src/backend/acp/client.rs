@@ -2,9 +2,9 @@
 
 use agent_client_protocol_schema::ProtocolVersion;
 use agent_client_protocol_schema::v1::{
-    AgentCapabilities, CancelNotification, ClientCapabilities, CloseSessionRequest, EnvVariable,
-    FileSystemCapabilities, Implementation, InitializeRequest, InitializeResponse, LoadSessionRequest,
-    McpServer, McpServerStdio, NewSessionRequest, PromptRequest, ResumeSessionRequest,
+    AgentCapabilities, CancelNotification, ClientCapabilities, CloseSessionRequest, ContentBlock,
+    EnvVariable, FileSystemCapabilities, ImageContent, Implementation, InitializeRequest, InitializeResponse,
+    LoadSessionRequest, McpServer, McpServerStdio, NewSessionRequest, PromptRequest, ResumeSessionRequest,
 };
 use async_trait::async_trait;
 use serde::Serialize;
@@ -19,8 +19,8 @@ use super::options::{self, Described};
 use super::reader::{self, Reader};
 use crate::backend::reading::deliver;
 use crate::backend::rpc::{CallError, Rpc};
-use crate::backend::{Answer, CLOSE_GRACE, Conversation, Launch, Memory, Opening, Turn};
-use crate::domain::{Event, Failure, Outlook, Reason};
+use crate::backend::{Answer, CLOSE_GRACE, Conversation, Launch, Memory, Opening, Turn, takes_no_images};
+use crate::domain::{Event, Failure, Image, Outlook, Reason};
 use crate::process::Program;
 
 /// How often one prompt is taken up again after a refusal has ended the program's turn.
@@ -131,11 +131,20 @@ impl Client {
     }
 
     /// Returns the result or the error object.
-    async fn send_prompt(&mut self, text: String, turn: &dyn Turn) -> Result<Result<Value, Value>, Failure> {
+    async fn send_prompt(
+        &mut self,
+        text: String,
+        images: &[Image],
+        turn: &dyn Turn,
+    ) -> Result<Result<Value, Value>, Failure> {
         // A program may take a first word such as `/clear` for an order to itself.
         let text = if text.trim_start().starts_with('/') { format!("The request:\n{text}") } else { text };
         let text = self.reader.dialect.as_plain_text(text, &self.launch);
-        let request = PromptRequest::new(self.session.clone().unwrap_or_default(), vec![text.into()]);
+        let images = images
+            .iter()
+            .map(|image| ContentBlock::Image(ImageContent::new(&image.base64, &image.media_type)));
+        let blocks = std::iter::once(text.into()).chain(images).collect();
+        let request = PromptRequest::new(self.session.clone().unwrap_or_default(), blocks);
         self.rpc.request("session/prompt", json!(request.meta(self.reader.dialect.prompt_meta())));
         self.is_prompted = true;
         self.reader.begin_prompt();
@@ -163,8 +172,8 @@ impl Client {
         }
     }
 
-    async fn exchange(&mut self, text: String, turn: &dyn Turn) -> Result<Answer, Failure> {
-        let response = self.send_prompt(text, turn).await?;
+    async fn exchange(&mut self, text: String, images: &[Image], turn: &dyn Turn) -> Result<Answer, Failure> {
+        let response = self.send_prompt(text, images, turn).await?;
         let ending =
             deliver(self.reader.end_prompt(Some(response)), turn).expect("a response ends its prompt");
         let reviewed = self.reader.dialect.review(self.session.as_deref().unwrap_or_default()).await;
@@ -217,11 +226,14 @@ impl Conversation for Client {
         Ok(memory)
     }
 
-    async fn prompt(&mut self, text: &str, turn: &dyn Turn) -> Result<Answer, Failure> {
+    async fn prompt(&mut self, text: &str, mut images: &[Image], turn: &dyn Turn) -> Result<Answer, Failure> {
+        if !images.is_empty() && !self.capabilities.prompt_capabilities.image {
+            return Err(takes_no_images(&self.launch));
+        }
         let mut text =
             self.preamble.take().map_or_else(|| text.to_owned(), |preamble| format!("{preamble}\n\n{text}"));
         for _ in 0..MAX_RESTARTS {
-            let ending = self.exchange(text, turn).await;
+            let ending = self.exchange(text, std::mem::take(&mut images), turn).await;
             let was_stopped = match &ending {
                 Ok(answer) => *answer == Answer::Complete,
                 Err(failure) => failure.reason == Reason::Failed,

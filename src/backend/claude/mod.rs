@@ -20,7 +20,7 @@ mod tools;
 mod unread;
 mod usage;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -32,8 +32,8 @@ use self::settings::Settings;
 use self::stream::{Setup, Stream};
 use self::unread::Project;
 use super::{
-    Backend, Conversation, Driver, Enforcement, FailedPrompt, Launch, Login, Profile, Reporting, RolePlace,
-    Survey, Vendors,
+    Backend, Conversation, Driver, Enforcement, FailedPrompt, Interactive, Launch, Login, Profile, Reporting,
+    RolePlace, Survey, Vendors,
 };
 use crate::config::Config;
 use crate::domain::{Billing, Failure, QuotaWindow, Reason, ToolKind};
@@ -130,6 +130,10 @@ impl Driver for Claude {
         schema["type"] == "object"
     }
 
+    fn takes_steering(&self) -> bool {
+        true
+    }
+
     fn meters_each_request(&self, _: &Backend) -> bool {
         true
     }
@@ -148,6 +152,15 @@ impl Driver for Claude {
 
     fn provided(&self, launch: &Launch) -> Provided {
         tools::provided(launch)
+    }
+
+    fn interactive(&self, launch: &Launch, id: &str, _: &Path) -> Result<Option<Interactive>, Failure> {
+        let (mut program, settings) = (launch.program()?, Settings::of(launch));
+        let endpoint = Endpoint::of(self.vendor.as_ref(), &launch.backend, &launch.config);
+        // claude asks a person whether to trust the project. Its keys must still not go to another vendor.
+        let project = if endpoint.is_none() { Project::Loaded } else { Project::LeftOut };
+        let files = overrides::add(&mut program, launch, &settings, endpoint.as_ref(), project)?;
+        Ok(Some(Interactive { _files: files, ..launch.interactive(program, &["--resume", id]) }))
     }
 
     async fn start(&self, launch: Launch, resume: Option<String>) -> Result<Box<dyn Conversation>, Failure> {

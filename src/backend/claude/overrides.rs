@@ -50,7 +50,7 @@ pub fn add(
         program.env.set(ADDED_INSTRUCTIONS, "1");
     }
     let mut servers = overrides["deniedMcpServers"].as_array().cloned().unwrap_or_default();
-    servers.push(json!({"serverName": "understudy"}));
+    servers.extend(["understudy", "plugin:understudy:understudy"].map(|name| json!({"serverName": name})));
     overrides["deniedMcpServers"] = servers.into();
     table(&mut overrides, "permissions")["deny"] = json!(settings.denied);
 

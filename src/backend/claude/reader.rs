@@ -162,7 +162,8 @@ impl Reader {
         let mut updates = Vec::new();
         for block in user.message.into_blocks() {
             match block {
-                Block::ToolResult { tool_use_id, is_error, .. } => {
+                Block::ToolResult { tool_use_id, is_error, content } => {
+                    updates.push(Event::Printed { id: tool_use_id.clone(), text: content }.into());
                     updates.push(Event::Finished { id: tool_use_id, ok: is_error != Some(true) }.into());
                 }
                 Block::Text { text } if user.is_synthetic => self.prompt.answer.note_instruction(&text),

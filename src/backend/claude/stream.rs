@@ -16,8 +16,11 @@ use crate::backend::reading::{Update, deliver};
 use crate::backend::{
     Answer, CLOSE_GRACE, Conversation, Launch, Memory, Opening, Turn, diagnose, instructions,
 };
-use crate::domain::{Event, Failure};
+use crate::domain::{Event, Failure, Image};
 use crate::process::{Pipe, Program};
+
+/// Our hook for the moment before claude asks its model again.
+const BETWEEN_STEPS: &str = "between-steps";
 
 /// How claude is to be started.
 pub struct Setup {
@@ -72,11 +75,8 @@ impl Conversation for Stream {
         Ok(self.memory)
     }
 
-    async fn prompt(&mut self, text: &str, turn: &dyn Turn) -> Result<Answer, Failure> {
-        // Without `client_composed`, `@path` would inline any file and `/clear` would be obeyed.
-        self.pipe.send(
-            &json!({"type": "user", "client_composed": true, "message": {"role": "user", "content": text}}),
-        );
+    async fn prompt(&mut self, text: &str, images: &[Image], turn: &dyn Turn) -> Result<Answer, Failure> {
+        self.send_user(text, images);
         self.is_prompted = true;
         loop {
             if let Awaited::Ending(ending) = self.next(turn).await? {
@@ -130,7 +130,10 @@ impl Stream {
 
     fn initialize_fields(&self, opening: &Opening<'_>) -> Value {
         // The hook brings every call to us, even one that the user's settings would let through.
-        let hooks = json!({"PreToolUse": [{"hookCallbackIds": ["judge"], "timeout": 7 * 24 * 3600}]});
+        let hooks = json!({
+            "PreToolUse": [{"hookCallbackIds": ["judge"], "timeout": 7 * 24 * 3600}],
+            "PostToolBatch": [{"hookCallbackIds": [BETWEEN_STEPS]}],
+        });
         let mut fields = json!({"hooks": hooks});
         let quoted = instructions::quote(&unread::files(&self.launch, self.setup.project));
         let added: Vec<_> = opening.role.into_iter().chain(quoted.as_deref()).collect();
@@ -154,6 +157,16 @@ impl Stream {
             self.pipe
                 .send(&json!({"type": "assistant", "message": {"role": "assistant", "content": content}}));
         }
+    }
+
+    fn send_user(&self, text: &str, images: &[Image]) {
+        let block = |Image { media_type, base64 }: &Image| json!({"type": "image", "source": {"type": "base64", "media_type": media_type, "data": base64}});
+        let content = match images {
+            [] => json!(text),
+            _ => images.iter().map(block).chain([json!({"type": "text", "text": text})]).collect(),
+        };
+        // Without `client_composed`, `@path` would inline any file and `/clear` would be obeyed.
+        self.pipe.send(&json!({"type": "user", "client_composed": true, "message": {"role": "user", "content": content}}));
     }
 
     /// A request's subtype serves as its id, since no two of a kind are open at once.
@@ -216,7 +229,17 @@ impl Stream {
     }
 
     async fn answer(&self, ControlRequest { request_id, request }: ControlRequest, turn: &dyn Turn) {
-        let response = match Request::parse(request).answer(&self.launch, turn).await {
+        let reply = if request["callback_id"] == BETWEEN_STEPS {
+            // A message that is sent now joins the prompt. At another time, claude might answer it apart.
+            if let Some(addition) = turn.steering() {
+                self.send_user(&addition.text, &[]);
+                turn.note_steered(&addition);
+            }
+            Some(json!({}))
+        } else {
+            Request::parse(request).answer(&self.launch, turn).await
+        };
+        let response = match reply {
             Some(reply) => json!({"subtype": "success", "request_id": request_id, "response": reply}),
             None => json!({"subtype": "error", "request_id": request_id, "error": "not supported"}),
         };

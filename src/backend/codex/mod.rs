@@ -24,8 +24,8 @@ use serde_json::{Value, json};
 
 use super::rpc::{Rpc, Unattended};
 use super::{
-    Backend, CLOSE_GRACE, Conversation, Driver, Enforcement, FailedPrompt, Launch, Login, Profile, Reporting,
-    RolePlace, Standby, Survey, Vendors,
+    Backend, CLOSE_GRACE, Conversation, Driver, Enforcement, FailedPrompt, Interactive, Launch, Login,
+    Profile, Reporting, RolePlace, Standby, Survey, Vendors,
 };
 use crate::domain::{Failure, QuotaWindow};
 use crate::policy::{Files, Provided};
@@ -120,6 +120,14 @@ impl Driver for Codex {
 
     fn reads_through_shell(&self) -> bool {
         true
+    }
+
+    fn takes_steering(&self) -> bool {
+        true
+    }
+
+    fn interactive(&self, launch: &Launch, id: &str, _: &Path) -> Result<Option<Interactive>, Failure> {
+        Ok(Some(launch.interactive(program(launch)?, &["resume", id])))
     }
 
     async fn start(&self, launch: Launch, resume: Option<String>) -> Result<Box<dyn Conversation>, Failure> {

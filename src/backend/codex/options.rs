@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::sandbox::Sandboxing;
 use super::{relay, rules, settings_home};
 use crate::backend::{Launch, instructions};
-use crate::domain::{Permission, ToolKind};
+use crate::domain::{Image, Permission, ToolKind};
 
 const READ_ONLY_PROFILE: &str = "understudy";
 
@@ -36,9 +36,11 @@ impl Options<'_> {
         params
     }
 
-    pub fn for_turn(&self, thread: &str, text: &str, schema: Option<&Value>) -> Value {
+    pub fn for_turn(&self, thread: &str, text: &str, images: &[Image], schema: Option<&Value>) -> Value {
+        let images = images.iter().map(|image| json!({"type": "image", "url": image.data_url()}));
+        let input: Value = images.chain([json!({"type": "text", "text": text})]).collect();
         self.in_our_environment(json!({
-            "threadId": thread, "input": [{"type": "text", "text": text}], "sandboxPolicy": self.sandbox_policy(),
+            "threadId": thread, "input": input, "sandboxPolicy": self.sandbox_policy(),
             "effort": self.launch.effort, "outputSchema": schema,
         }))
     }

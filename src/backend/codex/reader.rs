@@ -216,6 +216,7 @@ impl Reader {
             Status::Failed if stop.is_some() => self.refusal(actions, stop),
             Status::Failed | Status::Completed | Status::Unfinished => Vec::new(),
         };
+        updates.push(Event::Printed { id: id.clone(), text: output }.into());
         updates.push(Event::Finished { id, ok: status == Status::Completed }.into());
         updates
     }

@@ -15,9 +15,9 @@ use super::relay::Relay;
 use super::rules;
 use super::sandbox::Sandboxing;
 use crate::backend::reading::deliver;
-use crate::backend::rpc::{Listener, Rpc, Unattended};
-use crate::backend::{Answer, CLOSE_GRACE, Conversation, Launch, Memory, Opening, Turn};
-use crate::domain::{Billing, Event, Failure, ToolKind};
+use crate::backend::rpc::{CallError, Listener, Rpc, Unattended};
+use crate::backend::{Addition, Answer, CLOSE_GRACE, Conversation, Launch, Memory, Opening, Turn};
+use crate::domain::{Billing, Event, Failure, Image, ToolKind};
 use crate::files;
 use crate::process::Program;
 
@@ -101,6 +101,20 @@ impl Thread {
         Ok(current.config.mcp_servers.unwrap_or_default().into_keys().collect())
     }
 
+    /// codex refuses this once its turn has ended. The addition then waits for the next prompt.
+    async fn steer(&mut self, addition: &Addition, listener: &mut TurnListener<'_>) -> Result<(), Failure> {
+        let input = [json!({"type": "text", "text": addition.text})];
+        let params = json!({"threadId": self.id, "expectedTurnId": self.running_turn, "input": input});
+        listener.takes_steering = false;
+        match self.rpc.call::<IgnoredAny>("turn/steer", params, listener).await {
+            Ok(_) => listener.turn.note_steered(addition),
+            Err(CallError::Refused(_)) => return Ok(()),
+            Err(CallError::Failed(failure)) => return Err(failure),
+        }
+        listener.takes_steering = true;
+        Ok(())
+    }
+
     /// `None` if there is no thread to resume, or codex no longer has it.
     async fn resume(&mut self, mut params: Value) -> Option<OpenedThread> {
         params["threadId"] = self.id.take()?.into();
@@ -130,22 +144,26 @@ impl Conversation for Thread {
         Ok(memory)
     }
 
-    async fn prompt(&mut self, text: &str, turn: &dyn Turn) -> Result<Answer, Failure> {
+    async fn prompt(&mut self, text: &str, images: &[Image], turn: &dyn Turn) -> Result<Answer, Failure> {
         let thread = self.id.clone().ok_or_else(|| Failure::failed("it has no open thread"))?;
-        let params = self.options().for_turn(&thread, text, self.schema.as_ref());
+        let params = self.options().for_turn(&thread, text, images, self.schema.as_ref());
         let reader = self.reader_for(thread);
         let stall = Duration::from_secs(self.launch.config.settings.stall_timeout_secs.get().into());
-        let mut listener = TurnListener { reader, turn, stall, ending: None };
+        let mut listener = TurnListener { reader, turn, stall, ending: None, takes_steering: false };
         let started: StartedTurn = self.rpc.call("turn/start", params, &mut listener).await?;
         self.running_turn = Some(started.turn.id);
         listener.reader.turn.clone_from(&self.running_turn);
+        listener.takes_steering = true;
         loop {
             if let Some(ending) = listener.ending.take() {
                 self.running_turn = None;
                 self.failed_turn = ending.is_err().then_some(listener.reader);
                 return ending;
             }
-            self.rpc.listen_once(&mut listener).await?;
+            match turn.steering().filter(|_| listener.takes_steering) {
+                Some(addition) => self.steer(&addition, &mut listener).await?,
+                None => drop(self.rpc.listen_once(&mut listener).await?),
+            }
         }
     }
 
@@ -169,6 +187,8 @@ struct TurnListener<'a> {
     /// The silence after which the turn takes a backend to have stalled.
     stall: Duration,
     ending: Option<Result<Answer, Failure>>,
+    /// False until the turn has begun, and while a message is on its way.
+    takes_steering: bool,
 }
 
 #[async_trait(?Send)]
@@ -181,6 +201,10 @@ impl Listener for TurnListener<'_> {
         if let Some(ending) = deliver(self.reader.read(method, params), self.turn) {
             self.ending.get_or_insert(ending);
         }
+    }
+
+    async fn until_needed(&self) {
+        if self.takes_steering { self.turn.until_steered().await } else { std::future::pending().await }
     }
 
     /// codex bounds a silent step itself: a sleep has its length, and a model's stream has an idle limit.

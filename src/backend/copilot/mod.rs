@@ -7,11 +7,12 @@ mod seam;
 mod settings;
 
 use async_trait::async_trait;
+use std::path::Path;
 
 use self::dialect::Speech;
 use self::record::Log;
 use super::acp::{self, Client};
-use super::{Conversation, Driver, FailedPrompt, Launch, Profile, search};
+use super::{Conversation, Driver, FailedPrompt, Interactive, Launch, Profile, search};
 use crate::domain::{Failure, ToolKind};
 use crate::policy::{Files, Provided};
 use crate::sandbox::{Protection, Seam};
@@ -51,6 +52,10 @@ impl Driver for Copilot {
 
     fn seam(&self, _: &Protection) -> Option<&'static Seam> {
         Some(&seam::SEAM)
+    }
+
+    fn interactive(&self, launch: &Launch, id: &str, _: &Path) -> Result<Option<Interactive>, Failure> {
+        Ok(Some(launch.interactive(launch.program()?, &[&format!("--resume={id}")])))
     }
 
     async fn start(

@@ -6,7 +6,6 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 use serde_json::{Map, Value, from_value};
 
 use crate::backend::reading::or_default;
@@ -155,7 +154,7 @@ struct CallResult {
     #[serde(alias = "permissionDenied", alias = "readPermissionDenied", alias = "writePermissionDenied")]
     rejected: Option<Subject>,
     #[serde(flatten)]
-    others: BTreeMap<String, IgnoredAny>,
+    others: BTreeMap<String, Value>,
 }
 
 /// What a call acts on. Each kind of call has one of these.
@@ -205,6 +204,11 @@ impl Call {
 
     pub fn was_refused(&self) -> bool {
         self.details.result.rejected.is_some()
+    }
+
+    pub fn printed(&self) -> String {
+        let ends = self.details.result.others.values();
+        ends.flat_map(|end| ["stdout", "stderr"].map(|stream| end[stream].as_str())).flatten().collect()
     }
 
     pub fn has_succeeded(&self) -> bool {

@@ -7,7 +7,7 @@ mod settings;
 #[cfg(test)]
 mod tests;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -16,12 +16,12 @@ use self::messages::Message;
 use self::reader::Reader;
 use super::reading::deliver;
 use super::{
-    Answer, Backend, Conversation, Driver, Enforcement, FailedPrompt, Launch, Login, Memory, Opening,
-    Profile, Reporting, RolePlace, Turn, Vendors, diagnose, probe,
+    Answer, Backend, Conversation, Driver, Enforcement, FailedPrompt, Interactive, Launch, Login, Memory,
+    Opening, Profile, Reporting, RolePlace, Turn, Vendors, diagnose, probe,
 };
 use crate::config::Config;
 use crate::domain::text::json_in;
-use crate::domain::{Billing, Failure, Permission};
+use crate::domain::{Billing, Failure, Image, Permission};
 use crate::process::{self, Pipe, Program};
 
 pub struct Cursor;
@@ -80,6 +80,12 @@ impl Driver for Cursor {
         &["api_key_env"]
     }
 
+    fn interactive(&self, launch: &Launch, id: &str, folder: &Path) -> Result<Option<Interactive>, Failure> {
+        let mut program = launch.program()?;
+        program.env.set("CURSOR_CONFIG_DIR", folder.join("cursor"));
+        Ok(Some(launch.interactive(program, &[&format!("--resume={id}")])))
+    }
+
     async fn start(&self, launch: Launch, resume: Option<String>) -> Result<Box<dyn Conversation>, Failure> {
         Ok(Box::new(Chat { launch, id: resume, folder: PathBuf::new(), pipe: None }))
     }
@@ -103,7 +109,10 @@ impl Conversation for Chat {
         Ok(if self.id.is_some() { Memory::Kept } else { Memory::Fresh })
     }
 
-    async fn prompt(&mut self, text: &str, turn: &dyn Turn) -> Result<Answer, Failure> {
+    async fn prompt(&mut self, text: &str, images: &[Image], turn: &dyn Turn) -> Result<Answer, Failure> {
+        if !images.is_empty() {
+            return Err(super::takes_no_images(&self.launch));
+        }
         // The last turn's process may still be saving the chat, and two cannot share one.
         self.close(None).await;
         settings::check_trust(&self.launch)?;

@@ -61,7 +61,10 @@ impl Reader {
                 let denied = call.was_refused().then(|| Event::Denied { action: call.action() });
                 denied
                     .into_iter()
-                    .chain([Event::Finished { id, ok: call.has_succeeded() }])
+                    .chain([
+                        Event::Printed { id: id.clone(), text: call.printed() },
+                        Event::Finished { id, ok: call.has_succeeded() },
+                    ])
                     .map(Update::from)
                     .collect()
             }

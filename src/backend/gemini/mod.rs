@@ -15,8 +15,8 @@ use self::dialect::Speech;
 use self::settings::{is_trusted, user_folder};
 use super::acp::{self, Client};
 use super::{
-    Backend, Confinement, Conversation, Driver, Enforcement, FailedPrompt, Launch, Login, Profile, Standby,
-    Survey, Vendors, search,
+    Backend, Confinement, Conversation, Driver, Enforcement, FailedPrompt, Interactive, Launch, Login,
+    Profile, Standby, Survey, Vendors, search,
 };
 use crate::config::Config;
 use crate::domain::{Failure, Reason, ToolKind};
@@ -140,6 +140,10 @@ impl Driver for Gemini {
         folders.iter().flat_map(|folder| policy::allowed_commands(folder)).collect()
     }
 
+    fn interactive(&self, launch: &Launch, id: &str, _: &Path) -> Result<Option<Interactive>, Failure> {
+        Ok(Some(launch.interactive(launch.program()?, &["--resume", id])))
+    }
+
     async fn start(&self, launch: Launch, resume: Option<String>) -> Result<Box<dyn Conversation>, Failure> {
         let mut program = launch.program()?;
         // Over ACP, `--skip-trust` would run an untrusted project's hooks, so it is never passed.
@@ -155,6 +159,9 @@ impl Driver for Gemini {
             let handed = launch.mcp_servers.keys().map(String::as_str).chain(["__none__"]);
             program.args(handed.flat_map(|name| ["--allowed-mcp-server-names", name]));
         }
+        // It reads nothing outside these folders. Each edit still comes to us.
+        program
+            .option("--include-directories", crate::policy::rest_of_repository(&launch.cwd, &launch.config));
         tune(&mut program, &launch)?;
         // In its own sandbox it would start again in a container, and never answer over ACP.
         program.env.set("GEMINI_SANDBOX", "false");

@@ -7,10 +7,13 @@ mod hook;
 mod settings;
 
 use async_trait::async_trait;
+use std::path::Path;
 
 use self::dialect::Speech;
 use super::acp::{self, Client};
-use super::{Backend, Conversation, Driver, FailedPrompt, Launch, Profile, Reporting, Vendors, search};
+use super::{
+    Backend, Conversation, Driver, FailedPrompt, Interactive, Launch, Profile, Reporting, Vendors, search,
+};
 use crate::domain::Failure;
 use crate::policy::{Denial, Files, Provided};
 use crate::process;
@@ -89,6 +92,10 @@ impl Driver for Grok {
 
     fn projects_other_denials(&self, launch: &Launch) -> Vec<Denial> {
         denials::of_project(launch)
+    }
+
+    fn interactive(&self, launch: &Launch, id: &str, _: &Path) -> Result<Option<Interactive>, Failure> {
+        Ok(Some(launch.interactive(launch.program()?, &["--resume", id])))
     }
 
     async fn start(

@@ -6,7 +6,7 @@ mod permissions;
 mod record;
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 use serde_json::{Value, json};
@@ -15,7 +15,9 @@ use self::dialect::Speech;
 use self::record::Api;
 use super::acp::{self, Client};
 use super::survey::{merge, parse_json, read_json};
-use super::{Backend, Confinement, Conversation, Driver, FailedPrompt, Launch, Profile, instructions};
+use super::{
+    Backend, Confinement, Conversation, Driver, FailedPrompt, Interactive, Launch, Profile, instructions,
+};
 use crate::domain::text::quoted;
 use crate::domain::{Failure, ToolKind, random_password};
 use crate::policy::{Files, Provided};
@@ -79,6 +81,10 @@ impl Driver for Opencode {
             .program()
             .map(|program| permissions::allowed_commands(&users_config(launch, &program)))
             .unwrap_or_default()
+    }
+
+    fn interactive(&self, launch: &Launch, id: &str, _: &Path) -> Result<Option<Interactive>, Failure> {
+        Ok(Some(launch.interactive(launch.program()?, &["--session", id])))
     }
 
     async fn start(&self, launch: Launch, resume: Option<String>) -> Result<Box<dyn Conversation>, Failure> {

@@ -5,10 +5,11 @@ mod footprint;
 mod settings;
 
 use async_trait::async_trait;
+use std::path::Path;
 
 use self::dialect::Speech;
 use super::acp::{self, Client};
-use super::{Backend, Confinement, Conversation, Driver, FailedPrompt, Launch, Profile, search};
+use super::{Backend, Confinement, Conversation, Driver, FailedPrompt, Interactive, Launch, Profile, search};
 use crate::domain::{Failure, ToolKind};
 use crate::policy::{Files, Provided};
 use crate::sandbox::{Protection, Seam};
@@ -62,6 +63,10 @@ impl Driver for Qwen {
 
     fn projects_deny_rules(&self, launch: &Launch) -> Vec<String> {
         settings::denied_commands(launch)
+    }
+
+    fn interactive(&self, launch: &Launch, id: &str, _: &Path) -> Result<Option<Interactive>, Failure> {
+        Ok(Some(launch.interactive(launch.program()?, &["--resume", id])))
     }
 
     async fn start(

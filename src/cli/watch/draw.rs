@@ -7,10 +7,11 @@ use ratatui::text::{Line, Span, Text};
 use ratatui::widgets::{Block, Borders, Cell, Row, Table, TableState};
 use unicode_width::UnicodeWidthStr;
 
-use super::state::{Footer, Page, State, Tab};
+use super::state::{Footer, Input, Page, State, Tab};
 use crate::cli::output::Tone;
 use crate::cli::sessions::{HEADER, cells};
-use crate::domain::text::one_line;
+use crate::cli::wording::for_person;
+use crate::domain::text::{one_line, printable, tail};
 use crate::session::Summary;
 
 /// From this width on, the list also has each session's age and folder.
@@ -27,7 +28,10 @@ pub fn draw(frame: &mut Frame, state: &State) {
         (Some(page), Some(current)) => opened(frame, main, state, page, current),
         (_, Some(current)) => list(frame, main, state, current),
         (_, None) => {
-            let hint = "No sessions yet. Each one appears here as a host or `understudy run` starts it.";
+            let hint = match state.filter.is_empty() {
+                true => "No sessions yet. Each one appears here as a host or `understudy run` starts it.",
+                false => "No session matches the filter. Esc clears it.",
+            };
             frame.render_widget(Text::from_iter([title(state), Line::default(), hint.into()]), main);
         }
     }
@@ -103,7 +107,11 @@ fn opened(frame: &mut Frame, area: Rect, state: &State, page: &Page, current: &S
     let [top, rest] = Layout::vertical([Constraint::Length(2), Constraint::Fill(1)]).areas(area);
     let [id, status, agent, backend, _, time, cost, _] =
         cells(current).map(|cell| one_line(&cell, MAX_LINE_CHARS));
-    let turn = current.turns.map_or("-".to_owned(), |turns| format!("turn {turns}"));
+    let turn = match (page.turn, page.tab, current.turns.unwrap_or(1)) {
+        (_, _, 1) => "-".to_owned(),
+        (None, Tab::Diff, turns) => format!("all {turns} turns"),
+        (turn, _, turns) => format!("turn {} of {turns}", turn.unwrap_or(turns)),
+    };
     let known: Vec<_> = [agent, backend, turn, time, cost].into_iter().filter(|fact| fact != "-").collect();
     let status = Span::styled(format!("  {status}  "), style(state, Tone::of(current.status)));
     let heading = Line::from_iter([id.bold(), status, known.join("  ").into()]);
@@ -124,7 +132,7 @@ fn opened(frame: &mut Frame, area: Rect, state: &State, page: &Page, current: &S
 
     let shown = page.lines.iter().skip(first).take(height);
     let text = match (count, page.tab) {
-        (0, Tab::Diff) if current.status.is_pending() => "A turn's changes show when it ends.".dim().into(),
+        (0, Tab::Diff) if current.status.is_pending() => "No changes yet.".dim().into(),
         (0, Tab::Diff) => "No changes.".dim().into(),
         (0, Tab::Events) => "No events.".dim().into(),
         _ => Text::from_iter(shown.map(|(tone, line)| Line::styled(line.as_str(), style(state, *tone)))),
@@ -138,7 +146,10 @@ fn title(state: &State) -> Line<'static> {
         .iter()
         .filter(|summary| summary.status.is_pending() && summary.branch.is_none())
         .count();
-    Line::from_iter(["understudy".bold(), format!("  {active} active, {} in all", state.total).into()])
+    let filter =
+        if state.filter.is_empty() { String::new() } else { format!("  /{}", one_line(&state.filter, 40)) };
+    let counts = format!("  {active} active, {} in all", state.total);
+    Line::from_iter(["understudy".bold(), counts.into(), filter.bold(), format!("  {}", state.today).dim()])
 }
 
 fn task(summary: &Summary) -> String {
@@ -148,14 +159,35 @@ fn task(summary: &Summary) -> String {
 
 fn footer(state: &State, width: u16) -> Text<'static> {
     let (tone, text) = match (&state.footer, &state.page) {
-        (Footer::Message(tone, text), _) => (*tone, one_line(text, MAX_LINE_CHARS)),
+        (Footer::Message(tone, text), _) => (*tone, one_line(&for_person(text), MAX_LINE_CHARS)),
         (Footer::Question(_, _, text), _) => (Tone::Warning, one_line(text, MAX_LINE_CHARS) + " [y/N]"),
+        (Footer::Approval(_, question), _) => {
+            let lasting =
+                question.scope.as_ref().map(|scope| format!("  s allow {scope} for the rest of the session"));
+            (
+                Tone::Warning,
+                printable(&format!(
+                    "{}\ny allow{}  n refuse  esc later",
+                    question.text,
+                    lasting.unwrap_or_default()
+                )),
+            )
+        }
+        (Footer::Typing(input, text), _) => {
+            let title = match input {
+                Input::Filter => "filter".to_owned(),
+                Input::FollowUp(id) => format!("to {id}"),
+                Input::Answer(_, question) => format!("{}\nanswer", question.text),
+            };
+            (Tone::Plain, printable(&format!("{title}: {}▏", tail(text, MAX_LINE_CHARS))))
+        }
         (Footer::Keys, None) => {
-            (Tone::Quiet, "↑↓ select  enter events  d diff  s stop  u undo  a apply  q quit".into())
+            (Tone::Quiet, "enter open  d diff  r reply  s stop  u undo  a apply  / filter  q quit".into())
         }
-        (Footer::Keys, Some(_)) => {
-            (Tone::Quiet, "↑↓ scroll  tab events/diff  s stop  u undo  a apply  esc back  q quit".into())
-        }
+        (Footer::Keys, Some(_)) => (
+            Tone::Quiet,
+            "tab events/diff  [ ] turns  r reply  s stop  u undo  a apply  esc back  q quit".into(),
+        ),
     };
     Text::styled(textwrap::fill(&text, usize::from(width).max(1)), style(state, tone))
 }

@@ -4,12 +4,15 @@ use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use ratatui::layout::Size;
 
 use crate::cli::output::Tone;
-use crate::domain::SessionId;
+use crate::cli::sessions::cells;
 use crate::domain::text::printable;
+use crate::domain::{Question, Reply, SessionId};
 use crate::session::{Listing, Status, Summary};
 
 /// The lines around a page or the list's rows: a title, a summary, a rule and the keys.
 const FRAME_LINES: u16 = 4;
+/// A filter looks at this many of the latest.
+const SEARCHED_SESSIONS: usize = 1000;
 
 pub struct State {
     pub sessions: Vec<Summary>,
@@ -18,12 +21,18 @@ pub struct State {
     /// The selected session, opened.
     pub page: Option<Page>,
     pub footer: Footer,
+    /// Only sessions that have each of these words are listed.
+    pub filter: String,
+    /// What has been used today.
+    pub today: String,
     pub size: Size,
     pub allows_colour: bool,
 }
 
 pub struct Page {
     pub tab: Tab,
+    /// `None` for the latest turn's events, or the diff of all turns.
+    pub turn: Option<u32>,
     /// Printable, and wrapped to the screen.
     pub lines: Vec<(Tone, String)>,
     /// The first line shown. `None` follows the end.
@@ -47,6 +56,17 @@ pub enum Footer {
     Message(Tone, String),
     /// It holds its session's id, as the list may change before the answer comes.
     Question(Deed, SessionId, String),
+    /// A turn's own request for approval.
+    Approval(SessionId, Question),
+    Typing(Input, String),
+}
+
+/// What a line that is being typed is for.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Input {
+    Filter,
+    FollowUp(SessionId),
+    Answer(SessionId, Question),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -62,23 +82,40 @@ pub enum Effect {
     Quit,
     Propose(Deed, SessionId),
     Perform(Deed, SessionId),
+    /// Finds out whether the session has a question, or takes a follow-up.
+    BeginReply(SessionId),
+    FollowUp(SessionId, String),
+    Answer(SessionId, Question, Reply),
 }
 
 impl State {
     pub fn new(allows_colour: bool) -> Self {
-        let (sessions, total, selected, page, footer, size) = Default::default();
-        Self { sessions, total, selected, page, footer, size, allows_colour }
+        let (sessions, total, selected, page, footer, filter, today, size) = Default::default();
+        Self { sessions, total, selected, page, footer, filter, today, size, allows_colour }
     }
 
     pub fn press(&mut self, key: KeyEvent) -> Option<Effect> {
         if key.modifiers.intersects(KeyModifiers::CONTROL | KeyModifiers::ALT) {
             return (key == KeyEvent::new(KeyCode::Char('c'), KeyModifiers::CONTROL)).then_some(Effect::Quit);
         }
-        if let Footer::Question(deed, id, _) = std::mem::take(&mut self.footer) {
-            matches!(key.code, KeyCode::Char('y' | 'Y')).then_some(())?;
-            self.footer = Footer::Message(Tone::Quiet, "Working…".to_owned());
-            self.page.iter_mut().for_each(|page| page.read_at = None);
-            return Some(Effect::Perform(deed, id));
+        match std::mem::take(&mut self.footer) {
+            Footer::Question(deed, id, _) => {
+                matches!(key.code, KeyCode::Char('y' | 'Y')).then_some(())?;
+                self.footer = Footer::Message(Tone::Quiet, "Working…".to_owned());
+                self.page.iter_mut().for_each(|page| page.read_at = None);
+                return Some(Effect::Perform(deed, id));
+            }
+            Footer::Approval(id, question) => {
+                let reply = match key.code {
+                    KeyCode::Char('y' | 'Y') => Reply::Allow,
+                    KeyCode::Char('s' | 'S') if question.scope.is_some() => Reply::AllowForSession,
+                    KeyCode::Char('n' | 'N') => Reply::Refuse,
+                    _ => return None,
+                };
+                return Some(Effect::Answer(id, question, reply));
+            }
+            Footer::Typing(input, text) => return self.type_key(input, text, key.code),
+            Footer::Keys | Footer::Message(..) => {}
         }
         let (screenful, tab) = (self.body_lines().cast_signed(), self.page.as_ref().map(|page| page.tab));
         match key.code {
@@ -86,6 +123,13 @@ impl State {
             KeyCode::Char('s') => return self.propose(Deed::Stop),
             KeyCode::Char('u') => return self.propose(Deed::Undo),
             KeyCode::Char('a') => return self.propose(Deed::Apply),
+            KeyCode::Char('r') => return self.current().map(|it| Effect::BeginReply(it.session_id.clone())),
+            KeyCode::Char('/') => {
+                (self.page, self.footer) = (None, Footer::Typing(Input::Filter, self.filter.clone()))
+            }
+            KeyCode::Char('[') => self.turn_page(-1),
+            KeyCode::Char(']') => self.turn_page(1),
+            KeyCode::Esc if tab.is_none() => self.filter.clear(),
             KeyCode::Esc | KeyCode::Left => self.page = None,
             KeyCode::Tab if tab == Some(Tab::Events) => self.open(Tab::Diff),
             KeyCode::Char('d') => self.open(Tab::Diff),
@@ -102,7 +146,8 @@ impl State {
     }
 
     /// Takes a new listing. The selection stays on its session, wherever that has moved.
-    pub fn show(&mut self, listing: Listing) {
+    pub fn show(&mut self, mut listing: Listing) {
+        listing.sessions.retain(|summary| self.is_wanted(summary));
         let id = self.current().map(|current| &current.session_id);
         let moved = listing.sessions.iter().position(|summary| Some(&summary.session_id) == id);
         self.page = self.page.take().filter(|_| moved.is_some());
@@ -126,15 +171,16 @@ impl State {
     }
 
     pub fn rows_wanted(&self) -> usize {
-        self.selected + 2 * self.body_lines()
+        if self.filter.is_empty() { self.selected + 2 * self.body_lines() } else { SEARCHED_SESSIONS }
     }
 
     /// The open page, if it has to be read again.
-    pub fn stale_page(&self) -> Option<(SessionId, Tab)> {
+    pub fn stale_page(&self) -> Option<(SessionId, Tab, Option<u32>)> {
         let (page, current) = (self.page.as_ref()?, self.current()?);
-        // A diff is made when a turn ends, but events keep coming.
-        let is_growing = page.tab == Tab::Events && current.status.is_pending();
-        (is_growing || page.read_at != self.version()).then(|| (current.session_id.clone(), page.tab))
+        let is_growing =
+            current.status.is_pending() && page.turn.is_none_or(|turn| Some(turn) == current.turns);
+        (is_growing || page.read_at != self.version())
+            .then(|| (current.session_id.clone(), page.tab, page.turn))
     }
 
     pub fn fill_page(&mut self, lines: Vec<(Tone, String)>) {
@@ -156,9 +202,60 @@ impl State {
         self.size.height.saturating_sub(FRAME_LINES).max(1).into()
     }
 
+    fn is_wanted(&self, summary: &Summary) -> bool {
+        let folder = summary.cwd.as_ref().map(|cwd| cwd.display().to_string()).unwrap_or_default();
+        let text = format!("{} {} {folder}", cells(summary).join(" "), summary.status).to_lowercase();
+        self.filter.to_lowercase().split_whitespace().all(|word| text.contains(word))
+    }
+
+    fn type_key(&mut self, input: Input, mut text: String, key: KeyCode) -> Option<Effect> {
+        match (key, input.clone()) {
+            (KeyCode::Esc, Input::Filter) => self.filter.clear(),
+            (KeyCode::Esc, _) | (KeyCode::Enter, Input::Filter) => {}
+            (KeyCode::Enter, _) if text.trim().is_empty() => {}
+            (KeyCode::Enter, Input::FollowUp(id)) => return Some(Effect::FollowUp(id, text)),
+            (KeyCode::Enter, Input::Answer(id, question)) => {
+                return Some(Effect::Answer(id, question, Reply::Say(text)));
+            }
+            _ => {
+                if key == KeyCode::Backspace {
+                    text.pop();
+                }
+                text.extend(key.as_char());
+                self.set_typed(input, text);
+            }
+        }
+        None
+    }
+
+    /// Pasted text is never taken for keys.
+    pub fn paste(&mut self, pasted: &str) {
+        if let Footer::Typing(input, text) = &self.footer {
+            self.set_typed(input.clone(), format!("{text}{}", pasted.replace('\r', "\n")));
+        }
+    }
+
+    fn set_typed(&mut self, input: Input, text: String) {
+        if input == Input::Filter {
+            self.filter.clone_from(&text);
+        }
+        self.footer = Footer::Typing(input, text);
+    }
+
     fn open(&mut self, tab: Tab) {
-        let top = (tab == Tab::Diff).then_some(0);
-        self.page = self.current().map(|_| Page { tab, lines: Vec::new(), top, read_at: None });
+        let (top, turn) = ((tab == Tab::Diff).then_some(0), self.page.as_ref().and_then(|page| page.turn));
+        self.page = self.current().map(|_| Page { tab, turn, lines: Vec::new(), top, read_at: None });
+    }
+
+    /// Going past the last turn leads back to the page as it was opened.
+    fn turn_page(&mut self, step: i32) {
+        let turns = self.current().and_then(|current| current.turns).unwrap_or(1);
+        let Some(page) = &mut self.page else { return };
+        let whole = if page.tab == Tab::Diff { turns + 1 } else { turns };
+        page.turn =
+            Some(page.turn.unwrap_or(whole).saturating_add_signed(step).max(1)).filter(|turn| *turn < whole);
+        let tab = page.tab;
+        self.open(tab);
     }
 
     fn scroll(&mut self, lines: isize) {

@@ -5,9 +5,9 @@ use ratatui::layout::Size;
 use ratatui::style::Color;
 
 use super::draw::draw;
-use super::state::{Deed, Effect, Footer, State, Tab};
+use super::state::{Deed, Effect, Footer, Input, State, Tab};
 use crate::cli::output::Tone;
-use crate::domain::SessionId;
+use crate::domain::{Audience, Question, Reply, SessionId};
 use crate::session::{Listing, Status, Summary};
 
 fn id(name: &str) -> SessionId {
@@ -98,11 +98,12 @@ fn events_follow_the_end_until_one_scrolls_up() {
 fn a_page_is_read_again_only_when_it_can_have_changed() {
     let mut state = watching(&[("a", Status::Running)]);
     press(&mut state, &[Enter, TabKey]);
-    assert_eq!(state.stale_page(), Some((id("a"), Tab::Diff)));
+    state.fill_page(Vec::new());
+    assert_eq!(state.stale_page(), Some((id("a"), Tab::Diff, None)));
+    state.show(listing(&[("a", Status::Success)]));
+    assert_eq!(state.stale_page(), Some((id("a"), Tab::Diff, None)));
     state.fill_page(Vec::new());
     assert_eq!(state.stale_page(), None);
-    state.show(listing(&[("a", Status::Success)]));
-    assert_eq!(state.stale_page(), Some((id("a"), Tab::Diff)));
 }
 
 #[test]
@@ -141,5 +142,75 @@ fn every_size_can_be_drawn_and_a_wide_one_adds_columns() {
         press(&mut state, &[Enter]);
         state.fill_page(numbered(3));
         assert_eq!(text(&state).contains("line 3."), width >= 40);
+    }
+}
+
+fn typed(text: &str) -> Vec<KeyCode> {
+    text.chars().map(Char).collect()
+}
+
+#[test]
+fn a_filter_keeps_the_sessions_that_have_its_words() {
+    let all = [("alpha", Status::Success), ("beta", Status::Error), ("quiet", Status::Error)];
+    let mut state = watching(&all);
+    assert_eq!(press(&mut state, &[typed("/ERROR qui"), vec![Enter]].concat()), None);
+    state.show(listing(&all));
+    assert_eq!(state.sessions.iter().map(|it| it.session_id.as_str()).collect::<Vec<_>>(), ["quiet"]);
+    press(&mut state, &[Esc]);
+    state.show(listing(&all));
+    assert_eq!(state.sessions.len(), 3);
+}
+
+#[test]
+fn the_brackets_go_through_the_turns() {
+    let mut state = watching(&[("a", Status::Success)]);
+    state.sessions[0].turns = Some(3);
+    press(&mut state, &[Enter]);
+    for (key, shown) in [
+        ('[', "turn 2 of 3"),
+        ('[', "turn 1 of 3"),
+        ('[', "turn 1 of 3"),
+        ('d', "turn 1 of 3"),
+        (']', "turn 2 of 3"),
+        (']', "turn 3 of 3"),
+        (']', "all 3 turns"),
+    ] {
+        press(&mut state, &[Char(key)]);
+        assert!(text(&state).contains(shown), "{shown}");
+    }
+}
+
+#[test]
+fn what_is_typed_or_pasted_as_a_reply_is_no_command() {
+    let mut state = watching(&[("a", Status::Success)]);
+    state.paste("uy");
+    assert_eq!(press(&mut state, &[Char('r')]), Some(Effect::BeginReply(id("a"))));
+    state.footer = Footer::Typing(Input::FollowUp(id("a")), String::new());
+    assert_eq!(press(&mut state, &[typed("quux"), vec![KeyCode::Backspace]].concat()), None);
+    state.paste("\rmore");
+    assert_eq!(press(&mut state, &[Enter]), Some(Effect::FollowUp(id("a"), "quu\nmore".into())));
+}
+
+#[test]
+fn an_approval_is_given_for_the_question_that_is_shown() {
+    let question = Question {
+        id: "1".into(),
+        text: "Allow git push?".into(),
+        audience: Audience::User,
+        scope: Some("any push".into()),
+    };
+    for (key, reply) in [
+        (Char('y'), Some(Reply::Allow)),
+        (Char('s'), Some(Reply::AllowForSession)),
+        (Char('n'), Some(Reply::Refuse)),
+        (Enter, None),
+    ] {
+        let mut state = watching(&[("a", Status::WaitingInput)]);
+        state.footer = Footer::Approval(id("a"), question.clone());
+        assert!(text(&state).contains("Allow git push?") && text(&state).contains("any push"));
+        assert_eq!(
+            press(&mut state, &[key]),
+            reply.map(|reply| Effect::Answer(id("a"), question.clone(), reply))
+        );
     }
 }

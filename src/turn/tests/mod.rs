@@ -62,7 +62,12 @@ fn command(id: &str) -> Input {
 }
 
 fn question(id: &str) -> Input {
-    Input::Asked(Question { id: id.to_owned(), text: "May I?".to_owned(), audience: Audience::Caller })
+    Input::Asked(Question {
+        scope: None,
+        id: id.to_owned(),
+        text: "May I?".to_owned(),
+        audience: Audience::Caller,
+    })
 }
 
 /// A machine with a clock, and with an executor that stops its backend and closes as soon as it is asked.

@@ -44,7 +44,7 @@ impl Exchange<'_, '_> {
             let opening = Opening {
                 role: role.as_deref(),
                 schema: self.backend.native_schema(self.assignment),
-                folder: &self.assignment.session.held.folder.path().join("backend"),
+                folder: &self.assignment.session.held.folder.backends_path(),
                 max_steps: record.agent.as_ref().and_then(|agent| agent.max_steps),
                 ends_unanswered: resume
                     .as_ref()
@@ -77,7 +77,7 @@ impl Exchange<'_, '_> {
         ))
     }
 
-    pub fn text(&self, message: &Message, start: Start, is_repeat: bool) -> String {
+    fn text(&self, message: &Message, start: Start, is_repeat: bool) -> String {
         let failed_prompt = self.backend.launch.backend.profile().failed_prompt;
         let has_acted = is_repeat && self.supervisor.has_acted();
         let is_kept = failed_prompt == FailedPrompt::Kept
@@ -155,9 +155,47 @@ impl Exchange<'_, '_> {
         Some(prompt::earlier_check(&check, &output))
     }
 
-    pub async fn ask(&self, conversation: &mut dyn Conversation, text: &str) -> Result<Answer, Failure> {
+    /// Sends the message, and then whatever the caller has added too late for the backend to take it in.
+    pub async fn ask(
+        &self,
+        conversation: &mut dyn Conversation,
+        message: &Message,
+        start: Start,
+        is_repeat: bool,
+    ) -> Result<Answer, Failure> {
+        let Assignment { steering, submission, .. } = self.assignment;
+        let mut text = self.text(message, start, is_repeat);
+        let has_task =
+            text != prompt::GO_ON && (matches!(message, Message::Task { .. }) || !start.is_resumed);
+        if has_task {
+            steering.start_over();
+        }
+        steering.open();
+        if let Some(addition) = self.take_steering() {
+            text = format!("{text}\n\n{addition}");
+        }
+        let images = if has_task { &submission.images[..] } else { &[] };
         self.supervisor.begin_prompt();
-        let ending = conversation.prompt(text, self.supervisor).await?;
+        let mut ending = conversation.prompt(&text, images, self.supervisor).await?;
+        while !steering.close_if_all_delivered() {
+            // An answer that has to fit a schema is replaced. Any other is added to.
+            if submission.task.output_schema.is_none() {
+                self.supervisor.keep_answer();
+            }
+            ending =
+                conversation.prompt(&self.take_steering().unwrap_or_default(), &[], self.supervisor).await?;
+        }
+        self.answer(ending)
+    }
+
+    fn take_steering(&self) -> Option<String> {
+        self.supervisor
+            .steering()
+            .inspect(|addition| self.supervisor.note_steered(addition))
+            .map(|it| it.text)
+    }
+
+    fn answer(&self, ending: backend::Answer) -> Result<Answer, Failure> {
         let (text, limit) = match (ending, self.supervisor.final_message()) {
             (backend::Answer::Structured(value), _) => (value.to_string(), None),
             (_, Some(message)) if message.was_cut => {

@@ -118,7 +118,7 @@ impl<'a> Execution<'a> {
         let (answered, can_go_on) = match opened {
             Err(failure) => (Err(self.supervisor.fault(failure, None, Moment::Starting)), false),
             Ok((conversation, start)) => {
-                let answered = exchange.ask(conversation, &exchange.text(message, start, is_repeat)).await;
+                let answered = exchange.ask(conversation, message, start, is_repeat).await;
                 let answered =
                     answered.map_err(|failure| self.supervisor.fault(failure, None, Moment::Working));
                 (answered, conversation.is_running())

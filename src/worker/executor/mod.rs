@@ -19,6 +19,7 @@ use std::time::Duration;
 pub use check::rules_for_check;
 use futures::channel::mpsc as bounded;
 use futures::future::LocalBoxFuture;
+pub use prompt::added_later;
 pub use runner::can_stand_by;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
@@ -28,6 +29,7 @@ pub use self::reporter::Reporter;
 use self::runner::Runner;
 use super::protocol::{Plan, Submission};
 use super::session::Session;
+use super::steering::Steering;
 use crate::config::Config;
 use crate::domain::{Reply, Timestamp};
 use crate::policy::Masker;
@@ -65,6 +67,7 @@ pub struct Assignment {
     pub submission: Arc<Submission>,
     pub config: Config,
     pub session: Arc<Session>,
+    pub steering: Arc<Steering>,
     pub masker: Masker,
     pub number: u32,
     pub submitted: Timestamp,

@@ -43,6 +43,11 @@ pub fn compose(context: &[String], task: &str) -> String {
     context.iter().map(String::as_str).chain(["Your task:", task]).collect::<Vec<_>>().join("\n\n")
 }
 
+/// The messages that the caller has sent during a turn.
+pub fn added_later(messages: &[String]) -> String {
+    format!("An addition to the task, which comes first where the two differ:\n{}", messages.join("\n\n"))
+}
+
 pub fn role(role: &str) -> String {
     format!("Your role in this conversation:\n<role>\n{}\n</role>", role.trim())
 }

@@ -55,9 +55,9 @@ impl Reporter {
         }
     }
 
-    pub async fn ask(&self, text: &str, audience: Audience) -> Reply {
+    pub async fn ask(&self, text: &str, audience: Audience, scope: Option<String>) -> Reply {
         self.pass_on(
-            Question { id: random_name(10), text: self.mask(text), audience },
+            Question { id: random_name(10), text: self.mask(text), audience, scope },
             std::future::pending(),
         )
         .await

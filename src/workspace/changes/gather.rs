@@ -79,8 +79,8 @@ pub fn gather(run: &Ledger, parts: &[Part]) -> Result<(), Failure> {
 }
 
 /// All that the run has changed, and has not had undone.
-pub fn changes_in_effect(run: &Ledger) -> Result<Vec<Change>, Failure> {
-    Ok(count_lines(&run.deltas(None)?, &run.blobs()))
+pub fn changes_in_effect(ledger: &Ledger, turn: Option<u32>) -> Result<Vec<Change>, Failure> {
+    Ok(count_lines(&ledger.deltas(turn)?, &ledger.blobs()))
 }
 
 /// The places in `parts` of those with a change that is no longer in the workspace.

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
 use tokio_util::sync::CancellationToken;
 
 use super::history::History;
@@ -16,7 +17,7 @@ use crate::domain::{Failure, SessionId};
 use crate::workspace::blobs::{BlobId, Blobs};
 use crate::workspace::codec;
 use crate::workspace::git::Git;
-use crate::workspace::snapshot::{Cache, Scanner, Snapshot};
+use crate::workspace::snapshot::{Cache, Node, Scanner, Snapshot};
 
 /// A cheap handle: all state is on disk.
 #[derive(Debug, Clone)]
@@ -26,6 +27,16 @@ pub struct Ledger {
     pub(in crate::workspace) session: SessionId,
     pub(in crate::workspace) root: PathBuf,
     stop: CancellationToken,
+    running: Option<Arc<RunningTurn>>,
+}
+
+/// What a turn has changed so far.
+#[derive(Debug)]
+pub struct RunningTurn {
+    pub number: u32,
+    pub steps: Vec<Step>,
+    /// Holds the blobs that the steps name.
+    pub folder: TempDir,
 }
 
 /// All that is kept of a finished turn, besides the blobs that its steps name.
@@ -53,12 +64,31 @@ impl Ledger {
     /// `root` is the canonical folder that the agent works in.
     pub fn new(config: &Config, session_dir: &Path, session: SessionId, root: &Path) -> Self {
         let (config, root) = (Arc::new(config.clone()), root.to_owned());
-        Self { config, dir: Self::folder_in(session_dir), session, root, stop: CancellationToken::new() }
+        Self {
+            config,
+            dir: Self::folder_in(session_dir),
+            session,
+            root,
+            stop: CancellationToken::new(),
+            running: None,
+        }
     }
 
     /// Its scans fail once `stop` is cancelled. A turn that cannot be closed for that is closed later.
     pub fn until(self, stop: &CancellationToken) -> Self {
         Self { stop: stop.clone(), ..self }
+    }
+
+    /// Counts that turn as finished. Its folder then stands in for the session's blobs.
+    pub(in crate::workspace) fn with_running(self, running: RunningTurn) -> Result<Self, Failure> {
+        let (stored, all) = (self.blobs(), Blobs(running.folder.path().to_owned()));
+        let turns = self.turns(None)?;
+        let mut named =
+            numbered(&turns).flat_map(|(_, step)| [step.before, step.after]).filter_map(Node::blob);
+        named
+            .try_for_each(|blob| all.adopt(blob, &stored))
+            .map_err(Failure::cannot("read the session's changes"))?;
+        Ok(Self { running: Some(Arc::new(running)), ..self })
     }
 
     pub(in crate::workspace) fn folder_in(session_dir: &Path) -> PathBuf {
@@ -102,6 +132,9 @@ impl Ledger {
             turns.extend(
                 record.map_err(Failure::cannot("read the session's changes"))?.map(|it| (number, it)),
             );
+        }
+        if let Some(RunningTurn { number, steps, .. }) = self.running.as_deref() {
+            turns.insert(*number, TurnRecord { steps: Some(steps.clone()), ..TurnRecord::default() });
         }
         let Some(only) = only else { return Ok(turns) };
         match turns.remove(&only) {
@@ -152,7 +185,11 @@ impl Ledger {
     }
 
     pub(in crate::workspace) fn blobs(&self) -> Blobs {
-        Blobs(self.dir.join("blobs"))
+        Blobs(
+            self.running
+                .as_ref()
+                .map_or_else(|| self.dir.join("blobs"), |turn| turn.folder.path().to_owned()),
+        )
     }
 
     pub(in crate::workspace) fn turns_dir(&self) -> PathBuf {

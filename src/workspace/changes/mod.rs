@@ -11,7 +11,7 @@ mod thinning;
 
 pub use gather::{Deed, Part, changes_in_effect, gather, vanished};
 pub use history::{Act, History};
-pub use ledger::{Ledger, LostFile, TurnRecord, numbered};
+pub use ledger::{Ledger, LostFile, RunningTurn, TurnRecord, numbered};
 pub use patch::{write_deltas, write_patch};
 pub use render::{count_lines, diff};
 pub use step::{Credit, Delta, Step, StepId, joined};

@@ -13,6 +13,8 @@ use crate::policy::SecretPaths;
 use crate::workspace::paths;
 
 const MAX_DIFF_BYTES: u64 = 1 << 20;
+/// Stands in place of a range for what would be committed.
+const STAGED: &str = "staged";
 
 /// `git diff RANGE` for the files under `root`, less the secret ones. Against the files as they are, it also
 /// has those that git does not track yet.
@@ -29,7 +31,8 @@ pub fn diff_of(env: &Env, root: &Path, range: &str, secrets: &SecretPaths) -> Re
     if range.is_empty() || range.starts_with('-') || range.contains(':') {
         return Err(failed(std::io::Error::other("that is not a commit or a range")));
     }
-    for end in ends.iter().filter(|end| !end.is_empty()) {
+    let is_staged = range == STAGED;
+    for end in ends.iter().filter(|end| !end.is_empty() && !is_staged) {
         git.run(&["rev-parse", "--verify", "--end-of-options", &format!("{end}^{{commit}}")])
             .map_err(failed)?;
     }
@@ -39,7 +42,7 @@ pub fn diff_of(env: &Env, root: &Path, range: &str, secrets: &SecretPaths) -> Re
         options
             .split_whitespace()
             .chain(format.iter().copied())
-            .chain([range, "--", "."])
+            .chain([if is_staged { "--cached" } else { range }, "--", "."])
             .map(Into::into)
             .collect()
     };
@@ -59,7 +62,7 @@ pub fn diff_of(env: &Env, root: &Path, range: &str, secrets: &SecretPaths) -> Re
     })?;
     let mut text = text.to_str_lossy().into_owned();
     let mut not_shown = Vec::new();
-    if !range.contains("..") && !range.ends_with("^!") {
+    if !is_staged && !range.contains("..") && !range.ends_with("^!") {
         let listing = git.run(&["ls-files", "-z", "--others", "--exclude-standard"]).map_err(failed)?;
         for path in fields(&listing).map(paths::from_bytes) {
             let room = MAX_DIFF_BYTES.saturating_sub(text.len() as u64);

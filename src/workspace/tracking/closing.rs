@@ -124,7 +124,8 @@ pub fn close(watcher: &Watcher, end: Option<Nanos>) -> io::Result<TurnRecord> {
         "Moved in from an ignored folder or from outside, so undo keeps what may be the only copy",
         paths_of(&|step| step.credit == Credit::MovedIn),
     ));
-    let mut notes = circumstances(watcher, &peers, &last);
+    // Who else could write matters only to a turn that has changes.
+    let mut notes = circumstances(watcher, if steps.is_empty() { &[] } else { &peers }, &last);
     notes.extend(paths::note(
         "Changed during the turn but not provably by it, so a plain undo keeps those changes",
         paths_of(&|step| {
@@ -132,6 +133,15 @@ pub fn close(watcher: &Watcher, end: Option<Nanos>) -> io::Result<TurnRecord> {
         }),
     ));
     Ok(TurnRecord { head: watcher.first().head.clone(), steps: Some(steps), limits, notes })
+}
+
+/// The steps that [`close`] would find now.
+pub fn steps_so_far(watcher: &Watcher) -> io::Result<Vec<Step>> {
+    let differences = watcher.look(&|| false)?;
+    let last = watcher.latest.lock().unwrap().take().unwrap_or_default();
+    let now = watcher.journal().tick();
+    let unkept = changed_and_unkept(watcher, &last, differences);
+    Ok(final_steps(watcher, &last, now, &Writer::peers(&watcher.dir), &unkept))
 }
 
 /// The changed paths whose content we do not hold, by the reason for that.

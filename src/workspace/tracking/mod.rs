@@ -14,6 +14,7 @@ mod line;
 mod moved_in;
 mod recorder;
 mod rescue;
+mod so_far;
 mod watcher;
 mod writes;
 
@@ -21,3 +22,4 @@ pub use closing::{OTHER_WRITERS, Tracked, finish_abandoned, finish_before};
 pub use commands::Purpose;
 pub use handle::{Activity, Tracking};
 pub use recorder::{Admission, Recorder};
+pub use so_far::with_work_so_far;

@@ -65,6 +65,10 @@ impl<'a> Calls<'a> {
         ended
     }
 
+    pub fn is_command(&self, id: &str) -> bool {
+        self.running.iter().any(|call| call.id == id && matches!(call.action, Action::Run { .. }))
+    }
+
     pub fn has_workspace_changed(&self) -> bool {
         self.tracking.as_ref().is_some_and(Tracking::changed_so_far)
     }

@@ -26,10 +26,11 @@ use self::purse::Purse;
 use super::Assignment;
 use super::check::Check;
 use super::preparation::{Candidate, Prepared};
+use super::prompt::added_later;
 use super::reporter::Reporter;
 use super::worktree::await_delivery;
-use crate::backend::{Reporting, Turn};
-use crate::domain::text::head;
+use crate::backend::{Addition, Reporting, Turn};
+use crate::domain::text::{head, tail};
 use crate::domain::{
     Action, Audience, Blocked, Event, Failure, Outlook, Permission, QuotaWindow, Reason, Reply, Timestamp,
     Usage,
@@ -43,6 +44,7 @@ use crate::workspace::{Delivery, Recorder, Tracking};
 /// Nobody can judge more than this at a glance, and showing only part would hide the rest.
 const MAX_QUESTION_BYTES: usize = 4000;
 const MAX_LOGGED_MESSAGE_BYTES: usize = 64 << 10;
+const MAX_LOGGED_OUTPUT_BYTES: usize = 1000;
 /// No CLI backs off for this long, so a longer wait is the service's own word.
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(60);
 
@@ -314,15 +316,21 @@ impl<'a> Supervisor<'a> {
     }
 
     /// An action as people read it: paths from the workspace, and no keys.
-    fn shown(&self, mut action: Action) -> Action {
-        match &mut action {
-            Action::Read { path } | Action::Edit { path } => {
-                *path = path.strip_prefix(&self.backend().launch.cwd).unwrap_or(path).to_owned();
-            }
-            Action::Run { command: text }
-            | Action::Fetch { target: text }
-            | Action::Search { query: text }
-            | Action::Tool { name: text } => *text = self.reporter.mask(head(text, 2 * MAX_QUESTION_BYTES)),
+    fn shown(&self, action: Action) -> Action {
+        let mut action = self.relative(action);
+        if let Action::Run { command: text }
+        | Action::Fetch { target: text }
+        | Action::Search { query: text }
+        | Action::Tool { name: text } = &mut action
+        {
+            *text = self.reporter.mask(head(text, 2 * MAX_QUESTION_BYTES));
+        }
+        action
+    }
+
+    fn relative(&self, mut action: Action) -> Action {
+        if let Action::Read { path } | Action::Edit { path } = &mut action {
+            *path = path.strip_prefix(&self.backend().launch.cwd).unwrap_or(path).to_owned();
         }
         action
     }
@@ -386,6 +394,16 @@ impl Turn for Supervisor<'_> {
                 self.start_call(Call { id: id.clone(), action: action.clone() });
                 self.reporter.event(Event::Started { id, action: self.shown(action) });
             }
+            Event::Printed { id, text } => {
+                if self.calls.borrow().is_command(&id) && !text.trim().is_empty() {
+                    // More is masked than is kept, as part of a secret would not be known for one.
+                    let masked = self.reporter.mask(tail(text.trim_end(), 16 * MAX_LOGGED_OUTPUT_BYTES));
+                    self.reporter.event(Event::Printed {
+                        id,
+                        text: tail(&masked, MAX_LOGGED_OUTPUT_BYTES).to_owned(),
+                    });
+                }
+            }
             Event::Finished { id, ok } => {
                 for call in self.end_calls(|call| call.id == id, ok) {
                     if let Action::Run { command } = call.action {
@@ -404,6 +422,22 @@ impl Turn for Supervisor<'_> {
     fn keep_answer(&self) {
         self.end_message(String::new());
         self.message.borrow_mut().keep();
+    }
+
+    fn steering(&self) -> Option<Addition> {
+        let messages = self.assignment.steering.waiting();
+        (!messages.is_empty()).then(|| Addition { text: added_later(&messages), count: messages.len() })
+    }
+
+    async fn until_steered(&self) {
+        self.assignment.steering.until_waiting().await;
+    }
+
+    fn note_steered(&self, addition: &Addition) {
+        for message in self.assignment.steering.note_delivered(addition.count) {
+            let text = head(&self.reporter.mask(&message), MAX_QUESTION_BYTES).to_owned();
+            self.reporter.event(Event::Steered { text });
+        }
     }
 
     fn spent(&self, usage: Usage) {
@@ -498,8 +532,8 @@ impl Turn for Supervisor<'_> {
     }
 
     async fn ask(&self, question: &str) -> Option<String> {
-        match self.reporter.ask(head(question, MAX_QUESTION_BYTES), Audience::Anyone).await {
-            Reply::Allow => Some("Yes.".to_owned()),
+        match self.reporter.ask(head(question, MAX_QUESTION_BYTES), Audience::Anyone, None).await {
+            Reply::Allow | Reply::AllowForSession => Some("Yes.".to_owned()),
             Reply::Refuse => Some("No.".to_owned()),
             Reply::Say(words) => Some(words),
             Reply::Missing(_) => None,

@@ -2,7 +2,7 @@
 
 use super::{MAX_QUESTION_BYTES, Supervisor};
 use crate::backend::Turn;
-use crate::domain::{Action, Approvals, Audience, Event, Permission, Reply};
+use crate::domain::{Action, Approvals, Audience, Covered, Event, Grant, Permission, Reply};
 use crate::policy::{Leave, Verdict};
 use crate::sandbox::words;
 
@@ -88,6 +88,22 @@ impl Supervisor<'_> {
             Approvals::Caller if can_be_shown => Audience::Caller,
             _ => return Err(words::NOT_ALLOWED.to_owned()),
         };
+        let covered = match self.rules().judge(action) {
+            Verdict::Open { rules } if !rules.is_empty() => rules.into_iter().map(Covered::Rule).collect(),
+            _ => vec![Covered::Exactly(action.clone())],
+        };
+        let record = self.assignment.session.record();
+        let is_granted = |wanted: &Covered| {
+            // What the caller allowed no longer counts once the user wants to be asked.
+            record
+                .grants
+                .iter()
+                .any(|it| it.covers == *wanted && [audience, Audience::User].contains(&it.given_by))
+        };
+        if covered.iter().all(is_granted) {
+            self.note_approved(action);
+            return Ok(());
+        }
         // What a person saves while thinking it over is not the command's doing.
         let paused = self.end_calls(|call| call.action == *action, false);
         let verb = match action {
@@ -95,15 +111,20 @@ impl Supervisor<'_> {
             Action::Run { .. } => "run: ",
             _ => "",
         };
-        let record = self.assignment.session.record();
         let who = record.agent_name().unwrap_or("the agent");
         let question =
             format!("Allow {who}, in {}, to {verb}{}", record.cwd().display(), self.shown(action.clone()));
-        match self.reporter.ask(&question, audience).await {
-            Reply::Allow => {
-                if matches!(action, Action::Run { .. } | Action::Tool { .. }) {
-                    self.had_leave_to_commit.set(true);
+        // A grant is stored, and must hold no secret.
+        let can_last = self.shown(action.clone()).to_string() == self.relative(action.clone()).to_string();
+        let scope = can_last.then(|| describe(&covered));
+        match self.reporter.ask(&question, audience, scope).await {
+            reply @ (Reply::Allow | Reply::AllowForSession) => {
+                if reply == Reply::AllowForSession && can_last {
+                    let grants = covered.into_iter().map(|covers| Grant { given_by: audience, covers });
+                    let stored = self.assignment.session.update(|record| record.grants.extend(grants));
+                    self.reporter.note_if_unstored("The approval for the rest of the session", stored);
                 }
+                self.note_approved(action);
                 paused.into_iter().for_each(|call| self.start_call(call));
                 Ok(())
             }
@@ -111,4 +132,22 @@ impl Supervisor<'_> {
             Reply::Refuse | Reply::Missing(_) => Err(words::NOT_ALLOWED.to_owned()),
         }
     }
+
+    fn note_approved(&self, action: &Action) {
+        if matches!(action, Action::Run { .. } | Action::Tool { .. }) {
+            self.had_leave_to_commit.set(true);
+        }
+    }
+}
+
+fn describe(covered: &[Covered]) -> String {
+    let one = |covered: &Covered| match covered {
+        Covered::Rule(rule) => format!("any `{rule}` command"),
+        Covered::Exactly(Action::Run { .. }) => "this very command".to_owned(),
+        Covered::Exactly(Action::Read { .. }) => "reading this file".to_owned(),
+        Covered::Exactly(Action::Edit { .. }) => "any edit of this file".to_owned(),
+        Covered::Exactly(Action::Tool { .. }) => "any use of this tool".to_owned(),
+        Covered::Exactly(Action::Fetch { .. } | Action::Search { .. }) => "this very request".to_owned(),
+    };
+    covered.iter().map(one).collect::<Vec<_>>().join(" and ")
 }

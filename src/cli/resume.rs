@@ -1,0 +1,43 @@
+use std::io::IsTerminal;
+
+use clap::Args;
+use serde_json::json;
+
+use super::output::Tone;
+use super::{Exit, Terminal};
+use crate::domain::{Failure, SessionId};
+use crate::process::{self, Program};
+
+/// Open a session in its own CLI, to take it over
+///
+/// The CLI runs under its own rules. Once you leave it, the session can go on, and knows what was said.
+#[derive(Args)]
+pub struct Resume {
+    /// The session: its id, the start of that, or `last`
+    id: SessionId,
+}
+
+impl Resume {
+    pub async fn run(self, Terminal { sessions, output, .. }: &Terminal) -> Exit {
+        let id = sessions.find(&self.id)?;
+        if !std::io::stdin().is_terminal() {
+            let remedy = format!("In a script, use `understudy run --session {id} PROMPT`.");
+            return Err(Failure::invalid("resume needs a terminal.", remedy));
+        }
+        let handed = sessions.hand_over(&id).await?;
+        let Program { path, args, env, cwd } = &handed.interactive.program;
+        output.aside(
+            Tone::Warning,
+            &format!("Opening {id} in {}, in {}. What is changed there counts as your own work, and undo leaves it.", handed.backend, cwd.display()),
+        );
+        // Ctrl-C is for the CLI.
+        process::defer_termination();
+        let mut command = tokio::process::Command::new(path);
+        let status = command.args(args).current_dir(cwd).env_clear().envs(env.vars()).status().await;
+        let status = status.map_err(Failure::cannot(&format!("start {}", path.display())))?;
+        output.json_or(&json!({"session_id": id, "exit_code": status.code()}), || {
+            output.aside(Tone::Quiet, &format!("To continue: understudy run --session {id} PROMPT"));
+        });
+        Ok(u8::from(!status.success()))
+    }
+}

@@ -1,0 +1,30 @@
+use clap::Args;
+
+use super::follow::follow;
+use super::several::{self, OnInterrupt};
+use super::{Exit, Terminal, result};
+use crate::domain::SessionId;
+
+/// Wait for sessions, and show their results
+///
+/// Exits as `run` would; for several, with 1 if any failed, else with 3 if any fell short. Ctrl-C leaves them running.
+#[derive(Args)]
+pub struct Wait {
+    /// The sessions: each an id, the start of one, or `last`
+    #[arg(required = true)]
+    ids: Vec<SessionId>,
+}
+
+impl Wait {
+    pub async fn run(self, terminal: &Terminal) -> Exit {
+        let mut subjects = Vec::new();
+        for id in terminal.find_all(&self.ids)? {
+            subjects.push(terminal.sessions.subject(&id).await?);
+        }
+        let [only] = &subjects[..] else {
+            return several::attend(terminal, &subjects, OnInterrupt::LeaveRunning).await;
+        };
+        follow(terminal, only, &[]).await;
+        Ok(result::deliver(terminal, &terminal.sessions.report(only).await))
+    }
+}
