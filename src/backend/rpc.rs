@@ -11,6 +11,8 @@ use super::diagnose;
 use crate::domain::Failure;
 use crate::process::Pipe;
 
+const ASIDE: &str = "aside";
+
 pub struct Rpc {
     pub pipe: Pipe,
     last_id: u64,
@@ -19,6 +21,8 @@ pub struct Rpc {
 pub enum Incoming {
     /// The result or the error object of our latest request.
     Response(Result<Value, Value>),
+    /// Whether the request of [`Rpc::request_aside`] was accepted.
+    ResponseAside(bool),
     Request {
         id: Value,
         method: String,
@@ -45,10 +49,14 @@ pub trait Listener {
         None
     }
 
-    /// Once this returns, [`Rpc::listen_once`] does too, though nothing has come.
+    fn on_response_aside(&mut self, _is_accepted: bool) {}
+
+    /// Returns when the listener has something to send, which it does in [`Self::on_need`].
     async fn until_needed(&self) {
         std::future::pending().await
     }
+
+    fn on_need(&mut self, _rpc: &Rpc) {}
 
     /// An error ends the wait. Otherwise this is called again after each further silence.
     async fn on_silence(&mut self, _rpc: &Rpc) -> Result<(), Failure> {
@@ -113,11 +121,14 @@ impl Rpc {
     ) -> Result<Option<Result<Value, Value>>, Failure> {
         let silence = OptionFuture::from(listener.longest_silence().map(tokio::time::sleep));
         let incoming = tokio::select! {
-            biased;
-            () = listener.until_needed() => return Ok(None),
-            incoming = self.next() => Some(incoming),
-            Some(()) = silence => None,
-        };
+                   biased;
+                   () = listener.until_needed() => {
+        listener.on_need(self);
+        return Ok(None);
+        }
+                   incoming = self.next() => Some(incoming),
+                   Some(()) = silence => None,
+               };
         match incoming.transpose()? {
             Some(Incoming::Response(response)) => return Ok(Some(response)),
             Some(Incoming::Request { id, method, params }) => {
@@ -126,6 +137,7 @@ impl Rpc {
             Some(Incoming::Notification { method, params }) => {
                 listener.on_notification(self, &method, params).await
             }
+            Some(Incoming::ResponseAside(is_accepted)) => listener.on_response_aside(is_accepted),
             None => listener.on_silence(self).await?,
         }
         Ok(None)
@@ -135,6 +147,11 @@ impl Rpc {
     pub fn request(&mut self, method: &str, params: Value) {
         self.last_id += 1;
         self.pipe.send(&json!({"jsonrpc": "2.0", "id": self.last_id, "method": method, "params": params}));
+    }
+
+    /// Sends a request while the latest one is still open. Only one such may be open at a time.
+    pub fn request_aside(&self, method: &str, params: Value) {
+        self.pipe.send(&json!({"jsonrpc": "2.0", "id": ASIDE, "method": method, "params": params}));
     }
 
     pub fn notify(&self, method: &str, params: Value) {
@@ -153,6 +170,7 @@ impl Rpc {
             match message["method"].as_str().map(str::to_owned) {
                 Some(method) if id.is_null() => return Ok(Incoming::Notification { method, params }),
                 Some(method) => return Ok(Incoming::Request { id, method, params }),
+                None if id == ASIDE => return Ok(Incoming::ResponseAside(message["error"].is_null())),
                 None if id != self.last_id => {}
                 None if message["error"].is_null() => {
                     return Ok(Incoming::Response(Ok(message["result"].take())));

@@ -11,8 +11,8 @@ use crate::session::{Report, Status};
 use crate::workspace::OTHER_WRITERS;
 
 /// The keys that move to `shared` when every result has the same value for them.
-const SHAREABLE: [&str; 9] =
-    ["agent", "backend", "model", "turn", "changes", "check", "denied", "error", "next"];
+const SHAREABLE: [&str; 10] =
+    ["agent", "backend", "model", "turn", "changes", "check", "denied", "error", "exit_code", "next"];
 const SIDE_BY_SIDE: &str =
     "Other sessions could write here at the same time. Use isolation \"worktree\" to keep writers apart.";
 
@@ -76,7 +76,9 @@ pub fn reply(reports: &[Report]) -> Value {
 fn in_brief(mut result: Map<String, Value>) -> Map<String, Value> {
     let cost = result.get("usage").and_then(|usage| usage.get("cost_usd")).cloned();
     result.retain(|key, value| {
-        !["usage", "exit_code", "backend_session_id"].contains(&key.as_str()) && value != SEE_ERROR
+        !["usage", "backend_session_id"].contains(&key.as_str())
+            && (key != "exit_code" || value != 0)
+            && value != SEE_ERROR
     });
     result.extend(cost.map(|cost| ("cost_usd".to_owned(), cost)));
     for note in result.get_mut("notes").and_then(Value::as_array_mut).into_iter().flatten() {

@@ -9,7 +9,7 @@ use crate::session::{InBatch, TASK_FIELDS, Until, View};
 pub use crate::session::{Kind, Parameter};
 
 /// What agent names may take of the 10 KB that the whole list stays under.
-const MAX_NAMES_BYTES: usize = 500;
+const MAX_NAMES_BYTES: usize = 480;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Display, EnumString, VariantArray)]
 #[strum(serialize_all = "snake_case")]
@@ -99,9 +99,7 @@ impl Tool {
                 "Read a page of a session's answer, diff, events, prompt or stderr. Without session_id, list the \
                  workspace's sessions, those of other hosts too."
             }
-            Self::StopSessions => {
-                "Stop sessions' turns and processes. Their changes stay, and they can be continued."
-            }
+            Self::StopSessions => "Stop sessions' turns. Their changes stay, and they can be continued.",
             Self::UndoChanges => {
                 "Restore the files that a session changed, by tool or by shell. Files that someone else has \
                  changed are left alone, and listed as conflicts or unattributed."

@@ -209,7 +209,7 @@ task_fields! {
     );
     /// Replace the session's running turn, and do not queue behind it
     #[arg(long, requires = "session_id")]
-    interrupt: bool = (Unlisted, "Replace the running turn, and do not queue behind it.", []);
+    interrupt: bool = (Unlisted, "Replace the running turn.", []);
     /// Add this to the session's running turn, which gets it at its next step
     #[arg(long, requires = "session_id")]
     steer: bool = (Unlisted, "Add this to the running turn, at its next step.", ["inject"]);

@@ -77,7 +77,9 @@ fn assert_delegates(way: Way, command: &[&str], tool: &str, backend: &str) {
     );
     assert_eq!(last.contains("No project is known"), has_two_calls);
     assert_eq!(
-        last.contains("a second opinion from another vendor"),
+        ["a second opinion from another vendor", "understudy:delegate"]
+            .iter()
+            .any(|mark| last.contains(mark)),
         matches!(way, Way::Plugin(_)),
         "the skill"
     );

@@ -3,7 +3,7 @@
 use crate::rig::*;
 use crate::support::*;
 
-conformance!([claude, codex, openai]: a_message_reaches_the_running_turn_at_its_next_step, a_message_during_the_last_request_is_answered_too);
+conformance!([claude, codex, grok, qwen, openai]: a_message_reaches_the_running_turn_at_its_next_step, a_message_during_the_last_request_is_answered_too);
 conformance!([gemini]: elsewhere_it_is_queued);
 conformance!(
     [claude, gemini, codex, opencode, grok, copilot, qwen, openai]:
@@ -23,8 +23,10 @@ fn a_message_reaches_the_running_turn_at_its_next_step(rig: Rig) {
         server.begin("run_agent", json!({"session_id": "s", "prompt": doing([shell(gate.command())])}));
     let command = gate.arrival();
     assert_has(&steer(&mut server, "Use the heron's name."), json!({"status": "running", "turn": 1}));
-    // codex is told at once, and the others once the command has ended.
-    while rig.cli == Codex && !server.incoming("notifications/progress").to_string().contains("is told") {}
+    // These two are told at once, and the others once the command has ended.
+    while matches!(rig.cli, Codex | Grok)
+        && !server.incoming("notifications/progress").to_string().contains("is told")
+    {}
     command.release();
     assert_has(&server.finish(call), json!({"status": "success", "result": "done", "turn": 1}));
     let requests =

@@ -92,3 +92,25 @@ fn a_few_long_answers_share_the_reply_and_say_where_the_rest_is() {
         reply["sessions"][0]["next_offset"]
     );
 }
+
+#[test]
+fn what_the_results_of_a_batch_share_stands_once() {
+    let sandbox = Sandbox::new();
+    let mut server = sandbox.server();
+    let line = "The function is in src/parse.rs, and has two callers.";
+    let tasks = vec![json!({"prompt": script(json!([{"text": line}]))}); 20];
+    let reply = server.call("run_agents", json!({"tasks": tasks, "agent": "implementer"}));
+    assert_has(
+        &reply,
+        json!({"shared": {"agent": "implementer", "backend": "claude", "changes": []}, "totals": {"success": 20}}),
+    );
+    assert_has(
+        &reply["sessions"][19],
+        json!({"status": "success", "result": line, "backend": null, "cost_usd": 0.01}),
+    );
+    assert!(reply.bytes < 5000, "{}", reply.value);
+
+    let failed =
+        server.call("run_agents", json!({"tasks": [{}, {}, {}], "prompt": "hi", "backend": "nothing"}));
+    assert_eq!(failed.value.to_string().matches("nothing").count(), 1, "{}", failed.value);
+}

@@ -18,6 +18,7 @@ mod launching;
 #[cfg(unix)]
 mod losses;
 mod manual;
+mod midway;
 mod outcomes;
 mod patience;
 mod piped;
@@ -33,6 +34,7 @@ mod stopping;
 mod store;
 #[path = "../support/mod.rs"]
 mod support;
+mod terminal;
 mod truthful;
 #[cfg(unix)]
 mod versions;

@@ -41,7 +41,7 @@ fn a_clean_exit_with_no_answer_is_an_error_with_the_stderr() {
     assert!(reply.is_error);
     assert_has(
         &reply,
-        json!({"status": "error", "reason": "empty", "exit_code": 1, "result": reply["error"]}),
+        json!({"status": "error", "reason": "empty", "exit_code": 1, "result": "There is no answer. See `error`."}),
     );
     assert_says(&reply["error"], "a plugin broke");
 }

@@ -85,3 +85,51 @@ fn what_a_failed_turn_last_said_is_not_handed_over_as_its_answer() {
         json!({"status": "success"}),
     );
 }
+
+#[test]
+fn a_folder_and_the_staged_changes_are_handed_over_without_secrets_or_ignored_files() {
+    let rig = crate::support::builtin::Rig::new();
+    for (path, content) in [
+        (".gitignore", "*.log"),
+        ("src/a.rs", "staged-words"),
+        ("src/.env", "KEY=secret-words"),
+        ("src/x.log", "ignored-words"),
+    ] {
+        rig.write(path, content);
+    }
+    rig.git("add src/a.rs");
+    rig.write("README.md", "unstaged-words");
+    rig.write("src/big.txt", "large-words ".repeat(30_000));
+    let mut server = rig.server();
+    let mut sent = |reference: &str| {
+        let reply = server.run(json!({"prompt": "ping", "files": [reference]}));
+        let request = rig.model.requests().pop().unwrap().body.to_string();
+        assert!(
+            ["secret", "ignored", "unstaged", "large"]
+                .iter()
+                .all(|it| !request.contains(&format!("{it}-words"))),
+            "{reference}"
+        );
+        assert!(request.contains("staged-words"));
+        (reply, request)
+    };
+    sent("git:staged");
+    let (reply, request) = sent("src");
+    assert!(request.contains("src/big.txt"));
+    assert_says(&reply["notes"][0], "only named");
+}
+
+#[test]
+fn a_task_in_a_subfolder_reads_its_repository_unless_that_holds_the_home_folder() {
+    let sandbox = Sandbox::new();
+    sandbox.write("app/a", "");
+    let mut server = sandbox.server();
+    let task = json!({"prompt": "hi", "cwd": sandbox.work.join("app"), "files": ["../README.md"]});
+    assert_has(&server.run(task), json!({"status": "success"}));
+
+    sandbox.write_home("diary", "private");
+    sandbox.write_home("code/a", "");
+    sandbox.git(&format!("init -q {}", sandbox.home.display()));
+    let task = json!({"prompt": "hi", "cwd": sandbox.home.join("code"), "files": ["../diary"]});
+    assert_says(&server.run(task)["error"], "outside the workspace");
+}

@@ -70,6 +70,10 @@ impl Calls {
         updates
     }
 
+    pub fn has_open(&self) -> bool {
+        !self.open.is_empty()
+    }
+
     /// A call that never ended may have done its work all the same.
     pub fn left_open(&self) -> Vec<Update> {
         self.open.values().flat_map(|call| self.unasked(call)).collect()

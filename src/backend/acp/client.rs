@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::Dialect;
-use super::exchange::{Cancelling, Starting, Working, only_usage};
+use super::exchange::{Cancelling, Starting, Telling, Working, only_usage};
 use super::files::Missing;
 use super::options::{self, Described};
 use super::reader::{self, Reader};
@@ -159,6 +159,7 @@ impl Client {
             missing: *missing,
             unanswered: Vec::new(),
             logged_retry,
+            telling: Telling::Ready,
         };
         let response = self.rpc.response(&mut listener).await;
         self.is_prompted = false;

@@ -12,6 +12,15 @@ use crate::backend::reading::{Update, total};
 use crate::backend::{Answer, Launch};
 use crate::domain::{Action, Cached, Event, Failure, Usage};
 
+/// The protocol has no way, so each of these is a method of the program's own.
+#[derive(Clone, Copy)]
+pub enum Steering {
+    /// It asks between its steps, and we answer with `messages`.
+    Asks(&'static str),
+    /// We send it `text`, which it holds until its next step.
+    IsTold(&'static str),
+}
+
 #[async_trait(?Send)]
 pub trait Dialect {
     // What we send
@@ -53,6 +62,11 @@ pub trait Dialect {
     /// Refuses the model that a session would use, before any prompt is sent to it.
     fn check_model(&self, _model: &str) -> Result<(), Failure> {
         Ok(())
+    }
+
+    /// How it takes a message during a prompt.
+    fn steering(&self) -> Option<Steering> {
+        None
     }
 
     // What it says

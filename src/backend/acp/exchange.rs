@@ -11,11 +11,11 @@ use serde_json::{Value, json};
 
 use super::files::{self, Missing};
 use super::reader::Reader;
-use super::{Dialect, Wanted};
+use super::{Dialect, Steering, Wanted};
 use crate::backend::reading::{Update, deliver, unreadable_request};
 use crate::backend::rpc::{self, Listener, Rpc};
 use crate::backend::text_file::check_encoding;
-use crate::backend::{Launch, Turn};
+use crate::backend::{Addition, Launch, Turn};
 use crate::domain::{Action, Event, Failure};
 
 /// Longer than a program that has ended takes to be noticed.
@@ -82,6 +82,15 @@ pub struct Working<'a> {
     pub unanswered: Vec<(Value, RequestPermissionRequest)>,
     /// The last line of its log that was reported as a retry.
     pub logged_retry: &'a mut String,
+    pub telling: Telling,
+}
+
+/// How far a message for a program that [`Steering::IsTold`] has come.
+pub enum Telling {
+    Ready,
+    Sent(Addition),
+    /// It waits for the next prompt.
+    Refused,
 }
 
 #[async_trait(?Send)]
@@ -93,6 +102,12 @@ impl Listener for Working<'_> {
             REQUEST_FOR_LEAVE => return self.take_request_for_leave(rpc, id, params).await,
             "fs/read_text_file" if has_files => files::read(params, self.missing, self.turn),
             "fs/write_text_file" if has_files => files::write(params, self.turn).await,
+            _ if matches!(self.reader.dialect.steering(), Some(Steering::Asks(own)) if own == method) => {
+                let addition = self.turn.steering().inspect(|addition| self.turn.note_steered(addition));
+                Ok(
+                    json!({"messages": Vec::from_iter(addition.map(|addition| self.as_plain_text(&addition)))}),
+                )
+            }
             _ => match self.reader.dialect.hooked_call(method, params) {
                 Some(call) => Ok(self.answer_hook(call).await),
                 None => Err(rpc::unknown_method()),
@@ -116,6 +131,37 @@ impl Listener for Working<'_> {
         Some(SILENCE)
     }
 
+    /// While a call runs, a next step is sure to come.
+    async fn until_needed(&self) {
+        match (self.reader.dialect.steering(), &self.telling) {
+            (Some(Steering::IsTold(_)), Telling::Ready) if self.reader.calls.has_open() => {
+                self.turn.until_steered().await
+            }
+            _ => std::future::pending().await,
+        }
+    }
+
+    fn on_need(&mut self, rpc: &Rpc) {
+        if let (Some(Steering::IsTold(method)), Some(addition)) =
+            (self.reader.dialect.steering(), self.turn.steering())
+        {
+            rpc.request_aside(
+                method,
+                json!({"sessionId": self.session, "text": self.as_plain_text(&addition)}),
+            );
+            self.telling = Telling::Sent(addition);
+        }
+    }
+
+    fn on_response_aside(&mut self, is_accepted: bool) {
+        if let Telling::Sent(addition) = std::mem::replace(&mut self.telling, Telling::Refused)
+            && is_accepted
+        {
+            self.turn.note_steered(&addition);
+            self.telling = Telling::Ready;
+        }
+    }
+
     /// The requests that are left are judged as they are, and the program's log may show that it is retrying.
     async fn on_silence(&mut self, rpc: &Rpc) -> Result<(), Failure> {
         for (id, request) in std::mem::take(&mut self.unanswered) {
@@ -132,6 +178,10 @@ impl Listener for Working<'_> {
 }
 
 impl Working<'_> {
+    fn as_plain_text(&self, addition: &Addition) -> String {
+        self.reader.dialect.as_plain_text(addition.text.clone(), self.launch)
+    }
+
     async fn take_request_for_leave(&mut self, rpc: &Rpc, id: Value, params: Value) {
         let Ok(request) = serde_json::from_value::<RequestPermissionRequest>(params) else {
             self.turn.emit(Event::Denied { action: unreadable_request() });

@@ -15,7 +15,7 @@ pub use agent_client_protocol_schema::v1::{ToolCall, ToolCallUpdateFields, ToolK
 use async_trait::async_trait;
 pub use calls::{Wanted, run_action, touching};
 pub use client::Client;
-pub use dialect::{Chunk, Dialect, Tokens};
+pub use dialect::{Chunk, Dialect, Steering, Tokens};
 pub use exchange::only_usage;
 pub use finish::{BROKE_OFF, Finish, ending_unless_whole};
 

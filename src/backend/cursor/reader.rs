@@ -61,10 +61,12 @@ impl Reader {
                 let denied = call.was_refused().then(|| Event::Denied { action: call.action() });
                 denied
                     .into_iter()
-                    .chain([
-                        Event::Printed { id: id.clone(), text: call.printed() },
-                        Event::Finished { id, ok: call.has_succeeded() },
-                    ])
+                    .chain(
+                        Some(call.printed())
+                            .filter(|text| !text.is_empty())
+                            .map(|text| Event::Printed { id: id.clone(), text }),
+                    )
+                    .chain([Event::Finished { id, ok: call.has_succeeded() }])
                     .map(Update::from)
                     .collect()
             }

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{hook, settings};
-use crate::backend::acp::{BROKE_OFF, Chunk, Dialect, ToolCall, Wanted};
+use crate::backend::acp::{BROKE_OFF, Chunk, Dialect, Steering, ToolCall, Wanted};
 use crate::backend::reading::{Update, total};
 use crate::backend::{Answer, Launch, diagnose, instructions};
 use crate::domain::{Action, Cached, Event, Failure, Usage};
@@ -127,6 +127,10 @@ fn blocked_prompt(runs: &[HookRun]) -> Option<Update> {
 
 #[async_trait(?Send)]
 impl Dialect for Speech {
+    fn steering(&self) -> Option<Steering> {
+        Some(Steering::IsTold("_x.ai/interject"))
+    }
+
     fn check_capabilities(&self, meta: Option<&Meta>) -> Result<(), Failure> {
         match meta.and_then(|meta| meta.get("x.ai/hooks")) {
             Some(_) => Ok(()),

@@ -94,6 +94,10 @@ impl Driver for Grok {
         denials::of_project(launch)
     }
 
+    fn takes_steering(&self) -> bool {
+        true
+    }
+
     fn interactive(&self, launch: &Launch, id: &str, _: &Path) -> Result<Option<Interactive>, Failure> {
         Ok(Some(launch.interactive(launch.program()?, &["--resume", id])))
     }

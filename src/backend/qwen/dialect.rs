@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::settings;
-use crate::backend::acp::{Chunk, Dialect, Finish, Tokens, ToolCall, ending_unless_whole};
+use crate::backend::acp::{Chunk, Dialect, Finish, Steering, Tokens, ToolCall, ending_unless_whole};
 use crate::backend::reading::Update;
 use crate::backend::{Launch, OWN_SANDBOX_IS_OFF, diagnose, instructions};
 use crate::domain::{Action, Event, Reason, ToolKind};
@@ -67,6 +67,10 @@ impl Speech {
 
 #[async_trait(?Send)]
 impl Dialect for Speech {
+    fn steering(&self) -> Option<Steering> {
+        Some(Steering::Asks("craft/drainMidTurnQueue"))
+    }
+
     /// In a folder that it does not trust, qwen drops the instruction files along with the hooks.
     fn preamble(&self, launch: &Launch) -> Option<String> {
         instructions::quote_unread(&launch.cwd, &["QWEN.md", "AGENTS.md"], settings::is_trusted(launch))

@@ -65,6 +65,10 @@ impl Driver for Qwen {
         settings::denied_commands(launch)
     }
 
+    fn takes_steering(&self) -> bool {
+        true
+    }
+
     fn interactive(&self, launch: &Launch, id: &str, _: &Path) -> Result<Option<Interactive>, Failure> {
         Ok(Some(launch.interactive(launch.program()?, &["--resume", id])))
     }
