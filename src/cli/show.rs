@@ -60,7 +60,7 @@ impl Show {
     }
 }
 
-/// An event as people read it, after its time of day in UTC.
+/// An event as people read it, after its time of day.
 pub fn describe(logged: &Logged) -> Option<(Tone, String)> {
     let (tone, text) = match &logged.event {
         Event::Said { text } => (Tone::Plain, text.clone()),
@@ -74,5 +74,7 @@ pub fn describe(logged: &Logged) -> Option<(Tone, String)> {
         event @ (Event::Started { .. } | Event::Progress { .. }) => (Tone::Quiet, event.step()?),
         event => (Tone::Warning, event.step()?),
     };
-    Some((tone, format!("{} {text}", &logged.at.to_string()[11..19])))
+    let time =
+        chrono::DateTime::from_timestamp_millis(logged.at.0.try_into().ok()?)?.with_timezone(&chrono::Local);
+    Some((tone, format!("{} {text}", time.format("%T"))))
 }

@@ -37,6 +37,7 @@ mod standby;
 mod stopping;
 #[path = "../support/mod.rs"]
 mod support;
+mod takeover;
 mod vendors;
 mod work;
 mod workflows;

@@ -120,3 +120,34 @@ fn a_person_may_name_any_file_and_a_host_may_not() {
     assert_eq!(rig.cli(&["run", "ping", "-f", path.to_str().unwrap()]).code, Some(0));
     assert!(rig.model.requests()[0].body.to_string().contains("from outside"));
 }
+
+#[test]
+fn a_session_takes_no_turn_while_a_person_has_it_open() {
+    let (sandbox, gate) = (Sandbox::new().with_config("standby = false"), Gate::new());
+    let mut server = sandbox.server();
+    let first = server.run(json!({"prompt": "hi", "session_id": "s"}));
+    assert_holds(&sandbox.cli(&["resume", "s"]).stderr, "needs a terminal");
+    let claude = std::fs::read_link(sandbox.bin.join("claude")).unwrap();
+    std::fs::remove_file(sandbox.bin.join("claude")).unwrap();
+    sandbox.install_script("claude", &format!("echo \"$@\" > arguments; {}", gate.command()));
+
+    let screen = screen::Screen::of(sandbox.understudy(&["resume", "last"]));
+    let person = gate.arrival();
+    assert_holds(
+        &sandbox.read("arguments").unwrap(),
+        &format!("--resume {}", first.text("backend_session_id")),
+    );
+    assert_says(
+        &server.run(json!({"prompt": "hi", "session_id": "s"}))["error"],
+        "A person has session 's' open",
+    );
+    person.release();
+    screen.assert_restored();
+
+    std::fs::remove_file(sandbox.bin.join("claude")).unwrap();
+    sandbox.install("claude", &claude);
+    assert_has(
+        &server.run(json!({"prompt": "hi", "session_id": "s"})),
+        json!({"status": "success", "turn": 2}),
+    );
+}

@@ -13,6 +13,8 @@ pub mod model;
 pub mod registry;
 pub mod roles;
 pub mod sandbox;
+#[cfg(unix)]
+pub mod screen;
 pub mod script;
 pub mod toolchains;
 pub mod trees;

@@ -127,7 +127,8 @@ impl Driver for Codex {
     }
 
     fn interactive(&self, launch: &Launch, id: &str, _: &Path) -> Result<Option<Interactive>, Failure> {
-        Ok(Some(launch.interactive(program(launch)?, &["resume", id])))
+        // Its shared server would hold the thread after the person has left, and we could not resume it.
+        Ok(Some(launch.interactive(program(launch)?, &["resume", "--no-daemon", id])))
     }
 
     async fn start(&self, launch: Launch, resume: Option<String>) -> Result<Box<dyn Conversation>, Failure> {

@@ -141,14 +141,9 @@ fn opened(frame: &mut Frame, area: Rect, state: &State, page: &Page, current: &S
 }
 
 fn title(state: &State) -> Line<'static> {
-    let active = state
-        .sessions
-        .iter()
-        .filter(|summary| summary.status.is_pending() && summary.branch.is_none())
-        .count();
     let filter =
         if state.filter.is_empty() { String::new() } else { format!("  /{}", one_line(&state.filter, 40)) };
-    let counts = format!("  {active} active, {} in all", state.total);
+    let counts = format!("  {} active, {} in all", state.active, state.total);
     Line::from_iter(["understudy".bold(), counts.into(), filter.bold(), format!("  {}", state.today).dim()])
 }
 

@@ -17,6 +17,8 @@ const SEARCHED_SESSIONS: usize = 1000;
 pub struct State {
     pub sessions: Vec<Summary>,
     pub total: usize,
+    /// How many are at work, whatever the filter.
+    pub active: usize,
     pub selected: usize,
     /// The selected session, opened.
     pub page: Option<Page>,
@@ -90,8 +92,8 @@ pub enum Effect {
 
 impl State {
     pub fn new(allows_colour: bool) -> Self {
-        let (sessions, total, selected, page, footer, filter, today, size) = Default::default();
-        Self { sessions, total, selected, page, footer, filter, today, size, allows_colour }
+        let (sessions, total, active, selected, page, footer, filter, today, size) = Default::default();
+        Self { sessions, total, active, selected, page, footer, filter, today, size, allows_colour }
     }
 
     pub fn press(&mut self, key: KeyEvent) -> Option<Effect> {
@@ -147,6 +149,8 @@ impl State {
 
     /// Takes a new listing. The selection stays on its session, wherever that has moved.
     pub fn show(&mut self, mut listing: Listing) {
+        self.active =
+            listing.sessions.iter().filter(|it| it.status.is_pending() && it.branch.is_none()).count();
         listing.sessions.retain(|summary| self.is_wanted(summary));
         let id = self.current().map(|current| &current.session_id);
         let moved = listing.sessions.iter().position(|summary| Some(&summary.session_id) == id);
