@@ -11,6 +11,7 @@ use crate::process;
 #[derive(Args)]
 pub struct Apply {
     /// The session: its id, the start of that, or `last`
+    #[arg(value_name = "ID|last")]
     id: SessionId,
     /// Only these files or folders, from the session's workspace
     paths: Vec<String>,
@@ -23,6 +24,9 @@ impl Apply {
         output.json_or(&report, || {
             report.applied.iter().for_each(|path| output.line(Tone::Plain, &format!("applied {path}")));
             report.conflicts.iter().for_each(|path| output.line(Tone::Bad, &format!("conflict {path}")));
+            if report.applied.is_empty() && report.conflicts.is_empty() && report.notes.is_empty() {
+                output.aside(Tone::Plain, "The worktree has nothing that is not applied.");
+            }
             report.notes.iter().for_each(|note| output.message(Tone::Plain, note));
         });
         Ok(if report.conflicts.is_empty() { 0 } else { 3 })

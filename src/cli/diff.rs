@@ -15,7 +15,7 @@ use crate::session::View;
 #[derive(Args)]
 pub struct Diff {
     /// The sessions: each an id, the start of one, or `last`
-    #[arg(required = true)]
+    #[arg(default_value = "last")]
     ids: Vec<SessionId>,
     /// Only this turn
     #[arg(short, long)]

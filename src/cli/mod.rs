@@ -61,6 +61,7 @@ enum Command {
     Run(Box<run::Run>),
     Workflow(Box<workflow::Workflow>),
     Agents(agents::Agents),
+    #[command(aliases = ["ls", "list"])]
     Sessions(sessions::List),
     Show(show::Show),
     Wait(wait::Wait),

@@ -14,6 +14,7 @@ use crate::process::{self, Program};
 #[derive(Args)]
 pub struct Resume {
     /// The session: its id, the start of that, or `last`
+    #[arg(default_value = "last")]
     id: SessionId,
 }
 

@@ -14,6 +14,7 @@ use crate::store::Logged;
 #[derive(Args)]
 pub struct Show {
     /// The session: its id, the start of that, or `last`
+    #[arg(default_value = "last")]
     id: SessionId,
     /// answer, diff, events, prompt or stderr
     #[arg(long, value_parser = |word: &str| choice::<View>("the view", word))]

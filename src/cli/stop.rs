@@ -4,12 +4,13 @@ use serde_json::json;
 use super::output::Tone;
 use super::{Exit, Terminal};
 use crate::domain::SessionId;
+use crate::session::Status;
 
 /// Stop sessions' turns and processes; their changes stay
 #[derive(Args)]
 pub struct Stop {
     /// The sessions: each an id, the start of one, or `last`
-    #[arg(required = true)]
+    #[arg(required = true, value_name = "ID|last")]
     ids: Vec<SessionId>,
     /// Also drop the worktree, saving its changes as a patch
     #[arg(long)]
@@ -24,6 +25,7 @@ impl Stop {
         output.json_or(&json!({"sessions": stopped}), || {
             for session in &stopped {
                 let state = session.reason.map_or(session.status.to_string(), |reason| reason.to_string());
+                let verb = if session.status == Status::Error { "is stopped" } else { "had already ended" };
                 let patch = session
                     .discarded
                     .patch
@@ -31,7 +33,7 @@ impl Stop {
                     .map(|path| format!("; its worktree's changes are in {}", path.display()));
                 output.line(
                     Tone::Plain,
-                    &format!("{} is stopped ({state}){}", session.session_id, patch.unwrap_or_default()),
+                    &format!("{} {verb} ({state}){}", session.session_id, patch.unwrap_or_default()),
                 );
                 session.discarded.notes.iter().for_each(|note| output.message(Tone::Plain, note));
             }

@@ -21,6 +21,7 @@ use crate::workspace::{Redo, UndoReport, UndoRequest};
   understudy undo k3v9x2m7 --redo")]
 pub struct Undo {
     /// The session: its id, the start of that, or `last`
+    #[arg(value_name = "ID|last")]
     id: SessionId,
     /// More sessions, or else the only files or folders to restore, from the session's workspace
     #[arg(value_name = "IDS_OR_PATHS")]
@@ -128,6 +129,13 @@ impl Undo {
             .unattributed
             .iter()
             .for_each(|path| output.line(Tone::Warning, &format!("unattributed {path}")));
+        if report.restored.is_empty()
+            && report.conflicts.is_empty()
+            && report.unattributed.is_empty()
+            && report.notes.is_empty()
+        {
+            output.aside(Tone::Plain, "There is nothing to restore.");
+        }
         report.notes.iter().for_each(|note| output.message(Tone::Plain, note));
     }
 }

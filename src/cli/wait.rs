@@ -11,7 +11,7 @@ use crate::domain::SessionId;
 #[derive(Args)]
 pub struct Wait {
     /// The sessions: each an id, the start of one, or `last`
-    #[arg(required = true)]
+    #[arg(default_value = "last")]
     ids: Vec<SessionId>,
 }
 

@@ -32,6 +32,7 @@ const PHRASES: &[(&str, &str)] = &[
     ("another session_id", "another --session"),
     ("`session_id`", "--session"),
     ("`files`", "--file"),
+    ("or leave the agent out.", "or put the whole task in quotes."),
     ("in `changes`", "listed"),
     ("needs paths or force", "needs paths or --force"),
     ("use force", "use --force"),

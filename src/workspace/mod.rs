@@ -31,6 +31,7 @@ mod tracking;
 mod worktree;
 
 pub use changes::{Deed, Ledger, Part, changes_in_effect, diff, gather, write_patch};
+pub use ecosystems::add_projects_programs;
 pub use git::{GitStatus, OUR_FOLDER, diff_of, git_state, status};
 pub use restore::{
     Redo, UndoReport, UndoRequest, has_interrupted, redo, roll_back_interrupted, take_undo_notice, undo,

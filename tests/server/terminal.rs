@@ -151,3 +151,17 @@ fn a_session_takes_no_turn_while_a_person_has_it_open() {
         json!({"status": "success", "turn": 2}),
     );
 }
+
+#[test]
+fn a_check_finds_the_projects_own_programs_after_those_on_the_path() {
+    use std::os::unix::fs::PermissionsExt;
+    let rig = Rig::new();
+    for (name, code) in [("own-tests", 0), ("git", 1)] {
+        let path = format!(".venv/bin/{name}");
+        rig.write(&path, format!("#!/bin/sh\nexit {code}"));
+        std::fs::set_permissions(rig.work.join(path), std::fs::Permissions::from_mode(0o755)).unwrap();
+    }
+    rig.write("app/a", "");
+    let ran = rig.cli(&["run", "ping", "-C", "app", "--check", "own-tests && git status"]);
+    assert_eq!(ran.code, Some(0), "{ran:?}");
+}

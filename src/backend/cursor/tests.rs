@@ -36,6 +36,7 @@ fn a_run_with_calls_is_read_whole() {
             started("edit", edit("/project/new.txt")),
             succeeded("edit"),
             started("list", run("ls missing")),
+            Event::Printed { id: "list".into(), text: "No such file".into() }.into(),
             failed("list"),
             started("push", run("git push")),
             denied(run("git push")),

@@ -8,6 +8,8 @@ pub mod relocation;
 use std::path::Path;
 
 use self::relocation::Relocation;
+use crate::config::Env;
+use crate::repository::folders_to_top;
 
 /// Folders of installed packages. What lies in one is needed too, where git ignores only that.
 const PACKAGE_FOLDERS: &[&str] = &[
@@ -50,4 +52,16 @@ pub fn relocate(file: &Path, content: &[u8], relocation: &Relocation) -> Vec<u8>
     }
     let relocated = relocation.text(content);
     if relocated == content { relocated } else { python::with_usable_header(relocated, content) }
+}
+
+/// Puts the programs that the project has installed at the end of `PATH`, for when its environment was never activated.
+pub fn add_projects_programs(env: &mut Env, folder: &Path) {
+    const PLACES: [&str; 5] = [".venv/bin", "venv/bin", ".venv/Scripts", "venv/Scripts", "node_modules/.bin"];
+    let own = folders_to_top(folder)
+        .flat_map(|above| PLACES.map(|place| above.join(place)))
+        .filter(|it| it.is_dir());
+    let usual = std::env::split_paths(env.text("PATH").unwrap_or_default());
+    if let Ok(path) = std::env::join_paths(usual.chain(own)) {
+        env.set("PATH", path);
+    }
 }

@@ -19,7 +19,7 @@ use crate::process::{self, Tail};
 use crate::sandbox::Protection;
 use crate::store::{Part, SessionRecord};
 use crate::turn::CheckResult;
-use crate::workspace::Surroundings;
+use crate::workspace::{Surroundings, add_projects_programs};
 
 const MAX_CHECK_OUTPUT_BYTES: usize = 3000;
 
@@ -115,6 +115,7 @@ impl Check {
         // This turn or another may have installed the project since this one began.
         let mut surroundings = self.surroundings.clone();
         surroundings.import_from_copy(&mut env);
+        add_projects_programs(&mut env, cwd);
         let ran = async {
             let shell = match &self.confinement {
                 Some(confinement) => confinement.command(&script, env, cwd).map_err(std::io::Error::other)?,
