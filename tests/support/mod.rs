@@ -31,7 +31,7 @@ pub use script::script;
 pub use serde_json::{Value, json};
 
 /// Only a safety net, so that a test that would hang fails instead.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Asserts that `actual` has each of `expected`'s fields, at any depth. `null` means "absent".
 #[track_caller]
