@@ -87,6 +87,7 @@ fn for_line(task: &TaskRequest, line: &str) -> TaskRequest {
             &task.label.as_ref().map_or(line.to_owned(), |label| format!("{label}: {line}")),
             200,
         )),
+        has_listed_files: mark.is_some_and(|mark| task.files.iter().any(|file| file.contains(mark))),
         ..task.clone()
     }
 }

@@ -6,11 +6,11 @@ use serde_json::Value;
 
 use super::follow::follow;
 use super::output::Tone;
-use super::{Exit, Terminal, each, piped, result};
+use super::{Exit, Terminal, each, piped, result, wait};
 use crate::catalog::Catalog;
 use crate::domain::text::decode;
 use crate::domain::{Failure, SessionId, TurnId};
-use crate::session::{Front, Reach, Report, ReportJson, Subject, TaskRequest};
+use crate::session::{Front, LAST, Reach, Report, ReportJson, Subject, TaskRequest};
 
 /// Give a task to an agent: steps on stderr, the answer on stdout
 ///
@@ -58,10 +58,16 @@ impl Run {
             return each::run(terminal, request, max_parallel).await;
         }
         let is_detached = request.detach == Some(true);
+        let steered = request.session_id.as_ref().filter(|_| request.steer);
+        let turns_before = steered.map_or(Ok(0), |id| sessions.turns_of(id))?;
         let turn = match sessions.start(request, sessions.env().cwd()).await {
             Ok(turn) => turn,
             Err(rejection) => return Ok(output.fail(&Report::Rejected(rejection))),
         };
+        // Ctrl-C must not stop a turn that is someone else's.
+        if turn.number <= turns_before && !is_detached {
+            return wait::for_one(terminal, &Subject::Turn(turn)).await;
+        }
         attend(terminal, turn, is_detached).await
     }
 
@@ -82,9 +88,14 @@ impl Run {
         }
         request.output_schema = self.output_schema.as_deref().map(read_schema).transpose()?;
 
-        if let Some(word) = request.session_id.take() {
-            request.session_id = Some(if self.new { word } else { session_meant(terminal, word)? });
-        }
+        request.session_id = match request.session_id {
+            Some(word) if request.steer || request.interrupt => Some(terminal.sessions.find(&word)?),
+            Some(word) if self.new && word.as_str() == LAST => {
+                return Err(Failure::invalid("`last` means the latest session.", "Choose another name."));
+            }
+            Some(word) if !self.new => Some(session_meant(terminal, word)?),
+            named => named,
+        };
 
         let names_stdin = request.files.iter().any(|reference| reference == "-");
         request.files.retain(|reference| reference != "-");

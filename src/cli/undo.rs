@@ -63,6 +63,7 @@ impl Undo {
         }
         process::defer_termination();
         let (mut results, mut code) = (Vec::new(), 0);
+        let mut restored_first = HashSet::new();
         for id in &ids {
             let request = UndoRequest {
                 turn: self.turn,
@@ -77,13 +78,25 @@ impl Undo {
                 output.aside(Tone::Strong, &format!("==> {id} <=="));
             }
             let mut result = match report {
+                Err(failure) if ids.len() == 1 && !paths.is_empty() => {
+                    return Err(failure.and("To undo several sessions, give each one's whole id."));
+                }
                 Err(failure) if ids.len() == 1 => return Err(failure),
                 Err(failure) => {
                     code = 1;
                     output.message(Tone::Bad, &format!("error: {failure}"));
                     json!({"error": failure.to_string()})
                 }
-                Ok(report) => {
+                Ok(mut report) => {
+                    // A dry run leaves the later sessions' changes in the way.
+                    if self.dry_run {
+                        for path in report.conflicts.extract_if(.., |path| restored_first.contains(path)) {
+                            report.notes.push(format!(
+                                "{path} is looked at again once the later session has been undone."
+                            ));
+                        }
+                        restored_first.extend(report.restored.clone());
+                    }
                     code = if code == 0 && !report.conflicts.is_empty() { 3 } else { code };
                     if !output.is_json {
                         self.show(output, &report);

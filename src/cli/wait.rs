@@ -4,6 +4,7 @@ use super::follow::follow;
 use super::several::{self, OnInterrupt};
 use super::{Exit, Terminal, result};
 use crate::domain::SessionId;
+use crate::session::Subject;
 
 /// Wait for sessions, and show their results
 ///
@@ -24,7 +25,11 @@ impl Wait {
         let [only] = &subjects[..] else {
             return several::attend(terminal, &subjects, OnInterrupt::LeaveRunning).await;
         };
-        follow(terminal, only, &[]).await;
-        Ok(result::deliver(terminal, &terminal.sessions.report(only).await))
+        for_one(terminal, only).await
     }
+}
+
+pub async fn for_one(terminal: &Terminal, subject: &Subject) -> Exit {
+    follow(terminal, subject, &[]).await;
+    Ok(result::deliver(terminal, &terminal.sessions.report(subject).await))
 }

@@ -31,6 +31,7 @@ const PHRASES: &[(&str, &str)] = &[
     ("`isolation: \"worktree\"`", "--worktree"),
     ("another session_id", "another --session"),
     ("`session_id`", "--session"),
+    ("In `files`, ", "The attachment "),
     ("`files`", "--file"),
     ("or leave the agent out.", "or put the whole task in quotes."),
     ("in `changes`", "listed"),
@@ -43,7 +44,8 @@ const PHRASES: &[(&str, &str)] = &[
 
 /// A parameter whose name is also a word is known by its backticks.
 static PARAMETER: LazyLock<Regex> = LazyLock::new(|| {
-    let words = "backend|fallback|model|effort|cwd|check|detach|turn|force|steer|interrupt|discard";
+    let words =
+        "backend|fallback|model|effort|cwd|check|detach|turn|force|steer|interrupt|discard|check_retries";
     let names = "timeout_ms|budget_usd|budget_tokens|output_schema|allow_dirty|max_agents|dry_run";
     Regex::new(&format!(r"`({words}|{names})`( in /)?|(^|[ (])({names})\b")).unwrap()
 });

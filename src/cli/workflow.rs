@@ -5,6 +5,7 @@ use clap::Args;
 use super::output::Tone;
 use super::{Exit, Terminal, run};
 use crate::domain::{Budget, Failure, SessionId};
+use crate::session::LAST;
 use crate::session::{Report, workspace_for};
 use crate::workflow::{self, Given, Launched, RunRequest};
 
@@ -63,7 +64,7 @@ impl Workflow {
         };
         // A run that is given its workflow may be a new one, under a name of the person's.
         let session_id = match self.session_id {
-            Some(word) if self.name.is_none() || word.as_str() == "last" => Some(sessions.find(&word)?),
+            Some(word) if self.name.is_none() || word.as_str() == LAST => Some(sessions.find(&word)?),
             named => named,
         };
         let request = RunRequest {

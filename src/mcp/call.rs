@@ -173,7 +173,13 @@ impl Call<'_> {
             self.await_starts(&starts).await;
             return Ok(self.wait_for_own(fingerprint, vec![self.subject_of(&starts[0])], Shape::One).await);
         }
+        let steered = request.session_id.as_ref().filter(|_| request.steer);
+        let turns_before = steered.map_or(Ok(0), |id| sessions.turns_of(id))?;
         Ok(match sessions.start(request, &project).await {
+            // Cancelling this call must not stop a turn that it only added to.
+            Ok(turn) if turn.number <= turns_before => {
+                self.wait(Waiting::on(vec![Subject::Turn(turn)], Shape::One)).await
+            }
             Ok(turn) => self.wait_for_own(fingerprint, vec![Subject::Turn(turn)], Shape::One).await,
             Err(rejection) => reply(fit::report(&Report::Rejected(rejection))),
         })

@@ -93,7 +93,7 @@ impl Bounds {
         let store = [&config.path, &config.home, &config.sessions_dir];
         let store: Vec<_> = store.into_iter().filter_map(|path| real(path)).collect();
         Ok(Self {
-            secrets: SecretPaths::new(&config.settings.secret_paths)?,
+            secrets: SecretPaths::of(config, &root)?,
             extra: config.settings.extra_read_roots.iter().filter_map(|path| real(path)).collect(),
             own: store.iter().filter(|path| !root.starts_with(path)).cloned().collect(),
             provided: Provided::default(),

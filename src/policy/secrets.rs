@@ -1,11 +1,12 @@
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use ignore::Match;
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use ignore::gitignore::{Gitignore, GitignoreBuilder, Glob};
 
-use crate::config::Footprint;
+use crate::config::{Config, Footprint};
 use crate::domain::Failure;
+use crate::repository::Repository;
 
 /// Whole names only, so `tokenizer.py` is no secret. These are not compiled as `secret_paths` is,
 /// which would take milliseconds on every turn.
@@ -22,6 +23,8 @@ pub const SAMPLES: &str = ".env.example .env.sample .env.template .env.dist exam
 pub struct SecretPaths {
     users: Gitignore,
     patterns: Vec<String>,
+    /// For a workspace that is a part of a repository: its own path, and the repository's top.
+    subfolder: Option<(PathBuf, PathBuf)>,
 }
 
 impl SecretPaths {
@@ -35,7 +38,14 @@ impl SecretPaths {
         for pattern in extra {
             builder.add_line(None, pattern).map_err(bad)?;
         }
-        Ok(Self { users: builder.build().map_err(bad)?, patterns: extra.to_vec() })
+        Ok(Self { users: builder.build().map_err(bad)?, patterns: extra.to_vec(), subfolder: None })
+    }
+
+    /// For the workspace `root`. A pattern then holds from the top of its repository as well as from `root`.
+    pub fn of(config: &Config, root: &Path) -> Result<Self, Failure> {
+        let secrets = Self::new(&config.settings.secret_paths)?;
+        let top = secrets.has_user_patterns().then(|| Repository::around(root)).flatten().map(|it| it.top);
+        Ok(Self { subfolder: top.filter(|top| top != root).map(|top| (root.to_owned(), top)), ..secrets })
     }
 
     /// Whether `path` is a secret or lies in a secret folder. Pass a path inside the workspace
@@ -46,7 +56,7 @@ impl SecretPaths {
 
     /// Whether `secret_paths` itself names `path` or a folder above it.
     pub fn user_lists(&self, path: &Path) -> bool {
-        let is_listed = |(at, part): (usize, &Path)| self.users.matched(part, at > 0).is_ignore();
+        let is_listed = |(at, part): (usize, &Path)| self.listed(part, at > 0).is_ignore();
         self.has_user_patterns() && path.ancestors().enumerate().any(is_listed)
     }
 
@@ -97,11 +107,19 @@ impl SecretPaths {
 
     /// For a walk, which has judged the folders above already.
     pub fn names_file(&self, path: &Path) -> bool {
-        Self::is_secret(path, self.users.matched(path, false))
+        Self::is_secret(path, self.listed(path, false))
     }
 
     pub fn names_folder(&self, path: &Path) -> bool {
-        Self::is_secret(path, self.users.matched(path, true))
+        Self::is_secret(path, self.listed(path, true))
+    }
+
+    fn listed(&self, path: &Path, is_folder: bool) -> Match<&Glob> {
+        let own = self.users.matched(path, is_folder);
+        let Some((root, top)) = self.subfolder.as_ref().filter(|_| own.is_none()) else { return own };
+        let absolute = root.join(path);
+        let Ok(from_top) = absolute.strip_prefix(top) else { return own };
+        self.users.matched_path_or_any_parents(from_top, is_folder)
     }
 
     fn is_secret<T>(path: &Path, listed: Match<T>) -> bool {
@@ -130,6 +148,6 @@ pub(super) fn ends_with_any(path: &Path, patterns: &str) -> bool {
 /// The built-in names alone.
 impl Default for SecretPaths {
     fn default() -> Self {
-        Self { users: Gitignore::empty(), patterns: Vec::new() }
+        Self { users: Gitignore::empty(), patterns: Vec::new(), subfolder: None }
     }
 }

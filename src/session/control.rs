@@ -201,7 +201,7 @@ impl Sessions {
         }
         lock(&self.0.pool).release(id);
         settle(&folder, &config).await;
-        let discarded = if record.is_run() {
+        let mut discarded = if record.is_run() {
             self.stop_steps(&folder, discard).await?
         } else if discard {
             blocking(move || discard_worktree(&folder, &config)).await?
@@ -209,6 +209,9 @@ impl Sessions {
             Discarded::default()
         };
         let opened = self.open(id).await?;
+        if opened.folder.is_taken_over() {
+            discarded.notes.push(taken_over(&opened.folder).cause);
+        }
         let last = opened.view(opened.record.turns)?;
         Ok(Stopped { session_id: id.clone(), status: last.status(), reason: last.reason(), discarded })
     }

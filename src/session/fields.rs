@@ -88,6 +88,10 @@ macro_rules! task_fields {
             #[serde(skip)]
             #[arg(skip)]
             pub piped: Option<String>,
+            /// Whether `files` holds a line of the input of `run --each`.
+            #[serde(skip)]
+            #[arg(skip)]
+            pub has_listed_files: bool,
         }
 
         pub const TASK_FIELDS: &[(Parameter, InBatch)] = &[$((

@@ -35,7 +35,7 @@ pub use control::{Answering, CallersAnswer, Reach, Stopped};
 pub use fields::{InBatch, Kind, Parameter, TASK_FIELDS, TaskRequest};
 pub use inspect::{Branch, Listing, Page, Summary, View};
 pub use json::{EarlierTurn, ReportJson, StepRow, refusals};
-pub use naming::SHORTEST_SURE_PREFIX;
+pub use naming::{LAST, SHORTEST_SURE_PREFIX};
 pub use overview::{Overview, WorkflowRow};
 pub use references::check_size as check_prompt_size;
 pub use report::{Answered, Rejection, Report, Subject};

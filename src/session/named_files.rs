@@ -24,8 +24,10 @@ const MAX_FOLDER_FILES: usize = 2000;
 
 pub struct Files<'a> {
     pub rules: &'a Rules,
-    /// Set when a person has typed the names. They may then name any file.
+    /// Set when the caller is a person, who may name a file anywhere.
     pub shell_folder: Option<&'a Path>,
+    /// False when they come from a list that the person may not have read, and which may hold a secret file.
+    pub are_names_typed: bool,
 }
 
 pub enum Content {
@@ -67,7 +69,14 @@ impl Files<'_> {
         match self.shell_folder {
             Some(folder) => {
                 let in_workspace = self.rules.root().join(name);
-                Ok(if in_workspace.exists() { in_workspace } else { folder.join(name) })
+                let path = if in_workspace.exists() { in_workspace } else { folder.join(name) };
+                if !self.are_names_typed && self.rules.is_secret(&path) {
+                    return Err(Failure::invalid(
+                        "it is a secret file.",
+                        "To hand it over all the same, name it in a task of its own.",
+                    ));
+                }
+                Ok(path)
             }
             None => {
                 self.rules.readable(Path::new(name)).map_err(|why| Failure::invalid(why, Remedy::LeaveOut))
@@ -118,8 +127,12 @@ impl Files<'_> {
             .filter_entry(|entry| entry.file_name() != ".git");
         let files =
             walk.build().flatten().filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file()));
-        let files: Vec<_> =
-            files.filter(|file| !self.rules.is_secret(file.path())).take(MAX_FOLDER_FILES + 1).collect();
+        let files: Vec<_> = files
+            .filter(|file| {
+                !self.rules.is_secret(file.path()) && file.path().iter().all(|name| name != ".git")
+            })
+            .take(MAX_FOLDER_FILES + 1)
+            .collect();
         match files.len() {
             0 => {
                 return Err(Failure::invalid(

@@ -8,7 +8,8 @@ use crate::domain::{Failure, SessionId};
 use crate::repository::folders_to_top;
 use crate::store::Store;
 
-const LAST: &str = "last";
+/// It means the latest session, even if another has that name.
+pub const LAST: &str = "last";
 /// Where a word may be something else, a shorter one is not taken for the start of an id.
 pub const SHORTEST_SURE_PREFIX: usize = 4;
 const SHOWN_MATCHES: usize = 8;
@@ -18,7 +19,7 @@ impl Sessions {
     pub fn find(&self, word: &SessionId) -> Result<SessionId, Failure> {
         let store = Store::new(&self.config_or_defaults()?);
         // One that is damaged has its own error to give.
-        if !matches!(store.folder(word).record(), Ok(None)) {
+        if word.as_str() != LAST && !matches!(store.folder(word).record(), Ok(None)) {
             return Ok(word.clone());
         }
         if word.as_str() == LAST {
@@ -53,25 +54,26 @@ impl Sessions {
 
     /// For a word that may also be the name of a new session. `None` when it is that.
     pub fn find_unless_new(&self, word: &SessionId) -> Result<Option<SessionId>, Failure> {
-        let refuse = |cause: String| {
-            Err(Failure::invalid(cause, "To start a new conversation under that name, add --new."))
-        };
-        let is_short = word.as_str().len() < SHORTEST_SURE_PREFIX;
-        // Such a word as `research` has only letters that a random id may have.
-        let has_digit = word.as_str().contains(|it: char| it.is_ascii_digit());
-        match (self.find(word), self.look_alike(word)) {
-            (found, _) if word.as_str() == LAST => found.map(Some),
-            (Ok(id), _) if id == *word => Ok(Some(id)),
-            _ if is_short => Ok(None),
-            (Ok(id), _) if id.looks_random() => Ok(Some(id)),
-            (Ok(id), _) | (_, Some(id)) => {
-                refuse(format!("There is no session '{word}'. Did you mean {id}?"))
-            }
-            (Err(failure), None) if (word.looks_random() && has_digit) || self.begins_a_random_id(word) => {
-                refuse(failure.cause)
-            }
-            (Err(_), None) => Ok(None),
+        let found = self.find(word);
+        if word.as_str() == LAST || found.as_ref() == Ok(word) {
+            return found.map(Some);
         }
+        if word.as_str().len() < SHORTEST_SURE_PREFIX {
+            return Ok(None);
+        }
+        // A name that someone chose may well begin with another such name. A random id does not.
+        if found.as_ref().is_ok_and(SessionId::looks_random) {
+            return found.map(Some);
+        }
+        let meant = found.ok().or_else(|| self.look_alike(word));
+        // Such a word as `research` has only letters that a random id may have.
+        let looks_random = word.looks_random() && word.as_str().contains(|it: char| it.is_ascii_digit());
+        if meant.is_none() && !looks_random && !self.begins_a_random_id(word) {
+            return Ok(None);
+        }
+        let guess = meant.map(|id| format!("Did you mean {id}? ")).unwrap_or_default();
+        let remedy = format!("{guess}To start a new conversation under that name, add --new.");
+        Err(Failure::invalid(format!("There is no session '{word}'."), remedy))
     }
 
     /// Each once, by when its last turn began.
@@ -96,11 +98,13 @@ impl Sessions {
     fn look_alike(&self, word: &SessionId) -> Option<SessionId> {
         let stem = |id: &SessionId| id.as_str().trim_end_matches(|it: char| it.is_ascii_digit()).to_owned();
         let most_slips = (word.as_str().len() / 4).min(2);
-        self.ids().into_iter().filter(|id| id != word && (id.looks_random() || stem(id) != stem(word))).find(
-            |id| {
+        self.ids()
+            .into_iter()
+            .chain(LAST.parse())
+            .filter(|id| id != word && (id.looks_random() || stem(id) != stem(word)))
+            .find(|id| {
                 strsim::osa_distance(&id.as_str().to_lowercase(), &word.as_str().to_lowercase()) <= most_slips
-            },
-        )
+            })
     }
 
     fn begins_a_random_id(&self, word: &SessionId) -> bool {

@@ -166,6 +166,7 @@ impl TaskRequest {
         references::check_size(prompt.len())?;
         let mut notes = Vec::new();
         let mut session = self.session(circumstances, &mut notes)?;
+        let if_busy = self.if_busy(&session)?;
         let config = circumstances.config.in_project(&session.workspace);
         let circumstances = &Circumstances { config, ..circumstances.clone() };
         let config = &circumstances.config;
@@ -203,22 +204,19 @@ impl TaskRequest {
             prompt: Prompt { attachments, request: prompt.to_owned() },
             notes,
             images,
-            if_busy: self.if_busy()?,
+            if_busy,
             batch: None,
             shared_budgets: circumstances.shared_budgets.clone(),
             as_turn: None,
         })
     }
 
-    fn if_busy(&self) -> Result<IfBusy, Failure> {
+    fn if_busy(&self, session: &SessionRecord) -> Result<IfBusy, Failure> {
         if !self.steer {
             return Ok(if self.interrupt { IfBusy::Interrupt } else { IfBusy::Queue });
         }
-        if self.session_id.is_none() {
-            return Err(Failure::invalid(
-                "There is `steer`, and no `session_id`.",
-                "Name the session to steer.",
-            ));
+        if session.turns == 0 {
+            return Err(Failure::invalid("There is no such session to steer.", "Name one in `session_id`."));
         }
         let settings = [
             ("interrupt", self.interrupt),
@@ -420,7 +418,7 @@ impl TaskRequest {
             rules_for_check(command, config, task.permission, session)?;
         } else if self.check_retries.is_some_and(|retries| retries > 0) {
             return Err(Failure::invalid(
-                "There is check_retries, and no check.",
+                "There is `check_retries`, and no check.",
                 "Give the command as `check`.",
             ));
         }

@@ -57,15 +57,24 @@ impl Held {
 
     /// Stores a new turn. One that was never acknowledged may have left files under its number.
     pub fn begin_turn(&self, turn: &TurnRecord, prompt: &Prompt, masker: &Masker) -> io::Result<()> {
-        let Prompt { attachments, request } = prompt;
         self.reserve()?;
-        self.write_masked(turn.number, Part::Prompt, request, &masker.mask(request))?;
-        if !attachments.is_empty() || self.folder.has_files_apart(turn.number) {
-            self.write_masked(turn.number, Part::Files, attachments, &masker.mask(attachments))?;
-        }
+        self.write_prompt(turn.number, prompt, masker)?;
         files::private_dir(&self.folder.unseen_path())?;
         files::private_file(&self.folder.unseen_path().join(turn.number.to_string()))?;
         files::write_json(&self.folder.turn_path(turn.number, "json"), turn)
+    }
+
+    pub fn write_prompt(
+        &self,
+        number: u32,
+        Prompt { attachments, request }: &Prompt,
+        masker: &Masker,
+    ) -> io::Result<()> {
+        self.write_masked(number, Part::Prompt, request, &masker.mask(request))?;
+        if !attachments.is_empty() || self.folder.has_files_apart(number) {
+            self.write_masked(number, Part::Files, attachments, &masker.mask(attachments))?;
+        }
+        Ok(())
     }
 
     pub fn save_turn(&self, turn: &TurnRecord) -> io::Result<()> {

@@ -15,14 +15,14 @@ use super::admission::admit;
 use super::executor::{Assignment, Controls, Executor, added_later};
 use super::protocol::{Submission, Unsaved, Update};
 use super::session::Session;
-use super::steering::Steering;
+use super::steering::{Steering, UNDELIVERED};
 use crate::backend::Backend;
 use crate::blocking::blocking;
 use crate::config::Config;
 use crate::domain::{Event, Failure, Reply, Task, Timestamp};
 use crate::policy::Masker;
 use crate::process::tree;
-use crate::store::{EventLog, Part, TurnRecord, TurnState};
+use crate::store::{EventLog, Prompt, TurnRecord, TurnState};
 use crate::turn::{Effect, Ended, Input, Machine, Timing, Work};
 
 /// A watcher that is further behind than this misses steps, and never holds the turn up.
@@ -155,17 +155,19 @@ impl Job {
         if !follow_up.images.is_empty() {
             return Err("an image cannot be added to a running turn".to_owned());
         }
-        if !(self.is_undecided() && self.steering.offer(follow_up.prompt.whole())) {
+        if !(self.is_undecided() && self.steering.offer(follow_up.prompt.clone())) {
             return Err("the agent had already answered".to_owned());
         }
-        let request =
-            [self.submission.prompt.request.clone(), added_later(&self.steering.all())].join("\n\n");
-        let stored = self.session.held.write_masked(
-            self.number(),
-            Part::Prompt,
-            &request,
-            &self.masker.mask(&request),
-        );
+        let (first, messages) = (&self.submission.prompt, self.steering.all());
+        let prompt = Prompt {
+            attachments: [first].into_iter().chain(&messages).map(|it| it.attachments.as_str()).collect(),
+            request: format!(
+                "{}\n\n{}",
+                first.request,
+                added_later(messages.iter().map(|it| it.request.clone()))
+            ),
+        };
+        let stored = self.session.held.write_prompt(self.number(), &prompt, &self.masker);
         if let Err(error) = stored {
             self.note_unstored("The message that was sent during the turn", &error);
         }
@@ -340,8 +342,7 @@ impl Job {
             self.span.in_scope(|| self.note_unstored("The backend for follow-ups", &error));
         }
         if !self.steering.waiting().is_empty() {
-            let note = "The turn ended before the agent got the message that was sent to it. The next turn repeats it.";
-            self.record.borrow_mut().notes.push(note.to_owned());
+            self.record.borrow_mut().notes.push(UNDELIVERED.to_owned());
         }
         self.record.borrow_mut().state = TurnState::Ended(Box::new(outcome));
         let (session, record, masker) =

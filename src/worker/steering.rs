@@ -4,6 +4,12 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use tokio::sync::Notify;
 
+use crate::store::Prompt;
+
+/// The note on a turn that still had a message waiting.
+pub const UNDELIVERED: &str =
+    "The turn ended before the agent got the message that was sent to it. The next turn repeats it.";
+
 #[derive(Default)]
 pub struct Steering {
     state: Mutex<State>,
@@ -12,7 +18,7 @@ pub struct Steering {
 
 #[derive(Default)]
 struct State {
-    messages: Vec<String>,
+    messages: Vec<Prompt>,
     /// How many of them the backend has been given.
     delivered: usize,
     is_closed: bool,
@@ -20,7 +26,7 @@ struct State {
 
 impl Steering {
     /// Returns false if the agent has given its answer, and would not get the message.
-    pub fn offer(&self, message: String) -> bool {
+    pub fn offer(&self, message: Prompt) -> bool {
         let mut state = self.lock();
         if !state.is_closed {
             state.messages.push(message);
@@ -29,11 +35,11 @@ impl Steering {
         !state.is_closed
     }
 
-    pub fn all(&self) -> Vec<String> {
+    pub fn all(&self) -> Vec<Prompt> {
         self.lock().messages.clone()
     }
 
-    pub fn waiting(&self) -> Vec<String> {
+    pub fn waiting(&self) -> Vec<Prompt> {
         let state = self.lock();
         state.messages[state.delivered..].to_vec()
     }
@@ -45,7 +51,7 @@ impl Steering {
     }
 
     /// Returns the first `count` of those that were waiting.
-    pub fn note_delivered(&self, count: usize) -> Vec<String> {
+    pub fn note_delivered(&self, count: usize) -> Vec<Prompt> {
         let mut state = self.lock();
         state.delivered += count;
         state.messages[state.delivered - count..state.delivered].to_vec()

@@ -33,7 +33,8 @@ fn steering_changes_no_setting_and_is_not_lost_with_a_turn_that_is_stopped() {
         json!({"session_id": "s", "prompt": script(json!([{"gate": gate.port, "text": "late"}]))}),
     );
     let _held = gate.arrival();
-    let steering = json!({"session_id": "s", "prompt": "The word is heron.", "steer": true, "wait_ms": 0});
+    rig.write("spec", "words ".repeat(5000));
+    let steering = json!({"session_id": "s", "prompt": "The word is heron.", "files": ["spec"], "steer": true, "wait_ms": 0});
     let mut with_check = steering.clone();
     with_check["check"] = "true".into();
     assert_says(&server.run(with_check)["error"], "cannot go with `check`");
@@ -44,7 +45,10 @@ fn steering_changes_no_setting_and_is_not_lost_with_a_turn_that_is_stopped() {
         &reader.run(json!({"session_id": "s", "prompt": "rm -r .", "steer": true, "wait_ms": 0})),
         json!({"turn": 2, "status": "queued"}),
     );
-    assert_has(&server.run(steering), json!({"turn": 1}));
+    assert_has(&server.run(steering.clone()), json!({"turn": 1}));
+    let mut second = steering;
+    second["prompt"] = "And one more.".into();
+    server.run(second);
 
     server.call("stop_sessions", json!({"session_ids": ["s"]}));
     assert_says(&server.finish(call)["notes"][1], "before the agent got the message");

@@ -133,3 +133,18 @@ fn a_task_in_a_subfolder_reads_its_repository_unless_that_holds_the_home_folder(
     let task = json!({"prompt": "hi", "cwd": sandbox.home.join("code"), "files": ["../diary"]});
     assert_says(&server.run(task)["error"], "outside the workspace");
 }
+
+#[test]
+fn a_secret_path_holds_from_the_top_of_the_repository_for_a_task_in_a_subfolder() {
+    let rig =
+        crate::support::builtin::Rig::new().with_config("secret_paths = ['conf/prod.yml', 'app/private/**']");
+    ["conf/prod.yml", "app/private/key"].iter().for_each(|path| rig.write(path, "hidden-words"));
+    rig.write("app/a", "");
+    let steps = json!([
+        {"tool": "read_file", "input": {"path": "../conf/prod.yml"}}, {"shell": "cat private/key"},
+        {"shell": "grep -r hidden .."}, {"text": "done"},
+    ]);
+    let task = json!({"prompt": script(steps), "cwd": rig.work.join("app"), "files": ["..", "git:HEAD"]});
+    assert_has(&rig.server().run(task), json!({"result": "done"}));
+    assert!(!rig.model.requests().pop().unwrap().body.to_string().contains("hidden-words"));
+}

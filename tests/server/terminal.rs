@@ -41,6 +41,9 @@ fn a_session_is_named_by_the_start_of_its_id_or_as_last() {
     for name in ["job-1", "job-2"] {
         assert_holds(&rig.cli(&["run", "ping", "--session", name]).stderr, "starts a new conversation");
     }
+    rig.server().run(json!({"prompt": "ping", "session_id": "last"}));
+    let newest = start(&rig, "ping");
+    assert_has(&rig.cli(&["show", "--json"]).json(), json!({"session_id": newest}));
     assert_holds(&rig.cli(&["stop", "job"]).stderr, "2 sessions start with 'job'");
 }
 
@@ -48,6 +51,7 @@ fn a_session_is_named_by_the_start_of_its_id_or_as_last() {
 fn several_sessions_are_undone_latest_first_and_a_word_that_is_a_path_stays_one() {
     let rig = Rig::new();
     let (first, second) = (start(&rig, &writing("a", "1\n")), start(&rig, &writing("a", "2\n")));
+    assert_eq!(rig.cli(&["undo", "-n", &first, &second]).code, Some(0));
     assert_eq!(rig.cli(&["undo", &first, &second[..5]]).code, Some(0));
     assert_eq!(rig.read("a"), None);
     assert_eq!(rig.cli(&["undo", "--redo", &second, &first]).code, Some(0));
@@ -64,7 +68,7 @@ fn a_mistyped_session_starts_nothing() {
     let rig = Rig::new();
     let id = start(&rig, "ping");
     rig.cli(&["run", "ping", "--session", "fix-parser"]);
-    for slip in [&format!("{}0", &id[..7]), "fix-parsre", "fix-pa", "k3v9x2m7"] {
+    for slip in [&format!("{}0", &id[..7]), "fix-parsre", "fix-pa", "k3v9x2m7", "lsat"] {
         let ran = rig.cli(&["run", "ping", "--session", slip]);
         assert_eq!((ran.code, ran.stderr.contains("add --new")), (Some(1), true), "{ran:?}");
     }
@@ -94,6 +98,9 @@ fn each_line_gets_the_task_and_the_results_keep_their_order() {
     let asked: Vec<_> = rig.model.requests().iter().map(|request| request.body.to_string()).collect();
     assert!(asked.iter().any(|body| body.contains("Look at b c.txt.") && body.contains("the second file")));
 
+    rig.write(".env", "KEY=1");
+    assert_holds(&piping(&rig, &["run", "--each", "Look", "-f", "{}"], ".env").stderr, "it is a secret file");
+
     let ids = piping(&rig, &["run", "--each", "ping", "--detach"], "1\n2\n").stdout;
     let waited = rig.cli(&[vec!["wait"], ids.lines().collect()].concat());
     assert_eq!((waited.code, waited.stdout.as_str()), (Some(0), "==> 1 <==\npong\n==> 2 <==\npong\n"));
@@ -121,6 +128,7 @@ fn a_person_may_name_any_file_and_a_host_may_not() {
     assert!(rig.model.requests()[0].body.to_string().contains("from outside"));
 }
 
+#[cfg(unix)]
 #[test]
 fn a_session_takes_no_turn_while_a_person_has_it_open() {
     let (sandbox, gate) = (Sandbox::new().with_config("standby = false"), Gate::new());
@@ -152,6 +160,7 @@ fn a_session_takes_no_turn_while_a_person_has_it_open() {
     );
 }
 
+#[cfg(unix)]
 #[test]
 fn a_check_finds_the_projects_own_programs_after_those_on_the_path() {
     use std::os::unix::fs::PermissionsExt;

@@ -274,6 +274,16 @@ fn a_reader_is_asked_again_when_its_files_have_changed_and_the_run_did_not_chang
 }
 
 #[test]
+fn a_reader_is_asked_again_when_its_image_has_changed() {
+    let (rig, image) = (Rig::new(), include_bytes!("../fixtures/square.png"));
+    rig.write("a.png", image);
+    let mut server = rig.server();
+    let id = run(&mut server, json!({"script": "await agent('ping', {files: ['a.png']})"})).id();
+    rig.write("a.png", [&image[..], &[0]].concat());
+    assert_has(&run(&mut server, json!({"session_id": id})), json!({"steps": [{"reused": null}]}));
+}
+
+#[test]
 fn a_reader_of_undone_work_is_asked_again_and_new_work_in_a_worktree_repeats_no_reader() {
     let rig = Rig::new();
     let mut server = rig.server();

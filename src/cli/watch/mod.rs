@@ -84,19 +84,20 @@ async fn watch(
             }
             screen.draw(|frame| draw::draw(frame, &state))?;
         }
-        let key = tokio::select! {
-                   event = input.recv() => match event {
-                       Some(Event::Key(key)) if !key.is_release() => key,
-                       Some(Event::Paste(text)) => {
-        state.paste(&text);
-        continue;
-        }
-                       Some(_) => continue,
-                       None => return Ok(()),
-                   },
-                   () = tokio::time::sleep(if state.is_busy() { BUSY_PAUSE } else { IDLE_PAUSE }) => continue,
-                   _ = &mut ended => return Ok(()),
-               };
+        let event = tokio::select! {
+            event = input.recv() => event,
+            () = tokio::time::sleep(if state.is_busy() { BUSY_PAUSE } else { IDLE_PAUSE }) => continue,
+            _ = &mut ended => None,
+        };
+        let key = match event {
+            Some(Event::Key(key)) if !key.is_release() => key,
+            Some(Event::Paste(text)) => {
+                state.paste(&text);
+                continue;
+            }
+            Some(_) => continue,
+            None => return Ok(()),
+        };
         let done = match state.press(key) {
             None => continue,
             Some(Effect::Quit) => return Ok(()),

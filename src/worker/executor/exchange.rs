@@ -12,6 +12,7 @@ use crate::policy::HIDDEN;
 use crate::sandbox::words;
 use crate::store::{Form, Part, Resume};
 use crate::turn::{Answer, FailedCheck, Message, schema};
+use crate::worker::steering::UNDELIVERED;
 
 pub struct Exchange<'e, 'a> {
     pub assignment: &'a Assignment,
@@ -77,14 +78,17 @@ impl Exchange<'_, '_> {
         ))
     }
 
+    /// Whether the backend has this message still, from before a fault.
+    fn has_message(&self, start: Start, is_repeat: bool) -> bool {
+        let is_kept = match self.backend.launch.backend.profile().failed_prompt {
+            FailedPrompt::Kept => true,
+            FailedPrompt::KeptOnceActedOn => self.supervisor.has_acted(),
+            FailedPrompt::MayBeLost => false,
+        };
+        is_repeat && is_kept && !start.is_new
+    }
+
     fn text(&self, message: &Message, start: Start, is_repeat: bool) -> String {
-        let failed_prompt = self.backend.launch.backend.profile().failed_prompt;
-        let has_acted = is_repeat && self.supervisor.has_acted();
-        let is_kept = failed_prompt == FailedPrompt::Kept
-            || (failed_prompt == FailedPrompt::KeptOnceActedOn && has_acted);
-        if is_repeat && is_kept && !start.is_new {
-            return prompt::GO_ON.to_owned();
-        }
         let Assignment { submission, session, number, .. } = self.assignment;
         let schema = submission.task.output_schema.as_ref();
         let failed_checks = match message {
@@ -103,9 +107,14 @@ impl Exchange<'_, '_> {
             context.extend(self.briefing(RolePlace::FirstPrompt));
         }
         // Such a backend has the unfinished turns already, unless it was killed before it saved them.
-        let needs_reminder = start.is_resumed && failed_prompt == FailedPrompt::Kept;
+        let (folder, unknown) = (&session.held.folder, start.through_turn + 1..*number);
+        let missed_a_message =
+            |number| folder.turn(number).is_ok_and(|turn| turn.notes.iter().any(|it| it == UNDELIVERED));
+        let needs_reminder = start.is_resumed
+            && self.backend.launch.backend.profile().failed_prompt == FailedPrompt::Kept
+            && !unknown.clone().any(missed_a_message);
         let shares = if needs_reminder { Shares::BRIEF } else { Shares::FULL };
-        if let Some(replay) = prompt::replay(&session.held.folder, start.through_turn + 1..*number, shares) {
+        if let Some(replay) = prompt::replay(folder, unknown, shares) {
             if replay.is_shortened && !needs_reminder {
                 self.note("The earlier turns were too long to repeat whole. Send again what the agent still needs of them.".into());
             }
@@ -117,7 +126,7 @@ impl Exchange<'_, '_> {
             self.supervisor.note_masks();
         }
         context.extend(failed_checks.iter().map(prompt::failed_check));
-        if has_acted {
+        if is_repeat && self.supervisor.has_acted() {
             context.push(prompt::CUT_SHORT.to_owned());
         }
         let text = prompt::compose(&context, &submission.prompt.whole());
@@ -164,17 +173,18 @@ impl Exchange<'_, '_> {
         is_repeat: bool,
     ) -> Result<Answer, Failure> {
         let Assignment { steering, submission, .. } = self.assignment;
-        let mut text = self.text(message, start, is_repeat);
-        let has_task =
-            text != prompt::GO_ON && (matches!(message, Message::Task { .. }) || !start.is_resumed);
-        if has_task {
+        let has_message = self.has_message(start, is_repeat);
+        let mut text =
+            if has_message { prompt::GO_ON.to_owned() } else { self.text(message, start, is_repeat) };
+        let gives_task = !has_message && (matches!(message, Message::Task { .. }) || !start.is_resumed);
+        if gives_task {
             steering.start_over();
         }
         steering.open();
         if let Some(addition) = self.take_steering() {
             text = format!("{text}\n\n{addition}");
         }
-        let images = if has_task { &submission.images[..] } else { &[] };
+        let images = if gives_task { &submission.images[..] } else { &[] };
         self.supervisor.begin_prompt();
         let mut ending = conversation.prompt(&text, images, self.supervisor).await?;
         while !steering.close_if_all_delivered() {

@@ -44,8 +44,11 @@ pub fn compose(context: &[String], task: &str) -> String {
 }
 
 /// The messages that the caller has sent during a turn.
-pub fn added_later(messages: &[String]) -> String {
-    format!("An addition to the task, which comes first where the two differ:\n{}", messages.join("\n\n"))
+pub fn added_later(messages: impl Iterator<Item = String>) -> String {
+    format!(
+        "An addition to the task, which comes first where the two differ:\n{}",
+        messages.collect::<Vec<_>>().join("\n\n")
+    )
 }
 
 pub fn role(role: &str) -> String {

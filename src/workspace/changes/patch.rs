@@ -25,7 +25,7 @@ pub fn write_patch(
     workspace: &Path,
     out: &mut dyn Write,
 ) -> Result<Vec<String>, Failure> {
-    let secrets = SecretPaths::new(&ledger.config.settings.secret_paths)?;
+    let secrets = SecretPaths::of(&ledger.config, &ledger.root)?;
     let (secret, deltas): (Vec<_>, Vec<_>) = ledger
         .deltas(turn)?
         .into_iter()

@@ -50,7 +50,7 @@ pub fn count_lines(deltas: &[Delta], blobs: &Blobs) -> Vec<Change> {
 /// One finished turn, or all that the session changed and has not had undone. Binary and secret files
 /// are only named.
 pub fn diff(ledger: &Ledger, turn: Option<u32>) -> Result<String, Failure> {
-    let (secrets, blobs) = (SecretPaths::new(&ledger.config.settings.secret_paths)?, ledger.blobs());
+    let (secrets, blobs) = (SecretPaths::of(&ledger.config, &ledger.root)?, ledger.blobs());
     let (mut out, deadline) = (Vec::new(), Instant::now() + SHOWING_TIME);
     for delta in ledger.deltas(turn)?.iter().flat_map(Delta::file_parts) {
         let ids = [delta.before, delta.after].map(|node| node.blob().unwrap_or_default().to_string());

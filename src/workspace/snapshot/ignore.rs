@@ -60,7 +60,7 @@ impl Rulebook {
             None => {}
         }
         if book.outer.repo.is_none() {
-            let secrets = SecretPaths::new(&config.settings.secret_paths).map_err(io::Error::other)?;
+            let secrets = SecretPaths::of(config, root).map_err(io::Error::other)?;
             book.outer.secrets = Some(Arc::new((secrets, root.to_owned())));
             let lines = config.settings.snapshot_ignore.iter().map(String::as_str);
             book.outer.layers.push(Arc::new(matcher(lines, GitignoreBuilder::new(root))));

@@ -37,7 +37,7 @@ use crate::domain::{
 };
 use crate::policy::{self, HIDDEN, Leave, Rules, Verdict};
 use crate::sandbox::{Finding, Protection, words};
-use crate::store::Resume;
+use crate::store::{Prompt, Resume};
 use crate::turn::{Fault, Input, MAX_LISTED, Moment};
 use crate::workspace::{Delivery, Recorder, Tracking};
 
@@ -426,7 +426,10 @@ impl Turn for Supervisor<'_> {
 
     fn steering(&self) -> Option<Addition> {
         let messages = self.assignment.steering.waiting();
-        (!messages.is_empty()).then(|| Addition { text: added_later(&messages), count: messages.len() })
+        (!messages.is_empty()).then(|| Addition {
+            text: added_later(messages.iter().map(Prompt::whole)),
+            count: messages.len(),
+        })
     }
 
     async fn until_steered(&self) {
@@ -435,7 +438,7 @@ impl Turn for Supervisor<'_> {
 
     fn note_steered(&self, addition: &Addition) {
         for message in self.assignment.steering.note_delivered(addition.count) {
-            let text = head(&self.reporter.mask(&message), MAX_QUESTION_BYTES).to_owned();
+            let text = head(&self.reporter.mask(&message.request), MAX_QUESTION_BYTES).to_owned();
             self.reporter.event(Event::Steered { text });
         }
     }
