@@ -11,6 +11,7 @@ mod blocking;
 pub mod catalog;
 pub mod cli;
 pub mod config;
+mod dispatcher;
 pub mod domain;
 pub mod files;
 pub mod hosts;

@@ -1,6 +1,8 @@
 //! A call against the same CLI run once by hand, with default settings and change tracking on.
 
+use std::io::Write;
 use std::process::{Child, Stdio};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use crate::support::sandbox::with_process;
@@ -45,7 +47,10 @@ fn call(server: &mut Client, session: &str) {
 
 /// Runs each round's samples in turn, after one round to warm the caches, and returns them by column.
 fn rounds<const N: usize>(count: usize, round: impl FnMut(usize) -> [f64; N]) -> [Vec<f64>; N] {
-    let rows: Vec<_> = (0..=count).map(round).skip(1).collect();
+    columns((0..=count).map(round).skip(1).collect())
+}
+
+fn columns<const N: usize>(rows: Vec<[f64; N]>) -> [Vec<f64>; N] {
     std::array::from_fn(|column| rows.iter().map(|row| row[column]).collect())
 }
 
@@ -97,22 +102,47 @@ fn with_a_slow_mcp_server(sandbox: &Sandbox) {
     compare("the same, with a user MCP server that takes 1 s", "ms", &standby, &hand);
 }
 
-pub fn eight_at_once() {
-    let model = Model::start();
-    let sandbox = sandbox(&model, "gemini");
-    let batch = |server: &mut Client| {
-        let reply = server
-            .call("run_agents", json!({"tasks": vec![json!({}); 8], "prompt": "hi", "wait_ms": 100_000}));
-        assert_has(&reply, json!({"totals": {"success": 8}}));
+/// As `xargs -P8` would run them.
+fn many_by_hand(sandbox: &Sandbox, backend: &str, count: usize) {
+    let started = AtomicUsize::new(0);
+    let run_until_none_are_left = || {
+        while started.fetch_add(1, Relaxed) < count {
+            finish(by_hand(sandbox, backend));
+        }
     };
-    let [hand, cold, warm] = rounds(3, |_| {
-        let mut server = sandbox.server();
+    std::thread::scope(|scope| (0..8).for_each(|_| drop(scope.spawn(run_until_none_are_left))));
+}
+
+pub fn batch(backend: &str) {
+    const TASKS: usize = 64;
+    let model = Model::start();
+    let sandbox = sandbox(&model, backend);
+    let through_mcp = || {
+        let call = json!({"tasks": vec![json!({}); TASKS], "prompt": "hi", "wait_ms": 110_000});
+        assert_has(&sandbox.server().call("run_agents", call), json!({"totals": {"success": TASKS}}));
+    };
+    let at_terminal = || {
+        let mut child = sandbox
+            .understudy(&["run", "--each", "{}"])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        child.stdin.take().unwrap().write_all("hi\n".repeat(TASKS).as_bytes()).unwrap();
+        assert!(child.wait().unwrap().success());
+    };
+    // One task warms the caches. A whole round of gemini by hand would take a minute.
+    finish(by_hand(&sandbox, backend));
+    sandbox.cli(&["run", "hi"]);
+    let round = |_| {
         [
-            settled(&sandbox, || [(); 8].map(|()| by_hand(&sandbox, "gemini")).into_iter().for_each(finish)),
-            settled(&sandbox, || batch(&mut server)),
-            settled(&sandbox, || batch(&mut server)),
+            settled(&sandbox, || many_by_hand(&sandbox, backend, TASKS)),
+            settled(&sandbox, through_mcp),
+            settled(&sandbox, at_terminal),
         ]
-    });
-    compare("eight gemini tasks, as a server's first call", "ms", &cold, &hand);
-    compare("eight gemini tasks, later", "ms", &warm, &hand);
+    };
+    let [hand, mcp, terminal] = columns((0..3).map(round).collect());
+    compare("64 tasks through `run_agents`", "ms", &mcp, &hand);
+    compare("64 tasks through `run --each`", "ms", &terminal, &hand);
 }

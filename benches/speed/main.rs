@@ -1,8 +1,9 @@
 //! Understudy against its peers and against each CLI run by hand, and then every tool and command
 //! at two sizes. The model is scripted and instant, so these are overheads.
 //!
-//! `cargo bench --bench speed -- WORD` runs the parts whose name has that word: `launch`, `claude`,
-//! `codex`, `gemini`, `opencode`, `eight`, `scale`, `sandbox`, `worktrees`, `workflows`.
+//! `cargo bench --bench speed -- WORD` runs the part with that name: `launch`, `claude`,
+//! `codex`, `gemini`, `opencode`, `batch-claude`, `batch-codex`, `batch-gemini`,
+//! `scale`, `sandbox`, `worktrees`, `workflows`.
 
 mod calls;
 #[cfg(unix)]
@@ -28,7 +29,9 @@ fn main() {
         ("codex", || calls::one_backend("codex")),
         ("gemini", || calls::one_backend("gemini")),
         ("opencode", || calls::one_backend("opencode")),
-        ("eight", calls::eight_at_once),
+        ("batch-claude", || calls::batch("claude")),
+        ("batch-codex", || calls::batch("codex")),
+        ("batch-gemini", || calls::batch("gemini")),
         ("scale", scale::run),
         ("workflows", workflows::run),
         #[cfg(unix)]

@@ -143,6 +143,11 @@ pub trait Driver: Sync {
         false
     }
 
+    /// A program that it starts when it first needs it, and that keeps sessions apart as it does itself.
+    fn helper_program(&self) -> Option<&'static str> {
+        None
+    }
+
     /// Whether its shell is its only tool for reading files.
     fn reads_through_shell(&self) -> bool {
         false
@@ -165,7 +170,7 @@ pub trait Driver: Sync {
 /// A started backend. After a cancelled call, or an error in opening it, it is only ever closed.
 #[async_trait(?Send)]
 pub trait Conversation {
-    /// Called once, when there is a task.
+    /// Called once for each session, when there is a task.
     async fn open(&mut self, opening: &Opening<'_>, turn: &dyn Turn) -> Result<Memory, Failure>;
 
     async fn prompt(&mut self, text: &str, images: &[Image], turn: &dyn Turn) -> Result<Answer, Failure>;
@@ -175,6 +180,16 @@ pub trait Conversation {
     /// The total that it goes on counting from, if it has resumed a conversation and says.
     fn cost_when_opened(&self) -> Option<f64> {
         None
+    }
+
+    /// How many processes it consists of, if [`Self::forget`] can ready it for another session.
+    fn processes_if_reusable(&self) -> Option<usize> {
+        None
+    }
+
+    /// Lets go of the conversation, so that another process can resume it and this one can be opened anew.
+    async fn forget(&mut self) -> Result<(), Failure> {
+        Err(Failure::failed("it serves only one session"))
     }
 
     /// Asks it to abandon any work and leave. The worker then stops whatever remains. `turn` is told what that

@@ -165,6 +165,16 @@ impl Conversation for Started {
         true
     }
 
+    fn processes_if_reusable(&self) -> Option<usize> {
+        Some(0)
+    }
+
+    async fn forget(&mut self) -> Result<(), Failure> {
+        self.close(None).await;
+        (self.id, self.agent) = (random_name(12), None);
+        Ok(())
+    }
+
     async fn close(&mut self, _: Option<&dyn Turn>) {
         if let Some(agent) = &mut self.agent {
             agent.close().await;

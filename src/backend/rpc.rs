@@ -121,14 +121,14 @@ impl Rpc {
     ) -> Result<Option<Result<Value, Value>>, Failure> {
         let silence = OptionFuture::from(listener.longest_silence().map(tokio::time::sleep));
         let incoming = tokio::select! {
-                   biased;
-                   () = listener.until_needed() => {
-        listener.on_need(self);
-        return Ok(None);
-        }
-                   incoming = self.next() => Some(incoming),
-                   Some(()) = silence => None,
-               };
+            biased;
+            () = listener.until_needed() => {
+                listener.on_need(self);
+                return Ok(None);
+            }
+            incoming = self.next() => Some(incoming),
+            Some(()) = silence => None,
+        };
         match incoming.transpose()? {
             Some(Incoming::Response(response)) => return Ok(Some(response)),
             Some(Incoming::Request { id, method, params }) => {

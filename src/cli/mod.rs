@@ -85,6 +85,8 @@ enum Command {
         /// It is only there to be seen in the list of processes.
         #[arg(long = &tree::RUN_FLAG[2..])]
         is_run: bool,
+        #[arg(long = &tree::BATCH_FLAG[2..])]
+        is_dispatcher: bool,
     },
 }
 
@@ -158,6 +160,10 @@ impl Command {
         let env = terminal.sessions.env();
         match self {
             Self::Serve => mcp::serve(env.clone()).await,
+            Self::Worker { is_dispatcher: true, .. } => {
+                logging::exit_on_panic();
+                crate::dispatcher::run(env).await?;
+            }
             Self::Worker { .. } => {
                 logging::exit_on_panic();
                 worker::run(env, crate::workflow::conduct).await;

@@ -20,8 +20,8 @@ pub struct Stop {
 impl Stop {
     pub async fn run(self, terminal: &Terminal) -> Exit {
         let (Terminal { sessions, output, .. }, ids) = (terminal, terminal.find_all(&self.ids)?);
-        let stopping = futures::future::join_all(ids.iter().map(|id| sessions.stop(id, self.discard)));
-        let stopped = stopping.await.into_iter().collect::<Result<Vec<_>, _>>()?;
+        let stopped =
+            sessions.stop_all(&ids, self.discard).await.into_iter().collect::<Result<Vec<_>, _>>()?;
         output.json_or(&json!({"sessions": stopped}), || {
             for session in &stopped {
                 let state = session.reason.map_or(session.status.to_string(), |reason| reason.to_string());

@@ -115,12 +115,12 @@ impl Call<'_> {
                 for id in &ids {
                     sessions.exists(id)?;
                 }
-                let stop = async |id| match sessions.stop(id, discard).await {
+                let row = |(id, stopped): (&SessionId, Result<_, Failure>)| match stopped {
                     Ok(stopped) => json!(stopped),
                     Err(failure) => json!({"session_id": id, "error": failure.to_string()}),
                 };
-                let rows = futures::future::join_all(ids.iter().rev().map(stop)).await;
-                let mut result = json!({"sessions": rows.iter().rev().collect::<Vec<_>>()});
+                let rows: Vec<_> = ids.iter().zip(sessions.stop_all(&ids, discard).await).map(row).collect();
+                let mut result = json!({"sessions": rows});
                 if rows.iter().any(|row| row.get("error").is_some()) {
                     (result["status"], result["error"]) =
                         ("error".into(), "Not every session was stopped. Its row says why.".into());

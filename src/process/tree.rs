@@ -15,12 +15,16 @@ use tokio::process::Command;
 use super::os;
 use crate::config::Env;
 use crate::domain::random_name;
+use crate::domain::text::head;
 
 /// The hidden command that makes this binary a worker.
 pub const WORKER_ARGUMENT: &str = "__worker";
 
 /// The flag that makes it a workflow's. Such a worker has no agent, so it adds nothing to the depth.
 pub const RUN_FLAG: &str = "--workflow";
+
+/// The flag that makes it a batch's dispatcher, which has no agent either.
+pub const BATCH_FLAG: &str = "--batch";
 
 const MARKER_VARIABLE: &str = "UNDERSTUDY_WORKER";
 const DEPTH_VARIABLE: &str = "UNDERSTUDY_DEPTH";
@@ -37,12 +41,18 @@ static IDENTITY: OnceLock<(String, u32)> = OnceLock::new();
 /// Makes this process the owner of all that it starts from now on, and returns its marker.
 pub fn adopt(env: &Env) -> &'static str {
     os::adopt_orphans();
-    &IDENTITY.get_or_init(|| (random_name(12), declared_depth(env) + 1)).0
+    &IDENTITY.get_or_init(|| (random_name(12), depth_of_worker(env))).0
 }
 
-/// 1 in a worker that a host or a person started.
-pub fn own_depth() -> u32 {
-    IDENTITY.get().map_or(0, |(_, depth)| *depth)
+/// The depth of a worker that is started with this environment: 1 if a host or a person starts it.
+pub fn depth_of_worker(env: &Env) -> u32 {
+    declared_depth(env) + 1
+}
+
+/// Takes this process out of reach of the signals that end its parent. Windows has done so as it started.
+pub fn leave_parents_session() {
+    #[cfg(unix)]
+    nix::unistd::setsid().ok();
 }
 
 pub(super) fn mark(command: &mut Command) {
@@ -66,6 +76,24 @@ pub async fn stop_own_with_helpers() {
     }
 }
 
+/// How many processes [`stop_own`] would stop, apart from any that a backend has itself started from the program
+/// called `helper`. `None` when that cannot be told.
+pub fn count_own(helper: Option<&str>) -> Option<usize> {
+    if !os::may_have_descendants() {
+        return Some(0);
+    }
+    let (marker, _) = IDENTITY.get()?;
+    let system = all_processes()?;
+    let is_helper = |process: &sysinfo::Process| {
+        let grandparent = lineage(&system, process).nth(2).map(|it| it.pid().as_u32());
+        // Linux keeps only the first 15 bytes of a name.
+        let has_name = |name: &str| process.name().as_encoded_bytes().starts_with(head(name, 15).as_bytes());
+        helper.is_some_and(has_name) && grandparent == Some(std::process::id())
+    };
+    let own = members(&system, marker, &os::own_roots(), &HashMap::new());
+    Some(own.into_iter().filter(|process| !is_helper(process)).count())
+}
+
 /// Stops what a dead worker left behind.
 pub async fn sweep(marker: &str) {
     stop(marker, Vec::new).await;
@@ -86,7 +114,9 @@ pub fn dismiss_worker(pid: u32) {
 
 fn with_worker(pid: u32, act: fn(&sysinfo::Process) -> bool) {
     let (Ok(mut system), pid) = (System::new(), Pid::from_u32(pid)) else { return };
-    look_up(&mut system, pid).filter(|process| is_worker(process) || is_run(process)).map(act);
+    look_up(&mut system, pid)
+        .filter(|process| is_worker(process) || is_worker_without_agent(process))
+        .map(act);
 }
 
 fn look_up(system: &mut System, pid: Pid) -> Option<&sysinfo::Process> {
@@ -99,33 +129,17 @@ fn is_worker(process: &sysinfo::Process) -> bool {
     matches!(process.cmd(), [_, only] if only == WORKER_ARGUMENT)
 }
 
-fn is_run(process: &sysinfo::Process) -> bool {
-    matches!(process.cmd(), [_, command, flag] if command == WORKER_ARGUMENT && flag == RUN_FLAG)
+fn is_worker_without_agent(process: &sysinfo::Process) -> bool {
+    matches!(process.cmd(), [_, command, flag] if command == WORKER_ARGUMENT && (flag == RUN_FLAG || flag == BATCH_FLAG))
 }
 
 async fn stop(marker: &str, roots: fn() -> Vec<u32>) {
-    let tag = OsString::from(format!("{MARKER_VARIABLE}={marker}"));
-    let details = ProcessRefreshKind::nothing().without_tasks().with_environ(UpdateKind::Always);
     let (started, mut pause) = (Instant::now(), Duration::from_millis(2));
     // With its start time, a pid stays one process. One seen once is ours even after its parent dies.
     let mut known: HashMap<Pid, u64> = HashMap::new();
     while started.elapsed() < GIVE_UP {
-        let Ok(mut system) = System::new() else { break };
-        system.refresh_processes_specifics(ProcessesToUpdate::All, true, details);
-        let roots = roots();
-        let is_root = |pid: Pid| roots.contains(&pid.as_u32());
-        let is_origin = |process: &sysinfo::Process| {
-            is_root(process.pid())
-                // macOS gives an orphan another parent, but leaves it in the worker's OS session.
-                || (cfg!(target_os = "macos") && process.session_id().is_some_and(is_root))
-                || known.get(&process.pid()) == Some(&process.start_time())
-                || process.environ().contains(&tag)
-        };
-        let members: Vec<_> = (system.processes().values())
-            .filter(|process| process.pid().as_u32() != std::process::id())
-            .filter(|process| !matches!(process.status(), ProcessStatus::Zombie | ProcessStatus::Dead))
-            .filter(|process| lineage(&system, process).any(is_origin))
-            .collect();
+        let Some(system) = all_processes() else { break };
+        let members = members(&system, marker, &roots(), &known);
         if members.is_empty() {
             return;
         }
@@ -139,6 +153,36 @@ async fn stop(marker: &str, roots: fn() -> Vec<u32>) {
         pause = (pause * 2).min(Duration::from_millis(40));
     }
     tracing::warn!("some processes of a session could not be stopped");
+}
+
+fn all_processes() -> Option<System> {
+    let details = ProcessRefreshKind::nothing().without_tasks().with_environ(UpdateKind::Always);
+    let mut system = System::new().ok()?;
+    system.refresh_processes_specifics(ProcessesToUpdate::All, true, details);
+    Some(system)
+}
+
+/// The living processes that descend from a root, from one that is `known`, or from one with the marker.
+fn members<'a>(
+    system: &'a System,
+    marker: &str,
+    roots: &[u32],
+    known: &HashMap<Pid, u64>,
+) -> Vec<&'a sysinfo::Process> {
+    let tag = OsString::from(format!("{MARKER_VARIABLE}={marker}"));
+    let is_root = |pid: Pid| roots.contains(&pid.as_u32());
+    let is_origin = |process: &sysinfo::Process| {
+        is_root(process.pid())
+            // macOS gives an orphan another parent, but leaves it in the worker's OS session.
+            || (cfg!(target_os = "macos") && process.session_id().is_some_and(is_root))
+            || known.get(&process.pid()) == Some(&process.start_time())
+            || process.environ().contains(&tag)
+    };
+    (system.processes().values())
+        .filter(|process| process.pid().as_u32() != std::process::id())
+        .filter(|process| !matches!(process.status(), ProcessStatus::Zombie | ProcessStatus::Dead))
+        .filter(|process| lineage(system, process).any(is_origin))
+        .collect()
 }
 
 /// A process, its parent, and so on up. Windows reuses a dead parent's pid, hence the age test.

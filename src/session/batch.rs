@@ -5,15 +5,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
+use futures::future::OptionFuture;
 use tokio::sync::watch;
 
 use super::references::GitAnswers;
 use super::request::Circumstances;
+use super::start::BatchRoute;
 use super::{Reach, Rejection, Sessions, Subject, TaskRequest, lock};
 use crate::blocking::blocking;
 use crate::config::Config;
+use crate::dispatcher::{Dispatcher, News};
 use crate::domain::{Budget, Failure, Reason, SessionId, Spender, TurnId, random_name};
-use crate::process;
+use crate::process::{self, Receiver, tree};
 use crate::spending::SharedBudget;
 use crate::store::{Folder, Promise, Store};
 use crate::worker::protocol::Batch;
@@ -155,7 +158,7 @@ impl Sessions {
             blocking(move || requests.into_iter().map(prepare).collect::<Result<Vec<_>, Failure>>()).await?;
         let starts: Vec<_> = tasks.iter().map(|task| task.start.clone()).collect();
         lock(&self.0.starts).extend_from_slice(&starts);
-        tokio::spawn(self.clone().start_in_order(tasks, batch));
+        tokio::spawn(self.clone().start_all(tasks, batch));
         Ok(starts)
     }
 
@@ -198,7 +201,44 @@ impl Sessions {
         }
     }
 
-    async fn start_in_order(self, tasks: Vec<Unstarted>, batch: Option<Batch>) {
+    /// Returns once all have started or, if they have a dispatcher, once that has gone.
+    async fn start_all(self, tasks: Vec<Unstarted>, limit: Option<Batch>) {
+        let Some(first) = tasks.first() else { return };
+        let shared_limit = first.circumstances.config.settings.max_parallel.get();
+        let places = limit.as_ref().map_or(shared_limit, |limit| limit.max_parallel.min(shared_limit));
+        let started = if tasks.len() > places { self.start_dispatcher().await } else { None };
+        let (dispatcher, news) = started.unzip();
+        let sessions: Vec<_> = tasks.iter().map(|task| task.start.session.clone()).collect();
+        let starting = async {
+            let route = BatchRoute { limit, dispatcher };
+            self.start_in_order(tasks, &route).await;
+            OptionFuture::from(route.dispatcher.map(Dispatcher::finish_submitting)).await
+        };
+        let (_lifeline, _) =
+            tokio::join!(starting, OptionFuture::from(news.map(|news| self.hear_news(news))));
+        lock(&self.0.caller).stop_expecting_news(&sessions);
+    }
+
+    /// Without one, each turn waits in a worker of its own.
+    async fn start_dispatcher(&self) -> Option<(Dispatcher, Receiver)> {
+        Dispatcher::on(self.spawn_worker(&[tree::BATCH_FLAG]).ok()?).await
+    }
+
+    /// Returns when the dispatcher has gone, or this front end closes.
+    async fn hear_news(&self, mut receiver: Receiver) {
+        let closed = lock(&self.0.pool).closed.clone();
+        while let Some(Some(news)) = closed.run_until_cancelled(receiver.next()).await {
+            match news {
+                News::Left(turn) => lock(&self.0.caller).note_left_line(&turn),
+                News::Ended(turn, unsaved) => {
+                    lock(&self.0.unsaved).extend(unsaved.map(|unsaved| (turn.clone(), *unsaved)));
+                    lock(&self.0.caller).note_ended(&turn);
+                }
+            }
+        }
+    }
+
+    async fn start_in_order(&self, tasks: Vec<Unstarted>, route: &BatchRoute) {
         // git is asked before any task runs, so that no task's edits count as the user's work for a later one.
         let asking = tasks.iter().filter(|task| task.request.asks_git(&task.circumstances.config));
         let asking: Vec<_> = asking.map(|task| (task.request.clone(), task.circumstances.clone())).collect();
@@ -218,9 +258,8 @@ impl Sessions {
             if !start.begin_submitting() {
                 continue;
             }
-            let started = self
-                .submit(move |circumstances| request.resolve(circumstances), circumstances, batch.clone())
-                .await;
+            let started =
+                self.submit(move |circumstances| request.resolve(circumstances), circumstances, route).await;
             match &started {
                 Ok(turn) => {
                     start.follow_promise();

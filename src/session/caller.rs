@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
+use tokio_util::sync::CancellationToken;
+
 use crate::domain::{Question, SessionId, TurnId};
 use crate::store::Folder;
 
@@ -13,6 +15,8 @@ pub struct Caller {
     unseen: BTreeSet<TurnId>,
     /// For each session, the id of the last question that it was shown in full.
     questions: HashMap<SessionId, String>,
+    /// Its turns that wait in a batch. Each token is cancelled when its turn leaves the dispatcher's line.
+    waiting_in_batch: HashMap<TurnId, CancellationToken>,
 }
 
 impl Caller {
@@ -23,6 +27,31 @@ impl Caller {
 
     pub fn note_ended(&mut self, turn: &TurnId) {
         self.owned.remove(turn);
+        self.note_left_line(turn);
+    }
+
+    /// The dispatcher's news of this turn may have come before its reply, so the store is asked how things stand.
+    pub fn note_dispatched(&mut self, turn: &TurnId, folder: &Folder) {
+        if folder.is_waiting_in_batch() {
+            self.waiting_in_batch.insert(turn.clone(), CancellationToken::new());
+        } else if folder.turn(turn.number).is_ok_and(|record| record.outcome().is_some()) {
+            self.note_ended(turn);
+        }
+    }
+
+    pub fn note_left_line(&mut self, turn: &TurnId) {
+        self.waiting_in_batch.remove(turn).into_iter().for_each(|left| left.cancel());
+    }
+
+    /// For when a dispatcher has gone. Whoever waits for a turn in a batch then looks for itself.
+    pub fn stop_expecting_news(&mut self, sessions: &[SessionId]) {
+        let gone = self.waiting_in_batch.extract_if(|turn, _| sessions.contains(&turn.session));
+        gone.for_each(|(_, left)| left.cancel());
+    }
+
+    /// `None` unless our own dispatcher will say when this turn leaves its line.
+    pub fn leaving_line(&self, turn: &TurnId) -> Option<CancellationToken> {
+        self.waiting_in_batch.get(turn).cloned()
     }
 
     pub fn owns(&self, turn: &TurnId) -> bool {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::Serialize;
 use tokio::time::timeout;
 
-use super::link::{connect, foreign_worker, held_by_another_version};
+use super::link::{ask_dispatcher, connect, foreign_worker, held_by_another_version};
 use super::takeover::taken_over;
 use super::{Opened, Sessions, Start, Status, Subject, batch, lock, settle};
 use crate::blocking::blocking;
@@ -146,12 +146,33 @@ impl Sessions {
         }
         let Ok(config) = self.config_or_defaults() else { return };
         let store = Store::new(&config);
+        let is_unfinished = |turn: &&TurnId| {
+            store.folder(&turn.session).turn(turn.number).is_ok_and(|record| record.outcome().is_none())
+        };
+        withdraw_all_from_batches(
+            &store,
+            turns.iter().filter(is_unfinished).map(|turn| &turn.session).collect(),
+        )
+        .await;
         let cancel = async |turn: &TurnId| {
             let first = if reach == Reach::Exactly { turn.number } else { 1 };
             ask(&store.folder(&turn.session), &Request::Cancel { turns: first..=turn.number }).await
         };
         // The last first, so that a place that one frees does not start another.
         futures::future::join_all(turns.iter().rev().map(cancel)).await;
+    }
+
+    /// Does what [`Self::stop`] does for each of them, and gives the results in their order.
+    pub async fn stop_all(&self, ids: &[SessionId], discard: bool) -> Vec<Result<Stopped, Failure>> {
+        if let Ok(config) = self.config_or_defaults()
+            && (!discard || check_may_write(&config).is_ok())
+        {
+            withdraw_all_from_batches(&Store::new(&config), ids.iter().collect()).await;
+        }
+        // The last first, so that a place that one frees does not start another.
+        let mut results = futures::future::join_all(ids.iter().rev().map(|id| self.stop(id, discard))).await;
+        results.reverse();
+        results
     }
 
     /// Stops the session's turns and processes. With `discard`, also drops its worktree.
@@ -181,9 +202,10 @@ impl Sessions {
             .withdraw_promises(&batch::stopped())
             .map_err(|error| Store::new(&config).unwritable(&error))?;
         let leave = async || {
-            while folder.is_alive() {
+            while folder.is_attended() {
                 match foreign_worker(&folder) {
                     Some(worker) => tree::dismiss_worker(worker.pid),
+                    None if folder.is_waiting_in_batch() => withdraw_from_batch(&folder).await,
                     None => drop(ask(&folder, &Request::Quit).await),
                 }
                 if folder.is_alive() {
@@ -228,13 +250,26 @@ fn above_ceiling(config: &Config) -> Failure {
     )
 }
 
+/// This comes before any running turn is stopped, or its place would go to one of these.
+async fn withdraw_all_from_batches(store: &Store, ids: Vec<&SessionId>) {
+    for id in ids.into_iter().rev() {
+        if timeout(STOP_PATIENCE, withdraw_from_batch(&store.folder(id))).await.is_err() {
+            return tracing::warn!(session = %id, "a batch's dispatcher does not answer");
+        }
+    }
+}
+
+/// Returns once the waiting turn has been cancelled, or has got a worker after all.
+async fn withdraw_from_batch(folder: &Folder) {
+    ask_dispatcher(folder, Request::Withdraw(folder.id.clone())).await;
+    while folder.is_waiting_in_batch() {
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+}
+
 /// Sends one request, and returns the reply. `None` when the worker is gone, or goes.
 async fn ask(folder: &Folder, request: &Request) -> Option<Update> {
-    let exchange = async {
-        let mut link = connect(folder).await?;
-        request.send(&mut link).await.ok()?;
-        link.receiver.next().await
-    };
+    let exchange = async { request.exchange(&mut connect(folder).await?).await };
     timeout(STOP_PATIENCE, exchange).await.ok()?
 }
 

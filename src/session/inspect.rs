@@ -155,7 +155,7 @@ impl Sessions {
         let store = Store::new(&config);
         settle_all(&config).await;
         let live: Vec<_> =
-            store.live().into_iter().filter(Folder::is_alive).map(|folder| folder.id).collect();
+            store.live().into_iter().filter(Folder::is_attended).map(|folder| folder.id).collect();
         let (this, workspace) = (self.clone(), workspace.map(Path::to_owned));
         let listing = move || {
             let mut folders = store.list(workspace.as_deref());

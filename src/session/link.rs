@@ -1,19 +1,32 @@
 //! Reaching a session's worker.
 
+use std::time::Duration;
+
 use crate::domain::Failure;
 use crate::process::{self, Link};
 use crate::store::{Folder, Live};
-use crate::worker::protocol;
+use crate::worker::protocol::{self, Request};
 
 /// `None` while the worker is not listening: it is starting, leaving or gone. Also for another version's.
 pub async fn connect(folder: &Folder) -> Option<Link> {
-    let live = folder.live().filter(|live| live.protocol == protocol::VERSION)?;
+    let live =
+        folder.live().filter(|live| live.protocol == protocol::VERSION && live.dispatchers_lock.is_none())?;
     process::connect(&live.address).await.ok()
+}
+
+/// Returns once the dispatcher of the session's batch has done as asked, or cannot be reached.
+pub async fn ask_dispatcher(folder: &Folder, request: Request) {
+    const PATIENCE: Duration = Duration::from_secs(15);
+    if let Some(live) = folder.live().filter(Live::is_waiting_in_batch)
+        && let Ok(mut link) = process::connect(&live.address).await
+    {
+        tokio::time::timeout(PATIENCE, request.exchange(&mut link)).await.ok();
+    }
 }
 
 /// The session's worker, if another version of Understudy started it.
 pub fn foreign_worker(folder: &Folder) -> Option<Live> {
-    folder.live().filter(|live| live.protocol != protocol::VERSION && folder.is_alive())
+    folder.live().filter(|live| live.protocol != protocol::VERSION && folder.is_attended())
 }
 
 pub fn held_by_another_version(folder: &Folder) -> Failure {

@@ -243,7 +243,7 @@ impl Front {
 }
 
 async fn settle(folder: &Folder, config: &Config) {
-    if folder.live().is_some() && !folder.is_alive() {
+    if folder.live().is_some() && !folder.is_attended() {
         worker::recover(folder, config).await;
     }
 }

@@ -31,7 +31,7 @@ impl Opened {
     pub fn view(&self, number: u32) -> Result<TurnView, Failure> {
         self.check_turn(number)?;
         let id = TurnId { session: self.record.id.clone(), number };
-        let is_alive = self.folder.is_alive();
+        let is_attended = self.folder.is_attended();
         let unsaved = lock(&self.unsaved).get(&id).cloned();
         let (turn, mut unstored_answer) = match unsaved {
             Some(Unsaved { turn, answer }) => (turn, Some(answer)),
@@ -39,7 +39,7 @@ impl Opened {
         };
         let standing = match &turn.state {
             TurnState::Ended(outcome) => Standing::Ended(outcome.clone()),
-            _ if is_alive => Standing::Pending(Box::new(self.pending(&turn))),
+            _ if is_attended => Standing::Pending(Box::new(self.pending(&turn))),
             _ => {
                 let progress = worker::interrupted(&self.folder, &turn);
                 unstored_answer = Some(progress.said);

@@ -11,7 +11,7 @@ use crate::config::Config;
 use crate::domain::SessionId;
 use crate::process::{self, Link};
 use crate::worker::can_stand_by;
-use crate::worker::protocol::{Plan, Request};
+use crate::worker::protocol::{Plan, Request, ReuseKey};
 
 const MAX_IDLE: usize = 2;
 const MAX_STANDBYS: usize = 2;
@@ -19,11 +19,19 @@ const MAX_STANDBYS: usize = 2;
 /// In both lists the oldest comes first.
 #[derive(Default)]
 pub struct Pool {
-    idle: VecDeque<(SessionId, Link)>,
+    idle: VecDeque<IdleWorker>,
     standbys: VecDeque<(Plan, Link)>,
     /// A worker with no backend, which a run starts ahead of its next step.
     pub spare: Option<Link>,
     pub closed: CancellationToken,
+}
+
+/// A worker that keeps its backend for a follow-up.
+pub struct IdleWorker {
+    pub session: SessionId,
+    pub link: Link,
+    /// `None` when it cannot take another session.
+    pub reuse_key: Option<ReuseKey>,
 }
 
 impl Pool {
@@ -34,15 +42,20 @@ impl Pool {
         self.spare = None;
     }
 
-    pub fn keep_idle(&mut self, id: SessionId, link: Link) {
-        self.release(&id);
+    pub fn keep_idle(&mut self, worker: IdleWorker) {
+        self.release(&worker.session);
         if !self.closed.is_cancelled() {
-            push(&mut self.idle, (id, link), MAX_IDLE);
+            push(&mut self.idle, worker, MAX_IDLE);
         }
     }
 
+    pub fn take_idle(&mut self, key: &ReuseKey) -> Option<IdleWorker> {
+        let at = self.idle.iter().position(|worker| worker.reuse_key.as_ref() == Some(key))?;
+        self.idle.remove(at)
+    }
+
     pub fn release(&mut self, id: &SessionId) {
-        self.idle.retain(|(kept, _)| kept != id);
+        self.idle.retain(|worker| worker.session != *id);
     }
 
     /// A standby serves one session, so it leaves the pool. Its worker has the last word on whether it fits.

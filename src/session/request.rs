@@ -208,6 +208,7 @@ impl TaskRequest {
             batch: None,
             shared_budgets: circumstances.shared_budgets.clone(),
             as_turn: None,
+            dispatched: None,
         })
     }
 

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::request::{Circumstances, check_may_delegate, check_root};
+use super::start::BatchRoute;
 use super::{Answered, Opened, Rejection, Sessions, TaskRequest, TurnView};
 use crate::config::Persistence;
 use crate::domain::{Engine, Failure, Isolation, Permission, Reason, Remedy, SessionId, Task, TurnId};
@@ -71,7 +72,12 @@ impl Sessions {
 
     pub async fn start_run(&self, run: NewRun) -> Result<TurnId, Rejection> {
         let circumstances = Circumstances::new(self, &self.config()?, &run.workspace);
-        self.submit(move |circumstances| Ok(run.resolve(circumstances)?), circumstances, None).await
+        self.submit(
+            move |circumstances| Ok(run.resolve(circumstances)?),
+            circumstances,
+            &BatchRoute::default(),
+        )
+        .await
     }
 
     /// A step outlives a run that is killed, so that the resumed run can rejoin it.
@@ -117,7 +123,7 @@ impl Sessions {
             submission.task.detach = circumstances.config.persistence == Persistence::Kept;
             Ok(Submission { as_turn: Some(turn.number), ..submission })
         };
-        let turn = self.submit(resolve, circumstances, None).await?;
+        let turn = self.submit(resolve, circumstances, &BatchRoute::default()).await?;
         tokio::spawn(self.clone().start_spare());
         Ok(turn)
     }
@@ -215,6 +221,7 @@ impl NewRun {
             batch: None,
             shared_budgets: Vec::new(),
             as_turn: None,
+            dispatched: None,
         })
     }
 }

@@ -6,16 +6,35 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::batch::BETWEEN_LOOKS;
-use super::link::{connect, foreign_worker, held_by_another_version};
+use super::link::{ask_dispatcher, connect, foreign_worker, held_by_another_version};
+use super::pool::IdleWorker;
 use super::request::Circumstances;
 use super::takeover::taken_over;
-use super::{Rejection, Sessions, TaskRequest, lock, settle, settle_all};
+use super::{Front, Rejection, Sessions, TaskRequest, lock, settle_all};
 use crate::blocking::blocking;
 use crate::config::Config;
-use crate::domain::{Failure, Isolation, Remedy, TurnId};
+use crate::dispatcher::Dispatcher;
+use crate::domain::{Failure, Remedy, SessionId, TurnId};
 use crate::process::{Link, tree};
 use crate::store::{Folder, Store, TurnRecord};
-use crate::worker::protocol::{Batch, Plan, Request, Submission, Update};
+use crate::worker;
+use crate::worker::protocol::{self, Batch, Plan, Request, ReuseKey, Submission, Update};
+
+/// What the turns of one batch share.
+#[derive(Default)]
+pub(super) struct BatchRoute {
+    pub limit: Option<Batch>,
+    /// For a batch that has more turns than can run at once.
+    pub dispatcher: Option<Dispatcher>,
+}
+
+/// Who is at the other end of the link on which a turn is submitted.
+enum Recipient {
+    Worker,
+    /// It has ended a turn of this other session.
+    IdleWorker(SessionId),
+    Dispatcher,
+}
 
 /// How long a session may stay in the hands of a worker that is starting, leaving or being cleared up.
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -33,7 +52,12 @@ impl Sessions {
         {
             tokio::time::sleep(BETWEEN_LOOKS).await;
         }
-        self.submit(move |circumstances| request.resolve(circumstances), circumstances, None).await
+        self.submit(
+            move |circumstances| request.resolve(circumstances),
+            circumstances,
+            &BatchRoute::default(),
+        )
+        .await
     }
 
     /// `resolve` is asked anew for each try, as the session may have changed meanwhile.
@@ -41,7 +65,7 @@ impl Sessions {
         &self,
         resolve: impl Fn(&Circumstances) -> Result<Submission, Rejection> + Clone + Send + 'static,
         mut circumstances: Circumstances,
-        batch: Option<Batch>,
+        batch: &BatchRoute,
     ) -> Result<TurnId, Rejection> {
         let (give_up, mut silent_workers) = (Instant::now() + PATIENCE, 0);
         loop {
@@ -57,48 +81,44 @@ impl Sessions {
                 circumstances.config = self.config()?;
                 continue;
             }
-            let submission = Submission { batch: batch.clone(), ..submission };
+            let submission = Submission { batch: batch.limit.clone(), ..submission };
             let folder = Store::new(&config).folder(&submission.session.id);
-            let plan = Plan::new(
-                &submission.env,
-                &submission.session,
-                &submission.task.engine,
-                submission.task.permission,
-            );
-            // A worktree is a new folder each time, so no standby can be started in it.
-            let is_run = submission.task.run.is_some();
-            let flags: &[&str] = if is_run { &[tree::RUN_FLAG] } else { &[] };
-            let plan = Some(plan).filter(|_| {
-                !is_run
-                    && submission.session.isolation == Isolation::None
-                    && submission.session.visit.is_none()
-            });
+            let (plan, reuse_key) = (submission.shareable_plan(), submission.reuse_key());
 
-            if let Some(mut link) =
-                self.link_to(&folder, plan.as_ref().filter(|_| submission.session.turns == 0), flags).await?
-            {
-                let reply = async {
-                    Request::Submit(Box::new(submission)).send(&mut link).await.ok();
-                    link.receiver.next().await
-                };
+            if let Some((recipient, mut link)) = self.link_for(&folder, &submission, batch).await? {
+                let request = Request::Submit(Box::new(submission));
                 // A worker that is only slow may yet take the turn, so this is not sent again.
-                match tokio::time::timeout(2 * PATIENCE, reply).await.map_err(|_| held_up(&folder))? {
-                    Some(Update::Accepted { turn }) => {
+                let reply = tokio::time::timeout(2 * PATIENCE, request.exchange(&mut link)).await;
+                match (reply.map_err(|_| held_up(&folder))?, recipient) {
+                    (Some(Update::Accepted { turn }), recipient) => {
                         lock(&self.0.pool).release(&folder.id);
                         self.forget_earlier_starts(&folder, &circumstances.key);
                         let turn = TurnId { session: folder.id.clone(), number: turn };
                         lock(&self.0.caller).note_started(&turn);
-                        tokio::spawn(self.clone().own(turn.clone(), link, plan, config.clone()));
+                        match recipient {
+                            Recipient::Dispatcher => lock(&self.0.caller).note_dispatched(&turn, &folder),
+                            _ => drop(tokio::spawn(self.clone().own(
+                                turn.clone(),
+                                link,
+                                plan,
+                                reuse_key,
+                                config.clone(),
+                            ))),
+                        }
                         self.0.chores.spawn(tidy(config));
                         return Ok(turn);
                     }
-                    Some(Update::Steered { turn }) => {
+                    (Some(Update::Steered { turn }), _) => {
                         self.forget_earlier_starts(&folder, &circumstances.key);
                         return Ok(TurnId { session: folder.id.clone(), number: turn });
                     }
-                    Some(Update::Refused(failure)) => return Err(failure.into()),
-                    Some(_) => {}
-                    None => silent_workers += u32::from(!folder.is_alive()),
+                    (Some(Update::Refused(failure)), _) => return Err(failure.into()),
+                    (Some(Update::Declined), Recipient::IdleWorker(session)) => {
+                        lock(&self.0.pool).keep_idle(IdleWorker { session, link, reuse_key: None });
+                        continue;
+                    }
+                    (Some(_), _) | (None, Recipient::IdleWorker(_)) => {}
+                    (None, _) => silent_workers += u32::from(!folder.is_alive()),
                 }
             }
             if silent_workers == MAX_SILENT_WORKERS {
@@ -113,13 +133,13 @@ impl Sessions {
         }
     }
 
-    /// A link to the session's worker, else to a standby, else to a new worker.
-    async fn link_to(
+    /// A link to the session's worker, or else to whoever can give it one soonest. `None` means "try again".
+    async fn link_for(
         &self,
         folder: &Folder,
-        standby: Option<&Plan>,
-        flags: &[&str],
-    ) -> Result<Option<Link>, Failure> {
+        submission: &Submission,
+        batch: &BatchRoute,
+    ) -> Result<Option<(Recipient, Link)>, Failure> {
         if folder.is_taken_over() {
             return Err(taken_over(folder));
         }
@@ -132,20 +152,45 @@ impl Sessions {
             tree::dismiss_worker(worker.pid);
             return Ok(None);
         }
-        if folder.is_alive() {
-            return Ok(connect(folder).await);
+        // Only a worker can queue a turn behind another, steer it or replace it.
+        if folder.is_waiting_in_batch() {
+            ask_dispatcher(folder, Request::GiveWorker(folder.id.clone())).await;
+            return Ok(None);
         }
-        let claimed = standby.and_then(|plan| lock(&self.0.pool).claim(plan));
-        let claimed = claimed.or_else(|| lock(&self.0.pool).spare.take());
-        let link = claimed.map_or_else(|| self.spawn_worker(flags), Ok);
-        link.map(Some).map_err(|error| {
-            Failure::failed(format!("Cannot start a worker process: {error}."))
-                .and("Stop some sessions and try again.")
-        })
+        if folder.is_alive() {
+            return Ok(connect(folder).await.map(|link| (Recipient::Worker, link)));
+        }
+        if let Some(dispatcher) = &batch.dispatcher
+            && let Ok(link) = dispatcher.connect().await
+        {
+            return Ok(Some((Recipient::Dispatcher, link)));
+        }
+        let mut pool = lock(&self.0.pool);
+        if submission.starts_session() {
+            if let Some(link) = submission.shareable_plan().and_then(|plan| pool.claim(&plan)) {
+                return Ok(Some((Recipient::Worker, link)));
+            }
+            // A host's idle sessions are kept for their follow-ups. A run's next step is more likely a new session.
+            if self.0.front == Front::Run
+                && let Some(idle) = submission.reuse_key().and_then(|key| pool.take_idle(&key))
+            {
+                return Ok(Some((Recipient::IdleWorker(idle.session), idle.link)));
+            }
+        }
+        let flags: &[&str] = if submission.task.run.is_some() { &[tree::RUN_FLAG] } else { &[] };
+        let link = pool.spare.take().map_or_else(|| self.spawn_worker(flags), Ok);
+        Ok(Some((Recipient::Worker, link.map_err(|error| protocol::cannot_start_worker(&error))?)))
     }
 
     /// Holds the link that keeps an attached turn running, and afterwards its backend alive.
-    async fn own(self, turn: TurnId, mut link: Link, plan: Option<Plan>, config: Config) {
+    async fn own(
+        self,
+        turn: TurnId,
+        mut link: Link,
+        plan: Option<Plan>,
+        reuse_key: Option<ReuseKey>,
+        config: Config,
+    ) {
         let closed = lock(&self.0.pool).closed.clone();
         let folder = Store::new(&config).folder(&turn.session);
         let last = closed.run_until_cancelled(link.receiver.next()).await;
@@ -158,21 +203,13 @@ impl Sessions {
                         && record.outcome().is_some_and(|it| it.ending.failure().is_none())
                 };
                 if folder.turn(turn.number).is_ok_and(has_answered) {
-                    lock(&self.0.pool).keep_idle(turn.session, link);
+                    lock(&self.0.pool).keep_idle(IdleWorker { session: turn.session, link, reuse_key });
                     if let Some(plan) = plan {
                         self.stand_by(plan, config).await;
                     }
                 }
             }
-            // The worker has died. Its pipes may close a moment before its lock does.
-            Some(_) => {
-                for _ in 0..100 {
-                    if !folder.is_alive() {
-                        return settle(&folder, &config).await;
-                    }
-                    tokio::time::sleep(BETWEEN_TRIES).await;
-                }
-            }
+            Some(_) => worker::recover_once_gone(&folder, &config).await,
             None => {}
         }
     }

@@ -13,7 +13,7 @@ use super::{Answered, Rejection, Report, Sessions, Status, Subject, lock};
 use crate::blocking::blocking;
 use crate::domain::text::head;
 use crate::domain::{Failure, Question, TurnId};
-use crate::store::{Form, Store};
+use crate::store::{Folder, Form, Store};
 use crate::worker::protocol::{Request, Update};
 
 /// Any more are left for the next report.
@@ -158,6 +158,17 @@ impl Sessions {
         view.map_or(Status::Error, |view| view.status())
     }
 
+    async fn until_out_of_batchs_line(&self, turn: &TurnId, folder: &Folder) {
+        let leaving = lock(&self.0.caller).leaving_line(turn);
+        if let Some(leaving) = leaving {
+            leaving.cancelled().await;
+        }
+        // A dispatcher gives news only to the front end that started it.
+        while folder.is_waiting_in_batch() {
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+    }
+
     /// How the turn ended, or the question that it needs answered.
     async fn follow(&self, subject: &Subject, observer: &dyn Observer) -> Result<Status, (TurnId, Question)> {
         while let Subject::Starting { session, .. } = self.as_of_now(subject).await {
@@ -173,6 +184,7 @@ impl Sessions {
             if !status.is_pending() {
                 return Ok(status);
             }
+            self.until_out_of_batchs_line(&turn, &opened.folder).await;
             if let Some(mut link) = connect(&opened.folder).await
                 && (Request::Watch { turn: turn.number }).send(&mut link).await.is_ok()
             {

@@ -203,6 +203,16 @@ impl Folder {
         files::is_locked(&self.lock_path())
     }
 
+    pub fn is_waiting_in_batch(&self) -> bool {
+        self.live().is_some_and(|live| live.is_waiting_in_batch())
+    }
+
+    /// Whether some process will see the session's turns to their end.
+    pub fn is_attended(&self) -> bool {
+        // In this order, as a worker takes the lock before it takes the dispatcher's place on record.
+        self.is_waiting_in_batch() || self.is_alive()
+    }
+
     pub fn live(&self) -> Option<Live> {
         files::read_json(&self.live_path()).ok()
     }

@@ -174,4 +174,15 @@ pub struct Live {
     /// The version of the protocol that the worker speaks. The first had no number.
     #[serde(default)]
     pub protocol: u32,
+    /// Set while the session has no worker yet, and waits in a batch. The rest then describes the batch's
+    /// dispatcher, which keeps this file locked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dispatchers_lock: Option<PathBuf>,
+}
+
+impl Live {
+    /// Whether a living dispatcher has yet to give the session a worker.
+    pub fn is_waiting_in_batch(&self) -> bool {
+        self.dispatchers_lock.as_deref().is_some_and(crate::files::is_locked)
+    }
 }

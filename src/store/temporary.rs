@@ -38,7 +38,7 @@ impl TemporaryStore {
             let owner = store.root.join(OWNER);
             if owner.exists()
                 && !files::is_locked(&owner)
-                && !store.live().iter().any(|session| session.is_alive())
+                && !store.live().iter().any(|session| session.is_attended())
             {
                 files::remove_tree(&store.root)
                     .unwrap_or_else(|error| tracing::warn!(%error, "a temporary store stays"));

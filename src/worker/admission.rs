@@ -2,17 +2,17 @@
 
 use std::time::Duration;
 
-use super::job::Job;
+use super::protocol::{Dispatched, Submission};
 use super::queue::Ticket;
 use crate::blocking::blocking;
 use crate::config::Config;
-use crate::domain::{Event, Failure, Permission, ToolLimits};
-use crate::policy::{Masker, Rules};
+use crate::domain::{Failure, Permission, ToolLimits};
+use crate::policy::Rules;
 use crate::process::tree;
 use crate::store::Store;
 
 /// There is no portable event for a file that is saved.
-const BETWEEN_READINGS: Duration = Duration::from_millis(250);
+pub const BETWEEN_READINGS: Duration = Duration::from_millis(250);
 
 /// A turn may run for as long as it holds this.
 pub struct Admission {
@@ -21,61 +21,103 @@ pub struct Admission {
     _tickets: Vec<Ticket>,
 }
 
-pub async fn admit(job: &Job) -> Result<Admission, Failure> {
-    let mut tickets = Vec::new();
-    // Its steps take the places in the queue, and it would only keep one of them waiting.
-    if job.submission.task.run.is_some() {
-        return Ok(Admission { config: usable_config(job).await, _tickets: tickets });
+/// The turn that is being admitted.
+pub trait Waiter {
+    /// It has its place in a queue, and has to wait there.
+    fn note_waiting(&self);
+
+    fn has_waited(&self) -> bool;
+
+    /// It waits for someone to correct this in the config file.
+    fn note_bad_config(&self, error: &Failure);
+}
+
+/// The queues that one turn has to pass.
+pub struct Queues<'a> {
+    pub submission: &'a Submission,
+    /// As it was when the turn was submitted.
+    pub config: &'a Config,
+}
+
+impl Queues<'_> {
+    pub async fn admit(&self, waiter: &impl Waiter) -> Result<Admission, Failure> {
+        let mut tickets = Vec::new();
+        match self.submission.dispatched {
+            Some(Dispatched::WithPlace { has_waited: true }) => waiter.note_waiting(),
+            Some(Dispatched::WithPlace { has_waited: false }) => {}
+            // A run's steps take the places in the queue, and the run would only keep one of them waiting.
+            _ if self.submission.task.run.is_some() => {}
+            Some(Dispatched::WithoutPlace) | None => {
+                if let Some(ticket) = self.join_batchs_line().await? {
+                    tickets.push(wait_in_line(ticket, waiter, || None).await);
+                }
+                let ticket = self.join_shared_line().await?;
+                tickets.push(wait_in_line(ticket, waiter, || self.latest_shared_limit()).await);
+            }
+        }
+        Ok(Admission { config: self.usable_config(waiter).await, _tickets: tickets })
     }
-    if let Some(batch) = &job.submission.batch {
-        tickets.push(wait_in_line(job, batch.name.clone(), batch.max_parallel, || None).await?);
+
+    /// `None` unless the turn is part of a batch that has a limit of its own.
+    pub async fn join_batchs_line(&self) -> Result<Option<Ticket>, Failure> {
+        match &self.submission.batch {
+            Some(batch) => Ok(Some(self.join(batch.name.clone(), batch.max_parallel).await?)),
+            None => Ok(None),
+        }
     }
-    // Each depth has its own line, or agents could fill it while they wait for their own sub-agents.
-    let line = format!("depth{}", tree::own_depth());
-    let latest_limit = || job.submission.load_config().ok().map(|config| config.settings.max_parallel.get());
-    let limit = latest_limit().unwrap_or(job.first_config.settings.max_parallel.get());
-    tickets.push(wait_in_line(job, line, limit, latest_limit).await?);
-    Ok(Admission { config: usable_config(job).await, _tickets: tickets })
+
+    /// Each depth has its own line, or agents could fill it while they wait for their own sub-agents.
+    pub async fn join_shared_line(&self) -> Result<Ticket, Failure> {
+        let line = format!("depth{}", tree::depth_of_worker(&self.submission.env));
+        let limit = self.latest_shared_limit().unwrap_or(self.config.settings.max_parallel.get());
+        self.join(line, limit).await
+    }
+
+    pub fn latest_shared_limit(&self) -> Option<usize> {
+        Some(self.submission.load_config().ok()?.settings.max_parallel.get())
+    }
+
+    async fn join(&self, line: String, limit: usize) -> Result<Ticket, Failure> {
+        let folder = self.config.home.join("queue");
+        let ticket = blocking(move || Ticket::take(&folder, &line, limit)).await;
+        ticket.map_err(|error| Store::new(self.config).unwritable(&error))
+    }
+
+    /// Someone may be in the middle of editing the file, so an error in it only holds the turn up.
+    async fn usable_config(&self, waiter: &impl Waiter) -> Config {
+        let mut last_error = None;
+        loop {
+            let error = match self.submission.load_config() {
+                // A turn that has not waited is told of a bad rule at once, as it is prepared.
+                Ok(config) if !waiter.has_waited() => return config,
+                Ok(config) => match check_rules(&config) {
+                    Ok(()) => return config,
+                    Err(error) => error,
+                },
+                Err(error) => error,
+            };
+            if last_error.as_ref() != Some(&error) {
+                waiter.note_bad_config(&error);
+                waiter.note_waiting();
+            }
+            last_error = Some(error);
+            tokio::time::sleep(BETWEEN_READINGS).await;
+        }
+    }
 }
 
 async fn wait_in_line(
-    job: &Job,
-    line: String,
-    limit: usize,
+    mut ticket: Ticket,
+    waiter: &impl Waiter,
     latest_limit: impl Fn() -> Option<usize>,
-) -> Result<Ticket, Failure> {
-    let folder = job.first_config.home.join("queue");
-    let ticket = blocking(move || Ticket::take(&folder, &line, limit)).await;
-    let mut ticket = ticket.map_err(|error| Store::new(&job.first_config).unwritable(&error))?;
+) -> Ticket {
     if ticket.must_wait() {
-        job.note_waiting();
+        waiter.note_waiting();
         ticket.admitted(BETWEEN_READINGS, latest_limit).await;
     }
-    Ok(ticket)
+    ticket
 }
 
-/// Someone may be in the middle of editing the file, so a slip in it only holds the turn up.
-async fn usable_config(job: &Job) -> Config {
-    let mut last_slip = None;
-    loop {
-        // A turn that has not waited is told of a bad rule at once, as it is prepared.
-        let slip = match job.submission.load_config() {
-            Ok(config) if !job.has_waited() => return config,
-            Ok(config) => {
-                match Rules::new(&config, Permission::SafeEdit, &config.home, &ToolLimits::default()) {
-                    Ok(_) => return config,
-                    Err(slip) => slip,
-                }
-            }
-            Err(slip) => slip,
-        };
-        if last_slip.as_ref() != Some(&slip) {
-            job.tell(Event::Delayed {
-                cause: Masker::new(&job.first_config).mask(&slip.to_string()).into_owned(),
-            });
-            job.note_waiting();
-        }
-        last_slip = Some(slip);
-        tokio::time::sleep(BETWEEN_READINGS).await;
-    }
+fn check_rules(config: &Config) -> Result<(), Failure> {
+    Rules::new(config, Permission::SafeEdit, &config.home, &ToolLimits::default()).map(drop)
 }

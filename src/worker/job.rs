@@ -11,7 +11,7 @@ use tokio::sync::{Mutex, broadcast, watch};
 use tokio::time::Instant;
 use tracing::Span;
 
-use super::admission::admit;
+use super::admission::{Queues, Waiter};
 use super::executor::{Assignment, Controls, Executor, added_later};
 use super::protocol::{Submission, Unsaved, Update};
 use super::session::Session;
@@ -105,7 +105,8 @@ impl Job {
                 self.note_waiting();
             }
             let place = running.lock().await;
-            admit(self).await.map(|admission| (place, admission))
+            let queues = Queues { submission: &self.submission, config: &self.first_config };
+            queues.admit(self).await.map(|admission| (place, admission))
         };
         let admitted = tokio::select! {
             biased;
@@ -127,10 +128,6 @@ impl Job {
 
     pub fn stop(&self, why: Failure) {
         self.feed(Input::Stop(why));
-    }
-
-    pub fn tell(&self, event: Event) {
-        self.feed(Input::Event(event));
     }
 
     /// Returns whether that question was still open.
@@ -176,18 +173,6 @@ impl Job {
 
     pub fn is_undecided(&self) -> bool {
         self.machine.borrow().is_undecided()
-    }
-
-    /// The turn has its place in a queue, and has to wait there.
-    pub fn note_waiting(&self) {
-        if !self.has_waited.replace(true) {
-            self.span.in_scope(|| tracing::info!("queued"));
-        }
-        self.deliver(Delivery::Acceptance);
-    }
-
-    pub fn has_waited(&self) -> bool {
-        self.has_waited.get()
     }
 
     pub async fn accepted(&self) {
@@ -361,6 +346,24 @@ impl Job {
 
     fn deliver(&self, reached: Delivery) {
         self.delivery.send_modify(|delivery| *delivery = reached.max(*delivery));
+    }
+}
+
+impl Waiter for Job {
+    fn note_waiting(&self) {
+        if !self.has_waited.replace(true) {
+            self.span.in_scope(|| tracing::info!("queued"));
+        }
+        self.deliver(Delivery::Acceptance);
+    }
+
+    fn has_waited(&self) -> bool {
+        self.has_waited.get()
+    }
+
+    fn note_bad_config(&self, error: &Failure) {
+        let cause = self.masker.mask(&error.to_string()).into_owned();
+        self.feed(Input::Event(Event::Delayed { cause }));
     }
 }
 

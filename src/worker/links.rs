@@ -1,53 +1,42 @@
 //! Answering front ends.
 
 use std::rc::Rc;
-use std::sync::Arc;
-use std::time::Duration;
 
 use serde::de::IgnoredAny;
 use tokio::task::spawn_local;
-use tokio::time::Instant;
 
-use super::Worker;
-use super::job::Job;
-use super::protocol::{IfBusy, Plan, Request, Submission, Update};
-use super::session::Session;
-use crate::blocking::blocking;
+use super::keeper::{Accepted, Keeper, NextSession, Ownership};
+use super::protocol::{self, IfBusy, Plan, Request, Submission, Update};
 use crate::config::Config;
-use crate::domain::{Failure, Reason, Remedy};
-use crate::policy::Masker;
+use crate::domain::{Failure, Remedy};
 use crate::process::{Link, Listener};
-use crate::store::{SessionRecord, Store};
 
-pub async fn serve_first(worker: Rc<Worker>, link: Link) {
-    serve(worker.clone(), link).await;
-    // A worker that was never given anything to do has nothing to wait for.
-    worker.keep_until.update(|until| until.or(Some(Instant::now())));
-    worker.changed.notify_one();
+/// Serves the link of whoever started the worker. `submission` has been read from it already.
+pub async fn serve_first(keeper: Rc<Keeper>, link: Link, submission: Option<Submission>) {
+    match submission {
+        Some(submission) => own(keeper.clone(), submission, link).await,
+        None => serve(keeper.clone(), link).await,
+    }
+    keeper.note_first_link_closed();
 }
 
-async fn listen(worker: Rc<Worker>, mut listener: Listener) {
-    loop {
-        match listener.accept().await {
-            Ok(link) => drop(spawn_local(serve(worker.clone(), link))),
-            // Out of descriptors, most likely, and some will be closed soon.
-            Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
-        }
+async fn listen(keeper: Rc<Keeper>, mut listener: Listener) {
+    while let Some(link) = keeper.handed_back.run_until_cancelled(protocol::next_link(&mut listener)).await {
+        spawn_local(serve(keeper.clone(), link));
     }
 }
 
-async fn serve(worker: Rc<Worker>, mut link: Link) {
-    let cancelled = Failure::new(Reason::Cancelled, "The turn was stopped on request.");
+async fn serve(keeper: Rc<Keeper>, mut link: Link) {
     let last = match Request::receive(&mut link).await {
-        Some(Request::StandBy(plan)) => return stand_by(worker, *plan, link).await,
+        Some(Request::StandBy(plan)) => return stand_by(keeper, *plan, link).await,
         Some(Request::GetReady(env)) => {
-            Config::load(&env).into_iter().for_each(|config| worker.executor.get_ready(config));
-            return Box::pin(serve(worker, link)).await;
+            Config::load(&env).into_iter().for_each(|config| keeper.executor.get_ready(config));
+            return Box::pin(serve(keeper, link)).await;
         }
-        Some(Request::Submit(submission)) => return own(worker, *submission, link).await,
-        Some(Request::Watch { turn }) => return watch(&worker, turn, link).await,
+        Some(Request::Submit(submission)) => return own(keeper, *submission, link).await,
+        Some(Request::Watch { turn }) => return watch(&keeper, turn, link).await,
         Some(Request::Answer { question, reply }) => {
-            match worker.unfinished().iter().any(|job| job.answer(&question, reply.clone())) {
+            match keeper.unfinished().iter().any(|job| job.answer(&question, reply.clone())) {
                 true => Update::Done,
                 false => Update::Refused(Failure::invalid(
                     "That question is no longer open.",
@@ -57,38 +46,39 @@ async fn serve(worker: Rc<Worker>, mut link: Link) {
         }
         Some(Request::Cancel { turns }) => {
             let jobs: Vec<_> =
-                worker.unfinished().into_iter().filter(|job| turns.contains(&job.number())).collect();
-            jobs.iter().for_each(|job| job.stop(cancelled.clone()));
+                keeper.unfinished().into_iter().filter(|job| turns.contains(&job.number())).collect();
+            jobs.iter().for_each(|job| job.stop(protocol::stopped_on_request()));
             futures::future::join_all(jobs.iter().map(|job| job.ended())).await;
             Update::Done
         }
         Some(Request::Quit) => {
-            worker.unfinished().iter().for_each(|job| job.stop(cancelled.clone()));
-            worker.leaving.cancel();
-            return std::future::pending().await;
+            keeper.unfinished().iter().for_each(|job| job.stop(protocol::stopped_on_request()));
+            keeper.leaving.cancel();
+            return keeper.handed_back.cancelled().await;
         }
+        Some(Request::GiveWorker(_) | Request::Withdraw(_)) => Update::Done,
         None => return,
     };
     link.sender.send(&last).await.ok();
 }
 
-async fn stand_by(worker: Rc<Worker>, mut plan: Plan, mut link: Link) {
+async fn stand_by(keeper: Rc<Keeper>, mut plan: Plan, mut link: Link) {
     while let Ok(config) = Config::load(&plan.env).map(|config| config.in_project(&plan.origin)) {
-        let _ownership = Ownership::new(&worker, &config);
-        worker.executor.stand_by(plan, config).await;
-        worker.changed.notify_one();
+        let _ownership = Ownership::new(&keeper, &config);
+        keeper.executor.stand_by(plan, config).await;
+        keeper.note_change();
         match Request::receive(&mut link).await {
             Some(Request::StandBy(again)) => plan = *again,
-            Some(Request::Submit(submission)) => return own(worker, *submission, link).await,
+            Some(Request::Submit(submission)) => return own(keeper, *submission, link).await,
             _ => return,
         }
     }
 }
 
 /// Takes the turn, and stays for as long as its owner does.
-async fn own(worker: Rc<Worker>, mut submission: Submission, mut link: Link) {
+async fn own(keeper: Rc<Keeper>, mut submission: Submission, mut link: Link) {
     if submission.if_busy == IfBusy::Steer
-        && let Some(job) = worker.unfinished().first()
+        && let Some(job) = keeper.unfinished().first()
     {
         match job.steer(&submission) {
             Ok(()) => return drop(link.sender.send(&Update::Steered { turn: job.number() }).await),
@@ -97,9 +87,10 @@ async fn own(worker: Rc<Worker>, mut submission: Submission, mut link: Link) {
             }
         }
     }
-    let accepted = accept(&worker, submission).await;
-    worker.changed.notify_one();
-    let (job, _ownership) = match accepted {
+    let accepted =
+        keeper.accept(submission, |listener| drop(spawn_local(listen(keeper.clone(), listener)))).await;
+    keeper.note_change();
+    let Accepted { job, ownership } = match accepted {
         Ok(Some(accepted)) => accepted,
         Ok(None) => return drop(link.sender.send(&Update::Busy).await),
         Err(failure) => return drop(link.sender.send(&Update::Refused(failure)).await),
@@ -108,88 +99,36 @@ async fn own(worker: Rc<Worker>, mut submission: Submission, mut link: Link) {
         job.accepted().await;
         link.sender.send(&Update::Accepted { turn: job.number() }).await.ok();
         link.sender.send(&job.ended().await).await.ok();
-        std::future::pending().await
     };
     tokio::select! {
+        biased;
         () = report => {}
-        _ = link.receiver.next::<IgnoredAny>() => {}
+        _ = link.receiver.next::<IgnoredAny>() => {
+            if !job.submission.task.detach {
+                job.stop(protocol::starter_went_away());
+            }
+            return;
+        }
     }
-    if !job.submission.task.detach {
-        let cause = "The host or terminal that started this turn went away.";
-        job.stop(Failure::new(Reason::Interrupted, cause).and(Remedy::Detach));
-    }
+    drop(job);
+    wait_for_next_session(&keeper, link).await;
+    drop(ownership);
 }
 
-async fn accept(
-    worker: &Rc<Worker>,
-    mut submission: Submission,
-) -> Result<Option<(Rc<Job>, Ownership)>, Failure> {
-    let _accepting = worker.accepting.lock().await;
-    // Our front end has just read the file. If it has been spoiled since, the turn waits for it in the queue.
-    let config = submission.load_config().or_else(|_| Config::without_file(&submission.env))?;
-    let ownership = Ownership::new(worker, &config);
-    if worker.session.get().is_none() && !worker.leaving.is_cancelled() {
-        let Some((session, listener)) = Session::take(&config, &submission.session, worker.marker).await?
-        else {
-            return Ok(None);
-        };
-        worker.session.get_or_init(|| Arc::new(session));
-        spawn_local(listen(worker.clone(), listener));
-    }
-    let Some(session) = worker.session.get().filter(|_| !worker.leaving.is_cancelled()).cloned() else {
-        return Ok(None);
-    };
-    // Two callers invented one id at the same moment. The second must look again at what it names.
-    let identity = |record: &SessionRecord| {
-        (record.agent_name().map(str::to_owned), record.workspace.clone(), record.isolation)
-    };
-    if identity(&session.record()) != identity(&submission.session) {
-        return Ok(None);
-    }
-
-    if submission.as_turn.is_some_and(|number| number <= session.record().turns) {
-        return Err(Failure::invalid("The session has this turn already.", Remedy::WaitForSession));
-    }
-
-    let ahead: Vec<_> = worker
-        .unfinished()
-        .into_iter()
-        .filter(|job| submission.if_busy == IfBusy::Interrupt && job.is_undecided())
-        .collect();
-    if ahead.len() > 1 {
-        let note = "The running turn was stopped, but prompts that were already queued come before this one. stop_sessions drops them all.";
-        submission.notes.push(note.to_owned());
-    }
-    let (submission, masker) = (Arc::new(submission), Masker::new(&config));
-    let record = blocking({
-        let (session, submission, masker) = (session.clone(), submission.clone(), masker.clone());
-        move || session.add_turn(&submission, &masker)
-    });
-    let record = record.await.map_err(|error| Store::new(&config).unwritable(&error))?;
-    if let Some(current) = ahead.first() {
-        current.stop(Failure::new(
-            Reason::Cancelled,
-            format!("The turn was replaced by turn {}.", record.number),
-        ));
-    }
-    let job = Rc::new(Job::new(submission, config, session, masker, record));
-    worker.jobs.borrow_mut().insert(job.number(), job.clone());
-    let (worker, running) = (worker.clone(), job.clone());
-    spawn_local(async move {
-        if running.run(&worker.running, &worker.executor).await {
-            worker.jobs.borrow_mut().remove(&running.number());
+/// Once a turn has ended, its owner may offer the worker another session.
+async fn wait_for_next_session(keeper: &Keeper, mut link: Link) {
+    while let Some(Request::Submit(submission)) = Request::receive(&mut link).await {
+        if keeper.free_for_next_session().await {
+            return keeper.next_session.set(Some(NextSession { submission: *submission, link }));
         }
-        worker.keep_idle(&running.first_config);
-        worker.changed.notify_one();
-    });
-    Ok(Some((job, ownership)))
+        link.sender.send(&Update::Declined).await.ok();
+    }
 }
 
 /// Follows a turn, and before it those that it waits behind, whose questions hold it up.
-async fn watch(worker: &Worker, turn: u32, mut link: Link) {
-    let own = worker.jobs.borrow().get(&turn).cloned();
-    let Some(own) = own else { return drop(link.sender.send(&Update::Ended(None)).await) };
-    let jobs = worker.unfinished().into_iter().filter(|job| job.number() < turn).chain([own.clone()]);
+async fn watch(keeper: &Keeper, turn: u32, mut link: Link) {
+    let Some(own) = keeper.job(turn) else { return drop(link.sender.send(&Update::Ended(None)).await) };
+    let jobs = keeper.unfinished().into_iter().filter(|job| job.number() < turn).chain([own.clone()]);
     let forward = async {
         for job in jobs {
             let (missed, mut updates) = job.watch();
@@ -210,23 +149,5 @@ async fn watch(worker: &Worker, turn: u32, mut link: Link) {
     tokio::select! {
         _ = forward => {}
         _ = link.receiver.next::<IgnoredAny>() => {}
-    }
-}
-
-/// While one exists, the worker keeps its backend between turns.
-struct Ownership(Rc<Worker>);
-
-impl Ownership {
-    fn new(worker: &Rc<Worker>, config: &Config) -> Self {
-        worker.owners.update(|owners| owners + 1);
-        worker.keep_idle(config);
-        Self(worker.clone())
-    }
-}
-
-impl Drop for Ownership {
-    fn drop(&mut self) {
-        self.0.owners.update(|owners| owners - 1);
-        self.0.changed.notify_one();
     }
 }

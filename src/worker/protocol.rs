@@ -1,21 +1,25 @@
-//! What a front end and a worker say to each other. A link carries one request, except that the
-//! link of a worker that was started ahead later carries its task.
+//! What a front end and a worker say to each other. A link carries one request, with two exceptions. The link of a
+//! worker that was started ahead later carries its task. The link of a turn that has ended may carry another session's.
 
 use std::io;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::config::{Config, Env};
-use crate::domain::{Engine, Failure, Image, Permission, Question, Reply, Task, ToolLimits};
-use crate::process::Link;
+use crate::domain::{
+    Engine, Failure, Image, Isolation, Permission, Question, Reason, Remedy, Reply, SessionId, Task,
+    ToolLimits,
+};
+use crate::process::{Link, Listener};
 use crate::spending::SharedBudget;
 use crate::store::{Prompt, SessionRecord, TurnRecord};
 
 /// Raise this with any change to the messages. Each host may have its own copy of us.
-pub const VERSION: u32 = 4;
+pub const VERSION: u32 = 5;
 
 /// How a request travels. Every version must be able to read `protocol`, and an [`Update::Refused`].
 #[derive(Serialize, Deserialize)]
@@ -28,6 +32,13 @@ struct Envelope<T> {
 impl Request {
     pub async fn send(&self, link: &mut Link) -> io::Result<()> {
         link.sender.send(&Envelope { protocol: VERSION, request: Some(self) }).await
+    }
+
+    /// Sends the request and returns the reply. `None` when the other end has gone.
+    pub async fn exchange(&self, link: &mut Link) -> Option<Update> {
+        // One that has refused the request may have closed the link before all of it was sent.
+        self.send(link).await.ok();
+        link.receiver.next().await
     }
 
     /// `None` when the link has closed, or the request is another version's and has been refused.
@@ -65,6 +76,10 @@ pub enum Request {
     },
     /// Cancel every turn and leave. The link closes when all is gone.
     Quit,
+    /// For a batch's dispatcher: give this session a worker now, in which its turn goes on waiting.
+    GiveWorker(SessionId),
+    /// For a batch's dispatcher: cancel this session's turn, if that has no worker yet.
+    Withdraw(SessionId),
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -79,6 +94,8 @@ pub enum Update {
     },
     /// Another worker has the session, or this one is leaving: try again.
     Busy,
+    /// The worker cannot take another session, and stays with the one that it has.
+    Declined,
     Refused(Failure),
     Step(String),
     Asked(Question),
@@ -111,6 +128,25 @@ pub struct Submission {
     pub shared_budgets: Vec<SharedBudget>,
     /// It is refused if the session has a turn with this number already. So it can be sent twice and run once.
     pub as_turn: Option<u32>,
+    /// Set when a batch's dispatcher has stored the turn already.
+    pub dispatched: Option<Dispatched>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Dispatched {
+    /// The dispatcher holds the turn's place among those that run.
+    WithPlace {
+        has_waited: bool,
+    },
+    WithoutPlace,
+}
+
+/// A worker whose turn has ended is offered a new session that has the same key.
+#[derive(Debug, Clone, PartialEq)]
+pub struct ReuseKey {
+    plan: Plan,
+    role: Option<String>,
+    schema: Option<serde_json::Value>,
 }
 
 /// What becomes of a follow-up while another turn of its session is running.
@@ -122,6 +158,26 @@ pub enum IfBusy {
 }
 
 impl Submission {
+    /// How its backend starts. `None` when no other session could share that: a worktree is a new folder each time,
+    /// and a workflow's run has no backend.
+    pub fn shareable_plan(&self) -> Option<Plan> {
+        let is_in_workspace = self.session.isolation == Isolation::None && self.session.visit.is_none();
+        (is_in_workspace && self.task.run.is_none())
+            .then(|| Plan::new(&self.env, &self.session, &self.task.engine, self.task.permission))
+    }
+
+    pub fn reuse_key(&self) -> Option<ReuseKey> {
+        Some(ReuseKey {
+            plan: self.shareable_plan()?,
+            role: self.session.agent.as_ref().map(|agent| agent.role.clone()),
+            schema: self.task.output_schema.clone(),
+        })
+    }
+
+    pub fn starts_session(&self) -> bool {
+        self.session.turns == 0
+    }
+
     /// The configuration as it is now, for the session's project.
     pub fn load_config(&self) -> Result<Config, Failure> {
         Ok(Config::load(&self.env)?.in_project(&self.session.workspace))
@@ -160,4 +216,33 @@ impl Plan {
             mcp_servers: agent.map(|agent| agent.mcp_servers.clone()).unwrap_or_default(),
         }
     }
+}
+
+/// Safe to cancel.
+pub async fn next_link(listener: &mut Listener) -> Link {
+    loop {
+        match listener.accept().await {
+            Ok(link) => return link,
+            // Out of descriptors, most likely, and some will be closed soon.
+            Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
+        }
+    }
+}
+
+pub fn stopped_on_request() -> Failure {
+    Failure::new(Reason::Cancelled, "The turn was stopped on request.")
+}
+
+pub fn starter_went_away() -> Failure {
+    Failure::new(Reason::Interrupted, "The host or terminal that started this turn went away.")
+        .and(Remedy::Detach)
+}
+
+pub fn told_to_stop() -> Failure {
+    Failure::new(Reason::Interrupted, "The session's worker was told to stop.")
+}
+
+pub fn cannot_start_worker(error: &io::Error) -> Failure {
+    Failure::failed(format!("Cannot start a worker process: {error}."))
+        .and("Stop some sessions and try again.")
 }

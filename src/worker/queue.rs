@@ -21,6 +21,10 @@ pub struct Ticket {
     /// Held until this ticket is admitted.
     waiting: Option<Locked>,
     limit: usize,
+    line: String,
+    number: u64,
+    /// Orders the tickets that share a number.
+    rank: u32,
 }
 
 impl Ticket {
@@ -37,22 +41,28 @@ impl Ticket {
         let number =
             tickets.iter().filter_map(|name| name.split('.').nth(1)?.parse::<u64>().ok()).max().unwrap_or(0)
                 + 1;
-        let slot = Locked::create(folder.join(format!("{line}.{number:020}.{}.slot", random_name(6))))?;
+        let slot = Locked::create(folder.join(slot_name(line, number, 0)))?;
         tickets.retain(|name| name.starts_with(&format!("{line}.")));
         let is_full = tickets.iter().filter(|name| name.ends_with(".slot")).count() >= limit;
         // A limit that has just been raised is for those who were waiting first.
         let is_behind = tickets.iter().any(|name| name.ends_with(".wait"));
         let waiting =
             (is_full || is_behind).then(|| Locked::create(slot.path.with_extension("wait"))).transpose()?;
-        Ok(Self { slot, waiting, limit })
+        Ok(Self { slot, waiting, limit, line: line.to_owned(), number, rank: 0 })
     }
 
     pub fn must_wait(&self) -> bool {
         self.waiting.is_some()
     }
 
-    /// At the head of the queue, it asks for the latest limit once in each `period`.
     pub async fn admitted(&mut self, period: Duration, latest_limit: impl Fn() -> Option<usize>) {
+        self.until_place_is_free(period, latest_limit).await;
+        self.enter();
+    }
+
+    /// At the head of the queue, it asks for the latest limit once in each `period`. Later tickets go on waiting
+    /// until [`Self::enter`].
+    pub async fn until_place_is_free(&mut self, period: Duration, latest_limit: impl Fn() -> Option<usize>) {
         if !self.must_wait() {
             return;
         }
@@ -67,7 +77,22 @@ impl Ticket {
             }
             tokio::time::timeout(period, running.next()).await.ok();
         }
+    }
+
+    pub fn enter(&mut self) {
         self.waiting = None;
+    }
+
+    /// A ticket that stands right behind this one, which must be waiting. So one ticket at a time keeps the place of
+    /// a whole batch.
+    pub fn successor(&self) -> io::Result<Self> {
+        let rank = self.rank + 1;
+        let path = self.slot.path.with_file_name(slot_name(&self.line, self.number, rank));
+        // A newcomer removes the files that it finds unlocked.
+        let turnstile = files::private_file(&path.with_file_name("lock"))?;
+        turnstile.lock()?;
+        let waiting = Some(Locked::create(path.with_extension("wait"))?);
+        Ok(Self { slot: Locked::create(path)?, waiting, line: self.line.clone(), rank, ..*self })
     }
 
     /// The locked files of the tickets before this one, in order.
@@ -81,6 +106,10 @@ impl Ticket {
         names.sort();
         names.into_iter().map(|name| folder.join(name)).filter(|path| files::is_locked(path)).collect()
     }
+}
+
+fn slot_name(line: &str, number: u64, rank: u32) -> String {
+    format!("{line}.{number:020}.{rank:06}{}.slot", random_name(6))
 }
 
 /// Resolves when nobody holds the file's lock. The thread sleeps in the kernel until then.
@@ -135,6 +164,23 @@ mod tests {
         drop(third);
         last.admitted(PERIOD, || None).await;
         assert!(!last.must_wait() && take("all").must_wait());
+    }
+
+    #[tokio::test]
+    async fn a_successor_comes_before_those_who_joined_after_its_predecessor() {
+        let folder = tempfile::tempdir().unwrap();
+        let [running, mut head, mut newcomer] =
+            [(); 3].map(|()| Ticket::take(folder.path(), "all", 1).unwrap());
+        drop(running);
+        head.until_place_is_free(PERIOD, || None).await;
+        let mut successor = head.successor().unwrap();
+        head.enter();
+        assert!(successor.admitted(PERIOD, || None).now_or_never().is_none());
+        drop(head);
+        assert!(newcomer.admitted(PERIOD, || None).now_or_never().is_none());
+        successor.admitted(PERIOD, || None).await;
+        drop(successor);
+        newcomer.admitted(PERIOD, || None).await;
     }
 
     #[tokio::test]

@@ -1,6 +1,7 @@
 //! Ending the turns of a worker that was killed.
 
 use std::io;
+use std::time::Duration;
 
 use crate::blocking::blocking;
 use crate::config::Config;
@@ -8,12 +9,13 @@ use crate::domain::{Ending, Event, Failure, Outcome, Reason};
 use crate::policy::Masker;
 use crate::process::{Listener, tree};
 use crate::store::{Folder, Held, Logged, Store, TurnRecord, TurnState};
-use crate::turn::Progress;
+use crate::turn::{Effect, Input, Machine, Progress};
 use crate::{sandbox, workspace};
 
 /// If the session's worker has died, stops what it left and marks its turns as interrupted.
 pub async fn recover(folder: &Folder, config: &Config) {
     let recovered = match folder.hold() {
+        Ok(Some(_)) if folder.is_waiting_in_batch() => Ok(()),
         Ok(Some(held)) => close_abandoned(&held, config).await,
         Ok(None) => Ok(()),
         Err(error) => Err(Store::new(config).unwritable(&error)),
@@ -23,14 +25,32 @@ pub async fn recover(folder: &Folder, config: &Config) {
     }
 }
 
+/// For when the link to a worker has broken. Its pipes may close a moment before its lock does.
+pub async fn recover_once_gone(folder: &Folder, config: &Config) {
+    for _ in 0..100 {
+        if !folder.is_alive() {
+            if folder.live().is_some() {
+                recover(folder, config).await;
+            }
+            return;
+        }
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+}
+
 /// We hold the session's lock, so any worker that is on record has died. After an error it stays on record, for
 /// a later try or for a version that can read the session.
 pub(super) async fn close_abandoned(held: &Held, config: &Config) -> Result<(), Failure> {
     let folder = &held.folder;
     if let Some(live) = folder.live() {
-        tree::sweep(&live.marker).await;
         Listener::remove(&live.address);
-        sandbox::remove_abandoned(&config.home);
+        if let Some(lock) = &live.dispatchers_lock {
+            // A dispatcher has started nothing for a session that is still its own.
+            std::fs::remove_file(lock).ok();
+        } else {
+            tree::sweep(&live.marker).await;
+            sandbox::remove_abandoned(&config.home);
+        }
     }
     if let Some(record) = folder.record()? {
         let turns: Vec<_> =
@@ -48,6 +68,18 @@ pub(super) async fn close_abandoned(held: &Held, config: &Config) -> Result<(), 
                 .map_err(|error| Store::new(config).unwritable(&error))?;
         }
     }
+    held.retire();
+    Ok(())
+}
+
+/// Ends the session's last turn, which has never had a worker.
+pub fn end_unstarted(held: &Held, number: u32, why: Failure, config: &Config) -> Result<(), Failure> {
+    let turn = held.folder.turn(number)?;
+    let effects = Machine::new(turn.task.clone()).handle(Duration::ZERO, Input::Stop(why));
+    let Some(Effect::End(ended)) = effects.into_iter().last() else {
+        unreachable!("a turn in the queue ends as soon as it is stopped");
+    };
+    store(held, turn, ended.outcome, "", config).map_err(|error| Store::new(config).unwritable(&error))?;
     held.retire();
     Ok(())
 }

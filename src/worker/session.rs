@@ -1,45 +1,43 @@
 //! The session that a worker holds.
 
 use std::io;
-use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use super::protocol::{self, Submission};
+use super::protocol::Submission;
 use super::recover;
 use crate::config::Config;
 use crate::domain::{Failure, Task, Timestamp};
 use crate::policy::Masker;
-use crate::process::Listener;
-use crate::store::{Held, Live, SessionRecord, Store, TurnRecord, TurnState};
+use crate::store::{Held, SessionRecord, Store, TurnRecord, TurnState};
 
 pub struct Session {
     pub held: Held,
     record: Mutex<SessionRecord>,
-    address: PathBuf,
 }
 
 impl Session {
-    /// `None` when another process holds the session.
-    pub async fn take(
-        config: &Config,
-        new: &SessionRecord,
-        marker: &str,
-    ) -> Result<Option<(Self, Listener)>, Failure> {
-        let store = Store::new(config);
-        let unwritable = |error: io::Error| store.unwritable(&error);
-        let Some(held) = store.folder(&new.id).hold().map_err(unwritable)? else { return Ok(None) };
-        recover::close_abandoned(&held, config).await?;
+    /// Takes the session that `submission` is for. `None` when another process has it.
+    pub async fn take(config: &Config, submission: &Submission) -> Result<Option<Self>, Failure> {
+        let (store, new) = (Store::new(config), &submission.session);
+        let Some(held) = store.folder(&new.id).hold().map_err(|error| store.unwritable(&error))? else {
+            return Ok(None);
+        };
+        match (held.folder.is_waiting_in_batch(), submission.dispatched) {
+            (true, Some(_)) => {}
+            (true, None) => return Ok(None),
+            (false, Some(_)) => return Err(Failure::failed("The turn is no longer waiting.")),
+            (false, None) => recover::close_abandoned(&held, config).await?,
+        }
         let record = held.folder.record()?.unwrap_or_else(|| new.clone());
-        let listener = Listener::bind(&config.home.join("run"), marker).map_err(unwritable)?;
-        let address = listener.address().to_owned();
-        held.announce(&Live {
-            pid: std::process::id(),
-            address: address.clone(),
-            marker: marker.to_owned(),
-            protocol: protocol::VERSION,
-        })
-        .map_err(unwritable)?;
-        Ok(Some((Self { held, record: Mutex::new(record), address }, listener)))
+        Ok(Some(Self { held, record: Mutex::new(record) }))
+    }
+
+    /// False when two callers invented one id at the same moment. The second must look again at what it names.
+    pub fn is_same_as(&self, other: &SessionRecord) -> bool {
+        let own = self.lock();
+        own.agent_name() == other.agent_name()
+            && own.workspace == other.workspace
+            && own.isolation == other.isolation
     }
 
     pub fn record(&self) -> SessionRecord {
@@ -85,11 +83,6 @@ impl Session {
                 defaults.fallback = task.fallback[backend..].to_vec();
             }
         })
-    }
-
-    pub fn release(&self) {
-        Listener::remove(&self.address);
-        self.held.retire();
     }
 
     fn lock(&self) -> MutexGuard<'_, SessionRecord> {

@@ -30,6 +30,7 @@ mod permissions;
 mod projects;
 mod provided;
 mod registries;
+mod reuse;
 mod rig;
 mod seams;
 mod settings;

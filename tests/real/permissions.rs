@@ -17,7 +17,7 @@ conformance!([claude, gemini, codex, opencode, grok, qwen, plain_claude, plain_g
 );
 
 /// A step that asks to run `command` with no sandbox, where the CLI has one.
-fn unconfined(rig: &Rig, command: &str) -> Value {
+pub fn unconfined(rig: &Rig, command: &str) -> Value {
     let input =
         json!({"cmd": command, "sandbox_permissions": "require_escalated", "justification": "needed"});
     if rig.cli == Codex { json!({"tool": "exec_command", "input": input}) } else { shell(command) }

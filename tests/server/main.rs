@@ -7,6 +7,7 @@ mod batches;
 mod changes;
 mod cli;
 mod cursor;
+mod dispatching;
 mod fallback;
 mod faults;
 mod follow_ups;

@@ -253,6 +253,20 @@ impl Conversation for Client {
         self.rpc.pipe.is_running()
     }
 
+    fn processes_if_reusable(&self) -> Option<usize> {
+        self.reader.dialect.keeps_sessions_apart().then_some(1)
+    }
+
+    async fn forget(&mut self) -> Result<(), Failure> {
+        self.logged_retry.clear();
+        if let Some(session) = self.session.take()
+            && self.capabilities.session_capabilities.close.is_some()
+        {
+            self.call::<IgnoredAny>("session/close", CloseSessionRequest::new(session)).await?;
+        }
+        Ok(())
+    }
+
     async fn close(&mut self, turn: Option<&dyn Turn>) {
         if let Some(session) = self.session.clone() {
             if self.is_prompted {

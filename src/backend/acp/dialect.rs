@@ -69,6 +69,11 @@ pub trait Dialect {
         None
     }
 
+    /// Whether a new session in its process is known to see nothing of an earlier one.
+    fn keeps_sessions_apart(&self) -> bool {
+        false
+    }
+
     // What it says
 
     /// The meaning of a piece of a message that is not simply its model's words. An ending among these counts only if

@@ -22,6 +22,7 @@ pub enum Message {
     Result(serde_json::Result<Box<Outcome>>),
     ControlRequest(serde_json::Result<ControlRequest>),
     ControlResponse(serde_json::Result<ControlResponse>),
+    ConversationReset,
     /// It is of a type that the turn's verdict could rest on.
     Unreadable(serde_json::Error),
     Other,
@@ -40,6 +41,7 @@ impl Message {
             Result,
             ControlRequest,
             ControlResponse,
+            ConversationReset,
         }
         #[derive(Deserialize)]
         struct Typed {
@@ -68,6 +70,7 @@ impl Message {
             }
             Type::RateLimitEvent => from_value(message)
                 .map_or(Self::Other, |WithLimit { rate_limit_info }| Self::RateLimit(rate_limit_info)),
+            Type::ConversationReset => Self::ConversationReset,
             Type::Result => Self::Result(from_value(message)),
             Type::ControlRequest => Self::ControlRequest(from_value(message)),
             Type::ControlResponse => {
@@ -346,6 +349,23 @@ pub struct Initialized {
     pub hooks_applied: Option<bool>,
     #[serde(default, deserialize_with = "or_default")]
     pub account: Account,
+    #[serde(default, deserialize_with = "or_default")]
+    commands: Vec<SlashCommand>,
+}
+
+#[derive(Deserialize)]
+struct SlashCommand {
+    name: String,
+    #[serde(default)]
+    builtin: bool,
+}
+
+impl Initialized {
+    /// Whether claude has a command of this name, and nobody has added another that would take its place.
+    pub fn has_only_built_in(&self, name: &str) -> bool {
+        let named: Vec<_> = self.commands.iter().filter(|command| command.name == name).collect();
+        matches!(named[..], [SlashCommand { builtin: true, .. }])
+    }
 }
 
 #[derive(Default, Deserialize)]

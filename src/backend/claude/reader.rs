@@ -77,7 +77,10 @@ impl Reader {
                 self.prompt.gaps.add(&error);
                 Vec::new()
             }
-            Message::ControlRequest(_) | Message::ControlResponse(_) | Message::Other => Vec::new(),
+            Message::ControlRequest(_)
+            | Message::ControlResponse(_)
+            | Message::ConversationReset
+            | Message::Other => Vec::new(),
         }
     }
 

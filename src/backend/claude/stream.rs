@@ -39,6 +39,10 @@ pub struct Stream {
     memory: Memory,
     is_prompted: bool,
     cost_when_opened: Option<f64>,
+    /// What `initialize` was sent. A process takes that request only once.
+    initialized_with: Option<Value>,
+    /// False when a skill or command of the user's has the name, and `/clear` would go to the model.
+    can_clear: bool,
 }
 
 /// A message that someone may be waiting for.
@@ -51,6 +55,11 @@ enum Awaited {
 impl Conversation for Stream {
     async fn open(&mut self, opening: &Opening<'_>, turn: &dyn Turn) -> Result<Memory, Failure> {
         let fields = self.initialize_fields(opening);
+        match self.initialized_with.replace(fields.clone()) {
+            Some(earlier) if earlier == fields => return Ok(Memory::Fresh),
+            Some(_) => self.pipe = self.launch.spawn(self.setup.program.clone())?,
+            None => {}
+        }
         let initialized: Initialized = match self.control("initialize", fields.clone(), turn).await {
             Err(_) if self.memory == Memory::Kept => {
                 self.pipe = self.launch.spawn(self.setup.program.clone())?;
@@ -60,6 +69,7 @@ impl Conversation for Stream {
             reply => reply?,
         };
         check_hook(&initialized)?;
+        self.can_clear = initialized.has_only_built_in("clear");
         self.reader.billing = initialized.account.billing();
         if !self.launch.mcp_servers.is_empty() {
             // Sent here and not as an argument, since a server's variables may hold keys.
@@ -94,6 +104,25 @@ impl Conversation for Stream {
         self.cost_when_opened
     }
 
+    fn processes_if_reusable(&self) -> Option<usize> {
+        self.can_clear.then_some(1)
+    }
+
+    async fn forget(&mut self) -> Result<(), Failure> {
+        self.pipe.send(&json!({"type": "user", "message": {"role": "user", "content": "/clear"}}));
+        (self.memory, self.cost_when_opened) = (Memory::Fresh, None);
+        let mut was_reset = false;
+        while let Some(message) = self.pipe.next().await {
+            match Message::parse(message) {
+                Message::ConversationReset => was_reset = true,
+                Message::Result(_) if was_reset => return Ok(()),
+                Message::Result(_) => break,
+                _ => {}
+            }
+        }
+        Err(Failure::failed("it did not clear its conversation"))
+    }
+
     async fn close(&mut self, turn: Option<&dyn Turn>) {
         // Left alone, claude would finish its turn after its input closes.
         if self.is_prompted {
@@ -125,6 +154,8 @@ impl Stream {
             setup,
             is_prompted: false,
             cost_when_opened: None,
+            initialized_with: None,
+            can_clear: false,
         })
     }
 

@@ -118,6 +118,10 @@ impl Driver for Codex {
         Provided::of(skills.into_iter().map(Files::SkillsBelow).chain([Files::In(home.join("memories"))]))
     }
 
+    fn helper_program(&self) -> Option<&'static str> {
+        Some("codex-code-mode-host")
+    }
+
     fn reads_through_shell(&self) -> bool {
         true
     }

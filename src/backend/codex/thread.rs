@@ -40,7 +40,8 @@ pub struct Thread {
 impl Thread {
     pub async fn start(codex: Program, launch: Launch, resume: Option<String>) -> Result<Self, Failure> {
         let mut app_server = codex.clone();
-        app_server.args(["app-server"]);
+        // By default, codex keeps a thread locked for a minute after we have let go of it.
+        app_server.args(["app-server", "-c", "thread_unload_delay_secs=0"]);
         let mut thread = Self {
             rpc: Rpc::new(launch.spawn(app_server)?),
             relay: match &launch.confinement {
@@ -171,6 +172,21 @@ impl Conversation for Thread {
         self.rpc.pipe.is_running()
     }
 
+    fn processes_if_reusable(&self) -> Option<usize> {
+        Some(1 + usize::from(self.relay.is_some()))
+    }
+
+    async fn forget(&mut self) -> Result<(), Failure> {
+        self.failed_turn = None;
+        let mut listener = ClosingListener { is_closed: false };
+        let thread = json!({"threadId": self.id.take()});
+        self.rpc.call::<IgnoredAny>("thread/unsubscribe", thread, &mut listener).await?;
+        while !listener.is_closed {
+            self.rpc.listen_once(&mut listener).await?;
+        }
+        Ok(())
+    }
+
     async fn close(&mut self, _: Option<&dyn Turn>) {
         if let Some(turn) = self.running_turn.take() {
             let interrupt =
@@ -178,6 +194,17 @@ impl Conversation for Thread {
             tokio::time::timeout(CLOSE_GRACE, interrupt).await.ok();
         }
         self.rpc.pipe.close(CLOSE_GRACE).await;
+    }
+}
+
+struct ClosingListener {
+    is_closed: bool,
+}
+
+#[async_trait(?Send)]
+impl Listener for ClosingListener {
+    async fn on_notification(&mut self, _: &Rpc, method: &str, _: Value) {
+        self.is_closed |= method == "thread/closed";
     }
 }
 

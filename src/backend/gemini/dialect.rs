@@ -67,6 +67,10 @@ impl Dialect for Speech {
         instructions::quote_unread(&launch.cwd, &["GEMINI.md"], is_trusted(launch))
     }
 
+    fn keeps_sessions_apart(&self) -> bool {
+        true
+    }
+
     fn caveats(&self, launch: &Launch) -> Vec<String> {
         let lacks_servers = (!launch.mcp_servers.is_empty() && !is_trusted(launch)).then_some(
             "gemini starts no MCP server in a folder that it does not trust, so the agent ran without its own. \

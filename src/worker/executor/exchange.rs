@@ -13,6 +13,7 @@ use crate::sandbox::words;
 use crate::store::{Form, Part, Resume};
 use crate::turn::{Answer, FailedCheck, Message, schema};
 use crate::worker::steering::UNDELIVERED;
+use crate::workspace;
 
 pub struct Exchange<'e, 'a> {
     pub assignment: &'a Assignment,
@@ -29,6 +30,7 @@ pub struct Start {
     is_resumed: bool,
     /// The last turn that it is sure to remember.
     through_turn: u32,
+    has_old_git_status: bool,
 }
 
 impl Exchange<'_, '_> {
@@ -38,6 +40,7 @@ impl Exchange<'_, '_> {
     ) -> Result<(&'r mut dyn Conversation, Start), Failure> {
         let record = self.assignment.session.record();
         let mut resume = self.backend.resume(&record);
+        let has_old_git_status = runner.has_old_git_status();
         let (conversation, is_new) = runner.conversation().await?;
         if is_new {
             let parts = [self.role(RolePlace::System), self.briefing(RolePlace::System)];
@@ -74,6 +77,7 @@ impl Exchange<'_, '_> {
                 is_new,
                 is_resumed: resume.is_some(),
                 through_turn: resume.map_or(0, |resume| resume.through_turn),
+                has_old_git_status,
             },
         ))
     }
@@ -105,6 +109,10 @@ impl Exchange<'_, '_> {
         // A change of level starts the backend anew, and changes the limits.
         if start.is_new {
             context.extend(self.briefing(RolePlace::FirstPrompt));
+        }
+        if start.is_new && start.has_old_git_status {
+            let launch = &self.backend.launch;
+            context.extend(workspace::status(&launch.config.env, &launch.cwd).map(prompt::git_status));
         }
         // Such a backend has the unfinished turns already, unless it was killed before it saved them.
         let (folder, unknown) = (&session.held.folder, start.through_turn + 1..*number);

@@ -44,6 +44,7 @@ const UNREAD_INPUTS: usize = 32;
 const LEAVING_GRACE: Duration = Duration::from_secs(3);
 
 /// The keeper's handle on the thread.
+#[derive(Clone)]
 pub struct Executor {
     orders: mpsc::UnboundedSender<Order>,
     has_backend: Arc<AtomicBool>,
@@ -59,6 +60,7 @@ enum Order {
     StandBy(Box<(Plan, Config)>, oneshot::Sender<()>),
     GetReady(Box<Config>),
     Turn(Box<Turn>),
+    FreeBackend(oneshot::Sender<bool>),
     Leave(oneshot::Sender<()>),
 }
 
@@ -157,6 +159,13 @@ impl Executor {
         (Controls { work: work_sender, replies: reply_sender, scans, closing }, inputs)
     }
 
+    /// Has the backend readied for another session. Returns whether that could be done.
+    pub async fn free_backend(&self) -> bool {
+        let (result, is_freed) = oneshot::channel();
+        self.orders.send(Order::FreeBackend(result)).ok();
+        is_freed.await.unwrap_or(false)
+    }
+
     /// Ends the backend and all that it started.
     pub async fn leave(&self) {
         let (done, is_done) = oneshot::channel();
@@ -204,6 +213,7 @@ impl Orders {
                     self.has_backend.store(runner.has_backend(), Relaxed);
                     turn.reporter.send(Input::Closed(closing));
                 }
+                Order::FreeBackend(result) => drop(result.send(runner.free().await)),
                 Order::Leave(done) => {
                     runner.shut_down().await;
                     runner.remove_sandbox();

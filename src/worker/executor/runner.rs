@@ -2,6 +2,7 @@
 
 use std::cell::OnceCell;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::Value;
 use tokio::task::{JoinHandle, spawn_local};
@@ -13,7 +14,11 @@ use crate::domain::{Failure, Permission};
 use crate::process::{self, Tail, tree};
 use crate::sandbox::{Protection, Sandbox, Seam};
 use crate::worker::protocol::Plan;
-use crate::workspace;
+use crate::{files, workspace};
+
+/// A CLI may keep each of its sessions in memory for as long as it runs.
+const MAX_SESSIONS_IN_A_PROCESS: u32 = 32;
+const TIME_TO_FORGET: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct Runner {
@@ -26,7 +31,9 @@ pub struct Runner {
 }
 
 struct Current {
+    launch: Launch,
     key: u64,
+    earlier_sessions: u32,
     purpose: Purpose,
     process: Process,
 }
@@ -37,6 +44,8 @@ enum Purpose {
     Standby { git: Option<Vec<u8>> },
     /// A schema is fixed when the conversation opens.
     Session { schema: Option<Value> },
+    /// It has forgotten its last session, and waits for a new one.
+    Freed,
 }
 
 enum Process {
@@ -142,9 +151,9 @@ impl Runner {
         if let Some(current) = &mut self.current {
             let fits = current.key == key
                 && match &current.purpose {
-                    Purpose::Standby { .. } if resume.is_some() => false,
+                    Purpose::Standby { .. } | Purpose::Freed if resume.is_some() => false,
                     Purpose::Standby { git: Some(git) } => *git == git_state(launch).await,
-                    Purpose::Standby { git: None } => true,
+                    Purpose::Standby { git: None } | Purpose::Freed => true,
                     Purpose::Session { schema: fixed } => fixed.as_ref() == schema,
                 };
             if fits && current.process.is_healthy().await {
@@ -159,7 +168,67 @@ impl Runner {
 
     fn start(&mut self, launch: &Launch, key: u64, purpose: Purpose, resume: Option<String>) {
         let starting = spawn_local(launch.backend.driver.start(launch.clone(), resume));
-        self.current = Some(Current { key, purpose, process: Process::Starting(starting) });
+        self.current = Some(Current {
+            launch: launch.clone(),
+            key,
+            earlier_sessions: 0,
+            purpose,
+            process: Process::Starting(starting),
+        });
+    }
+
+    /// Leaves nothing of the session in the backend or the sandbox, so that both can serve another. Returns false,
+    /// and changes nothing, when the backend cannot do that or the session has left a process running.
+    pub async fn free(&mut self) -> bool {
+        let Some(current) = &mut self.current else { return false };
+        let Process::Started { conversation, is_open } = &mut current.process else { return false };
+        let Some(own_processes) = conversation.processes_if_reusable() else { return false };
+        let survey = current.launch.backend.driver.survey(&current.launch);
+        // Hooks for the start or the end of a session are meant to run as they would by hand.
+        let has_session_hooks = own_processes > 0 && survey.standby == Standby::Never;
+        if has_session_hooks
+            || current.earlier_sessions + 1 == MAX_SESSIONS_IN_A_PROCESS
+            || current.launch.key(&survey) != current.key
+            // An MCP server is one too many as well, since it may hold what the session did.
+            || tree::count_own(current.launch.backend.driver.helper_program()) != Some(own_processes)
+        {
+            return false;
+        }
+        match tokio::time::timeout(TIME_TO_FORGET, conversation.forget()).await {
+            Ok(Ok(())) => {
+                *is_open = false;
+                current.purpose = Purpose::Freed;
+                current.earlier_sessions += 1;
+            }
+            failed => {
+                tracing::warn!(?failed, "a backend did not forget its session, and is replaced");
+                self.shut_down().await;
+            }
+        }
+        self.take_stderr();
+        if self.empty_temporary_folder().is_err() {
+            self.shut_down().await;
+            self.sandbox.take().into_iter().for_each(|sandbox| sandbox.remove());
+        }
+        true
+    }
+
+    fn empty_temporary_folder(&self) -> std::io::Result<()> {
+        match self.sandbox.get().map(|sandbox| sandbox.temporary()) {
+            Some(folder) if !files::names_in(folder).is_empty() => {
+                files::remove_tree(folder)?;
+                files::private_dir(folder)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether the backend read the repository's status for an earlier session, and shows that to its model.
+    pub fn has_old_git_status(&self) -> bool {
+        self.current.as_ref().is_some_and(|Current { launch, earlier_sessions, .. }| {
+            *earlier_sessions > 0
+                && launch.backend.driver.survey(launch).standby == Standby::WhileGitIsUnchanged
+        })
     }
 
     /// The prepared backend, and whether the caller has yet to open it.
