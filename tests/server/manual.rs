@@ -67,13 +67,13 @@ fn the_command_reference_is_current() {
     let section = |command: &mut clap::Command| {
         format!("\n### `{}`\n\n```text\n{}```\n", command.get_name().to_owned(), command.render_help())
     };
-    assert_ends_with("docs/cli.md", &commands.map(section).collect::<String>());
+    assert_ends_with("docs/command-line.md", &commands.map(section).collect::<String>());
 }
 
 #[test]
 fn every_config_key_is_documented() {
-    let manual =
-        ["configuration", "backends", "openai"].map(|name| page(&format!("docs/{name}.md"))).concat();
+    let pages = ["configuration", "backends", "openai-backend"];
+    let manual = pages.map(|name| page(&format!("docs/{name}.md"))).concat();
     for unknown in ["nonsense = 1", "[backends.x]\nnonsense = 1", "[mcp_servers.x]\nnonsense = 1"] {
         let complaint = Sandbox::bare().with_config(unknown).cli(&["agents"]).stderr;
         let keys = complaint.split_once("expected one of").unwrap().1.split('`').skip(1).step_by(2);
