@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::lineup::Lineup;
+use super::backend_order::BackendOrder;
 use super::patience::Patience;
 use super::{
     Answer, CheckResult, Closing, Effect, Ended, FailedCheck, Fault, Findings, Input, MAX_LISTED, Message,
@@ -26,11 +26,11 @@ pub struct Machine {
     /// When the turn left the queue.
     began: Option<Duration>,
     progress: Progress,
-    lineup: Lineup,
+    backends: BackendOrder,
     attempt: Attempt,
     failed_checks: Vec<FailedCheck>,
     /// An answer whose check failed. It is worth more than a later backend's failing to give one.
-    earlier_answer: Option<Candidate>,
+    earlier_answer: Option<FinishedAnswer>,
     /// Whether any backend has reported an edit, or a command that could be one.
     has_written: bool,
     effects: Vec<Effect>,
@@ -57,13 +57,13 @@ enum Stage {
     Examining(Fault),
     Checking(Answer),
     Closing {
-        result: Result<Box<Candidate>, Failure>,
+        result: Result<Box<FinishedAnswer>, Failure>,
         gives_up_at: Duration,
     },
     Ended,
 }
 
-/// One backend's go at the task.
+/// One backend's try at the task.
 #[derive(Default)]
 struct Attempt {
     patience: Patience,
@@ -87,7 +87,7 @@ enum Writing {
 }
 
 /// An answer, with all that was known when it was complete.
-struct Candidate {
+struct FinishedAnswer {
     backend: usize,
     answer: Answer,
     outcome: Outcome,
@@ -102,7 +102,7 @@ impl Machine {
             stage: Stage::Queued,
             now: Duration::ZERO,
             began: None,
-            lineup: Lineup::default(),
+            backends: BackendOrder::default(),
             attempt: Attempt::default(),
             failed_checks: Vec::new(),
             earlier_answer: None,
@@ -116,7 +116,7 @@ impl Machine {
         self.now = now;
         match (&self.stage, input) {
             (Stage::Ended, _) => {}
-            (_, Input::Event(event)) => self.hear(event),
+            (_, Input::Event(event)) => self.take_event(event),
             (_, Input::MayWrite) => self.attempt.writing = self.attempt.writing.max(Writing::Tried),
             (_, Input::Wrote) => self.has_written = true,
             (_, Input::Stop(failure)) => self.stop(failure),
@@ -129,7 +129,7 @@ impl Machine {
                 self.effects.push(Effect::Run);
             }
             (Stage::Preparing, Input::Prepared(Ok(spent_quotas))) => {
-                self.lineup = Lineup::new(spent_quotas);
+                self.backends = BackendOrder::new(spent_quotas);
                 self.begin_attempt();
             }
             (Stage::Preparing, Input::Prepared(Err(failure))) => self.close(Err(failure)),
@@ -143,9 +143,11 @@ impl Machine {
             (Stage::Working { .. }, Input::Prompted(Ok(answer))) => self.take_answer(answer),
             (Stage::Working { .. }, Input::Prompted(Err(fault))) => {
                 self.note_fault(&fault);
-                self.meet_fault(fault);
+                self.handle_fault(fault);
             }
-            (Stage::Examining(fault), Input::Examined(findings)) => self.act_on(findings, fault.clone()),
+            (Stage::Examining(fault), Input::Examined(findings)) => {
+                self.decide_after_examining(findings, fault.clone())
+            }
             (Stage::Checking(answer), Input::Checked(result)) => self.take_check(answer.clone(), result),
             (Stage::Closing { .. }, Input::Closed(closing)) => self.end(closing),
             _ => {}
@@ -207,7 +209,7 @@ impl Machine {
                 let cause =
                     format!("The backend showed no sign of life for {} s.", self.timing.stall.as_secs());
                 let failure = Failure::new(Reason::Stalled, cause).and(Remedy::RaiseStallTimeout);
-                if self.lineup.has_set_aside() {
+                if self.backends.has_set_aside() {
                     self.examine(Fault {
                         failure,
                         wait: None,
@@ -252,7 +254,7 @@ impl Machine {
 
     // What the backend does
 
-    fn hear(&mut self, event: Event) {
+    fn take_event(&mut self, event: Event) {
         let Attempt { patience, long_calls, .. } = &mut self.attempt;
         match &event {
             Event::Text { .. } => patience.note_piece_of_reply(),
@@ -292,8 +294,8 @@ impl Machine {
     // Attempts
 
     fn begin_attempt(&mut self) {
-        if let Some(spent_quota) = self.lineup.reason_to_skip() {
-            self.lineup.set_aside();
+        if let Some(spent_quota) = self.backends.reason_to_skip() {
+            self.backends.set_aside();
             return self.hand_over(&describe(&spent_quota));
         }
         self.attempt = Attempt { patience: Patience::new(self.timing.retry), ..Attempt::default() };
@@ -312,12 +314,16 @@ impl Machine {
         };
         self.attempt.long_calls.clear();
         self.stage = Stage::Working { stalls_at: self.now + self.timing.stall };
-        self.effects.push(Effect::Start(Work::Prompt { backend: self.lineup.current(), message, is_repeat }));
+        self.effects.push(Effect::Start(Work::Prompt {
+            backend: self.backends.current(),
+            message,
+            is_repeat,
+        }));
     }
 
     fn hand_over(&mut self, why: &str) {
-        let (from, is_fallback) = (self.engine().clone(), self.lineup.has_fallback());
-        self.lineup.advance();
+        let (from, is_fallback) = (self.engine().clone(), self.backends.has_fallback());
+        self.backends.advance();
         let to = self.engine().clone();
         let (from, to) = if from.backend == to.backend {
             (from.to_string(), to.to_string())
@@ -330,7 +336,7 @@ impl Machine {
     }
 
     fn engine(&self) -> &Engine {
-        self.task.engines().nth(self.lineup.current()).expect("each backend has an engine")
+        self.task.engines().nth(self.backends.current()).expect("each backend has an engine")
     }
 
     fn backend_name(&self) -> String {
@@ -358,7 +364,7 @@ impl Machine {
     }
 
     /// The backend has given up. It is kept if all that is left to do is to wait.
-    fn meet_fault(&mut self, fault: Fault) {
+    fn handle_fault(&mut self, fault: Fault) {
         let has_choices = self.could_fall_back(&fault) || self.attempt.patience.suspects_race(&fault);
         match self.attempt.patience.pause(self.now, &fault, self.time_left()) {
             Some(pause) if !has_choices => self.pause(pause, &fault),
@@ -368,14 +374,14 @@ impl Machine {
 
     fn examine(&mut self, fault: Fault) {
         let has_alternative =
-            self.lineup.has_fallback() || self.lineup.has_set_aside() || self.earlier_answer.is_some();
+            self.backends.has_fallback() || self.backends.has_set_aside() || self.earlier_answer.is_some();
         let changes = has_alternative && self.attempt.writing == Writing::Tried;
         let other_starts = self.attempt.patience.suspects_race(&fault) && !self.could_fall_back(&fault);
         self.stage = Stage::Examining(fault);
         self.effects.push(Effect::Start(Work::Examine { changes, other_starts }));
     }
 
-    fn act_on(&mut self, findings: Findings, fault: Fault) {
+    fn decide_after_examining(&mut self, findings: Findings, fault: Fault) {
         if self.attempt.writing == Writing::Tried {
             self.attempt.writing =
                 if findings.has_changed_files { Writing::ChangedFiles } else { Writing::NotTried };
@@ -383,7 +389,7 @@ impl Machine {
         let pause = self.attempt.patience.pause(self.now, &fault, self.time_left());
         if self.could_fall_back(&fault) {
             if pause.is_some() && fault.failure.outlook == Outlook::Passing {
-                self.lineup.set_aside();
+                self.backends.set_aside();
             }
             self.hand_over(&describe(&fault.failure));
         } else if findings.has_other_started {
@@ -391,7 +397,7 @@ impl Machine {
             self.pause(Duration::ZERO, &fault);
         } else if let Some(pause) = pause {
             self.pause(pause, &fault);
-        } else if self.lineup.has_set_aside() && self.has_done_nothing() {
+        } else if self.backends.has_set_aside() && self.has_done_nothing() {
             self.hand_over(&describe(&fault.failure));
         } else {
             self.give_up(fault);
@@ -404,7 +410,7 @@ impl Machine {
     }
 
     fn could_fall_back(&self, fault: &Fault) -> bool {
-        self.lineup.has_fallback() && self.could_leave(fault)
+        self.backends.has_fallback() && self.could_leave(fault)
     }
 
     /// Whether another backend could take the task over from this one.
@@ -425,7 +431,7 @@ impl Machine {
             self.note(format!("The request to correct the output failed: {failure}"));
             return self.accept(answer);
         }
-        if self.lineup.has_fallback() && self.attempt.writing == Writing::ChangedFiles {
+        if self.backends.has_fallback() && self.attempt.writing == Writing::ChangedFiles {
             self.note(format!(
                 "No fallback was tried, because {} had already changed files.",
                 self.backend_name()
@@ -485,17 +491,17 @@ impl Machine {
             self.stage = Stage::Checking(answer);
             self.effects.push(Effect::Start(Work::Check));
         } else {
-            self.close(Ok(self.candidate(answer)));
+            self.close(Ok(self.finished(answer)));
         }
     }
 
     fn take_check(&mut self, answer: Answer, result: CheckResult) {
         self.log(Event::Checked(result.report.clone()));
-        let candidate = self.candidate(answer);
+        let finished = self.finished(answer);
         let can_repair = self.attempt.repairs < self.task.check_retries;
         let is_final = result.report.passed || result.report.problem.is_some();
-        if is_final || !(can_repair || self.lineup.has_fallback()) {
-            return self.close(Ok(candidate));
+        if is_final || !(can_repair || self.backends.has_fallback()) {
+            return self.close(Ok(finished));
         }
         let why = format!("check_failed (`{}`)", result.report.command);
         let failed = FailedCheck { backend: self.backend_name(), result };
@@ -510,18 +516,18 @@ impl Machine {
             ));
             return self.prompt(false);
         }
-        self.earlier_answer = Some(candidate);
+        self.earlier_answer = Some(finished);
         self.failed_checks.push(failed);
         self.hand_over(&why);
     }
 
-    fn candidate(&self, answer: Answer) -> Candidate {
-        Candidate { backend: self.lineup.current(), answer, outcome: self.progress.outcome.clone() }
+    fn finished(&self, answer: Answer) -> FinishedAnswer {
+        FinishedAnswer { backend: self.backends.current(), answer, outcome: self.progress.outcome.clone() }
     }
 
     // The end
 
-    fn close(&mut self, result: Result<Candidate, Failure>) {
+    fn close(&mut self, result: Result<FinishedAnswer, Failure>) {
         match self.stage {
             Stage::Preparing => self.effects.push(Effect::StopScanning),
             Stage::Asking { .. } => self.effects.push(Effect::Run),
@@ -531,7 +537,7 @@ impl Machine {
             |failure: &Failure| matches!(failure.reason, Reason::Cancelled | Reason::Interrupted);
         let grace_from =
             if result.as_ref().is_err_and(is_stopped) { self.now } else { self.deadline().max(self.now) };
-        let answered_by = result.as_ref().ok().map(|candidate| candidate.backend);
+        let answered_by = result.as_ref().ok().map(|finished| finished.backend);
         self.stage = Stage::Closing { result: result.map(Box::new), gives_up_at: grace_from + CLOSING_GRACE };
         self.effects.push(Effect::Start(Work::Close { answered_by }));
     }
@@ -548,7 +554,7 @@ impl Machine {
 
     fn end(&mut self, closing: Closing) {
         if let Stage::Closing { result, .. } = std::mem::replace(&mut self.stage, Stage::Ended) {
-            let result = result.and_then(|candidate| self.verify_read_only(&closing).map(|()| candidate));
+            let result = result.and_then(|finished| self.verify_read_only(&closing).map(|()| finished));
             self.finish(result, closing);
         }
     }
@@ -574,7 +580,7 @@ impl Machine {
         Ok(())
     }
 
-    fn finish(&mut self, result: Result<Box<Candidate>, Failure>, closing: Closing) {
+    fn finish(&mut self, result: Result<Box<FinishedAnswer>, Failure>, closing: Closing) {
         self.stage = Stage::Ended;
         let unasked: Vec<_> = self.progress.outcome.unasked.iter().map(ToString::to_string).collect();
         if !unasked.is_empty() {
@@ -591,9 +597,9 @@ impl Machine {
                 text: closing.text_so_far,
                 answered_by: None,
             },
-            Ok(candidate) => {
-                let Candidate { backend, answer, outcome } = *candidate;
-                let mut outcome = match backend == self.lineup.current() {
+            Ok(finished) => {
+                let FinishedAnswer { backend, answer, outcome } = *finished;
+                let mut outcome = match backend == self.backends.current() {
                     true => latest,
                     false => Outcome { notes: latest.notes, usage: latest.usage, ..outcome },
                 };

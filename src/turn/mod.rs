@@ -3,7 +3,7 @@
 //! The worker feeds [`Machine`] its inputs, each with the time, and carries out the effects that it returns.
 //! `docs/architecture.md` draws the stages.
 
-mod lineup;
+mod backend_order;
 mod machine;
 mod messages;
 mod patience;

@@ -1,4 +1,4 @@
-//! One turn in its worker: the state machine, with a clock, a log and watchers round it.
+//! One turn in its worker: the state machine, with a clock, a log and watchers around it.
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::VecDeque;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::sync::mpsc;
 
-use super::Assignment;
+use super::assignment::Assignment;
 use super::exchange::Exchange;
 use super::preparation::Prepared;
 use super::reporter::Reporter;
@@ -30,7 +30,13 @@ pub async fn run(
         prepared,
         runner,
         reporter,
-        supervisor: Supervisor::new(assignment, reporter, prepared, tracking),
+        supervisor: Supervisor::new(
+            assignment,
+            reporter,
+            &prepared.backends[0],
+            &prepared.delivery,
+            tracking,
+        ),
         started: prepared.has_started_first.then_some(0),
         has_prompted: false,
         last_answered: None,

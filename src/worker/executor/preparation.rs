@@ -2,26 +2,25 @@
 
 use std::time::Duration;
 
-use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
-use super::check::{Check, git_folder};
+use super::assignment::Assignment;
+use super::check::Check;
+use super::prepared_backend::PreparedBackend;
 use super::reporter::Reporter;
 use super::runner::Runner;
-use super::{Assignment, worktree};
-use crate::backend::Account;
+use super::worktree;
 use crate::backend::{Enforcement, Launch, Reporting};
 use crate::blocking::blocking;
 use crate::domain::{Failure, Permission, Remedy};
-use crate::policy::Rules;
 use crate::process::tree;
-use crate::store::{Resume, SessionRecord, Store};
+use crate::store::Store;
 use crate::worker::protocol::Plan;
 use crate::workspace::{self, Delivery, Surroundings, Tracking};
 
 pub struct Prepared {
     /// The first choice, and then the fallbacks.
-    pub backends: Vec<Candidate>,
+    pub backends: Vec<PreparedBackend>,
     /// For each of them, the spent quota that another turn has lately met.
     pub spent_quotas: Vec<Option<Failure>>,
     pub check: Option<Check>,
@@ -29,12 +28,6 @@ pub struct Prepared {
     pub delivery: Delivery,
     /// Whether the first backend has been started.
     pub has_started_first: bool,
-}
-
-pub struct Candidate {
-    pub launch: Launch,
-    pub rules: Rules,
-    pub account: Account,
 }
 
 /// The tracking is `None` for a turn that is certain to leave the workspace as it is.
@@ -109,11 +102,7 @@ async fn prepare_in_place(
     for engine in task.engines() {
         let launch = runner.launch(&Plan::new(&submission.env, &record, engine, task.permission), config)?;
         let launch = Launch { variables: surroundings.env.clone(), ..launch };
-        backends.push(Candidate {
-            rules: rules_for(&launch, &record)?,
-            account: Account::of(&launch.backend, &launch.config, launch.model.as_deref()),
-            launch,
-        });
+        backends.push(PreparedBackend::new(launch, &record)?);
     }
     // The rules may have changed while the turn waited, so the check is judged again.
     let check = Check::new(surroundings.clone(), &backends[0].launch, &record, runner)?;
@@ -158,45 +147,4 @@ async fn prepare_in_place(
         },
         tracking,
     ))
-}
-
-impl Candidate {
-    /// Has the backend start, unless the one at hand will do.
-    pub async fn start(&self, assignment: &Assignment, runner: &mut Runner) {
-        self.account.note_starting();
-        let resume = self.resume(&assignment.session.record()).map(|resume| resume.id);
-        runner.prepare(&self.launch, resume, self.native_schema(assignment)).await;
-    }
-
-    /// What this backend holds of the conversation.
-    pub fn resume(&self, session: &SessionRecord) -> Option<Resume> {
-        session.resume.clone().filter(|resume| resume.backend == self.launch.backend.name)
-    }
-
-    /// The task's schema, if the backend can itself hold an answer to it.
-    pub fn native_schema<'a>(&self, assignment: &'a Assignment) -> Option<&'a Value> {
-        assignment
-            .submission
-            .task
-            .output_schema
-            .as_ref()
-            .filter(|schema| self.launch.backend.driver.takes_schema(schema))
-    }
-}
-
-fn rules_for(launch: &Launch, session: &SessionRecord) -> Result<Rules, Failure> {
-    let driver = launch.backend.driver;
-    let mut rules = Rules::new(&launch.config, launch.level, &launch.cwd, &launch.tools)?;
-    rules = rules.also_denying(&driver.projects_deny_rules(launch));
-    rules = rules.also_forbidding(&driver.projects_other_denials(launch));
-    rules = rules.providing(driver.provided(launch));
-    if driver.reads_through_shell() {
-        rules = rules.reading_through_shell();
-    }
-    // Otherwise the CLI applies its own rules, and that is all that they need.
-    if launch.confinement.is_some() || driver.asks_about_every_command() {
-        rules = rules.also_allowing(&driver.users_allow_rules(launch));
-    }
-    let is_confined = launch.confinement.as_ref().is_some_and(|it| it.protection.is_whole());
-    Ok(if is_confined { rules.confined(git_folder(session)) } else { rules })
 }

@@ -18,13 +18,13 @@ const MAX_REPLAY_BYTES: usize = 48 << 10;
 
 /// How many bytes of each part of a turn are repeated. A large attachment cannot push the request out.
 #[derive(Clone, Copy)]
-pub struct Shares {
+pub struct ReplaySizes {
     request: usize,
     attachments: usize,
     reply: usize,
 }
 
-impl Shares {
+impl ReplaySizes {
     pub const FULL: Self = Self { request: 20 << 10, attachments: 4 << 10, reply: 12 << 10 };
     pub const BRIEF: Self = Self { request: 8 << 10, attachments: 1 << 10, reply: 2 << 10 };
 }
@@ -56,18 +56,18 @@ pub fn role(role: &str) -> String {
 }
 
 /// The given turns as text: the first, which set the task, and the latest that fit. `None` when there are none.
-pub fn replay(folder: &Folder, mut turns: std::ops::Range<u32>, shares: Shares) -> Option<Replay> {
+pub fn replay(folder: &Folder, mut turns: std::ops::Range<u32>, sizes: ReplaySizes) -> Option<Replay> {
     let first_number = turns.next()?;
-    let mut first = replay_turn(folder, first_number, shares);
+    let mut first = replay_turn(folder, first_number, sizes);
     let mut latest: Vec<_> =
-        turns.next_back().map(|last| replay_turn(folder, last, shares)).into_iter().collect();
+        turns.next_back().map(|last| replay_turn(folder, last, sizes)).into_iter().collect();
     let mut size = latest.first().map_or(0, |last| last.text.len());
     if size + first.text.len() > MAX_REPLAY_BYTES {
-        first = replay_turn(folder, first_number, Shares::BRIEF);
+        first = replay_turn(folder, first_number, ReplaySizes::BRIEF);
     }
     size += first.text.len();
     for number in turns.clone().rev() {
-        let turn = replay_turn(folder, number, shares);
+        let turn = replay_turn(folder, number, sizes);
         size += turn.text.len();
         if size > MAX_REPLAY_BYTES {
             let text = format!("[turns {} to {number} are left out]", turns.start);
@@ -85,7 +85,7 @@ pub fn replay(folder: &Folder, mut turns: std::ops::Range<u32>, shares: Shares) 
     Some(whole)
 }
 
-fn replay_turn(folder: &Folder, number: u32, shares: Shares) -> Replay {
+fn replay_turn(folder: &Folder, number: u32, sizes: ReplaySizes) -> Replay {
     let Prompt { attachments, request } = folder.prompt(number, Form::Exact).unwrap_or_default();
     let reply = folder.read(number, Part::Answer, Form::Exact).unwrap_or_default();
     let failure = folder.turn(number).ok().and_then(|turn| turn.outcome()?.ending.failure().cloned());
@@ -98,8 +98,8 @@ fn replay_turn(folder: &Folder, number: u32, shares: Shares) -> Replay {
         is_shortened = true;
         format!("{}\n[cut]\n{}", head(&text, most / 2), tail(&text, most / 2))
     };
-    let request = fit(attachments, shares.attachments) + &fit(request, shares.request);
-    let reply = fit(reply, shares.reply);
+    let request = fit(attachments, sizes.attachments) + &fit(request, sizes.request);
+    let reply = fit(reply, sizes.reply);
     let text = format!(
         "<turn number=\"{number}\"{unfinished}>\n<request>\n{request}\n</request>\n<reply>\n{reply}\n</reply>\n</turn>"
     );

@@ -2,7 +2,7 @@
 
 use tokio_util::sync::CancellationToken;
 
-use super::Assignment;
+use super::assignment::Assignment;
 use super::reporter::Reporter;
 use crate::blocking::blocking;
 use crate::config::Config;

@@ -7,14 +7,15 @@ mod syntax;
 use std::cell::RefCell;
 use std::path::Path;
 
-use super::Assignment;
+use super::assignment::Assignment;
+use super::prepared_backend::git_folder;
 use super::runner::Runner;
 use super::supervisor::{CHECK_ID, Supervisor};
 use crate::backend::{Confinement, Launch, Turn};
 use crate::config::{Config, Env};
 use crate::domain::text::{one_line, tail};
-use crate::domain::{Action, CheckReport, Event, Failure, Isolation, Permission, Remedy, ToolLimits};
-use crate::policy::{self, GitFolder, Leave, Rules, Verdict};
+use crate::domain::{Action, CheckReport, Event, Failure, Permission, Remedy, ToolLimits};
+use crate::policy::{self, Leave, Rules, Verdict};
 use crate::process::{self, Tail};
 use crate::sandbox::Protection;
 use crate::store::{Part, SessionRecord};
@@ -61,13 +62,6 @@ pub fn rules_for_check(
     }
 }
 
-pub fn git_folder(session: &SessionRecord) -> GitFolder {
-    match session.isolation {
-        Isolation::Worktree => GitFolder::Ours,
-        Isolation::None => GitFolder::Users,
-    }
-}
-
 impl Check {
     /// `None` for a task that has none. It gets the variables that the commands of `agent` get.
     pub fn new(
@@ -107,7 +101,7 @@ impl Check {
 
     pub async fn run<'a>(&'a self, assignment: &Assignment, supervisor: &Supervisor<'a>) -> CheckResult {
         let (id, output) = (CHECK_ID.to_owned(), Tail::default());
-        supervisor.watch_check(self);
+        supervisor.watch_check(&self.command, &self.rules, self.confinement.as_ref());
         supervisor
             .emit(Event::Started { id: id.clone(), action: Action::Run { command: self.command.clone() } });
         self.output.replace(Some(output.clone()));

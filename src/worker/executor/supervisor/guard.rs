@@ -1,4 +1,4 @@
-//! What stands round the commands that are running now, a backend's or the check's: the rules and the sandbox.
+//! The rules and the sandbox for the commands that are running now, which are a backend's or the check's.
 
 use std::cell::Cell;
 use std::path::{Path, PathBuf};
@@ -9,12 +9,13 @@ use crate::config::Config;
 use crate::domain::{Action, Event, Failure, Permission};
 use crate::policy::{self, Leave, Rules};
 use crate::sandbox::{self, Duty, Finding, OriginalWatch, Protection};
-use crate::worker::executor::Assignment;
+use crate::worker::executor::assignment::Assignment;
+use crate::worker::executor::prepared_backend::PreparedBackend;
 use crate::workspace::{Delivery, Recorder, Worktree};
 
 /// Dropping it lets no more commands run in the sandbox.
 pub struct Guard<'a> {
-    terms: Terms<'a>,
+    limits: CommandLimits<'a>,
     recorder: Option<Arc<Recorder>>,
     duty: Option<Arc<Duty>>,
     is_announced: Cell<bool>,
@@ -23,7 +24,7 @@ pub struct Guard<'a> {
 }
 
 #[derive(Clone, Copy)]
-pub struct Terms<'a> {
+pub struct CommandLimits<'a> {
     pub rules: &'a Rules,
     pub confinement: Option<&'a Confinement>,
     /// Whether these commands would be in the sandbox on a machine that had a whole one.
@@ -32,20 +33,36 @@ pub struct Terms<'a> {
     pub is_check: bool,
 }
 
+impl<'a> CommandLimits<'a> {
+    pub fn of(backend: &'a PreparedBackend) -> Self {
+        let PreparedBackend { launch, rules, .. } = backend;
+        Self {
+            rules,
+            confinement: launch.confinement.as_ref(),
+            could_be_confined: launch.backend.seam(&Protection::Landlock).is_some(),
+            reporting: launch.backend.profile().reporting,
+            is_check: false,
+        }
+    }
+}
+
 impl<'a> Guard<'a> {
     pub fn new(
-        terms: Terms<'a>,
+        limits: CommandLimits<'a>,
         assignment: &Assignment,
         recorder: Option<Arc<Recorder>>,
         delivery: &Delivery,
     ) -> Self {
         let record = assignment.session.record();
-        let duty = terms.confinement.map(|confinement| {
+        let duty = limits.confinement.map(|confinement| {
             confinement.sandbox.begin(sandbox::Assignment {
                 config: assignment.config.clone(),
-                rules: terms.rules.clone(),
+                rules: limits.rules.clone(),
                 own_git: record.copy().and_then(Worktree::git_folder),
-                original: record.copy().filter(|_| terms.is_check).map(|it| Arc::new(OriginalWatch::new(it))),
+                original: record
+                    .copy()
+                    .filter(|_| limits.is_check)
+                    .map(|it| Arc::new(OriginalWatch::new(it))),
                 origin: record.workspace.clone(),
                 delivery: delivery.clone(),
                 seam: confinement.seam,
@@ -54,7 +71,7 @@ impl<'a> Guard<'a> {
             })
         });
         Self {
-            terms,
+            limits,
             recorder,
             duty,
             is_announced: Cell::new(false),
@@ -64,11 +81,11 @@ impl<'a> Guard<'a> {
     }
 
     pub fn rules(&self) -> &'a Rules {
-        self.terms.rules
+        self.limits.rules
     }
 
     pub fn reporting(&self) -> Reporting {
-        self.terms.reporting
+        self.limits.reporting
     }
 
     pub fn is_confined(&self) -> bool {
@@ -77,7 +94,7 @@ impl<'a> Guard<'a> {
 
     /// Whether the sandbox tells of each file that a command writes.
     pub fn sees_writes(&self) -> bool {
-        self.terms.confinement.is_some_and(|confinement| confinement.protection == Protection::Landlock)
+        self.limits.confinement.is_some_and(|confinement| confinement.protection == Protection::Landlock)
     }
 
     pub fn may_write(&self, action: &Action) -> bool {
@@ -99,7 +116,7 @@ impl<'a> Guard<'a> {
 
     /// Puts the wrapper in place, for a command that has been allowed.
     pub fn install_wrapper(&self) -> Result<(), Failure> {
-        match self.terms.confinement {
+        match self.limits.confinement {
             Some(confinement) => confinement.sandbox.install().map(drop).map_err(Confinement::failed),
             None => Ok(()),
         }
@@ -114,7 +131,7 @@ impl<'a> Guard<'a> {
     pub fn end_command(&self, command: &str, ok: bool) -> bool {
         self.duty.iter().for_each(|duty| duty.forget(command));
         let has_bypassed =
-            self.terms.confinement.is_some_and(|confinement| confinement.sandbox.take_bypass());
+            self.limits.confinement.is_some_and(|confinement| confinement.sandbox.take_bypass());
         self.has_any_succeeded.update(|before| before || (ok && !has_bypassed));
         has_bypassed
     }
@@ -151,7 +168,7 @@ impl<'a> Guard<'a> {
         if self.is_announced.replace(true) || self.rules().level() == Permission::Yolo {
             return None;
         }
-        if !self.terms.could_be_confined {
+        if !self.limits.could_be_confined {
             let text = "Its commands ran outside our sandbox, which this backend cannot use.".to_owned();
             return Some(Event::Protection { text });
         }

@@ -5,7 +5,7 @@ use crate::domain::text::head;
 pub const MAX_ANSWER_BYTES: usize = 32 << 20;
 
 #[derive(Default)]
-pub struct Message {
+pub struct AnswerSoFar {
     /// Answers that the model was made to add to. They stand whatever it does next.
     kept: Vec<String>,
     /// The last whole message.
@@ -22,7 +22,7 @@ pub struct FinalMessage {
     pub was_cut: bool,
 }
 
-impl Message {
+impl AnswerSoFar {
     pub fn push(&mut self, piece: &str) {
         // A character more than the limit is kept, so that passing it can be told from reaching it.
         self.pieces.push_str(head(piece, (MAX_ANSWER_BYTES + 4).saturating_sub(self.pieces.len())));

@@ -1,48 +1,41 @@
 //! What a backend talks to during a turn. It judges the backend's calls, and passes on what it does.
 
-mod calls;
 mod guard;
 mod memory;
 mod message;
 mod permission;
-mod purse;
+mod running;
+mod spending;
+mod tool_calls;
 
 use std::cell::{Cell, RefCell};
 use std::path::PathBuf;
-use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use bstr::ByteSlice;
 
-pub use self::calls::CHECK_ID;
-use self::calls::{Call, Calls};
-use self::guard::{Guard, Terms};
+use self::guard::CommandLimits;
 use self::memory::BackendMemory;
 pub use self::message::MAX_ANSWER_BYTES;
-use self::message::{FinalMessage, Message};
-use self::purse::Purse;
-use super::Assignment;
-use super::check::Check;
-use super::preparation::{Candidate, Prepared};
+use self::message::{AnswerSoFar, FinalMessage};
+pub use self::running::CHECK_ID;
+use self::running::RunningCall;
+use self::spending::TurnSpending;
+use self::tool_calls::{MAX_QUESTION_BYTES, ToolCalls};
+use super::assignment::Assignment;
+use super::prepared_backend::PreparedBackend;
 use super::prompt::added_later;
 use super::reporter::Reporter;
-use super::worktree::await_delivery;
-use crate::backend::{Addition, Reporting, Turn};
+use crate::backend::{Addition, Confinement, Reporting, Turn};
 use crate::domain::text::{head, tail};
 use crate::domain::{
-    Action, Audience, Blocked, Event, Failure, Outlook, Permission, QuotaWindow, Reason, Reply, Timestamp,
-    Usage,
+    Action, Audience, Event, Failure, Outlook, Permission, QuotaWindow, Reason, Reply, Timestamp, Usage,
 };
-use crate::policy::{self, HIDDEN, Leave, Rules, Verdict};
-use crate::sandbox::{Finding, Protection, words};
+use crate::policy::{Leave, Rules};
 use crate::store::{Prompt, Resume};
-use crate::turn::{Fault, Input, MAX_LISTED, Moment};
-use crate::workspace::{Delivery, Recorder, Tracking};
+use crate::turn::{Fault, Input, Moment};
+use crate::workspace::{Delivery, Tracking};
 
-/// Nobody can judge more than this at a glance, and showing only part would hide the rest.
-const MAX_QUESTION_BYTES: usize = 4000;
 const MAX_LOGGED_MESSAGE_BYTES: usize = 64 << 10;
 const MAX_LOGGED_OUTPUT_BYTES: usize = 1000;
 /// No CLI backs off for this long, so a longer wait is the service's own word.
@@ -51,88 +44,71 @@ const LONGEST_BACK_OFF: Duration = Duration::from_secs(60);
 pub struct Supervisor<'a> {
     assignment: &'a Assignment,
     reporter: &'a Reporter,
-    recorder: Option<Arc<Recorder>>,
-    delivery: &'a Delivery,
     /// The one that has the task, or had it last.
-    backend: Cell<&'a Candidate>,
-    guard: RefCell<Rc<Guard<'a>>>,
-    calls: RefCell<Calls<'a>>,
-    message: RefCell<Message>,
+    backend: Cell<&'a PreparedBackend>,
+    calls: ToolCalls<'a>,
+    message: RefCell<AnswerSoFar>,
     memory: RefCell<BackendMemory<'a>>,
-    purse: Purse<'a>,
+    spending: TurnSpending<'a>,
     has_model_replied: Cell<bool>,
     /// Whether the model has made a call for the latest message.
     has_acted: Cell<bool>,
-    /// Whether a rule of the user's, or an approval, has allowed a call that could make a commit.
-    had_leave_to_commit: Cell<bool>,
-    /// Whether it has used, without asking, a tool that does not say what it does.
-    has_used_unknown_tool: Cell<bool>,
-    /// The commands that a limit of the sandbox has made fail, as people read them.
-    blocked: RefCell<Vec<String>>,
 }
 
 impl<'a> Supervisor<'a> {
     pub fn new(
         assignment: &'a Assignment,
         reporter: &'a Reporter,
-        prepared: &'a Prepared,
+        first: &'a PreparedBackend,
+        delivery: &'a Delivery,
         tracking: Option<Tracking>,
     ) -> Self {
-        let (first, delivery) = (&prepared.backends[0], &prepared.delivery);
-        let no_sandbox = Terms { confinement: None, ..terms_of(first) };
         Self {
             assignment,
             reporter,
-            recorder: tracking.as_ref().and_then(Tracking::recorder).map(Arc::new),
-            delivery,
             backend: Cell::new(first),
-            guard: RefCell::new(Rc::new(Guard::new(no_sandbox, assignment, None, delivery))),
-            calls: RefCell::new(Calls::new(reporter, tracking)),
+            calls: ToolCalls::new(assignment, reporter, first, delivery, tracking),
             message: RefCell::default(),
             memory: RefCell::new(BackendMemory::new(&assignment.session, &first.launch.backend.name)),
-            purse: Purse::new(reporter, assignment.meter()),
+            spending: TurnSpending::new(reporter, assignment.meter()),
             has_model_replied: Cell::new(false),
             has_acted: Cell::new(false),
-            had_leave_to_commit: Cell::new(false),
-            has_used_unknown_tool: Cell::new(false),
-            blocked: RefCell::default(),
         }
     }
 
-    pub fn backend(&self) -> &'a Candidate {
+    pub fn backend(&self) -> &'a PreparedBackend {
         self.backend.get()
     }
 
     /// This backend has the task from now on.
-    pub fn watch_backend(&self, backend: &'a Candidate) {
-        self.replace_guard(terms_of(backend));
-        self.purse.begin_attempt(&backend.launch);
+    pub fn watch_backend(&self, backend: &'a PreparedBackend) {
+        self.calls.replace_guard(CommandLimits::of(backend));
+        self.spending.begin_attempt(&backend.launch);
         self.backend.set(backend);
         self.memory.replace(BackendMemory::new(&self.assignment.session, &backend.launch.backend.name));
         self.has_model_replied.set(false);
-        self.blocked.borrow_mut().clear();
+        self.calls.blocked_commands.borrow_mut().clear();
     }
 
     /// The backend that has the task goes on with it, after a check.
     pub fn watch_backend_again(&self) {
-        self.replace_guard(terms_of(self.backend()));
+        self.calls.replace_guard(CommandLimits::of(self.backend()));
     }
 
-    pub fn watch_check(&self, check: &'a Check) {
-        let confinement = check.confinement.as_ref();
-        self.replace_guard(Terms {
-            rules: &check.rules,
+    pub fn watch_check(&self, command: &str, rules: &'a Rules, confinement: Option<&'a Confinement>) {
+        self.calls.replace_guard(CommandLimits {
+            rules,
             confinement,
             could_be_confined: true,
             reporting: Reporting::Before,
             is_check: true,
         });
-        self.guard().expect(&check.command, Leave::ByRule);
+        self.calls.guard().expect(command, Leave::ByRule);
     }
 
     /// The first file that the check has read in the original of its worktree, as far as can be seen.
     pub fn file_read_in_original(&self) -> Option<PathBuf> {
-        self.guard().file_read_in_original()
+        self.calls.guard().file_read_in_original()
     }
 
     pub fn note_if_unstored(&self, what: &str, stored: std::io::Result<()>) {
@@ -146,7 +122,7 @@ impl<'a> Supervisor<'a> {
 
     /// Forgets the last prompt's message and calls, ahead of another.
     pub fn begin_prompt(&self) {
-        self.end_calls(|_| true, false);
+        self.calls.end_calls(|_| true, false);
         self.message.borrow_mut().begin_prompt();
     }
 
@@ -162,7 +138,7 @@ impl<'a> Supervisor<'a> {
     }
 
     pub fn check_budgets(&self) -> Result<(), Failure> {
-        self.purse.check(&self.backend().launch)
+        self.spending.check(&self.backend().launch)
     }
 
     pub fn has_acted(&self) -> bool {
@@ -174,16 +150,16 @@ impl<'a> Supervisor<'a> {
         let launch = &self.backend().launch;
         launch.backend.driver.may_act_unasked()
             && launch.level < Permission::Yolo
-            && !self.had_leave_to_commit.get()
+            && !self.calls.was_allowed_to_commit.get()
     }
 
     /// Whether a file that changed during the turn may be the work of a tool that the level forbids.
     pub fn may_have_written_unasked(&self) -> bool {
-        self.backend().launch.level == Permission::ReadOnly && self.has_used_unknown_tool.get()
+        self.backend().launch.level == Permission::ReadOnly && self.calls.has_used_unknown_tool.get()
     }
 
     pub fn has_workspace_changed(&self) -> bool {
-        self.calls.borrow().has_workspace_changed()
+        self.calls.running.borrow().has_workspace_changed()
     }
 
     pub fn count_cost_from(&self, total_usd: f64) {
@@ -205,7 +181,7 @@ impl<'a> Supervisor<'a> {
 
     /// A failure of the backend's, as the caller may see it. The other turns on its account learn of it too.
     pub fn fault(&self, mut failure: Failure, wait: Option<Duration>, moment: Moment) -> Fault {
-        let Candidate { launch, account, .. } = self.backend();
+        let PreparedBackend { launch, account, .. } = self.backend();
         if let (Reason::Quota, Some(wait)) = (failure.reason, wait.filter(|wait| *wait > LONGEST_BACK_OFF)) {
             failure.retry_at.get_or_insert(Timestamp::now() + wait);
         }
@@ -221,22 +197,68 @@ impl<'a> Supervisor<'a> {
 
     /// Lets no more commands run. Returns the text so far, and the tracking.
     pub fn finish(self) -> (String, Option<Tracking>) {
-        self.replace_guard(Terms { confinement: None, ..terms_of(self.backend()) });
-        (self.text_so_far(), self.calls.into_inner().into_tracking())
+        self.calls.replace_guard(CommandLimits { confinement: None, ..CommandLimits::of(self.backend()) });
+        (self.text_so_far(), self.calls.running.into_inner().into_tracking())
     }
 
-    fn guard(&self) -> Rc<Guard<'a>> {
-        self.guard.borrow().clone()
+    fn on_piece_of_message(&self, text: &str) {
+        self.note_words();
+        self.message.borrow_mut().push(text);
+        // The keeper needs to know only that the model is speaking.
+        self.reporter.event(Event::Text { text: String::new() });
     }
 
-    fn replace_guard(&self, terms: Terms<'a>) {
-        self.collect_findings();
-        if self.guard().has_missed_commands() {
-            self.reporter.note(
-                "The backend reported commands, and none came through the sandbox's wrapper. They may have run without a sandbox.",
-            );
+    fn on_whole_message(&self, text: String) {
+        if !text.is_empty() {
+            self.note_words();
         }
-        self.guard.replace(Rc::new(Guard::new(terms, self.assignment, self.recorder.clone(), self.delivery)));
+        self.end_message(text);
+    }
+
+    fn on_opened(&self, backend_session_id: Option<String>, model: Option<String>) {
+        let stored = self.memory.borrow_mut().note_opened(backend_session_id.as_ref(), model.as_ref());
+        self.reporter.note_if_unstored("The conversation's id", stored);
+        if model.is_some() {
+            self.spending.note_model(&self.backend().launch, model.as_deref());
+        }
+        self.reporter.event(Event::Opened { backend_session_id, model });
+    }
+
+    fn on_call_started(&self, id: String, action: Action) {
+        if id != CHECK_ID {
+            self.has_acted.set(true);
+            self.spending.note_call();
+            self.note_reply();
+        }
+        self.end_message(String::new());
+        self.message.borrow_mut().supersede();
+        self.calls.start_call(RunningCall { id: id.clone(), action: action.clone() });
+        self.reporter.event(Event::Started { id, action: self.calls.shown(action) });
+    }
+
+    fn on_call_output(&self, id: String, text: &str) {
+        if !self.calls.running.borrow().is_command(&id) || text.trim().is_empty() {
+            return;
+        }
+        // More is masked than is kept, because part of a secret would not be recognised as one.
+        let masked = self.reporter.mask(tail(text.trim_end(), 16 * MAX_LOGGED_OUTPUT_BYTES));
+        self.reporter.event(Event::Printed { id, text: tail(&masked, MAX_LOGGED_OUTPUT_BYTES).to_owned() });
+    }
+
+    fn on_call_finished(&self, id: String, ok: bool) {
+        for call in self.calls.end_calls(|call| call.id == id, ok) {
+            if let Action::Run { command } = call.action {
+                self.calls.end_command(command, ok);
+            }
+        }
+        self.reporter.event(Event::Finished { id, ok });
+    }
+
+    fn note_words(&self) {
+        if !self.has_model_replied.get() {
+            self.note_reply();
+        }
+        self.spending.note_words();
     }
 
     fn note_reply(&self) {
@@ -251,169 +273,21 @@ impl<'a> Supervisor<'a> {
             self.reporter.event(Event::Said { text });
         }
     }
-
-    fn start_call(&self, call: Call) {
-        let guard = self.guard();
-        if matches!(call.action, Action::Run { .. }) {
-            guard
-                .announcement(&self.assignment.config)
-                .into_iter()
-                .for_each(|event| self.reporter.event(event));
-        }
-        self.calls.borrow_mut().start(call, &guard);
-    }
-
-    fn end_calls(&self, matches: impl Fn(&Call) -> bool, ok: bool) -> Vec<Call> {
-        self.calls.borrow_mut().end(matches, ok, &self.guard())
-    }
-
-    fn end_command(&self, command: String, ok: bool) {
-        self.collect_findings();
-        if self.guard().end_command(&command, ok) {
-            self.report_denied(Action::Run { command });
-            self.reporter.note(
-                "A command was started without the sandbox's wrapper, so it was not run. If this backend must use a \
-                 shell of its own, set sandbox = false.",
-            );
-        }
-    }
-
-    fn collect_findings(&self) {
-        for finding in self.guard().take_findings() {
-            match finding {
-                Finding::Arrived => {}
-                Finding::Masked => self.note_masks(),
-                Finding::Refused(command) => self.report_denied(Action::Run { command }),
-                Finding::Blocked(blocked) => self.report_blocked(blocked),
-            }
-        }
-    }
-
-    fn report_denied(&self, action: Action) {
-        self.end_calls(|call| call.action == action, false);
-        self.reporter.event(Event::Denied { action: self.shown(action.clone()) });
-        if let Verdict::Open { rules } = self.rules().judge(&action) {
-            self.report_wanted(rules);
-        }
-    }
-
-    fn report_blocked(&self, Blocked { command, limit }: Blocked) {
-        if words::needs_rule(&limit) {
-            self.report_wanted(self.rules().rules_to_leave(&command));
-        }
-        let command = self.shown_command(&command);
-        let mut blocked = self.blocked.borrow_mut();
-        if blocked.len() < MAX_LISTED && !blocked.contains(&command) {
-            blocked.push(command.clone());
-        }
-        self.reporter.event(Event::Blocked(Blocked { command, limit }));
-    }
-
-    fn report_wanted(&self, rules: Vec<String>) {
-        for rule in rules.into_iter().filter(|rule| self.reporter.mask(rule) == *rule) {
-            self.reporter.event(Event::RuleWanted { rule });
-        }
-    }
-
-    /// An action as people read it: paths from the workspace, and no keys.
-    fn shown(&self, action: Action) -> Action {
-        let mut action = self.relative(action);
-        if let Action::Run { command: text }
-        | Action::Fetch { target: text }
-        | Action::Search { query: text }
-        | Action::Tool { name: text } = &mut action
-        {
-            *text = self.reporter.mask(head(text, 2 * MAX_QUESTION_BYTES));
-        }
-        action
-    }
-
-    fn relative(&self, mut action: Action) -> Action {
-        if let Action::Read { path } | Action::Edit { path } = &mut action {
-            *path = path.strip_prefix(&self.backend().launch.cwd).unwrap_or(path).to_owned();
-        }
-        action
-    }
-
-    fn shown_command(&self, command: &str) -> String {
-        self.shown(Action::Run { command: command.trim().to_owned() }).to_string()
-    }
-}
-
-fn terms_of(backend: &Candidate) -> Terms<'_> {
-    let Candidate { launch, rules, .. } = backend;
-    Terms {
-        rules,
-        confinement: launch.confinement.as_ref(),
-        could_be_confined: launch.backend.seam(&Protection::Landlock).is_some(),
-        reporting: launch.backend.profile().reporting,
-        is_check: false,
-    }
 }
 
 #[async_trait(?Send)]
 impl Turn for Supervisor<'_> {
     fn emit(&self, event: Event) {
         match event {
-            Event::Text { text } => {
-                if !self.has_model_replied.get() {
-                    self.note_reply();
-                }
-                self.purse.note_words();
-                self.message.borrow_mut().push(&text);
-                // The keeper needs to know only that the model is speaking.
-                self.reporter.event(Event::Text { text: String::new() });
-            }
+            Event::Text { text } => self.on_piece_of_message(&text),
             Event::Retracted => self.message.borrow_mut().retract(),
-            Event::Said { text } => {
-                if !self.has_model_replied.get() && !text.is_empty() {
-                    self.note_reply();
-                }
-                if !text.is_empty() {
-                    self.purse.note_words();
-                }
-                self.end_message(text);
-            }
-            Event::Opened { backend_session_id, model } => {
-                let stored =
-                    self.memory.borrow_mut().note_opened(backend_session_id.as_ref(), model.as_ref());
-                self.reporter.note_if_unstored("The conversation's id", stored);
-                if model.is_some() {
-                    self.purse.note_model(&self.backend().launch, model.as_deref());
-                }
-                self.reporter.event(Event::Opened { backend_session_id, model });
-            }
-            Event::Started { id, action } => {
-                if id != CHECK_ID {
-                    self.has_acted.set(true);
-                    self.purse.note_call();
-                    self.note_reply();
-                }
-                self.end_message(String::new());
-                self.message.borrow_mut().supersede();
-                self.start_call(Call { id: id.clone(), action: action.clone() });
-                self.reporter.event(Event::Started { id, action: self.shown(action) });
-            }
-            Event::Printed { id, text } => {
-                if self.calls.borrow().is_command(&id) && !text.trim().is_empty() {
-                    // More is masked than is kept, as part of a secret would not be known for one.
-                    let masked = self.reporter.mask(tail(text.trim_end(), 16 * MAX_LOGGED_OUTPUT_BYTES));
-                    self.reporter.event(Event::Printed {
-                        id,
-                        text: tail(&masked, MAX_LOGGED_OUTPUT_BYTES).to_owned(),
-                    });
-                }
-            }
-            Event::Finished { id, ok } => {
-                for call in self.end_calls(|call| call.id == id, ok) {
-                    if let Action::Run { command } = call.action {
-                        self.end_command(command, ok);
-                    }
-                }
-                self.reporter.event(Event::Finished { id, ok });
-            }
-            Event::Denied { action } => self.report_denied(action),
-            Event::Unasked { action } => self.judge_afterwards(action),
+            Event::Said { text } => self.on_whole_message(text),
+            Event::Opened { backend_session_id, model } => self.on_opened(backend_session_id, model),
+            Event::Started { id, action } => self.on_call_started(id, action),
+            Event::Printed { id, text } => self.on_call_output(id, &text),
+            Event::Finished { id, ok } => self.on_call_finished(id, ok),
+            Event::Denied { action } => self.calls.report_denied(action),
+            Event::Unasked { action } => permission::judge_afterwards(&self.calls, action),
             Event::Note { text } => self.reporter.note(text),
             other => self.reporter.event(other),
         }
@@ -444,18 +318,18 @@ impl Turn for Supervisor<'_> {
     }
 
     fn spent(&self, usage: Usage) {
-        self.purse.add(usage);
+        self.spending.add(usage);
     }
 
     fn has_budget(&self) -> bool {
-        self.purse.has_limit()
+        self.spending.has_limit()
     }
 
     fn spent_unknown(&self) {
-        if self.purse.has_limit() {
+        if self.spending.has_limit() {
             let cause =
                 "The budget cannot be held, because the endpoint does not say how many tokens it uses.";
-            self.purse
+            self.spending
                 .forbid_requests(Failure::invalid(cause, "Leave the budget out, or use another `backend`."));
         }
     }
@@ -474,64 +348,23 @@ impl Turn for Supervisor<'_> {
     }
 
     fn rules(&self) -> &Rules {
-        self.guard.borrow().rules()
+        self.calls.rules()
     }
 
     async fn permit(&self, action: &Action) -> Result<(), String> {
         // Any reply would have the backend ask its model again before the stop arrives.
-        if self.purse.note_call() {
+        if self.spending.note_call() {
             return std::future::pending().await;
         }
-        let needs_dependencies = match action {
-            Action::Read { path } | Action::Edit { path } => {
-                self.delivery.covers(&self.rules().root().join(path))
-            }
-            _ => self.delivery.has_folders(),
-        };
-        if needs_dependencies {
-            await_delivery(self.delivery).await;
-        }
-        let decision = match action {
-            Action::Run { command } => self.permit_command(action, command).await,
-            _ => match self.rules().judge(action) {
-                Verdict::Allow => Ok(()),
-                Verdict::Forbid { why } => Err(why),
-                Verdict::Open { .. } => self.approve(action).await,
-            },
-        };
-        decision.inspect_err(|_| self.report_denied(action.clone()))
+        permission::permit(&self.calls, action).await
     }
 
     fn note_masks(&self) {
-        self.reporter
-            .note_if_unstored("That the model was shown a mask", self.assignment.session.held.note_masks());
+        self.calls.note_masks();
     }
 
     fn check_content(&self, action: &Action, content: &str) -> Result<(), String> {
-        if !content.contains(HIDDEN) {
-            return Ok(());
-        }
-        self.collect_findings();
-        let Assignment { config, masker, session, .. } = self.assignment;
-        let would_add_it = match action {
-            Action::Run { command } => !policy::only_reads(command),
-            // A file that has this text of its own may keep it, unless a mask could pass for it.
-            Action::Edit { path } => {
-                let path = self.rules().root().join(path);
-                let bytes = if path.is_file() { std::fs::read(path).unwrap_or_default() } else { Vec::new() };
-                let (text, mut masker) = (bytes.to_str_lossy(), masker.clone());
-                masker.learn(self.rules().credentials_in_files(config));
-                !text.contains(HIDDEN) || masker.mask_known(&text) != text
-            }
-            _ => false,
-        };
-        if would_add_it && session.held.folder.has_seen_masks() {
-            return Err(format!(
-                "{HIDDEN} stands for a credential that you were not shown, so it must not be written to a file. \
-                 Change only the text around it, or have a program copy the value."
-            ));
-        }
-        Ok(())
+        self.calls.check_content(action, content)
     }
 
     async fn ask(&self, question: &str) -> Option<String> {

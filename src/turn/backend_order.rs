@@ -3,7 +3,7 @@
 use crate::domain::Failure;
 
 #[derive(Debug, Default)]
-pub struct Lineup {
+pub struct BackendOrder {
     /// For each backend, the spent quota that another turn has met there.
     spent_quotas: Vec<Option<Failure>>,
     current: usize,
@@ -13,7 +13,7 @@ pub struct Lineup {
     set_aside: Vec<usize>,
 }
 
-impl Lineup {
+impl BackendOrder {
     pub fn new(spent_quotas: Vec<Option<Failure>>) -> Self {
         Self { spent_quotas, reached: 1, ..Self::default() }
     }

@@ -12,23 +12,23 @@ use crate::workspace::{Activity, Purpose, Tracking};
 /// The id under which a task's `check` is reported.
 pub const CHECK_ID: &str = "check";
 
-pub struct Call {
+pub struct RunningCall {
     pub id: String,
     pub action: Action,
 }
 
-pub struct Calls<'a> {
+pub struct RunningCalls<'a> {
     reporter: &'a Reporter,
     tracking: Option<Tracking>,
-    running: Vec<Call>,
+    running: Vec<RunningCall>,
 }
 
-impl<'a> Calls<'a> {
+impl<'a> RunningCalls<'a> {
     pub fn new(reporter: &'a Reporter, tracking: Option<Tracking>) -> Self {
         Self { reporter, tracking, running: Vec::new() }
     }
 
-    pub fn start(&mut self, call: Call, guard: &Guard) {
+    pub fn start(&mut self, call: RunningCall, guard: &Guard) {
         match &call.action {
             Action::Edit { path } => self.track(Activity::WillEdit(guard.rules().root().join(path))),
             action if !guard.writes_unseen(action) => {}
@@ -50,9 +50,14 @@ impl<'a> Calls<'a> {
     }
 
     /// Ends the calls that match, and returns them.
-    pub fn end(&mut self, matches: impl Fn(&Call) -> bool, ok: bool, guard: &Guard) -> Vec<Call> {
-        let ended: Vec<Call> = self.running.extract_if(.., |call| matches(call)).collect();
-        for Call { id, action } in &ended {
+    pub fn end(
+        &mut self,
+        matches: impl Fn(&RunningCall) -> bool,
+        ok: bool,
+        guard: &Guard,
+    ) -> Vec<RunningCall> {
+        let ended: Vec<RunningCall> = self.running.extract_if(.., |call| matches(call)).collect();
+        for RunningCall { id, action } in &ended {
             match action {
                 Action::Edit { path } if ok => self.track(Activity::Edited(guard.rules().root().join(path))),
                 _ if guard.writes_unseen(action) => self.track(Activity::CommandEnded(id.clone())),
@@ -84,7 +89,7 @@ impl<'a> Calls<'a> {
     }
 }
 
-fn purpose(call: &Call, guard: &Guard) -> Purpose {
+fn purpose(call: &RunningCall, guard: &Guard) -> Purpose {
     match &call.action {
         _ if call.id == CHECK_ID => Purpose::Building(Vec::new()),
         Action::Run { command } => Purpose::of(command, Path::new(""), guard.rules()),

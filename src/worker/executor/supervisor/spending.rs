@@ -5,30 +5,30 @@
 
 use std::cell::{Cell, RefCell};
 
-use super::super::reporter::Reporter;
 use crate::backend::Launch;
 use crate::domain::{Event, Failure, Usage};
 use crate::spending::Meter;
 use crate::turn::Input;
+use crate::worker::executor::reporter::Reporter;
 
-pub struct Purse<'a> {
+pub struct TurnSpending<'a> {
     reporter: &'a Reporter,
     meter: RefCell<Meter>,
     reported: Cell<Usage>,
     /// Why no further request may be made.
-    obstacle: RefCell<Option<Failure>>,
+    reason_to_stop: RefCell<Option<Failure>>,
     /// Whether the model has made a call since it last spoke.
     is_calling: Cell<bool>,
     has_stopped: Cell<bool>,
 }
 
-impl<'a> Purse<'a> {
+impl<'a> TurnSpending<'a> {
     pub fn new(reporter: &'a Reporter, meter: Meter) -> Self {
         Self {
             reporter,
             meter: RefCell::new(meter),
             reported: Cell::default(),
-            obstacle: RefCell::default(),
+            reason_to_stop: RefCell::default(),
             is_calling: Cell::new(false),
             has_stopped: Cell::new(false),
         }
@@ -68,7 +68,7 @@ impl<'a> Purse<'a> {
     }
 
     pub fn forbid_requests(&self, why: Failure) {
-        self.obstacle.borrow_mut().get_or_insert(why);
+        self.reason_to_stop.borrow_mut().get_or_insert(why);
         self.stop_if_going_on();
     }
 
@@ -84,9 +84,9 @@ impl<'a> Purse<'a> {
     }
 
     fn stop_if_going_on(&self) {
-        let obstacle =
-            self.obstacle.borrow().clone().filter(|_| self.is_calling.get() && !self.has_stopped.get());
-        if let Some(failure) = obstacle {
+        let reason_to_stop =
+            self.reason_to_stop.borrow().clone().filter(|_| self.is_calling.get() && !self.has_stopped.get());
+        if let Some(failure) = reason_to_stop {
             self.has_stopped.set(true);
             self.reporter.send(Input::Stop(failure));
         }

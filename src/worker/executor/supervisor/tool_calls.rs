@@ -1,0 +1,206 @@
+//! The tool calls of a turn: what limits them now, and what has come of them.
+
+use std::cell::{Cell, RefCell};
+use std::path::Path;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use bstr::ByteSlice;
+
+use super::guard::{CommandLimits, Guard};
+use super::running::{RunningCall, RunningCalls};
+use crate::domain::text::head;
+use crate::domain::{Action, Blocked, Event};
+use crate::policy::{self, HIDDEN, Rules, Verdict};
+use crate::sandbox::{Finding, words};
+use crate::turn::MAX_LISTED;
+use crate::worker::executor::assignment::Assignment;
+use crate::worker::executor::prepared_backend::PreparedBackend;
+use crate::worker::executor::reporter::Reporter;
+use crate::workspace::{Delivery, Recorder, Tracking};
+
+/// Nobody can judge more than this at a glance, and showing only part would hide the rest.
+pub const MAX_QUESTION_BYTES: usize = 4000;
+
+pub struct ToolCalls<'a> {
+    pub assignment: &'a Assignment,
+    pub reporter: &'a Reporter,
+    pub delivery: &'a Delivery,
+    cwd: &'a Path,
+    recorder: Option<Arc<Recorder>>,
+    guard: RefCell<Rc<Guard<'a>>>,
+    pub running: RefCell<RunningCalls<'a>>,
+    /// Whether a rule of the user's, or an approval, has allowed a call that could make a commit.
+    pub was_allowed_to_commit: Cell<bool>,
+    /// Whether the backend has used, without asking, a tool that does not say what it does.
+    pub has_used_unknown_tool: Cell<bool>,
+    /// The commands that a limit of the sandbox has made fail, as people read them.
+    pub blocked_commands: RefCell<Vec<String>>,
+}
+
+impl<'a> ToolCalls<'a> {
+    /// No command can run in the sandbox until [`Self::replace_guard`].
+    pub fn new(
+        assignment: &'a Assignment,
+        reporter: &'a Reporter,
+        backend: &'a PreparedBackend,
+        delivery: &'a Delivery,
+        tracking: Option<Tracking>,
+    ) -> Self {
+        let limits = CommandLimits { confinement: None, ..CommandLimits::of(backend) };
+        Self {
+            assignment,
+            reporter,
+            delivery,
+            cwd: &backend.launch.cwd,
+            recorder: tracking.as_ref().and_then(Tracking::recorder).map(Arc::new),
+            guard: RefCell::new(Rc::new(Guard::new(limits, assignment, None, delivery))),
+            running: RefCell::new(RunningCalls::new(reporter, tracking)),
+            was_allowed_to_commit: Cell::new(false),
+            has_used_unknown_tool: Cell::new(false),
+            blocked_commands: RefCell::default(),
+        }
+    }
+
+    pub fn rules(&self) -> &'a Rules {
+        self.guard.borrow().rules()
+    }
+
+    pub fn guard(&self) -> Rc<Guard<'a>> {
+        self.guard.borrow().clone()
+    }
+
+    pub fn replace_guard(&self, limits: CommandLimits<'a>) {
+        self.collect_findings();
+        if self.guard().has_missed_commands() {
+            self.reporter.note(
+                "The backend reported commands, and none came through the sandbox's wrapper. They may have run without a sandbox.",
+            );
+        }
+        self.guard.replace(Rc::new(Guard::new(
+            limits,
+            self.assignment,
+            self.recorder.clone(),
+            self.delivery,
+        )));
+    }
+
+    pub fn start_call(&self, call: RunningCall) {
+        let guard = self.guard();
+        if matches!(call.action, Action::Run { .. }) {
+            guard
+                .announcement(&self.assignment.config)
+                .into_iter()
+                .for_each(|event| self.reporter.event(event));
+        }
+        self.running.borrow_mut().start(call, &guard);
+    }
+
+    pub fn end_calls(&self, matches: impl Fn(&RunningCall) -> bool, ok: bool) -> Vec<RunningCall> {
+        self.running.borrow_mut().end(matches, ok, &self.guard())
+    }
+
+    pub fn end_command(&self, command: String, ok: bool) {
+        self.collect_findings();
+        if self.guard().end_command(&command, ok) {
+            self.report_denied(Action::Run { command });
+            self.reporter.note(
+                "A command was started without the sandbox's wrapper, so it was not run. If this backend must use a \
+                 shell of its own, set sandbox = false.",
+            );
+        }
+    }
+
+    pub fn collect_findings(&self) {
+        for finding in self.guard().take_findings() {
+            match finding {
+                Finding::Arrived => {}
+                Finding::Masked => self.note_masks(),
+                Finding::Refused(command) => self.report_denied(Action::Run { command }),
+                Finding::Blocked(blocked) => self.report_blocked(blocked),
+            }
+        }
+    }
+
+    pub fn report_denied(&self, action: Action) {
+        self.end_calls(|call| call.action == action, false);
+        self.reporter.event(Event::Denied { action: self.shown(action.clone()) });
+        if let Verdict::Open { rules } = self.rules().judge(&action) {
+            self.report_wanted(rules);
+        }
+    }
+
+    fn report_blocked(&self, Blocked { command, limit }: Blocked) {
+        if words::needs_rule(&limit) {
+            self.report_wanted(self.rules().rules_to_leave(&command));
+        }
+        let command = self.shown_command(&command);
+        let mut blocked = self.blocked_commands.borrow_mut();
+        if blocked.len() < MAX_LISTED && !blocked.contains(&command) {
+            blocked.push(command.clone());
+        }
+        self.reporter.event(Event::Blocked(Blocked { command, limit }));
+    }
+
+    pub fn report_wanted(&self, rules: Vec<String>) {
+        for rule in rules.into_iter().filter(|rule| self.reporter.mask(rule) == *rule) {
+            self.reporter.event(Event::RuleWanted { rule });
+        }
+    }
+
+    /// An action as people read it: paths from the workspace, and no keys.
+    pub fn shown(&self, action: Action) -> Action {
+        let mut action = self.with_relative_path(action);
+        if let Action::Run { command: text }
+        | Action::Fetch { target: text }
+        | Action::Search { query: text }
+        | Action::Tool { name: text } = &mut action
+        {
+            *text = self.reporter.mask(head(text, 2 * MAX_QUESTION_BYTES));
+        }
+        action
+    }
+
+    pub fn with_relative_path(&self, mut action: Action) -> Action {
+        if let Action::Read { path } | Action::Edit { path } = &mut action {
+            *path = path.strip_prefix(&self.cwd).unwrap_or(path).to_owned();
+        }
+        action
+    }
+
+    pub fn shown_command(&self, command: &str) -> String {
+        self.shown(Action::Run { command: command.trim().to_owned() }).to_string()
+    }
+
+    pub fn note_masks(&self) {
+        self.reporter
+            .note_if_unstored("That the model was shown a mask", self.assignment.session.held.note_masks());
+    }
+
+    pub fn check_content(&self, action: &Action, content: &str) -> Result<(), String> {
+        if !content.contains(HIDDEN) {
+            return Ok(());
+        }
+        self.collect_findings();
+        let Assignment { config, masker, session, .. } = self.assignment;
+        let would_add_it = match action {
+            Action::Run { command } => !policy::only_reads(command),
+            // A file that has this text of its own may keep it, unless a mask could pass for it.
+            Action::Edit { path } => {
+                let path = self.rules().root().join(path);
+                let bytes = if path.is_file() { std::fs::read(path).unwrap_or_default() } else { Vec::new() };
+                let (text, mut masker) = (bytes.to_str_lossy(), masker.clone());
+                masker.learn(self.rules().credentials_in_files(config));
+                !text.contains(HIDDEN) || masker.mask_known(&text) != text
+            }
+            _ => false,
+        };
+        if would_add_it && session.held.folder.has_seen_masks() {
+            return Err(format!(
+                "{HIDDEN} stands for a credential that you were not shown, so it must not be written to a file. \
+                 Change only the text around it, or have a program copy the value."
+            ));
+        }
+        Ok(())
+    }
+}
