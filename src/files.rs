@@ -16,6 +16,18 @@ pub fn private_dir(path: &Path) -> io::Result<()> {
     builder.recursive(true).create(path)
 }
 
+/// For a folder in a shared place such as `/tmp`, where another user may have made it first.
+#[cfg(unix)]
+pub fn check_private(folder: &Path) -> io::Result<()> {
+    use std::os::unix::fs::MetadataExt;
+
+    let found = folder.symlink_metadata()?;
+    if found.uid() != nix::unistd::Uid::effective().as_raw() || found.mode() & 0o077 != 0 {
+        return Err(io::Error::other(format!("{} is not private to this user", folder.display())));
+    }
+    Ok(())
+}
+
 /// Opens a file for appending or locking, creating it for the user alone.
 pub fn private_file(path: &Path) -> io::Result<File> {
     let mut options = OpenOptions::new();
@@ -26,7 +38,11 @@ pub fn private_file(path: &Path) -> io::Result<File> {
 
 /// Makes `bytes` the content of a private file in one step.
 pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    publish(staged(path, bytes)?, path)
+    let mut file = NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+    file.as_file_mut().write_all(bytes)?;
+    // On Windows the standard rename, unlike `tempfile`'s, replaces a file that a reader has open.
+    let (_, staged) = file.keep()?;
+    fs::rename(&staged, path).inspect_err(|_| drop(fs::remove_file(&staged)))
 }
 
 pub fn write_json(path: &Path, value: &impl Serialize) -> io::Result<()> {
@@ -96,16 +112,4 @@ pub fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
 /// A short, stable file name that stands for a path.
 pub fn name_for(path: &Path) -> String {
     blake3::hash(path.as_os_str().as_encoded_bytes()).to_hex()[..20].to_owned()
-}
-
-fn staged(path: &Path, bytes: &[u8]) -> io::Result<NamedTempFile> {
-    let mut file = NamedTempFile::new_in(path.parent().unwrap_or(path))?;
-    file.as_file_mut().write_all(bytes)?;
-    Ok(file)
-}
-
-/// On Windows the standard rename, unlike `tempfile`'s, replaces a file that a reader has open.
-fn publish(file: NamedTempFile, path: &Path) -> io::Result<()> {
-    let (_, staged) = file.keep()?;
-    fs::rename(&staged, path).inspect_err(|_| drop(fs::remove_file(&staged)))
 }

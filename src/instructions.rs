@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::repository::folders_to_top;
-use crate::text_file::read_lossy;
+use crate::text_file::{has_utf16_mark, read_bytes, read_lossy};
 
 /// The files called `name` from the repository's top down to `cwd`. A link counts only if it leads
 /// to Markdown in the repository, or a project could have any file sent to the model.
@@ -19,8 +19,8 @@ pub fn find(cwd: &Path, name: &str) -> Vec<PathBuf> {
     files
 }
 
-/// Quotes those of the files with these names that a CLI's model would not get to read. Where it does not load the project,
-/// that is all of them.
+/// Quotes those of the files with these names that a CLI's model would not get to read. Where it does not
+/// load the project, that is all of them.
 pub fn quote_unread(cwd: &Path, names: &[&str], is_loaded: bool) -> Option<String> {
     let files = names.iter().flat_map(|name| find(cwd, name));
     quote(&files.filter(|file| !is_loaded || is_utf16(file)).collect::<Vec<_>>())
@@ -39,6 +39,5 @@ pub fn quote(files: &[PathBuf]) -> Option<String> {
 
 /// The CLIs read such a file as UTF-8, which leaves nothing that a model can follow.
 pub fn is_utf16(file: &Path) -> bool {
-    let bytes = crate::text_file::read_bytes(file).unwrap_or_default();
-    encoding_rs::Encoding::for_bom(&bytes).is_some_and(|(encoding, _)| encoding != encoding_rs::UTF_8)
+    read_bytes(file).is_ok_and(|bytes| has_utf16_mark(&bytes))
 }

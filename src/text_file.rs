@@ -64,12 +64,11 @@ impl TextFile {
         let Some(encoding) = self.marked else { return Ok(text) };
         let text =
             ["\u{FEFF}".as_bytes(), text.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(&text)].concat();
-        let bytes = if encoding == UTF_16BE { u16::to_be_bytes } else { u16::to_le_bytes };
-        Ok(if encoding == UTF_8 {
-            text
-        } else {
-            text.to_str_lossy().encode_utf16().flat_map(bytes).collect()
-        })
+        if encoding == UTF_8 {
+            return Ok(text);
+        }
+        let to_bytes = if encoding == UTF_16BE { u16::to_be_bytes } else { u16::to_le_bytes };
+        Ok(text.to_str_lossy().encode_utf16().flat_map(to_bytes).collect())
     }
 
     /// A line that stays keeps its ending, and a new one gets the file's usual one.
@@ -99,7 +98,8 @@ impl TextFile {
     pub fn excerpt(&self, first: usize, last: usize, max_bytes: usize) -> String {
         let total = self.text.find_iter("\n").count()
             + usize::from(self.text.last().is_some_and(|end| *end != b'\n'));
-        let (mut shown, mut reached) = (String::new(), None);
+        let mut shown = String::new();
+        let mut reached = None;
         for (number, line) in (1..).zip(self.text.lines()).take(last).skip(first.saturating_sub(1)) {
             if reached.is_some() && shown.len() + line.len() + 10 > max_bytes {
                 break;
@@ -124,8 +124,7 @@ pub fn check_encoding(action: &Action, cwd: &Path, keeps_utf16: bool) -> Result<
     let Action::Edit { path } = action else { return Ok(()) };
     let path = cwd.join(path);
     let Ok(bytes) = read_bytes(&path) else { return Ok(()) };
-    let is_utf16 = Encoding::for_bom(&bytes).is_some_and(|(encoding, _)| encoding != UTF_8);
-    if bytes.is_utf8() || (is_utf16 && keeps_utf16) {
+    if bytes.is_utf8() || (has_utf16_mark(&bytes) && keeps_utf16) {
         return Ok(());
     }
     Err(format!(
@@ -134,8 +133,12 @@ pub fn check_encoding(action: &Action, cwd: &Path, keeps_utf16: bool) -> Result<
     ))
 }
 
-/// A file that is only read, as a person saved it: UTF-8, UTF-16 with a byte order mark, or Latin-1. No byte in it
-/// makes it count as missing.
+pub fn has_utf16_mark(bytes: &[u8]) -> bool {
+    Encoding::for_bom(bytes).is_some_and(|(encoding, _)| encoding != UTF_8)
+}
+
+/// The text of a file that will not be written back: UTF-8, UTF-16 with a byte order mark, or Latin-1. A byte that
+/// cannot be decoded is replaced, so this is `None` only if the file cannot be read.
 pub fn read_lossy(path: &Path) -> Option<String> {
     let bytes = read_bytes(path).ok()?;
     // Latin-1 almost never holds a character of UTF-8 by chance, so one such makes the rest mere damage.

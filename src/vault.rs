@@ -26,7 +26,8 @@ impl Vault {
         if !self.key_file.exists() {
             self.make_key()?;
         }
-        let (nonce, mut bytes) = (random::<NONCE_LEN>()?, text.as_bytes().to_vec());
+        let nonce = random::<NONCE_LEN>()?;
+        let mut bytes = text.as_bytes().to_vec();
         let sealed = self.key()?.seal_in_place_append_tag(
             Nonce::assume_unique_for_key(nonce),
             Aad::empty(),

@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::LogLevel;
 use crate::domain::Failure;
 use crate::domain::text::choice;
 
@@ -39,6 +38,11 @@ impl Env {
         self.vars.iter().map(|(name, value)| (name.as_os_str(), value.as_os_str()))
     }
 
+    /// The variables whose name and value are both UTF-8.
+    pub fn text_vars(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.vars().filter_map(|(name, value)| name.to_str().zip(value.to_str()))
+    }
+
     pub fn get(&self, name: &str) -> Option<&OsStr> {
         self.position(&key(name.as_ref())).ok().map(|at| self.vars[at].1.as_os_str())
     }
@@ -49,7 +53,8 @@ impl Env {
     }
 
     pub fn set(&mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) {
-        let (name, value) = (key(name.as_ref()), value.as_ref().to_owned());
+        let name = key(name.as_ref());
+        let value = value.as_ref().to_owned();
         match self.position(&name) {
             Ok(at) => self.vars[at].1 = value,
             Err(at) => self.vars.insert(at, (name, value)),
@@ -105,6 +110,16 @@ impl Env {
     fn position(&self, name: &OsStr) -> Result<usize, usize> {
         self.vars.binary_search_by(|(other, _)| other.as_os_str().cmp(name))
     }
+}
+
+#[derive(Debug, Clone, Copy, Default, strum::EnumString, strum::VariantNames)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+pub enum LogLevel {
+    Debug,
+    #[default]
+    Info,
+    Warn,
+    Error,
 }
 
 /// Windows spells one variable `Path` or `PATH`.

@@ -7,10 +7,9 @@ use std::str::FromStr;
 use serde::{Deserialize, Deserializer, Serialize};
 use strum::VariantNames;
 
-use super::bad;
+use super::error::bad_config;
 use super::{Env, HostPattern};
-use crate::domain::Failure;
-use crate::domain::{Approvals, Permission, text};
+use crate::domain::{Approvals, Failure, Permission, text};
 
 /// `config.toml`. An unknown key is an error, because a misspelt `deny_commands` must not pass.
 #[derive(Debug, Clone, Deserialize)]
@@ -52,7 +51,7 @@ pub struct Settings {
     pub prices: BTreeMap<String, Price>,
     pub backends: BTreeMap<String, BackendConfig>,
     pub mcp_servers: BTreeMap<String, McpServer>,
-    /// Read here so that a slip in one is reported with its line. [`super::Config::in_project`] applies them.
+    /// Read here so that a mistake in one is reported with its line. [`super::Config::in_project`] applies them.
     pub(super) projects: BTreeMap<String, Settings>,
 }
 
@@ -148,7 +147,7 @@ pub struct BackendConfig {
     pub command_timeout_secs: Option<NonZeroU32>,
 }
 
-/// The protocol that a configured backend speaks.
+/// How a model is offered its tools.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum ToolStyle {
@@ -157,6 +156,7 @@ pub enum ToolStyle {
     Json,
 }
 
+/// The protocol that an endpoint speaks.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Api {
@@ -185,7 +185,7 @@ impl Settings {
             // The parser's own rendering quotes the line, which may hold a key. So may its message.
             let before = text::head(source, error.span().map_or(0, |span| span.start));
             let line = before.matches('\n').count() + 1;
-            bad(
+            bad_config(
                 format!("{} line {line}: {}.", path.display(), without_value(error.message().trim())),
                 "Correct that line.",
             )
@@ -224,11 +224,11 @@ pub(super) fn read_source(path: &Path) -> Result<String, Failure> {
     match std::fs::read(path) {
         Ok(bytes) => text::decode(&bytes)
             .map(String::from)
-            .ok_or_else(|| bad(format!("{shown} is not text."), "Save it as UTF-8.")),
+            .ok_or_else(|| bad_config(format!("{shown} is not text."), "Save it as UTF-8.")),
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
             Ok(String::new())
         }
-        Err(error) => Err(bad(format!("cannot read {shown}: {error}."), "Make it readable.")),
+        Err(error) => Err(bad_config(format!("cannot read {shown}: {error}."), "Make it readable.")),
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod allow;
 mod env;
+mod error;
 mod file;
 mod footprint;
 mod host;
@@ -13,15 +14,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use allow::{AllowRules, Scope};
-pub use env::Env;
+pub use env::{Env, LogLevel};
 pub use file::{Api, BackendConfig, Dollars, McpServer, Price, Settings, ToolStyle};
 pub use footprint::{Credentials, Footprint};
 pub use host::HostPattern;
 pub use store::StorePlace;
 
+use self::error::{bad_config, bad_variable};
 use self::projects::Projects;
 use crate::domain::text::choice;
-use crate::domain::{Agent, Failure, Permission, Remedy};
+use crate::domain::{Agent, Failure, Permission};
 
 /// Loading is cheap, so each request and each turn does it anew and sees the latest rules.
 #[derive(Debug, Clone)]
@@ -59,16 +61,6 @@ pub enum Persistence {
     Temporary,
 }
 
-#[derive(Debug, Clone, Copy, Default, strum::EnumString, strum::VariantNames)]
-#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
-pub enum LogLevel {
-    Debug,
-    #[default]
-    Info,
-    Warn,
-    Error,
-}
-
 /// The longest that a turn, or any other configured span, may last.
 pub const MAX_TIMEOUT_MS: u64 = 7 * 24 * 3600 * 1000;
 
@@ -77,7 +69,7 @@ impl Config {
         let config = Self::without_file(env)?;
         if env.text("UNDERSTUDY_CONFIG").is_some() && !config.path.exists() {
             let path = config.path.display();
-            return Err(bad(
+            return Err(bad_config(
                 format!("UNDERSTUDY_CONFIG names {path}, which does not exist."),
                 "Create it, or unset the variable.",
             ));
@@ -98,16 +90,17 @@ impl Config {
 
     fn with_settings(mut self, settings: Settings, projects_backend: Option<String>) -> Self {
         let variable = self.env.text("AGENT_TYPE").map(str::to_owned);
-        let otherwise = variable.or(self.projects.general.backend.clone());
-        if projects_backend
-            .as_ref()
-            .zip(otherwise.as_ref())
-            .is_some_and(|(own, other)| !own.eq_ignore_ascii_case(other))
+        let general_backend = variable.or(self.projects.general.backend.clone());
+        if let Some(own) = &projects_backend
+            && let Some(general) = &general_backend
+            && !own.eq_ignore_ascii_case(general)
         {
             // These variables were set for another backend.
-            (self.model, self.effort, self.backend_settings) = (None, None, None);
+            self.model = None;
+            self.effort = None;
+            self.backend_settings = None;
         }
-        self.default_backend = projects_backend.or(otherwise);
+        self.default_backend = projects_backend.or(general_backend);
         self.ceiling = self.variable_ceiling.into_iter().chain(settings.permission).min().unwrap_or_default();
         Self { settings, ..self }
     }
@@ -158,14 +151,6 @@ impl Config {
             path,
         })
     }
-}
-
-fn bad(cause: impl Into<String>, remedy: impl Into<Remedy>) -> Failure {
-    Failure::invalid(cause, remedy).within("Bad configuration")
-}
-
-fn bad_variable(name: &str) -> impl FnOnce(String) -> Failure {
-    move |cause| bad(cause, Remedy::CorrectVariable { name: name.to_owned() })
 }
 
 fn number(env: &Env, name: &str, least: u64, most: u64) -> Result<Option<u64>, Failure> {

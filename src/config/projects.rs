@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use toml::{Table, Value};
 
 use super::Env;
-use super::bad;
+use super::error::bad_config;
 use super::file::{Settings, absolute};
 use crate::domain::{Failure, Remedy};
 
@@ -17,11 +17,11 @@ const RULES: [&str; 3] = ["allow_commands", "deny_commands", "secret_paths"];
 pub struct Projects {
     pub general: Settings,
     /// Inner folders come after those around them.
-    projects: Vec<Project>,
+    projects: Vec<ProjectSettings>,
 }
 
 #[derive(Debug)]
-pub struct Project {
+pub struct ProjectSettings {
     /// Its real path, if it exists.
     pub folder: PathBuf,
     /// With the general settings and those of the projects around it filled in.
@@ -38,10 +38,11 @@ impl Projects {
         if listed.is_empty() {
             return Ok(Self { general, projects: Vec::new() });
         }
-        let bad_table =
-            |error: toml::de::Error| bad(error.message(), Remedy::CorrectFile { path: file.to_owned() });
+        let bad_table = |error: toml::de::Error| {
+            bad_config(error.message(), Remedy::CorrectFile { path: file.to_owned() })
+        };
         if let Some((name, _)) = listed.iter().find(|(_, settings)| !settings.projects.is_empty()) {
-            return Err(bad(
+            return Err(bad_config(
                 format!("{}: [projects.{name:?}] has projects of its own.", file.display()),
                 "Give each its whole path.",
             ));
@@ -53,20 +54,23 @@ impl Projects {
 
         let mut projects = Vec::new();
         for (folder, _) in &folders {
-            let (mut merged, mut backend) = (whole.clone(), None);
+            let mut merged = whole.clone();
+            let mut backend = None;
             for (_, name) in folders.iter().filter(|(outer, _)| folder.starts_with(outer)) {
-                tables[name].as_table().into_iter().for_each(|table| lay_over(&mut merged, table));
+                if let Some(table) = tables[name].as_table() {
+                    lay_over(&mut merged, table);
+                }
                 backend = listed[*name].backend.clone().or(backend);
             }
             let settings: Settings = merged.try_into().map_err(bad_table)?;
             let settings = settings.with_absolute_roots(file, env);
-            projects.push(Project { folder: folder.clone(), settings, backend });
+            projects.push(ProjectSettings { folder: folder.clone(), settings, backend });
         }
         Ok(Self { general, projects })
     }
 
     /// The innermost one that holds the real path `workspace`.
-    pub fn around(&self, workspace: &Path) -> Option<&Project> {
+    pub fn around(&self, workspace: &Path) -> Option<&ProjectSettings> {
         self.projects.iter().rfind(|project| workspace.starts_with(&project.folder))
     }
 }

@@ -6,10 +6,10 @@ use super::Env;
 use crate::files;
 use crate::repository::Repository;
 
-/// How the folder in use stands to the one that the user named.
+/// Whether the folder in use is the one that the user named.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum StorePlace {
-    /// Making the folder `otherwise` turns this into one of the other two.
+    /// It is. If the folder `otherwise` is made, the next look gives one of the other two cases.
     AsNamed { otherwise: Option<PathBuf> },
     /// The named folder is in a project, and is only a link to the one in use.
     LinkedFrom(PathBuf),

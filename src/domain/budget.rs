@@ -2,7 +2,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Failure, Reason, Remedy, Usage};
+use super::{Failure, Reason, Remedy, Spender, Usage};
 
 /// Limits on what may be spent.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -11,20 +11,6 @@ pub struct Budget {
     pub usd: Option<f64>,
     /// Input and output together.
     pub tokens: Option<u64>,
-}
-
-/// Whose spending a budget limits.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum Spender {
-    Turn,
-    Batch,
-    Run,
-    /// A workflow that another has called.
-    #[strum(serialize = "nested workflow")]
-    Nested,
-    Day,
 }
 
 impl Budget {
@@ -57,7 +43,8 @@ impl Budget {
             let cause = format!("The {spender}'s budget of {limit} is spent: it has used {used}.");
             Err(Failure::new(Reason::Budget, cause).and(Remedy::RaiseBudget(spender)))
         };
-        let (usd, tokens) = (used.cost_usd.unwrap_or_default(), used.tokens());
+        let usd = used.cost_usd.unwrap_or_default();
+        let tokens = used.tokens();
         match (self.usd, self.tokens) {
             (Some(limit), _) if usd >= limit => spent(&format!("${limit}"), &format!("${usd}")),
             (_, Some(limit)) if tokens >= limit => spent(&format!("{limit} tokens"), &tokens),

@@ -2,7 +2,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::text::one_line;
-use super::{Action, Blocked, Change, Failure, Reason, RunStep, Usage};
+use super::{Action, Blocked, Change, Ending, RunStep, Usage};
 
 /// Everything known about a turn that has ended, except its answer, which can be large.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -34,56 +34,6 @@ pub struct Outcome {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub steps: Vec<RunStep>,
     pub notes: Vec<String>,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Ending {
-    #[default]
-    Success,
-    Partial(Shortfall),
-    Error(Failure),
-}
-
-impl Ending {
-    /// The `reason` of a result. A success has none.
-    pub fn reason(&self) -> Option<EndReason> {
-        match self {
-            Self::Success => None,
-            Self::Partial(shortfall) => Some(EndReason::Partial(*shortfall)),
-            Self::Error(failure) => Some(EndReason::Error(failure.reason)),
-        }
-    }
-
-    pub fn failure(&self) -> Option<&Failure> {
-        match self {
-            Self::Error(failure) => Some(failure),
-            Self::Success | Self::Partial(_) => None,
-        }
-    }
-}
-
-/// Why a turn is not a success.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, strum::Display)]
-#[serde(untagged)]
-pub enum EndReason {
-    #[strum(transparent)]
-    Partial(Shortfall),
-    #[strum(transparent)]
-    Error(Reason),
-}
-
-/// Why an answer is less than a success.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum Shortfall {
-    Unasked,
-    Denied,
-    CheckFailed,
-    Limit,
-    InvalidOutput,
-    StepFailed,
 }
 
 /// The command that we ran after a turn, and how it went.

@@ -1,4 +1,4 @@
-//! Decoding, cutting and taming text.
+//! Decoding, cutting and quoting text, and making it safe to print.
 
 use std::borrow::Cow;
 use std::str::FromStr;
@@ -26,7 +26,7 @@ pub fn tail(text: &str, max_bytes: usize) -> &str {
 /// `text` as one printable line of at most `max_chars` characters.
 pub fn one_line(text: &str, max_chars: usize) -> String {
     let words = text.split_whitespace().flat_map(|word| " ".chars().chain(word.chars()));
-    let mut chars = words.skip(1).map(tame);
+    let mut chars = words.skip(1).map(replace_unprintable);
     let mut line: String = chars.by_ref().take(max_chars).collect();
     if chars.next().is_some() {
         line.pop();
@@ -37,10 +37,11 @@ pub fn one_line(text: &str, max_chars: usize) -> String {
 
 /// `text` with nothing left in it that a terminal would obey.
 pub fn printable(text: &str) -> String {
-    text.replace("\r\n", "\n").chars().map(tame).collect()
+    text.replace("\r\n", "\n").chars().map(replace_unprintable).collect()
 }
 
-fn tame(c: char) -> char {
+/// Replaces a control character, or one that reorders the text around it.
+fn replace_unprintable(c: char) -> char {
     let reorders = matches!(c, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}');
     if reorders || (c.is_control() && c != '\n' && c != '\t') { '\u{FFFD}' } else { c }
 }
@@ -62,13 +63,20 @@ pub fn json_in(reply: &str) -> Vec<Value> {
     if let Ok(whole) = serde_json::from_str(reply) {
         return vec![whole];
     }
-    let (mut found, mut rest, mut false_starts) = (Vec::new(), reply, 0);
-    while let Some(start) = rest.find(['{', '[']).filter(|_| false_starts < MAX_FALSE_STARTS) {
+    let mut found = Vec::new();
+    let mut rest = reply;
+    let mut false_starts = 0;
+    while false_starts < MAX_FALSE_STARTS
+        && let Some(start) = rest.find(['{', '['])
+    {
         let mut values = serde_json::Deserializer::from_str(&rest[start..]).into_iter();
-        let value = values.next().and_then(Result::ok);
-        rest = &rest[start + if value.is_some() { values.byte_offset() } else { 1 }..];
-        false_starts += usize::from(value.is_none());
-        found.extend(value);
+        if let Some(Ok(value)) = values.next() {
+            found.push(value);
+            rest = &rest[start + values.byte_offset()..];
+        } else {
+            false_starts += 1;
+            rest = &rest[start + 1..];
+        }
     }
     found
 }
@@ -91,7 +99,7 @@ mod tests {
     }
 
     #[test]
-    fn one_line_folds_cuts_and_tames() {
+    fn one_line_folds_cuts_and_replaces_escapes() {
         assert_eq!(one_line(" a\n\n b\u{1b}c ", 9), "a b\u{FFFD}c");
         assert_eq!(one_line("abcdef", 4), "abc…");
     }

@@ -45,7 +45,8 @@ impl Usage {
         self.cached.written = self.cached.written.saturating_add(other.cached.written);
     }
 
-    /// Like [`Self::add`], for all that another turn has used, so that its tokens without a cost are known to have no price.
+    /// Adds all that another turn has used. Unlike [`Self::add`], this counts the tokens of a turn with no cost as
+    /// unpriced.
     pub fn add_turn(&mut self, turn: Self) {
         let unpriced =
             |usage: &Self| if usage.cost_usd.is_some() { usage.unpriced_tokens } else { usage.tokens() };

@@ -1,14 +1,12 @@
 //! The private channel between a front end and a worker: one JSON message a line.
 
 use std::io;
-use std::path::Path;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 
-use super::lines::{Line, Lines, encode};
-use super::os;
+use super::lines::{Lines, ParsedLine, encode};
 
 pub struct Link {
     pub receiver: Receiver,
@@ -28,17 +26,12 @@ impl Link {
     }
 }
 
-/// Connects to the address of a [`super::Listener`].
-pub async fn connect(address: &Path) -> io::Result<Link> {
-    os::connect(address).await
-}
-
 impl Receiver {
     /// `None` when the other end has gone, or speaks another version. Safe to cancel.
     pub async fn next<T: DeserializeOwned>(&mut self) -> Option<T> {
         match self.0.next().await? {
-            Line::Json(message) => Some(message),
-            Line::Other(_) | Line::TooLong => None,
+            ParsedLine::Json(message) => Some(message),
+            ParsedLine::Other(_) | ParsedLine::TooLong => None,
         }
     }
 }

@@ -1,3 +1,4 @@
+use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
@@ -18,7 +19,7 @@ pub struct Lines<R> {
     skipping: bool,
 }
 
-pub enum Line<T> {
+pub enum ParsedLine<T> {
     Json(T),
     Other(String),
     TooLong,
@@ -30,35 +31,42 @@ impl<R: AsyncRead + Unpin> Lines<R> {
     }
 
     /// `None` at the end of input. Cancelling this loses nothing.
-    pub async fn next<T: DeserializeOwned>(&mut self) -> Option<Line<T>> {
+    pub async fn next<T: DeserializeOwned>(&mut self) -> Option<ParsedLine<T>> {
         loop {
             let room = (MAX_LINE_BYTES - self.line.len()) as u64;
             (&mut self.reader).take(room).read_until(b'\n', &mut self.line).await.ok()?;
             let line = std::mem::take(&mut self.line);
-            let cut = line.len() == MAX_LINE_BYTES && !line.ends_with(b"\n");
-            match (std::mem::replace(&mut self.skipping, cut), cut) {
-                _ if line.is_empty() => return None,
-                (true, _) => {}
-                (false, true) => return Some(Line::TooLong),
-                (false, false) => return Some(parse(&String::from_utf8_lossy(&line))),
+            if line.is_empty() {
+                return None;
+            }
+            let is_cut = line.len() == MAX_LINE_BYTES && !line.ends_with(b"\n");
+            let is_rest_of_long_line = std::mem::replace(&mut self.skipping, is_cut);
+            if !is_rest_of_long_line {
+                return Some(if is_cut {
+                    ParsedLine::TooLong
+                } else {
+                    parse(&String::from_utf8_lossy(&line))
+                });
             }
         }
     }
 }
 
-fn parse<T: DeserializeOwned>(text: &str) -> Line<T> {
-    // JavaScript cuts strings between the halves of an emoji, and writes a half that is not text.
+fn parse<T: DeserializeOwned>(text: &str) -> ParsedLine<T> {
+    let mut parsed = serde_json::from_str(text);
+    if parsed.is_err() && text.starts_with('{') {
+        parsed = serde_json::from_str(&replace_lone_surrogates(text));
+    }
+    parsed.map_or_else(|_| ParsedLine::Other(text.to_owned()), ParsedLine::Json)
+}
+
+/// JavaScript cuts strings between the halves of an emoji, and writes a half that is not text.
+fn replace_lone_surrogates(json: &str) -> Cow<'_, str> {
+    // A whole pair and an escaped backslash are matched only to be passed over. The group is a lone half.
     static ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"(?i)\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)|\\\\").expect("the pattern is valid")
     });
-    let mended = || {
-        ESCAPE.replace_all(text, |found: &Captures| found.get(1).map_or(&found[0], |_| "\u{FFFD}").to_owned())
-    };
-    match serde_json::from_str(text) {
-        Err(_) if text.starts_with('{') => serde_json::from_str(&mended()),
-        parsed => parsed,
-    }
-    .map_or_else(|_| Line::Other(text.to_owned()), Line::Json)
+    ESCAPE.replace_all(json, |found: &Captures| found.get(1).map_or(&found[0], |_| "\u{FFFD}").to_owned())
 }
 
 pub fn encode(message: &impl Serialize) -> std::io::Result<Vec<u8>> {
@@ -77,9 +85,9 @@ mod tests {
         let (mut lines, mut seen) = (Lines::new(input), Vec::new());
         while let Some(line) = lines.next().await {
             seen.push(match line {
-                Line::Json(value) => value,
-                Line::Other(text) => json!(["other", text]),
-                Line::TooLong => json!("too long"),
+                ParsedLine::Json(value) => value,
+                ParsedLine::Other(text) => json!(["other", text]),
+                ParsedLine::TooLong => json!("too long"),
             });
         }
         seen

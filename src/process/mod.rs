@@ -13,12 +13,12 @@ mod users_path;
 #[cfg_attr(windows, path = "windows.rs")]
 mod os;
 
-pub use channel::{Link, Receiver, Sender, connect};
+pub use channel::{Link, Receiver, Sender};
 pub use command::{Program, inherited, spawn_self};
 pub use find::{find_all, path_for};
 pub use lines::MAX_LINE_BYTES;
 pub use os::{
-    Listener, allow_many_files, defer_termination, discard_typed_input, ignore_file_size_signal,
+    Listener, allow_many_files, connect, defer_termination, discard_typed_input, ignore_file_size_signal,
     is_end_of_pipeline, terminated,
 };
 pub use pipe::{Exit, Pipe, Tail};

@@ -11,7 +11,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::lines::{Line, Lines, MAX_LINE_BYTES, encode};
+use super::lines::{Lines, MAX_LINE_BYTES, ParsedLine, encode};
 use super::{Program, os};
 
 /// How long output is still read after a program has exited, as its children may hold the pipe.
@@ -90,10 +90,10 @@ impl Pipe {
                 },
             };
             match line? {
-                Line::Json(value @ Value::Object(_)) => return Some(value),
-                Line::Json(_) => {}
-                Line::Other(text) => self.stderr.push(text.as_bytes()),
-                Line::TooLong => {
+                ParsedLine::Json(value @ Value::Object(_)) => return Some(value),
+                ParsedLine::Json(_) => {}
+                ParsedLine::Other(text) => self.stderr.push(text.as_bytes()),
+                ParsedLine::TooLong => {
                     let notice = format!("understudy: skipped a line of over {} MB\n", MAX_LINE_BYTES >> 20);
                     self.stderr.push(notice.as_bytes());
                 }

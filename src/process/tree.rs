@@ -30,23 +30,32 @@ const GRACE: Duration = Duration::from_millis(1000);
 /// A process stuck in the kernel cannot be killed, and must not hold us for ever.
 const GIVE_UP: Duration = Duration::from_secs(5);
 
+/// How long a process may take to replace its program.
 const EXEC_TIME: Duration = Duration::from_millis(50);
 
-static IDENTITY: OnceLock<(String, u32)> = OnceLock::new();
+/// Set only in a worker.
+static IDENTITY: OnceLock<WorkerIdentity> = OnceLock::new();
+
+struct WorkerIdentity {
+    marker: String,
+    depth: u32,
+}
 
 /// Makes this process the owner of all that it starts from now on, and returns its marker.
 pub fn adopt(env: &Env) -> &'static str {
     os::adopt_orphans();
-    &IDENTITY.get_or_init(|| (random_name(12), declared_depth(env) + 1)).0
+    &IDENTITY
+        .get_or_init(|| WorkerIdentity { marker: random_name(12), depth: declared_depth(env) + 1 })
+        .marker
 }
 
 /// 1 in a worker that a host or a person started.
 pub fn own_depth() -> u32 {
-    IDENTITY.get().map_or(0, |(_, depth)| *depth)
+    IDENTITY.get().map_or(0, |identity| identity.depth)
 }
 
 pub(super) fn mark(command: &mut Command) {
-    if let Some((marker, depth)) = IDENTITY.get() {
+    if let Some(WorkerIdentity { marker, depth }) = IDENTITY.get() {
         command.env(MARKER_VARIABLE, marker).env(DEPTH_VARIABLE, depth.to_string());
     }
 }
@@ -58,9 +67,10 @@ pub async fn stop_own() {
     }
 }
 
-/// Like [`stop_own`], but never skips the look, and so finds a git that another thread is waiting for.
+/// Like [`stop_own`], but always goes through the list of processes, and so finds a git that another thread
+/// is waiting for.
 pub async fn stop_own_with_helpers() {
-    if let Some((marker, _)) = IDENTITY.get() {
+    if let Some(WorkerIdentity { marker, .. }) = IDENTITY.get() {
         stop(marker, os::own_roots).await;
         os::reap_orphans();
     }
@@ -81,12 +91,21 @@ pub fn kill_worker(pid: u32) {
 
 /// Asks a worker to end its turns and leave. Where the system has no way to ask, it is killed.
 pub fn dismiss_worker(pid: u32) {
-    with_worker(pid, |worker| worker.kill_with(Signal::Term).unwrap_or_else(|| worker.kill()));
+    with_worker(pid, ask_to_stop);
+}
+
+/// Where the system has no way to ask, the process is killed.
+fn ask_to_stop(process: &sysinfo::Process) -> bool {
+    process.kill_with(Signal::Term).unwrap_or_else(|| process.kill())
 }
 
 fn with_worker(pid: u32, act: fn(&sysinfo::Process) -> bool) {
-    let (Ok(mut system), pid) = (System::new(), Pid::from_u32(pid)) else { return };
-    look_up(&mut system, pid).filter(|process| is_worker(process) || is_run(process)).map(act);
+    let Ok(mut system) = System::new() else { return };
+    if let Some(process) = look_up(&mut system, Pid::from_u32(pid))
+        && (is_worker(process) || is_run(process))
+    {
+        act(process);
+    }
 }
 
 fn look_up(system: &mut System, pid: Pid) -> Option<&sysinfo::Process> {
@@ -106,7 +125,8 @@ fn is_run(process: &sysinfo::Process) -> bool {
 async fn stop(marker: &str, roots: fn() -> Vec<u32>) {
     let tag = OsString::from(format!("{MARKER_VARIABLE}={marker}"));
     let details = ProcessRefreshKind::nothing().without_tasks().with_environ(UpdateKind::Always);
-    let (started, mut pause) = (Instant::now(), Duration::from_millis(2));
+    let started = Instant::now();
+    let mut pause = Duration::from_millis(2);
     // With its start time, a pid stays one process. One seen once is ours even after its parent dies.
     let mut known: HashMap<Pid, u64> = HashMap::new();
     while started.elapsed() < GIVE_UP {
@@ -131,8 +151,10 @@ async fn stop(marker: &str, roots: fn() -> Vec<u32>) {
         }
         for process in members {
             let is_new = known.insert(process.pid(), process.start_time()).is_none();
-            if started.elapsed() > GRACE || (is_new && process.kill_with(Signal::Term).is_none()) {
+            if started.elapsed() > GRACE {
                 process.kill();
+            } else if is_new {
+                ask_to_stop(process);
             }
         }
         tokio::time::sleep(pause).await;

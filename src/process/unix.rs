@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
@@ -167,9 +166,8 @@ impl Listener {
             folder = PathBuf::from(format!("/tmp/understudy-{}", Uid::effective()));
         }
         files::private_dir(&folder)?;
-        let found = folder.symlink_metadata()?;
-        if is_shared && (found.uid() != Uid::effective().as_raw() || found.mode() & 0o077 != 0) {
-            return Err(io::Error::other(format!("{} is not private to this user", folder.display())));
+        if is_shared {
+            files::check_private(&folder)?;
         }
         let address = folder.join(name);
         let listener = Self { socket: UnixListener::bind(&address)?, address };
@@ -198,6 +196,7 @@ impl Drop for Listener {
     }
 }
 
+/// Connects to the address of a [`Listener`].
 pub async fn connect(address: &Path) -> io::Result<Link> {
     UnixStream::connect(address).await.map(link)
 }

@@ -27,7 +27,7 @@ const START_UP_FILES: [&str; 8] = [
 ];
 
 #[derive(Serialize, Deserialize)]
-struct Remembered {
+struct RememberedPath {
     asked: SystemTime,
     files_changed: Vec<Option<SystemTime>>,
     folders: Vec<PathBuf>,
@@ -38,19 +38,19 @@ pub async fn with_users_path(mut env: Env, state_folder: &Path) -> Env {
     let Some(given) = env.get("PATH").filter(|_| cfg!(unix)) else { return env };
     let mut folders: Vec<_> = std::env::split_paths(given).collect();
     // What the host was given on purpose, such as a virtual environment, stays ahead.
-    let mut at = folders.iter().position(|it| is_systems(it)).unwrap_or(folders.len());
-    for folder in shells_folders(&env, state_folder).await {
+    let mut at = folders.iter().position(|it| is_system_folder(it)).unwrap_or(folders.len());
+    for folder in folders_from_shell(&env, state_folder).await {
         if folders.contains(&folder) {
             continue;
         }
-        if is_systems(&folder) {
+        if is_system_folder(&folder) {
             folders.push(folder);
         } else {
             folders.insert(at, folder);
             at += 1;
         }
     }
-    // Which node runs is decided for each CLI.
+    // A folder with a `node` is left out, since `path_for` picks the node for each CLI.
     let is_missing = |it: &PathBuf| !folders.contains(it) && has_programs(it) && !it.join("node").exists();
     let usual: Vec<_> = places_under_home(&env).filter(is_missing).collect();
     if let Ok(path) = std::env::join_paths(folders.into_iter().chain(usual)) {
@@ -64,24 +64,24 @@ fn has_programs(folder: &Path) -> bool {
     files::names_in(folder).iter().any(|name| folder.join(name).is_file())
 }
 
-fn is_systems(folder: &Path) -> bool {
+fn is_system_folder(folder: &Path) -> bool {
     ["/usr/bin", "/bin", "/usr/sbin", "/sbin"].iter().any(|system| folder == Path::new(system))
 }
 
-async fn shells_folders(env: &Env, state_folder: &Path) -> Vec<PathBuf> {
+async fn folders_from_shell(env: &Env, state_folder: &Path) -> Vec<PathBuf> {
     let Some(shell) = env.text("SHELL").map(Path::new).filter(|it| it.is_absolute()) else {
         return Vec::new();
     };
     let file = state_folder.join("shells").join(files::name_for(shell));
     let changed = |name| env.absolute("~").join(name).metadata().and_then(|it| it.modified()).ok();
     let files_changed: Vec<_> = START_UP_FILES.into_iter().map(changed).collect();
-    if let Ok(known) = files::read_json::<Remembered>(&file)
+    if let Ok(known) = files::read_json::<RememberedPath>(&file)
         && known.files_changed == files_changed
         && known.asked.elapsed().is_ok_and(|age| age < KEPT_FOR)
     {
         return known.folders;
     }
-    let answer = Remembered { asked: SystemTime::now(), files_changed, folders: ask(shell, env).await };
+    let answer = RememberedPath { asked: SystemTime::now(), files_changed, folders: ask(shell, env).await };
     if let Err(error) =
         files::private_dir(&state_folder.join("shells")).and_then(|()| files::write_json(&file, &answer))
     {
@@ -98,12 +98,12 @@ async fn ask(shell: &Path, env: &Env) -> Vec<PathBuf> {
     });
     bare.set("PATH", "/usr/bin:/bin:/usr/sbin:/sbin");
     bare.set("TERM", "dumb");
-    let tell = format!(r#"printf "\n{MARK}%s\n" "$PATH""#);
-    bare.set("UNDERSTUDY_LINE", &tell);
+    let print_path = format!(r#"printf "\n{MARK}%s\n" "$PATH""#);
+    bare.set("UNDERSTUDY_LINE", &print_path);
     // The login shell's answer stands if the interactive one gives none.
-    let line = format!(r#"{tell}; exec "$SHELL" -i -c "$UNDERSTUDY_LINE""#);
-    let (command, output) =
-        (Program::new(shell, bare, &env.absolute("~")).args(["-l", "-c", &line]).command(), Tail::default());
+    let line = format!(r#"{print_path}; exec "$SHELL" -i -c "$UNDERSTUDY_LINE""#);
+    let command = Program::new(shell, bare, &env.absolute("~")).args(["-l", "-c", &line]).command();
+    let output = Tail::default();
     if !matches!(tokio::time::timeout(PATIENCE, run_watching(command, &output)).await, Ok(Ok(Some(0)))) {
         tracing::warn!(shell = %shell.display(), "the user's shell did not start cleanly, so PATH may lack some tools");
     }

@@ -170,6 +170,7 @@ impl Listener {
     pub fn remove(_: &Path) {}
 }
 
+/// Connects to the address of a [`Listener`].
 pub async fn connect(address: &Path) -> io::Result<Link> {
     loop {
         match ClientOptions::new().open(address) {
