@@ -1,37 +1,58 @@
 //! What an agent may do: command rules, paths and secrets. Each is decided here and nowhere else.
+//!
+//! [`Rules`] holds one turn's settings, and gives a [`Verdict`] on each action. For a command line:
+//!
+//! ```text
+//! shell                  takes it apart into calls, redirections and variables
+//! deny, only_commands    refuse what is forbidden at every level
+//! arguments              finds what each call names, with the default commands in `programs` and `hazards`
+//! unconfined, confined   give the verdict without and with a sandbox; both ask `file_rules` about each file
+//! ```
+//!
+//! `paths` tells where a path leads, and `secrets` which files are secret. `credentials`, `key_shapes` and
+//! `secret_files` find the texts that `mask` hides.
 
 mod arguments;
 mod builds;
 mod cli;
-mod commands;
 mod confined;
 mod credentials;
 mod deny;
 mod disposable;
+mod effects;
+mod file_rules;
+mod hazards;
+mod key_shapes;
 mod mask;
+mod only_commands;
 mod paths;
 mod prefix;
 mod programs;
 mod reach;
 mod rules;
+mod secret_files;
 mod secrets;
 mod shell;
 mod suggest;
+mod unconfined;
+mod variables;
+mod verdict;
 mod windows;
 mod word;
 
 pub use cli::{Denial, FilePattern, Files, Provided, script_in_trusted_shell};
-pub use commands::only_reads;
-pub use confined::{Leave, WayOut};
-pub use credentials::{is_credential, without_credentials, without_model_keys};
+pub use confined::{GitFolder, Leave, WayOut};
+pub use credentials::{is_secret_variable, without_credentials, without_model_keys};
 pub use disposable::{
     is_dependency_folder, is_dependency_name, is_disposable_file, is_disposable_folder, is_usual_output_name,
 };
-pub use mask::{HIDDEN, Masker, is_secret_variable};
+pub use effects::only_reads;
+pub use mask::{HIDDEN, Masker};
 pub use paths::{Zone, real as real_path, rest_of_repository};
 pub use prefix::{allow_hint, check_denial, check_rule};
-pub use rules::{GitFolder, Rules, Verdict};
+pub use rules::Rules;
 pub use secrets::SecretPaths;
+pub use verdict::Verdict;
 
 /// Whether `word` is one of the space-separated words of `list`.
 pub(crate) fn listed(list: &str, word: &str) -> bool {

@@ -15,12 +15,11 @@ pub const MAX_PATH_BYTES: usize = 4096;
 const MAX_LINKS: u32 = 40;
 
 /// `git~1` is the folder's short name on Windows.
-const GIT: &str = ".git git~1";
-static CONTROLS: LazyLock<String> = LazyLock::new(|| Footprint::all(|cli| cli.controls).join(" "));
-static CONTROL_FOLDERS: LazyLock<String> =
-    LazyLock::new(|| Footprint::all(|cli| cli.project_folders).join(" "));
+const GIT: &[&str] = &[".git", "git~1"];
+static CONTROLS: LazyLock<Vec<&str>> = LazyLock::new(|| Footprint::all(|cli| cli.controls));
+static CONTROL_FOLDERS: LazyLock<Vec<&str>> = LazyLock::new(|| Footprint::all(|cli| cli.project_folders));
 static UNHIDDEN_CONTROLS: LazyLock<Vec<&str>> =
-    LazyLock::new(|| CONTROLS.split(' ').filter(|name| !name.starts_with('.')).collect());
+    LazyLock::new(|| CONTROLS.iter().copied().filter(|name| !name.starts_with('.')).collect());
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Zone {
@@ -40,17 +39,8 @@ impl Zone {
 
     /// The zone of a path in the workspace, going by its names alone.
     pub fn by_name(relative: &Path) -> Self {
-        // Most paths have no name that any of the patterns could match.
-        let may_match = |name: &OsStr| {
-            matches!(name.as_encoded_bytes(), [b'.', ..] | [_, _, _, b'~', ..])
-                || UNHIDDEN_CONTROLS.iter().any(|control| {
-                    name.as_encoded_bytes()
-                        .get(..control.len())
-                        .is_some_and(|start| start.eq_ignore_ascii_case(control.as_bytes()))
-                })
-        };
-        let under = |patterns: &str| relative.ancestors().any(|part| ends_with_any(part, patterns));
-        if !relative.iter().any(may_match) {
+        let under = |patterns: &[&str]| relative.ancestors().any(|part| ends_with_any(part, patterns));
+        if !relative.iter().any(may_be_git_or_control) {
             Self::Workspace
         } else if under(GIT) {
             Self::Git
@@ -62,28 +52,43 @@ impl Zone {
     }
 }
 
-pub struct Place {
-    pub real: PathBuf,
-    pub zone: Zone,
-    pub secret: bool,
+/// A quick test that spares most paths the patterns: the name is hidden, is a short name of Windows such as `git~1`,
+/// or starts like one of the few controls that are not hidden.
+fn may_be_git_or_control(name: &OsStr) -> bool {
+    let name = name.as_encoded_bytes();
+    let starts_like = |control: &&str| {
+        name.get(..control.len()).is_some_and(|start| start.eq_ignore_ascii_case(control.as_bytes()))
+    };
+    matches!(name, [b'.', ..] | [_, _, _, b'~', ..]) || UNHIDDEN_CONTROLS.iter().any(starts_like)
 }
 
+/// Where a path leads.
+pub struct Location {
+    pub real: PathBuf,
+    pub zone: Zone,
+    pub is_secret: bool,
+}
+
+/// The places that a turn's paths are measured against.
 #[derive(Debug, Clone)]
-pub struct Bounds {
+pub struct PathBounds {
+    /// The workspace's real path.
     pub root: PathBuf,
     pub secrets: SecretPaths,
     pub provided: Provided,
     /// The top of the repository, when the workspace is only a part of it.
     pub repository: Option<PathBuf>,
+    /// The workspace as the caller named it, which may lead through links.
     given_root: PathBuf,
-    extra: Vec<PathBuf>,
-    own: Vec<PathBuf>,
+    extra_read_roots: Vec<PathBuf>,
+    /// The parts of `store` that do not hold the workspace itself.
+    store_apart: Vec<PathBuf>,
     /// Our config and state, which hold keys and other sessions' work.
     store: Vec<PathBuf>,
     home: Option<PathBuf>,
 }
 
-impl Bounds {
+impl PathBounds {
     pub fn new(config: &Config, root: &Path) -> Result<Self, Failure> {
         let given_root = config.env.absolute(root);
         let root = real(&given_root).ok_or_else(|| {
@@ -94,8 +99,8 @@ impl Bounds {
         let store: Vec<_> = store.into_iter().filter_map(|path| real(path)).collect();
         Ok(Self {
             secrets: SecretPaths::of(config, &root)?,
-            extra: config.settings.extra_read_roots.iter().filter_map(|path| real(path)).collect(),
-            own: store.iter().filter(|path| !root.starts_with(path)).cloned().collect(),
+            extra_read_roots: config.settings.extra_read_roots.iter().filter_map(|path| real(path)).collect(),
+            store_apart: store.iter().filter(|path| !root.starts_with(path)).cloned().collect(),
             provided: Provided::default(),
             repository: rest_of_repository(&root, config),
             store,
@@ -114,34 +119,48 @@ impl Bounds {
         self.root.join(expand(folder)).join(expand(path))
     }
 
+    /// `path` as seen from the workspace.
+    pub fn absolute(&self, path: &Path) -> PathBuf {
+        self.join(Path::new(""), path)
+    }
+
     /// What cannot be resolved, such as a loop of links, is outside.
-    pub fn locate(&self, path: &Path) -> Place {
-        let given = self.join(Path::new(""), path);
+    pub fn locate(&self, path: &Path) -> Location {
+        let given = self.absolute(path);
         // Resolving a path on a share would make Windows sign in to that machine.
-        if is_on_share(&given) && !self.extra.iter().chain([&self.root]).any(|root| is_on_share(root)) {
-            return Place { secret: self.secrets.covers(&given), real: given, zone: Zone::Outside };
+        if is_on_share(&given)
+            && !self.extra_read_roots.iter().chain([&self.root]).any(|root| is_on_share(root))
+        {
+            return Location { is_secret: self.secrets.covers(&given), real: given, zone: Zone::Outside };
         }
         let Some(real) = real(&given) else {
-            return Place { real: given, zone: Zone::Outside, secret: false };
+            return Location { real: given, zone: Zone::Outside, is_secret: false };
         };
-        let names = [self.relative(&given), self.relative(&real)];
-        let zones = names.map(Zone::by_name);
-        let zone = if !real.starts_with(&self.root) {
-            let is_extra =
-                self.extra.iter().any(|root| real.starts_with(root)) || self.is_in_repository(&real);
-            if is_extra || self.provided.has_file(&given, &real) { Zone::Extra } else { Zone::Outside }
-        } else if zones.contains(&Zone::Git) {
+        let zone = self.zone_of(&given, &real);
+        let is_private = self.store.iter().any(|store| real.starts_with(store))
+            || (real.starts_with("/proc") && real.ends_with("environ"));
+        let has_secret_name = [&given, &real].iter().any(|path| self.secrets.covers(self.relative(path)));
+        Location { is_secret: has_secret_name || (is_private && zone == Zone::Outside), real, zone }
+    }
+
+    /// In the workspace both paths count, so that a link leads neither into `.git` nor out of it unnoticed.
+    fn zone_of(&self, given: &Path, real: &Path) -> Zone {
+        if !real.starts_with(&self.root) {
+            let is_extra = self.extra_read_roots.iter().any(|root| real.starts_with(root))
+                || self.is_in_repository(real)
+                || self.provided.has_file(given, real);
+            return if is_extra { Zone::Extra } else { Zone::Outside };
+        }
+        let zones = [given, real].map(|path| Zone::by_name(self.relative(path)));
+        if zones.contains(&Zone::Git) {
             Zone::Git
-        } else if zones.contains(&Zone::Control) || self.own.iter().any(|own| real.starts_with(own)) {
+        } else if zones.contains(&Zone::Control)
+            || self.store_apart.iter().any(|store| real.starts_with(store))
+        {
             Zone::Control
         } else {
             Zone::Workspace
-        };
-        let is_private = self.store.iter().any(|store| real.starts_with(store))
-            || (real.starts_with("/proc") && real.ends_with("environ"));
-        let secret =
-            (is_private && zone == Zone::Outside) || names.iter().any(|name| self.secrets.covers(name));
-        Place { real, zone, secret }
+        }
     }
 
     /// Unlike `.git`, a bare repository and its settings can come with a clone.
@@ -156,7 +175,8 @@ impl Bounds {
         })
     }
 
-    /// Our store is no part of a repository that it lies in. A worktree, which lies in the store, is a repository of its own.
+    /// Our store is no part of a repository that it lies in. A worktree, which lies in the store, is a
+    /// repository of its own.
     fn is_in_repository(&self, real: &Path) -> bool {
         let is_in_store =
             |top: &Path| self.store.iter().any(|store| real.starts_with(store) && !top.starts_with(store));
@@ -168,7 +188,8 @@ impl Bounds {
     }
 }
 
-/// The top of the repository that `root` is only a part of. One that holds the home folder, as for dotfiles, is no project.
+/// The top of the repository that `root` is only a part of. One that holds the home folder, as for dotfiles,
+/// is no project.
 pub fn rest_of_repository(root: &Path, config: &Config) -> Option<PathBuf> {
     let top = Repository::around(root)?.top;
     let holds_home =
@@ -191,7 +212,8 @@ pub fn real(path: &Path) -> Option<PathBuf> {
     if bytes.len() > MAX_PATH_BYTES || bytes.contains(&0) {
         return None;
     }
-    dunce::canonicalize(path).ok().or_else(|| follow(path, &mut { MAX_LINKS }))
+    let mut links_left = MAX_LINKS;
+    dunce::canonicalize(path).ok().or_else(|| follow(path, &mut links_left))
 }
 
 /// Resolves name by name, because a write through a dangling link creates the link's target.
@@ -208,7 +230,7 @@ fn follow(path: &Path, links_left: &mut u32) -> Option<PathBuf> {
             reached = follow(&reached.parent()?.join(target), links_left)?;
         }
     }
-    // The part that exists is spelt as the file system spells it.
+    // The part that exists gets the file system's own spelling, such as its letter case.
     reached.ancestors().find_map(|known| {
         let mut real = dunce::canonicalize(known).ok()?;
         real.extend(reached.strip_prefix(known).ok()?);

@@ -2,13 +2,14 @@
 
 use std::fmt;
 
-use super::shell::{Part, Script};
+use super::shell::{self, ShellPart};
 use super::windows;
-use super::word::{Form, Word, assigned_name};
+use super::word::{Word, WordForm, assigned_name};
 use crate::domain::Failure;
 use crate::domain::text::{one_line, quoted};
 
 const MAX_RULE_BYTES: usize = 1000;
+const GIVE_FIRST_WORDS: &str = "Give the first words of one command, such as 'just test'.";
 
 /// Checks an entry for `allow_commands`.
 pub fn check_rule(rule: &str) -> Result<(), Failure> {
@@ -24,19 +25,19 @@ pub fn check_denial(rule: &str) -> Result<(), Failure> {
 pub struct Prefix(pub Vec<String>);
 
 impl Prefix {
-    /// Wrappers are looked through, so a rule that starts with one would never match.
+    /// Parses an allow rule. Wrappers are looked through, so a rule that starts with one would never match.
     pub fn allowance(rule: &str) -> Result<Self, Failure> {
         let prefix = Self::parse(rule)?;
-        match Script::parse(&prefix.to_string()).parts.first() {
-            Some(Part::Wrapper(_)) => {
-                Err(bad(rule, "wraps another command", "Give the inner command alone."))
+        match shell::parse(&prefix.to_string()).first() {
+            Some(ShellPart::Wrapper(_)) => {
+                Err(bad_rule(rule, "wraps another command", "Give the inner command alone."))
             }
             _ => Ok(prefix),
         }
     }
 
     fn parse(rule: &str) -> Result<Self, Failure> {
-        let refuse = |cause| bad(rule, cause, "Give the first words of one command, such as 'just test'.");
+        let refuse = |cause| bad_rule(rule, cause, GIVE_FIRST_WORDS);
         let text = rule.trim();
         let text = text.strip_suffix(":*").unwrap_or_else(|| text.trim_end_matches('*'));
         if text.len() > MAX_RULE_BYTES || text.contains(|c: char| c.is_control() && c != '\t') {
@@ -52,7 +53,11 @@ impl Prefix {
             [first, rest @ ..]
                 if assigned_name(first).is_some() && !(rest.is_empty() && first.ends_with('=')) =>
             {
-                Err(bad(rule, "sets a variable", "Give the command as one rule, and 'NAME=' as another."))
+                Err(bad_rule(
+                    rule,
+                    "sets a variable",
+                    "Give the command as one rule, and 'NAME=' as another.",
+                ))
             }
             _ => Ok(Self(words)),
         }
@@ -63,19 +68,28 @@ impl Prefix {
         let mut prefix = Self::parse(rule)?;
         prefix.0.retain(|word| word != "*");
         if prefix.0.iter().any(|word| word.contains('*')) {
-            return Err(bad(rule, "has a * inside a word", "Write the word in full."));
+            return Err(bad_rule(rule, "has a * inside a word", "Write the word in full."));
         }
-        if prefix.0.is_empty() { Self::parse("") } else { Ok(prefix) }
+        if prefix.0.is_empty() {
+            return Err(bad_rule("", "names no command", GIVE_FIRST_WORDS));
+        }
+        Ok(prefix)
     }
 
     pub fn of(words: &[Word]) -> Self {
         Self(words.iter().map(|word| word.text.clone()).collect())
     }
 
+    /// How many words the longest of the `rules` has that `words` start with.
+    pub fn longest_match(rules: &[Self], words: &[Word]) -> Option<usize> {
+        rules.iter().filter(|rule| rule.starts(words)).map(|rule| rule.0.len()).max()
+    }
+
+    /// Whether `words` start with this prefix.
     pub fn starts(&self, words: &[Word]) -> bool {
         // A command from PowerShell has its program in one spelling, and the rule may have another.
         let is_same = |at: usize, rule: &str, word: &Word| {
-            word.form == Form::Literal
+            word.form == WordForm::Literal
                 && (word.text == rule || (at == 0 && word.text == windows::program(rule)))
         };
         self.0.len() <= words.len()
@@ -100,7 +114,7 @@ impl fmt::Display for Prefix {
     }
 }
 
-fn bad(rule: &str, cause: &str, remedy: &str) -> Failure {
+fn bad_rule(rule: &str, cause: &str, remedy: &str) -> Failure {
     Failure::invalid(format!("The rule '{}' {cause}.", one_line(rule, 80)), remedy)
 }
 

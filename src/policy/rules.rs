@@ -1,71 +1,38 @@
+//! The rules of one turn, and every question that the rest of the crate asks of them.
+
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use super::cli::{DENIED, Denial};
-use super::paths::{Bounds, Place, Zone};
+use super::cli::{Denial, ProjectDenials, Provided};
+use super::confined::{ConfinedRules, GitFolder, Leave, WayOut};
+use super::file_rules::FileRules;
+use super::paths::PathBounds;
 use super::prefix::Prefix;
-use super::shell::Script;
-use super::{SecretPaths, only_reads, programs, windows};
+use super::secrets::SecretPaths;
+use super::shell::{self, ShellPart};
+use super::unconfined::UnconfinedRules;
+use super::verdict::Verdict;
+use super::{builds, deny, effects, only_commands, programs, secret_files};
 use crate::config::Config;
-use crate::domain::text::one_line;
 use crate::domain::{Action, Failure, Permission, ToolKind, ToolLimits};
 
 /// What one turn may do: its level, the user's command rules and its agent's limits.
 #[derive(Debug, Clone)]
 pub struct Rules {
-    pub(super) level: Permission,
-    pub(super) bounds: Bounds,
-    pub(super) allowed: Vec<Prefix>,
-    pub(super) denied: Vec<Prefix>,
-    pub(super) projects_denials: Vec<Denial>,
-    pub(super) only: Option<Vec<Prefix>>,
+    level: Permission,
+    bounds: PathBounds,
+    allowed: Vec<Prefix>,
+    denied: Vec<Prefix>,
+    project_denials: ProjectDenials,
+    /// The only commands that the agent's file lets it run, if the file has such a list.
+    only_commands: Option<Vec<Prefix>>,
     tools: ToolLimits,
     /// Whether the kernel limits commands, so that those the rules do not know may run.
     is_confined: bool,
-    pub(super) git_folder: GitFolder,
+    git_folder: GitFolder,
     /// The backend has no tool for reading but its shell.
     reads_through_shell: bool,
-    pub(super) secret_files: Arc<OnceLock<Vec<PathBuf>>>,
-}
-
-/// Whose `.git` the workspace has.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum GitFolder {
-    Users,
-    /// That of a worktree of ours, in which git may write.
-    Ours,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Verdict {
-    Allow,
-    /// Our rules do not allow it, but the user's own CLI settings or an approval may. `rules` are the
-    /// `allow_commands` entries that together would; it is empty when none can.
-    Open {
-        rules: Vec<String>,
-    },
-    /// Nothing can allow it. `why` is a sentence for the model.
-    Forbid {
-        why: String,
-    },
-}
-
-impl Verdict {
-    /// The verdict on doing both things.
-    pub(super) fn and(self, other: Self) -> Self {
-        match (self, other) {
-            (forbid @ Self::Forbid { .. }, _) | (_, forbid @ Self::Forbid { .. }) => forbid,
-            (Self::Allow, verdict) | (verdict, Self::Allow) => verdict,
-            (Self::Open { mut rules }, Self::Open { rules: mut more }) => {
-                if rules.is_empty() || more.is_empty() {
-                    return Self::Open { rules: Vec::new() };
-                }
-                more.retain(|rule| !rules.contains(rule));
-                rules.append(&mut more);
-                Self::Open { rules }
-            }
-        }
-    }
+    secret_files: Arc<OnceLock<Vec<PathBuf>>>,
 }
 
 impl Rules {
@@ -76,15 +43,15 @@ impl Rules {
         };
         let mut denied = parse("deny_commands", &config.settings.deny_commands, Prefix::denial)?;
         denied.extend(parse("the agent's file", &tools.deny_commands, Prefix::denial)?);
-        let only =
+        let only_commands =
             tools.only_commands.as_ref().map(|rules| parse("the agent's file", rules, Prefix::allowance));
         Ok(Self {
             level,
-            bounds: Bounds::new(config, root)?,
+            bounds: PathBounds::new(config, root)?,
             allowed: parse("allow_commands", &config.settings.allow_commands, Prefix::allowance)?,
             denied,
-            projects_denials: Vec::new(),
-            only: only.transpose()?,
+            project_denials: ProjectDenials::default(),
+            only_commands: only_commands.transpose()?,
             tools: tools.clone(),
             is_confined: false,
             git_folder: GitFolder::Users,
@@ -115,7 +82,22 @@ impl Rules {
         self
     }
 
-    /// An agent that may read may then run what only reads, whatever its file says of commands.
+    /// Adds the deny rules of a project's settings that are about files, the web and tools.
+    #[must_use]
+    pub fn also_forbidding(mut self, denials: &[Denial]) -> Self {
+        self.project_denials.extend(denials);
+        self
+    }
+
+    /// Adds the files and tools that the CLI tells its model to use.
+    #[must_use]
+    pub fn providing(mut self, provided: Provided) -> Self {
+        self.bounds.provided = provided;
+        self
+    }
+
+    /// For a backend that can read files only through its shell. An agent that may read may then run commands
+    /// that only read, whatever its file says of commands.
     #[must_use]
     pub fn reading_through_shell(self) -> Self {
         Self { reads_through_shell: true, ..self }
@@ -127,44 +109,41 @@ impl Rules {
 
     /// The verdict on a command line that starts in `folder`.
     pub fn judge_command(&self, command: &str, folder: &Path) -> Verdict {
-        if self.reads_through_shell && self.tools.allows(ToolKind::Read) && only_reads(command) {
-            let tools = ToolLimits::default();
-            let reader = Self {
-                level: Permission::ReadOnly,
-                only: None,
-                tools,
-                reads_through_shell: false,
-                ..self.clone()
-            };
-            if reader.judge_command(command, folder) == Verdict::Allow {
-                return Verdict::Allow;
-            }
+        if self.allows_as_reading(command, folder) {
+            return Verdict::Allow;
         }
         if !self.tools.allows(ToolKind::Shell) {
-            return withheld(ToolKind::Shell);
+            return Verdict::tool_withheld(ToolKind::Shell);
         }
-        let parts = Script::parse_in(command, folder).parts;
-        match parts.iter().find_map(|part| self.breaks_limit(part)) {
-            Some(why) => Verdict::Forbid { why },
-            None if self.is_confined => self.judge_confined(&parts),
-            None => self.judge_unconfined(&parts),
+        let parts = shell::parse_in(command, folder);
+        if let Some(refusal) = parts.iter().find_map(|part| self.refusal_at_every_level(part)) {
+            return refusal;
+        }
+        if self.is_confined {
+            self.confined_rules().judge(&parts)
+        } else {
+            self.unconfined_rules().judge(&parts)
         }
     }
 
     pub fn judge(&self, action: &Action) -> Verdict {
-        if self.project_denies(action) {
-            return Verdict::Forbid { why: DENIED.to_owned() };
-        }
-        let (kind, verdict) = match action {
-            Action::Read { path } => (ToolKind::Read, self.judge_both_ways(path, Self::judge_read)),
-            Action::Search { .. } => (ToolKind::Search, Verdict::Allow),
-            Action::Edit { path } => (ToolKind::Edit, self.judge_both_ways(path, Self::judge_edit)),
-            Action::Run { command } => return self.judge_command(command, Path::new("")),
-            Action::Fetch { .. } => (ToolKind::Web, self.beyond("use the web", None)),
-            Action::Tool { name } if self.bounds.provided.has_tool(name) => return Verdict::Allow,
-            Action::Tool { .. } => (ToolKind::Mcp, self.beyond("use other tools", None)),
+        let if_agent_has = |kind: ToolKind, verdict: Verdict| {
+            if self.tools.allows(kind) { verdict } else { Verdict::tool_withheld(kind) }
         };
-        if self.tools.allows(kind) { verdict } else { withheld(kind) }
+        let without_rule = |doing: &str| Verdict::without_rule(self.level, doing, None);
+        match action {
+            Action::Read { path } => self.file_rules().judge_read(path),
+            Action::Edit { path } => self.file_rules().judge_edit(path),
+            Action::Run { command } => self.judge_command(command, Path::new("")),
+            Action::Search { .. } => if_agent_has(ToolKind::Search, Verdict::Allow),
+            Action::Fetch { target } if self.project_denials.forbids_fetching(target) => {
+                Verdict::denied_by_project()
+            }
+            Action::Fetch { .. } => if_agent_has(ToolKind::Web, without_rule("use the web")),
+            Action::Tool { name } if self.project_denials.forbids_tool(name) => Verdict::denied_by_project(),
+            Action::Tool { name } if self.bounds.provided.has_tool(name) => Verdict::Allow,
+            Action::Tool { .. } => if_agent_has(ToolKind::Mcp, without_rule("use other tools")),
+        }
     }
 
     pub fn level(&self) -> Permission {
@@ -181,23 +160,19 @@ impl Rules {
     }
 
     pub fn is_secret(&self, path: &Path) -> bool {
-        self.bounds.locate(path).secret
+        self.bounds.locate(path).is_secret
     }
 
     /// The real path, if it is no secret and lies in the workspace, its repository or `extra_read_roots`. This holds
     /// at every level.
     pub fn readable(&self, path: &Path) -> Result<PathBuf, String> {
-        match self.bounds.locate(path) {
-            Place { secret: true, .. } => Err(secret(path)),
-            Place { zone: Zone::Outside, .. } => Err(outside(path)),
-            place => Ok(place.real),
-        }
+        self.file_rules().readable(path)
     }
 
     /// The real path, if it is no secret and lies in the workspace but not in `.git`. This holds at
     /// every level, and nothing is writable at `read-only`.
     pub fn writable(&self, path: &Path) -> Result<PathBuf, String> {
-        self.write_target(path).map(|place| place.real)
+        self.file_rules().writable(path).map(|location| location.real)
     }
 
     /// For a CLI that only takes a list: the prefixes that are safe whatever options follow them.
@@ -209,88 +184,126 @@ impl Rules {
         if self.level > Permission::ReadOnly {
             prefixes.extend(self.allowed.iter().filter(|rule| !programs::is_guarded(rule)).cloned());
         }
-        if let Some(only) = &self.only {
+        if let Some(only) = &self.only_commands {
             let narrower =
                 |prefix: &Prefix| only.iter().filter_map(|limit| limit.overlap(prefix)).collect::<Vec<_>>();
             prefixes = prefixes.iter().flat_map(narrower).collect();
         }
         prefixes.retain(|prefix| self.denied.iter().all(|denial| denial.overlap(prefix).is_none()));
-        texts(&prefixes)
+        sorted_texts(&prefixes)
     }
 
     pub fn denied_prefixes(&self) -> Vec<String> {
-        texts(&self.denied)
+        sorted_texts(&self.denied)
     }
 
-    /// Here `..\out.txt` may be one name, while the backend is a Windows program, as under WSL.
-    fn judge_both_ways(&self, path: &Path, judge: fn(&Self, &Path) -> Verdict) -> Verdict {
-        let written = path.strip_prefix(self.root()).unwrap_or(path).to_string_lossy();
-        let as_on_windows = windows::path(&written);
-        if cfg!(windows) || as_on_windows == written {
-            return judge(self, path);
-        }
-        judge(self, path).and(judge(self, Path::new(&as_on_windows)))
+    /// Whether the user's allow rules for this kind of tool may be handed to a CLI, which follows them
+    /// without asking us.
+    pub fn admits_cli_rules_for(&self, kind: ToolKind) -> bool {
+        let has_command_list = kind == ToolKind::Shell && self.only_commands.is_some();
+        self.level > Permission::ReadOnly && !has_command_list
     }
 
-    pub(super) fn judge_read(&self, path: &Path) -> Verdict {
-        match self.bounds.locate(path) {
-            _ if self.level == Permission::Yolo => Verdict::Allow,
-            Place { secret: true, .. } => Verdict::Forbid { why: secret(path) },
-            Place { zone: Zone::Outside, .. } => self.beyond("read outside the workspace", None),
-            _ => Verdict::Allow,
+    /// A denial that could be evaded if a CLI ran every command that starts with these words.
+    pub fn denial_evaded_by(&self, allowed: &[String]) -> Option<String> {
+        let allowed = Prefix(allowed.to_vec());
+        self.denied.iter().find(|denial| denial.overlap(&allowed).is_some()).map(Prefix::to_string)
+    }
+
+    /// Whether an allow rule covers one of the calls of `command`.
+    pub fn has_rule_for(&self, command: &str) -> bool {
+        let rules = self.unconfined_rules();
+        let is_covered = |part: &ShellPart| matches!(part, ShellPart::Call(call) if rules.longest_rule_for(&call.words).is_some());
+        shell::parse(command).iter().any(is_covered)
+    }
+
+    /// Which calls of an open command may run outside the sandbox, once somebody has allowed it.
+    pub fn leave_when_allowed(&self) -> Leave {
+        // The rules for unconfined commands may have found the line open without understanding any of its calls.
+        if self.is_confined { Leave::WhereNeeded } else { Leave::Everywhere }
+    }
+
+    /// The calls that run outside the sandbox when `command`, which is not forbidden, starts in `folder`.
+    pub fn ways_out(&self, command: &str, folder: &Path, leave: Leave) -> Vec<WayOut> {
+        self.confined_rules().ways_out(command, folder, leave)
+    }
+
+    /// Whether `words`, which the shell has now worked out, are the call that `way_out` lets out of the sandbox.
+    pub fn lets_out(&self, way_out: &WayOut, words: &[String], folder: &Path) -> bool {
+        self.confined_rules().lets_out(way_out, words, folder)
+    }
+
+    /// The `allow_commands` entries that would let the calls of `command` run outside the sandbox.
+    pub fn rules_to_leave(&self, command: &str) -> Vec<String> {
+        self.confined_rules().rules_to_leave(&shell::parse(command))
+    }
+
+    /// The paths that `command`, started in `folder`, plainly removes or overwrites.
+    pub fn endangered_by(&self, command: &str, folder: &Path) -> Vec<PathBuf> {
+        effects::endangered_paths(&shell::parse_in(command, folder), &self.bounds)
+    }
+
+    /// If `command` builds or tests, and plainly says what else it changes: those paths. A change to any
+    /// other while it runs is more likely a person's work.
+    pub fn changes_beside_build(&self, command: &str, folder: &Path) -> Option<Vec<PathBuf>> {
+        builds::changes_beside_build(&shell::parse_in(command, folder), &self.bounds)
+    }
+
+    /// What the workspace's secret files hold now. A command can reach those without naming them, as
+    /// `grep -r KEY .` does. The files are looked for once, and the clones of these rules share them.
+    pub fn credentials_in_files(&self, config: &Config) -> Vec<String> {
+        let files = self.secret_files.get_or_init(|| secret_files::find(&self.bounds, config));
+        files.iter().flat_map(|path| secret_files::credentials_below(path)).collect()
+    }
+
+    /// Whether `command` stands in for a reading tool, and a read-only agent with every tool could run it.
+    fn allows_as_reading(&self, command: &str, folder: &Path) -> bool {
+        if !self.reads_through_shell || !self.tools.allows(ToolKind::Read) || !effects::only_reads(command) {
+            return false;
+        }
+        let reader = Self {
+            level: Permission::ReadOnly,
+            only_commands: None,
+            tools: ToolLimits::default(),
+            reads_through_shell: false,
+            ..self.clone()
+        };
+        reader.judge_command(command, folder) == Verdict::Allow
+    }
+
+    /// Denials and the agent's own list of commands hold even at `yolo`.
+    fn refusal_at_every_level(&self, part: &ShellPart) -> Option<Verdict> {
+        if let Some(denial) = self.denied.iter().find(|denial| deny::may_run(denial, part)) {
+            let why = format!(
+                "'{denial}' is denied, and this command runs it or could. Use plain commands that avoid it."
+            );
+            return Some(Verdict::Forbid { why });
+        }
+        if self.project_denials.forbids_part(part, &self.bounds) {
+            return Some(Verdict::denied_by_project());
+        }
+        only_commands::refusal(self.only_commands.as_ref()?, part)
+    }
+
+    fn file_rules(&self) -> FileRules<'_> {
+        FileRules {
+            level: self.level,
+            bounds: &self.bounds,
+            denials: &self.project_denials,
+            tools: &self.tools,
         }
     }
 
-    fn judge_edit(&self, path: &Path) -> Verdict {
-        match self.write_target(path) {
-            _ if self.level == Permission::Yolo => Verdict::Allow,
-            Err(why) => Verdict::Forbid { why },
-            Ok(Place { zone: Zone::Control, .. }) => Verdict::Open { rules: Vec::new() },
-            Ok(_) => Verdict::Allow,
-        }
+    fn unconfined_rules(&self) -> UnconfinedRules<'_> {
+        UnconfinedRules { files: self.file_rules(), allowed: &self.allowed }
     }
 
-    /// The verdict on something that no rule allows, and that `rule` would.
-    pub(super) fn beyond(&self, doing: &str, rule: Option<String>) -> Verdict {
-        match self.level {
-            Permission::ReadOnly => Verdict::Forbid { why: format!("A read-only session cannot {doing}.") },
-            Permission::SafeEdit => Verdict::Open { rules: rule.into_iter().collect() },
-            Permission::Yolo => Verdict::Allow,
-        }
-    }
-
-    fn write_target(&self, path: &Path) -> Result<Place, String> {
-        match self.bounds.locate(path) {
-            _ if self.level == Permission::ReadOnly => {
-                Err("A read-only session cannot change files.".to_owned())
-            }
-            Place { secret: true, .. } => Err(secret(path)),
-            Place { zone: Zone::Outside | Zone::Extra, .. } => Err(outside(path)),
-            Place { zone: Zone::Git, .. } => {
-                Err(format!("{} is in .git, which only git may change.", shown(path)))
-            }
-            place => Ok(place),
-        }
+    fn confined_rules(&self) -> ConfinedRules<'_> {
+        ConfinedRules::new(self.unconfined_rules(), self.git_folder)
     }
 }
 
-fn withheld(kind: ToolKind) -> Verdict {
-    Verdict::Forbid { why: format!("This agent's file gives it no {kind} tools.") }
-}
-
-pub(super) fn secret(path: &Path) -> String {
-    format!("{} is secret or private, and is off limits.", shown(path))
-}
-
-fn outside(path: &Path) -> String {
-    format!("{} is outside the workspace.", shown(path))
-}
-
-fn shown(path: &Path) -> String {
-    one_line(&path.to_string_lossy(), 200)
-}
-
-fn texts(prefixes: &[Prefix]) -> Vec<String> {
+fn sorted_texts(prefixes: &[Prefix]) -> Vec<String> {
     let mut texts: Vec<_> = prefixes.iter().map(Prefix::to_string).collect();
     texts.sort();
     texts.dedup();

@@ -10,17 +10,49 @@ use crate::repository::Repository;
 
 /// Whole names only, so `tokenizer.py` is no secret. These are not compiled as `secret_paths` is,
 /// which would take milliseconds on every turn.
-const USUAL: &str = "\
-    .env .env.* *.env .envrc id_rsa id_dsa id_ecdsa id_ed25519 *.pem *.key *.p12 *.pfx *.jks *.keystore \
-    *.tfstate .ssh .aws .azure .gnupg .kube .config/gcloud .config/gh .docker/config.json \
-    .netrc _netrc .npmrc .pypirc .pgpass .git-credentials credentials.json credentials.toml service-account*.json";
-static BUILT_IN: LazyLock<String> =
-    LazyLock::new(|| format!("{USUAL} {}", Footprint::all(|cli| cli.secret_names).join(" ")));
-pub const SAMPLES: &str = ".env.example .env.sample .env.template .env.dist example.env";
+const USUAL: &[&str] = &[
+    ".env",
+    ".env.*",
+    "*.env",
+    ".envrc",
+    "id_rsa",
+    "id_dsa",
+    "id_ecdsa",
+    "id_ed25519",
+    "*.pem",
+    "*.key",
+    "*.p12",
+    "*.pfx",
+    "*.jks",
+    "*.keystore",
+    "*.tfstate",
+    ".ssh",
+    ".aws",
+    ".azure",
+    ".gnupg",
+    ".kube",
+    ".config/gcloud",
+    ".config/gh",
+    ".docker/config.json",
+    ".netrc",
+    "_netrc",
+    ".npmrc",
+    ".pypirc",
+    ".pgpass",
+    ".git-credentials",
+    "credentials.json",
+    "credentials.toml",
+    "service-account*.json",
+];
+static BUILT_IN: LazyLock<Vec<&str>> =
+    LazyLock::new(|| [USUAL, &Footprint::all(|cli| cli.secret_names)].concat());
+/// Files that show how to write a secret one, and hold no secret themselves.
+pub const SAMPLES: &[&str] = &[".env.example", ".env.sample", ".env.template", ".env.dist", "example.env"];
 
 /// Recognises files that hold keys or credentials.
 #[derive(Debug, Clone)]
 pub struct SecretPaths {
+    /// `secret_paths`, compiled and as written.
     users: Gitignore,
     patterns: Vec<String>,
     /// For a workspace that is a part of a repository: its own path, and the repository's top.
@@ -44,8 +76,11 @@ impl SecretPaths {
     /// For the workspace `root`. A pattern then holds from the top of its repository as well as from `root`.
     pub fn of(config: &Config, root: &Path) -> Result<Self, Failure> {
         let secrets = Self::new(&config.settings.secret_paths)?;
-        let top = secrets.has_user_patterns().then(|| Repository::around(root)).flatten().map(|it| it.top);
-        Ok(Self { subfolder: top.filter(|top| top != root).map(|top| (root.to_owned(), top)), ..secrets })
+        if !secrets.has_user_patterns() {
+            return Ok(secrets);
+        }
+        let top = Repository::around(root).map(|repository| repository.top).filter(|top| top != root);
+        Ok(Self { subfolder: top.map(|top| (root.to_owned(), top)), ..secrets })
     }
 
     /// Whether `path` is a secret or lies in a secret folder. Pass a path inside the workspace
@@ -56,7 +91,7 @@ impl SecretPaths {
 
     /// Whether `secret_paths` itself names `path` or a folder above it.
     pub fn user_lists(&self, path: &Path) -> bool {
-        let is_listed = |(at, part): (usize, &Path)| self.listed(part, at > 0).is_ignore();
+        let is_listed = |(at, part): (usize, &Path)| self.user_match(part, at > 0).is_ignore();
         self.has_user_patterns() && path.ancestors().enumerate().any(is_listed)
     }
 
@@ -71,8 +106,7 @@ impl SecretPaths {
 
     /// Patterns for ripgrep's `--glob` that keep a search out of secret files.
     pub fn search_exclusions(&self) -> Vec<String> {
-        let built_in =
-            BUILT_IN.split_ascii_whitespace().filter(|pattern| !self.user_exempts(pattern.as_ref()));
+        let built_in = BUILT_IN.iter().copied().filter(|pattern| !self.user_exempts(pattern.as_ref()));
         // A search may start in any folder, so none is anchored. A CLI splits its list at blanks and commas.
         built_in
             .chain(self.user_patterns())
@@ -107,14 +141,15 @@ impl SecretPaths {
 
     /// For a walk, which has judged the folders above already.
     pub fn names_file(&self, path: &Path) -> bool {
-        Self::is_secret(path, self.listed(path, false))
+        Self::is_secret(path, self.user_match(path, false))
     }
 
     pub fn names_folder(&self, path: &Path) -> bool {
-        Self::is_secret(path, self.listed(path, true))
+        Self::is_secret(path, self.user_match(path, true))
     }
 
-    fn listed(&self, path: &Path, is_folder: bool) -> Match<&Glob> {
+    /// What `secret_paths` says of `path`, read from the workspace or else from the top of its repository.
+    fn user_match(&self, path: &Path, is_folder: bool) -> Match<&Glob> {
         let own = self.users.matched(path, is_folder);
         let Some((root, top)) = self.subfolder.as_ref().filter(|_| own.is_none()) else { return own };
         let absolute = root.join(path);
@@ -131,7 +166,7 @@ impl SecretPaths {
 }
 
 /// Whether the last names of `path` fit one of the lower-case `patterns`, each with at most one `*`.
-pub(super) fn ends_with_any(path: &Path, patterns: &str) -> bool {
+pub(super) fn ends_with_any(path: &Path, patterns: &[&str]) -> bool {
     // Windows ignores a name's trailing dots and spaces; it and macOS ignore letter case.
     let names = path.iter().rev().take(3);
     let names: Vec<_> =
@@ -140,7 +175,7 @@ pub(super) fn ends_with_any(path: &Path, patterns: &str) -> bool {
         Some((start, end)) => name.strip_prefix(start).is_some_and(|rest| rest.ends_with(end)),
         None => pattern == name,
     };
-    patterns.split_ascii_whitespace().any(|pattern| {
+    patterns.iter().any(|pattern| {
         pattern.rsplit('/').enumerate().all(|(at, part)| names.get(at).is_some_and(|name| fits(part, name)))
     })
 }

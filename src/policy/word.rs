@@ -8,11 +8,11 @@ use wildmatch::WildMatch;
 pub struct Word {
     /// Without quotes. For an unknown word, only its literal pieces.
     pub text: String,
-    pub form: Form,
+    pub form: WordForm,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Form {
+pub enum WordForm {
     Literal,
     /// The shell replaces it with file names.
     Pattern,
@@ -22,7 +22,7 @@ pub enum Form {
     Unknown,
 }
 
-impl Form {
+impl WordForm {
     pub fn is_pattern(self) -> bool {
         matches!(self, Self::Pattern | Self::Wildcard)
     }
@@ -30,11 +30,21 @@ impl Form {
 
 impl Word {
     pub fn literal(text: impl Into<String>) -> Self {
-        Self { text: text.into(), form: Form::Literal }
+        Self { text: text.into(), form: WordForm::Literal }
     }
 
     pub fn unknown() -> Self {
-        Self { text: String::new(), form: Form::Unknown }
+        Self { text: String::new(), form: WordForm::Unknown }
+    }
+
+    /// The text, if the shell passes it on as it stands.
+    pub fn as_literal(&self) -> Option<&str> {
+        (self.form == WordForm::Literal).then_some(&self.text)
+    }
+
+    /// Goes by the text alone, whatever the form.
+    pub fn is_one_of(&self, texts: &[&str]) -> bool {
+        texts.contains(&self.text.as_str())
     }
 
     /// The variable and value of a `NAME=value` word.
@@ -45,24 +55,31 @@ impl Word {
 
     /// The word as a path. One that is computed stands for its folder, as its pieces would mislead.
     pub fn path(&self) -> &Path {
-        Path::new(if self.form == Form::Unknown { "" } else { &self.text })
+        Path::new(if self.form == WordForm::Unknown { "" } else { &self.text })
     }
 
     pub fn is_option(&self) -> bool {
         self.text.len() > 1 && self.text.starts_with('-')
     }
 
-    /// Whether this may be one of the space-separated `options`: in a cluster (`-no`), abbreviated
+    /// Whether this may be one of the `options`: in a cluster (`-no`), abbreviated
     /// (`--out`), or with its value attached. A single dash before a name means that exact name.
-    pub fn gives(&self, options: &str) -> bool {
+    pub fn gives(&self, options: &[&str]) -> bool {
+        if !self.is_option() {
+            return false;
+        }
         let name = self.text.split('=').next().unwrap_or_default();
-        let long = name.starts_with("--");
-        self.is_option()
-            && options.split_ascii_whitespace().any(|option| match option.len() {
-                2 => !long && name[1..].contains(&option[1..]),
-                _ if option.starts_with("--") => long && name.len() > 2 && option.starts_with(name),
-                _ => name.trim_start_matches('-') == &option[1..],
-            })
+        let is_long = name.starts_with("--");
+        options.iter().any(|option| {
+            let is_one_letter = option.len() == 2;
+            if is_one_letter {
+                !is_long && name[1..].contains(&option[1..])
+            } else if option.starts_with("--") {
+                is_long && name.len() > 2 && option.starts_with(name)
+            } else {
+                name.trim_start_matches('-') == &option[1..]
+            }
+        })
     }
 
     /// At least the names that a pattern stands for; `resolve` makes a name absolute. `None` when that
@@ -78,11 +95,7 @@ impl Word {
                 found.iter_mut().for_each(|path| path.push_str(part));
                 continue;
             }
-            let pattern =
-                WildMatch::new_case_insensitive(&match (name.split_once('['), name.rsplit_once(']')) {
-                    (Some((before, _)), Some((_, after))) => format!("{before}*{after}"),
-                    _ => name.to_owned(),
-                });
+            let pattern = widened_pattern(name);
             for folder in std::mem::take(&mut found) {
                 let entries = resolve(Path::new(&folder)).read_dir().into_iter().flatten().flatten();
                 // Older shells let `.*` match the parent folder.
@@ -90,7 +103,7 @@ impl Word {
                     *entries_left = entries_left.checked_sub(1)?;
                     let entry = entry.to_str()?;
                     let is_hidden = match self.form {
-                        Form::Wildcard => entry == "..",
+                        WordForm::Wildcard => entry == "..",
                         _ => entry.starts_with('.') && !name.starts_with('.'),
                     };
                     if !is_hidden && pattern.matches(entry) {
@@ -102,6 +115,15 @@ impl Word {
         found.retain(|path| resolve(Path::new(path)).symlink_metadata().is_ok());
         Some(found.into_iter().map(Self::literal).collect())
     }
+}
+
+/// A pattern that matches at least what a shell would: letter case is ignored, and `[…]` becomes `*`.
+fn widened_pattern(name: &str) -> WildMatch {
+    let widened = match (name.split_once('['), name.rsplit_once(']')) {
+        (Some((before, _)), Some((_, after))) => format!("{before}*{after}"),
+        _ => name.to_owned(),
+    };
+    WildMatch::new_case_insensitive(&widened)
 }
 
 /// The variable that a `NAME=value` word sets.

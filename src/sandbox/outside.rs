@@ -65,7 +65,7 @@ impl Doorway {
             return refuse();
         };
         let rules = &duty.assignment.rules;
-        let Some(way_out) = self.ways_out.iter().find(|way_out| way_out.admits(&texts, &folder, rules))
+        let Some(way_out) = self.ways_out.iter().find(|way_out| rules.lets_out(way_out, &texts, &folder))
         else {
             return refuse();
         };

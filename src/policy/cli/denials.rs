@@ -5,12 +5,9 @@ use std::path::{Path, PathBuf};
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use regex::Regex;
 
-use crate::domain::Action;
-use crate::policy::Rules;
-use crate::policy::arguments::{Arguments, MAX_ENTRIES};
-use crate::policy::shell::Part;
-
-pub const DENIED: &str = "A deny rule in the project's settings forbids this.";
+use crate::policy::arguments::{CallArguments, MAX_ENTRIES};
+use crate::policy::paths::PathBounds;
+use crate::policy::shell::ShellPart;
 
 #[derive(Debug, Clone)]
 pub enum Denial {
@@ -86,52 +83,61 @@ impl FilePattern {
     }
 }
 
-impl Rules {
-    #[must_use]
-    pub fn also_forbidding(mut self, denials: &[Denial]) -> Self {
-        self.projects_denials.extend_from_slice(denials);
-        self
+#[derive(Debug, Clone, Default)]
+pub struct ProjectDenials(Vec<Denial>);
+
+impl ProjectDenials {
+    pub fn extend(&mut self, denials: &[Denial]) {
+        self.0.extend_from_slice(denials);
     }
 
-    pub(in crate::policy) fn project_denies(&self, action: &Action) -> bool {
-        self.projects_denials.iter().any(|denial| match (denial, action) {
-            (Denial::Read(files), Action::Read { path }) | (Denial::Edit(files), Action::Edit { path }) => {
-                files.covers(&self.bounds.locate(path).real)
-            }
-            (Denial::Fetch(pattern), Action::Fetch { target: name })
-            | (Denial::Tool(pattern), Action::Tool { name }) => pattern.is_match(name),
-            _ => false,
-        })
+    pub fn forbids_reading(&self, path: &Path, bounds: &PathBounds) -> bool {
+        self.0
+            .iter()
+            .any(|denial| matches!(denial, Denial::Read(files) if files.covers(&bounds.locate(path).real)))
+    }
+
+    pub fn forbids_editing(&self, path: &Path, bounds: &PathBounds) -> bool {
+        self.0
+            .iter()
+            .any(|denial| matches!(denial, Denial::Edit(files) if files.covers(&bounds.locate(path).real)))
+    }
+
+    pub fn forbids_fetching(&self, target: &str) -> bool {
+        self.0.iter().any(|denial| matches!(denial, Denial::Fetch(pattern) if pattern.is_match(target)))
+    }
+
+    pub fn forbids_tool(&self, name: &str) -> bool {
+        self.0.iter().any(|denial| matches!(denial, Denial::Tool(pattern) if pattern.is_match(name)))
     }
 
     /// Whether a part of a command names a file that may not be read, or plainly changes one that may not be edited.
-    pub(in crate::policy) fn project_denies_part(&self, part: &Part) -> bool {
-        if self.projects_denials.is_empty() {
+    pub fn forbids_part(&self, part: &ShellPart, bounds: &PathBounds) -> bool {
+        if self.0.is_empty() {
             return false;
         }
-        let (mut read, mut changed) = (Vec::new(), Vec::new());
-        match part {
-            Part::Read(file, folders) => {
-                read.extend(folders.iter().map(|it| self.bounds.join(it, file.path())))
-            }
-            Part::Write(file, folders) => {
-                changed.extend(folders.iter().map(|it| self.bounds.join(it, file.path())))
-            }
-            Part::Call(call) => {
-                for folder in &call.folders {
-                    let Some(arguments) =
-                        Arguments::read(&call.words, folder, &self.bounds, &mut { MAX_ENTRIES })
-                    else {
-                        return true;
-                    };
-                    read.extend(arguments.named.into_iter().filter(|path| path.exists()));
-                    changed.extend(arguments.changed);
-                }
-            }
-            _ => {}
+        if self.0.iter().any(|denial| matches!(denial, Denial::EveryCommand)) {
+            return true;
         }
-        self.projects_denials.iter().any(|denial| matches!(denial, Denial::EveryCommand))
-            || read.into_iter().any(|path| self.project_denies(&Action::Read { path }))
-            || changed.into_iter().any(|path| self.project_denies(&Action::Edit { path }))
+        match part {
+            ShellPart::Read(file, folders) => {
+                folders.iter().any(|folder| self.forbids_reading(&bounds.join(folder, file.path()), bounds))
+            }
+            ShellPart::Write(file, folders) => {
+                folders.iter().any(|folder| self.forbids_editing(&bounds.join(folder, file.path()), bounds))
+            }
+            ShellPart::Call(call) => call.folders.iter().any(|folder| {
+                let mut entries_left = MAX_ENTRIES;
+                // With too many files to look at, any of them may be denied.
+                CallArguments::read(&call.words, folder, bounds, &mut entries_left)
+                    .is_none_or(|arguments| self.forbids_arguments(&arguments, bounds))
+            }),
+            _ => false,
+        }
+    }
+
+    fn forbids_arguments(&self, arguments: &CallArguments, bounds: &PathBounds) -> bool {
+        arguments.named.iter().any(|path| path.exists() && self.forbids_reading(path, bounds))
+            || arguments.changed.iter().any(|path| self.forbids_editing(path, bounds))
     }
 }

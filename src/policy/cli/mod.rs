@@ -4,10 +4,9 @@
 
 mod denials;
 mod provided;
-mod rules;
 mod shell;
 
-pub(super) use denials::DENIED;
+pub(super) use denials::ProjectDenials;
 pub use denials::{Denial, FilePattern};
 pub use provided::{Files, Provided};
 pub use shell::script_in_trusted_shell;

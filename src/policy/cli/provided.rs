@@ -2,8 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::policy::Rules;
-
 #[derive(Debug, Clone, Default)]
 pub struct Provided {
     /// These can be read as `extra_read_roots` can. A secret among them stays secret.
@@ -26,14 +24,6 @@ pub enum Files {
     WithExtension { root: PathBuf, extension: &'static str },
 }
 
-impl Rules {
-    #[must_use]
-    pub fn providing(mut self, provided: Provided) -> Self {
-        self.bounds.provided = provided;
-        self
-    }
-}
-
 impl Provided {
     pub fn of(files: impl IntoIterator<Item = Files>) -> Self {
         Self { files: files.into_iter().collect(), ..Self::default() }
@@ -52,23 +42,31 @@ impl Provided {
 
 impl Files {
     fn has(&self, given: &Path, real: &Path) -> bool {
-        let below = |root: &Path| dunce::canonicalize(root).ok().filter(|root| real.starts_with(root));
+        let real_if_it_holds_file =
+            |root: &Path| dunce::canonicalize(root).ok().filter(|root| real.starts_with(root));
         match self {
-            Self::In(folder) => below(folder).is_some(),
-            Self::InFoldersNamed { root, name } => below(root)
+            Self::In(folder) => real_if_it_holds_file(folder).is_some(),
+            Self::InFoldersNamed { root, name } => real_if_it_holds_file(root)
                 .is_some_and(|root| folders_below(&root, real).any(|folder| folder.ends_with(name))),
             Self::WithExtension { root, extension } => {
-                below(root).is_some() && real.extension().is_some_and(|it| it == *extension)
+                real_if_it_holds_file(root).is_some() && real.extension().is_some_and(|it| it == *extension)
             }
             // An installed skill is often a link to a folder elsewhere, and a CLI may name it either way.
             Self::SkillsBelow(root) => {
-                let is_its_skill =
-                    |folder: &Path| folder.join("SKILL.md").is_file() && below(folder).is_some();
-                let mut installed = root.read_dir().into_iter().flatten().flatten();
+                let is_skill_with_file = |folder: &Path| {
+                    folder.join("SKILL.md").is_file() && real_if_it_holds_file(folder).is_some()
+                };
                 let goes_up = given.iter().any(|name| name == "..");
-                (!goes_up && folders_below(root, given).any(is_its_skill))
-                    || below(root).is_some_and(|root| folders_below(&root, real).any(is_its_skill))
-                    || installed.any(|entry| is_its_skill(&entry.path()))
+                if !goes_up && folders_below(root, given).any(is_skill_with_file) {
+                    return true;
+                }
+                if real_if_it_holds_file(root)
+                    .is_some_and(|root| folders_below(&root, real).any(is_skill_with_file))
+                {
+                    return true;
+                }
+                let mut installed = root.read_dir().into_iter().flatten().flatten();
+                installed.any(|entry| is_skill_with_file(&entry.path()))
             }
         }
     }

@@ -1,16 +1,16 @@
 //! The cmdlets that we know, with their aliases and parameters.
 
-use self::Role::{
+use self::ParameterRole::{
     Content, Destination, Filter, Force, ItemType, LiteralPath, Name, Other, Path, Recurse, Switch,
 };
 
 pub struct Cmdlet {
     pub name: &'static str,
     aliases: &'static [&'static str],
-    pub kind: Kind,
+    pub kind: CmdletKind,
 }
 
-pub enum Kind {
+pub enum CmdletKind {
     /// Works only on what it is given. It may run the script blocks among its arguments.
     Computes,
     /// The same, but it calls a method whose name it is given.
@@ -31,8 +31,8 @@ pub enum Kind {
 pub struct FileCmdlet {
     pub twin: Twin,
     /// What the arguments with no name are, in order.
-    pub positions: &'static [Role],
-    pub parameters: &'static [Parameters],
+    pub positions: &'static [ParameterRole],
+    pub parameters: &'static [ParameterList],
 }
 
 /// What a cmdlet does to the files that it names.
@@ -54,7 +54,7 @@ pub enum Twin {
 
 /// What a parameter means to the rules.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Role {
+pub enum ParameterRole {
     /// Files, which may be given by wildcards.
     Path,
     LiteralPath,
@@ -75,10 +75,10 @@ pub enum Role {
 }
 
 /// An alias of a parameter has an entry of its own.
-pub type Parameters = &'static [(&'static str, Role)];
+pub type ParameterList = &'static [(&'static str, ParameterRole)];
 
 /// Every cmdlet has these. Those that set a variable are left out, and so are not understood.
-pub const COMMON: Parameters = &[
+pub const COMMON: ParameterList = &[
     ("ErrorAction", Other),
     ("ea", Other),
     ("WarningAction", Other),
@@ -88,20 +88,20 @@ pub const COMMON: Parameters = &[
     ("Verbose", Switch),
     ("vb", Switch),
 ];
-const PATHS: Parameters =
+const PATHS: ParameterList =
     &[("Path", Path), ("LiteralPath", LiteralPath), ("PSPath", LiteralPath), ("lp", LiteralPath)];
-const FILTERS: Parameters = &[("Filter", Filter), ("Include", Filter), ("Exclude", Other)];
-const CHANGING: Parameters =
+const FILTERS: ParameterList = &[("Filter", Filter), ("Include", Filter), ("Exclude", Other)];
+const CHANGING: ParameterList =
     &[("Force", Force), ("WhatIf", Switch), ("Confirm", Switch), ("PassThru", Switch)];
-const WRITING: Parameters = &[("Encoding", Other), ("NoNewline", Switch), ("AsByteStream", Switch)];
-const SAVING: Parameters = &[
+const WRITING: ParameterList = &[("Encoding", Other), ("NoNewline", Switch), ("AsByteStream", Switch)];
+const SAVING: ParameterList = &[
     ("FilePath", Path),
     ("InputObject", Content),
     ("Append", Switch),
     ("NoClobber", Switch),
     ("Width", Other),
 ];
-const READING: Parameters = &[
+const READING: ParameterList = &[
     ("TotalCount", Other),
     ("First", Other),
     ("Head", Other),
@@ -115,7 +115,7 @@ const READING: Parameters = &[
     ("AsByteStream", Switch),
     ("Force", Switch),
 ];
-const LISTING: Parameters = &[
+const LISTING: ParameterList = &[
     ("Recurse", Switch),
     ("r", Switch),
     ("s", Switch),
@@ -131,7 +131,7 @@ const LISTING: Parameters = &[
     ("ReadOnly", Switch),
     ("System", Switch),
 ];
-const SEARCHING: Parameters = &[
+const SEARCHING: ParameterList = &[
     ("Pattern", Content),
     ("InputObject", Other),
     ("Include", Other),
@@ -147,20 +147,24 @@ const SEARCHING: Parameters = &[
     ("Raw", Switch),
     ("NoEmphasis", Switch),
 ];
-const TESTING: Parameters = &[("PathType", Other), ("Type", Other), ("IsValid", Switch)];
-const CREATING: Parameters =
+const TESTING: ParameterList = &[("PathType", Other), ("Type", Other), ("IsValid", Switch)];
+const CREATING: ParameterList =
     &[("Path", Path), ("Name", Name), ("ItemType", ItemType), ("Type", ItemType), ("Value", Content)];
-const MOVING: Parameters = &[("Destination", Destination), ("Recurse", Recurse), ("Container", Switch)];
+const MOVING: ParameterList = &[("Destination", Destination), ("Recurse", Recurse), ("Container", Switch)];
 
-const fn cmdlet(name: &'static str, aliases: &'static [&'static str], kind: Kind) -> Cmdlet {
+const fn cmdlet(name: &'static str, aliases: &'static [&'static str], kind: CmdletKind) -> Cmdlet {
     Cmdlet { name, aliases, kind }
 }
 
-const fn files(twin: Twin, positions: &'static [Role], parameters: &'static [Parameters]) -> Kind {
-    Kind::Files(FileCmdlet { twin, positions, parameters })
+const fn files(
+    twin: Twin,
+    positions: &'static [ParameterRole],
+    parameters: &'static [ParameterList],
+) -> CmdletKind {
+    CmdletKind::Files(FileCmdlet { twin, positions, parameters })
 }
 
-const SET_CONTENT: Kind =
+const SET_CONTENT: CmdletKind =
     files(Twin::Write, &[Path, Content], &[PATHS, FILTERS, CHANGING, WRITING, &[("Value", Content)]]);
 
 static CMDLETS: &[Cmdlet] = &[
@@ -181,7 +185,7 @@ static CMDLETS: &[Cmdlet] = &[
         files(Twin::Enter, &[Path], &[PATHS, &[("PassThru", Switch)]]),
     ),
     cmdlet("Push-Location", &["pushd"], files(Twin::Enter, &[Path], &[PATHS, &[("PassThru", Switch)]])),
-    cmdlet("Pop-Location", &["popd"], Kind::PopLocation),
+    cmdlet("Pop-Location", &["popd"], CmdletKind::PopLocation),
     cmdlet("New-Item", &["ni", "mkdir", "md"], files(Twin::Create, &[Path], &[CREATING, CHANGING])),
     cmdlet("Set-Content", &[], SET_CONTENT),
     cmdlet("Add-Content", &["ac"], SET_CONTENT),
@@ -208,50 +212,50 @@ static CMDLETS: &[Cmdlet] = &[
         &["rni", "ren"],
         files(Twin::Rename, &[Path, Name], &[PATHS, CHANGING, &[("NewName", Name)]]),
     ),
-    cmdlet("ForEach-Object", &["%", "foreach"], Kind::ForEach),
-    cmdlet("Where-Object", &["?", "where"], Kind::Computes),
-    cmdlet("Select-Object", &["select"], Kind::Computes),
-    cmdlet("Sort-Object", &["sort"], Kind::Computes),
-    cmdlet("Group-Object", &["group"], Kind::Computes),
-    cmdlet("Measure-Object", &["measure"], Kind::Computes),
-    cmdlet("Compare-Object", &["compare", "diff"], Kind::Computes),
-    cmdlet("Get-Unique", &["gu"], Kind::Computes),
-    cmdlet("Get-Member", &["gm"], Kind::Computes),
-    cmdlet("Format-Table", &["ft"], Kind::Computes),
-    cmdlet("Format-List", &["fl"], Kind::Computes),
-    cmdlet("Format-Wide", &["fw"], Kind::Computes),
-    cmdlet("ConvertFrom-Json", &[], Kind::Computes),
-    cmdlet("ConvertTo-Json", &[], Kind::Computes),
-    cmdlet("ConvertFrom-Csv", &[], Kind::Computes),
-    cmdlet("ConvertTo-Csv", &[], Kind::Computes),
-    cmdlet("Out-String", &[], Kind::Computes),
-    cmdlet("Out-Host", &["oh"], Kind::Computes),
-    cmdlet("Out-Null", &[], Kind::Computes),
-    cmdlet("Write-Output", &["echo", "write"], Kind::Computes),
-    cmdlet("Write-Host", &[], Kind::Computes),
-    cmdlet("Write-Warning", &[], Kind::Computes),
-    cmdlet("Write-Error", &[], Kind::Computes),
-    cmdlet("Get-Location", &["pwd", "gl"], Kind::Computes),
-    cmdlet("Get-Command", &["gcm"], Kind::GetCommand),
-    cmdlet("Get-Date", &[], Kind::Computes),
-    cmdlet("Join-Path", &[], Kind::PathText),
-    cmdlet("Split-Path", &[], Kind::PathText),
-    cmdlet("Start-Sleep", &["sleep"], Kind::Computes),
-    cmdlet("Set-StrictMode", &[], Kind::Computes),
-    cmdlet("Invoke-Expression", &["iex"], Kind::RunsCode),
-    cmdlet("Invoke-Command", &["icm"], Kind::RunsCode),
-    cmdlet("Start-Job", &["sajb"], Kind::RunsCode),
-    cmdlet("Set-Alias", &["sal"], Kind::RunsCode),
-    cmdlet("New-Alias", &["nal"], Kind::RunsCode),
-    cmdlet("Add-Type", &[], Kind::RunsCode),
-    cmdlet("Start-Process", &["saps", "start"], Kind::StartProcess),
-    cmdlet("Invoke-WebRequest", &["iwr"], Kind::Other),
-    cmdlet("Invoke-RestMethod", &["irm"], Kind::Other),
-    cmdlet("Invoke-Item", &["ii"], Kind::Other),
-    cmdlet("Import-Module", &["ipmo"], Kind::Other),
-    cmdlet("Set-Item", &["si"], Kind::Other),
-    cmdlet("Set-Variable", &["sv", "set"], Kind::Other),
-    cmdlet("Stop-Process", &["spps"], Kind::Other),
+    cmdlet("ForEach-Object", &["%", "foreach"], CmdletKind::ForEach),
+    cmdlet("Where-Object", &["?", "where"], CmdletKind::Computes),
+    cmdlet("Select-Object", &["select"], CmdletKind::Computes),
+    cmdlet("Sort-Object", &["sort"], CmdletKind::Computes),
+    cmdlet("Group-Object", &["group"], CmdletKind::Computes),
+    cmdlet("Measure-Object", &["measure"], CmdletKind::Computes),
+    cmdlet("Compare-Object", &["compare", "diff"], CmdletKind::Computes),
+    cmdlet("Get-Unique", &["gu"], CmdletKind::Computes),
+    cmdlet("Get-Member", &["gm"], CmdletKind::Computes),
+    cmdlet("Format-Table", &["ft"], CmdletKind::Computes),
+    cmdlet("Format-List", &["fl"], CmdletKind::Computes),
+    cmdlet("Format-Wide", &["fw"], CmdletKind::Computes),
+    cmdlet("ConvertFrom-Json", &[], CmdletKind::Computes),
+    cmdlet("ConvertTo-Json", &[], CmdletKind::Computes),
+    cmdlet("ConvertFrom-Csv", &[], CmdletKind::Computes),
+    cmdlet("ConvertTo-Csv", &[], CmdletKind::Computes),
+    cmdlet("Out-String", &[], CmdletKind::Computes),
+    cmdlet("Out-Host", &["oh"], CmdletKind::Computes),
+    cmdlet("Out-Null", &[], CmdletKind::Computes),
+    cmdlet("Write-Output", &["echo", "write"], CmdletKind::Computes),
+    cmdlet("Write-Host", &[], CmdletKind::Computes),
+    cmdlet("Write-Warning", &[], CmdletKind::Computes),
+    cmdlet("Write-Error", &[], CmdletKind::Computes),
+    cmdlet("Get-Location", &["pwd", "gl"], CmdletKind::Computes),
+    cmdlet("Get-Command", &["gcm"], CmdletKind::GetCommand),
+    cmdlet("Get-Date", &[], CmdletKind::Computes),
+    cmdlet("Join-Path", &[], CmdletKind::PathText),
+    cmdlet("Split-Path", &[], CmdletKind::PathText),
+    cmdlet("Start-Sleep", &["sleep"], CmdletKind::Computes),
+    cmdlet("Set-StrictMode", &[], CmdletKind::Computes),
+    cmdlet("Invoke-Expression", &["iex"], CmdletKind::RunsCode),
+    cmdlet("Invoke-Command", &["icm"], CmdletKind::RunsCode),
+    cmdlet("Start-Job", &["sajb"], CmdletKind::RunsCode),
+    cmdlet("Set-Alias", &["sal"], CmdletKind::RunsCode),
+    cmdlet("New-Alias", &["nal"], CmdletKind::RunsCode),
+    cmdlet("Add-Type", &[], CmdletKind::RunsCode),
+    cmdlet("Start-Process", &["saps", "start"], CmdletKind::StartProcess),
+    cmdlet("Invoke-WebRequest", &["iwr"], CmdletKind::Other),
+    cmdlet("Invoke-RestMethod", &["irm"], CmdletKind::Other),
+    cmdlet("Invoke-Item", &["ii"], CmdletKind::Other),
+    cmdlet("Import-Module", &["ipmo"], CmdletKind::Other),
+    cmdlet("Set-Item", &["si"], CmdletKind::Other),
+    cmdlet("Set-Variable", &["sv", "set"], CmdletKind::Other),
+    cmdlet("Stop-Process", &["spps"], CmdletKind::Other),
 ];
 
 /// On Windows these are aliases, and elsewhere they are the system's programs.

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use crate::policy::windows;
-use crate::policy::word::{Form, Word};
+use crate::policy::word::{Word, WordForm};
 
 /// Where installers put it. A program of that name anywhere else could be anything.
 static INSTALL_FOLDER: LazyLock<Regex> = LazyLock::new(|| {
@@ -30,13 +30,13 @@ pub enum Edition {
 
 /// What PowerShell is told to run.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Invocation {
+pub enum PowerShellInvocation {
     Command(String),
     File,
 }
 
 #[derive(Clone, Copy)]
-enum Meaning {
+enum OptionMeaning {
     Switch,
     TakesValue,
     Command,
@@ -45,20 +45,20 @@ enum Meaning {
 
 /// The options that change nothing about what runs, and the two that say what does. Each may be cut down to the
 /// second word.
-const OPTIONS: [(&str, &str, Meaning); 13] = [
-    ("noprofile", "nop", Meaning::Switch),
-    ("nologo", "nol", Meaning::Switch),
-    ("noninteractive", "noni", Meaning::Switch),
-    ("login", "l", Meaning::Switch),
-    ("sta", "sta", Meaning::Switch),
-    ("mta", "mta", Meaning::Switch),
-    ("executionpolicy", "ex", Meaning::TakesValue),
-    ("ep", "ep", Meaning::TakesValue),
-    ("inputformat", "inp", Meaning::TakesValue),
-    ("outputformat", "o", Meaning::TakesValue),
-    ("windowstyle", "win", Meaning::TakesValue),
-    ("command", "c", Meaning::Command),
-    ("file", "f", Meaning::File),
+const OPTIONS: [(&str, &str, OptionMeaning); 13] = [
+    ("noprofile", "nop", OptionMeaning::Switch),
+    ("nologo", "nol", OptionMeaning::Switch),
+    ("noninteractive", "noni", OptionMeaning::Switch),
+    ("login", "l", OptionMeaning::Switch),
+    ("sta", "sta", OptionMeaning::Switch),
+    ("mta", "mta", OptionMeaning::Switch),
+    ("executionpolicy", "ex", OptionMeaning::TakesValue),
+    ("ep", "ep", OptionMeaning::TakesValue),
+    ("inputformat", "inp", OptionMeaning::TakesValue),
+    ("outputformat", "o", OptionMeaning::TakesValue),
+    ("windowstyle", "win", OptionMeaning::TakesValue),
+    ("command", "c", OptionMeaning::Command),
+    ("file", "f", OptionMeaning::File),
 ];
 
 impl Edition {
@@ -81,11 +81,11 @@ impl Edition {
     }
 }
 
-impl Invocation {
+impl PowerShellInvocation {
     /// `None` when the script is encoded or comes on the input, and with any option that we do not know.
     pub fn of(edition: Edition, mut args: &[Word]) -> Option<Self> {
         loop {
-            let (first, rest) = args.split_first().filter(|(first, _)| first.form == Form::Literal)?;
+            let (first, rest) = args.split_first().filter(|(first, _)| first.form == WordForm::Literal)?;
             let Some(option) = first.text.strip_prefix('-').map(str::to_lowercase) else {
                 return match edition {
                     _ if first.text.starts_with('/') && !first.text.ends_with(".ps1") => None,
@@ -93,14 +93,16 @@ impl Invocation {
                     Edition::Core => Self::file(args),
                 };
             };
-            let is_given = |(name, shortest, _): &(&str, &str, Meaning)| {
+            let is_given = |(name, shortest, _): &(&str, &str, OptionMeaning)| {
                 name.starts_with(&option) && option.starts_with(shortest)
             };
             args = match OPTIONS.into_iter().find(is_given)?.2 {
-                Meaning::Switch => rest,
-                Meaning::TakesValue => rest.split_first().filter(|(value, _)| value.form == Form::Literal)?.1,
-                Meaning::Command => return Self::command(rest),
-                Meaning::File => return Self::file(rest),
+                OptionMeaning::Switch => rest,
+                OptionMeaning::TakesValue => {
+                    rest.split_first().filter(|(value, _)| value.form == WordForm::Literal)?.1
+                }
+                OptionMeaning::Command => return Self::command(rest),
+                OptionMeaning::File => return Self::file(rest),
             };
         }
     }
@@ -111,14 +113,14 @@ impl Invocation {
     }
 
     fn command(words: &[Word]) -> Option<Self> {
-        let texts = words.iter().map(|word| (word.form == Form::Literal).then_some(word.text.as_str()));
+        let texts = words.iter().map(|word| (word.form == WordForm::Literal).then_some(word.text.as_str()));
         let script = texts.collect::<Option<Vec<_>>>()?.join(" ");
         (!words.is_empty() && script != "-").then_some(Self::Command(script))
     }
 
     fn file(words: &[Word]) -> Option<Self> {
         let is_script =
-            |word: &&Word| word.form == Form::Literal && word.text.to_lowercase().ends_with(".ps1");
+            |word: &&Word| word.form == WordForm::Literal && word.text.to_lowercase().ends_with(".ps1");
         words.first().filter(is_script).map(|_| Self::File)
     }
 }

@@ -1,10 +1,10 @@
 //! Two things that are harmless on text, and not on an object. We do not follow where an object goes, so a script
 //! that has both the object and the use is not understood.
 
-use super::tree::{Access, Expression, Statement};
+use super::tree::{Expression, MemberAccess, Statement};
 
 #[derive(Default)]
-pub struct Objects {
+pub struct ObjectRisks {
     /// Such as `Get-ChildItem` gives. `Replace` on one of these moves it over another file.
     pub has_files: bool,
     calls_replace: bool,
@@ -14,7 +14,7 @@ pub struct Objects {
     may_run_value: bool,
 }
 
-impl Objects {
+impl ObjectRisks {
     pub fn may_be_misused(&self) -> bool {
         (self.has_files && self.calls_replace) || (self.has_commands && self.may_run_value)
     }
@@ -26,8 +26,7 @@ impl Objects {
             Expression::Computed(operands) => !operands.is_empty(),
             _ => true,
         };
-        let has_arguments =
-            |step: &Access| matches!(step, Access::Method { arguments, .. } if !arguments.is_empty());
+        let has_arguments = |step: &MemberAccess| matches!(step, MemberAccess::Method { arguments, .. } if !arguments.is_empty());
         self.may_run_value |= match expression {
             _ if is_run && is_computed(expression) => true,
             // `-replace` and `-split` run a block on their right.

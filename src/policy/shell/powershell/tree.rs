@@ -24,18 +24,18 @@ pub enum Statement {
 pub struct Pipeline {
     /// Whether it follows `&&`.
     pub needs_success: bool,
-    pub stages: Vec<Stage>,
+    pub stages: Vec<PipelineStage>,
 }
 
 #[derive(Debug)]
-pub struct Stage {
-    pub source: Source,
+pub struct PipelineStage {
+    pub source: StageSource,
     /// The files that its output is redirected to.
     pub targets: Vec<Expression>,
 }
 
 #[derive(Debug)]
-pub enum Source {
+pub enum StageSource {
     Command { name: Expression, arguments: Vec<Argument> },
     Value(Expression),
 }
@@ -54,7 +54,7 @@ pub enum Argument {
 pub enum Expression {
     /// A string, or an argument with no quotes.
     Text {
-        pieces: Vec<Piece>,
+        pieces: Vec<TextPiece>,
         is_quoted: bool,
     },
     Variable(Variable),
@@ -71,7 +71,7 @@ pub enum Expression {
     Type(String),
     Access {
         target: Box<Expression>,
-        steps: Vec<Access>,
+        steps: Vec<MemberAccess>,
     },
     /// `++` or `--` on this.
     Increment(Box<Expression>),
@@ -80,14 +80,14 @@ pub enum Expression {
 }
 
 #[derive(Debug)]
-pub enum Piece {
+pub enum TextPiece {
     Literal(String),
     Value(Expression),
 }
 
 /// Names are in lower case.
 #[derive(Debug)]
-pub enum Access {
+pub enum MemberAccess {
     Property(String),
     Method { name: String, arguments: Vec<Statement> },
     Index(Vec<Statement>),
@@ -109,7 +109,9 @@ impl Statement {
         let Self::Chain(pipelines) = self else { return None };
         let [Pipeline { stages, .. }] = &pipelines[..] else { return None };
         match &stages[..] {
-            [Stage { source: Source::Value(value), targets }] if targets.is_empty() => Some(value),
+            [PipelineStage { source: StageSource::Value(value), targets }] if targets.is_empty() => {
+                Some(value)
+            }
             _ => None,
         }
     }
@@ -119,7 +121,7 @@ impl Expression {
     /// The text, if this is a string with nothing to expand.
     pub fn as_literal(&self) -> Option<&str> {
         match self {
-            Self::Text { pieces, .. } if let [Piece::Literal(text)] = &pieces[..] => Some(text),
+            Self::Text { pieces, .. } if let [TextPiece::Literal(text)] = &pieces[..] => Some(text),
             _ => None,
         }
     }

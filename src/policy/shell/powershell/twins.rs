@@ -1,93 +1,92 @@
 //! The POSIX command that does to files what a cmdlet does.
 
-use super::arguments::{Bound, Given};
-use super::cmdlets::{Role, Twin};
+use super::arguments::{BoundArguments, EvaluatedArgument};
+use super::cmdlets::{ParameterRole, Twin};
 use crate::policy::windows;
-use crate::policy::word::{Form, Word};
+use crate::policy::word::{Word, WordForm};
 
 /// How a cmdlet was called, beyond its arguments.
 #[derive(Clone, Copy)]
-pub struct Circumstances {
+pub struct CallContext {
     pub has_input: bool,
     /// As `mkdir` or `md`.
     pub makes_folder: bool,
 }
 
-impl Twin {
-    pub fn program(self) -> &'static str {
-        match self {
-            Self::Read | Self::Search => "cat",
-            Self::List => "ls",
-            Self::Enter => "cd",
-            Self::Create | Self::Write => "tee",
-            Self::Remove => "rm",
-            Self::Copy => "cp",
-            Self::Move | Self::Rename => "mv",
-        }
+fn program(twin: Twin) -> &'static str {
+    match twin {
+        Twin::Read | Twin::Search => "cat",
+        Twin::List => "ls",
+        Twin::Enter => "cd",
+        Twin::Create | Twin::Write => "tee",
+        Twin::Remove => "rm",
+        Twin::Copy => "cp",
+        Twin::Move | Twin::Rename => "mv",
     }
+}
 
-    /// The twin's words, with an unknown one for any file that cannot be told. `None` if it touches no file.
-    pub fn words(self, bound: &Bound, circumstances: Circumstances) -> Option<Vec<Word>> {
-        let mut paths: Vec<Word> = bound.values(Role::Path).map(wildcard_path).collect();
-        paths.extend(bound.values(Role::LiteralPath).map(literal_path));
-        // Most cmdlets take more paths from their input.
-        let takes_paths_from_input = match self {
-            Self::Search if paths.is_empty() => return None,
-            Self::Search => false,
-            Self::Write => paths.is_empty(),
-            _ => true,
-        };
-        let here = || vec![Word::literal(".")];
-        let mut words = vec![Word::literal(self.program())];
-        match self {
-            Self::Read | Self::Search | Self::Enter | Self::Write => words.extend(paths),
-            Self::List => words.extend(listed(if paths.is_empty() { here() } else { paths }, bound)),
-            Self::Create => {
-                words = created(if paths.is_empty() { here() } else { paths }, bound, circumstances)
-            }
-            Self::Remove | Self::Copy | Self::Move => {
-                for (role, option) in [(Role::Recurse, "-r"), (Role::Force, "-f")] {
-                    if bound.has(role) {
-                        words.push(Word::literal(option));
-                    }
-                }
-                words.extend(paths);
-                if self != Self::Remove {
-                    let destination: Vec<Word> = bound.values(Role::Destination).map(wildcard_path).collect();
-                    words.extend(if destination.is_empty() { here() } else { destination });
+/// The twin's words, with an unknown one for any file that cannot be told. `None` if it touches no file.
+pub fn words(twin: Twin, bound: &BoundArguments, context: CallContext) -> Option<Vec<Word>> {
+    let mut paths: Vec<Word> = bound.values(ParameterRole::Path).map(wildcard_path).collect();
+    paths.extend(bound.values(ParameterRole::LiteralPath).map(literal_path));
+    // Most cmdlets take more paths from their input.
+    let takes_paths_from_input = match twin {
+        Twin::Search if paths.is_empty() => return None,
+        Twin::Search => false,
+        Twin::Write => paths.is_empty(),
+        _ => true,
+    };
+    let or_here = |paths: Vec<Word>| if paths.is_empty() { vec![Word::literal(".")] } else { paths };
+    let mut words = vec![Word::literal(program(twin))];
+    match twin {
+        Twin::Read | Twin::Search | Twin::Enter | Twin::Write => words.extend(paths),
+        Twin::List => words.extend(listed_paths(or_here(paths), bound)),
+        Twin::Create => words = creating_words(or_here(paths), bound, context),
+        Twin::Remove | Twin::Copy | Twin::Move => {
+            for (role, option) in [(ParameterRole::Recurse, "-r"), (ParameterRole::Force, "-f")] {
+                if bound.has(role) {
+                    words.push(Word::literal(option));
                 }
             }
-            Self::Rename => {
-                let folders = paths.iter().map(folder_of).collect();
-                words.extend(paths);
-                words.extend(joined(folders, bound, Role::Name));
+            words.extend(paths);
+            if twin != Twin::Remove {
+                let destination: Vec<Word> =
+                    bound.values(ParameterRole::Destination).map(wildcard_path).collect();
+                words.extend(or_here(destination));
             }
         }
-        if circumstances.has_input && takes_paths_from_input {
-            words.push(Word::unknown());
+        Twin::Rename => {
+            let folders = paths.iter().map(folder_of).collect();
+            words.extend(paths);
+            words.extend(joined(folders, bound, ParameterRole::Name));
         }
-        Some(words)
     }
-
-    /// For arguments that we cannot match to parameters. Any of them may name a file, and there may be others.
-    pub fn doubtful_words(self, arguments: &[Given]) -> Vec<Word> {
-        let mut words = vec![Word::literal(self.program())];
-        // Only a secret that is read is certain enough to forbid.
-        if matches!(self, Self::Read | Self::Search) {
-            words.extend(arguments.iter().flat_map(Given::words).map(wildcard_path));
-        }
+    if context.has_input && takes_paths_from_input {
         words.push(Word::unknown());
-        words
     }
+    Some(words)
+}
+
+/// For arguments that we cannot match to parameters. Any of them may name a file, and there may be others.
+pub fn doubtful_words(twin: Twin, arguments: &[EvaluatedArgument]) -> Vec<Word> {
+    let mut words = vec![Word::literal(program(twin))];
+    // Only a secret that is read is certain enough to forbid.
+    if matches!(twin, Twin::Read | Twin::Search) {
+        words.extend(arguments.iter().flat_map(EvaluatedArgument::words).map(wildcard_path));
+    }
+    words.push(Word::unknown());
+    words
 }
 
 /// A path in which `*`, `?` and `[…]` are wildcards, quoted or not.
 pub fn wildcard_path(word: &Word) -> Word {
     let mut path = literal_path(word);
     // Expanding one on a share would connect to that machine.
-    if path.form == Form::Literal && path.text.contains(['*', '?', '[', '`']) && !path.text.starts_with("//")
+    if path.form == WordForm::Literal
+        && path.text.contains(['*', '?', '[', '`'])
+        && !path.text.starts_with("//")
     {
-        path.form = if path.text.contains('`') { Form::Unknown } else { Form::Wildcard };
+        path.form = if path.text.contains('`') { WordForm::Unknown } else { WordForm::Wildcard };
         // `**` is no more than `*`.
         path.text = path.text.replace("**", "*");
     }
@@ -111,38 +110,45 @@ fn literal_path(word: &Word) -> Word {
     if text.starts_with(['-', '+', '*', '?', '[']) {
         text.insert_str(0, "./");
     }
-    Word { text, form: if is_odd || word.form == Form::Unknown { Form::Unknown } else { Form::Literal } }
+    Word {
+        text,
+        form: if is_odd || word.form == WordForm::Unknown { WordForm::Unknown } else { WordForm::Literal },
+    }
 }
 
 /// A listing shows only names, so one that happens to take in a file such as `.env` does not count as naming it.
-fn listed(mut paths: Vec<Word>, bound: &Bound) -> Vec<Word> {
-    if bound.has(Role::Filter) {
-        paths.extend(joined(paths.clone(), bound, Role::Filter));
+fn listed_paths(mut paths: Vec<Word>, bound: &BoundArguments) -> Vec<Word> {
+    if bound.has(ParameterRole::Filter) {
+        paths.extend(joined(paths.clone(), bound, ParameterRole::Filter));
     }
-    for path in paths.iter_mut().filter(|path| path.form == Form::Wildcard) {
-        path.form = Form::Pattern;
+    for path in paths.iter_mut().filter(|path| path.form == WordForm::Wildcard) {
+        path.form = WordForm::Pattern;
     }
     paths
 }
 
-fn created(paths: Vec<Word>, bound: &Bound, circumstances: Circumstances) -> Vec<Word> {
-    let usual = Word::literal(if circumstances.makes_folder { "directory" } else { "file" });
-    let kind = bound.values(Role::ItemType).next().unwrap_or(&usual);
-    let is = |name: &str| kind.form == Form::Literal && name.starts_with(&kind.text.to_lowercase());
+fn creating_words(paths: Vec<Word>, bound: &BoundArguments, context: CallContext) -> Vec<Word> {
+    let usual = Word::literal(if context.makes_folder { "directory" } else { "file" });
+    let kind = bound.values(ParameterRole::ItemType).next().unwrap_or(&usual);
+    let is = |name: &str| kind.form == WordForm::Literal && name.starts_with(&kind.text.to_lowercase());
     let mut words = if is("directory") {
         vec![Word::literal("mkdir")]
     } else if is("file") {
         // Only with `-Force` does it replace a file.
-        vec![Word::literal(if bound.has(Role::Force) { "tee" } else { "touch" })]
+        vec![Word::literal(if bound.has(ParameterRole::Force) { "tee" } else { "touch" })]
     } else {
         vec![Word::literal("ln"), Word::unknown()]
     };
-    words.extend(if bound.has(Role::Name) { joined(paths, bound, Role::Name) } else { paths });
+    words.extend(if bound.has(ParameterRole::Name) {
+        joined(paths, bound, ParameterRole::Name)
+    } else {
+        paths
+    });
     words
 }
 
 /// Each of the values with this role, below each of the folders.
-fn joined(folders: Vec<Word>, bound: &Bound, role: Role) -> Vec<Word> {
+fn joined(folders: Vec<Word>, bound: &BoundArguments, role: ParameterRole) -> Vec<Word> {
     const MAX_PATHS: usize = 256;
     let names: Vec<Word> = bound.values(role).map(wildcard_path).collect();
     if folders.len() * names.len() > MAX_PATHS {

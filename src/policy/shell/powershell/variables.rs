@@ -45,9 +45,9 @@ const AUTOMATIC: &[&str] = &[
 ];
 
 #[derive(Default)]
-pub struct Variables(HashMap<String, Known>);
+pub struct Variables(HashMap<String, KnownValue>);
 
-struct Known {
+struct KnownValue {
     value: String,
     is_used: bool,
 }
@@ -56,7 +56,7 @@ impl Variables {
     pub fn set(&mut self, name: &str, value: String) {
         let is_typed = name.ends_with("preference") || name == "errorview";
         if value.len() <= MAX_VALUE_BYTES && name.is_ascii() && !AUTOMATIC.contains(&name) && !is_typed {
-            self.0.insert(name.to_owned(), Known { value, is_used: false });
+            self.0.insert(name.to_owned(), KnownValue { value, is_used: false });
         }
     }
 

@@ -1,41 +1,54 @@
 //! Following a script's tree, and recording all that it could do.
 
-use super::arguments::{Given, Spelling};
-use super::cmdlets::{self, Cmdlet, Kind, Twin};
-use super::commands::Command;
-use super::dotnet;
+use super::arguments::{EvaluatedArgument, Spelling};
+use super::cmdlets::{self, Cmdlet, CmdletKind, Twin};
+use super::commands::EvaluatedCommand;
 use super::invocation::Edition;
-use super::objects::Objects;
-use super::tree::{Access, Argument, Expression, Piece, Pipeline, Source, Statement, Variable};
+use super::objects::ObjectRisks;
+use super::tree::{
+    Argument, Expression, MemberAccess, Pipeline, StageSource, Statement, TextPiece, Variable,
+};
 use super::twins::wildcard_path;
 use super::variables::{Variables, steers_powershell};
-use crate::policy::shell::{Folders, MAX_DEPTH, MAX_PARTS, Part, Script};
-use crate::policy::word::{Form, Word};
+use super::{dotnet, grammar};
+use crate::policy::shell::cursor::TextCursor;
+use crate::policy::shell::limits::MAX_DEPTH;
+use crate::policy::shell::part::{PossibleFolders, ShellPart};
+use crate::policy::shell::recorder::PartRecorder;
+use crate::policy::word::{Word, WordForm};
 
-pub struct Walk<'a> {
-    script: &'a mut Script,
+/// Records all that a script could do. `None`, with nothing recorded, if it has syntax that we do not follow.
+pub fn read(recorder: &mut PartRecorder, source: &str, edition: Edition) -> Option<()> {
+    let statements = grammar::script(&mut TextCursor::new(source))?;
+    ScriptWalker::new(recorder, edition).top_level(&statements);
+    Some(())
+}
+
+struct ScriptWalker<'a> {
+    recorder: &'a mut PartRecorder,
     edition: Edition,
-    /// A `Set-Location` may fail, and one in a block or in brackets lasts beyond them.
-    visited: Folders,
+    /// Every folder that the script has been in so far. It may be in any of them, since a `Set-Location` may fail, and
+    /// one in a block or in brackets lasts beyond them.
+    visited: PossibleFolders,
     variables: Variables,
     /// Whether a block that stands here runs here. One that is kept could run later, in another folder.
     runs_blocks: bool,
-    objects: Objects,
+    objects: ObjectRisks,
 }
 
-impl<'a> Walk<'a> {
-    pub fn new(script: &'a mut Script, edition: Edition) -> Self {
+impl<'a> ScriptWalker<'a> {
+    fn new(recorder: &'a mut PartRecorder, edition: Edition) -> Self {
         Self {
-            visited: script.folders.clone(),
-            script,
+            visited: recorder.folders.clone(),
+            recorder,
             edition,
             variables: Variables::default(),
             runs_blocks: false,
-            objects: Objects::default(),
+            objects: ObjectRisks::default(),
         }
     }
 
-    pub fn script(mut self, statements: &[Statement]) {
+    fn top_level(mut self, statements: &[Statement]) {
         for statement in statements {
             match statement {
                 // Only here is an assignment certain to run, and to run before all that follows.
@@ -58,19 +71,19 @@ impl<'a> Walk<'a> {
     }
 
     fn not_understood(&mut self) {
-        self.script.unread("");
+        self.recorder.unread("");
     }
 
     /// Returns their value.
     fn statements(&mut self, statements: &[Statement]) -> Vec<Word> {
-        self.script.depth += 1;
+        self.recorder.depth += 1;
         let mut value = vec![Word::unknown()];
         match statements {
-            _ if self.script.depth > MAX_DEPTH => self.script.unknown_call(),
+            _ if self.recorder.depth > MAX_DEPTH => self.recorder.unknown_call(),
             [only] => value = self.statement(only),
             _ => statements.iter().for_each(|statement| drop(self.statement(statement))),
         }
-        self.script.depth -= 1;
+        self.recorder.depth -= 1;
         value
     }
 
@@ -81,7 +94,7 @@ impl<'a> Walk<'a> {
         self.statements(statements);
         self.runs_blocks = runs_blocks;
         if self.visited.len() != known_folders {
-            self.script.parts.push(Part::UnknownFolder);
+            self.recorder.parts.push(ShellPart::UnknownFolder);
         }
     }
 
@@ -89,7 +102,7 @@ impl<'a> Walk<'a> {
         let mut value = vec![Word::unknown()];
         match statement {
             // The caller then gives up on the whole command line.
-            _ if self.script.parts.len() > MAX_PARTS => {}
+            _ if self.recorder.is_full() => {}
             Statement::Chain(pipelines) => value = self.chain(pipelines),
             Statement::Assignment { target, replaces, value } => {
                 let assigned = self.statement(value);
@@ -118,12 +131,12 @@ impl<'a> Walk<'a> {
         for (at, pipeline) in pipelines.iter().enumerate() {
             is_certain &= at == 0 || pipeline.needs_success;
             if !is_certain {
-                self.script.folders.clone_from(&self.visited);
+                self.recorder.folders.clone_from(&self.visited);
             }
             value = self.pipeline(pipeline);
             is_certain &= pipeline.stages.len() == 1;
         }
-        self.script.folders.clone_from(&self.visited);
+        self.recorder.folders.clone_from(&self.visited);
         if pipelines.len() == 1 { value } else { vec![Word::unknown()] }
     }
 
@@ -131,23 +144,23 @@ impl<'a> Walk<'a> {
         let known_folders = self.visited.len();
         let mut output: Option<Vec<Word>> = None;
         for stage in &pipeline.stages {
-            if self.script.parts.len() > MAX_PARTS {
+            if self.recorder.is_full() {
                 break;
             }
             stage.targets.iter().for_each(|target| self.redirect(target));
             let input = output.map(|words| words.into_iter().map(|word| word.text + "\n").collect());
             output = Some(match &stage.source {
-                Source::Value(expression) if stage.targets.is_empty() => self.value(expression),
-                Source::Value(expression) => {
-                    vec![Word { form: Form::Unknown, ..single(self.value(expression)) }]
+                StageSource::Value(expression) if stage.targets.is_empty() => self.value(expression),
+                StageSource::Value(expression) => {
+                    vec![Word { form: WordForm::Unknown, ..single(self.value(expression)) }]
                 }
-                Source::Command { name, arguments } => vec![self.command(name, arguments, input)],
+                StageSource::Command { name, arguments } => vec![self.command(name, arguments, input)],
             });
-            self.visited.extend(self.script.folders.iter().cloned());
+            self.visited.extend(self.recorder.folders.iter().cloned());
         }
         // The stages run by turns, so a later one may change the folder under an earlier one.
         if pipeline.stages.len() > 1 && self.visited.len() != known_folders && !is_silenced(pipeline) {
-            self.script.parts.push(Part::UnknownFolder);
+            self.recorder.parts.push(ShellPart::UnknownFolder);
         }
         output.unwrap_or_default()
     }
@@ -155,7 +168,7 @@ impl<'a> Walk<'a> {
     fn redirect(&mut self, target: &Expression) {
         if !matches!(target, Expression::Variable(Variable::Plain(name)) if name == "null") {
             let path = wildcard_path(&single(self.value(target)));
-            self.script.parts.push(Part::Write(path, self.script.folders.clone()));
+            self.recorder.parts.push(ShellPart::Write(path, self.recorder.folders.clone()));
         }
     }
 
@@ -167,16 +180,17 @@ impl<'a> Walk<'a> {
             return Word::unknown();
         }
         let name = single(self.value(name));
-        let cmdlet = cmdlets::find(&name.text.to_lowercase()).filter(|_| name.form != Form::Unknown);
-        let runs_blocks = cmdlet.is_some_and(|cmdlet| matches!(cmdlet.kind, Kind::Computes | Kind::ForEach));
-        let command = Command { name, arguments: self.arguments(arguments, runs_blocks), input };
+        let cmdlet = cmdlets::find(&name.text.to_lowercase()).filter(|_| name.form != WordForm::Unknown);
+        let runs_blocks =
+            cmdlet.is_some_and(|cmdlet| matches!(cmdlet.kind, CmdletKind::Computes | CmdletKind::ForEach));
+        let command = EvaluatedCommand { name, arguments: self.arguments(arguments, runs_blocks), input };
         match cmdlet {
             Some(cmdlet) => {
-                command.record_as_cmdlet(cmdlet, self.script);
+                command.record_as_cmdlet(cmdlet, self.recorder);
                 self.follow_cmdlet(cmdlet, &command, arguments);
             }
             None => {
-                command.record_as_program(self.script, self.edition);
+                command.record_as_program(self.recorder, self.edition);
                 // A cmdlet or a script, unlike a program, can set our variables.
                 if command.name.text.contains(['-', '/', '\\']) {
                     self.variables.forget_all();
@@ -186,48 +200,53 @@ impl<'a> Walk<'a> {
         if cmdlet.is_none_or(|cmdlet| cmdlet.name != "Write-Output") {
             return Word::unknown();
         }
-        let printed = command.arguments.iter().flat_map(Given::words).map(|word| word.text.as_str());
-        Word { text: printed.collect::<Vec<_>>().join(" "), form: Form::Unknown }
+        let printed =
+            command.arguments.iter().flat_map(EvaluatedArgument::words).map(|word| word.text.as_str());
+        Word { text: printed.collect::<Vec<_>>().join(" "), form: WordForm::Unknown }
     }
 
     /// Notes what a cmdlet means for the rest of the script.
-    fn follow_cmdlet(&mut self, cmdlet: &Cmdlet, command: &Command, arguments: &[Argument]) {
+    fn follow_cmdlet(&mut self, cmdlet: &Cmdlet, command: &EvaluatedCommand, arguments: &[Argument]) {
         match &cmdlet.kind {
-            Kind::Files(files) => {
+            CmdletKind::Files(files) => {
                 let passes_on = command.parameters().any(|name| name.to_lowercase().starts_with("pas"));
                 self.objects.has_files |= passes_on || matches!(files.twin, Twin::List | Twin::Create);
             }
-            Kind::ForEach if !arguments.iter().all(calls_no_method) => self.not_understood(),
-            Kind::PathText if command.parameters().any(|name| name.starts_with(['r', 'R'])) => {
+            CmdletKind::ForEach if !arguments.iter().all(calls_no_method) => self.not_understood(),
+            CmdletKind::PathText if command.parameters().any(|name| name.starts_with(['r', 'R'])) => {
                 self.not_understood()
             }
-            Kind::GetCommand => {
+            CmdletKind::GetCommand => {
                 self.objects.has_commands = true;
                 // Given the path of a script, it shows what is in it.
-                let is_name = |word: &Word| word.form != Form::Unknown && !word.text.contains(['/', '\\']);
-                if !command.arguments.iter().flat_map(Given::words).all(is_name) {
+                let is_name =
+                    |word: &Word| word.form != WordForm::Unknown && !word.text.contains(['/', '\\']);
+                if !command.arguments.iter().flat_map(EvaluatedArgument::words).all(is_name) {
                     self.not_understood();
                 }
             }
-            Kind::PopLocation => self.script.folders.clone_from(&self.visited),
-            Kind::Computes | Kind::ForEach | Kind::PathText => {}
-            Kind::RunsCode | Kind::StartProcess | Kind::Other => self.variables.forget_all(),
+            CmdletKind::PopLocation => self.recorder.folders.clone_from(&self.visited),
+            CmdletKind::Computes | CmdletKind::ForEach | CmdletKind::PathText => {}
+            CmdletKind::RunsCode | CmdletKind::StartProcess | CmdletKind::Other => {
+                self.variables.forget_all()
+            }
         }
     }
 
-    fn arguments(&mut self, arguments: &[Argument], runs_blocks: bool) -> Vec<Given> {
+    fn arguments(&mut self, arguments: &[Argument], runs_blocks: bool) -> Vec<EvaluatedArgument> {
         let outer = std::mem::replace(&mut self.runs_blocks, runs_blocks);
         let given = arguments.iter().map(|argument| match argument {
-            Argument::Parameter { name, value } => {
-                Given::Parameter { name: name.clone(), value: value.as_ref().map(|value| self.value(value)) }
-            }
+            Argument::Parameter { name, value } => EvaluatedArgument::Parameter {
+                name: name.clone(),
+                value: value.as_ref().map(|value| self.value(value)),
+            },
             Argument::Value(value) => {
                 let spelling = match value {
                     Expression::Text { is_quoted: true, .. } => Spelling::Quoted,
                     Expression::List { has_spaces: false, .. } => Spelling::ListWithoutSpaces,
                     _ => Spelling::Other,
                 };
-                Given::Value { words: self.value(value), spelling }
+                EvaluatedArgument::Value { words: self.value(value), spelling }
             }
         });
         let given = given.collect();
@@ -239,7 +258,8 @@ impl<'a> Walk<'a> {
         match target {
             Expression::Variable(variable) => self.set_variable(variable, value),
             Expression::Access { target, steps }
-                if let (Expression::Type(kind), [Access::Property(property)]) = (&**target, &steps[..])
+                if let (Expression::Type(kind), [MemberAccess::Property(property)]) =
+                    (&**target, &steps[..])
                     && dotnet::is_console_encoding(kind, property) => {}
             _ => {
                 self.value(target);
@@ -251,9 +271,9 @@ impl<'a> Walk<'a> {
 
     fn set_variable(&mut self, variable: &Variable, value: Word) {
         match variable {
-            Variable::Environment(name) => self.script.parts.push(Part::Set(name.clone(), value)),
+            Variable::Environment(name) => self.recorder.parts.push(ShellPart::Set(name.clone(), value)),
             // In a loop or a pipeline, this may come before a use that we have recorded with the old value.
-            Variable::Plain(name) if self.variables.forget(name) => self.script.unknown_call(),
+            Variable::Plain(name) if self.variables.forget(name) => self.recorder.unknown_call(),
             Variable::Plain(name) if !steers_powershell(name) => {}
             Variable::Plain(_) | Variable::Qualified => {
                 self.variables.forget_all();
@@ -287,30 +307,30 @@ impl<'a> Walk<'a> {
         vec![Word::unknown()]
     }
 
-    fn text(&mut self, pieces: &[Piece], is_quoted: bool) -> Word {
+    fn text(&mut self, pieces: &[TextPiece], is_quoted: bool) -> Word {
         // Whatever is put in a string becomes text, so no block in it is run.
         let runs_blocks = std::mem::replace(&mut self.runs_blocks, false);
         let mut word = Word::literal("");
         for (at, piece) in pieces.iter().enumerate() {
             let part = match piece {
-                Piece::Literal(text) => Word::literal(text),
-                Piece::Value(expression) => single(self.value(expression)),
+                TextPiece::Literal(text) => Word::literal(text),
+                TextPiece::Value(expression) => single(self.value(expression)),
             };
             // `$HOME` and `$PWD` are stood in for by `~` and `.`, which mean that only as a path's first name.
-            let is_stand_in = matches!(piece, Piece::Value(_)) && (part.text.starts_with(['~', '.']));
+            let is_stand_in = matches!(piece, TextPiece::Value(_)) && (part.text.starts_with(['~', '.']));
             let is_followed_by_name = match pieces.get(at + 1) {
-                Some(Piece::Literal(next)) => !next.starts_with(['/', '\\']),
+                Some(TextPiece::Literal(next)) => !next.starts_with(['/', '\\']),
                 next => next.is_some(),
             };
             if is_stand_in && (at > 0 || is_followed_by_name) {
-                word.form = Form::Unknown;
+                word.form = WordForm::Unknown;
             }
             word.text += &part.text;
             word.form = word.form.max(part.form);
         }
         self.runs_blocks = runs_blocks;
         if !is_quoted && word.text.contains(['*', '?']) && word.text != "?" {
-            word.form = word.form.max(Form::Pattern);
+            word.form = word.form.max(WordForm::Pattern);
         }
         word
     }
@@ -321,11 +341,12 @@ impl<'a> Walk<'a> {
             Variable::Plain(name) if name == "pwd" => Word::literal("."),
             Variable::Plain(name) => self.variables.value(name).map_or_else(Word::unknown, Word::literal),
             // Only Windows is sure to have it.
-            Variable::Environment(name) if name == "USERPROFILE" => {
-                Word { text: "~".to_owned(), form: if cfg!(windows) { Form::Literal } else { Form::Unknown } }
-            }
+            Variable::Environment(name) if name == "USERPROFILE" => Word {
+                text: "~".to_owned(),
+                form: if cfg!(windows) { WordForm::Literal } else { WordForm::Unknown },
+            },
             Variable::Environment(name) => {
-                self.script.parts.push(Part::Get(name.clone()));
+                self.recorder.parts.push(ShellPart::Get(name.clone()));
                 Word::unknown()
             }
             Variable::Qualified => {
@@ -335,20 +356,20 @@ impl<'a> Walk<'a> {
         }
     }
 
-    fn accesses(&mut self, target: &Expression, steps: &[Access]) {
+    fn accesses(&mut self, target: &Expression, steps: &[MemberAccess]) {
         let runs_blocks = std::mem::replace(&mut self.runs_blocks, false);
         self.value(target);
         for (at, step) in steps.iter().enumerate() {
             match step {
-                Access::Property(_) => {}
-                Access::Index(index) => drop(self.statements(index)),
-                Access::Method { name, arguments } => {
+                MemberAccess::Property(_) => {}
+                MemberAccess::Index(index) => drop(self.statements(index)),
+                MemberAccess::Method { name, arguments } => {
                     self.statements(arguments);
                     match (name.as_str(), target) {
                         ("replace", _) => self.objects.note_replace(arguments),
                         ("new", Expression::Type(kind)) if at == 0 && dotnet::is_encoding(kind) => {}
                         _ if dotnet::is_harmless_method(name) => {}
-                        _ if dotnet::may_run_code(name) => self.script.unknown_call(),
+                        _ if dotnet::may_run_code(name) => self.recorder.unknown_call(),
                         _ => self.not_understood(),
                     }
                 }
@@ -370,7 +391,8 @@ fn single(mut words: Vec<Word>) -> Word {
 fn is_silenced(pipeline: &Pipeline) -> bool {
     let is_out_null =
         |name: &Expression| name.as_literal().is_some_and(|name| name.eq_ignore_ascii_case("Out-Null"));
-    matches!(&pipeline.stages[..], [_, last] if matches!(&last.source, Source::Command { name, .. } if is_out_null(name)))
+    let [_, last] = &pipeline.stages[..] else { return false };
+    matches!(&last.source, StageSource::Command { name, .. } if is_out_null(name))
 }
 
 /// Whether this argument of `ForEach-Object` is a block, or the name of a property. `Delete` would be called.

@@ -1,0 +1,59 @@
+//! What a command line plainly does to files, whether or not it is allowed.
+
+use std::path::PathBuf;
+
+use super::arguments::{CallArguments, MAX_ENTRIES, is_device};
+use super::paths::PathBounds;
+use super::shell::{self, ShellPart};
+use super::word::{Word, WordForm};
+use super::{programs, variables};
+
+/// Whether `command` cannot change a file.
+pub fn only_reads(command: &str) -> bool {
+    shell::parse(command).iter().all(is_reading)
+}
+
+pub fn is_reading(part: &ShellPart) -> bool {
+    match part {
+        ShellPart::Call(call) => programs::only_reads(&call.words),
+        ShellPart::Write(target, _) => is_device(target),
+        ShellPart::Set(name, value) => variables::is_harmless_variable(name, value),
+        ShellPart::Wrapper(_) | ShellPart::Read(..) | ShellPart::Get(_) => true,
+        ShellPart::UnknownFolder | ShellPart::Unread(_) => false,
+    }
+}
+
+/// The paths that these parts plainly remove or overwrite.
+pub fn endangered_paths(parts: &[ShellPart], bounds: &PathBounds) -> Vec<PathBuf> {
+    let mut paths = Vec::new();
+    let mut entries_left = MAX_ENTRIES;
+    for part in parts {
+        match part {
+            ShellPart::Write(target, folders) if target.form == WordForm::Literal => {
+                paths.extend(folders.iter().map(|folder| bounds.join(folder, target.path())));
+            }
+            ShellPart::Call(call) if cleans_ignored_files(&call.words) => {
+                paths.extend(call.folders.iter().map(|folder| bounds.absolute(folder)));
+            }
+            ShellPart::Call(call) if !call.words[0].is_one_of(&["mkdir", "touch", "chmod"]) => {
+                for folder in &call.folders {
+                    if let Some(arguments) =
+                        CallArguments::read(&call.words, folder, bounds, &mut entries_left)
+                    {
+                        paths.extend(arguments.changed);
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+    paths
+}
+
+/// Whether this is a `git clean` that removes ignored files too.
+fn cleans_ignored_files(words: &[Word]) -> bool {
+    let is_git_clean = words[0].text == "git" && words.get(1).is_some_and(|verb| verb.text == "clean");
+    let takes_ignored = words.iter().any(|word| word.gives(&["-x", "-X"]));
+    let is_dry_run = words.iter().any(|word| word.gives(&["-n", "--dry-run"]));
+    is_git_clean && takes_ignored && !is_dry_run
+}

@@ -1,0 +1,109 @@
+//! Finding a workspace's secret files, and the credentials in them, so that those can be masked in output.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use ignore::{WalkBuilder, WalkState};
+use url::Url;
+
+use super::credentials::{MIN_TEXT_BYTES, is_credential, looks_random};
+use super::disposable::is_usual_output_name;
+use super::paths::PathBounds;
+use super::secrets::SAMPLES;
+use crate::config::Config;
+
+/// A larger file is a bundle of public certificates or a state file, and too slow to look for in output.
+const MAX_READ_BYTES: u64 = 64 << 10;
+const MAX_ENTRIES_IN_FOLDER: usize = 100;
+
+/// The secret files and folders that a turn can read. Ignored folders count too, less those that hold builds and
+/// packages.
+pub fn find(bounds: &PathBounds, config: &Config) -> Vec<PathBuf> {
+    let mut walk = WalkBuilder::new(&bounds.root);
+    let extra_roots = config.settings.extra_read_roots.iter().flat_map(dunce::canonicalize);
+    for root in extra_roots.chain(bounds.repository.clone()) {
+        walk.add(root);
+    }
+    let found = Mutex::new(Vec::new());
+    walk.standard_filters(false).build_parallel().run(|| {
+        Box::new(|entry| {
+            let Ok(entry) = entry else { return WalkState::Continue };
+            let path = entry.path().strip_prefix(&bounds.root).unwrap_or(entry.path());
+            let is_folder = entry.file_type().is_some_and(|kind| kind.is_dir());
+            let is_secret =
+                if is_folder { bounds.secrets.names_folder(path) } else { bounds.secrets.names_file(path) };
+            if is_secret {
+                found.lock().unwrap().push(entry.into_path());
+                return WalkState::Skip;
+            }
+            let name = entry.file_name();
+            let is_generated = name == ".git" || is_usual_output_name(name);
+            if is_generated && entry.depth() > 0 { WalkState::Skip } else { WalkState::Continue }
+        })
+    });
+    found.into_inner().unwrap()
+}
+
+/// The texts to mask for a secret file, or for the files in a secret folder.
+pub fn credentials_below(path: &Path) -> Vec<String> {
+    // A Python environment is often called `.env`, and its lines are ordinary code.
+    if path.join("pyvenv.cfg").exists() {
+        return Vec::new();
+    }
+    // What `.env` shares with the sample that it was copied from is no secret.
+    let samples = samples_beside(path);
+    let public: HashSet<_> = samples.iter().flat_map(|text| text.lines()).map(str::trim).collect();
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    // A file of settings has harmless lines too. In any other, such as a key, every line is secret.
+    let holds_settings = name.contains(".env") || name == ".npmrc";
+
+    let mut found = Vec::new();
+    let files = WalkBuilder::new(path).standard_filters(false).build().flatten().take(MAX_ENTRIES_IN_FOLDER);
+    for text in files.filter_map(|file| read(file.path())) {
+        for line in text.lines().map(str::trim).filter(|line| !public.contains(line)) {
+            if !holds_settings && !line.starts_with("-----") {
+                found.push(line.to_owned());
+            }
+            found.extend(credential_in(line));
+        }
+    }
+    found.retain(|text| text.len() >= MIN_TEXT_BYTES && text.contains(char::is_alphanumeric));
+    found
+}
+
+/// The texts of the sample files in the same folder. A link does not count, as it could lead to the secret itself.
+fn samples_beside(path: &Path) -> Vec<String> {
+    let samples = SAMPLES.iter().map(|name| path.with_file_name(name));
+    samples.filter(|sample| !sample.is_symlink()).filter_map(|sample| read(&sample)).collect()
+}
+
+/// The part of a line such as `API_KEY=…` or `"client_secret": "…"` that must not be shown.
+fn credential_in(line: &str) -> Option<String> {
+    let is_noise = |c: char| c.is_whitespace() || "\"',".contains(c);
+    let assignment = line.split_once('=').filter(|(name, _)| !name.contains(": "));
+    let Some((name, value)) = assignment.or(line.split_once(':')) else {
+        // A line in the middle of a key that spans several.
+        return looks_random(line).then(|| line.trim_matches(is_noise).to_owned());
+    };
+    let name = name.trim_matches(is_noise).rsplit([' ', ':', '#']).next()?;
+    let value = value.split(" #").next()?.trim_matches(is_noise);
+    if let Some(password) = Url::parse(value).ok().as_ref().and_then(Url::password) {
+        return Some(if is_distinctive(password) { password.to_owned() } else { format!(":{password}@") });
+    }
+    if !is_credential(name, value) {
+        return None;
+    }
+    // A password such as `postgres` is also a word, so it is hidden only where the line itself is shown.
+    let secret = if is_distinctive(value) { value } else { line };
+    Some(secret.to_owned())
+}
+
+fn is_distinctive(value: &str) -> bool {
+    value.len() >= MIN_TEXT_BYTES && (value.len() >= 16 || !value.chars().all(char::is_alphabetic))
+}
+
+fn read(path: &Path) -> Option<String> {
+    path.metadata().ok().filter(|found| found.is_file() && found.len() <= MAX_READ_BYTES)?;
+    Some(encoding_rs::UTF_8.decode(&std::fs::read(path).ok()?).0.into_owned())
+}
