@@ -14,9 +14,9 @@ const NO_TOKEN: [&str; 3] = ["code e401", "code eneedauth", "err_pnpm_fetch_401"
 
 /// What was refused to one command's processes, in order.
 #[derive(Default)]
-pub struct Refusals(Mutex<Vec<Limit>>);
+pub struct CommandRefusals(Mutex<Vec<Limit>>);
 
-pub struct Ending<'a> {
+pub struct CommandEnding<'a> {
     pub command: &'a str,
     pub code: i32,
     /// The end of its output.
@@ -25,13 +25,13 @@ pub struct Ending<'a> {
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Blame {
-    /// For the model.
+    /// The limits that the model is told of.
     pub met: Vec<Limit>,
-    /// For the caller.
+    /// Those that made the command fail, which the caller is told of.
     pub fatal: Vec<Limit>,
 }
 
-impl Refusals {
+impl CommandRefusals {
     pub fn add(&self, limit: Limit) {
         let mut limits = self.0.lock().unwrap();
         if !limits.contains(&limit) {
@@ -51,7 +51,7 @@ impl Refusals {
         let is_refusal =
             |line: &&str| has_any(&line.to_lowercase(), &["permission denied", "eacces", "not permitted"]);
         let lines: Vec<&str> = output.lines().filter(is_refusal).collect();
-        // npm is lent the user's settings without their tokens, so for it the refusal comes from the registry.
+        // npm gets a copy of the user's settings without their tokens, so for it the refusal comes from the registry.
         let lacks_token =
             |path: &Path| path.ends_with(".npmrc") && has_any(&output.to_lowercase(), &NO_TOKEN);
         let named = hidden.filter(|path| {
@@ -67,36 +67,37 @@ impl Refusals {
         }
     }
 
-    pub fn blame(&self, ending: &Ending) -> Blame {
-        let (limits, output) = (self.0.lock().unwrap().clone(), ending.output.to_lowercase());
-        let named: Vec<_> = limits.iter().filter(|limit| is_named(limit, &output)).cloned().collect();
-        let notable: Vec<_> = limits.iter().filter(|limit| !is_routine(limit)).cloned().collect();
+    pub fn blame(&self, ending: &CommandEnding) -> Blame {
+        let limits = self.0.lock().unwrap().clone();
+        let output = ending.output.to_lowercase();
         let has_failed = ending.code != 0 || (hides_its_status(ending.command) && tells_of_failure(&output));
-        let is_silent = output.trim().is_empty();
-        let mut fatal = if !has_failed {
-            Vec::new()
-        } else if named.is_empty() {
-            Vec::from_iter(notable.iter().rfind(|limit| is_silent || is_described(limit, &output)).cloned())
-        } else {
-            named.clone()
-        };
-        fatal.truncate(MAX_NAMED);
-        let mut met = fatal.clone();
-        let is_worth_telling = |limit: &Limit| named.contains(limit) || notable.contains(limit);
-        met.extend(limits.into_iter().filter(|limit| is_worth_telling(limit) && !fatal.contains(limit)));
-        met.truncate(MAX_NAMED);
+        let fatal = if has_failed { causes_of_failure(&limits, &output) } else { Vec::new() };
+        let is_worth_telling = |limit: &&Limit| is_named(limit, &output) || !is_routine(limit);
+        let others = limits.iter().filter(is_worth_telling).filter(|limit| !fatal.contains(limit));
+        let met = fatal.iter().chain(others).take(MAX_NAMED).cloned().collect();
         Blame { met, fatal }
     }
 }
 
+/// The limits that the output names, or else the last one that would explain it.
+fn causes_of_failure(limits: &[Limit], output: &str) -> Vec<Limit> {
+    let named: Vec<_> =
+        limits.iter().filter(|limit| is_named(limit, output)).take(MAX_NAMED).cloned().collect();
+    if !named.is_empty() {
+        return named;
+    }
+    let is_silent = output.trim().is_empty();
+    let likeliest =
+        limits.iter().rfind(|limit| !is_routine(limit) && (is_silent || is_described(limit, output)));
+    likeliest.into_iter().cloned().collect()
+}
+
 /// Models end most commands with `| tail` or `; echo $?`, whose status then stands for the whole.
 fn hides_its_status(command: &str) -> bool {
-    let last = command.rsplit_once('|').filter(|(before, _)| !before.ends_with('|'));
-    command.contains("$?")
-        || last.is_some_and(|(_, last)| {
-            ["tail", "head", "tee", "cat", "grep"]
-                .contains(&last.split_whitespace().next().unwrap_or_default())
-        })
+    const FILTERS: [&str; 5] = ["tail", "head", "tee", "cat", "grep"];
+    let last_pipe = command.rsplit_once('|').filter(|(before, _)| !before.ends_with('|'));
+    let last_program = last_pipe.and_then(|(_, after)| after.split_whitespace().next());
+    command.contains("$?") || last_program.is_some_and(|program| FILTERS.contains(&program))
 }
 
 fn tells_of_failure(output: &str) -> bool {
@@ -217,7 +218,7 @@ mod tests {
                 vec![host()],
             ),
         ] {
-            let blame = Refusals(Mutex::new(refused)).blame(&Ending { command, code, output });
+            let blame = CommandRefusals(Mutex::new(refused)).blame(&CommandEnding { command, code, output });
             assert_eq!((blame.met.len(), blame.fatal), (met, fatal), "{command}: {output}");
         }
     }

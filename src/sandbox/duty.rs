@@ -5,35 +5,19 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use super::{OriginalWatch, Seam};
-use crate::config::Config;
+use super::assignment::Assignment;
 use crate::domain::Blocked;
-use crate::policy::{Leave, Masker, Rules, Verdict, WayOut};
-use crate::workspace::{Delivery, Recorder};
+use crate::policy::{Leave, Masker, Verdict, WayOut};
 
-pub struct Assignment {
-    pub config: Config,
-    pub rules: Rules,
-    /// The folder that a worktree was made from; otherwise the workspace.
-    pub origin: PathBuf,
-    /// The `.git` of our own worktree.
-    pub own_git: Option<PathBuf>,
-    /// For a check in a worktree.
-    pub original: Option<Arc<OriginalWatch>>,
-    /// The worktree's dependencies, which each command waits for.
-    pub delivery: Delivery,
-    pub seam: &'static Seam,
-    pub masker: Masker,
-    pub recorder: Option<Arc<Recorder>>,
-}
-
+/// A turn whose commands may run in the sandbox for as long as this is kept.
 pub struct Duty {
     pub(super) assignment: Assignment,
     /// The commands that the turn has allowed, and that have not come to the wrapper yet.
     expected: Mutex<Vec<(String, Leave)>>,
     findings: Mutex<Vec<Finding>>,
     #[cfg(unix)]
-    pub(super) limits: std::sync::OnceLock<Arc<super::limits::Limits>>,
+    /// Worked out when the first command comes.
+    pub(super) limits: std::sync::OnceLock<Arc<super::limits::SandboxLimits>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -58,6 +42,7 @@ impl Duty {
         }
     }
 
+    /// Notes that the turn has allowed this command, and which of its calls may run outside.
     pub fn expect(&self, command: &str, leave: Leave) {
         self.forget(command);
         self.expected.lock().unwrap().push((command.trim().to_owned(), leave));
@@ -89,7 +74,8 @@ impl Duty {
         if self.assignment.delivery.is_abandoned() {
             return Err("The turn is over.".to_owned());
         }
-        let (rules, expected) = (&self.assignment.rules, self.expected.lock().unwrap().clone());
+        let rules = &self.assignment.rules;
+        let expected = self.expected.lock().unwrap().clone();
         let granted =
             expected.iter().find(|(expected, _)| expected == command.trim()).map(|(_, leave)| *leave);
         let leave = match (rules.judge_command(command, folder), granted) {

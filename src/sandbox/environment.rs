@@ -1,9 +1,9 @@
 //! The variables that a command gets.
 
 use std::net::SocketAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use super::limits::{Access, Limits};
+use super::limits::{AreaAccess, SandboxLimits};
 use super::{Assignment, INSIDE_VARIABLE, places};
 use crate::config::Env;
 use crate::domain::Permission;
@@ -34,7 +34,7 @@ pub fn inside(
     command: &str,
     outside: &Env,
     assignment: &Assignment,
-    limits: &Limits,
+    limits: &SandboxLimits,
     proxy: Option<SocketAddr>,
 ) -> Env {
     let mut env = policy::without_credentials(outside, &assignment.config);
@@ -45,8 +45,8 @@ pub fn inside(
     env.set("TMPPREFIX", limits.temporary.join("zsh"));
     // `git status` would otherwise try to refresh the index.
     env.set("GIT_OPTIONAL_LOCKS", "0");
-    lend_lfs_storage(&mut env, assignment, limits);
-    lend_npmrc(&mut env, limits);
+    give_own_lfs_storage(&mut env, assignment, limits);
+    give_npmrc_copy(&mut env, limits);
     name_pnpm_store(&mut env, limits);
     if let Some(proxy) = proxy {
         use_proxy(&mut env, proxy);
@@ -59,7 +59,7 @@ pub fn inside(
 }
 
 /// To compare a large file, git-lfs stores it first. Where `.git` is read-only, it gets a store of its own.
-fn lend_lfs_storage(env: &mut Env, assignment: &Assignment, limits: &Limits) {
+fn give_own_lfs_storage(env: &mut Env, assignment: &Assignment, limits: &SandboxLimits) {
     let Some(repository) = Repository::around(&assignment.origin) else { return };
     let can_write_git = assignment.own_git.is_some() && assignment.rules.level() > Permission::ReadOnly;
     if can_write_git || !repository.common_dir.join("lfs").is_dir() {
@@ -72,10 +72,11 @@ fn lend_lfs_storage(env: &mut Env, assignment: &Assignment, limits: &Limits) {
 }
 
 /// An `.npmrc` that holds a token is hidden, so npm gets a copy that has only the other settings.
-fn lend_npmrc(env: &mut Env, limits: &Limits) {
-    let (users, copy) = (env.absolute("~/.npmrc"), limits.temporary.join("npmrc"));
-    let is_hidden =
-        policy::real_path(&users).is_some_and(|real| limits.with(&[Access::Hidden]).any(|path| path == real));
+fn give_npmrc_copy(env: &mut Env, limits: &SandboxLimits) {
+    let users = env.absolute("~/.npmrc");
+    let copy = limits.temporary.join("npmrc");
+    let is_hidden = policy::real_path(&users)
+        .is_some_and(|real| limits.with(&[AreaAccess::Hidden]).any(|path| path == real));
     let is_replaced =
         ["NPM_CONFIG_USERCONFIG", "npm_config_userconfig"].iter().any(|name| env.text(name).is_some());
     if is_hidden
@@ -89,23 +90,26 @@ fn lend_npmrc(env: &mut Env, limits: &Limits) {
 
 /// pnpm picks its store by trying to write beside its global programs. Refused there, it would pick another
 /// store than the one that the project is linked to, and then want to install everything again.
-fn name_pnpm_store(env: &mut Env, limits: &Limits) {
+fn name_pnpm_store(env: &mut Env, limits: &SandboxLimits) {
     const NAMES: [&str; 2] = ["pnpm_config_store_dir", "npm_config_store_dir"];
     let is_pnpms =
         |folder: &&Path| ["pnpm-lock.yaml", "pnpm-workspace.yaml"].iter().any(|it| folder.join(it).exists());
     let Some(project) = env.cwd().ancestors().chain(limits.workspace.ancestors()).find(is_pnpms) else {
         return;
     };
-    let state = std::fs::read_to_string(project.join("node_modules/.modules.yaml")).unwrap_or_default();
-    let linked = state.lines().find_map(|line| {
-        let (name, value) = line.split_once(':')?;
-        let unquoted = |text: &'_ str| text.trim_matches([' ', '"', '\'', ',']).to_owned();
-        (unquoted(name) == "storeDir").then(|| Path::new(&unquoted(value)).parent().map(Path::to_owned))?
-    });
     if NAMES.iter().all(|name| env.text(name).is_none()) {
-        let store = linked.unwrap_or_else(|| places::expand("$pnpm/store", env));
+        let store = linked_pnpm_store(project).unwrap_or_else(|| places::expand("$pnpm/store", env));
         NAMES.iter().for_each(|name| env.set(name, &store));
     }
+}
+
+/// pnpm records the store with its version's folder at the end, which it adds to a setting by itself.
+fn linked_pnpm_store(project: &Path) -> Option<PathBuf> {
+    let state = std::fs::read_to_string(project.join("node_modules/.modules.yaml")).ok()?;
+    let is_padding = |c: char| matches!(c, ' ' | '"' | '\'' | ',');
+    let entries = state.lines().filter_map(|line| line.split_once(':'));
+    let mut stores = entries.filter(|(name, _)| name.trim_matches(is_padding) == "storeDir");
+    stores.find_map(|(_, value)| Path::new(value.trim_matches(is_padding)).parent().map(Path::to_owned))
 }
 
 /// Of Node's package tools, corepack alone leaves the proxy to `fetch`.

@@ -2,7 +2,6 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use nix::unistd::Uid;
@@ -13,7 +12,7 @@ use crate::files;
 /// The longest path that a Unix socket can have on every system.
 const MAX_ADDRESS_BYTES: usize = 100;
 
-pub struct Folders {
+pub struct SandboxFolders {
     /// In our state folder, which no command can read or write.
     pub control: PathBuf,
     /// Short, because tools put sockets in it.
@@ -27,15 +26,19 @@ pub fn shared_base() -> PathBuf {
     tmp.join(format!("understudy-{}", Uid::effective()))
 }
 
-impl Folders {
+impl SandboxFolders {
     pub fn new(home: &Path) -> Self {
         Self::named(home, &random_name(10))
     }
 
     fn named(home: &Path, name: &str) -> Self {
-        let (control, temporary) = (home.join("sandboxes").join(name), shared_base().join(name));
-        let socket = Some(control.join("socket")).filter(|path| path.as_os_str().len() <= MAX_ADDRESS_BYTES);
-        Self { socket: socket.unwrap_or_else(|| temporary.with_extension("socket")), control, temporary }
+        let control = home.join("sandboxes").join(name);
+        let temporary = shared_base().join(name);
+        let mut socket = control.join("socket");
+        if socket.as_os_str().len() > MAX_ADDRESS_BYTES {
+            socket = temporary.with_extension("socket");
+        }
+        Self { control, temporary, socket }
     }
 
     /// They are in use for as long as the returned file is open.
@@ -43,17 +46,14 @@ impl Folders {
         let all = self.control.parent().unwrap_or(&self.control);
         files::private_dir(all)?;
         // Keeps `remove_abandoned` from taking a folder that is made and not yet locked.
-        let turnstile = File::open(all)?;
-        turnstile.lock_shared()?;
+        let parent_lock = File::open(all)?;
+        parent_lock.lock_shared()?;
         files::private_dir(&self.control)?;
         let lock = files::private_file(&self.control.join("lock"))?;
         lock.lock()?;
 
         files::private_dir(&self.temporary)?;
-        let base = shared_base().symlink_metadata()?;
-        if base.uid() != Uid::effective().as_raw() || base.mode() & 0o077 != 0 {
-            return Err(io::Error::other(format!("{} is not private to this user", shared_base().display())));
-        }
+        files::check_private(&shared_base())?;
         Ok(lock)
     }
 
@@ -75,11 +75,11 @@ impl Folders {
 /// Removes the folders of workers that were killed.
 pub fn remove_abandoned(home: &Path) {
     let all = home.join("sandboxes");
-    let Some(turnstile) = File::open(&all).ok().filter(|turnstile| turnstile.try_lock().is_ok()) else {
+    let Some(parent_lock) = File::open(&all).ok().filter(|parent_lock| parent_lock.try_lock().is_ok()) else {
         return;
     };
     let mut abandoned = files::names_in(&all);
     abandoned.retain(|name| !files::is_locked(&all.join(name).join("lock")));
-    drop(turnstile);
-    abandoned.iter().for_each(|name| Folders::named(home, name).remove());
+    drop(parent_lock);
+    abandoned.iter().for_each(|name| SandboxFolders::named(home, name).remove());
 }

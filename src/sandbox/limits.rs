@@ -2,6 +2,7 @@
 
 #![cfg_attr(not(target_os = "linux"), allow(dead_code))]
 
+use std::cmp::Reverse;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -34,7 +35,7 @@ pub const GIT_CONTROLS: [&str; 7] =
 
 /// What holds at and below a path, unless a longer path says otherwise.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Access {
+pub enum AreaAccess {
     /// Read-only, though a folder above it may be writable.
     ReadOnly,
     Writable,
@@ -54,9 +55,9 @@ pub enum Network {
     Open,
 }
 
-pub struct Limits {
+pub struct SandboxLimits {
     /// Real paths, longest first.
-    pub areas: Vec<(PathBuf, Access)>,
+    pub areas: Vec<(PathBuf, AreaAccess)>,
     pub workspace: PathBuf,
     pub temporary: PathBuf,
     pub secrets: SecretPaths,
@@ -65,72 +66,35 @@ pub struct Limits {
     original: Option<Arc<OriginalWatch>>,
 }
 
-impl Limits {
+impl SandboxLimits {
     pub fn new(assignment: &Assignment, temporary: &Path) -> Self {
-        let Assignment { config, rules, origin, own_git, .. } = assignment;
-        let (env, workspace, secrets) = (&config.env, rules.root().to_owned(), rules.secrets().clone());
-        let mut areas = Vec::new();
-        let mut add = |access: Access, paths: Vec<PathBuf>| {
-            let real = paths.iter().filter_map(|path| policy::real_path(path));
-            // Nothing that a variable or a setting names can open up a part of the workspace.
-            let counts = |path: &PathBuf| {
-                access != Access::Writable || !path.starts_with(&workspace) || path.starts_with(temporary)
-            };
-            areas.extend(real.filter(counts).map(|path| (path, access)));
-        };
-        let paths = |names: &[&str]| names.iter().map(PathBuf::from).filter(|path| path.exists()).collect();
-
-        add(Access::Writable, paths(&DEVICES));
-        add(Access::Writable, vec![temporary.to_owned()]);
-        add(
-            Access::ReadOnly,
-            vec![env.absolute("~"), origin.clone(), workspace.clone(), folder::shared_base()],
-        );
-        add(Access::ReadOnly, std::env::current_exe().into_iter().collect());
-        add(Access::Hidden, places::credentials(env, &secrets));
-        add(Access::Hidden, vec![config.home.clone(), config.sessions_dir.clone(), config.path.clone()]);
-        // A worktree lies in the store, and a task in one of its folders needs to read the rest.
-        add(Access::ReadOnly, own_git.iter().filter_map(|git| git.parent()).map(Path::to_owned).collect());
+        let Assignment { config, rules, .. } = assignment;
+        let mut areas = AreaList { areas: Vec::new(), workspace: rules.root(), temporary };
+        areas.add_for_every_level(assignment);
         if rules.level() > Permission::ReadOnly {
-            for root in config.settings.extra_write_roots.iter().filter(|root| !root.exists()) {
-                // The kernel can open up only what exists. If it cannot be made, a write there is refused.
-                std::fs::create_dir_all(root).ok();
-            }
-            add(
-                Access::Project,
-                [&config.settings.extra_write_roots[..], std::slice::from_ref(&workspace)].concat(),
-            );
-            add(Access::Writable, paths(&["/tmp"]));
-            add(Access::Writable, paths(&SHARED_DEVICES));
-            add(Access::Writable, places::caches(env));
-            add(Access::Writable, places::shared_outputs(&workspace));
-            add(
-                Access::Git,
-                Repository::around(origin).map_or_else(Vec::new, |it| vec![it.git_dir, it.common_dir]),
-            );
-            if let Some(git) = own_git {
-                add(Access::Git, GIT_CONTROLS.map(|name| git.join(name)).into());
-                areas.push((git.clone(), Access::Writable));
-            }
+            areas.add_for_editing(assignment);
         }
-        // Of two entries for one path, the later kind in `Access` holds.
-        areas.sort_by(|a, b| (b.0.as_os_str().len(), &b.0, b.1).cmp(&(a.0.as_os_str().len(), &a.0, a.1)));
-        areas.dedup_by(|later, earlier| later.0 == earlier.0);
-
         let network = match rules.level() {
             Permission::ReadOnly => Network::Closed,
             _ if config.settings.network => Network::Open,
-            _ => Network::Proxied { hosts: Hosts::of(config), users_proxies: local_proxies(env) },
+            _ => Network::Proxied { hosts: Hosts::of(config), users_proxies: local_proxies(&config.env) },
         };
-        let (recorder, original) = (assignment.recorder.clone(), assignment.original.clone());
-        Self { areas, workspace, temporary: temporary.to_owned(), secrets, network, recorder, original }
+        Self {
+            areas: areas.longest_first(),
+            workspace: rules.root().to_owned(),
+            temporary: temporary.to_owned(),
+            secrets: rules.secrets().clone(),
+            network,
+            recorder: assignment.recorder.clone(),
+            original: assignment.original.clone(),
+        }
     }
 
     /// Limits of every kind, for a self-test.
     #[cfg(any(test, not(target_os = "linux")))]
     pub fn sample(workspace: &Path, hidden: &Path) -> Self {
         Self {
-            areas: vec![(hidden.to_owned(), Access::Hidden), (workspace.to_owned(), Access::Project)],
+            areas: vec![(hidden.to_owned(), AreaAccess::Hidden), (workspace.to_owned(), AreaAccess::Project)],
             workspace: workspace.to_owned(),
             temporary: workspace.to_owned(),
             secrets: SecretPaths::new(&["*.secret".to_owned()]).unwrap_or_default(),
@@ -140,60 +104,68 @@ impl Limits {
         }
     }
 
-    pub fn with(&self, wanted: &[Access]) -> impl Iterator<Item = &Path> {
+    pub fn with(&self, wanted: &[AreaAccess]) -> impl Iterator<Item = &Path> {
         self.areas.iter().filter(|(_, access)| wanted.contains(access)).map(|(path, _)| path.as_path())
     }
 
     pub fn writable(&self) -> impl Iterator<Item = &Path> {
-        self.with(&[Access::Writable, Access::Project])
+        self.with(&[AreaAccess::Writable, AreaAccess::Project])
     }
 
-    /// No folder in `path` is a link.
+    /// The caller has resolved the links among the folders of `path`.
     pub fn may_write(&self, path: &Path, touch: Touch) -> Result<(), Limit> {
-        let path_buf = || path.to_owned();
         match self.area_of(path) {
-            None | Some((_, Access::ReadOnly)) => {
-                let folder = path.parent().filter(|_| touch != Touch::MakeFolder).unwrap_or(path);
-                let choices = [Some(folder), path.is_file().then_some(path)];
-                let root =
-                    choices.into_iter().flatten().find(|root| !self.hides_below(root)).map(Path::to_owned);
-                return Err(Limit::Write { path: path_buf(), root });
+            None | Some((_, AreaAccess::ReadOnly)) => {
+                return Err(Limit::Write { path: path.to_owned(), root: self.root_to_offer(path, touch) });
             }
-            Some((_, Access::Git)) => return Err(Limit::Git { path: path_buf() }),
-            Some((root, Access::Hidden)) => return Err(Limit::Secret { path: root.to_owned() }),
-            Some((_, Access::Writable)) => {}
-            Some((root, Access::Project)) => {
-                let relative = path.strip_prefix(root).unwrap_or(path);
-                match Zone::by_name(relative) {
-                    Zone::Git if !self.is_in_spare_repository(root, relative) => {
-                        return Err(Limit::Git { path: path_buf() });
-                    }
-                    // A package may bring a `.claude` of its own, which nothing obeys.
-                    Zone::Control
-                        if touch != Touch::MakeFolder
-                            && !relative.iter().any(policy::is_usual_output_name) =>
-                    {
-                        return Err(Limit::Settings { path: path_buf() });
-                    }
-                    _ => {}
-                }
-            }
+            Some((_, AreaAccess::Git)) => return Err(Limit::Git { path: path.to_owned() }),
+            Some((root, AreaAccess::Hidden)) => return Err(Limit::Secret { path: root.to_owned() }),
+            Some((_, AreaAccess::Writable)) => {}
+            Some((root, AreaAccess::Project)) => self.may_write_in_project(root, path, touch)?,
         }
-        // Moving a folder would take what is below it out of its area.
+        if self.would_displace_area(path, touch) {
+            return Err(Limit::Write { path: path.to_owned(), root: None });
+        }
+        self.check_secret_paths(path)
+    }
+
+    /// The entry of `extra_write_roots` that would allow a write, and that has no credentials below it.
+    fn root_to_offer(&self, path: &Path, touch: Touch) -> Option<PathBuf> {
+        let folder = if touch == Touch::MakeFolder { path } else { path.parent().unwrap_or(path) };
+        if !self.hides_below(folder) {
+            return Some(folder.to_owned());
+        }
+        (path.is_file() && !self.hides_below(path)).then(|| path.to_owned())
+    }
+
+    fn may_write_in_project(&self, root: &Path, path: &Path, touch: Touch) -> Result<(), Limit> {
+        let relative = path.strip_prefix(root).unwrap_or(path);
+        // A package may bring a `.claude` of its own, which nothing obeys.
+        let is_in_package = || relative.iter().any(policy::is_usual_output_name);
+        match Zone::by_name(relative) {
+            Zone::Git if !self.is_in_spare_repository(root, relative) => {
+                Err(Limit::Git { path: path.to_owned() })
+            }
+            Zone::Control if touch != Touch::MakeFolder && !is_in_package() => {
+                Err(Limit::Settings { path: path.to_owned() })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Areas go by their paths, so moving or removing one, or a folder above one, would end its protection.
+    fn would_displace_area(&self, path: &Path, touch: Touch) -> bool {
         // git tries to remove each folder above a file that it has deleted, and the kernel refuses a full one.
         let is_full_git = || path.ends_with(".git") && !path.is_symlink() && path.join("config").is_file();
         let unlinks = touch.is_move() || (touch == Touch::Remove && !is_full_git());
-        if unlinks && self.areas.iter().any(|(area, _)| is_within(area, path)) {
-            return Err(Limit::Write { path: path_buf(), root: None });
-        }
-        self.unless_listed(path)
+        unlinks && self.areas.iter().any(|(area, _)| is_within(area, path))
     }
 
     pub fn may_read(&self, path: &Path) -> Result<(), Limit> {
         self.original.iter().for_each(|watch| watch.note_read(path));
         match self.area_of(path) {
-            Some((root, Access::Hidden)) => Err(Limit::Secret { path: root.to_owned() }),
-            _ => self.unless_listed(path),
+            Some((root, AreaAccess::Hidden)) => Err(Limit::Secret { path: root.to_owned() }),
+            _ => self.check_secret_paths(path),
         }
     }
 
@@ -205,7 +177,7 @@ impl Limits {
     }
 
     pub fn hides_below(&self, folder: &Path) -> bool {
-        self.with(&[Access::Hidden]).any(|hidden| is_within(hidden, folder))
+        self.with(&[AreaAccess::Hidden]).any(|hidden| is_within(hidden, folder))
     }
 
     pub fn may_connect(&self, address: SocketAddr) -> Result<(), Limit> {
@@ -248,14 +220,14 @@ impl Limits {
             || (is_nested && self.recorder.as_ref().is_some_and(is_spare))
     }
 
-    fn area_of(&self, path: &Path) -> Option<(&Path, Access)> {
+    fn area_of(&self, path: &Path) -> Option<(&Path, AreaAccess)> {
         self.areas
             .iter()
             .find(|(area, _)| is_within(path, area))
             .map(|(area, access)| (area.as_path(), *access))
     }
 
-    fn unless_listed(&self, path: &Path) -> Result<(), Limit> {
+    fn check_secret_paths(&self, path: &Path) -> Result<(), Limit> {
         if !self.secrets.has_user_patterns() {
             return Ok(());
         }
@@ -273,6 +245,74 @@ impl Limits {
     }
 }
 
+/// The areas of a turn, while they are being gathered.
+struct AreaList<'a> {
+    areas: Vec<(PathBuf, AreaAccess)>,
+    workspace: &'a Path,
+    temporary: &'a Path,
+}
+
+impl AreaList<'_> {
+    fn add_for_every_level(&mut self, assignment: &Assignment) {
+        let Assignment { config, rules, origin, own_git, .. } = assignment;
+        self.add(AreaAccess::Writable, existing(&DEVICES));
+        self.add(AreaAccess::Writable, [self.temporary]);
+        self.add(
+            AreaAccess::ReadOnly,
+            [&config.env.absolute("~"), origin, self.workspace, &folder::shared_base()],
+        );
+        self.add(AreaAccess::ReadOnly, std::env::current_exe().ok());
+        self.add(AreaAccess::Hidden, places::credentials(&config.env, rules.secrets()));
+        self.add(AreaAccess::Hidden, [&config.home, &config.sessions_dir, &config.path]);
+        // A worktree lies in the store, and a task in one of its folders needs to read the rest.
+        self.add(AreaAccess::ReadOnly, own_git.as_deref().and_then(Path::parent));
+    }
+
+    fn add_for_editing(&mut self, assignment: &Assignment) {
+        let Assignment { config, origin, own_git, .. } = assignment;
+        for root in config.settings.extra_write_roots.iter().filter(|root| !root.exists()) {
+            // The kernel can open up only what exists. If it cannot be made, a write there is refused.
+            std::fs::create_dir_all(root).ok();
+        }
+        self.add(AreaAccess::Project, &config.settings.extra_write_roots);
+        self.add(AreaAccess::Project, [self.workspace]);
+        self.add(AreaAccess::Writable, existing(&["/tmp"]));
+        self.add(AreaAccess::Writable, existing(&SHARED_DEVICES));
+        self.add(AreaAccess::Writable, places::caches(&config.env));
+        self.add(AreaAccess::Writable, places::shared_outputs(self.workspace));
+        if let Some(repository) = Repository::around(origin) {
+            self.add(AreaAccess::Git, [repository.git_dir, repository.common_dir]);
+        }
+        if let Some(git) = own_git {
+            self.add(AreaAccess::Git, GIT_CONTROLS.map(|name| git.join(name)));
+            // This one is writable although it lies in the workspace, which `add` would not allow.
+            self.areas.push((git.clone(), AreaAccess::Writable));
+        }
+    }
+
+    fn add(&mut self, access: AreaAccess, paths: impl IntoIterator<Item = impl AsRef<Path>>) {
+        for path in paths.into_iter().filter_map(|path| policy::real_path(path.as_ref())) {
+            // Nothing that a variable or a setting names can open up a part of the workspace.
+            let is_in_workspace = path.starts_with(self.workspace) && !path.starts_with(self.temporary);
+            if access != AreaAccess::Writable || !is_in_workspace {
+                self.areas.push((path, access));
+            }
+        }
+    }
+
+    /// Of two entries for one path, the one whose kind comes later in [`AreaAccess`] is kept.
+    fn longest_first(mut self) -> Vec<(PathBuf, AreaAccess)> {
+        self.areas
+            .sort_by_cached_key(|(path, access)| Reverse((path.as_os_str().len(), path.clone(), *access)));
+        self.areas.dedup_by(|(later, _), (earlier, _)| later == earlier);
+        self.areas
+    }
+}
+
+fn existing<'a>(paths: &[&'a str]) -> Vec<&'a Path> {
+    paths.iter().map(|path| Path::new(*path)).filter(|path| path.exists()).collect()
+}
+
 /// As `Path::starts_with`, which is too slow for every write of an install. Both paths are real.
 fn is_within(path: &Path, folder: &Path) -> bool {
     let folder = folder.as_os_str().as_bytes();
@@ -287,7 +327,10 @@ fn local_proxies(env: &Env) -> Vec<u16> {
         let host = address.rsplit(['@']).next()?.rsplit("://").next()?.trim_end_matches('/');
         let is_local =
             host.starts_with("localhost:") || host.starts_with("127.") || host.starts_with("[::1]");
-        is_local.then(|| host.to_socket_addrs().ok()?.next())?.map(|found| found.port())
+        if !is_local {
+            return None;
+        }
+        Some(host.to_socket_addrs().ok()?.next()?.port())
     };
     names.iter().filter_map(|name| port(env.text(name)?)).collect()
 }

@@ -11,7 +11,11 @@
 //! ```
 //!
 //! The worker does all that must outlast the shell, so that a server left running keeps working.
+//!
+//! `server` writes the scripts and takes the wrappers' calls, and `command` follows one command from there on.
+//! `limits` says what a command may do. `linux` or `seatbelt`, which is `kernel` here, makes the kernel hold that.
 
+mod assignment;
 mod duty;
 mod original;
 mod protection;
@@ -23,6 +27,8 @@ mod blame;
 #[cfg(unix)]
 mod command;
 #[cfg(unix)]
+mod enforcement;
+#[cfg(unix)]
 mod environment;
 #[cfg(unix)]
 mod folder;
@@ -30,6 +36,8 @@ mod folder;
 mod limits;
 #[cfg(target_os = "linux")]
 mod linux;
+#[cfg(unix)]
+mod messages;
 #[cfg(unix)]
 mod output;
 #[cfg(unix)]
@@ -43,6 +51,8 @@ mod registries;
 #[cfg(any(all(unix, not(target_os = "linux")), all(unix, test)))]
 mod seatbelt;
 #[cfg(unix)]
+mod shared;
+#[cfg(unix)]
 mod wire;
 
 #[cfg_attr(not(unix), path = "unsupported.rs")]
@@ -50,7 +60,8 @@ mod server;
 #[cfg(unix)]
 mod wrapper;
 
-pub use duty::{Assignment, Duty, Finding};
+pub use assignment::Assignment;
+pub use duty::{Duty, Finding};
 #[cfg(target_os = "linux")]
 use linux as kernel;
 pub use original::OriginalWatch;

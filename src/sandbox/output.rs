@@ -16,17 +16,18 @@ const CHUNK_BYTES: usize = 64 << 10;
 /// An unfinished line is held this long, in case the rest of a credential follows. Then it is a prompt.
 const PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
 
-pub struct Output {
-    streams: Vec<Stream>,
+pub struct OutputRelay {
+    streams: Vec<RelayedStream>,
     masker: Masker,
     pub has_masked: bool,
     tail: Tail,
 }
 
-struct Stream {
+struct RelayedStream {
     /// `None` once every writer has closed it.
     source: Option<PipeReader>,
     target: File,
+    /// What has been read and not passed on yet.
     held: Vec<u8>,
     is_mid_line: bool,
 }
@@ -34,7 +35,7 @@ struct Stream {
 /// The pipes that processes left in the background still hold.
 pub struct Leftovers(Vec<PipeReader>);
 
-impl Output {
+impl OutputRelay {
     /// Given the wrapper's stdout and stderr, returns those that the command gets in their place.
     pub fn new(targets: Vec<OwnedFd>, masker: Masker) -> io::Result<(Self, Vec<OwnedFd>)> {
         let [stdout, stderr] =
@@ -42,10 +43,16 @@ impl Output {
         let identity = |file: &File| file.metadata().map(|found| (found.dev(), found.ino()));
         // Two streams that end in one place share a pipe, which keeps their order. macOS numbers no pipes.
         let is_merged = identity(&stdout)? == identity(&stderr)? && identity(&stdout)?.1 != 0;
-        let (mut streams, mut writers) = (Vec::new(), Vec::<OwnedFd>::new());
+        let mut streams = Vec::new();
+        let mut writers: Vec<OwnedFd> = Vec::new();
         for target in [stdout, stderr].into_iter().take(if is_merged { 1 } else { 2 }) {
             let (source, writer) = io::pipe()?;
-            streams.push(Stream { source: Some(source), target, held: Vec::new(), is_mid_line: false });
+            streams.push(RelayedStream {
+                source: Some(source),
+                target,
+                held: Vec::new(),
+                is_mid_line: false,
+            });
             writers.push(writer.into());
         }
         if is_merged {
@@ -66,13 +73,15 @@ impl Output {
             let pause = self.streams.iter().any(|stream| !stream.held.is_empty()).then_some(&PAUSE);
             let count = retry_on_intr(|| poll(&mut watched, pause))?;
             let ready: Vec<bool> = watched.iter().map(|it| !it.revents().is_empty()).collect();
-            if ready[open.len()] {
+            let has_wrapper_spoken = ready[open.len()];
+            if has_wrapper_spoken {
                 return Ok(());
             }
             for (at, _) in open.into_iter().zip(ready).filter(|(_, is_ready)| *is_ready) {
                 self.read(at, CHUNK_BYTES);
             }
-            if count == 0 {
+            let has_paused = count == 0;
+            if has_paused {
                 self.flush();
             }
         }
@@ -91,7 +100,7 @@ impl Output {
     }
 
     /// The last of what was passed on.
-    pub fn end(&self) -> String {
+    pub fn tail(&self) -> String {
         self.tail.text()
     }
 
@@ -109,7 +118,8 @@ impl Output {
     }
 
     fn read(&mut self, at: usize, most: usize) -> usize {
-        let (stream, mut chunk) = (&mut self.streams[at], [0; CHUNK_BYTES]);
+        let stream = &mut self.streams[at];
+        let mut chunk = [0; CHUNK_BYTES];
         let count = match stream.source.as_mut().map(|source| source.read(&mut chunk[..most])) {
             Some(Ok(count @ 1..)) => count,
             Some(Err(error)) if error.kind() == io::ErrorKind::Interrupted => return 0,
@@ -119,12 +129,7 @@ impl Output {
             }
         };
         stream.held.extend(&chunk[..count]);
-        let held = &stream.held;
-        let lines = held.iter().rposition(|byte| *byte == b'\n').map(|last| last + 1);
-        // A line without end is cut between words, where no credential is.
-        let words =
-            || held.iter().rposition(|byte| b" \t\r\",".contains(byte)).map_or(held.len(), |last| last + 1);
-        let length = lines.unwrap_or_else(|| if held.len() > CHUNK_BYTES { words() } else { 0 });
+        let length = stream.ready_length();
         self.pass_on(at, length);
         count
     }
@@ -134,7 +139,8 @@ impl Output {
     }
 
     fn pass_on(&mut self, at: usize, length: usize) {
-        let (stream, mut masked) = (&mut self.streams[at], Vec::with_capacity(length));
+        let stream = &mut self.streams[at];
+        let mut masked = Vec::with_capacity(length);
         for piece in stream.held[..length].utf8_chunks() {
             masked.extend(self.masker.mask_known(piece.valid()).as_bytes());
             masked.extend(piece.invalid());
@@ -146,7 +152,20 @@ impl Output {
     }
 }
 
-impl Stream {
+impl RelayedStream {
+    /// How much of what is held can be passed on without cutting a credential in two.
+    fn ready_length(&self) -> usize {
+        if let Some(line_end) = self.held.iter().rposition(|byte| *byte == b'\n') {
+            return line_end + 1;
+        }
+        if self.held.len() <= CHUNK_BYTES {
+            return 0;
+        }
+        // A line without end is cut between words.
+        let word_end = self.held.iter().rposition(|byte| b" \t\r\",".contains(byte));
+        word_end.map_or(self.held.len(), |at| at + 1)
+    }
+
     /// If the CLI no longer reads, the output is dropped. Stopping the command is up to the CLI.
     fn write(&mut self, mut bytes: &[u8]) {
         self.is_mid_line = bytes.last().map_or(self.is_mid_line, |last| *last != b'\n');

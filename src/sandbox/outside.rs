@@ -7,7 +7,7 @@ use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
@@ -17,37 +17,39 @@ use std::thread;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
-use super::limits::Limits;
-use super::wire::{self, Ended, Leaving, Left};
+use super::limits::SandboxLimits;
+use super::messages::{CommandEnded, OutsideReply, OutsideRequest};
 use super::wrapper::exit_code;
-use super::{Duty, Finding, words};
+use super::{Duty, Finding, wire, words};
 use crate::config::Env;
 use crate::domain::text::command_line;
 use crate::domain::{Blocked, Limit, Touch, random_name};
 use crate::policy::{self, Leave, WayOut};
 use crate::workspace::Purpose;
 
-pub struct Doorway {
+/// Runs the allowed calls of one command line outside the sandbox.
+pub struct OutsideRunner {
     pub ways_out: Vec<WayOut>,
     /// As the CLI gave it to the wrapper, credentials included.
     pub env: Env,
-    pub limits: Arc<Limits>,
+    pub limits: Arc<SandboxLimits>,
     pub duty: Weak<Duty>,
 }
 
-impl Doorway {
+impl OutsideRunner {
     /// Returns the socket for the command's shell. `None` when no call may leave.
     pub fn open(self) -> io::Result<Option<OwnedFd>> {
         if self.ways_out.is_empty() {
             return Ok(None);
         }
-        let ((ours, theirs), doorway) = (UnixStream::pair()?, Arc::new(self));
+        let (ours, theirs) = UnixStream::pair()?;
+        let runner = Arc::new(self);
         thread::Builder::new().spawn(move || {
             // Each caller brings a socket of its own, as those of a pipeline call at once.
             while let Ok((_, sockets)) = wire::receive_header(&ours) {
                 for caller in sockets.into_iter().map(UnixStream::from) {
-                    let doorway = doorway.clone();
-                    thread::Builder::new().spawn(move || doorway.serve(&caller)).ok();
+                    let runner = runner.clone();
+                    thread::Builder::new().spawn(move || runner.serve(&caller)).ok();
                 }
             }
         })?;
@@ -55,45 +57,37 @@ impl Doorway {
     }
 
     fn serve(&self, caller: &UnixStream) -> io::Result<()> {
-        let (Leaving { words, env: inside }, streams) = wire::receive(caller)?;
+        let (OutsideRequest { words, env: inside }, streams) = wire::receive(caller)?;
         let texts: Vec<String> = words.iter().map(|word| word.to_string_lossy().into_owned()).collect();
         let folder = dunce::canonicalize(inside.cwd())?;
-        let refuse = || wire::send(caller, &Left::NotAllowed, &[]);
-        let (Some(duty), Ok([stdin, stdout, stderr])) =
-            (self.duty.upgrade(), <[OwnedFd; 3]>::try_from(streams))
-        else {
-            return refuse();
-        };
+        let refuse = || wire::send(caller, &OutsideReply::NotAllowed, &[]);
+        let Some(duty) = self.duty.upgrade() else { return refuse() };
+        let Ok([stdin, stdout, stderr]) = <[OwnedFd; 3]>::try_from(streams) else { return refuse() };
         let rules = &duty.assignment.rules;
         let Some(way_out) = self.ways_out.iter().find(|way_out| rules.lets_out(way_out, &texts, &folder))
         else {
             return refuse();
         };
 
-        let mut env = self.env.clone();
-        for name in &way_out.variables {
-            inside.get(name).into_iter().for_each(|value| env.set(name, value));
-        }
-        if !way_out.variables.iter().any(|name| name == "PATH") {
-            env.set("PATH", std::env::join_paths(self.trusted_path(&inside)).unwrap_or_default());
-        }
-        env.set("PWD", &folder);
+        let env = self.environment(way_out, &inside, &folder);
         let mut errors = std::fs::File::from(stderr.try_clone()?);
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]).current_dir(&folder).env_clear().envs(env.vars()).process_group(0);
         command.stdin(stdin).stdout(stdout).stderr(stderr);
 
         // Nothing sees what it writes, so it is tracked as where there is no sandbox.
-        let (id, recorder) = (random_name(8), duty.assignment.recorder.clone());
+        let id = random_name(8);
+        let recorder = duty.assignment.recorder.clone();
         if let Some(recorder) = &recorder {
             let line = command_line(&texts);
             let unsaved = recorder.save(&rules.endangered_by(&line, &folder));
             let data = unsaved.into_iter().find(|path| !path.ends_with(".git"));
+            // A rule, unlike an approval, does not allow the loss of data that undo could not bring back.
             if let Some(path) = data.filter(|_| way_out.leave == Leave::ByRule) {
                 let limit = Limit::Irreplaceable { path };
-                write!(errors, "{}", words::notice(std::slice::from_ref(&limit), false)).ok();
+                write!(errors, "{}", words::notice(std::slice::from_ref(&limit))).ok();
                 duty.report(Finding::Blocked(Blocked { command: texts.join(" "), limit }));
-                return wire::send(caller, &Left::Ran(Ended(1)), &[]);
+                return wire::send(caller, &OutsideReply::Ran(CommandEnded(1)), &[]);
             }
             recorder.will_run(&id, Purpose::of(&line, &folder, rules));
         }
@@ -103,7 +97,22 @@ impl Doorway {
             127
         });
         recorder.iter().for_each(|recorder| recorder.has_run(&id));
-        wire::send(caller, &Left::Ran(Ended(code)), &[])
+        wire::send(caller, &OutsideReply::Ran(CommandEnded(code)), &[])
+    }
+
+    /// The CLI's environment, with those of the shell's variables that the call is allowed to get.
+    fn environment(&self, way_out: &WayOut, inside: &Env, folder: &Path) -> Env {
+        let mut env = self.env.clone();
+        for name in &way_out.variables {
+            if let Some(value) = inside.get(name) {
+                env.set(name, value);
+            }
+        }
+        if !way_out.variables.iter().any(|name| name == "PATH") {
+            env.set("PATH", std::env::join_paths(self.trusted_path(inside)).unwrap_or_default());
+        }
+        env.set("PWD", folder);
+        env
     }
 
     /// The shell's own `PATH`, which has what the user's start-up files add, less the folders in which a
@@ -125,12 +134,15 @@ impl Doorway {
 /// Runs it to its end. If the caller is killed first, as by a CLI's timeout, it is stopped too.
 fn run(mut command: Command, caller: &UnixStream) -> io::Result<i32> {
     let mut child = command.spawn()?;
+    // It still holds the caller's streams.
     drop(command);
-    let (group, has_ended) = (Pid::from_raw(child.id().cast_signed()), Arc::new(AtomicBool::new(false)));
-    let (mut caller, flag) = (caller.try_clone()?, has_ended.clone());
+    let group = Pid::from_raw(child.id().cast_signed());
+    let has_ended = Arc::new(AtomicBool::new(false));
+    let mut caller = caller.try_clone()?;
+    let has_child_ended = has_ended.clone();
     thread::Builder::new().spawn(move || {
         while caller.read(&mut [0]).is_ok_and(|count| count > 0) {}
-        if !flag.load(SeqCst) {
+        if !has_child_ended.load(SeqCst) {
             killpg(group, Signal::SIGTERM).ok();
         }
     })?;

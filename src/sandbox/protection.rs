@@ -27,11 +27,24 @@ impl Protection {
         if !config.settings.sandbox {
             return Self::None { why: "the config has sandbox = false".to_owned() };
         }
-        #[cfg(unix)]
-        let test = super::kernel::self_test;
-        #[cfg(not(unix))]
-        let test = || Self::None { why: "there is none for this system".to_owned() };
-        TESTED.get_or_init(test).clone()
+        TESTED.get_or_init(Self::by_self_test).clone()
+    }
+
+    #[cfg(unix)]
+    fn by_self_test() -> Self {
+        use super::enforcement::SelfTestFailure;
+
+        match super::kernel::self_test() {
+            Ok(()) if cfg!(target_os = "linux") => Self::Landlock,
+            Ok(()) => Self::Seatbelt,
+            Err(SelfTestFailure::NoListener(why)) => Self::FilesOnly { why },
+            Err(SelfTestFailure::NoSandbox(why)) => Self::None { why },
+        }
+    }
+
+    #[cfg(not(unix))]
+    fn by_self_test() -> Self {
+        Self::None { why: "there is none for this system".to_owned() }
     }
 
     /// Whether any command may run in it.

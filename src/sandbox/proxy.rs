@@ -18,29 +18,29 @@ use hyper_util::rt::TokioIo;
 use tokio::net::TcpListener;
 use tower_service::Service;
 
-use super::blame::Refusals;
-use super::limits::{Limits, Network};
+use super::blame::CommandRefusals;
+use super::limits::{Network, SandboxLimits};
 use crate::config::Env;
 use crate::domain::Limit;
 
-type Reply = Response<Either<Incoming, Full<Bytes>>>;
+type ProxyResponse = Response<Either<Incoming, Full<Bytes>>>;
 type Error = Box<dyn std::error::Error + Send + Sync>;
 
 pub struct Proxy {
     address: SocketAddr,
-    state: Arc<State>,
+    state: Arc<ProxyState>,
 }
 
-struct State {
-    limits: Mutex<Arc<Limits>>,
+struct ProxyState {
+    limits: Mutex<Arc<SandboxLimits>>,
     /// Of the commands that may be calling. A connection does not tell which one it is.
-    callers: Mutex<Vec<Weak<Refusals>>>,
+    callers: Mutex<Vec<Weak<CommandRefusals>>>,
     /// The user's own proxy, through which we go on.
     upstream: Matcher,
 }
 
 impl Proxy {
-    pub fn start(env: &Env, limits: Arc<Limits>) -> io::Result<Self> {
+    pub fn start(env: &Env, limits: Arc<SandboxLimits>) -> io::Result<Self> {
         let variable = |name: &str| env.text(name).or(env.text(&name.to_uppercase())).unwrap_or_default();
         let upstream = Matcher::builder()
             .all(variable("all_proxy"))
@@ -48,7 +48,7 @@ impl Proxy {
             .https(variable("https_proxy"))
             .no(variable("no_proxy"))
             .build_lossy();
-        let state = Arc::new(State { limits: Mutex::new(limits), callers: Mutex::default(), upstream });
+        let state = Arc::new(ProxyState { limits: Mutex::new(limits), callers: Mutex::default(), upstream });
         let socket = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         socket.set_nonblocking(true)?;
         let proxy = Self { address: socket.local_addr()?, state: state.clone() };
@@ -58,7 +58,7 @@ impl Proxy {
         Ok(proxy)
     }
 
-    pub fn serve(&self, limits: Arc<Limits>, refusals: &Arc<Refusals>) -> SocketAddr {
+    pub fn serve(&self, limits: Arc<SandboxLimits>, refusals: &Arc<CommandRefusals>) -> SocketAddr {
         *self.state.limits.lock().unwrap() = limits;
         let mut callers = self.state.callers.lock().unwrap();
         callers.retain(|caller| caller.strong_count() > 0);
@@ -67,7 +67,7 @@ impl Proxy {
     }
 }
 
-async fn accept(socket: std::net::TcpListener, state: Arc<State>) -> io::Result<()> {
+async fn accept(socket: std::net::TcpListener, state: Arc<ProxyState>) -> io::Result<()> {
     let socket = TcpListener::from_std(socket)?;
     loop {
         let Ok((stream, _)) = socket.accept().await else {
@@ -84,7 +84,7 @@ async fn accept(socket: std::net::TcpListener, state: Arc<State>) -> io::Result<
     }
 }
 
-async fn answer(request: Request<Incoming>, state: Arc<State>) -> Result<Reply, Infallible> {
+async fn answer(request: Request<Incoming>, state: Arc<ProxyState>) -> Result<ProxyResponse, Infallible> {
     let is_tunnel = request.method() == Method::CONNECT;
     let Some(host) = request.uri().host().filter(|_| is_tunnel || request.uri().scheme_str() == Some("http"))
     else {
@@ -94,13 +94,9 @@ async fn answer(request: Request<Incoming>, state: Arc<State>) -> Result<Reply, 
     let place = format!("{host}:{port}");
     if !state.allows(host, port) {
         let limit = Limit::Host { host: place };
-        state
-            .callers
-            .lock()
-            .unwrap()
-            .iter()
-            .filter_map(Weak::upgrade)
-            .for_each(|caller| caller.add(limit.clone()));
+        for caller in state.callers.lock().unwrap().iter().filter_map(Weak::upgrade) {
+            caller.add(limit.clone());
+        }
         return Ok(plain(StatusCode::FORBIDDEN, format!("In the sandbox this command may not {limit}.")));
     }
     let passed =
@@ -109,7 +105,7 @@ async fn answer(request: Request<Incoming>, state: Arc<State>) -> Result<Reply, 
         .unwrap_or_else(|error| plain(StatusCode::BAD_GATEWAY, format!("Cannot reach {place}: {error}."))))
 }
 
-impl State {
+impl ProxyState {
     fn allows(&self, host: &str, port: u16) -> bool {
         let limits = self.limits.lock().unwrap().clone();
         let Network::Proxied { hosts, .. } = &limits.network else { return false };
@@ -123,7 +119,7 @@ impl State {
     }
 }
 
-async fn tunnel(request: Request<Incoming>, place: &str, state: &State) -> Result<Reply, Error> {
+async fn tunnel(request: Request<Incoming>, place: &str, state: &ProxyState) -> Result<ProxyResponse, Error> {
     let target: Uri = format!("https://{place}").parse()?;
     let server = match state.upstream.intercept(&target) {
         Some(upstream) => {
@@ -142,24 +138,17 @@ async fn tunnel(request: Request<Incoming>, place: &str, state: &State) -> Resul
     Ok(Response::new(Either::Right(Full::default())))
 }
 
-async fn forward(mut request: Request<Incoming>, state: &State) -> Result<Reply, Error> {
-    let (target, upstream) = (request.uri().clone(), state.upstream.intercept(request.uri()));
+async fn forward(mut request: Request<Incoming>, state: &ProxyState) -> Result<ProxyResponse, Error> {
+    let target = request.uri().clone();
+    let upstream = state.upstream.intercept(&target);
     let headers = request.headers_mut();
     headers.remove("proxy-connection");
     headers.remove(PROXY_AUTHORIZATION);
     headers.insert(CONNECTION, HeaderValue::from_static("close"));
     // A shared server would take another name in this header for another site.
-    headers.insert(
-        hyper::header::HOST,
-        target
-            .authority()
-            .ok_or("it has no host")?
-            .as_str()
-            .rsplit('@')
-            .next()
-            .unwrap_or_default()
-            .parse()?,
-    );
+    let authority = target.authority().ok_or("it has no host")?.as_str();
+    let host_and_port = authority.rsplit('@').next().unwrap_or_default();
+    headers.insert(hyper::header::HOST, host_and_port.parse()?);
     let server = match upstream {
         Some(upstream) => {
             headers
@@ -184,7 +173,7 @@ fn connector() -> HttpConnector {
     connector
 }
 
-fn plain(status: StatusCode, text: String) -> Reply {
+fn plain(status: StatusCode, text: String) -> ProxyResponse {
     let mut reply = Response::new(Either::Right(Full::from(text + "\n")));
     *reply.status_mut() = status;
     reply

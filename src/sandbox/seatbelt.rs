@@ -12,10 +12,11 @@ use std::process::{Command, Stdio};
 
 use serde::{Deserialize, Serialize};
 
-use super::Protection;
-use super::command::Watch;
-use super::limits::{Access, Limits, Network};
+use super::enforcement::{Enforcement, SelfTestFailure};
+use super::limits::{AreaAccess, Network, SandboxLimits};
+use super::shared::CommandWatch;
 use crate::config::Footprint;
+use crate::domain::text::one_line;
 
 const PROGRAM: &str = "/usr/bin/sandbox-exec";
 
@@ -45,9 +46,9 @@ pub struct Jail {
 }
 
 /// Seatbelt does not tell what a command wrote.
-pub struct Watcher;
+pub struct WriteWatcher;
 
-impl Watcher {
+impl WriteWatcher {
     pub fn has_followed_writes(&self) -> bool {
         false
     }
@@ -55,8 +56,8 @@ impl Watcher {
 
 impl Jail {
     pub fn build(
-        limits: &Limits,
-        _: &Protection,
+        limits: &SandboxLimits,
+        _: Enforcement,
         undeletable: &[PathBuf],
     ) -> io::Result<(Self, Option<OwnedFd>)> {
         let mut jail = Self { profile: BASE.to_owned(), parameters: Vec::new() };
@@ -76,7 +77,9 @@ impl Jail {
             jail.add("deny file-write-unlink", path);
         }
         // Moving a folder would take what is below it out of its area.
-        let guarded = limits.with(&[Access::Project, Access::Git, Access::Hidden]).flat_map(Path::ancestors);
+        let guarded = limits
+            .with(&[AreaAccess::Project, AreaAccess::Git, AreaAccess::Hidden])
+            .flat_map(Path::ancestors);
         let folders: std::collections::BTreeSet<_> = guarded.collect();
         for folder in
             folders.into_iter().filter(|folder| limits.writable().any(|root| folder.starts_with(root)))
@@ -95,30 +98,31 @@ impl Jail {
         Ok(command)
     }
 
-    pub fn watch(&self, _: &UnixStream, _: Watch) -> io::Result<Watcher> {
-        Ok(Watcher)
+    pub fn watch(&self, _: &UnixStream, _: CommandWatch) -> io::Result<WriteWatcher> {
+        Ok(WriteWatcher)
     }
 
-    fn add_area(&mut self, path: &Path, access: Access) {
+    fn add_area(&mut self, path: &Path, access: AreaAccess) {
         match access {
-            Access::Hidden => return self.add("deny file-read-data file-write*", path),
-            Access::ReadOnly | Access::Git => self.add("deny file-write*", path),
-            Access::Writable | Access::Project => self.add("allow file-write*", path),
+            AreaAccess::Hidden => return self.add("deny file-read-data file-write*", path),
+            AreaAccess::ReadOnly | AreaAccess::Git => self.add("deny file-write*", path),
+            AreaAccess::Writable | AreaAccess::Project => self.add("allow file-write*", path),
         }
         // A worktree lies in the store, which is hidden.
         self.add("allow file-read-data", path);
-        if access == Access::Project {
+        if access == AreaAccess::Project {
             let as_expression =
                 |control: &str| format!("#\"/{}(/|$)\"", control.replace('.', r"\.").replace('*', "[^/]*"));
             let names: Vec<_> = Footprint::all(|cli| cli.controls).into_iter().map(as_expression).collect();
-            let (below, names) = (self.below(path), names.join(" "));
+            let names = names.join(" ");
+            let below = self.below(path);
             self.profile += &format!(
                 "(deny file-write* (require-all {below} (regex #\"{GIT}\" {names}) (require-not (regex #\"{PACKAGES}\"))))\n"
             );
         }
     }
 
-    fn add_network(&mut self, limits: &Limits) {
+    fn add_network(&mut self, limits: &SandboxLimits) {
         self.add("allow network-outbound", &limits.temporary);
         match &limits.network {
             Network::Closed => return,
@@ -154,34 +158,30 @@ impl Jail {
 }
 
 /// What output says of a refusal, in lower case.
-pub fn refusal_sign(_: &Protection) -> Option<&'static str> {
+pub fn refusal_sign(_: Enforcement) -> Option<&'static str> {
     Some("operation not permitted")
 }
 
 /// Runs a shell under a profile with every kind of rule, and has it write once inside and once outside.
-pub fn self_test() -> Protection {
-    let test = || {
-        let folder = tempfile::tempdir_in("/tmp")?;
-        let top = dunce::canonicalize(folder.path())?;
-        let workspace = top.join("work");
-        std::fs::create_dir(&workspace)?;
-        let limits = Limits::sample(&workspace, &top.join("hidden"));
-        let (jail, _) = Jail::build(&limits, &Protection::Seatbelt, &[workspace.join("data")])?;
-        let mut shell = jail.command("/bin/sh".as_ref(), None, &UnixStream::pair()?.0)?;
-        shell.args(["-c", "true >inside; true >.git; true >../outside"]).current_dir(&workspace).env_clear();
-        let output = shell.stdin(Stdio::null()).output()?;
-        match ["inside", ".git", "../outside"].map(|name| workspace.join(name).exists()) {
-            [true, false, false] => Ok(()),
-            _ => Err(io::Error::other(crate::domain::text::one_line(
-                &String::from_utf8_lossy(&output.stderr),
-                200,
-            ))),
-        }
-    };
-    test().map_or_else(
-        |error| Protection::None { why: format!("Seatbelt failed its self-test ({error})") },
-        |()| Protection::Seatbelt,
-    )
+pub fn self_test() -> Result<(), SelfTestFailure> {
+    try_jail().map_err(|error| SelfTestFailure::NoSandbox(format!("Seatbelt failed its self-test ({error})")))
+}
+
+fn try_jail() -> io::Result<()> {
+    let folder = tempfile::tempdir_in("/tmp")?;
+    let top = dunce::canonicalize(folder.path())?;
+    let workspace = top.join("work");
+    std::fs::create_dir(&workspace)?;
+    let limits = SandboxLimits::sample(&workspace, &top.join("hidden"));
+    let (jail, _) = Jail::build(&limits, Enforcement::Whole, &[workspace.join("data")])?;
+    let mut shell = jail.command("/bin/sh".as_ref(), None, &UnixStream::pair()?.0)?;
+    shell.args(["-c", "true >inside; true >.git; true >../outside"]).current_dir(&workspace).env_clear();
+    let output = shell.stdin(Stdio::null()).output()?;
+    let written = ["inside", ".git", "../outside"].map(|name| workspace.join(name).exists());
+    if written == [true, false, false] {
+        return Ok(());
+    }
+    Err(io::Error::other(one_line(&String::from_utf8_lossy(&output.stderr), 200)))
 }
 
 #[cfg(test)]
@@ -191,8 +191,8 @@ mod tests {
     #[test]
     fn a_path_never_becomes_part_of_the_profile_and_a_longer_one_has_the_last_word() {
         let workspace = Path::new("/work/\") (allow default) (\"");
-        let limits = Limits::sample(workspace, &workspace.join("store"));
-        let (jail, _) = Jail::build(&limits, &Protection::Seatbelt, &[]).unwrap();
+        let limits = SandboxLimits::sample(workspace, &workspace.join("store"));
+        let (jail, _) = Jail::build(&limits, Enforcement::Whole, &[]).unwrap();
         assert!(!jail.profile.contains("/work"));
         assert!(jail.profile.split('"').all(|text| text.len() < 1025));
         let position = |rule: &str, path: &Path| {

@@ -3,18 +3,15 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
-use std::net::SocketAddr;
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex};
 use std::thread;
 
-use super::blame::Refusals;
 use super::environment::{ADDED_PATH, USERS_BASH_ENV};
-use super::folder::Folders;
+use super::folder::SandboxFolders;
 pub use super::folder::remove_abandoned;
-use super::limits::Limits;
-use super::proxy::Proxy;
+use super::shared::SharedState;
 use super::wrapper::SHELL_ARGUMENT;
 use super::{Assignment, BYPASSED, Duty, Seam, command};
 use crate::config::{Config, Env};
@@ -23,14 +20,10 @@ use crate::{files, process};
 
 /// Nothing is on disk until a backend asks for its shell.
 pub struct Sandbox {
-    folders: Folders,
+    folders: SandboxFolders,
     home: PathBuf,
     installed: Mutex<Installed>,
-    duty: Mutex<Weak<Duty>>,
-    proxy: Mutex<Option<Proxy>>,
-    /// The sockets that its commands have made. Where a name is abstract, it starts with `@`.
-    #[cfg(target_os = "linux")]
-    pub(super) own_sockets: Mutex<std::collections::HashSet<PathBuf>>,
+    shared: Arc<SharedState>,
 }
 
 #[derive(Default)]
@@ -41,21 +34,15 @@ struct Installed {
 
 impl Sandbox {
     pub fn new(config: &Config) -> Arc<Self> {
-        Arc::new(Self {
-            folders: Folders::new(&config.home),
-            home: config.home.clone(),
-            installed: Mutex::default(),
-            duty: Mutex::default(),
-            proxy: Mutex::default(),
-            #[cfg(target_os = "linux")]
-            own_sockets: Mutex::default(),
-        })
+        let folders = SandboxFolders::new(&config.home);
+        let shared = Arc::new(SharedState::new(folders.temporary.clone()));
+        Arc::new(Self { folders, home: config.home.clone(), installed: Mutex::default(), shared })
     }
 
     /// Commands may run for as long as the result is kept, and until another duty begins.
     pub fn begin(&self, assignment: Assignment) -> Arc<Duty> {
         let duty = Arc::new(Duty::new(assignment));
-        *self.duty.lock().unwrap() = Arc::downgrade(&duty);
+        self.shared.set_duty(&duty);
         duty
     }
 
@@ -72,21 +59,14 @@ impl Sandbox {
         let path = folder.join(if real.ends_with("zsh") { "zsh" } else { "bash" });
         let [real, socket, binary] =
             [&real, &self.folders.socket, &own_program()?].map(|it| quoted(&it.to_string_lossy()));
-        let others = seam.only_if.map(|test| format!("{test} || exec {real} \"$@\"\n")).unwrap_or_default();
+        let pass_others_on =
+            seam.only_if.map(|test| format!("{test} || exec {real} \"$@\"\n")).unwrap_or_default();
         let to_usual_form = seam.to_usual_form;
         let script = format!(
-            "#!/bin/sh\n{others}{to_usual_form}\nexec {binary} {SHELL_ARGUMENT} {socket} {real} \"$@\"\n"
+            "#!/bin/sh\n{pass_others_on}{to_usual_form}\nexec {binary} {SHELL_ARGUMENT} {socket} {real} \"$@\"\n"
         );
         if let Some(test) = seam.tripwire {
-            let mark = quoted(&self.bypass_mark().to_string_lossy());
-            let tripwire = format!(
-                "if {test}; then echo '{BYPASSED}' >&2; echo >{mark}; exit 126; fi\n\
-                 [ -z \"${USERS_BASH_ENV}\" ] || . \"${USERS_BASH_ENV}\"\n"
-            );
-            self.add_script(&folder.join("tripwire"), tripwire)?;
-            let users = env.get("BASH_ENV").unwrap_or_default().to_owned();
-            env.set(USERS_BASH_ENV, users);
-            env.set("BASH_ENV", folder.join("tripwire"));
+            self.set_tripwire(&folder.join("tripwire"), test, env)?;
         }
         self.add_script(&path, script).map(|()| path)
     }
@@ -120,7 +100,8 @@ impl Sandbox {
             self.folders.write_script(path, text)?;
         }
         if !self.folders.socket.exists() {
-            let (socket, sandbox) = (UnixListener::bind(&self.folders.socket)?, self.clone());
+            let socket = UnixListener::bind(&self.folders.socket)?;
+            let sandbox = self.clone();
             thread::Builder::new().spawn(move || sandbox.accept(&socket))?;
         }
         Ok(())
@@ -144,23 +125,18 @@ impl Sandbox {
         }
     }
 
-    pub(super) fn duty(&self) -> Option<Arc<Duty>> {
-        self.duty.lock().unwrap().upgrade()
-    }
-
-    /// Starts the proxy if need be. What it refuses from now on is added to `refusals`, while that lives.
-    pub(super) fn proxy(
-        &self,
-        env: &Env,
-        limits: &Arc<Limits>,
-        refusals: &Arc<Refusals>,
-    ) -> io::Result<SocketAddr> {
-        let mut proxy = self.proxy.lock().unwrap();
-        let proxy = match &mut *proxy {
-            Some(proxy) => proxy,
-            none => none.insert(Proxy::start(env, limits.clone())?),
-        };
-        Ok(proxy.serve(limits.clone(), refusals))
+    /// Has every real bash read a script at `path` as it starts, which stops it if `test` is true.
+    fn set_tripwire(self: &Arc<Self>, path: &Path, test: &str, env: &mut Env) -> io::Result<()> {
+        let mark = quoted(&self.bypass_mark().to_string_lossy());
+        let tripwire = format!(
+            "if {test}; then echo '{BYPASSED}' >&2; echo >{mark}; exit 126; fi\n\
+                 [ -z \"${USERS_BASH_ENV}\" ] || . \"${USERS_BASH_ENV}\"\n"
+        );
+        self.add_script(path, tripwire)?;
+        let users = env.get("BASH_ENV").unwrap_or_default().to_owned();
+        env.set(USERS_BASH_ENV, users);
+        env.set("BASH_ENV", path);
+        Ok(())
     }
 
     fn add_script(self: &Arc<Self>, path: &Path, text: String) -> io::Result<()> {
@@ -175,10 +151,10 @@ impl Sandbox {
 
     fn accept(self: Arc<Self>, socket: &UnixListener) {
         for caller in socket.incoming() {
-            let sandbox = self.clone();
+            let shared = self.shared.clone();
             // A wrapper that gets no answer does not run its command.
             let served = caller
-                .and_then(|caller| thread::Builder::new().spawn(move || command::serve(&sandbox, &caller)));
+                .and_then(|caller| thread::Builder::new().spawn(move || command::serve(&shared, &caller)));
             if let Err(error) = served {
                 tracing::warn!("a command could not be taken into the sandbox: {error}");
                 thread::sleep(std::time::Duration::from_millis(50));

@@ -1,6 +1,6 @@
-//! What the wrapper and the worker say to each other, over a socket that also carries descriptors.
+//! Sending messages over a socket that also carries descriptors. A header with the length and the descriptors comes
+//! before each.
 
-use std::ffi::OsString;
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{BorrowedFd, OwnedFd};
@@ -11,60 +11,11 @@ use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
     SendFlags, recvmsg, sendmsg,
 };
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
-
-use super::kernel::Jail;
-use crate::config::Env;
 
 const MAX_DESCRIPTORS: usize = 4;
 const MAX_MESSAGE_BYTES: u32 = 16 << 20;
-
-/// Sent with the wrapper's stdout and stderr.
-#[derive(Serialize, Deserialize)]
-pub struct Start {
-    /// What the shell was given with `-c`, or else the program's words.
-    pub script: String,
-    pub wants_login: bool,
-    pub env: Env,
-}
-
-#[derive(Serialize, Deserialize)]
-pub enum Decision {
-    RunUnconfined,
-    /// Let the user's profile set up the environment, outside the sandbox, and then ask again.
-    LogInFirst,
-    Refuse(String),
-    /// Sent with the new stdout and stderr, then the jail's descriptor and the way out, where there are any.
-    Confine(Box<Confinement>),
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Confinement {
-    pub env: Env,
-    pub jail: Jail,
-    /// Variables that the shell's own start-up files must not bring back.
-    pub withheld: Vec<String>,
-    /// The programs of the calls that may run outside.
-    pub leaving: Vec<String>,
-}
-
-/// The last message of each side: the shell's exit code, and then that all its output has been passed on.
-#[derive(Serialize, Deserialize)]
-pub struct Ended(pub i32);
-
-/// From inside the sandbox, with the three standard streams.
-#[derive(Serialize, Deserialize)]
-pub struct Leaving {
-    pub words: Vec<OsString>,
-    pub env: Env,
-}
-
-#[derive(Serialize, Deserialize)]
-pub enum Left {
-    Ran(Ended),
-    NotAllowed,
-}
 
 pub fn send(mut socket: &UnixStream, message: &impl Serialize, descriptors: &[BorrowedFd]) -> io::Result<()> {
     let body = postcard::to_stdvec(message).map_err(io::Error::other)?;
@@ -94,7 +45,8 @@ pub fn send_header(socket: &UnixStream, length: u32, descriptors: &[BorrowedFd])
 
 pub fn receive_header(socket: &UnixStream) -> io::Result<(u32, Vec<OwnedFd>)> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
-    let (mut control, mut length) = (RecvAncillaryBuffer::new(&mut space), [0; 4]);
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    let mut length = [0; 4];
     #[cfg(target_os = "linux")]
     let flags = RecvFlags::CMSG_CLOEXEC;
     #[cfg(not(target_os = "linux"))]

@@ -6,6 +6,9 @@ use crate::policy::GitFolder;
 
 pub const NOT_ALLOWED: &str = "The user has not allowed this. Do not try another way round; go on without it, and say so in your answer.";
 
+/// Follows the [`notice`] of a command that has failed, where [`can_ask`] holds.
+pub const HOW_TO_ASK: &str = "[understudy] If it must, run it again unchanged to ask for approval.\n";
+
 /// The limits, for the model. It holds no path, so that sessions share it in a vendor's prompt cache.
 pub fn briefing(level: Permission, git_folder: GitFolder, config: &Config) -> String {
     if level == Permission::ReadOnly {
@@ -33,16 +36,13 @@ pub fn briefing(level: Permission, git_folder: GitFolder, config: &Config) -> St
 }
 
 /// The lines that follow the output of a command that met these limits.
-pub fn notice(limits: &[Limit], can_ask: bool) -> String {
+pub fn notice(limits: &[Limit]) -> String {
     let mut lines: Vec<_> = limits
         .iter()
         .map(|limit| format!("[understudy] In the sandbox this command may not {limit}.\n"))
         .collect();
     if limits.contains(&Limit::NameLookup) {
         lines.push("[understudy] Registries are reached through the proxy in $HTTPS_PROXY.\n".to_owned());
-    }
-    if can_ask {
-        lines.push("[understudy] If it must, run it again unchanged to ask for approval.\n".to_owned());
     }
     lines.concat()
 }

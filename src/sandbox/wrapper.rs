@@ -11,8 +11,10 @@ use std::process::{Command, ExitStatus};
 use nix::sys::signal::{SigSet, Signal};
 use rustix::io::{FdFlags, fcntl_setfd};
 
-use super::wire::{self, Confinement, Decision, Ended, Leaving, Left, Start};
-use super::{INSIDE_FUNCTION, environment};
+use super::messages::{
+    CommandEnded, CommandStart, ConfinementPlan, OutsideReply, OutsideRequest, StartDecision,
+};
+use super::{INSIDE_FUNCTION, environment, wire};
 use crate::config::Env;
 use crate::domain::text::{command_line, quoted};
 
@@ -44,24 +46,20 @@ pub fn exit_code(status: ExitStatus) -> i32 {
 }
 
 /// What a CLI asks its shell to run.
-struct Request {
+struct ShellRequest {
     program: OsString,
     args: Vec<OsString>,
     /// The text after `-c`, if the arguments have that form.
     script: Option<String>,
 }
 
-impl Request {
+impl ShellRequest {
     fn read(shell: &OsString, given: &[OsString]) -> Self {
         let (program, args) = match given {
             [option, program, args @ ..] if option == EXEC_OPTION => (program.clone(), args.to_vec()),
             args => (shell.clone(), args.to_vec()),
         };
-        let script = args.split_last().and_then(|(script, flags)| {
-            let is_known = |flag: &OsString| ["-c", "-l", "-lc", "-cl"].iter().any(|known| flag == known);
-            (flags.iter().all(is_known) && flags.iter().any(|flag| flag != "-l")).then(|| script.to_str())?
-        });
-        Self { script: script.map(str::to_owned), program, args }
+        Self { script: script_in(&args).map(str::to_owned), program, args }
     }
 
     fn wants_login(&self) -> bool {
@@ -78,34 +76,44 @@ impl Request {
     }
 }
 
+/// The last argument, if those before it are `-c` and perhaps `-l`.
+fn script_in(args: &[OsString]) -> Option<&str> {
+    let (script, flags) = args.split_last()?;
+    let is_known = |flag: &OsString| ["-c", "-l", "-lc", "-cl"].iter().any(|known| flag == known);
+    let runs_script = flags.iter().any(|flag| flag != "-l");
+    if runs_script && flags.iter().all(is_known) { script.to_str() } else { None }
+}
+
 fn act_as_shell(address: &OsString, shell: &OsString, given: &[OsString]) -> io::Result<i32> {
-    let (request, env) = (Request::read(shell, given), environment::as_the_user_has_it(Env::current()));
+    let request = ShellRequest::read(shell, given);
+    let env = environment::as_the_user_has_it(Env::current());
     let socket = UnixStream::connect(address)?;
-    let start = Start { script: request.text(), wants_login: request.wants_login(), env: env.clone() };
+    let start = CommandStart { script: request.text(), wants_login: request.wants_login(), env: env.clone() };
     wire::send(&socket, &start, &[io::stdout().as_fd(), io::stderr().as_fd()])?;
     let (decision, descriptors) = wire::receive(&socket)?;
     // Never the program in the request, which the model may have chosen.
     let mut unconfined = Command::new(shell);
     unconfined.env_clear().envs(env.vars());
     match decision {
-        Decision::Refuse(why) => Ok(refuse(&why).into()),
-        Decision::RunUnconfined => Err(unconfined.args(&request.args).exec()),
-        Decision::LogInFirst => {
+        StartDecision::Refuse(why) => Ok(refuse(&why).into()),
+        StartDecision::RunUnconfined => Err(unconfined.args(&request.args).exec()),
+        StartDecision::LogInFirst => {
+            // The login shell reads the profile, and then starts this binary again with a plain `-c`.
             unconfined.args(["-lc", r#"exec "$0" "$@""#]).arg(std::env::args_os().next().unwrap_or_default());
             unconfined.arg(SHELL_ARGUMENT).args([address, shell]).arg(EXEC_OPTION).arg(&request.program);
             Err(unconfined.args(["-c", &request.text()]).exec())
         }
-        Decision::Confine(confinement) => run_confined(&request, *confinement, descriptors, &socket),
+        StartDecision::Confine(confinement) => run_confined(&request, *confinement, descriptors, &socket),
     }
 }
 
 fn run_confined(
-    request: &Request,
-    confinement: Confinement,
+    request: &ShellRequest,
+    confinement: ConfinementPlan,
     mut descriptors: Vec<OwnedFd>,
     socket: &UnixStream,
 ) -> io::Result<i32> {
-    let Confinement { env, jail, withheld, leaving } = confinement;
+    let ConfinementPlan { env, jail, withheld, leaving } = confinement;
     let way_out = descriptors.pop_if(|_| !leaving.is_empty());
     let mut descriptors = descriptors.into_iter();
     let (stdout, stderr) = descriptors.next().zip(descriptors.next()).ok_or(io::ErrorKind::InvalidData)?;
@@ -124,11 +132,13 @@ fn run_confined(
     // A terminal sends these to the command too, which may well go on.
     SigSet::from_iter([Signal::SIGINT, Signal::SIGQUIT]).thread_block()?;
     let code = exit_code(child.wait()?);
-    let is_flushed = wire::send(socket, &Ended(code), &[]).and_then(|()| wire::receive::<Ended>(socket));
+    let is_flushed =
+        wire::send(socket, &CommandEnded(code), &[]).and_then(|()| wire::receive::<CommandEnded>(socket));
     Ok(if is_flushed.is_ok() { code } else { code.max(1) })
 }
 
-/// Shell code for the head of the first line, which keeps the line numbers in error messages right.
+/// Shell code that unsets the withheld variables, and defines a function in place of each program that may leave.
+/// It has no line break, which keeps the line numbers in error messages right.
 fn prelude(withheld: &[String], leaving: &[String], way_out: Option<&OwnedFd>) -> io::Result<String> {
     let is_plain = |name: &&String| name.chars().all(|c| c.is_ascii_alphanumeric() || "_-./+".contains(c));
     let is_variable = |name: &&String| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
@@ -136,7 +146,8 @@ fn prelude(withheld: &[String], leaving: &[String], way_out: Option<&OwnedFd>) -
     code += &format!("function {INSIDE_FUNCTION} {{ :; }};");
     if let Some(way_out) = way_out {
         fcntl_setfd(way_out, FdFlags::empty())?;
-        let (binary, descriptor) = (quoted(&std::env::current_exe()?.to_string_lossy()), way_out.as_raw_fd());
+        let binary = quoted(&std::env::current_exe()?.to_string_lossy());
+        let descriptor = way_out.as_raw_fd();
         for name in leaving.iter().filter(is_plain) {
             code +=
                 &format!(r#"function {name} {{ {binary} {OUTSIDE_ARGUMENT} {descriptor} {name} "$@"; }};"#);
@@ -157,11 +168,11 @@ fn ask_to_leave(descriptor: &OsString, words: &[OsString]) -> io::Result<i32> {
     let (ours, theirs) = UnixStream::pair()?;
     wire::send_header(&way_out, 0, &[theirs.as_fd()])?;
     drop(theirs);
-    let leaving = Leaving { words: words.to_vec(), env: Env::current() };
+    let leaving = OutsideRequest { words: words.to_vec(), env: Env::current() };
     wire::send(&ours, &leaving, &[io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()])?;
     match wire::receive(&ours)?.0 {
-        Left::Ran(Ended(code)) => Ok(code),
-        Left::NotAllowed => {
+        OutsideReply::Ran(CommandEnded(code)) => Ok(code),
+        OutsideReply::NotAllowed => {
             let error = Command::new(&words[0]).args(&words[1..]).exec();
             writeln!(io::stderr(), "{}: {error}", words[0].display()).map(|()| 127)
         }

@@ -11,7 +11,7 @@ pub struct PathAt {
 
 /// Whether a call acts on a link at the end of its path, or on what the link leads to.
 #[derive(Clone, Copy)]
-pub enum Link {
+pub enum LinkHandling {
     Followed,
     Kept,
     /// It is followed unless the argument at this position has `AT_SYMLINK_NOFOLLOW`.
@@ -19,7 +19,7 @@ pub enum Link {
 }
 
 #[derive(Clone, Copy)]
-pub enum Call {
+pub enum Syscall {
     Open {
         at: PathAt,
         flags: usize,
@@ -46,7 +46,7 @@ pub enum Call {
         flags: Option<usize>,
     },
     /// Sets a mode, an owner, times or extended attributes, none of which Landlock limits.
-    SetAttribute(PathAt, Link),
+    SetAttribute(PathAt, LinkHandling),
     Bind,
     Connect,
     SendTo,
@@ -72,60 +72,60 @@ const SYS_RENAMEAT: c_long = libc::SYS_renameat;
 #[cfg(not(target_arch = "x86_64"))]
 const SYS_RENAMEAT: c_long = 38;
 
-const EVERYWHERE: &[(c_long, Call)] = &[
-    (libc::SYS_openat, Call::Open { at: at(0, 1), flags: 2 }),
-    (libc::SYS_openat2, Call::OpenWithOptions { at: at(0, 1), options: 2 }),
-    (libc::SYS_truncate, Call::Truncate(plain(0))),
-    (libc::SYS_mkdirat, Call::MakeFolder(at(0, 1))),
-    (libc::SYS_mknodat, Call::MakeNode(at(0, 1))),
-    (libc::SYS_symlinkat, Call::MakeNode(at(1, 2))),
-    (libc::SYS_linkat, Call::HardLink { from: at(0, 1), to: at(2, 3) }),
-    (libc::SYS_unlinkat, Call::Remove(at(0, 1))),
-    (SYS_RENAMEAT, Call::Rename { from: at(0, 1), to: at(2, 3), flags: None }),
-    (libc::SYS_renameat2, Call::Rename { from: at(0, 1), to: at(2, 3), flags: Some(4) }),
-    (libc::SYS_fchmodat, Call::SetAttribute(at(0, 1), Link::Followed)),
-    (SYS_FCHMODAT2, Call::SetAttribute(at(0, 1), Link::ByFlags(3))),
-    (libc::SYS_fchownat, Call::SetAttribute(at(0, 1), Link::ByFlags(4))),
-    (libc::SYS_utimensat, Call::SetAttribute(at(0, 1), Link::ByFlags(3))),
-    (libc::SYS_setxattr, Call::SetAttribute(plain(0), Link::Followed)),
-    (libc::SYS_lsetxattr, Call::SetAttribute(plain(0), Link::Kept)),
-    (libc::SYS_removexattr, Call::SetAttribute(plain(0), Link::Followed)),
-    (libc::SYS_lremovexattr, Call::SetAttribute(plain(0), Link::Kept)),
-    (SYS_SETXATTRAT, Call::SetAttribute(at(0, 1), Link::ByFlags(2))),
-    (SYS_REMOVEXATTRAT, Call::SetAttribute(at(0, 1), Link::ByFlags(2))),
-    (SYS_FILE_SETATTR, Call::SetAttribute(at(0, 1), Link::ByFlags(4))),
-    (libc::SYS_bind, Call::Bind),
-    (libc::SYS_connect, Call::Connect),
-    (libc::SYS_sendto, Call::SendTo),
-    (libc::SYS_sendmsg, Call::SendMessage),
-    (libc::SYS_sendmmsg, Call::SendMessages),
+const EVERYWHERE: &[(c_long, Syscall)] = &[
+    (libc::SYS_openat, Syscall::Open { at: at(0, 1), flags: 2 }),
+    (libc::SYS_openat2, Syscall::OpenWithOptions { at: at(0, 1), options: 2 }),
+    (libc::SYS_truncate, Syscall::Truncate(plain(0))),
+    (libc::SYS_mkdirat, Syscall::MakeFolder(at(0, 1))),
+    (libc::SYS_mknodat, Syscall::MakeNode(at(0, 1))),
+    (libc::SYS_symlinkat, Syscall::MakeNode(at(1, 2))),
+    (libc::SYS_linkat, Syscall::HardLink { from: at(0, 1), to: at(2, 3) }),
+    (libc::SYS_unlinkat, Syscall::Remove(at(0, 1))),
+    (SYS_RENAMEAT, Syscall::Rename { from: at(0, 1), to: at(2, 3), flags: None }),
+    (libc::SYS_renameat2, Syscall::Rename { from: at(0, 1), to: at(2, 3), flags: Some(4) }),
+    (libc::SYS_fchmodat, Syscall::SetAttribute(at(0, 1), LinkHandling::Followed)),
+    (SYS_FCHMODAT2, Syscall::SetAttribute(at(0, 1), LinkHandling::ByFlags(3))),
+    (libc::SYS_fchownat, Syscall::SetAttribute(at(0, 1), LinkHandling::ByFlags(4))),
+    (libc::SYS_utimensat, Syscall::SetAttribute(at(0, 1), LinkHandling::ByFlags(3))),
+    (libc::SYS_setxattr, Syscall::SetAttribute(plain(0), LinkHandling::Followed)),
+    (libc::SYS_lsetxattr, Syscall::SetAttribute(plain(0), LinkHandling::Kept)),
+    (libc::SYS_removexattr, Syscall::SetAttribute(plain(0), LinkHandling::Followed)),
+    (libc::SYS_lremovexattr, Syscall::SetAttribute(plain(0), LinkHandling::Kept)),
+    (SYS_SETXATTRAT, Syscall::SetAttribute(at(0, 1), LinkHandling::ByFlags(2))),
+    (SYS_REMOVEXATTRAT, Syscall::SetAttribute(at(0, 1), LinkHandling::ByFlags(2))),
+    (SYS_FILE_SETATTR, Syscall::SetAttribute(at(0, 1), LinkHandling::ByFlags(4))),
+    (libc::SYS_bind, Syscall::Bind),
+    (libc::SYS_connect, Syscall::Connect),
+    (libc::SYS_sendto, Syscall::SendTo),
+    (libc::SYS_sendmsg, Syscall::SendMessage),
+    (libc::SYS_sendmmsg, Syscall::SendMessages),
 ];
 
 #[cfg(target_arch = "x86_64")]
-const OLDER: &[(c_long, Call)] = &[
-    (libc::SYS_open, Call::Open { at: plain(0), flags: 1 }),
-    (libc::SYS_creat, Call::Creat(plain(0))),
-    (libc::SYS_mkdir, Call::MakeFolder(plain(0))),
-    (libc::SYS_mknod, Call::MakeNode(plain(0))),
-    (libc::SYS_symlink, Call::MakeNode(plain(1))),
-    (libc::SYS_link, Call::HardLink { from: plain(0), to: plain(1) }),
-    (libc::SYS_unlink, Call::Remove(plain(0))),
-    (libc::SYS_rmdir, Call::Remove(plain(0))),
-    (libc::SYS_rename, Call::Rename { from: plain(0), to: plain(1), flags: None }),
-    (libc::SYS_chmod, Call::SetAttribute(plain(0), Link::Followed)),
-    (libc::SYS_chown, Call::SetAttribute(plain(0), Link::Followed)),
-    (libc::SYS_lchown, Call::SetAttribute(plain(0), Link::Kept)),
-    (libc::SYS_utime, Call::SetAttribute(plain(0), Link::Followed)),
-    (libc::SYS_utimes, Call::SetAttribute(plain(0), Link::Followed)),
-    (libc::SYS_futimesat, Call::SetAttribute(at(0, 1), Link::Followed)),
+const OLDER: &[(c_long, Syscall)] = &[
+    (libc::SYS_open, Syscall::Open { at: plain(0), flags: 1 }),
+    (libc::SYS_creat, Syscall::Creat(plain(0))),
+    (libc::SYS_mkdir, Syscall::MakeFolder(plain(0))),
+    (libc::SYS_mknod, Syscall::MakeNode(plain(0))),
+    (libc::SYS_symlink, Syscall::MakeNode(plain(1))),
+    (libc::SYS_link, Syscall::HardLink { from: plain(0), to: plain(1) }),
+    (libc::SYS_unlink, Syscall::Remove(plain(0))),
+    (libc::SYS_rmdir, Syscall::Remove(plain(0))),
+    (libc::SYS_rename, Syscall::Rename { from: plain(0), to: plain(1), flags: None }),
+    (libc::SYS_chmod, Syscall::SetAttribute(plain(0), LinkHandling::Followed)),
+    (libc::SYS_chown, Syscall::SetAttribute(plain(0), LinkHandling::Followed)),
+    (libc::SYS_lchown, Syscall::SetAttribute(plain(0), LinkHandling::Kept)),
+    (libc::SYS_utime, Syscall::SetAttribute(plain(0), LinkHandling::Followed)),
+    (libc::SYS_utimes, Syscall::SetAttribute(plain(0), LinkHandling::Followed)),
+    (libc::SYS_futimesat, Syscall::SetAttribute(at(0, 1), LinkHandling::Followed)),
 ];
 #[cfg(not(target_arch = "x86_64"))]
-const OLDER: &[(c_long, Call)] = &[];
+const OLDER: &[(c_long, Syscall)] = &[];
 
-pub fn all() -> impl Iterator<Item = &'static (c_long, Call)> {
+pub fn all() -> impl Iterator<Item = &'static (c_long, Syscall)> {
     EVERYWHERE.iter().chain(OLDER)
 }
 
-pub fn numbered(number: c_long) -> Option<Call> {
+pub fn numbered(number: c_long) -> Option<Syscall> {
     all().find(|(known, _)| *known == number).map(|(_, call)| *call)
 }

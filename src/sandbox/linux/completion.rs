@@ -14,7 +14,7 @@ use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
 /// The event that ends a write.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum End {
+pub enum WriteEnd {
     Close,
     /// Anything else that happens to the name.
     Event,
@@ -25,11 +25,11 @@ pub enum End {
 pub struct Completions {
     pub inotify: Option<OwnedFd>,
     folders: HashMap<i32, PathBuf>,
-    awaited: HashMap<PathBuf, Vec<End>>,
+    awaited: HashMap<PathBuf, Vec<WriteEnd>>,
 }
 
 impl Completions {
-    pub fn expect(&mut self, path: &Path, end: End) {
+    pub fn expect(&mut self, path: &Path, end: WriteEnd) {
         self.awaited.entry(path.to_owned()).or_default().push(end);
         if self.inotify.is_none() {
             self.inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok();
@@ -49,21 +49,26 @@ impl Completions {
     /// A file that is renamed while it is open will be closed under its new name.
     pub fn follow_rename(&mut self, from: &Path, to: &Path) {
         let open =
-            self.awaited.get_mut(from).map(|ends| ends.extract_if(.., |end| *end == End::Close).count());
+            self.awaited.get_mut(from).map(|ends| ends.extract_if(.., |end| *end == WriteEnd::Close).count());
         if let Some(ends) = self.awaited.get_mut(to) {
-            ends.extend(std::iter::repeat_n(End::Close, open.unwrap_or(0)));
+            ends.extend(std::iter::repeat_n(WriteEnd::Close, open.unwrap_or(0)));
         }
     }
 
     /// The paths whose last write has ended since the previous call.
     pub fn take_ended(&mut self) -> Vec<PathBuf> {
-        let (mut ended, mut buffer) = (Vec::new(), [MaybeUninit::uninit(); 4096]);
+        let mut ended = Vec::new();
+        let mut buffer = [MaybeUninit::uninit(); 4096];
         let Some(inotify) = &self.inotify else { return ended };
         let mut events = inotify::Reader::new(inotify, &mut buffer);
         while let Ok(event) = events.next() {
             let Some((folder, name)) = self.folders.get(&event.wd()).zip(event.file_name()) else { continue };
             let path = folder.join(OsStr::from_bytes(name.to_bytes()));
-            let end = if event.events().contains(ReadFlags::CLOSE_WRITE) { End::Close } else { End::Event };
+            let end = if event.events().contains(ReadFlags::CLOSE_WRITE) {
+                WriteEnd::Close
+            } else {
+                WriteEnd::Event
+            };
             let Some(ends) = self.awaited.get_mut(&path) else { continue };
             if let Some(at) = ends.iter().position(|awaited| *awaited == end) {
                 ends.swap_remove(at);

@@ -8,7 +8,7 @@ use std::os::unix::net::UnixStream;
 use libc::{BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W, seccomp_data, sock_filter};
 use serde::{Deserialize, Serialize};
 
-use super::calls::{self, Call};
+use super::calls::{self, Syscall};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Traps {
@@ -53,7 +53,7 @@ impl Filter {
         };
         for (number, call) in calls::all() {
             let then = match *call {
-                Call::Open { flags, .. } if traps == Traps::Writes => {
+                Syscall::Open { flags, .. } if traps == Traps::Writes => {
                     vec![
                         argument(flags),
                         jump(BPF_JSET, WRITING_FLAGS as u32, 0, 1),
@@ -62,9 +62,9 @@ impl Filter {
                     ]
                 }
                 // With no path these act on an open file, and with no address on a connected socket.
-                Call::SetAttribute(at, _) => unless_null(at.path),
-                Call::SendTo => unless_null(4),
-                Call::SendMessage => {
+                Syscall::SetAttribute(at, _) => unless_null(at.path),
+                Syscall::SendTo => unless_null(4),
+                Syscall::SendMessage => {
                     vec![argument(3), jump(BPF_JEQ, password, 1, 0), give(NOTIFY), give(ALLOW)]
                 }
                 _ => vec![give(NOTIFY)],

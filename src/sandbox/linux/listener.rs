@@ -11,55 +11,55 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use rustix::event::{PollFd, PollFlags, poll};
 
-use super::calls::{self, Call, Link, PathAt};
-use super::completion::{Completions, End};
+use super::calls::{self, LinkHandling, PathAt, Syscall};
+use super::completion::{Completions, WriteEnd};
 use super::filter::WRITING_FLAGS;
-use super::target::{Address, Found, Held};
+use super::target::{HeldSyscall, LastLink, ResolvedPath, SocketTarget};
 use crate::domain::{Limit, Touch};
-use crate::sandbox::command::Watch;
+use crate::sandbox::shared::CommandWatch;
 use crate::workspace::{Admission, Recorder};
 
 /// What the rest of the worker can ask a running listener.
 #[derive(Default, Clone)]
-pub struct Watcher(Arc<AtomicBool>);
+pub struct WriteWatcher(Arc<AtomicBool>);
 
-impl Watcher {
+impl WriteWatcher {
     /// Whether the command has written a file that the turn tracks.
     pub fn has_followed_writes(&self) -> bool {
         self.0.load(Relaxed)
     }
 }
 
-pub struct Listener {
+pub struct SyscallListener {
     descriptor: OwnedFd,
-    watch: Watch,
+    watch: CommandWatch,
     completions: Completions,
-    watcher: Watcher,
+    watcher: WriteWatcher,
 }
 
 /// Why a call does not go on.
-enum Stop {
+enum SyscallRefusal {
     Limit(Limit),
     /// It would have failed so anyway, or its arguments cannot be read.
     Error(io::Error),
 }
 
-impl From<Limit> for Stop {
+impl From<Limit> for SyscallRefusal {
     fn from(limit: Limit) -> Self {
         Self::Limit(limit)
     }
 }
 
-impl From<io::Error> for Stop {
+impl From<io::Error> for SyscallRefusal {
     fn from(error: io::Error) -> Self {
         Self::Error(error)
     }
 }
 
-impl Listener {
-    pub fn spawn(descriptor: OwnedFd, watch: Watch) -> io::Result<Watcher> {
+impl SyscallListener {
+    pub fn spawn(descriptor: OwnedFd, watch: CommandWatch) -> io::Result<WriteWatcher> {
         wake_on_the_same_core(&descriptor);
-        let watcher = Watcher::default();
+        let watcher = WriteWatcher::default();
         let listener =
             Self { descriptor, watch, completions: Completions::default(), watcher: watcher.clone() };
         std::thread::Builder::new().spawn(move || listener.run())?;
@@ -93,90 +93,77 @@ impl Listener {
 
     fn answer_one(&mut self) {
         // The process may have been killed meanwhile.
-        let Ok(held) = Held::receive(&self.descriptor) else { return };
+        let Ok(held) = HeldSyscall::receive(&self.descriptor) else { return };
         let verdict = calls::numbered(held.number()).map_or(Ok(()), |call| self.judge(call, &held));
         let verdict = verdict.map_err(|stop| match stop {
-            Stop::Error(error) => error.raw_os_error().unwrap_or(libc::EACCES),
-            Stop::Limit(limit) => {
-                let number = match limit {
-                    Limit::Secret { .. } | Limit::Socket { .. } => libc::EACCES,
-                    Limit::Address { .. } | Limit::NameLookup => libc::ENETUNREACH,
-                    _ => libc::EROFS,
-                };
-                if !is_index_refresh(&limit, &held) {
-                    self.watch.refusals.add(limit);
-                }
-                number
-            }
+            SyscallRefusal::Error(error) => error.raw_os_error().unwrap_or(libc::EACCES),
+            SyscallRefusal::Limit(limit) => self.refuse(limit, &held),
         });
         held.answer(&self.descriptor, verdict);
     }
 
+    /// Notes the refusal, and returns the error number that the call fails with.
+    fn refuse(&self, limit: Limit, held: &HeldSyscall) -> i32 {
+        let number = match limit {
+            Limit::Secret { .. } | Limit::Socket { .. } => libc::EACCES,
+            Limit::Address { .. } | Limit::NameLookup => libc::ENETUNREACH,
+            _ => libc::EROFS,
+        };
+        if !is_index_refresh(&limit, held) {
+            self.watch.refusals.add(limit);
+        }
+        number
+    }
+
     /// A call that is sure to fail, such as `mkdir` of a folder that exists, goes on to get its own error.
-    fn judge(&mut self, call: Call, held: &Held) -> Result<(), Stop> {
-        let existing =
-            |at, follows| Ok::<_, Stop>(held.find(at, follows)?.filter(|found| found.kind.is_some()));
-        let new = |at| Ok::<_, Stop>(held.find(at, false)?.filter(|found| found.kind.is_none()));
+    fn judge(&mut self, call: Syscall, held: &HeldSyscall) -> Result<(), SyscallRefusal> {
         match call {
-            Call::Open { at, flags } => self.open(held, at, held.argument(flags) as i32),
-            Call::OpenWithOptions { at, options } => {
+            Syscall::Open { at, flags } => self.open(held, at, held.argument(flags) as i32),
+            Syscall::OpenWithOptions { at, options } => {
                 self.open(held, at, held.word(held.argument(options))? as i32)
             }
-            Call::Creat(at) => self.open(held, at, libc::O_WRONLY | libc::O_CREAT | libc::O_TRUNC),
-            Call::Truncate(at) => self.write(&[(existing(at, true)?, Touch::Overwrite)], End::Event),
-            Call::MakeFolder(at) => self.write(&[(new(at)?, Touch::MakeFolder)], End::Event),
-            Call::MakeNode(at) => self.write(&[(new(at)?, Touch::Create)], End::Event),
-            Call::Remove(at) => self.write(&[(existing(at, false)?, Touch::Remove)], End::Event),
-            Call::SetAttribute(at, link) => {
-                let follows = match link {
-                    Link::Followed => true,
-                    Link::Kept => false,
-                    Link::ByFlags(flags) => held.argument(flags) as i32 & libc::AT_SYMLINK_NOFOLLOW == 0,
+            Syscall::Creat(at) => self.open(held, at, libc::O_WRONLY | libc::O_CREAT | libc::O_TRUNC),
+            Syscall::Truncate(at) => {
+                self.change(find_existing(held, at, LastLink::Followed)?, Touch::Overwrite)
+            }
+            Syscall::MakeFolder(at) => self.change(find_new(held, at)?, Touch::MakeFolder),
+            Syscall::MakeNode(at) => self.change(find_new(held, at)?, Touch::Create),
+            Syscall::Remove(at) => self.change(find_existing(held, at, LastLink::Kept)?, Touch::Remove),
+            Syscall::SetAttribute(at, link) => {
+                let last_link = match link {
+                    LinkHandling::Followed => LastLink::Followed,
+                    LinkHandling::ByFlags(flags)
+                        if held.argument(flags) as i32 & libc::AT_SYMLINK_NOFOLLOW == 0 =>
+                    {
+                        LastLink::Followed
+                    }
+                    LinkHandling::Kept | LinkHandling::ByFlags(_) => LastLink::Kept,
                 };
-                self.write(&[(existing(at, follows)?, Touch::Update)], End::Event)
+                self.change(find_existing(held, at, last_link)?, Touch::Update)
             }
-            Call::HardLink { from, to } => {
-                // A second name for a protected file would be a way to write it. Tools copy when they get this error.
-                let sources = [existing(from, false)?, existing(from, true).unwrap_or(None)];
-                if sources
-                    .iter()
-                    .flatten()
-                    .any(|it| self.watch.limits.may_write(&it.path, Touch::Update).is_err())
-                {
-                    return Err(io::Error::from_raw_os_error(libc::EXDEV).into());
-                }
-                self.write(&[(new(to)?, Touch::Create)], End::Event)
+            Syscall::HardLink { from, to } => self.hard_link(held, from, to),
+            Syscall::Rename { from, to, flags } => {
+                let flags = flags.map_or(0, |position| held.argument(position) as u32);
+                self.rename(held, from, to, flags)
             }
-            Call::Rename { from, to, flags } => {
-                let (Some(from), Some(to)) = (existing(from, false)?, held.find(to, false)?) else {
-                    return Ok(());
-                };
-                let has = |flag: u32| flags.is_some_and(|flags| held.argument(flags) as u32 & flag != 0);
-                if to.kind.is_some() && has(libc::RENAME_NOREPLACE) {
-                    return Ok(());
-                }
-                let (source, target) = (from.path.clone(), to.path.clone());
-                let onto = if has(libc::RENAME_EXCHANGE) { Touch::MoveAway } else { Touch::MoveOnto };
-                self.write(&[(Some(from), Touch::MoveAway), (Some(to), onto)], End::Event)?;
-                self.completions.follow_rename(&source, &target);
-                Ok(())
-            }
-            Call::Bind => self.bind(held),
-            Call::Connect => self.reach(held, held.address(held.argument(1), held.argument(2))?),
-            Call::SendTo => self.reach(held, held.address(held.argument(4), held.argument(5))?),
-            Call::SendMessage => self.send(held, 1),
-            Call::SendMessages => self.send(held, (held.argument(2) as u32).min(1024) as usize),
+            Syscall::Bind => self.bind(held),
+            Syscall::Connect => self.reach(held, held.address(held.argument(1), held.argument(2))?),
+            Syscall::SendTo => self.reach(held, held.address(held.argument(4), held.argument(5))?),
+            Syscall::SendMessage => self.send(held, 1),
+            Syscall::SendMessages => self.send(held, (held.argument(2) as u32).min(1024) as usize),
         }
     }
 
-    fn open(&mut self, held: &Held, at: PathAt, flags: i32) -> Result<(), Stop> {
+    fn open(&mut self, held: &HeldSyscall, at: PathAt, flags: i32) -> Result<(), SyscallRefusal> {
         let has = |wanted: i32| flags & wanted == wanted;
         let is_exclusive = has(libc::O_CREAT | libc::O_EXCL);
         // A file with no name harms nothing until it is linked, and a path alone gives no content.
         if has(libc::O_TMPFILE) || has(libc::O_PATH) {
             return Ok(());
         }
-        let Some(found) = held.find(at, !is_exclusive && !has(libc::O_NOFOLLOW))? else { return Ok(()) };
+        let last_link =
+            if is_exclusive || has(libc::O_NOFOLLOW) { LastLink::Kept } else { LastLink::Followed };
+        let Some(found) = held.find(at, last_link)? else { return Ok(()) };
         let touch = match found.kind {
             Some(kind) if kind.is_dir() || is_exclusive => return Ok(()),
             Some(_) if flags & WRITING_FLAGS & !libc::O_CREAT == 0 => {
@@ -189,17 +176,55 @@ impl Listener {
             None if has(libc::O_CREAT) => Touch::Create,
             None => return Ok(()),
         };
-        let end = if flags & libc::O_ACCMODE == libc::O_RDONLY { End::Event } else { End::Close };
-        self.write(&[(Some(found), touch)], end)
+        let end = if flags & libc::O_ACCMODE == libc::O_RDONLY { WriteEnd::Event } else { WriteEnd::Close };
+        self.write(&[(&found.path, touch)], end)
     }
 
-    fn write(&mut self, targets: &[(Option<Found>, Touch)], end: End) -> Result<(), Stop> {
-        let targets =
-            targets.iter().filter_map(|(found, touch)| Some((found.as_ref()?.path.as_path(), *touch)));
-        targets.clone().try_for_each(|(path, touch)| self.watch.limits.may_write(path, touch))?;
+    fn hard_link(&mut self, held: &HeldSyscall, from: PathAt, to: PathAt) -> Result<(), SyscallRefusal> {
+        let itself = find_existing(held, from, LastLink::Kept)?;
+        let its_target = find_existing(held, from, LastLink::Followed).unwrap_or(None);
+        let is_protected =
+            |source: &ResolvedPath| self.watch.limits.may_write(&source.path, Touch::Update).is_err();
+        // A second name for a protected file would be a way to write it. Tools copy when they get this error.
+        if itself.iter().chain(&its_target).any(is_protected) {
+            return Err(io::Error::from_raw_os_error(libc::EXDEV).into());
+        }
+        self.change(find_new(held, to)?, Touch::Create)
+    }
+
+    fn rename(
+        &mut self,
+        held: &HeldSyscall,
+        from: PathAt,
+        to: PathAt,
+        flags: u32,
+    ) -> Result<(), SyscallRefusal> {
+        let source = find_existing(held, from, LastLink::Kept)?;
+        let target = held.find(to, LastLink::Kept)?;
+        let Some((source, target)) = source.zip(target) else { return Ok(()) };
+        if target.kind.is_some() && flags & libc::RENAME_NOREPLACE != 0 {
+            return Ok(());
+        }
+        let on_target = if flags & libc::RENAME_EXCHANGE != 0 { Touch::MoveAway } else { Touch::MoveOnto };
+        self.write(&[(&source.path, Touch::MoveAway), (&target.path, on_target)], WriteEnd::Event)?;
+        self.completions.follow_rename(&source.path, &target.path);
+        Ok(())
+    }
+
+    /// A write that opens no file. With no target there is nothing to judge.
+    fn change(&mut self, target: Option<ResolvedPath>, touch: Touch) -> Result<(), SyscallRefusal> {
+        let Some(target) = target else { return Ok(()) };
+        self.write(&[(&target.path, touch)], WriteEnd::Event)
+    }
+
+    /// Checks the limits, and then lets the turn's recorder copy what would be lost.
+    fn write(&mut self, targets: &[(&Path, Touch)], end: WriteEnd) -> Result<(), SyscallRefusal> {
+        for &(path, touch) in targets {
+            self.watch.limits.may_write(path, touch)?;
+        }
         let Some(recorder) = self.recorder() else { return Ok(()) };
         let mut followed: Vec<&Path> = Vec::new();
-        for (path, touch) in targets {
+        for &(path, touch) in targets {
             match recorder.will_write(path, touch) {
                 Admission::Followed => followed.push(path),
                 Admission::Unfollowed => {}
@@ -216,40 +241,42 @@ impl Listener {
         Ok(())
     }
 
-    fn bind(&mut self, held: &Held) -> Result<(), Stop> {
+    fn bind(&mut self, held: &HeldSyscall) -> Result<(), SyscallRefusal> {
         let name = match held.address(held.argument(1), held.argument(2))? {
-            Address::Abstract(name) => Some(name).filter(|name| !is_taken(name)),
-            Address::Socket(path) => {
-                let found = held.resolve(None, &path, false)?.filter(|found| found.kind.is_none());
+            SocketTarget::Abstract(name) => Some(name).filter(|name| !is_taken(name)),
+            SocketTarget::Socket(path) => {
+                let found = held.resolve(None, &path, LastLink::Kept)?.filter(|found| found.kind.is_none());
                 found.iter().try_for_each(|found| self.watch.limits.may_write(&found.path, Touch::Create))?;
                 found.map(|found| found.path)
             }
-            Address::Internet(_) | Address::Harmless => None,
+            SocketTarget::Internet(_) | SocketTarget::Harmless => None,
         };
-        self.watch.sandbox.own_sockets.lock().unwrap().extend(name);
+        self.watch.shared.own_sockets.lock().unwrap().extend(name);
         Ok(())
     }
 
-    fn send(&self, held: &Held, count: usize) -> Result<(), Stop> {
+    fn send(&self, held: &HeldSyscall, count: usize) -> Result<(), SyscallRefusal> {
         for header in (0..count).map(|at| held.argument(1).wrapping_add(at * size_of::<libc::mmsghdr>())) {
-            let (pointer, length) = (held.word(header)?, held.word(header.wrapping_add(size_of::<usize>()))?);
+            // A header starts with its address's pointer and length.
+            let pointer = held.word(header)?;
+            let length = held.word(header.wrapping_add(size_of::<usize>()))?;
             self.reach(held, held.address(pointer, length)?)?;
         }
         Ok(())
     }
 
-    fn reach(&self, held: &Held, address: Address) -> Result<(), Stop> {
+    fn reach(&self, held: &HeldSyscall, address: SocketTarget) -> Result<(), SyscallRefusal> {
         let socket = match address {
-            Address::Harmless => return Ok(()),
-            Address::Internet(address) => return Ok(self.watch.limits.may_connect(address)?),
-            Address::Abstract(name) => name,
-            Address::Socket(path) => match held.resolve(None, &path, true)? {
-                Some(Found { path, kind: Some(_) }) => path,
+            SocketTarget::Harmless => return Ok(()),
+            SocketTarget::Internet(address) => return Ok(self.watch.limits.may_connect(address)?),
+            SocketTarget::Abstract(name) => name,
+            SocketTarget::Socket(path) => match held.resolve(None, &path, LastLink::Followed)? {
+                Some(ResolvedPath { path, kind: Some(_) }) => path,
                 Some(_) => return Ok(()),
                 None => path,
             },
         };
-        if self.watch.sandbox.own_sockets.lock().unwrap().contains(&socket) {
+        if self.watch.shared.own_sockets.lock().unwrap().contains(&socket) {
             return Ok(());
         }
         Ok(self.watch.limits.may_use_socket(&socket)?)
@@ -257,7 +284,7 @@ impl Listener {
 
     /// That of the turn which is running now. A server may outlive the turn that started it.
     fn recorder(&self) -> Option<Arc<Recorder>> {
-        self.watch.sandbox.duty()?.assignment.recorder.clone()
+        self.watch.shared.duty()?.assignment.recorder.clone()
     }
 
     fn report_ended(&self, paths: Vec<PathBuf>) {
@@ -267,8 +294,16 @@ impl Listener {
     }
 }
 
+fn find_existing(held: &HeldSyscall, at: PathAt, last_link: LastLink) -> io::Result<Option<ResolvedPath>> {
+    Ok(held.find(at, last_link)?.filter(|found| found.kind.is_some()))
+}
+
+fn find_new(held: &HeldSyscall, at: PathAt) -> io::Result<Option<ResolvedPath>> {
+    Ok(held.find(at, LastLink::Kept)?.filter(|found| found.kind.is_none()))
+}
+
 /// git's reading commands try to refresh the index, and do without. Then their failure is not our doing.
-fn is_index_refresh(limit: &Limit, held: &Held) -> bool {
+fn is_index_refresh(limit: &Limit, held: &HeldSyscall) -> bool {
     const READERS: [&[u8]; 4] = [b"diff", b"status", b"describe", b"update-index"];
     matches!(limit, Limit::Git { path } | Limit::Write { path, .. } if path.ends_with("index.lock"))
         && held.command_line().split(|byte| *byte == 0).any(|word| READERS.contains(&word))

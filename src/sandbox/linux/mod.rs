@@ -4,106 +4,11 @@
 mod calls;
 mod completion;
 mod filter;
+mod jail;
 mod listener;
 mod ruleset;
 mod self_test;
 mod target;
 
-use std::ffi::OsStr;
-use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
-use std::process::Command;
-
-use rustix::process::Signal;
-use rustix::thread::CapabilitySet;
-use serde::{Deserialize, Serialize};
-
-use self::filter::{Filter, Traps};
-use self::listener::Listener;
-pub use self::listener::Watcher;
+pub use self::jail::{Jail, refusal_sign};
 pub use self::self_test::self_test;
-use super::command::Watch;
-use super::limits::Limits;
-use super::{Protection, wire};
-
-/// How to confine one command. The descriptor that goes with it is a Landlock ruleset.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Jail {
-    /// `None` where no listener can be installed.
-    traps: Option<Traps>,
-}
-
-impl Jail {
-    pub fn build(
-        limits: &Limits,
-        protection: &Protection,
-        _: &[PathBuf],
-    ) -> io::Result<(Self, Option<OwnedFd>)> {
-        let traps = protection
-            .is_whole()
-            .then(|| if limits.must_see_reads() { Traps::AlsoReads } else { Traps::Writes });
-        Ok((Self { traps }, Some(ruleset::for_limits(limits, traps.is_some())?)))
-    }
-
-    /// A command that confines itself as it starts, and sends its listener to `worker`.
-    pub fn command(
-        &self,
-        program: &OsStr,
-        ruleset: Option<OwnedFd>,
-        worker: &UnixStream,
-    ) -> io::Result<Command> {
-        let (ruleset, worker) = (ruleset.ok_or(io::ErrorKind::InvalidData)?, worker.try_clone()?);
-        let filter = self.traps.map(Filter::new).transpose()?;
-        let confine = move || {
-            rustix::process::set_parent_process_death_signal(Some(Signal::TERM))?;
-            rustix::thread::set_no_new_privs(true)?;
-            drop_capabilities()?;
-            #[expect(unsafe_code)]
-            // SAFETY: the call takes a descriptor and flags, and touches no memory.
-            if unsafe { libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0) } != 0 {
-                return Err(io::Error::last_os_error());
-            }
-            filter.as_ref().map_or(Ok(()), |filter| filter.install(&worker))
-        };
-        let mut command = Command::new(program);
-        #[expect(unsafe_code)]
-        // SAFETY: the closure only makes system calls. It neither allocates nor takes a lock.
-        unsafe {
-            command.pre_exec(confine);
-        }
-        Ok(command)
-    }
-
-    /// Takes the listener from the wrapper's child, and answers it for as long as any process uses it.
-    pub fn watch(&self, wrapper: &UnixStream, watch: Watch) -> io::Result<Watcher> {
-        if self.traps.is_none() {
-            return Ok(Watcher::default());
-        }
-        let descriptor = wire::receive_header(wrapper)?.1.pop().ok_or(io::ErrorKind::InvalidData)?;
-        Listener::spawn(descriptor, watch)
-    }
-}
-
-/// What output says of a refusal that we do not hear of, in lower case.
-pub fn refusal_sign(protection: &Protection) -> Option<&'static str> {
-    (!protection.is_whole()).then_some("permission denied")
-}
-
-/// Root keeps what it needs to work on files that others own, as in a container. Landlock limits that too.
-fn drop_capabilities() -> io::Result<()> {
-    let kept = CapabilitySet::CHOWN
-        | CapabilitySet::DAC_OVERRIDE
-        | CapabilitySet::FOWNER
-        | CapabilitySet::FSETID
-        | CapabilitySet::KILL
-        | CapabilitySet::SETGID
-        | CapabilitySet::SETUID
-        | CapabilitySet::NET_BIND_SERVICE;
-    let mut sets = rustix::thread::capabilities(None)?;
-    (sets.effective, sets.permitted, sets.inheritable) =
-        (sets.effective & kept, sets.permitted & kept, sets.inheritable & kept);
-    Ok(rustix::thread::set_capabilities(None, sets)?)
-}

@@ -10,14 +10,17 @@ use landlock::{
     RulesetCreatedAttr,
 };
 
-use crate::sandbox::limits::{Access, Limits};
+use crate::sandbox::enforcement::Enforcement;
+use crate::sandbox::limits::{AreaAccess, SandboxLimits};
 
-pub fn for_limits(limits: &Limits, has_listener: bool) -> io::Result<OwnedFd> {
+pub fn for_limits(limits: &SandboxLimits, enforcement: Enforcement) -> io::Result<OwnedFd> {
+    let has_listener = enforcement == Enforcement::Whole;
     // A home folder may lie in `/tmp`. Only the listener can keep it safe while the rest is open.
     let is_safe = |root: &&Path| has_listener || *root == limits.workspace || !limits.hides_below(root);
-    let hidden: Vec<&Path> = limits.with(&[Access::Hidden]).collect();
-    let exposed =
-        limits.with(&[Access::ReadOnly]).filter(|path| hidden.iter().any(|above| path.starts_with(above)));
+    let hidden: Vec<&Path> = limits.with(&[AreaAccess::Hidden]).collect();
+    let exposed = limits
+        .with(&[AreaAccess::ReadOnly])
+        .filter(|path| hidden.iter().any(|above| path.starts_with(above)));
     let readable = all_but(&hidden).into_iter().chain(exposed.map(Path::to_owned));
     create(readable, limits.writable().filter(is_safe))
 }

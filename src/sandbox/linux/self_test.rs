@@ -7,29 +7,30 @@ use std::process::Stdio;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::calls::{self, Call};
+use super::calls::{self, Syscall};
 use super::filter::Traps;
-use super::target::Held;
+use super::target::{HeldSyscall, LastLink};
 use super::{Jail, ruleset};
-use crate::sandbox::{Protection, wire};
+use crate::sandbox::enforcement::SelfTestFailure;
+use crate::sandbox::wire;
 
 /// The shell exits with this when its write is refused.
 const REFUSED: i32 = 7;
 const TARGET: &str = "/dev/zero";
 const PATIENCE: Timespec = Timespec { tv_sec: 20, tv_nsec: 0 };
 
-pub fn self_test() -> Protection {
-    let Err(error) = try_jail(Some(Traps::Writes)) else { return Protection::Landlock };
-    match try_jail(None) {
-        Ok(()) if error.raw_os_error() == Some(libc::EBUSY) => Protection::FilesOnly {
-            why: "a seccomp listener is already installed, as in WSL2 or another sandbox".to_owned(),
-        },
-        Ok(()) => Protection::FilesOnly { why: format!("a seccomp listener does not work here ({error})") },
-        Err(error) if error.kind() == io::ErrorKind::Unsupported => {
-            Protection::None { why: "this kernel has no Landlock, which needs Linux 6.2 or later".to_owned() }
-        }
-        Err(error) => Protection::None { why: format!("Landlock does not work here ({error})") },
-    }
+pub fn self_test() -> Result<(), SelfTestFailure> {
+    let Err(error) = try_jail(Some(Traps::Writes)) else { return Ok(()) };
+    Err(match try_jail(None) {
+        Ok(()) if error.raw_os_error() == Some(libc::EBUSY) => SelfTestFailure::NoListener(
+            "a seccomp listener is already installed, as in WSL2 or another sandbox".to_owned(),
+        ),
+        Ok(()) => SelfTestFailure::NoListener(format!("a seccomp listener does not work here ({error})")),
+        Err(error) if error.kind() == io::ErrorKind::Unsupported => SelfTestFailure::NoSandbox(
+            "this kernel has no Landlock, which needs Linux 6.2 or later".to_owned(),
+        ),
+        Err(error) => SelfTestFailure::NoSandbox(format!("Landlock does not work here ({error})")),
+    })
 }
 
 /// The listener lets the write go on, so only Landlock can refuse it.
@@ -54,9 +55,9 @@ fn hear_the_write(shell: &UnixStream) -> io::Result<()> {
         if !watched[0].revents().contains(PollFlags::IN) {
             return Err(io::Error::other("it did not hear of a write"));
         }
-        let held = Held::receive(&listener)?;
+        let held = HeldSyscall::receive(&listener)?;
         let found = match calls::numbered(held.number()) {
-            Some(Call::Open { at, .. }) => held.find(at, true),
+            Some(Syscall::Open { at, .. }) => held.find(at, LastLink::Followed),
             _ => Ok(None),
         };
         held.answer(&listener, Ok(()));

@@ -17,16 +17,23 @@ use super::calls::PathAt;
 const PAGE_BYTES: usize = 4096;
 const MAX_LINKS: usize = 40;
 
-pub struct Held(libc::seccomp_notif);
+/// What a path means if its last name is a link.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum LastLink {
+    Followed,
+    Kept,
+}
+
+pub struct HeldSyscall(libc::seccomp_notif);
 
 /// Where a path leads. No folder in it is a link.
-pub struct Found {
+pub struct ResolvedPath {
     pub path: PathBuf,
     /// `None` when nothing is there.
     pub kind: Option<FileType>,
 }
 
-pub enum Address {
+pub enum SocketTarget {
     Internet(SocketAddr),
     /// As the process wrote it.
     Socket(PathBuf),
@@ -36,7 +43,7 @@ pub enum Address {
     Harmless,
 }
 
-impl Held {
+impl HeldSyscall {
     #[expect(unsafe_code)]
     pub fn receive(listener: &OwnedFd) -> io::Result<Self> {
         // SAFETY: the structure holds only integers, and the kernel wants it zeroed before it fills it.
@@ -52,8 +59,10 @@ impl Held {
     /// Lets the call go on, or has it fail with this error number. A process that has died needs neither.
     #[expect(unsafe_code)]
     pub fn answer(&self, listener: &OwnedFd, verdict: Result<(), i32>) {
-        let (error, flags) = verdict
-            .map_or_else(|number| (-number, 0), |()| (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32));
+        let (error, flags) = match verdict {
+            Ok(()) => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
+            Err(number) => (-number, 0),
+        };
         let mut answer = libc::seccomp_notif_resp { id: self.0.id, val: 0, error, flags };
         // SAFETY: the kernel only reads the structure.
         unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw mut answer) };
@@ -69,11 +78,12 @@ impl Held {
 
     /// The process's arguments, with a zero after each.
     pub fn command_line(&self) -> Vec<u8> {
-        std::fs::read(self.own("cmdline")).unwrap_or_default()
+        std::fs::read(self.proc_entry("cmdline")).unwrap_or_default()
     }
 
     pub fn bytes(&self, address: usize, length: usize) -> io::Result<Vec<u8>> {
-        let (mut bytes, remote) = (vec![0; length], [RemoteIoVec { base: address, len: length }]);
+        let mut bytes = vec![0; length];
+        let remote = [RemoteIoVec { base: address, len: length }];
         let count = process_vm_readv(
             Pid::from_raw(self.0.pid.cast_signed()),
             &mut [IoSliceMut::new(&mut bytes)],
@@ -87,17 +97,26 @@ impl Held {
     }
 
     /// `None` for a pipe, a deleted file or anything in `/proc`, which we leave to Landlock.
-    pub fn find(&self, at: PathAt, follows_link: bool) -> io::Result<Option<Found>> {
+    pub fn find(&self, at: PathAt, last_link: LastLink) -> io::Result<Option<ResolvedPath>> {
         let folder =
             at.folder.map(|position| self.argument(position) as i32).filter(|it| *it != libc::AT_FDCWD);
-        self.resolve(folder, self.text(self.argument(at.path))?.as_ref(), follows_link)
+        self.resolve(folder, self.text(self.argument(at.path))?.as_ref(), last_link)
     }
 
-    pub fn resolve(&self, folder: Option<i32>, path: &Path, follows_link: bool) -> io::Result<Option<Found>> {
-        let base =
-            || folder.map_or_else(|| self.own("cwd"), |descriptor| self.own(format!("fd/{descriptor}")));
+    pub fn resolve(
+        &self,
+        folder: Option<i32>,
+        path: &Path,
+        last_link: LastLink,
+    ) -> io::Result<Option<ResolvedPath>> {
+        let base = || {
+            folder.map_or_else(
+                || self.proc_entry("cwd"),
+                |descriptor| self.proc_entry(format!("fd/{descriptor}")),
+            )
+        };
         // An empty path stands for the descriptor itself.
-        let follows_link = follows_link || path.as_os_str().is_empty();
+        let follows_link = last_link == LastLink::Followed || path.as_os_str().is_empty();
         let mut path = match path.is_absolute() {
             true => path.to_owned(),
             false => std::fs::read_link(base())?.join(path),
@@ -106,7 +125,7 @@ impl Held {
             path = self.with_real_folders(&path)?;
             let kind = path.symlink_metadata().ok().map(|metadata| metadata.file_type());
             if !(follows_link && kind.is_some_and(|kind| kind.is_symlink())) {
-                return Ok((!path.starts_with("/proc")).then_some(Found { path, kind }));
+                return Ok((!path.starts_with("/proc")).then_some(ResolvedPath { path, kind }));
             }
             let target = std::fs::read_link(&path)?;
             if path.starts_with("/proc") && target.is_absolute() && !target.exists() {
@@ -117,30 +136,30 @@ impl Held {
         Err(io::Error::from_raw_os_error(libc::ELOOP))
     }
 
-    pub fn address(&self, pointer: usize, length: usize) -> io::Result<Address> {
+    pub fn address(&self, pointer: usize, length: usize) -> io::Result<SocketTarget> {
         // The kernel takes the length as 32 bits, whatever the rest of the register holds.
         let length = (length as u32 as usize).min(size_of::<libc::sockaddr_storage>());
         if pointer == 0 || length < 2 {
-            return Ok(Address::Harmless);
+            return Ok(SocketTarget::Harmless);
         }
         let bytes = self.bytes(pointer, length)?;
         let port = || u16::from_be_bytes([bytes[2], bytes[3]]);
         Ok(match i32::from(u16::from_ne_bytes([bytes[0], bytes[1]])) {
             // UDP sends to an address of no family as if it were IPv4. All zeros undo a `connect`.
             libc::AF_INET | libc::AF_UNSPEC if length >= 8 && bytes[..8] != [0; 8] => {
-                Address::Internet((Ipv4Addr::new(bytes[4], bytes[5], bytes[6], bytes[7]), port()).into())
+                SocketTarget::Internet((Ipv4Addr::new(bytes[4], bytes[5], bytes[6], bytes[7]), port()).into())
             }
-            libc::AF_INET6 if length >= 24 => Address::Internet(
+            libc::AF_INET6 if length >= 24 => SocketTarget::Internet(
                 (Ipv6Addr::from(std::array::from_fn::<u8, 16, _>(|at| bytes[8 + at])), port()).into(),
             ),
             libc::AF_UNIX => match &bytes[2..] {
-                [] => Address::Harmless,
-                [0, name @ ..] => Address::Abstract(format!("@{}", name.escape_ascii()).into()),
-                name => Address::Socket(
+                [] => SocketTarget::Harmless,
+                [0, name @ ..] => SocketTarget::Abstract(format!("@{}", name.escape_ascii()).into()),
+                name => SocketTarget::Socket(
                     OsStr::from_bytes(name.split(|byte| *byte == 0).next().unwrap_or(name)).into(),
                 ),
             },
-            _ => Address::Harmless,
+            _ => SocketTarget::Harmless,
         })
     }
 
@@ -159,18 +178,21 @@ impl Held {
         Err(io::Error::from_raw_os_error(libc::ENAMETOOLONG))
     }
 
-    fn own(&self, name: impl AsRef<Path>) -> PathBuf {
+    /// A path in the folder that `/proc` has for the calling process.
+    fn proc_entry(&self, name: impl AsRef<Path>) -> PathBuf {
         Path::new(&format!("/proc/{}", self.0.pid)).join(name)
     }
 
     fn with_real_folders(&self, path: &Path) -> io::Result<PathBuf> {
         // These would lead to our own process.
         let own = [("/proc/self", ""), ("/proc/thread-self", ""), ("/dev/fd", "fd")];
-        let own =
-            own.iter().find_map(|(name, within)| Some(self.own(within).join(path.strip_prefix(name).ok()?)));
+        let own = own
+            .iter()
+            .find_map(|(name, within)| Some(self.proc_entry(within).join(path.strip_prefix(name).ok()?)));
         let path: PathBuf = own.as_deref().unwrap_or(path).components().collect();
         let Some((folder, name)) = path.parent().zip(path.file_name()) else { return path.canonicalize() };
-        let (flags, mode) = (OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty());
+        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let mode = Mode::empty();
         // Nearly always the folder is already written as it is, which one call proves.
         let has_dots = folder.components().any(|part| part == std::path::Component::ParentDir);
         if !has_dots && rustix::fs::openat2(CWD, folder, flags, mode, ResolveFlags::NO_SYMLINKS).is_ok() {

@@ -1,0 +1,66 @@
+//! What the commands of one sandbox share, and what the kernel's side is given for each of them.
+
+use std::io;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, Weak};
+
+use super::blame::CommandRefusals;
+use super::duty::Duty;
+use super::limits::SandboxLimits;
+use super::proxy::Proxy;
+use crate::config::Env;
+
+/// It outlasts a turn, as a server that a command has started may.
+pub struct SharedState {
+    pub temporary: PathBuf,
+    duty: Mutex<Weak<Duty>>,
+    proxy: Mutex<Option<Proxy>>,
+    /// The sockets that the commands have made. Where a name is abstract, it starts with `@`.
+    #[cfg(target_os = "linux")]
+    pub own_sockets: Mutex<std::collections::HashSet<PathBuf>>,
+}
+
+/// What the kernel's side needs to watch over one command.
+#[cfg_attr(not(target_os = "linux"), allow(dead_code))]
+pub struct CommandWatch {
+    pub shared: Arc<SharedState>,
+    pub limits: Arc<SandboxLimits>,
+    pub refusals: Arc<CommandRefusals>,
+}
+
+impl SharedState {
+    pub fn new(temporary: PathBuf) -> Self {
+        Self {
+            temporary,
+            duty: Mutex::default(),
+            proxy: Mutex::default(),
+            #[cfg(target_os = "linux")]
+            own_sockets: Mutex::default(),
+        }
+    }
+
+    pub fn set_duty(&self, duty: &Arc<Duty>) {
+        *self.duty.lock().unwrap() = Arc::downgrade(duty);
+    }
+
+    /// `None` between turns.
+    pub fn duty(&self) -> Option<Arc<Duty>> {
+        self.duty.lock().unwrap().upgrade()
+    }
+
+    /// Starts the proxy if need be. What it refuses from now on is added to `refusals`, while that lives.
+    pub fn proxy(
+        &self,
+        env: &Env,
+        limits: &Arc<SandboxLimits>,
+        refusals: &Arc<CommandRefusals>,
+    ) -> io::Result<SocketAddr> {
+        let mut proxy = self.proxy.lock().unwrap();
+        let proxy = match &mut *proxy {
+            Some(proxy) => proxy,
+            none => none.insert(Proxy::start(env, limits.clone())?),
+        };
+        Ok(proxy.serve(limits.clone(), refusals))
+    }
+}
