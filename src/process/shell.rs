@@ -8,7 +8,7 @@ use futures::future::OptionFuture;
 use tokio::process::Command;
 
 use super::pipe::DRAIN;
-use super::{Program, Tail, os};
+use super::{Program, Tail, find_all, os};
 use crate::config::Env;
 
 pub struct Ran {
@@ -21,7 +21,7 @@ pub struct Ran {
 /// A command line for bash, on Windows too, since that is how the rules read one. Only text that they have
 /// judged, or that the user configured, may be given to this.
 pub fn shell(line: &str, env: Env, cwd: &Path) -> Command {
-    os::shell(line, &env.clone(), |path| Program::new(path, env, cwd).command())
+    os::shell(line, find_all("git", &env), |path| Program::new(path, env.clone(), cwd).command())
 }
 
 /// Runs a command made by [`shell`] or [`Program::command`]. When it ends, or this future is

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
@@ -14,7 +13,6 @@ use tokio::process::{Child, Command};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::Link;
-use crate::config::Env;
 use crate::files;
 
 /// The children whose exit status tokio will collect.
@@ -30,7 +28,11 @@ pub fn runnable(path: PathBuf) -> Option<PathBuf> {
     which::which(path).ok()
 }
 
-pub fn shell(line: &str, _: &Env, command_for: impl FnOnce(&Path) -> Command) -> Command {
+pub fn shell(
+    line: &str,
+    _gits: impl Iterator<Item = PathBuf>,
+    command_for: impl FnOnce(&Path) -> Command,
+) -> Command {
     // The command rules read a line as bash does, and dash gives some lines another meaning.
     let bash = Path::new("/bin/bash");
     let mut command = command_for(if bash.exists() { bash } else { Path::new("/bin/sh") });
@@ -167,9 +169,8 @@ impl Listener {
             folder = PathBuf::from(format!("/tmp/understudy-{}", Uid::effective()));
         }
         files::private_dir(&folder)?;
-        let found = folder.symlink_metadata()?;
-        if is_shared && (found.uid() != Uid::effective().as_raw() || found.mode() & 0o077 != 0) {
-            return Err(io::Error::other(format!("{} is not private to this user", folder.display())));
+        if is_shared {
+            files::check_private(&folder)?;
         }
         let address = folder.join(name);
         let listener = Self { socket: UnixListener::bind(&address)?, address };
@@ -198,6 +199,7 @@ impl Drop for Listener {
     }
 }
 
+/// Connects to the address of a [`Listener`].
 pub async fn connect(address: &Path) -> io::Result<Link> {
     UnixStream::connect(address).await.map(link)
 }

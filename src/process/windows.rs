@@ -16,8 +16,7 @@ use windows_sys::Win32::System::Threading::{
     CREATE_BREAKAWAY_FROM_JOB, CREATE_NEW_PROCESS_GROUP, CREATE_NO_WINDOW,
 };
 
-use super::{Link, find_all};
-use crate::config::Env;
+use super::Link;
 use crate::files;
 
 /// Out of reach of Ctrl-C, and with a console that has no window.
@@ -41,10 +40,14 @@ pub fn runnable(path: PathBuf) -> Option<PathBuf> {
 
 /// The command rules read a line as bash does, so it goes to Git's bash: never to `cmd`, nor to the
 /// `bash` on `PATH`, which is WSL's.
-pub fn shell(line: &str, env: &Env, command_for: impl FnOnce(&Path) -> Command) -> Command {
+pub fn shell(
+    line: &str,
+    mut gits: impl Iterator<Item = PathBuf>,
+    command_for: impl FnOnce(&Path) -> Command,
+) -> Command {
     let beside =
         |git: PathBuf| git.ancestors().skip(2).take(2).find_map(|root| runnable(root.join("bin/bash")));
-    let bash = find_all("git", env).find_map(beside);
+    let bash = gits.find_map(beside);
     let mut command = command_for(bash.as_deref().unwrap_or(r"C:\Program Files\Git\bin\bash.exe".as_ref()));
     // That bash splits and expands its own arguments by rules that no quoting of ours matches.
     command.args(["-c", "eval \"$UNDERSTUDY_LINE\""]).env("UNDERSTUDY_LINE", line).env_remove("BASH_ENV");
@@ -170,6 +173,7 @@ impl Listener {
     pub fn remove(_: &Path) {}
 }
 
+/// Connects to the address of a [`Listener`].
 pub async fn connect(address: &Path) -> io::Result<Link> {
     loop {
         match ClientOptions::new().open(address) {

@@ -87,7 +87,8 @@ impl Composer<'_, '_> {
     fn earlier_turns(&self, known: BackendKnowledge) -> Option<String> {
         let folder = &self.assignment.session.held.folder;
         let numbers = known.through_turn + 1..self.assignment.number;
-        let missed_a_message = |number| folder.turn(number).is_ok_and(|turn| turn.notes.iter().any(|it| it == UNDELIVERED));
+        let missed_a_message =
+            |number| folder.turn(number).is_ok_and(|turn| turn.notes.iter().any(|it| it == UNDELIVERED));
         // A backend that keeps unfinished turns has these already, unless it was killed before it saved them.
         let needs_only_reminder = known.is_resumed
             && self.backend.launch.backend.profile().failed_prompt == FailedPrompt::Kept
@@ -139,8 +140,7 @@ impl Composer<'_, '_> {
     fn briefing(&self, place: RolePlace) -> Option<String> {
         let (launch, record) = (&self.backend.launch, self.assignment.session.record());
         let has_sandbox = self.backend.rules.is_confined() && launch.tools.allows(ToolKind::Shell);
-        let sandbox =
-            has_sandbox.then(|| words::briefing(launch.level, git_folder(&record), &launch.config));
+        let sandbox = has_sandbox.then(|| words::briefing(launch.level, git_folder(&record), &launch.config));
         let parts = record.copy().map(prompt::private_copy).into_iter().chain(sandbox);
         parts
             .reduce(|copy, sandbox| format!("{copy}\n\n{sandbox}"))
