@@ -55,7 +55,7 @@ fn main() {
     }
     list(&shipped["changes"]).for_each(|change| println!("   modified  {}", text(&change["path"])));
 
-    println!("\nFor a real model, set OPENAI_BASE_URL (see docs/openai.md) or install a coding CLI.");
+    println!("\nFor a real model, set OPENAI_BASE_URL (see docs/openai-backend.md) or install a coding CLI.");
     server.close();
 }
 

@@ -28,6 +28,7 @@ mod manners;
 mod midway;
 mod permissions;
 mod projects;
+mod prompt_cache;
 mod provided;
 mod registries;
 mod reuse;

@@ -5,6 +5,8 @@ mod built_in;
 mod dialect;
 mod fronts;
 mod limits;
+#[cfg(target_os = "linux")]
+mod long_run;
 mod resuming;
 mod status;
 #[path = "../support/mod.rs"]

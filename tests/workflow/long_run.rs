@@ -1,0 +1,86 @@
+//! Workflows and batches whose commands run in the sandbox, while their processes are killed at random.
+
+use fastrand::Rng;
+
+use crate::*;
+
+const TASKS_IN_A_ROUND: usize = 6;
+
+/// A prompt whose agent writes the file `name` through a command, and then answers with that name.
+fn task(name: &str) -> String {
+    script(json!([{"shell": format!("echo {name} > {name}")}, {"text": name}]))
+}
+
+/// Kills one process: a step's worker, a run or a dispatcher. Two times in three it kills none.
+fn maybe_kill(rig: &Rig, random: &mut Rng) {
+    let ours = rig.processes().into_iter().filter(|(_, args)| args.contains("__worker"));
+    let victim = random.choice(ours.collect::<Vec<_>>());
+    if let (0, Some((pid, _))) = (random.u8(..3), victim) {
+        sandbox::kill(pid);
+    }
+}
+
+/// Returns how many of the tasks succeeded.
+fn run_batch(rig: &Rig, server: &mut Client, names: &[String], random: &mut Rng) -> usize {
+    let tasks: Vec<_> = names.iter().map(|name| json!({"session_id": name, "prompt": task(name)})).collect();
+    // The wait only moves the kill to another stage.
+    server.call("run_agents", json!({"tasks": tasks, "wait_ms": random.u64(..150)}));
+    maybe_kill(rig, random);
+    let mut successes = 0;
+    for name in names {
+        let reply = server.run(json!({"session_id": name, "wait_ms": 110_000}));
+        if reply["status"] == "success" {
+            assert_has(&reply, json!({"result": name, "changes": [{"path": name}]}));
+            successes += 1;
+        } else {
+            assert_has(&reply, json!({"status": "error"}));
+        }
+    }
+    successes
+}
+
+/// Whatever is killed, one resume must bring the run to its whole result.
+fn run_workflow(rig: &Rig, server: &mut Client, names: &[String], random: &mut Rng) {
+    let prompts = json!(names.iter().map(|name| task(name)).collect::<Vec<_>>());
+    let script = format!("return parallel({prompts}.map(prompt => () => agent(prompt)))");
+    let id = server.call("run_workflow", json!({"script": script, "wait_ms": random.u64(..150)})).id();
+    maybe_kill(rig, random);
+    let mut reply = server.run(json!({"session_id": id, "wait_ms": 110_000}));
+    if reply["status"] != "success" {
+        reply = run(server, json!({"session_id": id}));
+    }
+    assert_has(&reply, json!({"status": "success", "output": names}));
+    for name in names {
+        assert_eq!(rig.read(name), Some(format!("{name}\n")));
+    }
+    server.call("undo_changes", json!({"session_id": id}));
+    assert!(names.iter().all(|name| rig.read(name).is_none()), "{id} is not undone");
+}
+
+fn kill_at_random(rounds: usize) {
+    let (rig, mut random) = (Rig::new().with_config("max_parallel = 2"), Rng::with_seed(11));
+    let mut server = rig.server();
+    let mut successes = 0;
+    for round in 0..rounds {
+        let names = |kind| (0..TASKS_IN_A_ROUND).map(|n| format!("{kind}-{round}-{n}")).collect::<Vec<_>>();
+        successes += run_batch(&rig, &mut server, &names("task"), &mut random);
+        run_workflow(&rig, &mut server, &names("step"), &mut random);
+        server.progress();
+    }
+    // A kill costs a whole batch at most, and comes in a third of the rounds.
+    let tasks = rounds * TASKS_IN_A_ROUND;
+    assert!(successes >= tasks / 2, "only {successes} of {tasks} tasks succeeded");
+    server.close();
+    rig.assert_falls_quiet();
+}
+
+#[test]
+fn random_kills_leave_every_run_resumable_and_no_result_wrong() {
+    kill_at_random(6);
+}
+
+#[test]
+#[ignore = "part of the long run"]
+fn so_do_they_in_twelve_hundred_turns() {
+    kill_at_random(100);
+}
