@@ -1,66 +1,74 @@
 //! Finding a workspace's sessions without opening any of them.
+//!
+//! The index has a folder, called a group, for each workspace. That has an empty file for each session.
 
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use super::{Folder, SessionRecord, Store};
+use super::record::SessionRecord;
+use super::root::StoreRoot;
+use crate::domain::SessionId;
 use crate::files;
 
-/// In each workspace's folder of the index: that workspace's path.
-const WORKSPACE: &str = ".workspace";
+pub const INDEX_FOLDER: &str = ".index";
+
+/// The file in each group that holds the path of its workspace.
+const WORKSPACE_FILE: &str = ".workspace";
 
 /// The group of the workflows' steps, which are listed only under their runs.
-const STEPS: &str = "steps";
+const STEPS_GROUP: &str = "steps";
 
-pub(super) struct Entry {
-    pub folder: Folder,
-    pub used: SystemTime,
-    pub path: PathBuf,
+pub struct IndexEntry {
+    pub id: SessionId,
+    pub last_used: SystemTime,
+    /// The session's file in the index.
+    pub marker: PathBuf,
 }
 
-impl Store {
-    /// The sessions in `workspace` and the folders below it, or all of them; the latest first.
-    pub fn list(&self, workspace: Option<&Path>) -> Vec<Folder> {
-        let mut entries = self.entries(workspace);
-        entries.retain(|entry| !entry.path.parent().is_some_and(|group| group.ends_with(STEPS)));
-        entries.sort_by(|a, b| (b.used, &b.folder.id).cmp(&(a.used, &a.folder.id)));
-        entries.into_iter().map(|entry| entry.folder).collect()
+impl IndexEntry {
+    pub fn is_workflow_step(&self) -> bool {
+        self.marker.parent().is_some_and(|group| group.ends_with(STEPS_GROUP))
     }
 
-    pub(super) fn entries(&self, workspace: Option<&Path>) -> Vec<Entry> {
-        let is_wanted = |group: &PathBuf| {
-            workspace.is_none_or(|wanted| {
-                files::read_json(&group.join(WORKSPACE)).is_ok_and(|path: PathBuf| path.starts_with(wanted))
-            })
-        };
-        let groups =
-            self.root.join(".index").read_dir().into_iter().flatten().flatten().map(|group| group.path());
-        let markers = groups.filter(is_wanted).flat_map(|group| group.read_dir()).flatten().flatten();
-        let entry = |marker: fs::DirEntry| {
-            let folder = self.folder(&marker.file_name().to_str()?.parse().ok()?);
-            Some(Entry { folder, used: marker.metadata().ok()?.modified().ok()?, path: marker.path() })
-        };
-        markers.filter_map(entry).collect()
+    fn read(marker: fs::DirEntry) -> Option<Self> {
+        let id = marker.file_name().to_str()?.parse().ok()?;
+        let last_used = marker.metadata().ok()?.modified().ok()?;
+        Some(Self { id, last_used, marker: marker.path() })
     }
+}
 
-    pub(super) fn index(&self, record: &SessionRecord) -> io::Result<()> {
-        self.index_as_of(record, SystemTime::now())
-    }
-
-    pub(super) fn index_as_of(&self, record: &SessionRecord, used: SystemTime) -> io::Result<()> {
-        let is_step = record.step_of.is_some();
-        let group = self.root.join(".index").join(if is_step {
-            STEPS.to_owned()
-        } else {
-            files::name_for(&record.workspace)
-        });
-        if !group.join(WORKSPACE).exists() {
-            files::private_dir(&group)?;
-            let workspace = if is_step { Path::new("") } else { &record.workspace };
-            files::write_json(&group.join(WORKSPACE), &workspace)?;
+/// The sessions in `workspace` and the folders below it, or all of them.
+pub fn entries(root: &StoreRoot, workspace: Option<&Path>) -> Vec<IndexEntry> {
+    let mut entries = Vec::new();
+    for group in readable_items(&root.path.join(INDEX_FOLDER)).map(|group| group.path()) {
+        if workspace.is_none_or(|wanted| is_group_within(&group, wanted)) {
+            entries.extend(readable_items(&group).filter_map(IndexEntry::read));
         }
-        files::private_file(&group.join(record.id.as_str()))?.set_modified(used)
     }
+    entries
+}
+
+/// Adds the session to the index, if it is new, and sets the time of its last use.
+pub fn note_use(root: &StoreRoot, record: &SessionRecord, time: SystemTime) -> io::Result<()> {
+    let (name, workspace) = match record.step_of {
+        Some(_) => (STEPS_GROUP.to_owned(), Path::new("")),
+        None => (files::name_for(&record.workspace), record.workspace.as_path()),
+    };
+    let group = root.path.join(INDEX_FOLDER).join(name);
+    if !group.join(WORKSPACE_FILE).exists() {
+        files::private_dir(&group)?;
+        files::write_json(&group.join(WORKSPACE_FILE), &workspace)?;
+    }
+    files::private_file(&group.join(record.id.as_str()))?.set_modified(time)
+}
+
+fn is_group_within(group: &Path, folder: &Path) -> bool {
+    let workspace = files::read_json::<PathBuf>(&group.join(WORKSPACE_FILE));
+    workspace.is_ok_and(|workspace| workspace.starts_with(folder))
+}
+
+fn readable_items(folder: &Path) -> impl Iterator<Item = fs::DirEntry> + use<> {
+    folder.read_dir().into_iter().flatten().flatten()
 }

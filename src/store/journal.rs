@@ -3,12 +3,11 @@
 //! An intention is written before it is carried out. So after a kill, the steps' own sessions tell how far it came.
 
 use std::io::{self, ErrorKind, Write};
-use std::path::PathBuf;
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Folder, Held};
-use crate::domain::{Failure, SessionId, TurnId};
+use crate::domain::{SessionId, TurnId};
 use crate::files;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -84,26 +83,18 @@ impl Journal {
     }
 }
 
-impl Folder {
-    /// A line that a kill or a full disk has cut short is skipped. What it announced was never begun.
-    pub fn journal(&self) -> Result<Journal, Failure> {
-        match std::fs::read(self.journal_path()) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Journal::default()),
-            Err(error) => Err(self.damaged(&error)),
-            Ok(bytes) => {
-                Ok(Journal(bytes.split(|byte| *byte == b'\n').flat_map(serde_json::from_slice).collect()))
-            }
-        }
-    }
-
-    fn journal_path(&self) -> PathBuf {
-        self.path.join("journal")
-    }
+/// A line that a kill or a full disk has cut short is skipped. What it announced was never begun.
+pub fn read(path: &Path) -> io::Result<Journal> {
+    let bytes = match std::fs::read(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Journal::default()),
+        other => other?,
+    };
+    let lines = bytes.split(|byte| *byte == b'\n');
+    Ok(Journal(lines.flat_map(serde_json::from_slice).collect()))
 }
 
-impl Held {
-    pub fn add_to_journal(&self, entry: &Entry) -> io::Result<()> {
-        files::private_file(&self.folder.journal_path())?
-            .write_all(format!("\n{}", serde_json::to_string(entry)?).as_bytes())
-    }
+/// The line break comes first, so that an entry never continues a line that was cut short.
+pub fn append(path: &Path, entry: &Entry) -> io::Result<()> {
+    let line = format!("\n{}", serde_json::to_string(entry)?);
+    files::private_file(path)?.write_all(line.as_bytes())
 }

@@ -7,11 +7,11 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::Folder;
 use crate::domain::{Failure, Reason};
 use crate::files;
 
-/// An empty file, which the server keeps locked. A file beside it says why it will never be a turn.
+/// A follow-up that is on its way. On disk it is an empty file, which its server keeps locked. If it will never
+/// become a turn, a file beside that one says why.
 pub struct Promise {
     path: PathBuf,
     _lock: File,
@@ -22,47 +22,57 @@ pub enum Promised {
     Never(Failure),
 }
 
-impl Folder {
-    /// Keys sort in the order in which the prompts came.
-    pub fn promise(&self, key: &str) -> io::Result<Promise> {
-        let (path, draft) = (self.promises_path().join(key), self.promises_path().join(format!("{key}.new")));
-        files::private_dir(&self.promises_path())?;
+/// The folder of one session's promises. Each is named by its key.
+pub struct Promises {
+    folder: PathBuf,
+}
+
+impl Promises {
+    pub fn of(session_dir: &Path) -> Self {
+        Self { folder: session_dir.join("promised") }
+    }
+
+    /// The file gets its name only once it is locked, or it would look as if its server had closed.
+    pub fn add(&self, key: &str) -> io::Result<Promise> {
+        files::private_dir(&self.folder)?;
+        let draft = self.folder.join(format!("{key}.new"));
         let file = files::private_file(&draft)?;
         file.lock()?;
+        let path = self.folder.join(key);
         fs::rename(draft, &path)?;
         Ok(Promise { path, _lock: file })
     }
 
-    /// Each with its key, in order.
-    pub fn promises(&self) -> Vec<(String, Promised)> {
-        let mut keys = files::names_in(&self.promises_path());
+    pub fn list(&self) -> Vec<(String, Promised)> {
+        self.keys().into_iter().map(|key| (key.clone(), state(&self.folder.join(key)))).collect()
+    }
+
+    /// The keys of those that can still become turns.
+    pub fn coming(&self) -> impl Iterator<Item = String> {
+        let coming = self.list().into_iter().filter(|(_, promised)| matches!(promised, Promised::Coming));
+        coming.map(|(key, _)| key)
+    }
+
+    pub fn withdraw_all(&self, why: &Failure) -> io::Result<()> {
+        for key in self.coming() {
+            files::write_json(&end_path(&self.folder.join(key)), why)?;
+        }
+        Ok(())
+    }
+
+    pub fn forget_before(&self, key: &str) {
+        for other in self.keys() {
+            if *other < *key {
+                remove(&self.folder.join(other));
+            }
+        }
+    }
+
+    fn keys(&self) -> Vec<String> {
+        let mut keys = files::names_in(&self.folder);
         keys.retain(|name| !name.contains('.'));
         keys.sort();
-        keys.into_iter().map(|key| (key.clone(), state(&self.promises_path().join(key)))).collect()
-    }
-
-    pub fn has_promise_before(&self, key: &str) -> bool {
-        self.promises().iter().any(|(other, promised)| **other < *key && matches!(promised, Promised::Coming))
-    }
-
-    /// Ends those that are coming. Their servers notice before they submit them, or just after.
-    pub fn withdraw_promises(&self, why: &Failure) -> io::Result<()> {
-        let coming = self.promises().into_iter().filter(|(_, promised)| matches!(promised, Promised::Coming));
-        coming
-            .into_iter()
-            .try_for_each(|(key, _)| files::write_json(&end_path(&self.promises_path().join(key)), why))
-    }
-
-    /// For when a later prompt has become a turn.
-    pub fn forget_promises_before(&self, key: &str) {
-        self.promises()
-            .iter()
-            .filter(|(other, _)| **other < *key)
-            .for_each(|(other, _)| remove(&self.promises_path().join(other)));
-    }
-
-    fn promises_path(&self) -> PathBuf {
-        self.path().join("promised")
+        keys
     }
 }
 
@@ -93,7 +103,7 @@ fn state(path: &Path) -> Promised {
     };
     match files::read_json(&end_path(path)) {
         Ok(failure) => Promised::Never(failure),
-        // One that has just been kept is gone.
+        // A file that has gone since it was listed has just become a turn.
         Err(_) if files::is_locked(path) || !path.exists() => Promised::Coming,
         Err(_) => Promised::Never(lost()),
     }

@@ -4,81 +4,85 @@ use std::fs;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use super::{Folder, Store, TemporaryStore};
+use super::folder::Folder;
+use super::index;
+use super::record::SessionRecord;
+use super::root::StoreRoot;
+use super::temporary::TemporaryStore;
 use crate::config::Config;
 use crate::domain::random_name;
 use crate::{files, spending, workspace};
 
 const BETWEEN_SWEEPS: Duration = Duration::from_secs(3600);
 
-impl Store {
-    /// True at most once an hour, among all the processes that ask.
-    pub fn is_due_for_retention(&self) -> bool {
-        let stamp = self.root.join(".swept");
-        age(&stamp).is_none_or(|age| age >= BETWEEN_SWEEPS) && files::replace(&stamp, b"").is_ok()
-    }
+/// A file whose time is that of the last sweep.
+pub const SWEEP_STAMP: &str = ".swept";
 
-    /// Removes our own finished sessions that have not been used for `config.retention`. It may be
-    /// cut short at any point.
-    pub fn remove_expired(&self, config: &Config) {
-        let trash = self.root.join(".trash");
-        for entry in self.entries(None) {
-            let is_old = entry.used.elapsed().is_ok_and(|age| age > config.retention);
-            if is_old && (!entry.folder.path.exists() || entry.folder.expire(config, &trash).is_some()) {
-                fs::remove_file(entry.path).ok();
-            }
-        }
-        if let Err(error) = files::remove_tree(&trash) {
-            tracing::warn!(%error, "expired sessions stay in the trash until the next sweep");
-        }
-        workspace::prune(config);
-        spending::remove_old_shares(config);
-        TemporaryStore::remove_abandoned(&config.home);
-    }
+/// Returns whether a sweep is due, and if so keeps other processes from finding one due too.
+pub fn claim_sweep(root: &StoreRoot) -> bool {
+    let stamp = root.path.join(SWEEP_STAMP);
+    let is_due = age(&stamp).is_none_or(|age| age >= BETWEEN_SWEEPS);
+    is_due && files::replace(&stamp, b"").is_ok()
 }
 
-impl Folder {
-    fn has_unapplied_work(&self, config: &Config) -> bool {
-        let Ok(Some(record)) = self.record() else { return false };
-        record
-            .worktree
-            .as_ref()
-            .is_some_and(|worktree| workspace::has_unapplied_work(worktree, &self.ledger(config, &record)))
+pub fn sweep(root: &StoreRoot, config: &Config) {
+    let trash = root.path.join(".trash");
+    for entry in index::entries(root, None) {
+        let is_old = entry.last_used.elapsed().is_ok_and(|age| age > config.retention);
+        if !is_old {
+            continue;
+        }
+        let folder = Folder::new(root, &entry.id);
+        if !folder.path().exists() || move_to_trash(root, &folder, config, &trash) {
+            fs::remove_file(entry.marker).ok();
+        }
     }
+    if let Err(error) = files::remove_tree(&trash) {
+        tracing::warn!(%error, "expired sessions stay in the trash until the next sweep");
+    }
+    workspace::prune(config);
+    spending::remove_old_shares(config);
+    TemporaryStore::remove_abandoned(&config.home);
+}
 
-    /// What we cannot read may be a newer version's, or hold work, so it stays.
-    fn expire(&self, config: &Config, trash: &Path) -> Option<()> {
-        self.record().ok()??;
-        let _held = self.hold().ok()??;
-        let record = self.record().ok()??;
-        if age(&self.record_path())? <= config.retention || self.live_path().exists() {
-            return None;
-        }
-        // A run and its steps stay together, or its work could be neither found nor undone.
-        let has_run =
-            record.step_of.as_ref().is_some_and(|run| self.store.folder(run).record_path().exists());
-        if has_run
-            || self
-                .journal()
-                .ok()?
-                .sessions()
-                .iter()
-                .any(|(step, _)| self.store.folder(step).has_unapplied_work(config))
-        {
-            return None;
-        }
-        if let Some(worktree) = &record.worktree {
-            let ledger = self.ledger(config, &record);
-            if workspace::has_unapplied_work(worktree, &ledger) {
-                return None;
-            }
-            workspace::discard(worktree, &ledger).ok()?;
-        }
-        // The move makes the session vanish in one step. Windows cannot move a folder with an open file.
-        #[cfg(windows)]
-        drop(_held);
-        files::private_dir(trash).and_then(|()| fs::rename(&self.path, trash.join(random_name(12)))).ok()
+/// Returns whether it did. A session that we cannot read may be a newer version's, or hold work, so it stays.
+fn move_to_trash(root: &StoreRoot, folder: &Folder, config: &Config, trash: &Path) -> bool {
+    // Taking the lock makes a file, so a folder that is not a readable session is left before that.
+    let Ok(Some(_)) = folder.record() else { return false };
+    let Ok(Some(_held)) = folder.hold() else { return false };
+    let Ok(Some(record)) = folder.record() else { return false };
+
+    let is_old = age(&folder.record_path()).is_some_and(|age| age > config.retention);
+    if !is_old || root.live_path(&folder.id).exists() || stays_with_its_run(root, folder, &record, config) {
+        return false;
     }
+    if let Some(worktree) = &record.worktree {
+        let ledger = folder.ledger(config, &record);
+        if workspace::has_unapplied_work(worktree, &ledger) || workspace::discard(worktree, &ledger).is_err()
+        {
+            return false;
+        }
+    }
+    // The move makes the session vanish in one step. Windows cannot move a folder with an open file.
+    #[cfg(windows)]
+    drop(_held);
+    files::private_dir(trash).is_ok() && fs::rename(folder.path(), trash.join(random_name(12))).is_ok()
+}
+
+/// A step stays as long as its run, and a run as long as a step has unapplied work. Otherwise that work could be
+/// neither found nor undone.
+fn stays_with_its_run(root: &StoreRoot, folder: &Folder, record: &SessionRecord, config: &Config) -> bool {
+    if record.step_of.as_ref().is_some_and(|run| Folder::new(root, run).record_path().exists()) {
+        return true;
+    }
+    let Ok(journal) = folder.journal() else { return true };
+    journal.sessions().iter().any(|(step, _)| has_unapplied_work(&Folder::new(root, step), config))
+}
+
+fn has_unapplied_work(folder: &Folder, config: &Config) -> bool {
+    let Ok(Some(record)) = folder.record() else { return false };
+    let Some(worktree) = &record.worktree else { return false };
+    workspace::has_unapplied_work(worktree, &folder.ledger(config, &record))
 }
 
 fn age(path: &Path) -> Option<Duration> {

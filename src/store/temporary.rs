@@ -4,7 +4,8 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::Store;
+use super::folder::Folder;
+use super::root::StoreRoot;
 use crate::domain::random_name;
 use crate::files;
 use crate::vault::Vault;
@@ -34,15 +35,18 @@ impl TemporaryStore {
     /// Removes the stores whose owner and workers have all gone. Each of them calls this as it leaves.
     pub fn remove_abandoned(home: &Path) {
         for name in files::names_in(&home.join("temporary")) {
-            let store = Store { root: home.join("temporary").join(name), vault: Vault::new(home) };
-            let owner = store.root.join(OWNER);
-            if owner.exists()
-                && !files::is_locked(&owner)
-                && !store.live().iter().any(|session| session.is_alive())
+            let root = StoreRoot { path: home.join("temporary").join(name), vault: Vault::new(home) };
+            if is_abandoned(&root)
+                && let Err(error) = files::remove_tree(&root.path)
             {
-                files::remove_tree(&store.root)
-                    .unwrap_or_else(|error| tracing::warn!(%error, "a temporary store stays"));
+                tracing::warn!(%error, "a temporary store stays");
             }
         }
     }
+}
+
+fn is_abandoned(root: &StoreRoot) -> bool {
+    let owner = root.path.join(OWNER);
+    let has_worker = || root.live_sessions().iter().any(|id| Folder::new(root, id).is_alive());
+    owner.exists() && !files::is_locked(&owner) && !has_worker()
 }

@@ -42,6 +42,7 @@ pub fn with_unknown_fields<T: Serialize + DeserializeOwned>(
     Ok(json)
 }
 
+/// Copies into `target` what is in `stored` and not in `known`, which is `stored` as this version reads it.
 fn carry_over(stored: &Value, known: &Value, target: &mut Value) {
     match (stored, known, target) {
         (Value::Object(stored), Value::Object(known), Value::Object(target)) => {
