@@ -3,11 +3,12 @@
 use pulldown_cmark::{Event, Parser, Tag, TagEnd};
 use serde_json::Value;
 
-use super::header::{Document, Field};
+use super::field::Field;
+use super::header::Document;
 use super::limits;
 use crate::config::MAX_TIMEOUT_MS;
 use crate::domain::Agent;
-use crate::domain::text::{choice, head, one_line};
+use crate::domain::text::{choice, head};
 
 const MAX_NAME_BYTES: usize = 100;
 
@@ -22,38 +23,43 @@ pub fn agent(name: String, document: Document) -> Result<Agent, String> {
                 .to_owned(),
         );
     }
-    let word = |keys| document.get(keys).map(Field::text).transpose();
-    let number =
-        |keys, scale: f64, most: u64| document.get(keys).map(|field| field.number(scale, most)).transpose();
-    let names = |keys, separators: &[char]| {
-        document.get(keys).map_or_else(Vec::new, |field| names(&field.value, separators))
+    let word = |keys: &[&str]| document.first_of(keys).map(Field::text).transpose();
+    let names_under = |key: &str, separators: &[char]| {
+        document.get(key).map_or_else(Vec::new, |field| names(&field.value, separators))
     };
-    let mut models = names("model", &['|', ',']);
+    let mut models = names_under("model", &['|', ',']);
     models.retain(|model| !model.eq_ignore_ascii_case("inherit"));
     let declared = document.get("description").and_then(|field| field.text().ok());
+    let unapplied = ["hooks", "skills"].into_iter().filter(|key| document.get(key).is_some());
     Ok(Agent {
         name,
         description: declared.unwrap_or_else(|| first_prose(&document.body)),
-        backend: word("backend runagent")?,
+        backend: word(&["backend", "runagent"])?,
         models,
-        effort: word("effort modelreasoningeffort reasoningeffort")?,
+        effort: word(&["effort", "modelreasoningeffort", "reasoningeffort"])?,
         permission,
-        timeout_ms: number("timeoutms", 1.0, MAX_TIMEOUT_MS)?.or(number(
-            "timeoutmins",
-            60_000.0,
-            MAX_TIMEOUT_MS,
-        )?),
-        max_steps: number("maxsteps maxturns steps", 1.0, u32::MAX.into())?.map(|steps| steps as u32),
-        isolation: word("isolation")?.map(|word| choice("isolation", &word)).transpose()?,
+        timeout_ms: timeout_ms(&document)?,
+        max_steps: max_steps(&document)?,
+        isolation: word(&["isolation"])?.map(|word| choice("isolation", &word)).transpose()?,
         tools,
-        mcp_servers: names("mcpservers", &[',']),
-        unapplied: ["hooks", "skills"]
-            .into_iter()
-            .filter(|key| document.get(key).is_some())
-            .map(String::from)
-            .collect(),
+        mcp_servers: names_under("mcpservers", &[',']),
+        unapplied: unapplied.map(String::from).collect(),
         role: document.body,
     })
+}
+
+/// Both keys must be valid where a file has both, and the one in milliseconds counts.
+fn timeout_ms(document: &Document) -> Result<Option<u64>, String> {
+    let read =
+        |key, unit_ms| document.get(key).map(|field| field.number(unit_ms, MAX_TIMEOUT_MS)).transpose();
+    let from_ms = read("timeoutms", 1.0)?;
+    let from_minutes = read("timeoutmins", 60_000.0)?;
+    Ok(from_ms.or(from_minutes))
+}
+
+fn max_steps(document: &Document) -> Result<Option<u32>, String> {
+    let Some(field) = document.first_of(&["maxsteps", "maxturns", "steps"]) else { return Ok(None) };
+    Ok(Some(field.number(1.0, u32::MAX.into())? as u32))
 }
 
 /// The declared name, when it can be typed and put in a URI. Others are titles for display.
@@ -67,31 +73,6 @@ pub fn declared_name(document: &Document, source: &str) -> Option<String> {
 /// A quick test that every file which declares `name` passes.
 pub fn may_declare(source: &str, name: &str) -> bool {
     source.contains(name)
-}
-
-impl Field {
-    pub fn text(&self) -> Result<String, String> {
-        match &self.value {
-            Value::String(text) => Ok(text.trim().to_owned()),
-            Value::Number(_) | Value::Bool(_) => Ok(self.value.to_string()),
-            _ => Err(self.unclear("a single word")),
-        }
-    }
-
-    /// The problem with a value that is not what `expected` says.
-    pub fn unclear(&self, expected: &str) -> String {
-        let value = self.value.as_str().map_or_else(|| self.value.to_string(), str::to_owned);
-        format!("{} is '{}'. Use {expected}.", one_line(&self.label, 40), one_line(&value, 60))
-    }
-
-    fn number(&self, scale: f64, most: u64) -> Result<u64, String> {
-        let number = self.text().ok().and_then(|text| text.parse::<f64>().ok()).map(|number| number * scale);
-        let number = number
-            .filter(|number| (1.0..=most as f64).contains(number) && (scale > 1.0 || number.fract() == 0.0));
-        number
-            .map(|number| number as u64)
-            .ok_or_else(|| self.unclear(&format!("a whole number from 1 to {}", most / scale as u64)))
-    }
 }
 
 /// The names in a string, a list or a table's keys. A table's values, such as commands, are dropped.
@@ -109,7 +90,8 @@ fn names(value: &Value, separators: &[char]) -> Vec<String> {
 /// The first line of prose; failing that, the first heading or line.
 fn first_prose(body: &str) -> String {
     let body = head(body, 8 * 1024);
-    let (mut heading, mut prose) = (String::new(), String::new());
+    let mut heading = String::new();
+    let mut prose = String::new();
     let mut within = None;
     for event in Parser::new(body) {
         match event {

@@ -7,8 +7,9 @@ use std::path::PathBuf;
 use std::thread;
 use std::time::SystemTime;
 
+use super::definition;
+use super::entry::{Entry, Problem};
 use super::header::Document;
-use super::{Entry, Problem, definition};
 use crate::domain::text;
 use crate::policy::SecretPaths;
 
@@ -16,13 +17,13 @@ const MAX_FILE_BYTES: u64 = 1024 * 1024;
 const MIN_FILES_PER_THREAD: usize = 64;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Format {
+pub enum AgentFormat {
     Markdown,
     Toml,
     Text,
 }
 
-impl Format {
+impl AgentFormat {
     pub fn of(extension: &str) -> Option<Self> {
         let formats = [("md", Self::Markdown), ("toml", Self::Toml), ("txt", Self::Text)];
         formats.into_iter().find(|(known, _)| extension.eq_ignore_ascii_case(known)).map(|(_, format)| format)
@@ -35,17 +36,17 @@ pub enum Origin {
     BuiltIn(&'static str),
 }
 
-pub struct Candidate {
+pub struct AgentFile {
     pub path: PathBuf,
     pub stem: String,
-    pub format: Format,
+    pub format: AgentFormat,
     /// How many folders below the scanned one.
     pub depth: usize,
     pub origin: Origin,
 }
 
 /// A file, and the name that it claims even if it is refused.
-pub struct Loaded {
+pub struct LoadedFile {
     pub name: String,
     pub stem: String,
     pub path: PathBuf,
@@ -54,7 +55,7 @@ pub struct Loaded {
     is_text: bool,
 }
 
-impl Loaded {
+impl LoadedFile {
     /// Lower wins: a file named after its agent, then one at the top, then anything but `.txt`.
     pub fn rank(&self) -> [bool; 3] {
         [self.name != self.stem, self.nested, self.is_text]
@@ -62,8 +63,8 @@ impl Loaded {
 }
 
 /// Loads the candidates in order. With `wanted`, files that cannot declare that name are left out.
-pub fn load(candidates: &[Candidate], wanted: Option<&str>) -> Vec<Loaded> {
-    let load = |files: &[Candidate]| files.iter().filter_map(|file| file.load(wanted)).collect::<Vec<_>>();
+pub fn load(candidates: &[AgentFile], wanted: Option<&str>) -> Vec<LoadedFile> {
+    let load = |files: &[AgentFile]| files.iter().filter_map(|file| file.load(wanted)).collect::<Vec<_>>();
     if candidates.len() < 2 * MIN_FILES_PER_THREAD {
         return load(candidates);
     }
@@ -76,9 +77,9 @@ pub fn load(candidates: &[Candidate], wanted: Option<&str>) -> Vec<Loaded> {
     })
 }
 
-impl Candidate {
+impl AgentFile {
     /// `None` when the file is not an agent, or not the wanted one.
-    fn load(&self, wanted: Option<&str>) -> Option<Loaded> {
+    fn load(&self, wanted: Option<&str>) -> Option<LoadedFile> {
         let mut name = self.stem.clone();
         let entry = match self.read() {
             Ok((source, _)) if wanted.is_some_and(|wanted| !definition::may_declare(&source, wanted)) => {
@@ -86,8 +87,8 @@ impl Candidate {
             }
             Ok((source, modified)) => {
                 let document = match self.format {
-                    Format::Toml => Document::from_toml(&source)?,
-                    Format::Markdown | Format::Text => Document::from_markdown(&source),
+                    AgentFormat::Toml => Document::from_toml(&source)?,
+                    AgentFormat::Markdown | AgentFormat::Text => Document::from_markdown(&source),
                 };
                 if let Some(declared) = definition::declared_name(&document, &source) {
                     name = declared;
@@ -97,13 +98,13 @@ impl Candidate {
             }
             Err(message) => Err(message),
         };
-        Some(Loaded {
+        Some(LoadedFile {
             name,
             stem: self.stem.clone(),
             path: self.path.clone(),
             entry: entry.map_err(|message| Problem { path: self.path.clone(), message }),
             nested: self.depth > 0,
-            is_text: self.format == Format::Text,
+            is_text: self.format == AgentFormat::Text,
         })
     }
 
@@ -115,7 +116,7 @@ impl Candidate {
             // A cloned repository must not get a private file sent to a model by linking to it.
             Origin::Link => {
                 let target = dunce::canonicalize(&self.path).map_err(unreadable)?;
-                let format = target.extension().and_then(|extension| Format::of(extension.to_str()?));
+                let format = target.extension().and_then(|extension| AgentFormat::of(extension.to_str()?));
                 if format != Some(self.format) || SecretPaths::default().covers(&target) {
                     return Err("The link leads to a secret or another kind of file. Link to an agent file."
                         .to_owned());
@@ -134,9 +135,7 @@ impl Candidate {
         let file = File::open(&self.path).map_err(unreadable)?;
         file.take(metadata.len()).read_to_end(&mut bytes).map_err(unreadable)?;
         let source = text::decode(&bytes).filter(|source| !source.contains('\0'));
-        Ok((
-            source.ok_or("The file is not UTF-8 text. Save it as UTF-8.")?.into_owned(),
-            metadata.modified().ok(),
-        ))
+        let source = source.ok_or("The file is not UTF-8 text. Save it as UTF-8.")?;
+        Ok((source.into_owned(), metadata.modified().ok()))
     }
 }

@@ -3,20 +3,16 @@
 use serde_json::{Map, Value};
 use strum::VariantArray;
 
-use super::header::{Field, normal};
-use super::tools::{self, Tool};
+use super::field::{Field, normalize};
+use super::keys::{is_restriction, misspelt_restriction};
+use super::tools::{self, DeclaredTool};
 use crate::domain::{Permission, ToolKind, ToolLimits};
-use crate::policy::{check_denial, check_rule, listed};
-
-/// The keys that must be understood for a file to load, as [`normal`] spells them.
-pub const RESTRICTIONS: &str = "\
-    tools allowedtools disallowedtools deniedtools excludetools permission permissions permissionmode \
-    approvalmode sandboxmode readonly";
+use crate::policy::{check_denial, check_rule};
 
 pub fn read(fields: &[Field]) -> Result<(Option<Permission>, ToolLimits), String> {
-    let mut limits = Limits::default();
+    let mut limits = Restrictions::default();
     fields.iter().try_for_each(|field| limits.field(field))?;
-    let Limits { mut level, mut tools, scoped } = limits;
+    let Restrictions { mut level, mut tools, scoped } = limits;
     if tools.only_commands.as_ref().is_some_and(Vec::is_empty) {
         tools.withheld.insert(ToolKind::Shell);
     }
@@ -26,6 +22,7 @@ pub fn read(fields: &[Field]) -> Result<(Option<Permission>, ToolLimits), String
             level = Some(Permission::ReadOnly);
         }
     }
+    // A limit on a tool that is off altogether needs no enforcing.
     let is_moot =
         |kind| !tools.allows(kind) || (kind == ToolKind::Edit && level == Some(Permission::ReadOnly));
     match scoped.into_iter().find(|(kind, _)| !is_moot(*kind)) {
@@ -36,23 +33,17 @@ pub fn read(fields: &[Field]) -> Result<(Option<Permission>, ToolLimits), String
     }
 }
 
-/// The restriction that `key` is one slip away from.
-pub fn misspelt(key: &str) -> Option<&'static str> {
-    let close = |known: &&str| known.len().abs_diff(key.len()) < 2 && strsim::osa_distance(known, key) == 1;
-    RESTRICTIONS.split_ascii_whitespace().find(close).filter(|_| !listed(RESTRICTIONS, key))
-}
-
 #[derive(Default)]
-struct Limits {
+struct Restrictions {
     level: Option<Permission>,
     tools: ToolLimits,
     /// Limits to some paths or domains, which no backend takes from us.
     scoped: Vec<(ToolKind, String)>,
 }
 
-impl Limits {
+impl Restrictions {
     fn field(&mut self, field: &Field) -> Result<(), String> {
-        let word = || field.text().map(|text| normal(&text)).unwrap_or_default();
+        let word = || field.text().map(|text| normalize(&text)).unwrap_or_default();
         match (field.key.as_str(), &field.value) {
             ("tools" | "allowedtools" | "permission" | "permissions", Value::Object(map)) => {
                 self.switches(field, map)?
@@ -79,11 +70,11 @@ impl Limits {
             },
             ("features", Value::Object(features)) => {
                 let off = features.iter().filter(|(_, value)| is_on(value) == Some(false));
-                off.for_each(|(name, _)| self.withhold(Tool::named(name).kinds));
+                off.for_each(|(name, _)| self.withhold(DeclaredTool::named(name).kinds));
             }
             ("websearch", value) if is_on(value) == Some(false) => self.withhold(&[ToolKind::Web]),
             ("name" | "description" | "model", Value::Object(map))
-                if map.keys().any(|key| listed(RESTRICTIONS, &normal(key))) =>
+                if map.keys().any(|key| is_restriction(key)) =>
             {
                 return Err(format!(
                     "A restriction is indented under '{}'. Move it to the start of its line.",
@@ -91,7 +82,7 @@ impl Limits {
                 ));
             }
             (key, _) => {
-                if let Some(meant) = misspelt(key) {
+                if let Some(meant) = misspelt_restriction(key) {
                     return Err(format!(
                         "'{}' looks like a misspelt restriction ({meant}). Correct or remove it.",
                         field.label
@@ -110,26 +101,31 @@ impl Limits {
         self.tools.withheld.extend(kinds);
     }
 
-    fn allow_only(&mut self, tools: &[Tool]) -> Result<(), String> {
+    fn allow_only(&mut self, tools: &[DeclaredTool]) -> Result<(), String> {
         for &kind in ToolKind::VARIANTS {
-            let granting = tools.iter().filter(|tool| tool.kinds.contains(&kind));
-            match granting.map(|tool| tool.scope.clone()).collect::<Option<Vec<_>>>() {
-                None => {}
-                Some(scopes) if scopes.is_empty() => self.withhold(&[kind]),
-                Some(scopes) if kind == ToolKind::Shell => self.only_commands(&scopes)?,
-                Some(scopes) => self.scoped.push((kind, scopes.join(", "))),
+            let granting: Vec<_> = tools.iter().filter(|tool| tool.kinds.contains(&kind)).collect();
+            if granting.iter().any(|tool| tool.scope.is_none()) {
+                continue;
+            }
+            let scopes: Vec<_> = granting.iter().filter_map(|tool| tool.scope.clone()).collect();
+            if scopes.is_empty() {
+                self.withhold(&[kind]);
+            } else if kind == ToolKind::Shell {
+                self.only_commands(&scopes)?;
+            } else {
+                self.scoped.push((kind, scopes.join(", ")));
             }
         }
         Ok(())
     }
 
-    fn deny(&mut self, tool: &Tool) -> Result<(), String> {
+    fn deny(&mut self, tool: &DeclaredTool) -> Result<(), String> {
         match (&tool.scope, tool.kinds) {
             (_, []) => tool.check_spelling()?,
             (None, kinds) => self.withhold(kinds),
             (Some(rule), [ToolKind::Shell]) => {
                 check_denial(rule).map_err(|failure| failure.to_string())?;
-                self.tools.deny_commands.push(plain(rule));
+                self.tools.deny_commands.push(without_wildcard(rule));
             }
             (Some(scope), kinds) => self.scoped.extend(kinds.iter().map(|&kind| (kind, scope.clone()))),
         }
@@ -138,7 +134,7 @@ impl Limits {
 
     fn only_commands(&mut self, rules: &[String]) -> Result<(), String> {
         rules.iter().try_for_each(|rule| check_rule(rule)).map_err(|failure| failure.to_string())?;
-        let mut rules: Vec<_> = rules.iter().map(|rule| plain(rule)).collect();
+        let mut rules: Vec<_> = rules.iter().map(|rule| without_wildcard(rule)).collect();
         rules.retain(|rule| self.tools.only_commands.as_ref().is_none_or(|earlier| earlier.contains(rule)));
         self.tools.only_commands = Some(rules);
         Ok(())
@@ -146,60 +142,90 @@ impl Limits {
 
     /// OpenCode's maps, where the last match wins and what is not mentioned stays on.
     fn switches(&mut self, field: &Field, map: &Map<String, Value>) -> Result<(), String> {
-        let unclear = || field.unclear("true, false, allow, ask or deny for each tool");
-        let mut allowed: Option<Vec<Tool>> = None;
+        // After `"*": false` only what is switched on again is allowed, and this lists it.
+        let mut allowed: Option<Vec<DeclaredTool>> = None;
         for (name, setting) in map {
-            let patterns = match setting {
-                Value::Object(patterns) => {
-                    patterns.iter().map(|(scope, value)| (scope.as_str(), value)).collect()
-                }
-                _ => vec![("*", setting)],
-            };
-            let mut on = Vec::from_iter(allowed.is_none().then(|| Tool::named(name)));
-            let mut off = Vec::new();
-            for (scope, value) in patterns {
-                let tool = Tool::scoped(name, scope);
-                let is_on = is_on(value).ok_or_else(unclear)?;
-                if tool.scope.is_none() {
-                    on.clear();
-                    off.clear();
-                }
-                if is_on { on.push(tool) } else { off.push(tool) }
-            }
+            let switches = ToolSwitches::read(name, setting, allowed.is_none());
+            let ToolSwitches { mut on, mut off } =
+                switches.ok_or_else(|| field.unclear("true, false, allow, ask or deny for each tool"))?;
             if name == "*" {
-                allowed = on.is_empty().then(Vec::new);
+                allowed = if on.is_empty() { Some(Vec::new()) } else { None };
                 continue;
             }
-            // All but some of a tool being off is a list of what is on.
+            // A tool that is off except for some patterns is limited to those. Other kinds are not affected.
             if !on.is_empty() && off.iter().any(|tool| tool.scope.is_none()) {
                 off.retain(|tool| tool.scope.is_some());
-                let others = ToolKind::VARIANTS.chunks(1).filter(|kind| !on[0].kinds.contains(&kind[0]));
-                self.allow_only(&others.map(Tool::whole).chain(on.iter().cloned()).collect::<Vec<_>>())?;
+                let other_kinds = ToolKind::VARIANTS.iter().filter(|kind| !on[0].kinds.contains(kind));
+                let other_tools = other_kinds.map(|kind| DeclaredTool::whole(std::slice::from_ref(kind)));
+                self.allow_only(&other_tools.chain(on.iter().cloned()).collect::<Vec<_>>())?;
             }
             off.iter().try_for_each(|tool| self.deny(tool))?;
-            allowed.iter_mut().for_each(|allowed| allowed.append(&mut on));
+            if let Some(allowed) = &mut allowed {
+                allowed.append(&mut on);
+            }
         }
-        allowed.map_or(Ok(()), |allowed| self.allow_only(&allowed))
+        match allowed {
+            Some(allowed) => self.allow_only(&allowed),
+            None => Ok(()),
+        }
+    }
+}
+
+/// What one key of an OpenCode map switches on and off: a whole tool, or patterns of it.
+struct ToolSwitches {
+    on: Vec<DeclaredTool>,
+    off: Vec<DeclaredTool>,
+}
+
+impl ToolSwitches {
+    /// `None` if a value is neither on nor off.
+    fn read(name: &str, setting: &Value, is_on_by_default: bool) -> Option<Self> {
+        let patterns = match setting {
+            Value::Object(patterns) => {
+                patterns.iter().map(|(scope, value)| (scope.as_str(), value)).collect()
+            }
+            _ => vec![("*", setting)],
+        };
+        let mut on = if is_on_by_default { vec![DeclaredTool::named(name)] } else { Vec::new() };
+        let mut off = Vec::new();
+        for (scope, value) in patterns {
+            let tool = DeclaredTool::scoped(name, scope);
+            // A setting for the whole tool overrides all that came before it.
+            if tool.scope.is_none() {
+                on.clear();
+                off.clear();
+            }
+            if is_on(value)? { on.push(tool) } else { off.push(tool) }
+        }
+        Some(Self { on, off })
     }
 }
 
 fn level(word: &str) -> Option<Permission> {
-    let levels = [
-        (Permission::ReadOnly, "readonly plan"),
-        (Permission::SafeEdit, "safeedit default manual acceptedits auto autoedit dontask workspacewrite"),
-        (Permission::Yolo, "yolo bypasspermissions dangerfullaccess"),
-    ];
-    levels.into_iter().find(|(_, words)| listed(words, word)).map(|(level, _)| level)
+    match word {
+        "readonly" | "plan" => Some(Permission::ReadOnly),
+        "safeedit" | "default" | "manual" | "acceptedits" | "auto" | "autoedit" | "dontask"
+        | "workspacewrite" => Some(Permission::SafeEdit),
+        "yolo" | "bypasspermissions" | "dangerfullaccess" => Some(Permission::Yolo),
+        _ => None,
+    }
 }
 
 /// `ask` is off: the author did not want it done unasked, and there may be nobody to ask.
 fn is_on(value: &Value) -> Option<bool> {
-    let word = normal(&value.as_str().map_or_else(|| value.to_string(), str::to_owned));
-    let on = listed("true yes on 1 allow", &word);
-    (!value.is_array() && (on || listed("false no off 0 deny ask disabled", &word))).then_some(on)
+    let word = match value {
+        Value::Array(_) => return None,
+        Value::String(text) => normalize(text),
+        other => normalize(&other.to_string()),
+    };
+    match word.as_str() {
+        "true" | "yes" | "on" | "1" | "allow" => Some(true),
+        "false" | "no" | "off" | "0" | "deny" | "ask" | "disabled" => Some(false),
+        _ => None,
+    }
 }
 
 /// A command rule without its trailing wildcard.
-fn plain(rule: &str) -> String {
+fn without_wildcard(rule: &str) -> String {
     rule.strip_suffix(":*").unwrap_or(rule).trim_end_matches(['*', ' ']).to_owned()
 }

@@ -1,25 +1,24 @@
 //! Finding and parsing agent files. Nothing is cached, so an edit counts from the next request.
 
 mod definition;
+mod entry;
+mod field;
 mod file;
 mod header;
+mod keys;
 mod limits;
 mod scan;
 mod tools;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::path::Path;
 
-use serde::Serialize;
-
-use self::file::Loaded;
+pub use self::entry::{Entry, Problem};
+use self::file::LoadedFile;
 pub use self::header::Document;
 use crate::config::Config;
+use crate::domain::Failure;
 use crate::domain::text::one_line;
-use crate::domain::{Agent, Failure};
-
-const MAX_SUMMARY_CHARS: usize = 300;
 
 #[derive(Debug, Clone, Default)]
 pub struct Catalog {
@@ -29,24 +28,6 @@ pub struct Catalog {
     refused: BTreeMap<String, Problem>,
     /// The names that the files with each stem go by.
     stems: BTreeMap<String, BTreeSet<String>>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Entry {
-    pub agent: Agent,
-    /// `None` for a built-in agent.
-    pub path: Option<PathBuf>,
-    pub modified: Option<SystemTime>,
-    /// The whole file.
-    pub source: String,
-}
-
-/// A file or folder that did not load. `message` holds the cause and then the remedy.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-pub struct Problem {
-    #[serde(serialize_with = "lossy")]
-    pub path: PathBuf,
-    pub message: String,
 }
 
 impl Catalog {
@@ -89,28 +70,34 @@ impl Catalog {
         workspace: Option<&Path>,
         name: &str,
     ) -> Result<Entry, Failure> {
-        Self::lookup(config, workspace, name).or_else(|failure| {
-            let mut built_in = Self::default();
-            built_in.add(file::load(&scan::Source::BuiltIn.scan(&mut Vec::new()), Some(name)));
-            // A file of the user's that does not load is not passed over.
-            let is_absent =
-                config.agent_dirs.is_some() && Self::load(config, workspace).named(name).is_none();
-            built_in.named(name).filter(|_| is_absent).unwrap_or(Err(failure)).cloned()
-        })
+        let found = Self::lookup(config, workspace, name);
+        if found.is_ok() || config.agent_dirs.is_none() {
+            return found;
+        }
+        // A file of the user's that has this name and does not load is not passed over.
+        if Self::load(config, workspace).named(name).is_some() {
+            return found;
+        }
+        let mut built_in = Self::default();
+        built_in.add(file::load(&scan::AgentSource::BuiltIn.scan(&mut Vec::new()), Some(name)));
+        match built_in.named(name) {
+            Some(entry) => entry.cloned(),
+            None => found,
+        }
     }
 
     /// Up to `limit` names that [`Self::find`] accepts, from about as many files. A clash with a file
     /// past the limit goes unseen unless that file is named after the agent.
     pub fn names(config: &Config, workspace: Option<&Path>, limit: usize) -> Vec<String> {
         let mut catalog = Self::default();
-        let (mut left, mut built_in) = (limit, Vec::new());
+        let mut left = limit;
+        let mut built_in = Vec::new();
         for source in scan::sources(config, workspace) {
             let mut candidates = source.scan(&mut Vec::new());
             // Ours are named after their files, so a launch need not load the parsers for them.
-            if matches!(source, scan::Source::BuiltIn) {
-                built_in.extend(
-                    candidates.into_iter().map(|file| file.stem).filter(|name| catalog.named(name).is_none()),
-                );
+            if matches!(source, scan::AgentSource::BuiltIn) {
+                built_in.extend(candidates.into_iter().map(|file| file.stem));
+                built_in.retain(|name| catalog.named(name).is_none());
                 break;
             }
             if candidates.len() <= left {
@@ -165,7 +152,7 @@ impl Catalog {
     }
 
     /// Adds one folder's files. Names that an earlier folder took stay with it.
-    fn add(&mut self, files: Vec<Loaded>) {
+    fn add(&mut self, files: Vec<LoadedFile>) {
         let mut claims = BTreeMap::<_, Vec<_>>::new();
         for file in files {
             self.problems.extend(file.entry.as_ref().err().cloned());
@@ -183,8 +170,8 @@ impl Catalog {
     }
 
     /// Picks among files of one folder that claim one name. Copies count once; a tie is refused.
-    fn choose(&mut self, mut files: Vec<Loaded>) -> Result<Entry, Problem> {
-        files.sort_by_key(Loaded::rank);
+    fn choose(&mut self, mut files: Vec<LoadedFile>) -> Result<Entry, Problem> {
+        files.sort_by_key(LoadedFile::rank);
         let first = files.remove(0);
         let rank = first.rank();
         let mut chosen = first.entry.clone();
@@ -192,9 +179,12 @@ impl Catalog {
             match (&first.entry, &other.entry) {
                 (_, Err(problem)) if other.rank() == rank => chosen = Err(problem.clone()),
                 (Ok(entry), Ok(rival)) if entry.agent != rival.agent => {
-                    let (name, both) = (&first.name, [&first.path, &other.path].map(|path| path.display()));
-                    let message =
-                        format!("{} and {} both define '{name}'. Rename or remove one.", both[0], both[1]);
+                    let message = format!(
+                        "{} and {} both define '{}'. Rename or remove one.",
+                        first.path.display(),
+                        other.path.display(),
+                        first.name
+                    );
                     let problem = Problem { path: other.path.clone(), message };
                     if other.rank() == rank {
                         chosen = Err(problem.clone());
@@ -207,6 +197,7 @@ impl Catalog {
         chosen
     }
 
+    /// `None` if no file claims the name, and a failure if the file that does cannot be used.
     fn named(&self, name: &str) -> Option<Result<&Entry, Failure>> {
         if let Some(Problem { path, message }) = self.refused.get(name) {
             return Some(Err(Failure::invalid(
@@ -229,18 +220,7 @@ impl Catalog {
             let names: Vec<_> = names.iter().take(10).map(String::as_str).collect();
             return not_found(format!("Several files have that stem; use one of: {}.", names.join(", ")));
         }
-        let wanted = shown.to_lowercase();
-        let closeness = |entry: &Entry| {
-            let name = entry.agent.name.to_lowercase();
-            let part = wanted.len() > 2 && name.contains(&wanted);
-            strsim::normalized_damerau_levenshtein(&wanted, &name).max(if part { 0.7 } else { 0.0 })
-        };
-        let nearest = self
-            .entries
-            .iter()
-            .rev()
-            .map(|entry| (closeness(entry), entry))
-            .max_by(|a, b| a.0.total_cmp(&b.0));
+        let nearest = self.nearest_entry(&shown);
         match (nearest, self.problems.first()) {
             (Some((closeness, entry)), _) if closeness >= 0.6 => {
                 not_found(format!("Did you mean '{}'?", entry.agent.name))
@@ -249,17 +229,17 @@ impl Catalog {
             _ => not_found("Name one of the listed agents, or leave the agent out.".to_owned()),
         }
     }
-}
 
-impl Entry {
-    /// The description as one short line, without its examples.
-    pub fn summary(&self) -> String {
-        let description = self.agent.description.split("<example>").next().unwrap_or_default();
-        one_line(&description.replace("\\n", " "), MAX_SUMMARY_CHARS)
+    /// The agent whose name is most like `wanted`, with a likeness from 0 to 1. Of equals, the first by name.
+    fn nearest_entry(&self, wanted: &str) -> Option<(f64, &Entry)> {
+        let wanted = wanted.to_lowercase();
+        let closeness = |entry: &Entry| {
+            let name = entry.agent.name.to_lowercase();
+            let by_spelling = strsim::normalized_damerau_levenshtein(&wanted, &name);
+            let is_part_of_name = wanted.len() > 2 && name.contains(&wanted);
+            if is_part_of_name { by_spelling.max(0.7) } else { by_spelling }
+        };
+        let rated = self.entries.iter().rev().map(|entry| (closeness(entry), entry));
+        rated.max_by(|a, b| a.0.total_cmp(&b.0))
     }
-}
-
-/// A name that is not UTF-8 must not fail the whole listing.
-fn lossy<S: serde::Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_str(&path.display())
 }

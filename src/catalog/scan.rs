@@ -5,10 +5,10 @@ use std::fs::{self, DirEntry};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use super::Problem;
-use super::file::{Candidate, Format, Origin};
+use super::entry::Problem;
+use super::file::{AgentFile, AgentFormat, Origin};
 use crate::config::Config;
-use crate::policy::{SecretPaths, listed};
+use crate::policy::SecretPaths;
 
 const DEFAULT_FOLDERS: [&str; 5] =
     [".agents", ".claude/agents", ".cursor/agents", ".gemini/agents", ".codex/agents"];
@@ -16,9 +16,10 @@ const MAX_DEPTH: usize = 8;
 const MAX_FILES: usize = 10_000;
 const MAX_ENTRIES: usize = 100_000;
 
-const OTHER_FOLDERS: &str = "skills commands node_modules";
+const OTHER_FOLDERS: &[&str] = &["skills", "commands", "node_modules"];
 /// In capitals only: `changelog.md` may well be an agent.
-const OTHER_FILES: &str = "AGENTS CLAUDE GEMINI CHANGELOG CONTRIBUTING CODE_OF_CONDUCT SECURITY NOTICE";
+const OTHER_FILES: &[&str] =
+    &["AGENTS", "CLAUDE", "GEMINI", "CHANGELOG", "CONTRIBUTING", "CODE_OF_CONDUCT", "SECURITY", "NOTICE"];
 
 macro_rules! built_in {
     ($($name:literal)*) => { [$(($name, include_str!(concat!("../../agents/", $name, ".md")))),*] };
@@ -29,7 +30,7 @@ const BUILT_IN: [(&str, &str); 8] = built_in! {
     "implementer" "security-checker" "sql-expert" "test-writer"
 };
 
-pub enum Source {
+pub enum AgentSource {
     /// From `AGENTS_DIR`, so it must exist.
     Named(PathBuf),
     Default(PathBuf),
@@ -37,25 +38,25 @@ pub enum Source {
 }
 
 /// In order of priority.
-pub fn sources(config: &Config, workspace: Option<&Path>) -> Vec<Source> {
+pub fn sources(config: &Config, workspace: Option<&Path>) -> Vec<AgentSource> {
     if let Some(folders) = &config.agent_dirs {
-        return folders.iter().cloned().map(Source::Named).collect();
+        return folders.iter().cloned().map(AgentSource::Named).collect();
     }
     let mut bases: Vec<_> = workspace.map(Path::to_owned).into_iter().chain(config.env.home()).collect();
     bases.dedup();
     let folders =
-        bases.iter().flat_map(|base| DEFAULT_FOLDERS.map(|folder| Source::Default(base.join(folder))));
-    folders.chain([Source::BuiltIn]).collect()
+        bases.iter().flat_map(|base| DEFAULT_FOLDERS.map(|folder| AgentSource::Default(base.join(folder))));
+    folders.chain([AgentSource::BuiltIn]).collect()
 }
 
-impl Source {
-    pub fn scan(&self, problems: &mut Vec<Problem>) -> Vec<Candidate> {
+impl AgentSource {
+    pub fn scan(&self, problems: &mut Vec<Problem>) -> Vec<AgentFile> {
         let folder = match self {
             Self::BuiltIn => {
-                let candidate = |(name, text): (&str, _)| Candidate {
+                let candidate = |(name, text): (&str, _)| AgentFile {
                     path: name.into(),
                     stem: name.to_owned(),
-                    format: Format::Markdown,
+                    format: AgentFormat::Markdown,
                     depth: 0,
                     origin: Origin::BuiltIn(text),
                 };
@@ -65,7 +66,7 @@ impl Source {
             Self::Default(folder) | Self::Named(folder) => folder,
         };
         let mut walk =
-            Walk { found: Vec::new(), visited: HashSet::new(), entries_left: MAX_ENTRIES, problems };
+            FolderWalk { found: Vec::new(), visited: HashSet::new(), entries_left: MAX_ENTRIES, problems };
         walk.folder(folder, 0);
         if walk.entries_left == 0 || walk.found.len() > MAX_FILES {
             let message = format!(
@@ -78,14 +79,14 @@ impl Source {
     }
 }
 
-struct Walk<'a> {
-    found: Vec<Candidate>,
+struct FolderWalk<'a> {
+    found: Vec<AgentFile>,
     visited: HashSet<PathBuf>,
     entries_left: usize,
     problems: &'a mut Vec<Problem>,
 }
 
-impl Walk<'_> {
+impl FolderWalk<'_> {
     fn folder(&mut self, folder: &Path, depth: usize) {
         let entries = match self.list(folder, depth) {
             Ok(entries) => entries,
@@ -102,12 +103,12 @@ impl Walk<'_> {
             let Ok(kind) = entry.file_type() else { continue };
             let path = entry.path();
             if kind.is_dir() || (kind.is_symlink() && path.is_dir()) {
-                if !listed(OTHER_FOLDERS, &name) && !path.ends_with(".agents/workflows") {
+                if !OTHER_FOLDERS.contains(&name.as_str()) && !path.ends_with(".agents/workflows") {
                     self.folder(&path, depth + 1);
                 }
             } else if let Some((stem, format)) = agent_file(&name) {
                 let origin = if kind.is_symlink() { Origin::Link } else { Origin::File };
-                self.found.push(Candidate { path, stem: stem.to_owned(), format, depth, origin });
+                self.found.push(AgentFile { path, stem: stem.to_owned(), format, depth, origin });
             }
         }
     }
@@ -143,13 +144,14 @@ impl Walk<'_> {
 }
 
 /// The stem and format of a file that may be an agent.
-fn agent_file(name: &str) -> Option<(&str, Format)> {
+fn agent_file(name: &str) -> Option<(&str, AgentFormat)> {
     let (stem, extension) = name.rsplit_once('.')?;
     let first = stem.split('.').next()?;
-    let is_other =
-        ["readme", "license", "licence", "skill"].iter().any(|other| first.eq_ignore_ascii_case(other))
-            || (first.starts_with(|c: char| c.is_ascii_uppercase())
-                && (first.starts_with("README") || listed(OTHER_FILES, first)));
-    let format = Format::of(extension).filter(|_| !is_other)?;
+    let is_other_in_any_case =
+        ["readme", "license", "licence", "skill"].iter().any(|other| first.eq_ignore_ascii_case(other));
+    if is_other_in_any_case || first.starts_with("README") || OTHER_FILES.contains(&first) {
+        return None;
+    }
+    let format = AgentFormat::of(extension)?;
     Some((stem.strip_suffix(".agent").unwrap_or(stem), format))
 }

@@ -3,32 +3,67 @@
 use serde_json::Value;
 use strum::VariantArray;
 
-use super::header::{Field, normal};
+use super::field::{Field, normalize};
 use crate::domain::ToolKind::{self, Edit, Mcp, Read, Search, Shell, Web};
-use crate::policy::listed;
 
-/// As [`normal`] spells them.
-const NAMES: [(&[ToolKind], &str); 7] = [
-    (&[Read], "read readfile readmanyfiles notebookread view"),
+/// As [`normalize`] spells them.
+const NAMES: [(&[ToolKind], &[&str]); 7] = [
+    (&[Read], &["read", "readfile", "readmanyfiles", "notebookread", "view"]),
     (
         &[Search],
-        "grep glob ls list listdirectory grepsearch searchfilecontent findfiles filesearch textsearch usages",
+        &[
+            "grep",
+            "glob",
+            "ls",
+            "list",
+            "listdirectory",
+            "grepsearch",
+            "searchfilecontent",
+            "findfiles",
+            "filesearch",
+            "textsearch",
+            "usages",
+        ],
     ),
-    (&[Read, Search], "search codebase"),
+    (&[Read, Search], &["search", "codebase"]),
     (
         &[Edit],
-        "edit write multiedit notebookedit replace writefile patch applypatch editfiles editnotebook createfile create",
+        &[
+            "edit",
+            "write",
+            "multiedit",
+            "notebookedit",
+            "replace",
+            "writefile",
+            "patch",
+            "applypatch",
+            "editfiles",
+            "editnotebook",
+            "createfile",
+            "create",
+        ],
     ),
     (
         &[Shell],
-        "bash shell shelltool powershell runshellcommand execute runcommands runinterminal terminal terminalcommand",
+        &[
+            "bash",
+            "shell",
+            "shelltool",
+            "powershell",
+            "runshellcommand",
+            "execute",
+            "runcommands",
+            "runinterminal",
+            "terminal",
+            "terminalcommand",
+        ],
     ),
-    (&[Web], "web webfetch websearch fetch googlewebsearch websearchrequest"),
-    (ToolKind::VARIANTS, "all"),
+    (&[Web], &["web", "webfetch", "websearch", "fetch", "googlewebsearch", "websearchrequest"]),
+    (ToolKind::VARIANTS, &["all"]),
 ];
 
 #[derive(Clone)]
-pub struct Tool {
+pub struct DeclaredTool {
     name: String,
     /// Empty for a tool that we do not govern, such as a to-do list.
     pub kinds: &'static [ToolKind],
@@ -36,14 +71,15 @@ pub struct Tool {
     pub scope: Option<String>,
 }
 
-impl Tool {
+impl DeclaredTool {
     pub fn whole(kinds: &'static [ToolKind]) -> Self {
         Self { name: String::new(), kinds, scope: None }
     }
 
     pub fn named(name: &str) -> Self {
         let known = |name: &str| {
-            NAMES.iter().find(|(_, names)| listed(names, &normal(name))).map(|(kinds, _)| *kinds)
+            let name = normalize(name);
+            NAMES.iter().find(|(_, names)| names.contains(&name.as_str())).map(|(kinds, _)| *kinds)
         };
         let kinds = match name.split_once('/') {
             _ if name == "*" => ToolKind::VARIANTS,
@@ -70,10 +106,10 @@ impl Tool {
         Self { scope: (!is_whole).then(|| scope.to_owned()), ..Self::named(name) }
     }
 
-    /// A slip in the name of a denied tool would leave the tool on.
+    /// A typing mistake in the name of a denied tool would leave the tool on.
     pub fn check_spelling(&self) -> Result<(), String> {
-        let name = normal(&self.name);
-        let mut known = NAMES.iter().flat_map(|(_, names)| names.split(' '));
+        let name = normalize(&self.name);
+        let mut known = NAMES.iter().flat_map(|(_, names)| names.iter());
         match known.find(|known| known.len() > 3 && strsim::osa_distance(known, &name) == 1) {
             Some(meant) => {
                 Err(format!("'{}' looks like a misspelt tool ({meant}). Correct or remove it.", self.name))
@@ -84,7 +120,7 @@ impl Tool {
 }
 
 /// The tools in a list, or in a string such as `Read, Bash(git diff:*)`.
-pub fn list(field: &Field) -> Result<Vec<Tool>, String> {
+pub fn list(field: &Field) -> Result<Vec<DeclaredTool>, String> {
     let unclear = || field.unclear("a list of tool names such as [Read, Grep], or [] for none");
     let texts = match &field.value {
         Value::String(text) if !text.trim().is_empty() => vec![text.as_str()],
@@ -109,7 +145,7 @@ pub fn list(field: &Field) -> Result<Vec<Tool>, String> {
             Some(scope) => scope.split_once(')').ok_or_else(unclear)?,
             None => ("", after),
         };
-        tools.extend(scope.split(',').map(|scope| Tool::scoped(name, scope)));
+        tools.extend(scope.split(',').map(|scope| DeclaredTool::scoped(name, scope)));
         rest = after;
     }
 }

@@ -5,11 +5,11 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
-use super::Host;
+use super::host::Host;
 use crate::config::{Config, Env, Footprint, MAX_TIMEOUT_MS};
 use crate::policy::is_secret_variable;
 
-const WAIT: &str = "UNDERSTUDY_WAIT_MS";
+const WAIT_VARIABLE: &str = "UNDERSTUDY_WAIT_MS";
 
 /// Twice the default limit on a turn, so that one call covers the queue and the turn.
 const CALL_LIMIT_MS: u64 = 3_600_000;
@@ -17,15 +17,43 @@ const CALL_LIMIT_MS: u64 = 3_600_000;
 const MARGIN_MS: u64 = 60_000;
 
 /// A server that did not share these with the terminal would keep other sessions and obey other rules.
-const PLACES: [&str; 2] = ["UNDERSTUDY_HOME", "UNDERSTUDY_CONFIG"];
+const PLACE_VARIABLES: [&str; 2] = ["UNDERSTUDY_HOME", "UNDERSTUDY_CONFIG"];
 
 /// The variables that we read, or that any backend may.
-const VARIABLES: &str = "AGENTS_DIR AGENTS_SETTINGS_PATH AGENT_EFFORT AGENT_MODEL AGENT_PERMISSION AGENT_TYPE \
-    EXECUTION_TIMEOUT_MS LOG_FILE LOG_LEVEL SESSION_DIR SESSION_ENABLED SESSION_RETENTION_DAYS \
-    UNDERSTUDY_CONFIG UNDERSTUDY_DEPTH UNDERSTUDY_HOME UNDERSTUDY_SEARCH_PATH \
-    CLI_API_KEY OPENAI_API_KEY OPENAI_BASE_URL OPENAI_MODEL_NAME \
-    HTTPS_PROXY HTTP_PROXY NO_PROXY https_proxy http_proxy no_proxy NODE_EXTRA_CA_CERTS SSL_CERT_FILE \
-    DBUS_SESSION_BUS_ADDRESS XDG_CONFIG_HOME XDG_DATA_HOME XDG_RUNTIME_DIR";
+const VARIABLES: &[&str] = &[
+    "AGENTS_DIR",
+    "AGENTS_SETTINGS_PATH",
+    "AGENT_EFFORT",
+    "AGENT_MODEL",
+    "AGENT_PERMISSION",
+    "AGENT_TYPE",
+    "EXECUTION_TIMEOUT_MS",
+    "LOG_FILE",
+    "LOG_LEVEL",
+    "SESSION_DIR",
+    "SESSION_ENABLED",
+    "SESSION_RETENTION_DAYS",
+    "UNDERSTUDY_CONFIG",
+    "UNDERSTUDY_DEPTH",
+    "UNDERSTUDY_HOME",
+    "UNDERSTUDY_SEARCH_PATH",
+    "CLI_API_KEY",
+    "OPENAI_API_KEY",
+    "OPENAI_BASE_URL",
+    "OPENAI_MODEL_NAME",
+    "HTTPS_PROXY",
+    "HTTP_PROXY",
+    "NO_PROXY",
+    "https_proxy",
+    "http_proxy",
+    "no_proxy",
+    "NODE_EXTRA_CA_CERTS",
+    "SSL_CERT_FILE",
+    "DBUS_SESSION_BUS_ADDRESS",
+    "XDG_CONFIG_HOME",
+    "XDG_DATA_HOME",
+    "XDG_RUNTIME_DIR",
+];
 
 /// The entry that we would write. It names keys, and never holds one.
 pub struct Entry {
@@ -37,7 +65,7 @@ pub struct Entry {
 
 impl Entry {
     pub fn new(host: Host, program: String, env: &Env) -> Self {
-        let names = VARIABLES.split_whitespace().chain(Footprint::all(|cli| cli.needed_variables));
+        let names = VARIABLES.iter().copied().chain(Footprint::all(|cli| cli.needed_variables));
         let mut variables: Vec<String> = names.map(str::to_owned).collect();
         let backends = Config::load(env).map(|config| config.settings.backends).unwrap_or_default();
         variables.extend(backends.into_values().filter_map(|backend| backend.api_key_env));
@@ -52,6 +80,25 @@ impl Entry {
 
     /// The fields to set in the entry `old`. Those under `env` are added to the user's own.
     pub(super) fn fields(&self, old: &Value) -> Value {
+        let mut fields = self.launch_fields(old);
+        let variables_key = self.host.variables_key();
+        let mut env = self.variables_to_set();
+        env.retain(|name, _| old[variables_key][name].is_null());
+        if let Some(timing) = self.timing(old) {
+            fields[timing.limit_key] = timing.limit;
+            env.insert(WAIT_VARIABLE, timing.wait_ms.to_string());
+        }
+        if !env.is_empty() {
+            fields[variables_key] = json!(env);
+        }
+        if self.host == Host::Codex {
+            fields["env_vars"] = self.variables_for_codex(old).into();
+        }
+        fields
+    }
+
+    /// The fields that tell the host how to start us.
+    fn launch_fields(&self, old: &Value) -> Value {
         let mut fields = json!({});
         match self.host {
             Host::Cursor | Host::ClaudeCode | Host::Vscode => fields["type"] = "stdio".into(),
@@ -61,51 +108,49 @@ impl Entry {
         if self.host == Host::Opencode {
             fields["command"] = json!([self.program, "serve"]);
         } else {
-            (fields["command"], fields["args"]) = (json!(self.program), json!(["serve"]));
+            fields["command"] = json!(self.program);
+            fields["args"] = json!(["serve"]);
         }
         if self.host == Host::Copilot && old["tools"].is_null() {
             fields["tools"] = json!(["*"]);
         }
-        let variables = self.host.variables_key();
-
-        let places =
-            PLACES.iter().filter_map(|name| Some((*name, self.env.path(name)?.display().to_string())));
-        let mut env: BTreeMap<&str, String> = places.collect();
-        // These two hide whatever looks like a key, unless the entry refers to it.
-        if self.host == Host::Gemini {
-            env.extend(self.keys().map(|name| (name, format!("${{{name}:-}}"))));
-        }
-        if self.host == Host::Copilot {
-            env.extend(self.keys().map(|name| (name, format!("${{{name}}}"))));
-        }
-        env.retain(|name, _| old[variables][name].is_null());
-        if let Some((limit, wait_ms)) = self.timing(old) {
-            fields[limit.0] = limit.1;
-            env.insert(WAIT, wait_ms.to_string());
-        }
-        if !env.is_empty() {
-            fields[variables] = json!(env);
-        }
-        if self.host == Host::Codex {
-            // It gives a server only a handful of variables, and those that are listed.
-            let mut listed = old["env_vars"].as_array().cloned().unwrap_or_default();
-            for name in &self.variables {
-                if !listed.iter().any(|known| known == name || known["name"] == *name) {
-                    listed.push(json!(name));
-                }
-            }
-            fields["env_vars"] = listed.into();
-        }
         fields
     }
 
-    /// The host's limit on a call, and a wait that ends before it. The user's own values stay where
-    /// they agree, for a host that gave up first would seem to have cancelled the turn.
-    fn timing(&self, old: &Value) -> Option<((&'static str, Value), u64)> {
-        let (key, unit_ms) = limit_key(self.host)?;
+    fn variables_to_set(&self) -> BTreeMap<&str, String> {
+        let mut env = BTreeMap::new();
+        for name in PLACE_VARIABLES {
+            if let Some(path) = self.env.path(name) {
+                env.insert(name, path.display().to_string());
+            }
+        }
+        // These two hide whatever looks like a key, unless the entry refers to it.
+        match self.host {
+            Host::Gemini => env.extend(self.keys().map(|name| (name, format!("${{{name}:-}}")))),
+            Host::Copilot => env.extend(self.keys().map(|name| (name, format!("${{{name}}}")))),
+            _ => {}
+        }
+        env
+    }
+
+    /// Codex gives a server only a handful of variables, and those that its entry lists.
+    fn variables_for_codex(&self, old: &Value) -> Vec<Value> {
+        let mut listed = old["env_vars"].as_array().cloned().unwrap_or_default();
+        for name in &self.variables {
+            if !listed.iter().any(|known| known == name || known["name"] == *name) {
+                listed.push(json!(name));
+            }
+        }
+        listed
+    }
+
+    /// The user's own values stay, unless the wait is not shorter than the limit. A host that gave up first would seem
+    /// to have cancelled the turn.
+    fn timing(&self, old: &Value) -> Option<CallTiming> {
+        let (limit_key, unit_ms) = limit_key(self.host)?;
         let old = Registered { host: self.host, fields: old.clone() };
         let (limit, limit_ms) = match old.limit_ms() {
-            Some(own_ms) => (old.fields[key].clone(), own_ms),
+            Some(own_ms) => (old.fields[limit_key].clone(), own_ms),
             // Its default is already longer than any turn.
             None if self.host == Host::ClaudeCode => return None,
             None => {
@@ -113,9 +158,19 @@ impl Entry {
                 (json!(limit_ms / unit_ms), limit_ms)
             }
         };
-        let longest = (limit_ms - MARGIN_MS.min(limit_ms / 4)).min(MAX_TIMEOUT_MS);
-        Some(((key, limit), old.wait_ms().filter(|wait| *wait < limit_ms).unwrap_or(longest)))
+        let margin_ms = MARGIN_MS.min(limit_ms / 4);
+        let longest_wait_ms = (limit_ms - margin_ms).min(MAX_TIMEOUT_MS);
+        let wait_ms = old.wait_ms().filter(|wait| *wait < limit_ms).unwrap_or(longest_wait_ms);
+        Some(CallTiming { limit_key, limit, wait_ms })
     }
+}
+
+/// The host's limit on a call, and a wait of ours that ends before it.
+struct CallTiming {
+    limit_key: &'static str,
+    /// In the host's own unit.
+    limit: Value,
+    wait_ms: u64,
 }
 
 /// Our entry as a host's file has it.
@@ -146,12 +201,8 @@ impl Registered {
     }
 
     fn wait_ms(&self) -> Option<u64> {
-        self.fields[self.host.variables_key()][WAIT]
-            .as_str()?
-            .trim()
-            .parse()
-            .ok()
-            .filter(|wait| *wait <= MAX_TIMEOUT_MS)
+        let text = self.fields[self.host.variables_key()][WAIT_VARIABLE].as_str()?;
+        text.trim().parse().ok().filter(|wait| *wait <= MAX_TIMEOUT_MS)
     }
 
     fn limit_ms(&self) -> Option<u64> {

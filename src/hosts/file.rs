@@ -3,9 +3,12 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
-use super::{Entry, Host, NAME, Registered, json, toml};
+use super::entry::{Entry, Registered};
+use super::format::{FieldEdit, SettingsFormat};
+use super::host::{Host, NAME};
+use super::{json, toml};
 use crate::domain::{Failure, text};
 use crate::user_file::{self, IfNew};
 
@@ -14,17 +17,6 @@ pub struct HostFile {
     pub path: PathBuf,
     source: String,
     content: Value,
-}
-
-/// A file format that can be edited in place. `servers` is the key of the table of servers.
-pub(super) trait Format {
-    /// The error says where the fault is and never quotes the line, which may hold a key.
-    fn parse(&self, source: &str) -> Result<Value, String>;
-
-    /// Sets each field, given as its keys below our entry and its value.
-    fn set(&self, source: &str, servers: &str, fields: &[(Vec<&str>, &Value)]) -> Option<String>;
-
-    fn remove(&self, source: &str, servers: &str) -> Option<String>;
 }
 
 impl HostFile {
@@ -39,18 +31,8 @@ impl HostFile {
         };
         file.source = text::decode(&bytes).ok_or_else(|| file.refusal("it is not UTF-8 text"))?.into_owned();
         file.content = file.format().parse(&file.source).map_err(|cause| file.refusal(&cause))?;
-
-        let servers = host.servers_key();
-        let tables = [
-            (&file.content, "its top level".to_owned()),
-            (&file.content[servers], servers.to_owned()),
-            (file.ours(), format!("{servers}.{NAME}")),
-            (&file.ours()[host.variables_key()], format!("{servers}.{NAME}.{}", host.variables_key())),
-        ];
-        match tables.iter().find(|(value, _)| !value.is_object() && !value.is_null()) {
-            Some((_, name)) => Err(file.refusal(&format!("{name} is not a table of names and values"))),
-            None => Ok(file),
-        }
+        file.check_tables()?;
+        Ok(file)
     }
 
     pub fn empty(host: Host, path: PathBuf) -> Self {
@@ -72,17 +54,23 @@ impl HostFile {
     /// The text with our entry in it; `None` if it is already as it should be.
     pub fn with(&self, entry: &Entry) -> Result<Option<String>, Failure> {
         let wanted = entry.fields(self.ours());
-        let mut fields = leaves(&wanted);
-        fields.retain(|(keys, value)| keys.iter().fold(self.ours(), |table, key| &table[key]) != *value);
-        let edit = || self.checked(self.format().set(&self.source, self.host.servers_key(), &fields));
-        (!fields.is_empty()).then(edit).transpose()
+        let mut edits = leaves(&wanted);
+        let present_value = |keys: &[&str]| keys.iter().fold(self.ours(), |table, key| &table[key]);
+        edits.retain(|edit| present_value(&edit.keys) != edit.value);
+        if edits.is_empty() {
+            return Ok(None);
+        }
+        let edited = self.format().set(&self.source, self.host.servers_key(), &edits);
+        self.checked(edited).map(Some)
     }
 
     /// The text without our entry; `None` if it has none.
     pub fn without(&self) -> Result<Option<String>, Failure> {
-        self.registered()
-            .map(|_| self.checked(self.format().remove(&self.source, self.host.servers_key())))
-            .transpose()
+        if self.registered().is_none() {
+            return Ok(None);
+        }
+        let edited = self.format().remove(&self.source, self.host.servers_key());
+        self.checked(edited).map(Some)
     }
 
     /// Writes UTF-8 with no byte order mark, which is the one form that every host reads.
@@ -95,23 +83,47 @@ impl HostFile {
 
     /// The file holds other programs' settings, so an edit is kept only if all of them read as before.
     fn checked(&self, edited: Option<String>) -> Result<String, Failure> {
-        let others = |mut content: Value| {
-            let mut servers = content.as_object_mut().and_then(|all| all.remove(self.host.servers_key()));
-            servers.as_mut().and_then(Value::as_object_mut).map(|servers| servers.remove(NAME));
-            [Some(content), servers]
-                .map(|table| table.and_then(|table| table.as_object().cloned()).unwrap_or_default())
+        if let Some(text) = edited
+            && let Ok(content) = self.format().parse(&text)
+            && self.other_settings(&content) == self.other_settings(&self.content)
+        {
+            return Ok(text);
+        }
+        Err(self.refusal("its layout cannot be edited safely"))
+    }
+
+    /// The top level less the servers, and the servers less ours. A missing table counts as an empty one.
+    fn other_settings(&self, content: &Value) -> [Map<String, Value>; 2] {
+        let mut top_level = content.as_object().cloned().unwrap_or_default();
+        let mut servers = match top_level.remove(self.host.servers_key()) {
+            Some(Value::Object(servers)) => servers,
+            _ => Map::new(),
         };
-        let is_sound = |text: &String| {
-            self.format().parse(text).is_ok_and(|new| others(new) == others(self.content.clone()))
-        };
-        edited.filter(is_sound).ok_or_else(|| self.refusal("its layout cannot be edited safely"))
+        servers.remove(NAME);
+        [top_level, servers]
+    }
+
+    /// Refuses a file that has some other value where an edit would need a table.
+    fn check_tables(&self) -> Result<(), Failure> {
+        let servers = self.host.servers_key();
+        let variables = self.host.variables_key();
+        let tables = [
+            (&self.content, "its top level".to_owned()),
+            (&self.content[servers], servers.to_owned()),
+            (self.ours(), format!("{servers}.{NAME}")),
+            (&self.ours()[variables], format!("{servers}.{NAME}.{variables}")),
+        ];
+        match tables.iter().find(|(value, _)| !value.is_object() && !value.is_null()) {
+            Some((_, name)) => Err(self.refusal(&format!("{name} is not a table of names and values"))),
+            None => Ok(()),
+        }
     }
 
     fn ours(&self) -> &Value {
         &self.content[self.host.servers_key()][NAME]
     }
 
-    fn format(&self) -> &'static dyn Format {
+    fn format(&self) -> &'static dyn SettingsFormat {
         if self.host == Host::Codex { &toml::Toml } else { &json::Json }
     }
 
@@ -124,11 +136,14 @@ impl HostFile {
 }
 
 /// Each value that is not itself a table, with the keys that lead to it.
-fn leaves(value: &Value) -> Vec<(Vec<&str>, &Value)> {
-    let Some(table) = value.as_object() else { return vec![(Vec::new(), value)] };
+fn leaves(value: &Value) -> Vec<FieldEdit<'_>> {
+    let Some(table) = value.as_object() else { return vec![FieldEdit { keys: Vec::new(), value }] };
     let mut all = Vec::new();
     for (key, field) in table {
-        all.extend(leaves(field).into_iter().map(|(keys, leaf)| ([vec![key.as_str()], keys].concat(), leaf)));
+        for mut leaf in leaves(field) {
+            leaf.keys.insert(0, key);
+            all.push(leaf);
+        }
     }
     all
 }

@@ -4,8 +4,8 @@ use jsonc_parser::ParseOptions;
 use jsonc_parser::cst::{CstInputValue, CstObject, CstObjectProp, CstRootNode};
 use serde_json::Value;
 
-use super::NAME;
-use super::file::Format;
+use super::format::{FieldEdit, SettingsFormat};
+use super::host::NAME;
 
 /// What no host reads is a fault, to be reported and not written around.
 const OPTIONS: ParseOptions = ParseOptions {
@@ -23,19 +23,19 @@ const OPTIONS: ParseOptions = ParseOptions {
 
 pub struct Json;
 
-impl Format for Json {
+impl SettingsFormat for Json {
     fn parse(&self, source: &str) -> Result<Value, String> {
         jsonc_parser::parse_to_serde_value(source, &OPTIONS)
             .map_err(|error| format!("line {}: {}", error.line_display(), error.kind()))
     }
 
-    fn set(&self, source: &str, servers: &str, fields: &[(Vec<&str>, &Value)]) -> Option<String> {
+    fn set(&self, source: &str, servers: &str, edits: &[FieldEdit]) -> Option<String> {
         let root = CstRootNode::parse(source, &OPTIONS).ok()?;
         let entry = table(table(root.object_value_or_set(), servers), NAME);
-        for (keys, value) in fields {
+        for FieldEdit { keys, value } in edits {
             let (key, parents) = keys.split_last()?;
             let parent = parents.iter().copied().fold(entry.clone(), table);
-            match named(&parent, key).pop() {
+            match fields_named(&parent, key).pop() {
                 Some(field) => field.set_value(input(value)),
                 None => drop(parent.append(key, input(value))),
             }
@@ -45,19 +45,19 @@ impl Format for Json {
 
     fn remove(&self, source: &str, servers: &str) -> Option<String> {
         let root = CstRootNode::parse(source, &OPTIONS).ok()?;
-        named(&table(root.object_value()?, servers), NAME).into_iter().for_each(CstObjectProp::remove);
+        fields_named(&table(root.object_value()?, servers), NAME).into_iter().for_each(CstObjectProp::remove);
         Some(root.to_string())
     }
 }
 
 /// The object under `key`, made if need be. Of two such keys, hosts read the last.
 fn table(parent: CstObject, key: &str) -> CstObject {
-    named(&parent, key)
+    fields_named(&parent, key)
         .pop()
         .map_or_else(|| parent.object_value_or_set(key), |field| field.object_value_or_set())
 }
 
-fn named(object: &CstObject, key: &str) -> Vec<CstObjectProp> {
+fn fields_named(object: &CstObject, key: &str) -> Vec<CstObjectProp> {
     object.properties().into_iter().filter(|field| field.decoded_name().as_deref() == Some(key)).collect()
 }
 

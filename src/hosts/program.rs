@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use super::NAME;
+use super::host::NAME;
 use crate::config::Env;
 use crate::domain::Failure;
 use crate::process;
@@ -41,12 +41,13 @@ fn is_transient(program: &Path) -> bool {
 }
 
 fn copy(program: &Path, folder: &Path) -> io::Result<PathBuf> {
-    let (bytes, path) =
-        (fs::read(program)?, folder.join(NAME).with_extension(std::env::consts::EXE_EXTENSION));
+    let bytes = fs::read(program)?;
+    let path = folder.join(NAME).with_extension(std::env::consts::EXE_EXTENSION);
     if fs::read(&path).ok().as_ref() != Some(&bytes) {
         user_file::write(&path, &bytes, IfNew::Private)?;
     }
-    fs::set_permissions(&path, program.metadata()?.permissions()).map(|()| path)
+    fs::set_permissions(&path, program.metadata()?.permissions())?;
+    Ok(path)
 }
 
 #[cfg(test)]

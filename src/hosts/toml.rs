@@ -3,15 +3,15 @@
 use serde_json::Value;
 use toml_edit::{Array, DocumentMut, InlineTable, Item, Table};
 
-use super::NAME;
-use super::file::Format;
+use super::format::{FieldEdit, SettingsFormat};
+use super::host::NAME;
 use crate::domain::text::head;
 
 const ITEMS_PER_LINE: usize = 4;
 
 pub struct Toml;
 
-impl Format for Toml {
+impl SettingsFormat for Toml {
     fn parse(&self, source: &str) -> Result<Value, String> {
         ::toml::from_str(source).map_err(|error| {
             let line = head(source, error.span().map_or(0, |span| span.start)).matches('\n').count() + 1;
@@ -19,39 +19,23 @@ impl Format for Toml {
         })
     }
 
-    fn set(&self, source: &str, servers: &str, fields: &[(Vec<&str>, &Value)]) -> Option<String> {
+    fn set(&self, source: &str, servers: &str, edits: &[FieldEdit]) -> Option<String> {
         let mut document: DocumentMut = source.parse().ok()?;
-        let mut fresh = Table::new();
-        if !document
+        let needs_own_header = document
             .get(servers)
-            .is_some_and(|servers| servers.is_inline_table() || servers.get(NAME).is_some())
-        {
-            // The new table goes at the very end, below any comments that close the file.
-            let closing = document.trailing().as_str().unwrap_or_default().to_owned();
-            let gap = if source.trim().is_empty() {
-                ""
-            } else if closing.is_empty() || closing.ends_with('\n') {
-                "\n"
-            } else {
-                "\n\n"
-            };
-            fresh.decor_mut().set_prefix(closing + gap);
-            fresh.set_position(Some(isize::MAX));
-            document.set_trailing("");
-        }
-        let mut unseen = Table::new();
-        unseen.set_implicit(true);
-        let entry = child(child(document.as_item_mut(), servers, unseen.into())?, NAME, fresh.into())?;
-        for (keys, value) in fields {
+            .is_none_or(|servers| !servers.is_inline_table() && servers.get(NAME).is_none());
+        let new_entry = if needs_own_header { table_at_end(&mut document, source) } else { Table::new() };
+        let mut new_servers = Table::new();
+        new_servers.set_implicit(true);
+        let servers = child(document.as_item_mut(), servers, new_servers.into())?;
+        let entry = child(servers, NAME, new_entry.into())?;
+        for FieldEdit { keys, value } in edits {
             let (key, parents) = keys.split_last()?;
-            let parent = parents
-                .iter()
-                .try_fold(&mut *entry, |parent, key| child(parent, key, InlineTable::new().into()))?;
-            let mut new: toml_edit::Value = ::toml::Value::try_from(value).ok()?.to_string().parse().ok()?;
-            new.as_array_mut().map(fold);
-            let field = child(parent, key, new.clone().into())?.as_value_mut()?;
-            *new.decor_mut() = field.decor().clone();
-            *field = new;
+            let mut parent = &mut *entry;
+            for key in parents {
+                parent = child(parent, key, InlineTable::new().into())?;
+            }
+            set_value(parent, key, value)?;
         }
         Some(with_endings_of(source, document.to_string()))
     }
@@ -65,12 +49,8 @@ impl Format for Toml {
         match servers.get_mut(NAME)? {
             Item::Table(table) if !table.is_dotted() && !table.is_implicit() => {
                 table.clear();
-                let above = table
-                    .decor()
-                    .prefix()
-                    .and_then(|above| above.as_str())
-                    .unwrap_or_default()
-                    .replace('\r', "");
+                let above = table.decor().prefix().and_then(|above| above.as_str()).unwrap_or_default();
+                let above = above.replace('\r', "");
                 let without_gap =
                     above.strip_suffix('\n').filter(|rest| rest.is_empty() || rest.ends_with('\n'));
                 *table.decor_mut() = toml_edit::Decor::new(without_gap.unwrap_or(&above), MARK);
@@ -80,6 +60,36 @@ impl Format for Toml {
         let kept = document.to_string().split_inclusive('\n').filter(|line| !line.contains(MARK)).collect();
         Some(with_endings_of(source, kept))
     }
+}
+
+/// A new table that goes at the very end, below any comments that close the file.
+fn table_at_end(document: &mut DocumentMut, source: &str) -> Table {
+    let closing = document.trailing().as_str().unwrap_or_default().to_owned();
+    document.set_trailing("");
+    let gap = if source.trim().is_empty() {
+        ""
+    } else if closing.is_empty() || closing.ends_with('\n') {
+        "\n"
+    } else {
+        "\n\n"
+    };
+    let mut table = Table::new();
+    table.decor_mut().set_prefix(closing + gap);
+    table.set_position(Some(isize::MAX));
+    table
+}
+
+/// Keeps the comments and blanks around an earlier value.
+fn set_value(parent: &mut Item, key: &str, value: &Value) -> Option<()> {
+    let text = ::toml::Value::try_from(value).ok()?.to_string();
+    let mut new: toml_edit::Value = text.parse().ok()?;
+    if let Some(list) = new.as_array_mut() {
+        fold(list);
+    }
+    let field = child(parent, key, new.clone().into())?.as_value_mut()?;
+    *new.decor_mut() = field.decor().clone();
+    *field = new;
+    Some(())
 }
 
 /// What `parent` holds under `key`, which becomes `fresh` if there is nothing.

@@ -21,7 +21,7 @@ pub struct Payer {
 
 /// A cost below zero takes back an estimate, once the backend has given its own figure.
 #[derive(Serialize, Deserialize)]
-pub struct Line {
+pub struct UsageLine {
     #[serde(flatten)]
     pub payer: Payer,
     pub usage: Usage,
@@ -42,7 +42,7 @@ pub struct SharedBudget {
 }
 
 /// The sum of a file that is growing. Each line is read once.
-pub struct Tally {
+pub struct LogTotal {
     pub file: PathBuf,
     read_bytes: u64,
     total: Usage,
@@ -59,7 +59,7 @@ impl SharedBudget {
     }
 }
 
-impl Tally {
+impl LogTotal {
     pub fn of(file: PathBuf) -> Self {
         Self { file, read_bytes: 0, total: Usage::default() }
     }
@@ -70,7 +70,7 @@ impl Tally {
     }
 }
 
-impl Line {
+impl UsageLine {
     /// One write, so that the lines of two processes do not mix. The line break comes first too, in case a full disk has
     /// cut the last line short.
     pub fn append_to(&self, file: &Path) -> io::Result<()> {
@@ -79,8 +79,8 @@ impl Line {
     }
 }
 
-/// Returns where the last whole line ends.
-pub fn read_from(file: &Path, mut offset: u64, mut take: impl FnMut(Line)) -> io::Result<u64> {
+/// Hands each whole line after `offset` to `take`. Returns where the last of them ends.
+pub fn read_from(file: &Path, mut offset: u64, mut take: impl FnMut(UsageLine)) -> io::Result<u64> {
     let mut reader = match File::open(file) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(offset),
         opened => BufReader::new(opened?),
@@ -89,7 +89,9 @@ pub fn read_from(file: &Path, mut offset: u64, mut take: impl FnMut(Line)) -> io
     let mut bytes = Vec::new();
     while reader.read_until(b'\n', &mut bytes)? > 0 && bytes.ends_with(b"\n") {
         offset += bytes.len() as u64;
-        serde_json::from_slice(&bytes).into_iter().for_each(&mut take);
+        if let Ok(line) = serde_json::from_slice(&bytes) {
+            take(line);
+        }
         bytes.clear();
     }
     Ok(offset)
@@ -110,9 +112,8 @@ pub fn file_of(day: NaiveDate, config: &Config) -> PathBuf {
 /// Removes what batches and runs have left, once it is as old as a session may get. The days stay.
 pub fn remove_old_shares(config: &Config) {
     for entry in shares_folder(config).read_dir().into_iter().flatten().flatten() {
-        let age =
-            entry.metadata().and_then(|found| found.modified()).ok().and_then(|time| time.elapsed().ok());
-        if age.is_some_and(|age| age > config.retention) {
+        let Ok(modified) = entry.metadata().and_then(|found| found.modified()) else { continue };
+        if modified.elapsed().is_ok_and(|age| age > config.retention) {
             std::fs::remove_file(entry.path()).ok();
         }
     }

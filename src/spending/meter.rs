@@ -2,7 +2,7 @@
 
 use std::io;
 
-use super::log::{self, Line, Payer, SharedBudget, Tally};
+use super::log::{self, LogTotal, Payer, SharedBudget, UsageLine};
 use super::prices;
 use crate::config::{Config, Dollars, Price};
 use crate::domain::{Budget, Failure, Spender, Usage};
@@ -11,13 +11,13 @@ pub struct Meter {
     config: Config,
     payer: Payer,
     budget: Budget,
-    shared: Vec<(SharedBudget, Tally)>,
-    today: Tally,
+    shared: Vec<(SharedBudget, LogTotal)>,
+    today: LogTotal,
     /// What the turn's earlier backends have used.
-    earlier: Counted,
-    current: Attempt,
+    earlier: TurnSpending,
+    current: AttemptUsage,
     /// What the log has been told.
-    logged: Counted,
+    logged: TurnSpending,
 }
 
 /// The names under which a price is looked for, each list in order.
@@ -25,13 +25,13 @@ pub struct Meter {
 pub struct Pricing {
     /// Only a price of the user's own counts for these.
     pub names: Vec<String>,
-    /// The table's counts too.
+    /// For these, a price in our table counts too.
     pub listed_names: Vec<String>,
 }
 
 /// One backend's part of the turn.
 #[derive(Default)]
-struct Attempt {
+struct AttemptUsage {
     /// With only the cost that the backend has given.
     reported: Usage,
     /// The tokens that no cost of the backend's covers yet.
@@ -41,7 +41,7 @@ struct Attempt {
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-struct Counted {
+struct TurnSpending {
     usage: Usage,
     estimated_usd: f64,
     unpriced_tokens: u64,
@@ -50,34 +50,35 @@ struct Counted {
 impl Meter {
     pub fn new(config: &Config, payer: Payer, budget: Budget, shared: &[SharedBudget]) -> Self {
         Self {
-            shared: shared.iter().map(|shared| (shared.clone(), Tally::of(shared.file(config)))).collect(),
-            today: Tally::of(log::file_of(log::today(), config)),
+            shared: shared.iter().map(|shared| (shared.clone(), LogTotal::of(shared.file(config)))).collect(),
+            today: LogTotal::of(log::file_of(log::today(), config)),
             config: config.clone(),
             payer,
             budget,
-            earlier: Counted::default(),
-            current: Attempt::default(),
-            logged: Counted::default(),
+            earlier: TurnSpending::default(),
+            current: AttemptUsage::default(),
+            logged: TurnSpending::default(),
         }
     }
 
     pub fn begin_attempt(&mut self, backend: &str) {
         self.earlier = self.counted();
-        self.current = Attempt::default();
+        self.current = AttemptUsage::default();
         backend.clone_into(&mut self.payer.backend);
     }
 
     /// A model with no price leaves the last price in place, as it is most often that one under a gateway's name.
     pub fn price_by(&mut self, Pricing { names, listed_names }: Pricing) {
-        let users = names.iter().find_map(|name| prices::users(name, &self.config));
-        let price = users.or_else(|| listed_names.iter().find_map(|name| prices::of(name, &self.config)));
+        let configured = names.iter().find_map(|name| prices::configured(name, &self.config));
+        let price =
+            configured.or_else(|| listed_names.iter().find_map(|name| prices::of(name, &self.config)));
         self.current.price = price.or(self.current.price);
         self.current.model = names.into_iter().next().or(self.current.model.take());
     }
 
     /// A cost covers all the tokens so far. A backend that has only ever said 0 does not know the price.
     pub fn add(&mut self, usage: Usage) {
-        let Attempt { reported, uncovered, .. } = &mut self.current;
+        let AttemptUsage { reported, uncovered, .. } = &mut self.current;
         reported.add(usage);
         uncovered.add(usage);
         reported.cost_usd = reported.cost_usd.filter(|usd| *usd > 0.0);
@@ -88,15 +89,16 @@ impl Meter {
 
     /// Of the whole turn.
     pub fn total(&self) -> Usage {
-        let Counted { usage, unpriced_tokens, .. } = self.counted();
+        let TurnSpending { usage, unpriced_tokens, .. } = self.counted();
         Usage { unpriced_tokens: usage.cost_usd.map_or(0, |_| unpriced_tokens), ..usage }
     }
 
     /// Appends what has changed to the logs.
     pub fn record(&mut self) -> io::Result<()> {
-        let (now, before) = (self.counted(), self.logged);
+        let now = self.counted();
+        let before = self.logged;
         let added_usd = now.usage.cost_usd.map(|usd| usd - before.usage.cost_usd.unwrap_or_default());
-        let line = Line {
+        let line = UsageLine {
             payer: self.payer.clone(),
             usage: Usage { cost_usd: added_usd, ..now.usage.tokens_since(&before.usage) },
             estimated_usd: now.estimated_usd - before.estimated_usd,
@@ -106,7 +108,7 @@ impl Meter {
             return Ok(());
         }
         self.logged = now;
-        self.shared.iter().try_for_each(|(_, tally)| line.append_to(&tally.file))?;
+        self.shared.iter().try_for_each(|(_, log_total)| line.append_to(&log_total.file))?;
         line.append_to(&log::file_of(log::today(), &self.config))
     }
 
@@ -118,8 +120,8 @@ impl Meter {
     pub fn check(&mut self) -> Result<(), Failure> {
         let unreadable = Failure::cannot("read what has been spent");
         self.budget.check(&self.total(), Spender::Turn)?;
-        for (shared, tally) in &mut self.shared {
-            shared.budget.check(&tally.total().map_err(&unreadable)?, shared.spender)?;
+        for (shared, log_total) in &mut self.shared {
+            shared.budget.check(&log_total.total().map_err(&unreadable)?, shared.spender)?;
         }
         let daily = self.daily_budget();
         if daily.is_unlimited() {
@@ -127,7 +129,7 @@ impl Meter {
         }
         let file = log::file_of(log::today(), &self.config);
         if self.today.file != file {
-            self.today = Tally::of(file);
+            self.today = LogTotal::of(file);
         }
         daily.check(&self.today.total().map_err(&unreadable)?, Spender::Day)
     }
@@ -137,7 +139,8 @@ impl Meter {
         if self.current.price.is_some() || self.limits().all(|budget| budget.usd.is_none()) {
             return Ok(());
         }
-        let (backend, file) = (&self.payer.backend, self.config.path.display());
+        let backend = &self.payer.backend;
+        let file = self.config.path.display();
         Err(match &self.current.model {
             Some(model) => Failure::invalid(
                 format!("A budget in dollars cannot be held, because the price of {model} is not known."),
@@ -164,8 +167,10 @@ impl Meter {
             .chain(self.shared.iter().map(|(shared, _)| shared.budget))
     }
 
-    fn counted(&self) -> Counted {
-        let (Attempt { reported, uncovered, price, .. }, mut counted) = (&self.current, self.earlier);
+    /// The whole turn so far. Tokens for which the backend has given no cost are estimated, or counted as unpriced.
+    fn counted(&self) -> TurnSpending {
+        let AttemptUsage { reported, uncovered, price, .. } = &self.current;
+        let mut counted = self.earlier;
         counted.usage.add(*reported);
         match price {
             _ if uncovered.tokens() == 0 => {}

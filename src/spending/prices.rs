@@ -7,11 +7,12 @@ const TABLE: &str = include_str!("prices.txt");
 
 /// The user's price, else the table's.
 pub fn of(model: &str, config: &Config) -> Option<Price> {
-    users(model, config).or_else(|| listed(model))
+    configured(model, config).or_else(|| listed(model))
 }
 
-pub fn users(model: &str, config: &Config) -> Option<Price> {
-    let (prices, name) = (&config.settings.prices, plain_name(model));
+pub fn configured(model: &str, config: &Config) -> Option<Price> {
+    let prices = &config.settings.prices;
+    let name = plain_name(model);
     let by_plain_name = || prices.iter().find(|(known, _)| plain_name(known) == name).map(|(_, price)| price);
     prices.get(model).or_else(by_plain_name).copied()
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use chrono::{Days, NaiveDate};
 use serde::Serialize;
 
-use super::log::{self, Line};
+use super::log::{self, UsageLine};
 use crate::config::Config;
 use crate::domain::Failure;
 use crate::domain::text::one_line;
@@ -37,17 +37,25 @@ pub struct Total {
 
 /// The first day that `since` covers. It is a date, `today`, or a number of days such as `7d` that ends today.
 pub fn first_day(since: &str) -> Result<NaiveDate, Failure> {
-    const DAY_SECS: u64 = 24 * 3600;
-    let days_back = |span: std::time::Duration| span.as_secs().saturating_sub(1) / DAY_SECS;
-    let by_span =
-        || log::today().checked_sub_days(Days::new(days_back(humantime::parse_duration(since).ok()?)));
-    let day = if since == "today" { Some(log::today()) } else { since.parse().ok().or_else(by_span) };
+    let day = if since == "today" {
+        Some(log::today())
+    } else {
+        since.parse().ok().or_else(|| start_of_span(since))
+    };
     day.ok_or_else(|| {
         Failure::invalid(
             format!("'{}' is no day.", one_line(since, 40)),
             "Give a date such as 2027-01-31, a span such as 7d, or today.",
         )
     })
+}
+
+/// A span of one day is today alone, and a part of a day counts as a whole one.
+fn start_of_span(span: &str) -> Option<NaiveDate> {
+    const DAY_SECS: u64 = 24 * 3600;
+    let span = humantime::parse_duration(span).ok()?;
+    let days_back = span.as_secs().saturating_sub(1) / DAY_SECS;
+    log::today().checked_sub_days(Days::new(days_back))
 }
 
 impl Summary {
@@ -63,7 +71,7 @@ impl Summary {
         Ok(summary)
     }
 
-    fn add(&mut self, day: &str, line: &Line) {
+    fn add(&mut self, day: &str, line: &UsageLine) {
         let payer = &line.payer;
         let groups = [
             (&mut self.days, day),
@@ -71,13 +79,15 @@ impl Summary {
             (&mut self.agents, payer.agent.as_deref().unwrap_or("(none)")),
             (&mut self.folders, &payer.folder.to_string_lossy()),
         ];
-        groups.into_iter().for_each(|(group, name)| group.entry(name.to_owned()).or_default().add(line));
+        for (group, name) in groups {
+            group.entry(name.to_owned()).or_default().add(line);
+        }
         self.total.add(line);
     }
 }
 
 impl Total {
-    fn add(&mut self, line: &Line) {
+    fn add(&mut self, line: &UsageLine) {
         self.input_tokens = self.input_tokens.saturating_add(line.usage.input_tokens.unwrap_or(0));
         self.output_tokens = self.output_tokens.saturating_add(line.usage.output_tokens.unwrap_or(0));
         if let Some(usd) = line.usage.cost_usd {
