@@ -10,7 +10,7 @@ use sha1::{Digest, Sha1};
 use crate::files;
 
 /// Git's id of the bytes exactly as they are on disk. A repository that has this id has these bytes,
-/// whatever filters or line endings it uses, so it can lend them.
+/// whatever filters or line endings it uses, so we need no copy of our own.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct BlobId([u8; 20]);
 
@@ -65,7 +65,7 @@ impl Blobs {
         self.create(id, |path| files::replace(path, bytes))
     }
 
-    /// Takes a blob from another folder, if it is there.
+    /// Links or copies a blob from another folder. It does nothing if that folder lacks the blob.
     pub fn adopt(&self, id: BlobId, other: &Self) -> io::Result<()> {
         if !other.has(id) {
             return Ok(());

@@ -1,4 +1,7 @@
 //! Who is writing where, across all of the user's processes. A writer is live while its file is locked.
+//!
+//! Turns may overlap one another, and each is then told of the others. An exclusive holder overlaps nobody: it is
+//! refused while a turn is live, and whoever comes after it waits.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
@@ -23,7 +26,7 @@ pub struct Writer {
 }
 
 #[derive(Serialize, Deserialize)]
-enum Holder {
+enum LockHolder {
     Turn(Writer),
     /// Undo, apply and cleaning up: brief work that others wait for.
     Sole(#[serde(with = "any_path")] PathBuf),
@@ -39,28 +42,28 @@ pub struct Claim {
 impl Claim {
     /// Registers a turn, and makes it and each turn that it overlaps known to one another.
     pub fn for_turn(config: &Config, writer: &Writer) -> io::Result<Self> {
-        let (_gate, others) = enter(config, &writer.root)?;
+        let (_register, others) = lock_register(config, &writer.root)?;
         for other in &others {
             other.introduce_to(writer)?;
             writer.introduce_to(other)?;
         }
-        Self::take(config, &Holder::Turn(writer.clone()))
+        Self::take(config, &LockHolder::Turn(writer.clone()))
     }
 
     /// Has the folder to itself. Refused while a turn is live in it, above it or below it.
     pub fn sole(config: &Config, root: &Path) -> Result<Self, Failure> {
         let failed = Failure::cannot("lock the workspace");
-        let (_gate, others) = enter(config, root).map_err(&failed)?;
+        let (_register, others) = lock_register(config, root).map_err(&failed)?;
         if let Some(Writer { session, root, .. }) = others.first() {
             return Err(Failure::invalid(
                 format!("Session {session} is still writing in {}.", root.display()),
                 "Wait for it or stop it, then try again.",
             ));
         }
-        Self::take(config, &Holder::Sole(root.to_owned())).map_err(failed)
+        Self::take(config, &LockHolder::Sole(root.to_owned())).map_err(failed)
     }
 
-    fn take(config: &Config, holder: &Holder) -> io::Result<Self> {
+    fn take(config: &Config, holder: &LockHolder) -> io::Result<Self> {
         let path = live_dir(config).join(random_name(16));
         // On Windows a lock also bars reading, so the description has a file of its own.
         files::private_file(&path.with_extension("who"))?.write_all(&codec::encode(holder)?)?;
@@ -72,7 +75,7 @@ impl Claim {
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        release(&self.path);
+        remove_files(&self.path);
     }
 }
 
@@ -83,6 +86,7 @@ impl Writer {
         files.filter_map(|file| codec::read(&file.path()).ok()).collect()
     }
 
+    /// Adds this turn to the peers of `other`.
     fn introduce_to(&self, other: &Self) -> io::Result<()> {
         let folder = other.dir.join("peers");
         files::private_dir(&folder)?;
@@ -90,8 +94,9 @@ impl Writer {
     }
 }
 
-/// Locks the register once no sole holder overlaps `root`, and lists the turns that do.
-fn enter(config: &Config, root: &Path) -> io::Result<(File, Vec<Writer>)> {
+/// Locks the register of holders, and lists the turns that overlap `root`. First it waits for any exclusive holder
+/// that does.
+fn lock_register(config: &Config, root: &Path) -> io::Result<(File, Vec<Writer>)> {
     let live = live_dir(config);
     files::private_dir(&live)?;
     // A worktree is no part of a workspace that happens to contain our state.
@@ -101,36 +106,37 @@ fn enter(config: &Config, root: &Path) -> io::Result<(File, Vec<Writer>)> {
             && other.starts_with(&sessions) == root.starts_with(&sessions)
     };
     'again: loop {
-        let gate = files::private_file(&live.with_extension("lock"))?;
-        gate.lock()?;
+        let register = files::private_file(&live.with_extension("lock"))?;
+        register.lock()?;
         let mut turns = Vec::new();
         for item in fs::read_dir(&live)? {
-            let who = item?.path();
-            if who.extension().is_none() {
+            let description = item?.path();
+            if description.extension().is_none() {
                 continue;
             }
-            let path = who.with_extension("");
+            let path = description.with_extension("");
             // Probes share the lock, so one probe never takes another for an owner.
-            let held = |lock: &File| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock));
-            let Some(lock) = File::open(&path).ok().filter(held) else {
-                release(&path);
+            let is_held = |lock: &File| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock));
+            let Some(lock) = File::open(&path).ok().filter(is_held) else {
+                // Its process has died.
+                remove_files(&path);
                 continue;
             };
-            match codec::read(&who) {
-                Ok(Holder::Turn(writer)) if overlaps(&writer.root) => turns.push(writer),
-                Ok(Holder::Sole(other)) if overlaps(&other) => {
-                    drop(gate);
+            match codec::read(&description) {
+                Ok(LockHolder::Turn(writer)) if overlaps(&writer.root) => turns.push(writer),
+                Ok(LockHolder::Sole(other)) if overlaps(&other) => {
+                    drop(register);
                     lock.lock_shared()?;
                     continue 'again;
                 }
                 _ => {}
             }
         }
-        return Ok((gate, turns));
+        return Ok((register, turns));
     }
 }
 
-fn release(path: &Path) {
+fn remove_files(path: &Path) {
     let _ = fs::remove_file(path);
     let _ = fs::remove_file(path.with_extension("who"));
 }

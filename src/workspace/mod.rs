@@ -44,5 +44,5 @@ pub use tracking::{
 };
 pub use worktree::{
     ApplyReport, Delivery, Discarded, MAX_WORKTREE_BYTES, Surroundings, Worktree, applied_files, apply,
-    count_unapplied_files, discard, has_unapplied_work, next_act, note_reverted, take_back,
+    count_unapplied_files, create_worktree, discard, has_unapplied_work, next_act, note_reverted, take_back,
 };

@@ -44,6 +44,16 @@ pub fn folders_above(path: &Path) -> impl Iterator<Item = &Path> {
     path.ancestors().skip(1).filter(|folder| !folder.as_os_str().is_empty())
 }
 
+/// Like `top.join(below)`, but an empty `below` leaves no separator at the end.
+pub fn joined(top: &Path, below: &Path) -> PathBuf {
+    top.components().chain(below.components()).collect()
+}
+
+/// `path` relative to `top`, if it lies there.
+pub fn below(top: &Path, path: &Path) -> Option<PathBuf> {
+    path.strip_prefix(top).ok().map(Path::to_owned)
+}
+
 /// Resolves the links in the folders above `path`, as far as they exist.
 pub fn resolve_folders(path: &Path) -> PathBuf {
     let resolve = |folder| Some(dunce::canonicalize(folder).ok()?.join(path.strip_prefix(folder).ok()?));
@@ -56,14 +66,19 @@ pub struct Selection(Vec<PathBuf>);
 impl Selection {
     /// Each name is relative to the roots or lies in one, and must cover one of the `changed` paths.
     pub fn new(names: &[String], roots: &[&Path], changed: &[&Path]) -> Result<Self, Failure> {
-        let choose = |name: &String| {
-            let known = |path: &PathBuf| changed.iter().any(|other| readable(other).starts_with(path));
-            relative(Path::new(name), roots).filter(known).ok_or_else(|| {
+        let is_changed = |path: &PathBuf| changed.iter().any(|other| readable(other).starts_with(path));
+        let mut chosen = Vec::new();
+        for name in names {
+            let Some(path) = relative(Path::new(name), roots).filter(is_changed) else {
                 let remedy = note("Choose from", changed).unwrap_or_else(|| "There are no changes.".into());
-                Failure::invalid(format!("'{}' is not among the changes.", one_line(name, 200)), remedy)
-            })
-        };
-        names.iter().map(choose).collect::<Result<_, _>>().map(Self)
+                return Err(Failure::invalid(
+                    format!("'{}' is not among the changes.", one_line(name, 200)),
+                    remedy,
+                ));
+            };
+            chosen.push(path);
+        }
+        Ok(Self(chosen))
     }
 
     pub fn covers(&self, path: &Path) -> bool {
@@ -86,5 +101,5 @@ fn relative(path: &Path, roots: &[&Path]) -> Option<PathBuf> {
         return Some(path.components().filter(|part| *part != Component::CurDir).collect());
     }
     let path = resolve_folders(path);
-    roots.iter().find_map(|root| path.strip_prefix(root).ok()).map(Path::to_owned)
+    roots.iter().find_map(|root| below(root, &path))
 }

@@ -15,12 +15,13 @@ pub struct Stamp {
     pub changed: Nanos,
 }
 
-/// What stays the same when a file is moved.
+/// The inode, time of modification and size, which stay the same when a file is moved.
 pub type Identity = (u64, Nanos, u64);
 
 /// Nanoseconds since the Unix epoch.
 pub type Nanos = i64;
 pub const MILLISECOND: Nanos = 1_000_000;
+pub const SECOND: Nanos = 1000 * MILLISECOND;
 /// How far a file's time can lag behind the clock.
 pub const TICK: Nanos = 20 * MILLISECOND;
 
@@ -36,7 +37,7 @@ impl Stamp {
     #[cfg(unix)]
     pub fn of(metadata: &Metadata) -> Self {
         use std::os::unix::fs::MetadataExt;
-        let time = |seconds: i64, rest| seconds.saturating_mul(1000 * MILLISECOND).saturating_add(rest);
+        let time = |seconds: i64, rest| seconds.saturating_mul(SECOND).saturating_add(rest);
         Self {
             size: metadata.len(),
             modified: time(metadata.mtime(), metadata.mtime_nsec()),
@@ -47,14 +48,15 @@ impl Stamp {
 
     #[cfg(not(unix))]
     pub fn of(metadata: &Metadata) -> Self {
-        let (modified, created) = (metadata.modified().map_or(0, nanos), metadata.created().map_or(0, nanos));
+        let modified = metadata.modified().map_or(0, nanos);
+        let created = metadata.created().map_or(0, nanos);
         Self { size: metadata.len(), modified, inode: created as u64, changed: modified.max(created) }
     }
 
     /// Whether a write after `time` is sure to give another stamp. File times move in ticks, which
     /// last up to two seconds where they have no fraction.
     pub fn settled_by(self, time: Nanos) -> bool {
-        let tick = if self.changed % (1000 * MILLISECOND) == 0 { 2000 * MILLISECOND } else { TICK };
+        let tick = if self.changed % SECOND == 0 { 2 * SECOND } else { TICK };
         self.changed.saturating_add(tick) < time
     }
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::history::History;
-use super::ledger::{Ledger, LostFile, TurnRecord};
+use super::ledger::{LOST_FILE, Ledger, LostFile, RECORD_FILE, TurnRecord};
 use super::render::count_lines;
 use super::step::{Credit, Delta, Step};
 use crate::domain::{Change, Failure};
@@ -33,10 +33,16 @@ pub enum Deed {
 }
 
 /// A part's steps, with paths from the run's workspace.
-#[derive(Default)]
 struct Contents {
     record: TurnRecord,
     lost: Vec<LostFile>,
+}
+
+/// A step, and the index of the part that it is from.
+#[derive(Debug, Clone, PartialEq)]
+struct PartStep {
+    step: Step,
+    part: usize,
 }
 
 /// Adds the parts that the run's ledger does not have yet. They must have ended.
@@ -47,35 +53,41 @@ pub fn gather(run: &Ledger, parts: &[Part]) -> Result<(), Failure> {
     for number in &numbers {
         known.extend(codec::read::<Vec<String>>(&run.turn_dir(*number).join(PARTS)).map_err(&unsaved)?);
     }
-    let (mut whole, mut names, mut steps) = (Contents::default(), Vec::new(), Vec::new());
+    let mut whole = TurnRecord::default();
+    let mut lost = Vec::new();
+    let mut steps = Vec::new();
+    let mut names = Vec::new();
     for part in parts.iter().filter(|part| known.insert(part.name())) {
-        let Some(Contents { record, lost }) = part.read(&run.root)? else { continue };
-        for step in record.steps.into_iter().flatten() {
-            let mut blobs = [step.before, step.after].into_iter().filter_map(Node::blob);
-            blobs.try_for_each(|blob| run.blobs().adopt(blob, &part.ledger.blobs())).map_err(&unsaved)?;
-            steps.push((step, ()));
+        let Some(contents) = part.read(&run.root)? else { continue };
+        for step in contents.record.steps.into_iter().flatten() {
+            step.blobs()
+                .try_for_each(|blob| run.blobs().adopt(blob, &part.ledger.blobs()))
+                .map_err(&unsaved)?;
+            steps.push(PartStep { step, part: names.len() });
         }
-        whole.record.head = whole.record.head.or(record.head);
-        whole.record.limits.extend(record.limits);
-        whole.lost.extend(lost);
+        whole.head = whole.head.or(contents.record.head);
+        whole.limits.extend(contents.record.limits);
+        lost.extend(contents.lost);
         names.push(part.name());
     }
     if names.is_empty() {
         return Ok(());
     }
-    if whole.record.head.is_none() {
-        whole.record.head = run.scanner(&run.root).map_err(&unsaved)?.head();
+    if whole.head.is_none() {
+        whole.head = run.scanner(&run.root).map_err(&unsaved)?.head();
     }
     let mut by_path = in_order(steps);
-    // One step may have glimpsed the temporary file through which another was writing.
-    let is_glimpse = |step: &Step| {
-        !step.credit.is_own()
-            && step.before == Node::Absent
-            && run.root.join(&step.path).symlink_metadata().is_err()
-    };
-    by_path.retain(|_, steps| !matches!(&steps[..], [(only, ())] if is_glimpse(only)));
-    whole.record.steps = Some(by_path.into_values().flatten().map(|(step, ())| step).collect());
-    publish(run, numbers.last().map_or(1, |last| last + 1), &whole, &names).map_err(unsaved)
+    by_path.retain(|_, steps| !is_passing_file(steps, &run.root));
+    whole.steps = Some(by_path.into_values().flatten().map(|made| made.step).collect());
+    let number = numbers.last().map_or(1, |last| last + 1);
+    publish(run, number, &Contents { record: whole, lost }, &names).map_err(unsaved)
+}
+
+/// Whether all that is known of a path is that one part saw it appear, and it is gone again. That is the temporary
+/// file through which another part was writing.
+fn is_passing_file(steps: &[PartStep], root: &Path) -> bool {
+    let [PartStep { step, .. }] = steps else { return false };
+    !step.credit.is_own() && step.before == Node::Absent && root.join(&step.path).symlink_metadata().is_err()
 }
 
 /// All that the run has changed, and has not had undone.
@@ -90,75 +102,93 @@ pub fn vanished(
     look: impl Fn(&Path) -> (Node, Vec<u8>),
 ) -> Result<HashSet<usize>, Failure> {
     let mut steps = Vec::new();
-    for (at, part) in parts.iter().enumerate() {
-        let own = part.read(&run.root)?.into_iter().flat_map(|contents| contents.record.steps).flatten();
+    for (index, part) in parts.iter().enumerate() {
+        let its_steps = part.read(&run.root)?.and_then(|contents| contents.record.steps).unwrap_or_default();
         let taken_back = part.paths_taken_back(&run.root)?;
-        let counts = |step: &Step| step.is_file() && step.credit.is_own() && !taken_back.contains(&step.path);
-        steps.extend(own.filter(counts).map(|step| (step, at)));
+        for step in its_steps {
+            if step.is_file() && step.credit.is_own() && !taken_back.contains(&step.path) {
+                steps.push(PartStep { step, part: index });
+            }
+        }
     }
     let mut gone = HashSet::new();
     for (path, steps) in in_order(steps) {
-        let (now, bytes) = look(&path);
-        let is_as_left = |(step, _): &(Step, usize)| step.after == now;
-        let kept = match steps.iter().rposition(is_as_left) {
-            Some(last) => last + 1,
-            None if now == steps[0].0.before || now == Node::Absent => 0,
-            // Someone has changed the file since, which leaves the run's work in it or not.
-            None => steps
-                .iter()
-                .rposition(|(step, at)| !lacks(step, &bytes, &parts[*at].ledger.blobs()))
-                .map_or(0, |last| last + 1),
-        };
-        gone.extend(steps[kept..].iter().map(|(_, at)| *at));
+        let (now, content) = look(&path);
+        let in_effect = count_in_effect(&steps, now, &content, parts);
+        gone.extend(steps[in_effect..].iter().map(|made| made.part));
     }
     Ok(gone)
 }
 
-/// Whether the step could be made on this content, and would change it.
-fn lacks(step: &Step, content: &[u8], blobs: &Blobs) -> bool {
-    let delta = Delta { path: PathBuf::new(), before: step.before, after: step.after };
-    let merged = delta
-        .contents(blobs)
-        .ok()
-        .and_then(|[before, after]| diffy::merge_bytes(&before, content, &after).ok());
-    merged.is_some_and(|merged| merged != content)
+/// How many of a path's steps, from the first on, are in the file as it is now.
+fn count_in_effect(steps: &[PartStep], now: Node, content: &[u8], parts: &[Part]) -> usize {
+    if let Some(last) = steps.iter().rposition(|made| made.step.after == now) {
+        return last + 1;
+    }
+    if now == steps[0].step.before || now == Node::Absent {
+        return 0;
+    }
+    // Someone has changed the file since, which may or may not have left the run's work in it.
+    let is_in_file =
+        |made: &PartStep| !is_missing_from(&made.step, content, &parts[made.part].ledger.blobs());
+    steps.iter().rposition(is_in_file).map_or(0, |last| last + 1)
 }
 
-/// Each path's steps, so that each finds what the last one left. Steps that ran side by side come in any order, and each
-/// may have seen the other's change without knowing whose it was.
-fn in_order<T>(steps: Vec<(Step, T)>) -> BTreeMap<PathBuf, Vec<(Step, T)>> {
+/// Whether the step could be made on this content, and would change it.
+fn is_missing_from(step: &Step, content: &[u8], blobs: &Blobs) -> bool {
+    let Ok([before, after]) = step.delta().contents(blobs) else { return false };
+    diffy::merge_bytes(&before, content, &after).is_ok_and(|merged| merged != content)
+}
+
+/// Each path's steps, so that each finds what the last one left. Parts that ran side by side come in any order.
+fn in_order(steps: Vec<PartStep>) -> BTreeMap<PathBuf, Vec<PartStep>> {
     let mut by_path = BTreeMap::<_, Vec<_>>::new();
-    steps.into_iter().for_each(|entry| by_path.entry(entry.0.path.clone()).or_default().push(entry));
+    for made in steps {
+        by_path.entry(made.step.path.clone()).or_default().push(made);
+    }
     for steps in by_path.values_mut() {
-        let own: Vec<_> =
-            steps.iter().filter(|(step, _)| step.credit.is_own()).map(|(step, _)| step.clone()).collect();
-        let mut seen = Vec::new();
-        steps.retain(|(step, _)| {
-            let is_same = |other: &Step| (other.before, other.after) == (step.before, step.after);
-            let is_repeat = !step.credit.is_own() && own.iter().chain(&seen).any(is_same);
-            seen.push(step.clone());
-            !is_repeat
-        });
-        for done in 0..steps.len() {
-            let rest = &steps[done..];
-            let follows = |(step, _): &(Step, T)| done > 0 && step.before == steps[done - 1].0.after;
-            let begins = |(step, _): &(Step, T)| rest.iter().all(|(other, _)| other.after != step.before);
-            let next = rest.iter().position(follows).or_else(|| rest.iter().position(begins)).unwrap_or(0);
-            steps[done..=done + next].rotate_right(1);
-        }
+        remove_repeats(steps);
+        sort_into_chain(steps);
     }
     by_path
+}
+
+/// A part may have seen another's change without knowing whose it was. Such a change is to be listed once.
+fn remove_repeats(steps: &mut Vec<PartStep>) {
+    let change = |made: &PartStep| (made.step.before, made.step.after);
+    let mut listed: Vec<_> = steps.iter().filter(|made| made.step.credit.is_own()).map(change).collect();
+    steps.retain(|made| {
+        let is_repeat = !made.step.credit.is_own() && listed.contains(&change(made));
+        listed.push(change(made));
+        !is_repeat
+    });
+}
+
+/// Each place gets the step that follows on from the one before. Failing that, it gets one that no remaining step
+/// leads to.
+fn sort_into_chain(steps: &mut [PartStep]) {
+    for sorted in 0..steps.len() {
+        let last_left = steps[..sorted].last().map(|made| made.step.after);
+        let rest = &mut steps[sorted..];
+        let follows = |made: &PartStep| Some(made.step.before) == last_left;
+        let begins = |made: &PartStep| rest.iter().all(|other| other.step.after != made.step.before);
+        let next = rest.iter().position(follows).or_else(|| rest.iter().position(begins)).unwrap_or(0);
+        rest[..=next].rotate_right(1);
+    }
 }
 
 /// The turn appears in one step. If another process has gathered meanwhile, its turn stands.
 fn publish(run: &Ledger, number: u32, contents: &Contents, names: &[String]) -> io::Result<()> {
     files::private_dir(&run.turns_dir())?;
     let draft = tempfile::tempdir_in(&run.dir)?;
-    codec::write(&draft.path().join("record"), &contents.record)?;
-    codec::write(&draft.path().join("lost"), &contents.lost)?;
+    codec::write(&draft.path().join(RECORD_FILE), &contents.record)?;
+    codec::write(&draft.path().join(LOST_FILE), &contents.lost)?;
     codec::write(&draft.path().join(PARTS), &names)?;
     let folder = run.turn_dir(number);
-    fs::rename(draft.path(), &folder).or_else(|error| if folder.exists() { Ok(()) } else { Err(error) })
+    match fs::rename(draft.path(), &folder) {
+        Err(error) if !folder.exists() => Err(error),
+        _ => Ok(()),
+    }
 }
 
 impl Part {
@@ -175,47 +205,52 @@ impl Part {
         let history = History::read(&self.ledger.dir)?;
         let Some(act) = history.acts.get(act) else { return Ok(HashSet::new()) };
         let in_effect = history.applies_in_effect(&act.root, Path::new(""));
-        let stands = |write: &Delta| {
-            in_effect
-                .get(write.path.as_path())
-                .is_some_and(|all| all.iter().any(|it| std::ptr::eq(it.write, write)))
+        let is_in_effect = |write: &Delta| {
+            let Some(landed) = in_effect.get(write.path.as_path()) else { return false };
+            landed.iter().any(|other| std::ptr::eq(other.write, write))
         };
         let place = act.root.strip_prefix(workspace).unwrap_or(&act.root);
-        Ok(act.writes.iter().filter(|write| !stands(write)).map(|write| place.join(&write.path)).collect())
+        Ok(act
+            .writes
+            .iter()
+            .filter(|write| !is_in_effect(write))
+            .map(|write| place.join(&write.path))
+            .collect())
     }
 
     /// `None` if it has no record, or did not write in the workspace.
     fn read(&self, workspace: &Path) -> Result<Option<Contents>, Failure> {
-        let unreadable = Failure::cannot("read a step's changes");
-        let (root, mut contents) = match self.deed {
-            Deed::Turn(number) => {
-                let folder = self.ledger.turn_dir(number);
-                let Some(record) = codec::read_optional(&folder.join("record")).map_err(&unreadable)? else {
-                    return Ok(None);
-                };
-                let lost =
-                    codec::read_optional(&folder.join("lost")).map_err(&unreadable)?.unwrap_or_default();
-                (self.ledger.root.clone(), Contents { record, lost })
-            }
-            Deed::Apply(act) => {
-                let Some(act) = History::read(&self.ledger.dir)?.acts.into_iter().nth(act) else {
-                    return Ok(None);
-                };
-                let as_step =
-                    |Delta { path, before, after }| Step { path, before, after, credit: Credit::Edit };
-                let record = TurnRecord {
-                    steps: Some(act.writes.into_iter().map(as_step).collect()),
-                    ..TurnRecord::default()
-                };
-                (act.root, Contents { record, lost: Vec::new() })
-            }
+        let found = match self.deed {
+            Deed::Turn(number) => self.read_turn(number).map_err(Failure::cannot("read a step's changes"))?,
+            Deed::Apply(index) => self.read_apply(index)?,
         };
+        let Some((root, mut contents)) = found else { return Ok(None) };
         let Ok(place) = root.strip_prefix(workspace) else { return Ok(None) };
         if let Some(steps) = &mut contents.record.steps {
             steps.retain(|step| step.credit != Credit::OtherTurn);
-            steps.iter_mut().for_each(|step| step.path = place.join(&step.path));
+            for step in steps {
+                step.path = place.join(&step.path);
+            }
         }
         Ok(Some(contents))
+    }
+
+    /// Returns the folder that its paths count from, too.
+    fn read_turn(&self, number: u32) -> io::Result<Option<(PathBuf, Contents)>> {
+        let folder = self.ledger.turn_dir(number);
+        let Some(record) = codec::read_optional(&folder.join(RECORD_FILE))? else { return Ok(None) };
+        let lost = codec::read_optional(&folder.join(LOST_FILE))?.unwrap_or_default();
+        Ok(Some((self.ledger.root.clone(), Contents { record, lost })))
+    }
+
+    /// As [`Self::read_turn`], with a step for each write.
+    fn read_apply(&self, index: usize) -> Result<Option<(PathBuf, Contents)>, Failure> {
+        let history = History::read(&self.ledger.dir)?;
+        let Some(act) = history.acts.into_iter().nth(index) else { return Ok(None) };
+        let as_step = |Delta { path, before, after }| Step { path, before, after, credit: Credit::Edit };
+        let steps = act.writes.into_iter().map(as_step).collect();
+        let record = TurnRecord { steps: Some(steps), ..TurnRecord::default() };
+        Ok(Some((act.root, Contents { record, lost: Vec::new() })))
     }
 }
 
@@ -229,10 +264,11 @@ mod tests {
         let step = |before: u8, after: u8, credit| {
             let [before, after] =
                 [before, after].map(|content| Node::File { blob: BlobId::of(&[content]), mode: 0o644 });
-            (Step { path: "file".into(), before, after, credit }, ())
+            PartStep { step: Step { path: "file".into(), before, after, credit }, part: 0 }
         };
-        let (first, second, third) =
-            (step(0, 1, Credit::Edit), step(1, 2, Credit::Command), step(2, 3, Credit::Edit));
+        let first = step(0, 1, Credit::Edit);
+        let second = step(1, 2, Credit::Command);
+        let third = step(2, 3, Credit::Edit);
         let given = vec![third.clone(), step(1, 2, Credit::Unknown), second.clone(), first.clone()];
         assert_eq!(in_order(given)[Path::new("file")], [first, second, third]);
     }

@@ -26,7 +26,7 @@ pub struct Act {
     pub writes: Vec<Delta>,
     /// The steps that an undo took back.
     pub undone: Vec<StepId>,
-    /// The worktree's changes that an apply brought home.
+    /// The worktree's changes that an apply wrote in the origin.
     pub applied: Vec<Delta>,
 }
 
@@ -35,6 +35,13 @@ pub struct Landed<'a> {
     pub write: &'a Delta,
     /// The worktree's change that it brought. `None` once that worktree is gone.
     pub source: Option<&'a Delta>,
+}
+
+impl Act {
+    /// Otherwise it is an apply, or the undo of one.
+    pub fn is_undo(&self) -> bool {
+        !self.undone.is_empty()
+    }
 }
 
 impl History {
@@ -56,6 +63,12 @@ impl History {
         std::fs::rename(Self::draft_in(&self.folder), self.folder.join("history"))
     }
 
+    /// For a change that goes with no writes in the user's folder.
+    pub fn save(&self) -> io::Result<()> {
+        self.write_draft()?;
+        self.publish()
+    }
+
     pub fn draft_in(folder: &Path) -> PathBuf {
         folder.join("history.draft")
     }
@@ -68,15 +81,18 @@ impl History {
     /// `origin` in the worktree.
     pub fn applies_in_effect(&self, origin: &Path, prefix: &Path) -> BTreeMap<&Path, Vec<Landed<'_>>> {
         let mut by_path = BTreeMap::<_, Vec<Landed>>::new();
-        for act in self.acts.iter().filter(|act| act.undone.is_empty() && act.root == origin) {
+        for act in self.acts.iter().filter(|act| !act.is_undo() && act.root == origin) {
             let sources: HashMap<_, _> = act.applied.iter().map(|delta| (&delta.path, delta)).collect();
             for write in &act.writes {
                 let landed = by_path.entry(write.path.as_path()).or_default();
-                match landed.iter().position(|earlier| earlier.write.before == write.after) {
-                    Some(taken_back) => landed.truncate(taken_back),
-                    None => {
-                        landed.push(Landed { write, source: sources.get(&prefix.join(&write.path)).copied() })
-                    }
+                // A write that leads back to what an earlier one found cancels that one, and all since.
+                if let Some(first_cancelled) =
+                    landed.iter().position(|earlier| earlier.write.before == write.after)
+                {
+                    landed.truncate(first_cancelled);
+                } else {
+                    let source = sources.get(&prefix.join(&write.path)).copied();
+                    landed.push(Landed { write, source });
                 }
             }
         }
@@ -84,7 +100,7 @@ impl History {
         by_path
     }
 
-    /// How each applied path stood in the worktree when it was last brought home.
+    /// How each applied path stood in the worktree when it was last applied.
     pub fn applied(&self) -> BTreeMap<PathBuf, Node> {
         self.acts.iter().flat_map(|act| &act.applied).map(|delta| (delta.path.clone(), delta.after)).collect()
     }

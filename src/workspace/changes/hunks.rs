@@ -40,7 +40,7 @@ pub fn compare(before: &[u8], after: &[u8]) -> Comparison {
 }
 
 /// `ids` are the names of the content before and after.
-pub fn header(out: &mut Vec<u8>, Delta { path, before, after }: &Delta, ids: [&str; 2]) {
+pub fn write_header(out: &mut Vec<u8>, Delta { path, before, after }: &Delta, ids: [&str; 2]) {
     let mode = |node: &Node| match node {
         Node::Link { .. } => 0o120_000,
         Node::File { mode, .. } => 0o100_000 | mode,
@@ -61,7 +61,8 @@ pub fn header(out: &mut Vec<u8>, Delta { path, before, after }: &Delta, ids: [&s
     }
 }
 
-pub fn sides(delta: &Delta) -> [String; 2] {
+/// What git calls the file before and after.
+pub fn side_names(delta: &Delta) -> [String; 2] {
     [("a/", delta.before), ("b/", delta.after)]
         .map(|(side, node)| if node.is_file() { quoted(side, &delta.path) } else { "/dev/null".into() })
 }
@@ -82,38 +83,45 @@ fn quoted(side: &str, path: &Path) -> String {
     }
 }
 
-pub fn hunks(out: &mut Vec<u8>, delta: &Delta, before: &[u8], after: &[u8]) {
+pub fn write_hunks(out: &mut Vec<u8>, delta: &Delta, before: &[u8], after: &[u8]) {
     let changed = compare(before, after).hunks;
     if changed.is_empty() {
         return;
     }
-    for (mark, name) in iter::zip(["---", "+++"], sides(delta)) {
+    for (mark, name) in iter::zip(["---", "+++"], side_names(delta)) {
         out.push_str(format!("{mark} {name}{}\n", if name.contains(' ') { "\t" } else { "" }));
     }
     let [old, new] = [before, after].map(|text| text.lines_with_terminator().collect::<Vec<_>>());
+    // Changes whose context would touch go under one heading.
     for group in changed.chunk_by(|one, next| next.before.start - one.before.end <= 2 * CONTEXT_LINES) {
-        let (first, last) = (&group[0], &group[group.len() - 1]);
-        let lead = first.before.start.min(CONTEXT_LINES);
-        let trail = (old.len() as u32 - last.before.end).min(CONTEXT_LINES);
-        let span = |start: u32, end: u32| match end + trail - (start - lead) {
-            0 => format!("{start},0"),
-            1 => format!("{}", start - lead + 1),
-            count => format!("{},{count}", start - lead + 1),
-        };
-        let spans = (span(first.before.start, last.before.end), span(first.after.start, last.after.end));
-        out.push_str(format!("@@ -{} +{} @@\n", spans.0, spans.1));
-        let mut at = first.before.start - lead;
+        let first = &group[0];
+        let last = &group[group.len() - 1];
+        let context_above = first.before.start.min(CONTEXT_LINES);
+        let context_below = (old.len() as u32 - last.before.end).min(CONTEXT_LINES);
+        let old_range = first.before.start - context_above..last.before.end + context_below;
+        let new_range = first.after.start - context_above..last.after.end + context_below;
+        out.push_str(format!("@@ -{} +{} @@\n", range_in_heading(&old_range), range_in_heading(&new_range)));
+        let mut at = old_range.start;
         for hunk in group {
-            lines(out, b' ', &old, at..hunk.before.start);
-            lines(out, b'-', &old, hunk.before.clone());
-            lines(out, b'+', &new, hunk.after.clone());
+            write_lines(out, b' ', &old, at..hunk.before.start);
+            write_lines(out, b'-', &old, hunk.before.clone());
+            write_lines(out, b'+', &new, hunk.after.clone());
             at = hunk.before.end;
         }
-        lines(out, b' ', &old, at..at + trail);
+        write_lines(out, b' ', &old, at..old_range.end);
     }
 }
 
-fn lines(out: &mut Vec<u8>, mark: u8, text: &[&[u8]], range: Range<u32>) {
+/// Git counts lines from 1, leaves out a count of 1, and names an empty range by the line before it.
+fn range_in_heading(range: &Range<u32>) -> String {
+    match range.len() {
+        0 => format!("{},0", range.start),
+        1 => format!("{}", range.start + 1),
+        count => format!("{},{count}", range.start + 1),
+    }
+}
+
+fn write_lines(out: &mut Vec<u8>, mark: u8, text: &[&[u8]], range: Range<u32>) {
     for line in &text[range.start as usize..range.end as usize] {
         out.push(mark);
         out.push_str(line);

@@ -1,4 +1,13 @@
 //! Where a session's changes are stored.
+//!
+//! ```text
+//! changes/blobs/            the contents that the steps and the history name
+//! changes/history           the undos and applies
+//! changes/turns/1/record    a finished turn's steps
+//! changes/turns/1/lost      the files that it removed for good
+//! changes/turns/1/journal   what was reported and seen while it ran
+//! changes/turns/1/before    its first snapshot, until it has a record
+//! ```
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -17,7 +26,12 @@ use crate::domain::{Failure, SessionId};
 use crate::workspace::blobs::{BlobId, Blobs};
 use crate::workspace::codec;
 use crate::workspace::git::Git;
-use crate::workspace::snapshot::{Cache, Node, Scanner, Snapshot};
+use crate::workspace::snapshot::{Cache, Scanner, Snapshot};
+
+/// In a turn's folder: its [`TurnRecord`].
+pub const RECORD_FILE: &str = "record";
+/// In a turn's folder: a list of [`LostFile`].
+pub const LOST_FILE: &str = "lost";
 
 /// A cheap handle: all state is on disk.
 #[derive(Debug, Clone)]
@@ -63,12 +77,11 @@ pub struct LostFile {
 impl Ledger {
     /// `root` is the canonical folder that the agent works in.
     pub fn new(config: &Config, session_dir: &Path, session: SessionId, root: &Path) -> Self {
-        let (config, root) = (Arc::new(config.clone()), root.to_owned());
         Self {
-            config,
+            config: Arc::new(config.clone()),
             dir: Self::folder_in(session_dir),
             session,
-            root,
+            root: root.to_owned(),
             stop: CancellationToken::new(),
             running: None,
         }
@@ -81,13 +94,12 @@ impl Ledger {
 
     /// Counts that turn as finished. Its folder then stands in for the session's blobs.
     pub(in crate::workspace) fn with_running(self, running: RunningTurn) -> Result<Self, Failure> {
-        let (stored, all) = (self.blobs(), Blobs(running.folder.path().to_owned()));
+        let stored = self.blobs();
+        let all = Blobs(running.folder.path().to_owned());
         let turns = self.turns(None)?;
-        let mut named =
-            numbered(&turns).flat_map(|(_, step)| [step.before, step.after]).filter_map(Node::blob);
-        named
-            .try_for_each(|blob| all.adopt(blob, &stored))
-            .map_err(Failure::cannot("read the session's changes"))?;
+        for blob in numbered(&turns).flat_map(|(_, step)| step.blobs()) {
+            all.adopt(blob, &stored).map_err(Failure::cannot("read the session's changes"))?;
+        }
         Ok(Self { running: Some(Arc::new(running)), ..self })
     }
 
@@ -106,9 +118,9 @@ impl Ledger {
     pub(in crate::workspace) fn lost_files(&self) -> io::Result<BTreeMap<u32, Vec<LostFile>>> {
         let mut lost = BTreeMap::new();
         for number in self.turn_numbers() {
-            lost.extend(
-                codec::read_optional(&self.turn_dir(number).join("lost"))?.map(|files| (number, files)),
-            );
+            if let Some(files) = codec::read_optional(&self.turn_dir(number).join(LOST_FILE))? {
+                lost.insert(number, files);
+            }
         }
         Ok(lost)
     }
@@ -128,10 +140,10 @@ impl Ledger {
     ) -> Result<BTreeMap<u32, TurnRecord>, Failure> {
         let mut turns = BTreeMap::new();
         for number in self.turn_numbers() {
-            let record = codec::read_optional(&self.turn_dir(number).join("record"));
-            turns.extend(
-                record.map_err(Failure::cannot("read the session's changes"))?.map(|it| (number, it)),
-            );
+            let record = codec::read_optional(&self.turn_dir(number).join(RECORD_FILE));
+            if let Some(record) = record.map_err(Failure::cannot("read the session's changes"))? {
+                turns.insert(number, record);
+            }
         }
         if let Some(RunningTurn { number, steps, .. }) = self.running.as_deref() {
             turns.insert(*number, TurnRecord { steps: Some(steps.clone()), ..TurnRecord::default() });
@@ -185,11 +197,10 @@ impl Ledger {
     }
 
     pub(in crate::workspace) fn blobs(&self) -> Blobs {
-        Blobs(
-            self.running
-                .as_ref()
-                .map_or_else(|| self.dir.join("blobs"), |turn| turn.folder.path().to_owned()),
-        )
+        match &self.running {
+            Some(turn) => Blobs(turn.folder.path().to_owned()),
+            None => Blobs(self.dir.join("blobs")),
+        }
     }
 
     pub(in crate::workspace) fn turns_dir(&self) -> PathBuf {
@@ -201,6 +212,7 @@ impl Ledger {
     }
 }
 
+/// Every step of these turns, in order, with its id.
 pub fn numbered(turns: &BTreeMap<u32, TurnRecord>) -> impl Iterator<Item = (StepId, &Step)> {
     turns.iter().flat_map(|(&turn, record)| {
         record.steps.iter().flatten().enumerate().map(move |(at, step)| ((turn, at), step))

@@ -10,8 +10,8 @@ mod step;
 mod thinning;
 
 pub use gather::{Deed, Part, changes_in_effect, gather, vanished};
-pub use history::{Act, History};
-pub use ledger::{Ledger, LostFile, RunningTurn, TurnRecord, numbered};
+pub use history::{Act, History, Landed};
+pub use ledger::{LOST_FILE, Ledger, LostFile, RECORD_FILE, RunningTurn, TurnRecord, numbered};
 pub use patch::{write_deltas, write_patch};
 pub use render::{count_lines, diff};
 pub use step::{Credit, Delta, Step, StepId, joined};

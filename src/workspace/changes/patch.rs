@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use bstr::{ByteSlice, ByteVec};
 
-use super::hunks::{MAX_TEXT_BYTES, header, hunks};
+use super::hunks::{MAX_TEXT_BYTES, write_header, write_hunks};
 use super::ledger::Ledger;
 use super::step::Delta;
 use crate::domain::Failure;
@@ -26,11 +26,8 @@ pub fn write_patch(
     out: &mut dyn Write,
 ) -> Result<Vec<String>, Failure> {
     let secrets = SecretPaths::of(&ledger.config, &ledger.root)?;
-    let (secret, deltas): (Vec<_>, Vec<_>) = ledger
-        .deltas(turn)?
-        .into_iter()
-        .filter(Delta::is_file)
-        .partition(|delta| secrets.covers(&delta.path));
+    let files = ledger.deltas(turn)?.into_iter().filter(Delta::is_file);
+    let (secret, deltas): (Vec<_>, Vec<_>) = files.partition(|delta| secrets.covers(&delta.path));
     let unkept = write_deltas(ledger, &deltas, workspace, out).map_err(Failure::cannot("write the patch"))?;
     let notes = [
         paths::note("The patch leaves out these secret files", secret.iter().map(|delta| &delta.path)),
@@ -51,9 +48,11 @@ pub fn write_deltas(
     if let Some(command) = target.command() {
         writeln!(out, "At the top of the repository, apply this with: {command}\n")?;
     }
-    let (blobs, masker, mut unkept) = (ledger.blobs(), Masker::new(&ledger.config), Vec::new());
+    let blobs = ledger.blobs();
+    let masker = Masker::new(&ledger.config);
+    let mut unkept = Vec::new();
     let parts = deltas.iter().flat_map(Delta::file_parts).map(with_gits_modes);
-    for delta in parts.filter(|delta| delta.before != delta.after || delta.before.unkept().is_some()) {
+    for delta in parts.filter(|delta| delta.before != delta.after || delta.before.is_unkept()) {
         match delta.contents(&blobs) {
             Ok(contents) => out.write_all(&one_file(delta, contents, &target, &masker))?,
             Err(_) => unkept.push(delta.path),
@@ -73,10 +72,10 @@ fn one_file(delta: Delta, [before, after]: [Vec<u8>; 2], target: &PatchTarget, m
     let mut out = Vec::new();
     let old_id = target.id(delta.before.is_file().then_some(&before));
     let new_id = target.id(delta.after.is_file().then_some(&after));
-    header(&mut out, &delta, [&old_id, &new_id]);
+    write_header(&mut out, &delta, [&old_id, &new_id]);
     let mut lines = Vec::new();
     if can_be_lines {
-        hunks(&mut lines, &delta, &before, &after);
+        write_hunks(&mut lines, &delta, &before, &after);
     }
     let shown = lines.to_str_lossy();
     if can_be_lines && !shown.contains(TERMINAL_CONTROLS) && masker.mask_known(&shown) == shown {
@@ -105,6 +104,7 @@ fn literal(out: &mut Vec<u8>, bytes: &[u8]) {
         b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz!#$%&()*+-;<=>?@^_`{|}~";
     out.push_str(format!("literal {}\n", bytes.len()));
     for line in miniz_oxide::deflate::compress_to_vec_zlib(bytes, 1).chunks(52) {
+        // A length from 1 to 52 is a letter from A to z.
         out.push(DIGITS[9 + line.len()]);
         for group in line.chunks(4) {
             let value = u32::from_be_bytes(std::array::from_fn(|at| group.get(at).copied().unwrap_or(0)));

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use bstr::ByteVec;
 use rayon::prelude::*;
 
-use super::hunks::{MAX_TEXT_BYTES, compare, header, hunks, sides};
+use super::hunks::{MAX_TEXT_BYTES, compare, side_names, write_header, write_hunks};
 use super::ledger::Ledger;
 use super::step::Delta;
 use crate::domain::{Change, ChangeKind, Failure, text};
@@ -24,48 +24,64 @@ const MAX_DIFF_BYTES: usize = 32 << 20;
 /// One row for each file. `deltas` are sorted by path.
 pub fn count_lines(deltas: &[Delta], blobs: &Blobs) -> Vec<Change> {
     let deadline = Instant::now() + COUNTING_TIME;
-    let count = |delta: &Delta| {
+    let by_file = deltas.par_chunk_by(|one, other| one.path == other.path);
+    by_file.filter_map(|parts| row(parts, blobs, deadline)).collect()
+}
+
+/// `parts` are the changes to one path, in order. `None` if there is no file there before or after them.
+fn row(parts: &[Delta], blobs: &Blobs, deadline: Instant) -> Option<Change> {
+    let change = match (parts[0].before.is_file(), parts[parts.len() - 1].after.is_file()) {
+        (false, false) => return None,
+        (false, true) => ChangeKind::Added,
+        (true, false) => ChangeKind::Deleted,
+        (true, true) => ChangeKind::Modified,
+    };
+    let (added, removed) = added_and_removed(parts, blobs, deadline).unzip();
+    Some(Change { path: paths::shown(&parts[0].path), change, added, removed })
+}
+
+/// `None` if a content is not text, or would take too long to compare.
+fn added_and_removed(parts: &[Delta], blobs: &Blobs, deadline: Instant) -> Option<(u64, u64)> {
+    let mut added = 0;
+    let mut removed = 0;
+    for delta in parts {
         if Instant::now() > deadline {
             return None;
         }
         let [before, after] = small_contents(delta, blobs).ok()?;
-        let comparison = Some(compare(&as_text(&before)?, &as_text(&after)?)).filter(|it| it.is_minimal)?;
-        let lines = comparison.hunks.iter().map(|hunk| (hunk.after.len() as u64, hunk.before.len() as u64));
-        Some(lines.fold((0, 0), |total, lines| (total.0 + lines.0, total.1 + lines.1)))
-    };
-    let row = |parts: &[Delta]| {
-        let change = match (parts[0].before.is_file(), parts[parts.len() - 1].after.is_file()) {
-            (false, false) => return None,
-            (false, true) => ChangeKind::Added,
-            (true, false) => ChangeKind::Deleted,
-            (true, true) => ChangeKind::Modified,
-        };
-        let sum = |total: (u64, u64), part| count(part).map(|lines| (total.0 + lines.0, total.1 + lines.1));
-        let (added, removed) = parts.iter().try_fold((0, 0), sum).unzip();
-        Some(Change { path: paths::shown(&parts[0].path), change, added, removed })
-    };
-    deltas.par_chunk_by(|one, other| one.path == other.path).filter_map(row).collect()
+        let comparison = compare(&as_text(&before)?, &as_text(&after)?);
+        if !comparison.is_minimal {
+            return None;
+        }
+        for hunk in comparison.hunks {
+            added += hunk.after.len() as u64;
+            removed += hunk.before.len() as u64;
+        }
+    }
+    Some((added, removed))
 }
 
 /// One finished turn, or all that the session changed and has not had undone. Binary and secret files
 /// are only named.
 pub fn diff(ledger: &Ledger, turn: Option<u32>) -> Result<String, Failure> {
-    let (secrets, blobs) = (SecretPaths::of(&ledger.config, &ledger.root)?, ledger.blobs());
-    let (mut out, deadline) = (Vec::new(), Instant::now() + SHOWING_TIME);
+    let secrets = SecretPaths::of(&ledger.config, &ledger.root)?;
+    let blobs = ledger.blobs();
+    let mut out = Vec::new();
+    let deadline = Instant::now() + SHOWING_TIME;
     for delta in ledger.deltas(turn)?.iter().flat_map(Delta::file_parts) {
         let ids = [delta.before, delta.after].map(|node| node.blob().unwrap_or_default().to_string());
-        header(&mut out, &delta, [&ids[0][..7], &ids[1][..7]]);
+        write_header(&mut out, &delta, [&ids[0][..7], &ids[1][..7]]);
         if out.len() > MAX_DIFF_BYTES || Instant::now() > deadline {
             out.push_str("Content not shown: the diff is too long\n");
             continue;
         }
-        let [old, new] = sides(&delta);
+        let [old, new] = side_names(&delta);
         match small_contents(&delta, &blobs) {
             Err(error) => out.push_str(format!("Content not shown: {error}\n")),
             Ok([before, after]) if before == after => {}
             Ok(_) if secrets.covers(&delta.path) => out.push_str("Content not shown: it is a secret file\n"),
             Ok([before, after]) => match as_text(&before).zip(as_text(&after)) {
-                Some((before, after)) => hunks(&mut out, &delta, &before, &after),
+                Some((before, after)) => write_hunks(&mut out, &delta, &before, &after),
                 None => out.push_str(format!("Binary files {old} and {new} differ\n")),
             },
         }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::workspace::blobs::Blobs;
+use crate::workspace::blobs::{BlobId, Blobs};
 use crate::workspace::codec::any_path;
 use crate::workspace::snapshot::Node;
 
@@ -52,6 +52,15 @@ impl Step {
     pub fn is_file(&self) -> bool {
         self.before.is_file() || self.after.is_file()
     }
+
+    /// The contents before and after, where there are any.
+    pub fn blobs(&self) -> impl Iterator<Item = BlobId> + use<> {
+        [self.before, self.after].into_iter().filter_map(Node::blob)
+    }
+
+    pub fn delta(&self) -> Delta {
+        Delta { path: self.path.clone(), before: self.before, after: self.after }
+    }
 }
 
 /// A change, whoever made it.
@@ -66,6 +75,15 @@ pub struct Delta {
 impl Delta {
     pub fn is_file(&self) -> bool {
         self.before.is_file() || self.after.is_file()
+    }
+
+    /// The contents before and after, where there are any.
+    pub fn blobs(&self) -> impl Iterator<Item = BlobId> + use<> {
+        [self.before, self.after].into_iter().filter_map(Node::blob)
+    }
+
+    pub fn reversed(&self) -> Self {
+        Self { path: self.path.clone(), before: self.after, after: self.before }
     }
 
     /// As git writes it: no folders, and a file that became a link is a deletion and an addition.
@@ -93,7 +111,7 @@ impl Delta {
 
     /// The size of the larger of the two.
     pub fn size(&self, blobs: &Blobs) -> u64 {
-        [self.before, self.after].iter().filter_map(|node| Some(blobs.size(node.blob()?))).max().unwrap_or(0)
+        self.blobs().map(|blob| blobs.size(blob)).max().unwrap_or(0)
     }
 }
 
@@ -102,8 +120,10 @@ pub fn joined<'a>(steps: impl Iterator<Item = &'a Step>) -> Vec<Delta> {
     let mut by_path = BTreeMap::<_, Vec<Delta>>::new();
     for Step { path, before, after, .. } in steps.filter(|step| step.credit != Credit::OtherTurn) {
         let deltas = by_path.entry(path).or_default();
-        let before = deltas.pop_if(|last| last.after == *before).map_or(*before, |last| last.before);
-        if before != *after || before.unkept().is_some() {
+        let continued = deltas.pop_if(|last| last.after == *before);
+        let before = continued.map_or(*before, |last| last.before);
+        // Two unkept nodes are equal even though the file has changed.
+        if before != *after || before.is_unkept() {
             deltas.push(Delta { path: path.clone(), before, after: *after });
         }
     }

@@ -5,7 +5,7 @@ use std::fs;
 
 use super::history::History;
 use super::ledger::{Ledger, numbered};
-use super::step::Step;
+use super::step::{Delta, Step};
 use crate::domain::Failure;
 
 /// Every version of a smaller file is kept.
@@ -16,14 +16,19 @@ const MAX_BETWEEN_BYTES: u64 = 100 << 20;
 /// Drops the oldest of those versions. The first and the last stay, and any that someone else saved, so
 /// the whole session and its latest turns can always be undone.
 pub fn drop_old_versions(ledger: &Ledger) -> Result<(), Failure> {
-    let (turns, history, blobs) = (ledger.turns(None)?, History::read(&ledger.dir)?, ledger.blobs());
+    let turns = ledger.turns(None)?;
+    let history = History::read(&ledger.dir)?;
+    let blobs = ledger.blobs();
     let mut by_path = BTreeMap::<_, Vec<&Step>>::new();
-    numbered(&turns).for_each(|(_, step)| by_path.entry(&step.path).or_default().push(step));
-    let acts = history.acts.iter().flat_map(|act| act.writes.iter().chain(&act.applied));
-    let mut needed: HashSet<_> = acts.flat_map(|it| [it.before.blob(), it.after.blob()]).collect();
+    for (_, step) in numbered(&turns) {
+        by_path.entry(&step.path).or_default().push(step);
+    }
+    let in_history = history.acts.iter().flat_map(|act| act.writes.iter().chain(&act.applied));
+    let mut needed: HashSet<_> = in_history.flat_map(Delta::blobs).collect();
     let mut spare = Vec::new();
     for steps in by_path.values() {
-        needed.extend([steps[0].before.blob(), steps[steps.len() - 1].after.blob()]);
+        needed.extend(steps[0].before.blob());
+        needed.extend(steps[steps.len() - 1].after.blob());
         let mut kept_bytes = 0;
         for pair in steps.windows(2).rev() {
             let (earlier, later) = (pair[0], pair[1]);
@@ -33,11 +38,12 @@ pub fn drop_old_versions(ledger: &Ledger) -> Result<(), Failure> {
             if is_between && size >= LARGE_BYTES && kept_bytes > MAX_BETWEEN_BYTES {
                 spare.extend(earlier.after.blob());
             } else {
-                needed.extend([earlier.after.blob(), later.before.blob()]);
+                needed.extend(earlier.after.blob());
+                needed.extend(later.before.blob());
             }
         }
     }
-    for blob in spare.into_iter().filter(|blob| !needed.contains(&Some(*blob))) {
+    for blob in spare.into_iter().filter(|blob| !needed.contains(blob)) {
         // One that stays only takes up room.
         let _ = fs::remove_file(blobs.path(blob));
     }

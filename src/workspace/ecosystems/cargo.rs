@@ -7,6 +7,7 @@ use std::path::Path;
 use std::{fs, io};
 
 use crate::config::Env;
+use crate::files;
 use crate::repository::folders_to_top;
 
 /// Without reflinks, more than this takes longer to copy than it is worth.
@@ -19,15 +20,24 @@ pub fn is_target(folder: &Path) -> bool {
         || (folder.join("CACHEDIR.TAG").is_file() && folder.ends_with("target"))
 }
 
+/// The files that someone has put at the top of `target`, which is a cache apart from those. None for another folder.
+pub fn loose_files_in(folder: &Path) -> Vec<String> {
+    if !folder.ends_with("target") {
+        return Vec::new();
+    }
+    let mut names = files::names_in(folder);
+    names.retain(|name| !name.starts_with('.') && name != "CACHEDIR.TAG" && folder.join(name).is_file());
+    names
+}
+
 /// Whether a first build in the copy has no use for this part of a `target`. An old program must not pass for a new one.
 pub fn is_superfluous(inside: &Path, is_folder: bool) -> bool {
     if is_folder {
-        return ["incremental", "examples", "doc", "tmp", "package"]
-            .iter()
-            .any(|name| inside.ends_with(name))
-            && !is_of_build_script(inside);
+        let is_rebuilt =
+            ["incremental", "examples", "doc", "tmp", "package"].iter().any(|name| inside.ends_with(name));
+        return is_rebuilt && !is_of_build_script(inside);
     }
-    let is_program = inside.extension().is_none_or(|it| it == "exe" || it == "pdb");
+    let is_program = inside.extension().is_none_or(|ending| ending == "exe" || ending == "pdb");
     is_program && !is_of_build_script(inside) && !inside.iter().any(|name| name == ".fingerprint")
 }
 

@@ -89,8 +89,8 @@ mod tests {
 
     #[test]
     fn yarns_cache_is_found_from_the_copy() {
-        let (relocation, map) =
-            (Relocation::new("/me/app".as_ref(), "/me/store/a/copy".as_ref()), Path::new("/me/app/.pnp.cjs"));
+        let relocation = Relocation::new("/me/app".as_ref(), "/me/store/a/copy".as_ref());
+        let map = Path::new("/me/app/.pnp.cjs");
         let cases = [
             ("../cache/a.zip/", Some("../../../cache/a.zip")),
             ("./.yarn/__virtual__/a-1f/2/cache/a.zip/", Some("./.yarn/__virtual__/a-1f/4/cache/a.zip")),

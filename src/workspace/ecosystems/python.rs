@@ -19,7 +19,8 @@ pub fn is_environment(folder: &Path) -> bool {
 }
 
 pub fn is_needed(path: &Path) -> bool {
-    let (folder, name) = (path.parent().unwrap_or(path), name_of(path));
+    let folder = path.parent().unwrap_or(path);
+    let name = name_of(path);
     // An editable install builds these in place.
     let is_built = ["_version.py", "__version__.py", "version.py"].contains(&name)
         || [".so", ".pyd"].iter().any(|ending| name.ends_with(ending));
@@ -55,17 +56,28 @@ pub fn is_editable_record(file: &Path) -> bool {
 
 /// A script's first line may have become too long, or have gained a blank. Then a shell starts Python, as pip has it.
 pub fn with_usable_header(script: Vec<u8>, original: &[u8]) -> Vec<u8> {
-    let first_line = |text: &'_ [u8]| text.lines().next().unwrap_or_default().to_vec();
-    let (header, before) = (first_line(&script), first_line(original));
+    let header = first_line(&script);
     let is_usable = header.len() <= MAX_HEADER_BYTES && !header.contains(&b' ');
-    let python = header.strip_prefix(b"#!").filter(|it| it.contains_str("python") && !before.contains(&b' '));
-    match python.and_then(|python| shlex::try_quote(python.to_str().ok()?).ok()) {
-        Some(python) if !is_usable => {
-            let header_for_shell = format!("#!/bin/sh\n\'\'\'exec' {python} \"$0\" \"$@\"\n' \'\'\'");
-            [header_for_shell.as_bytes(), &script[header.len()..]].concat()
-        }
-        _ => script,
+    // A blank in the original's line sets off an argument, so the rest of the line is not one path.
+    if is_usable || first_line(original).contains(&b' ') {
+        return script;
     }
+    let Some(python) = quoted_python(header) else { return script };
+    let header_for_shell = format!("#!/bin/sh\n\'\'\'exec' {python} \"$0\" \"$@\"\n' \'\'\'");
+    [header_for_shell.as_bytes(), &script[header.len()..]].concat()
+}
+
+fn first_line(text: &[u8]) -> &[u8] {
+    text.lines().next().unwrap_or_default()
+}
+
+/// The Python that a `#!` line names, quoted for a shell.
+fn quoted_python(header: &[u8]) -> Option<String> {
+    let program = header.strip_prefix(b"#!")?.to_str().ok()?;
+    if !program.contains("python") {
+        return None;
+    }
+    Some(shlex::try_quote(program).ok()?.into_owned())
 }
 
 /// An editable install of the original, in a Python that has not been copied.
@@ -77,11 +89,8 @@ pub struct OutsideInstall {
 
 /// The editable installs of the Pythons outside `top` that `env` and `command` lead to. None of those is run.
 pub fn outside_records(env: &Env, command: &str, top: &Path) -> Vec<PathBuf> {
-    prefixes(env, command)
-        .iter()
-        .filter(|it| !it.starts_with(top))
-        .flat_map(|it| editable_records(it))
-        .collect()
+    let outside = prefixes(env, command).into_iter().filter(|prefix| !prefix.starts_with(top));
+    outside.flat_map(|prefix| editable_records(&prefix)).collect()
 }
 
 /// `text` is the content of `record`.
@@ -118,16 +127,20 @@ pub fn module_only_in_original(Mention { original, copy }: &Mention) -> Option<P
 
 /// The virtual environment that is activated, if it lies outside `project` and has an editable install of that.
 pub fn activated_for(project: &Path, env: &Env) -> Option<PathBuf> {
-    let folder = dunce::canonicalize(env.path("VIRTUAL_ENV")?)
-        .ok()
-        .filter(|it| !it.starts_with(project) && !project.starts_with(it))?;
+    let folder = dunce::canonicalize(env.path("VIRTUAL_ENV")?).ok()?;
+    if folder.starts_with(project) || project.starts_with(&folder) {
+        return None;
+    }
+    // This only looks for the project's path, so the place of the copy does not matter.
     let mut relocation = Relocation::new(project, Path::new("/copy"));
-    let mut names_project = |record: PathBuf| {
+    for record in editable_records(&folder) {
         let text = fs::read(record).unwrap_or_default();
         relocation.learn_aliases(&text);
-        !relocation.mentions(&text).is_empty()
-    };
-    editable_records(&folder).into_iter().any(&mut names_project).then_some(folder)
+        if !relocation.mentions(&text).is_empty() {
+            return Some(folder);
+        }
+    }
+    None
 }
 
 fn editable_records(prefix: &Path) -> Vec<PathBuf> {
@@ -137,6 +150,7 @@ fn editable_records(prefix: &Path) -> Vec<PathBuf> {
     files.filter(|file| is_editable_record(file)).collect()
 }
 
+/// The folders in which a Python that the command may start has its packages, such as `/usr` or an environment.
 fn prefixes(env: &Env, command: &str) -> Vec<PathBuf> {
     let programs = command.split_whitespace().map(|word| env.absolute(word.trim_matches(['"', '\''])));
     let named = programs.filter_map(|program| Some(program.parent()?.to_owned()));

@@ -25,6 +25,15 @@ struct Move {
     spellings: Vec<(Vec<u8>, Vec<u8>)>,
 }
 
+/// Where a text spells the `from` of a move.
+struct Occurrence<'a> {
+    start: usize,
+    end: usize,
+    /// Its `to`, spelt in the same way.
+    replacement: &'a [u8],
+    of: &'a Move,
+}
+
 /// A path in a text.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Mention {
@@ -55,24 +64,25 @@ impl Relocation {
         words.filter(|word| word.is_absolute()).for_each(|word| self.learn_alias(&word));
     }
 
-    pub fn learn_alias(&mut self, path: &Path) {
-        let Some(real) = self.path(path).is_none().then(|| dunce::canonicalize(path).ok()).flatten() else {
+    fn learn_alias(&mut self, path: &Path) {
+        if self.path(path).is_some() {
+            return;
+        }
+        let Ok(real) = dunce::canonicalize(path) else { return };
+        let Some(known) = self.moves.iter().find(|known| real.starts_with(&known.from)).cloned() else {
             return;
         };
-        let Some(known) = self.moves.iter().find(|it| real.starts_with(&it.from)).cloned() else { return };
-        if let Some(alias) =
-            path.ancestors().find(|it| dunce::canonicalize(it).is_ok_and(|real| real == known.from))
-        {
+        let is_alias = |folder: &&Path| dunce::canonicalize(folder).is_ok_and(|real| real == known.from);
+        if let Some(alias) = path.ancestors().find(is_alias) {
             self.add(alias, &known.to);
         }
     }
 
     /// `None` for a path that is not in the original.
     pub fn path(&self, path: &Path) -> Option<PathBuf> {
-        let relocate = |it: &Move| {
-            Some(it.to.components().chain(path.strip_prefix(&it.from).ok()?.components()).collect())
-        };
-        self.moves.iter().find_map(relocate)
+        self.moves
+            .iter()
+            .find_map(|known| Some(paths::joined(&known.to, path.strip_prefix(&known.from).ok()?)))
     }
 
     /// What the copy of the link at `link` must hold to lead to the same place, or to its counterpart.
@@ -102,28 +112,40 @@ impl Relocation {
 
     /// Changes only the paths for which `is_moved` holds.
     pub fn text_where(&self, text: &[u8], mut is_moved: impl FnMut(&Mention) -> bool) -> Vec<u8> {
-        let mut places = Vec::new();
-        for known in &self.moves {
-            for (from, to) in &known.spellings {
-                let is_whole =
-                    |at: &usize| starts_a_path(&text[..*at]) && ends_a_name(&text[at + from.len()..]);
-                places.extend(text.find_iter(from).filter(is_whole).map(|at| (at, from.len(), to, known)));
-            }
-        }
-        places.sort_by_key(|(at, ..)| *at);
-        let (mut relocated, mut copied, mut seen) = (Vec::with_capacity(text.len()), 0, 0);
-        for (at, length, to, known) in places {
-            if at < seen {
+        let mut relocated = Vec::with_capacity(text.len());
+        let mut copied_until = 0;
+        let mut matched_until = 0;
+        for Occurrence { start, end, replacement, of } in self.occurrences(text) {
+            // Of two that overlap, the first counts.
+            if start < matched_until {
                 continue;
             }
-            seen = at + length;
-            if known.from != known.to && is_moved(&known.mention(&text[seen..])) {
-                relocated.extend([&text[copied..at], to].concat());
-                copied = seen;
+            matched_until = end;
+            if of.from != of.to && is_moved(&of.mention(&text[end..])) {
+                relocated.extend(&text[copied_until..start]);
+                relocated.extend(replacement);
+                copied_until = end;
             }
         }
-        relocated.extend(&text[copied..]);
+        relocated.extend(&text[copied_until..]);
         relocated
+    }
+
+    /// In the order of the text. Where several start at one place, that of the longest path comes first.
+    fn occurrences(&self, text: &[u8]) -> Vec<Occurrence<'_>> {
+        let mut found = Vec::new();
+        for known in &self.moves {
+            for (from, to) in &known.spellings {
+                for start in text.find_iter(from) {
+                    let end = start + from.len();
+                    if starts_a_path(&text[..start]) && ends_a_name(&text[end..]) {
+                        found.push(Occurrence { start, end, replacement: to, of: known });
+                    }
+                }
+            }
+        }
+        found.sort_by_key(|occurrence| occurrence.start);
+        found
     }
 }
 
@@ -133,10 +155,10 @@ impl Move {
         let below = |text: &[u8]| paths::from_bytes(text.trim_start_with(|c| c == '/' || c == '\\'));
         let rest = &after[..after.find_byteset(CLOSERS).unwrap_or(after.len())];
         let first_word = &rest[..rest.find_byte(b' ').unwrap_or(rest.len())];
-        let rest =
-            Some(below(rest)).filter(|whole| self.from.join(whole).exists()).unwrap_or(below(first_word));
-        let join = |top: &Path| top.components().chain(rest.components()).collect();
-        Mention { original: join(&self.from), copy: join(&self.to) }
+        // A blank belongs to the path only if there is such a file.
+        let with_blanks = below(rest);
+        let rest = if self.from.join(&with_blanks).exists() { with_blanks } else { below(first_word) };
+        Mention { original: paths::joined(&self.from, &rest), copy: paths::joined(&self.to, &rest) }
     }
 }
 
@@ -157,7 +179,8 @@ pub fn destination(link: &Path, content: &Path) -> PathBuf {
 fn spellings(path: &Path) -> [Vec<u8>; 4] {
     let plain = path.as_os_str().as_encoded_bytes().to_vec();
     let url = url::Url::from_file_path(path).map_or(plain.clone(), |url| String::from(url).into_bytes());
-    let (forward, escaped) = (paths::bytes(path).into_owned(), plain.replace("\\", "\\\\"));
+    let forward = paths::bytes(path).into_owned();
+    let escaped = plain.replace("\\", "\\\\");
     [plain, forward, escaped, url]
 }
 

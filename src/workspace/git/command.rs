@@ -79,7 +79,9 @@ impl Git {
         let mut bytes = Vec::new();
         child.stdout.take().expect("piped").take(limit + 1).read_to_end(&mut bytes)?;
         if bytes.len() as u64 > limit {
-            return child.kill().and_then(|()| child.wait()).map(|_| None);
+            child.kill()?;
+            child.wait()?;
+            return Ok(None);
         }
         output(child).map(|_| Some(bytes))
     }
@@ -94,8 +96,13 @@ impl Git {
         let mut child = command.stdin(as_stdin(input.as_bytes())?).stderr(Stdio::null()).spawn()?;
         let copied = store_batch(BufReader::new(child.stdout.take().expect("piped")), target);
         child.wait().and(copied)?;
-        let converted = ids.iter().filter_map(committed_as).flat_map(|id| target.get(id));
-        converted.into_iter().try_for_each(|bytes| target.add(&with_crlf(&bytes)).map(drop))
+        // For a file with CRLF endings, git has given the form with LF.
+        for committed in ids.iter().filter_map(committed_as) {
+            if let Ok(bytes) = target.get(committed) {
+                target.add(&with_crlf(&bytes))?;
+            }
+        }
+        Ok(())
     }
 
     fn spawn(&self, args: &[impl AsRef<OsStr>], input: Stdio) -> io::Result<Child> {
@@ -134,6 +141,8 @@ fn as_stdin(input: &[u8]) -> io::Result<Stdio> {
     Ok(file.into())
 }
 
+/// Reads the output of `git cat-file --batch`. For each object that is "ID TYPE SIZE", the content and a line break,
+/// or else only "ID missing".
 fn store_batch(mut batch: impl BufRead, target: &Blobs) -> io::Result<()> {
     let mut header = String::new();
     while batch.read_line(&mut header)? > 0 {

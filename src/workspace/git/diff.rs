@@ -1,7 +1,8 @@
 //! The diff of a range of commits, for a model to read.
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::io;
+use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 
@@ -25,46 +26,25 @@ pub fn diff_of(env: &Env, root: &Path, range: &str, secrets: &SecretPaths) -> Re
         Failure::invalid(format!("Cannot read git:{shown}: {error}."), remedy)
     };
     let git = Git::new(env, root).and_then(Git::without_local_filters).map_err(failed)?;
-    // Only commits: a blob or a tree would show a secret file under another name.
-    let ends = range.split_once("...").or_else(|| range.split_once(".."));
-    let ends = ends.map_or([range.trim_end_matches("^!"), ""], <[_; 2]>::from);
-    if range.is_empty() || range.starts_with('-') || range.contains(':') {
-        return Err(failed(std::io::Error::other("that is not a commit or a range")));
-    }
-    let is_staged = range == STAGED;
-    for end in ends.iter().filter(|end| !end.is_empty() && !is_staged) {
-        git.run(&["rev-parse", "--verify", "--end-of-options", &format!("{end}^{{commit}}")])
-            .map_err(failed)?;
-    }
-    let diff = |format: &[&str]| -> Vec<OsString> {
-        let options = "diff --no-ext-diff --no-textconv --no-color --no-renames --relative --submodule=short \
-                       --ignore-submodules=dirty --src-prefix=a/ --dst-prefix=b/";
-        options
-            .split_whitespace()
-            .chain(format.iter().copied())
-            .chain([if is_staged { "--cached" } else { range }, "--", "."])
-            .map(Into::into)
-            .collect()
-    };
-    let names = git.run(&diff(&["--name-only", "-z"])).map_err(failed)?;
+    check_range(&git, range).map_err(failed)?;
+
+    let names = git.run(&diff_args(range, &["--name-only", "-z"])).map_err(failed)?;
     let mut hidden: Vec<_> =
         fields(&names).map(paths::from_bytes).filter(|path| secrets.covers(path)).collect();
-    let mut args = diff(&[]);
-    args.extend(
-        hidden.iter().map(|path| [":(exclude,literal)".as_ref(), path.as_os_str()].into_iter().collect()),
-    );
-    let text = git.run_within(&args, MAX_DIFF_BYTES).map_err(failed)?.ok_or_else(|| {
-        let limit = MAX_DIFF_BYTES >> 20;
-        Failure::invalid(
-            format!("The diff git:{shown} is over {limit} MiB."),
+    let mut args = diff_args(range, &[]);
+    args.extend(hidden.iter().map(|path| excluding(path)));
+    let Some(bytes) = git.run_within(&args, MAX_DIFF_BYTES).map_err(failed)? else {
+        return Err(Failure::invalid(
+            format!("The diff git:{shown} is over {} MiB.", MAX_DIFF_BYTES >> 20),
             "Name a smaller range, or the files.",
-        )
-    })?;
-    let mut text = text.to_str_lossy().into_owned();
+        ));
+    };
+
+    let mut text = bytes.to_str_lossy().into_owned();
     let mut not_shown = Vec::new();
-    if !is_staged && !range.contains("..") && !range.ends_with("^!") {
-        let listing = git.run(&["ls-files", "-z", "--others", "--exclude-standard"]).map_err(failed)?;
-        for path in fields(&listing).map(paths::from_bytes) {
+    let is_against_files = range != STAGED && !range.contains("..") && !range.ends_with("^!");
+    if is_against_files {
+        for path in untracked_files(&git).map_err(failed)? {
             let room = MAX_DIFF_BYTES.saturating_sub(text.len() as u64);
             if secrets.covers(&path) {
                 hidden.push(path);
@@ -79,16 +59,70 @@ pub fn diff_of(env: &Env, root: &Path, range: &str, secrets: &SecretPaths) -> Re
         paths::note("New files that are not text, or for which there is no room", not_shown),
         paths::note("Secret files left out", hidden),
     ];
-    Ok(text + &notes.into_iter().flatten().map(|note| note + "\n").collect::<String>())
+    text.extend(notes.into_iter().flatten().map(|note| note + "\n"));
+    Ok(text)
+}
+
+/// Each end must be a commit. A blob or a tree would show a secret file under another name.
+fn check_range(git: &Git, range: &str) -> io::Result<()> {
+    if range.is_empty() || range.starts_with('-') || range.contains(':') {
+        return Err(io::Error::other("that is not a commit or a range"));
+    }
+    if range == STAGED {
+        return Ok(());
+    }
+    let ends = match range.split_once("...").or_else(|| range.split_once("..")) {
+        Some((from, to)) => vec![from, to],
+        None => vec![range.trim_end_matches("^!")],
+    };
+    for end in ends.iter().filter(|end| !end.is_empty()) {
+        git.run(&["rev-parse", "--verify", "--end-of-options", &format!("{end}^{{commit}}")])?;
+    }
+    Ok(())
+}
+
+fn diff_args(range: &str, format: &[&str]) -> Vec<OsString> {
+    let mut args = vec![
+        "diff",
+        "--no-ext-diff",
+        "--no-textconv",
+        "--no-color",
+        "--no-renames",
+        "--relative",
+        "--submodule=short",
+        "--ignore-submodules=dirty",
+        "--src-prefix=a/",
+        "--dst-prefix=b/",
+    ];
+    args.extend(format);
+    args.push(if range == STAGED { "--cached" } else { range });
+    args.extend(["--", "."]);
+    args.into_iter().map(OsString::from).collect()
+}
+
+/// The pathspec that leaves out one file.
+fn excluding(path: &Path) -> OsString {
+    let mut pathspec = OsString::from(":(exclude,literal)");
+    pathspec.push(path);
+    pathspec
+}
+
+fn untracked_files(git: &Git) -> io::Result<Vec<PathBuf>> {
+    let listing = git.run(&["ls-files", "-z", "--others", "--exclude-standard"])?;
+    Ok(fields(&listing).map(paths::from_bytes).collect())
 }
 
 /// `None` for a link, which could lead to a secret, and for what is not text or would pass `room` bytes.
 fn new_file(root: &Path, path: &Path, room: u64) -> Option<String> {
-    root.join(path).symlink_metadata().ok().filter(|found| found.is_file() && found.len() < room)?;
+    let metadata = root.join(path).symlink_metadata().ok()?;
+    if !metadata.is_file() || metadata.len() >= room {
+        return None;
+    }
     let bytes = std::fs::read(root.join(path)).ok()?;
     let content = decode(&bytes).filter(|text| !text.contains('\0'))?;
     let lines: String = content.lines().map(|line| format!("+{line}\n")).collect();
-    let (name, count) = (paths::shown(path).replace('\n', "\\n"), content.lines().count());
+    let name = paths::shown(path).replace('\n', "\\n");
+    let count = content.lines().count();
     let diff = format!(
         "diff --git a/{name} b/{name}\nnew file\n--- /dev/null\n+++ b/{name}\n@@ -0,0 +1,{count} @@\n{lines}"
     );

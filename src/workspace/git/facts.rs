@@ -79,8 +79,11 @@ impl GitFacts {
 
     /// The same for content that has just been read. Call [`Self::save_loans`] before relying on it.
     pub fn can_lend_content(&self, blob: BlobId, bytes: &[u8]) -> bool {
-        let learns = |endings: &LineEndings| endings.learn(blob, bytes, |it| self.has_committed(it));
-        self.can_lend(blob) || self.line_endings.as_ref().is_some_and(learns)
+        if self.can_lend(blob) {
+            return true;
+        }
+        let Some(endings) = &self.line_endings else { return false };
+        endings.learn(blob, bytes, |with_lf| self.has_committed(with_lf))
     }
 
     pub fn save_loans(&self) -> io::Result<()> {
@@ -122,6 +125,7 @@ fn head(git: &Git, location: &Repository) -> Option<String> {
     git.line(&["rev-parse", "--verify", "HEAD"]).ok()
 }
 
+/// The answer that `file` holds for `key`. If it was stored for another key, git is asked and the file replaced.
 fn cached<K, V>(file: &Path, key: K, ask: impl FnOnce() -> io::Result<V>) -> io::Result<V>
 where
     K: PartialEq + Serialize + DeserializeOwned,
@@ -160,6 +164,7 @@ fn tracked(git: &Git) -> io::Result<Vec<u64>> {
     let mut keys = Vec::new();
     let mut previous: &[u8] = &[];
     for path in fields(&list) {
+        // The list is sorted, so a folder is new unless the previous path is in it too.
         let folders = path.find_iter("/").filter(|&end| !previous.starts_with(&path[..=end]));
         keys.extend(folders.chain([path.len()]).map(|end| key(&path[..end])));
         previous = path;
@@ -178,6 +183,7 @@ fn committed(git: &Git, head: Option<&str>) -> io::Result<Vec<u64>> {
     Ok(prefixes)
 }
 
+/// A hash, which is far smaller to store and quicker to load than the path.
 fn key(path: &[u8]) -> u64 {
     let hash = blake3::hash(path);
     u64::from_le_bytes(std::array::from_fn(|at| hash.as_bytes()[at]))

@@ -21,7 +21,7 @@ pub struct LineEndings {
     file: PathBuf,
     /// From a blob with CRLF to the same with LF.
     committed_as: RwLock<HashMap<BlobId, BlobId>>,
-    has_news: AtomicBool,
+    is_unsaved: AtomicBool,
 }
 
 impl LineEndings {
@@ -32,7 +32,7 @@ impl LineEndings {
         }
         let file = git_dir.join(OUR_FOLDER).join("line-endings");
         let committed_as = RwLock::new(codec::read_optional(&file)?.unwrap_or_default());
-        Ok(Some(Self { file, committed_as, has_news: AtomicBool::new(false) }))
+        Ok(Some(Self { file, committed_as, is_unsaved: AtomicBool::new(false) }))
     }
 
     pub fn committed_as(&self, blob: BlobId) -> Option<BlobId> {
@@ -45,20 +45,21 @@ impl LineEndings {
             return false;
         }
         let with_lf = bytes.replace("\r\n", "\n");
-        let is_reversible = bytes.len() - with_lf.len() == with_lf.find_iter("\n").count();
-        let Some(committed) = Some(BlobId::of(&with_lf)).filter(|it| is_reversible && is_committed(*it))
-        else {
+        // A file with mixed endings could not be made again from git's form.
+        let is_all_crlf = bytes.len() - with_lf.len() == with_lf.find_iter("\n").count();
+        let committed = BlobId::of(&with_lf);
+        if !is_all_crlf || !is_committed(committed) {
             return false;
-        };
+        }
         self.committed_as.write().unwrap().insert(blob, committed);
-        self.has_news.store(true, Relaxed);
+        self.is_unsaved.store(true, Relaxed);
         true
     }
 
     pub fn save(&self) -> io::Result<()> {
-        if self.has_news.load(Relaxed) {
+        if self.is_unsaved.load(Relaxed) {
             codec::write(&self.file, &*self.committed_as.read().unwrap())?;
-            self.has_news.store(false, Relaxed);
+            self.is_unsaved.store(false, Relaxed);
         }
         Ok(())
     }

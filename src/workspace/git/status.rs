@@ -23,12 +23,24 @@ pub fn status(env: &Env, root: &Path) -> Option<GitStatus> {
     let location = Repository::around(root)?;
     let git = Git::new(env, root).and_then(Git::without_local_filters).ok()?;
     // Looking into a submodule's files would run the filters of its own configuration.
-    let args = "status --porcelain -z --branch --no-ahead-behind --no-renames --untracked-files=normal \
-                --ignore-submodules=dirty -- .";
-    let output = git.run(&args.split_whitespace().collect::<Vec<_>>()).ok()?;
+    let args = [
+        "status",
+        "--porcelain",
+        "-z",
+        "--branch",
+        "--no-ahead-behind",
+        "--no-renames",
+        "--untracked-files=normal",
+        "--ignore-submodules=dirty",
+        "--",
+        ".",
+    ];
+    let output = git.run(&args).ok()?;
+    // Each line begins with two marks and a blank. The first is "## BRANCH...UPSTREAM".
     let mut lines = fields(&output).filter_map(|line| line.get(3..));
     let title = lines.next()?.to_str_lossy();
-    let branch = title.trim_start_matches("No commits yet on ").split([' ']).next()?.split("...").next()?;
+    let first_word = title.trim_start_matches("No commits yet on ").split(' ').next()?;
+    let branch = first_word.split("...").next()?;
     let prefix = root.strip_prefix(&location.top).ok()?;
     let relative = |line| match paths::from_bytes(line).strip_prefix(prefix).map(paths::shown) {
         Ok(path) if !path.is_empty() => path,
@@ -43,7 +55,9 @@ pub fn git_state(env: &Env, root: &Path) -> Vec<u8> {
     let args =
         ["status", "--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--ignore-submodules=dirty"];
     let status = || Git::new(env, root)?.without_local_filters()?.run(&args);
+    if Repository::around(root).is_none() {
+        return Vec::new();
+    }
     // A state that cannot be read equals no other.
-    let state = |_| status().unwrap_or_else(|_| fastrand::u128(..).to_le_bytes().into());
-    Repository::around(root).map(state).unwrap_or_default()
+    status().unwrap_or_else(|_| fastrand::u128(..).to_le_bytes().into())
 }

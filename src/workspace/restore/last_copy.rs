@@ -13,7 +13,7 @@ const ARCHIVES: [&str; 9] = ["7z", "bak", "bz2", "gz", "tar", "tgz", "xz", "zip"
 const FEW: usize = 100;
 
 /// By turn.
-type Lost = BTreeMap<u32, Vec<LostFile>>;
+pub type Lost = BTreeMap<u32, Vec<LostFile>>;
 
 pub fn resembles_lost_file(lost: &Lost, root: &Path, write: &Delta) -> bool {
     if lost.is_empty() || !matches!(write.before, Node::File { .. }) {
@@ -22,16 +22,16 @@ pub fn resembles_lost_file(lost: &Lost, root: &Path, write: &Delta) -> bool {
     let size = root.join(&write.path).metadata().map_or(0, |metadata| metadata.len());
     let is_deletion = !write.after.is_file();
     let is_archive = write.path.extension().is_some_and(|ending| ARCHIVES.iter().any(|it| ending == *it));
-    lost.values().any(|files| {
-        files.iter().any(|file| {
-            let has_its_name = write.path.file_name() == Some(&file.name);
-            let has_its_size = size > 0 && file.size == size;
-            let is_telling = file.was_data || files.len() <= FEW;
-            (has_its_name && has_its_size)
-                || (is_telling && (has_its_size || (is_deletion && has_its_name)))
-                || (file.was_data && is_deletion && is_archive)
-        })
-    })
+    let resembles = |file: &LostFile, lost_in_turn: usize| {
+        let has_its_name = write.path.file_name() == Some(&file.name);
+        let has_its_size = size > 0 && file.size == size;
+        let is_one_match_enough = file.was_data || lost_in_turn <= FEW;
+        let may_be_packed_in_it = file.was_data && is_deletion && is_archive;
+        (has_its_name && has_its_size)
+            || (is_one_match_enough && (has_its_size || (is_deletion && has_its_name)))
+            || may_be_packed_in_it
+    };
+    lost.values().any(|files| files.iter().any(|file| resembles(file, files.len())))
 }
 
 /// Whether a command wrote this file in a turn that removed data, and so may have made it from that data.

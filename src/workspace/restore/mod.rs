@@ -4,6 +4,7 @@ mod last_copy;
 mod notice;
 mod plan;
 mod redo;
+mod rewind;
 mod transaction;
 mod undo;
 mod write;

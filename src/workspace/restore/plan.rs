@@ -37,6 +37,7 @@ impl<'a> Plan<'a> {
         self.read(path).0
     }
 
+    /// As [`Self::look`], with the content of a file or link.
     pub fn read(&self, path: &Path) -> (Node, Vec<u8>) {
         let absolute = self.root.join(path);
         let unreadable = (Node::Unkept(Why::Unreadable), Vec::new());
@@ -46,13 +47,16 @@ impl<'a> Plan<'a> {
             Err(_) => return (Node::Absent, Vec::new()),
         };
         let resolved = if metadata.is_symlink() { absolute.parent().unwrap_or(&absolute) } else { &absolute };
-        match Node::outline(&metadata) {
-            _ if !is_real(resolved) => (Node::Absent, Vec::new()),
-            node if node.blob().is_none() => (node, Vec::new()),
-            node => {
-                let bytes = node.read(&absolute, metadata.len());
-                bytes.map_or(unreadable, |bytes| (node.with_blob(BlobId::of(&bytes)), bytes))
-            }
+        if !is_real(resolved) {
+            return (Node::Absent, Vec::new());
+        }
+        let outline = Node::outline(&metadata);
+        if !outline.has_content() {
+            return (outline, Vec::new());
+        }
+        match outline.read(&absolute, metadata.len()) {
+            Ok(bytes) => (outline.with_blob(BlobId::of(&bytes)), bytes),
+            Err(_) => unreadable,
         }
     }
 
@@ -81,22 +85,46 @@ impl<'a> Plan<'a> {
 
     /// Refuses the writes that would lose something, and adds the folders that the rest need.
     pub fn check(&mut self) {
-        self.refuse(|plan, write| match (write.before.unkept(), write.after) {
+        self.refuse(Self::why_content_is_missing);
+        self.refuse(Self::why_folder_forbids);
+        self.keep_folders_that_hold_other_files();
+        self.refuse(Self::why_path_is_blocked);
+        self.add_missing_folders();
+    }
+
+    /// What is overwritten must be saved first, and what takes its place must be at hand.
+    fn why_content_is_missing(&self, write: &Delta) -> Option<String> {
+        match (write.before.unkept(), write.after) {
             (Some(Why::TooLarge), _) => {
                 Some(format!("it is over {} MiB, too large to save", MAX_FILE_BYTES >> 20))
             }
             (Some(_), _) => Some("it cannot be read, so it cannot be saved first".into()),
             (_, Node::Unkept(_)) => Some("its content was not kept".into()),
-            (_, after) => plan.blobs.get(after.blob()?).err().map(|error| error.to_string()),
-        });
-        self.refuse(|plan, write| {
-            let changes_a_name = !(write.before.is_folder() && write.after.is_folder());
-            (changes_a_name && !is_writable(&plan.nearest_folder(&write.path)))
-                .then(|| "its folder is read-only".into())
-        });
+            (_, after) => self.blobs.get(after.blob()?).err().map(|error| error.to_string()),
+        }
+    }
+
+    fn why_folder_forbids(&self, write: &Delta) -> Option<String> {
+        let only_changes_mode = write.before.is_folder() && write.after.is_folder();
+        if only_changes_mode || is_writable(&self.nearest_folder(&write.path)) {
+            return None;
+        }
+        Some("its folder is read-only".into())
+    }
+
+    fn why_path_is_blocked(&self, write: &Delta) -> Option<String> {
+        if write.after == Node::Absent {
+            return None;
+        }
+        let in_the_way = paths::folders_above(&write.path).find(|folder| self.outcome(folder).is_file())?;
+        Some(format!("{} is not a folder", paths::shown(in_the_way)))
+    }
+
+    fn keep_folders_that_hold_other_files(&mut self) {
+        let removes_folder = |write: &&Delta| write.before.is_folder() && !write.after.is_folder();
         // Deepest first, since a folder can go only if all that is in it does.
-        let folders = self.writes.values().rev().filter(|it| it.before.is_folder() && !it.after.is_folder());
-        for write in folders.cloned().collect::<Vec<_>>() {
+        let removals: Vec<_> = self.writes.values().rev().filter(removes_folder).cloned().collect();
+        for write in removals {
             if !self.empties(&write.path) {
                 self.writes.remove(&write.path);
                 if write.after != Node::Absent {
@@ -104,19 +132,20 @@ impl<'a> Plan<'a> {
                 }
             }
         }
-        self.refuse(|plan, write| {
-            let in_the_way = |folder: &&Path| plan.outcome(folder).is_file();
-            let folder = paths::folders_above(&write.path).find(in_the_way)?;
-            (write.after != Node::Absent).then(|| format!("{} is not a folder", paths::shown(folder)))
-        });
+    }
+
+    fn add_missing_folders(&mut self) {
         let created = self.writes.values().filter(|write| write.after != Node::Absent);
         let above = created.flat_map(|write| paths::folders_above(&write.path));
         let missing: Vec<_> =
-            above.filter(|it| self.outcome(it) == Node::Absent).map(Path::to_owned).collect();
+            above.filter(|folder| self.outcome(folder) == Node::Absent).map(Path::to_owned).collect();
         for folder in missing {
+            // The plan may have meant to remove it.
             self.writes.remove(&folder);
-            let before = self.look(&folder);
-            self.add(&folder, before, if before.is_folder() { before } else { Node::Folder { mode: 0o755 } });
+            let present = self.look(&folder);
+            if !present.is_folder() {
+                self.add(&folder, present, Node::Folder { mode: 0o755 });
+            }
         }
     }
 
@@ -127,8 +156,11 @@ impl<'a> Plan<'a> {
     }
 
     pub fn save_originals(&self) -> io::Result<()> {
-        let mut files = self.writes.values().filter(|write| write.before.blob().is_some());
-        files.try_for_each(|write| self.blobs.add(&self.read(&write.path).1).map(drop))
+        for write in self.writes.values().filter(|write| write.before.has_content()) {
+            let (_, content) = self.read(&write.path);
+            self.blobs.add(&content)?;
+        }
+        Ok(())
     }
 
     /// The files written, or to be written.
@@ -139,7 +171,9 @@ impl<'a> Plan<'a> {
     /// A sentence for each reason in `refused`.
     pub fn refusals(&self) -> Vec<String> {
         let mut by_reason = BTreeMap::<_, Vec<_>>::new();
-        self.refused.iter().for_each(|(path, reason)| by_reason.entry(reason).or_default().push(path));
+        for (path, reason) in &self.refused {
+            by_reason.entry(reason).or_default().push(path);
+        }
         let note = |(reason, paths)| paths::note(&format!("Left alone because {reason}"), paths);
         by_reason.into_iter().filter_map(note).take(10).collect()
     }
@@ -156,6 +190,7 @@ impl<'a> Plan<'a> {
         self.writes.get(path).map_or_else(|| self.look(path), |write| write.after)
     }
 
+    /// Whether the writes remove all that is in this folder.
     fn empties(&self, folder: &Path) -> bool {
         let goes = |item: io::Result<fs::DirEntry>| {
             let write = item.ok().and_then(|item| self.writes.get(&folder.join(item.file_name())));

@@ -28,28 +28,13 @@ pub enum Redo {
 pub fn redo(ledger: &Ledger, manner: Redo) -> Result<UndoReport, Failure> {
     roll_back_unfinished(ledger)?;
     let _claim = Claim::sole(&ledger.config, &ledger.root)?;
-    let (mut history, blobs) = (History::read(&ledger.dir)?, ledger.blobs());
-    let latest = history.acts.iter().rposition(|act| !act.writes.is_empty());
-    let mut act = latest.map(|at| history.acts.remove(at)).ok_or_else(|| {
-        Failure::invalid(
-            format!("Session {} has no undo or apply to take back.", ledger.session),
-            "Leave out --redo.",
-        )
-    })?;
-    // A store that has moved has taken its worktrees along, and left a link.
-    if !act.undone.is_empty() && dunce::canonicalize(&act.root).is_ok_and(|real| real == ledger.root) {
-        act.root.clone_from(&ledger.root);
-    }
-    let (is_here, is_apply) = (act.root == ledger.root, act.undone.is_empty());
-    let in_effect = history.applies_in_effect(&act.root, Path::new(""));
-    let leads_back = |write: &Delta| {
-        in_effect
-            .get(write.path.as_path())
-            .is_some_and(|it| it.iter().any(|it| it.write.before == write.after))
-    };
-    let undid_an_apply = is_apply && act.writes.iter().all(leads_back);
-    let _origin = (!is_here).then(|| Claim::sole(&ledger.config, &act.root)).transpose()?;
+    let mut history = History::read(&ledger.dir)?;
+    let act = remove_latest(ledger, &mut history)?;
+    let kind = ActKind::of(&act, &history);
+    let is_in_session_root = act.root == ledger.root;
+    let _origin = if is_in_session_root { None } else { Some(Claim::sole(&ledger.config, &act.root)?) };
 
+    let blobs = ledger.blobs();
     let mut plan = Plan::new(&act.root, &blobs)?;
     let changed_since = plan.reverse(&act.writes);
     for write in &changed_since {
@@ -65,32 +50,78 @@ pub fn redo(ledger: &Ledger, manner: Redo) -> Result<UndoReport, Failure> {
         history.acts.push(remainder(ledger, &act, &plan)?);
     }
     // With its worktree gone, what the apply brought is nowhere else.
-    let has_no_worktree = is_apply && !undid_an_apply && (is_here || act.applied.is_empty());
-    let patch = has_no_worktree.then(|| save_patch(ledger, &act)).transpose();
-    let patch = patch.map_err(Failure::cannot("save the changes that would be taken back"))?;
+    let patch = if kind == ActKind::Apply && (is_in_session_root || act.applied.is_empty()) {
+        Some(save_patch(ledger, &act).map_err(Failure::cannot("save the changes that would be taken back"))?)
+    } else {
+        None
+    };
     commit(ledger, &plan, &history)?;
 
     let mut report = UndoReport::of(&plan);
-    let saved_at = |whose: &str, path: &PathBuf, blob| {
-        format!("{whose} version of {} is {}.", paths::listed([path]), blobs.path(blob).display())
-    };
-    for write in act.writes.iter().filter(|write| plan.refused.contains_key(&write.path)) {
-        report.notes.extend(write.before.blob().map(|blob| saved_at("The saved", &write.path, blob)));
+    report.notes.extend(where_other_versions_are(&act, &changed_since, &plan));
+    let root = act.root.display();
+    match kind {
+        ActKind::Undo => {
+            leave_notice(ledger, "An undo was taken back, so these files have your changes again", &plan)
+        }
+        ActKind::UndoOfApply => report.notes.push(format!("The changes are applied again in {root}.")),
+        ActKind::Apply => report.notes.push(format!("Took back the last apply in {root}.")),
     }
-    for write in changed_since.iter().filter_map(|write| plan.writes.get(&write.path)) {
-        report.notes.extend(write.before.blob().map(|blob| saved_at("The overwritten", &write.path, blob)));
+    if let Some(file) = patch {
+        report.notes.push(format!("Its worktree is gone, so its changes are saved in {}.", file.display()));
     }
-    if !is_apply {
-        leave_notice(ledger, "An undo was taken back, so these files have your changes again", &plan);
-    } else if undid_an_apply {
-        report.notes.push(format!("The changes are applied again in {}.", act.root.display()));
-    } else {
-        report.notes.push(format!("Took back the last apply in {}.", act.root.display()));
-    }
-    report.notes.extend(
-        patch.map(|file| format!("Its worktree is gone, so its changes are saved in {}.", file.display())),
-    );
     Ok(report)
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum ActKind {
+    Undo,
+    Apply,
+    UndoOfApply,
+}
+
+impl ActKind {
+    /// `earlier` is the history without `act`.
+    fn of(act: &Act, earlier: &History) -> Self {
+        if act.is_undo() {
+            return Self::Undo;
+        }
+        let in_effect = earlier.applies_in_effect(&act.root, Path::new(""));
+        let leads_back = |write: &Delta| {
+            let Some(landed) = in_effect.get(write.path.as_path()) else { return false };
+            landed.iter().any(|other| other.write.before == write.after)
+        };
+        if act.writes.iter().all(leads_back) { Self::UndoOfApply } else { Self::Apply }
+    }
+}
+
+/// Takes the latest undo or apply that wrote anything out of `history`.
+fn remove_latest(ledger: &Ledger, history: &mut History) -> Result<Act, Failure> {
+    let Some(latest) = history.acts.iter().rposition(|act| !act.writes.is_empty()) else {
+        return Err(Failure::invalid(
+            format!("Session {} has no undo or apply to take back.", ledger.session),
+            "Leave out --redo.",
+        ));
+    };
+    let mut act = history.acts.remove(latest);
+    // A store that has moved has taken its worktrees along, and left a link.
+    if act.is_undo() && dunce::canonicalize(&act.root).is_ok_and(|real| real == ledger.root) {
+        act.root.clone_from(&ledger.root);
+    }
+    Ok(act)
+}
+
+/// A note for each version that is now only in our blobs: one that could not be put back, or one that force overwrote.
+fn where_other_versions_are(act: &Act, changed_since: &[&Delta], plan: &Plan) -> Vec<String> {
+    let note = |which: &str, write: &Delta| {
+        let file = plan.blobs.path(write.before.blob()?);
+        Some(format!("{which} version of {} is {}.", paths::listed([&write.path]), file.display()))
+    };
+    let refused = act.writes.iter().filter(|write| plan.refused.contains_key(&write.path));
+    let overwritten = changed_since.iter().filter_map(|write| plan.writes.get(&write.path));
+    let mut notes: Vec<_> = refused.filter_map(|write| note("The saved", write)).collect();
+    notes.extend(overwritten.filter_map(|write| note("The overwritten", write)));
+    notes
 }
 
 fn save_patch(ledger: &Ledger, act: &Act) -> io::Result<PathBuf> {
@@ -98,7 +129,8 @@ fn save_patch(ledger: &Ledger, act: &Act) -> io::Result<PathBuf> {
     write_deltas(ledger, &act.writes, &act.root, &mut patch)?;
     let file =
         ledger.dir.with_file_name(format!("taken-back-{}.patch", &BlobId::of(&patch).to_string()[..8]));
-    files::replace(&file, &patch).map(|()| file)
+    files::replace(&file, &patch)?;
+    Ok(file)
 }
 
 /// The part of `act` that stays in effect, because the plan could not take it back.

@@ -86,8 +86,14 @@ pub fn has_interrupted(config: &Config) -> bool {
 /// Rolls back what killed processes left half done, in any workspace. Returns a sentence on each.
 pub fn roll_back_interrupted(config: &Config) -> Vec<String> {
     let names = files::names_in(&intents(config)).into_iter().filter(|name| !name.starts_with('.'));
-    let outcomes = names.map(|name| roll_back_file(config, &intents(config).join(name)));
-    outcomes.filter_map(|outcome| outcome.unwrap_or_else(|failure| Some(failure.to_string()))).collect()
+    let mut notes = Vec::new();
+    for name in names {
+        match roll_back_file(config, &intents(config).join(name)) {
+            Ok(note) => notes.extend(note),
+            Err(failure) => notes.push(failure.to_string()),
+        }
+    }
+    notes
 }
 
 /// For a session's next transaction, which must not begin on top of an unfinished one.
@@ -116,13 +122,20 @@ fn roll_back_file(config: &Config, file: &Path) -> Result<Option<String>, Failur
     let _under_way = UNDER_WAY.read();
     let was_unfinished = History::draft_in(&intent.ledger).exists();
     let left = roll_back(file, &intent).map_err(|error| failed(Failure::failed(error.to_string())))?;
+    if !was_unfinished {
+        return Ok(None);
+    }
     let report = format!("An undo or apply in {} was interrupted, and has been rolled back.", root.display());
-    Ok(was_unfinished.then(|| [report].into_iter().chain(left).collect::<Vec<_>>().join(" ")))
+    Ok(Some(match left {
+        Some(left) => format!("{report} {left}"),
+        None => report,
+    }))
 }
 
 /// Returns a sentence on the files that stay as they are, because someone has changed them since.
 fn roll_back(file: &Path, intent: &Intent) -> io::Result<Option<String>> {
-    let (draft, blobs) = (History::draft_in(&intent.ledger), Blobs(intent.blobs.clone()));
+    let draft = History::draft_in(&intent.ledger);
+    let blobs = Blobs(intent.blobs.clone());
     let mut left = None;
     // A folder that has gone has nothing to roll back.
     if draft.exists()

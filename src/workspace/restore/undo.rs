@@ -5,17 +5,15 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use super::last_copy::{resembles_lost_file, was_written_beside_loss};
+use super::last_copy::{Lost, resembles_lost_file, was_written_beside_loss};
 use super::notice::leave_notice;
 use super::plan::Plan;
+use super::rewind::{Reach, Rewind};
 use super::transaction::{commit, roll_back_unfinished};
 use crate::domain::Failure;
-use crate::workspace::changes::{
-    Act, Credit, History, Ledger, Part, Step, StepId, TurnRecord, numbered, vanished,
-};
+use crate::workspace::changes::{Act, Credit, History, Ledger, Part, TurnRecord, numbered, vanished};
 use crate::workspace::locks::Claim;
 use crate::workspace::paths::{self, Selection};
-use crate::workspace::snapshot::Node;
 use crate::workspace::tracking::finish_before;
 
 #[derive(Debug, Clone, Default)]
@@ -43,13 +41,7 @@ pub struct UndoReport {
     pub notes: Vec<String>,
 }
 
-/// How far one path can be taken back.
-struct Rewind<'a> {
-    target: Node,
-    taken: Vec<(StepId, &'a Step)>,
-    conflict: bool,
-    unattributed: bool,
-}
+type Rewinds<'a> = BTreeMap<&'a Path, Rewind<'a>>;
 
 impl UndoReport {
     pub(in crate::workspace) fn of(plan: &Plan) -> Self {
@@ -62,74 +54,121 @@ pub fn undo(ledger: &Ledger, request: &UndoRequest) -> Result<UndoReport, Failur
     roll_back_unfinished(ledger)?;
     let _claim = Claim::sole(&ledger.config, &ledger.root)?;
     let unclosed = finish_before(ledger, u32::MAX);
-    let (turns, mut history, blobs) =
-        (ledger.turns(request.turn)?, History::read(&ledger.dir)?, ledger.blobs());
+    let turns = ledger.turns(request.turn)?;
+    let mut history = History::read(&ledger.dir)?;
     let mut by_path = BTreeMap::<&Path, Vec<_>>::new();
-    numbered(&turns).for_each(|(id, step)| by_path.entry(&step.path).or_default().push((id, step)));
+    for (id, step) in numbered(&turns) {
+        by_path.entry(&step.path).or_default().push((id, step));
+    }
     let changed: Vec<_> = by_path.keys().copied().collect();
     let selection = Selection::new(&request.paths, &[&ledger.root], &changed)?;
 
-    let (mut plan, undone) = (Plan::new(&ledger.root, &blobs)?, history.undone());
-    let mut rewinds = BTreeMap::new();
+    let blobs = ledger.blobs();
+    let mut plan = Plan::new(&ledger.root, &blobs)?;
+    let undone = history.undone();
+    let mut rewinds = Rewinds::new();
     for (path, steps) in by_path.iter().filter(|(path, _)| selection.covers(path)) {
-        let (current, named) = (plan.look(path), selection.names(path));
-        let rewind = if request.force {
-            force(steps, &undone, current)
-        } else {
-            rewind(steps, &undone, current, named)
-        };
+        let current = plan.look(path);
+        let rewind = Rewind::new(steps, &undone, current, reach_for(path, request, &selection));
         plan.add(path, current, rewind.target);
-        if rewind.conflict {
-            let reason = "it has changed since (force overwrites it, after saving it)";
-            plan.refused.insert(path.to_path_buf(), reason.into());
-        }
         rewinds.insert(*path, rewind);
     }
-    // A file can be taken back part of the way and still be a conflict.
-    let conflicts = std::mem::take(&mut plan.refused);
     let lost = ledger.lost_files().map_err(Failure::cannot("read the session's changes"))?;
-    plan.refuse(|plan, write| {
-        let reason =
-            "it may hold the last copy of data that the session removed (name it in paths to undo it anyway)";
-        let steps = rewinds.get(write.path.as_path()).filter(|_| !selection.names(&write.path))?;
-        let is_suspect = resembles_lost_file(&lost, plan.root, write)
-            || (!request.force && was_written_beside_loss(&lost, write, &steps.taken));
-        is_suspect.then(|| reason.into())
-    });
+    refuse_last_copies(&mut plan, &rewinds, &lost, request, &selection);
     plan.check();
-    let written = rewinds.iter().filter(|(path, _)| plan.writes.contains_key(**path));
-    let from = written.flat_map(|(_, rewind)| &rewind.taken).map(|((turn, _), _)| &turns[turn]);
-    if !request.force && request.paths.is_empty() && head_moved(ledger, from)? {
-        let reason = "HEAD has moved, and undo does not take back commits (paths, such as \".\", or force \
-                          restores the files anyway)";
-        let files = std::mem::take(&mut plan.writes).into_values().filter(|write| write.is_file());
-        plan.refused.extend(files.map(|write| (write.path, reason.into())));
+    if !request.force && request.paths.is_empty() && has_head_moved(ledger, &plan, &rewinds, &turns)? {
+        refuse_for_moved_head(&mut plan);
     }
+
     if !request.dry_run && !plan.writes.is_empty() {
-        let done = rewinds.iter().filter(|(path, rewind)| plan.outcome(path) == rewind.target);
-        history.acts.push(Act {
-            root: ledger.root.clone(),
-            writes: plan.writes.values().cloned().collect(),
-            undone: done.flat_map(|(_, rewind)| &rewind.taken).map(|(id, _)| *id).collect(),
-            applied: Vec::new(),
-        });
+        history.acts.push(as_act(&plan, &rewinds));
         commit(ledger, &plan, &history)?;
         leave_notice(ledger, "Your earlier changes to these files were undone", &plan);
     }
-    plan.refused.extend(conflicts);
-
-    let mut report = UndoReport::of(&plan);
-    let names = |wanted: &dyn Fn(&Path, &Rewind) -> bool| {
-        rewinds.iter().filter(|(path, it)| wanted(path, it)).map(|(path, _)| paths::shown(path)).collect()
-    };
-    report.unattributed = names(&|_, rewind| rewind.unattributed);
-    report.by_command = names(&|path, rewind| {
-        plan.writes.get(path).is_some_and(|write| write.is_file())
-            && rewind.taken.iter().any(|(_, step)| step.credit == Credit::Command)
-    });
+    let mut report = report(plan, &rewinds);
     report.notes.extend(unclosed);
     explain(ledger, &mut report, &turns, &history);
     Ok(report)
+}
+
+fn reach_for(path: &Path, request: &UndoRequest, selection: &Selection) -> Reach {
+    if request.force {
+        Reach::Force
+    } else if selection.names(path) {
+        Reach::NamedFile
+    } else {
+        Reach::OwnChanges
+    }
+}
+
+fn refuse_last_copies(
+    plan: &mut Plan,
+    rewinds: &Rewinds,
+    lost: &Lost,
+    request: &UndoRequest,
+    selection: &Selection,
+) {
+    let reason =
+        "it may hold the last copy of data that the session removed (name it in paths to undo it anyway)";
+    plan.refuse(|plan, write| {
+        if selection.names(&write.path) {
+            return None;
+        }
+        let rewind = rewinds.get(write.path.as_path())?;
+        let is_suspect = resembles_lost_file(lost, plan.root, write)
+            || (!request.force && was_written_beside_loss(lost, write, &rewind.taken));
+        is_suspect.then(|| reason.into())
+    });
+}
+
+/// Whether another commit is checked out than when one of the turns began whose steps the plan takes back.
+fn has_head_moved(
+    ledger: &Ledger,
+    plan: &Plan,
+    rewinds: &Rewinds,
+    turns: &BTreeMap<u32, TurnRecord>,
+) -> Result<bool, Failure> {
+    let head = ledger.scanner(&ledger.root).map_err(Failure::cannot("read the workspace"))?.head();
+    let written = rewinds.iter().filter(|(path, _)| plan.writes.contains_key(**path));
+    let mut taken = written.flat_map(|(_, rewind)| &rewind.taken);
+    Ok(taken.any(|((turn, _), _)| turns[turn].head != head))
+}
+
+fn refuse_for_moved_head(plan: &mut Plan) {
+    let reason = "HEAD has moved, and undo does not take back commits (paths, such as \".\", or force \
+                  restores the files anyway)";
+    let files = std::mem::take(&mut plan.writes).into_values().filter(|write| write.is_file());
+    plan.refused.extend(files.map(|write| (write.path, reason.into())));
+}
+
+/// The undo as the history will have it. A step counts as undone only if its path does reach the target.
+fn as_act(plan: &Plan, rewinds: &Rewinds) -> Act {
+    let reached = rewinds.iter().filter(|(path, rewind)| plan.outcome(path) == rewind.target);
+    Act {
+        root: plan.root.to_owned(),
+        writes: plan.writes.values().cloned().collect(),
+        undone: reached.flat_map(|(_, rewind)| &rewind.taken).map(|(id, _)| *id).collect(),
+        applied: Vec::new(),
+    }
+}
+
+fn report(mut plan: Plan, rewinds: &Rewinds) -> UndoReport {
+    // These join the refusals only now, since a file can be taken back part of the way and still be a conflict.
+    for (path, _) in rewinds.iter().filter(|(_, rewind)| rewind.conflict) {
+        let reason = "it has changed since (force overwrites it, after saving it)";
+        plan.refused.insert(path.to_path_buf(), reason.into());
+    }
+    let mut report = UndoReport::of(&plan);
+    for (path, rewind) in rewinds {
+        if rewind.unattributed {
+            report.unattributed.push(paths::shown(path));
+        }
+        let is_restored = plan.writes.get(*path).is_some_and(|write| write.is_file());
+        if is_restored && rewind.taken.iter().any(|(_, step)| step.credit == Credit::Command) {
+            report.by_command.push(paths::shown(path));
+        }
+    }
+    report
 }
 
 /// The places in `parts` of those whose changes have been taken back, by an undo or in any other way.
@@ -139,13 +178,9 @@ pub fn vanished_parts(run: &Ledger, parts: &[Part]) -> Result<HashSet<usize>, Fa
     vanished(run, parts, |path| plan.read(path))
 }
 
-fn head_moved<'a>(ledger: &Ledger, mut turns: impl Iterator<Item = &'a TurnRecord>) -> Result<bool, Failure> {
-    let head = ledger.scanner(&ledger.root).map_err(Failure::cannot("read the workspace"))?.head();
-    Ok(turns.any(|turn| turn.head != head))
-}
-
 fn explain(ledger: &Ledger, report: &mut UndoReport, turns: &BTreeMap<u32, TurnRecord>, history: &History) {
-    let (session, notes) = (&ledger.session, &mut report.notes);
+    let session = &ledger.session;
+    let notes = &mut report.notes;
     if !report.unattributed.is_empty() {
         notes
             .push("Unattributed changes were kept. To undo one, name its file in paths or use force.".into());
@@ -165,50 +200,4 @@ fn explain(ledger: &Ledger, report: &mut UndoReport, turns: &BTreeMap<u32, TurnR
             false => format!("This undo acts on the worktree. Apply again to carry it over to {origin}."),
         });
     }
-}
-
-/// Goes back through a path's steps for as long as each left what the next one found.
-fn rewind<'a>(
-    steps: &[(StepId, &'a Step)],
-    undone: &HashSet<StepId>,
-    current: Node,
-    named: bool,
-) -> Rewind<'a> {
-    // Naming a file that the agent did change asks for the agent's part only.
-    let adopted = named && !steps.iter().any(|(_, step)| step.credit.is_own());
-    let mut rewind = Rewind { target: current, taken: Vec::new(), conflict: false, unattributed: false };
-    for (at, &(id, step)) in steps.iter().enumerate().rev().filter(|(_, (id, _))| !undone.contains(id)) {
-        if step.credit == Credit::MovedIn {
-            // Only once the file has been moved away can what it replaced come back.
-            if rewind.target != Node::Absent || rewind.conflict {
-                break;
-            }
-            rewind.target = step.before;
-            rewind.taken.push((id, step));
-        } else if !step.credit.is_own() && !adopted {
-            rewind.unattributed |= step.is_file() && step.credit == Credit::Unknown;
-        } else if rewind.conflict {
-            continue;
-        } else if rewind.target == step.after {
-            rewind.target = step.before;
-            rewind.taken.push((id, step));
-        } else if steps[..=at].iter().any(|(_, earlier)| earlier.before == rewind.target) {
-            rewind.taken.push((id, step));
-        } else if step.is_file() || rewind.target.is_file() {
-            rewind.conflict = true;
-        }
-    }
-    rewind
-}
-
-/// Goes back to how the first of the steps found the path, whatever happened since.
-fn force<'a>(steps: &[(StepId, &'a Step)], undone: &HashSet<StepId>, current: Node) -> Rewind<'a> {
-    // Not even force deletes what may be a file's only copy.
-    let moved_in = steps.iter().rposition(|(_, step)| step.credit == Credit::MovedIn);
-    let is_last = |at: &usize| at + 1 == steps.len();
-    let kept = moved_in.filter(|at| current != Node::Absent || !is_last(at));
-    let later = &steps[kept.map_or(0, |at| at + 1)..];
-    let taken: Vec<_> = later.iter().copied().filter(|(id, _)| !undone.contains(id)).collect();
-    let target = if taken.is_empty() { current } else { later[0].1.before };
-    Rewind { target, taken, conflict: false, unattributed: false }
 }

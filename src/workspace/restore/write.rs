@@ -18,19 +18,19 @@ use crate::workspace::snapshot::Node;
 
 /// Stops at the first failure, which names its path. The staged files have `token` in their names.
 pub fn carry_out(plan: &Plan, token: &str) -> io::Result<()> {
-    let named = |write: &Delta, error: io::Error| {
+    let with_path = |write: &Delta, error: io::Error| {
         io::Error::new(error.kind(), format!("{}: {error}", paths::listed([&write.path])))
     };
     let mut staged_files = Vec::new();
     for (number, write) in plan.writes.values().enumerate() {
         let name = format!("{STAGED_PREFIX}{token}-{number}");
-        staged_files.push(stage(plan, write, &name).map_err(|error| named(write, error))?);
+        staged_files.push(stage(plan, write, &name).map_err(|error| with_path(write, error))?);
     }
     for write in plan.writes.values().rev().filter(|write| needs_removal(write)) {
-        remove(plan, write).map_err(|error| named(write, error))?;
+        remove(plan, write).map_err(|error| with_path(write, error))?;
     }
     for (write, staged) in plan.writes.values().zip(staged_files) {
-        create(plan, write, staged).map_err(|error| named(write, error))?;
+        create(plan, write, staged).map_err(|error| with_path(write, error))?;
     }
     // Last, because a folder's mode may forbid writing in it.
     for write in plan.writes.values().rev() {
@@ -38,7 +38,7 @@ pub fn carry_out(plan: &Plan, token: &str) -> io::Result<()> {
         if let Node::Folder { mode } = write.after
             && is_real(&absolute)
         {
-            set_mode(&absolute, mode).map_err(|error| named(write, error))?;
+            set_mode(&absolute, mode).map_err(|error| with_path(write, error))?;
         }
     }
     Ok(())
@@ -58,7 +58,8 @@ pub fn remove_staged(root: &Path, writes: &[Delta], token: &str) -> io::Result<(
 /// `None` for a write that puts no file or link in place. Dropping the result removes the staged file.
 fn stage(plan: &Plan, write: &Delta, name: &str) -> io::Result<Option<TempPath>> {
     let Some(blob) = write.after.blob() else { return Ok(None) };
-    let (bytes, folder) = (plan.blobs.get(blob)?, plan.nearest_folder(&write.path));
+    let bytes = plan.blobs.get(blob)?;
+    let folder = plan.nearest_folder(&write.path);
     let staged = TempPath::try_from_path(folder.join(name))?;
     if let Node::File { mode, .. } = write.after {
         let owner_like: PathBuf = if write.before.is_file() { plan.root.join(&write.path) } else { folder };
@@ -70,7 +71,7 @@ fn stage(plan: &Plan, write: &Delta, name: &str) -> io::Result<Option<TempPath>>
 }
 
 fn remove(plan: &Plan, write: &Delta) -> io::Result<()> {
-    expect(plan, &write.path, write.before)?;
+    check_unchanged(plan, &write.path, write.before)?;
     let absolute = plan.root.join(&write.path);
     if write.before.is_folder() { fs::remove_dir(absolute) } else { fs::remove_file(absolute) }
 }
@@ -85,7 +86,7 @@ fn create(plan: &Plan, write: &Delta, staged: Option<TempPath>) -> io::Result<()
         return Err(io::Error::other("its folder is missing or is a link"));
     }
     let Some(staged) = staged else { return fs::create_dir(absolute) };
-    expect(plan, &write.path, present)?;
+    check_unchanged(plan, &write.path, present)?;
     // Where case is ignored, a name that looks free may be another file's.
     let moved =
         if present == Node::Absent { staged.persist_noclobber(absolute) } else { staged.persist(absolute) };
@@ -93,6 +94,6 @@ fn create(plan: &Plan, write: &Delta, staged: Option<TempPath>) -> io::Result<()
 }
 
 /// Checked at the last moment, for a person may be saving the same file.
-fn expect(plan: &Plan, path: &Path, node: Node) -> io::Result<()> {
+fn check_unchanged(plan: &Plan, path: &Path, node: Node) -> io::Result<()> {
     if plan.look(path) == node { Ok(()) } else { Err(io::Error::other("it changed just now")) }
 }

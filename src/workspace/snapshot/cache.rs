@@ -18,6 +18,15 @@ pub const BEFORE: &str = "before";
 
 pub struct Cache(PathBuf);
 
+/// The sessions that have joined a cache.
+#[derive(Default)]
+struct Members {
+    /// For each one that still exists, its folder of turns.
+    turn_folders: Vec<PathBuf>,
+    /// For each one that has gone, the file by which it joined.
+    stale_files: Vec<PathBuf>,
+}
+
 impl Cache {
     pub fn of(config: &Config, root: &Path) -> Self {
         Self(shared_folder(config).join(files::name_for(root)))
@@ -67,41 +76,56 @@ impl Cache {
     }
 
     fn prune_if_a_session_has_gone(&self, config: &Config) -> io::Result<()> {
-        let (sessions, gone) = self.members()?;
-        if gone.is_empty() && !sessions.is_empty() { Ok(()) } else { self.prune(config) }
+        let Members { turn_folders, stale_files } = self.members()?;
+        if stale_files.is_empty() && !turn_folders.is_empty() { Ok(()) } else { self.prune(config) }
     }
 
     /// Drops what neither an unfinished turn nor the latest snapshot needs. It fails while a turn is live.
     pub fn prune(&self, config: &Config) -> io::Result<()> {
         let root: OsString = codec::read(&self.0.join("root"))?;
         let _claim = Claim::sole(config, root.as_ref()).map_err(io::Error::other)?;
-        let (sessions, gone) = self.members()?;
-        if sessions.is_empty() {
+        let Members { turn_folders, stale_files } = self.members()?;
+        if turn_folders.is_empty() {
             return fs::remove_dir_all(&self.0);
         }
-        let turns = sessions.iter().flat_map(fs::read_dir).flatten().flatten();
+        let needed = self.needed_blobs(&turn_folders)?;
+        for blob in fs::read_dir(self.blobs().0).into_iter().flatten().flatten() {
+            if !needed.contains(&blob.path()) {
+                fs::remove_file(blob.path())?;
+            }
+        }
+        stale_files.into_iter().try_for_each(fs::remove_file)
+    }
+
+    /// The files of the blobs that the latest snapshot names, or the first snapshot of an unfinished turn.
+    fn needed_blobs(&self, turn_folders: &[PathBuf]) -> io::Result<HashSet<PathBuf>> {
+        let turns = turn_folders.iter().flat_map(fs::read_dir).flatten().flatten();
         let mut needed = HashSet::new();
         for file in turns.map(|turn| turn.path().join(BEFORE)).chain([self.0.join("latest")]) {
             let snapshot: Snapshot = codec::read_optional(&file)?.unwrap_or_default();
             let own = snapshot.entries().filter(|entry| !entry.borrowed);
             needed.extend(own.filter_map(|entry| entry.node.blob()).map(|blob| self.blobs().path(blob)));
         }
-        let stored = fs::read_dir(self.blobs().0).into_iter().flatten().flatten().map(|blob| blob.path());
-        stored.filter(|blob| !needed.contains(blob)).chain(gone).try_for_each(fs::remove_file)
+        Ok(needed)
     }
 
-    /// The turn folders of the sessions that still exist, and the member files of those that do not.
-    fn members(&self) -> io::Result<(Vec<PathBuf>, Vec<PathBuf>)> {
-        let (mut sessions, mut gone) = (Vec::new(), Vec::new());
-        for member in fs::read_dir(self.0.join("sessions"))? {
-            let member = member?.path();
-            if member.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".")) {
+    fn members(&self) -> io::Result<Members> {
+        let mut members = Members::default();
+        for file in fs::read_dir(self.0.join("sessions"))? {
+            let file = file?.path();
+            let is_being_written =
+                file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+            if is_being_written {
                 continue;
             }
-            let turns = PathBuf::from(codec::read::<OsString>(&member)?);
-            if turns.try_exists()? { sessions.push(turns) } else { gone.push(member) }
+            let turns = PathBuf::from(codec::read::<OsString>(&file)?);
+            if turns.try_exists()? {
+                members.turn_folders.push(turns)
+            } else {
+                members.stale_files.push(file)
+            }
         }
-        Ok((sessions, gone))
+        Ok(members)
     }
 }
 

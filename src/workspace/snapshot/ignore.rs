@@ -70,8 +70,11 @@ impl Rulebook {
 
     /// The rules inside `folder`, which holds the names for which `has` is true.
     pub fn inside(&self, outer: &Rules, folder: &Path, has: impl Fn(&str) -> bool) -> Rules {
-        let nested = (folder != self.root && has(".git")).then(|| self.nested_repo(folder)).flatten();
-        let mut rules = nested.map_or_else(|| outer.clone(), |repo| self.at_top(repo));
+        let nested = if folder != self.root && has(".git") { self.nested_repo(folder) } else { None };
+        let mut rules = match nested {
+            Some(repo) => self.at_top(repo),
+            None => outer.clone(),
+        };
         if has(".gitignore") {
             self.add(&mut rules, folder, &folder.join(".gitignore"));
         }
@@ -107,17 +110,24 @@ impl Rulebook {
         repo
     }
 
+    /// Adds the patterns of `file`, which count from the folder `base`.
     fn add(&self, rules: &mut Rules, base: &Path, file: &Path) {
-        let Some(Ok(source)) = file.is_file().then(|| fs::read(file)) else { return };
+        if !file.is_file() {
+            return;
+        }
+        let Ok(source) = fs::read(file) else { return };
         let key = (base.to_owned(), source);
         let known = self.compiled.lock().unwrap().get(&key).cloned();
         let layer = known.unwrap_or_else(|| {
             let mut builder = GitignoreBuilder::new(base);
             let _ = builder.case_insensitive(rules.repo.as_ref().is_some_and(|repo| repo.ignores_case()));
-            Arc::new(matcher(encoding_rs::UTF_8.decode(&key.1).0.lines(), builder))
+            let (text, ..) = encoding_rs::UTF_8.decode(&key.1);
+            Arc::new(matcher(text.lines(), builder))
         });
         self.compiled.lock().unwrap().insert(key, layer.clone());
-        rules.layers.extend((!layer.is_empty()).then_some(layer));
+        if !layer.is_empty() {
+            rules.layers.push(layer);
+        }
     }
 }
 

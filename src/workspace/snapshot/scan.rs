@@ -1,7 +1,8 @@
 //! Taking a snapshot: a parallel walk, then reading only the files whose stamps have changed.
 
 use std::collections::{BTreeSet, HashSet};
-use std::fs;
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, DirEntry};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -15,6 +16,7 @@ use super::tree::{Entry, Folder, Node, Snapshot, Why};
 use crate::config::Config;
 use crate::workspace::blobs::{BlobId, Blobs};
 use crate::workspace::git::GitFacts;
+use crate::workspace::paths;
 use crate::workspace::stamp::{Identity, Stamp, now};
 
 /// Without git, a first snapshot goes no deeper once it has listed this many names.
@@ -56,10 +58,15 @@ pub type Cancelled<'a> = &'a (dyn Fn() -> bool + Sync);
 
 struct Listing {
     folder: Folder,
+    /// The repository that its files' contents may be borrowed from.
     repository: Option<Arc<GitFacts>>,
 }
 
-type Subfolder = (PathBuf, Rules);
+/// A folder that is still to be listed.
+struct Subfolder {
+    path: PathBuf,
+    outer_rules: Rules,
+}
 
 impl<'a> Scan<'a> {
     pub fn new(known: &'a Snapshot, blobs: &'a Blobs) -> Self {
@@ -69,6 +76,17 @@ impl<'a> Scan<'a> {
 
     pub fn against(baseline: &'a Snapshot, blobs: &'a Blobs) -> Self {
         Self { baseline: Some(baseline), ..Self::new(baseline, blobs) }
+    }
+
+    /// Of the baseline's files and folders of which there is no copy.
+    fn unkept_identities(self) -> HashSet<Identity> {
+        let entries = self.baseline.into_iter().flat_map(Snapshot::entries);
+        let mut unkept: HashSet<_> =
+            entries.filter(|entry| entry.node.is_unkept()).map(|entry| entry.stamp.identity()).collect();
+        for stamp in self.saved {
+            unkept.remove(&stamp.identity());
+        }
+        unkept
     }
 }
 
@@ -94,13 +112,13 @@ impl Scanner {
         check_not_stopped(&self.stop)
     }
 
-    fn go_on(&self, scan: Scan) -> io::Result<()> {
+    fn check_not_cancelled(&self, scan: Scan) -> io::Result<()> {
         if (scan.cancelled)() { Err(ErrorKind::Interrupted.into()) } else { self.check_not_stopped() }
     }
 
     /// Whether this is a repository's own folder or our state, of which a part put back would do harm.
     pub fn is_off_limits(&self, absolute: &Path) -> bool {
-        absolute.file_name().is_some_and(|name| VERSION_CONTROL.iter().any(|it| name == *it))
+        absolute.file_name().is_some_and(is_version_control)
             || self.state_folders.iter().any(|folder| folder == absolute)
     }
 
@@ -113,7 +131,8 @@ impl Scanner {
     }
 
     pub fn snapshot(&self, scan: Scan) -> io::Result<Snapshot> {
-        let (taken, head) = (now(), self.head());
+        let taken = now();
+        let head = self.head();
         if scan.baseline.is_some() && !self.root.try_exists()? {
             // The workspace itself was deleted, and with it every file.
             return Ok(Snapshot { taken, ..Snapshot::default() });
@@ -122,10 +141,12 @@ impl Scanner {
         let mut listings = self.walk(scan, if is_limited { MAX_LISTED } else { usize::MAX })?;
         let root = Stamp::of(&fs::metadata(&self.root)?);
         surplus::leave_out(self.new_files(&mut listings, scan), scan.baseline.unwrap_or(scan.known));
-        listings.par_iter_mut().with_min_len(16).try_for_each(|listing| self.fill(listing, scan))?;
-        let repositories = listings.iter().filter_map(|listing| listing.repository.as_ref());
-        repositories.clone().try_for_each(|repo| repo.save_loans())?;
-        let repositories = repositories.map(|repo| repo.location.common_dir.clone().into()).collect();
+        listings.par_iter_mut().with_min_len(16).try_for_each(|listing| self.read_contents(listing, scan))?;
+        let mut repositories = BTreeSet::new();
+        for repo in listings.iter().filter_map(|listing| listing.repository.as_ref()) {
+            repo.save_loans()?;
+            repositories.insert(repo.location.common_dir.clone().into_os_string());
+        }
         let folders = listings.into_iter().map(|listing| listing.folder).collect();
         Ok(Snapshot { taken, head, repositories, root, folders })
     }
@@ -138,51 +159,50 @@ impl Scanner {
 
     /// Goes level by level, so that the folders which `max_listed` leaves out are the deepest.
     fn walk(&self, scan: Scan, max_listed: usize) -> io::Result<Vec<Listing>> {
-        let unkept = scan.baseline.iter().flat_map(|it| it.entries()).filter(|it| it.node.unkept().is_some());
-        let mut unkept: HashSet<_> = unkept.map(|entry| entry.stamp.identity()).collect();
-        scan.saved.iter().for_each(|stamp| _ = unkept.remove(&stamp.identity()));
-        let (root, mut waiting) = self.list(PathBuf::new(), &self.rules.outer, scan, &unkept)?;
-        let (mut listed, mut listings) = (root.folder.entries.len(), vec![root]);
+        let unkept = scan.unkept_identities();
+        let top = Subfolder { path: PathBuf::new(), outer_rules: self.rules.outer.clone() };
+        let (root, mut waiting) = self.list(top, scan, &unkept)?;
+        let mut listed = root.folder.entries.len();
+        let mut listings = vec![root];
         let batch_size = if max_listed == usize::MAX { usize::MAX } else { 512 };
         while !waiting.is_empty() && listed <= max_listed {
             let batch: Vec<_> = waiting.drain(..waiting.len().min(batch_size)).collect();
-            let list = |(path, rules): Subfolder| self.list(path, &rules, scan, &unkept).ok();
-            for (listing, subfolders) in batch.into_par_iter().filter_map(list).collect::<Vec<_>>() {
+            // A folder that cannot be listed is missing from the snapshot, and so counts as unreadable.
+            let results: Vec<_> =
+                batch.into_par_iter().filter_map(|next| self.list(next, scan, &unkept).ok()).collect();
+            for (listing, subfolders) in results {
                 listed += listing.folder.entries.len();
                 listings.push(listing);
                 waiting.extend(subfolders);
             }
         }
         listings.sort_unstable_by(|one, other| one.folder.path.cmp(&other.folder.path));
-        let unlisted: HashSet<_> = waiting.into_iter().map(|(path, _)| path).collect();
-        if !unlisted.is_empty() {
-            for Folder { path, entries } in listings.iter_mut().map(|listing| &mut listing.folder) {
-                let left = entries.iter_mut().filter(|entry| unlisted.contains(&path.join(&entry.name)));
-                left.for_each(|entry| entry.node = Node::Unkept(Why::Unlisted));
-            }
+        if !waiting.is_empty() {
+            mark_unlisted(&mut listings, waiting);
         }
-        self.go_on(scan).map(|()| listings)
+        self.check_not_cancelled(scan)?;
+        Ok(listings)
     }
 
+    /// Lists one folder, and decides which of its entries are kept. No content is read.
     fn list(
         &self,
-        path: PathBuf,
-        outer: &Rules,
+        Subfolder { path, outer_rules }: Subfolder,
         scan: Scan,
         unkept: &HashSet<Identity>,
     ) -> io::Result<(Listing, Vec<Subfolder>)> {
-        self.go_on(scan)?;
-        let mut absolute: PathBuf = self.root.components().chain(path.components()).collect();
-        let found = fs::read_dir(&absolute)?.map(|item| item.map(|item| (item.file_name(), item)));
-        let mut found = found.collect::<io::Result<Vec<_>>>()?;
-        found.sort_unstable_by(|one, other| one.0.cmp(&other.0));
-        let has = |wanted: &str| found.binary_search_by(|it| it.0.as_os_str().cmp(wanted.as_ref())).is_ok();
-        let rules = self.rules.inside(outer, &absolute, has);
+        self.check_not_cancelled(scan)?;
+        let mut absolute = paths::joined(&self.root, &path);
+        let mut found = sorted_items(&absolute)?;
+        let has =
+            |wanted: &str| found.binary_search_by(|(name, _)| name.as_os_str().cmp(wanted.as_ref())).is_ok();
+        let rules = self.rules.inside(&outer_rules, &absolute, has);
         if let Some(only) = scan.only.filter(|only| !path.starts_with(only)) {
             found.retain(|(name, _)| only.starts_with(path.join(name)));
         }
         let earlier = scan.baseline.and_then(|baseline| baseline.folder(&path));
-        let (mut entries, mut subfolders) = (Vec::with_capacity(found.len()), Vec::new());
+        let mut entries = Vec::with_capacity(found.len());
+        let mut subfolders = Vec::new();
         for (name, item) in found {
             let (outline, stamp) = match item.metadata() {
                 Ok(metadata) => (Node::outline(&metadata), Stamp::of(&metadata)),
@@ -192,90 +212,156 @@ impl Scanner {
             absolute.push(&name);
             let is_folder = outline.is_folder();
             let before = earlier.and_then(|folder| folder.entry(&name)).map(|entry| entry.node);
-            let matched = (is_folder || before.is_none()) && rules.matches(&absolute, is_folder);
+            // The baseline has settled whether a file that it knows is kept. What is in a folder may be new.
+            let matches_rules = (is_folder || before.is_none()) && rules.matches(&absolute, is_folder);
             let ignored = Node::Unkept(if is_folder { Why::IgnoredFolder } else { Why::Ignored });
             let node = match before {
-                _ if VERSION_CONTROL.iter().any(|it| name == *it) => Node::Unkept(Why::IgnoredFolder),
+                _ if is_version_control(&name) => Node::Unkept(Why::IgnoredFolder),
                 _ if is_folder && self.state_folders.contains(&absolute) => ignored,
                 Some(unkept @ Node::Unkept(_)) => unkept,
                 Some(_) => outline,
-                None if matched && !rules.tracks(&absolute) => ignored,
+                None if matches_rules && !rules.tracks(&absolute) => ignored,
                 // An unkept file under a new name. Undo could not put it back, so it must not delete it.
                 None if unkept.contains(&stamp.identity()) => ignored,
                 None => outline,
             };
             absolute.pop();
             if node.is_folder() {
-                let mut rules = rules.clone();
-                rules.in_ignored_folder = matched;
-                subfolders.push((path.join(&name), rules));
+                let mut outer_rules = rules.clone();
+                outer_rules.in_ignored_folder = matches_rules;
+                subfolders.push(Subfolder { path: path.join(&name), outer_rules });
             }
             entries.push(Entry { name, stamp, node, borrowed: false });
         }
-        // A nested repository can be deleted along with its files, so we borrow nothing from it.
-        let outlasts = |repo: &Arc<GitFacts>| {
-            self.root.starts_with(&repo.location.top)
-                || !repo.location.common_dir.starts_with(&repo.location.top)
-        };
-        Ok((
-            Listing { folder: Folder { path, entries }, repository: rules.repo.filter(outlasts) },
-            subfolders,
-        ))
+        let repository = rules.repo.filter(|repo| self.may_borrow_from(repo));
+        Ok((Listing { folder: Folder { path, entries }, repository }, subfolders))
+    }
+
+    /// A repository inside the workspace can be deleted along with its files, unless its git folder is elsewhere.
+    fn may_borrow_from(&self, repo: &GitFacts) -> bool {
+        let location = &repo.location;
+        self.root.starts_with(&location.top) || !location.common_dir.starts_with(&location.top)
     }
 
     /// The files that would have to be copied, because they are new to us and to git.
     fn new_files<'a>(&self, listings: &'a mut [Listing], scan: Scan) -> Vec<NewFile<'a>> {
-        (listings.par_iter_mut().with_min_len(16))
-            .flat_map_iter(|Listing { folder: Folder { path, entries }, repository }| {
-                let (folder, earlier, absolute) = (&**path, scan.known.folder(path), self.root.join(&path));
-                let new = entries.iter_mut().filter(move |entry| {
-                    let earlier = earlier.and_then(|folder| folder.entry(&entry.name));
-                    entry.node.blob().is_some()
-                        && earlier.is_none_or(|earlier| earlier.node.blob().is_none())
-                        && !repository.as_ref().is_some_and(|repo| repo.tracks(&absolute.join(&entry.name)))
-                        && !scan.spared.contains(&folder.join(&entry.name))
-                });
-                new.map(move |entry| NewFile { folder, entry })
-            })
-            .collect()
+        let listings = listings.par_iter_mut().with_min_len(16);
+        listings.flat_map_iter(|listing| self.new_files_in(listing, scan)).collect()
+    }
+
+    fn new_files_in<'a>(&self, listing: &'a mut Listing, scan: Scan) -> Vec<NewFile<'a>> {
+        let Listing { folder: Folder { path, entries }, repository } = listing;
+        let folder: &Path = path;
+        let earlier = scan.known.folder(folder);
+        let absolute = self.root.join(folder);
+        let was_kept = |name: &OsStr| {
+            earlier.and_then(|folder| folder.entry(name)).is_some_and(|entry| entry.node.has_content())
+        };
+        let is_tracked =
+            |name: &OsStr| repository.as_ref().is_some_and(|repo| repo.tracks(&absolute.join(name)));
+        let new = entries.iter_mut().filter(|Entry { name, node, .. }| {
+            node.has_content()
+                && !was_kept(name)
+                && !is_tracked(name)
+                && !scan.spared.contains(&folder.join(name))
+        });
+        new.map(|entry| NewFile { folder, entry }).collect()
     }
 
     /// Gives each file its blob, and sees to it that the content can be had later.
-    fn fill(&self, Listing { folder, repository }: &mut Listing, scan: Scan) -> io::Result<()> {
-        let (known, absolute) = (scan.known.folder(&folder.path), self.root.join(&folder.path));
-        let can_borrow = |blob| repository.as_ref().is_some_and(|repo| repo.can_lend(blob));
-        let files = folder.entries.par_iter_mut().with_min_len(256).filter(|it| it.node.blob().is_some());
+    fn read_contents(&self, Listing { folder, repository }: &mut Listing, scan: Scan) -> io::Result<()> {
+        let known_folder = scan.known.folder(&folder.path);
+        let absolute = self.root.join(&folder.path);
+        let repository = repository.as_deref();
+        let files = folder.entries.par_iter_mut().with_min_len(256).filter(|entry| entry.node.has_content());
         files.try_for_each(|entry| {
-            let known = known.and_then(|folder| folder.entry(&entry.name)).and_then(|known| {
-                let blob = known.node.blob()?;
-                (scan.baseline.is_some() || !known.borrowed || can_borrow(blob)).then_some((known, blob))
-            });
-            if let Some((known, blob)) = known
-                && known.stamp == entry.stamp
-                && known.stamp.settled_by(scan.known.taken)
-            {
-                (entry.node, entry.borrowed) = (entry.node.with_blob(blob), known.borrowed);
+            let known_entry = known_folder.and_then(|folder| folder.entry(&entry.name));
+            let known = known_entry.and_then(|known| KnownContent::of(known, repository, scan));
+            self.read_content(entry, &absolute, known, repository, scan)
+        })
+    }
+
+    fn read_content(
+        &self,
+        entry: &mut Entry,
+        folder: &Path,
+        known: Option<KnownContent>,
+        repository: Option<&GitFacts>,
+        scan: Scan,
+    ) -> io::Result<()> {
+        if let Some(known) = &known
+            && known.stamp == entry.stamp
+            && known.stamp.settled_by(scan.known.taken)
+        {
+            entry.node = entry.node.with_blob(known.blob);
+            entry.borrowed = known.borrowed;
+            return Ok(());
+        }
+        self.check_not_cancelled(scan)?;
+        let bytes = match entry.node.read(&folder.join(&entry.name), entry.stamp.size) {
+            Ok(bytes) => bytes,
+            Err(error) => {
+                let is_gone = error.kind() == ErrorKind::NotFound;
+                entry.node = if is_gone { Node::Absent } else { Node::Unkept(Why::Unreadable) };
                 return Ok(());
             }
-            self.go_on(scan)?;
-            let bytes = match entry.node.read(&absolute.join(&entry.name), entry.stamp.size) {
-                Ok(bytes) => bytes,
-                Err(error) => {
-                    let gone = error.kind() == ErrorKind::NotFound;
-                    entry.node = if gone { Node::Absent } else { Node::Unkept(Why::Unreadable) };
-                    return Ok(());
-                }
-            };
-            let blob = BlobId::of(&bytes);
-            entry.node = entry.node.with_blob(blob);
-            let is_lent = || repository.as_ref().is_some_and(|repo| repo.can_lend_content(blob, &bytes));
-            match known {
-                Some((known, same)) if same == blob => entry.borrowed = known.borrowed,
-                _ if scan.baseline.is_none() && is_lent() => entry.borrowed = true,
-                _ => return scan.blobs.put(blob, &bytes),
+        };
+        let blob = BlobId::of(&bytes);
+        entry.node = entry.node.with_blob(blob);
+        if let Some(known) = known.filter(|known| known.blob == blob) {
+            entry.borrowed = known.borrowed;
+        } else if scan.baseline.is_none()
+            && repository.is_some_and(|repo| repo.can_lend_content(blob, &bytes))
+        {
+            entry.borrowed = true;
+        } else {
+            scan.blobs.put(blob, &bytes)?;
+        }
+        Ok(())
+    }
+}
+
+/// What an earlier snapshot found in a file.
+struct KnownContent {
+    stamp: Stamp,
+    blob: BlobId,
+    borrowed: bool,
+}
+
+impl KnownContent {
+    /// `None` if the content was not kept, or if a first snapshot can no longer borrow it because `HEAD` has moved.
+    fn of(entry: &Entry, repository: Option<&GitFacts>, scan: Scan) -> Option<Self> {
+        let blob = entry.node.blob()?;
+        if entry.borrowed && scan.baseline.is_none() && !repository.is_some_and(|repo| repo.can_lend(blob)) {
+            return None;
+        }
+        Some(Self { stamp: entry.stamp, blob, borrowed: entry.borrowed })
+    }
+}
+
+fn is_version_control(name: &OsStr) -> bool {
+    VERSION_CONTROL.iter().any(|known| name == *known)
+}
+
+fn sorted_items(folder: &Path) -> io::Result<Vec<(OsString, DirEntry)>> {
+    let mut items = Vec::new();
+    for item in fs::read_dir(folder)? {
+        let item = item?;
+        items.push((item.file_name(), item));
+    }
+    items.sort_unstable_by(|one, other| one.0.cmp(&other.0));
+    Ok(items)
+}
+
+/// Marks the entries of the folders that the walk did not get to.
+fn mark_unlisted(listings: &mut [Listing], unlisted: Vec<Subfolder>) {
+    let unlisted: HashSet<_> = unlisted.into_iter().map(|subfolder| subfolder.path).collect();
+    for Listing { folder, .. } in listings {
+        for entry in &mut folder.entries {
+            if unlisted.contains(&folder.path.join(&entry.name)) {
+                entry.node = Node::Unkept(Why::Unlisted);
             }
-            Ok(())
-        })
+        }
     }
 }
 

@@ -41,36 +41,42 @@ pub fn leave_out(files: Vec<NewFile>, earlier: &Snapshot) {
     }
     let mut files: Vec<Grouped> = files.into_iter().map(|file| (group_names(&file), file.entry)).collect();
     files.sort_unstable_by(|one, other| one.0.cmp(&other.0));
-    lighten(&mut files, 0, earlier, &mut left);
+    leave_out_groups(&mut files, 0, earlier, &mut left);
 }
 
-/// All of `files` have the same first `depth` names.
-fn lighten(files: &mut [Grouped], depth: usize, earlier: &Snapshot, left: &mut Load) {
-    let mut groups: Vec<_> = groups(files, depth).collect();
-    groups.sort_by_cached_key(|group| Reverse(Load::of(group).weight()));
-    for group in groups {
-        let (load, names) = (Load::of(group), group[0].0.clone());
-        let is_old = |length: usize| {
-            length == 0 || earlier.folder(&names[..length].iter().collect::<PathBuf>()).is_some()
-        };
+/// Leaves out groups at level `depth`, the heaviest first, and takes them off `left`. All of `files` have the same
+/// first `depth` names.
+fn leave_out_groups(files: &mut [Grouped], depth: usize, earlier: &Snapshot, left: &mut Load) {
+    let mut heaviest_first: Vec<_> = groups(files, depth).collect();
+    heaviest_first.sort_by_cached_key(|group| Reverse(Load::of(group).weight()));
+    for group in heaviest_first {
+        let load = Load::of(group);
+        let names = group[0].0.clone();
         // Of a new folder all the bulk goes, or what is left of it would bury the real work in the list.
-        if left.fits() && (is_old(depth) || !load.is_bulky()) {
+        if left.fits() && (is_earlier_folder(&names[..depth], earlier) || !load.is_bulky()) {
             return;
         }
         let is_single_file = depth + 1 == names.len();
-        let inner = if is_single_file {
-            Vec::new()
+        let bulk = if is_single_file { 0 } else { weight_of_bulky_groups(group, depth + 1) };
+        if is_earlier_folder(&names[..=depth], earlier) || bulk > load.weight() / 2 {
+            leave_out_groups(group, depth + 1, earlier, left);
         } else {
-            self::groups(group, depth + 1).map(|it| Load::of(it)).collect()
-        };
-        let bulk: u64 = inner.into_iter().filter(|inner| inner.is_bulky()).map(Load::weight).sum();
-        if is_old(depth + 1) || bulk > load.weight() / 2 {
-            lighten(group, depth + 1, earlier, left);
-        } else {
-            group.iter_mut().for_each(|(_, entry)| entry.node = Node::Unkept(Why::TooMany));
-            *left = Load { files: left.files - load.files, bytes: left.bytes - load.bytes };
+            for (_, entry) in group {
+                entry.node = Node::Unkept(Why::TooMany);
+            }
+            left.files -= load.files;
+            left.bytes -= load.bytes;
         }
     }
+}
+
+fn is_earlier_folder(names: &[OsString], earlier: &Snapshot) -> bool {
+    names.is_empty() || earlier.folder(&names.iter().collect::<PathBuf>()).is_some()
+}
+
+fn weight_of_bulky_groups(files: &mut [Grouped], depth: usize) -> u64 {
+    let loads = groups(files, depth).map(|group| Load::of(group));
+    loads.filter(|load| load.is_bulky()).map(Load::weight).sum()
 }
 
 fn groups<'a, 'b>(files: &'a mut [Grouped<'b>], depth: usize) -> impl Iterator<Item = &'a mut [Grouped<'b>]> {

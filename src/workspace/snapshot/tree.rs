@@ -1,4 +1,7 @@
 //! A snapshot: every path, with what was there.
+//!
+//! A file is *kept* if its content can be had later, and *unkept* if we know only its stamp. A kept content is in our
+//! own blobs, or is *borrowed*: the user's git has it in a commit, so we make no copy.
 
 use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsString;
@@ -101,8 +104,8 @@ impl Snapshot {
     /// The entries of what is there and is not kept, each with its path.
     pub fn unkept(&self) -> impl Iterator<Item = (PathBuf, &Entry)> {
         self.folders.iter().flat_map(|folder| {
-            let unkept = folder.entries.iter().filter(|entry| entry.node.unkept().is_some());
-            unkept.map(|entry| (folder.path.join(&entry.name), entry))
+            let unkept = folder.entries.iter().filter(|entry| entry.node.is_unkept());
+            unkept.map(|entry| (folder.path_of(entry), entry))
         })
     }
 
@@ -110,7 +113,7 @@ impl Snapshot {
     pub fn entries_below(&self, top: &Path) -> impl Iterator<Item = (PathBuf, &Entry)> {
         let start = self.folders.partition_point(|folder| folder.path.as_path() < top);
         let folders = self.folders[start..].iter().take_while(move |folder| folder.path.starts_with(top));
-        folders.flat_map(|folder| folder.entries.iter().map(|entry| (folder.path.join(&entry.name), entry)))
+        folders.flat_map(|folder| folder.entries.iter().map(|entry| (folder.path_of(entry), entry)))
     }
 
     pub fn paths_below(&self, top: &Path) -> impl Iterator<Item = PathBuf> {
@@ -119,11 +122,11 @@ impl Snapshot {
 
     /// Shortens a list of unkept files: each is replaced by the highest folder that holds no kept one.
     pub fn folders_for<'a>(&self, unkept: impl Iterator<Item = &'a Path>) -> BTreeSet<PathBuf> {
-        let in_use =
-            self.folders.iter().filter(|folder| folder.entries.iter().any(|it| it.node.blob().is_some()));
-        let in_use: HashSet<_> = in_use.flat_map(|folder| folder.path.ancestors()).collect();
+        let has_kept_file = |folder: &&Folder| folder.entries.iter().any(|entry| entry.node.has_content());
+        let in_use: HashSet<_> =
+            self.folders.iter().filter(has_kept_file).flat_map(|folder| folder.path.ancestors()).collect();
         let highest =
-            |path: &'a Path| paths::folders_above(path).take_while(|it| !in_use.contains(it)).last();
+            |path: &'a Path| paths::folders_above(path).take_while(|folder| !in_use.contains(folder)).last();
         unkept.map(|path| highest(path).unwrap_or(path).to_owned()).collect()
     }
 
@@ -142,8 +145,9 @@ impl Snapshot {
 
     /// Whether `earlier` says all that this one does, and is as good for sparing reads.
     pub fn repeats(&self, earlier: &Self) -> bool {
-        (&self.head, &self.repositories, &self.folders)
-            == (&earlier.head, &earlier.repositories, &earlier.folders)
+        self.head == earlier.head
+            && self.repositories == earlier.repositories
+            && self.folders == earlier.folders
             && self.entries().all(|entry| entry.stamp.settled_by(earlier.taken))
     }
 
@@ -152,14 +156,16 @@ impl Snapshot {
         let mut found = BTreeSet::new();
         for (one, other) in [(self, later), (later, self)] {
             for folder in &one.folders {
-                let twin = other.folder(&folder.path);
-                if twin.is_some_and(|twin| twin.entries == folder.entries) {
+                let counterpart = other.folder(&folder.path);
+                if counterpart.is_some_and(|counterpart| counterpart.entries == folder.entries) {
                     continue;
                 }
-                let differs = |entry: &&Entry| {
-                    twin.and_then(|twin| twin.entry(&entry.name)).is_none_or(|twin| entry.differs(twin))
-                };
-                found.extend(folder.entries.iter().filter(differs).map(|it| folder.path.join(&it.name)));
+                for entry in &folder.entries {
+                    let other_entry = counterpart.and_then(|counterpart| counterpart.entry(&entry.name));
+                    if other_entry.is_none_or(|other_entry| entry.differs(other_entry)) {
+                        found.insert(folder.path_of(entry));
+                    }
+                }
             }
         }
         found
@@ -179,6 +185,15 @@ impl Folder {
         self.path != Path::new("")
             && self.entry(".gitignore".as_ref()).is_some()
             && self.entries.iter().all(|entry| entry.node.is_ignored())
+    }
+
+    pub fn path_of(&self, entry: &Entry) -> PathBuf {
+        self.path.join(&entry.name)
+    }
+
+    /// The paths of its entries that are such a node.
+    pub fn paths_where(&self, is_wanted: fn(Node) -> bool) -> impl Iterator<Item = PathBuf> {
+        self.entries.iter().filter(move |entry| is_wanted(entry.node)).map(|entry| self.path_of(entry))
     }
 
     pub fn entry(&self, name: &std::ffi::OsStr) -> Option<&Entry> {
@@ -201,7 +216,8 @@ impl Node {
 
     /// The kind of thing that `metadata` describes, with a blank where its content goes.
     pub fn outline(metadata: &Metadata) -> Self {
-        let (blob, mode) = (BlobId::default(), files::mode(metadata));
+        let blob = BlobId::default();
+        let mode = files::mode(metadata);
         match metadata.file_type() {
             kind if kind.is_symlink() => Self::Link { blob },
             kind if kind.is_dir() => Self::Folder { mode },
@@ -237,6 +253,15 @@ impl Node {
             Self::File { blob, .. } | Self::Link { blob } => Some(blob),
             _ => None,
         }
+    }
+
+    /// Whether it is a file or a link that is kept.
+    pub fn has_content(self) -> bool {
+        self.blob().is_some()
+    }
+
+    pub fn is_unkept(self) -> bool {
+        matches!(self, Self::Unkept(_))
     }
 
     pub fn unkept(self) -> Option<Why> {

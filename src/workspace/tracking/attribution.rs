@@ -44,11 +44,14 @@ pub struct Peer<'a> {
 /// What one journal says, taken alone.
 #[derive(Default)]
 pub struct Account<'a> {
-    /// When the commands ran that may change the sources, and those that only build.
+    /// When the commands ran that may change the sources.
     commands: Vec<Span>,
+    /// When those ran that only build or test.
     builds: Vec<Span>,
     writes: Writes,
+    /// When an edit tool named each path.
     edits: HashMap<&'a Path, Vec<Nanos>>,
+    /// Each path's changes, with the credit that each would have if no other turn had been running.
     changes: HashMap<&'a Path, Vec<(&'a SeenChange, Credit)>>,
 }
 
@@ -61,15 +64,16 @@ struct Span {
 pub fn steps(root: &Path, own: &Account, peers: &[Peer]) -> StepsByPath {
     let mut by_path = StepsByPath::new();
     for (path, changes) in &own.changes {
-        let (absolute, steps) = (root.join(path), by_path.entry(path.to_path_buf()).or_default());
+        let absolute = root.join(path);
+        let steps = by_path.entry(path.to_path_buf()).or_default();
         for &(change, alone) in changes {
             let credit = match alone {
                 Credit::Edit | Credit::MovedIn => alone,
-                _ => peers
-                    .iter()
-                    .filter_map(|peer| peer.revise(&absolute, change, alone))
-                    .max()
-                    .unwrap_or(alone),
+                // The peer that leaves us the least credit decides.
+                _ => {
+                    let revised = peers.iter().filter_map(|peer| peer.revise(&absolute, change, alone));
+                    revised.max().unwrap_or(alone)
+                }
             };
             append(steps, change, credit);
         }
@@ -94,29 +98,18 @@ impl<'a> Account<'a> {
     /// Commands that never ended ran until `end`.
     pub fn new(lines: &'a [Line], end: Nanos) -> Self {
         let mut account = Self::default();
-        let (mut running, mut spans) = (HashMap::new(), Vec::new());
-        let (mut builds, mut claimed, mut moved_in) = (HashSet::new(), HashSet::new(), HashSet::new());
+        account.add_commands(lines, end);
+        let mut claimed = HashSet::new();
+        let mut moved_in = HashSet::new();
         for line in lines {
             account.writes.note(line);
             match line {
-                Line::OnlyBuilds(id) => _ = builds.insert(id),
-                Line::Started(id, at) => _ = running.entry(id).or_insert(*at),
-                Line::Ended(id, at) => {
-                    let span = Span { start: running.remove(id).unwrap_or(at - LATE), end: *at };
-                    // A backend may use the id again.
-                    spans.push((span, builds.remove(id)));
-                }
                 Line::Editing(path, at) => account.edits.entry(path).or_default().push(*at),
                 Line::Claimed(number) => _ = claimed.insert(*number),
                 Line::MovedIn(number) => _ = moved_in.insert(*number),
                 _ => {}
             }
         }
-        spans.extend(running.into_iter().map(|(id, start)| (Span { start, end }, builds.contains(id))));
-        for (span, is_build) in spans {
-            if is_build { account.builds.push(span) } else { account.commands.push(span) }
-        }
-
         for (number, line) in lines.iter().enumerate() {
             let Line::Seen(change) = line else { continue };
             let credit = if moved_in.contains(&number) {
@@ -132,6 +125,28 @@ impl<'a> Account<'a> {
         }
         account
     }
+
+    /// Pairs each command's start with its end.
+    fn add_commands(&mut self, lines: &[Line], end: Nanos) {
+        let mut starts = HashMap::new();
+        let mut build_ids = HashSet::new();
+        for line in lines {
+            match line {
+                Line::OnlyBuilds(id) => _ = build_ids.insert(id),
+                Line::Started(id, at) => _ = starts.entry(id).or_insert(*at),
+                Line::Ended(id, at) => {
+                    let span = Span { start: starts.remove(id).unwrap_or(at - LATE), end: *at };
+                    // The id is forgotten, as a backend may use it again for another kind of command.
+                    if build_ids.remove(id) { self.builds.push(span) } else { self.commands.push(span) }
+                }
+                _ => {}
+            }
+        }
+        for (id, start) in starts {
+            let span = Span { start, end };
+            if build_ids.contains(id) { self.builds.push(span) } else { self.commands.push(span) }
+        }
+    }
 }
 
 impl Peer<'_> {
@@ -139,21 +154,25 @@ impl Peer<'_> {
     fn revise(&self, absolute: &Path, change: &SeenChange, credit: Credit) -> Option<Credit> {
         let path = absolute.strip_prefix(self.root).ok()?;
         let Some(account) = &self.account else { return Some(Credit::Unknown) };
-        let is_meanwhile = |at: Nanos| change.since - LATE < at && at <= change.at + LATE;
-        let is_unseen = |at: Nanos| change.since < at && at <= change.at;
-        let its_changes = account.changes.get(path).into_iter().flatten();
-        let its_own = its_changes.filter(|(its, credit)| credit.is_own() && is_meanwhile(its.at));
+        // The change happened between our last look at the path and the file's own time.
+        let is_about_then = |at: Nanos| change.since - LATE < at && at <= change.at + LATE;
+        let is_between_looks = |at: Nanos| change.since < at && at <= change.at;
+        let peer_changes = account.changes.get(path).into_iter().flatten();
+        let made_by_peer = peer_changes.filter(|(other, credit)| credit.is_own() && is_about_then(other.at));
         // A file's time can lag behind the clock.
         let latest = change.seen.min(change.at + TICK);
 
-        let made_this_edit =
-            its_own.clone().any(|(its, credit)| *credit == Credit::Edit && its.after == change.after);
+        let made_this_edit = made_by_peer
+            .clone()
+            .any(|(other, credit)| *credit == Credit::Edit && other.after == change.after);
         let could_have_made_it = overlaps(&account.commands, change.at, latest)
             || account.writes.wrote_between(path, change.since - TICK, change.seen);
         // What it wrote was overwritten before we looked, so an undo of the change would drop that too.
         let was_overwritten =
-            account.edits.get(path).is_some_and(|times| times.iter().copied().any(is_unseen))
-                || its_own.clone().any(|(its, _)| is_unseen(its.at) && its.after != change.before);
+            account.edits.get(path).is_some_and(|times| times.iter().copied().any(is_between_looks))
+                || made_by_peer
+                    .clone()
+                    .any(|(other, _)| is_between_looks(other.at) && other.after != change.before);
         Some(if made_this_edit || (could_have_made_it && credit != Credit::Command) {
             Credit::OtherTurn
         } else if could_have_made_it || was_overwritten || overlaps(&account.builds, change.at, latest) {

@@ -8,15 +8,20 @@ use std::sync::OnceLock;
 use crate::policy;
 use crate::workspace::blobs::BlobId;
 use crate::workspace::snapshot::{Node, Snapshot, Why};
-use crate::workspace::stamp::{MILLISECOND, Nanos, nanos};
+use crate::workspace::stamp::{Nanos, SECOND, nanos};
 
 pub struct Baseline {
     pub root: PathBuf,
     pub snapshot: Snapshot,
     /// When the turn began, by the clock that dates files.
     began: Nanos,
-    /// The contents and the inodes of the kept files. Few turns need them.
-    kept: OnceLock<(HashSet<BlobId>, HashSet<u64>)>,
+    /// Few turns need this, so it is worked out on first use.
+    kept: OnceLock<KeptFiles>,
+}
+
+struct KeptFiles {
+    contents: HashSet<BlobId>,
+    inodes: HashSet<u64>,
 }
 
 impl Baseline {
@@ -31,7 +36,7 @@ impl Baseline {
 
     pub fn is_before_start(&self, file_time: Nanos) -> bool {
         // A time with no fraction comes from a disk that rounds down by up to two seconds.
-        let rounding = if file_time % (1000 * MILLISECOND) == 0 { 2000 * MILLISECOND } else { 0 };
+        let rounding = if file_time % SECOND == 0 { 2 * SECOND } else { 0 };
         file_time + rounding < self.began
     }
 
@@ -54,15 +59,19 @@ impl Baseline {
     }
 
     pub fn keeps_content(&self, blob: BlobId) -> bool {
-        self.kept().0.contains(&blob)
+        self.kept().contents.contains(&blob)
     }
 
     pub fn keeps_inode(&self, inode: u64) -> bool {
-        self.kept().1.contains(&inode)
+        self.kept().inodes.contains(&inode)
     }
 
-    fn kept(&self) -> &(HashSet<BlobId>, HashSet<u64>) {
-        let files = self.snapshot.entries().filter_map(|entry| Some((entry.node.blob()?, entry.stamp.inode)));
-        self.kept.get_or_init(|| files.unzip())
+    fn kept(&self) -> &KeptFiles {
+        self.kept.get_or_init(|| {
+            let files =
+                self.snapshot.entries().filter_map(|entry| Some((entry.node.blob()?, entry.stamp.inode)));
+            let (contents, inodes) = files.unzip();
+            KeptFiles { contents, inodes }
+        })
     }
 }

@@ -58,6 +58,8 @@ impl Commands {
         }
     }
 
+    /// `lateness` is how long the command may already have been running.
+    ///
     /// The scan sets apart what a person saved before the command from what the command does to the same file.
     pub fn start(&mut self, watcher: &Arc<Watcher>, id: String, purpose: Purpose, lateness: Nanos) {
         if self.running.contains_key(&id) {
@@ -74,17 +76,19 @@ impl Commands {
                 Vec::new()
             }
         };
-        self.mark(watcher, |at, scanned| Line::Started(id, at - if scanned { lateness } else { LATE }));
-        let inside =
-            |path: &PathBuf| Some(paths::resolve_folders(path).strip_prefix(watcher.root()).ok()?.to_owned());
+        self.scan_and_log(watcher, |at, scanned| {
+            Line::Started(id, at - if scanned { lateness } else { LATE })
+        });
+        let inside = |path: &PathBuf| paths::below(watcher.root(), &paths::resolve_folders(path));
         self.expect(watcher, named.iter().filter_map(inside).collect(), Extent::Tree);
-        self.heartbeat
-            .get_or_insert_with(|| Helper::spawn(watcher, HEARTBEAT, |watcher, _| watcher.journal().beat()));
+        if self.heartbeat.is_none() {
+            self.heartbeat = Some(Helper::spawn(watcher, HEARTBEAT, |watcher, _| watcher.journal().beat()));
+        }
     }
 
     pub fn end(&mut self, watcher: &Arc<Watcher>, id: String) {
         self.running.remove(&id);
-        self.mark(watcher, |at, _| Line::Ended(id, at));
+        self.scan_and_log(watcher, |at, _| Line::Ended(id, at));
         if self.running.is_empty() {
             self.heartbeat = None;
             for path in self.expected.drain() {
@@ -122,7 +126,7 @@ impl Commands {
     }
 
     /// Logs a command's start or end. `line` learns the time, and whether a scan is complete up to then.
-    fn mark(&mut self, watcher: &Arc<Watcher>, line: impl FnOnce(Nanos, bool) -> Line) {
+    fn scan_and_log(&mut self, watcher: &Arc<Watcher>, line: impl FnOnce(Nanos, bool) -> Line) {
         let scanned = self.scan(watcher);
         let mut journal = watcher.journal();
         let at = journal.tick();
@@ -161,7 +165,8 @@ impl Helper {
     fn spawn(watcher: &Arc<Watcher>, period: Duration, work: fn(&Watcher, &AtomicBool)) -> Self {
         let (waker, wakes) = mpsc::sync_channel(1);
         let cancelled = Arc::new(AtomicBool::new(false));
-        let (watcher, flag) = (watcher.clone(), cancelled.clone());
+        let watcher = watcher.clone();
+        let flag = cancelled.clone();
         let thread = thread::Builder::new().spawn(move || {
             while wakes.recv_timeout(period) != Err(RecvTimeoutError::Disconnected) && !flag.load(Relaxed) {
                 work(&watcher, &flag);

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use super::closing::{self, Tracked};
 use super::commands::{Commands, Purpose};
+use super::journal::JOURNAL_FILE;
 use super::line::LATE;
 use super::recorder::Recorder;
 use super::watcher::Watcher;
@@ -44,7 +45,7 @@ impl Tracking {
         let mut claim = None;
         let watcher = files::private_dir(&dir).and_then(|()| {
             claim = Some(Claim::for_turn(&ledger.config, &writer)?);
-            if dir.join("journal").exists() {
+            if dir.join(JOURNAL_FILE).exists() {
                 return Err(io::Error::other(format!("turn {number} was recorded before")));
             }
             Watcher::begin(ledger, &dir).map(Arc::new)

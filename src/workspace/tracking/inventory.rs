@@ -23,9 +23,10 @@ pub struct Inventory {
 impl Inventory {
     /// Adds the data that snapshots leave out, once.
     pub fn add_ignored_data(&mut self, baseline: &Baseline, scanner: &Scanner) {
-        if std::mem::replace(&mut self.has_ignored_data, true) {
+        if self.has_ignored_data {
             return;
         }
+        self.has_ignored_data = true;
         // Build output comes last, in case there is no room for all.
         let mut paths: Vec<_> = baseline.snapshot.unkept().map(|(path, _)| path).collect();
         paths.sort_by_cached_key(|path| baseline.is_disposable(path));
@@ -40,16 +41,12 @@ impl Inventory {
     /// Adds the files at and below `top` that are older than the turn, as far as there is room.
     pub fn add(&mut self, baseline: &Baseline, top: &Path) {
         let room = MAX_COPIED_FILES.saturating_sub(self.sizes.len());
-        let mut add = |path: &Path, metadata: fs::Metadata| {
-            let is_data = !policy::is_disposable_file(path.file_name().unwrap_or_default().as_ref());
-            if metadata.is_file() && is_data && !baseline.is_new(&metadata) {
-                self.sizes.insert(path.to_owned(), metadata.len());
-            }
-        };
-        match fs::symlink_metadata(top) {
-            Ok(metadata) if room > 0 && metadata.is_dir() => {}
-            Ok(metadata) if room > 0 => return add(top, metadata),
-            _ => return,
+        if room == 0 {
+            return;
+        }
+        let Ok(metadata) = fs::symlink_metadata(top) else { return };
+        if !metadata.is_dir() {
+            return self.add_file(baseline, top, &metadata);
         }
         let mut walk = WalkBuilder::new(top);
         walk.standard_filters(false);
@@ -57,16 +54,24 @@ impl Inventory {
             entry.file_name() != ".git" && !policy::is_dependency_name(entry.file_name())
         });
         for entry in walk.build().flatten().take(room) {
-            entry.metadata().into_iter().for_each(|metadata| add(entry.path(), metadata));
+            if let Ok(metadata) = entry.metadata() {
+                self.add_file(baseline, entry.path(), &metadata);
+            }
+        }
+    }
+
+    fn add_file(&mut self, baseline: &Baseline, path: &Path, metadata: &fs::Metadata) {
+        let is_data = !policy::is_disposable_file(path.file_name().unwrap_or_default().as_ref());
+        if metadata.is_file() && is_data && !baseline.is_new(metadata) {
+            self.sizes.insert(path.to_owned(), metadata.len());
         }
     }
 
     /// Those that are no longer there, or have been cut short.
     pub fn removed(&self) -> impl Iterator<Item = (&Path, u64)> {
-        let removed = self
-            .sizes
-            .iter()
-            .filter(|(path, size)| !path.symlink_metadata().is_ok_and(|found| found.len() >= **size));
-        removed.map(|(path, size)| (path.as_path(), *size))
+        let is_whole =
+            |path: &Path, size: u64| path.symlink_metadata().is_ok_and(|found| found.len() >= size);
+        let files = self.sizes.iter().map(|(path, size)| (path.as_path(), *size));
+        files.filter(move |(path, size)| !is_whole(path, *size))
     }
 }

@@ -16,6 +16,10 @@ use crate::workspace::locks::Writer;
 use crate::workspace::snapshot::{Node, Snapshot};
 use crate::workspace::stamp::{Nanos, Stamp, nanos, now};
 
+/// In a turn's folder.
+pub const JOURNAL_FILE: &str = "journal";
+
+/// The lines, and what [`Self::log`] has worked out from them.
 #[derive(Default)]
 pub struct Journal {
     /// `None` for a journal that was read back.
@@ -25,17 +29,21 @@ pub struct Journal {
     pub clock: Nanos,
     /// Everything was as `latest` and the first snapshot say at this time.
     scanned: Nanos,
+    /// The paths that have been looked at since the first snapshot.
     latest: BTreeMap<PathBuf, Latest>,
+    /// When each edit that is under way was announced.
     announced: BTreeMap<PathBuf, Nanos>,
     /// The total size of the file versions seen.
     pub bytes_seen: u64,
     pub writes: Writes,
+    /// The files that snapshots leave out, and that were copied before a command destroyed them.
     pub saved: BTreeSet<PathBuf>,
     pub moved_in: BTreeSet<PathBuf>,
     /// The paths that an edit tool has named.
     pub edited: BTreeSet<PathBuf>,
     /// Every content that has been saved or replaced, so that undo can put it back.
     pub restorable: HashSet<BlobId>,
+    /// For each path, the number of the line with its last change.
     last_change: BTreeMap<PathBuf, usize>,
     pub has_removed_elsewhere: bool,
     /// Whether a command has run whose writes nobody saw.
@@ -49,6 +57,13 @@ pub enum Report {
     Late,
 }
 
+/// Word that an edit tool is about to write a path.
+pub struct Announcement {
+    pub at: Nanos,
+    pub has_changed_since: bool,
+}
+
+/// How a path was last seen, and when.
 #[derive(Clone, Copy)]
 struct Latest {
     node: Node,
@@ -57,7 +72,7 @@ struct Latest {
 
 impl Journal {
     pub fn create(dir: &Path, began: Nanos) -> io::Result<Self> {
-        let mut file = files::private_file(&dir.join("journal"))?;
+        let mut file = files::private_file(&dir.join(JOURNAL_FILE))?;
         file.write_all(codec::HEADER)?;
         let mut journal = Self { file: Some(file), ..Self::default() };
         journal.log(Line::Scanned(began));
@@ -66,7 +81,7 @@ impl Journal {
 
     /// A line that a kill cut short is left out.
     pub fn read(dir: &Path) -> io::Result<Self> {
-        let path = dir.join("journal");
+        let path = dir.join(JOURNAL_FILE);
         let mut journal = Self { clock: nanos(fs::metadata(&path)?.modified()?), ..Self::default() };
         let bytes = fs::read(&path)?;
         let mut rest = codec::body(&path, &bytes)?;
@@ -84,12 +99,7 @@ impl Journal {
     }
 
     pub fn log(&mut self, line: Line) {
-        let write = |mut file: &File| file.write_all(&postcard::to_stdvec(&line).map_err(io::Error::other)?);
-        // The file only serves other processes, for which a journal that ends early credits less.
-        if let Some(Err(error)) = self.file.as_ref().map(write) {
-            tracing::error!(%error, "the journal of this turn's changes ends here");
-            self.file = None;
-        }
+        self.append_to_file(&line);
         self.writes.note(&line);
         match &line {
             Line::Scanned(at) => self.scanned = self.scanned.max(*at),
@@ -123,6 +133,17 @@ impl Journal {
             Line::Claimed(_) | Line::Unwatched(_) | Line::Wrote(..) | Line::OnlyBuilds(_) => {}
         }
         self.lines.push(line);
+    }
+
+    /// The file only serves other processes, which credit less to a turn whose journal ends early. So a failure is
+    /// no reason to stop the turn.
+    fn append_to_file(&mut self, line: &Line) {
+        let Some(file) = &mut self.file else { return };
+        let bytes = postcard::to_stdvec(line).map_err(io::Error::other);
+        if let Err(error) = bytes.and_then(|bytes| file.write_all(&bytes)) {
+            tracing::error!(%error, "the journal of this turn's changes ends here");
+            self.file = None;
+        }
     }
 
     /// Who made each change, going by this journal and those of the turns that overlapped it.
@@ -174,6 +195,10 @@ impl Journal {
         self.latest.contains_key(path)
     }
 
+    pub fn has_saved_at_or_below(&self, top: &Path) -> bool {
+        self.saved.range(top.to_owned()..).next().is_some_and(|path| path.starts_with(top))
+    }
+
     /// Logs how a saved file is now.
     pub fn see_saved(&mut self, path: &Path, after: Node, stamp: Option<Stamp>) {
         let Some(Latest { node: before, seen: since }) = self.latest.get(path).copied() else { return };
@@ -186,11 +211,12 @@ impl Journal {
 
     fn log_change(&mut self, change: SeenChange, stamp: Option<Stamp>) {
         let path = change.path.clone();
-        let is_commands = self.writes.explain(&path, stamp)
-            || (change.after.is_folder() && !change.before.is_folder() && self.writes.has_touched(&path));
+        let is_new_folder = change.after.is_folder() && !change.before.is_folder();
+        let is_by_command =
+            self.writes.explain(&path, stamp) || (is_new_folder && self.writes.has_touched(&path));
         self.bytes_seen += stamp.map_or(0, |stamp| stamp.size);
         self.log(Line::Seen(change));
-        if is_commands {
+        if is_by_command {
             self.log(Line::Claimed(self.lines.len() - 1));
         } else {
             self.writes.disown(&path);
@@ -204,11 +230,13 @@ impl Journal {
         let (before, after) = (latest.node, scan.node(path));
         // A scan in the background may have passed this path before an edit that we already know of.
         let stale = (scan.taken + 1..=now()).contains(&latest.seen);
-        if stale || before.unkept().or(after.unkept()).is_some() {
+        if stale || before.is_unkept() || after.is_unkept() {
             return;
         }
-        let (since, seen) = (latest.seen.max(self.scanned), self.tick());
+        let since = latest.seen.max(self.scanned);
+        let seen = self.tick();
         if before != after {
+            // Whatever the file's time says, the change came after the last look and before this one.
             let at = scan.changed_at(path, since).unwrap_or(seen).min(seen).max(since + 1);
             let stamp = scan.entry(path).filter(|_| after != Node::Absent).map(|entry| entry.stamp);
             self.log_change(SeenChange { path: path.to_owned(), before, after, since, at, seen }, stamp);
@@ -218,23 +246,32 @@ impl Journal {
 
     /// Credits an edit tool with the changes to `path` since it was announced.
     pub fn claim(&mut self, path: &Path, announced: Nanos, report: Report) {
-        let is_edit = |it: &SeenChange| {
+        let is_edit = |change: &SeenChange| {
             // A tool empties a file before it fills it, and a report can arrive in between.
-            let half_written = it.after.blob() == Some(BlobId::of(b""));
-            it.seen > announced || ((report == Report::Late || half_written) && it.at >= announced - LATE)
+            let is_half_written = change.after.blob() == Some(BlobId::of(b""));
+            let may_precede_report = report == Report::Late || is_half_written;
+            change.seen > announced || (may_precede_report && change.at >= announced - LATE)
         };
-        let claimed = self.lines.iter().enumerate().filter_map(|(number, line)| match line {
-            Line::Seen(change) if change.path == path && is_edit(change) => Some(Line::Claimed(number)),
-            _ => None,
-        });
-        claimed.collect::<Vec<_>>().into_iter().for_each(|line| self.log(line));
+        let edits = self.changes_to(path).filter(|(_, change)| is_edit(change));
+        let numbers: Vec<_> = edits.map(|(number, _)| number).collect();
+        for number in numbers {
+            self.log(Line::Claimed(number));
+        }
     }
 
-    /// When the edit of `path` that is under way was announced, and whether the path has changed since.
-    pub fn announcement(&mut self, path: &Path) -> Option<(Nanos, bool)> {
-        let announced = self.announced.remove(path)?;
-        let since = |line: &Line| matches!(line, Line::Seen(it) if it.path == path && it.seen > announced);
-        Some((announced, self.lines.iter().any(since)))
+    /// Each with the number of its line.
+    fn changes_to(&self, path: &Path) -> impl Iterator<Item = (usize, &SeenChange)> {
+        self.lines.iter().enumerate().filter_map(move |(number, line)| match line {
+            Line::Seen(change) if change.path == path => Some((number, change)),
+            _ => None,
+        })
+    }
+
+    /// Ends the edit of `path` that is under way. `None` if none was announced.
+    pub fn take_announcement(&mut self, path: &Path) -> Option<Announcement> {
+        let at = self.announced.remove(path)?;
+        let has_changed_since = self.changes_to(path).any(|(_, change)| change.seen > at);
+        Some(Announcement { at, has_changed_since })
     }
 
     pub fn announce(&mut self, path: PathBuf) {

@@ -2,6 +2,9 @@
 //!
 //! The worker holds a [`Tracking`], and the sandbox a [`Recorder`]. Both tell the *watcher*, which looks at
 //! the workspace and writes the *journal*. When the turn closes, *attribution* turns the journal into steps.
+//!
+//! Snapshots leave out ignored files, so three parts guard those. `backup` copies one just before a command destroys
+//! it, `inventory` notices one that went without a copy, and `moved_in` finds one that was moved among the sources.
 
 mod attribution;
 mod baseline;
@@ -12,14 +15,16 @@ mod inventory;
 mod journal;
 mod line;
 mod moved_in;
+mod notes;
 mod recorder;
 mod rescue;
 mod so_far;
 mod watcher;
 mod writes;
 
-pub use closing::{OTHER_WRITERS, Tracked, finish_abandoned, finish_before};
+pub use closing::{Tracked, finish_abandoned, finish_before};
 pub use commands::Purpose;
 pub use handle::{Activity, Tracking};
+pub use notes::OTHER_WRITERS;
 pub use recorder::{Admission, Recorder};
 pub use so_far::with_work_so_far;

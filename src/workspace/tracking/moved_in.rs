@@ -16,7 +16,9 @@ use crate::workspace::stamp::Stamp;
 pub fn mark(baseline: &Baseline, journal: &mut Journal, top: &Path) {
     let found = journal.last_changes(top).filter(|(_, change)| is_only_copy(baseline, journal, change));
     let numbers: Vec<_> = found.map(|(number, _)| number).collect();
-    numbers.into_iter().for_each(|number| journal.log(Line::MovedIn(number)));
+    for number in numbers {
+        journal.log(Line::MovedIn(number));
+    }
 }
 
 pub fn came_from_elsewhere(baseline: &Baseline, journal: &Journal, path: &Path, metadata: &Metadata) -> bool {
@@ -41,18 +43,18 @@ fn is_only_copy(baseline: &Baseline, journal: &Journal, change: &SeenChange) -> 
         journal.moved_in.contains(&change.path) && !baseline.is_before_start(Stamp::of(&metadata).modified);
     !is_edited
         && metadata.len() > 0
-        && links(&metadata) == 1
+        && hard_link_count(&metadata) == 1
         && came_from_elsewhere(baseline, journal, &change.path, &metadata)
         && !journal.restorable.contains(&blob)
         && !baseline.keeps_content(blob)
 }
 
 #[cfg(unix)]
-fn links(metadata: &Metadata) -> u64 {
+fn hard_link_count(metadata: &Metadata) -> u64 {
     std::os::unix::fs::MetadataExt::nlink(metadata)
 }
 
 #[cfg(not(unix))]
-fn links(_: &Metadata) -> u64 {
+fn hard_link_count(_: &Metadata) -> u64 {
     1
 }

@@ -61,32 +61,40 @@ impl Recorder {
             return Admission::Unfollowed;
         }
         let before = watcher.first().node(path);
-        if before.unkept().is_some() && watcher.baseline.is_disposable(path) {
+        if before.is_unkept() && watcher.baseline.is_disposable(path) {
             note_removal(&watcher, absolute, touch, || watcher.baseline.is_dependency(path));
             return Admission::Unfollowed;
         }
         if before == Node::Absent && self.rules_in(&watcher, path.parent().unwrap_or(path)).is_none() {
             return Admission::Unfollowed;
         }
+        self.admit(&watcher, absolute, path, touch)
+    }
+
+    /// For a write in the workspace that may matter: copies what it would destroy, and logs it.
+    fn admit(&self, watcher: &Watcher, absolute: &Path, path: &Path, touch: Touch) -> Admission {
         let metadata = fs::symlink_metadata(absolute).ok();
         // A folder can be removed only when it is empty.
         let is_folder = metadata.as_ref().is_some_and(fs::Metadata::is_dir);
         if touch.destroys() && metadata.is_some() && (!is_folder || touch == Touch::MoveAway) {
-            let Saving { mut unsaved, .. } = self.rescue.save(&watcher, path, Allowance::WHOLE);
+            let Saving { mut unsaved, .. } = self.rescue.save(watcher, path, Allowance::WHOLE);
             if let Some(unsaved) = unsaved.pop() {
                 return Admission::Refused(watcher.root().join(unsaved));
             }
         }
-        if before.unkept().is_some() && matches!(touch, Touch::Create | Touch::MakeFolder | Touch::MoveOnto) {
-            self.rescue.note_made(path);
-        }
-        if before.unkept().is_none() {
+        if watcher.first().node(path).is_unkept() {
+            if matches!(touch, Touch::Create | Touch::MakeFolder | Touch::MoveOnto) {
+                self.rescue.note_made(path);
+            }
+            if !touch.is_move() && !watcher.journal().saved.contains(path) {
+                return Admission::Unfollowed;
+            }
+        } else {
             watcher.see_before_write(path, metadata.as_ref(), touch);
-        } else if !touch.is_move() && !watcher.journal().saved.contains(path) {
-            return Admission::Unfollowed;
         }
+        let extent = if touch.is_move() { Extent::Tree } else { Extent::Path };
         let mut journal = watcher.journal();
-        let (extent, at) = (if touch.is_move() { Extent::Tree } else { Extent::Path }, journal.tick());
+        let at = journal.tick();
         journal.log(Line::Writing(path.to_owned(), extent, at));
         Admission::Followed
     }
@@ -129,19 +137,20 @@ impl Recorder {
 
     /// Like [`Self::save`], for the whole workspace, as far as that is cheap.
     pub fn save_in_advance(&self) -> Vec<PathBuf> {
-        let root = self.watcher.upgrade().map(|watcher| watcher.root().to_owned());
-        root.map(|root| self.save_within(&root, Allowance::IN_ADVANCE)).unwrap_or_default()
+        let Some(watcher) = self.watcher.upgrade() else { return Vec::new() };
+        self.save_within(watcher.root(), Allowance::IN_ADVANCE)
     }
 
     fn save_within(&self, absolute: &Path, allowance: Allowance) -> Vec<PathBuf> {
         let Some(watcher) = self.watcher.upgrade() else { return Vec::new() };
         // A command may replace a link, or write through it.
-        let mut spellings = vec![paths::resolve_folders(absolute)];
-        spellings.extend(dunce::canonicalize(absolute).ok().filter(|real| *real != spellings[0]));
-        if !spellings[0].starts_with(watcher.root()) {
-            watcher.inventory.lock().unwrap().add(&watcher.baseline, &spellings[0]);
+        let named = paths::resolve_folders(absolute);
+        let behind_link = dunce::canonicalize(absolute).ok().filter(|real| *real != named);
+        if !named.starts_with(watcher.root()) {
+            watcher.inventory.lock().unwrap().add(&watcher.baseline, &named);
         }
-        let inside = spellings.iter().flat_map(|path| path.strip_prefix(watcher.root()));
+        let inside =
+            [&named].into_iter().chain(&behind_link).flat_map(|path| path.strip_prefix(watcher.root()));
         let mut unsaved = Vec::new();
         for saving in inside.map(|path| self.rescue.save(&watcher, path, allowance)) {
             self.with_commands(|commands, watcher| commands.expect_writes(watcher, saving.saved));
@@ -156,11 +165,13 @@ impl Recorder {
         }
     }
 
+    /// The ignore rules inside `folder`. `None` if it is ignored itself, or lies in a folder that is.
     fn rules_in(&self, watcher: &Watcher, folder: &Path) -> Option<Rules> {
         if let Some(known) = self.folders.lock().unwrap().get(folder) {
             return known.clone();
         }
-        let (book, absolute) = (&watcher.scanner.rules, watcher.root().join(folder));
+        let book = &watcher.scanner.rules;
+        let absolute = watcher.root().join(folder);
         let outer = match folder.parent() {
             Some(parent) => self.rules_in(watcher, parent),
             None => Some(book.outer.clone()),
@@ -170,9 +181,8 @@ impl Recorder {
                 || !outer.matches(&absolute, true)
                 || outer.tracks(&absolute)
         };
-        let rules = outer
-            .filter(is_watched)
-            .map(|it| book.inside(&it, &absolute, |name| absolute.join(name).exists()));
+        let has = |name: &str| absolute.join(name).exists();
+        let rules = outer.filter(is_watched).map(|outer| book.inside(&outer, &absolute, has));
         self.folders.lock().unwrap().insert(folder.to_owned(), rules.clone());
         rules
     }
@@ -183,15 +193,16 @@ fn note_removal(watcher: &Watcher, absolute: &Path, touch: Touch, is_dependency:
     if touch != Touch::Remove {
         return;
     }
-    let (is_first, is_wanted) = (!watcher.journal().has_removed_elsewhere, !is_dependency());
+    let is_first_removal = !watcher.journal().has_removed_elsewhere;
+    let may_be_data = !is_dependency();
     let is_old_file = |found: fs::Metadata| found.is_file() && !watcher.baseline.is_new(&found);
-    if !(is_first || is_wanted) || !fs::symlink_metadata(absolute).is_ok_and(is_old_file) {
+    if !(is_first_removal || may_be_data) || !fs::symlink_metadata(absolute).is_ok_and(is_old_file) {
         return;
     }
-    if is_first {
+    if is_first_removal {
         watcher.journal().log(Line::RemovedElsewhere);
     }
-    if is_wanted {
+    if may_be_data {
         watcher.inventory.lock().unwrap().add(&watcher.baseline, absolute);
     }
 }

@@ -38,10 +38,15 @@ pub struct Saving {
 /// What one turn has copied so far.
 #[derive(Default)]
 pub struct Rescue {
-    /// Files, and their bytes.
-    copied: Mutex<(usize, u64)>,
+    copied: Mutex<CopiedSoFar>,
     /// The ignored paths at which the sandbox saw a command put something.
     made: Mutex<HashSet<PathBuf>>,
+}
+
+#[derive(Default)]
+struct CopiedSoFar {
+    files: usize,
+    bytes: u64,
 }
 
 impl Rescue {
@@ -51,8 +56,7 @@ impl Rescue {
             Node::Unkept(_) => vec![path.to_owned()],
             Node::File { .. } | Node::Link { .. } => Vec::new(),
             Node::Folder { .. } | Node::Absent => {
-                let unkept =
-                    watcher.first().entries_below(path).filter(|(_, entry)| entry.node.unkept().is_some());
+                let unkept = watcher.first().entries_below(path).filter(|(_, entry)| entry.node.is_unkept());
                 unkept.map(|(path, _)| path).collect()
             }
         };
@@ -91,8 +95,13 @@ impl Rescue {
             {
                 return true;
             }
-            let node = self.has_room(allowance, metadata.len()).then(|| keep(watcher, &path, metadata));
-            let Some(node) = node.filter(|node| node.blob().is_some()) else { return false };
+            if !self.reserve_room(allowance, metadata.len()) {
+                return false;
+            }
+            let node = copy_to_scratch(watcher, &path, metadata);
+            if !node.has_content() {
+                return false;
+            }
             watcher.journal().log(Line::Saved(path.clone(), node));
         }
         saving.saved.push(path);
@@ -101,7 +110,8 @@ impl Rescue {
 
     /// A new file need not be the turn's: that is also how an editor saves an old one.
     fn is_turns_own(&self, watcher: &Watcher, path: &Path, metadata: &Metadata) -> bool {
-        let (made, journal) = (self.made.lock().unwrap(), watcher.journal());
+        let made = self.made.lock().unwrap();
+        let journal = watcher.journal();
         watcher.baseline.is_new(metadata)
             && (journal.has_unseen_commands
                 || journal.edited.contains(path)
@@ -109,8 +119,8 @@ impl Rescue {
     }
 
     /// Counts one more file, if it fits.
-    fn has_room(&self, allowance: Allowance, size: u64) -> bool {
-        let (files, bytes) = &mut *self.copied.lock().unwrap();
+    fn reserve_room(&self, allowance: Allowance, size: u64) -> bool {
+        let CopiedSoFar { files, bytes } = &mut *self.copied.lock().unwrap();
         let fits = *files < allowance.files && *bytes + size <= allowance.bytes && size <= MAX_FILE_BYTES;
         if fits {
             *files += 1;
@@ -125,7 +135,8 @@ pub fn see_saved(watcher: &Watcher) {
     let saved = watcher.journal().saved.clone();
     for path in saved {
         let metadata = fs::symlink_metadata(watcher.root().join(&path)).ok();
-        let node = metadata.as_ref().map_or(Node::Absent, |metadata| keep(watcher, &path, metadata));
+        let node =
+            metadata.as_ref().map_or(Node::Absent, |metadata| copy_to_scratch(watcher, &path, metadata));
         watcher.journal().see_saved(&path, node, metadata.as_ref().map(Stamp::of));
     }
 }
@@ -152,9 +163,9 @@ fn files_below<'a>(
 }
 
 /// What is at `path`, with its content copied if that can be done.
-fn keep(watcher: &Watcher, path: &Path, metadata: &Metadata) -> Node {
+fn copy_to_scratch(watcher: &Watcher, path: &Path, metadata: &Metadata) -> Node {
     let outline = Node::outline(metadata);
-    if outline.blob().is_none() {
+    if !outline.has_content() {
         return outline;
     }
     let bytes = outline.read(&watcher.root().join(path), metadata.len());
@@ -163,14 +174,22 @@ fn keep(watcher: &Watcher, path: &Path, metadata: &Metadata) -> Node {
 }
 
 fn is_made_by_a_tool(absolute: &Path, relative: &Path) -> bool {
-    const PROGRAMS: [&[u8; 4]; 2] = [b"\x7fELF", b"\xcf\xfa\xed\xfe"];
+    policy::is_disposable_file(relative) || is_database_log(absolute) || is_compiled_program(absolute)
+}
+
+/// SQLite removes its log once the database holds it. Put back, the old log would damage that.
+fn is_database_log(file: &Path) -> bool {
+    let database = ["-wal", "-shm", "-journal"].iter().find_map(|ending| file.to_str()?.strip_suffix(ending));
+    database.is_some_and(|database| Path::new(database).exists())
+}
+
+fn is_compiled_program(file: &Path) -> bool {
+    const ELF: [u8; 4] = *b"\x7fELF";
+    const MACH_O: [u8; 4] = *b"\xcf\xfa\xed\xfe";
+    if file.is_symlink() {
+        return false;
+    }
     let mut start = [0; 4];
-    // SQLite removes its log once the database holds it. Put back, the old log would damage that.
-    let database = ["-wal", "-shm", "-journal"].iter().find_map(|it| absolute.to_str()?.strip_suffix(it));
-    let is_merged_log = database.is_some_and(|database| Path::new(database).exists());
-    policy::is_disposable_file(relative)
-        || is_merged_log
-        || (!absolute.is_symlink()
-            && fs::File::open(absolute).and_then(|mut file| file.read_exact(&mut start)).is_ok()
-            && PROGRAMS.contains(&&start))
+    let is_read = fs::File::open(file).and_then(|mut file| file.read_exact(&mut start)).is_ok();
+    is_read && matches!(start, ELF | MACH_O)
 }

@@ -8,7 +8,7 @@ use std::{fs, io};
 
 use super::baseline::Baseline;
 use super::inventory::Inventory;
-use super::journal::{Journal, Report};
+use super::journal::{Announcement, JOURNAL_FILE, Journal, Report};
 use super::line::Line;
 use super::moved_in;
 use crate::domain::Touch;
@@ -33,7 +33,7 @@ pub struct Watcher {
     pub inventory: Mutex<Inventory>,
     journal: Mutex<Journal>,
     /// The last full scan. Its lock also keeps scans from overlapping.
-    pub latest: Mutex<Option<Snapshot>>,
+    latest: Mutex<Option<Snapshot>>,
     /// The journal's `bytes_seen` at the last trim.
     trimmed_at: AtomicU64,
 }
@@ -49,12 +49,14 @@ impl Watcher {
 
     /// Picks up a turn whose process died.
     pub fn reopen(ledger: &Ledger, dir: &Path) -> io::Result<Self> {
-        let (first, journal) = (codec::read(&dir.join(BEFORE))?, Journal::read(dir)?);
+        let first = codec::read(&dir.join(BEFORE))?;
+        let journal = Journal::read(dir)?;
         Ok(Self::new(ledger, dir, ledger.scanner(&ledger.root)?, first, journal))
     }
 
     fn new(ledger: &Ledger, dir: &Path, scanner: Scanner, first: Snapshot, journal: Journal) -> Self {
-        let made = fs::metadata(dir.join("journal")).and_then(|metadata| metadata.created());
+        // The journal's own file is dated by the same clock as the files in the workspace.
+        let made = fs::metadata(dir.join(JOURNAL_FILE)).and_then(|metadata| metadata.created());
         let began = made.map_or(first.taken - TICK, nanos);
         Self {
             ledger: ledger.clone(),
@@ -81,7 +83,7 @@ impl Watcher {
     pub fn see_before_write(&self, path: &Path, metadata: Option<&fs::Metadata>, touch: Touch) {
         if metadata.is_some_and(fs::Metadata::is_dir) {
             if touch == Touch::MoveAway
-                && let Ok(scan) = self.scanner.snapshot(Scan { only: Some(path), ..self.scan() })
+                && let Ok(scan) = self.scanner.snapshot(Scan { only: Some(path), ..self.scan_options() })
             {
                 self.journal().see_below(self.first(), &scan, path);
                 moved_in::mark(&self.baseline, &mut self.journal(), path);
@@ -109,6 +111,11 @@ impl Watcher {
         self.journal.lock().unwrap()
     }
 
+    /// The snapshot that the last [`Self::look`] took.
+    pub fn take_last_scan(&self) -> Snapshot {
+        self.latest.lock().unwrap().take().unwrap_or_default()
+    }
+
     pub fn size(&self) -> usize {
         self.first().folders.iter().map(|folder| folder.entries.len()).sum()
     }
@@ -117,13 +124,14 @@ impl Watcher {
     pub fn look(&self, cancelled: Cancelled) -> io::Result<BTreeSet<PathBuf>> {
         let mut latest = self.latest.lock().unwrap();
         let known = latest.as_ref().unwrap_or(self.first());
-        let (saved, spared) = (self.saved_stamps(), self.journal().edited.clone());
+        let saved = self.saved_stamps();
+        let spared = self.journal().edited.clone();
         let scan = self.scanner.snapshot(Scan {
             known,
             cancelled,
             saved: &saved,
             spared: &spared,
-            ..self.scan()
+            ..self.scan_options()
         })?;
         let differences = self.first().differences(&scan);
         self.journal().see_all(self.first(), &scan, &differences);
@@ -164,14 +172,15 @@ impl Watcher {
             }
             let at = journal.tick();
             with_folders(&path).for_each(|part| journal.see(self.first(), &scan, part));
-            edits.push((journal.announcement(&path).unwrap_or((at, false)), path.clone()));
+            let unannounced = Announcement { at, has_changed_since: false };
+            edits.push((path.clone(), journal.take_announcement(&path).unwrap_or(unannounced)));
             journal.log(Line::Editing(path, at));
         }
         // If nothing changed after the announcement, the write was over before we heard of it.
-        let report =
-            if edits.iter().any(|((_, changed), _)| *changed) { Report::Timely } else { Report::Late };
-        for ((announced, _), path) in edits {
-            with_folders(&path).for_each(|part| self.journal().claim(part, announced, report));
+        let was_in_time = edits.iter().any(|(_, announcement)| announcement.has_changed_since);
+        let report = if was_in_time { Report::Timely } else { Report::Late };
+        for (path, announcement) in edits {
+            with_folders(&path).for_each(|part| self.journal().claim(part, announcement.at, report));
         }
     }
 
@@ -193,13 +202,16 @@ impl Watcher {
         self.trimmed_at.store(journal.bytes_seen, Relaxed);
         let now = journal.tick();
         let steps = journal.steps(now, self.root(), &Writer::peers(&self.dir)).into_values().flatten();
-        let mut needed: HashSet<_> = steps.flat_map(|step| [step.before.blob(), step.after.blob()]).collect();
+        let mut needed: HashSet<_> = steps.flat_map(|step| step.blobs()).collect();
         // A report may still come that sets the last change apart from those before it.
-        let last_changes = journal.last_changes(Path::new(""));
-        needed.extend(last_changes.flat_map(|(_, change)| [change.before.blob(), change.after.blob()]));
+        for (_, change) in journal.last_changes(Path::new("")) {
+            needed.extend(change.before.blob());
+            needed.extend(change.after.blob());
+        }
         for line in &journal.lines {
             if let Line::Seen(change) = line
-                && let Some(blob) = change.after.blob().filter(|blob| !needed.contains(&Some(*blob)))
+                && let Some(blob) = change.after.blob()
+                && !needed.contains(&blob)
                 && self.scratch.size(blob) >= LARGE_BYTES
                 && !self.baseline.keeps_content(blob)
             {
@@ -209,20 +221,20 @@ impl Watcher {
         }
     }
 
-    fn scan(&self) -> Scan<'_> {
+    fn scan_options(&self) -> Scan<'_> {
         Scan::against(self.first(), &self.scratch)
     }
 
     /// Always reads the file and keeps its content, so that none has to be fetched from git.
     fn look_at(&self, path: &Path) -> io::Result<Snapshot> {
-        self.scanner.snapshot(Scan { known: &Snapshot::default(), only: Some(path), ..self.scan() })
+        self.scanner.snapshot(Scan { known: &Snapshot::default(), only: Some(path), ..self.scan_options() })
     }
 
     /// The paths in the workspace that a write to `absolute` can change: a tool may follow a link or replace it.
     fn targets(&self, absolute: &Path) -> BTreeSet<PathBuf> {
         let named = paths::resolve_folders(absolute);
         let spellings = dunce::canonicalize(&named).into_iter().chain([named.clone()]);
-        let inside = spellings.filter_map(|path| Some(path.strip_prefix(&self.ledger.root).ok()?.to_owned()));
+        let inside = spellings.filter_map(|path| paths::below(self.root(), &path));
         inside.filter(|path| path.file_name().is_some()).collect()
     }
 }

@@ -29,8 +29,9 @@ struct Written {
     began: Vec<Nanos>,
     is_under_way: bool,
     covers_tree: bool,
-    /// The stamp that the last write left, and whether any left nothing there.
+    /// The last stamp that a write left.
     left: Option<Stamp>,
+    /// Whether a write left nothing there.
     has_removed: bool,
 }
 
@@ -68,9 +69,9 @@ impl Writes {
 
     /// Whether a command left `path` as it was found. `None` stands for nothing there.
     pub fn explain(&self, path: &Path, found: Option<Stamp>) -> bool {
-        self.covering(path).any(|(written, is_own)| match found {
+        self.covering(path).any(|(written, is_same_path)| match found {
             _ if written.is_under_way => true,
-            None => written.has_removed || !is_own,
+            None => written.has_removed || !is_same_path,
             // Removing another hard link to a file changes its stamp, and not its identity.
             Some(found) => {
                 self.identities.contains(&found.identity())
@@ -96,6 +97,6 @@ impl Writes {
     fn covering(&self, path: &Path) -> impl Iterator<Item = (&Written, bool)> {
         let found =
             path.ancestors().enumerate().filter_map(|(up, part)| Some((self.by_path.get(part)?, up == 0)));
-        found.filter(|(written, is_own)| *is_own || written.covers_tree)
+        found.filter(|(written, is_same_path)| *is_same_path || written.covers_tree)
     }
 }

@@ -1,6 +1,4 @@
-//! Bringing a worktree's changes home.
-
-use std::path::Path;
+//! Merging a worktree's changes into its origin.
 
 use serde::Serialize;
 
@@ -8,12 +6,14 @@ use super::copy::Worktree;
 use super::delivery::drop_unchanged;
 use super::work::Work;
 use crate::domain::Failure;
-use crate::workspace::blobs::Blobs;
+use crate::workspace::blobs::{BlobId, Blobs};
 use crate::workspace::changes::{Act, Delta, History, Ledger};
 use crate::workspace::locks::Claim;
 use crate::workspace::paths::{self, Selection};
 use crate::workspace::restore::{Plan, commit, roll_back_unfinished};
 use crate::workspace::snapshot::Node;
+
+const CONFLICT: &str = "both sides changed it in ways that do not merge";
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 pub struct ApplyReport {
@@ -28,20 +28,27 @@ pub struct ApplyReport {
 /// An undo takes it back.
 pub fn apply(worktree: &Worktree, ledger: &Ledger, paths: &[String]) -> Result<ApplyReport, Failure> {
     roll_back_unfinished(ledger)?;
-    let _claims =
-        (Claim::sole(&ledger.config, worktree.path())?, Claim::sole(&ledger.config, worktree.origin())?);
-    let (work, mut history, blobs) =
-        (Work::of(worktree, ledger)?, History::read(&ledger.dir)?, ledger.blobs());
-    let (inside, outside): (Vec<_>, Vec<_>) =
-        work.deltas.iter().partition(|delta| delta.path.starts_with(worktree.prefix()));
-    let at_home = |delta: &'_ Delta| delta.path.strip_prefix(worktree.prefix()).map(Path::to_owned).ok();
-    let changed: Vec<_> = inside.iter().filter_map(|delta| at_home(delta)).collect();
-    let names: Vec<_> = changed.iter().map(|path| path.as_path()).collect();
-    let selection = Selection::new(paths, &[worktree.path(), worktree.origin()], &names)?;
-    let chosen =
-        names.iter().zip(inside).filter(|(path, _)| path.file_name().is_some() && selection.covers(path));
-    let chosen: Vec<_> = chosen.collect();
+    let _worktree = Claim::sole(&ledger.config, worktree.path())?;
+    let _origin = Claim::sole(&ledger.config, worktree.origin())?;
+    let work = Work::of(worktree, ledger)?;
+    let mut history = History::read(&ledger.dir)?;
 
+    // The worktree copies a whole repository, of which the origin may be only one folder.
+    let mut inside = Vec::new();
+    let mut outside = Vec::new();
+    for delta in &work.deltas {
+        match delta.path.strip_prefix(worktree.prefix()) {
+            Ok(path) => inside.push((path, delta)),
+            Err(_) => outside.push(delta),
+        }
+    }
+    let changed: Vec<_> = inside.iter().map(|(path, _)| *path).collect();
+    let selection = Selection::new(paths, &[worktree.path(), worktree.origin()], &changed)?;
+    // An empty path is the origin's own folder, which is never written.
+    inside.retain(|(path, _)| path.file_name().is_some());
+    let chosen: Vec<_> = inside.iter().filter(|(path, _)| selection.covers(path)).collect();
+
+    let blobs = ledger.blobs();
     let mut plan = Plan::new(worktree.origin(), &blobs)?;
     for (path, delta) in &chosen {
         let (ours, bytes) = plan.read(path);
@@ -64,8 +71,8 @@ pub fn apply(worktree: &Worktree, ledger: &Ledger, paths: &[String]) -> Result<A
     let mut report = ApplyReport { notes: plan.refusals(), ..ApplyReport::default() };
     if plan.refused.is_empty() {
         report.applied = plan.files();
-        if chosen.len() == names.iter().filter(|path| path.file_name().is_some()).count() {
-            report.notes.extend(give_back_disk(worktree));
+        if chosen.len() == inside.len() {
+            report.notes.extend(drop_dependencies(worktree));
         }
     } else {
         report.conflicts = plan.refused.keys().map(|path| paths::shown(path)).collect();
@@ -73,18 +80,26 @@ pub fn apply(worktree: &Worktree, ledger: &Ledger, paths: &[String]) -> Result<A
             .notes
             .push("Nothing was applied. Resolve the conflicts, or choose the other files with paths.".into());
     }
-    report
-        .notes
-        .extend(paths::note("Ignored files changed in the worktree and are not applied", work.ignored));
-    let lead = "These hold too many files to apply, and have to be copied from the worktree by hand";
-    report.notes.extend(paths::note(lead, work.surplus));
-    let outside = outside.iter().filter(|delta| delta.is_file()).map(|delta| &delta.path);
-    report.notes.extend(paths::note("Files outside the workspace changed and are not applied", outside));
+    report.notes.extend(notes_on_the_rest(&work, &outside));
     Ok(report)
 }
 
+/// On the work that no apply brings.
+fn notes_on_the_rest(work: &Work, outside: &[&Delta]) -> Vec<String> {
+    let outside = outside.iter().filter(|delta| delta.is_file()).map(|delta| &delta.path);
+    let notes = [
+        paths::note("Ignored files changed in the worktree and are not applied", &work.ignored),
+        paths::note(
+            "These hold too many files to apply, and have to be copied from the worktree by hand",
+            &work.surplus,
+        ),
+        paths::note("Files outside the workspace changed and are not applied", outside),
+    ];
+    notes.into_iter().flatten().collect()
+}
+
 /// Returns a note on the dependencies that stay.
-fn give_back_disk(worktree: &Worktree) -> Option<String> {
+fn drop_dependencies(worktree: &Worktree) -> Option<String> {
     let lead = "Packages were installed or edited in these, which are not applied, so install them in the workspace too";
     match drop_unchanged(worktree) {
         Ok(changed) => paths::note(lead, changed),
@@ -95,7 +110,6 @@ fn give_back_disk(worktree: &Worktree) -> Option<String> {
 /// What the origin should hold, given that it holds `ours` and the worktree made `change`.
 fn merge(change: &Delta, ours: Node, our_bytes: &[u8], blobs: &Blobs) -> Result<Node, String> {
     let (base, theirs) = (change.before, change.after);
-    let conflict = || "both sides changed it in ways that do not merge".to_owned();
     match (base, ours, theirs) {
         (Node::Unkept(_), ..) | (.., Node::Unkept(_)) => {
             Err("it is too large or unreadable, and must be copied by hand".into())
@@ -104,25 +118,37 @@ fn merge(change: &Delta, ours: Node, our_bytes: &[u8], blobs: &Blobs) -> Result<
         _ if !change.is_file() && !ours.is_file() => Ok(ours),
         (Node::Folder { .. }, Node::Folder { .. }, _) => Ok(theirs),
         (
-            Node::File { blob: base, mode: base_mode },
-            Node::File { blob, mode },
-            Node::File { blob: theirs, mode: their_mode },
+            Node::File { blob: base_blob, mode: base_mode },
+            Node::File { blob: our_blob, mode: our_mode },
+            Node::File { blob: their_blob, mode: their_mode },
         ) => {
-            let mode = pick(base_mode, mode, their_mode).ok_or_else(conflict)?;
-            let add = |bytes: &[u8]| blobs.add(bytes).map_err(|error| error.to_string());
-            if let Some(picked) = pick(base, blob, theirs) {
-                return Ok(Node::File { blob: if picked == blob { add(our_bytes)? } else { picked }, mode });
-            }
-            let get = |blob| blobs.get(blob).map_err(|error| error.to_string());
-            let (base, theirs) = (get(base)?, get(theirs)?);
-            if [&base, our_bytes, &theirs].iter().any(|bytes| bytes.contains(&0)) {
-                return Err(conflict());
-            }
-            let merged = diffy::merge_bytes(&base, our_bytes, &theirs).map_err(|_| conflict())?;
-            Ok(Node::File { blob: add(&merged)?, mode })
+            let mode = pick(base_mode, our_mode, their_mode).ok_or(CONFLICT)?;
+            let blob = merge_contents([base_blob, our_blob, their_blob], our_bytes, blobs)?;
+            Ok(Node::File { blob, mode })
         }
-        _ => Err(conflict()),
+        _ => Err(CONFLICT.into()),
     }
+}
+
+/// The result is in `blobs`, as `base` and `theirs` are already.
+fn merge_contents(
+    [base, ours, theirs]: [BlobId; 3],
+    our_bytes: &[u8],
+    blobs: &Blobs,
+) -> Result<BlobId, String> {
+    let add = |bytes: &[u8]| blobs.add(bytes).map_err(|error| error.to_string());
+    let get = |blob| blobs.get(blob).map_err(|error| error.to_string());
+    if let Some(picked) = pick(base, ours, theirs) {
+        return if picked == ours { add(our_bytes) } else { Ok(picked) };
+    }
+    let base_bytes = get(base)?;
+    let their_bytes = get(theirs)?;
+    let is_binary = [&base_bytes, our_bytes, &their_bytes].iter().any(|bytes| bytes.contains(&0));
+    if is_binary {
+        return Err(CONFLICT.into());
+    }
+    let merged = diffy::merge_bytes(&base_bytes, our_bytes, &their_bytes).map_err(|_| CONFLICT)?;
+    add(&merged)
 }
 
 /// The side that changed, unless both did and disagree.

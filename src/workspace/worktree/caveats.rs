@@ -1,5 +1,6 @@
 //! What a caller should know about a new worktree before a model is paid to work in it.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -27,29 +28,27 @@ pub fn caveats(source: &Path, outline: &[Folder], choice: &Choice, trees: &[Tree
         ),
         paths::note(
             "The project names these by paths that leave it, and that lead nowhere from the worktree",
-            neighbours(source, outline),
+            outside_dependencies(source, outline),
         ),
     ];
     notes.into_iter().flatten().collect()
 }
 
-fn neighbours(source: &Path, outline: &[Folder]) -> Vec<PathBuf> {
-    let mut found = Vec::new();
+/// The places outside `source` that its manifests name by relative paths.
+fn outside_dependencies(source: &Path, outline: &[Folder]) -> BTreeSet<PathBuf> {
+    let mut found = BTreeSet::new();
     for folder in outline {
-        for name in MANIFESTS
-            .iter()
-            .filter(|name| folder.entry(name.as_ref()).is_some_and(|it| it.node.blob().is_some()))
-        {
+        let is_there =
+            |name: &&str| folder.entry(name.as_ref()).is_some_and(|entry| entry.node.has_content());
+        for name in MANIFESTS.into_iter().filter(is_there) {
             let manifest = source.join(&folder.path).join(name);
             let text = fs::read_to_string(&manifest).unwrap_or_default();
-            let relative = text
-                .split(|c: char| c.is_whitespace() || "\"'".contains(c))
-                .filter(|word| word.starts_with("../"));
-            let places = relative.map(|path| destination(&manifest, path.as_ref()));
+            let words = text.split(|c: char| c.is_whitespace() || "\"'".contains(c));
+            let places = words
+                .filter(|word| word.starts_with("../"))
+                .map(|path| destination(&manifest, path.as_ref()));
             found.extend(places.filter(|place| !place.starts_with(source) && place.exists()));
         }
     }
-    found.sort();
-    found.dedup();
     found
 }

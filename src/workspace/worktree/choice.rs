@@ -10,7 +10,8 @@ use crate::config::Footprint;
 use crate::domain::text::decode;
 use crate::policy;
 use crate::workspace::ecosystems::{self, python};
-use crate::workspace::snapshot::{Folder, Scanner, matcher};
+use crate::workspace::paths;
+use crate::workspace::snapshot::{Folder, Node, Scanner, matcher};
 
 /// How far an ignored folder is searched for an environment, such as `.direnv/python-3.13`.
 const SEARCHED_LEVELS: usize = 2;
@@ -21,7 +22,9 @@ const PERSONAL: [&str; 4] = [".idea", ".vscode", ".zed", ".understudy"];
 /// Paths are relative to the folder that is copied.
 #[derive(Default)]
 pub struct Choice {
+    /// Those that come along.
     pub wanted: Vec<PathBuf>,
+    /// Those that stay behind.
     pub left: Vec<PathBuf>,
     /// Folders named by their absolute path, each with its place in the copy.
     pub folders: Vec<(PathBuf, PathBuf)>,
@@ -36,7 +39,8 @@ pub struct Included {
 
 impl Choice {
     pub fn new(scanner: &Scanner, outline: &[Folder], included: &Included) -> Self {
-        let (source, mut choice) = (&scanner.root, Self::default());
+        let source = &scanner.root;
+        let mut choice = Self::default();
         for path in ignored_in(outline).filter(|path| !scanner.is_off_limits(&source.join(path))) {
             if included.covers(source, &path) || ecosystems::is_needed(source, &path) {
                 choice.wanted.push(path);
@@ -53,6 +57,15 @@ impl Choice {
         choice
     }
 
+    /// Takes one of those that come along. Returns its absolute path, and its place in the copy.
+    pub fn take_next(&mut self, source: &Path) -> Option<(PathBuf, PathBuf)> {
+        if let Some(folder) = self.folders.pop() {
+            return Some(folder);
+        }
+        let path = self.wanted.pop()?;
+        Some((source.join(&path), path))
+    }
+
     /// Takes the ignored file or folder that holds `path` off those that are left, if it is among them.
     pub fn take_left_around(&mut self, path: &Path) -> Option<PathBuf> {
         let at = self.left.iter().position(|left| path.starts_with(left))?;
@@ -61,16 +74,13 @@ impl Choice {
 
     /// Those that are left, less what tools make again and what only an editor reads.
     pub fn left_of_note<'a>(&'a self, source: &'a Path) -> impl Iterator<Item = &'a PathBuf> {
-        self.left.iter().filter(|path| {
-            !policy::is_disposable_file(path)
-                && !policy::is_disposable_folder(&source.join(path))
-                && !path.iter().any(|name| {
-                    [&PERSONAL[..], &Footprint::all(|cli| cli.project_folders)]
-                        .concat()
-                        .iter()
-                        .any(|it| name == *it)
-                })
-                && path.extension().is_none_or(|it| it != "log")
+        let personal = [&PERSONAL[..], &Footprint::all(|cli| cli.project_folders)].concat();
+        self.left.iter().filter(move |path| {
+            let is_disposable =
+                policy::is_disposable_file(path) || policy::is_disposable_folder(&source.join(path));
+            let is_personal = path.iter().any(|name| personal.iter().any(|known| name == *known));
+            let is_log = path.extension().is_some_and(|ending| ending == "log");
+            !is_disposable && !is_personal && !is_log
         })
     }
 }
@@ -91,14 +101,9 @@ impl Included {
             let text = decode(&bytes).unwrap_or_else(|| String::from_utf8_lossy(&bytes));
             patterns.extend(text.lines().map(str::to_owned));
         }
-        let named = |pattern: &String| -> PathBuf {
-            let parts = Path::new(pattern.trim().trim_start_matches('/')).components();
-            let is_plain = |part: &Component| matches!(part, Component::Normal(name) if !name.to_string_lossy().contains(['*', '?', '[']));
-            parts.take_while(is_plain).collect()
-        };
         Ok(Self {
             matcher: matcher(patterns.iter().map(String::as_str), GitignoreBuilder::new("")),
-            named: patterns.iter().map(named).collect(),
+            named: patterns.iter().map(|pattern| before_first_wildcard(pattern)).collect(),
         })
     }
 
@@ -112,25 +117,31 @@ impl Included {
         let starts = self.named.iter().filter(|named| named.starts_with(folder));
         let entries =
             starts.flat_map(|start| WalkBuilder::new(source.join(start)).standard_filters(false).build());
-        let paths =
-            entries.flatten().filter_map(|entry| Some(entry.path().strip_prefix(source).ok()?.to_owned()));
+        let paths = entries.flatten().filter_map(|entry| paths::below(source, entry.path()));
         paths.filter(|path| self.covers(source, path)).collect()
     }
 }
 
+fn before_first_wildcard(pattern: &str) -> PathBuf {
+    let is_plain = |part: &Component| match part {
+        Component::Normal(name) => !name.to_string_lossy().contains(['*', '?', '[']),
+        _ => false,
+    };
+    Path::new(pattern.trim().trim_start_matches('/')).components().take_while(is_plain).collect()
+}
+
+/// A folder that ignores itself counts as one ignored path.
 fn ignored_in(outline: &[Folder]) -> impl Iterator<Item = PathBuf> {
-    outline.iter().flat_map(|folder| match folder.ignores_itself() {
-        true => vec![folder.path.clone()],
-        false => folder
-            .entries
-            .iter()
-            .filter(|it| it.node.is_ignored())
-            .map(|it| folder.path.join(&it.name))
-            .collect(),
+    outline.iter().flat_map(|folder| {
+        if folder.ignores_itself() {
+            vec![folder.path.clone()]
+        } else {
+            folder.paths_where(Node::is_ignored).collect()
+        }
     })
 }
 
-/// tox and nox make theirs again.
+/// The virtual environments in an ignored folder. Those of tox and nox are left, as they are made again.
 fn environments_inside(source: &Path, folder: &Path) -> Vec<PathBuf> {
     if policy::is_disposable_file(folder)
         || !source.join(folder).symlink_metadata().is_ok_and(|it| it.is_dir())
@@ -142,5 +153,5 @@ fn environments_inside(source: &Path, folder: &Path) -> Vec<PathBuf> {
         .max_depth(Some(SEARCHED_LEVELS))
         .build();
     let found = walk.flatten().take(SEARCHED_NAMES).filter(|entry| python::is_environment(entry.path()));
-    found.filter_map(|entry| Some(entry.path().strip_prefix(source).ok()?.to_owned())).collect()
+    found.filter_map(|entry| paths::below(source, entry.path())).collect()
 }

@@ -34,6 +34,7 @@ pub struct CopiedRepository {
     pub path: PathBuf,
     /// The commits that its branches and tags began at. They are no work of the agent's.
     pub starting_tips: Vec<String>,
+    /// Whether we have tried to give it its own links to the origin's objects.
     pub keeps_objects: bool,
 }
 

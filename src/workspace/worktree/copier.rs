@@ -24,33 +24,44 @@ pub enum Rewrite {
     Any,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum CopyOutcome {
+    SameBytes,
+    /// The copy was rewritten, or was left out because it could not be.
+    Altered,
+}
+
 pub struct Copier {
     pub relocation: Relocation,
 }
 
 impl Copier {
-    /// Returns whether the bytes were copied as they are.
-    pub fn file(&self, from: &Path, to: &Path, size: u64, rewrite: Rewrite) -> io::Result<bool> {
+    pub fn file(&self, from: &Path, to: &Path, size: u64, rewrite: Rewrite) -> io::Result<CopyOutcome> {
         fs::copy(from, to)?;
         let limit = if ecosystems::node::is_yarn_map(from) { MAX_RELOCATED_BYTES } else { MAX_SCRIPT_BYTES };
         if size > limit || !(rewrite == Rewrite::Any || ecosystems::may_hold_paths(from)) {
-            return Ok(true);
+            return Ok(CopyOutcome::SameBytes);
         }
         let content = fs::read(to)?;
         if content.contains(&0) {
             // A launcher of Windows would start the original's Python, and cannot be rewritten.
             let is_launcher =
                 to.extension().is_some_and(|it| it == "exe") && self.relocation.text(&content) != content;
-            return if is_launcher { fs::remove_file(to).map(|()| false) } else { Ok(true) };
+            if is_launcher {
+                fs::remove_file(to)?;
+                return Ok(CopyOutcome::Altered);
+            }
+            return Ok(CopyOutcome::SameBytes);
         }
         let relocated = ecosystems::relocate(from, &content, &self.relocation);
         if relocated == content {
-            return Ok(true);
+            return Ok(CopyOutcome::SameBytes);
         }
         let mode = files::mode(&to.metadata()?);
         files::set_mode(to, mode | 0o200)?;
         fs::write(to, relocated)?;
-        files::set_mode(to, mode).map(|()| false)
+        files::set_mode(to, mode)?;
+        Ok(CopyOutcome::Altered)
     }
 
     pub fn link(&self, from: &Path, to: &Path) -> io::Result<()> {

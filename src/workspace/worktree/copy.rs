@@ -1,4 +1,12 @@
-//! A worktree, and where its parts are.
+//! A worktree, and where its parts are in its session's folder.
+//!
+//! ```text
+//! worktree/           the copy
+//! worktree.base       the snapshot that the agent's work is measured from
+//! worktree.blobs/     the contents of that snapshot which git does not hold
+//! worktree.cache/     git's answers
+//! worktree.contents   the ignored folders and the repositories that were copied
+//! ```
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -12,8 +20,8 @@ use crate::domain::Failure;
 use crate::files;
 use crate::workspace::blobs::Blobs;
 use crate::workspace::changes::History;
-use crate::workspace::codec;
-use crate::workspace::snapshot::{Scan, Scanner, Snapshot};
+use crate::workspace::snapshot::{Node, Scan, Scanner, Snapshot};
+use crate::workspace::{codec, paths};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Worktree {
@@ -29,15 +37,14 @@ impl Worktree {
     pub fn follow(&mut self, session_dir: &Path) {
         if let Ok(real) = dunce::canonicalize(session_dir) {
             let top = real.join("worktree");
-            self.path = top.components().chain(self.prefix().components()).collect();
+            self.path = paths::joined(&top, self.prefix());
             self.top = top;
         }
     }
 
     /// The same copy, entered at the counterpart of `folder`. `None` if it has none.
     pub fn at(&self, folder: &Path) -> Option<Self> {
-        let path: PathBuf =
-            self.top.components().chain(folder.strip_prefix(self.source()).ok()?.components()).collect();
+        let path = paths::joined(&self.top, folder.strip_prefix(self.source()).ok()?);
         path.is_dir().then(|| Self { origin: folder.to_owned(), top: self.top.clone(), path })
     }
 
@@ -63,14 +70,8 @@ impl Worktree {
     /// The files that it began with, from its top. None if that cannot be read.
     pub fn starting_files(&self) -> HashSet<PathBuf> {
         let base: Snapshot = codec::read(&self.base_file()).unwrap_or_default();
-        let files = base.folders.iter().flat_map(|folder| {
-            folder
-                .entries
-                .iter()
-                .filter(|entry| entry.node.is_file() && !entry.node.is_ignored())
-                .map(|entry| folder.path.join(&entry.name))
-        });
-        files.collect()
+        let is_projects_file = |node: Node| node.is_file() && !node.is_ignored();
+        base.folders.iter().flat_map(|folder| folder.paths_where(is_projects_file)).collect()
     }
 
     /// Takes the files as they are now as the base, so that what a setup command wrote is nobody's work.
@@ -80,13 +81,14 @@ impl Worktree {
 
     /// Removes it with all that is in it. For one that may hold work, see [`super::discard`].
     pub fn remove(&self) -> io::Result<()> {
-        [self.base_file(), self.contents_file()]
-            .iter()
-            .filter(|file| file.exists())
-            .try_for_each(fs::remove_file)?;
-        [&self.top, &self.base_blobs().0, &self.git_answers()]
-            .iter()
-            .try_for_each(|it| files::remove_tree(it))
+        for file in [self.base_file(), self.contents_file()] {
+            if file.exists() {
+                fs::remove_file(file)?;
+            }
+        }
+        files::remove_tree(&self.top)?;
+        files::remove_tree(&self.base_blobs().0)?;
+        files::remove_tree(&self.git_answers())
     }
 
     pub fn top(&self) -> &Path {
@@ -144,12 +146,9 @@ pub fn forget_worktree(ledger_folder: &Path) -> Result<(), Failure> {
     }
     for act in &mut history.acts {
         act.applied.clear();
-        if !act.undone.is_empty() {
+        if act.is_undo() {
             act.writes.clear();
         }
     }
-    history
-        .write_draft()
-        .and_then(|()| history.publish())
-        .map_err(Failure::cannot("record that a worktree is gone"))
+    history.save().map_err(Failure::cannot("record that a worktree is gone"))
 }

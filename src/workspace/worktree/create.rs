@@ -21,130 +21,175 @@ use crate::files;
 use crate::repository::Repository;
 use crate::workspace::changes::Ledger;
 use crate::workspace::ecosystems::python;
+use crate::workspace::paths;
 use crate::workspace::snapshot::{Folder, Node, Scanner};
 
 impl Worktree {
-    /// Copies the files of the canonical folder `origin` as they are now. The session has no worktree on
-    /// record, so anything in its place is half made, and no agent has worked in it. The dependencies are still
-    /// being copied when this returns.
+    /// The name under which callers know [`create_worktree`].
     pub fn create(
         config: &Config,
         session_dir: &Path,
         origin: &Path,
         stop: &CancellationToken,
     ) -> Result<(Self, Delivery), Failure> {
-        let failed = |error| Failure::cannot(&format!("make a worktree of {}", origin.display()))(error);
-        let home = dunce::canonicalize(config.env.absolute("~")).unwrap_or_default();
-        if home.starts_with(origin) {
-            return Err(Failure::invalid(
-                format!("A worktree of {} would copy your home folder.", origin.display()),
-                "Give the project's own folder as cwd.",
-            ));
-        }
-        files::private_dir(session_dir).map_err(failed)?;
-        let top = dunce::canonicalize(session_dir).map_err(failed)?.join("worktree");
-        let mut worktree = Self { origin: origin.to_owned(), path: top.clone(), top };
-        forget_worktree(&Ledger::folder_in(session_dir))?;
-        let filled = worktree.remove().and_then(|()| worktree.fill(config, &home, stop));
-        let delivery = filled.inspect_err(|_| drop(worktree.remove())).map_err(failed)?;
-        Ok((worktree, delivery))
+        create_worktree(config, session_dir, origin, stop)
     }
+}
 
-    fn fill(&mut self, config: &Config, home: &Path, stop: &CancellationToken) -> io::Result<Delivery> {
-        fs::create_dir(&self.top)?;
-        files::private_dir(&self.git_answers())?;
-        let scanner = |root: &Path| Scanner::new(config, root, &self.git_answers()).map(|it| it.until(stop));
-        let mut source = scanner(&self.origin)?;
+/// Copies the files of the canonical folder `origin` as they are now. The session has no worktree on
+/// record, so anything in its place is half made, and no agent has worked in it. The dependencies are still
+/// being copied when this returns.
+pub fn create_worktree(
+    config: &Config,
+    session_dir: &Path,
+    origin: &Path,
+    stop: &CancellationToken,
+) -> Result<(Worktree, Delivery), Failure> {
+    let failed = |error| Failure::cannot(&format!("make a worktree of {}", origin.display()))(error);
+    let home = dunce::canonicalize(config.env.absolute("~")).unwrap_or_default();
+    if home.starts_with(origin) {
+        return Err(Failure::invalid(
+            format!("A worktree of {} would copy your home folder.", origin.display()),
+            "Give the project's own folder as cwd.",
+        ));
+    }
+    files::private_dir(session_dir).map_err(failed)?;
+    let top = dunce::canonicalize(session_dir).map_err(failed)?.join("worktree");
+    let mut worktree = Worktree { origin: origin.to_owned(), path: top.clone(), top };
+    forget_worktree(&Ledger::folder_in(session_dir))?;
+    match worktree.remove().and_then(|()| fill(&mut worktree, config, &home, stop)) {
+        Ok(delivery) => Ok((worktree, delivery)),
+        Err(error) => {
+            let _ = worktree.remove();
+            Err(failed(error))
+        }
+    }
+}
+
+/// The folder that is copied: the origin's whole repository, or the origin itself if it is in none.
+struct Original {
+    scanner: Scanner,
+    /// The repository at its top.
+    repository: Option<Repository>,
+    folders: Vec<Folder>,
+}
+
+impl Original {
+    fn list(worktree: &Worktree, config: &Config, home: &Path, stop: &CancellationToken) -> io::Result<Self> {
+        let scanner_of = |root: &Path| {
+            Scanner::new(config, root, &worktree.git_answers()).map(|scanner| scanner.until(stop))
+        };
+        let mut scanner = scanner_of(worktree.origin())?;
+        let around = scanner.repo().map(|repo| repo.location.clone());
         // A repository of dotfiles has the whole home folder in it, and is no part of the project.
-        let location =
-            source.repo().map(|repo| repo.location.clone()).filter(|it| !home.starts_with(&it.top));
-        if let Some(location) = location.as_ref().filter(|it| it.top != self.origin) {
-            source = scanner(&location.top)?;
+        let repository = around.filter(|repository| !home.starts_with(&repository.top));
+        if let Some(repository) = &repository
+            && repository.top != worktree.origin()
+        {
+            scanner = scanner_of(&repository.top)?;
         }
-        let prefix = self.origin.strip_prefix(&source.root).map_err(io::Error::other)?;
-        self.path = self.top.components().chain(prefix.components()).collect();
-
-        let folders = outline(&source)?;
-        let included = Included::read(&config.settings.worktree_copy, &source.root, prefix)?;
-        let mut choice = Choice::new(&source, &folders, &included);
-        let activated = python::activated_for(&source.root, &config.env);
-        // One that the project links to comes along under that name.
-        let is_linked = |folder: &PathBuf| {
-            choice
-                .wanted
-                .iter()
-                .any(|it| dunce::canonicalize(source.root.join(it)).is_ok_and(|real| real == *folder))
-        };
-        let activated = activated.filter(|folder| !is_linked(folder));
-        choice.folders.extend(activated.map(|folder| (folder, ACTIVATED_ENVIRONMENT.into())));
-        let mut dependencies = Dependencies::plan(self, &mut choice, stop)?;
-        dependencies.notes.extend(caveats(&source.root, &folders, &choice, &dependencies.trees));
-        let copier = &dependencies.copier;
-
-        make_folders(&folders, &self.top)?;
-        fs::create_dir_all(&self.path)?;
-        let (repositories, copied) = rayon::join(
-            || self.make_repositories(config, location.as_ref(), &folders, copier),
-            || copy_files(&source, &folders, &self.top, copier),
-        );
-        let repositories = copied.and(repositories)?;
-        if let Some(facts) = source.repo().filter(|_| location.is_some()) {
-            let links = folders.iter().flat_map(|folder| {
-                folder
-                    .entries
-                    .iter()
-                    .filter(|it| matches!(it.node, Node::Link { .. }))
-                    .map(|it| folder.path.join(&it.name))
-            });
-            let is_relocated = |link: &PathBuf| {
-                fs::read_link(source.root.join(link)).ok() != fs::read_link(self.top.join(link)).ok()
-            };
-            let links: Vec<_> =
-                links.filter(|link| is_relocated(link) && facts.tracks(&source.root.join(link))).collect();
-            repository::count_as_unchanged(&config.env, &self.top, &links)?;
-        }
-        for path in &dependencies.files {
-            let rewrite = if included.covers(&source.root, path) { Rewrite::Any } else { Rewrite::Installed };
-            unless_gone(copier.all(&source.root.join(path), &self.top.join(path), rewrite), path)?;
-        }
-        dependencies.trees.iter().try_for_each(|tree| tree.lay_out(&self.top, copier))?;
-        self.take_base(config, stop)?;
-
-        let folders = dependencies.trees.iter().map(|tree| Brought {
-            path: tree.path.clone(),
-            source: tree.source.clone(),
-            arrived: None,
-        });
-        let contents = Contents { folders: folders.collect(), repositories };
-        contents.write(&self.contents_file())?;
-        Delivery::start(self, dependencies, contents, stop)
+        let folders = outline(&scanner)?;
+        Ok(Self { scanner, repository, folders })
     }
 
-    /// An outer one comes before those inside it, which may be kept in its `.git`.
-    fn make_repositories(
-        &self,
-        config: &Config,
-        outer: Option<&Repository>,
-        folders: &[Folder],
-        copier: &Copier,
-    ) -> io::Result<Vec<CopiedRepository>> {
-        let make = |origin: &Repository, path: &Path| {
-            repository::make(&config.env, origin, outer, &self.top, path, copier)
-        };
-        let mut made: Vec<_> =
-            outer.map(|outer| make(outer, Path::new(""))).transpose()?.into_iter().collect();
-        for folder in folders.iter().skip(1).filter(|folder| folder.entry(".git".as_ref()).is_some()) {
-            let Some(origin) = Repository::at(&self.source().join(&folder.path)) else { continue };
-            match make(&origin, &folder.path) {
-                Ok(copied) => made.push(copied),
-                // git cannot read it in the original either.
-                Err(error) => {
-                    tracing::warn!(%error, path = %folder.path.display(), "a repository is copied as plain files");
-                    let git = self.top.join(&folder.path).join(".git");
-                    if git.is_file() { fs::remove_file(git)? } else { files::remove_tree(&git)? }
-                }
+    fn root(&self) -> &Path {
+        &self.scanner.root
+    }
+}
+
+fn fill(
+    worktree: &mut Worktree,
+    config: &Config,
+    home: &Path,
+    stop: &CancellationToken,
+) -> io::Result<Delivery> {
+    fs::create_dir(worktree.top())?;
+    files::private_dir(&worktree.git_answers())?;
+    let original = Original::list(worktree, config, home, stop)?;
+    let prefix = worktree.origin.strip_prefix(original.root()).map_err(io::Error::other)?;
+    worktree.path = paths::joined(&worktree.top, prefix);
+    let top = worktree.top();
+
+    let included = Included::read(&config.settings.worktree_copy, original.root(), prefix)?;
+    let mut choice = Choice::new(&original.scanner, &original.folders, &included);
+    add_activated_environment(&mut choice, original.root(), config);
+    let mut dependencies = Dependencies::plan(worktree, &mut choice, stop)?;
+    dependencies.notes.extend(caveats(original.root(), &original.folders, &choice, &dependencies.trees));
+    let copier = &dependencies.copier;
+
+    make_folders(&original.folders, top)?;
+    fs::create_dir_all(worktree.path())?;
+    let (repositories, copied) = rayon::join(
+        || make_repositories(&original, top, config, copier),
+        || copy_files(&original.scanner, &original.folders, top, copier),
+    );
+    copied?;
+    let repositories = repositories?;
+    repository::count_as_unchanged(&config.env, top, &relocated_tracked_links(&original, top))?;
+
+    for path in &dependencies.files {
+        let rewrite = if included.covers(original.root(), path) { Rewrite::Any } else { Rewrite::Installed };
+        unless_gone(copier.all(&original.root().join(path), &top.join(path), rewrite), path)?;
+    }
+    dependencies.lay_out(top)?;
+    worktree.take_base(config, stop)?;
+
+    let pending = dependencies.trees.iter().map(|tree| Brought {
+        path: tree.path.clone(),
+        source: tree.source.clone(),
+        arrived: None,
+    });
+    let contents = Contents { folders: pending.collect(), repositories };
+    contents.write(&worktree.contents_file())?;
+    Delivery::start(worktree, dependencies, contents, stop)
+}
+
+/// A virtual environment outside the project comes along too, if it is the active one and imports the project.
+fn add_activated_environment(choice: &mut Choice, source: &Path, config: &Config) {
+    let Some(environment) = python::activated_for(source, &config.env) else { return };
+    // One that the project links to already comes along under the link's name.
+    let leads_there =
+        |path: &PathBuf| dunce::canonicalize(source.join(path)).is_ok_and(|real| real == environment);
+    if !choice.wanted.iter().any(leads_there) {
+        choice.folders.push((environment, ACTIVATED_ENVIRONMENT.into()));
+    }
+}
+
+/// The links that git tracks, and whose copies had to be changed so that they lead where they did.
+fn relocated_tracked_links(original: &Original, top: &Path) -> Vec<PathBuf> {
+    let (Some(_), Some(facts)) = (&original.repository, original.scanner.repo()) else { return Vec::new() };
+    let is_link = |node| matches!(node, Node::Link { .. });
+    let links = original.folders.iter().flat_map(|folder| folder.paths_where(is_link));
+    let is_relocated =
+        |link: &Path| fs::read_link(original.root().join(link)).ok() != fs::read_link(top.join(link)).ok();
+    links.filter(|link| is_relocated(link) && facts.tracks(&original.root().join(link))).collect()
+}
+
+/// An outer one comes before those inside it, which may be kept in its `.git`.
+fn make_repositories(
+    original: &Original,
+    top: &Path,
+    config: &Config,
+    copier: &Copier,
+) -> io::Result<Vec<CopiedRepository>> {
+    let outer = original.repository.as_ref();
+    let make =
+        |origin: &Repository, path: &Path| repository::make(&config.env, origin, outer, top, path, copier);
+    let mut made = Vec::new();
+    if let Some(outer) = outer {
+        made.push(make(outer, Path::new(""))?);
+    }
+    for folder in original.folders.iter().skip(1).filter(|folder| folder.entry(".git".as_ref()).is_some()) {
+        let Some(origin) = Repository::at(&original.root().join(&folder.path)) else { continue };
+        match make(&origin, &folder.path) {
+            Ok(copied) => made.push(copied),
+            // git cannot read it in the original either.
+            Err(error) => {
+                tracing::warn!(%error, path = %folder.path.display(), "a repository is copied as plain files");
+                let git = top.join(&folder.path).join(".git");
+                if git.is_file() { fs::remove_file(git)? } else { files::remove_tree(&git)? }
             }
         }
-        Ok(made)
     }
+    Ok(made)
 }

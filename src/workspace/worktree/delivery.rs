@@ -32,30 +32,33 @@ struct Shared {
     /// Notes on what failed.
     outcome: OnceLock<Vec<String>>,
     stop: CancellationToken,
+    /// False when there was nothing to copy, so that `outcome` is never set.
     is_needed: bool,
 }
 
 impl Delivery {
     /// Copies what an earlier turn was stopped in, or an apply has dropped. Usually there is nothing.
     pub fn resume(worktree: &Worktree, stop: &CancellationToken) -> Result<Self, Failure> {
-        let resume = || {
-            let contents = Contents::read(&worktree.contents_file())?;
-            let pending: Vec<_> = contents.pending().map(Path::to_owned).collect();
-            if pending.is_empty() && contents.repositories.iter().all(|it| it.keeps_objects) {
-                return Ok(Self::default());
+        Self::start_pending(worktree, stop).map_err(Failure::cannot("copy the worktree's dependencies"))
+    }
+
+    fn start_pending(worktree: &Worktree, stop: &CancellationToken) -> io::Result<Self> {
+        let contents = Contents::read(&worktree.contents_file())?;
+        if contents.pending().next().is_none()
+            && contents.repositories.iter().all(|copied| copied.keeps_objects)
+        {
+            return Ok(Self::default());
+        }
+        let mut choice = Choice::default();
+        for folder in contents.folders.iter().filter(|folder| folder.arrived.is_none()) {
+            files::remove_tree(&worktree.top().join(&folder.path))?;
+            if folder.source.is_dir() {
+                choice.folders.push((folder.source.clone(), folder.path.clone()));
             }
-            pending.iter().try_for_each(|path| files::remove_tree(&worktree.top().join(path)))?;
-            let missing = contents.folders.iter().filter(|it| it.arrived.is_none() && it.source.is_dir());
-            let folders = missing.map(|it| (it.source.clone(), it.path.clone())).collect();
-            let dependencies =
-                Dependencies::plan(worktree, &mut Choice { folders, ..Choice::default() }, stop)?;
-            dependencies
-                .trees
-                .iter()
-                .try_for_each(|tree| tree.lay_out(worktree.top(), &dependencies.copier))?;
-            Self::start(worktree, dependencies, contents, stop)
-        };
-        resume().map_err(Failure::cannot("copy the worktree's dependencies"))
+        }
+        let dependencies = Dependencies::plan(worktree, &mut choice, stop)?;
+        dependencies.lay_out(worktree.top())?;
+        Self::start(worktree, dependencies, contents, stop)
     }
 
     /// The trees have been laid out, and the stored `contents` has them as pending.
@@ -74,7 +77,8 @@ impl Delivery {
         }));
         // On the shared threads, it would hold up the turn's first snapshot.
         let pool = rayon::ThreadPoolBuilder::new().build().map_err(io::Error::other)?;
-        let (worktree, shared) = (worktree.clone(), delivery.0.clone());
+        let worktree = worktree.clone();
+        let shared = delivery.0.clone();
         thread::Builder::new().spawn(move || {
             let failures = pool.install(|| deliver(&worktree, &dependencies, contents, &shared.stop));
             shared.outcome.get_or_init(|| failures);
@@ -120,7 +124,8 @@ fn deliver(
     mut contents: Contents,
     stop: &CancellationToken,
 ) -> Vec<String> {
-    let (top, mut failures) = (worktree.top(), Vec::new());
+    let top = worktree.top();
+    let mut failures = Vec::new();
     for copied in contents.repositories.iter_mut().filter(|it| !it.keeps_objects) {
         if let Err(error) =
             repository::keep_objects(&worktree.source().join(&copied.path), &top.join(&copied.path), stop)
@@ -131,13 +136,11 @@ fn deliver(
         copied.keeps_objects = true;
     }
     for tree in &dependencies.trees {
-        if let Err(error) =
-            tree.copy(top, &dependencies.copier, stop).or_else(|error| match stop.is_cancelled() {
-                true => Ok(()),
-                // Half of it would fail in ways that mislead.
-                false => files::remove_tree(&top.join(&tree.path)).and(Err(error)),
-            })
+        if let Err(error) = tree.copy(top, &dependencies.copier, stop)
+            && !stop.is_cancelled()
         {
+            // Half of it would fail in ways that mislead.
+            let error = files::remove_tree(&top.join(&tree.path)).err().unwrap_or(error);
             failures.push(format!(
                 "The worktree lacks {}, which could not be copied: {error}.",
                 paths::listed([&tree.path])
@@ -147,7 +150,9 @@ fn deliver(
     if stop.is_cancelled() {
         return Vec::new();
     }
-    contents.folders.iter_mut().for_each(|folder| _ = folder.arrived.get_or_insert(now()));
+    for folder in &mut contents.folders {
+        folder.arrived.get_or_insert(now());
+    }
     if !dependencies.trees.is_empty() {
         // File times lag behind the clock, and the first command's writes must be dated after ours.
         thread::sleep(Duration::from_nanos(TICK.unsigned_abs()));
@@ -163,23 +168,27 @@ fn deliver(
 /// Removes the dependency folders that are as they came, to be copied again if the session goes on. Returns the
 /// others, in which something was installed or edited.
 pub fn drop_unchanged(worktree: &Worktree) -> io::Result<Vec<PathBuf>> {
-    let (top, mut contents) = (worktree.top(), Contents::read(&worktree.contents_file())?);
-    // What `worktree_setup` has installed stays too, but is no news.
+    let top = worktree.top();
+    let mut contents = Contents::read(&worktree.contents_file())?;
+    // What `worktree_setup` has installed stays too, but the caller need not be told of it.
     let set_up = Stamp::of(&worktree.base_file().metadata()?).changed;
     let mut changed = Vec::new();
     for folder in &mut contents.folders {
-        let (path, Some(arrived)) = (top.join(&folder.path), folder.arrived) else { continue };
+        let Some(arrived) = folder.arrived else { continue };
+        let path = top.join(&folder.path);
         let is_dependency = policy::is_dependency_folder(&path) || path.ends_with("vendor");
         if !is_dependency || path.is_symlink() {
             continue;
         }
-        let is_as_it_came = match cargo::is_target(&path) {
-            true => super::work::loose_files_in(&path).next().is_none(),
-            false => !has_changed_since(&path, arrived),
+        let is_cargo_target = cargo::is_target(&path);
+        let is_as_it_came = if is_cargo_target {
+            cargo::loose_files_in(&path).is_empty()
+        } else {
+            !has_changed_since(&path, arrived)
         };
         if is_as_it_came {
             folder.arrived = None;
-        } else if !cargo::is_target(&path) && has_changed_since(&path, set_up.max(arrived)) {
+        } else if !is_cargo_target && has_changed_since(&path, set_up.max(arrived)) {
             changed.push(folder.path.clone());
         }
     }

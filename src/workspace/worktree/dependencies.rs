@@ -27,12 +27,11 @@ pub struct Dependencies {
 impl Dependencies {
     /// Takes what `choice` wants, and the ignored places that those lead to.
     pub fn plan(worktree: &Worktree, choice: &mut Choice, stop: &CancellationToken) -> io::Result<Self> {
-        let (source, top) = (worktree.source(), worktree.top());
+        let source = worktree.source();
+        let top = worktree.top();
         let copier = Copier { relocation: Relocation::new(source, top) };
         let mut plan = Self { trees: Vec::new(), files: Vec::new(), copier, notes: Vec::new() };
-        while let Some((from, path)) =
-            choice.folders.pop().or_else(|| choice.wanted.pop().map(|it| (source.join(&it), it)))
-        {
+        while let Some((from, path)) = choice.take_next(source) {
             if from.starts_with(source) && !is_copied_as_folder(source, &path) {
                 plan.files.push(path);
                 continue;
@@ -50,6 +49,11 @@ impl Dependencies {
         plan.notes.extend(paths::note("These cannot be read, and are not in the worktree", unreadable));
         plan.leave_out_what_has_no_room(top)?;
         Ok(plan)
+    }
+
+    /// Makes as much of each tree as a snapshot looks at.
+    pub fn lay_out(&self, top: &Path) -> io::Result<()> {
+        self.trees.iter().try_for_each(|tree| tree.lay_out(top, &self.copier))
     }
 
     /// Where the tree's links and editable installs lead in the copy.
@@ -73,26 +77,33 @@ impl Dependencies {
             return Ok(());
         }
         self.trees.sort_by_cached_key(|tree| (tree.is_cargo_target, tree.bytes()));
-        let (mut room, mut names) = (fs4::available_space(top)? / 2, MAX_NAMES);
-        self.trees.retain(|tree| {
+        let mut bytes_left = fs4::available_space(top)? / 2;
+        let mut names_left = MAX_NAMES;
+        for tree in std::mem::take(&mut self.trees) {
+            let most_bytes =
+                if tree.is_cargo_target { bytes_left.min(cargo::MAX_COPIED_BYTES) } else { bytes_left };
             let is_cloned = || tree.can_be_cloned_into(top.parent().unwrap_or(top));
-            let most = if tree.is_cargo_target { room.min(cargo::MAX_COPIED_BYTES) } else { room };
-            if tree.names() <= names && (tree.bytes() <= most || is_cloned()) {
-                room = room.saturating_sub(tree.bytes());
-                names -= tree.names();
-                return true;
+            if tree.names() <= names_left && (tree.bytes() <= most_bytes || is_cloned()) {
+                bytes_left = bytes_left.saturating_sub(tree.bytes());
+                names_left -= tree.names();
+                self.trees.push(tree);
+            } else {
+                self.notes.push(too_large_note(&tree));
             }
-            let (name, size) = (paths::listed([&tree.path]), format!("{} MiB in {} files", tree.bytes() >> 20, tree.names()));
-            self.notes.push(match tree.is_cargo_target {
-                true => format!("{name} is too large to copy ({size}), so the worktree's first build starts from nothing."),
-                false => format!(
-                    "{name} is too large to copy ({size}), so the worktree lacks it. Free some disk, or install it with worktree_setup."
-                ),
-            });
-            false
-        });
+        }
         Ok(())
     }
+}
+
+fn too_large_note(tree: &Tree) -> String {
+    let name = paths::listed([&tree.path]);
+    let size = format!("{} MiB in {} files", tree.bytes() >> 20, tree.names());
+    let consequence = if tree.is_cargo_target {
+        "the worktree's first build starts from nothing."
+    } else {
+        "the worktree lacks it. Free some disk, or install it with worktree_setup."
+    };
+    format!("{name} is too large to copy ({size}), so {consequence}")
 }
 
 /// A dependency folder that is only linked is copied too, or the worktree would share it with the original.

@@ -42,7 +42,8 @@ pub fn discard(worktree: &Worktree, ledger: &Ledger) -> Result<Discarded, Failur
     // A worker that was killed has not done this.
     discarded.notes.extend(return_outside_installs(worktree, &ledger.config.env, ""));
     worktree.remove().map_err(Failure::cannot("remove the worktree"))?;
-    forget_worktree(&ledger.dir).map(|()| discarded)
+    forget_worktree(&ledger.dir)?;
+    Ok(discarded)
 }
 
 fn save(worktree: &Worktree, ledger: &Ledger, work: Work) -> io::Result<Discarded> {
@@ -100,6 +101,7 @@ fn unused_name(top: &Path) -> PathBuf {
     name
 }
 
+/// Removes all in `folder` but what is `kept`, and the folders `above` that. Paths count from `top`.
 fn remove_the_rest(
     top: &Path,
     folder: &Path,

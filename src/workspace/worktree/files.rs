@@ -18,27 +18,38 @@ pub const MAX_WORKTREE_BYTES: u64 = 5 << 30;
 /// Lists them. A workspace that is past the limits is refused.
 pub fn outline(scanner: &Scanner) -> io::Result<Vec<Folder>> {
     let folders = scanner.outline(MAX_WORKTREE_FILES)?;
-    check_size(&folders).map(|()| folders)
+    check_size(&folders)?;
+    Ok(folders)
+}
+
+#[derive(Default)]
+struct Volume {
+    files: usize,
+    bytes: u64,
+}
+
+impl Volume {
+    fn add_file(&mut self, size: u64) {
+        self.files += 1;
+        self.bytes += size;
+    }
 }
 
 fn check_size(folders: &[Folder]) -> io::Result<()> {
-    let listed = folders.iter().flat_map(|folder| {
-        folder.entries.iter().map(|entry| {
-            let is_copied = matches!(entry.node, Node::File { .. } | Node::Unkept(Why::TooLarge));
-            (folder.path.iter().next().unwrap_or(&entry.name), if is_copied { entry.stamp.size } else { 0 })
-        })
-    });
-    let (mut files, mut bytes, mut by_part) = (0, 0, HashMap::<_, (usize, u64)>::new());
-    for (part, size) in listed.take(MAX_WORKTREE_FILES + 1) {
-        files += 1;
-        bytes += size;
-        let share = by_part.entry(part).or_default();
-        *share = (share.0 + 1, share.1 + size);
+    let entries = folders.iter().flat_map(|folder| folder.entries.iter().map(move |entry| (folder, entry)));
+    let mut total = Volume::default();
+    let mut by_top_name = HashMap::<_, Volume>::new();
+    for (folder, entry) in entries.take(MAX_WORKTREE_FILES + 1) {
+        let is_copied = matches!(entry.node, Node::File { .. } | Node::Unkept(Why::TooLarge));
+        let size = if is_copied { entry.stamp.size } else { 0 };
+        let top_name = folder.path.iter().next().unwrap_or(&entry.name);
+        total.add_file(size);
+        by_top_name.entry(top_name).or_default().add_file(size);
     }
-    let largest = if files > MAX_WORKTREE_FILES {
-        by_part.into_iter().max_by_key(|(_, share)| share.0)
-    } else if bytes > MAX_WORKTREE_BYTES {
-        by_part.into_iter().max_by_key(|(_, share)| share.1)
+    let largest = if total.files > MAX_WORKTREE_FILES {
+        by_top_name.into_iter().max_by_key(|(_, volume)| volume.files)
+    } else if total.bytes > MAX_WORKTREE_BYTES {
+        by_top_name.into_iter().max_by_key(|(_, volume)| volume.bytes)
     } else {
         return Ok(());
     };
@@ -55,18 +66,20 @@ fn check_size(folders: &[Folder]) -> io::Result<()> {
 pub fn make_folders(folders: &[Folder], target: &Path) -> io::Result<()> {
     folders
         .iter()
-        .filter(|it| !it.ignores_itself())
+        .filter(|folder| !folder.ignores_itself())
         .try_for_each(|folder| fs::create_dir_all(target.join(&folder.path)))
 }
 
 /// The copies are dated now, so that no build which comes along counts as up to date.
 pub fn copy_files(scanner: &Scanner, folders: &[Folder], target: &Path, copier: &Copier) -> io::Result<()> {
-    let left_out: HashSet<_> = folders.iter().filter(|it| it.ignores_itself()).map(|it| &it.path).collect();
+    let left_out: HashSet<_> =
+        folders.iter().filter(|folder| folder.ignores_itself()).map(|folder| &folder.path).collect();
     folders.par_iter().try_for_each(|folder| {
         folder.entries.par_iter().with_min_len(256).try_for_each(|entry| {
             scanner.check_not_stopped()?;
             let path = folder.path.join(&entry.name);
-            let (from, to) = (scanner.root.join(&path), target.join(&path));
+            let from = scanner.root.join(&path);
+            let to = target.join(&path);
             let copied = match entry.node {
                 Node::Link { .. } => copier.link(&from, &to),
                 Node::File { .. } | Node::Unkept(Why::TooLarge) => {

@@ -43,9 +43,13 @@ pub fn way_to_original(worktree: &Worktree, check: &str) -> Option<String> {
 
     let mut unread: Vec<_> = files.iter().filter(|file| is_test(file)).collect();
     unread.extend(run_by(check.as_bytes(), &files));
-    let (mut read, mut relocation) = (BTreeSet::new(), Relocation::new(worktree.source(), top));
+    let mut read = BTreeSet::new();
+    let mut relocation = Relocation::new(worktree.source(), top);
     while let Some(file) = unread.pop() {
-        let Some(code) = read.insert(file).then(|| code_in(&top.join(file))).flatten() else { continue };
+        if !read.insert(file) {
+            continue;
+        }
+        let Some(code) = code_in(&top.join(file)) else { continue };
         relocation.learn_aliases(&code);
         if let Some(Mention { original, .. }) =
             relocation.mentions(&code).into_iter().find(|it| it.copy.exists())
@@ -80,11 +84,9 @@ fn run_by<'a>(commands: &[u8], files: &'a [PathBuf]) -> Vec<&'a PathBuf> {
             ending.is_some_and(|ending| names.contains(ending.replace('\\', "/").as_str()))
         })
     };
-    files
-        .iter()
-        .filter(is_named)
-        .filter(|file| is_code(file) || file.ends_with("package.json") || file.ends_with("tsconfig.json"))
-        .collect()
+    let can_run =
+        |file: &&PathBuf| is_code(file) || file.ends_with("package.json") || file.ends_with("tsconfig.json");
+    files.iter().filter(is_named).filter(can_run).collect()
 }
 
 fn runs_others(file: &Path) -> bool {
@@ -93,10 +95,8 @@ fn runs_others(file: &Path) -> bool {
 
 fn is_test(file: &Path) -> bool {
     let path = file.to_string_lossy().to_lowercase();
-    is_code(file)
-        && path
-            .split(|character: char| !character.is_alphanumeric())
-            .any(|word| WORDS_FOR_TESTS.contains(&word))
+    let mut words = path.split(|character: char| !character.is_alphanumeric());
+    is_code(file) && words.any(|word| WORDS_FOR_TESTS.contains(&word))
 }
 
 fn is_code(file: &Path) -> bool {
@@ -105,17 +105,13 @@ fn is_code(file: &Path) -> bool {
 
 /// The file, less its comments and any traceback that has been pasted into it.
 fn code_in(file: &Path) -> Option<Vec<u8>> {
-    file.metadata().ok().filter(|metadata| metadata.len() <= MAX_FILE_BYTES)?;
+    if file.metadata().ok()?.len() > MAX_FILE_BYTES {
+        return None;
+    }
     let is_prose = |line: &[u8]| {
         ["# ", "//", "File \""].iter().any(|mark| line.trim_ascii_start().starts_with(mark.as_bytes()))
     };
-    Some(
-        fs::read(file)
-            .ok()?
-            .lines_with_terminator()
-            .filter(|line| !is_prose(line))
-            .flatten()
-            .copied()
-            .collect(),
-    )
+    let text = fs::read(file).ok()?;
+    let code: Vec<_> = text.lines_with_terminator().filter(|line| !is_prose(line)).collect();
+    Some(code.concat())
 }

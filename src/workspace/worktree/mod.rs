@@ -2,6 +2,9 @@
 //!
 //! It is a repository of its own that reads the origin's objects, not a linked `git worktree`. So
 //! nothing is registered in the user's repository, and the agent's commits, branches and stashes stay here.
+//!
+//! The *origin* is the user's workspace, and the *source* is the folder that is copied: the origin's whole repository,
+//! if it is in one. The *top* is the copy of the source. The *base* is a snapshot of that before any work.
 
 mod apply;
 mod caveats;
@@ -23,6 +26,7 @@ mod work;
 
 pub use apply::{ApplyReport, apply};
 pub use copy::Worktree;
+pub use create::create_worktree;
 pub use delivery::Delivery;
 pub use discard::{Discarded, discard};
 pub use files::MAX_WORKTREE_BYTES;

@@ -20,6 +20,20 @@ use crate::workspace::paths;
 /// Where the objects cannot be linked, no more than this is copied.
 const MAX_COPIED_OBJECT_BYTES: u64 = 1 << 30;
 
+/// What is copied from the git folder that all of a repository's checkouts share.
+const COMMON_FILES: [&str; 4] = ["shallow", "info/exclude", "info/attributes", "git-crypt"];
+/// What is copied from the git folder of the origin's own checkout.
+const CHECKOUT_FILES: [&str; 8] = [
+    "index",
+    "info/sparse-checkout",
+    "git-crypt",
+    "MERGE_HEAD",
+    "MERGE_MODE",
+    "MERGE_MSG",
+    "CHERRY_PICK_HEAD",
+    "REVERT_HEAD",
+];
+
 /// Gives the folder at `path` in the worktree the history, branches, settings, hooks and staged state of `origin`.
 /// `outer` is the repository at the worktree's top, if there is one.
 pub fn make(
@@ -31,27 +45,17 @@ pub fn make(
     copier: &Copier,
 ) -> io::Result<CopiedRepository> {
     let top = worktree.join(path);
-    let (theirs, ours) = (Git::new(env, &origin.top)?, Git::new(env, &top)?);
+    let theirs = Git::new(env, &origin.top)?;
+    let ours = Git::new(env, &top)?;
     let format = format!("--object-format={}", theirs.line(&["rev-parse", "--show-object-format"])?);
     ours.run(&["init", "--quiet", "--template=", &format])?;
-    let mut git_dir = top.join(".git");
     // A submodule keeps its repository in that of the project.
-    if let Some(inside) =
-        outer.and_then(|outer| origin.git_dir.strip_prefix(outer.git_dir.join("modules")).ok())
-    {
-        let moved = worktree.join(".git/modules").join(inside);
-        fs::create_dir_all(moved.parent().unwrap_or(&moved))?;
-        fs::rename(&git_dir, &moved)?;
-        let way = pathdiff::diff_paths(&moved, &top).unwrap_or(moved.clone());
-        fs::write(&git_dir, [b"gitdir: ", &*paths::bytes(&way), b"\n"].concat())?;
-        git_dir = moved;
-    }
-
-    fs::create_dir_all(git_dir.join(OUR_FOLDER).join("objects"))?;
-    let alternates =
-        [format!("../{OUR_FOLDER}/objects\n").as_bytes(), &paths::bytes(&origin.common_dir.join("objects"))]
-            .concat();
-    fs::write(git_dir.join("objects/info/alternates"), alternates)?;
+    let module = outer.and_then(|outer| origin.git_dir.strip_prefix(outer.git_dir.join("modules")).ok());
+    let git_dir = match module {
+        Some(name) => move_git_dir(&top, worktree.join(".git/modules").join(name))?,
+        None => top.join(".git"),
+    };
+    share_objects(origin, &git_dir)?;
     let starting_tips = copy_refs(&theirs, &git_dir)?;
     include_settings(origin, &git_dir)?;
     copy_files(origin, &git_dir, copier)?;
@@ -61,6 +65,23 @@ pub fn make(
         ours.run(&["update-index", "--no-untracked-cache", "--no-fsmonitor"])?;
     }
     Ok(CopiedRepository { path: path.to_owned(), starting_tips, keeps_objects: false })
+}
+
+/// Moves the `.git` in `top` to `destination`, which it returns, and leaves a file that leads there.
+fn move_git_dir(top: &Path, destination: PathBuf) -> io::Result<PathBuf> {
+    fs::create_dir_all(destination.parent().unwrap_or(&destination))?;
+    fs::rename(top.join(".git"), &destination)?;
+    let way = pathdiff::diff_paths(&destination, top).unwrap_or(destination.clone());
+    fs::write(top.join(".git"), [b"gitdir: ", &*paths::bytes(&way), b"\n"].concat())?;
+    Ok(destination)
+}
+
+/// Has git look for objects in the folder that [`keep_objects`] fills, and then in the origin.
+fn share_objects(origin: &Repository, git_dir: &Path) -> io::Result<()> {
+    fs::create_dir_all(git_dir.join(OUR_FOLDER).join("objects"))?;
+    let mut alternates = format!("../{OUR_FOLDER}/objects\n").into_bytes();
+    alternates.extend_from_slice(&paths::bytes(&origin.common_dir.join("objects")));
+    fs::write(git_dir.join("objects/info/alternates"), alternates)
 }
 
 /// For tracked links that we had to change, so that they lead where they did.
@@ -76,26 +97,23 @@ pub fn count_as_unchanged(env: &Env, top: &Path, links: &[PathBuf]) -> io::Resul
 
 /// A `core.hooksPath` that names a folder of the original would run the original's scripts.
 fn relocate_hooks(ours: &Git, origin: &Repository, copier: &Copier) -> io::Result<()> {
-    let may_have_one =
-        fs::read(origin.common_dir.join("config"))?.to_ascii_lowercase().contains_str("hookspath");
-    let folder = may_have_one
-        .then(|| ours.line(&["config", "--local", "--includes", "core.hooksPath"]).ok())
-        .flatten();
-    match folder.and_then(|folder| copier.relocation.path(folder.as_ref())) {
-        Some(folder) => {
-            ours.run(&["config".as_ref(), "core.hooksPath".as_ref(), folder.as_os_str()]).map(drop)
-        }
-        None => Ok(()),
+    let settings = fs::read(origin.common_dir.join("config"))?;
+    if settings.to_ascii_lowercase().contains_str("hookspath")
+        && let Ok(folder) = ours.line(&["config", "--local", "--includes", "core.hooksPath"])
+        && let Some(in_copy) = copier.relocation.path(folder.as_ref())
+    {
+        ours.run(&["config".as_ref(), "core.hooksPath".as_ref(), in_copy.as_os_str()])?;
     }
+    Ok(())
 }
 
 /// Returns the commits that they lead to.
 fn copy_refs(theirs: &Git, git_dir: &Path) -> io::Result<Vec<String>> {
-    let kinds = ["refs/heads", "refs/tags", "refs/remotes"];
-    let refs = theirs.run(
-        &[&["for-each-ref", "--format=%(objectname) %(refname)%00%(*objectname)"], &kinds[..]].concat(),
-    )?;
-    let (mut packed, mut tips) = (Vec::new(), Vec::new());
+    // The part after the zero is the commit of an annotated tag, and empty for any other ref.
+    let format = "--format=%(objectname) %(refname)%00%(*objectname)";
+    let refs = theirs.run(&["for-each-ref", format, "refs/heads", "refs/tags", "refs/remotes"])?;
+    let mut packed = Vec::new();
+    let mut tips = Vec::new();
     for (line, tagged) in refs.lines().filter_map(|line| line.split_once_str("\0")) {
         packed.extend([line, b"\n"].concat());
         let commit = if tagged.is_empty() { line.split_str(" ").next().unwrap_or_default() } else { tagged };
@@ -106,7 +124,8 @@ fn copy_refs(theirs: &Git, git_dir: &Path) -> io::Result<Vec<String>> {
         Ok(branch) => format!("ref: {branch}"),
         Err(_) => theirs.line(&["rev-parse", "HEAD"]).inspect(|commit| tips.push(commit.clone()))?,
     };
-    fs::write(git_dir.join("HEAD"), head + "\n").map(|()| tips)
+    fs::write(git_dir.join("HEAD"), head + "\n")?;
+    Ok(tips)
 }
 
 /// The origin's come first, so that this repository's own layout overrides them.
@@ -121,64 +140,72 @@ fn include_settings(origin: &Repository, git_dir: &Path) -> io::Result<()> {
 }
 
 fn copy_files(origin: &Repository, git_dir: &Path, copier: &Copier) -> io::Result<()> {
-    let shared = ["shallow", "info/exclude", "info/attributes", "git-crypt"]
-        .map(|name| (&origin.common_dir, name.to_owned()));
-    let split_index =
-        files::names_in(&origin.git_dir).into_iter().filter(|name| name.starts_with("sharedindex."));
-    let own = [
-        "index",
-        "info/sparse-checkout",
-        "git-crypt",
-        "MERGE_HEAD",
-        "MERGE_MODE",
-        "MERGE_MSG",
-        "CHERRY_PICK_HEAD",
-        "REVERT_HEAD",
-    ]
-    .map(str::to_owned)
-    .into_iter()
-    .chain(split_index);
-    for (folder, name) in shared.into_iter().chain(own.map(|name| (&origin.git_dir, name))) {
-        unless_gone(
-            copier.all(&folder.join(&name), &git_dir.join(&name), Rewrite::Installed),
-            name.as_ref(),
-        )?;
+    let copy = |folder: &Path, name: &str| {
+        unless_gone(copier.all(&folder.join(name), &git_dir.join(name), Rewrite::Installed), name.as_ref())
+    };
+    for name in COMMON_FILES {
+        copy(&origin.common_dir, name)?;
     }
-    let hooks = origin.common_dir.join("hooks");
-    if hooks.is_symlink() {
-        return copier.link(&hooks, &git_dir.join("hooks"));
+    for name in CHECKOUT_FILES {
+        copy(&origin.git_dir, name)?;
     }
-    let mut names = files::names_in(&hooks).into_iter().filter(|name| !name.ends_with(".sample"));
-    names
-        .try_for_each(|name| copier.all(&hooks.join(&name), &git_dir.join("hooks").join(&name), Rewrite::Any))
+    for name in files::names_in(&origin.git_dir) {
+        if name.starts_with("sharedindex.") {
+            copy(&origin.git_dir, &name)?;
+        }
+    }
+    copy_hooks(&origin.common_dir.join("hooks"), &git_dir.join("hooks"), copier)
+}
+
+fn copy_hooks(from: &Path, to: &Path, copier: &Copier) -> io::Result<()> {
+    if from.is_symlink() {
+        return copier.link(from, to);
+    }
+    for name in files::names_in(from).into_iter().filter(|name| !name.ends_with(".sample")) {
+        copier.all(&from.join(&name), &to.join(&name), Rewrite::Any)?;
+    }
+    Ok(())
 }
 
 /// Has the copy at `top` hold on to the origin's objects, so that it outlives a `git gc` there. git never writes in
 /// an object's file, so they are linked, as `git clone` does.
 pub fn keep_objects(origin: &Path, top: &Path, stop: &CancellationToken) -> io::Result<()> {
     let Some((theirs, ours)) = Repository::at(origin).zip(Repository::at(top)) else { return Ok(()) };
-    let (source, target) = (theirs.common_dir.join("objects"), ours.git_dir.join(OUR_FOLDER).join("objects"));
+    let source = theirs.common_dir.join("objects");
+    let target = ours.git_dir.join(OUR_FOLDER).join("objects");
     let copied = AtomicU64::new(0);
-    let keep_folder = |folder: &String| {
-        let (source, target) = (source.join(folder), target.join(folder));
-        fs::create_dir_all(&target)?;
-        let is_object = |name: &String| {
-            !name.starts_with("tmp_") && !name.starts_with("multi-pack") && !name.ends_with(".keep")
-        };
-        let mut names: Vec<_> = files::names_in(&source).into_iter().filter(is_object).collect();
-        // git looks for a pack once it sees the index.
-        names.sort_by_key(|name| name.ends_with(".idx"));
-        names.iter().take_while(|_| !stop.is_cancelled()).try_for_each(|name| {
-            let (from, to) = (source.join(name), target.join(name));
-            let kept = fs::hard_link(&from, &to)
-                .or_else(|_| if to.exists() { Ok(()) } else { copy_object(&from, &to, &copied) });
-            unless_gone(kept, &from)
-        })
-    };
-    let folders = files::names_in(&source).into_iter().filter(|name| name.len() == 2).collect::<Vec<_>>();
+    let keep_folder = |name: &str| link_objects(&source.join(name), &target.join(name), &copied, stop);
+    let loose_folders: Vec<_> = files::names_in(&source).into_iter().filter(|name| name.len() == 2).collect();
     // In this order, an object that git packs meanwhile is not missed.
-    folders.par_iter().try_for_each(keep_folder)?;
-    keep_folder(&"pack".to_owned())
+    loose_folders.par_iter().try_for_each(|name| keep_folder(name))?;
+    keep_folder("pack")
+}
+
+/// For one folder of objects. `copied` adds up the bytes of those that could not be linked.
+fn link_objects(
+    source: &Path,
+    target: &Path,
+    copied: &AtomicU64,
+    stop: &CancellationToken,
+) -> io::Result<()> {
+    fs::create_dir_all(target)?;
+    let mut names = files::names_in(source);
+    names.retain(|name| {
+        !name.starts_with("tmp_") && !name.starts_with("multi-pack") && !name.ends_with(".keep")
+    });
+    // git looks for a pack once it sees the index.
+    names.sort_by_key(|name| name.ends_with(".idx"));
+    for name in names {
+        if stop.is_cancelled() {
+            break;
+        }
+        let from = source.join(&name);
+        let to = target.join(&name);
+        if fs::hard_link(&from, &to).is_err() && !to.exists() {
+            unless_gone(copy_object(&from, &to, copied), &from)?;
+        }
+    }
+    Ok(())
 }
 
 fn copy_object(from: &Path, to: &Path, copied: &AtomicU64) -> io::Result<()> {

@@ -8,8 +8,7 @@ use bstr::ByteSlice;
 use super::contents::Contents;
 use super::copy::Worktree;
 use super::fixed_paths;
-use crate::config::Env;
-use crate::config::Footprint;
+use crate::config::{Env, Footprint};
 use crate::domain::Failure;
 use crate::user_file::{self, IfNew};
 use crate::workspace::ecosystems::relocation::{Mention, Relocation};
@@ -26,6 +25,7 @@ pub struct Surroundings {
     pub env: Env,
     /// The check, with the copy's paths in place of the original's.
     pub check: Option<String>,
+    /// Why the check would reach the original, if that was found while these were worked out.
     way_to_original: Option<String>,
     /// The folders of the original that a Python falls back on, for a module that the copy no longer has.
     fallbacks: Vec<Mention>,
@@ -47,7 +47,8 @@ impl Surroundings {
 
     pub fn of(worktree: &Worktree, mut env: Env, check: Option<&str>) -> Result<Self, Failure> {
         let failed = |error| Failure::cannot("prepare the worktree")(error);
-        let (top, contents) = (worktree.top(), Contents::read(&worktree.contents_file()).map_err(failed)?);
+        let top = worktree.top();
+        let contents = Contents::read(&worktree.contents_file()).map_err(failed)?;
         let mut relocation = Relocation::new(worktree.source(), top);
         for folder in &contents.folders {
             if relocation.path(&folder.source).is_none() {
@@ -68,11 +69,8 @@ impl Surroundings {
             unmoved,
         ));
         // uv would install the copy into it, in place of the original.
-        if env
-            .text("UV_PROJECT_ENVIRONMENT")
-            .map(Path::new)
-            .is_some_and(|it| it.is_absolute() && !it.starts_with(top))
-        {
+        let uv_environment = env.text("UV_PROJECT_ENVIRONMENT").map(Path::new);
+        if uv_environment.is_some_and(|folder| folder.is_absolute() && !folder.starts_with(top)) {
             env.remove("UV_PROJECT_ENVIRONMENT");
         }
         cargo::unshare_target(&mut env, worktree.path(), top).map_err(failed)?;
@@ -96,11 +94,8 @@ impl Surroundings {
     }
 
     pub fn return_outside_installs(&self) -> Vec<String> {
-        let check = self.check.as_deref().unwrap_or_default();
-        self.worktree
-            .iter()
-            .flat_map(|worktree| return_outside_installs(worktree, &self.env, check))
-            .collect()
+        let Some(worktree) = &self.worktree else { return Vec::new() };
+        return_outside_installs(worktree, &self.env, self.check.as_deref().unwrap_or_default())
     }
 
     fn relocate_check(
@@ -130,7 +125,8 @@ impl Surroundings {
     /// A Python outside the project is not ours to change. Its editable installs come after `PYTHONPATH`.
     pub fn import_from_copy(&mut self, env: &mut Env) {
         let Some(worktree) = self.worktree.clone() else { return };
-        let (top, check) = (worktree.top(), self.check.as_deref().unwrap_or_default());
+        let top = worktree.top();
+        let check = self.check.as_deref().unwrap_or_default();
         let mut relocation = Relocation::new(worktree.source(), top);
         let mut installs = Vec::new();
         for record in python::outside_records(env, check, top) {
@@ -166,10 +162,13 @@ impl Surroundings {
 /// With no sandbox, `pip install -e .` in the copy makes a Python that the user shares import the copy. This has it
 /// import the original. Returns a note for each file.
 pub fn return_outside_installs(worktree: &Worktree, env: &Env, check: &str) -> Vec<String> {
-    let homewards = Relocation::new(worktree.top(), worktree.source());
+    let to_original = Relocation::new(worktree.top(), worktree.source());
     let mend = |file: PathBuf| {
         let text = fs::read(&file).ok()?;
-        let mended = Some(homewards.text(&text)).filter(|mended| *mended != text)?;
+        let mended = to_original.text(&text);
+        if mended == text {
+            return None;
+        }
         let outcome = match user_file::write(&file, &mended, IfNew::Usual) {
             Ok(()) => "It names the same place in the original now.".to_owned(),
             Err(error) => format!("That cannot be changed ({error}), so install the original again."),

@@ -8,7 +8,7 @@ use std::{fs, io};
 use rayon::prelude::*;
 use tokio_util::sync::CancellationToken;
 
-use super::copier::{Copier, Rewrite, set_modified, unless_gone};
+use super::copier::{Copier, CopyOutcome, Rewrite, set_modified, unless_gone};
 use crate::workspace::ecosystems::relocation::destination;
 use crate::workspace::ecosystems::{cargo, python};
 use crate::workspace::snapshot::check_not_stopped;
@@ -127,13 +127,12 @@ impl Tree {
         if self.path == Path::new(ACTIVATED_ENVIRONMENT) {
             fs::write(target.join(".gitignore"), "*\n")?;
         }
-        let Some(first) = self
-            .folders
-            .first()
-            .filter(|_| [&self.source, &target].iter().any(|it| it.join(".gitignore").is_file()))
-        else {
+        let may_ignore_itself =
+            self.source.join(".gitignore").is_file() || target.join(".gitignore").is_file();
+        if !may_ignore_itself {
             return Ok(());
-        };
+        }
+        let Some(first) = self.folders.first() else { return Ok(()) };
         let mut inner = self.folders[1..].iter().take_while(|folder| folder.path.iter().count() == 1);
         inner.try_for_each(|folder| fs::create_dir_all(target.join(&folder.path)))?;
         self.copy_folder(first, &target, copier, &CancellationToken::new())
@@ -155,18 +154,20 @@ impl Tree {
         copier: &Copier,
         stop: &CancellationToken,
     ) -> io::Result<()> {
-        let (source, target) = (self.source.join(&folder.path), target.join(&folder.path));
+        let source = self.source.join(&folder.path);
+        let target = target.join(&folder.path);
         let copy = |name: &OsString, how: &dyn Fn(&Path, &Path) -> io::Result<()>| {
             check_not_stopped(stop)?;
-            let (from, to) = (source.join(name), target.join(name));
+            let from = source.join(name);
+            let to = target.join(name);
             if to.symlink_metadata().is_ok() { Ok(()) } else { unless_gone(how(&from, &to), &from) }
         };
         folder.links.iter().try_for_each(|name| copy(name, &|from, to| copier.link(from, to)))?;
         folder.files.par_iter().with_min_len(64).try_for_each(|file| {
             // Compilers and Python's caches go by these times.
             copy(&file.name, &|from, to| match copier.file(from, to, file.size, self.rewrite)? {
-                true => set_modified(to, file.modified),
-                false => Ok(()),
+                CopyOutcome::SameBytes => set_modified(to, file.modified),
+                CopyOutcome::Altered => Ok(()),
             })
         })
     }
@@ -175,7 +176,8 @@ impl Tree {
         let mut listed = Listed { path: path.to_owned(), ..Listed::default() };
         for entry in fs::read_dir(self.source.join(path))? {
             let entry = entry?;
-            let (name, kind) = (entry.file_name(), entry.file_type()?);
+            let name = entry.file_name();
+            let kind = entry.file_type()?;
             if self.is_cargo_target && cargo::is_superfluous(&path.join(&name), kind.is_dir()) {
                 continue;
             }

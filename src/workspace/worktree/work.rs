@@ -1,5 +1,6 @@
-//! What has been done in a worktree, and not brought home.
+//! What has been done in a worktree, and not applied.
 
+use std::collections::BTreeMap;
 use std::fs::Metadata;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -10,11 +11,12 @@ use super::contents::Contents;
 use super::copy::Worktree;
 use super::repository::{has_own_commits, linked_worktrees};
 use crate::domain::Failure;
+use crate::policy;
 use crate::workspace::changes::{Delta, History, Ledger};
 use crate::workspace::codec;
+use crate::workspace::ecosystems::cargo;
 use crate::workspace::snapshot::{Node, Scan, Snapshot, Why};
 use crate::workspace::stamp::Stamp;
-use crate::{files, policy};
 
 /// Paths are relative to the worktree's top.
 #[derive(Default)]
@@ -38,7 +40,7 @@ pub fn has_unapplied_work(worktree: &Worktree, ledger: &Ledger) -> bool {
             || !Work::of(worktree, ledger).is_ok_and(has_no_files))
 }
 
-/// How many files an apply would bring home. `None` when that cannot be known.
+/// How many files an apply would bring. `None` when that cannot be known.
 pub fn count_unapplied_files(worktree: &Worktree, ledger: &Ledger) -> Option<usize> {
     Some(Work::of(worktree, ledger).ok()?.deltas.iter().filter(|delta| delta.is_file()).count())
 }
@@ -50,10 +52,11 @@ pub fn has_commits(worktree: &Worktree, ledger: &Ledger) -> bool {
         has_own_commits(&ledger.config.env, &worktree.top().join(path), &worktree.source().join(path), tips)
             .unwrap_or(true)
     };
-    match repositories.is_empty() {
-        true => has_own(Path::new(""), &[]),
-        false => repositories.iter().any(|it| has_own(&it.path, &it.starting_tips)),
+    // A worktree that an earlier version made has no list of its repositories.
+    if repositories.is_empty() {
+        return has_own(Path::new(""), &[]);
     }
+    repositories.iter().any(|copied| has_own(&copied.path, &copied.starting_tips))
 }
 
 impl Work {
@@ -69,82 +72,125 @@ impl Work {
     }
 
     fn compare(worktree: &Worktree, ledger: &Ledger, history: &History) -> io::Result<Self> {
-        let (base, blobs): (Snapshot, _) = (codec::read(&worktree.base_file())?, ledger.blobs());
+        let base: Snapshot = codec::read(&worktree.base_file())?;
+        let blobs = ledger.blobs();
         let now = worktree.scanner(&ledger.config)?.snapshot(Scan::against(&base, &blobs))?;
-        let (mut changed, applied) = (base.differences(&now), history.applied());
-        changed.extend(applied.keys().cloned());
-        // These count as ignored folders, as they do to git.
-        let self_ignoring = |snapshot: &Snapshot| -> Vec<PathBuf> {
-            snapshot.folders.iter().filter(|it| it.ignores_itself()).map(|it| it.path.clone()).collect()
-        };
-        let is_kept_now = |folder: &PathBuf| now.folder(folder).is_some_and(|it| !it.entries.is_empty());
-        let caches = self_ignoring(&now);
-        let former_caches: Vec<_> = self_ignoring(&base).into_iter().filter(|it| !is_kept_now(it)).collect();
-        let is_in_cache =
-            |path: &Path| caches.iter().chain(&former_caches).any(|cache| path.starts_with(cache));
-        let was_kept = |path: &PathBuf| base.node(path).blob().is_some();
+        let snapshots = BaseAndNow::new(&base, &now);
 
         let mut work = Self::default();
-        for path in changed.into_iter().filter(|path| !is_in_cache(path) || was_kept(path)) {
+        work.add_differences(&snapshots, &history.applied());
+        work.add_folders_with_new_files(&snapshots, worktree)?;
+        work.add_new_repositories(&snapshots);
+
+        let named = || work.deltas.iter().flat_map(Delta::blobs);
+        named().try_for_each(|blob| blobs.adopt(blob, &worktree.base_blobs()))?;
+        ledger.fetch_blobs(named(), &blobs, &base)?;
+        Ok(work)
+    }
+
+    /// A path that has been applied is compared with how it was then, and not with the base.
+    fn add_differences(&mut self, snapshots: &BaseAndNow, applied: &BTreeMap<PathBuf, Node>) {
+        let BaseAndNow { base, now, .. } = snapshots;
+        let mut changed = base.differences(now);
+        changed.extend(applied.keys().cloned());
+        for path in changed {
+            if snapshots.is_in_cache(&path) && !base.node(&path).has_content() {
+                continue;
+            }
             let before = applied.get(&path).copied().unwrap_or_else(|| base.node(&path));
             let after = now.node(&path);
             match before.unkept().or(after.unkept()) {
                 Some(Why::IgnoredFolder | Why::Unlisted) => {}
                 Some(Why::Ignored) if after == Node::Absent || policy::is_disposable_file(&path) => {}
-                Some(Why::Ignored) => work.ignored.push(path),
-                Some(Why::TooMany) => work.surplus.push(path),
+                Some(Why::Ignored) => self.ignored.push(path),
+                Some(Why::TooMany) => self.surplus.push(path),
                 None if before == after => {}
-                _ => work.deltas.push(Delta { path, before, after }),
+                _ => self.deltas.push(Delta { path, before, after }),
             }
         }
-        work.surplus = now.folders_for(work.surplus.iter().map(PathBuf::as_path)).into_iter().collect();
+        self.surplus = now.folders_for(self.surplus.iter().map(PathBuf::as_path)).into_iter().collect();
+    }
 
+    /// Snapshots do not look into ignored or unlisted folders, so file times must tell what is new in those.
+    fn add_folders_with_new_files(&mut self, snapshots: &BaseAndNow, worktree: &Worktree) -> io::Result<()> {
         // The base's own file was dated by the same clock as the files that it describes.
         let based_at = Stamp::of(&fs::metadata(worktree.base_file())?).changed;
         let copied_at = fs::metadata(worktree.top())?.created().ok();
         let contents = Contents::read(&worktree.contents_file())?;
-        let unkept = now.unkept().filter(|(path, _)| !path.ends_with(".git") && !is_in_cache(path));
-        let unkept = unkept.map(|(path, entry)| (path, entry.node.unkept()));
-        for (path, why) in unkept.chain(caches.iter().map(|cache| (cache.clone(), Some(Why::IgnoredFolder))))
-        {
+        for (path, why) in snapshots.unkept_now() {
             let copied_until = contents.copied_until(&path);
-            let is_new_folder = base.node(&path) == Node::Absent && copied_until == 0;
+            let is_new_folder = snapshots.base.node(&path) == Node::Absent && copied_until == 0;
             // Elsewhere, what we have copied is as old as its original.
             let has_own_birth_times = cfg!(target_os = "linux") || copied_until == 0;
             // A file that is older than the copy was moved in, and has kept its times if its folder was.
-            let is_news = |found: &Metadata| {
+            let is_new = |found: &Metadata| {
                 is_new_folder
                     || Stamp::of(found).changed > based_at.max(copied_until)
                     || (has_own_birth_times && found.created().is_ok_and(|made| Some(made) < copied_at))
             };
             let folder = worktree.top().join(&path);
             match why {
-                Some(Why::IgnoredFolder) if policy::is_dependency_folder(&folder) => {
-                    work.ignored.extend(loose_files_in(&folder).map(|name| path.join(name)));
+                Why::IgnoredFolder if policy::is_dependency_folder(&folder) => {
+                    self.ignored.extend(cargo::loose_files_in(&folder).iter().map(|name| path.join(name)));
                 }
-                Some(Why::IgnoredFolder) if has_file(&folder, is_news) => work.ignored.push(path),
-                Some(Why::Unlisted) if has_file(&folder, is_news) => work.surplus.push(path),
+                Why::IgnoredFolder if has_file(&folder, is_new) => self.ignored.push(path),
+                Why::Unlisted if has_file(&folder, is_new) => self.surplus.push(path),
                 _ => {}
             }
         }
-        // A repository that the agent has made is work of its own.
-        let new_repositories = now.unkept().map(|(path, _)| path).filter(|path| path.ends_with(".git"));
-        work.ignored
-            .extend(new_repositories.filter(|it| it != Path::new(".git") && base.node(it) == Node::Absent));
+        Ok(())
+    }
 
-        let named = || work.deltas.iter().flat_map(|it| [it.before, it.after]).filter_map(Node::blob);
-        named().try_for_each(|blob| blobs.adopt(blob, &worktree.base_blobs()))?;
-        ledger.fetch_blobs(named(), &blobs, &base)?;
-        Ok(work)
+    /// A repository that the agent has made is work of its own.
+    fn add_new_repositories(&mut self, snapshots: &BaseAndNow) {
+        for (path, _) in snapshots.now.unkept() {
+            let is_inner_repository = path.ends_with(".git") && path != Path::new(".git");
+            if is_inner_repository && snapshots.base.node(&path) == Node::Absent {
+                self.ignored.push(path);
+            }
+        }
     }
 }
 
-/// The files that someone has put at the top of cargo's `target`, which is a cache apart from those.
-pub fn loose_files_in(folder: &Path) -> impl Iterator<Item = String> {
-    let names = if folder.ends_with("target") { files::names_in(folder) } else { Vec::new() };
-    names
-        .into_iter()
-        .filter(|name| !name.starts_with('.') && name != "CACHEDIR.TAG" && folder.join(name).is_file())
+/// A worktree as it began and as it is.
+struct BaseAndNow<'a> {
+    base: &'a Snapshot,
+    now: &'a Snapshot,
+    /// The folders that ignore themselves. They count as ignored folders, as they do to git.
+    caches: Vec<PathBuf>,
+    /// Those that did so in the base, and are now empty or gone.
+    former_caches: Vec<PathBuf>,
+}
+
+impl<'a> BaseAndNow<'a> {
+    fn new(base: &'a Snapshot, now: &'a Snapshot) -> Self {
+        let self_ignoring = |snapshot: &Snapshot| -> Vec<PathBuf> {
+            let folders = snapshot.folders.iter().filter(|folder| folder.ignores_itself());
+            folders.map(|folder| folder.path.clone()).collect()
+        };
+        let mut former_caches = self_ignoring(base);
+        former_caches.retain(|path| now.folder(path).is_none_or(|folder| folder.entries.is_empty()));
+        Self { base, now, caches: self_ignoring(now), former_caches }
+    }
+
+    fn is_in_cache(&self, path: &Path) -> bool {
+        self.caches.iter().chain(&self.former_caches).any(|cache| path.starts_with(cache))
+    }
+
+    /// What is there now and is not kept, apart from git's own folders. Each cache is listed as one ignored folder.
+    fn unkept_now(&self) -> Vec<(PathBuf, Why)> {
+        let mut unkept = Vec::new();
+        for (path, entry) in self.now.unkept() {
+            if let Node::Unkept(why) = entry.node
+                && !path.ends_with(".git")
+                && !self.is_in_cache(&path)
+            {
+                unkept.push((path, why));
+            }
+        }
+        unkept.extend(self.caches.iter().map(|cache| (cache.clone(), Why::IgnoredFolder)));
+        unkept
+    }
 }
 
 /// Whether a folder has such a file, among those that no tool would make again.

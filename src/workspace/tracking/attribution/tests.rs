@@ -4,10 +4,9 @@ use super::*;
 use crate::workspace::blobs::BlobId;
 use crate::workspace::changes::Credit::{Command, MovedIn, OtherTurn, Unknown};
 use crate::workspace::snapshot::Node;
-use crate::workspace::stamp::MILLISECOND;
+use crate::workspace::stamp::SECOND;
 use crate::workspace::tracking::line::Extent;
 
-const SECOND: Nanos = 1000 * MILLISECOND;
 const END: Nanos = 100 * SECOND;
 
 fn node(letter: char) -> Node {
