@@ -16,7 +16,7 @@ use crate::files;
 
 /// A turn that may write.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Writer {
+pub struct WritingTurn {
     pub session: SessionId,
     #[serde(with = "any_path")]
     pub root: PathBuf,
@@ -27,21 +27,21 @@ pub struct Writer {
 
 #[derive(Serialize, Deserialize)]
 enum LockHolder {
-    Turn(Writer),
+    Turn(WritingTurn),
     /// Undo, apply and cleaning up: brief work that others wait for.
-    Sole(#[serde(with = "any_path")] PathBuf),
+    Exclusive(#[serde(with = "any_path")] PathBuf),
 }
 
 /// Lasts until it is dropped or the process dies.
 #[derive(Debug)]
-pub struct Claim {
+pub struct WorkspaceLock {
     path: PathBuf,
     _lock: File,
 }
 
-impl Claim {
+impl WorkspaceLock {
     /// Registers a turn, and makes it and each turn that it overlaps known to one another.
-    pub fn for_turn(config: &Config, writer: &Writer) -> io::Result<Self> {
+    pub fn for_turn(config: &Config, writer: &WritingTurn) -> io::Result<Self> {
         let (_register, others) = lock_register(config, &writer.root)?;
         for other in &others {
             other.introduce_to(writer)?;
@@ -51,16 +51,16 @@ impl Claim {
     }
 
     /// Has the folder to itself. Refused while a turn is live in it, above it or below it.
-    pub fn sole(config: &Config, root: &Path) -> Result<Self, Failure> {
+    pub fn exclusive(config: &Config, root: &Path) -> Result<Self, Failure> {
         let failed = Failure::cannot("lock the workspace");
         let (_register, others) = lock_register(config, root).map_err(&failed)?;
-        if let Some(Writer { session, root, .. }) = others.first() {
+        if let Some(WritingTurn { session, root, .. }) = others.first() {
             return Err(Failure::invalid(
                 format!("Session {session} is still writing in {}.", root.display()),
                 "Wait for it or stop it, then try again.",
             ));
         }
-        Self::take(config, &LockHolder::Sole(root.to_owned())).map_err(failed)
+        Self::take(config, &LockHolder::Exclusive(root.to_owned())).map_err(failed)
     }
 
     fn take(config: &Config, holder: &LockHolder) -> io::Result<Self> {
@@ -73,13 +73,13 @@ impl Claim {
     }
 }
 
-impl Drop for Claim {
+impl Drop for WorkspaceLock {
     fn drop(&mut self) {
         remove_files(&self.path);
     }
 }
 
-impl Writer {
+impl WritingTurn {
     /// The turns that were live at some time while the turn in `dir` was.
     pub fn peers(dir: &Path) -> Vec<Self> {
         let files = fs::read_dir(dir.join("peers")).into_iter().flatten().flatten();
@@ -96,7 +96,7 @@ impl Writer {
 
 /// Locks the register of holders, and lists the turns that overlap `root`. First it waits for any exclusive holder
 /// that does.
-fn lock_register(config: &Config, root: &Path) -> io::Result<(File, Vec<Writer>)> {
+fn lock_register(config: &Config, root: &Path) -> io::Result<(File, Vec<WritingTurn>)> {
     let live = live_dir(config);
     files::private_dir(&live)?;
     // A worktree is no part of a workspace that happens to contain our state.
@@ -124,7 +124,7 @@ fn lock_register(config: &Config, root: &Path) -> io::Result<(File, Vec<Writer>)
             };
             match codec::read(&description) {
                 Ok(LockHolder::Turn(writer)) if overlaps(&writer.root) => turns.push(writer),
-                Ok(LockHolder::Sole(other)) if overlaps(&other) => {
+                Ok(LockHolder::Exclusive(other)) if overlaps(&other) => {
                     drop(register);
                     lock.lock_shared()?;
                     continue 'again;

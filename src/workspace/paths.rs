@@ -61,9 +61,9 @@ pub fn resolve_folders(path: &Path) -> PathBuf {
 }
 
 /// The files and folders that a caller limited a request to. None at all means everything.
-pub struct Selection(Vec<PathBuf>);
+pub struct PathSelection(Vec<PathBuf>);
 
-impl Selection {
+impl PathSelection {
     /// Each name is relative to the roots or lies in one, and must cover one of the `changed` paths.
     pub fn new(names: &[String], roots: &[&Path], changed: &[&Path]) -> Result<Self, Failure> {
         let is_changed = |path: &PathBuf| changed.iter().any(|other| readable(other).starts_with(path));

@@ -6,10 +6,10 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use super::history::History;
-use super::ledger::{LOST_FILE, Ledger, LostFile, RECORD_FILE, TurnRecord};
+use super::history::OperationHistory;
+use super::ledger::{LOST_FILE, Ledger, LostFile, RECORD_FILE, TurnChanges};
 use super::render::count_lines;
-use super::step::{Credit, Delta, Step};
+use super::step::{Credit, PathDelta, Step};
 use crate::domain::{Change, Failure};
 use crate::files;
 use crate::workspace::blobs::Blobs;
@@ -17,7 +17,7 @@ use crate::workspace::codec;
 use crate::workspace::snapshot::Node;
 
 /// In a gathered turn's folder: the names of the parts that it holds.
-const PARTS: &str = "parts";
+const PARTS_FILE: &str = "parts";
 
 /// Something that one of the run's sessions did.
 pub struct Part {
@@ -33,8 +33,8 @@ pub enum Deed {
 }
 
 /// A part's steps, with paths from the run's workspace.
-struct Contents {
-    record: TurnRecord,
+struct PartChanges {
+    record: TurnChanges,
     lost: Vec<LostFile>,
 }
 
@@ -51,9 +51,9 @@ pub fn gather(run: &Ledger, parts: &[Part]) -> Result<(), Failure> {
     let numbers = run.turn_numbers();
     let mut known = HashSet::<String>::new();
     for number in &numbers {
-        known.extend(codec::read::<Vec<String>>(&run.turn_dir(*number).join(PARTS)).map_err(&unsaved)?);
+        known.extend(codec::read::<Vec<String>>(&run.turn_dir(*number).join(PARTS_FILE)).map_err(&unsaved)?);
     }
-    let mut whole = TurnRecord::default();
+    let mut whole = TurnChanges::default();
     let mut lost = Vec::new();
     let mut steps = Vec::new();
     let mut names = Vec::new();
@@ -80,7 +80,7 @@ pub fn gather(run: &Ledger, parts: &[Part]) -> Result<(), Failure> {
     by_path.retain(|_, steps| !is_passing_file(steps, &run.root));
     whole.steps = Some(by_path.into_values().flatten().map(|made| made.step).collect());
     let number = numbers.last().map_or(1, |last| last + 1);
-    publish(run, number, &Contents { record: whole, lost }, &names).map_err(unsaved)
+    publish(run, number, &PartChanges { record: whole, lost }, &names).map_err(unsaved)
 }
 
 /// Whether all that is known of a path is that one part saw it appear, and it is gone again. That is the temporary
@@ -99,7 +99,7 @@ pub fn changes_in_effect(ledger: &Ledger, turn: Option<u32>) -> Result<Vec<Chang
 pub fn vanished(
     run: &Ledger,
     parts: &[Part],
-    look: impl Fn(&Path) -> (Node, Vec<u8>),
+    read_file: impl Fn(&Path) -> (Node, Vec<u8>),
 ) -> Result<HashSet<usize>, Failure> {
     let mut steps = Vec::new();
     for (index, part) in parts.iter().enumerate() {
@@ -113,7 +113,7 @@ pub fn vanished(
     }
     let mut gone = HashSet::new();
     for (path, steps) in in_order(steps) {
-        let (now, content) = look(&path);
+        let (now, content) = read_file(&path);
         let in_effect = count_in_effect(&steps, now, &content, parts);
         gone.extend(steps[in_effect..].iter().map(|made| made.part));
     }
@@ -178,12 +178,12 @@ fn sort_into_chain(steps: &mut [PartStep]) {
 }
 
 /// The turn appears in one step. If another process has gathered meanwhile, its turn stands.
-fn publish(run: &Ledger, number: u32, contents: &Contents, names: &[String]) -> io::Result<()> {
+fn publish(run: &Ledger, number: u32, contents: &PartChanges, names: &[String]) -> io::Result<()> {
     files::private_dir(&run.turns_dir())?;
     let draft = tempfile::tempdir_in(&run.dir)?;
     codec::write(&draft.path().join(RECORD_FILE), &contents.record)?;
     codec::write(&draft.path().join(LOST_FILE), &contents.lost)?;
-    codec::write(&draft.path().join(PARTS), &names)?;
+    codec::write(&draft.path().join(PARTS_FILE), &names)?;
     let folder = run.turn_dir(number);
     match fs::rename(draft.path(), &folder) {
         Err(error) if !folder.exists() => Err(error),
@@ -195,22 +195,22 @@ impl Part {
     fn name(&self) -> String {
         match self.deed {
             Deed::Turn(number) => format!("{}/turn/{number}", self.ledger.session),
-            Deed::Apply(act) => format!("{}/apply/{act}", self.ledger.session),
+            Deed::Apply(index) => format!("{}/apply/{index}", self.ledger.session),
         }
     }
 
     /// Of an apply, the paths that its own session knows to be no longer in effect.
     fn paths_taken_back(&self, workspace: &Path) -> Result<HashSet<PathBuf>, Failure> {
-        let Deed::Apply(act) = self.deed else { return Ok(HashSet::new()) };
-        let history = History::read(&self.ledger.dir)?;
-        let Some(act) = history.acts.get(act) else { return Ok(HashSet::new()) };
-        let in_effect = history.applies_in_effect(&act.root, Path::new(""));
-        let is_in_effect = |write: &Delta| {
-            let Some(landed) = in_effect.get(write.path.as_path()) else { return false };
-            landed.iter().any(|other| std::ptr::eq(other.write, write))
+        let Deed::Apply(index) = self.deed else { return Ok(HashSet::new()) };
+        let history = OperationHistory::read(&self.ledger.dir)?;
+        let Some(operation) = history.operations.get(index) else { return Ok(HashSet::new()) };
+        let in_effect = history.applies_in_effect(&operation.root, Path::new(""));
+        let is_in_effect = |write: &PathDelta| {
+            let Some(writes) = in_effect.get(write.path.as_path()) else { return false };
+            writes.iter().any(|other| std::ptr::eq(other.write, write))
         };
-        let place = act.root.strip_prefix(workspace).unwrap_or(&act.root);
-        Ok(act
+        let place = operation.root.strip_prefix(workspace).unwrap_or(&operation.root);
+        Ok(operation
             .writes
             .iter()
             .filter(|write| !is_in_effect(write))
@@ -219,7 +219,7 @@ impl Part {
     }
 
     /// `None` if it has no record, or did not write in the workspace.
-    fn read(&self, workspace: &Path) -> Result<Option<Contents>, Failure> {
+    fn read(&self, workspace: &Path) -> Result<Option<PartChanges>, Failure> {
         let found = match self.deed {
             Deed::Turn(number) => self.read_turn(number).map_err(Failure::cannot("read a step's changes"))?,
             Deed::Apply(index) => self.read_apply(index)?,
@@ -236,21 +236,21 @@ impl Part {
     }
 
     /// Returns the folder that its paths count from, too.
-    fn read_turn(&self, number: u32) -> io::Result<Option<(PathBuf, Contents)>> {
+    fn read_turn(&self, number: u32) -> io::Result<Option<(PathBuf, PartChanges)>> {
         let folder = self.ledger.turn_dir(number);
         let Some(record) = codec::read_optional(&folder.join(RECORD_FILE))? else { return Ok(None) };
         let lost = codec::read_optional(&folder.join(LOST_FILE))?.unwrap_or_default();
-        Ok(Some((self.ledger.root.clone(), Contents { record, lost })))
+        Ok(Some((self.ledger.root.clone(), PartChanges { record, lost })))
     }
 
     /// As [`Self::read_turn`], with a step for each write.
-    fn read_apply(&self, index: usize) -> Result<Option<(PathBuf, Contents)>, Failure> {
-        let history = History::read(&self.ledger.dir)?;
-        let Some(act) = history.acts.into_iter().nth(index) else { return Ok(None) };
-        let as_step = |Delta { path, before, after }| Step { path, before, after, credit: Credit::Edit };
-        let steps = act.writes.into_iter().map(as_step).collect();
-        let record = TurnRecord { steps: Some(steps), ..TurnRecord::default() };
-        Ok(Some((act.root, Contents { record, lost: Vec::new() })))
+    fn read_apply(&self, index: usize) -> Result<Option<(PathBuf, PartChanges)>, Failure> {
+        let history = OperationHistory::read(&self.ledger.dir)?;
+        let Some(operation) = history.operations.into_iter().nth(index) else { return Ok(None) };
+        let as_step = |PathDelta { path, before, after }| Step { path, before, after, credit: Credit::Edit };
+        let steps = operation.writes.into_iter().map(as_step).collect();
+        let record = TurnChanges { steps: Some(steps), ..TurnChanges::default() };
+        Ok(Some((operation.root, PartChanges { record, lost: Vec::new() })))
     }
 }
 

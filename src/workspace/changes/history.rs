@@ -6,56 +6,56 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::step::{Delta, StepId};
+use super::step::{PathDelta, StepId};
 use crate::domain::Failure;
 use crate::files;
 use crate::workspace::codec::{self, any_path};
 use crate::workspace::snapshot::Node;
 
-pub struct History {
+pub struct OperationHistory {
     folder: PathBuf,
-    pub acts: Vec<Act>,
+    pub operations: Vec<Operation>,
 }
 
 /// One undo or apply. The undo of an apply is stored as an apply that leads back.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Act {
+pub struct Operation {
     #[serde(with = "any_path")]
     pub root: PathBuf,
     /// What was overwritten, and with what.
-    pub writes: Vec<Delta>,
+    pub writes: Vec<PathDelta>,
     /// The steps that an undo took back.
     pub undone: Vec<StepId>,
     /// The worktree's changes that an apply wrote in the origin.
-    pub applied: Vec<Delta>,
+    pub applied: Vec<PathDelta>,
 }
 
 /// One write of an apply.
-pub struct Landed<'a> {
-    pub write: &'a Delta,
+pub struct AppliedWrite<'a> {
+    pub write: &'a PathDelta,
     /// The worktree's change that it brought. `None` once that worktree is gone.
-    pub source: Option<&'a Delta>,
+    pub source: Option<&'a PathDelta>,
 }
 
-impl Act {
+impl Operation {
     /// Otherwise it is an apply, or the undo of one.
     pub fn is_undo(&self) -> bool {
         !self.undone.is_empty()
     }
 }
 
-impl History {
+impl OperationHistory {
     /// `folder` is the ledger's.
     pub fn read(folder: &Path) -> Result<Self, Failure> {
-        let acts = codec::read_optional(&folder.join("history"));
-        let acts = acts.map_err(Failure::cannot("read what was undone and applied"))?;
-        Ok(Self { folder: folder.to_owned(), acts: acts.unwrap_or_default() })
+        let operations = codec::read_optional(&folder.join("history"));
+        let operations = operations.map_err(Failure::cannot("read what was undone and applied"))?;
+        Ok(Self { folder: folder.to_owned(), operations: operations.unwrap_or_default() })
     }
 
-    /// Writes the acts beside the stored ones. They do not count until [`Self::publish`].
+    /// Writes the operations beside the stored ones. They do not count until [`Self::publish`].
     pub fn write_draft(&self) -> io::Result<()> {
         files::private_dir(&self.folder)?;
-        codec::write(&Self::draft_in(&self.folder), &self.acts)
+        codec::write(&Self::draft_in(&self.folder), &self.operations)
     }
 
     /// This is one rename, so it works on a full disk too.
@@ -74,34 +74,40 @@ impl History {
     }
 
     pub fn undone(&self) -> HashSet<StepId> {
-        self.acts.iter().flat_map(|act| &act.undone).copied().collect()
+        self.operations.iter().flat_map(|operation| &operation.undone).copied().collect()
     }
 
     /// For each path in `origin`, what the applies that are still in effect wrote, oldest first. `prefix` is the place of
     /// `origin` in the worktree.
-    pub fn applies_in_effect(&self, origin: &Path, prefix: &Path) -> BTreeMap<&Path, Vec<Landed<'_>>> {
-        let mut by_path = BTreeMap::<_, Vec<Landed>>::new();
-        for act in self.acts.iter().filter(|act| !act.is_undo() && act.root == origin) {
-            let sources: HashMap<_, _> = act.applied.iter().map(|delta| (&delta.path, delta)).collect();
-            for write in &act.writes {
-                let landed = by_path.entry(write.path.as_path()).or_default();
+    pub fn applies_in_effect(&self, origin: &Path, prefix: &Path) -> BTreeMap<&Path, Vec<AppliedWrite<'_>>> {
+        let mut by_path = BTreeMap::<_, Vec<AppliedWrite>>::new();
+        for operation in
+            self.operations.iter().filter(|operation| !operation.is_undo() && operation.root == origin)
+        {
+            let sources: HashMap<_, _> = operation.applied.iter().map(|delta| (&delta.path, delta)).collect();
+            for write in &operation.writes {
+                let writes = by_path.entry(write.path.as_path()).or_default();
                 // A write that leads back to what an earlier one found cancels that one, and all since.
                 if let Some(first_cancelled) =
-                    landed.iter().position(|earlier| earlier.write.before == write.after)
+                    writes.iter().position(|earlier| earlier.write.before == write.after)
                 {
-                    landed.truncate(first_cancelled);
+                    writes.truncate(first_cancelled);
                 } else {
                     let source = sources.get(&prefix.join(&write.path)).copied();
-                    landed.push(Landed { write, source });
+                    writes.push(AppliedWrite { write, source });
                 }
             }
         }
-        by_path.retain(|_, landed| !landed.is_empty());
+        by_path.retain(|_, writes| !writes.is_empty());
         by_path
     }
 
     /// How each applied path stood in the worktree when it was last applied.
     pub fn applied(&self) -> BTreeMap<PathBuf, Node> {
-        self.acts.iter().flat_map(|act| &act.applied).map(|delta| (delta.path.clone(), delta.after)).collect()
+        self.operations
+            .iter()
+            .flat_map(|operation| &operation.applied)
+            .map(|delta| (delta.path.clone(), delta.after))
+            .collect()
     }
 }

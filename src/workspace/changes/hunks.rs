@@ -7,7 +7,7 @@ use std::path::Path;
 use bstr::{ByteSlice, ByteVec};
 use imara_diff::{Algorithm, Diff, Hunk, InternedInput};
 
-use super::step::Delta;
+use super::step::PathDelta;
 use crate::workspace::paths;
 use crate::workspace::snapshot::Node;
 
@@ -40,7 +40,7 @@ pub fn compare(before: &[u8], after: &[u8]) -> Comparison {
 }
 
 /// `ids` are the names of the content before and after.
-pub fn write_header(out: &mut Vec<u8>, Delta { path, before, after }: &Delta, ids: [&str; 2]) {
+pub fn write_header(out: &mut Vec<u8>, PathDelta { path, before, after }: &PathDelta, ids: [&str; 2]) {
     let mode = |node: &Node| match node {
         Node::Link { .. } => 0o120_000,
         Node::File { mode, .. } => 0o100_000 | mode,
@@ -62,7 +62,7 @@ pub fn write_header(out: &mut Vec<u8>, Delta { path, before, after }: &Delta, id
 }
 
 /// What git calls the file before and after.
-pub fn side_names(delta: &Delta) -> [String; 2] {
+pub fn side_names(delta: &PathDelta) -> [String; 2] {
     [("a/", delta.before), ("b/", delta.after)]
         .map(|(side, node)| if node.is_file() { quoted(side, &delta.path) } else { "/dev/null".into() })
 }
@@ -83,7 +83,7 @@ fn quoted(side: &str, path: &Path) -> String {
     }
 }
 
-pub fn write_hunks(out: &mut Vec<u8>, delta: &Delta, before: &[u8], after: &[u8]) {
+pub fn write_hunks(out: &mut Vec<u8>, delta: &PathDelta, before: &[u8], after: &[u8]) {
     let changed = compare(before, after).hunks;
     if changed.is_empty() {
         return;

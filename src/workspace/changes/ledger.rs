@@ -19,16 +19,16 @@ use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 use tokio_util::sync::CancellationToken;
 
-use super::history::History;
-use super::step::{Delta, Step, StepId, joined};
+use super::history::OperationHistory;
+use super::step::{PathDelta, Step, StepId, joined};
 use crate::config::Config;
 use crate::domain::{Failure, SessionId};
 use crate::workspace::blobs::{BlobId, Blobs};
 use crate::workspace::codec;
 use crate::workspace::git::Git;
-use crate::workspace::snapshot::{Cache, Scanner, Snapshot};
+use crate::workspace::snapshot::{Scanner, Snapshot, WorkspaceCache};
 
-/// In a turn's folder: its [`TurnRecord`].
+/// In a turn's folder: its [`TurnChanges`].
 pub const RECORD_FILE: &str = "record";
 /// In a turn's folder: a list of [`LostFile`].
 pub const LOST_FILE: &str = "lost";
@@ -55,7 +55,7 @@ pub struct RunningTurn {
 
 /// All that is kept of a finished turn, besides the blobs that its steps name.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct TurnRecord {
+pub struct TurnChanges {
     /// The commit that was checked out when it began.
     pub head: Option<String>,
     /// By path, then in order. `None` when the turn could not be watched.
@@ -108,9 +108,10 @@ impl Ledger {
     }
 
     /// The changes of one finished turn, or all that the session changed and has not had undone.
-    pub(super) fn deltas(&self, turn: Option<u32>) -> Result<Vec<Delta>, Failure> {
+    pub(super) fn deltas(&self, turn: Option<u32>) -> Result<Vec<PathDelta>, Failure> {
         let turns = self.turns(turn)?;
-        let undone = if turn.is_none() { History::read(&self.dir)?.undone() } else { Default::default() };
+        let undone =
+            if turn.is_none() { OperationHistory::read(&self.dir)?.undone() } else { Default::default() };
         Ok(joined(numbered(&turns).filter(|(id, _)| !undone.contains(id)).map(|(_, step)| step)))
     }
 
@@ -128,7 +129,8 @@ impl Ledger {
     /// The numbers of the turns that have begun.
     pub(in crate::workspace) fn turn_numbers(&self) -> Vec<u32> {
         let folders = fs::read_dir(self.turns_dir()).into_iter().flatten().flatten();
-        let mut numbers: Vec<_> = folders.filter_map(|it| it.file_name().to_str()?.parse().ok()).collect();
+        let mut numbers: Vec<_> =
+            folders.filter_map(|folder| folder.file_name().to_str()?.parse().ok()).collect();
         numbers.sort_unstable();
         numbers
     }
@@ -137,7 +139,7 @@ impl Ledger {
     pub(in crate::workspace) fn turns(
         &self,
         only: Option<u32>,
-    ) -> Result<BTreeMap<u32, TurnRecord>, Failure> {
+    ) -> Result<BTreeMap<u32, TurnChanges>, Failure> {
         let mut turns = BTreeMap::new();
         for number in self.turn_numbers() {
             let record = codec::read_optional(&self.turn_dir(number).join(RECORD_FILE));
@@ -146,11 +148,11 @@ impl Ledger {
             }
         }
         if let Some(RunningTurn { number, steps, .. }) = self.running.as_deref() {
-            turns.insert(*number, TurnRecord { steps: Some(steps.clone()), ..TurnRecord::default() });
+            turns.insert(*number, TurnChanges { steps: Some(steps.clone()), ..TurnChanges::default() });
         }
         let Some(only) = only else { return Ok(turns) };
         match turns.remove(&only) {
-            Some(TurnRecord { steps: None, limits, .. }) => {
+            Some(TurnChanges { steps: None, limits, .. }) => {
                 Err(Failure::invalid(limits.join(" "), "Name another turn, or none."))
             }
             Some(record) => Ok([(only, record)].into()),
@@ -192,8 +194,8 @@ impl Ledger {
         Scanner::new(&self.config, root, &self.cache().git_answers()).map(|scanner| scanner.until(&self.stop))
     }
 
-    pub(in crate::workspace) fn cache(&self) -> Cache {
-        Cache::of(&self.config, &self.root)
+    pub(in crate::workspace) fn cache(&self) -> WorkspaceCache {
+        WorkspaceCache::of(&self.config, &self.root)
     }
 
     pub(in crate::workspace) fn blobs(&self) -> Blobs {
@@ -213,7 +215,7 @@ impl Ledger {
 }
 
 /// Every step of these turns, in order, with its id.
-pub fn numbered(turns: &BTreeMap<u32, TurnRecord>) -> impl Iterator<Item = (StepId, &Step)> {
+pub fn numbered(turns: &BTreeMap<u32, TurnChanges>) -> impl Iterator<Item = (StepId, &Step)> {
     turns.iter().flat_map(|(&turn, record)| {
         record.steps.iter().flatten().enumerate().map(move |(at, step)| ((turn, at), step))
     })

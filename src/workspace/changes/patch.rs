@@ -7,7 +7,7 @@ use bstr::{ByteSlice, ByteVec};
 
 use super::hunks::{MAX_TEXT_BYTES, write_header, write_hunks};
 use super::ledger::Ledger;
-use super::step::Delta;
+use super::step::PathDelta;
 use crate::domain::Failure;
 use crate::policy::{Masker, SecretPaths};
 use crate::workspace::git::PatchTarget;
@@ -26,7 +26,7 @@ pub fn write_patch(
     out: &mut dyn Write,
 ) -> Result<Vec<String>, Failure> {
     let secrets = SecretPaths::of(&ledger.config, &ledger.root)?;
-    let files = ledger.deltas(turn)?.into_iter().filter(Delta::is_file);
+    let files = ledger.deltas(turn)?.into_iter().filter(PathDelta::is_file);
     let (secret, deltas): (Vec<_>, Vec<_>) = files.partition(|delta| secrets.covers(&delta.path));
     let unkept = write_deltas(ledger, &deltas, workspace, out).map_err(Failure::cannot("write the patch"))?;
     let notes = [
@@ -39,7 +39,7 @@ pub fn write_patch(
 /// The paths in `deltas` are relative to `folder`. Returns those whose content we do not have.
 pub fn write_deltas(
     ledger: &Ledger,
-    deltas: &[Delta],
+    deltas: &[PathDelta],
     folder: &Path,
     out: &mut dyn Write,
 ) -> io::Result<Vec<PathBuf>> {
@@ -51,7 +51,7 @@ pub fn write_deltas(
     let blobs = ledger.blobs();
     let masker = Masker::new(&ledger.config);
     let mut unkept = Vec::new();
-    let parts = deltas.iter().flat_map(Delta::file_parts).map(with_gits_modes);
+    let parts = deltas.iter().flat_map(PathDelta::file_parts).map(with_gits_modes);
     for delta in parts.filter(|delta| delta.before != delta.after || delta.before.is_unkept()) {
         match delta.contents(&blobs) {
             Ok(contents) => out.write_all(&one_file(delta, contents, &target, &masker))?,
@@ -62,12 +62,17 @@ pub fn write_deltas(
 }
 
 /// Lines that must not appear on a screen go in git's binary form, which is just as exact.
-fn one_file(delta: Delta, [before, after]: [Vec<u8>; 2], target: &PatchTarget, masker: &Masker) -> Vec<u8> {
+fn one_file(
+    delta: PathDelta,
+    [before, after]: [Vec<u8>; 2],
+    target: &PatchTarget,
+    masker: &Masker,
+) -> Vec<u8> {
     let is_changed = before != after;
     let is_text = |bytes: &[u8]| bytes.len() as u64 <= MAX_TEXT_BYTES && !bytes.contains(&0);
     let can_be_lines = is_text(&before) && is_text(&after) && !target.is_in_lfs(&delta.path);
     let before = target.as_git_reads(&delta.path, &before);
-    let delta = Delta { path: target.prefix.join(&delta.path), ..delta };
+    let delta = PathDelta { path: target.prefix.join(&delta.path), ..delta };
 
     let mut out = Vec::new();
     let old_id = target.id(delta.before.is_file().then_some(&before));
@@ -89,7 +94,7 @@ fn one_file(delta: Delta, [before, after]: [Vec<u8>; 2], target: &PatchTarget, m
 }
 
 /// Git knows only whether a file is executable.
-fn with_gits_modes(mut delta: Delta) -> Delta {
+fn with_gits_modes(mut delta: PathDelta) -> PathDelta {
     for node in [&mut delta.before, &mut delta.after] {
         if let Node::File { mode, .. } = node {
             *mode = if *mode & 0o100 == 0 { 0o644 } else { 0o755 };

@@ -9,7 +9,7 @@ use rayon::prelude::*;
 
 use super::hunks::{MAX_TEXT_BYTES, compare, side_names, write_header, write_hunks};
 use super::ledger::Ledger;
-use super::step::Delta;
+use super::step::PathDelta;
 use crate::domain::{Change, ChangeKind, Failure, text};
 use crate::policy::SecretPaths;
 use crate::workspace::blobs::Blobs;
@@ -22,14 +22,14 @@ const SHOWING_TIME: Duration = Duration::from_secs(10);
 const MAX_DIFF_BYTES: usize = 32 << 20;
 
 /// One row for each file. `deltas` are sorted by path.
-pub fn count_lines(deltas: &[Delta], blobs: &Blobs) -> Vec<Change> {
+pub fn count_lines(deltas: &[PathDelta], blobs: &Blobs) -> Vec<Change> {
     let deadline = Instant::now() + COUNTING_TIME;
     let by_file = deltas.par_chunk_by(|one, other| one.path == other.path);
     by_file.filter_map(|parts| row(parts, blobs, deadline)).collect()
 }
 
 /// `parts` are the changes to one path, in order. `None` if there is no file there before or after them.
-fn row(parts: &[Delta], blobs: &Blobs, deadline: Instant) -> Option<Change> {
+fn row(parts: &[PathDelta], blobs: &Blobs, deadline: Instant) -> Option<Change> {
     let change = match (parts[0].before.is_file(), parts[parts.len() - 1].after.is_file()) {
         (false, false) => return None,
         (false, true) => ChangeKind::Added,
@@ -41,7 +41,7 @@ fn row(parts: &[Delta], blobs: &Blobs, deadline: Instant) -> Option<Change> {
 }
 
 /// `None` if a content is not text, or would take too long to compare.
-fn added_and_removed(parts: &[Delta], blobs: &Blobs, deadline: Instant) -> Option<(u64, u64)> {
+fn added_and_removed(parts: &[PathDelta], blobs: &Blobs, deadline: Instant) -> Option<(u64, u64)> {
     let mut added = 0;
     let mut removed = 0;
     for delta in parts {
@@ -68,7 +68,7 @@ pub fn diff(ledger: &Ledger, turn: Option<u32>) -> Result<String, Failure> {
     let blobs = ledger.blobs();
     let mut out = Vec::new();
     let deadline = Instant::now() + SHOWING_TIME;
-    for delta in ledger.deltas(turn)?.iter().flat_map(Delta::file_parts) {
+    for delta in ledger.deltas(turn)?.iter().flat_map(PathDelta::file_parts) {
         let ids = [delta.before, delta.after].map(|node| node.blob().unwrap_or_default().to_string());
         write_header(&mut out, &delta, [&ids[0][..7], &ids[1][..7]]);
         if out.len() > MAX_DIFF_BYTES || Instant::now() > deadline {
@@ -89,7 +89,7 @@ pub fn diff(ledger: &Ledger, turn: Option<u32>) -> Result<String, Failure> {
     Ok(out.into_string_lossy())
 }
 
-fn small_contents(delta: &Delta, blobs: &Blobs) -> io::Result<[Vec<u8>; 2]> {
+fn small_contents(delta: &PathDelta, blobs: &Blobs) -> io::Result<[Vec<u8>; 2]> {
     if delta.size(blobs) > MAX_TEXT_BYTES {
         return Err(io::Error::other(format!("it is over {} MiB", MAX_TEXT_BYTES >> 20)));
     }

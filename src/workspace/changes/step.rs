@@ -43,7 +43,7 @@ impl Credit {
     }
 
     /// Whether undo treats two such steps as one.
-    pub fn is_same_hand(self, other: Self) -> bool {
+    pub fn has_same_author(self, other: Self) -> bool {
         self == other || (self.is_own() && other.is_own())
     }
 }
@@ -58,21 +58,21 @@ impl Step {
         [self.before, self.after].into_iter().filter_map(Node::blob)
     }
 
-    pub fn delta(&self) -> Delta {
-        Delta { path: self.path.clone(), before: self.before, after: self.after }
+    pub fn delta(&self) -> PathDelta {
+        PathDelta { path: self.path.clone(), before: self.before, after: self.after }
     }
 }
 
 /// A change, whoever made it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Delta {
+pub struct PathDelta {
     #[serde(with = "any_path")]
     pub path: PathBuf,
     pub before: Node,
     pub after: Node,
 }
 
-impl Delta {
+impl PathDelta {
     pub fn is_file(&self) -> bool {
         self.before.is_file() || self.after.is_file()
     }
@@ -116,15 +116,15 @@ impl Delta {
 }
 
 /// Joins the steps that follow on from one another. Where someone else came between, both parts stay.
-pub fn joined<'a>(steps: impl Iterator<Item = &'a Step>) -> Vec<Delta> {
-    let mut by_path = BTreeMap::<_, Vec<Delta>>::new();
+pub fn joined<'a>(steps: impl Iterator<Item = &'a Step>) -> Vec<PathDelta> {
+    let mut by_path = BTreeMap::<_, Vec<PathDelta>>::new();
     for Step { path, before, after, .. } in steps.filter(|step| step.credit != Credit::OtherTurn) {
         let deltas = by_path.entry(path).or_default();
         let continued = deltas.pop_if(|last| last.after == *before);
         let before = continued.map_or(*before, |last| last.before);
         // Two unkept nodes are equal even though the file has changed.
         if before != *after || before.is_unkept() {
-            deltas.push(Delta { path: path.clone(), before, after: *after });
+            deltas.push(PathDelta { path: path.clone(), before, after: *after });
         }
     }
     by_path.into_values().flatten().collect()

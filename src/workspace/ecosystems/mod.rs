@@ -59,7 +59,7 @@ pub fn add_projects_programs(env: &mut Env, folder: &Path) {
     const PLACES: [&str; 5] = [".venv/bin", "venv/bin", ".venv/Scripts", "venv/Scripts", "node_modules/.bin"];
     let own = folders_to_top(folder)
         .flat_map(|above| PLACES.map(|place| above.join(place)))
-        .filter(|it| it.is_dir());
+        .filter(|place| place.is_dir());
     let usual = std::env::split_paths(env.text("PATH").unwrap_or_default());
     if let Ok(path) = std::env::join_paths(usual.chain(own)) {
         env.set("PATH", path);

@@ -105,7 +105,7 @@ pub fn installs_in(record: &Path, text: &[u8], relocation: &mut Relocation) -> V
 
 /// A `.pth` file names a folder of packages. A finder maps a package's name to its own folder or file.
 fn import_root(record: &Path, text: &[u8], Mention { copy, .. }: Mention) -> Option<PathBuf> {
-    if record.extension().is_some_and(|it| it != "py") {
+    if record.extension().is_some_and(|ending| ending != "py") {
         return Some(copy);
     }
     let name = if copy.ends_with("__init__.py") { copy.parent()? } else { &copy };
@@ -156,9 +156,9 @@ fn prefixes(env: &Env, command: &str) -> Vec<PathBuf> {
     let named = programs.filter_map(|program| Some(program.parent()?.to_owned()));
     let folders = env.paths("PATH").unwrap_or_default().into_iter().chain(named);
     let has_python =
-        |folder: &PathBuf| ["python", "python3", "python.exe"].iter().any(|it| folder.join(it).exists());
+        |folder: &PathBuf| ["python", "python3", "python.exe"].iter().any(|name| folder.join(name).exists());
     let mut prefixes: Vec<_> =
-        folders.filter(has_python).filter_map(|it| Some(it.parent()?.to_owned())).collect();
+        folders.filter(has_python).filter_map(|folder| Some(folder.parent()?.to_owned())).collect();
     prefixes.extend(["VIRTUAL_ENV", "CONDA_PREFIX"].iter().filter_map(|name| env.path(name)));
     prefixes.push(env.path("PYTHONUSERBASE").unwrap_or_else(|| env.absolute("~/.local")));
     let pyenv = env.path("PYENV_ROOT").unwrap_or_else(|| env.absolute("~/.pyenv"));
@@ -176,7 +176,10 @@ fn package_folders(prefix: &Path) -> Vec<PathBuf> {
         let pythons = files::names_in(&lib).into_iter().filter(|name| name.starts_with("py"));
         libraries.extend(pythons.map(|name| lib.join(name)));
     }
-    libraries.iter().flat_map(|it| [it.join("site-packages"), it.join("dist-packages")]).collect()
+    libraries
+        .iter()
+        .flat_map(|library| [library.join("site-packages"), library.join("dist-packages")])
+        .collect()
 }
 
 fn name_of(path: &Path) -> &str {

@@ -55,7 +55,7 @@ impl Relocation {
         let mut spellings: Vec<_> = spellings(from).into_iter().zip(spellings(to)).collect();
         spellings.dedup();
         self.moves.push(Move { from: from.to_owned(), to: to.to_owned(), spellings });
-        self.moves.sort_by_key(|it| std::cmp::Reverse(it.from.as_os_str().len()));
+        self.moves.sort_by_key(|known| std::cmp::Reverse(known.from.as_os_str().len()));
     }
 
     /// Learns the other names by which `text` reaches the original, as through a linked `~/code`.

@@ -21,7 +21,7 @@ use crate::workspace::{codec, paths};
 pub struct GitFacts {
     pub location: Repository,
     git: Git,
-    settings: Settings,
+    settings: GitSettings,
     /// Sorted keys of the paths in the index, and of the folders above them.
     tracked: Vec<u64>,
     /// Sorted prefixes of the blobs in `HEAD`. Staged blobs are left out: `git gc` may drop those.
@@ -30,7 +30,7 @@ pub struct GitFacts {
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-struct Settings {
+struct GitSettings {
     excludes_file: Option<OsString>,
     ignore_case: bool,
 }
@@ -72,21 +72,21 @@ impl GitFacts {
     }
 
     /// Whether the content with this id can be had from `HEAD`.
-    pub fn can_lend(&self, blob: BlobId) -> bool {
+    pub fn is_in_head(&self, blob: BlobId) -> bool {
         let converted = || self.line_endings.as_ref()?.committed_as(blob);
-        self.has_committed(blob) || converted().is_some_and(|it| self.has_committed(it))
+        self.has_committed(blob) || converted().is_some_and(|with_lf| self.has_committed(with_lf))
     }
 
-    /// The same for content that has just been read. Call [`Self::save_loans`] before relying on it.
-    pub fn can_lend_content(&self, blob: BlobId, bytes: &[u8]) -> bool {
-        if self.can_lend(blob) {
+    /// The same for content that has just been read. Call [`Self::save_line_endings`] before relying on it.
+    pub fn is_content_in_head(&self, blob: BlobId, bytes: &[u8]) -> bool {
+        if self.is_in_head(blob) {
             return true;
         }
         let Some(endings) = &self.line_endings else { return false };
         endings.learn(blob, bytes, |with_lf| self.has_committed(with_lf))
     }
 
-    pub fn save_loans(&self) -> io::Result<()> {
+    pub fn save_line_endings(&self) -> io::Result<()> {
         self.line_endings.iter().try_for_each(LineEndings::save)
     }
 
@@ -143,8 +143,8 @@ where
     Ok(value)
 }
 
-fn settings(git: &Git, env: &Env, top: &Path) -> io::Result<Settings> {
-    let mut settings = Settings::default();
+fn settings(git: &Git, env: &Env, top: &Path) -> io::Result<GitSettings> {
+    let mut settings = GitSettings::default();
     for field in fields(&git.run(&["config", "-z", "--list"])?) {
         match field.split_once_str("\n") {
             Some((b"core.ignorecase", value)) => settings.ignore_case = value == b"true",

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use crate::workspace::changes::{Credit, Delta, LostFile, Step, StepId};
+use crate::workspace::changes::{Credit, LostFile, PathDelta, Step, StepId};
 use crate::workspace::snapshot::Node;
 
 const ARCHIVES: [&str; 9] = ["7z", "bak", "bz2", "gz", "tar", "tgz", "xz", "zip", "zst"];
@@ -13,15 +13,16 @@ const ARCHIVES: [&str; 9] = ["7z", "bak", "bz2", "gz", "tar", "tgz", "xz", "zip"
 const FEW: usize = 100;
 
 /// By turn.
-pub type Lost = BTreeMap<u32, Vec<LostFile>>;
+pub type LostByTurn = BTreeMap<u32, Vec<LostFile>>;
 
-pub fn resembles_lost_file(lost: &Lost, root: &Path, write: &Delta) -> bool {
+pub fn resembles_lost_file(lost: &LostByTurn, root: &Path, write: &PathDelta) -> bool {
     if lost.is_empty() || !matches!(write.before, Node::File { .. }) {
         return false;
     }
     let size = root.join(&write.path).metadata().map_or(0, |metadata| metadata.len());
     let is_deletion = !write.after.is_file();
-    let is_archive = write.path.extension().is_some_and(|ending| ARCHIVES.iter().any(|it| ending == *it));
+    let is_archive =
+        write.path.extension().is_some_and(|ending| ARCHIVES.iter().any(|archive| ending == *archive));
     let resembles = |file: &LostFile, lost_in_turn: usize| {
         let has_its_name = write.path.file_name() == Some(&file.name);
         let has_its_size = size > 0 && file.size == size;
@@ -35,7 +36,7 @@ pub fn resembles_lost_file(lost: &Lost, root: &Path, write: &Delta) -> bool {
 }
 
 /// Whether a command wrote this file in a turn that removed data, and so may have made it from that data.
-pub fn was_written_beside_loss(lost: &Lost, write: &Delta, steps: &[(StepId, &Step)]) -> bool {
+pub fn was_written_beside_loss(lost: &LostByTurn, write: &PathDelta, steps: &[(StepId, &Step)]) -> bool {
     let has_lost_data =
         |turn: &u32| lost.get(turn).is_some_and(|files| files.iter().any(|file| file.was_data));
     matches!(write.before, Node::File { .. })

@@ -10,7 +10,7 @@ mod undo;
 mod write;
 
 pub use notice::take_undo_notice;
-pub use plan::Plan;
+pub use plan::WritePlan;
 pub use redo::{Redo, redo};
 pub use transaction::{
     commit, has_interrupted, roll_back_interrupted, roll_back_unfinished, wait_for_writes,

@@ -3,7 +3,7 @@
 use std::fs;
 use std::io::Write;
 
-use super::plan::Plan;
+use super::plan::WritePlan;
 use crate::files;
 use crate::workspace::changes::Ledger;
 use crate::workspace::paths;
@@ -16,7 +16,7 @@ pub fn take_undo_notice(ledger: &Ledger) -> Option<String> {
     Some(format!("{notice}Read them again before you rely on them."))
 }
 
-pub fn leave_notice(ledger: &Ledger, lead: &str, plan: &Plan) {
+pub fn leave_notice(ledger: &Ledger, lead: &str, plan: &WritePlan) {
     let Some(notice) = paths::note(lead, plan.files()) else { return };
     let file = files::private_file(&ledger.dir.join("notice"));
     if let Err(error) = file.and_then(|mut file| write!(file, "{notice} ")) {

@@ -7,20 +7,20 @@ use std::path::{Path, PathBuf};
 
 use crate::domain::Failure;
 use crate::workspace::blobs::{BlobId, Blobs};
-use crate::workspace::changes::Delta;
+use crate::workspace::changes::PathDelta;
 use crate::workspace::paths;
-use crate::workspace::snapshot::{MAX_FILE_BYTES, Node, Why};
+use crate::workspace::snapshot::{MAX_FILE_BYTES, Node, WhyUnkept};
 
-pub struct Plan<'a> {
+pub struct WritePlan<'a> {
     pub root: &'a Path,
     pub blobs: &'a Blobs,
     /// Each goes from what is on disk now.
-    pub writes: BTreeMap<PathBuf, Delta>,
+    pub writes: BTreeMap<PathBuf, PathDelta>,
     /// The paths that cannot be written, and why.
     pub refused: BTreeMap<PathBuf, String>,
 }
 
-impl<'a> Plan<'a> {
+impl<'a> WritePlan<'a> {
     pub fn new(root: &'a Path, blobs: &'a Blobs) -> Result<Self, Failure> {
         if !is_real(root) {
             let root = root.display();
@@ -33,14 +33,14 @@ impl<'a> Plan<'a> {
     }
 
     /// What is at `path` now. Nothing is, if it can only be reached through a link.
-    pub fn look(&self, path: &Path) -> Node {
+    pub fn node_at(&self, path: &Path) -> Node {
         self.read(path).0
     }
 
-    /// As [`Self::look`], with the content of a file or link.
+    /// As [`Self::node_at`], with the content of a file or link.
     pub fn read(&self, path: &Path) -> (Node, Vec<u8>) {
         let absolute = self.root.join(path);
-        let unreadable = (Node::Unkept(Why::Unreadable), Vec::new());
+        let unreadable = (Node::Unkept(WhyUnkept::Unreadable), Vec::new());
         let metadata = match fs::symlink_metadata(&absolute) {
             Ok(metadata) => metadata,
             Err(error) if error.kind() == ErrorKind::PermissionDenied => return unreadable,
@@ -62,15 +62,15 @@ impl<'a> Plan<'a> {
 
     pub fn add(&mut self, path: &Path, before: Node, after: Node) {
         if before != after {
-            self.writes.insert(path.to_owned(), Delta { path: path.to_owned(), before, after });
+            self.writes.insert(path.to_owned(), PathDelta { path: path.to_owned(), before, after });
         }
     }
 
     /// Plans to take back `writes`, also if they stopped half way. Returns the files that have changed since.
-    pub fn reverse<'w>(&mut self, writes: &'w [Delta]) -> Vec<&'w Delta> {
+    pub fn reverse<'w>(&mut self, writes: &'w [PathDelta]) -> Vec<&'w PathDelta> {
         let mut changed_since = Vec::new();
         for write in writes {
-            let current = self.look(&write.path);
+            let current = self.node_at(&write.path);
             let is_cleared = current == Node::Absent && needs_removal(write);
             // A new folder gets its mode last.
             let is_new_folder = current.is_folder() && write.after.is_folder() && !write.before.is_folder();
@@ -93,9 +93,9 @@ impl<'a> Plan<'a> {
     }
 
     /// What is overwritten must be saved first, and what takes its place must be at hand.
-    fn why_content_is_missing(&self, write: &Delta) -> Option<String> {
+    fn why_content_is_missing(&self, write: &PathDelta) -> Option<String> {
         match (write.before.unkept(), write.after) {
-            (Some(Why::TooLarge), _) => {
+            (Some(WhyUnkept::TooLarge), _) => {
                 Some(format!("it is over {} MiB, too large to save", MAX_FILE_BYTES >> 20))
             }
             (Some(_), _) => Some("it cannot be read, so it cannot be saved first".into()),
@@ -104,7 +104,7 @@ impl<'a> Plan<'a> {
         }
     }
 
-    fn why_folder_forbids(&self, write: &Delta) -> Option<String> {
+    fn why_folder_forbids(&self, write: &PathDelta) -> Option<String> {
         let only_changes_mode = write.before.is_folder() && write.after.is_folder();
         if only_changes_mode || is_writable(&self.nearest_folder(&write.path)) {
             return None;
@@ -112,7 +112,7 @@ impl<'a> Plan<'a> {
         Some("its folder is read-only".into())
     }
 
-    fn why_path_is_blocked(&self, write: &Delta) -> Option<String> {
+    fn why_path_is_blocked(&self, write: &PathDelta) -> Option<String> {
         if write.after == Node::Absent {
             return None;
         }
@@ -121,7 +121,7 @@ impl<'a> Plan<'a> {
     }
 
     fn keep_folders_that_hold_other_files(&mut self) {
-        let removes_folder = |write: &&Delta| write.before.is_folder() && !write.after.is_folder();
+        let removes_folder = |write: &&PathDelta| write.before.is_folder() && !write.after.is_folder();
         // Deepest first, since a folder can go only if all that is in it does.
         let removals: Vec<_> = self.writes.values().rev().filter(removes_folder).cloned().collect();
         for write in removals {
@@ -142,7 +142,7 @@ impl<'a> Plan<'a> {
         for folder in missing {
             // The plan may have meant to remove it.
             self.writes.remove(&folder);
-            let present = self.look(&folder);
+            let present = self.node_at(&folder);
             if !present.is_folder() {
                 self.add(&folder, present, Node::Folder { mode: 0o755 });
             }
@@ -179,15 +179,15 @@ impl<'a> Plan<'a> {
     }
 
     /// Takes out the writes for which there is a reason.
-    pub fn refuse(&mut self, reason: impl Fn(&Self, &Delta) -> Option<String>) {
-        let refusal = |write: &Delta| Some((write.path.clone(), reason(self, write)?));
+    pub fn refuse(&mut self, reason: impl Fn(&Self, &PathDelta) -> Option<String>) {
+        let refusal = |write: &PathDelta| Some((write.path.clone(), reason(self, write)?));
         self.refused.extend(self.writes.values().filter_map(refusal).collect::<Vec<_>>());
         self.writes.retain(|path, _| !self.refused.contains_key(path));
     }
 
     /// What will be at `path` once the writes are made.
     pub fn outcome(&self, path: &Path) -> Node {
-        self.writes.get(path).map_or_else(|| self.look(path), |write| write.after)
+        self.writes.get(path).map_or_else(|| self.node_at(path), |write| write.after)
     }
 
     /// Whether the writes remove all that is in this folder.
@@ -201,7 +201,7 @@ impl<'a> Plan<'a> {
 }
 
 /// A file replaces a file in one step. Anything else needs the place cleared first.
-pub fn needs_removal(Delta { before, after, .. }: &Delta) -> bool {
+pub fn needs_removal(PathDelta { before, after, .. }: &PathDelta) -> bool {
     *before != Node::Absent && (*after == Node::Absent || before.is_folder() != after.is_folder())
 }
 

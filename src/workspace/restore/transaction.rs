@@ -17,15 +17,15 @@ use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 
-use super::plan::Plan;
+use super::plan::WritePlan;
 use super::write::{carry_out, remove_staged};
 use crate::config::Config;
 use crate::domain::{Failure, Remedy, random_name};
 use crate::files;
 use crate::workspace::blobs::Blobs;
-use crate::workspace::changes::{Delta, History, Ledger};
+use crate::workspace::changes::{Ledger, OperationHistory, PathDelta};
 use crate::workspace::codec::{self, any_path};
-use crate::workspace::locks::{Claim, shared_folder};
+use crate::workspace::locks::{WorkspaceLock, shared_folder};
 use crate::workspace::paths;
 
 /// Held for reading by each transaction of this process.
@@ -40,13 +40,13 @@ struct Intent {
     ledger: PathBuf,
     #[serde(with = "any_path")]
     blobs: PathBuf,
-    writes: Vec<Delta>,
+    writes: Vec<PathDelta>,
     /// Part of the name of each staged file.
     token: String,
 }
 
 /// Makes the plan's writes and stores `history`, or does neither. The caller has the plan's folder to itself.
-pub fn commit(ledger: &Ledger, plan: &Plan, history: &History) -> Result<(), Failure> {
+pub fn commit(ledger: &Ledger, plan: &WritePlan, history: &OperationHistory) -> Result<(), Failure> {
     let _under_way = UNDER_WAY.read();
     let file = intent_file(ledger);
     let intent = Intent {
@@ -117,10 +117,10 @@ fn roll_back_file(config: &Config, file: &Path) -> Result<Option<String>, Failur
         ))
     };
     // This waits for the intent's own process, if that is still at work.
-    let _claim = Claim::sole(config, &root).map_err(failed)?;
+    let _lock = WorkspaceLock::exclusive(config, &root).map_err(failed)?;
     let Some(intent) = read()?.filter(|intent| intent.root == root) else { return Ok(None) };
     let _under_way = UNDER_WAY.read();
-    let was_unfinished = History::draft_in(&intent.ledger).exists();
+    let was_unfinished = OperationHistory::draft_in(&intent.ledger).exists();
     let left = roll_back(file, &intent).map_err(|error| failed(Failure::failed(error.to_string())))?;
     if !was_unfinished {
         return Ok(None);
@@ -134,12 +134,12 @@ fn roll_back_file(config: &Config, file: &Path) -> Result<Option<String>, Failur
 
 /// Returns a sentence on the files that stay as they are, because someone has changed them since.
 fn roll_back(file: &Path, intent: &Intent) -> io::Result<Option<String>> {
-    let draft = History::draft_in(&intent.ledger);
+    let draft = OperationHistory::draft_in(&intent.ledger);
     let blobs = Blobs(intent.blobs.clone());
     let mut left = None;
     // A folder that has gone has nothing to roll back.
     if draft.exists()
-        && let Ok(mut plan) = Plan::new(&intent.root, &blobs)
+        && let Ok(mut plan) = WritePlan::new(&intent.root, &blobs)
     {
         remove_staged(&intent.root, &intent.writes, &intent.token)?;
         let changed_since = plan.reverse(&intent.writes);

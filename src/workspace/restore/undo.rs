@@ -5,15 +5,17 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use super::last_copy::{Lost, resembles_lost_file, was_written_beside_loss};
+use super::last_copy::{LostByTurn, resembles_lost_file, was_written_beside_loss};
 use super::notice::leave_notice;
-use super::plan::Plan;
+use super::plan::WritePlan;
 use super::rewind::{Reach, Rewind};
 use super::transaction::{commit, roll_back_unfinished};
 use crate::domain::Failure;
-use crate::workspace::changes::{Act, Credit, History, Ledger, Part, TurnRecord, numbered, vanished};
-use crate::workspace::locks::Claim;
-use crate::workspace::paths::{self, Selection};
+use crate::workspace::changes::{
+    Credit, Ledger, Operation, OperationHistory, Part, TurnChanges, numbered, vanished,
+};
+use crate::workspace::locks::WorkspaceLock;
+use crate::workspace::paths::{self, PathSelection};
 use crate::workspace::tracking::finish_before;
 
 #[derive(Debug, Clone, Default)]
@@ -44,7 +46,7 @@ pub struct UndoReport {
 type Rewinds<'a> = BTreeMap<&'a Path, Rewind<'a>>;
 
 impl UndoReport {
-    pub(in crate::workspace) fn of(plan: &Plan) -> Self {
+    pub(in crate::workspace) fn of(plan: &WritePlan) -> Self {
         let conflicts = plan.refused.keys().map(|path| paths::shown(path)).collect();
         Self { restored: plan.files(), conflicts, notes: plan.refusals(), ..Self::default() }
     }
@@ -52,23 +54,23 @@ impl UndoReport {
 
 pub fn undo(ledger: &Ledger, request: &UndoRequest) -> Result<UndoReport, Failure> {
     roll_back_unfinished(ledger)?;
-    let _claim = Claim::sole(&ledger.config, &ledger.root)?;
+    let _lock = WorkspaceLock::exclusive(&ledger.config, &ledger.root)?;
     let unclosed = finish_before(ledger, u32::MAX);
     let turns = ledger.turns(request.turn)?;
-    let mut history = History::read(&ledger.dir)?;
+    let mut history = OperationHistory::read(&ledger.dir)?;
     let mut by_path = BTreeMap::<&Path, Vec<_>>::new();
     for (id, step) in numbered(&turns) {
         by_path.entry(&step.path).or_default().push((id, step));
     }
     let changed: Vec<_> = by_path.keys().copied().collect();
-    let selection = Selection::new(&request.paths, &[&ledger.root], &changed)?;
+    let selection = PathSelection::new(&request.paths, &[&ledger.root], &changed)?;
 
     let blobs = ledger.blobs();
-    let mut plan = Plan::new(&ledger.root, &blobs)?;
+    let mut plan = WritePlan::new(&ledger.root, &blobs)?;
     let undone = history.undone();
     let mut rewinds = Rewinds::new();
     for (path, steps) in by_path.iter().filter(|(path, _)| selection.covers(path)) {
-        let current = plan.look(path);
+        let current = plan.node_at(path);
         let rewind = Rewind::new(steps, &undone, current, reach_for(path, request, &selection));
         plan.add(path, current, rewind.target);
         rewinds.insert(*path, rewind);
@@ -81,7 +83,7 @@ pub fn undo(ledger: &Ledger, request: &UndoRequest) -> Result<UndoReport, Failur
     }
 
     if !request.dry_run && !plan.writes.is_empty() {
-        history.acts.push(as_act(&plan, &rewinds));
+        history.operations.push(as_operation(&plan, &rewinds));
         commit(ledger, &plan, &history)?;
         leave_notice(ledger, "Your earlier changes to these files were undone", &plan);
     }
@@ -91,7 +93,7 @@ pub fn undo(ledger: &Ledger, request: &UndoRequest) -> Result<UndoReport, Failur
     Ok(report)
 }
 
-fn reach_for(path: &Path, request: &UndoRequest, selection: &Selection) -> Reach {
+fn reach_for(path: &Path, request: &UndoRequest, selection: &PathSelection) -> Reach {
     if request.force {
         Reach::Force
     } else if selection.names(path) {
@@ -102,11 +104,11 @@ fn reach_for(path: &Path, request: &UndoRequest, selection: &Selection) -> Reach
 }
 
 fn refuse_last_copies(
-    plan: &mut Plan,
+    plan: &mut WritePlan,
     rewinds: &Rewinds,
-    lost: &Lost,
+    lost: &LostByTurn,
     request: &UndoRequest,
-    selection: &Selection,
+    selection: &PathSelection,
 ) {
     let reason =
         "it may hold the last copy of data that the session removed (name it in paths to undo it anyway)";
@@ -124,9 +126,9 @@ fn refuse_last_copies(
 /// Whether another commit is checked out than when one of the turns began whose steps the plan takes back.
 fn has_head_moved(
     ledger: &Ledger,
-    plan: &Plan,
+    plan: &WritePlan,
     rewinds: &Rewinds,
-    turns: &BTreeMap<u32, TurnRecord>,
+    turns: &BTreeMap<u32, TurnChanges>,
 ) -> Result<bool, Failure> {
     let head = ledger.scanner(&ledger.root).map_err(Failure::cannot("read the workspace"))?.head();
     let written = rewinds.iter().filter(|(path, _)| plan.writes.contains_key(**path));
@@ -134,7 +136,7 @@ fn has_head_moved(
     Ok(taken.any(|((turn, _), _)| turns[turn].head != head))
 }
 
-fn refuse_for_moved_head(plan: &mut Plan) {
+fn refuse_for_moved_head(plan: &mut WritePlan) {
     let reason = "HEAD has moved, and undo does not take back commits (paths, such as \".\", or force \
                   restores the files anyway)";
     let files = std::mem::take(&mut plan.writes).into_values().filter(|write| write.is_file());
@@ -142,9 +144,9 @@ fn refuse_for_moved_head(plan: &mut Plan) {
 }
 
 /// The undo as the history will have it. A step counts as undone only if its path does reach the target.
-fn as_act(plan: &Plan, rewinds: &Rewinds) -> Act {
+fn as_operation(plan: &WritePlan, rewinds: &Rewinds) -> Operation {
     let reached = rewinds.iter().filter(|(path, rewind)| plan.outcome(path) == rewind.target);
-    Act {
+    Operation {
         root: plan.root.to_owned(),
         writes: plan.writes.values().cloned().collect(),
         undone: reached.flat_map(|(_, rewind)| &rewind.taken).map(|(id, _)| *id).collect(),
@@ -152,7 +154,7 @@ fn as_act(plan: &Plan, rewinds: &Rewinds) -> Act {
     }
 }
 
-fn report(mut plan: Plan, rewinds: &Rewinds) -> UndoReport {
+fn report(mut plan: WritePlan, rewinds: &Rewinds) -> UndoReport {
     // These join the refusals only now, since a file can be taken back part of the way and still be a conflict.
     for (path, _) in rewinds.iter().filter(|(_, rewind)| rewind.conflict) {
         let reason = "it has changed since (force overwrites it, after saving it)";
@@ -174,11 +176,16 @@ fn report(mut plan: Plan, rewinds: &Rewinds) -> UndoReport {
 /// The places in `parts` of those whose changes have been taken back, by an undo or in any other way.
 pub fn vanished_parts(run: &Ledger, parts: &[Part]) -> Result<HashSet<usize>, Failure> {
     let blobs = run.blobs();
-    let plan = Plan::new(&run.root, &blobs)?;
+    let plan = WritePlan::new(&run.root, &blobs)?;
     vanished(run, parts, |path| plan.read(path))
 }
 
-fn explain(ledger: &Ledger, report: &mut UndoReport, turns: &BTreeMap<u32, TurnRecord>, history: &History) {
+fn explain(
+    ledger: &Ledger,
+    report: &mut UndoReport,
+    turns: &BTreeMap<u32, TurnChanges>,
+    history: &OperationHistory,
+) {
     let session = &ledger.session;
     let notes = &mut report.notes;
     if !report.unattributed.is_empty() {
@@ -193,7 +200,7 @@ fn explain(ledger: &Ledger, report: &mut UndoReport, turns: &BTreeMap<u32, TurnR
     }
     let limits = turns.values().flat_map(|turn| &turn.limits);
     notes.extend(limits.cloned().collect::<BTreeSet<_>>());
-    if let Some(apply) = history.acts.iter().rfind(|act| act.root != ledger.root) {
+    if let Some(apply) = history.operations.iter().rfind(|operation| operation.root != ledger.root) {
         let origin = apply.root.display();
         notes.push(match history.applies_in_effect(&apply.root, Path::new("")).is_empty() {
             true => format!("This undo acts on the worktree. Nothing of it is applied in {origin}."),

@@ -9,16 +9,16 @@ use std::{fs, io};
 
 use tempfile::TempPath;
 
-use super::plan::{Plan, is_real, needs_removal};
+use super::plan::{WritePlan, is_real, needs_removal};
 use crate::files::{self, set_mode};
 use crate::user_file::{self, STAGED_PREFIX};
-use crate::workspace::changes::Delta;
+use crate::workspace::changes::PathDelta;
 use crate::workspace::paths;
 use crate::workspace::snapshot::Node;
 
 /// Stops at the first failure, which names its path. The staged files have `token` in their names.
-pub fn carry_out(plan: &Plan, token: &str) -> io::Result<()> {
-    let with_path = |write: &Delta, error: io::Error| {
+pub fn carry_out(plan: &WritePlan, token: &str) -> io::Result<()> {
+    let with_path = |write: &PathDelta, error: io::Error| {
         io::Error::new(error.kind(), format!("{}: {error}", paths::listed([&write.path])))
     };
     let mut staged_files = Vec::new();
@@ -45,7 +45,7 @@ pub fn carry_out(plan: &Plan, token: &str) -> io::Result<()> {
 }
 
 /// Removes the staged files that a killed process left while it carried out these writes.
-pub fn remove_staged(root: &Path, writes: &[Delta], token: &str) -> io::Result<()> {
+pub fn remove_staged(root: &Path, writes: &[PathDelta], token: &str) -> io::Result<()> {
     let folders: BTreeSet<_> = writes.iter().flat_map(|write| write.path.ancestors().skip(1)).collect();
     let prefix = format!("{STAGED_PREFIX}{token}-");
     for folder in folders.into_iter().map(|folder| root.join(folder)) {
@@ -56,7 +56,7 @@ pub fn remove_staged(root: &Path, writes: &[Delta], token: &str) -> io::Result<(
 }
 
 /// `None` for a write that puts no file or link in place. Dropping the result removes the staged file.
-fn stage(plan: &Plan, write: &Delta, name: &str) -> io::Result<Option<TempPath>> {
+fn stage(plan: &WritePlan, write: &PathDelta, name: &str) -> io::Result<Option<TempPath>> {
     let Some(blob) = write.after.blob() else { return Ok(None) };
     let bytes = plan.blobs.get(blob)?;
     let folder = plan.nearest_folder(&write.path);
@@ -70,13 +70,13 @@ fn stage(plan: &Plan, write: &Delta, name: &str) -> io::Result<Option<TempPath>>
     Ok(Some(staged))
 }
 
-fn remove(plan: &Plan, write: &Delta) -> io::Result<()> {
+fn remove(plan: &WritePlan, write: &PathDelta) -> io::Result<()> {
     check_unchanged(plan, &write.path, write.before)?;
     let absolute = plan.root.join(&write.path);
     if write.before.is_folder() { fs::remove_dir(absolute) } else { fs::remove_file(absolute) }
 }
 
-fn create(plan: &Plan, write: &Delta, staged: Option<TempPath>) -> io::Result<()> {
+fn create(plan: &WritePlan, write: &PathDelta, staged: Option<TempPath>) -> io::Result<()> {
     let present = if needs_removal(write) { Node::Absent } else { write.before };
     if write.after == Node::Absent || present.is_folder() {
         return Ok(());
@@ -94,6 +94,6 @@ fn create(plan: &Plan, write: &Delta, staged: Option<TempPath>) -> io::Result<()
 }
 
 /// Checked at the last moment, for a person may be saving the same file.
-fn check_unchanged(plan: &Plan, path: &Path, node: Node) -> io::Result<()> {
-    if plan.look(path) == node { Ok(()) } else { Err(io::Error::other("it changed just now")) }
+fn check_unchanged(plan: &WritePlan, path: &Path, node: Node) -> io::Result<()> {
+    if plan.node_at(path) == node { Ok(()) } else { Err(io::Error::other("it changed just now")) }
 }

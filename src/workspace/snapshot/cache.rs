@@ -11,12 +11,12 @@ use crate::config::Config;
 use crate::files;
 use crate::workspace::blobs::Blobs;
 use crate::workspace::codec;
-use crate::workspace::locks::{Claim, shared_folder};
+use crate::workspace::locks::{WorkspaceLock, shared_folder};
 
 /// The name of an unfinished turn's first snapshot, in that turn's folder.
-pub const BEFORE: &str = "before";
+pub const FIRST_SNAPSHOT_FILE: &str = "before";
 
-pub struct Cache(PathBuf);
+pub struct WorkspaceCache(PathBuf);
 
 /// The sessions that have joined a cache.
 #[derive(Default)]
@@ -27,7 +27,7 @@ struct Members {
     stale_files: Vec<PathBuf>,
 }
 
-impl Cache {
+impl WorkspaceCache {
     pub fn of(config: &Config, root: &Path) -> Self {
         Self(shared_folder(config).join(files::name_for(root)))
     }
@@ -83,7 +83,7 @@ impl Cache {
     /// Drops what neither an unfinished turn nor the latest snapshot needs. It fails while a turn is live.
     pub fn prune(&self, config: &Config) -> io::Result<()> {
         let root: OsString = codec::read(&self.0.join("root"))?;
-        let _claim = Claim::sole(config, root.as_ref()).map_err(io::Error::other)?;
+        let _lock = WorkspaceLock::exclusive(config, root.as_ref()).map_err(io::Error::other)?;
         let Members { turn_folders, stale_files } = self.members()?;
         if turn_folders.is_empty() {
             return fs::remove_dir_all(&self.0);
@@ -101,7 +101,7 @@ impl Cache {
     fn needed_blobs(&self, turn_folders: &[PathBuf]) -> io::Result<HashSet<PathBuf>> {
         let turns = turn_folders.iter().flat_map(fs::read_dir).flatten().flatten();
         let mut needed = HashSet::new();
-        for file in turns.map(|turn| turn.path().join(BEFORE)).chain([self.0.join("latest")]) {
+        for file in turns.map(|turn| turn.path().join(FIRST_SNAPSHOT_FILE)).chain([self.0.join("latest")]) {
             let snapshot: Snapshot = codec::read_optional(&file)?.unwrap_or_default();
             let own = snapshot.entries().filter(|entry| !entry.borrowed);
             needed.extend(own.filter_map(|entry| entry.node.blob()).map(|blob| self.blobs().path(blob)));
@@ -133,7 +133,7 @@ impl Cache {
 pub fn prune(config: &Config) {
     for item in fs::read_dir(shared_folder(config)).into_iter().flatten().flatten() {
         if item.path().join("root").exists()
-            && let Err(error) = Cache(item.path()).prune_if_a_session_has_gone(config)
+            && let Err(error) = WorkspaceCache(item.path()).prune_if_a_session_has_gone(config)
         {
             tracing::debug!("did not prune {}: {error}", item.path().display());
         }

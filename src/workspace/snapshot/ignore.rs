@@ -13,24 +13,24 @@ use crate::repository::Repository;
 use crate::workspace::git::GitFacts;
 
 /// The rules for one workspace. Repositories are read once, and ignore files whenever they change.
-pub struct Rulebook {
+pub struct IgnoreRuleLoader {
     env: Env,
     cache: PathBuf,
     root: PathBuf,
     /// What the folders above the root contribute.
-    pub outer: Rules,
+    pub outer: IgnoreRules,
     /// Why a repository is being treated as a plain folder.
     pub git_problem: Option<io::Error>,
     nested: Mutex<HashMap<PathBuf, Option<Arc<GitFacts>>>>,
-    compiled: Mutex<HashMap<Source, Arc<Gitignore>>>,
+    compiled: Mutex<HashMap<IgnoreSource, Arc<Gitignore>>>,
 }
 
 /// The folder that an ignore file applies to, and its bytes.
-type Source = (PathBuf, Vec<u8>);
+type IgnoreSource = (PathBuf, Vec<u8>);
 
 /// The rules in force in one folder.
 #[derive(Clone, Default)]
-pub struct Rules {
+pub struct IgnoreRules {
     pub repo: Option<Arc<GitFacts>>,
     /// Weakest first.
     layers: Vec<Arc<Gitignore>>,
@@ -40,36 +40,36 @@ pub struct Rules {
     pub in_ignored_folder: bool,
 }
 
-impl Rulebook {
+impl IgnoreRuleLoader {
     /// A repository at or above `ceiling` does not count.
     pub fn new(config: &Config, root: &Path, ceiling: &Path, cache: &Path) -> io::Result<Self> {
-        let mut book = Self {
+        let mut loader = Self {
             env: config.env.clone(),
             cache: cache.to_owned(),
             root: root.to_owned(),
-            outer: Rules::default(),
+            outer: IgnoreRules::default(),
             git_problem: None,
             nested: Mutex::default(),
             compiled: Mutex::default(),
         };
         let location = Repository::around(root)
             .filter(|found| !root.starts_with(ceiling) || !ceiling.starts_with(&found.top));
-        match location.map(|location| GitFacts::open(&book.env, location, cache)) {
-            Some(Ok(repo)) => book.outer = book.down_to_root(Arc::new(repo)).unwrap_or_default(),
-            Some(Err(problem)) => book.git_problem = Some(problem),
+        match location.map(|location| GitFacts::open(&loader.env, location, cache)) {
+            Some(Ok(repo)) => loader.outer = loader.down_to_root(Arc::new(repo)).unwrap_or_default(),
+            Some(Err(problem)) => loader.git_problem = Some(problem),
             None => {}
         }
-        if book.outer.repo.is_none() {
+        if loader.outer.repo.is_none() {
             let secrets = SecretPaths::of(config, root).map_err(io::Error::other)?;
-            book.outer.secrets = Some(Arc::new((secrets, root.to_owned())));
+            loader.outer.secrets = Some(Arc::new((secrets, root.to_owned())));
             let lines = config.settings.snapshot_ignore.iter().map(String::as_str);
-            book.outer.layers.push(Arc::new(matcher(lines, GitignoreBuilder::new(root))));
+            loader.outer.layers.push(Arc::new(matcher(lines, GitignoreBuilder::new(root))));
         }
-        Ok(book)
+        Ok(loader)
     }
 
     /// The rules inside `folder`, which holds the names for which `has` is true.
-    pub fn inside(&self, outer: &Rules, folder: &Path, has: impl Fn(&str) -> bool) -> Rules {
+    pub fn inside(&self, outer: &IgnoreRules, folder: &Path, has: impl Fn(&str) -> bool) -> IgnoreRules {
         let nested = if folder != self.root && has(".git") { self.nested_repo(folder) } else { None };
         let mut rules = match nested {
             Some(repo) => self.at_top(repo),
@@ -82,7 +82,7 @@ impl Rulebook {
     }
 
     /// `None` when the repository ignores the whole workspace, which would hide every change.
-    fn down_to_root(&self, repo: Arc<GitFacts>) -> Option<Rules> {
+    fn down_to_root(&self, repo: Arc<GitFacts>) -> Option<IgnoreRules> {
         let mut rules = self.at_top(repo.clone());
         let mut folder = repo.location.top.clone();
         for part in self.root.strip_prefix(&repo.location.top).ok()? {
@@ -95,8 +95,8 @@ impl Rulebook {
         Some(rules)
     }
 
-    fn at_top(&self, repo: Arc<GitFacts>) -> Rules {
-        let mut rules = Rules { repo: Some(repo.clone()), ..Rules::default() };
+    fn at_top(&self, repo: Arc<GitFacts>) -> IgnoreRules {
+        let mut rules = IgnoreRules { repo: Some(repo.clone()), ..IgnoreRules::default() };
         repo.exclude_files().for_each(|file| self.add(&mut rules, &repo.location.top, &file));
         rules
     }
@@ -111,7 +111,7 @@ impl Rulebook {
     }
 
     /// Adds the patterns of `file`, which count from the folder `base`.
-    fn add(&self, rules: &mut Rules, base: &Path, file: &Path) {
+    fn add(&self, rules: &mut IgnoreRules, base: &Path, file: &Path) {
         if !file.is_file() {
             return;
         }
@@ -131,7 +131,7 @@ impl Rulebook {
     }
 }
 
-impl Rules {
+impl IgnoreRules {
     /// Whether a pattern covers the path. A file that git tracks is kept all the same.
     pub fn matches(&self, absolute: &Path, is_folder: bool) -> bool {
         let is_secret = |(secrets, root): &(SecretPaths, PathBuf)| {

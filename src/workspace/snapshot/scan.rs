@@ -10,9 +10,9 @@ use std::sync::Arc;
 use rayon::prelude::*;
 use tokio_util::sync::CancellationToken;
 
-use super::ignore::{Rulebook, Rules};
+use super::ignore::{IgnoreRuleLoader, IgnoreRules};
 use super::surplus::{self, NewFile};
-use super::tree::{Entry, Folder, Node, Snapshot, Why};
+use super::tree::{Node, Snapshot, SnapshotEntry, SnapshotFolder, WhyUnkept};
 use crate::config::Config;
 use crate::workspace::blobs::{BlobId, Blobs};
 use crate::workspace::git::GitFacts;
@@ -27,7 +27,7 @@ const VERSION_CONTROL: [&str; 4] = [".git", ".hg", ".jj", ".svn"];
 
 pub struct Scanner {
     pub root: PathBuf,
-    pub rules: Rulebook,
+    pub rules: IgnoreRuleLoader,
     /// Our own state, which may lie inside the workspace.
     state_folders: Vec<PathBuf>,
     /// Once it is cancelled, every scan fails.
@@ -56,8 +56,8 @@ pub struct Scan<'a> {
 
 pub type Cancelled<'a> = &'a (dyn Fn() -> bool + Sync);
 
-struct Listing {
-    folder: Folder,
+struct FolderListing {
+    folder: SnapshotFolder,
     /// The repository that its files' contents may be borrowed from.
     repository: Option<Arc<GitFacts>>,
 }
@@ -65,7 +65,7 @@ struct Listing {
 /// A folder that is still to be listed.
 struct Subfolder {
     path: PathBuf,
-    outer_rules: Rules,
+    outer_rules: IgnoreRules,
 }
 
 impl<'a> Scan<'a> {
@@ -95,7 +95,7 @@ impl Scanner {
     pub fn new(config: &Config, root: &Path, cache: &Path) -> io::Result<Self> {
         let real = |path: &PathBuf| dunce::canonicalize(path).unwrap_or_else(|_| path.clone());
         let sessions = real(&config.sessions_dir);
-        let rules = Rulebook::new(config, root, &sessions, cache)?;
+        let rules = IgnoreRuleLoader::new(config, root, &sessions, cache)?;
         Ok(Self {
             root: root.to_owned(),
             rules,
@@ -144,7 +144,7 @@ impl Scanner {
         listings.par_iter_mut().with_min_len(16).try_for_each(|listing| self.read_contents(listing, scan))?;
         let mut repositories = BTreeSet::new();
         for repo in listings.iter().filter_map(|listing| listing.repository.as_ref()) {
-            repo.save_loans()?;
+            repo.save_line_endings()?;
             repositories.insert(repo.location.common_dir.clone().into_os_string());
         }
         let folders = listings.into_iter().map(|listing| listing.folder).collect();
@@ -152,13 +152,13 @@ impl Scanner {
     }
 
     /// The folders and their entries, with no content read. It stops soon after `max_listed` names.
-    pub fn outline(&self, max_listed: usize) -> io::Result<Vec<Folder>> {
+    pub fn outline(&self, max_listed: usize) -> io::Result<Vec<SnapshotFolder>> {
         let listings = self.walk(Scan::new(&Snapshot::default(), &Blobs(PathBuf::new())), max_listed)?;
         Ok(listings.into_iter().map(|listing| listing.folder).collect())
     }
 
     /// Goes level by level, so that the folders which `max_listed` leaves out are the deepest.
-    fn walk(&self, scan: Scan, max_listed: usize) -> io::Result<Vec<Listing>> {
+    fn walk(&self, scan: Scan, max_listed: usize) -> io::Result<Vec<FolderListing>> {
         let unkept = scan.unkept_identities();
         let top = Subfolder { path: PathBuf::new(), outer_rules: self.rules.outer.clone() };
         let (root, mut waiting) = self.list(top, scan, &unkept)?;
@@ -190,7 +190,7 @@ impl Scanner {
         Subfolder { path, outer_rules }: Subfolder,
         scan: Scan,
         unkept: &HashSet<Identity>,
-    ) -> io::Result<(Listing, Vec<Subfolder>)> {
+    ) -> io::Result<(FolderListing, Vec<Subfolder>)> {
         self.check_not_cancelled(scan)?;
         let mut absolute = paths::joined(&self.root, &path);
         let mut found = sorted_items(&absolute)?;
@@ -207,16 +207,16 @@ impl Scanner {
             let (outline, stamp) = match item.metadata() {
                 Ok(metadata) => (Node::outline(&metadata), Stamp::of(&metadata)),
                 Err(error) if error.kind() == ErrorKind::NotFound => continue,
-                Err(_) => (Node::Unkept(Why::Unreadable), Stamp::default()),
+                Err(_) => (Node::Unkept(WhyUnkept::Unreadable), Stamp::default()),
             };
             absolute.push(&name);
             let is_folder = outline.is_folder();
             let before = earlier.and_then(|folder| folder.entry(&name)).map(|entry| entry.node);
             // The baseline has settled whether a file that it knows is kept. What is in a folder may be new.
             let matches_rules = (is_folder || before.is_none()) && rules.matches(&absolute, is_folder);
-            let ignored = Node::Unkept(if is_folder { Why::IgnoredFolder } else { Why::Ignored });
+            let ignored = Node::Unkept(if is_folder { WhyUnkept::IgnoredFolder } else { WhyUnkept::Ignored });
             let node = match before {
-                _ if is_version_control(&name) => Node::Unkept(Why::IgnoredFolder),
+                _ if is_version_control(&name) => Node::Unkept(WhyUnkept::IgnoredFolder),
                 _ if is_folder && self.state_folders.contains(&absolute) => ignored,
                 Some(unkept @ Node::Unkept(_)) => unkept,
                 Some(_) => outline,
@@ -231,10 +231,10 @@ impl Scanner {
                 outer_rules.in_ignored_folder = matches_rules;
                 subfolders.push(Subfolder { path: path.join(&name), outer_rules });
             }
-            entries.push(Entry { name, stamp, node, borrowed: false });
+            entries.push(SnapshotEntry { name, stamp, node, borrowed: false });
         }
         let repository = rules.repo.filter(|repo| self.may_borrow_from(repo));
-        Ok((Listing { folder: Folder { path, entries }, repository }, subfolders))
+        Ok((FolderListing { folder: SnapshotFolder { path, entries }, repository }, subfolders))
     }
 
     /// A repository inside the workspace can be deleted along with its files, unless its git folder is elsewhere.
@@ -244,13 +244,13 @@ impl Scanner {
     }
 
     /// The files that would have to be copied, because they are new to us and to git.
-    fn new_files<'a>(&self, listings: &'a mut [Listing], scan: Scan) -> Vec<NewFile<'a>> {
+    fn new_files<'a>(&self, listings: &'a mut [FolderListing], scan: Scan) -> Vec<NewFile<'a>> {
         let listings = listings.par_iter_mut().with_min_len(16);
         listings.flat_map_iter(|listing| self.new_files_in(listing, scan)).collect()
     }
 
-    fn new_files_in<'a>(&self, listing: &'a mut Listing, scan: Scan) -> Vec<NewFile<'a>> {
-        let Listing { folder: Folder { path, entries }, repository } = listing;
+    fn new_files_in<'a>(&self, listing: &'a mut FolderListing, scan: Scan) -> Vec<NewFile<'a>> {
+        let FolderListing { folder: SnapshotFolder { path, entries }, repository } = listing;
         let folder: &Path = path;
         let earlier = scan.known.folder(folder);
         let absolute = self.root.join(folder);
@@ -259,7 +259,7 @@ impl Scanner {
         };
         let is_tracked =
             |name: &OsStr| repository.as_ref().is_some_and(|repo| repo.tracks(&absolute.join(name)));
-        let new = entries.iter_mut().filter(|Entry { name, node, .. }| {
+        let new = entries.iter_mut().filter(|SnapshotEntry { name, node, .. }| {
             node.has_content()
                 && !was_kept(name)
                 && !is_tracked(name)
@@ -269,7 +269,11 @@ impl Scanner {
     }
 
     /// Gives each file its blob, and sees to it that the content can be had later.
-    fn read_contents(&self, Listing { folder, repository }: &mut Listing, scan: Scan) -> io::Result<()> {
+    fn read_contents(
+        &self,
+        FolderListing { folder, repository }: &mut FolderListing,
+        scan: Scan,
+    ) -> io::Result<()> {
         let known_folder = scan.known.folder(&folder.path);
         let absolute = self.root.join(&folder.path);
         let repository = repository.as_deref();
@@ -283,7 +287,7 @@ impl Scanner {
 
     fn read_content(
         &self,
-        entry: &mut Entry,
+        entry: &mut SnapshotEntry,
         folder: &Path,
         known: Option<KnownContent>,
         repository: Option<&GitFacts>,
@@ -302,7 +306,7 @@ impl Scanner {
             Ok(bytes) => bytes,
             Err(error) => {
                 let is_gone = error.kind() == ErrorKind::NotFound;
-                entry.node = if is_gone { Node::Absent } else { Node::Unkept(Why::Unreadable) };
+                entry.node = if is_gone { Node::Absent } else { Node::Unkept(WhyUnkept::Unreadable) };
                 return Ok(());
             }
         };
@@ -311,7 +315,7 @@ impl Scanner {
         if let Some(known) = known.filter(|known| known.blob == blob) {
             entry.borrowed = known.borrowed;
         } else if scan.baseline.is_none()
-            && repository.is_some_and(|repo| repo.can_lend_content(blob, &bytes))
+            && repository.is_some_and(|repo| repo.is_content_in_head(blob, &bytes))
         {
             entry.borrowed = true;
         } else {
@@ -330,9 +334,10 @@ struct KnownContent {
 
 impl KnownContent {
     /// `None` if the content was not kept, or if a first snapshot can no longer borrow it because `HEAD` has moved.
-    fn of(entry: &Entry, repository: Option<&GitFacts>, scan: Scan) -> Option<Self> {
+    fn of(entry: &SnapshotEntry, repository: Option<&GitFacts>, scan: Scan) -> Option<Self> {
         let blob = entry.node.blob()?;
-        if entry.borrowed && scan.baseline.is_none() && !repository.is_some_and(|repo| repo.can_lend(blob)) {
+        if entry.borrowed && scan.baseline.is_none() && !repository.is_some_and(|repo| repo.is_in_head(blob))
+        {
             return None;
         }
         Some(Self { stamp: entry.stamp, blob, borrowed: entry.borrowed })
@@ -354,12 +359,12 @@ fn sorted_items(folder: &Path) -> io::Result<Vec<(OsString, DirEntry)>> {
 }
 
 /// Marks the entries of the folders that the walk did not get to.
-fn mark_unlisted(listings: &mut [Listing], unlisted: Vec<Subfolder>) {
+fn mark_unlisted(listings: &mut [FolderListing], unlisted: Vec<Subfolder>) {
     let unlisted: HashSet<_> = unlisted.into_iter().map(|subfolder| subfolder.path).collect();
-    for Listing { folder, .. } in listings {
+    for FolderListing { folder, .. } in listings {
         for entry in &mut folder.entries {
             if unlisted.contains(&folder.path.join(&entry.name)) {
-                entry.node = Node::Unkept(Why::Unlisted);
+                entry.node = Node::Unkept(WhyUnkept::Unlisted);
             }
         }
     }

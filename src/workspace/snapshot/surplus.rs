@@ -13,7 +13,7 @@ use std::cmp::Reverse;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use super::tree::{Entry, Node, Snapshot, Why};
+use super::tree::{Node, Snapshot, SnapshotEntry, WhyUnkept};
 
 /// The most files, and bytes, that a snapshot copies because no git holds them.
 pub const MAX_COPIED_FILES: usize = 20_000;
@@ -21,11 +21,11 @@ pub const MAX_COPIED_BYTES: u64 = 500 << 20;
 
 pub struct NewFile<'a> {
     pub folder: &'a Path,
-    pub entry: &'a mut Entry,
+    pub entry: &'a mut SnapshotEntry,
 }
 
 /// A file, under the names of the groups that it is in, outermost first.
-type Grouped<'a> = (Vec<OsString>, &'a mut Entry);
+type Grouped<'a> = (Vec<OsString>, &'a mut SnapshotEntry);
 
 #[derive(Clone, Copy)]
 struct Load {
@@ -62,7 +62,7 @@ fn leave_out_groups(files: &mut [Grouped], depth: usize, earlier: &Snapshot, lef
             leave_out_groups(group, depth + 1, earlier, left);
         } else {
             for (_, entry) in group {
-                entry.node = Node::Unkept(Why::TooMany);
+                entry.node = Node::Unkept(WhyUnkept::TooMany);
             }
             left.files -= load.files;
             left.bytes -= load.bytes;

@@ -31,19 +31,19 @@ pub struct Snapshot {
     pub repositories: BTreeSet<OsString>,
     pub root: Stamp,
     /// Sorted by path. A folder that could not be listed is missing.
-    pub folders: Vec<Folder>,
+    pub folders: Vec<SnapshotFolder>,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub struct Folder {
+pub struct SnapshotFolder {
     #[serde(with = "any_path")]
     pub path: PathBuf,
     /// Sorted by name.
-    pub entries: Vec<Entry>,
+    pub entries: Vec<SnapshotEntry>,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub struct Entry {
+pub struct SnapshotEntry {
     pub name: OsString,
     pub stamp: Stamp,
     pub node: Node,
@@ -66,11 +66,11 @@ pub enum Node {
         mode: u32,
     },
     /// Something whose content we do not hold, and therefore never overwrite or delete.
-    Unkept(Why),
+    Unkept(WhyUnkept),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Why {
+pub enum WhyUnkept {
     Ignored,
     IgnoredFolder,
     TooLarge,
@@ -85,24 +85,26 @@ impl Snapshot {
     /// Whether `path` lies in a cache or an environment that ignores itself. `root` is the folder that this is of.
     pub fn has_in_self_ignoring_cache(&self, root: &Path, path: &Path) -> bool {
         let folder = path.ancestors().skip(1).find_map(|folder| self.folder(folder));
-        folder.is_some_and(|it| it.ignores_itself() && policy::is_dependency_folder(&root.join(&it.path)))
+        folder.is_some_and(|folder| {
+            folder.ignores_itself() && policy::is_dependency_folder(&root.join(&folder.path))
+        })
     }
 
-    pub fn folder(&self, path: &Path) -> Option<&Folder> {
+    pub fn folder(&self, path: &Path) -> Option<&SnapshotFolder> {
         let at = self.folders.binary_search_by(|folder| folder.path.as_path().cmp(path));
         at.ok().map(|at| &self.folders[at])
     }
 
-    pub fn entry(&self, path: &Path) -> Option<&Entry> {
+    pub fn entry(&self, path: &Path) -> Option<&SnapshotEntry> {
         self.folder(path.parent()?)?.entry(path.file_name()?)
     }
 
-    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
+    pub fn entries(&self) -> impl Iterator<Item = &SnapshotEntry> {
         self.folders.iter().flat_map(|folder| &folder.entries)
     }
 
     /// The entries of what is there and is not kept, each with its path.
-    pub fn unkept(&self) -> impl Iterator<Item = (PathBuf, &Entry)> {
+    pub fn unkept(&self) -> impl Iterator<Item = (PathBuf, &SnapshotEntry)> {
         self.folders.iter().flat_map(|folder| {
             let unkept = folder.entries.iter().filter(|entry| entry.node.is_unkept());
             unkept.map(|entry| (folder.path_of(entry), entry))
@@ -110,7 +112,7 @@ impl Snapshot {
     }
 
     /// The entries in `top` and below it, each with its path.
-    pub fn entries_below(&self, top: &Path) -> impl Iterator<Item = (PathBuf, &Entry)> {
+    pub fn entries_below(&self, top: &Path) -> impl Iterator<Item = (PathBuf, &SnapshotEntry)> {
         let start = self.folders.partition_point(|folder| folder.path.as_path() < top);
         let folders = self.folders[start..].iter().take_while(move |folder| folder.path.starts_with(top));
         folders.flat_map(|folder| folder.entries.iter().map(|entry| (folder.path_of(entry), entry)))
@@ -122,7 +124,8 @@ impl Snapshot {
 
     /// Shortens a list of unkept files: each is replaced by the highest folder that holds no kept one.
     pub fn folders_for<'a>(&self, unkept: impl Iterator<Item = &'a Path>) -> BTreeSet<PathBuf> {
-        let has_kept_file = |folder: &&Folder| folder.entries.iter().any(|entry| entry.node.has_content());
+        let has_kept_file =
+            |folder: &&SnapshotFolder| folder.entries.iter().any(|entry| entry.node.has_content());
         let in_use: HashSet<_> =
             self.folders.iter().filter(has_kept_file).flat_map(|folder| folder.path.ancestors()).collect();
         let highest =
@@ -136,7 +139,7 @@ impl Snapshot {
         match self.folder(parent) {
             Some(folder) => folder.entry(name).map_or(Node::Absent, |entry| entry.node),
             None => match self.node(parent) {
-                Node::Folder { .. } => Node::Unkept(Why::Unreadable),
+                Node::Folder { .. } => Node::Unkept(WhyUnkept::Unreadable),
                 unkept @ Node::Unkept(_) => unkept,
                 _ => Node::Absent,
             },
@@ -179,7 +182,7 @@ impl Snapshot {
     }
 }
 
-impl Folder {
+impl SnapshotFolder {
     /// Whether all in it is ignored by its own `.gitignore`, that file too. Caches and environments do that.
     pub fn ignores_itself(&self) -> bool {
         self.path != Path::new("")
@@ -187,7 +190,7 @@ impl Folder {
             && self.entries.iter().all(|entry| entry.node.is_ignored())
     }
 
-    pub fn path_of(&self, entry: &Entry) -> PathBuf {
+    pub fn path_of(&self, entry: &SnapshotEntry) -> PathBuf {
         self.path.join(&entry.name)
     }
 
@@ -196,22 +199,22 @@ impl Folder {
         self.entries.iter().filter(move |entry| is_wanted(entry.node)).map(|entry| self.path_of(entry))
     }
 
-    pub fn entry(&self, name: &std::ffi::OsStr) -> Option<&Entry> {
+    pub fn entry(&self, name: &std::ffi::OsStr) -> Option<&SnapshotEntry> {
         let at = self.entries.binary_search_by(|entry| entry.name.as_os_str().cmp(name));
         at.ok().map(|at| &self.entries[at])
     }
 }
 
-impl Entry {
+impl SnapshotEntry {
     fn differs(&self, other: &Self) -> bool {
-        let by_stamp = matches!(self.node, Node::Unkept(why) if why != Why::IgnoredFolder);
+        let by_stamp = matches!(self.node, Node::Unkept(why) if why != WhyUnkept::IgnoredFolder);
         self.node != other.node || (by_stamp && self.stamp != other.stamp)
     }
 }
 
 impl Node {
     pub fn is_ignored(self) -> bool {
-        matches!(self, Self::Unkept(Why::Ignored | Why::IgnoredFolder))
+        matches!(self, Self::Unkept(WhyUnkept::Ignored | WhyUnkept::IgnoredFolder))
     }
 
     /// The kind of thing that `metadata` describes, with a blank where its content goes.
@@ -221,8 +224,8 @@ impl Node {
         match metadata.file_type() {
             kind if kind.is_symlink() => Self::Link { blob },
             kind if kind.is_dir() => Self::Folder { mode },
-            kind if !kind.is_file() => Self::Unkept(Why::Unreadable),
-            _ if metadata.len() > MAX_FILE_BYTES => Self::Unkept(Why::TooLarge),
+            kind if !kind.is_file() => Self::Unkept(WhyUnkept::Unreadable),
+            _ if metadata.len() > MAX_FILE_BYTES => Self::Unkept(WhyUnkept::TooLarge),
             _ => Self::File { blob, mode },
         }
     }
@@ -264,7 +267,7 @@ impl Node {
         matches!(self, Self::Unkept(_))
     }
 
-    pub fn unkept(self) -> Option<Why> {
+    pub fn unkept(self) -> Option<WhyUnkept> {
         if let Self::Unkept(why) = self { Some(why) } else { None }
     }
 

@@ -18,7 +18,7 @@
 //! 10    Ended("pytest", 90)
 //! ```
 //!
-//! Neighbouring changes by the same hand are joined, so `a.py` has two steps: A to B by someone else, and B
+//! Neighbouring changes by the same author are joined, so `a.py` has two steps: A to B by someone else, and B
 //! to D by the turn. Undo takes it back to B, and leaves `notes.md` alone.
 //!
 //! Where turns overlap, each other turn's journal can take a change away or put it in doubt.
@@ -26,8 +26,8 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use super::line::{LATE, Line, SeenChange};
-use super::writes::Writes;
+use super::line::{JournalLine, MAX_REPORT_DELAY, SeenChange};
+use super::writes::CommandWrites;
 use crate::workspace::changes::{Credit, Step};
 use crate::workspace::stamp::{Nanos, TICK};
 
@@ -38,17 +38,17 @@ pub type StepsByPath = BTreeMap<PathBuf, Vec<Step>>;
 pub struct Peer<'a> {
     pub root: &'a Path,
     /// `None` if its journal cannot be read. Then it may have done anything.
-    pub account: Option<Account<'a>>,
+    pub summary: Option<JournalSummary<'a>>,
 }
 
 /// What one journal says, taken alone.
 #[derive(Default)]
-pub struct Account<'a> {
+pub struct JournalSummary<'a> {
     /// When the commands ran that may change the sources.
-    commands: Vec<Span>,
+    commands: Vec<TimeSpan>,
     /// When those ran that only build or test.
-    builds: Vec<Span>,
-    writes: Writes,
+    builds: Vec<TimeSpan>,
+    writes: CommandWrites,
     /// When an edit tool named each path.
     edits: HashMap<&'a Path, Vec<Nanos>>,
     /// Each path's changes, with the credit that each would have if no other turn had been running.
@@ -56,12 +56,12 @@ pub struct Account<'a> {
 }
 
 #[derive(Clone, Copy)]
-struct Span {
+struct TimeSpan {
     start: Nanos,
     end: Nanos,
 }
 
-pub fn steps(root: &Path, own: &Account, peers: &[Peer]) -> StepsByPath {
+pub fn steps(root: &Path, own: &JournalSummary, peers: &[Peer]) -> StepsByPath {
     let mut by_path = StepsByPath::new();
     for (path, changes) in &own.changes {
         let absolute = root.join(path);
@@ -85,7 +85,8 @@ fn append(steps: &mut Vec<Step>, change: &SeenChange, credit: Credit) {
     let SeenChange { path, before, after, .. } = change.clone();
     let mut step = Step { path, before, after, credit };
     // Each file that was moved in has to stay a step of its own, or its content would not be kept.
-    if let Some(last) = steps.pop_if(|last| last.credit.is_same_hand(credit) && credit != Credit::MovedIn) {
+    if let Some(last) = steps.pop_if(|last| last.credit.has_same_author(credit) && credit != Credit::MovedIn)
+    {
         step.before = last.before;
         step.credit = last.credit.max(credit);
     }
@@ -94,48 +95,49 @@ fn append(steps: &mut Vec<Step>, change: &SeenChange, credit: Credit) {
     }
 }
 
-impl<'a> Account<'a> {
+impl<'a> JournalSummary<'a> {
     /// Commands that never ended ran until `end`.
-    pub fn new(lines: &'a [Line], end: Nanos) -> Self {
-        let mut account = Self::default();
-        account.add_commands(lines, end);
+    pub fn new(lines: &'a [JournalLine], end: Nanos) -> Self {
+        let mut summary = Self::default();
+        summary.add_commands(lines, end);
         let mut claimed = HashSet::new();
         let mut moved_in = HashSet::new();
         for line in lines {
-            account.writes.note(line);
+            summary.writes.note(line);
             match line {
-                Line::Editing(path, at) => account.edits.entry(path).or_default().push(*at),
-                Line::Claimed(number) => _ = claimed.insert(*number),
-                Line::MovedIn(number) => _ = moved_in.insert(*number),
+                JournalLine::Editing(path, at) => summary.edits.entry(path).or_default().push(*at),
+                JournalLine::Claimed(number) => _ = claimed.insert(*number),
+                JournalLine::MovedIn(number) => _ = moved_in.insert(*number),
                 _ => {}
             }
         }
         for (number, line) in lines.iter().enumerate() {
-            let Line::Seen(change) = line else { continue };
+            let JournalLine::Seen(change) = line else { continue };
             let credit = if moved_in.contains(&number) {
                 Credit::MovedIn
             } else if claimed.contains(&number) {
                 Credit::Edit
-            } else if overlaps(&account.commands, change.at, change.at) {
+            } else if overlaps(&summary.commands, change.at, change.at) {
                 Credit::Command
             } else {
                 Credit::Unknown
             };
-            account.changes.entry(&change.path).or_default().push((change, credit));
+            summary.changes.entry(&change.path).or_default().push((change, credit));
         }
-        account
+        summary
     }
 
     /// Pairs each command's start with its end.
-    fn add_commands(&mut self, lines: &[Line], end: Nanos) {
+    fn add_commands(&mut self, lines: &[JournalLine], end: Nanos) {
         let mut starts = HashMap::new();
         let mut build_ids = HashSet::new();
         for line in lines {
             match line {
-                Line::OnlyBuilds(id) => _ = build_ids.insert(id),
-                Line::Started(id, at) => _ = starts.entry(id).or_insert(*at),
-                Line::Ended(id, at) => {
-                    let span = Span { start: starts.remove(id).unwrap_or(at - LATE), end: *at };
+                JournalLine::OnlyBuilds(id) => _ = build_ids.insert(id),
+                JournalLine::Started(id, at) => _ = starts.entry(id).or_insert(*at),
+                JournalLine::Ended(id, at) => {
+                    let span =
+                        TimeSpan { start: starts.remove(id).unwrap_or(at - MAX_REPORT_DELAY), end: *at };
                     // The id is forgotten, as a backend may use it again for another kind of command.
                     if build_ids.remove(id) { self.builds.push(span) } else { self.commands.push(span) }
                 }
@@ -143,7 +145,7 @@ impl<'a> Account<'a> {
             }
         }
         for (id, start) in starts {
-            let span = Span { start, end };
+            let span = TimeSpan { start, end };
             if build_ids.contains(id) { self.builds.push(span) } else { self.commands.push(span) }
         }
     }
@@ -153,11 +155,12 @@ impl Peer<'_> {
     /// What is left of our `credit` for a change, given what this turn did. `None` if it is out of its reach.
     fn revise(&self, absolute: &Path, change: &SeenChange, credit: Credit) -> Option<Credit> {
         let path = absolute.strip_prefix(self.root).ok()?;
-        let Some(account) = &self.account else { return Some(Credit::Unknown) };
+        let Some(summary) = &self.summary else { return Some(Credit::Unknown) };
         // The change happened between our last look at the path and the file's own time.
-        let is_about_then = |at: Nanos| change.since - LATE < at && at <= change.at + LATE;
+        let is_about_then =
+            |at: Nanos| change.since - MAX_REPORT_DELAY < at && at <= change.at + MAX_REPORT_DELAY;
         let is_between_looks = |at: Nanos| change.since < at && at <= change.at;
-        let peer_changes = account.changes.get(path).into_iter().flatten();
+        let peer_changes = summary.changes.get(path).into_iter().flatten();
         let made_by_peer = peer_changes.filter(|(other, credit)| credit.is_own() && is_about_then(other.at));
         // A file's time can lag behind the clock.
         let latest = change.seen.min(change.at + TICK);
@@ -165,17 +168,17 @@ impl Peer<'_> {
         let made_this_edit = made_by_peer
             .clone()
             .any(|(other, credit)| *credit == Credit::Edit && other.after == change.after);
-        let could_have_made_it = overlaps(&account.commands, change.at, latest)
-            || account.writes.wrote_between(path, change.since - TICK, change.seen);
+        let could_have_made_it = overlaps(&summary.commands, change.at, latest)
+            || summary.writes.wrote_between(path, change.since - TICK, change.seen);
         // What it wrote was overwritten before we looked, so an undo of the change would drop that too.
         let was_overwritten =
-            account.edits.get(path).is_some_and(|times| times.iter().copied().any(is_between_looks))
+            summary.edits.get(path).is_some_and(|times| times.iter().copied().any(is_between_looks))
                 || made_by_peer
                     .clone()
                     .any(|(other, _)| is_between_looks(other.at) && other.after != change.before);
         Some(if made_this_edit || (could_have_made_it && credit != Credit::Command) {
             Credit::OtherTurn
-        } else if could_have_made_it || was_overwritten || overlaps(&account.builds, change.at, latest) {
+        } else if could_have_made_it || was_overwritten || overlaps(&summary.builds, change.at, latest) {
             Credit::Unknown
         } else {
             credit
@@ -183,7 +186,7 @@ impl Peer<'_> {
     }
 }
 
-fn overlaps(spans: &[Span], from: Nanos, to: Nanos) -> bool {
+fn overlaps(spans: &[TimeSpan], from: Nanos, to: Nanos) -> bool {
     spans.iter().any(|span| span.start < to && from <= span.end)
 }
 

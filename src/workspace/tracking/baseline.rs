@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 
 use crate::policy;
 use crate::workspace::blobs::BlobId;
-use crate::workspace::snapshot::{Node, Snapshot, Why};
+use crate::workspace::snapshot::{Node, Snapshot, WhyUnkept};
 use crate::workspace::stamp::{Nanos, SECOND, nanos};
 
 pub struct Baseline {
@@ -43,19 +43,19 @@ impl Baseline {
     /// Whether a path that snapshots leave out is a dependency, a cache or build output.
     pub fn is_disposable(&self, path: &Path) -> bool {
         self.is_dependency(path)
-            || self.ignored_folder(path).is_some_and(|it| policy::is_disposable_folder(&it))
+            || self.ignored_folder(path).is_some_and(|folder| policy::is_disposable_folder(&folder))
     }
 
     /// As [`Self::is_disposable`], but not for a folder such as `build`, in which a report may lie too.
     pub fn is_dependency(&self, path: &Path) -> bool {
         policy::is_disposable_file(path)
-            || self.ignored_folder(path).is_some_and(|it| policy::is_dependency_folder(&it))
+            || self.ignored_folder(path).is_some_and(|folder| policy::is_dependency_folder(&folder))
             || self.snapshot.has_in_self_ignoring_cache(&self.root, path)
     }
 
     fn ignored_folder(&self, path: &Path) -> Option<PathBuf> {
         let (folder, entry) = path.ancestors().find_map(|part| Some((part, self.snapshot.entry(part)?)))?;
-        (entry.node == Node::Unkept(Why::IgnoredFolder)).then(|| self.root.join(folder))
+        (entry.node == Node::Unkept(WhyUnkept::IgnoredFolder)).then(|| self.root.join(folder))
     }
 
     pub fn keeps_content(&self, blob: BlobId) -> bool {

@@ -4,16 +4,16 @@ use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use super::backup;
 use super::notes::{self, HEAD_MOVED, UnkeptChanges};
-use super::rescue;
-use super::watcher::Watcher;
+use super::watcher::TurnWatcher;
 use crate::domain::Change;
 use crate::files;
 use crate::workspace::changes::{
-    Credit, LOST_FILE, Ledger, LostFile, RECORD_FILE, Step, TurnRecord, count_lines, joined,
+    Credit, LOST_FILE, Ledger, LostFile, RECORD_FILE, Step, TurnChanges, count_lines, joined,
 };
-use crate::workspace::locks::Writer;
-use crate::workspace::snapshot::{BEFORE, Node, Snapshot, Why};
+use crate::workspace::locks::WritingTurn;
+use crate::workspace::snapshot::{FIRST_SNAPSHOT_FILE, Node, Snapshot, WhyUnkept};
 use crate::workspace::stamp::Nanos;
 use crate::workspace::{codec, paths};
 
@@ -42,7 +42,7 @@ pub fn finish_abandoned(ledger: &Ledger, turn: u32) -> Tracked {
     {
         return summary(ledger, record);
     }
-    let record = Watcher::reopen(ledger, &dir).and_then(|watcher| {
+    let record = TurnWatcher::reopen(ledger, &dir).and_then(|watcher| {
         let end = watcher.journal().clock;
         close(&watcher, Some(end))
     });
@@ -65,19 +65,19 @@ pub fn finish_before(ledger: &Ledger, turn: u32) -> Vec<String> {
 
 /// Stores a turn's record, or why there is none. A turn that began well and could not be closed, say on a
 /// full disk, keeps its first snapshot and is tried again later.
-pub fn store(ledger: &Ledger, turn: u32, record: io::Result<TurnRecord>) -> Tracked {
+pub fn store(ledger: &Ledger, turn: u32, record: io::Result<TurnChanges>) -> Tracked {
     let mut record = record.unwrap_or_else(|error| {
         let root = ledger.root.display();
         let note = format!("Changes in {root} were not tracked and cannot be undone: {error}.");
-        TurnRecord { limits: vec![note], ..TurnRecord::default() }
+        TurnChanges { limits: vec![note], ..TurnChanges::default() }
     });
     let dir = ledger.turn_dir(turn);
-    let is_for_later = record.steps.is_none() && dir.join(BEFORE).exists();
+    let is_for_later = record.steps.is_none() && dir.join(FIRST_SNAPSHOT_FILE).exists();
     if !is_for_later && !dir.join(RECORD_FILE).exists() {
         match codec::write(&dir.join(RECORD_FILE), &record) {
             // The journal stays, for the turns that overlapped this one.
             Ok(()) => {
-                let _ = fs::remove_file(dir.join(BEFORE));
+                let _ = fs::remove_file(dir.join(FIRST_SNAPSHOT_FILE));
                 let _ = fs::remove_dir_all(dir.join("scratch"));
             }
             Err(error) => record.notes.push(format!("The record for undo could not be saved: {error}.")),
@@ -86,17 +86,17 @@ pub fn store(ledger: &Ledger, turn: u32, record: io::Result<TurnRecord>) -> Trac
     summary(ledger, record)
 }
 
-fn summary(ledger: &Ledger, record: TurnRecord) -> Tracked {
+fn summary(ledger: &Ledger, record: TurnChanges) -> Tracked {
     let changes = record.steps.map(|steps| count_lines(&joined(steps.iter()), &ledger.blobs()));
     Tracked { changes, notes: [record.limits, record.notes].concat() }
 }
 
 /// Takes the last snapshot. Commands that never ended ran until `end`, or else until now.
-pub fn close(watcher: &Watcher, end: Option<Nanos>) -> io::Result<TurnRecord> {
-    let differences = watcher.look(&|| false)?;
-    rescue::see_saved(watcher);
+pub fn close(watcher: &TurnWatcher, end: Option<Nanos>) -> io::Result<TurnChanges> {
+    let differences = watcher.scan_all(&|| false)?;
+    backup::see_saved(watcher);
     let last = watcher.take_last_scan();
-    let peers = Writer::peers(&watcher.dir);
+    let peers = WritingTurn::peers(&watcher.dir);
     let end = end.unwrap_or_else(|| watcher.journal().tick());
     let unkept = changed_and_unkept(watcher, &last, differences);
     let steps = final_steps(watcher, &last, end, &peers, &unkept);
@@ -111,41 +111,45 @@ pub fn close(watcher: &Watcher, end: Option<Nanos>) -> io::Result<TurnRecord> {
     let mut limits = Vec::from_iter(record_lost_files(watcher, &unkept)?);
     limits.extend(notes::undo_limits(watcher, &last, &steps, &unkept));
     let notes = notes::circumstances(watcher, &last, &steps, &peers);
-    Ok(TurnRecord { head: watcher.first().head.clone(), steps: Some(steps), limits, notes })
+    Ok(TurnChanges { head: watcher.first().head.clone(), steps: Some(steps), limits, notes })
 }
 
 /// The steps that [`close`] would find now.
-pub fn steps_so_far(watcher: &Watcher) -> io::Result<Vec<Step>> {
-    let differences = watcher.look(&|| false)?;
+pub fn steps_so_far(watcher: &TurnWatcher) -> io::Result<Vec<Step>> {
+    let differences = watcher.scan_all(&|| false)?;
     let last = watcher.take_last_scan();
     let now = watcher.journal().tick();
     let unkept = changed_and_unkept(watcher, &last, differences);
-    Ok(final_steps(watcher, &last, now, &Writer::peers(&watcher.dir), &unkept))
+    Ok(final_steps(watcher, &last, now, &WritingTurn::peers(&watcher.dir), &unkept))
 }
 
-fn changed_and_unkept(watcher: &Watcher, last: &Snapshot, differences: BTreeSet<PathBuf>) -> UnkeptChanges {
+fn changed_and_unkept(
+    watcher: &TurnWatcher,
+    last: &Snapshot,
+    differences: BTreeSet<PathBuf>,
+) -> UnkeptChanges {
     let journal = watcher.journal();
     let mut unkept = UnkeptChanges::new();
     for path in differences {
         let after = last.node(&path);
         let Some(why) = watcher.first().node(&path).unkept().or(after.unkept()) else { continue };
         // We do not look into an ignored folder, so only its removal is worth a note.
-        let is_worth_a_note = why != Why::IgnoredFolder || after == Node::Absent;
+        let is_worth_a_note = why != WhyUnkept::IgnoredFolder || after == Node::Absent;
         if is_worth_a_note && !journal.has_saved_at_or_below(&path) {
             unkept.entry(why).or_default().insert(path);
         }
     }
-    if let Some(surplus) = unkept.get_mut(&Why::TooMany) {
+    if let Some(surplus) = unkept.get_mut(&WhyUnkept::TooMany) {
         *surplus = last.folders_for(surplus.iter().map(PathBuf::as_path));
     }
     unkept
 }
 
 fn final_steps(
-    watcher: &Watcher,
+    watcher: &TurnWatcher,
     last: &Snapshot,
     end: Nanos,
-    peers: &[Writer],
+    peers: &[WritingTurn],
     unkept: &UnkeptChanges,
 ) -> Vec<Step> {
     let journal = watcher.journal();
@@ -155,7 +159,7 @@ fn final_steps(
         is_kept && steps.iter().any(|step| step.credit != Credit::OtherTurn)
     });
     // A file that is too large to keep is still listed.
-    for path in unkept.get(&Why::TooLarge).into_iter().flatten() {
+    for path in unkept.get(&WhyUnkept::TooLarge).into_iter().flatten() {
         let (before, after) = (watcher.first().node(path), last.node(path));
         by_path
             .insert(path.clone(), vec![Step { path: path.clone(), before, after, credit: Credit::Unknown }]);
@@ -165,7 +169,7 @@ fn final_steps(
 
 /// Stores what undo needs to know of the files that are gone for good. Returns a note on those in the
 /// workspace that `unkept` does not cover.
-fn record_lost_files(watcher: &Watcher, unkept: &UnkeptChanges) -> io::Result<Option<String>> {
+fn record_lost_files(watcher: &TurnWatcher, unkept: &UnkeptChanges) -> io::Result<Option<String>> {
     let inventory = watcher.inventory.lock().unwrap();
     let journal = watcher.journal();
     let inside = |path: &Path| paths::below(watcher.root(), path);

@@ -8,17 +8,17 @@ use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use super::line::{Extent, LATE, Line};
-use super::watcher::Watcher;
+use super::line::{Extent, JournalLine, MAX_REPORT_DELAY};
+use super::watcher::TurnWatcher;
 use crate::policy::Rules;
 use crate::workspace::paths;
 use crate::workspace::snapshot::MAX_COPIED_BYTES;
 use crate::workspace::stamp::{Nanos, Stamp};
 
 /// A workspace with more entries than this is scanned in the background when a command starts or ends.
-const SCANNED_AT_ONCE: usize = 10_000;
+const MAX_ENTRIES_TO_WAIT_FOR: usize = 10_000;
 /// So is one whose scan has once taken this long, as after a command that wrote a great deal.
-const PATIENCE: Duration = Duration::from_secs(1);
+const MAX_SCAN_TIME: Duration = Duration::from_secs(1);
 const HEARTBEAT: Duration = Duration::from_millis(20);
 
 /// What a command is for.
@@ -36,24 +36,24 @@ impl Purpose {
 }
 
 #[derive(Default)]
-pub struct Commands {
+pub struct RunningCommands {
     running: HashMap<String, Purpose>,
     /// The paths that those commands may write.
     expected: HashSet<PathBuf>,
-    heartbeat: Option<Helper>,
-    scans: Option<Helper>,
+    heartbeat: Option<BackgroundThread>,
+    scans: Option<BackgroundThread>,
     /// Commands no longer wait for a scan.
     slow: bool,
 }
 
-impl Commands {
-    pub fn new(watcher: &Arc<Watcher>) -> Self {
+impl RunningCommands {
+    pub fn new(watcher: &Arc<TurnWatcher>) -> Self {
         Self { scans: Some(background_scans(watcher, scan_period(watcher))), ..Self::default() }
     }
 
     /// In a small workspace each edit and command is then scanned for on the spot, and waiting costs nothing.
-    pub fn expect_reports_first(&mut self, watcher: &Arc<Watcher>) {
-        if watcher.size() <= SCANNED_AT_ONCE {
+    pub fn expect_reports_first(&mut self, watcher: &Arc<TurnWatcher>) {
+        if watcher.size() <= MAX_ENTRIES_TO_WAIT_FOR {
             self.scans = Some(background_scans(watcher, Duration::MAX));
         }
     }
@@ -61,14 +61,14 @@ impl Commands {
     /// `lateness` is how long the command may already have been running.
     ///
     /// The scan sets apart what a person saved before the command from what the command does to the same file.
-    pub fn start(&mut self, watcher: &Arc<Watcher>, id: String, purpose: Purpose, lateness: Nanos) {
+    pub fn start(&mut self, watcher: &Arc<TurnWatcher>, id: String, purpose: Purpose, lateness: Nanos) {
         if self.running.contains_key(&id) {
             return;
         }
         self.running.insert(id.clone(), purpose.clone());
         let named = match purpose {
             Purpose::Building(named) => {
-                watcher.journal().log(Line::OnlyBuilds(id.clone()));
+                watcher.journal().log(JournalLine::OnlyBuilds(id.clone()));
                 named
             }
             Purpose::Other => {
@@ -77,92 +77,94 @@ impl Commands {
             }
         };
         self.scan_and_log(watcher, |at, scanned| {
-            Line::Started(id, at - if scanned { lateness } else { LATE })
+            JournalLine::Started(id, at - if scanned { lateness } else { MAX_REPORT_DELAY })
         });
         let inside = |path: &PathBuf| paths::below(watcher.root(), &paths::resolve_folders(path));
         self.expect(watcher, named.iter().filter_map(inside).collect(), Extent::Tree);
         if self.heartbeat.is_none() {
-            self.heartbeat = Some(Helper::spawn(watcher, HEARTBEAT, |watcher, _| watcher.journal().beat()));
+            self.heartbeat = Some(BackgroundThread::spawn(watcher, HEARTBEAT, |watcher, _| {
+                watcher.journal().mark_alive()
+            }));
         }
     }
 
-    pub fn end(&mut self, watcher: &Arc<Watcher>, id: String) {
+    pub fn end(&mut self, watcher: &Arc<TurnWatcher>, id: String) {
         self.running.remove(&id);
-        self.scan_and_log(watcher, |at, _| Line::Ended(id, at));
+        self.scan_and_log(watcher, |at, _| JournalLine::Ended(id, at));
         if self.running.is_empty() {
             self.heartbeat = None;
             for path in self.expected.drain() {
                 let left = std::fs::symlink_metadata(watcher.root().join(&path)).ok();
-                watcher.journal().log(Line::Wrote(path, left.as_ref().map(Stamp::of)));
+                watcher.journal().log(JournalLine::Wrote(path, left.as_ref().map(Stamp::of)));
             }
         }
     }
 
     /// Scans pass over saved files, so what happens to these until the commands end is taken as their work.
-    pub fn expect_writes(&mut self, watcher: &Watcher, paths: Vec<PathBuf>) {
+    pub fn expect_writes(&mut self, watcher: &TurnWatcher, paths: Vec<PathBuf>) {
         if self.running.is_empty() || self.running.values().any(|purpose| *purpose == Purpose::Other) {
             self.expect(watcher, paths, Extent::Path);
         }
     }
 
-    fn expect(&mut self, watcher: &Watcher, paths: Vec<PathBuf>, extent: Extent) {
+    fn expect(&mut self, watcher: &TurnWatcher, paths: Vec<PathBuf>, extent: Extent) {
         for path in paths.into_iter().filter(|path| self.expected.insert(path.clone())) {
             let mut journal = watcher.journal();
             let at = journal.tick();
-            journal.log(Line::Writing(path, extent, at));
+            journal.log(JournalLine::Writing(path, extent, at));
         }
     }
 
     /// Scans a small workspace at once, and returns whether it did. Any other is scanned in the background.
-    pub fn scan(&mut self, watcher: &Watcher) -> bool {
-        let deadline = Instant::now() + PATIENCE;
-        let small = !self.slow && watcher.size() <= SCANNED_AT_ONCE;
-        let scanned = small && watcher.look(&|| Instant::now() > deadline).is_ok();
+    pub fn scan(&mut self, watcher: &TurnWatcher) -> bool {
+        let deadline = Instant::now() + MAX_SCAN_TIME;
+        let small = !self.slow && watcher.size() <= MAX_ENTRIES_TO_WAIT_FOR;
+        let scanned = small && watcher.scan_all(&|| Instant::now() > deadline).is_ok();
         if !scanned {
             self.slow = true;
-            self.scans.iter().for_each(Helper::wake);
+            self.scans.iter().for_each(BackgroundThread::wake);
         }
         scanned
     }
 
     /// Logs a command's start or end. `line` learns the time, and whether a scan is complete up to then.
-    fn scan_and_log(&mut self, watcher: &Arc<Watcher>, line: impl FnOnce(Nanos, bool) -> Line) {
+    fn scan_and_log(&mut self, watcher: &Arc<TurnWatcher>, line: impl FnOnce(Nanos, bool) -> JournalLine) {
         let scanned = self.scan(watcher);
         let mut journal = watcher.journal();
         let at = journal.tick();
         journal.log(line(at, scanned));
         if scanned {
-            journal.log(Line::Scanned(at));
+            journal.log(JournalLine::Scanned(at));
         }
     }
 }
 
 /// It grows with the workspace, to keep the scans cheap.
-fn scan_period(watcher: &Watcher) -> Duration {
+fn scan_period(watcher: &TurnWatcher) -> Duration {
     Duration::from_micros(100 * watcher.size() as u64).max(Duration::from_secs(1))
 }
 
 /// Where reports come after the fact, only these scans keep a person's save apart from the agent's
 /// later change to the same file.
-fn background_scans(watcher: &Arc<Watcher>, period: Duration) -> Helper {
-    Helper::spawn(watcher, period, |watcher, cancelled| {
+fn background_scans(watcher: &Arc<TurnWatcher>, period: Duration) -> BackgroundThread {
+    BackgroundThread::spawn(watcher, period, |watcher, cancelled| {
         // Each version of a growing log is a new copy, so there has to be an end to it.
         if watcher.journal().bytes_seen <= MAX_COPIED_BYTES {
             // A scan that fails here fails again at the end of the turn, where it is reported.
-            let _ = watcher.look(&|| cancelled.load(Relaxed));
+            let _ = watcher.scan_all(&|| cancelled.load(Relaxed));
         }
     })
 }
 
 /// A thread that works when woken or when its period has passed. Dropping it cancels and joins it.
-struct Helper {
+struct BackgroundThread {
     cancelled: Arc<AtomicBool>,
     waker: SyncSender<()>,
     thread: Option<JoinHandle<()>>,
 }
 
-impl Helper {
-    fn spawn(watcher: &Arc<Watcher>, period: Duration, work: fn(&Watcher, &AtomicBool)) -> Self {
+impl BackgroundThread {
+    fn spawn(watcher: &Arc<TurnWatcher>, period: Duration, work: fn(&TurnWatcher, &AtomicBool)) -> Self {
         let (waker, wakes) = mpsc::sync_channel(1);
         let cancelled = Arc::new(AtomicBool::new(false));
         let watcher = watcher.clone();
@@ -180,7 +182,7 @@ impl Helper {
     }
 }
 
-impl Drop for Helper {
+impl Drop for BackgroundThread {
     fn drop(&mut self) {
         self.cancelled.store(true, Relaxed);
         self.wake();

@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use super::closing::{self, Tracked};
-use super::commands::{Commands, Purpose};
+use super::commands::{Purpose, RunningCommands};
 use super::journal::JOURNAL_FILE;
-use super::line::LATE;
+use super::line::MAX_REPORT_DELAY;
 use super::recorder::Recorder;
-use super::watcher::Watcher;
+use super::watcher::TurnWatcher;
 use crate::files;
 use crate::workspace::changes::{LARGE_BYTES, Ledger, drop_old_versions};
-use crate::workspace::locks::{Claim, Writer};
+use crate::workspace::locks::{WorkspaceLock, WritingTurn};
 
 /// What a backend reports. Paths are absolute, and a command is named by its call's id.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -31,9 +31,9 @@ pub enum Activity {
 pub struct Tracking {
     ledger: Ledger,
     number: u32,
-    commands: Arc<Mutex<Commands>>,
-    watcher: io::Result<Arc<Watcher>>,
-    claim: Option<Claim>,
+    commands: Arc<Mutex<RunningCommands>>,
+    watcher: io::Result<Arc<TurnWatcher>>,
+    lock: Option<WorkspaceLock>,
 }
 
 impl Tracking {
@@ -41,17 +41,18 @@ impl Tracking {
     pub fn begin(ledger: &Ledger, number: u32) -> Self {
         closing::finish_before(ledger, number);
         let dir = ledger.turn_dir(number);
-        let writer = Writer { session: ledger.session.clone(), root: ledger.root.clone(), dir: dir.clone() };
-        let mut claim = None;
+        let writer =
+            WritingTurn { session: ledger.session.clone(), root: ledger.root.clone(), dir: dir.clone() };
+        let mut lock = None;
         let watcher = files::private_dir(&dir).and_then(|()| {
-            claim = Some(Claim::for_turn(&ledger.config, &writer)?);
+            lock = Some(WorkspaceLock::for_turn(&ledger.config, &writer)?);
             if dir.join(JOURNAL_FILE).exists() {
                 return Err(io::Error::other(format!("turn {number} was recorded before")));
             }
-            Watcher::begin(ledger, &dir).map(Arc::new)
+            TurnWatcher::begin(ledger, &dir).map(Arc::new)
         });
-        let commands = Arc::new(Mutex::new(watcher.as_ref().map(Commands::new).unwrap_or_default()));
-        Self { ledger: ledger.clone(), number, commands, watcher, claim }
+        let commands = Arc::new(Mutex::new(watcher.as_ref().map(RunningCommands::new).unwrap_or_default()));
+        Self { ledger: ledger.clone(), number, commands, watcher, lock }
     }
 
     /// Says that every edit and command will be held until it is recorded.
@@ -74,7 +75,7 @@ impl Tracking {
             Activity::WillEdit(path) => watcher.will_edit(&path),
             Activity::Edited(path) => watcher.edited(&path),
             Activity::WillRun(id, purpose) => commands.start(watcher, id, purpose, 0),
-            Activity::CommandStarted(id, purpose) => commands.start(watcher, id, purpose, LATE),
+            Activity::CommandStarted(id, purpose) => commands.start(watcher, id, purpose, MAX_REPORT_DELAY),
             Activity::CommandEnded(id) => commands.end(watcher, id),
         }
     }
@@ -82,7 +83,7 @@ impl Tracking {
     /// Scans the workspace. True also when that cannot be known.
     pub fn changed_so_far(&self) -> bool {
         let is_unchanged =
-            |watcher: &Arc<Watcher>| watcher.look(&|| false).is_ok_and(|paths| paths.is_empty());
+            |watcher: &Arc<TurnWatcher>| watcher.scan_all(&|| false).is_ok_and(|paths| paths.is_empty());
         !self.watcher.as_ref().is_ok_and(is_unchanged)
     }
 
@@ -94,7 +95,7 @@ impl Tracking {
     }
 
     pub fn finish(self) -> Tracked {
-        let Self { ledger, number, commands, watcher, claim } = self;
+        let Self { ledger, number, commands, watcher, lock } = self;
         drop(commands);
         let mut bytes_seen = 0;
         let record = watcher.and_then(|watcher| {
@@ -105,7 +106,7 @@ impl Tracking {
         let tracked = closing::store(&ledger, number, record);
         if bytes_seen >= LARGE_BYTES {
             let thinned = drop_old_versions(&ledger).map_err(io::Error::other);
-            drop(claim);
+            drop(lock);
             if let Err(error) = thinned.and_then(|()| ledger.cache().prune(&ledger.config)) {
                 tracing::debug!("old versions stay until a later turn: {error}");
             }

@@ -6,13 +6,13 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use super::attribution::{self, Account, Peer, StepsByPath};
-use super::line::{LATE, Line, SeenChange};
-use super::writes::Writes;
+use super::attribution::{self, JournalSummary, Peer, StepsByPath};
+use super::line::{JournalLine, MAX_REPORT_DELAY, SeenChange};
+use super::writes::CommandWrites;
 use crate::files;
 use crate::workspace::blobs::BlobId;
 use crate::workspace::codec;
-use crate::workspace::locks::Writer;
+use crate::workspace::locks::WritingTurn;
 use crate::workspace::snapshot::{Node, Snapshot};
 use crate::workspace::stamp::{Nanos, Stamp, nanos, now};
 
@@ -21,21 +21,21 @@ pub const JOURNAL_FILE: &str = "journal";
 
 /// The lines, and what [`Self::log`] has worked out from them.
 #[derive(Default)]
-pub struct Journal {
+pub struct TurnJournal {
     /// `None` for a journal that was read back.
     file: Option<File>,
-    pub lines: Vec<Line>,
+    pub lines: Vec<JournalLine>,
     /// For a journal that was read back, the last sign of life.
     pub clock: Nanos,
     /// Everything was as `latest` and the first snapshot say at this time.
     scanned: Nanos,
     /// The paths that have been looked at since the first snapshot.
-    latest: BTreeMap<PathBuf, Latest>,
+    latest: BTreeMap<PathBuf, LastSeen>,
     /// When each edit that is under way was announced.
     announced: BTreeMap<PathBuf, Nanos>,
     /// The total size of the file versions seen.
     pub bytes_seen: u64,
-    pub writes: Writes,
+    pub writes: CommandWrites,
     /// The files that snapshots leave out, and that were copied before a command destroyed them.
     pub saved: BTreeSet<PathBuf>,
     pub moved_in: BTreeSet<PathBuf>,
@@ -52,7 +52,7 @@ pub struct Journal {
 
 /// Whether we heard of an edit before it was made.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Report {
+pub enum ReportTiming {
     Timely,
     Late,
 }
@@ -65,17 +65,17 @@ pub struct Announcement {
 
 /// How a path was last seen, and when.
 #[derive(Clone, Copy)]
-struct Latest {
+struct LastSeen {
     node: Node,
     seen: Nanos,
 }
 
-impl Journal {
+impl TurnJournal {
     pub fn create(dir: &Path, began: Nanos) -> io::Result<Self> {
         let mut file = files::private_file(&dir.join(JOURNAL_FILE))?;
         file.write_all(codec::HEADER)?;
         let mut journal = Self { file: Some(file), ..Self::default() };
-        journal.log(Line::Scanned(began));
+        journal.log(JournalLine::Scanned(began));
         Ok(journal)
     }
 
@@ -98,46 +98,49 @@ impl Journal {
         self.clock
     }
 
-    pub fn log(&mut self, line: Line) {
+    pub fn log(&mut self, line: JournalLine) {
         self.append_to_file(&line);
         self.writes.note(&line);
         match &line {
-            Line::Scanned(at) => self.scanned = self.scanned.max(*at),
-            Line::Seen(SeenChange { path, before, after, at, .. }) => {
-                self.latest.insert(path.clone(), Latest { node: *after, seen: *at });
+            JournalLine::Scanned(at) => self.scanned = self.scanned.max(*at),
+            JournalLine::Seen(SeenChange { path, before, after, at, .. }) => {
+                self.latest.insert(path.clone(), LastSeen { node: *after, seen: *at });
                 self.last_change.insert(path.clone(), self.lines.len());
                 self.restorable.extend(before.blob());
                 self.clock = self.clock.max(*at);
             }
-            Line::Editing(path, at) => {
+            JournalLine::Editing(path, at) => {
                 self.edited.insert(path.clone());
                 self.clock = self.clock.max(*at);
             }
-            Line::Started(_, at) => {
+            JournalLine::Started(_, at) => {
                 self.has_unseen_commands = true;
                 self.clock = self.clock.max(*at);
             }
-            Line::Ended(_, at) | Line::Writing(_, _, at) => self.clock = self.clock.max(*at),
-            Line::Saved(path, node) => {
-                self.latest.insert(path.clone(), Latest { node: *node, seen: self.clock });
+            JournalLine::Ended(_, at) | JournalLine::Writing(_, _, at) => self.clock = self.clock.max(*at),
+            JournalLine::Saved(path, node) => {
+                self.latest.insert(path.clone(), LastSeen { node: *node, seen: self.clock });
                 self.saved.insert(path.clone());
                 self.restorable.extend(node.blob());
             }
-            Line::MovedIn(number) => {
-                if let Some(Line::Seen(change)) = self.lines.get(*number) {
+            JournalLine::MovedIn(number) => {
+                if let Some(JournalLine::Seen(change)) = self.lines.get(*number) {
                     self.last_change.remove(&change.path);
                     self.moved_in.insert(change.path.clone());
                 }
             }
-            Line::RemovedElsewhere => self.has_removed_elsewhere = true,
-            Line::Claimed(_) | Line::Unwatched(_) | Line::Wrote(..) | Line::OnlyBuilds(_) => {}
+            JournalLine::RemovedElsewhere => self.has_removed_elsewhere = true,
+            JournalLine::Claimed(_)
+            | JournalLine::Unwatched(_)
+            | JournalLine::Wrote(..)
+            | JournalLine::OnlyBuilds(_) => {}
         }
         self.lines.push(line);
     }
 
     /// The file only serves other processes, which credit less to a turn whose journal ends early. So a failure is
     /// no reason to stop the turn.
-    fn append_to_file(&mut self, line: &Line) {
+    fn append_to_file(&mut self, line: &JournalLine) {
         let Some(file) = &mut self.file else { return };
         let bytes = postcard::to_stdvec(line).map_err(io::Error::other);
         if let Err(error) = bytes.and_then(|bytes| file.write_all(&bytes)) {
@@ -147,13 +150,15 @@ impl Journal {
     }
 
     /// Who made each change, going by this journal and those of the turns that overlapped it.
-    pub fn steps(&self, end: Nanos, root: &Path, writers: &[Writer]) -> StepsByPath {
+    pub fn steps(&self, end: Nanos, root: &Path, writers: &[WritingTurn]) -> StepsByPath {
         let journals: Vec<_> = writers.iter().map(|writer| Self::read(&writer.dir).ok()).collect();
         let peers = writers.iter().zip(&journals).map(|(writer, journal)| Peer {
             root: &writer.root,
-            account: journal.as_ref().map(|journal| Account::new(&journal.lines, journal.clock + LATE)),
+            summary: journal
+                .as_ref()
+                .map(|journal| JournalSummary::new(&journal.lines, journal.clock + MAX_REPORT_DELAY)),
         });
-        attribution::steps(root, &Account::new(&self.lines, end), &peers.collect::<Vec<_>>())
+        attribution::steps(root, &JournalSummary::new(&self.lines, end), &peers.collect::<Vec<_>>())
     }
 
     /// The last change to each path at or below `top`, with its line, unless it is known as moved in.
@@ -161,13 +166,13 @@ impl Journal {
         let below =
             self.last_change.range(top.to_owned()..).take_while(move |(path, _)| path.starts_with(top));
         below.filter_map(|(_, number)| match &self.lines[*number] {
-            Line::Seen(change) => Some((*number, change)),
+            JournalLine::Seen(change) => Some((*number, change)),
             _ => None,
         })
     }
 
     /// Shows that the turn is alive, so that after a kill we know until when its commands ran.
-    pub fn beat(&self) {
+    pub fn mark_alive(&self) {
         if let Some(file) = &self.file {
             let _ = file.set_modified(SystemTime::now());
         }
@@ -179,7 +184,7 @@ impl Journal {
         for path in paths {
             self.see(first, scan, &path);
         }
-        self.log(Line::Scanned(scan.taken));
+        self.log(JournalLine::Scanned(scan.taken));
     }
 
     /// Logs how `scan` found `top` and all that is, or was, below it.
@@ -201,7 +206,7 @@ impl Journal {
 
     /// Logs how a saved file is now.
     pub fn see_saved(&mut self, path: &Path, after: Node, stamp: Option<Stamp>) {
-        let Some(Latest { node: before, seen: since }) = self.latest.get(path).copied() else { return };
+        let Some(LastSeen { node: before, seen: since }) = self.latest.get(path).copied() else { return };
         let seen = self.tick();
         if before != after {
             let at = stamp.map_or(seen, |stamp| stamp.changed.min(seen).max(since + 1));
@@ -213,11 +218,11 @@ impl Journal {
         let path = change.path.clone();
         let is_new_folder = change.after.is_folder() && !change.before.is_folder();
         let is_by_command =
-            self.writes.explain(&path, stamp) || (is_new_folder && self.writes.has_touched(&path));
+            self.writes.explains(&path, stamp) || (is_new_folder && self.writes.has_touched(&path));
         self.bytes_seen += stamp.map_or(0, |stamp| stamp.size);
-        self.log(Line::Seen(change));
+        self.log(JournalLine::Seen(change));
         if is_by_command {
-            self.log(Line::Claimed(self.lines.len() - 1));
+            self.log(JournalLine::Claimed(self.lines.len() - 1));
         } else {
             self.writes.disown(&path);
         }
@@ -225,7 +230,7 @@ impl Journal {
 
     /// Logs how `scan` found one path.
     pub fn see(&mut self, first: &Snapshot, scan: &Snapshot, path: &Path) {
-        let unseen = || Latest { node: first.node(path), seen: 0 };
+        let unseen = || LastSeen { node: first.node(path), seen: 0 };
         let latest = self.latest.get(path).copied().unwrap_or_else(unseen);
         let (before, after) = (latest.node, scan.node(path));
         // A scan in the background may have passed this path before an edit that we already know of.
@@ -241,28 +246,28 @@ impl Journal {
             let stamp = scan.entry(path).filter(|_| after != Node::Absent).map(|entry| entry.stamp);
             self.log_change(SeenChange { path: path.to_owned(), before, after, since, at, seen }, stamp);
         }
-        self.latest.insert(path.to_owned(), Latest { node: after, seen: scan.taken });
+        self.latest.insert(path.to_owned(), LastSeen { node: after, seen: scan.taken });
     }
 
     /// Credits an edit tool with the changes to `path` since it was announced.
-    pub fn claim(&mut self, path: &Path, announced: Nanos, report: Report) {
+    pub fn claim(&mut self, path: &Path, announced: Nanos, report: ReportTiming) {
         let is_edit = |change: &SeenChange| {
             // A tool empties a file before it fills it, and a report can arrive in between.
             let is_half_written = change.after.blob() == Some(BlobId::of(b""));
-            let may_precede_report = report == Report::Late || is_half_written;
-            change.seen > announced || (may_precede_report && change.at >= announced - LATE)
+            let may_precede_report = report == ReportTiming::Late || is_half_written;
+            change.seen > announced || (may_precede_report && change.at >= announced - MAX_REPORT_DELAY)
         };
         let edits = self.changes_to(path).filter(|(_, change)| is_edit(change));
         let numbers: Vec<_> = edits.map(|(number, _)| number).collect();
         for number in numbers {
-            self.log(Line::Claimed(number));
+            self.log(JournalLine::Claimed(number));
         }
     }
 
     /// Each with the number of its line.
     fn changes_to(&self, path: &Path) -> impl Iterator<Item = (usize, &SeenChange)> {
         self.lines.iter().enumerate().filter_map(move |(number, line)| match line {
-            Line::Seen(change) if change.path == path => Some((number, change)),
+            JournalLine::Seen(change) if change.path == path => Some((number, change)),
             _ => None,
         })
     }
@@ -277,6 +282,6 @@ impl Journal {
     pub fn announce(&mut self, path: PathBuf) {
         let at = self.tick();
         self.announced.insert(path.clone(), at);
-        self.log(Line::Editing(path, at));
+        self.log(JournalLine::Editing(path, at));
     }
 }

@@ -9,10 +9,10 @@ use crate::workspace::snapshot::Node;
 use crate::workspace::stamp::{MILLISECOND, Nanos, Stamp};
 
 /// How long before we hear of it an edit or a command may already have written.
-pub const LATE: Nanos = 500 * MILLISECOND;
+pub const MAX_REPORT_DELAY: Nanos = 500 * MILLISECOND;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub enum Line {
+pub enum JournalLine {
     /// Every change until this time has been seen.
     Scanned(Nanos),
     Seen(SeenChange),

@@ -7,6 +7,7 @@
 //! it, `inventory` notices one that went without a copy, and `moved_in` finds one that was moved among the sources.
 
 mod attribution;
+mod backup;
 mod baseline;
 mod closing;
 mod commands;
@@ -17,7 +18,6 @@ mod line;
 mod moved_in;
 mod notes;
 mod recorder;
-mod rescue;
 mod so_far;
 mod watcher;
 mod writes;

@@ -6,27 +6,33 @@ use std::fs::{self, Metadata};
 use std::path::Path;
 
 use super::baseline::Baseline;
-use super::journal::Journal;
-use super::line::{Line, SeenChange};
+use super::journal::TurnJournal;
+use super::line::{JournalLine, SeenChange};
 use crate::workspace::snapshot::Node;
 use crate::workspace::stamp::Stamp;
 
 /// Logs each such file at or below `top`. Call it just after a scan: once the file is rewritten, nothing
 /// shows where it came from.
-pub fn mark(baseline: &Baseline, journal: &mut Journal, top: &Path) {
+pub fn mark(baseline: &Baseline, journal: &mut TurnJournal, top: &Path) {
     let found = journal.last_changes(top).filter(|(_, change)| is_only_copy(baseline, journal, change));
     let numbers: Vec<_> = found.map(|(number, _)| number).collect();
     for number in numbers {
-        journal.log(Line::MovedIn(number));
+        journal.log(JournalLine::MovedIn(number));
     }
 }
 
-pub fn came_from_elsewhere(baseline: &Baseline, journal: &Journal, path: &Path, metadata: &Metadata) -> bool {
+pub fn came_from_elsewhere(
+    baseline: &Baseline,
+    journal: &TurnJournal,
+    path: &Path,
+    metadata: &Metadata,
+) -> bool {
     let stamp = Stamp::of(metadata);
     let has_old_content = baseline.is_before_start(stamp.modified);
     if metadata.created().is_ok() && !baseline.is_new(metadata) {
         // It is an old file. It may be one that we know, edited in place or under a new name.
-        let is_same_file = baseline.snapshot.entry(path).is_some_and(|it| it.stamp.inode == stamp.inode);
+        let is_same_file =
+            baseline.snapshot.entry(path).is_some_and(|entry| entry.stamp.inode == stamp.inode);
         let is_saved_file = journal.saved.contains(path) && !has_old_content;
         return !is_same_file && !is_saved_file && !baseline.keeps_inode(stamp.inode);
     }
@@ -35,7 +41,7 @@ pub fn came_from_elsewhere(baseline: &Baseline, journal: &Journal, path: &Path, 
     has_old_content && (journal.has_removed_elsewhere || journal.has_unseen_commands)
 }
 
-fn is_only_copy(baseline: &Baseline, journal: &Journal, change: &SeenChange) -> bool {
+fn is_only_copy(baseline: &Baseline, journal: &TurnJournal, change: &SeenChange) -> bool {
     let Node::File { blob, .. } = change.after else { return false };
     let Ok(metadata) = fs::symlink_metadata(baseline.root.join(&change.path)) else { return false };
     // An edit in place, of a file that was moved in earlier, is an ordinary change.

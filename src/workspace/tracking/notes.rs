@@ -3,12 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use super::line::Line;
-use super::watcher::Watcher;
+use super::line::JournalLine;
+use super::watcher::TurnWatcher;
 use crate::workspace::changes::{Credit, Step};
-use crate::workspace::locks::Writer;
+use crate::workspace::locks::WritingTurn;
 use crate::workspace::paths;
-use crate::workspace::snapshot::{MAX_COPIED_BYTES, MAX_COPIED_FILES, MAX_FILE_BYTES, Node, Snapshot, Why};
+use crate::workspace::snapshot::{
+    MAX_COPIED_BYTES, MAX_COPIED_FILES, MAX_FILE_BYTES, Node, Snapshot, WhyUnkept,
+};
 
 /// How the note about them begins.
 pub const OTHER_WRITERS: &str = "Other sessions could write here at the same time";
@@ -16,11 +18,11 @@ pub const HEAD_MOVED: &str =
     "HEAD moved during the turn. Undo restores files, not commits, and needs paths or force.";
 
 /// The changed paths whose content we do not hold, by the reason for that.
-pub type UnkeptChanges = BTreeMap<Why, BTreeSet<PathBuf>>;
+pub type UnkeptChanges = BTreeMap<WhyUnkept, BTreeSet<PathBuf>>;
 
 /// A note on each kind of change that cannot be undone. The session's blobs must already have all that they will get.
 pub fn undo_limits(
-    watcher: &Watcher,
+    watcher: &TurnWatcher,
     last: &Snapshot,
     steps: &[Step],
     unkept: &UnkeptChanges,
@@ -45,7 +47,12 @@ pub fn undo_limits(
 }
 
 /// Notes on what else went on during the turn.
-pub fn circumstances(watcher: &Watcher, last: &Snapshot, steps: &[Step], peers: &[Writer]) -> Vec<String> {
+pub fn circumstances(
+    watcher: &TurnWatcher,
+    last: &Snapshot,
+    steps: &[Step],
+    peers: &[WritingTurn],
+) -> Vec<String> {
     let mut notes = Vec::new();
     let sessions: BTreeSet<_> = peers.iter().map(|peer| peer.session.as_str()).collect();
     // Who else could write matters only to a turn that has changes.
@@ -77,13 +84,13 @@ fn paths_where(steps: &[Step], is_wanted: impl Fn(&Step) -> bool) -> BTreeSet<&P
 }
 
 /// Notes on the places that snapshots do not look into.
-fn unwatched(watcher: &Watcher) -> Vec<String> {
+fn unwatched(watcher: &TurnWatcher) -> Vec<String> {
     let journal = watcher.journal();
     let edits = journal.lines.iter().filter_map(|line| match line {
-        Line::Unwatched(path) => Some(path),
+        JournalLine::Unwatched(path) => Some(path),
         _ => None,
     });
-    let is_unlisted = |node: Node| node == Node::Unkept(Why::Unlisted);
+    let is_unlisted = |node: Node| node == Node::Unkept(WhyUnkept::Unlisted);
     let unlisted =
         watcher.first().unkept().filter(|(_, entry)| is_unlisted(entry.node)).map(|(path, _)| path);
     let notes = [
@@ -99,17 +106,17 @@ fn unwatched(watcher: &Watcher) -> Vec<String> {
     notes.into_iter().flatten().collect()
 }
 
-fn cannot_undo(why: Why) -> String {
+fn cannot_undo(why: WhyUnkept) -> String {
     let what = match why {
-        Why::Ignored => "Ignored files changed".to_owned(),
-        Why::IgnoredFolder => "Ignored folders were removed".to_owned(),
-        Why::TooLarge => format!("Files over {} MiB changed", MAX_FILE_BYTES >> 20),
-        Why::TooMany => format!(
+        WhyUnkept::Ignored => "Ignored files changed".to_owned(),
+        WhyUnkept::IgnoredFolder => "Ignored folders were removed".to_owned(),
+        WhyUnkept::TooLarge => format!("Files over {} MiB changed", MAX_FILE_BYTES >> 20),
+        WhyUnkept::TooMany => format!(
             "Files changed among more than {MAX_COPIED_FILES} (or {} MiB) that git neither tracks nor ignores",
             MAX_COPIED_BYTES >> 20
         ),
-        Why::Unlisted => "Folders that were not watched changed".to_owned(),
-        Why::Unreadable => "Files that cannot be read changed".to_owned(),
+        WhyUnkept::Unlisted => "Folders that were not watched changed".to_owned(),
+        WhyUnkept::Unreadable => "Files that cannot be read changed".to_owned(),
     };
     format!("{what}, which cannot be undone")
 }

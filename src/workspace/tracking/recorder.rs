@@ -5,24 +5,24 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
 
-use super::commands::{Commands, Purpose};
-use super::line::{Extent, Line};
-use super::rescue::{Allowance, Rescue, Saving};
-use super::watcher::Watcher;
+use super::backup::{Allowance, BackupOutcome, Backups};
+use super::commands::{Purpose, RunningCommands};
+use super::line::{Extent, JournalLine};
+use super::watcher::TurnWatcher;
 use crate::domain::Touch;
 use crate::policy;
 use crate::workspace::paths;
-use crate::workspace::snapshot::{Node, Rules};
+use crate::workspace::snapshot::{IgnoreRules, Node};
 use crate::workspace::stamp::Stamp;
 
 /// Does nothing once its turn has ended. Paths are absolute.
 pub struct Recorder {
-    watcher: Weak<Watcher>,
-    commands: Weak<Mutex<Commands>>,
-    rescue: Rescue,
+    watcher: Weak<TurnWatcher>,
+    commands: Weak<Mutex<RunningCommands>>,
+    backup: Backups,
     home: PathBuf,
     /// The ignore rules inside each new folder; `None` for one that is ignored itself.
-    folders: Mutex<HashMap<PathBuf, Option<Rules>>>,
+    folders: Mutex<HashMap<PathBuf, Option<IgnoreRules>>>,
 }
 
 /// What is to become of a write.
@@ -36,11 +36,11 @@ pub enum Admission {
 }
 
 impl Recorder {
-    pub(super) fn new(watcher: &Arc<Watcher>, commands: &Arc<Mutex<Commands>>) -> Self {
+    pub(super) fn new(watcher: &Arc<TurnWatcher>, commands: &Arc<Mutex<RunningCommands>>) -> Self {
         Self {
             watcher: Arc::downgrade(watcher),
             commands: Arc::downgrade(commands),
-            rescue: Rescue::default(),
+            backup: Backups::default(),
             home: watcher.ledger.config.env.absolute("~"),
             folders: Mutex::default(),
         }
@@ -72,19 +72,19 @@ impl Recorder {
     }
 
     /// For a write in the workspace that may matter: copies what it would destroy, and logs it.
-    fn admit(&self, watcher: &Watcher, absolute: &Path, path: &Path, touch: Touch) -> Admission {
+    fn admit(&self, watcher: &TurnWatcher, absolute: &Path, path: &Path, touch: Touch) -> Admission {
         let metadata = fs::symlink_metadata(absolute).ok();
         // A folder can be removed only when it is empty.
         let is_folder = metadata.as_ref().is_some_and(fs::Metadata::is_dir);
         if touch.destroys() && metadata.is_some() && (!is_folder || touch == Touch::MoveAway) {
-            let Saving { mut unsaved, .. } = self.rescue.save(watcher, path, Allowance::WHOLE);
+            let BackupOutcome { mut unsaved, .. } = self.backup.save(watcher, path, Allowance::WHOLE);
             if let Some(unsaved) = unsaved.pop() {
                 return Admission::Refused(watcher.root().join(unsaved));
             }
         }
         if watcher.first().node(path).is_unkept() {
             if matches!(touch, Touch::Create | Touch::MakeFolder | Touch::MoveOnto) {
-                self.rescue.note_made(path);
+                self.backup.note_made(path);
             }
             if !touch.is_move() && !watcher.journal().saved.contains(path) {
                 return Admission::Unfollowed;
@@ -95,7 +95,7 @@ impl Recorder {
         let extent = if touch.is_move() { Extent::Tree } else { Extent::Path };
         let mut journal = watcher.journal();
         let at = journal.tick();
-        journal.log(Line::Writing(path.to_owned(), extent, at));
+        journal.log(JournalLine::Writing(path.to_owned(), extent, at));
         Admission::Followed
     }
 
@@ -104,7 +104,7 @@ impl Recorder {
             && let Ok(path) = absolute.strip_prefix(watcher.root())
         {
             let left = fs::symlink_metadata(absolute).ok().as_ref().map(Stamp::of);
-            watcher.journal().log(Line::Wrote(path.to_owned(), left));
+            watcher.journal().log(JournalLine::Wrote(path.to_owned(), left));
         }
     }
 
@@ -152,44 +152,44 @@ impl Recorder {
         let inside =
             [&named].into_iter().chain(&behind_link).flat_map(|path| path.strip_prefix(watcher.root()));
         let mut unsaved = Vec::new();
-        for saving in inside.map(|path| self.rescue.save(&watcher, path, allowance)) {
-            self.with_commands(|commands, watcher| commands.expect_writes(watcher, saving.saved));
-            unsaved.extend(saving.unsaved.iter().map(|path| watcher.root().join(path)));
+        for outcome in inside.map(|path| self.backup.save(&watcher, path, allowance)) {
+            self.with_commands(|commands, watcher| commands.expect_writes(watcher, outcome.saved));
+            unsaved.extend(outcome.unsaved.iter().map(|path| watcher.root().join(path)));
         }
         unsaved
     }
 
-    fn with_commands(&self, act: impl FnOnce(&mut Commands, &Arc<Watcher>)) {
+    fn with_commands(&self, operation: impl FnOnce(&mut RunningCommands, &Arc<TurnWatcher>)) {
         if let Some((commands, watcher)) = self.commands.upgrade().zip(self.watcher.upgrade()) {
-            act(&mut commands.lock().unwrap(), &watcher);
+            operation(&mut commands.lock().unwrap(), &watcher);
         }
     }
 
     /// The ignore rules inside `folder`. `None` if it is ignored itself, or lies in a folder that is.
-    fn rules_in(&self, watcher: &Watcher, folder: &Path) -> Option<Rules> {
+    fn rules_in(&self, watcher: &TurnWatcher, folder: &Path) -> Option<IgnoreRules> {
         if let Some(known) = self.folders.lock().unwrap().get(folder) {
             return known.clone();
         }
-        let book = &watcher.scanner.rules;
+        let loader = &watcher.scanner.rules;
         let absolute = watcher.root().join(folder);
         let outer = match folder.parent() {
             Some(parent) => self.rules_in(watcher, parent),
-            None => Some(book.outer.clone()),
+            None => Some(loader.outer.clone()),
         };
-        let is_watched = |outer: &Rules| {
+        let is_watched = |outer: &IgnoreRules| {
             watcher.first().folder(folder).is_some()
                 || !outer.matches(&absolute, true)
                 || outer.tracks(&absolute)
         };
         let has = |name: &str| absolute.join(name).exists();
-        let rules = outer.filter(is_watched).map(|outer| book.inside(&outer, &absolute, has));
+        let rules = outer.filter(is_watched).map(|outer| loader.inside(&outer, &absolute, has));
         self.folders.lock().unwrap().insert(folder.to_owned(), rules.clone());
         rules
     }
 }
 
 /// For a file of which we keep no copy. It may have been copied in first, as by a move from another disk.
-fn note_removal(watcher: &Watcher, absolute: &Path, touch: Touch, is_dependency: impl Fn() -> bool) {
+fn note_removal(watcher: &TurnWatcher, absolute: &Path, touch: Touch, is_dependency: impl Fn() -> bool) {
     if touch != Touch::Remove {
         return;
     }
@@ -200,7 +200,7 @@ fn note_removal(watcher: &Watcher, absolute: &Path, touch: Touch, is_dependency:
         return;
     }
     if is_first_removal {
-        watcher.journal().log(Line::RemovedElsewhere);
+        watcher.journal().log(JournalLine::RemovedElsewhere);
     }
     if may_be_data {
         watcher.inventory.lock().unwrap().add(&watcher.baseline, absolute);

@@ -4,15 +4,15 @@ use std::io;
 
 use super::closing::steps_so_far;
 use super::journal::JOURNAL_FILE;
-use super::watcher::Watcher;
+use super::watcher::TurnWatcher;
 use crate::domain::Failure;
 use crate::workspace::blobs::Blobs;
 use crate::workspace::changes::{Ledger, RunningTurn, Step};
-use crate::workspace::snapshot::BEFORE;
+use crate::workspace::snapshot::FIRST_SNAPSHOT_FILE;
 
 /// The ledger as it would be if this turn ended now. It is only for reading. Nothing of the turn's own is written.
 pub fn with_work_so_far(ledger: Ledger, number: u32) -> Result<Ledger, Failure> {
-    let is_running = || ledger.turn_dir(number).join(BEFORE).exists();
+    let is_running = || ledger.turn_dir(number).join(FIRST_SNAPSHOT_FILE).exists();
     let has_begun = ledger.turn_dir(number).join(JOURNAL_FILE).exists();
     if !(has_begun && is_running()) {
         return Ok(ledger);
@@ -27,7 +27,7 @@ pub fn with_work_so_far(ledger: Ledger, number: u32) -> Result<Ledger, Failure> 
 
 fn read_running_turn(ledger: &Ledger, number: u32) -> io::Result<RunningTurn> {
     let folder = tempfile::tempdir_in(&ledger.dir)?;
-    let mut watcher = Watcher::reopen(ledger, &ledger.turn_dir(number))?;
+    let mut watcher = TurnWatcher::reopen(ledger, &ledger.turn_dir(number))?;
     let turns_own = std::mem::replace(&mut watcher.scratch, Blobs(folder.path().to_owned()));
     let steps = steps_so_far(&watcher)?;
     let named = || steps.iter().flat_map(Step::blobs);

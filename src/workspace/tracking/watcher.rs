@@ -8,21 +8,21 @@ use std::{fs, io};
 
 use super::baseline::Baseline;
 use super::inventory::Inventory;
-use super::journal::{Announcement, JOURNAL_FILE, Journal, Report};
-use super::line::Line;
+use super::journal::{Announcement, JOURNAL_FILE, ReportTiming, TurnJournal};
+use super::line::JournalLine;
 use super::moved_in;
 use crate::domain::Touch;
 use crate::workspace::blobs::Blobs;
 use crate::workspace::changes::{LARGE_BYTES, Ledger};
-use crate::workspace::locks::Writer;
-use crate::workspace::snapshot::{BEFORE, Cancelled, Node, Scan, Scanner, Snapshot, Why};
+use crate::workspace::locks::WritingTurn;
+use crate::workspace::snapshot::{Cancelled, FIRST_SNAPSHOT_FILE, Node, Scan, Scanner, Snapshot, WhyUnkept};
 use crate::workspace::stamp::{Stamp, TICK, nanos};
 use crate::workspace::{codec, paths};
 
 /// The versions that no step needs are dropped each time that this much more has been stored.
 const BYTES_BETWEEN_TRIMS: u64 = 64 << 20;
 
-pub struct Watcher {
+pub struct TurnWatcher {
     pub ledger: Ledger,
     /// The turn's own folder.
     pub dir: PathBuf,
@@ -31,30 +31,30 @@ pub struct Watcher {
     /// Content seen along the way. Only what the final steps name outlives the turn.
     pub scratch: Blobs,
     pub inventory: Mutex<Inventory>,
-    journal: Mutex<Journal>,
+    journal: Mutex<TurnJournal>,
     /// The last full scan. Its lock also keeps scans from overlapping.
     latest: Mutex<Option<Snapshot>>,
     /// The journal's `bytes_seen` at the last trim.
     trimmed_at: AtomicU64,
 }
 
-impl Watcher {
+impl TurnWatcher {
     pub fn begin(ledger: &Ledger, dir: &Path) -> io::Result<Self> {
         ledger.cache().join(&ledger.root, &ledger.turns_dir())?;
         let scanner = ledger.scanner(&ledger.root)?;
-        let first = ledger.cache().snapshot(&scanner, &dir.join(BEFORE))?;
-        let journal = Journal::create(dir, first.taken)?;
+        let first = ledger.cache().snapshot(&scanner, &dir.join(FIRST_SNAPSHOT_FILE))?;
+        let journal = TurnJournal::create(dir, first.taken)?;
         Ok(Self::new(ledger, dir, scanner, first, journal))
     }
 
     /// Picks up a turn whose process died.
     pub fn reopen(ledger: &Ledger, dir: &Path) -> io::Result<Self> {
-        let first = codec::read(&dir.join(BEFORE))?;
-        let journal = Journal::read(dir)?;
+        let first = codec::read(&dir.join(FIRST_SNAPSHOT_FILE))?;
+        let journal = TurnJournal::read(dir)?;
         Ok(Self::new(ledger, dir, ledger.scanner(&ledger.root)?, first, journal))
     }
 
-    fn new(ledger: &Ledger, dir: &Path, scanner: Scanner, first: Snapshot, journal: Journal) -> Self {
+    fn new(ledger: &Ledger, dir: &Path, scanner: Scanner, first: Snapshot, journal: TurnJournal) -> Self {
         // The journal's own file is dated by the same clock as the files in the workspace.
         let made = fs::metadata(dir.join(JOURNAL_FILE)).and_then(|metadata| metadata.created());
         let began = made.map_or(first.taken - TICK, nanos);
@@ -99,19 +99,19 @@ impl Watcher {
             touch.destroys() && moved_in::came_from_elsewhere(&self.baseline, &journal, path, metadata)
         };
         let is_known =
-            is_untouched || (journal.writes.explain(path, stamp) && !metadata.is_some_and(was_moved_in));
+            is_untouched || (journal.writes.explains(path, stamp) && !metadata.is_some_and(was_moved_in));
         drop(journal);
-        if !is_known && let Ok(scan) = self.look_at(path) {
+        if !is_known && let Ok(scan) = self.scan_path(path) {
             self.journal().see(self.first(), &scan, path);
             moved_in::mark(&self.baseline, &mut self.journal(), path);
         }
     }
 
-    pub fn journal(&self) -> MutexGuard<'_, Journal> {
+    pub fn journal(&self) -> MutexGuard<'_, TurnJournal> {
         self.journal.lock().unwrap()
     }
 
-    /// The snapshot that the last [`Self::look`] took.
+    /// The snapshot that the last [`Self::scan_all`] took.
     pub fn take_last_scan(&self) -> Snapshot {
         self.latest.lock().unwrap().take().unwrap_or_default()
     }
@@ -121,7 +121,7 @@ impl Watcher {
     }
 
     /// Scans the workspace, and returns the paths that differ from the first snapshot.
-    pub fn look(&self, cancelled: Cancelled) -> io::Result<BTreeSet<PathBuf>> {
+    pub fn scan_all(&self, cancelled: Cancelled) -> io::Result<BTreeSet<PathBuf>> {
         let mut latest = self.latest.lock().unwrap();
         let known = latest.as_ref().unwrap_or(self.first());
         let saved = self.saved_stamps();
@@ -147,7 +147,7 @@ impl Watcher {
     /// Notes how a file is before an edit tool writes it.
     pub fn will_edit(&self, absolute: &Path) {
         for path in self.targets(absolute) {
-            let Ok(scan) = self.look_at(&path) else { continue };
+            let Ok(scan) = self.scan_path(&path) else { continue };
             let mut journal = self.journal();
             for part in with_folders(&path) {
                 journal.see(self.first(), &scan, part);
@@ -161,24 +161,24 @@ impl Watcher {
     pub fn edited(&self, absolute: &Path) {
         let targets = self.targets(absolute);
         if targets.is_empty() {
-            self.journal().log(Line::Unwatched(absolute.to_owned()));
+            self.journal().log(JournalLine::Unwatched(absolute.to_owned()));
         }
         let mut edits = Vec::new();
         for path in targets {
-            let Ok(scan) = self.look_at(&path) else { continue };
+            let Ok(scan) = self.scan_path(&path) else { continue };
             let mut journal = self.journal();
-            if matches!(scan.node(&path), Node::Unkept(Why::IgnoredFolder | Why::Unlisted)) {
-                journal.log(Line::Unwatched(path.clone()));
+            if matches!(scan.node(&path), Node::Unkept(WhyUnkept::IgnoredFolder | WhyUnkept::Unlisted)) {
+                journal.log(JournalLine::Unwatched(path.clone()));
             }
             let at = journal.tick();
             with_folders(&path).for_each(|part| journal.see(self.first(), &scan, part));
             let unannounced = Announcement { at, has_changed_since: false };
             edits.push((path.clone(), journal.take_announcement(&path).unwrap_or(unannounced)));
-            journal.log(Line::Editing(path, at));
+            journal.log(JournalLine::Editing(path, at));
         }
         // If nothing changed after the announcement, the write was over before we heard of it.
         let was_in_time = edits.iter().any(|(_, announcement)| announcement.has_changed_since);
-        let report = if was_in_time { Report::Timely } else { Report::Late };
+        let report = if was_in_time { ReportTiming::Timely } else { ReportTiming::Late };
         for (path, announcement) in edits {
             with_folders(&path).for_each(|part| self.journal().claim(part, announcement.at, report));
         }
@@ -201,7 +201,7 @@ impl Watcher {
         }
         self.trimmed_at.store(journal.bytes_seen, Relaxed);
         let now = journal.tick();
-        let steps = journal.steps(now, self.root(), &Writer::peers(&self.dir)).into_values().flatten();
+        let steps = journal.steps(now, self.root(), &WritingTurn::peers(&self.dir)).into_values().flatten();
         let mut needed: HashSet<_> = steps.flat_map(|step| step.blobs()).collect();
         // A report may still come that sets the last change apart from those before it.
         for (_, change) in journal.last_changes(Path::new("")) {
@@ -209,7 +209,7 @@ impl Watcher {
             needed.extend(change.after.blob());
         }
         for line in &journal.lines {
-            if let Line::Seen(change) = line
+            if let JournalLine::Seen(change) = line
                 && let Some(blob) = change.after.blob()
                 && !needed.contains(&blob)
                 && self.scratch.size(blob) >= LARGE_BYTES
@@ -226,7 +226,7 @@ impl Watcher {
     }
 
     /// Always reads the file and keeps its content, so that none has to be fetched from git.
-    fn look_at(&self, path: &Path) -> io::Result<Snapshot> {
+    fn scan_path(&self, path: &Path) -> io::Result<Snapshot> {
         self.scanner.snapshot(Scan { known: &Snapshot::default(), only: Some(path), ..self.scan_options() })
     }
 

@@ -13,18 +13,18 @@
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use super::line::{Extent, Line};
+use super::line::{Extent, JournalLine};
 use crate::workspace::stamp::{Identity, Nanos, Stamp};
 
 #[derive(Default)]
-pub struct Writes {
-    by_path: HashMap<PathBuf, Written>,
+pub struct CommandWrites {
+    by_path: HashMap<PathBuf, PathWrites>,
     /// Of every file as a write left it.
     identities: HashSet<Identity>,
 }
 
 #[derive(Default)]
-struct Written {
+struct PathWrites {
     /// When each write began.
     began: Vec<Nanos>,
     is_under_way: bool,
@@ -35,11 +35,11 @@ struct Written {
     has_removed: bool,
 }
 
-impl Writes {
-    pub fn note(&mut self, line: &Line) {
+impl CommandWrites {
+    pub fn note(&mut self, line: &JournalLine) {
         match line {
-            Line::Writing(path, extent, at) => self.begin(path, *extent, *at),
-            Line::Wrote(path, left) => self.end(path, *left),
+            JournalLine::Writing(path, extent, at) => self.begin(path, *extent, *at),
+            JournalLine::Wrote(path, left) => self.end(path, *left),
             _ => {}
         }
     }
@@ -68,7 +68,7 @@ impl Writes {
     }
 
     /// Whether a command left `path` as it was found. `None` stands for nothing there.
-    pub fn explain(&self, path: &Path, found: Option<Stamp>) -> bool {
+    pub fn explains(&self, path: &Path, found: Option<Stamp>) -> bool {
         self.covering(path).any(|(written, is_same_path)| match found {
             _ if written.is_under_way => true,
             None => written.has_removed || !is_same_path,
@@ -94,7 +94,7 @@ impl Writes {
     }
 
     /// The writes to `path` itself, marked `true`, and the renames of folders above it.
-    fn covering(&self, path: &Path) -> impl Iterator<Item = (&Written, bool)> {
+    fn covering(&self, path: &Path) -> impl Iterator<Item = (&PathWrites, bool)> {
         let found =
             path.ancestors().enumerate().filter_map(|(up, part)| Some((self.by_path.get(part)?, up == 0)));
         found.filter(|(written, is_same_path)| *is_same_path || written.covers_tree)

@@ -2,15 +2,15 @@
 
 use serde::Serialize;
 
-use super::copy::Worktree;
 use super::delivery::drop_unchanged;
-use super::work::Work;
+use super::layout::Worktree;
+use super::work::UnappliedWork;
 use crate::domain::Failure;
 use crate::workspace::blobs::{BlobId, Blobs};
-use crate::workspace::changes::{Act, Delta, History, Ledger};
-use crate::workspace::locks::Claim;
-use crate::workspace::paths::{self, Selection};
-use crate::workspace::restore::{Plan, commit, roll_back_unfinished};
+use crate::workspace::changes::{Ledger, Operation, OperationHistory, PathDelta};
+use crate::workspace::locks::WorkspaceLock;
+use crate::workspace::paths::{self, PathSelection};
+use crate::workspace::restore::{WritePlan, commit, roll_back_unfinished};
 use crate::workspace::snapshot::Node;
 
 const CONFLICT: &str = "both sides changed it in ways that do not merge";
@@ -28,10 +28,10 @@ pub struct ApplyReport {
 /// An undo takes it back.
 pub fn apply(worktree: &Worktree, ledger: &Ledger, paths: &[String]) -> Result<ApplyReport, Failure> {
     roll_back_unfinished(ledger)?;
-    let _worktree = Claim::sole(&ledger.config, worktree.path())?;
-    let _origin = Claim::sole(&ledger.config, worktree.origin())?;
-    let work = Work::of(worktree, ledger)?;
-    let mut history = History::read(&ledger.dir)?;
+    let _worktree = WorkspaceLock::exclusive(&ledger.config, worktree.path())?;
+    let _origin = WorkspaceLock::exclusive(&ledger.config, worktree.origin())?;
+    let work = UnappliedWork::of(worktree, ledger)?;
+    let mut history = OperationHistory::read(&ledger.dir)?;
 
     // The worktree copies a whole repository, of which the origin may be only one folder.
     let mut inside = Vec::new();
@@ -43,13 +43,13 @@ pub fn apply(worktree: &Worktree, ledger: &Ledger, paths: &[String]) -> Result<A
         }
     }
     let changed: Vec<_> = inside.iter().map(|(path, _)| *path).collect();
-    let selection = Selection::new(paths, &[worktree.path(), worktree.origin()], &changed)?;
+    let selection = PathSelection::new(paths, &[worktree.path(), worktree.origin()], &changed)?;
     // An empty path is the origin's own folder, which is never written.
     inside.retain(|(path, _)| path.file_name().is_some());
     let chosen: Vec<_> = inside.iter().filter(|(path, _)| selection.covers(path)).collect();
 
     let blobs = ledger.blobs();
-    let mut plan = Plan::new(worktree.origin(), &blobs)?;
+    let mut plan = WritePlan::new(worktree.origin(), &blobs)?;
     for (path, delta) in &chosen {
         let (ours, bytes) = plan.read(path);
         match merge(delta, ours, &bytes, &blobs) {
@@ -59,7 +59,7 @@ pub fn apply(worktree: &Worktree, ledger: &Ledger, paths: &[String]) -> Result<A
     }
     plan.check();
     if plan.refused.is_empty() && !chosen.is_empty() {
-        history.acts.push(Act {
+        history.operations.push(Operation {
             root: worktree.origin().to_owned(),
             writes: plan.writes.values().cloned().collect(),
             undone: Vec::new(),
@@ -85,7 +85,7 @@ pub fn apply(worktree: &Worktree, ledger: &Ledger, paths: &[String]) -> Result<A
 }
 
 /// On the work that no apply brings.
-fn notes_on_the_rest(work: &Work, outside: &[&Delta]) -> Vec<String> {
+fn notes_on_the_rest(work: &UnappliedWork, outside: &[&PathDelta]) -> Vec<String> {
     let outside = outside.iter().filter(|delta| delta.is_file()).map(|delta| &delta.path);
     let notes = [
         paths::note("Ignored files changed in the worktree and are not applied", &work.ignored),
@@ -108,7 +108,7 @@ fn drop_dependencies(worktree: &Worktree) -> Option<String> {
 }
 
 /// What the origin should hold, given that it holds `ours` and the worktree made `change`.
-fn merge(change: &Delta, ours: Node, our_bytes: &[u8], blobs: &Blobs) -> Result<Node, String> {
+fn merge(change: &PathDelta, ours: Node, our_bytes: &[u8], blobs: &Blobs) -> Result<Node, String> {
     let (base, theirs) = (change.before, change.after);
     match (base, ours, theirs) {
         (Node::Unkept(_), ..) | (.., Node::Unkept(_)) => {

@@ -4,23 +4,28 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::choice::Choice;
-use super::tree::Tree;
+use super::dependency_tree::DependencyTree;
+use super::ignored::IgnoredPaths;
 use crate::workspace::ecosystems::node;
 use crate::workspace::ecosystems::relocation::destination;
 use crate::workspace::paths;
-use crate::workspace::snapshot::Folder;
+use crate::workspace::snapshot::SnapshotFolder;
 
 /// These may name a dependency by a relative path.
 const MANIFESTS: [&str; 6] = ["Cargo.toml", "go.mod", "go.work", "pyproject.toml", "pubspec.yaml", "Gemfile"];
 
-pub fn caveats(source: &Path, outline: &[Folder], choice: &Choice, trees: &[Tree]) -> Vec<String> {
+pub fn caveats(
+    source: &Path,
+    outline: &[SnapshotFolder],
+    ignored: &IgnoredPaths,
+    trees: &[DependencyTree],
+) -> Vec<String> {
     let builds =
         trees.iter().filter(|tree| node::is_what_its_package_exports(&tree.source)).map(|tree| &tree.path);
     let notes = [
         paths::note(
             "These are ignored, and not in the worktree unless .worktreeinclude lists them",
-            choice.left_of_note(source),
+            ignored.left_worth_a_note(source),
         ),
         paths::note(
             "These builds are the original's, so a check must build again before it tests what imports them",
@@ -35,7 +40,7 @@ pub fn caveats(source: &Path, outline: &[Folder], choice: &Choice, trees: &[Tree
 }
 
 /// The places outside `source` that its manifests name by relative paths.
-fn outside_dependencies(source: &Path, outline: &[Folder]) -> BTreeSet<PathBuf> {
+fn outside_dependencies(source: &Path, outline: &[SnapshotFolder]) -> BTreeSet<PathBuf> {
     let mut found = BTreeSet::new();
     for folder in outline {
         let is_there =

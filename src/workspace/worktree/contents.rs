@@ -10,15 +10,15 @@ use crate::workspace::stamp::Nanos;
 
 /// Paths are relative to the worktree's top.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Contents {
-    pub folders: Vec<Brought>,
+pub struct WorktreeContents {
+    pub folders: Vec<CopiedFolder>,
     /// The top one, its submodules and any others inside it.
     pub repositories: Vec<CopiedRepository>,
 }
 
 /// An ignored folder of the original.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Brought {
+pub struct CopiedFolder {
     #[serde(with = "any_path")]
     pub path: PathBuf,
     /// The real path that it is copied from.
@@ -38,7 +38,7 @@ pub struct CopiedRepository {
     pub keeps_objects: bool,
 }
 
-impl Contents {
+impl WorktreeContents {
     pub fn read(file: &Path) -> io::Result<Self> {
         Ok(codec::read_optional(file)?.unwrap_or_default())
     }
@@ -53,8 +53,10 @@ impl Contents {
 
     /// Until when the files that appeared in `folder` were our own copies.
     pub fn copied_until(&self, folder: &Path) -> Nanos {
-        let overlapping =
-            self.folders.iter().filter(|it| it.path.starts_with(folder) || folder.starts_with(&it.path));
-        overlapping.map(|it| it.arrived.unwrap_or(Nanos::MAX)).max().unwrap_or(0)
+        let overlapping = self
+            .folders
+            .iter()
+            .filter(|copied| copied.path.starts_with(folder) || folder.starts_with(&copied.path));
+        overlapping.map(|copied| copied.arrived.unwrap_or(Nanos::MAX)).max().unwrap_or(0)
     }
 }

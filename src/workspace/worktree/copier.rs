@@ -45,8 +45,8 @@ impl Copier {
         let content = fs::read(to)?;
         if content.contains(&0) {
             // A launcher of Windows would start the original's Python, and cannot be rewritten.
-            let is_launcher =
-                to.extension().is_some_and(|it| it == "exe") && self.relocation.text(&content) != content;
+            let is_launcher = to.extension().is_some_and(|ending| ending == "exe")
+                && self.relocation.text(&content) != content;
             if is_launcher {
                 fs::remove_file(to)?;
                 return Ok(CopyOutcome::Altered);

@@ -6,15 +6,15 @@ use std::{fs, io};
 use tokio_util::sync::CancellationToken;
 
 use super::caveats::caveats;
-use super::choice::{Choice, Included};
-use super::contents::{Brought, Contents, CopiedRepository};
+use super::contents::{CopiedFolder, CopiedRepository, WorktreeContents};
 use super::copier::{Copier, Rewrite, unless_gone};
-use super::copy::{Worktree, forget_worktree};
 use super::delivery::Delivery;
 use super::dependencies::Dependencies;
+use super::dependency_tree::ACTIVATED_ENVIRONMENT;
 use super::files::{copy_files, make_folders, outline};
+use super::ignored::{IgnoredPaths, IncludePatterns};
+use super::layout::{Worktree, forget_worktree};
 use super::repository;
-use super::tree::ACTIVATED_ENVIRONMENT;
 use crate::config::Config;
 use crate::domain::Failure;
 use crate::files;
@@ -22,7 +22,7 @@ use crate::repository::Repository;
 use crate::workspace::changes::Ledger;
 use crate::workspace::ecosystems::python;
 use crate::workspace::paths;
-use crate::workspace::snapshot::{Folder, Node, Scanner};
+use crate::workspace::snapshot::{Node, Scanner, SnapshotFolder};
 
 impl Worktree {
     /// The name under which callers know [`create_worktree`].
@@ -71,7 +71,7 @@ struct Original {
     scanner: Scanner,
     /// The repository at its top.
     repository: Option<Repository>,
-    folders: Vec<Folder>,
+    folders: Vec<SnapshotFolder>,
 }
 
 impl Original {
@@ -110,11 +110,11 @@ fn fill(
     worktree.path = paths::joined(&worktree.top, prefix);
     let top = worktree.top();
 
-    let included = Included::read(&config.settings.worktree_copy, original.root(), prefix)?;
-    let mut choice = Choice::new(&original.scanner, &original.folders, &included);
-    add_activated_environment(&mut choice, original.root(), config);
-    let mut dependencies = Dependencies::plan(worktree, &mut choice, stop)?;
-    dependencies.notes.extend(caveats(original.root(), &original.folders, &choice, &dependencies.trees));
+    let included = IncludePatterns::read(&config.settings.worktree_copy, original.root(), prefix)?;
+    let mut ignored = IgnoredPaths::new(&original.scanner, &original.folders, &included);
+    add_activated_environment(&mut ignored, original.root(), config);
+    let mut dependencies = Dependencies::plan(worktree, &mut ignored, stop)?;
+    dependencies.notes.extend(caveats(original.root(), &original.folders, &ignored, &dependencies.trees));
     let copier = &dependencies.copier;
 
     make_folders(&original.folders, top)?;
@@ -134,24 +134,24 @@ fn fill(
     dependencies.lay_out(top)?;
     worktree.take_base(config, stop)?;
 
-    let pending = dependencies.trees.iter().map(|tree| Brought {
+    let pending = dependencies.trees.iter().map(|tree| CopiedFolder {
         path: tree.path.clone(),
         source: tree.source.clone(),
         arrived: None,
     });
-    let contents = Contents { folders: pending.collect(), repositories };
+    let contents = WorktreeContents { folders: pending.collect(), repositories };
     contents.write(&worktree.contents_file())?;
     Delivery::start(worktree, dependencies, contents, stop)
 }
 
 /// A virtual environment outside the project comes along too, if it is the active one and imports the project.
-fn add_activated_environment(choice: &mut Choice, source: &Path, config: &Config) {
+fn add_activated_environment(ignored: &mut IgnoredPaths, source: &Path, config: &Config) {
     let Some(environment) = python::activated_for(source, &config.env) else { return };
     // One that the project links to already comes along under the link's name.
     let leads_there =
         |path: &PathBuf| dunce::canonicalize(source.join(path)).is_ok_and(|real| real == environment);
-    if !choice.wanted.iter().any(leads_there) {
-        choice.folders.push((environment, ACTIVATED_ENVIRONMENT.into()));
+    if !ignored.wanted.iter().any(leads_there) {
+        ignored.folders.push((environment, ACTIVATED_ENVIRONMENT.into()));
     }
 }
 

@@ -8,10 +8,10 @@ use std::{io, thread};
 use ignore::WalkBuilder;
 use tokio_util::sync::CancellationToken;
 
-use super::choice::Choice;
-use super::contents::Contents;
-use super::copy::Worktree;
+use super::contents::WorktreeContents;
 use super::dependencies::Dependencies;
+use super::ignored::IgnoredPaths;
+use super::layout::Worktree;
 use super::repository;
 use crate::domain::Failure;
 use crate::workspace::ecosystems::{cargo, node, python};
@@ -21,10 +21,10 @@ use crate::{files, policy};
 
 /// A copy that is under way, or over. No command may run in the worktree before it is.
 #[derive(Clone, Default)]
-pub struct Delivery(Arc<Shared>);
+pub struct Delivery(Arc<DeliveryState>);
 
 #[derive(Default)]
-struct Shared {
+struct DeliveryState {
     /// The absolute paths of the folders that are being filled.
     folders: Vec<PathBuf>,
     /// On what cannot come along. They are known before the copying begins.
@@ -43,20 +43,20 @@ impl Delivery {
     }
 
     fn start_pending(worktree: &Worktree, stop: &CancellationToken) -> io::Result<Self> {
-        let contents = Contents::read(&worktree.contents_file())?;
+        let contents = WorktreeContents::read(&worktree.contents_file())?;
         if contents.pending().next().is_none()
             && contents.repositories.iter().all(|copied| copied.keeps_objects)
         {
             return Ok(Self::default());
         }
-        let mut choice = Choice::default();
+        let mut ignored = IgnoredPaths::default();
         for folder in contents.folders.iter().filter(|folder| folder.arrived.is_none()) {
             files::remove_tree(&worktree.top().join(&folder.path))?;
             if folder.source.is_dir() {
-                choice.folders.push((folder.source.clone(), folder.path.clone()));
+                ignored.folders.push((folder.source.clone(), folder.path.clone()));
             }
         }
-        let dependencies = Dependencies::plan(worktree, &mut choice, stop)?;
+        let dependencies = Dependencies::plan(worktree, &mut ignored, stop)?;
         dependencies.lay_out(worktree.top())?;
         Self::start(worktree, dependencies, contents, stop)
     }
@@ -65,15 +65,15 @@ impl Delivery {
     pub(super) fn start(
         worktree: &Worktree,
         mut dependencies: Dependencies,
-        contents: Contents,
+        contents: WorktreeContents,
         stop: &CancellationToken,
     ) -> io::Result<Self> {
-        let delivery = Self(Arc::new(Shared {
+        let delivery = Self(Arc::new(DeliveryState {
             folders: dependencies.trees.iter().map(|tree| worktree.top().join(&tree.path)).collect(),
             notes: std::mem::take(&mut dependencies.notes),
             stop: stop.child_token(),
             is_needed: true,
-            ..Shared::default()
+            ..DeliveryState::default()
         }));
         // On the shared threads, it would hold up the turn's first snapshot.
         let pool = rayon::ThreadPoolBuilder::new().build().map_err(io::Error::other)?;
@@ -121,12 +121,12 @@ impl Delivery {
 fn deliver(
     worktree: &Worktree,
     dependencies: &Dependencies,
-    mut contents: Contents,
+    mut contents: WorktreeContents,
     stop: &CancellationToken,
 ) -> Vec<String> {
     let top = worktree.top();
     let mut failures = Vec::new();
-    for copied in contents.repositories.iter_mut().filter(|it| !it.keeps_objects) {
+    for copied in contents.repositories.iter_mut().filter(|copied| !copied.keeps_objects) {
         if let Err(error) =
             repository::keep_objects(&worktree.source().join(&copied.path), &top.join(&copied.path), stop)
         {
@@ -169,7 +169,7 @@ fn deliver(
 /// others, in which something was installed or edited.
 pub fn drop_unchanged(worktree: &Worktree) -> io::Result<Vec<PathBuf>> {
     let top = worktree.top();
-    let mut contents = Contents::read(&worktree.contents_file())?;
+    let mut contents = WorktreeContents::read(&worktree.contents_file())?;
     // What `worktree_setup` has installed stays too, but the caller need not be told of it.
     let set_up = Stamp::of(&worktree.base_file().metadata()?).changed;
     let mut changed = Vec::new();
@@ -206,7 +206,7 @@ fn has_changed_since(folder: &Path, time: Nanos) -> bool {
         let path = entry.path();
         !node::is_made_by_any_run(path)
             && !python::is_made_by_any_install(path)
-            && !["__pycache__", ".lock"].iter().any(|it| path.ends_with(it))
+            && !["__pycache__", ".lock"].iter().any(|name| path.ends_with(name))
     });
     let mut files =
         walk.build().flatten().filter(|entry| entry.file_type().is_some_and(|kind| !kind.is_dir()));

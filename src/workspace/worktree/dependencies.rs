@@ -5,10 +5,10 @@ use std::{fs, io};
 
 use tokio_util::sync::CancellationToken;
 
-use super::choice::Choice;
 use super::copier::{Copier, Rewrite};
-use super::copy::Worktree;
-use super::tree::Tree;
+use super::dependency_tree::DependencyTree;
+use super::ignored::IgnoredPaths;
+use super::layout::Worktree;
 use crate::workspace::ecosystems::relocation::Relocation;
 use crate::workspace::ecosystems::{self, cargo};
 use crate::workspace::paths;
@@ -16,7 +16,7 @@ use crate::workspace::paths;
 const MAX_NAMES: usize = 2_000_000;
 
 pub struct Dependencies {
-    pub trees: Vec<Tree>,
+    pub trees: Vec<DependencyTree>,
     /// The ignored files and links that come along, from the worktree's top.
     pub files: Vec<PathBuf>,
     pub copier: Copier,
@@ -26,22 +26,26 @@ pub struct Dependencies {
 
 impl Dependencies {
     /// Takes what `choice` wants, and the ignored places that those lead to.
-    pub fn plan(worktree: &Worktree, choice: &mut Choice, stop: &CancellationToken) -> io::Result<Self> {
+    pub fn plan(
+        worktree: &Worktree,
+        ignored: &mut IgnoredPaths,
+        stop: &CancellationToken,
+    ) -> io::Result<Self> {
         let source = worktree.source();
         let top = worktree.top();
         let copier = Copier { relocation: Relocation::new(source, top) };
         let mut plan = Self { trees: Vec::new(), files: Vec::new(), copier, notes: Vec::new() };
-        while let Some((from, path)) = choice.take_next(source) {
+        while let Some((from, path)) = ignored.take_next(source) {
             if from.starts_with(source) && !is_copied_as_folder(source, &path) {
                 plan.files.push(path);
                 continue;
             }
             let is_installed = ecosystems::is_needed(source, &path) || !from.starts_with(source);
             let rewrite = if is_installed { Rewrite::Installed } else { Rewrite::Any };
-            let tree = Tree::list(&from, &path, rewrite, worktree.store(), stop)?;
+            let tree = DependencyTree::list(&from, &path, rewrite, worktree.store(), stop)?;
             for place in plan.places_needed_by(&tree, top) {
-                let inside = place.strip_prefix(top).ok().and_then(|inside| choice.take_left_around(inside));
-                choice.wanted.extend(inside);
+                let inside = place.strip_prefix(top).ok().and_then(|inside| ignored.take_left_around(inside));
+                ignored.wanted.extend(inside);
             }
             plan.trees.push(tree);
         }
@@ -57,13 +61,13 @@ impl Dependencies {
     }
 
     /// Where the tree's links and editable installs lead in the copy.
-    fn places_needed_by(&mut self, tree: &Tree, top: &Path) -> Vec<PathBuf> {
+    fn places_needed_by(&mut self, tree: &DependencyTree, top: &Path) -> Vec<PathBuf> {
         let relocation = &mut self.copier.relocation;
         if relocation.path(&tree.source).is_none() {
             relocation.add(&tree.source, &top.join(&tree.path));
         }
         let mut places: Vec<_> =
-            tree.link_destinations().iter().filter_map(|it| relocation.path(it)).collect();
+            tree.link_destinations().iter().filter_map(|place| relocation.path(place)).collect();
         for text in tree.python_records().iter().flat_map(fs::read) {
             relocation.learn_aliases(&text);
             places.extend(relocation.mentions(&text).into_iter().map(|mention| mention.copy));
@@ -95,7 +99,7 @@ impl Dependencies {
     }
 }
 
-fn too_large_note(tree: &Tree) -> String {
+fn too_large_note(tree: &DependencyTree) -> String {
     let name = paths::listed([&tree.path]);
     let size = format!("{} MiB in {} files", tree.bytes() >> 20, tree.names());
     let consequence = if tree.is_cargo_target {

@@ -7,15 +7,15 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use super::contents::Contents;
-use super::copy::{Worktree, forget_worktree};
+use super::contents::WorktreeContents;
+use super::layout::{Worktree, forget_worktree};
 use super::repository::linked_worktrees;
 use super::surroundings::return_outside_installs;
-use super::work::{Work, has_commits};
+use super::work::{UnappliedWork, has_commits};
 use crate::domain::Failure;
 use crate::files;
-use crate::workspace::changes::{Delta, Ledger, write_deltas};
-use crate::workspace::locks::Claim;
+use crate::workspace::changes::{Ledger, PathDelta, write_deltas};
+use crate::workspace::locks::WorkspaceLock;
 use crate::workspace::paths;
 use crate::workspace::restore::roll_back_unfinished;
 
@@ -33,10 +33,10 @@ pub struct Discarded {
 /// half a worktree, which would read as deletions.
 pub fn discard(worktree: &Worktree, ledger: &Ledger) -> Result<Discarded, Failure> {
     roll_back_unfinished(ledger)?;
-    let _claim = Claim::sole(&ledger.config, worktree.top())?;
+    let _lock = WorkspaceLock::exclusive(&ledger.config, worktree.top())?;
     let mut discarded = Discarded::default();
     if worktree.exists() {
-        let work = Work::of(worktree, ledger)?;
+        let work = UnappliedWork::of(worktree, ledger)?;
         discarded = save(worktree, ledger, work).map_err(Failure::cannot("save the worktree's changes"))?;
     }
     // A worker that was killed has not done this.
@@ -46,9 +46,9 @@ pub fn discard(worktree: &Worktree, ledger: &Ledger) -> Result<Discarded, Failur
     Ok(discarded)
 }
 
-fn save(worktree: &Worktree, ledger: &Ledger, work: Work) -> io::Result<Discarded> {
+fn save(worktree: &Worktree, ledger: &Ledger, work: UnappliedWork) -> io::Result<Discarded> {
     let folder = unused_name(worktree.top());
-    let deltas: Vec<_> = work.deltas.into_iter().filter(Delta::is_file).collect();
+    let deltas: Vec<_> = work.deltas.into_iter().filter(PathDelta::is_file).collect();
     let mut discarded = Discarded::default();
     let mut beyond_patch = [work.ignored, work.surplus].concat();
     if !deltas.is_empty() {
@@ -76,8 +76,9 @@ fn save(worktree: &Worktree, ledger: &Ledger, work: Work) -> io::Result<Discarde
     let lead = "The agent made these git worktrees, which stay where they are";
     discarded.notes.extend(paths::note(lead, linked_worktrees(worktree.top())));
 
-    let copied = Contents::read(&worktree.contents_file())?.repositories;
-    let repositories: Vec<_> = copied.iter().map(|it| it.path.join(".git")).chain([".git".into()]).collect();
+    let copied = WorktreeContents::read(&worktree.contents_file())?.repositories;
+    let repositories: Vec<_> =
+        copied.iter().map(|repository| repository.path.join(".git")).chain([".git".into()]).collect();
     fs::rename(worktree.top(), &folder)?;
     let changed = deltas.iter().map(|delta| delta.path.as_path());
     let kept: HashSet<_> =

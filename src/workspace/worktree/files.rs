@@ -10,13 +10,13 @@ use rayon::prelude::*;
 use super::copier::{Copier, Rewrite, set_modified, unless_gone};
 use crate::files;
 use crate::workspace::paths;
-use crate::workspace::snapshot::{Folder, Node, Scanner, Why};
+use crate::workspace::snapshot::{Node, Scanner, SnapshotFolder, WhyUnkept};
 
 const MAX_WORKTREE_FILES: usize = 500_000;
 pub const MAX_WORKTREE_BYTES: u64 = 5 << 30;
 
 /// Lists them. A workspace that is past the limits is refused.
-pub fn outline(scanner: &Scanner) -> io::Result<Vec<Folder>> {
+pub fn outline(scanner: &Scanner) -> io::Result<Vec<SnapshotFolder>> {
     let folders = scanner.outline(MAX_WORKTREE_FILES)?;
     check_size(&folders)?;
     Ok(folders)
@@ -35,12 +35,12 @@ impl Volume {
     }
 }
 
-fn check_size(folders: &[Folder]) -> io::Result<()> {
+fn check_size(folders: &[SnapshotFolder]) -> io::Result<()> {
     let entries = folders.iter().flat_map(|folder| folder.entries.iter().map(move |entry| (folder, entry)));
     let mut total = Volume::default();
     let mut by_top_name = HashMap::<_, Volume>::new();
     for (folder, entry) in entries.take(MAX_WORKTREE_FILES + 1) {
-        let is_copied = matches!(entry.node, Node::File { .. } | Node::Unkept(Why::TooLarge));
+        let is_copied = matches!(entry.node, Node::File { .. } | Node::Unkept(WhyUnkept::TooLarge));
         let size = if is_copied { entry.stamp.size } else { 0 };
         let top_name = folder.path.iter().next().unwrap_or(&entry.name);
         total.add_file(size);
@@ -63,7 +63,7 @@ fn check_size(folders: &[Folder]) -> io::Result<()> {
 
 /// A folder that ignores itself is left out like any other that is ignored. A tool that found it there, empty, would
 /// not put its `.gitignore` back.
-pub fn make_folders(folders: &[Folder], target: &Path) -> io::Result<()> {
+pub fn make_folders(folders: &[SnapshotFolder], target: &Path) -> io::Result<()> {
     folders
         .iter()
         .filter(|folder| !folder.ignores_itself())
@@ -71,7 +71,12 @@ pub fn make_folders(folders: &[Folder], target: &Path) -> io::Result<()> {
 }
 
 /// The copies are dated now, so that no build which comes along counts as up to date.
-pub fn copy_files(scanner: &Scanner, folders: &[Folder], target: &Path, copier: &Copier) -> io::Result<()> {
+pub fn copy_files(
+    scanner: &Scanner,
+    folders: &[SnapshotFolder],
+    target: &Path,
+    copier: &Copier,
+) -> io::Result<()> {
     let left_out: HashSet<_> =
         folders.iter().filter(|folder| folder.ignores_itself()).map(|folder| &folder.path).collect();
     folders.par_iter().try_for_each(|folder| {
@@ -82,7 +87,7 @@ pub fn copy_files(scanner: &Scanner, folders: &[Folder], target: &Path, copier: 
             let to = target.join(&path);
             let copied = match entry.node {
                 Node::Link { .. } => copier.link(&from, &to),
-                Node::File { .. } | Node::Unkept(Why::TooLarge) => {
+                Node::File { .. } | Node::Unkept(WhyUnkept::TooLarge) => {
                     copier.file(&from, &to, entry.stamp.size, Rewrite::Installed).and_then(|_| date_now(&to))
                 }
                 Node::Folder { mode } if !left_out.contains(&path) => files::set_mode(&to, mode | 0o700),

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use bstr::ByteSlice;
 use ignore::WalkBuilder;
 
-use super::copy::Worktree;
+use super::layout::Worktree;
 use crate::workspace::ecosystems::relocation::{Mention, Relocation};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -52,7 +52,7 @@ pub fn way_to_original(worktree: &Worktree, check: &str) -> Option<String> {
         let Some(code) = code_in(&top.join(file)) else { continue };
         relocation.learn_aliases(&code);
         if let Some(Mention { original, .. }) =
-            relocation.mentions(&code).into_iter().find(|it| it.copy.exists())
+            relocation.mentions(&code).into_iter().find(|mention| mention.copy.exists())
         {
             return Some(format!(
                 "{} names {}. Use a relative path there",

@@ -8,28 +8,28 @@
 
 mod apply;
 mod caveats;
-mod choice;
 mod contents;
 mod copier;
-mod copy;
 mod create;
 mod delivery;
 mod dependencies;
+mod dependency_tree;
 mod discard;
 mod files;
 mod fixed_paths;
+mod ignored;
+mod layout;
 mod repository;
 mod surroundings;
 mod take_back;
-mod tree;
 mod work;
 
 pub use apply::{ApplyReport, apply};
-pub use copy::Worktree;
 pub use create::create_worktree;
 pub use delivery::Delivery;
 pub use discard::{Discarded, discard};
 pub use files::MAX_WORKTREE_BYTES;
+pub use layout::Worktree;
 pub use surroundings::Surroundings;
 pub use take_back::{applied_files, next_act, note_reverted, take_back};
 pub use work::{count_unapplied_files, has_unapplied_work};

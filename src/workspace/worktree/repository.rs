@@ -264,6 +264,6 @@ pub fn linked_worktrees(top: &Path) -> Vec<PathBuf> {
     let files = registered.filter_map(|entry| read_line(&entry.path().join("gitdir")));
     files
         .filter_map(|file| Some(paths::from_bytes(&file).parent()?.to_owned()))
-        .filter(|it| it.exists())
+        .filter(|folder| folder.exists())
         .collect()
 }

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 
-use super::contents::Contents;
-use super::copy::Worktree;
+use super::contents::WorktreeContents;
 use super::fixed_paths;
+use super::layout::Worktree;
 use crate::config::{Env, Footprint};
 use crate::domain::Failure;
 use crate::user_file::{self, IfNew};
@@ -48,7 +48,7 @@ impl Surroundings {
     pub fn of(worktree: &Worktree, mut env: Env, check: Option<&str>) -> Result<Self, Failure> {
         let failed = |error| Failure::cannot("prepare the worktree")(error);
         let top = worktree.top();
-        let contents = Contents::read(&worktree.contents_file()).map_err(failed)?;
+        let contents = WorktreeContents::read(&worktree.contents_file()).map_err(failed)?;
         let mut relocation = Relocation::new(worktree.source(), top);
         for folder in &contents.folders {
             if relocation.path(&folder.source).is_none() {
@@ -59,7 +59,7 @@ impl Surroundings {
         let is_moved = |Mention { original, copy }: &Mention| {
             copy.symlink_metadata().is_ok()
                 || !original.exists()
-                || contents.pending().any(|it| copy.starts_with(top.join(it)))
+                || contents.pending().any(|folder| copy.starts_with(top.join(folder)))
         };
 
         let mut notes = Vec::new();
@@ -198,7 +198,7 @@ fn relocate_variables(
     let variables = before.vars().filter_map(|(name, value)| name.to_str().zip(value.to_str()));
     let others = [&NOT_THE_PROJECTS[..], &Footprint::all(|cli| cli.variable_prefixes)].concat();
     let variables: Vec<_> =
-        variables.filter(|(name, _)| !others.iter().any(|it| name.starts_with(it))).collect();
+        variables.filter(|(name, _)| !others.iter().any(|prefix| name.starts_with(prefix))).collect();
     variables.iter().for_each(|(_, value)| relocation.learn_aliases(value.as_bytes()));
     let mut unmoved = Vec::new();
     for (name, value) in variables {

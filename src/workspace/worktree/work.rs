@@ -7,22 +7,22 @@ use std::{fs, io};
 
 use ignore::WalkBuilder;
 
-use super::contents::Contents;
-use super::copy::Worktree;
+use super::contents::WorktreeContents;
+use super::layout::Worktree;
 use super::repository::{has_own_commits, linked_worktrees};
 use crate::domain::Failure;
 use crate::policy;
-use crate::workspace::changes::{Delta, History, Ledger};
+use crate::workspace::changes::{Ledger, OperationHistory, PathDelta};
 use crate::workspace::codec;
 use crate::workspace::ecosystems::cargo;
-use crate::workspace::snapshot::{Node, Scan, Snapshot, Why};
+use crate::workspace::snapshot::{Node, Scan, Snapshot, WhyUnkept};
 use crate::workspace::stamp::Stamp;
 
 /// Paths are relative to the worktree's top.
 #[derive(Default)]
-pub struct Work {
+pub struct UnappliedWork {
     /// Their content is in the ledger's blobs.
-    pub deltas: Vec<Delta>,
+    pub deltas: Vec<PathDelta>,
     /// Ignored files and folders that hold something new, other than dependencies and caches.
     pub ignored: Vec<PathBuf>,
     /// Folders and files that changed among too many to keep.
@@ -31,23 +31,25 @@ pub struct Work {
 
 /// True also when that cannot be known.
 pub fn has_unapplied_work(worktree: &Worktree, ledger: &Ledger) -> bool {
-    let has_no_files = |work: Work| {
-        !work.deltas.iter().any(Delta::is_file) && work.ignored.is_empty() && work.surplus.is_empty()
+    let has_no_files = |work: UnappliedWork| {
+        !work.deltas.iter().any(PathDelta::is_file) && work.ignored.is_empty() && work.surplus.is_empty()
     };
     worktree.exists()
         && (!linked_worktrees(worktree.top()).is_empty()
             || has_commits(worktree, ledger)
-            || !Work::of(worktree, ledger).is_ok_and(has_no_files))
+            || !UnappliedWork::of(worktree, ledger).is_ok_and(has_no_files))
 }
 
 /// How many files an apply would bring. `None` when that cannot be known.
 pub fn count_unapplied_files(worktree: &Worktree, ledger: &Ledger) -> Option<usize> {
-    Some(Work::of(worktree, ledger).ok()?.deltas.iter().filter(|delta| delta.is_file()).count())
+    Some(UnappliedWork::of(worktree, ledger).ok()?.deltas.iter().filter(|delta| delta.is_file()).count())
 }
 
 /// True also when that cannot be known.
 pub fn has_commits(worktree: &Worktree, ledger: &Ledger) -> bool {
-    let Ok(Contents { repositories, .. }) = Contents::read(&worktree.contents_file()) else { return true };
+    let Ok(WorktreeContents { repositories, .. }) = WorktreeContents::read(&worktree.contents_file()) else {
+        return true;
+    };
     let has_own = |path: &Path, tips: &[String]| {
         has_own_commits(&ledger.config.env, &worktree.top().join(path), &worktree.source().join(path), tips)
             .unwrap_or(true)
@@ -59,7 +61,7 @@ pub fn has_commits(worktree: &Worktree, ledger: &Ledger) -> bool {
     repositories.iter().any(|copied| has_own(&copied.path, &copied.starting_tips))
 }
 
-impl Work {
+impl UnappliedWork {
     pub fn of(worktree: &Worktree, ledger: &Ledger) -> Result<Self, Failure> {
         if !worktree.exists() {
             return Err(Failure::invalid(
@@ -67,11 +69,11 @@ impl Work {
                 "Use its saved patch with git apply.",
             ));
         }
-        let history = History::read(&ledger.dir)?;
+        let history = OperationHistory::read(&ledger.dir)?;
         Self::compare(worktree, ledger, &history).map_err(Failure::cannot("read the worktree"))
     }
 
-    fn compare(worktree: &Worktree, ledger: &Ledger, history: &History) -> io::Result<Self> {
+    fn compare(worktree: &Worktree, ledger: &Ledger, history: &OperationHistory) -> io::Result<Self> {
         let base: Snapshot = codec::read(&worktree.base_file())?;
         let blobs = ledger.blobs();
         let now = worktree.scanner(&ledger.config)?.snapshot(Scan::against(&base, &blobs))?;
@@ -82,7 +84,7 @@ impl Work {
         work.add_folders_with_new_files(&snapshots, worktree)?;
         work.add_new_repositories(&snapshots);
 
-        let named = || work.deltas.iter().flat_map(Delta::blobs);
+        let named = || work.deltas.iter().flat_map(PathDelta::blobs);
         named().try_for_each(|blob| blobs.adopt(blob, &worktree.base_blobs()))?;
         ledger.fetch_blobs(named(), &blobs, &base)?;
         Ok(work)
@@ -100,12 +102,12 @@ impl Work {
             let before = applied.get(&path).copied().unwrap_or_else(|| base.node(&path));
             let after = now.node(&path);
             match before.unkept().or(after.unkept()) {
-                Some(Why::IgnoredFolder | Why::Unlisted) => {}
-                Some(Why::Ignored) if after == Node::Absent || policy::is_disposable_file(&path) => {}
-                Some(Why::Ignored) => self.ignored.push(path),
-                Some(Why::TooMany) => self.surplus.push(path),
+                Some(WhyUnkept::IgnoredFolder | WhyUnkept::Unlisted) => {}
+                Some(WhyUnkept::Ignored) if after == Node::Absent || policy::is_disposable_file(&path) => {}
+                Some(WhyUnkept::Ignored) => self.ignored.push(path),
+                Some(WhyUnkept::TooMany) => self.surplus.push(path),
                 None if before == after => {}
-                _ => self.deltas.push(Delta { path, before, after }),
+                _ => self.deltas.push(PathDelta { path, before, after }),
             }
         }
         self.surplus = now.folders_for(self.surplus.iter().map(PathBuf::as_path)).into_iter().collect();
@@ -116,7 +118,7 @@ impl Work {
         // The base's own file was dated by the same clock as the files that it describes.
         let based_at = Stamp::of(&fs::metadata(worktree.base_file())?).changed;
         let copied_at = fs::metadata(worktree.top())?.created().ok();
-        let contents = Contents::read(&worktree.contents_file())?;
+        let contents = WorktreeContents::read(&worktree.contents_file())?;
         for (path, why) in snapshots.unkept_now() {
             let copied_until = contents.copied_until(&path);
             let is_new_folder = snapshots.base.node(&path) == Node::Absent && copied_until == 0;
@@ -130,11 +132,11 @@ impl Work {
             };
             let folder = worktree.top().join(&path);
             match why {
-                Why::IgnoredFolder if policy::is_dependency_folder(&folder) => {
+                WhyUnkept::IgnoredFolder if policy::is_dependency_folder(&folder) => {
                     self.ignored.extend(cargo::loose_files_in(&folder).iter().map(|name| path.join(name)));
                 }
-                Why::IgnoredFolder if has_file(&folder, is_new) => self.ignored.push(path),
-                Why::Unlisted if has_file(&folder, is_new) => self.surplus.push(path),
+                WhyUnkept::IgnoredFolder if has_file(&folder, is_new) => self.ignored.push(path),
+                WhyUnkept::Unlisted if has_file(&folder, is_new) => self.surplus.push(path),
                 _ => {}
             }
         }
@@ -178,7 +180,7 @@ impl<'a> BaseAndNow<'a> {
     }
 
     /// What is there now and is not kept, apart from git's own folders. Each cache is listed as one ignored folder.
-    fn unkept_now(&self) -> Vec<(PathBuf, Why)> {
+    fn unkept_now(&self) -> Vec<(PathBuf, WhyUnkept)> {
         let mut unkept = Vec::new();
         for (path, entry) in self.now.unkept() {
             if let Node::Unkept(why) = entry.node
@@ -188,7 +190,7 @@ impl<'a> BaseAndNow<'a> {
                 unkept.push((path, why));
             }
         }
-        unkept.extend(self.caches.iter().map(|cache| (cache.clone(), Why::IgnoredFolder)));
+        unkept.extend(self.caches.iter().map(|cache| (cache.clone(), WhyUnkept::IgnoredFolder)));
         unkept
     }
 }

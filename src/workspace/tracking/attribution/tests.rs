@@ -14,32 +14,39 @@ fn node(letter: char) -> Node {
 }
 
 /// `change` is the letters before and after. The path was last seen five seconds earlier.
-fn seen(path: &str, change: &str, at: Nanos) -> Line {
+fn seen(path: &str, change: &str, at: Nanos) -> JournalLine {
     let [before, after] = [0, 1].map(|at| node(change.as_bytes()[at].into()));
     let at = at * SECOND;
-    Line::Seen(SeenChange { path: path.into(), before, after, since: at - 5 * SECOND, at, seen: at + 1 })
+    JournalLine::Seen(SeenChange {
+        path: path.into(),
+        before,
+        after,
+        since: at - 5 * SECOND,
+        at,
+        seen: at + 1,
+    })
 }
 
-fn started(id: &str, at: Nanos) -> Line {
-    Line::Started(id.into(), at * SECOND)
+fn started(id: &str, at: Nanos) -> JournalLine {
+    JournalLine::Started(id.into(), at * SECOND)
 }
 
-fn ended(id: &str, at: Nanos) -> Line {
-    Line::Ended(id.into(), at * SECOND)
+fn ended(id: &str, at: Nanos) -> JournalLine {
+    JournalLine::Ended(id.into(), at * SECOND)
 }
 
-fn editing(path: &str, at: Nanos) -> Line {
-    Line::Editing(path.into(), at * SECOND)
+fn editing(path: &str, at: Nanos) -> JournalLine {
+    JournalLine::Editing(path.into(), at * SECOND)
 }
 
 /// Our turn is in `/w`. Each peer is its folder and its journal.
 #[track_caller]
-fn check(own: &[Line], peers: &[(&str, Option<&[Line]>)], expected: &[(&str, &str, Credit)]) {
+fn check(own: &[JournalLine], peers: &[(&str, Option<&[JournalLine]>)], expected: &[(&str, &str, Credit)]) {
     let peers = peers.iter().map(|(root, lines)| Peer {
         root: Path::new(root),
-        account: lines.map(|lines| Account::new(lines, END)),
+        summary: lines.map(|lines| JournalSummary::new(lines, END)),
     });
-    let found = steps(Path::new("/w"), &Account::new(own, END), &peers.collect::<Vec<_>>());
+    let found = steps(Path::new("/w"), &JournalSummary::new(own, END), &peers.collect::<Vec<_>>());
     let expected = expected.iter().map(|&(path, change, credit)| {
         let [before, after] = [0, 1].map(|at| node(change.as_bytes()[at].into()));
         Step { path: path.into(), before, after, credit }
@@ -53,11 +60,11 @@ fn the_worked_example() {
         seen("a.py", "AB", 10),
         editing("a.py", 20),
         seen("a.py", "BC", 21),
-        Line::Claimed(2),
+        JournalLine::Claimed(2),
         started("sed", 30),
         seen("a.py", "CD", 35),
         ended("sed", 40),
-        Line::OnlyBuilds("pytest".into()),
+        JournalLine::OnlyBuilds("pytest".into()),
         started("pytest", 50),
         seen("notes.md", "-E", 70),
         ended("pytest", 90),
@@ -82,7 +89,7 @@ fn a_command_that_never_ended_ran_until_the_end_and_one_with_no_start_for_a_mome
 
 #[test]
 fn an_id_that_was_a_builds_can_be_used_for_another_command() {
-    let build = [Line::OnlyBuilds("1".into()), started("1", 10), seen("a", "AB", 15), ended("1", 20)];
+    let build = [JournalLine::OnlyBuilds("1".into()), started("1", 10), seen("a", "AB", 15), ended("1", 20)];
     let journal = [&build[..], &[started("1", 30), seen("b", "AB", 35)]].concat();
     check(&journal, &[], &[("a", "AB", Unknown), ("b", "AB", Command)]);
 }
@@ -96,16 +103,16 @@ fn changes_that_cancel_out_leave_no_step_unless_someone_else_came_between() {
 
 #[test]
 fn a_file_that_was_moved_in_stays_apart_from_what_is_done_to_it() {
-    let journal = [started("1", 10), seen("a", "-A", 11), Line::MovedIn(1), seen("a", "AB", 12)];
+    let journal = [started("1", 10), seen("a", "-A", 11), JournalLine::MovedIn(1), seen("a", "AB", 12)];
     check(&journal, &[], &[("a", "-A", MovedIn), ("a", "AB", Command)]);
 }
 
 #[test]
 fn another_turn_takes_its_own_edits_and_puts_in_doubt_what_either_could_have_done() {
     let ours = [started("1", 10), seen("sub/a", "AB", 15), seen("top", "AB", 15), ended("1", 20)];
-    let edit = [editing("a", 14), seen("a", "AB", 15), Line::Claimed(1)];
-    let build = [Line::OnlyBuilds("2".into()), started("2", 12)];
-    let write = [Line::Writing("a".into(), Extent::Path, 14 * SECOND)];
+    let edit = [editing("a", 14), seen("a", "AB", 15), JournalLine::Claimed(1)];
+    let build = [JournalLine::OnlyBuilds("2".into()), started("2", 12)];
+    let write = [JournalLine::Writing("a".into(), Extent::Path, 14 * SECOND)];
     for (theirs, credit) in [
         (Some(&edit[..]), OtherTurn),
         (Some(&[started("2", 12)]), Unknown),
@@ -122,7 +129,7 @@ fn another_turn_takes_its_own_edits_and_puts_in_doubt_what_either_could_have_don
 
 #[test]
 fn what_changed_while_only_another_turns_command_ran_is_that_turns() {
-    let build = [Line::OnlyBuilds("2".into()), started("2", 10)];
+    let build = [JournalLine::OnlyBuilds("2".into()), started("2", 10)];
     check(&[seen("a", "AB", 15)], &[("/w", Some(&[started("2", 10)]))], &[("a", "AB", OtherTurn)]);
     check(&[seen("a", "AB", 15)], &[("/w", Some(&build))], &[("a", "AB", Unknown)]);
 }

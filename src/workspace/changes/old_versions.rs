@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, HashSet};
 use std::fs;
 
-use super::history::History;
+use super::history::OperationHistory;
 use super::ledger::{Ledger, numbered};
-use super::step::{Delta, Step};
+use super::step::{PathDelta, Step};
 use crate::domain::Failure;
 
 /// Every version of a smaller file is kept.
@@ -17,14 +17,15 @@ const MAX_BETWEEN_BYTES: u64 = 100 << 20;
 /// the whole session and its latest turns can always be undone.
 pub fn drop_old_versions(ledger: &Ledger) -> Result<(), Failure> {
     let turns = ledger.turns(None)?;
-    let history = History::read(&ledger.dir)?;
+    let history = OperationHistory::read(&ledger.dir)?;
     let blobs = ledger.blobs();
     let mut by_path = BTreeMap::<_, Vec<&Step>>::new();
     for (_, step) in numbered(&turns) {
         by_path.entry(&step.path).or_default().push(step);
     }
-    let in_history = history.acts.iter().flat_map(|act| act.writes.iter().chain(&act.applied));
-    let mut needed: HashSet<_> = in_history.flat_map(Delta::blobs).collect();
+    let in_history =
+        history.operations.iter().flat_map(|operation| operation.writes.iter().chain(&operation.applied));
+    let mut needed: HashSet<_> = in_history.flat_map(PathDelta::blobs).collect();
     let mut spare = Vec::new();
     for steps in by_path.values() {
         needed.extend(steps[0].before.blob());
@@ -32,7 +33,7 @@ pub fn drop_old_versions(ledger: &Ledger) -> Result<(), Failure> {
         let mut kept_bytes = 0;
         for pair in steps.windows(2).rev() {
             let (earlier, later) = (pair[0], pair[1]);
-            let is_between = earlier.after == later.before && earlier.credit.is_same_hand(later.credit);
+            let is_between = earlier.after == later.before && earlier.credit.has_same_author(later.credit);
             let size = earlier.after.blob().map_or(0, |blob| blobs.size(blob));
             kept_bytes += size;
             if is_between && size >= LARGE_BYTES && kept_bytes > MAX_BETWEEN_BYTES {

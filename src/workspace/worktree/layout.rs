@@ -19,7 +19,7 @@ use crate::config::Config;
 use crate::domain::Failure;
 use crate::files;
 use crate::workspace::blobs::Blobs;
-use crate::workspace::changes::History;
+use crate::workspace::changes::OperationHistory;
 use crate::workspace::snapshot::{Node, Scan, Scanner, Snapshot};
 use crate::workspace::{codec, paths};
 
@@ -109,7 +109,6 @@ impl Worktree {
         Scanner::new(config, &self.top, &self.git_answers())
     }
 
-    /// Holds the snapshot that the agent's work is measured from.
     pub(super) fn base_file(&self) -> PathBuf {
         self.top.with_extension("base")
     }
@@ -140,14 +139,14 @@ impl Worktree {
 
 /// What was applied from an earlier worktree says nothing about the next one, and an undo in it cannot be redone.
 pub fn forget_worktree(ledger_folder: &Path) -> Result<(), Failure> {
-    let mut history = History::read(ledger_folder)?;
-    if history.acts.is_empty() {
+    let mut history = OperationHistory::read(ledger_folder)?;
+    if history.operations.is_empty() {
         return Ok(());
     }
-    for act in &mut history.acts {
-        act.applied.clear();
-        if act.is_undo() {
-            act.writes.clear();
+    for operation in &mut history.operations {
+        operation.applied.clear();
+        if operation.is_undo() {
+            operation.writes.clear();
         }
     }
     history.save().map_err(Failure::cannot("record that a worktree is gone"))

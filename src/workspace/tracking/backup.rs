@@ -8,10 +8,10 @@ use std::sync::Mutex;
 
 use ignore::WalkBuilder;
 
-use super::line::Line;
-use super::watcher::Watcher;
+use super::line::JournalLine;
+use super::watcher::TurnWatcher;
 use crate::policy;
-use crate::workspace::snapshot::{MAX_COPIED_BYTES, MAX_COPIED_FILES, MAX_FILE_BYTES, Node, Why};
+use crate::workspace::snapshot::{MAX_COPIED_BYTES, MAX_COPIED_FILES, MAX_FILE_BYTES, Node, WhyUnkept};
 use crate::workspace::stamp::Stamp;
 
 /// How much may be copied in one turn.
@@ -28,7 +28,7 @@ impl Allowance {
 }
 
 #[derive(Default)]
-pub struct Saving {
+pub struct BackupOutcome {
     /// The files that undo can now bring back.
     pub saved: Vec<PathBuf>,
     /// The files and folders that hold data of which there is no copy.
@@ -37,7 +37,7 @@ pub struct Saving {
 
 /// What one turn has copied so far.
 #[derive(Default)]
-pub struct Rescue {
+pub struct Backups {
     copied: Mutex<CopiedSoFar>,
     /// The ignored paths at which the sandbox saw a command put something.
     made: Mutex<HashSet<PathBuf>>,
@@ -49,9 +49,9 @@ struct CopiedSoFar {
     bytes: u64,
 }
 
-impl Rescue {
+impl Backups {
     /// Copies the data at and below `path` that was there before the turn, and that no snapshot holds.
-    pub fn save(&self, watcher: &Watcher, path: &Path, allowance: Allowance) -> Saving {
+    pub fn save(&self, watcher: &TurnWatcher, path: &Path, allowance: Allowance) -> BackupOutcome {
         let starts = match watcher.first().node(path) {
             Node::Unkept(_) => vec![path.to_owned()],
             Node::File { .. } | Node::Link { .. } => Vec::new(),
@@ -60,18 +60,18 @@ impl Rescue {
                 unkept.map(|(path, _)| path).collect()
             }
         };
-        let mut saving = Saving::default();
+        let mut outcome = BackupOutcome::default();
         for start in starts.into_iter().filter(|start| !watcher.baseline.is_disposable(start)) {
             let is_whole = files_below(watcher, &start).all(|found| {
                 found.is_some_and(|(path, metadata)| {
-                    self.save_file(watcher, path, &metadata, allowance, &mut saving)
+                    self.save_file(watcher, path, &metadata, allowance, &mut outcome)
                 })
             });
             if !is_whole {
-                saving.unsaved.push(start);
+                outcome.unsaved.push(start);
             }
         }
-        saving
+        outcome
     }
 
     pub fn note_made(&self, path: &Path) {
@@ -81,11 +81,11 @@ impl Rescue {
     /// False if it holds data that cannot be copied.
     fn save_file(
         &self,
-        watcher: &Watcher,
+        watcher: &TurnWatcher,
         path: PathBuf,
         metadata: &Metadata,
         allowance: Allowance,
-        saving: &mut Saving,
+        outcome: &mut BackupOutcome,
     ) -> bool {
         if !watcher.journal().saved.contains(&path) {
             let holds_data = metadata.is_file() || metadata.is_symlink();
@@ -102,20 +102,20 @@ impl Rescue {
             if !node.has_content() {
                 return false;
             }
-            watcher.journal().log(Line::Saved(path.clone(), node));
+            watcher.journal().log(JournalLine::Saved(path.clone(), node));
         }
-        saving.saved.push(path);
+        outcome.saved.push(path);
         true
     }
 
     /// A new file need not be the turn's: that is also how an editor saves an old one.
-    fn is_turns_own(&self, watcher: &Watcher, path: &Path, metadata: &Metadata) -> bool {
+    fn is_turns_own(&self, watcher: &TurnWatcher, path: &Path, metadata: &Metadata) -> bool {
         let made = self.made.lock().unwrap();
         let journal = watcher.journal();
         watcher.baseline.is_new(metadata)
             && (journal.has_unseen_commands
                 || journal.edited.contains(path)
-                || path.ancestors().any(|it| made.contains(it)))
+                || path.ancestors().any(|part| made.contains(part)))
     }
 
     /// Counts one more file, if it fits.
@@ -131,7 +131,7 @@ impl Rescue {
 }
 
 /// Logs how each saved file is now.
-pub fn see_saved(watcher: &Watcher) {
+pub fn see_saved(watcher: &TurnWatcher) {
     let saved = watcher.journal().saved.clone();
     for path in saved {
         let metadata = fs::symlink_metadata(watcher.root().join(&path)).ok();
@@ -143,7 +143,7 @@ pub fn see_saved(watcher: &Watcher) {
 
 /// What is at and below `start`, less dependencies. `None` stands for something that cannot be copied.
 fn files_below<'a>(
-    watcher: &'a Watcher,
+    watcher: &'a TurnWatcher,
     start: &Path,
 ) -> Box<dyn Iterator<Item = Option<(PathBuf, Metadata)>> + 'a> {
     let absolute = watcher.root().join(start);
@@ -163,14 +163,14 @@ fn files_below<'a>(
 }
 
 /// What is at `path`, with its content copied if that can be done.
-fn copy_to_scratch(watcher: &Watcher, path: &Path, metadata: &Metadata) -> Node {
+fn copy_to_scratch(watcher: &TurnWatcher, path: &Path, metadata: &Metadata) -> Node {
     let outline = Node::outline(metadata);
     if !outline.has_content() {
         return outline;
     }
     let bytes = outline.read(&watcher.root().join(path), metadata.len());
     let blob = bytes.and_then(|bytes| watcher.scratch.add(&bytes));
-    blob.map_or(Node::Unkept(Why::Unreadable), |blob| outline.with_blob(blob))
+    blob.map_or(Node::Unkept(WhyUnkept::Unreadable), |blob| outline.with_blob(blob))
 }
 
 fn is_made_by_a_tool(absolute: &Path, relative: &Path) -> bool {

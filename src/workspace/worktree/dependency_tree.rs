@@ -16,7 +16,7 @@ use crate::workspace::snapshot::check_not_stopped;
 /// Where a worktree has its copy of a virtual environment that lies outside the project.
 pub const ACTIVATED_ENVIRONMENT: &str = ".understudy-venv";
 
-pub struct Tree {
+pub struct DependencyTree {
     /// Its place in the worktree.
     pub path: PathBuf,
     /// Its real path, which is elsewhere if the project only links to it.
@@ -24,27 +24,27 @@ pub struct Tree {
     pub is_cargo_target: bool,
     rewrite: Rewrite,
     /// Each comes after the one that it is in.
-    folders: Vec<Listed>,
+    folders: Vec<ListedFolder>,
     /// What could not be listed.
     pub unreadable: Vec<PathBuf>,
 }
 
 #[derive(Default)]
-struct Listed {
+struct ListedFolder {
     /// From the top of the tree.
     path: PathBuf,
-    files: Vec<File>,
+    files: Vec<ListedFile>,
     links: Vec<OsString>,
     folders: Vec<PathBuf>,
 }
 
-struct File {
+struct ListedFile {
     name: OsString,
     size: u64,
     modified: SystemTime,
 }
 
-impl Tree {
+impl DependencyTree {
     /// Nothing in `store` is listed, or the copy would hold itself.
     pub fn list(
         source: &Path,
@@ -93,10 +93,13 @@ impl Tree {
 
     /// The files that say where an environment's Python and its editable installs are.
     pub fn python_records(&self) -> Vec<PathBuf> {
-        let folders =
-            self.folders.iter().filter(|it| it.path == Path::new("") || it.path.ends_with("site-packages"));
-        let files =
-            folders.flat_map(|it| it.files.iter().map(|file| self.source.join(&it.path).join(&file.name)));
+        let folders = self
+            .folders
+            .iter()
+            .filter(|folder| folder.path == Path::new("") || folder.path.ends_with("site-packages"));
+        let files = folders.flat_map(|folder| {
+            folder.files.iter().map(|file| self.source.join(&folder.path).join(&file.name))
+        });
         files.filter(|file| python::is_editable_record(file) || file.ends_with("pyvenv.cfg")).collect()
     }
 
@@ -111,11 +114,13 @@ impl Tree {
 
     /// Whether the disk can share this tree's content with a copy in `folder`.
     pub fn can_be_cloned_into(&self, folder: &Path) -> bool {
-        let mut files =
-            self.folders.iter().flat_map(|it| it.files.iter().map(|file| it.path.join(&file.name)));
+        let mut files = self
+            .folders
+            .iter()
+            .flat_map(|folder| folder.files.iter().map(|file| folder.path.join(&file.name)));
         let probe = folder.join("worktree.probe");
         let is_cloned =
-            files.next().is_some_and(|it| reflink_copy::reflink(self.source.join(it), &probe).is_ok());
+            files.next().is_some_and(|file| reflink_copy::reflink(self.source.join(file), &probe).is_ok());
         fs::remove_file(probe).ok();
         is_cloned
     }
@@ -149,7 +154,7 @@ impl Tree {
 
     fn copy_folder(
         &self,
-        folder: &Listed,
+        folder: &ListedFolder,
         target: &Path,
         copier: &Copier,
         stop: &CancellationToken,
@@ -172,8 +177,8 @@ impl Tree {
         })
     }
 
-    fn list_folder(&self, path: &Path) -> io::Result<Listed> {
-        let mut listed = Listed { path: path.to_owned(), ..Listed::default() };
+    fn list_folder(&self, path: &Path) -> io::Result<ListedFolder> {
+        let mut listed = ListedFolder { path: path.to_owned(), ..ListedFolder::default() };
         for entry in fs::read_dir(self.source.join(path))? {
             let entry = entry?;
             let name = entry.file_name();
@@ -186,7 +191,7 @@ impl Tree {
             } else if kind.is_symlink() {
                 listed.links.push(name);
             } else if let Some(found) = entry.metadata().ok().filter(|found| found.is_file()) {
-                listed.files.push(File { name, size: found.len(), modified: found.modified()? });
+                listed.files.push(ListedFile { name, size: found.len(), modified: found.modified()? });
             }
         }
         Ok(listed)

@@ -11,7 +11,7 @@ use crate::domain::text::decode;
 use crate::policy;
 use crate::workspace::ecosystems::{self, python};
 use crate::workspace::paths;
-use crate::workspace::snapshot::{Folder, Node, Scanner, matcher};
+use crate::workspace::snapshot::{Node, Scanner, SnapshotFolder, matcher};
 
 /// How far an ignored folder is searched for an environment, such as `.direnv/python-3.13`.
 const SEARCHED_LEVELS: usize = 2;
@@ -21,7 +21,7 @@ const PERSONAL: [&str; 4] = [".idea", ".vscode", ".zed", ".understudy"];
 
 /// Paths are relative to the folder that is copied.
 #[derive(Default)]
-pub struct Choice {
+pub struct IgnoredPaths {
     /// Those that come along.
     pub wanted: Vec<PathBuf>,
     /// Those that stay behind.
@@ -31,30 +31,30 @@ pub struct Choice {
 }
 
 /// `.worktreeinclude` and `worktree_copy`.
-pub struct Included {
+pub struct IncludePatterns {
     matcher: Gitignore,
     /// The folders and files that the patterns name before their first wildcard.
     named: Vec<PathBuf>,
 }
 
-impl Choice {
-    pub fn new(scanner: &Scanner, outline: &[Folder], included: &Included) -> Self {
+impl IgnoredPaths {
+    pub fn new(scanner: &Scanner, outline: &[SnapshotFolder], included: &IncludePatterns) -> Self {
         let source = &scanner.root;
-        let mut choice = Self::default();
+        let mut ignored = Self::default();
         for path in ignored_in(outline).filter(|path| !scanner.is_off_limits(&source.join(path))) {
             if included.covers(source, &path) || ecosystems::is_needed(source, &path) {
-                choice.wanted.push(path);
+                ignored.wanted.push(path);
                 continue;
             }
             let inside = [included.inside(source, &path), environments_inside(source, &path)].concat();
             if inside.is_empty() {
-                choice.left.push(path);
+                ignored.left.push(path);
             }
-            choice.wanted.extend(inside);
+            ignored.wanted.extend(inside);
         }
-        choice.wanted.sort();
-        choice.wanted.dedup_by(|later, earlier| later.starts_with(earlier));
-        choice
+        ignored.wanted.sort();
+        ignored.wanted.dedup_by(|later, earlier| later.starts_with(earlier));
+        ignored
     }
 
     /// Takes one of those that come along. Returns its absolute path, and its place in the copy.
@@ -73,7 +73,7 @@ impl Choice {
     }
 
     /// Those that are left, less what tools make again and what only an editor reads.
-    pub fn left_of_note<'a>(&'a self, source: &'a Path) -> impl Iterator<Item = &'a PathBuf> {
+    pub fn left_worth_a_note<'a>(&'a self, source: &'a Path) -> impl Iterator<Item = &'a PathBuf> {
         let personal = [&PERSONAL[..], &Footprint::all(|cli| cli.project_folders)].concat();
         self.left.iter().filter(move |path| {
             let is_disposable =
@@ -85,7 +85,7 @@ impl Choice {
     }
 }
 
-impl Included {
+impl IncludePatterns {
     /// `prefix` is the workspace's place in `source`.
     pub fn read(configured: &[String], source: &Path, prefix: &Path) -> io::Result<Self> {
         let mut patterns = configured.to_vec();
@@ -93,7 +93,7 @@ impl Included {
         let below_prefix =
             |pattern: &String| format!("/{}/{}", prefix.display(), pattern.trim_start_matches('/'));
         if prefix != Path::new("") {
-            patterns.extend(configured.iter().filter(|it| !it.starts_with('!')).map(below_prefix));
+            patterns.extend(configured.iter().filter(|pattern| !pattern.starts_with('!')).map(below_prefix));
         }
         let file = source.join(".worktreeinclude");
         if file.is_file() {
@@ -131,7 +131,7 @@ fn before_first_wildcard(pattern: &str) -> PathBuf {
 }
 
 /// A folder that ignores itself counts as one ignored path.
-fn ignored_in(outline: &[Folder]) -> impl Iterator<Item = PathBuf> {
+fn ignored_in(outline: &[SnapshotFolder]) -> impl Iterator<Item = PathBuf> {
     outline.iter().flat_map(|folder| {
         if folder.ignores_itself() {
             vec![folder.path.clone()]
@@ -144,7 +144,7 @@ fn ignored_in(outline: &[Folder]) -> impl Iterator<Item = PathBuf> {
 /// The virtual environments in an ignored folder. Those of tox and nox are left, as they are made again.
 fn environments_inside(source: &Path, folder: &Path) -> Vec<PathBuf> {
     if policy::is_disposable_file(folder)
-        || !source.join(folder).symlink_metadata().is_ok_and(|it| it.is_dir())
+        || !source.join(folder).symlink_metadata().is_ok_and(|metadata| metadata.is_dir())
     {
         return Vec::new();
     }
