@@ -24,10 +24,14 @@ fn too_many_new_files_cost_only_their_own_folder_or_kind() {
         (|at| format!("app/frame{at}.png"), "frame0.png"),
     ];
     for (desk, (name, note)) in Desk::both(&[("a", "1\n")]).into_iter().zip(floods) {
-        let tracked = desk.turn(1, || {
+        let tracking = desk.ledger().begin(1);
+        // This turns off the scans in the background. One of those would keep the files that are there by then.
+        tracking.expect_reports_first();
+        command(&tracking, || {
             flood(&desk.root, name);
             ["a", "app/main.py"].iter().for_each(|path| desk.write(path, "2\n"));
         });
+        let tracked = tracking.finish();
         assert_eq!(rows(&tracked), ["modified a +1 -1", "added app/main.py +1 -0"]);
         assert_noted(&tracked.notes, &[note]);
         assert_eq!(desk.undo().restored, ["a", "app/main.py"]);
