@@ -29,7 +29,7 @@ impl Desk {
         origin: &Path,
     ) -> Result<Worktree, understudy::domain::Failure> {
         let (worktree, delivery) =
-            Worktree::create(&self.config, &self.session_dir(session), origin, &Default::default())?;
+            workspace::create_worktree(&self.config, &self.session_dir(session), origin, &Default::default())?;
         assert_eq!(delivery.wait(), [""; 0]);
         Ok(worktree)
     }

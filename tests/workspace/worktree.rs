@@ -173,7 +173,7 @@ fn dependencies_whose_copying_was_cut_short_are_whole_after_the_next_turn_begins
     let paths: Vec<_> = (0..2000).map(|n| format!("node_modules/{}/{n}.js", n % 40)).collect();
     paths.iter().for_each(|path| desk.write(path, path));
     let (worktree, delivery) =
-        workspace::Worktree::create(&desk.config, &desk.session_dir("one"), &desk.root, &Default::default())
+        workspace::create_worktree(&desk.config, &desk.session_dir("one"), &desk.root, &Default::default())
             .unwrap();
     delivery.abandon();
     delivery.wait();

@@ -10,7 +10,7 @@ use crate::domain::text::tail;
 use crate::domain::{Action, Event, Failure, Remedy};
 use crate::process;
 use crate::store::Store;
-use crate::workspace::{Delivery, Surroundings, Worktree};
+use crate::workspace::{Delivery, Surroundings, Worktree, create_worktree};
 
 /// The dependencies may still be on their way when this returns.
 pub async fn enter(
@@ -73,7 +73,7 @@ async fn create(
     session.update(|record| record.worktree = None).map_err(unwritable)?;
     let worktree = blocking({
         let (config, folder, stop) = (config.clone(), session.held.folder.path().to_owned(), stop.clone());
-        move || Worktree::create(&config, &folder, &record.workspace, &stop)
+        move || create_worktree(&config, &folder, &record.workspace, &stop)
     });
     let (worktree, delivery) = worktree.await?;
     if let Some(command) = &config.settings.worktree_setup {

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::workspace::blobs::Blobs;
+use crate::workspace::blobs::{BlobId, Blobs};
 use crate::workspace::codec::any_path;
 use crate::workspace::snapshot::Node;
 
@@ -43,7 +43,7 @@ impl Credit {
     }
 
     /// Whether undo treats two such steps as one.
-    pub fn is_same_hand(self, other: Self) -> bool {
+    pub fn has_same_author(self, other: Self) -> bool {
         self == other || (self.is_own() && other.is_own())
     }
 }
@@ -52,20 +52,38 @@ impl Step {
     pub fn is_file(&self) -> bool {
         self.before.is_file() || self.after.is_file()
     }
+
+    /// The contents before and after, where there are any.
+    pub fn blobs(&self) -> impl Iterator<Item = BlobId> + use<> {
+        [self.before, self.after].into_iter().filter_map(Node::blob)
+    }
+
+    pub fn delta(&self) -> PathDelta {
+        PathDelta { path: self.path.clone(), before: self.before, after: self.after }
+    }
 }
 
 /// A change, whoever made it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Delta {
+pub struct PathDelta {
     #[serde(with = "any_path")]
     pub path: PathBuf,
     pub before: Node,
     pub after: Node,
 }
 
-impl Delta {
+impl PathDelta {
     pub fn is_file(&self) -> bool {
         self.before.is_file() || self.after.is_file()
+    }
+
+    /// The contents before and after, where there are any.
+    pub fn blobs(&self) -> impl Iterator<Item = BlobId> + use<> {
+        [self.before, self.after].into_iter().filter_map(Node::blob)
+    }
+
+    pub fn reversed(&self) -> Self {
+        Self { path: self.path.clone(), before: self.after, after: self.before }
     }
 
     /// As git writes it: no folders, and a file that became a link is a deletion and an addition.
@@ -93,18 +111,20 @@ impl Delta {
 
     /// The size of the larger of the two.
     pub fn size(&self, blobs: &Blobs) -> u64 {
-        [self.before, self.after].iter().filter_map(|node| Some(blobs.size(node.blob()?))).max().unwrap_or(0)
+        self.blobs().map(|blob| blobs.size(blob)).max().unwrap_or(0)
     }
 }
 
 /// Joins the steps that follow on from one another. Where someone else came between, both parts stay.
-pub fn joined<'a>(steps: impl Iterator<Item = &'a Step>) -> Vec<Delta> {
-    let mut by_path = BTreeMap::<_, Vec<Delta>>::new();
+pub fn joined<'a>(steps: impl Iterator<Item = &'a Step>) -> Vec<PathDelta> {
+    let mut by_path = BTreeMap::<_, Vec<PathDelta>>::new();
     for Step { path, before, after, .. } in steps.filter(|step| step.credit != Credit::OtherTurn) {
         let deltas = by_path.entry(path).or_default();
-        let before = deltas.pop_if(|last| last.after == *before).map_or(*before, |last| last.before);
-        if before != *after || before.unkept().is_some() {
-            deltas.push(Delta { path: path.clone(), before, after: *after });
+        let continued = deltas.pop_if(|last| last.after == *before);
+        let before = continued.map_or(*before, |last| last.before);
+        // Two unkept nodes are equal even though the file has changed.
+        if before != *after || before.is_unkept() {
+            deltas.push(PathDelta { path: path.clone(), before, after: *after });
         }
     }
     by_path.into_values().flatten().collect()

@@ -21,7 +21,7 @@ use crate::workspace::{codec, paths};
 pub struct GitFacts {
     pub location: Repository,
     git: Git,
-    settings: Settings,
+    settings: GitSettings,
     /// Sorted keys of the paths in the index, and of the folders above them.
     tracked: Vec<u64>,
     /// Sorted prefixes of the blobs in `HEAD`. Staged blobs are left out: `git gc` may drop those.
@@ -30,7 +30,7 @@ pub struct GitFacts {
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-struct Settings {
+struct GitSettings {
     excludes_file: Option<OsString>,
     ignore_case: bool,
 }
@@ -72,18 +72,21 @@ impl GitFacts {
     }
 
     /// Whether the content with this id can be had from `HEAD`.
-    pub fn can_lend(&self, blob: BlobId) -> bool {
+    pub fn is_in_head(&self, blob: BlobId) -> bool {
         let converted = || self.line_endings.as_ref()?.committed_as(blob);
-        self.has_committed(blob) || converted().is_some_and(|it| self.has_committed(it))
+        self.has_committed(blob) || converted().is_some_and(|with_lf| self.has_committed(with_lf))
     }
 
-    /// The same for content that has just been read. Call [`Self::save_loans`] before relying on it.
-    pub fn can_lend_content(&self, blob: BlobId, bytes: &[u8]) -> bool {
-        let learns = |endings: &LineEndings| endings.learn(blob, bytes, |it| self.has_committed(it));
-        self.can_lend(blob) || self.line_endings.as_ref().is_some_and(learns)
+    /// The same for content that has just been read. Call [`Self::save_line_endings`] before relying on it.
+    pub fn is_content_in_head(&self, blob: BlobId, bytes: &[u8]) -> bool {
+        if self.is_in_head(blob) {
+            return true;
+        }
+        let Some(endings) = &self.line_endings else { return false };
+        endings.learn(blob, bytes, |with_lf| self.has_committed(with_lf))
     }
 
-    pub fn save_loans(&self) -> io::Result<()> {
+    pub fn save_line_endings(&self) -> io::Result<()> {
         self.line_endings.iter().try_for_each(LineEndings::save)
     }
 
@@ -122,6 +125,7 @@ fn head(git: &Git, location: &Repository) -> Option<String> {
     git.line(&["rev-parse", "--verify", "HEAD"]).ok()
 }
 
+/// The answer that `file` holds for `key`. If it was stored for another key, git is asked and the file replaced.
 fn cached<K, V>(file: &Path, key: K, ask: impl FnOnce() -> io::Result<V>) -> io::Result<V>
 where
     K: PartialEq + Serialize + DeserializeOwned,
@@ -139,8 +143,8 @@ where
     Ok(value)
 }
 
-fn settings(git: &Git, env: &Env, top: &Path) -> io::Result<Settings> {
-    let mut settings = Settings::default();
+fn settings(git: &Git, env: &Env, top: &Path) -> io::Result<GitSettings> {
+    let mut settings = GitSettings::default();
     for field in fields(&git.run(&["config", "-z", "--list"])?) {
         match field.split_once_str("\n") {
             Some((b"core.ignorecase", value)) => settings.ignore_case = value == b"true",
@@ -160,6 +164,7 @@ fn tracked(git: &Git) -> io::Result<Vec<u64>> {
     let mut keys = Vec::new();
     let mut previous: &[u8] = &[];
     for path in fields(&list) {
+        // The list is sorted, so a folder is new unless the previous path is in it too.
         let folders = path.find_iter("/").filter(|&end| !previous.starts_with(&path[..=end]));
         keys.extend(folders.chain([path.len()]).map(|end| key(&path[..end])));
         previous = path;
@@ -178,6 +183,7 @@ fn committed(git: &Git, head: Option<&str>) -> io::Result<Vec<u64>> {
     Ok(prefixes)
 }
 
+/// A hash, which is far smaller to store and quicker to load than the path.
 fn key(path: &[u8]) -> u64 {
     let hash = blake3::hash(path);
     u64::from_le_bytes(std::array::from_fn(|at| hash.as_bytes()[at]))

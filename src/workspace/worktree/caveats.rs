@@ -1,25 +1,31 @@
 //! What a caller should know about a new worktree before a model is paid to work in it.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::choice::Choice;
-use super::tree::Tree;
+use super::dependency_tree::DependencyTree;
+use super::ignored::IgnoredPaths;
 use crate::workspace::ecosystems::node;
 use crate::workspace::ecosystems::relocation::destination;
 use crate::workspace::paths;
-use crate::workspace::snapshot::Folder;
+use crate::workspace::snapshot::SnapshotFolder;
 
 /// These may name a dependency by a relative path.
 const MANIFESTS: [&str; 6] = ["Cargo.toml", "go.mod", "go.work", "pyproject.toml", "pubspec.yaml", "Gemfile"];
 
-pub fn caveats(source: &Path, outline: &[Folder], choice: &Choice, trees: &[Tree]) -> Vec<String> {
+pub fn caveats(
+    source: &Path,
+    outline: &[SnapshotFolder],
+    ignored: &IgnoredPaths,
+    trees: &[DependencyTree],
+) -> Vec<String> {
     let builds =
         trees.iter().filter(|tree| node::is_what_its_package_exports(&tree.source)).map(|tree| &tree.path);
     let notes = [
         paths::note(
             "These are ignored, and not in the worktree unless .worktreeinclude lists them",
-            choice.left_of_note(source),
+            ignored.left_worth_a_note(source),
         ),
         paths::note(
             "These builds are the original's, so a check must build again before it tests what imports them",
@@ -27,29 +33,27 @@ pub fn caveats(source: &Path, outline: &[Folder], choice: &Choice, trees: &[Tree
         ),
         paths::note(
             "The project names these by paths that leave it, and that lead nowhere from the worktree",
-            neighbours(source, outline),
+            outside_dependencies(source, outline),
         ),
     ];
     notes.into_iter().flatten().collect()
 }
 
-fn neighbours(source: &Path, outline: &[Folder]) -> Vec<PathBuf> {
-    let mut found = Vec::new();
+/// The places outside `source` that its manifests name by relative paths.
+fn outside_dependencies(source: &Path, outline: &[SnapshotFolder]) -> BTreeSet<PathBuf> {
+    let mut found = BTreeSet::new();
     for folder in outline {
-        for name in MANIFESTS
-            .iter()
-            .filter(|name| folder.entry(name.as_ref()).is_some_and(|it| it.node.blob().is_some()))
-        {
+        let is_there =
+            |name: &&str| folder.entry(name.as_ref()).is_some_and(|entry| entry.node.has_content());
+        for name in MANIFESTS.into_iter().filter(is_there) {
             let manifest = source.join(&folder.path).join(name);
             let text = fs::read_to_string(&manifest).unwrap_or_default();
-            let relative = text
-                .split(|c: char| c.is_whitespace() || "\"'".contains(c))
-                .filter(|word| word.starts_with("../"));
-            let places = relative.map(|path| destination(&manifest, path.as_ref()));
+            let words = text.split(|c: char| c.is_whitespace() || "\"'".contains(c));
+            let places = words
+                .filter(|word| word.starts_with("../"))
+                .map(|path| destination(&manifest, path.as_ref()));
             found.extend(places.filter(|place| !place.starts_with(source) && place.exists()));
         }
     }
-    found.sort();
-    found.dedup();
     found
 }

@@ -8,10 +8,10 @@ use std::sync::Mutex;
 
 use ignore::WalkBuilder;
 
-use super::line::Line;
-use super::watcher::Watcher;
+use super::line::JournalLine;
+use super::watcher::TurnWatcher;
 use crate::policy;
-use crate::workspace::snapshot::{MAX_COPIED_BYTES, MAX_COPIED_FILES, MAX_FILE_BYTES, Node, Why};
+use crate::workspace::snapshot::{MAX_COPIED_BYTES, MAX_COPIED_FILES, MAX_FILE_BYTES, Node, WhyUnkept};
 use crate::workspace::stamp::Stamp;
 
 /// How much may be copied in one turn.
@@ -28,7 +28,7 @@ impl Allowance {
 }
 
 #[derive(Default)]
-pub struct Saving {
+pub struct BackupOutcome {
     /// The files that undo can now bring back.
     pub saved: Vec<PathBuf>,
     /// The files and folders that hold data of which there is no copy.
@@ -37,37 +37,41 @@ pub struct Saving {
 
 /// What one turn has copied so far.
 #[derive(Default)]
-pub struct Rescue {
-    /// Files, and their bytes.
-    copied: Mutex<(usize, u64)>,
+pub struct Backups {
+    copied: Mutex<CopiedSoFar>,
     /// The ignored paths at which the sandbox saw a command put something.
     made: Mutex<HashSet<PathBuf>>,
 }
 
-impl Rescue {
+#[derive(Default)]
+struct CopiedSoFar {
+    files: usize,
+    bytes: u64,
+}
+
+impl Backups {
     /// Copies the data at and below `path` that was there before the turn, and that no snapshot holds.
-    pub fn save(&self, watcher: &Watcher, path: &Path, allowance: Allowance) -> Saving {
+    pub fn save(&self, watcher: &TurnWatcher, path: &Path, allowance: Allowance) -> BackupOutcome {
         let starts = match watcher.first().node(path) {
             Node::Unkept(_) => vec![path.to_owned()],
             Node::File { .. } | Node::Link { .. } => Vec::new(),
             Node::Folder { .. } | Node::Absent => {
-                let unkept =
-                    watcher.first().entries_below(path).filter(|(_, entry)| entry.node.unkept().is_some());
+                let unkept = watcher.first().entries_below(path).filter(|(_, entry)| entry.node.is_unkept());
                 unkept.map(|(path, _)| path).collect()
             }
         };
-        let mut saving = Saving::default();
+        let mut outcome = BackupOutcome::default();
         for start in starts.into_iter().filter(|start| !watcher.baseline.is_disposable(start)) {
             let is_whole = files_below(watcher, &start).all(|found| {
                 found.is_some_and(|(path, metadata)| {
-                    self.save_file(watcher, path, &metadata, allowance, &mut saving)
+                    self.save_file(watcher, path, &metadata, allowance, &mut outcome)
                 })
             });
             if !is_whole {
-                saving.unsaved.push(start);
+                outcome.unsaved.push(start);
             }
         }
-        saving
+        outcome
     }
 
     pub fn note_made(&self, path: &Path) {
@@ -77,11 +81,11 @@ impl Rescue {
     /// False if it holds data that cannot be copied.
     fn save_file(
         &self,
-        watcher: &Watcher,
+        watcher: &TurnWatcher,
         path: PathBuf,
         metadata: &Metadata,
         allowance: Allowance,
-        saving: &mut Saving,
+        outcome: &mut BackupOutcome,
     ) -> bool {
         if !watcher.journal().saved.contains(&path) {
             let holds_data = metadata.is_file() || metadata.is_symlink();
@@ -91,26 +95,32 @@ impl Rescue {
             {
                 return true;
             }
-            let node = self.has_room(allowance, metadata.len()).then(|| keep(watcher, &path, metadata));
-            let Some(node) = node.filter(|node| node.blob().is_some()) else { return false };
-            watcher.journal().log(Line::Saved(path.clone(), node));
+            if !self.reserve_room(allowance, metadata.len()) {
+                return false;
+            }
+            let node = copy_to_scratch(watcher, &path, metadata);
+            if !node.has_content() {
+                return false;
+            }
+            watcher.journal().log(JournalLine::Saved(path.clone(), node));
         }
-        saving.saved.push(path);
+        outcome.saved.push(path);
         true
     }
 
     /// A new file need not be the turn's: that is also how an editor saves an old one.
-    fn is_turns_own(&self, watcher: &Watcher, path: &Path, metadata: &Metadata) -> bool {
-        let (made, journal) = (self.made.lock().unwrap(), watcher.journal());
+    fn is_turns_own(&self, watcher: &TurnWatcher, path: &Path, metadata: &Metadata) -> bool {
+        let made = self.made.lock().unwrap();
+        let journal = watcher.journal();
         watcher.baseline.is_new(metadata)
             && (journal.has_unseen_commands
                 || journal.edited.contains(path)
-                || path.ancestors().any(|it| made.contains(it)))
+                || path.ancestors().any(|part| made.contains(part)))
     }
 
     /// Counts one more file, if it fits.
-    fn has_room(&self, allowance: Allowance, size: u64) -> bool {
-        let (files, bytes) = &mut *self.copied.lock().unwrap();
+    fn reserve_room(&self, allowance: Allowance, size: u64) -> bool {
+        let CopiedSoFar { files, bytes } = &mut *self.copied.lock().unwrap();
         let fits = *files < allowance.files && *bytes + size <= allowance.bytes && size <= MAX_FILE_BYTES;
         if fits {
             *files += 1;
@@ -121,18 +131,19 @@ impl Rescue {
 }
 
 /// Logs how each saved file is now.
-pub fn see_saved(watcher: &Watcher) {
+pub fn see_saved(watcher: &TurnWatcher) {
     let saved = watcher.journal().saved.clone();
     for path in saved {
         let metadata = fs::symlink_metadata(watcher.root().join(&path)).ok();
-        let node = metadata.as_ref().map_or(Node::Absent, |metadata| keep(watcher, &path, metadata));
+        let node =
+            metadata.as_ref().map_or(Node::Absent, |metadata| copy_to_scratch(watcher, &path, metadata));
         watcher.journal().see_saved(&path, node, metadata.as_ref().map(Stamp::of));
     }
 }
 
 /// What is at and below `start`, less dependencies. `None` stands for something that cannot be copied.
 fn files_below<'a>(
-    watcher: &'a Watcher,
+    watcher: &'a TurnWatcher,
     start: &Path,
 ) -> Box<dyn Iterator<Item = Option<(PathBuf, Metadata)>> + 'a> {
     let absolute = watcher.root().join(start);
@@ -152,25 +163,33 @@ fn files_below<'a>(
 }
 
 /// What is at `path`, with its content copied if that can be done.
-fn keep(watcher: &Watcher, path: &Path, metadata: &Metadata) -> Node {
+fn copy_to_scratch(watcher: &TurnWatcher, path: &Path, metadata: &Metadata) -> Node {
     let outline = Node::outline(metadata);
-    if outline.blob().is_none() {
+    if !outline.has_content() {
         return outline;
     }
     let bytes = outline.read(&watcher.root().join(path), metadata.len());
     let blob = bytes.and_then(|bytes| watcher.scratch.add(&bytes));
-    blob.map_or(Node::Unkept(Why::Unreadable), |blob| outline.with_blob(blob))
+    blob.map_or(Node::Unkept(WhyUnkept::Unreadable), |blob| outline.with_blob(blob))
 }
 
 fn is_made_by_a_tool(absolute: &Path, relative: &Path) -> bool {
-    const PROGRAMS: [&[u8; 4]; 2] = [b"\x7fELF", b"\xcf\xfa\xed\xfe"];
+    policy::is_disposable_file(relative) || is_database_log(absolute) || is_compiled_program(absolute)
+}
+
+/// SQLite removes its log once the database holds it. Put back, the old log would damage that.
+fn is_database_log(file: &Path) -> bool {
+    let database = ["-wal", "-shm", "-journal"].iter().find_map(|ending| file.to_str()?.strip_suffix(ending));
+    database.is_some_and(|database| Path::new(database).exists())
+}
+
+fn is_compiled_program(file: &Path) -> bool {
+    const ELF: [u8; 4] = *b"\x7fELF";
+    const MACH_O: [u8; 4] = *b"\xcf\xfa\xed\xfe";
+    if file.is_symlink() {
+        return false;
+    }
     let mut start = [0; 4];
-    // SQLite removes its log once the database holds it. Put back, the old log would damage that.
-    let database = ["-wal", "-shm", "-journal"].iter().find_map(|it| absolute.to_str()?.strip_suffix(it));
-    let is_merged_log = database.is_some_and(|database| Path::new(database).exists());
-    policy::is_disposable_file(relative)
-        || is_merged_log
-        || (!absolute.is_symlink()
-            && fs::File::open(absolute).and_then(|mut file| file.read_exact(&mut start)).is_ok()
-            && PROGRAMS.contains(&&start))
+    let is_read = fs::File::open(file).and_then(|mut file| file.read_exact(&mut start)).is_ok();
+    is_read && matches!(start, ELF | MACH_O)
 }
