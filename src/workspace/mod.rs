@@ -26,6 +26,7 @@ mod locks;
 mod paths;
 mod restore;
 mod snapshot;
+mod sqlite;
 mod stamp;
 mod tracking;
 mod worktree;

@@ -39,6 +39,11 @@ fn sessions_with_one_role_share_the_start_of_their_requests(rig: Rig) {
         });
         let shared = first.bytes().zip(second.bytes()).take_while(|(one, other)| one == other).count();
         println!("{} with isolation {isolation}: {shared} of {} bytes shared", rig.cli, first.len());
+        // gemini names the folder in its own system prompt, and takes a role only after that.
+        if (rig.cli, isolation) == (Gemini, "worktree") {
+            assert!(shared > first.len() * 2 / 3);
+            continue;
+        }
         let differing = first.get(shared.saturating_sub(150)..first.len().min(shared + 50));
         assert!(
             shared > first.find(LAST_WORDS_OF_ROLE).unwrap(),

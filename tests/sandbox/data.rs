@@ -65,6 +65,37 @@ fn undo_brings_it_back_after_a_script_or_an_allowed_git_clean_too() {
     assert_undo_brings_all_back(&rig, "git clean -qfdx");
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn undo_takes_back_a_change_in_place_or_the_result_says_that_it_cannot() {
+    let rig = with_data(Rig::new());
+    assert_undo_brings_all_back(&rig, &rig.script("echo more >> data/survey.csv; echo x 1<> notes.local"));
+
+    // A file that is opened and left as it was is no change.
+    let (reply, _) = rig.run_script(": 1<> data/survey.csv");
+    assert_has(&reply, json!({"changes": []}));
+
+    std::fs::File::create(rig.work.join("data/big")).unwrap().set_len(MAX_FILE_BYTES + 1).unwrap();
+    ["data/open.db", "data/open.db-wal"].iter().for_each(|path| write_old(&rig, path, "rows"));
+    wait_for_the_file_clock(&rig.work);
+    let (reply, _) = rig.run_script("echo x >> data/big; echo x >> data/open.db; echo x >> data/open.db-wal");
+    assert_has(&reply, json!({"status": "success", "changes": []}));
+    assert_says(&reply["notes"], "too large or too busy to be saved for undo: data/big, data/open.db.");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn undo_leaves_a_database_alone_until_its_program_has_closed_it() {
+    let rig = with_data(Rig::new());
+    write_old(&rig, "data/app.db", "old rows");
+    let (reply, _) = rig.run_script("echo new rows >> data/app.db");
+    rig.write("data/app.db-wal", "newer rows");
+    assert_has(&rig.undo(&reply), json!({"restored": [], "conflicts": ["data/app.db"]}));
+    std::fs::remove_file(rig.work.join("data/app.db-wal")).unwrap();
+    rig.undo(&reply);
+    assert_eq!(rig.read("data/app.db").unwrap(), "old rows");
+}
+
 #[test]
 fn data_that_is_too_large_to_keep_cannot_be_removed_and_a_dependency_can() {
     for (rig, command) in

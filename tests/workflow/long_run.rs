@@ -30,7 +30,13 @@ fn run_batch(rig: &Rig, server: &mut Client, names: &[String], random: &mut Rng)
     for name in names {
         let reply = server.run(json!({"session_id": name, "wait_ms": 110_000}));
         if reply["status"] == "success" {
-            assert_has(&reply, json!({"result": name, "changes": [{"path": name}]}));
+            assert_has(&reply, json!({"result": name}));
+            // A killed neighbour's file may be listed too, as nobody can say whose it is.
+            assert!(
+                reply["changes"].as_array().unwrap().iter().any(|change| change["path"] == *name),
+                "{reply:?}"
+            );
+            assert!(!reply["notes"].to_string().contains("Moved in"), "{reply:?}");
             successes += 1;
         } else {
             assert_has(&reply, json!({"status": "error"}));

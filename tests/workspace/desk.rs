@@ -28,8 +28,12 @@ impl Desk {
         session: &str,
         origin: &Path,
     ) -> Result<Worktree, understudy::domain::Failure> {
-        let (worktree, delivery) =
-            workspace::create_worktree(&self.config, &self.session_dir(session), origin, &Default::default())?;
+        let (worktree, delivery) = workspace::create_worktree(
+            &self.config,
+            &self.session_dir(session),
+            origin,
+            &Default::default(),
+        )?;
         assert_eq!(delivery.wait(), [""; 0]);
         Ok(worktree)
     }

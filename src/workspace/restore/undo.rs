@@ -16,6 +16,7 @@ use crate::workspace::changes::{
 };
 use crate::workspace::locks::WorkspaceLock;
 use crate::workspace::paths::{self, PathSelection};
+use crate::workspace::sqlite;
 use crate::workspace::tracking::finish_before;
 
 #[derive(Debug, Clone, Default)]
@@ -77,6 +78,7 @@ pub fn undo(ledger: &Ledger, request: &UndoRequest) -> Result<UndoReport, Failur
     }
     let lost = ledger.lost_files().map_err(Failure::cannot("read the session's changes"))?;
     refuse_last_copies(&mut plan, &rewinds, &lost, request, &selection);
+    refuse_open_databases(&mut plan);
     plan.check();
     if !request.force && request.paths.is_empty() && has_head_moved(ledger, &plan, &rewinds, &turns)? {
         refuse_for_moved_head(&mut plan);
@@ -120,6 +122,15 @@ fn refuse_last_copies(
         let is_suspect = resembles_lost_file(lost, plan.root, write)
             || (!request.force && was_written_beside_loss(lost, write, &rewind.taken));
         is_suspect.then(|| reason.into())
+    });
+}
+
+/// The older database would be read together with the newer log, which would damage it.
+fn refuse_open_databases(plan: &mut WritePlan) {
+    let reason = "it is a database that a program has open (close that program, and undo again)";
+    plan.refuse(|plan, write| {
+        let restores_log = || plan.writes.keys().any(|path| sqlite::is_log(&plan.root.join(path)));
+        (sqlite::has_log(&plan.root.join(&write.path)) && !restores_log()).then(|| reason.into())
     });
 }
 

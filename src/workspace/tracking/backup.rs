@@ -1,4 +1,4 @@
-//! Copying a file that snapshots leave out, just before a command destroys it.
+//! Copying a file that snapshots leave out, just before a command destroys or changes it.
 
 use std::collections::HashSet;
 use std::fs::{self, Metadata};
@@ -12,6 +12,7 @@ use super::line::JournalLine;
 use super::watcher::TurnWatcher;
 use crate::policy;
 use crate::workspace::snapshot::{MAX_COPIED_BYTES, MAX_COPIED_FILES, MAX_FILE_BYTES, Node, WhyUnkept};
+use crate::workspace::sqlite;
 use crate::workspace::stamp::Stamp;
 
 /// How much may be copied in one turn.
@@ -23,6 +24,8 @@ pub struct Allowance {
 
 impl Allowance {
     pub const WHOLE: Self = Self { files: MAX_COPIED_FILES, bytes: MAX_COPIED_BYTES };
+    /// For files that are changed in place. It leaves room for those that a command would destroy.
+    pub const HALF: Self = Self { files: MAX_COPIED_FILES / 2, bytes: MAX_COPIED_BYTES / 2 };
     /// For copies that are made in case, and that every turn would pay for.
     pub const IN_ADVANCE: Self = Self { files: 500, bytes: 20 << 20 };
 }
@@ -174,13 +177,7 @@ fn copy_to_scratch(watcher: &TurnWatcher, path: &Path, metadata: &Metadata) -> N
 }
 
 fn is_made_by_a_tool(absolute: &Path, relative: &Path) -> bool {
-    policy::is_disposable_file(relative) || is_database_log(absolute) || is_compiled_program(absolute)
-}
-
-/// SQLite removes its log once the database holds it. Put back, the old log would damage that.
-fn is_database_log(file: &Path) -> bool {
-    let database = ["-wal", "-shm", "-journal"].iter().find_map(|ending| file.to_str()?.strip_suffix(ending));
-    database.is_some_and(|database| Path::new(database).exists())
+    policy::is_disposable_file(relative) || sqlite::is_log(absolute) || is_compiled_program(absolute)
 }
 
 fn is_compiled_program(file: &Path) -> bool {

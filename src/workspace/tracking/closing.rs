@@ -109,6 +109,10 @@ pub fn close(watcher: &TurnWatcher, end: Option<Nanos>) -> io::Result<TurnChange
     watcher.scanner.check_not_stopped()?;
 
     let mut limits = Vec::from_iter(record_lost_files(watcher, &unkept)?);
+    let changed_in_place = watcher.inventory.lock().unwrap().changed_in_place(watcher.root());
+    let no_copy =
+        "Ignored files were opened for writing, and were too large or too busy to be saved for undo";
+    limits.extend(paths::note(no_copy, changed_in_place));
     limits.extend(notes::undo_limits(watcher, &last, &steps, &unkept));
     let notes = notes::circumstances(watcher, &last, &steps, &peers);
     Ok(TurnChanges { head: watcher.first().head.clone(), steps: Some(steps), limits, notes })

@@ -12,12 +12,16 @@ use ignore::WalkBuilder;
 use super::baseline::Baseline;
 use crate::policy;
 use crate::workspace::snapshot::{MAX_COPIED_FILES, Scanner};
+use crate::workspace::sqlite;
+use crate::workspace::stamp::Stamp;
 
 /// The sizes of files that a command might remove, by absolute path.
 #[derive(Default)]
 pub struct Inventory {
     sizes: BTreeMap<PathBuf, u64>,
     has_ignored_data: bool,
+    /// The files of which we have no copy, as they were when a command first opened them to write in place.
+    opened_unsaved: BTreeMap<PathBuf, Stamp>,
 }
 
 impl Inventory {
@@ -65,6 +69,20 @@ impl Inventory {
         if metadata.is_file() && is_data && !baseline.is_new(metadata) {
             self.sizes.insert(path.to_owned(), metadata.len());
         }
+    }
+
+    pub fn note_opened_unsaved(&mut self, path: &Path, metadata: &fs::Metadata) {
+        self.opened_unsaved.entry(path.to_owned()).or_insert(Stamp::of(metadata));
+    }
+
+    /// Those of the opened files that have changed since. The paths are relative to `root`.
+    pub fn changed_in_place(&self, root: &Path) -> Vec<PathBuf> {
+        let has_changed = |path: &Path, before: &Stamp| {
+            let file = root.join(path);
+            sqlite::has_log(&file) || file.metadata().is_ok_and(|now| Stamp::of(&now) != *before)
+        };
+        let changed = self.opened_unsaved.iter().filter(|(path, before)| has_changed(path, before));
+        changed.map(|(path, _)| path.clone()).collect()
     }
 
     /// Those that are no longer there, or have been cut short.

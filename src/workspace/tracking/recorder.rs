@@ -11,9 +11,9 @@ use super::line::{Extent, JournalLine};
 use super::watcher::TurnWatcher;
 use crate::domain::Touch;
 use crate::policy;
-use crate::workspace::paths;
 use crate::workspace::snapshot::{IgnoreRules, Node};
 use crate::workspace::stamp::Stamp;
+use crate::workspace::{paths, sqlite};
 
 /// Does nothing once its turn has ended. Paths are absolute.
 pub struct Recorder {
@@ -83,6 +83,11 @@ impl Recorder {
             }
         }
         if watcher.first().node(path).is_unkept() {
+            if touch == Touch::Update
+                && let Some(metadata) = metadata.as_ref().filter(|metadata| metadata.is_file())
+            {
+                self.save_before_update(watcher, path, metadata);
+            }
             if matches!(touch, Touch::Create | Touch::MakeFolder | Touch::MoveOnto) {
                 self.backup.note_made(path);
             }
@@ -97,6 +102,18 @@ impl Recorder {
         let at = journal.tick();
         journal.log(JournalLine::Writing(path.to_owned(), extent, at));
         Admission::Followed
+    }
+
+    /// Such a write is never refused, or a test could not open a large database. The result tells of it instead.
+    fn save_before_update(&self, watcher: &TurnWatcher, path: &Path, metadata: &fs::Metadata) {
+        if watcher.journal().saved.contains(path) {
+            return;
+        }
+        let is_open_database =
+            sqlite::has_log(&watcher.root().join(path)) && !watcher.baseline.is_new(metadata);
+        if is_open_database || !self.backup.save(watcher, path, Allowance::HALF).unsaved.is_empty() {
+            watcher.inventory.lock().unwrap().note_opened_unsaved(path, metadata);
+        }
     }
 
     pub fn has_written(&self, absolute: &Path) {

@@ -19,6 +19,10 @@ use crate::workspace::snapshot::{Cancelled, FIRST_SNAPSHOT_FILE, Node, Scan, Sca
 use crate::workspace::stamp::{Stamp, TICK, nanos};
 use crate::workspace::{codec, paths};
 
+/// An empty file, which is dated by the same clock as the workspace's files. It is made before the first snapshot, so
+/// that a file which someone writes during that snapshot counts as new, and not as an old one that was moved in.
+const START_MARK: &str = "began";
+
 /// The versions that no step needs are dropped each time that this much more has been stored.
 const BYTES_BETWEEN_TRIMS: u64 = 64 << 20;
 
@@ -42,6 +46,7 @@ impl TurnWatcher {
     pub fn begin(ledger: &Ledger, dir: &Path) -> io::Result<Self> {
         ledger.cache().join(&ledger.root, &ledger.turns_dir())?;
         let scanner = ledger.scanner(&ledger.root)?;
+        crate::files::private_file(&dir.join(START_MARK))?;
         let first = ledger.cache().snapshot(&scanner, &dir.join(FIRST_SNAPSHOT_FILE))?;
         let journal = TurnJournal::create(dir, first.taken)?;
         Ok(Self::new(ledger, dir, scanner, first, journal))
@@ -55,8 +60,9 @@ impl TurnWatcher {
     }
 
     fn new(ledger: &Ledger, dir: &Path, scanner: Scanner, first: Snapshot, journal: TurnJournal) -> Self {
-        // The journal's own file is dated by the same clock as the files in the workspace.
-        let made = fs::metadata(dir.join(JOURNAL_FILE)).and_then(|metadata| metadata.created());
+        let made = |name| fs::metadata(dir.join(name)).and_then(|metadata| metadata.created());
+        // A turn that was stored in format 1 has no mark.
+        let made = made(START_MARK).or_else(|_| made(JOURNAL_FILE));
         let began = made.map_or(first.taken - TICK, nanos);
         Self {
             ledger: ledger.clone(),
