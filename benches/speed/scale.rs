@@ -56,7 +56,8 @@ fn measure(agents: usize, sessions: usize, answer_bytes: usize) -> Vec<(&'static
         let mut server = started.unwrap();
         rows.push(("resources/list", time(|| server.request("resources/list", json!({})))));
         rows.push(("prompts/get", time(|| server.request("prompts/get", json!({"name": "agent-7"})))));
-        let [id, editor, copy, held] = ["long", "edit", "copy", "held"].map(|name| format!("{name}-{round}"));
+        let [id, editor, copy, held] =
+            ["long", "edit", "copy", "held"].map(|name| format!("{name}-{round}-id"));
         let mut tool = |what, tool, arguments| {
             rows.push((what, time(|| assert!(!server.call(tool, arguments).is_error, "{what}"))))
         };
@@ -74,6 +75,17 @@ fn measure(agents: usize, sessions: usize, answer_bytes: usize) -> Vec<(&'static
             "run_agents",
             json!({"tasks": vec![json!({}); 8], "agent": "agent-7", "prompt": "hi"}),
         );
+        tool(
+            "run_agents, 64 tasks",
+            "run_agents",
+            json!({"tasks": vec![json!({}); 64], "agent": "agent-7", "prompt": "hi"}),
+        );
+        tool(
+            "run_agent, with a folder of 20 files",
+            "run_agent",
+            json!({"prompt": "hi", "files": ["src/part1"]}),
+        );
+        tool("run_workflow, one step", "run_workflow", json!({"script": "return agent('hi')"}));
         tool("wait_sessions, ended", "wait_sessions", json!({"session_ids": [id]}));
         tool(
             "inspect_session, last page",
@@ -96,6 +108,11 @@ fn measure(agents: usize, sessions: usize, answer_bytes: usize) -> Vec<(&'static
         let turn = gate.arrival();
         server.receive(|message| message["params"]["progressToken"] == call);
         let idle = if round == 0 { idle_cpu(&sandbox) } else { f64::NAN };
+        let diff_so_far = json!({"session_id": held, "view": "diff"});
+        rows.push((
+            "inspect_session, diff of a running turn",
+            time(|| server.call("inspect_session", diff_so_far)),
+        ));
         rows.push(("CPU of server and workers in 3 s of waiting", idle));
         rows.push((
             "from the backend's last word to the reply",
@@ -112,6 +129,14 @@ fn measure(agents: usize, sessions: usize, answer_bytes: usize) -> Vec<(&'static
         command("understudy sessions", &["sessions"]);
         command("understudy show", &["show", &id]);
         command("understudy diff", &["diff", &editor, "--turn", "1"]);
+        command("understudy diff --stat", &["diff", "--stat", &editor, "--turn", "1"]);
+        command("understudy wait, by a prefix", &["wait", &held[..held.len() - 1]]);
+        command("understudy wait last", &["wait", "last"]);
+        command("understudy usage", &["usage"]);
+        command(
+            "understudy workflow each, one item",
+            &["workflow", "each", "--arg", "items=a", "--arg", "task=hi"],
+        );
         sandbox.git("checkout -q .");
         command("understudy undo --redo", &["undo", &editor, "--redo"]);
         command("understudy undo", &["undo", &editor]);
