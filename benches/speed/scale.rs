@@ -135,7 +135,7 @@ fn measure(agents: usize, sessions: usize, answer_bytes: usize) -> Vec<(&'static
         command("understudy usage", &["usage"]);
         command(
             "understudy workflow each, one item",
-            &["workflow", "each", "--arg", "items=a", "--arg", "task=hi"],
+            &["workflow", "each", "--arg", r#"items=["a"]"#, "--arg", "task=hi"],
         );
         sandbox.git("checkout -q .");
         command("understudy undo --redo", &["undo", &editor, "--redo"]);
