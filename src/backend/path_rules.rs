@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Launch;
+use super::{Launch, project};
 use crate::policy::listed;
 
 /// claude's names, and then those that only qwen has.
@@ -37,7 +37,8 @@ pub fn spellings(rule: &str, top: &Path, start: &Path, launch: &Launch) -> Vec<S
         format!("{tool}(/{escaped}{})", &posix(&path)[known.len()..])
     };
     let path = folder.join(rest);
-    let mut rules: Vec<_> = launch.in_worktree(&path).into_iter().chain([path]).map(pattern_for).collect();
+    let mut rules: Vec<_> =
+        project::in_worktree(launch, &path).into_iter().chain([path]).map(pattern_for).collect();
     // A bare name also matches at any depth.
     rules.extend((!pattern.starts_with('/')).then(|| rule.to_owned()));
     rules

@@ -6,13 +6,15 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use super::{Account, Backend, Launch, diagnose};
+use super::{Account, Backend, Launch, Login, diagnose, spawn};
 use crate::config::Config;
 use crate::domain::text::{one_line, tail};
 use crate::domain::{Billing, Failure, Reason};
 use crate::process::{self, Exit, Program};
 
 const MAX_OUTPUT_BYTES: u64 = 64 << 10;
+/// How long a backend that did not start has to tell its version, for the message that says so.
+const VERSION_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Probe {
     /// `None` for a backend that is no program.
@@ -22,65 +24,58 @@ pub struct Probe {
     pub login: Login,
 }
 
-/// What the backend has to sign in with. Only a model request would show that it is still valid.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Login {
-    Present(Option<Billing>),
-    Missing,
-    /// Its settings may say who pays, but the credentials are where we cannot look.
-    Unseen(Option<Billing>),
-}
-
-impl Login {
-    pub fn billing(self) -> Option<Billing> {
-        match self {
-            Self::Present(billing) | Self::Unseen(billing) => billing,
-            Self::Missing => None,
+impl Probe {
+    /// Each program that this starts is given `patience`. `folder` should be empty, so that no
+    /// project's hooks run.
+    pub async fn of(
+        backend: &Backend,
+        config: &Config,
+        folder: &Path,
+        patience: Duration,
+    ) -> Result<Self, Failure> {
+        let program = backend.ready(config)?;
+        // After arguments of the user's own, ours could be taken for a prompt.
+        if program.is_none() || backend.settings.args.is_some() {
+            return Ok(Self { program, version: Ok(None), login: Login::Unseen(None) });
         }
+        let launch = Launch::plain(backend, config, folder);
+        let (version, login) =
+            tokio::join!(version(&launch, patience), backend.driver.login(&launch, patience));
+        if login == Some(Login::Present(Some(Billing::Subscription))) {
+            let windows = backend.driver.quota(&launch, patience).await;
+            Account::of(backend, config, None).note_quota(windows);
+        }
+        Ok(Self { program, version, login: login.unwrap_or(Login::Unseen(None)) })
     }
 }
 
 impl Backend {
-    /// Each program that this starts is given `patience`. `folder` should be empty, so that no
-    /// project's hooks run.
     pub async fn probe(&self, config: &Config, folder: &Path, patience: Duration) -> Result<Probe, Failure> {
-        let Some(program) = self.ready(config)? else {
-            return Ok(Probe { program: None, version: Ok(None), login: Login::Unseen(None) });
-        };
-        let launch = Launch::plain(self, config, folder);
-        // After arguments of the user's own, ours could be taken for a prompt.
-        if self.settings.args.is_some() {
-            return Ok(Probe { program: Some(program), version: Ok(None), login: Login::Unseen(None) });
-        }
-        let (version, login) = tokio::join!(version(&launch, patience), self.driver.login(&launch, patience));
-        if login == Some(Login::Present(Some(Billing::Subscription))) {
-            Account::of(self, config, None).note_quota(self.driver.quota(&launch, patience).await);
-        }
-        Ok(Probe { program: Some(program), version, login: login.unwrap_or(Login::Unseen(None)) })
+        Probe::of(self, config, folder, patience).await
     }
 }
 
 impl Launch {
-    /// The failure of a backend that has not become ready in time.
     pub async fn never_started(&self) -> Failure {
-        const PATIENCE: Duration = Duration::from_secs(3);
-        let (name, seconds) = (&self.backend.name, self.config.settings.start_timeout_secs);
-        let printed = match one_line(tail(self.stderr.text().trim(), 600), 600) {
-            printed if printed.is_empty() => "It printed nothing".to_owned(),
-            printed => format!("It printed: {printed}"),
-        };
-        let version = if self.backend.settings.args.is_none() {
-            version(self, PATIENCE).await.ok().flatten()
-        } else {
-            None
-        };
-        let version = version.map(|number| format!(" {number}")).unwrap_or_default();
-        Failure::new(
-            Reason::Stalled,
-            format!("{name}{version} did not become ready within {seconds} s. {printed}."),
-        )
-        .and("Run it in a terminal to see what it waits for, or raise start_timeout_secs.")
+        never_started(self).await
     }
+}
+
+/// The failure of a backend that has not become ready in time.
+pub async fn never_started(launch: &Launch) -> Failure {
+    let printed = match one_line(tail(launch.stderr.text().trim(), 600), 600) {
+        printed if printed.is_empty() => "It printed nothing".to_owned(),
+        printed => format!("It printed: {printed}"),
+    };
+    let mut name = launch.backend.name.clone();
+    if launch.backend.settings.args.is_none()
+        && let Ok(Some(number)) = version(launch, VERSION_TIMEOUT).await
+    {
+        name += &format!(" {number}");
+    }
+    let seconds = launch.config.settings.start_timeout_secs;
+    Failure::new(Reason::Stalled, format!("{name} did not become ready within {seconds} s. {printed}."))
+        .and("Run it in a terminal to see what it waits for, or raise start_timeout_secs.")
 }
 
 async fn version(launch: &Launch, patience: Duration) -> Result<Option<String>, Failure> {
@@ -111,16 +106,19 @@ pub(super) async fn ask(
     program.args(args);
     launch.backend.driver.hasten(&mut program);
     let run = async {
-        let (mut file, mut stdout) = (tempfile::tempfile()?, Vec::new());
+        let mut file = tempfile::tempfile()?;
         let ran = process::run_into(program.command(), file.try_clone()?).await?;
         file.rewind()?;
+        let mut stdout = Vec::new();
         file.take(MAX_OUTPUT_BYTES).read_to_end(&mut stdout)?;
         Ok((Exit { code: ran.code, stderr: ran.output }, String::from_utf8_lossy(&stdout).into_owned()))
     };
-    let silent = |_| {
-        let (args, limit) = (args.join(" "), humantime::format_duration(patience));
-        Failure::failed(format!("it did not answer {args} within {limit}."))
-            .and("Run that yourself to see why.")
-    };
-    timeout(patience, run).await.map_err(silent)?.map_err(|error| launch.cannot_start(&program, &error))
+    match timeout(patience, run).await {
+        Ok(ran) => ran.map_err(|error| spawn::failure(launch, &program, &error)),
+        Err(_) => {
+            let limit = humantime::format_duration(patience);
+            let cause = format!("it did not answer {} within {limit}.", args.join(" "));
+            Err(Failure::failed(cause).and("Run that yourself to see why."))
+        }
+    }
 }

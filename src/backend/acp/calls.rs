@@ -9,7 +9,7 @@ use agent_client_protocol_schema::v1::{
 use serde::Deserialize;
 use serde_json::json;
 
-use super::Dialect;
+use super::{Dialect, Wanted};
 use crate::backend::reading::Update;
 use crate::domain::text::command_line;
 use crate::domain::{Action, Event};
@@ -34,20 +34,6 @@ enum Leave {
     Asked,
     /// Through a hook, which comes before any request for leave.
     Given,
-}
-
-/// What a call needs leave for.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct Wanted {
-    pub id: String,
-    pub actions: Vec<Action>,
-    /// All that it would write.
-    pub content: String,
-    /// Whether it changes a file by reading and writing its text.
-    pub is_edit: bool,
-    /// Whether it asks only that a command may name paths outside the workspace. The command is asked about next.
-    pub is_for_paths_of_command: bool,
-    pub objection: Option<String>,
 }
 
 impl Calls {

@@ -17,9 +17,10 @@ use super::exchange::{Cancelling, Starting, Telling, Working, only_usage};
 use super::files::Missing;
 use super::options::{self, Described};
 use super::reader::{self, Reader};
+use crate::backend::conversation::CLOSE_GRACE;
 use crate::backend::reading::deliver;
 use crate::backend::rpc::{CallError, Rpc};
-use crate::backend::{Answer, CLOSE_GRACE, Conversation, Launch, Memory, Opening, Turn, takes_no_images};
+use crate::backend::{Answer, Conversation, Launch, Memory, Opening, Turn, spawn};
 use crate::domain::{Event, Failure, Image, Outlook, Reason};
 use crate::process::Program;
 
@@ -52,7 +53,7 @@ impl Client {
         let mut reader = Reader::new(dialect);
         reader.calls.tells_of_unasked = launch.backend.driver.may_act_unasked();
         let mut client = Self {
-            rpc: Rpc::new(launch.spawn(program)?),
+            rpc: Rpc::new(spawn::piped(&launch, program)?),
             launch,
             reader,
             capabilities: AgentCapabilities::default(),
@@ -229,7 +230,7 @@ impl Conversation for Client {
 
     async fn prompt(&mut self, text: &str, mut images: &[Image], turn: &dyn Turn) -> Result<Answer, Failure> {
         if !images.is_empty() && !self.capabilities.prompt_capabilities.image {
-            return Err(takes_no_images(&self.launch));
+            return Err(self.launch.backend.takes_no_images());
         }
         let mut text =
             self.preamble.take().map_or_else(|| text.to_owned(), |preamble| format!("{preamble}\n\n{text}"));

@@ -7,10 +7,14 @@ use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::Wanted;
+use super::proposed_call::Wanted;
 use crate::backend::reading::{Update, total};
 use crate::backend::{Answer, Launch};
 use crate::domain::{Action, Cached, Event, Failure, Usage};
+
+/// The caveat for a CLI that cannot be driven from outside while its own sandbox is on.
+pub const OWN_SANDBOX_IS_OFF: &str = "The CLI's own sandbox is off for this run, as it cannot be driven inside that. \
+    Our rules apply, and our sandbox where there is one.";
 
 /// The protocol has no way, so each of these is a method of the program's own.
 #[derive(Clone, Copy)]

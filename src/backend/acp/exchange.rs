@@ -14,9 +14,9 @@ use super::reader::Reader;
 use super::{Dialect, Steering, Wanted};
 use crate::backend::reading::{Update, deliver, unreadable_request};
 use crate::backend::rpc::{self, Listener, Rpc};
-use crate::backend::text_file::check_encoding;
 use crate::backend::{Addition, Launch, Turn};
 use crate::domain::{Action, Event, Failure};
+use crate::text_file::check_encoding;
 
 /// Longer than a program that has ended takes to be noticed.
 const SILENCE: Duration = Duration::from_millis(1500);

@@ -9,9 +9,9 @@ use agent_client_protocol_schema::v1::{
 use serde_json::{Value, json};
 
 use crate::backend::Turn;
-use crate::backend::text_file::{TextFile, read_bytes};
 use crate::domain::text::decode;
 use crate::domain::{Action, Event};
+use crate::text_file::{TextFile, read_bytes};
 use crate::user_file::{self, IfNew};
 
 /// How to answer a read of a file that is not there.

@@ -7,17 +7,19 @@ mod exchange;
 mod files;
 mod finish;
 mod options;
+mod proposed_call;
 mod reader;
 #[cfg(test)]
 pub mod testing;
 
 pub use agent_client_protocol_schema::v1::{ToolCall, ToolCallUpdateFields, ToolKind as CallKind};
 use async_trait::async_trait;
-pub use calls::{Wanted, run_action, touching};
+pub use calls::{run_action, touching};
 pub use client::Client;
-pub use dialect::{Chunk, Dialect, Steering, Tokens};
+pub use dialect::{Chunk, Dialect, OWN_SANDBOX_IS_OFF, Steering, Tokens};
 pub use exchange::only_usage;
 pub use finish::{BROKE_OFF, Finish, ending_unless_whole};
+pub use proposed_call::Wanted;
 
 use super::reading::Update;
 use super::{

@@ -7,10 +7,10 @@ use serde::Deserialize;
 use serde_json::{Value, from_value, json};
 
 use super::tools::Call;
-use crate::backend::text_file::check_encoding;
 use crate::backend::{Launch, Turn, reading};
 use crate::domain::Event;
 use crate::policy::Verdict;
+use crate::text_file::check_encoding;
 
 const UNREADABLE: &str = "This call could not be read, so it was not run.";
 

@@ -31,7 +31,7 @@ enum Method {
 
 pub async fn ask(launch: &Launch, patience: Duration) -> Option<Login> {
     let mut program = launch.program().ok()?;
-    program.option("--settings", launch.settings_path());
+    program.option("--settings", launch.backend.settings_path.as_deref());
     // A version without this command would take it for a prompt, but refuses the flag.
     let (_, stdout) = probe::ask(launch, program, &["auth", "status", "--json"], patience).await.ok()?;
     let status = Status::deserialize(json_in(&stdout).pop()?).ok()?;

@@ -2,7 +2,6 @@
 
 mod answer;
 mod approval;
-mod denials;
 mod endpoint;
 mod errors;
 mod footprint;
@@ -11,6 +10,7 @@ mod messages;
 mod overrides;
 mod quota;
 mod reader;
+mod rules;
 mod settings;
 mod shell;
 mod stream;

@@ -6,7 +6,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::messages::RateLimit;
-use crate::backend::{CLOSE_GRACE, Launch};
+use crate::backend::conversation::CLOSE_GRACE;
+use crate::backend::{Launch, spawn};
 use crate::domain::{QuotaWindow, Timestamp};
 
 const WINDOWS: [(&str, &str); 2] = [("five_hour", "5h"), ("seven_day", "7d")];
@@ -24,7 +25,7 @@ pub async fn ask(launch: &Launch) -> Option<Vec<QuotaWindow>> {
     program.args(["-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"]);
     // With no settings, none of the user's hooks or servers start.
     program.args(["--setting-sources", "", "--strict-mcp-config"]);
-    let mut pipe = launch.spawn(program).ok()?;
+    let mut pipe = spawn::piped(launch, program).ok()?;
     pipe.send(&json!({"type": "control_request", "request_id": "usage", "request": {"subtype": "get_usage", "skip_behaviors": true}}));
     let reply = loop {
         let message = pipe.next().await?;

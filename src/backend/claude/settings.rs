@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::{denials, endpoint};
+use super::endpoint;
+use super::rules::{self, SETTINGS_FILES};
 use crate::backend::command_rules::commands_in;
 use crate::backend::reading::or_default;
 use crate::backend::survey::{read, read_json};
-use crate::backend::{Launch, Standby, Survey};
+use crate::backend::{Launch, Standby, Survey, project};
 use crate::repository::Repository;
 
 pub struct Settings {
@@ -59,7 +60,6 @@ struct Account {
     organization_uuid: String,
 }
 
-const FILES: [&str; 2] = ["settings.json", "settings.local.json"];
 const MANAGED: &[&str] =
     &["/etc/claude-code", "/Library/Application Support/ClaudeCode", r"C:\Program Files\ClaudeCode"];
 
@@ -88,16 +88,18 @@ impl Settings {
         );
         let users_folder = launch.settings_folder("CLAUDE_CONFIG_DIR", ".claude");
         let named = launch
-            .settings_path()
+            .backend
+            .settings_path
+            .as_deref()
             .map(|path| if path.is_dir() { path.join("settings.json") } else { path.into() });
-        let users_files = FILES.map(|name| users_folder.join(name));
+        let users_files = SETTINGS_FILES.map(|name| users_folder.join(name));
         let projects_files = if is_trusted { projects_files(&launch.cwd) } else { Vec::new() };
         let disabled =
             projects().flat_map(|it| it.disabled_mcp_servers.iter().chain(&it.disabled_mcpjson_servers));
         let defined = state.mcp_servers.iter().chain(projects().flat_map(|project| &project.mcp_servers));
         Self {
             is_trusted,
-            denied: denials::all(launch, users_files.iter().cloned().chain(named.clone())),
+            denied: rules::denied(launch, users_files.iter().cloned().chain(named.clone())),
             servers: defined.map(|(name, server)| (name.clone(), server.clone())).collect(),
             disabled_servers: disabled.cloned().collect(),
             files: users_files.into_iter().chain(projects_files).chain(named.clone()).collect(),
@@ -175,7 +177,7 @@ impl Settings {
 
     /// The MCP servers that claude would start with the user's own configuration.
     pub fn mcp_servers(&self, launch: &Launch) -> Map<String, Value> {
-        let files = launch.project_folders().into_iter().rev().filter(|_| self.is_trusted);
+        let files = project::folders(launch).into_iter().rev().filter(|_| self.is_trusted);
         let projects = files
             .filter_map(|folder| read_json(&folder.join(".mcp.json"))["mcpServers"].as_object().cloned());
         let servers = projects.flatten().chain(self.servers.clone());
@@ -188,22 +190,15 @@ impl Settings {
     }
 
     fn rules(&self, list: &str) -> Vec<String> {
-        self.files.iter().flat_map(|file| rules_in(file, list)).collect()
+        self.files.iter().flat_map(|file| rules::in_file(file, list)).collect()
     }
-}
-
-/// One list of rules in a settings file. Only texts, since claude drops all of our settings if one value has the wrong type.
-pub fn rules_in(file: &Path, list: &str) -> Vec<String> {
-    let settings = read_json(file);
-    let rules = settings["permissions"][list].as_array().into_iter().flatten();
-    rules.filter_map(Value::as_str).map(str::to_owned).collect()
 }
 
 /// Started in a subfolder, claude also reads the local settings at the top of the repository.
 fn projects_files(cwd: &Path) -> Vec<PathBuf> {
     let top = Repository::around(cwd).map(|repository| repository.top).filter(|top| top != cwd);
     let at_top = top.map(|top| top.join(".claude/settings.local.json"));
-    FILES.iter().map(|name| cwd.join(".claude").join(name)).chain(at_top).collect()
+    SETTINGS_FILES.iter().map(|name| cwd.join(".claude").join(name)).chain(at_top).collect()
 }
 
 /// Surveys instruction files, and any file that an `@path` in them may bring in.

@@ -12,11 +12,11 @@ use super::messages::{
 use super::reader::{Prices, Reader};
 use super::unread::{self, Project};
 use super::{shell, tools};
+use crate::backend::conversation::CLOSE_GRACE;
 use crate::backend::reading::{Update, deliver};
-use crate::backend::{
-    Answer, CLOSE_GRACE, Conversation, Launch, Memory, Opening, Turn, diagnose, instructions,
-};
+use crate::backend::{Answer, Conversation, Launch, Memory, Opening, Turn, diagnose, spawn};
 use crate::domain::{Event, Failure, Image};
+use crate::instructions;
 use crate::process::{Pipe, Program};
 
 /// Our hook for the moment before claude asks its model again.
@@ -57,12 +57,12 @@ impl Conversation for Stream {
         let fields = self.initialize_fields(opening);
         match self.initialized_with.replace(fields.clone()) {
             Some(earlier) if earlier == fields => return Ok(Memory::Fresh),
-            Some(_) => self.pipe = self.launch.spawn(self.setup.program.clone())?,
+            Some(_) => self.pipe = spawn::piped(&self.launch, self.setup.program.clone())?,
             None => {}
         }
         let initialized: Initialized = match self.control("initialize", fields.clone(), turn).await {
             Err(_) if self.memory == Memory::Kept => {
-                self.pipe = self.launch.spawn(self.setup.program.clone())?;
+                self.pipe = spawn::piped(&self.launch, self.setup.program.clone())?;
                 self.memory = Memory::Fresh;
                 self.control("initialize", fields, turn).await?
             }
@@ -147,7 +147,7 @@ impl Stream {
         let mut resuming = setup.program.clone();
         resuming.option("--resume", resume.as_ref());
         Ok(Self {
-            pipe: launch.spawn(resuming)?,
+            pipe: spawn::piped(&launch, resuming)?,
             reader: Reader::new(tools::withheld(&launch), setup.prices),
             memory: if resume.is_some() { Memory::Kept } else { Memory::Fresh },
             launch,

@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use ignore::WalkBuilder;
 
-use crate::backend::{Launch, instructions};
+use crate::backend::Launch;
+use crate::instructions;
 use crate::repository::folders_to_top;
 
 const USUAL: &str = "CLAUDE.md";

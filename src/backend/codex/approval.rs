@@ -3,6 +3,7 @@
 use serde_json::{Value, from_value, json};
 
 use super::messages::{ApprovalKind, CommandApproval, EditApproval, Elicitation};
+use super::proposed_call::Wanted;
 use super::reader::Reader;
 use crate::backend::{Turn, reading, rpc};
 use crate::domain::{Action, Event};
@@ -13,20 +14,6 @@ pub enum Request {
     Approval { wanted: Option<Wanted>, field: &'static str },
     /// One that always gets this reply.
     Settled(Result<Value, Value>),
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub struct Wanted {
-    /// Never empty.
-    pub actions: Vec<Action>,
-    /// What an edit would write.
-    pub content: String,
-}
-
-impl Wanted {
-    fn only(action: Action) -> Self {
-        Self { actions: vec![action], content: String::new() }
-    }
 }
 
 impl Request {

@@ -6,10 +6,12 @@ mod errors;
 mod footprint;
 mod messages;
 mod options;
+mod proposed_call;
 mod reader;
 mod relay;
 mod rules;
 mod sandbox;
+mod settings;
 #[cfg(test)]
 mod tests;
 mod thread;
@@ -22,17 +24,16 @@ use async_trait::async_trait;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use super::conversation::CLOSE_GRACE;
 use super::rpc::{Rpc, Unattended};
 use super::{
-    Backend, CLOSE_GRACE, Conversation, Driver, Enforcement, FailedPrompt, Interactive, Launch, Login,
-    Profile, Reporting, RolePlace, Standby, Survey, Vendors,
+    Backend, Conversation, Driver, Enforcement, FailedPrompt, Interactive, Launch, Login, Profile, Reporting,
+    RolePlace, Standby, Survey, Vendors, spawn,
 };
 use crate::domain::{Failure, QuotaWindow};
 use crate::policy::{Files, Provided};
 use crate::process::Program;
 use crate::sandbox::{Protection, Seam};
-
-const SYSTEM_SETTINGS: &str = "/etc/codex";
 
 pub struct Codex;
 
@@ -75,7 +76,7 @@ impl Driver for Codex {
     /// Its hooks and instruction files belong to a thread, which only a task starts.
     fn survey(&self, launch: &Launch) -> Survey {
         let mut survey = Survey::new(Standby::Safe);
-        for folder in settings_folders(launch) {
+        for folder in settings::folders(launch) {
             for name in ["config.toml", "auth.json", "hooks.json", "requirements.toml", ".env"] {
                 survey.file(&folder.join(name));
             }
@@ -108,12 +109,12 @@ impl Driver for Codex {
     }
 
     fn provided(&self, launch: &Launch) -> Provided {
-        let home = settings_home(launch);
+        let home = settings::home(launch);
         let skills = [
             home.join("skills"),
             home.join("plugins"),
             launch.shared_skills(),
-            Path::new(SYSTEM_SETTINGS).join("skills"),
+            Path::new(settings::SYSTEM_FOLDER).join("skills"),
         ];
         Provided::of(skills.into_iter().map(Files::SkillsBelow).chain([Files::In(home.join("memories"))]))
     }
@@ -144,7 +145,7 @@ impl Driver for Codex {
 async fn ask_once<T: DeserializeOwned>(launch: &Launch, method: &str, patience: Duration) -> Option<T> {
     let mut program = program(launch).ok()?;
     program.args(["app-server"]);
-    let mut rpc = Rpc::new(launch.spawn(program).ok()?);
+    let mut rpc = Rpc::new(spawn::piped(launch, program).ok()?);
     let asking = async {
         let client = json!({"name": "understudy", "version": env!("CARGO_PKG_VERSION")});
         rpc.call::<Value>("initialize", json!({"clientInfo": client}), &mut Unattended).await?;
@@ -160,19 +161,10 @@ async fn ask_once<T: DeserializeOwned>(launch: &Launch, method: &str, patience: 
 fn program(launch: &Launch) -> Result<Program, Failure> {
     let mut program = launch.program()?;
     program.path = native(&program.path).unwrap_or(program.path);
-    if let Some(home) = launch.settings_path() {
+    if let Some(home) = launch.backend.settings_path.as_deref() {
         program.env.set("CODEX_HOME", home);
     }
     Ok(program)
-}
-
-fn settings_home(launch: &Launch) -> PathBuf {
-    launch.settings_path().map_or_else(|| launch.settings_folder("CODEX_HOME", ".codex"), Path::to_owned)
-}
-
-fn settings_folders(launch: &Launch) -> impl Iterator<Item = PathBuf> {
-    let projects = launch.cwd.ancestors().map(|folder| folder.join(".codex"));
-    [settings_home(launch), SYSTEM_SETTINGS.into()].into_iter().chain(projects)
 }
 
 /// The binary behind npm's launcher, which takes longer to start than codex itself.

@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use super::sandbox::Sandboxing;
-use super::{relay, rules, settings_home};
-use crate::backend::{Launch, instructions};
+use super::{relay, rules, settings};
+use crate::backend::Launch;
 use crate::domain::{Image, Permission, ToolKind};
+use crate::instructions;
 
 const READ_ONLY_PROFILE: &str = "understudy";
 
@@ -57,7 +58,7 @@ impl Options<'_> {
     fn garbled_instructions(&self) -> Vec<PathBuf> {
         const USUAL: &str = "AGENTS.md";
         const OVERRIDE: &str = "AGENTS.override.md";
-        let home = settings_home(self.launch);
+        let home = settings::home(self.launch);
         let mut files = vec![home.join(USUAL), home.join(OVERRIDE)];
         files.extend([USUAL, OVERRIDE].iter().flat_map(|name| instructions::find(&self.launch.cwd, name)));
         files.retain(|file| file.ends_with(OVERRIDE) || !file.with_file_name(OVERRIDE).is_file());

@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use super::answer::WholeAnswer;
-use super::approval::Wanted;
 use super::errors::TurnError;
 use super::messages::{
-    AgentMessage, Change, EndedTurn, HookEvent, HookRun, HookStatus, Item, ModelItem, Notification, Phase,
-    Status, TokenUsage, TurnStatus,
+    AgentMessage, EndedTurn, HookEvent, HookRun, HookStatus, Item, ModelItem, Notification, Phase, Status,
+    TokenUsage, TurnStatus,
 };
+use super::proposed_call::Wanted;
 use super::sandbox::{Sandboxing, Stop};
 use super::unreported::Unreported;
 use crate::backend::reading::{Gaps, Update};
@@ -159,7 +159,7 @@ impl Reader {
                 Call { id, actions, status, output: aggregated_output.unwrap_or_default() }
             }
             Item::FileChange { id, changes, status } => {
-                let edit = wanted_by(changes);
+                let edit = Wanted::of_edit(changes);
                 let actions = edit.actions.clone();
                 self.edits.insert(id.clone(), edit);
                 Call { id, actions, status, output: String::new() }
@@ -312,10 +312,4 @@ impl Reader {
     fn failure(&self, error: &TurnError) -> Failure {
         diagnose::back_at(error.failure(), self.quota_back_at)
     }
-}
-
-fn wanted_by(changes: Vec<Change>) -> Wanted {
-    let content = changes.iter().map(|change| change.diff.as_str()).collect();
-    let paths = changes.into_iter().flat_map(|change| [Some(change.path), change.kind.move_path]).flatten();
-    Wanted { actions: paths.map(|path| Action::Edit { path }).collect(), content }
 }

@@ -19,7 +19,7 @@ use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 use tokio_tungstenite::{WebSocketStream, accept_hdr_async_with_config};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::backend::{Confinement, Launch};
+use crate::backend::{Confinement, Launch, spawn};
 use crate::domain::{Failure, ToolLimits, random_password};
 use crate::policy::Rules;
 use crate::process::{MAX_LINE_BYTES, Pipe, Program};
@@ -85,7 +85,7 @@ impl Relay {
         let (address, token) = (listener.local_addr().map_err(Confinement::failed)?, random_password());
         let environment = json!({"environmentId": ENVIRONMENT, "execServerUrl": format!("ws://{address}"), "authBearerToken": token});
         codex.args(["exec-server", "--listen", "stdio"]);
-        let server = launch.spawn(codex)?;
+        let server = spawn::piped(launch, codex)?;
         let task = tokio::spawn(async move {
             if let Some(socket) = first_with_token(listener, token).await {
                 gate.pass(socket, server).await.ok();

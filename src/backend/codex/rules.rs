@@ -6,9 +6,9 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde::Deserialize;
 
-use super::{settings_folders, settings_home};
+use super::settings;
 use crate::backend::survey::{parse_json, read};
-use crate::backend::{Launch, Turn};
+use crate::backend::{Launch, Turn, project};
 use crate::domain::text::command_line;
 use crate::domain::{Event, Failure, Reason, ToolKind};
 
@@ -64,7 +64,7 @@ pub fn check(launch: &Launch, turn: &dyn Turn) -> Result<(), Failure> {
     if launch.confinement.is_some() || (!is_narrowed && !launch.must_see_commands()) {
         return Ok(());
     }
-    for file in settings_folders(launch).flat_map(files_in) {
+    for file in settings::folders(launch).flat_map(files_in) {
         let (patterns, file) = (allowed(&read(&file).unwrap_or_default()), file.display());
         let mut prefixes = patterns.iter().flat_map(|pattern| pattern.prefixes().unwrap_or(vec![Vec::new()]));
         if let Some(denied) = prefixes.find_map(|prefix| turn.rules().denial_evaded_by(&prefix)) {
@@ -83,7 +83,8 @@ pub fn check(launch: &Launch, turn: &dyn Turn) -> Result<(), Failure> {
 
 /// What the rules in the user's own folder allow. A project's count only if codex trusts it, and are left to codex.
 pub fn allowed_commands(launch: &Launch) -> Vec<String> {
-    let patterns = files_in(settings_home(launch)).flat_map(|file| allowed(&read(&file).unwrap_or_default()));
+    let patterns =
+        files_in(settings::home(launch)).flat_map(|file| allowed(&read(&file).unwrap_or_default()));
     patterns.flat_map(|pattern| pattern.commands()).collect()
 }
 
@@ -94,7 +95,7 @@ pub fn denied_commands(launch: &Launch) -> Vec<String> {
 
 /// Each pattern that the project forbids, with its file.
 fn forbidden(launch: &Launch) -> impl Iterator<Item = (PathBuf, Pattern)> {
-    let files = launch.project_folders().into_iter().flat_map(|folder| files_in(folder.join(".codex")));
+    let files = project::folders(launch).into_iter().flat_map(|folder| files_in(folder.join(".codex")));
     files.flat_map(|file| {
         let patterns = patterns(&read(&file).unwrap_or_default(), |decision| decision == "forbidden");
         patterns.into_iter().map(move |pattern| (file.clone(), pattern))

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::approval::{Request, Wanted};
+use super::approval::Request;
+use super::proposed_call::Wanted;
 use super::reader::{Context, Reader};
 use super::sandbox::Sandboxing;
 use crate::backend::diagnose;

@@ -14,9 +14,10 @@ use super::reader::{Context, Reader};
 use super::relay::Relay;
 use super::rules;
 use super::sandbox::Sandboxing;
+use crate::backend::conversation::CLOSE_GRACE;
 use crate::backend::reading::deliver;
 use crate::backend::rpc::{CallError, Listener, Rpc, Unattended};
-use crate::backend::{Addition, Answer, CLOSE_GRACE, Conversation, Launch, Memory, Opening, Turn};
+use crate::backend::{Addition, Answer, Conversation, Launch, Memory, Opening, Turn, spawn};
 use crate::domain::{Billing, Event, Failure, Image, ToolKind};
 use crate::files;
 use crate::process::Program;
@@ -43,7 +44,7 @@ impl Thread {
         // By default, codex keeps a thread locked for a minute after we have let go of it.
         app_server.args(["app-server", "-c", "thread_unload_delay_secs=0"]);
         let mut thread = Self {
-            rpc: Rpc::new(launch.spawn(app_server)?),
+            rpc: Rpc::new(spawn::piped(&launch, app_server)?),
             relay: match &launch.confinement {
                 Some(confinement) => Some(Relay::start(codex, &launch, confinement).await?),
                 None => None,

@@ -11,8 +11,9 @@ use crate::backend::acp::{
     CallKind, Chunk, Dialect, Tokens, ToolCall, ToolCallUpdateFields, ending_unless_whole, run_action,
 };
 use crate::backend::reading::Update;
-use crate::backend::{Answer, Launch, diagnose, instructions};
+use crate::backend::{Answer, Launch, diagnose};
 use crate::domain::{Action, Event, Failure, Usage};
+use crate::instructions;
 
 pub struct Speech {
     model: Option<String>,

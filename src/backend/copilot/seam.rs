@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::backend::{Confinement, Launch};
+use crate::backend::{Confinement, Launch, cache};
 use crate::domain::Failure;
 use crate::domain::text::quoted;
 use crate::process::Program;
@@ -25,8 +25,11 @@ pub fn install(program: &mut Program, launch: &Launch, confinement: &Confinement
     let hook =
         json!({"type": "command", "matcher": "bash", "bash": format!("LC_ALL=C sed {}", quoted(&edit))});
     let hooks = json!({"preToolUse": [hook]});
-    let plugin =
-        launch.cached("plugin.json", &json!({"name": "understudy-sandbox", "hooks": hooks}).to_string())?;
+    let plugin = cache::file(
+        &launch.config,
+        "plugin.json",
+        &json!({"name": "understudy-sandbox", "hooks": hooks}).to_string(),
+    )?;
     program.option("--plugin-dir", plugin.parent());
     Ok(())
 }

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use ignore::WalkBuilder;
 use serde_json::{Map, json};
 
-use crate::backend::Launch;
 use crate::backend::survey::read_json;
+use crate::backend::{Launch, cache};
 use crate::domain::Failure;
 use crate::files;
 use crate::repository::folders_to_top;
@@ -95,6 +95,6 @@ pub fn handed_mcp_servers(launch: &Launch) -> Result<String, Failure> {
         )
     };
     let servers: Map<_, _> = launch.mcp_servers.iter().map(entry).collect();
-    let file = launch.cached("mcp.json", &json!({"mcpServers": servers}).to_string())?;
+    let file = cache::file(&launch.config, "mcp.json", &json!({"mcpServers": servers}).to_string())?;
     Ok(format!("@{}", file.display()))
 }

@@ -14,10 +14,11 @@ use async_trait::async_trait;
 
 use self::messages::Message;
 use self::reader::Reader;
+use super::conversation::CLOSE_GRACE;
 use super::reading::deliver;
 use super::{
     Answer, Backend, Conversation, Driver, Enforcement, FailedPrompt, Interactive, Launch, Login, Memory,
-    Opening, Profile, Reporting, RolePlace, Turn, Vendors, diagnose, probe,
+    Opening, Profile, Reporting, RolePlace, Turn, Vendors, diagnose, probe, spawn,
 };
 use crate::config::Config;
 use crate::domain::text::json_in;
@@ -111,13 +112,13 @@ impl Conversation for Chat {
 
     async fn prompt(&mut self, text: &str, images: &[Image], turn: &dyn Turn) -> Result<Answer, Failure> {
         if !images.is_empty() {
-            return Err(super::takes_no_images(&self.launch));
+            return Err(self.launch.backend.takes_no_images());
         }
         // The last turn's process may still be saving the chat, and two cannot share one.
         self.close(None).await;
         settings::check_trust(&self.launch)?;
         settings::write(&self.folder, &self.launch, turn.rules())?;
-        let pipe = self.pipe.insert(self.launch.spawn(self.program()?)?);
+        let pipe = self.pipe.insert(spawn::piped(&self.launch, self.program()?)?);
         pipe.send_bytes(text.into());
         pipe.close_input();
         let mut reader = Reader::default();
@@ -138,7 +139,7 @@ impl Conversation for Chat {
 
     async fn close(&mut self, _: Option<&dyn Turn>) {
         if let Some(mut pipe) = self.pipe.take() {
-            pipe.close(super::CLOSE_GRACE).await;
+            pipe.close(CLOSE_GRACE).await;
             pipe.kill().await;
         }
     }

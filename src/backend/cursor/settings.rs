@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::backend::Launch;
 use crate::backend::reading::or_default;
 use crate::backend::survey::read_json;
+use crate::backend::{Launch, project};
 use crate::domain::{Failure, Reason, ToolKind};
 use crate::files;
 use crate::policy::Rules;
@@ -40,7 +40,7 @@ impl Permissions {
 
 /// Writes the user's settings, with this turn's rules, into our private folder.
 pub fn write(folder: &Path, launch: &Launch, rules: &Rules) -> Result<(), Failure> {
-    let users = launch.settings_path().map_or_else(|| users_folder(launch), Path::to_owned);
+    let users = launch.backend.settings_path.as_deref().map_or_else(|| users_folder(launch), Path::to_owned);
     let seed = read_json(&if users.is_file() { users } else { users.join(FILE) });
     let own = Permissions::of(&seed);
 
@@ -52,7 +52,7 @@ pub fn write(folder: &Path, launch: &Launch, rules: &Rules) -> Result<(), Failur
     );
 
     let mut deny = own.deny;
-    for folder in launch.project_folders() {
+    for folder in project::folders(launch) {
         deny.extend(Permissions::of(&read_json(&folder.join(".cursor/cli.json"))).deny);
     }
     deny.extend(rules.denied_prefixes().iter().map(|prefix| shell(prefix)));

@@ -6,10 +6,13 @@ use serde_json::Value;
 
 use super::hook::HookRun;
 use super::settings::{has_users_hooks, is_trusted, wants_own_sandbox};
-use crate::backend::acp::{self, Chunk, Dialect, Finish, Tokens, ToolCall, ending_unless_whole};
+use crate::backend::acp::{
+    self, Chunk, Dialect, Finish, OWN_SANDBOX_IS_OFF, Tokens, ToolCall, ending_unless_whole,
+};
 use crate::backend::reading::{Update, total};
-use crate::backend::{Launch, OWN_SANDBOX_IS_OFF, diagnose, instructions};
+use crate::backend::{Launch, diagnose};
 use crate::domain::{Action, Billing, Cached, Event, Failure, Outlook, Reason, Usage};
+use crate::instructions;
 
 pub struct Speech {
     billing: Option<Billing>,

@@ -16,7 +16,7 @@ use self::settings::{is_trusted, user_folder};
 use super::acp::{self, Client};
 use super::{
     Backend, Confinement, Conversation, Driver, Enforcement, FailedPrompt, Interactive, Launch, Login,
-    Profile, Standby, Survey, Vendors, search,
+    Profile, Standby, Survey, Vendors, cache, search,
 };
 use crate::config::Config;
 use crate::domain::{Failure, Reason, ToolKind};
@@ -149,9 +149,12 @@ impl Driver for Gemini {
         // Over ACP, `--skip-trust` would run an untrusted project's hooks, so it is never passed.
         program.args(["--acp", "--approval-mode", "default"]);
         let users = user_folder(&launch).join("policies");
-        program.option("--policy", Some(launch.cached("policy.toml", &policy::text(&launch, &users))?));
-        let denials =
-            policy::projects_denials(&launch, &users).map(|text| launch.cached("policy.toml", &text));
+        program.option(
+            "--policy",
+            Some(cache::file(&launch.config, "policy.toml", &policy::text(&launch, &users))?),
+        );
+        let denials = policy::projects_denials(&launch, &users)
+            .map(|text| cache::file(&launch.config, "policy.toml", &text));
         program.option("--policy", denials.transpose()?);
         // Any `--policy` displaces the user's own.
         program.option("--policy", Some(users).filter(|folder| folder.is_dir()));

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use toml::{Table, Value, toml};
 
 use super::settings::Settings;
-use crate::backend::Launch;
 use crate::backend::survey::read;
+use crate::backend::{Launch, project};
 use crate::domain::{Permission, ToolKind};
 
 const TOOLS: &[(ToolKind, &[&str])] = &[
@@ -28,11 +28,8 @@ const HARMLESS: &str = "base64, cat, cd, cut, echo, expr, false, find, grep, hea
 pub fn text(launch: &Launch, users_policies: &Path) -> String {
     let is_read_only = launch.level == Permission::ReadOnly;
     let is_strict = is_strict(launch);
-    let tools = |offered| {
-        TOOLS.iter().filter(move |(kind, _)| launch.offers(*kind) == offered).flat_map(|(_, names)| *names)
-    };
-    let asked: Vec<&str> = tools(true).copied().collect();
-    let hidden: Vec<&str> = tools(false).chain(NEVER).copied().collect();
+    let asked = launch.offered_tools(TOOLS);
+    let hidden = [&launch.withheld_tools(TOOLS), NEVER].concat();
     // At priority 1 every rule of the user's own comes first.
     let priority = if is_strict { 998 } else { 1 };
 
@@ -69,7 +66,7 @@ pub fn text(launch: &Launch, users_policies: &Path) -> String {
 /// worktree is one. They get a file of their own, so that a bad one cannot void our rules.
 pub fn projects_denials(launch: &Launch, users_policies: &Path) -> Option<String> {
     let projects: Vec<_> =
-        launch.project_folders().into_iter().map(|folder| folder.join(".gemini")).collect();
+        project::folders(launch).into_iter().map(|folder| folder.join(".gemini")).collect();
     let policies =
         projects.iter().flat_map(|folder| projects_rules(&folder.join("policies"), launch, users_policies));
     let mut rules: Vec<_> = policies.collect();

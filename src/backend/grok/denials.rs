@@ -6,7 +6,7 @@ use std::path::Path;
 use regex::{Regex, escape};
 
 use super::settings::{self, Rule};
-use crate::backend::Launch;
+use crate::backend::{Launch, project};
 use crate::policy::{Denial, FilePattern};
 
 /// A search and a fetch come to our rules as the same kind of action. Only a fetch has a URL.
@@ -17,7 +17,7 @@ pub fn of_project(launch: &Launch) -> Vec<Denial> {
     let in_folder = |folder| {
         settings::deny_rules(folder).into_iter().flat_map(move |rule| denials(&rule, folder, launch))
     };
-    launch.project_folders().into_iter().flat_map(in_folder).collect()
+    project::folders(launch).into_iter().flat_map(in_folder).collect()
 }
 
 /// `folder` is the one whose settings have the rule.
@@ -59,7 +59,7 @@ fn file_patterns(glob: &str, folder: &Path, launch: &Launch) -> Vec<FilePattern>
         false => folder,
     };
     let glob = path.strip_prefix(start).unwrap_or(path).to_string_lossy();
-    let starts = launch.in_worktree(start).into_iter().chain([start.to_owned()]);
+    let starts = project::in_worktree(launch, start).into_iter().chain([start.to_owned()]);
     starts.map(|folder| FilePattern::new(&folder, &glob)).collect()
 }
 

@@ -10,8 +10,9 @@ use serde_json::{Value, json};
 use super::{hook, settings};
 use crate::backend::acp::{BROKE_OFF, Chunk, Dialect, Steering, ToolCall, Wanted};
 use crate::backend::reading::{Update, total};
-use crate::backend::{Answer, Launch, diagnose, instructions};
+use crate::backend::{Answer, Launch, diagnose};
 use crate::domain::{Action, Cached, Event, Failure, Usage};
+use crate::instructions;
 
 /// It has no width, and keeps an `@` from naming a file.
 const WORD_JOINER: char = '\u{2060}';

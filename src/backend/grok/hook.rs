@@ -67,7 +67,7 @@ enum Call {
 /// The `_meta` of a session with this hook, and with only the tools that the agent is offered.
 pub fn session_meta(launch: &Launch) -> Value {
     // With a list of the tools to keep, it would refuse every command that runs in the background.
-    let mut without = [&NEVER_OFFERED[..], &launch.tools_where(false, TOOLS)].concat();
+    let mut without = [&NEVER_OFFERED[..], &launch.withheld_tools(TOOLS)].concat();
     // It does not start with a tool to edit and none to read. The rules still refuse each read.
     without.retain(|tool| *tool != "read_file" || !launch.offers(ToolKind::Edit));
     if !launch.offers(ToolKind::Mcp) && launch.mcp_servers.is_empty() {

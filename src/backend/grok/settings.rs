@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use crate::backend::Launch;
 use crate::backend::command_rules::commands_in;
 use crate::backend::survey::{read, read_json};
+use crate::backend::{Launch, project};
 use crate::repository::folders_to_top;
 
 #[derive(Default, Deserialize)]
@@ -68,7 +68,7 @@ pub fn allowed_commands(launch: &Launch) -> Vec<String> {
 
 /// grok reads no rule of a project that it does not trust.
 pub fn denied_commands(launch: &Launch) -> Vec<String> {
-    let rules = launch.project_folders().into_iter().flat_map(deny_rules);
+    let rules = project::folders(launch).into_iter().flat_map(deny_rules);
     let for_commands =
         rules.filter(|rule| rule.tool.as_ref().is_some_and(|tool| tool.eq_ignore_ascii_case("bash")));
     for_commands.filter_map(|rule| rule.pattern).collect()

@@ -9,8 +9,9 @@ use serde::Deserialize;
 use super::record::{self, Api};
 use crate::backend::acp::{Dialect, Tokens, ToolCall, ToolCallUpdateFields, only_usage};
 use crate::backend::reading::Update;
-use crate::backend::{Launch, diagnose, instructions};
+use crate::backend::{Launch, diagnose};
 use crate::domain::{Action, Event, Failure, Reason, Usage};
+use crate::instructions;
 
 #[derive(Default)]
 pub struct Speech {

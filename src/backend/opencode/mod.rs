@@ -16,10 +16,11 @@ use self::record::Api;
 use super::acp::{self, Client};
 use super::survey::{merge, parse_json, read_json};
 use super::{
-    Backend, Confinement, Conversation, Driver, FailedPrompt, Interactive, Launch, Profile, instructions,
+    Backend, Confinement, Conversation, Driver, FailedPrompt, Interactive, Launch, Profile, project,
 };
 use crate::domain::text::quoted;
 use crate::domain::{Failure, ToolKind, random_password};
+use crate::instructions;
 use crate::policy::{Files, Provided};
 use crate::process::{self, Program};
 use crate::sandbox::{Protection, Seam};
@@ -213,7 +214,7 @@ fn users_config(launch: &Launch, program: &Program) -> Value {
 fn projects_configs(launch: &Launch) -> Vec<Value> {
     let names = ["opencode.json", "opencode.jsonc", ".opencode/opencode.json", ".opencode/opencode.jsonc"];
     let files =
-        launch.project_folders().into_iter().rev().flat_map(|folder| names.map(|name| folder.join(name)));
+        project::folders(launch).into_iter().rev().flat_map(|folder| names.map(|name| folder.join(name)));
     files.map(|file| read_json(&file)).collect()
 }
 

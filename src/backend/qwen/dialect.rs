@@ -5,10 +5,13 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::settings;
-use crate::backend::acp::{Chunk, Dialect, Finish, Steering, Tokens, ToolCall, ending_unless_whole};
+use crate::backend::acp::{
+    Chunk, Dialect, Finish, OWN_SANDBOX_IS_OFF, Steering, Tokens, ToolCall, ending_unless_whole,
+};
 use crate::backend::reading::Update;
-use crate::backend::{Launch, OWN_SANDBOX_IS_OFF, diagnose, instructions};
+use crate::backend::{Launch, diagnose};
 use crate::domain::{Action, Event, Reason, ToolKind};
+use crate::instructions;
 
 pub const SKILL: &str = "skill";
 /// A request that is made again may differ in its limit on output. One that goes on has a whole message more.

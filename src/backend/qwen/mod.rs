@@ -9,7 +9,9 @@ use std::path::Path;
 
 use self::dialect::Speech;
 use super::acp::{self, Client};
-use super::{Backend, Confinement, Conversation, Driver, FailedPrompt, Interactive, Launch, Profile, search};
+use super::{
+    Backend, Confinement, Conversation, Driver, FailedPrompt, Interactive, Launch, Profile, cache, search,
+};
 use crate::domain::{Failure, ToolKind};
 use crate::policy::{Files, Provided};
 use crate::sandbox::{Protection, Seam};
@@ -87,7 +89,7 @@ impl Driver for Qwen {
         }
         program.env.set(
             settings::SYSTEM_FILE,
-            launch.cached("settings.json", &settings::ours(&launch).to_string())?,
+            cache::file(&launch.config, "settings.json", &settings::ours(&launch).to_string())?,
         );
         // In its own sandbox it would start again in a container.
         program.env.set("QWEN_SANDBOX", "false");

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::backend::command_rules::commands_in;
 use crate::backend::path_rules::spellings;
 use crate::backend::survey::{merge, read_json};
-use crate::backend::{Launch, trusted_folders};
+use crate::backend::{Launch, project, trusted_folders};
 use crate::domain::ToolKind;
 use crate::repository::folders_to_top;
 
@@ -67,7 +67,7 @@ pub fn ours(launch: &Launch) -> Value {
     // Without this, qwen would add it to the file.
     let mut settings = json!({"$version": 4});
     merge(&mut settings, read_json(&launch.env().path(SYSTEM_FILE).unwrap_or(USUAL_SYSTEM_FILE.into())));
-    let disabled = [&NEVER_OFFERED[..], &launch.tools_where(false, TOOLS)].concat();
+    let disabled = [&NEVER_OFFERED[..], &launch.withheld_tools(TOOLS)].concat();
     let ours = json!({
         "permissions": {"ask": ["Bash", "Edit", "Read", "WebFetch"], "deny": projects_other_denials(launch)},
         "tools": {"disabled": disabled, "toolSearch": {"enabled": false}, "shell": {"enableInteractiveShell": false}},
@@ -87,7 +87,7 @@ pub fn ours(launch: &Launch) -> Value {
 fn has_projects_settings(launch: &Launch) -> bool {
     let has_any =
         |folder: &Path| [".qwen", ".mcp.json", ".env"].iter().any(|name| folder.join(name).exists());
-    folders_to_top(&launch.cwd).chain(launch.project_folders()).any(has_any)
+    folders_to_top(&launch.cwd).chain(project::folders(launch)).any(has_any)
 }
 
 pub fn is_trusted(launch: &Launch) -> bool {
@@ -122,14 +122,14 @@ pub fn allowed_commands(launch: &Launch) -> Vec<String> {
 
 /// qwen reads only the settings of the very folder that it runs in, and only if it trusts that.
 pub fn denied_commands(launch: &Launch) -> Vec<String> {
-    let folders = launch.project_folders().into_iter();
+    let folders = project::folders(launch).into_iter();
     folders.flat_map(|folder| commands_in(&permissions(&folder.join(".qwen")).deny)).collect()
 }
 
 /// The project's deny rules that name no command, written so that they hold wherever the agent works.
 fn projects_other_denials(launch: &Launch) -> Vec<String> {
     let mut denials = Vec::new();
-    for folder in launch.project_folders() {
+    for folder in project::folders(launch) {
         let mut rules = permissions(&folder.join(".qwen")).deny;
         rules.retain(|rule| commands_in(std::slice::from_ref(rule)).is_empty());
         denials.extend(rules.iter().flat_map(|rule| spellings(rule, folder, folder, launch)));

@@ -1,14 +1,15 @@
 //! Keeping a CLI's own search tool out of secret files, and of those that a project denies.
 
-use super::Launch;
 use super::survey::read;
+use super::{Launch, cache};
 use crate::domain::Failure;
 use crate::policy::Denial;
 use crate::process::Program;
 
 /// For a CLI that runs on node. `script` is loaded too, after ours.
 pub fn narrow_in_node(program: &mut Program, launch: &Launch, script: &str) -> Result<(), Failure> {
-    let preload = launch.cached("preload.cjs", &[include_str!("preload.cjs"), script].concat())?;
+    let preload =
+        cache::file(&launch.config, "preload.cjs", &[include_str!("preload.cjs"), script].concat())?;
     let options = program.env.text("NODE_OPTIONS").unwrap_or_default().to_owned();
     program.env.set("UNDERSTUDY_NODE_OPTIONS", &options);
     program.env.set("NODE_OPTIONS", format!("--require {} {options}", serde_json::json!(preload)));
@@ -33,6 +34,6 @@ pub fn narrow_in_ripgrep(program: &mut Program, launch: &Launch) -> Result<(), F
     for glob in denied.iter().flat_map(|files| files.ripgrep_globs(&launch.cwd)) {
         config += &format!("--pre-glob={glob}\n--pre-glob={glob}/**\n");
     }
-    program.env.set("RIPGREP_CONFIG_PATH", launch.cached("ripgreprc", &config)?);
+    program.env.set("RIPGREP_CONFIG_PATH", cache::file(&launch.config, "ripgreprc", &config)?);
     Ok(())
 }

@@ -1,0 +1,22 @@
+//! Files that we write for a CLI to read, kept under a hash of their content.
+
+use std::path::PathBuf;
+
+use super::survey;
+use crate::config::Config;
+use crate::domain::Failure;
+use crate::files;
+
+/// A file with this content, which parallel launches and standbys share. A CLI may pass over a missing file in
+/// silence, so failing to write one fails the launch.
+pub fn file(config: &Config, name: &str, content: &str) -> Result<PathBuf, Failure> {
+    let hash = blake3::hash(content.as_bytes()).to_hex();
+    let folder = config.home.join("cache").join(&hash[..20]);
+    let path = folder.join(name);
+    if survey::read(&path).as_deref() != Some(content) {
+        files::private_dir(&folder)
+            .and_then(|()| files::replace(&path, content.as_bytes()))
+            .map_err(|error| Failure::failed(format!("cannot write {}: {error}", path.display())))?;
+    }
+    Ok(path)
+}

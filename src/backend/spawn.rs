@@ -1,0 +1,25 @@
+//! Starting a backend's program.
+
+use std::io;
+
+use super::Launch;
+use crate::domain::{Failure, Reason};
+use crate::process::{Pipe, Program};
+
+/// Starts the program with pipes for its input and output. Its stderr goes to the launch's.
+pub fn piped(launch: &Launch, mut program: Program) -> Result<Pipe, Failure> {
+    // ssh joins its arguments and gives them to a shell at the other end, so those that we added are quoted.
+    if program.path.file_stem().is_some_and(|name| name == "ssh") {
+        let users_arguments = launch.backend.settings.args.as_ref().map_or(0, Vec::len);
+        for arg in program.args.iter_mut().skip(users_arguments) {
+            *arg = shlex::try_quote(&arg.to_string_lossy()).unwrap_or_default().into_owned().into();
+        }
+    }
+    Pipe::spawn(&program, launch.stderr.clone()).map_err(|error| failure(launch, &program, &error))
+}
+
+/// The failure of a program that could not be started.
+pub fn failure(launch: &Launch, program: &Program, error: &io::Error) -> Failure {
+    let cause = format!("Cannot start {}: {error}.", program.path.display());
+    Failure::new(Reason::NotInstalled, cause).and(launch.backend.profile().install)
+}
