@@ -1,10 +1,16 @@
 //! What the turns on one account tell each other, across processes.
 //!
-//! Each account has a folder. `starting` is locked by every turn that has not heard from the model yet, `answered`
-//! and `refused` have the times of the last reply and of the last refused login, `windows` has what is left of a subscription,
-//! and a further file for each model holds a quota that was found spent.
+//! Each account has a folder with these files:
+//!
+//! | File | Meaning |
+//! |---|---|
+//! | `starting` | Every turn that has not heard from the model yet holds a shared lock on it. |
+//! | `answered` | It was modified at the time of the last reply. |
+//! | `refused` | It was modified at the time of the last refused login. |
+//! | `windows` | What is left of a subscription |
+//! | One for each model | A quota that was found spent |
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fs::File;
 use std::io;
 use std::path::PathBuf;
@@ -17,20 +23,23 @@ use crate::config::Config;
 use crate::domain::{Failure, QuotaWindow, Reason, Timestamp};
 use crate::{files, policy};
 
-/// How long a refusal that names no time is believed.
-const UNDATED: Duration = Duration::from_secs(60);
-/// A start that takes longer than this is not what was in our way.
+/// How long a quota counts as spent, when the service did not say when it will be back.
+const UNDATED_QUOTA_LIFETIME: Duration = Duration::from_secs(60);
+/// How long to wait for other turns' starts. One that takes longer is not what made our own login fail.
 const LONGEST_START: Duration = Duration::from_secs(60);
-/// After this long the user may well have signed in again.
-const REFUSAL_STANDS: Duration = Duration::from_secs(600);
-const REPLY_STANDS: Duration = Duration::from_secs(24 * 3600);
-const BETWEEN_LOOKS: Duration = Duration::from_millis(50);
+/// How long a refused login is believed. After that the user may well have signed in again.
+const REFUSAL_LIFETIME: Duration = Duration::from_secs(600);
+/// How long a reply is taken to show that the login works.
+const REPLY_LIFETIME: Duration = Duration::from_secs(24 * 3600);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 pub struct Account {
     folder: PathBuf,
     quota_file: PathBuf,
-    /// When this turn last started its backend, with its lock while it has not heard from the model.
-    start: RefCell<(Timestamp, Option<File>)>,
+    /// When this turn last started its backend.
+    started_at: Cell<Timestamp>,
+    /// The lock on `starting`, which this turn holds until it has heard from the model.
+    start_lock: RefCell<Option<File>>,
 }
 
 /// What recent turns have shown of an account's login.
@@ -57,12 +66,13 @@ impl Account {
         let identity = format!("{:?}", (&backend.name, &backend.settings, variables));
         let folder = config.home.join("accounts").join(files::name_for(identity.as_ref()));
         let quota_file = folder.join(files::name_for(model.unwrap_or_default().as_ref()));
-        Self { folder, quota_file, start: RefCell::new((Timestamp::now(), None)) }
+        Self { folder, quota_file, started_at: Cell::new(Timestamp::now()), start_lock: RefCell::new(None) }
     }
 
     pub fn note_starting(&self) {
         let lock = self.open("starting").and_then(|file| file.lock_shared().map(|()| file));
-        self.start.replace((Timestamp::now(), lock.inspect_err(warn).ok()));
+        self.started_at.set(Timestamp::now());
+        self.start_lock.replace(lock.inspect_err(warn).ok());
     }
 
     /// The login works and the endpoint is there.
@@ -79,8 +89,9 @@ impl Account {
         }
     }
 
+    /// This turn is no longer starting, so the others need not wait for it.
     pub fn note_start_over(&self) {
-        self.start.borrow_mut().1 = None;
+        self.start_lock.take();
     }
 
     pub fn has_answered_since(&self, time: Timestamp) -> bool {
@@ -88,12 +99,12 @@ impl Account {
     }
 
     pub fn standing(&self) -> Standing {
-        let (answered, refused) = (self.time("answered"), self.time("refused"));
-        let is_within =
-            |time: Option<SystemTime>, span| time.is_some_and(|time| time + span > SystemTime::now());
-        if refused > answered {
-            if is_within(refused, REFUSAL_STANDS) { Standing::Refused } else { Standing::Unchecked }
-        } else if is_within(answered, REPLY_STANDS) {
+        let answered = self.time("answered");
+        let refused = self.time("refused");
+        let is_refusal_latest = refused > answered;
+        if is_refusal_latest && is_within(refused, REFUSAL_LIFETIME) {
+            Standing::Refused
+        } else if !is_refusal_latest && is_within(answered, REPLY_LIFETIME) {
             Standing::Worked
         } else {
             Standing::Unchecked
@@ -102,18 +113,19 @@ impl Account {
 
     /// Waits for the turns that are starting now. Returns whether any has got through since our own start.
     pub async fn has_other_started(&self) -> bool {
-        let own_start = self.start.borrow().0;
+        let own_start = self.started_at.get();
         let is_any_starting = || self.open("starting").is_ok_and(|file| file.try_lock().is_err());
         let waiting = async {
             while !self.has_answered_since(own_start) && is_any_starting() {
-                tokio::time::sleep(BETWEEN_LOOKS).await;
+                tokio::time::sleep(POLL_INTERVAL).await;
             }
         };
         tokio::time::timeout(LONGEST_START, waiting).await.ok();
         self.has_answered_since(own_start)
     }
 
-    /// So that the turns with a fallback do not each wait for the same refusal, and no listing vouches for a bad login.
+    /// Stores a refused login or a spent quota. Other turns can then go to their fallback without waiting for the
+    /// same refusal, and a list of the backends does not call that login good.
     pub fn remember(&self, failure: &Failure) {
         if failure.reason == Reason::SignedOut {
             self.note_time("refused");
@@ -127,7 +139,7 @@ impl Account {
     /// The failure that a turn would meet, if that is known.
     pub fn spent_quota(&self) -> Option<Failure> {
         let SpentQuota { at, failure } = files::read_json(&self.quota_file).ok()?;
-        let is_back = Timestamp::now() >= failure.retry_at.unwrap_or(at + UNDATED);
+        let is_back = Timestamp::now() >= failure.retry_at.unwrap_or(at + UNDATED_QUOTA_LIFETIME);
         (!is_back).then_some(failure)
     }
 
@@ -148,7 +160,7 @@ impl Account {
     pub fn quota(&self) -> Vec<QuotaWindow> {
         let mut windows: Vec<QuotaWindow> =
             files::read_json(&self.folder.join("windows")).unwrap_or_default();
-        let is_recent = self.time("windows").is_some_and(|time| time + REPLY_STANDS > SystemTime::now());
+        let is_recent = is_within(self.time("windows"), REPLY_LIFETIME);
         windows.retain(|window| window.resets_at.map_or(is_recent, |time| time > Timestamp::now()));
         windows
     }
@@ -176,6 +188,11 @@ impl Account {
         files::private_dir(&self.folder)?;
         files::private_file(&self.folder.join(name))
     }
+}
+
+/// Whether less than `span` has passed since `time`.
+fn is_within(time: Option<SystemTime>, span: Duration) -> bool {
+    time.is_some_and(|time| time + span > SystemTime::now())
 }
 
 fn warn(error: &io::Error) {

@@ -165,12 +165,15 @@ pub fn back_at(failure: Failure, time: Option<Timestamp>) -> Failure {
     }
 }
 
+/// If `reason` is given, only the phrases of that reason are looked for.
 fn diagnose(reason: Option<Reason>, message: &str) -> Failure {
     let message = head(message.trim(), MAX_CAUSE_BYTES);
-    let mut signs = SIGNS.iter().filter(|(of_sign, ..)| reason.is_none_or(|reason| reason == *of_sign));
-    let failure = match signs.find(|(.., phrases)| phrases.iter().any(|phrase| says(message, phrase))) {
-        Some(&(reason, outlook, _)) => Failure { outlook, ..Failure::new(reason, plain(message)) },
-        None => Failure::new(reason.unwrap_or(Reason::Failed), plain(message)),
+    let mut rows = SIGNS.iter().filter(|(row_reason, ..)| reason.is_none_or(|reason| reason == *row_reason));
+    let matching = rows.find(|(.., phrases)| phrases.iter().any(|phrase| says(message, phrase)));
+    let cause = without_json(message);
+    let failure = match matching {
+        Some(&(reason, outlook, _)) => Failure { outlook, ..Failure::new(reason, cause) },
+        None => Failure::new(reason.unwrap_or(Reason::Failed), cause),
     };
     back_at(failure, wait_in(message).map(|wait| Timestamp::now() + wait))
 }
@@ -178,15 +181,21 @@ fn diagnose(reason: Option<Reason>, message: &str) -> Failure {
 /// Whether the phrase stands by itself, and is no part of a longer word, a name or a path.
 fn says(message: &str, phrase: &str) -> bool {
     let message = message.to_lowercase();
-    let joins = |c: char| c.is_alphanumeric() || matches!(c, '_' | '-' | '/' | '\\');
-    let is_joined = |mut beside: Box<dyn Iterator<Item = char> + '_>| match beside.next() {
-        Some('.') => beside.next().is_some_and(char::is_alphanumeric),
-        other => other.is_some_and(joins),
-    };
-    message.match_indices(phrase).any(|(at, _)| {
-        !is_joined(Box::new(message[..at].chars().rev()))
-            && !is_joined(Box::new(message[at + phrase.len()..].chars()))
+    message.match_indices(phrase).any(|(start, _)| {
+        let before = message[..start].chars().rev();
+        let after = message[start + phrase.len()..].chars();
+        !continues_name(before) && !continues_name(after)
     })
+}
+
+/// Whether the characters beside a phrase, nearest first, make it a part of a longer name.
+fn continues_name(mut beside: impl Iterator<Item = char>) -> bool {
+    match beside.next() {
+        // A dot may also end a sentence.
+        Some('.') => beside.next().is_some_and(char::is_alphanumeric),
+        Some(character) => character.is_alphanumeric() || matches!(character, '_' | '-' | '/' | '\\'),
+        None => false,
+    }
 }
 
 /// An HTTP status that the message calls one.
@@ -208,12 +217,17 @@ fn wait_in(message: &str) -> Option<std::time::Duration> {
 }
 
 /// `message`, with the body of an API's error replaced by the sentence in it.
-fn plain(message: &str) -> String {
+fn without_json(message: &str) -> String {
     let unwrapped = message.find('{').and_then(|start| {
         let mut values = serde_json::Deserializer::from_str(&message[start..]).into_iter::<Value>();
         let body = values.next()?.ok()?;
         let sentence = body["error"]["message"].as_str().filter(|sentence| !sentence.is_empty())?;
-        Some(format!("{}{}{}", &message[..start], plain(sentence), &message[start + values.byte_offset()..]))
+        Some(format!(
+            "{}{}{}",
+            &message[..start],
+            without_json(sentence),
+            &message[start + values.byte_offset()..]
+        ))
     });
     unwrapped.unwrap_or_else(|| message.to_owned())
 }
@@ -222,26 +236,32 @@ fn plain(message: &str) -> String {
 pub fn ended(exit: &Exit) -> Failure {
     let stderr = anstream::adapter::strip_str(&exit.stderr).to_string();
     let stderr = tail(stderr.trim(), MAX_CAUSE_BYTES);
-    let how = exit.code.map_or("it was killed or closed its output".to_owned(), |code| {
-        format!("it exited with code {code}")
-    });
+    let how = match exit.code {
+        Some(code) => format!("it exited with code {code}"),
+        None => "it was killed or closed its output".to_owned(),
+    };
     let cause = if stderr.is_empty() {
         format!("{how}, and wrote nothing on stderr")
     } else {
         format!("{how}: {stderr}")
     };
-    // What a killed program last wrote is not why it ended, and a stack trace quotes only names.
-    let is_own = |line: &&str| {
-        exit.code.is_some() && !line.trim_start().starts_with("at ") && !opens_with(line, "warn")
-    };
-    let own_words: Vec<_> = stderr.lines().filter(is_own).collect();
-    // What comes before the line that calls itself the error is only a log.
-    let start = own_words.iter().position(|line| opens_with(line, "error")).unwrap_or(0);
-    let mut failure = failure(None, &own_words[start..].join("\n"));
-    if (failure.reason, failure.outlook, exit.code) == (Reason::Failed, Outlook::Final, Some(0)) {
+    // What a killed program last wrote is not why it ended.
+    let words = if exit.code.is_some() { error_lines(stderr) } else { String::new() };
+    let mut failure = failure(None, &words);
+    let is_unexplained = failure.reason == Reason::Failed && failure.outlook == Outlook::Final;
+    if is_unexplained && exit.code == Some(0) {
         failure.reason = Reason::Empty;
     }
     Failure { cause, exit_code: exit.code.filter(|code| *code != 0), ..failure }
+}
+
+/// The lines of stderr that can tell why a program ended. Warnings cannot, and a stack trace quotes only names.
+fn error_lines(stderr: &str) -> String {
+    let is_noise = |line: &str| line.trim_start().starts_with("at ") || opens_with(line, "warn");
+    let lines: Vec<_> = stderr.lines().filter(|line| !is_noise(line)).collect();
+    // What comes before the line that calls itself the error is only a log.
+    let start = lines.iter().position(|line| opens_with(line, "error")).unwrap_or(0);
+    lines[start..].join("\n")
 }
 
 fn opens_with(line: &str, word: &str) -> bool {

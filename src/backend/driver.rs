@@ -35,7 +35,7 @@ pub trait Driver: Sync {
     }
 
     /// Makes the program quicker to answer a question about itself, such as its version.
-    fn hasten(&self, _program: &mut Program) {}
+    fn speed_up_probe(&self, _program: &mut Program) {}
 
     /// What is left of its subscription, found without a model request.
     async fn quota(&self, _launch: &Launch, _patience: Duration) -> Vec<QuotaWindow> {
@@ -337,8 +337,10 @@ impl Launch {
 
     /// `None` at a level that may read anything.
     pub(super) fn secrets(&self) -> Option<SecretPaths> {
-        (self.level < Permission::Yolo)
-            .then(|| SecretPaths::new(&self.config.settings.secret_paths).unwrap_or_default())
+        if self.level == Permission::Yolo {
+            return None;
+        }
+        Some(SecretPaths::new(&self.config.settings.secret_paths).unwrap_or_default())
     }
 
     /// The names of those of a CLI's tools that the agent is offered.

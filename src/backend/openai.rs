@@ -14,7 +14,7 @@ use super::{
 use crate::agent::{Address, Agent, Ending, Setup, Supervisor};
 use crate::config::Config;
 use crate::domain::{Action, Event, Failure, Image, Reason, Timestamp, ToolKind, Usage, random_name};
-use crate::policy::{Rules, listed};
+use crate::policy::Rules;
 use crate::sandbox::{Protection, Seam};
 
 pub struct Openai;
@@ -26,7 +26,7 @@ static PROFILE: Profile = Profile {
     vendors: Vendors::Many,
     // Only the endpoint knows its models, so one from an agent file for another CLI is not tried.
     knows_model: |_| false,
-    takes_effort: |effort| listed("none minimal low medium high xhigh", effort),
+    takes_effort: |effort| ["none", "minimal", "low", "medium", "high", "xhigh"].contains(&effort),
     role: RolePlace::System,
     // Where the kernel cannot keep a command from writing, none is run at that level.
     read_only: Enforcement::Held,
@@ -66,7 +66,7 @@ impl Driver for Openai {
     }
 
     async fn start(&self, launch: Launch, resume: Option<String>) -> Result<Box<dyn Conversation>, Failure> {
-        Ok(Box::new(Started { launch, id: resume.unwrap_or_else(|| random_name(12)), agent: None }))
+        Ok(Box::new(AgentConversation { launch, id: resume.unwrap_or_else(|| random_name(12)), agent: None }))
     }
 }
 
@@ -77,37 +77,52 @@ pub(super) fn uses_variables(backend: &Backend) -> bool {
 }
 
 fn address(backend: &Backend, config: &Config) -> Result<Address, Failure> {
+    let address = base_address(backend, config)?;
+    let Some(key) = key(backend, config)? else { return Ok(address) };
+    address.with_key(key).map_err(|_| {
+        Failure::invalid(format!("The key for {} holds a control character.", backend.name), "Copy it again.")
+    })
+}
+
+fn base_address(backend: &Backend, config: &Config) -> Result<Address, Failure> {
     let Backend { name, settings, .. } = backend;
-    let variable = |name: &str| settings.env.get(name).map(|value| value.trim()).or(config.env.text(name));
     let (base, source) = if uses_variables(backend) {
         let unset = || Failure::new(Reason::NotInstalled, "openai has no endpoint").and(PROFILE.install);
-        (variable("OPENAI_BASE_URL").ok_or_else(unset)?, "OPENAI_BASE_URL".to_owned())
+        (variable(backend, config, "OPENAI_BASE_URL").ok_or_else(unset)?, "OPENAI_BASE_URL".to_owned())
     } else {
         let source = format!("base_url under [backends.{name}] in {}", config.path.display());
         (settings.base_url.as_deref().unwrap_or_default(), source)
     };
     // The text is not quoted, as it may hold a password.
-    let address = Address::parse(base).ok_or_else(|| {
+    Address::parse(base).ok_or_else(|| {
         Failure::invalid(
             format!("Bad configuration: {source} is not an http or https address."),
             "Give one such as http://localhost:11434/v1.",
         )
-    })?;
+    })
+}
+
+/// `None` for an endpoint that gets no key.
+fn key<'a>(backend: &'a Backend, config: &'a Config) -> Result<Option<&'a str>, Failure> {
+    let Backend { name, settings, .. } = backend;
+    if let Some(named) = &settings.api_key_env {
+        return variable(backend, config, named).map(Some).ok_or_else(|| {
+            let cause = format!("The variable that api_key_env names under [backends.{name}] is not set");
+            Failure::new(Reason::SignedOut, cause).and("Set it where the host starts this server.")
+        });
+    }
     // The environment's key is for the environment's endpoint.
     let is_another_endpoint =
         settings.env.contains_key("OPENAI_BASE_URL") && !settings.env.contains_key("OPENAI_API_KEY");
-    let key = match &settings.api_key_env {
-        Some(named) => Some(variable(named).ok_or_else(|| {
-            let cause = format!("The variable that api_key_env names under [backends.{name}] is not set");
-            Failure::new(Reason::SignedOut, cause).and("Set it where the host starts this server.")
-        })?),
-        None if uses_variables(backend) && !is_another_endpoint => variable("OPENAI_API_KEY"),
-        None => None,
-    };
-    let Some(key) = key else { return Ok(address) };
-    address.with_key(key).map_err(|_| {
-        Failure::invalid(format!("The key for {name} holds a control character."), "Copy it again.")
-    })
+    if !uses_variables(backend) || is_another_endpoint {
+        return Ok(None);
+    }
+    Ok(variable(backend, config, "OPENAI_API_KEY"))
+}
+
+/// A variable from the backend's own table, else from the environment.
+fn variable<'a>(backend: &'a Backend, config: &'a Config, name: &str) -> Option<&'a str> {
+    backend.settings.env.get(name).map(|value| value.trim()).or(config.env.text(name))
 }
 
 fn setup(launch: &Launch) -> Setup {
@@ -129,7 +144,7 @@ fn setup(launch: &Launch) -> Setup {
     }
 }
 
-struct Started {
+struct AgentConversation {
     launch: Launch,
     /// Names the file that holds the conversation.
     id: String,
@@ -138,7 +153,7 @@ struct Started {
 }
 
 #[async_trait(?Send)]
-impl Conversation for Started {
+impl Conversation for AgentConversation {
     async fn open(&mut self, opening: &Opening<'_>, turn: &dyn Turn) -> Result<Memory, Failure> {
         let address = address(&self.launch.backend, &self.launch.config)?;
         let file = opening.folder.join(format!("{}.jsonl", self.id));
@@ -171,7 +186,8 @@ impl Conversation for Started {
 
     async fn forget(&mut self) -> Result<(), Failure> {
         self.close(None).await;
-        (self.id, self.agent) = (random_name(12), None);
+        self.id = random_name(12);
+        self.agent = None;
         Ok(())
     }
 
@@ -191,7 +207,9 @@ impl Supervisor for TurnAsSupervisor<'_> {
     }
 
     fn take_steering(&self) -> Option<String> {
-        self.0.steering().inspect(|addition| self.0.note_steered(addition)).map(|addition| addition.text)
+        let addition = self.0.steering()?;
+        self.0.note_steered(&addition);
+        Some(addition.text)
     }
 
     fn spent(&self, usage: Usage) {

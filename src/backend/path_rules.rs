@@ -2,18 +2,34 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Launch, project};
-use crate::policy::listed;
+use super::{Launch, command_rules, project};
 
 /// claude's names, and then those that only qwen has.
-const FILE_TOOLS: &str = "Read Edit Write NotebookEdit Grep Glob \
-    ReadFile WriteFile ListFiles FindFiles read_file edit write_file notebook_edit grep_search glob list_directory";
+const FILE_TOOLS: &[&str] = &[
+    "Read",
+    "Edit",
+    "Write",
+    "NotebookEdit",
+    "Grep",
+    "Glob",
+    "ReadFile",
+    "WriteFile",
+    "ListFiles",
+    "FindFiles",
+    "read_file",
+    "edit",
+    "write_file",
+    "notebook_edit",
+    "grep_search",
+    "glob",
+    "list_directory",
+];
 
 /// The rule, with its path made absolute and also as it is in the worktree. In these rules `//a` is
 /// absolute, `/a` starts at `top`, and `a` starts at the folder `start` in which the CLI was meant to run.
-pub fn spellings(rule: &str, top: &Path, start: &Path, launch: &Launch) -> Vec<String> {
-    let parts = rule.strip_suffix(')').and_then(|rule| rule.split_once('('));
-    let Some((tool, pattern)) = parts.filter(|(tool, _)| listed(FILE_TOOLS, tool)) else {
+pub fn absolute_forms(rule: &str, top: &Path, start: &Path, launch: &Launch) -> Vec<String> {
+    let Some((tool, pattern)) = command_rules::split(rule).filter(|(tool, _)| FILE_TOOLS.contains(tool))
+    else {
         return vec![rule.to_owned()];
     };
     let (folder, rest) = if let Some(rest) = pattern.strip_prefix("//") {
@@ -25,23 +41,27 @@ pub fn spellings(rule: &str, top: &Path, start: &Path, launch: &Launch) -> Vec<S
     } else {
         (start.to_owned(), pattern.trim_start_matches("./"))
     };
-    // In the name of a folder that we put in front, a `[` or a `*` is meant as it stands.
-    let pattern_for = |path: PathBuf| {
-        let ours = [launch.cwd.as_path(), &folder].into_iter().flat_map(Path::ancestors);
-        let known = ours
-            .filter(|it| path.starts_with(it))
-            .max_by_key(|it| it.as_os_str().len())
-            .map(posix)
-            .unwrap_or_default();
-        let escaped = known.replace('[', "\\[").replace(']', "\\]").replace('*', "\\*").replace('?', "\\?");
-        format!("{tool}(/{escaped}{})", &posix(&path)[known.len()..])
-    };
-    let path = folder.join(rest);
-    let mut rules: Vec<_> =
-        project::in_worktree(launch, &path).into_iter().chain([path]).map(pattern_for).collect();
+    let in_origin = folder.join(rest);
+    let in_worktree = project::in_worktree(launch, &in_origin);
+    let mut rules = Vec::new();
+    for path in in_worktree.into_iter().chain([in_origin]) {
+        rules.push(format!("{tool}(/{})", escape_folders(&path, [&launch.cwd, &folder])));
+    }
     // A bare name also matches at any depth.
-    rules.extend((!pattern.starts_with('/')).then(|| rule.to_owned()));
+    if !pattern.starts_with('/') {
+        rules.push(rule.to_owned());
+    }
     rules
+}
+
+/// `path` as a pattern. The start that it shares with one of `folders` was put there by us, and a `[` or a `*` in
+/// that part is no wildcard.
+fn escape_folders(path: &Path, folders: [&Path; 2]) -> String {
+    let shared = folders.into_iter().flat_map(Path::ancestors).filter(|folder| path.starts_with(folder));
+    let longest = shared.max_by_key(|folder| folder.as_os_str().len());
+    let literal = longest.map(posix).unwrap_or_default();
+    let escaped = literal.replace('[', "\\[").replace(']', "\\]").replace('*', "\\*").replace('?', "\\?");
+    escaped + &posix(path)[literal.len()..]
 }
 
 /// On Windows claude writes `C:\a` as `/c/a`.

@@ -104,7 +104,7 @@ pub(super) async fn ask(
     patience: Duration,
 ) -> Result<(Exit, String), Failure> {
     program.args(args);
-    launch.backend.driver.hasten(&mut program);
+    launch.backend.driver.speed_up_probe(&mut program);
     let run = async {
         let mut file = tempfile::tempfile()?;
         let ran = process::run_into(program.command(), file.try_clone()?).await?;

@@ -15,7 +15,7 @@ use crate::domain::{Action, Event, Failure, QuotaWindow, Usage};
 pub enum Update {
     Event(Event),
     /// See [`Turn::keep_answer`].
-    AnswerStands,
+    KeepAnswer,
     Spent(Usage),
     CostSoFar(f64),
     Quota(Vec<QuotaWindow>),
@@ -38,7 +38,7 @@ pub fn deliver(updates: Vec<Update>, turn: &dyn Turn) -> Option<Result<Answer, F
     for update in updates {
         match update {
             Update::Event(event) => turn.emit(event),
-            Update::AnswerStands => turn.keep_answer(),
+            Update::KeepAnswer => turn.keep_answer(),
             Update::Spent(usage) => turn.spent(usage),
             Update::CostSoFar(total_usd) => turn.cost_so_far(total_usd),
             Update::Quota(windows) => turn.quota(windows),
@@ -47,6 +47,12 @@ pub fn deliver(updates: Vec<Update>, turn: &dyn Turn) -> Option<Result<Answer, F
         }
     }
     ending
+}
+
+/// Keeps only what tells of tokens and cost.
+pub fn only_usage(mut updates: Vec<Update>) -> Vec<Update> {
+    updates.retain(|update| matches!(update, Update::Spent(_) | Update::CostSoFar(_)));
+    updates
 }
 
 /// A message that could not be read may have held a part of the answer, or a refusal.

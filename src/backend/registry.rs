@@ -8,7 +8,7 @@ use crate::domain::text::one_line;
 use crate::domain::{Failure, Reason};
 
 static BUILT_IN: &[(&str, &dyn Driver)] = &[
-    ("cursor", &cursor::Cursor),
+    ("cursor", &cursor::CursorAgent),
     ("claude", &claude::CLAUDE),
     ("codex", &codex::Codex),
     ("gemini", &gemini::Gemini),

@@ -11,7 +11,8 @@ use super::diagnose;
 use crate::domain::Failure;
 use crate::process::Pipe;
 
-const ASIDE: &str = "aside";
+/// The id of a request that is sent while another is open.
+const SIDE_REQUEST_ID: &str = "aside";
 
 pub struct Rpc {
     pub pipe: Pipe,
@@ -21,8 +22,8 @@ pub struct Rpc {
 pub enum Incoming {
     /// The result or the error object of our latest request.
     Response(Result<Value, Value>),
-    /// Whether the request of [`Rpc::request_aside`] was accepted.
-    ResponseAside(bool),
+    /// Whether the request of [`Rpc::side_request`] was accepted.
+    SideResponse(bool),
     Request {
         id: Value,
         method: String,
@@ -36,7 +37,7 @@ pub enum Incoming {
 
 /// Deals with whatever else the program sends while we wait for it.
 #[async_trait(?Send)]
-pub trait Listener {
+pub trait RpcListener {
     /// The program waits until [`Rpc::respond`] is called with this id, here or in a later method.
     async fn on_request(&mut self, rpc: &Rpc, id: Value, _method: &str, _params: Value) {
         rpc.respond(&id, Err(unknown_method()));
@@ -49,14 +50,14 @@ pub trait Listener {
         None
     }
 
-    fn on_response_aside(&mut self, _is_accepted: bool) {}
+    fn on_side_response(&mut self, _is_accepted: bool) {}
 
-    /// Returns when the listener has something to send, which it does in [`Self::on_need`].
-    async fn until_needed(&self) {
+    /// Returns when the listener has something to send, which it does in [`Self::send_pending`].
+    async fn until_ready_to_send(&self) {
         std::future::pending().await
     }
 
-    fn on_need(&mut self, _rpc: &Rpc) {}
+    fn send_pending(&mut self, _rpc: &Rpc) {}
 
     /// An error ends the wait. Otherwise this is called again after each further silence.
     async fn on_silence(&mut self, _rpc: &Rpc) -> Result<(), Failure> {
@@ -65,9 +66,9 @@ pub trait Listener {
 }
 
 /// Refuses every request, and drops every notification.
-pub struct Unattended;
+pub struct RefusingListener;
 
-impl Listener for Unattended {}
+impl RpcListener for RefusingListener {}
 
 /// Why a call has no result.
 #[derive(Debug)]
@@ -97,7 +98,7 @@ impl Rpc {
         &mut self,
         method: &str,
         params: Value,
-        listener: &mut dyn Listener,
+        listener: &mut dyn RpcListener,
     ) -> Result<T, CallError> {
         self.request(method, params);
         let result = self.response(listener).await?;
@@ -106,7 +107,7 @@ impl Rpc {
     }
 
     /// Waits for the result of the latest request, also after an earlier wait for it was cancelled.
-    pub async fn response(&mut self, listener: &mut dyn Listener) -> Result<Value, CallError> {
+    pub async fn response(&mut self, listener: &mut dyn RpcListener) -> Result<Value, CallError> {
         loop {
             if let Some(response) = self.listen_once(listener).await.map_err(CallError::Failed)? {
                 return response.map_err(CallError::Refused);
@@ -117,13 +118,13 @@ impl Rpc {
     /// Gives the listener one message or one silence. The response to the latest request is returned instead.
     pub async fn listen_once(
         &mut self,
-        listener: &mut dyn Listener,
+        listener: &mut dyn RpcListener,
     ) -> Result<Option<Result<Value, Value>>, Failure> {
         let silence = OptionFuture::from(listener.longest_silence().map(tokio::time::sleep));
         let incoming = tokio::select! {
             biased;
-            () = listener.until_needed() => {
-                listener.on_need(self);
+            () = listener.until_ready_to_send() => {
+                listener.send_pending(self);
                 return Ok(None);
             }
             incoming = self.next() => Some(incoming),
@@ -137,7 +138,7 @@ impl Rpc {
             Some(Incoming::Notification { method, params }) => {
                 listener.on_notification(self, &method, params).await
             }
-            Some(Incoming::ResponseAside(is_accepted)) => listener.on_response_aside(is_accepted),
+            Some(Incoming::SideResponse(is_accepted)) => listener.on_side_response(is_accepted),
             None => listener.on_silence(self).await?,
         }
         Ok(None)
@@ -150,8 +151,8 @@ impl Rpc {
     }
 
     /// Sends a request while the latest one is still open. Only one such may be open at a time.
-    pub fn request_aside(&self, method: &str, params: Value) {
-        self.pipe.send(&json!({"jsonrpc": "2.0", "id": ASIDE, "method": method, "params": params}));
+    pub fn side_request(&self, method: &str, params: Value) {
+        self.pipe.send(&json!({"jsonrpc": "2.0", "id": SIDE_REQUEST_ID, "method": method, "params": params}));
     }
 
     pub fn notify(&self, method: &str, params: Value) {
@@ -159,18 +160,24 @@ impl Rpc {
     }
 
     pub fn respond(&self, id: &Value, outcome: Result<Value, Value>) {
-        let (key, value) = outcome.map_or_else(|error| ("error", error), |result| ("result", result));
+        let (key, value) = match outcome {
+            Ok(result) => ("result", result),
+            Err(error) => ("error", error),
+        };
         self.pipe.send(&json!({"jsonrpc": "2.0", "id": id, key: value}));
     }
 
     pub async fn next(&mut self) -> Result<Incoming, Failure> {
         while let Some(mut message) = self.pipe.next().await {
-            let (id, params) = (message["id"].take(), message["params"].take());
+            let id = message["id"].take();
+            let params = message["params"].take();
             // The two sides number their requests apart, so the method decides what a message is.
             match message["method"].as_str().map(str::to_owned) {
                 Some(method) if id.is_null() => return Ok(Incoming::Notification { method, params }),
                 Some(method) => return Ok(Incoming::Request { id, method, params }),
-                None if id == ASIDE => return Ok(Incoming::ResponseAside(message["error"].is_null())),
+                None if id == SIDE_REQUEST_ID => {
+                    return Ok(Incoming::SideResponse(message["error"].is_null()));
+                }
                 None if id != self.last_id => {}
                 None if message["error"].is_null() => {
                     return Ok(Incoming::Response(Ok(message["result"].take())));

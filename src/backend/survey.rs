@@ -15,6 +15,7 @@ pub enum Standby {
     WhileGitIsUnchanged,
 }
 
+/// A hash of all that a CLI reads as it starts. Each method adds something to it.
 pub struct Survey {
     hasher: DefaultHasher,
     pub standby: Standby,
@@ -62,10 +63,8 @@ impl Survey {
             if matches!(entry.file_name().to_str(), Some("hooks.json" | "plugin.json")) {
                 self.settings(entry.path());
             }
-            self.value((
-                entry.path(),
-                entry.metadata().ok().map(|found| (found.len(), found.modified().ok())),
-            ));
+            let size_and_time = entry.metadata().ok().map(|found| (found.len(), found.modified().ok()));
+            self.value((entry.path(), size_and_time));
         }
         if entries.next().is_some() {
             self.standby = Standby::Never;
@@ -75,9 +74,15 @@ impl Survey {
 
 /// A settings or instruction file. A workspace could hold a pipe or a huge file under such a name.
 pub(super) fn read(path: &Path) -> Option<String> {
-    path.metadata().ok().filter(|found| found.is_file() && found.len() < 64 << 20)?;
+    const MAX_BYTES: u64 = 64 << 20;
+    let metadata = path.metadata().ok()?;
+    if !metadata.is_file() || metadata.len() >= MAX_BYTES {
+        return None;
+    }
+    let bytes = std::fs::read(path).ok()?;
     // One bad byte, as in a comment, must not make a file of deny rules count as missing.
-    Some(encoding_rs::UTF_8.decode(&std::fs::read(path).ok()?).0.into_owned())
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    Some(text.into_owned())
 }
 
 /// `Null` when the file is missing or is not JSON. Comments are allowed.

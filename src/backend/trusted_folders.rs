@@ -9,7 +9,7 @@ use super::survey::read_json;
 
 #[derive(PartialEq, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
-enum Rule {
+enum TrustRule {
     TrustFolder,
     TrustParent,
     #[serde(other)]
@@ -18,11 +18,11 @@ enum Rule {
 
 /// The longest listed folder that holds `folder` decides.
 pub fn covers(list: &Path, folder: &Path) -> bool {
-    let rules: BTreeMap<PathBuf, Rule> = serde_json::from_value(read_json(list)).unwrap_or_default();
+    let rules: BTreeMap<PathBuf, TrustRule> = serde_json::from_value(read_json(list)).unwrap_or_default();
     let holding = rules.iter().filter(|(listed, rule)| {
-        folder.starts_with(listed.parent().filter(|_| **rule == Rule::TrustParent).unwrap_or(listed))
+        folder.starts_with(listed.parent().filter(|_| **rule == TrustRule::TrustParent).unwrap_or(listed))
     });
     holding
         .max_by_key(|(listed, _)| listed.as_os_str().len())
-        .is_some_and(|(_, rule)| *rule != Rule::DoNotTrust)
+        .is_some_and(|(_, rule)| *rule != TrustRule::DoNotTrust)
 }

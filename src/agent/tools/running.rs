@@ -1,4 +1,4 @@
-//! One call in progress: announcing it, asking leave for it, and saying how it ended.
+//! One call in progress: announcing it, asking permission for it, and saying how it ended.
 
 use std::path::{Path, PathBuf};
 
@@ -35,7 +35,7 @@ impl RunningCall<'_> {
         output
     }
 
-    /// Does `work`, for which the user's configuration has given leave already.
+    /// Does `work`, for which the user's configuration has given permission already.
     pub async fn doing_unasked(&self, action: Action, work: impl Future<Output = Output>) -> Output {
         self.turn.emit(Event::Started { id: self.id.to_owned(), action });
         let output = work.await;

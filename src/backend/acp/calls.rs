@@ -9,38 +9,39 @@ use agent_client_protocol_schema::v1::{
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Dialect, Wanted};
+use super::{Dialect, ProposedCall};
 use crate::backend::reading::Update;
 use crate::domain::text::command_line;
 use crate::domain::{Action, Event};
 
 /// The calls that have not ended, by their ids.
 #[derive(Default)]
-pub struct Calls {
-    open: HashMap<String, Call>,
+pub struct OpenCalls {
+    open: HashMap<String, OpenCall>,
     /// Whether to tell of the calls that the program made without asking.
-    pub tells_of_unasked: bool,
+    pub reports_unasked: bool,
 }
 
-struct Call {
+struct OpenCall {
     details: ToolCall,
+    /// What the turn has been told that it does.
     announced: Vec<Action>,
-    leave: Leave,
+    permission: PermissionState,
 }
 
 #[derive(PartialEq)]
-enum Leave {
+enum PermissionState {
     NotAsked,
     Asked,
-    /// Through a hook, which comes before any request for leave.
-    Given,
+    /// A hook comes before any request for permission, which then needs no second judgement.
+    GivenInHook,
 }
 
-impl Calls {
+impl OpenCalls {
     pub fn update(&mut self, update: ToolCallUpdate, dialect: &dyn Dialect) -> Vec<Update> {
         let id = update.tool_call_id.to_string();
         let mut updates = self.merge(update, dialect);
-        let call @ Call { details, announced, .. } = &self.open[&id];
+        let call @ OpenCall { details, announced, .. } = &self.open[&id];
         let ok = match details.status {
             ToolCallStatus::Completed => true,
             ToolCallStatus::Failed => false,
@@ -66,8 +67,8 @@ impl Calls {
     }
 
     /// What the program may have done in this call without asking.
-    fn unasked(&self, call: &Call) -> Vec<Update> {
-        if !self.tells_of_unasked || call.leave != Leave::NotAsked {
+    fn unasked(&self, call: &OpenCall) -> Vec<Update> {
+        if !self.reports_unasked || call.permission != PermissionState::NotAsked {
             return Vec::new();
         }
         let mut actions = call.announced.clone();
@@ -83,62 +84,50 @@ impl Calls {
         actions.into_iter().map(|action| Event::Unasked { action }.into()).collect()
     }
 
-    pub fn has_any(&self) -> bool {
-        !self.open.is_empty()
-    }
-
     pub fn clear(&mut self) {
         self.open.clear();
     }
 
-    /// Adds the piece of a call that comes with a request for leave.
+    /// Adds the piece of a call that comes with a request for permission.
     pub fn note_request(&mut self, request: &ToolCallUpdate, dialect: &dyn Dialect) -> Vec<Update> {
         let call = self.call(&request.tool_call_id.to_string());
-        if call.leave == Leave::NotAsked {
-            call.leave = Leave::Asked;
+        if call.permission == PermissionState::NotAsked {
+            call.permission = PermissionState::Asked;
         }
-        if dialect.reaching_out(&request.fields).is_empty() {
+        if dialect.paths_outside(&request.fields).is_empty() {
             self.merge(request.clone(), dialect)
         } else {
             Vec::new()
         }
     }
 
-    /// Whether it is known yet what the request is about. opencode may ask leave to read before it names the file.
+    /// Whether it is known yet what the request is about. opencode may ask permission to read before it names the file.
     pub fn can_judge(&self, request: &ToolCallUpdate, dialect: &dyn Dialect) -> bool {
-        let is_named = |call: &Call| !actions(&call.details, dialect).is_empty();
+        let is_named = |call: &OpenCall| !actions(&call.details, dialect).is_empty();
         request.fields.kind != Some(ToolKind::Read)
-            || !dialect.reaching_out(&request.fields).is_empty()
+            || !dialect.paths_outside(&request.fields).is_empty()
             || self.open.get(&request.tool_call_id.to_string()).is_none_or(is_named)
     }
 
     /// A call that does not say what it does is judged as an unknown tool.
-    pub fn wanted(&mut self, request: &ToolCallUpdate, dialect: &dyn Dialect) -> Wanted {
+    pub fn proposed(&mut self, request: &ToolCallUpdate, dialect: &dyn Dialect) -> ProposedCall {
         let id = request.tool_call_id.to_string();
-        let Call { details, announced, leave } = self.call(&id);
-        if *leave == Leave::Given {
-            return Wanted { id, ..Wanted::default() };
+        let call = self.call(&id);
+        if call.permission == PermissionState::GivenInHook {
+            return ProposedCall { id, ..ProposedCall::default() };
         }
-        let outside = dialect.reaching_out(&request.fields);
+        let details = &call.details;
+        let outside = dialect.paths_outside(&request.fields);
         let names_command =
             request.fields.raw_input.as_ref().is_some_and(|input| input.get("command").is_some());
         let is_for_paths_of_command =
             !outside.is_empty() && (names_command || details.kind == ToolKind::Execute);
-        let mut actions: Vec<_> = outside.into_iter().map(|path| touching(details.kind, path)).collect();
-        if actions.is_empty() {
-            actions = self::actions(details, dialect);
-        }
-        // A request may name a tool without its server.
-        if let ([Action::Tool { name }], [first @ Action::Tool { name: whole }]) =
-            (&actions[..], &announced[..])
-            && whole.ends_with(name)
-        {
-            actions = vec![first.clone()];
-        }
-        if actions.is_empty() && details.kind != ToolKind::Think {
-            actions.push(Action::Tool { name: details.title.clone() });
-        }
-        Wanted {
+        let actions = if outside.is_empty() {
+            actions_to_judge(call, dialect)
+        } else {
+            outside.into_iter().map(|path| file_action(details.kind, path)).collect()
+        };
+        ProposedCall {
             id,
             actions,
             content: json!([details.raw_input, details.content]).to_string(),
@@ -148,8 +137,8 @@ impl Calls {
         }
     }
 
-    pub fn note_leave_given(&mut self, id: &str) {
-        self.call(id).leave = Leave::Given;
+    pub fn note_permitted_in_hook(&mut self, id: &str) {
+        self.call(id).permission = PermissionState::GivenInHook;
     }
 
     /// Tells of a call as soon as it is known what it does. Only an edit may turn out to do more.
@@ -162,31 +151,50 @@ impl Calls {
         actions.into_iter().map(|action| Event::Started { id: id.to_owned(), action }.into()).collect()
     }
 
+    /// Adds a piece to its call, and announces what has become known.
     fn merge(&mut self, mut update: ToolCallUpdate, dialect: &dyn Dialect) -> Vec<Update> {
         let id = update.tool_call_id.to_string();
         let details = &mut self.call(&id).details;
+        // An empty list must not erase the locations of an earlier piece.
         update.fields.locations.take_if(|locations| locations.is_empty());
         details.update(update.fields);
         details.meta = update.meta.or(details.meta.take());
         let actions = actions(details, dialect);
-        std::iter::once(Event::Thinking.into()).chain(self.announce(&id, actions)).collect()
+        let mut updates = vec![Event::Thinking.into()];
+        updates.extend(self.announce(&id, actions));
+        updates
     }
 
-    fn call(&mut self, id: &str) -> &mut Call {
-        let blank = || Call {
+    /// The open call with this id, which is added if it is new.
+    fn call(&mut self, id: &str) -> &mut OpenCall {
+        let blank = || OpenCall {
             details: ToolCall::new(id.to_owned(), ""),
             announced: Vec::new(),
-            leave: Leave::NotAsked,
+            permission: PermissionState::NotAsked,
         };
         self.open.entry(id.to_owned()).or_insert_with(blank)
     }
 }
 
 /// What a call of this kind does to a path.
-pub fn touching(kind: ToolKind, path: PathBuf) -> Action {
+pub fn file_action(kind: ToolKind, path: PathBuf) -> Action {
     match kind {
         ToolKind::Edit | ToolKind::Delete | ToolKind::Move => Action::Edit { path },
         _ => Action::Read { path },
+    }
+}
+
+fn actions_to_judge(call: &OpenCall, dialect: &dyn Dialect) -> Vec<Action> {
+    let actions = actions(&call.details, dialect);
+    match (&actions[..], &call.announced[..]) {
+        // A request may name a tool without its server, which an earlier piece has given.
+        ([Action::Tool { name }], [Action::Tool { name: whole }]) if whole.ends_with(name) => {
+            call.announced.clone()
+        }
+        ([], _) if call.details.kind != ToolKind::Think => {
+            vec![Action::Tool { name: call.details.title.clone() }]
+        }
+        _ => actions,
     }
 }
 
@@ -209,7 +217,7 @@ fn actions(call: &ToolCall, dialect: &dyn Dialect) -> Vec<Action> {
             title.map(|query| Action::Search { query }).into_iter().collect()
         }
         ToolKind::Read | ToolKind::Search | ToolKind::Edit | ToolKind::Delete | ToolKind::Move => {
-            paths.into_iter().map(|path| touching(call.kind, path)).collect()
+            paths.into_iter().map(|path| file_action(call.kind, path)).collect()
         }
         ToolKind::Execute => command(call).as_deref().map(run_action).into_iter().collect(),
         ToolKind::Fetch => title.map(|target| Action::Fetch { target }).into_iter().collect(),

@@ -13,12 +13,12 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::Dialect;
-use super::exchange::{Cancelling, Starting, Telling, Working, only_usage};
-use super::files::Missing;
-use super::options::{self, Described};
-use super::reader::{self, Reader};
+use super::files::IfMissing;
+use super::listeners::{CancelListener, PromptListener, StartListener, SteeringState};
+use super::options::{self, SessionDescription, SettingRequest};
+use super::reader::{self, AcpReader};
 use crate::backend::conversation::CLOSE_GRACE;
-use crate::backend::reading::deliver;
+use crate::backend::reading::{deliver, only_usage};
 use crate::backend::rpc::{CallError, Rpc};
 use crate::backend::{Answer, Conversation, Launch, Memory, Opening, Turn, spawn};
 use crate::domain::{Event, Failure, Image, Outlook, Reason};
@@ -27,20 +27,23 @@ use crate::process::Program;
 /// How often one prompt is taken up again after a refusal has ended the program's turn.
 const MAX_RESTARTS: usize = 20;
 
-pub struct Client {
+pub struct AcpClient {
     launch: Launch,
     rpc: Rpc,
-    reader: Reader,
+    reader: AcpReader,
     capabilities: AgentCapabilities,
     /// Before `open`, the session to resume.
     session: Option<String>,
+    /// Text for the head of the first prompt of a new session.
     preamble: Option<String>,
-    missing: Missing,
+    missing: IfMissing,
+    /// Whether a prompt is under way.
     is_prompted: bool,
+    /// The last line of its log that was reported as a retry.
     logged_retry: String,
 }
 
-impl Client {
+impl AcpClient {
     pub async fn start(
         dialect: impl Dialect + 'static,
         program: Program,
@@ -50,8 +53,8 @@ impl Client {
         let files = FileSystemCapabilities::new()
             .read_text_file(dialect.wants_files())
             .write_text_file(dialect.wants_files());
-        let mut reader = Reader::new(dialect);
-        reader.calls.tells_of_unasked = launch.backend.driver.may_act_unasked();
+        let mut reader = AcpReader::new(dialect);
+        reader.calls.reports_unasked = launch.backend.driver.may_act_unasked();
         let mut client = Self {
             rpc: Rpc::new(spawn::piped(&launch, program)?),
             launch,
@@ -59,7 +62,7 @@ impl Client {
             capabilities: AgentCapabilities::default(),
             session: resume,
             preamble: None,
-            missing: Missing::Error,
+            missing: IfMissing::Error,
             is_prompted: false,
             logged_retry: String::new(),
         };
@@ -75,7 +78,7 @@ impl Client {
         }
         client.reader.dialect.check_capabilities(reply.agent_capabilities.meta.as_ref())?;
         if reply.agent_info.is_some_and(|agent| agent.name == "gemini-cli") {
-            client.missing = Missing::Empty;
+            client.missing = IfMissing::Empty;
         }
         client.capabilities = reply.agent_capabilities;
         Ok(Box::new(client))
@@ -87,7 +90,7 @@ impl Client {
         method: &str,
         params: impl Serialize,
     ) -> Result<T, Failure> {
-        let mut listener = Starting { dialect: &*self.reader.dialect, launch: &self.launch };
+        let mut listener = StartListener { dialect: &*self.reader.dialect, launch: &self.launch };
         self.rpc.call(method, json!(params), &mut listener).await.map_err(|error| match error {
             CallError::Refused(error) => reader::failure(&error),
             CallError::Failed(failure) => failure,
@@ -103,29 +106,55 @@ impl Client {
     }
 
     /// The session's description, if the program can still find it.
-    async fn resume(&mut self) -> Option<Described> {
-        let (id, cwd, servers) = (self.session.clone()?, self.launch.cwd.clone(), self.mcp_servers());
+    async fn resume(&mut self) -> Option<SessionDescription> {
+        let id = self.session.clone()?;
+        let cwd = self.launch.cwd.clone();
+        let servers = self.mcp_servers();
         let meta = self.reader.dialect.session_meta(&self.launch);
-        let described: Result<Option<Described>, _> = if self
-            .capabilities
-            .session_capabilities
-            .resume
-            .is_some()
-        {
-            self.call("session/resume", ResumeSessionRequest::new(id, cwd).mcp_servers(servers).meta(meta))
-                .await
-        } else if self.capabilities.load_session {
-            self.call("session/load", LoadSessionRequest::new(id, cwd).mcp_servers(servers).meta(meta)).await
-        } else {
-            return None;
-        };
-        described.ok().map(Option::unwrap_or_default)
+        let reply: Result<Option<SessionDescription>, _> =
+            if self.capabilities.session_capabilities.resume.is_some() {
+                let request = ResumeSessionRequest::new(id, cwd).mcp_servers(servers).meta(meta);
+                self.call("session/resume", request).await
+            } else if self.capabilities.load_session {
+                let request = LoadSessionRequest::new(id, cwd).mcp_servers(servers).meta(meta);
+                self.call("session/load", request).await
+            } else {
+                return None;
+            };
+        reply.ok().map(Option::unwrap_or_default)
     }
 
-    async fn new_session(&mut self) -> Result<Described, Failure> {
+    /// Changes one of the session's settings. Returns a note if the program refuses one that the task can do without.
+    async fn select(&mut self, selection: SettingRequest) -> Result<Option<String>, Failure> {
+        let Err(failure) = self.call::<IgnoredAny>(selection.method, selection.params).await else {
+            return Ok(None);
+        };
+        let is_refusal = failure.reason == Reason::Failed && failure.outlook == Outlook::Final;
+        if !is_refusal {
+            return Err(failure);
+        }
+        let refusal = format!("did not take {}: {failure}", selection.what);
+        if selection.is_needed {
+            return Err(Failure::failed(format!("it {refusal}")));
+        }
+        Ok(Some(format!("{} {refusal}", self.launch.backend.name)))
+    }
+
+    fn prompt_request(&self, text: String, images: &[Image]) -> PromptRequest {
+        // A program may take a first word such as `/clear` for an order to itself.
+        let text = if text.trim_start().starts_with('/') { format!("The request:\n{text}") } else { text };
+        let mut blocks = vec![self.reader.dialect.as_plain_text(text, &self.launch).into()];
+        for image in images {
+            blocks.push(ContentBlock::Image(ImageContent::new(&image.base64, &image.media_type)));
+        }
+        PromptRequest::new(self.session.clone().unwrap_or_default(), blocks)
+            .meta(self.reader.dialect.prompt_meta())
+    }
+
+    async fn new_session(&mut self) -> Result<SessionDescription, Failure> {
         let request = NewSessionRequest::new(&self.launch.cwd).mcp_servers(self.mcp_servers());
         let request = request.meta(self.reader.dialect.session_meta(&self.launch));
-        let described: Described = self.call("session/new", request).await?;
+        let described: SessionDescription = self.call("session/new", request).await?;
         self.session.clone_from(&described.session_id);
         self.preamble = self.reader.dialect.preamble(&self.launch);
         Ok(described)
@@ -138,20 +167,13 @@ impl Client {
         images: &[Image],
         turn: &dyn Turn,
     ) -> Result<Result<Value, Value>, Failure> {
-        // A program may take a first word such as `/clear` for an order to itself.
-        let text = if text.trim_start().starts_with('/') { format!("The request:\n{text}") } else { text };
-        let text = self.reader.dialect.as_plain_text(text, &self.launch);
-        let images = images
-            .iter()
-            .map(|image| ContentBlock::Image(ImageContent::new(&image.base64, &image.media_type)));
-        let blocks = std::iter::once(text.into()).chain(images).collect();
-        let request = PromptRequest::new(self.session.clone().unwrap_or_default(), blocks);
-        self.rpc.request("session/prompt", json!(request.meta(self.reader.dialect.prompt_meta())));
+        let request = self.prompt_request(text, images);
+        self.rpc.request("session/prompt", json!(request));
         self.is_prompted = true;
         self.reader.begin_prompt();
         let Self { reader, launch, logged_retry, missing, session, .. } = self;
         let session = session.as_deref().unwrap_or_default();
-        let mut listener = Working {
+        let mut listener = PromptListener {
             reader,
             launch,
             turn,
@@ -160,7 +182,7 @@ impl Client {
             missing: *missing,
             unanswered: Vec::new(),
             logged_retry,
-            telling: Telling::Ready,
+            steering_state: SteeringState::Ready,
         };
         let response = self.rpc.response(&mut listener).await;
         self.is_prompted = false;
@@ -174,6 +196,7 @@ impl Client {
         }
     }
 
+    /// Sends one prompt, and adds what the dialect finds out about it afterwards.
     async fn exchange(&mut self, text: String, images: &[Image], turn: &dyn Turn) -> Result<Answer, Failure> {
         let response = self.send_prompt(text, images, turn).await?;
         let ending =
@@ -188,7 +211,7 @@ impl Client {
 
     /// Tells `turn` what the prompt that is under way has used.
     async fn count_cancelled(&mut self, session: &str, turn: &dyn Turn) {
-        let mut listener = Cancelling { reader: &mut self.reader, turn };
+        let mut listener = CancelListener { reader: &mut self.reader, turn };
         let response = timeout(CLOSE_GRACE, self.rpc.response(&mut listener)).await.ok().and_then(Result::ok);
         deliver(self.reader.end_prompt(response.map(Ok)), turn);
         let reviewed = timeout(CLOSE_GRACE, self.reader.dialect.review(session)).await;
@@ -197,7 +220,7 @@ impl Client {
 }
 
 #[async_trait(?Send)]
-impl Conversation for Client {
+impl Conversation for AcpClient {
     async fn open(&mut self, _: &Opening<'_>, turn: &dyn Turn) -> Result<Memory, Failure> {
         let (memory, described) = match self.resume().await {
             Some(described) => (Memory::Kept, described),
@@ -205,19 +228,12 @@ impl Conversation for Client {
         };
         let session = self.session.clone().ok_or_else(|| Failure::failed("it made a session with no id"))?;
         let chosen = options::choose(&described, &session, &self.launch);
-        chosen.model.iter().try_for_each(|model| self.reader.dialect.check_model(model))?;
+        if let Some(model) = &chosen.model {
+            self.reader.dialect.check_model(model)?;
+        }
         let mut notes = chosen.notes;
         for selection in chosen.selections {
-            match self.call::<IgnoredAny>(selection.method, selection.params).await {
-                Err(failure) if failure.reason == Reason::Failed && failure.outlook == Outlook::Final => {
-                    let refusal = format!("did not take {}: {failure}", selection.what);
-                    if selection.is_needed {
-                        return Err(Failure::failed(format!("it {refusal}")));
-                    }
-                    notes.push(format!("{} {refusal}", self.launch.backend.name));
-                }
-                reply => drop(reply?),
-            }
+            notes.extend(self.select(selection).await?);
         }
         notes.extend(self.reader.dialect.caveats(&self.launch));
         notes.into_iter().for_each(|text| turn.emit(Event::Note { text }));
@@ -232,15 +248,22 @@ impl Conversation for Client {
         if !images.is_empty() && !self.capabilities.prompt_capabilities.image {
             return Err(self.launch.backend.takes_no_images());
         }
-        let mut text =
-            self.preamble.take().map_or_else(|| text.to_owned(), |preamble| format!("{preamble}\n\n{text}"));
+        let mut text = match self.preamble.take() {
+            Some(preamble) => format!("{preamble}\n\n{text}"),
+            None => text.to_owned(),
+        };
         for _ in 0..MAX_RESTARTS {
             let ending = self.exchange(text, std::mem::take(&mut images), turn).await;
-            let was_stopped = match &ending {
+            // A refused call makes some programs end the turn as usual, and others end it with a plain error.
+            let may_be_from_refusal = match &ending {
                 Ok(answer) => *answer == Answer::Complete,
                 Err(failure) => failure.reason == Reason::Failed,
             };
-            match self.reader.unanswered_refusal().filter(|_| was_stopped && self.rpc.pipe.is_running()) {
+            match self
+                .reader
+                .unanswered_refusal()
+                .filter(|_| may_be_from_refusal && self.rpc.pipe.is_running())
+            {
                 Some(why) => {
                     text = format!("Your last call was refused. {why}\nGo on with the task without it.")
                 }

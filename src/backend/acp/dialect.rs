@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::proposed_call::Wanted;
+use super::proposed_call::ProposedCall;
 use crate::backend::reading::{Update, total};
 use crate::backend::{Answer, Launch};
 use crate::domain::{Action, Cached, Event, Failure, Usage};
@@ -16,9 +16,9 @@ use crate::domain::{Action, Cached, Event, Failure, Usage};
 pub const OWN_SANDBOX_IS_OFF: &str = "The CLI's own sandbox is off for this run, as it cannot be driven inside that. \
     Our rules apply, and our sandbox where there is one.";
 
-/// The protocol has no way, so each of these is a method of the program's own.
+/// How a program takes a message during a prompt. The protocol has no way, so each names a method of its own.
 #[derive(Clone, Copy)]
-pub enum Steering {
+pub enum SteeringMethod {
     /// It asks between its steps, and we answer with `messages`.
     Asks(&'static str),
     /// We send it `text`, which it holds until its next step.
@@ -69,7 +69,7 @@ pub trait Dialect {
     }
 
     /// How it takes a message during a prompt.
-    fn steering(&self) -> Option<Steering> {
+    fn steering(&self) -> Option<SteeringMethod> {
         None
     }
 
@@ -82,7 +82,7 @@ pub trait Dialect {
 
     /// The meaning of a piece of a message that is not simply its model's words. An ending among these counts only if
     /// the model says and does nothing more.
-    fn chunk(&mut self, _chunk: &Chunk) -> Option<Vec<Update>> {
+    fn chunk(&mut self, _chunk: &MessageChunk) -> Option<Vec<Update>> {
         None
     }
 
@@ -113,7 +113,7 @@ pub trait Dialect {
     }
 
     /// The call that a request of the program's own puts to us. The error is a refusal, for its model.
-    fn hooked_call(&self, _method: &str, _params: Value) -> Option<Result<Wanted, String>> {
+    fn hooked_call(&self, _method: &str, _params: Value) -> Option<Result<ProposedCall, String>> {
         None
     }
 
@@ -132,8 +132,8 @@ pub trait Dialect {
         None
     }
 
-    /// If a request for leave is only about reaching outside the workspace, the paths.
-    fn reaching_out(&self, _request: &ToolCallUpdateFields) -> Vec<PathBuf> {
+    /// If a request for permission is only about reaching outside the workspace, the paths.
+    fn paths_outside(&self, _request: &ToolCallUpdateFields) -> Vec<PathBuf> {
         Vec::new()
     }
 
@@ -150,7 +150,7 @@ pub trait Dialect {
     }
 
     /// The prompt's usage, given the figures in its response.
-    fn usage(&mut self, reported: Tokens) -> Usage {
+    fn usage(&mut self, reported: AcpTokens) -> Usage {
         reported.usage()
     }
 
@@ -177,7 +177,7 @@ pub trait Dialect {
 }
 
 /// A piece of the agent's message.
-pub struct Chunk<'a> {
+pub struct MessageChunk<'a> {
     pub text: &'a str,
     pub meta: Option<&'a Meta>,
     /// The `_meta` of the notification that holds it.
@@ -190,7 +190,7 @@ pub struct Chunk<'a> {
 
 #[derive(Debug, Clone, Copy, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Tokens {
+pub struct AcpTokens {
     pub input_tokens: Option<u64>,
     pub output_tokens: Option<u64>,
     pub thought_tokens: Option<u64>,
@@ -199,7 +199,7 @@ pub struct Tokens {
     total_tokens: Option<u64>,
 }
 
-impl Tokens {
+impl AcpTokens {
     /// Some programs count cached tokens among the input, and some apart. The total tells which.
     pub fn usage(self) -> Usage {
         let is_cache_apart = self.total_tokens.is_none()

@@ -16,19 +16,19 @@ use crate::user_file::{self, IfNew};
 
 /// How to answer a read of a file that is not there.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Missing {
+pub enum IfMissing {
     Error,
     /// gemini reads a file before it writes it, and gives up on any error, even "not found".
     Empty,
 }
 
-pub fn read(params: Value, missing: Missing, turn: &dyn Turn) -> Result<Value, Value> {
+pub fn read(params: Value, missing: IfMissing, turn: &dyn Turn) -> Result<Value, Value> {
     let request: ReadTextFileRequest = serde_json::from_value(params).map_err(invalid)?;
     let path = turn.rules().readable(&request.path).map_err(|why| {
         turn.emit(Event::Denied { action: Action::Read { path: request.path.clone() } });
         invalid(why)
     })?;
-    if missing == Missing::Empty && !path.exists() {
+    if missing == IfMissing::Empty && !path.exists() {
         return Ok(json!(ReadTextFileResponse::new("")));
     }
     let bytes = read_bytes(&path).map_err(failed)?;

@@ -3,9 +3,9 @@
 mod calls;
 mod client;
 mod dialect;
-mod exchange;
 mod files;
 mod finish;
+mod listeners;
 mod options;
 mod proposed_call;
 mod reader;
@@ -14,12 +14,11 @@ pub mod testing;
 
 pub use agent_client_protocol_schema::v1::{ToolCall, ToolCallUpdateFields, ToolKind as CallKind};
 use async_trait::async_trait;
-pub use calls::{run_action, touching};
-pub use client::Client;
-pub use dialect::{Chunk, Dialect, OWN_SANDBOX_IS_OFF, Steering, Tokens};
-pub use exchange::only_usage;
+pub use calls::{file_action, run_action};
+pub use client::AcpClient;
+pub use dialect::{AcpTokens, Dialect, MessageChunk, OWN_SANDBOX_IS_OFF, SteeringMethod};
 pub use finish::{BROKE_OFF, Finish, ending_unless_whole};
-pub use proposed_call::Wanted;
+pub use proposed_call::ProposedCall;
 
 use super::reading::Update;
 use super::{
@@ -58,24 +57,27 @@ impl Driver for AnyProgram {
         let program = launch.program()?;
         let is_cursor =
             program.path.file_stem().is_some_and(|name| name == "cursor-agent" || name == "agent");
-        Client::start(Plain { is_cursor }, program, launch, resume).await
+        AcpClient::start(GenericDialect { is_cursor }, program, launch, resume).await
     }
 }
 
-struct Plain {
+struct GenericDialect {
     is_cursor: bool,
 }
 
-impl Dialect for Plain {
+impl Dialect for GenericDialect {
     fn wants_files(&self) -> bool {
         true
     }
 
     /// cursor and copilot give an error as their model's words, and then end the turn as usual.
-    fn chunk(&mut self, chunk: &Chunk) -> Option<Vec<Update>> {
-        let failure = diagnose::failure(None, chunk.text.trim_start().strip_prefix("Error:")?);
+    fn chunk(&mut self, chunk: &MessageChunk) -> Option<Vec<Update>> {
+        let words = chunk.text.trim_start().strip_prefix("Error:")?;
+        let failure = diagnose::failure(None, words);
         let is_error = self.is_cursor || (failure.reason != Reason::Failed && !chunk.is_mid_message);
-        is_error
-            .then(|| vec![Event::Text { text: chunk.text.to_owned() }.into(), Update::Ended(Err(failure))])
+        if !is_error {
+            return None;
+        }
+        Some(vec![Event::Text { text: chunk.text.to_owned() }.into(), Update::Ended(Err(failure))])
     }
 }

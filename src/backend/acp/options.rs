@@ -10,7 +10,7 @@ use crate::domain::Permission;
 /// The response that made or loaded a session. Programs older than config options have `modes` and `models`.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Described {
+pub struct SessionDescription {
     pub session_id: Option<String>,
     config_options: Option<Vec<ConfigOption>>,
     modes: Option<Modes>,
@@ -26,11 +26,11 @@ struct ConfigOption {
     #[serde(default, deserialize_with = "or_default")]
     current_value: Option<String>,
     #[serde(default, deserialize_with = "or_default")]
-    options: Vec<Choice>,
+    options: Vec<OptionValue>,
 }
 
 #[derive(Deserialize)]
-struct Choice {
+struct OptionValue {
     #[serde(alias = "id")]
     value: String,
 }
@@ -39,7 +39,7 @@ struct Choice {
 #[serde(default, rename_all = "camelCase")]
 struct Modes {
     current_mode_id: Option<String>,
-    available_modes: Vec<Choice>,
+    available_modes: Vec<OptionValue>,
 }
 
 #[derive(Deserialize)]
@@ -57,14 +57,14 @@ enum Setting {
 }
 
 #[derive(Default)]
-pub struct Chosen {
-    pub selections: Vec<Selection>,
+pub struct ChosenSettings {
+    pub selections: Vec<SettingRequest>,
     pub model: Option<String>,
     pub notes: Vec<String>,
 }
 
 /// A request that changes one setting.
-pub struct Selection {
+pub struct SettingRequest {
     pub what: String,
     pub method: &'static str,
     pub params: Value,
@@ -72,8 +72,8 @@ pub struct Selection {
     pub is_needed: bool,
 }
 
-pub fn choose(described: &Described, session: &str, launch: &Launch) -> Chosen {
-    let mut chosen = Chosen { model: described.current_model(), ..Chosen::default() };
+pub fn choose(described: &SessionDescription, session: &str, launch: &Launch) -> ChosenSettings {
+    let mut chosen = ChosenSettings { model: described.current_model(), ..ChosenSettings::default() };
     let wanted = [
         (Setting::Mode, described.mode_for(launch)),
         (Setting::Model, launch.model.as_deref()),
@@ -89,12 +89,17 @@ pub fn choose(described: &Described, session: &str, launch: &Launch) -> Chosen {
         if setting == Setting::Model {
             chosen.model = Some(value.to_owned());
         }
-        chosen.selections.push(Selection { what, method, params, is_needed: setting != Setting::Effort });
+        chosen.selections.push(SettingRequest {
+            what,
+            method,
+            params,
+            is_needed: setting != Setting::Effort,
+        });
     }
     chosen
 }
 
-impl Described {
+impl SessionDescription {
     fn option(&self, setting: Setting) -> Option<&ConfigOption> {
         let category = match setting {
             Setting::Mode => "mode",
@@ -113,17 +118,24 @@ impl Described {
     /// The user's own default may be a mode that never asks, and then our rules would have no say. `None` when the
     /// session is in the right mode already.
     fn mode_for<'a>(&self, launch: &'a Launch) -> Option<&'a str> {
-        let (option, older) = (self.option(Setting::Mode), self.modes.as_ref());
-        let listed = option.into_iter().flat_map(|option| &option.options);
-        let offered: Vec<_> =
-            listed.chain(older.into_iter().flat_map(|modes| &modes.available_modes)).collect();
-        let asking: &[&str] =
+        let asking_modes: &[&str] =
             if launch.level == Permission::ReadOnly { &["read-only", "default"] } else { &["default"] };
-        let usual = asking.iter().copied().find(|mode| offered.iter().any(|choice| choice.value == *mode));
-        let mode = launch.backend.settings.modes.get(&launch.level).map(String::as_str).or(usual)?;
-        let current = option.and_then(|option| option.current_value.as_deref());
-        let current = current.or(older.and_then(|modes| modes.current_mode_id.as_deref()));
-        (current != Some(mode)).then_some(mode)
+        let mode = match launch.backend.settings.modes.get(&launch.level) {
+            Some(configured) => configured.as_str(),
+            None => asking_modes.iter().copied().find(|mode| self.offers_mode(mode))?,
+        };
+        (self.current_mode() != Some(mode)).then_some(mode)
+    }
+
+    fn offers_mode(&self, mode: &str) -> bool {
+        let listed = self.option(Setting::Mode).into_iter().flat_map(|option| &option.options);
+        let older = self.modes.iter().flat_map(|modes| &modes.available_modes);
+        listed.chain(older).any(|choice| choice.value == mode)
+    }
+
+    fn current_mode(&self) -> Option<&str> {
+        let older = self.modes.as_ref().and_then(|modes| modes.current_mode_id.as_deref());
+        self.option(Setting::Mode).and_then(|option| option.current_value.as_deref()).or(older)
     }
 
     fn request_to_set(&self, setting: Setting, value: &str, session: &str) -> Option<(&'static str, Value)> {

@@ -2,9 +2,9 @@
 
 use crate::domain::Action;
 
-/// What a call needs leave for.
+/// What a call needs permission for.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Wanted {
+pub struct ProposedCall {
     pub id: String,
     pub actions: Vec<Action>,
     /// All that it would write.

@@ -6,8 +6,8 @@ use agent_client_protocol_schema::v1::{
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::calls::Calls;
-use super::{Chunk, Dialect, Tokens};
+use super::calls::OpenCalls;
+use super::{AcpTokens, Dialect, MessageChunk};
 use crate::backend::reading::{Gaps, Update, or_default};
 use crate::backend::{Answer, diagnose, rpc};
 use crate::domain::{Event, Failure, Outlook, Reason};
@@ -16,15 +16,15 @@ const AUTH_REQUIRED: i64 = -32000;
 /// An update of another kind that cannot be read has no part in the answer.
 const NEEDED_UPDATES: [&str; 3] = ["agent_message_chunk", "tool_call", "tool_call_update"];
 
-pub struct Reader {
+pub struct AcpReader {
     pub dialect: Box<dyn Dialect>,
-    pub calls: Calls,
-    prompt: Prompt,
+    pub calls: OpenCalls,
+    prompt: PromptState,
 }
 
 /// What has happened since the latest prompt was sent.
 #[derive(Default)]
-struct Prompt {
+struct PromptState {
     message: Option<MessageId>,
     is_mid_message: bool,
     follows_context_size: bool,
@@ -39,22 +39,22 @@ struct Prompt {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Response {
+struct PromptReply {
     stop_reason: StopReason,
     #[serde(default, deserialize_with = "or_default")]
-    usage: Tokens,
+    usage: AcpTokens,
     #[serde(default, rename = "_meta")]
     meta: Value,
 }
 
-impl Reader {
+impl AcpReader {
     pub fn new(dialect: impl Dialect + 'static) -> Self {
-        Self { dialect: Box::new(dialect), calls: Calls::default(), prompt: Prompt::default() }
+        Self { dialect: Box::new(dialect), calls: OpenCalls::default(), prompt: PromptState::default() }
     }
 
     pub fn begin_prompt(&mut self) {
         self.calls.clear();
-        self.prompt = Prompt::default();
+        self.prompt = PromptState::default();
     }
 
     pub fn note_refusal(&mut self, why: String) {
@@ -71,28 +71,34 @@ impl Reader {
             "session/update" => self.session_update(&params),
             _ => self.dialect.notification(method, params),
         };
-        updates.into_iter().filter_map(|update| self.follow(update)).collect()
+        updates.into_iter().filter_map(|update| self.track(update)).collect()
     }
 
     /// `response` is the result or the error of a prompt, or `None` for one that never ended.
     pub fn end_prompt(&mut self, response: Option<Result<Value, Value>>) -> Vec<Update> {
-        let (mut tokens, mut model) = (Tokens::default(), None);
-        let ending = response.map(|response| match response.map(serde_json::from_value::<Response>) {
-            Ok(Ok(response)) => {
-                (tokens, model) = (response.usage, self.dialect.model_in(&response.meta));
-                self.prompt.ending.take().unwrap_or_else(|| answer(response.stop_reason))
-            }
-            Ok(Err(error)) => Err(diagnose::unreadable("reply to the prompt", &error)),
-            Err(error) => self.dialect.answer_despite(&error).ok_or_else(|| failure(&error)),
-        });
+        let mut tokens = AcpTokens::default();
+        let mut model = None;
+        let ending = match response {
+            Some(Ok(result)) => match serde_json::from_value::<PromptReply>(result) {
+                Ok(response) => {
+                    tokens = response.usage;
+                    model = self.dialect.model_in(&response.meta);
+                    Some(self.prompt.ending.take().unwrap_or_else(|| answer(response.stop_reason)))
+                }
+                Err(error) => Some(Err(diagnose::unreadable("reply to the prompt", &error))),
+            },
+            Some(Err(error)) => Some(self.dialect.answer_despite(&error).ok_or_else(|| failure(&error))),
+            None => None,
+        };
         let mut usage = self.dialect.usage(tokens);
-        // These tokens add nothing to that.
+        // If the program has said what the prompt cost, these tokens must not be priced on top of that.
         usage.cost_usd = self.prompt.has_cost.then_some(0.0);
         let mut updates = self.calls.left_open();
-        updates.extend([Update::Spent(usage), Event::Opened { backend_session_id: None, model }.into()]);
-        updates.extend(
-            ending.map(|ending| Update::Ended(ending.map(|answer| self.prompt.gaps.qualify(answer)))),
-        );
+        updates.push(Update::Spent(usage));
+        updates.push(Event::Opened { backend_session_id: None, model }.into());
+        if let Some(ending) = ending {
+            updates.push(Update::Ended(ending.map(|answer| self.prompt.gaps.qualify(answer))));
+        }
         updates
     }
 
@@ -128,8 +134,8 @@ impl Reader {
         if previous.is_some() && self.prompt.message.is_some() && previous != self.prompt.message {
             updates.push(Event::Said { text: String::new() }.into());
         }
-        let is_mid_message = self.prompt.is_mid_message && !self.calls.has_any();
-        match self.dialect.chunk(&Chunk {
+        let is_mid_message = self.prompt.is_mid_message && !self.calls.has_open();
+        match self.dialect.chunk(&MessageChunk {
             text: &content.text,
             meta: chunk.meta.as_ref(),
             envelope,
@@ -151,7 +157,7 @@ impl Reader {
     }
 
     /// Keeps track of what the model did last. An ending is held back until the response.
-    fn follow(&mut self, update: Update) -> Option<Update> {
+    fn track(&mut self, update: Update) -> Option<Update> {
         let prompt = &mut self.prompt;
         match update {
             Update::Ended(ending) => {
@@ -159,9 +165,14 @@ impl Reader {
                 return None;
             }
             Update::Event(Event::Text { ref text }) if !text.trim().is_empty() => {
-                (prompt.is_mid_message, prompt.ending, prompt.refusal) = (true, None, None);
+                prompt.is_mid_message = true;
+                prompt.ending = None;
+                prompt.refusal = None;
             }
-            Update::Event(Event::Started { .. }) => (prompt.is_mid_message, prompt.ending) = (false, None),
+            Update::Event(Event::Started { .. }) => {
+                prompt.is_mid_message = false;
+                prompt.ending = None;
+            }
             Update::Event(Event::Retracted) => prompt.is_mid_message = false,
             _ => {}
         }

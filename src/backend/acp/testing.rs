@@ -3,14 +3,14 @@
 use agent_client_protocol_schema::v1::RequestPermissionRequest;
 
 use super::Dialect;
-use super::reader::Reader;
+use super::reader::AcpReader;
 use crate::backend::reading::Update;
 use crate::backend::reading::testing::stream;
 use crate::domain::{Action, Event, Usage};
 
 /// All that a prompt's messages in `tests/fixtures/streams/NAME.jsonl` tell the turn.
 fn read(dialect: impl Dialect + 'static, name: &str) -> Vec<Update> {
-    let mut reader = Reader::new(dialect);
+    let mut reader = AcpReader::new(dialect);
     let mut updates = Vec::new();
     for mut message in stream(name) {
         let params = message["params"].take();
@@ -20,7 +20,9 @@ fn read(dialect: impl Dialect + 'static, name: &str) -> Vec<Update> {
                 reader.calls.note_request(&request.tool_call, &*reader.dialect)
             }
             Some(method) => match reader.dialect.hooked_call(method, params.clone()) {
-                Some(call) => call.map(|wanted| reader.calls.announce(&wanted.id, wanted.actions)).unwrap(),
+                Some(call) => {
+                    call.map(|proposed| reader.calls.announce(&proposed.id, proposed.actions)).unwrap()
+                }
                 None => reader.notification(method, params),
             },
             None => reader.end_prompt(Some(Ok(message["result"].take()))),

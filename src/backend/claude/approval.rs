@@ -6,7 +6,7 @@
 use serde::Deserialize;
 use serde_json::{Value, from_value, json};
 
-use super::tools::Call;
+use super::tools::ToolUse;
 use crate::backend::{Launch, Turn, reading};
 use crate::domain::Event;
 use crate::policy::Verdict;
@@ -16,19 +16,19 @@ const UNREADABLE: &str = "This call could not be read, so it was not run.";
 
 /// Each holds `None` if we cannot tell what claude wants to do.
 #[derive(Debug, PartialEq)]
-pub enum Request {
-    Hook(Option<Wanted>),
-    CanUseTool(Option<Wanted>),
+pub enum ClaudeRequest {
+    Hook(Option<ProposedCall>),
+    CanUseTool(Option<ProposedCall>),
     Unsupported,
 }
 
 #[derive(Debug, PartialEq)]
-pub struct Wanted {
-    pub call: Call,
+pub struct ProposedCall {
+    pub call: ToolUse,
     pub input: Value,
 }
 
-impl Request {
+impl ClaudeRequest {
     pub fn parse(request: Value) -> Self {
         #[derive(Deserialize)]
         #[serde(rename_all = "snake_case")]
@@ -55,14 +55,19 @@ impl Request {
             input: Value,
         }
 
-        let wanted =
-            |name: String, input: Value| Some(Wanted { call: Call::parse(&name, &input).ok()?, input });
+        let proposed = |name: String, input: Value| {
+            Some(ProposedCall { call: ToolUse::parse(&name, &input).ok()?, input })
+        };
         match Typed::deserialize(&request).map(|typed| typed.subtype) {
             Ok(Subtype::HookCallback) => Self::Hook(
-                from_value(request).ok().and_then(|Hook { input }| wanted(input.tool_name, input.tool_input)),
+                from_value(request)
+                    .ok()
+                    .and_then(|Hook { input }| proposed(input.tool_name, input.tool_input)),
             ),
             Ok(Subtype::CanUseTool) => Self::CanUseTool(
-                from_value(request).ok().and_then(|CanUseTool { tool_name, input }| wanted(tool_name, input)),
+                from_value(request)
+                    .ok()
+                    .and_then(|CanUseTool { tool_name, input }| proposed(tool_name, input)),
             ),
             Err(_) => Self::Unsupported,
         }
@@ -75,32 +80,35 @@ impl Request {
             UNREADABLE
         };
         Some(match self {
-            Self::Hook(Some(wanted)) => answer_hook(wanted, launch, turn).await,
+            Self::Hook(Some(proposed)) => answer_hook(proposed, launch, turn).await,
             // An error in place of a denial would let the call go on.
             Self::Hook(None) => hook_denial(refuse_unreadable()),
-            Self::CanUseTool(Some(Wanted { call, input })) => match turn.permit(&call.need()).await {
-                Ok(()) => {
-                    json!({"behavior": "allow", "updatedInput": call.changed_input(&input, launch).unwrap_or(input)})
+            Self::CanUseTool(Some(ProposedCall { call, input })) => {
+                match turn.permit(&call.action_to_permit()).await {
+                    Ok(()) => {
+                        let input = call.changed_input(&input, launch).unwrap_or(input);
+                        json!({"behavior": "allow", "updatedInput": input})
+                    }
+                    Err(why) => json!({"behavior": "deny", "message": why}),
                 }
-                Err(why) => json!({"behavior": "deny", "message": why}),
-            },
+            }
             Self::CanUseTool(None) => json!({"behavior": "deny", "message": refuse_unreadable()}),
             Self::Unsupported => return None,
         })
     }
 }
 
-async fn answer_hook(Wanted { call, input }: Wanted, launch: &Launch, turn: &dyn Turn) -> Value {
-    let need = call.need();
-    let is_harmless =
-        check_encoding(&need, &launch.cwd, true).and_then(|()| turn.check_content(&need, &input.to_string()));
+async fn answer_hook(ProposedCall { call, input }: ProposedCall, launch: &Launch, turn: &dyn Turn) -> Value {
+    let action = call.action_to_permit();
+    let is_harmless = check_encoding(&action, &launch.cwd, true)
+        .and_then(|()| turn.check_content(&action, &input.to_string()));
     if let Err(why) = is_harmless {
         return hook_denial(&why);
     }
-    if matches!(turn.rules().judge(&need), Verdict::Open { .. }) {
+    if matches!(turn.rules().judge(&action), Verdict::Open { .. }) {
         return json!({});
     }
-    if let Err(why) = turn.permit(&need).await {
+    if let Err(why) = turn.permit(&action).await {
         return hook_denial(&why);
     }
     let mut output = json!({"hookEventName": "PreToolUse", "permissionDecision": "allow"});

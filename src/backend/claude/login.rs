@@ -10,7 +10,7 @@ use crate::domain::text::json_in;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Status {
+struct AuthStatus {
     logged_in: bool,
     #[serde(default)]
     auth_method: Method,
@@ -34,7 +34,7 @@ pub async fn ask(launch: &Launch, patience: Duration) -> Option<Login> {
     program.option("--settings", launch.backend.settings_path.as_deref());
     // A version without this command would take it for a prompt, but refuses the flag.
     let (_, stdout) = probe::ask(launch, program, &["auth", "status", "--json"], patience).await.ok()?;
-    let status = Status::deserialize(json_in(&stdout).pop()?).ok()?;
+    let status = AuthStatus::deserialize(json_in(&stdout).pop()?).ok()?;
     let has = |variable| launch.env().text(variable).is_some();
     let billing = match status.auth_method {
         _ if !status.logged_in => return Some(Login::Missing),

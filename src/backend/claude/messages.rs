@@ -13,13 +13,13 @@ use super::usage::Counts;
 use crate::backend::reading::or_default;
 use crate::domain::Billing;
 
-pub enum Message {
+pub enum ClaudeMessage {
     System(System),
     StreamEvent(StreamEvent),
     Assistant(Assistant),
     User(User),
     RateLimit(RateLimit),
-    Result(serde_json::Result<Box<Outcome>>),
+    Result(serde_json::Result<Box<PromptResult>>),
     ControlRequest(serde_json::Result<ControlRequest>),
     ControlResponse(serde_json::Result<ControlResponse>),
     ConversationReset,
@@ -28,7 +28,7 @@ pub enum Message {
     Other,
 }
 
-impl Message {
+impl ClaudeMessage {
     pub fn parse(message: Value) -> Self {
         #[derive(Deserialize)]
         #[serde(rename_all = "snake_case")]
@@ -129,7 +129,7 @@ pub enum StreamEvent {
         message: StartedReply,
     },
     ContentBlockDelta {
-        delta: Delta,
+        delta: BlockDelta,
     },
     MessageDelta {
         usage: Option<Counts>,
@@ -144,14 +144,14 @@ pub struct StartedReply {
 }
 
 #[derive(Deserialize)]
-pub struct Delta {
+pub struct BlockDelta {
     /// A piece of reasoning or of a call has none.
     pub text: Option<String>,
 }
 
 #[derive(Deserialize)]
 pub struct Assistant {
-    pub message: Reply,
+    pub message: AssistantMessage,
     /// An API error arrives dressed as something that the model said.
     pub error: Option<ErrorKind>,
     /// Set on what a skill's own agent says.
@@ -159,7 +159,7 @@ pub struct Assistant {
 }
 
 #[derive(Deserialize)]
-pub struct Reply {
+pub struct AssistantMessage {
     /// Each block of a reply comes in a message of its own, with the same id.
     pub id: Option<String>,
     pub model: Option<String>,
@@ -199,12 +199,12 @@ pub struct User {
 
 #[derive(Deserialize)]
 pub struct UserMessage {
-    content: Content,
+    content: UserContent,
 }
 
 #[derive(Deserialize)]
 #[serde(untagged)]
-enum Content {
+enum UserContent {
     Blocks(Vec<Block>),
     Text(String),
 }
@@ -212,15 +212,15 @@ enum Content {
 impl UserMessage {
     pub fn into_blocks(self) -> Vec<Block> {
         match self.content {
-            Content::Blocks(blocks) => blocks,
-            Content::Text(text) => vec![Block::Text { text }],
+            UserContent::Blocks(blocks) => blocks,
+            UserContent::Text(text) => vec![Block::Text { text }],
         }
     }
 
     pub fn blocks(&self) -> &[Block] {
         match &self.content {
-            Content::Blocks(blocks) => blocks,
-            Content::Text(_) => &[],
+            UserContent::Blocks(blocks) => blocks,
+            UserContent::Text(_) => &[],
         }
     }
 }
@@ -257,10 +257,10 @@ pub enum RateLimitStatus {
 
 /// The message of type `result`, which ends a prompt.
 #[derive(Deserialize)]
-pub struct Outcome {
+pub struct PromptResult {
     pub subtype: Subtype,
     pub is_error: bool,
-    pub permission_denials: Vec<Denial>,
+    pub permission_denials: Vec<DeniedCall>,
     /// The last block of the last reply, or the words of an error.
     pub result: Option<String>,
     pub structured_output: Option<Value>,
@@ -312,7 +312,7 @@ pub enum TerminalReason {
 }
 
 #[derive(Deserialize)]
-pub struct Denial {
+pub struct DeniedCall {
     pub tool_name: String,
     #[serde(default)]
     pub tool_input: Value,
@@ -348,7 +348,7 @@ pub struct Initialized {
     #[serde(default, deserialize_with = "or_default")]
     pub hooks_applied: Option<bool>,
     #[serde(default, deserialize_with = "or_default")]
-    pub account: Account,
+    pub account: ClaudeAccount,
     #[serde(default, deserialize_with = "or_default")]
     commands: Vec<SlashCommand>,
 }
@@ -370,14 +370,14 @@ impl Initialized {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Account {
+pub struct ClaudeAccount {
     api_provider: Option<String>,
     api_key_source: Option<String>,
     token_source: Option<String>,
     subscription_type: Option<String>,
 }
 
-impl Account {
+impl ClaudeAccount {
     pub fn billing(&self) -> Option<Billing> {
         let is_set =
             |field: &Option<String>| !matches!(field.as_deref(), None | Some("" | "none" | "firstParty"));

@@ -9,6 +9,7 @@ mod login;
 mod messages;
 mod overrides;
 mod quota;
+mod quoted_instructions;
 mod reader;
 mod rules;
 mod settings;
@@ -17,7 +18,6 @@ mod stream;
 #[cfg(test)]
 mod tests;
 mod tools;
-mod unread;
 mod usage;
 
 use std::path::{Path, PathBuf};
@@ -27,10 +27,10 @@ use async_trait::async_trait;
 use serde_json::Value;
 
 use self::endpoint::{Endpoint, Vendor};
+use self::quoted_instructions::ProjectSettings;
 use self::reader::Prices;
-use self::settings::Settings;
-use self::stream::{Setup, Stream};
-use self::unread::Project;
+use self::settings::ClaudeSettings;
+use self::stream::{ClaudeConversation, StreamSetup};
 use super::{
     Backend, Conversation, Driver, Enforcement, FailedPrompt, Interactive, Launch, Login, Profile, Reporting,
     RolePlace, Survey, Vendors,
@@ -80,6 +80,13 @@ pub static KIMI: Claude = Claude {
     vendor: Some(Vendor { url: "https://api.kimi.com/coding/", key_variable: "ANTHROPIC_API_KEY" }),
 };
 
+impl Claude {
+    /// `None` for a launch that uses claude's own login.
+    fn endpoint(&self, launch: &Launch) -> Option<Endpoint> {
+        Endpoint::of(self.vendor.as_ref(), &launch.backend, &launch.config)
+    }
+}
+
 #[async_trait(?Send)]
 impl Driver for Claude {
     fn profile(&self) -> &Profile {
@@ -100,7 +107,7 @@ impl Driver for Claude {
     }
 
     async fn login(&self, launch: &Launch, patience: Duration) -> Option<Login> {
-        match Endpoint::of(self.vendor.as_ref(), &launch.backend, &launch.config) {
+        match self.endpoint(launch) {
             // Without a key it would not be ready.
             Some(_) => Some(Login::Present(Some(Billing::ApiKey))),
             None => login::ask(launch, patience).await,
@@ -113,17 +120,17 @@ impl Driver for Claude {
 
     /// Its own figure replaces the estimate when a prompt ends.
     fn priced_like(&self, launch: &Launch, model: &str) -> Option<&'static str> {
-        let families =
+        const FAMILIES: [(&str, &str); 3] =
             [("haiku", "claude-haiku-4-5"), ("sonnet", "claude-sonnet-4-6"), ("fable", "claude-fable-5")];
-        let like = families
-            .into_iter()
-            .find(|(family, _)| model.contains(family))
-            .map_or("claude-opus-5", |(_, like)| like);
-        Endpoint::of(self.vendor.as_ref(), &launch.backend, &launch.config).is_none().then_some(like)
+        if self.endpoint(launch).is_some() {
+            return None;
+        }
+        let family = FAMILIES.into_iter().find(|(family, _)| model.contains(family));
+        Some(family.map_or("claude-opus-5", |(_, like)| like))
     }
 
     fn survey(&self, launch: &Launch) -> Survey {
-        Settings::of(launch).survey(launch)
+        ClaudeSettings::of(launch).survey(launch)
     }
 
     fn takes_schema(&self, schema: &Value) -> bool {
@@ -147,7 +154,7 @@ impl Driver for Claude {
     }
 
     fn users_allow_rules(&self, launch: &Launch) -> Vec<String> {
-        Settings::of(launch).allowed_commands()
+        ClaudeSettings::of(launch).allowed_commands()
     }
 
     fn provided(&self, launch: &Launch) -> Provided {
@@ -155,23 +162,32 @@ impl Driver for Claude {
     }
 
     fn interactive(&self, launch: &Launch, id: &str, _: &Path) -> Result<Option<Interactive>, Failure> {
-        let (mut program, settings) = (launch.program()?, Settings::of(launch));
-        let endpoint = Endpoint::of(self.vendor.as_ref(), &launch.backend, &launch.config);
+        let mut program = launch.program()?;
+        let settings = ClaudeSettings::of(launch);
+        let endpoint = self.endpoint(launch);
         // claude asks a person whether to trust the project. Its keys must still not go to another vendor.
-        let project = if endpoint.is_none() { Project::Loaded } else { Project::LeftOut };
+        let project = if endpoint.is_none() { ProjectSettings::Loaded } else { ProjectSettings::LeftOut };
         let files = overrides::add(&mut program, launch, &settings, endpoint.as_ref(), project)?;
         Ok(Some(Interactive { _files: files, ..launch.interactive(program, &["--resume", id]) }))
     }
 
     async fn start(&self, launch: Launch, resume: Option<String>) -> Result<Box<dyn Conversation>, Failure> {
-        let (mut program, settings) = (program(&launch)?, Settings::of(&launch));
-        let endpoint = Endpoint::of(self.vendor.as_ref(), &launch.backend, &launch.config);
+        let mut program = program(&launch)?;
+        let settings = ClaudeSettings::of(&launch);
+        let endpoint = self.endpoint(&launch);
         // Leaving out the project's settings keeps its hooks from running, and its keys from being used.
-        let project =
-            if settings.is_trusted && endpoint.is_none() { Project::Loaded } else { Project::LeftOut };
+        let project = if settings.is_trusted && endpoint.is_none() {
+            ProjectSettings::Loaded
+        } else {
+            ProjectSettings::LeftOut
+        };
         let files = overrides::add(&mut program, &launch, &settings, endpoint.as_ref(), project)?;
         let prices = if endpoint.is_none() { Prices::Right } else { Prices::Wrong };
-        Ok(Box::new(Stream::start(launch, Setup { program, _files: files, project, prices }, resume)?))
+        Ok(Box::new(ClaudeConversation::start(
+            launch,
+            StreamSetup { program, _files: files, project, prices },
+            resume,
+        )?))
     }
 }
 

@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 use tempfile::TempPath;
 
 use super::endpoint::{self, BASE_URL, Endpoint};
-use super::settings::Settings;
-use super::unread::Project;
-use crate::backend::Launch;
+use super::quoted_instructions::ProjectSettings;
+use super::settings::ClaudeSettings;
 use crate::backend::survey::read_json;
+use crate::backend::{Confinement, Launch};
 use crate::domain::{Failure, Permission, ToolKind};
 use crate::files;
 use crate::process::Program;
@@ -25,9 +25,9 @@ const CLOUDS: [&str; 3] = ["CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", 
 pub fn add(
     program: &mut Program,
     launch: &Launch,
-    settings: &Settings,
+    settings: &ClaudeSettings,
     endpoint: Option<&Endpoint>,
-    project: Project,
+    project: ProjectSettings,
 ) -> Result<Vec<TempPath>, Failure> {
     let unwritable =
         |error| Failure::failed(format!("cannot write in {}: {error}", launch.config.home.display()));
@@ -44,38 +44,51 @@ pub fn add(
         }
         None => with_own_login(launch, settings),
     };
-    if project == Project::LeftOut {
+    if project == ProjectSettings::LeftOut {
         // That loses CLAUDE.md too, which the added folder brings back.
         program.args(["--setting-sources", "user"]).option("--add-dir", Some(&launch.cwd));
         program.env.set(ADDED_INSTRUCTIONS, "1");
     }
-    let mut servers = overrides["deniedMcpServers"].as_array().cloned().unwrap_or_default();
-    servers.extend(["understudy", "plugin:understudy:understudy"].map(|name| json!({"serverName": name})));
-    overrides["deniedMcpServers"] = servers.into();
+    deny_our_own_server(&mut overrides);
     table(&mut overrides, "permissions")["deny"] = json!(settings.denied);
-
     if let Some(confinement) = &launch.confinement {
-        // Each script ends by writing claude's folder to a temporary file, and fails if it cannot.
-        let (shell, temporary) = (confinement.shell(&mut program.env)?, confinement.sandbox.temporary());
-        for (name, value) in [("CLAUDE_CODE_SHELL", shell.as_path()), ("CLAUDE_CODE_TMPDIR", temporary)] {
-            program.env.set(name, value);
-            table(&mut overrides, "env")[name] = value.to_string_lossy().into();
-        }
+        use_sandboxed_shell(program, confinement, &mut overrides)?;
     }
-    // Anyone can see an argument, but a claude on another machine cannot read our file.
     let is_rules = |key: &String| key == "permissions" || key == "deniedMcpServers";
     let has_only_rules = overrides.as_object().is_some_and(|overrides| overrides.keys().all(is_rules));
     for name in switches(launch) {
         program.env.set(name, "1");
         table(&mut overrides, "env")[name] = "1".into();
     }
-    if has_only_rules && launch.backend.settings.args.is_some() {
+    // A claude on another machine cannot read our file. But anyone can see an argument, so that may hold only rules.
+    if has_only_rules && launch.backend.may_run_elsewhere() {
         program.option("--settings", Some(overrides.to_string()));
     } else {
         files.push(private_file(launch, &overrides).map_err(unwritable)?);
         program.option("--settings", files.last());
     }
     Ok(files)
+}
+
+fn deny_our_own_server(overrides: &mut Value) {
+    let mut servers = overrides["deniedMcpServers"].as_array().cloned().unwrap_or_default();
+    servers.extend(["understudy", "plugin:understudy:understudy"].map(|name| json!({"serverName": name})));
+    overrides["deniedMcpServers"] = servers.into();
+}
+
+fn use_sandboxed_shell(
+    program: &mut Program,
+    confinement: &Confinement,
+    overrides: &mut Value,
+) -> Result<(), Failure> {
+    let shell = confinement.shell(&mut program.env)?;
+    // Each script ends by writing claude's folder to a temporary file, and fails if it cannot.
+    let temporary = confinement.sandbox.temporary();
+    for (name, value) in [("CLAUDE_CODE_SHELL", shell.as_path()), ("CLAUDE_CODE_TMPDIR", temporary)] {
+        program.env.set(name, value);
+        table(overrides, "env")[name] = value.to_string_lossy().into();
+    }
+    Ok(())
 }
 
 /// The variables that must be on, whatever `env` in the user's settings says.
@@ -94,7 +107,7 @@ fn switches(launch: &Launch) -> Vec<&'static str> {
 }
 
 /// The file that `AGENTS_SETTINGS_PATH` names, and what the backend's own table says of its endpoint.
-fn with_own_login(launch: &Launch, settings: &Settings) -> Value {
+fn with_own_login(launch: &Launch, settings: &ClaudeSettings) -> Value {
     let named = settings.named.as_deref().map(read_json).filter(Value::is_object);
     let mut overrides = named.unwrap_or_else(|| json!({}));
     let mut own: BTreeMap<_, _> = endpoint::routing(&launch.backend).into_iter().collect();

@@ -26,7 +26,8 @@ pub async fn ask(launch: &Launch) -> Option<Vec<QuotaWindow>> {
     // With no settings, none of the user's hooks or servers start.
     program.args(["--setting-sources", "", "--strict-mcp-config"]);
     let mut pipe = spawn::piped(launch, program).ok()?;
-    pipe.send(&json!({"type": "control_request", "request_id": "usage", "request": {"subtype": "get_usage", "skip_behaviors": true}}));
+    let request = json!({"subtype": "get_usage", "skip_behaviors": true});
+    pipe.send(&json!({"type": "control_request", "request_id": "usage", "request": request}));
     let reply = loop {
         let message = pipe.next().await?;
         if message["type"] == "control_response" {

@@ -5,24 +5,24 @@ use std::time::Duration;
 use super::answer::WholeAnswer;
 use super::errors::{self, ErrorKind};
 use super::messages::{
-    Assistant, Block, Denial, HookEvent, Message, Outcome, PromptEnding, RateLimitStatus, StopReason,
-    StreamEvent, Subtype, System, TerminalReason, User,
+    Assistant, Block, ClaudeMessage, DeniedCall, HookEvent, PromptEnding, PromptResult, RateLimitStatus,
+    StopReason, StreamEvent, Subtype, System, TerminalReason, User,
 };
 use super::quota;
-use super::tools::Call;
-use super::usage::Tokens;
+use super::tools::ToolUse;
+use super::usage::TokenCounter;
 use crate::backend::reading::{Gaps, Update};
 use crate::backend::{Answer, diagnose};
 use crate::domain::{Action, Billing, Event, Failure, Timestamp, Usage};
 
-pub struct Reader {
+pub struct ClaudeReader {
     /// The names of claude's tools that the agent is not offered.
     withheld: Vec<&'static str>,
     prices: Prices,
     pub billing: Option<Billing>,
     quota_back_at: Option<Timestamp>,
-    tokens: Tokens,
-    prompt: Prompt,
+    tokens: TokenCounter,
+    prompt: PromptState,
 }
 
 /// claude prices every turn as Anthropic would, which is wrong at another endpoint.
@@ -34,7 +34,7 @@ pub enum Prices {
 
 /// What is known of the prompt that is being answered.
 #[derive(Default)]
-struct Prompt {
+struct PromptState {
     answer: WholeAnswer,
     /// The kind of the error that the result will report.
     error: Option<ErrorKind>,
@@ -43,44 +43,44 @@ struct Prompt {
     gaps: Gaps,
 }
 
-impl Reader {
+impl ClaudeReader {
     pub fn new(withheld: Vec<&'static str>, prices: Prices) -> Self {
         Self {
             withheld,
             prices,
             billing: None,
             quota_back_at: None,
-            tokens: Tokens::default(),
-            prompt: Prompt::default(),
+            tokens: TokenCounter::default(),
+            prompt: PromptState::default(),
         }
     }
 
     /// Control messages tell the turn nothing. They are for the owner of the process.
-    pub fn read(&mut self, message: Message) -> Vec<Update> {
+    pub fn read(&mut self, message: ClaudeMessage) -> Vec<Update> {
         match message {
-            Message::System(system) => self.read_system(system),
-            Message::StreamEvent(event) => self.read_stream_event(event),
-            Message::Assistant(assistant) => self.read_assistant(assistant),
-            Message::User(user) => self.read_user(user),
-            Message::Result(Ok(outcome)) => self.read_outcome(*outcome),
-            Message::Result(Err(error)) => {
-                self.prompt = Prompt::default();
-                self.tokens = Tokens::default();
+            ClaudeMessage::System(system) => self.read_system(system),
+            ClaudeMessage::StreamEvent(event) => self.read_stream_event(event),
+            ClaudeMessage::Assistant(assistant) => self.read_assistant(assistant),
+            ClaudeMessage::User(user) => self.read_user(user),
+            ClaudeMessage::Result(Ok(outcome)) => self.read_outcome(*outcome),
+            ClaudeMessage::Result(Err(error)) => {
+                self.prompt = PromptState::default();
+                self.tokens = TokenCounter::default();
                 vec![Update::Ended(Err(diagnose::unreadable("result", &error)))]
             }
-            Message::RateLimit(limit) => {
+            ClaudeMessage::RateLimit(limit) => {
                 let seconds = limit.resets_at.filter(|_| limit.status == RateLimitStatus::Rejected);
                 self.quota_back_at = seconds.map(Timestamp::from_seconds);
                 quota::in_event(&limit).map(|window| Update::Quota(vec![window])).into_iter().collect()
             }
-            Message::Unreadable(error) => {
+            ClaudeMessage::Unreadable(error) => {
                 self.prompt.gaps.add(&error);
                 Vec::new()
             }
-            Message::ControlRequest(_)
-            | Message::ControlResponse(_)
-            | Message::ConversationReset
-            | Message::Other => Vec::new(),
+            ClaudeMessage::ControlRequest(_)
+            | ClaudeMessage::ControlResponse(_)
+            | ClaudeMessage::ConversationReset
+            | ClaudeMessage::Other => Vec::new(),
         }
     }
 
@@ -144,13 +144,12 @@ impl Reader {
                 Block::ToolUse { id, name, input } => {
                     self.prompt.answer.note_call();
                     // claude runs no call whose input is wrong. It tells the model so.
-                    let action = Call::parse(&name, &input).map(|call| call.action());
+                    let action = ToolUse::parse(&name, &input).map(|call| call.action());
                     let is_withheld = self.withheld.contains(&name.as_str());
                     let action = action.unwrap_or(Action::Tool { name });
-                    updates.push(
-                        if is_withheld { Event::Denied { action } } else { Event::Started { id, action } }
-                            .into(),
-                    );
+                    let event =
+                        if is_withheld { Event::Denied { action } } else { Event::Started { id, action } };
+                    updates.push(event.into());
                 }
                 Block::Text { .. } | Block::ToolResult { .. } | Block::Other => {}
             }
@@ -176,13 +175,14 @@ impl Reader {
         updates
     }
 
-    fn read_outcome(&mut self, mut outcome: Outcome) -> Vec<Update> {
+    fn read_outcome(&mut self, mut outcome: PromptResult) -> Vec<Update> {
         let added = self.tokens.end_prompt(&outcome.usage);
         let mut updates = vec![self.spent(added)];
-        updates
-            .extend(outcome.total_cost_usd.filter(|_| self.prices == Prices::Right).map(Update::CostSoFar));
-        for Denial { tool_name, tool_input } in std::mem::take(&mut outcome.permission_denials) {
-            let action = Call::parse(&tool_name, &tool_input).map(|call| call.need());
+        if self.prices == Prices::Right {
+            updates.extend(outcome.total_cost_usd.map(Update::CostSoFar));
+        }
+        for DeniedCall { tool_name, tool_input } in std::mem::take(&mut outcome.permission_denials) {
+            let action = ToolUse::parse(&tool_name, &tool_input).map(|call| call.action_to_permit());
             updates.push(Event::Denied { action: action.unwrap_or(Action::Tool { name: tool_name }) }.into());
         }
         let prompt = std::mem::take(&mut self.prompt);
@@ -198,7 +198,7 @@ impl Reader {
         updates
     }
 
-    fn verdict(&self, outcome: Outcome, prompt: &Prompt) -> Result<Answer, Failure> {
+    fn verdict(&self, outcome: PromptResult, prompt: &PromptState) -> Result<Answer, Failure> {
         let limited = |why: &str| Ok(Answer::Limited(why.to_owned()));
         match &outcome.subtype {
             Subtype::Error(name) if name.starts_with("error_max_") => {
@@ -211,12 +211,13 @@ impl Reader {
         // claude calls this a success, with its own notice as the answer.
         if let Some(ending) = prompt.ending.as_ref().or(outcome.prompt_ending.as_ref()) {
             let reason = ending.reason.as_ref().or(outcome.result.as_ref()).unwrap_or(&ending.kind);
-            return Err(match ending.is_by_hook() {
-                true => diagnose::blocked_by_hook("claude", reason),
-                false => {
-                    diagnose::failure(None, &format!("it did not send the prompt to its model: {reason}"))
-                }
-            });
+            if ending.is_by_hook() {
+                return Err(diagnose::blocked_by_hook("claude", reason));
+            }
+            return Err(diagnose::failure(
+                None,
+                &format!("it did not send the prompt to its model: {reason}"),
+            ));
         }
         match (outcome.stop_reason, outcome.terminal_reason) {
             (Some(StopReason::Refusal), _) => Err(Failure::failed("its model refused the task")),
@@ -234,7 +235,7 @@ impl Reader {
         }
     }
 
-    fn failure(&self, outcome: &Outcome, prompt: &Prompt) -> Failure {
+    fn failure(&self, outcome: &PromptResult, prompt: &PromptState) -> Failure {
         let words: Vec<&str> = outcome.result.iter().chain(&outcome.errors).map(String::as_str).collect();
         let words = match (words.join("; "), &outcome.subtype) {
             (words, _) if !words.is_empty() => words,

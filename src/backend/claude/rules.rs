@@ -20,13 +20,13 @@ pub fn denied(launch: &Launch, users_files: impl Iterator<Item = PathBuf>) -> BT
     for file in users_files {
         let top = file.parent().unwrap_or(&file);
         for rule in in_file(&file, "deny") {
-            rules.extend(path_rules::spellings(&rule, top, &launch.origin, launch));
+            rules.extend(path_rules::absolute_forms(&rule, top, &launch.origin, launch));
         }
     }
     for folder in project::folders(launch) {
         for name in SETTINGS_FILES {
             for rule in in_file(&folder.join(".claude").join(name), "deny") {
-                rules.extend(path_rules::spellings(&rule, folder, folder, launch));
+                rules.extend(path_rules::absolute_forms(&rule, folder, folder, launch));
             }
         }
     }

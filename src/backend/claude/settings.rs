@@ -14,7 +14,7 @@ use crate::backend::survey::{read, read_json};
 use crate::backend::{Launch, Standby, Survey, project};
 use crate::repository::Repository;
 
-pub struct Settings {
+pub struct ClaudeSettings {
     pub is_trusted: bool,
     /// The file that `AGENTS_SETTINGS_PATH` names.
     pub named: Option<PathBuf>,
@@ -29,23 +29,24 @@ pub struct Settings {
     /// The variables that `.claude.json` sets.
     variables: Map<String, Value>,
     /// What matters of `.claude.json`, a file that claude rewrites all the time.
-    state: String,
+    state_summary: String,
 }
 
+/// The content of `.claude.json`.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct State {
-    projects: BTreeMap<PathBuf, Project>,
+struct ClaudeState {
+    projects: BTreeMap<PathBuf, ProjectState>,
     mcp_servers: Map<String, Value>,
     #[serde(deserialize_with = "or_default")]
     env: Map<String, Value>,
-    oauth_account: Account,
+    oauth_account: OauthAccount,
     primary_api_key: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Project {
+struct ProjectState {
     has_trust_dialog_accepted: bool,
     mcp_servers: Map<String, Value>,
     enabled_mcpjson_servers: Vec<String>,
@@ -55,7 +56,7 @@ struct Project {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Account {
+struct OauthAccount {
     account_uuid: String,
     organization_uuid: String,
 }
@@ -63,77 +64,88 @@ struct Account {
 const MANAGED: &[&str] =
     &["/etc/claude-code", "/Library/Application Support/ClaudeCode", r"C:\Program Files\ClaudeCode"];
 
-impl Settings {
-    pub fn of(launch: &Launch) -> Self {
+impl ClaudeState {
+    fn read(launch: &Launch) -> Self {
         let file = launch.settings_folder("CLAUDE_CONFIG_DIR", "").join(".claude.json");
-        let state: State = read(&file).and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default();
-        let projects = || launch.origin.ancestors().filter_map(|folder| state.projects.get(folder));
-        let is_trusted = projects().any(|project| project.has_trust_dialog_accepted);
-        let servers = projects().flat_map(|project| {
+        read(&file).and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default()
+    }
+
+    /// The entries for this folder and for those above it.
+    fn projects_around(&self, folder: &Path) -> Vec<&ProjectState> {
+        folder.ancestors().filter_map(|folder| self.projects.get(folder)).collect()
+    }
+
+    /// A text that changes when a running claude would be out of date.
+    fn summary(&self, projects: &[&ProjectState], is_trusted: bool) -> String {
+        let mut projects_servers = Vec::new();
+        for project in projects {
             let lists = [
                 &project.enabled_mcpjson_servers,
                 &project.disabled_mcpjson_servers,
                 &project.disabled_mcp_servers,
             ];
-            let chosen = lists
-                .into_iter()
-                .enumerate()
-                .flat_map(|(list, names)| names.iter().map(move |name| format!("{list}{name}")));
-            chosen.chain(project.mcp_servers.iter().map(|server| format!("{server:?}")))
-        });
-        let account = (
-            &state.oauth_account.account_uuid,
-            &state.oauth_account.organization_uuid,
-            &state.primary_api_key,
-        );
+            for (list, names) in lists.into_iter().enumerate() {
+                projects_servers.extend(names.iter().map(|name| format!("{list}{name}")));
+            }
+            projects_servers.extend(project.mcp_servers.iter().map(|server| format!("{server:?}")));
+        }
+        let OauthAccount { account_uuid, organization_uuid } = &self.oauth_account;
+        let account = (account_uuid, organization_uuid, &self.primary_api_key);
+        format!("{:?}", (is_trusted, projects_servers, &self.mcp_servers, &self.env, account))
+    }
+}
+
+impl ClaudeSettings {
+    pub fn of(launch: &Launch) -> Self {
+        let state = ClaudeState::read(launch);
+        let projects = state.projects_around(&launch.origin);
+        let is_trusted = projects.iter().any(|project| project.has_trust_dialog_accepted);
+
+        let mut servers = state.mcp_servers.clone();
+        let mut disabled_servers = Vec::new();
+        for project in &projects {
+            servers.extend(project.mcp_servers.clone());
+            disabled_servers.extend_from_slice(&project.disabled_mcp_servers);
+            disabled_servers.extend_from_slice(&project.disabled_mcpjson_servers);
+        }
+
         let users_folder = launch.settings_folder("CLAUDE_CONFIG_DIR", ".claude");
-        let named = launch
-            .backend
-            .settings_path
-            .as_deref()
-            .map(|path| if path.is_dir() { path.join("settings.json") } else { path.into() });
         let users_files = SETTINGS_FILES.map(|name| users_folder.join(name));
-        let projects_files = if is_trusted { projects_files(&launch.cwd) } else { Vec::new() };
-        let disabled =
-            projects().flat_map(|it| it.disabled_mcp_servers.iter().chain(&it.disabled_mcpjson_servers));
-        let defined = state.mcp_servers.iter().chain(projects().flat_map(|project| &project.mcp_servers));
+        let named = named_file(launch);
+        let mut files = users_files.to_vec();
+        if is_trusted {
+            files.extend(projects_files(&launch.cwd));
+        }
+        files.extend(named.clone());
+
         Self {
             is_trusted,
-            denied: rules::denied(launch, users_files.iter().cloned().chain(named.clone())),
-            servers: defined.map(|(name, server)| (name.clone(), server.clone())).collect(),
-            disabled_servers: disabled.cloned().collect(),
-            files: users_files.into_iter().chain(projects_files).chain(named.clone()).collect(),
+            denied: rules::denied(launch, users_files.into_iter().chain(named.clone())),
             named,
+            servers,
+            disabled_servers,
             users_folder,
+            files,
             variables: state.env.clone(),
-            state: format!(
-                "{:?}",
-                (is_trusted, servers.collect::<Vec<_>>(), &state.mcp_servers, &state.env, account)
-            ),
+            state_summary: state.summary(&projects, is_trusted),
         }
     }
 
     pub fn survey(&self, launch: &Launch) -> Survey {
         let mut survey = Survey::new(Standby::WhileGitIsUnchanged);
-        survey.value((&self.state, &self.denied));
-        let managed = MANAGED.iter().map(|folder| PathBuf::from(folder).join("managed-settings.json"));
-        self.files.iter().cloned().chain(managed).for_each(|file| survey.settings(&file));
-        let (user, home) = (&self.users_folder, launch.env().absolute("~"));
-        let mut places: Vec<PathBuf> = MANAGED.iter().map(PathBuf::from).chain([user.clone()]).collect();
+        survey.value((&self.state_summary, &self.denied));
+        for file in &self.files {
+            survey.settings(file);
+        }
+        for folder in MANAGED {
+            survey.settings(&Path::new(folder).join("managed-settings.json"));
+        }
         for folder in launch.cwd.ancestors() {
             survey.file(&folder.join(".mcp.json"));
             let project = folder.to_string_lossy().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
-            survey.file(&user.join("projects").join(project).join("memory/MEMORY.md"));
-            places.extend([folder.to_owned(), folder.join(".claude")]);
+            survey.file(&self.users_folder.join("projects").join(project).join("memory/MEMORY.md"));
         }
-        let mut files = Vec::new();
-        for place in places {
-            files.extend(["CLAUDE.md", "CLAUDE.local.md", "AGENTS.md"].map(|name| place.join(name)));
-            if place.ends_with(".claude") || place == *user {
-                survey.folder(&place.join("rules"));
-            }
-        }
-        with_imports(files, &home, &mut survey);
+        self.survey_instructions(launch, &mut survey);
         // `--add-dir` brings in an untrusted project's skills too.
         for folder in [&self.users_folder, &launch.cwd.join(".claude")] {
             for part in ["skills", "agents", "commands", "output-styles", "plugins/cache"] {
@@ -143,6 +155,22 @@ impl Settings {
         survey.file(&self.users_folder.join("plugins/installed_plugins.json"));
         survey.value(self.users_folder.join(".credentials.json").exists());
         survey
+    }
+
+    fn survey_instructions(&self, launch: &Launch, survey: &mut Survey) {
+        let mut folders: Vec<PathBuf> = MANAGED.iter().map(PathBuf::from).collect();
+        folders.push(self.users_folder.clone());
+        for folder in launch.cwd.ancestors() {
+            folders.extend([folder.to_owned(), folder.join(".claude")]);
+        }
+        let mut files = Vec::new();
+        for folder in folders {
+            files.extend(["CLAUDE.md", "CLAUDE.local.md", "AGENTS.md"].map(|name| folder.join(name)));
+            if folder.ends_with(".claude") || folder == self.users_folder {
+                survey.folder(&folder.join("rules"));
+            }
+        }
+        survey_with_imports(files, &launch.env().absolute("~"), survey);
     }
 
     pub fn users_folder(&self) -> &Path {
@@ -158,10 +186,10 @@ impl Settings {
         let in_state = json!({"env": self.variables});
         for settings in [in_state].into_iter().chain(self.files.iter().map(|file| read_json(file))) {
             let entries = |key: &str| settings[key].as_object().into_iter().flatten();
-            for (name, value) in
-                entries("env").filter(|(name, it)| !endpoint::is_routing(name) && it.is_string())
-            {
-                carried["env"][name] = value.clone();
+            for (name, value) in entries("env") {
+                if !endpoint::is_routing(name) && value.is_string() {
+                    carried["env"][name] = value.clone();
+                }
             }
             for (name, is_on) in entries("enabledPlugins") {
                 carried["enabledPlugins"][name] = is_on.clone();
@@ -194,6 +222,12 @@ impl Settings {
     }
 }
 
+/// `AGENTS_SETTINGS_PATH` may name the file or its folder.
+fn named_file(launch: &Launch) -> Option<PathBuf> {
+    let path = launch.backend.settings_path.as_ref()?;
+    Some(if path.is_dir() { path.join("settings.json") } else { path.clone() })
+}
+
 /// Started in a subfolder, claude also reads the local settings at the top of the repository.
 fn projects_files(cwd: &Path) -> Vec<PathBuf> {
     let top = Repository::around(cwd).map(|repository| repository.top).filter(|top| top != cwd);
@@ -202,7 +236,7 @@ fn projects_files(cwd: &Path) -> Vec<PathBuf> {
 }
 
 /// Surveys instruction files, and any file that an `@path` in them may bring in.
-fn with_imports(mut files: Vec<PathBuf>, home: &Path, survey: &mut Survey) {
+fn survey_with_imports(mut files: Vec<PathBuf>, home: &Path, survey: &mut Survey) {
     const MAX_FILES: usize = 1000;
     let mut seen = HashSet::new();
     while let Some(file) = files.pop() {
@@ -215,11 +249,12 @@ fn with_imports(mut files: Vec<PathBuf>, home: &Path, survey: &mut Survey) {
         }
         let text = read(&file).unwrap_or_default();
         let named = text.split_whitespace().filter_map(|word| word.strip_prefix('@')?.split('#').next());
-        files.extend(
-            named.map(|path| {
-                path.strip_prefix("~/").map_or(file.with_file_name(path), |rest| home.join(rest))
-            }),
-        );
+        for path in named {
+            files.push(match path.strip_prefix("~/") {
+                Some(rest) => home.join(rest),
+                None => file.with_file_name(path),
+            });
+        }
         survey.value((file, text));
     }
 }

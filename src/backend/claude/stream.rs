@@ -5,15 +5,15 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tempfile::TempPath;
 
-use super::approval::Request;
+use super::approval::ClaudeRequest;
 use super::messages::{
-    Block, ControlRequest, ControlResponse, Initialized, Message, ServersSet, UsageSoFar, User,
+    Block, ClaudeMessage, ControlRequest, ControlResponse, Initialized, ServersSet, UsageSoFar, User,
 };
-use super::reader::{Prices, Reader};
-use super::unread::{self, Project};
+use super::quoted_instructions::{self, ProjectSettings};
+use super::reader::{ClaudeReader, Prices};
 use super::{shell, tools};
 use crate::backend::conversation::CLOSE_GRACE;
-use crate::backend::reading::{Update, deliver};
+use crate::backend::reading::{deliver, only_usage};
 use crate::backend::{Answer, Conversation, Launch, Memory, Opening, Turn, diagnose, spawn};
 use crate::domain::{Event, Failure, Image};
 use crate::instructions;
@@ -23,19 +23,19 @@ use crate::process::{Pipe, Program};
 const BETWEEN_STEPS: &str = "between-steps";
 
 /// How claude is to be started.
-pub struct Setup {
+pub struct StreamSetup {
     pub program: Program,
     /// Those that the program's arguments name. They go when this is dropped.
     pub _files: Vec<TempPath>,
-    pub project: Project,
+    pub project: ProjectSettings,
     pub prices: Prices,
 }
 
-pub struct Stream {
+pub struct ClaudeConversation {
     launch: Launch,
-    setup: Setup,
+    setup: StreamSetup,
     pipe: Pipe,
-    reader: Reader,
+    reader: ClaudeReader,
     memory: Memory,
     is_prompted: bool,
     cost_when_opened: Option<f64>,
@@ -52,15 +52,17 @@ enum Awaited {
 }
 
 #[async_trait(?Send)]
-impl Conversation for Stream {
+impl Conversation for ClaudeConversation {
     async fn open(&mut self, opening: &Opening<'_>, turn: &dyn Turn) -> Result<Memory, Failure> {
         let fields = self.initialize_fields(opening);
+        // A process that has served an earlier session is started anew if this one needs other fields.
         match self.initialized_with.replace(fields.clone()) {
             Some(earlier) if earlier == fields => return Ok(Memory::Fresh),
             Some(_) => self.pipe = spawn::piped(&self.launch, self.setup.program.clone())?,
             None => {}
         }
         let initialized: Initialized = match self.control("initialize", fields.clone(), turn).await {
+            // claude exits if it cannot find the conversation, so it is started again without `--resume`.
             Err(_) if self.memory == Memory::Kept => {
                 self.pipe = spawn::piped(&self.launch, self.setup.program.clone())?;
                 self.memory = Memory::Fresh;
@@ -80,7 +82,7 @@ impl Conversation for Stream {
             }
         }
         if self.memory == Memory::Kept {
-            self.take_up(opening, turn).await;
+            self.prepare_resumed(opening, turn).await;
         }
         Ok(self.memory)
     }
@@ -110,13 +112,14 @@ impl Conversation for Stream {
 
     async fn forget(&mut self) -> Result<(), Failure> {
         self.pipe.send(&json!({"type": "user", "message": {"role": "user", "content": "/clear"}}));
-        (self.memory, self.cost_when_opened) = (Memory::Fresh, None);
+        self.memory = Memory::Fresh;
+        self.cost_when_opened = None;
         let mut was_reset = false;
         while let Some(message) = self.pipe.next().await {
-            match Message::parse(message) {
-                Message::ConversationReset => was_reset = true,
-                Message::Result(_) if was_reset => return Ok(()),
-                Message::Result(_) => break,
+            match ClaudeMessage::parse(message) {
+                ClaudeMessage::ConversationReset => was_reset = true,
+                ClaudeMessage::Result(_) if was_reset => return Ok(()),
+                ClaudeMessage::Result(_) => break,
                 _ => {}
             }
         }
@@ -132,9 +135,7 @@ impl Conversation for Stream {
         let leave = async {
             while let Some(message) = self.pipe.next().await {
                 let Some(turn) = turn else { continue };
-                let mut updates = self.reader.read(Message::parse(message));
-                updates.retain(|update| matches!(update, Update::Spent(_) | Update::CostSoFar(_)));
-                deliver(updates, turn);
+                deliver(only_usage(self.reader.read(ClaudeMessage::parse(message))), turn);
             }
             self.pipe.close(CLOSE_GRACE).await;
         };
@@ -142,13 +143,13 @@ impl Conversation for Stream {
     }
 }
 
-impl Stream {
-    pub fn start(launch: Launch, setup: Setup, resume: Option<String>) -> Result<Self, Failure> {
+impl ClaudeConversation {
+    pub fn start(launch: Launch, setup: StreamSetup, resume: Option<String>) -> Result<Self, Failure> {
         let mut resuming = setup.program.clone();
         resuming.option("--resume", resume.as_ref());
         Ok(Self {
             pipe: spawn::piped(&launch, resuming)?,
-            reader: Reader::new(tools::withheld(&launch), setup.prices),
+            reader: ClaudeReader::new(tools::withheld(&launch), setup.prices),
             memory: if resume.is_some() { Memory::Kept } else { Memory::Fresh },
             launch,
             setup,
@@ -166,7 +167,7 @@ impl Stream {
             "PostToolBatch": [{"hookCallbackIds": [BETWEEN_STEPS]}],
         });
         let mut fields = json!({"hooks": hooks});
-        let quoted = instructions::quote(&unread::files(&self.launch, self.setup.project));
+        let quoted = instructions::quote(&quoted_instructions::files(&self.launch, self.setup.project));
         let added: Vec<_> = opening.role.into_iter().chain(quoted.as_deref()).collect();
         if !added.is_empty() {
             fields["appendSystemPrompt"] = added.join("\n\n").into();
@@ -178,8 +179,9 @@ impl Stream {
     }
 
     /// Readies a resumed conversation for its next prompt.
-    async fn take_up(&mut self, opening: &Opening<'_>, turn: &dyn Turn) {
-        // claude saves its total only when it leaves in good order. One without this request counts as we stored.
+    async fn prepare_resumed(&mut self, opening: &Opening<'_>, turn: &dyn Turn) {
+        // claude saves its total cost only when it exits in good order, so it is asked where it now counts from.
+        // If it is too old to know this request, the total that we stored is used.
         let usage = self.control::<UsageSoFar>("get_usage", json!({"skip_behaviors": true}), turn).await;
         self.cost_when_opened = usage.ok().map(|usage| usage.session.total_cost_usd);
         // It would join the prompt to the last tool result, where a model takes instructions for an injection.
@@ -191,13 +193,13 @@ impl Stream {
     }
 
     fn send_user(&self, text: &str, images: &[Image]) {
-        let block = |Image { media_type, base64 }: &Image| json!({"type": "image", "source": {"type": "base64", "media_type": media_type, "data": base64}});
         let content = match images {
             [] => json!(text),
-            _ => images.iter().map(block).chain([json!({"type": "text", "text": text})]).collect(),
+            _ => images.iter().map(image_block).chain([json!({"type": "text", "text": text})]).collect(),
         };
+        let message = json!({"role": "user", "content": content});
         // Without `client_composed`, `@path` would inline any file and `/clear` would be obeyed.
-        self.pipe.send(&json!({"type": "user", "client_composed": true, "message": {"role": "user", "content": content}}));
+        self.pipe.send(&json!({"type": "user", "client_composed": true, "message": message}));
     }
 
     /// A request's subtype serves as its id, since no two of a kind are open at once.
@@ -239,15 +241,15 @@ impl Stream {
     /// Answers claude's requests and tells the turn what it does, until something comes that may be waited for.
     async fn next(&mut self, turn: &dyn Turn) -> Result<Awaited, Failure> {
         while let Some(message) = self.pipe.next().await {
-            match Message::parse(message) {
-                Message::ControlResponse(response) => return Ok(Awaited::Response(response)),
+            match ClaudeMessage::parse(message) {
+                ClaudeMessage::ControlResponse(response) => return Ok(Awaited::Response(response)),
                 // With no id it cannot be answered, and claude would wait for ever.
-                Message::ControlRequest(request) => {
-                    self.answer(request.map_err(|error| diagnose::unreadable("request", &error))?, turn)
-                        .await;
+                ClaudeMessage::ControlRequest(request) => {
+                    let request = request.map_err(|error| diagnose::unreadable("request", &error))?;
+                    self.answer(request, turn).await;
                 }
                 message => {
-                    if let Message::User(user) = &message {
+                    if let ClaudeMessage::User(user) = &message {
                         self.note_bypass(user);
                     }
                     if let Some(ending) = deliver(self.reader.read(message), turn) {
@@ -268,7 +270,7 @@ impl Stream {
             }
             Some(json!({}))
         } else {
-            Request::parse(request).answer(&self.launch, turn).await
+            ClaudeRequest::parse(request).answer(&self.launch, turn).await
         };
         let response = match reply {
             Some(reply) => json!({"subtype": "success", "request_id": request_id, "response": reply}),
@@ -279,7 +281,10 @@ impl Stream {
 
     /// Tells the sandbox of a command that claude has started in another shell than ours.
     fn note_bypass(&self, user: &User) {
-        let was_stopped = |block: &Block| matches!(block, Block::ToolResult { content, .. } if shell::was_stopped_by_guard(content));
+        let was_stopped = |block: &Block| match block {
+            Block::ToolResult { content, .. } => shell::was_stopped_by_guard(content),
+            _ => false,
+        };
         if let Some(confinement) = &self.launch.confinement
             && user.message.blocks().iter().any(was_stopped)
         {
@@ -300,4 +305,8 @@ fn check_hook(initialized: &Initialized) -> Result<(), Failure> {
                 .and("Update claude."))
         }
     }
+}
+
+fn image_block(Image { media_type, base64 }: &Image) -> Value {
+    json!({"type": "image", "source": {"type": "base64", "media_type": media_type, "data": base64}})
 }

@@ -5,18 +5,18 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::approval::{Request, Wanted};
-use super::messages::{Initialized, Message};
-use super::reader::{Prices, Reader};
-use super::tools::Call;
+use super::approval::{ClaudeRequest, ProposedCall};
+use super::messages::{ClaudeMessage, Initialized};
+use super::reader::{ClaudeReader, Prices};
+use super::tools::ToolUse;
 use crate::backend::diagnose;
 use crate::backend::reading::Update;
 use crate::backend::reading::testing::*;
 use crate::domain::{Action, Billing, Event, Failure, Outlook, Reason, Usage};
 
 fn read(messages: Vec<Value>) -> Vec<Update> {
-    let mut reader = Reader::new(Vec::new(), Prices::Right);
-    messages.into_iter().flat_map(|message| reader.read(Message::parse(message))).collect()
+    let mut reader = ClaudeReader::new(Vec::new(), Prices::Right);
+    messages.into_iter().flat_map(|message| reader.read(ClaudeMessage::parse(message))).collect()
 }
 
 fn outline_of(name: &str) -> Vec<Update> {
@@ -204,18 +204,21 @@ fn the_reply_to_initialize_confirms_the_hook_and_tells_who_pays() {
 
 #[test]
 fn a_request_says_what_claude_wants_to_do() {
-    let requests = stream("claude/calls").into_iter().filter_map(|message| match Message::parse(message) {
-        Message::ControlRequest(request) => Some(Request::parse(request.unwrap().request)),
-        _ => None,
-    });
-    let write = Wanted {
-        call: Call::Edit("/project/new.txt".into()),
+    let requests =
+        stream("claude/calls").into_iter().filter_map(|message| match ClaudeMessage::parse(message) {
+            ClaudeMessage::ControlRequest(request) => Some(ClaudeRequest::parse(request.unwrap().request)),
+            _ => None,
+        });
+    let write = ProposedCall {
+        call: ToolUse::Edit("/project/new.txt".into()),
         input: json!({"file_path": "/project/new.txt", "content": "new\n"}),
     };
-    let push = || Some(Wanted { call: Call::Bash("git push".into()), input: json!({"command": "git push"}) });
+    let push = || {
+        Some(ProposedCall { call: ToolUse::Bash("git push".into()), input: json!({"command": "git push"}) })
+    };
     assert_eq!(
         requests.collect::<Vec<_>>(),
-        [Request::Hook(Some(write)), Request::Hook(push()), Request::CanUseTool(push())]
+        [ClaudeRequest::Hook(Some(write)), ClaudeRequest::Hook(push()), ClaudeRequest::CanUseTool(push())]
     );
 }
 
@@ -230,16 +233,17 @@ fn a_request_with_a_missing_or_odd_part_names_no_call() {
         (Value::Null, json!({"command": "ls"})),
     ] {
         let hook = json!({"subtype": "hook_callback", "input": {"tool_name": name, "tool_input": input}});
-        assert_eq!(Request::parse(hook), Request::Hook(None), "{name} {input}");
+        assert_eq!(ClaudeRequest::parse(hook), ClaudeRequest::Hook(None), "{name} {input}");
         let question = json!({"subtype": "can_use_tool", "tool_name": name, "input": input});
-        assert_eq!(Request::parse(question), Request::CanUseTool(None), "{name} {input}");
+        assert_eq!(ClaudeRequest::parse(question), ClaudeRequest::CanUseTool(None), "{name} {input}");
     }
 }
 
 #[test]
 fn a_powershell_script_reaches_the_rules_as_one_word_after_pwsh() {
     let script = "Get-Content '..\\it''s.txt' | % { \"$_`n\" }\nexit";
-    let Action::Run { command } = Call::parse("PowerShell", &json!({"command": script})).unwrap().need()
+    let Action::Run { command } =
+        ToolUse::parse("PowerShell", &json!({"command": script})).unwrap().action_to_permit()
     else {
         panic!("it is not a command");
     };

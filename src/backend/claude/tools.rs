@@ -68,7 +68,7 @@ pub fn provided(launch: &Launch) -> Provided {
 
 /// A call to a tool, with the parts of its input that say what it does.
 #[derive(Debug, PartialEq)]
-pub enum Call {
+pub enum ToolUse {
     Read(PathBuf),
     Grep(Search),
     Glob(Search),
@@ -86,7 +86,7 @@ pub struct Search {
     glob: Option<String>,
 }
 
-impl Call {
+impl ToolUse {
     pub fn parse(name: &str, input: &Value) -> serde_json::Result<Self> {
         #[derive(Deserialize)]
         struct File {
@@ -138,7 +138,7 @@ impl Call {
     }
 
     /// What the call needs permission for. A search of a named path reads that path.
-    pub fn need(&self) -> Action {
+    pub fn action_to_permit(&self) -> Action {
         match self {
             Self::Glob(search) if Path::new(&search.pattern).is_absolute() => {
                 Action::Read { path: search.pattern.clone().into() }

@@ -16,12 +16,12 @@ pub struct Counts {
 
 /// Each method takes a total, and returns the tokens that it is the first to tell of.
 #[derive(Default)]
-pub struct Tokens {
+pub struct TokenCounter {
     of_request: Usage,
     of_prompt: Usage,
 }
 
-impl Tokens {
+impl TokenCounter {
     pub fn start_request(&mut self, counts: &Counts) -> Usage {
         self.of_request = Usage::default();
         self.advance_request(counts)
@@ -64,7 +64,7 @@ mod tests {
             cache_read_input_tokens: cached,
             output_tokens: Some(output),
         };
-        let mut tokens = Tokens::default();
+        let mut tokens = TokenCounter::default();
         let added = [
             tokens.start_request(&counts(4, Some(6), 1)),
             tokens.advance_request(&counts(4, None, 7)),

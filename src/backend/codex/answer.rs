@@ -9,11 +9,11 @@ pub struct WholeAnswer {
     parts: Vec<String>,
     /// The latest message, if it has no phase. It is narration if a call or another message follows it.
     unlabelled: Option<String>,
-    progress: Progress,
+    progress: AnswerProgress,
 }
 
 #[derive(Default, Clone, Copy, PartialEq, Eq)]
-enum Progress {
+enum AnswerProgress {
     #[default]
     NothingSaid,
     OnlyCommentary,
@@ -27,13 +27,13 @@ impl WholeAnswer {
         match phase {
             _ if text.trim().is_empty() => {}
             Some(Phase::Commentary) => {
-                if self.progress == Progress::NothingSaid {
-                    self.progress = Progress::OnlyCommentary;
+                if self.progress == AnswerProgress::NothingSaid {
+                    self.progress = AnswerProgress::OnlyCommentary;
                 }
                 return text;
             }
-            Some(Phase::PartialAnswer) => self.keep(text, Progress::Partial),
-            Some(Phase::FinalAnswer) => self.keep(text, Progress::Final),
+            Some(Phase::PartialAnswer) => self.keep(text, AnswerProgress::Partial),
+            Some(Phase::FinalAnswer) => self.keep(text, AnswerProgress::Final),
             Some(Phase::Unknown) | None => self.unlabelled = Some(text),
         }
         self.text()
@@ -46,7 +46,7 @@ impl WholeAnswer {
     /// A `Stop` hook makes the model go on. What it has answered stands, whatever it does next.
     pub fn note_stop_hook(&mut self) {
         if let Some(text) = self.unlabelled.take() {
-            self.keep(text, Progress::Final);
+            self.keep(text, AnswerProgress::Final);
         }
     }
 
@@ -59,14 +59,16 @@ impl WholeAnswer {
     pub fn verdict(&self) -> Answer {
         match self.progress {
             _ if self.unlabelled.is_some() => Answer::Complete,
-            Progress::OnlyCommentary => Answer::Limited("the model stopped before it gave an answer".into()),
-            Progress::Partial => Answer::Limited("the model stopped after a part of its answer".into()),
+            AnswerProgress::OnlyCommentary => {
+                Answer::Limited("the model stopped before it gave an answer".into())
+            }
+            AnswerProgress::Partial => Answer::Limited("the model stopped after a part of its answer".into()),
             // The worker reports a turn with no message as empty.
-            Progress::NothingSaid | Progress::Final => Answer::Complete,
+            AnswerProgress::NothingSaid | AnswerProgress::Final => Answer::Complete,
         }
     }
 
-    fn keep(&mut self, text: String, progress: Progress) {
+    fn keep(&mut self, text: String, progress: AnswerProgress) {
         // A request that is made again may bring the same message again.
         if self.parts.last() != Some(&text) {
             self.parts.push(text);

@@ -14,20 +14,20 @@ pub struct TurnError {
     message: String,
     additional_details: Option<String>,
     #[serde(default, deserialize_with = "or_default")]
-    codex_error_info: Option<Info>,
+    codex_error_info: Option<ErrorInfo>,
 }
 
 #[derive(Deserialize)]
 #[serde(untagged)]
-enum Info {
-    Named(Kind),
+enum ErrorInfo {
+    Named(NamedError),
     /// A failed connection. The one key says at which stage it failed.
-    Connection(BTreeMap<String, Connection>),
+    Connection(BTreeMap<String, FailedConnection>),
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-enum Kind {
+enum NamedError {
     Unauthorized,
     #[serde(alias = "internalServerError")]
     ServerOverloaded,
@@ -46,7 +46,7 @@ enum Kind {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Connection {
+struct FailedConnection {
     http_status_code: Option<u64>,
 }
 
@@ -55,10 +55,12 @@ impl TurnError {
         let words = self.words();
         let failure = diagnose::failure(self.status(), &words);
         match &self.codex_error_info {
-            Some(Info::Named(Kind::Unauthorized)) => diagnose::known(Reason::SignedOut, &words),
-            Some(Info::Named(Kind::ServerOverloaded)) => diagnose::known(Reason::Unreachable, &words),
-            Some(Info::Named(Kind::UsageLimitExceeded)) => diagnose::known(Reason::Quota, &words),
-            Some(Info::Connection(_)) if self.status().is_none() && failure.reason == Reason::Failed => {
+            Some(ErrorInfo::Named(NamedError::Unauthorized)) => diagnose::known(Reason::SignedOut, &words),
+            Some(ErrorInfo::Named(NamedError::ServerOverloaded)) => {
+                diagnose::known(Reason::Unreachable, &words)
+            }
+            Some(ErrorInfo::Named(NamedError::UsageLimitExceeded)) => diagnose::known(Reason::Quota, &words),
+            Some(ErrorInfo::Connection(_)) if self.status().is_none() && failure.reason == Reason::Failed => {
                 diagnose::no_response(&words)
             }
             _ => failure,
@@ -68,7 +70,7 @@ impl TurnError {
     /// Which limit has cut the answer short, if one has.
     pub fn limit(&self) -> Option<String> {
         match self.codex_error_info {
-            Some(Info::Named(Kind::ContextWindowExceeded | Kind::SessionBudgetExceeded)) => {
+            Some(ErrorInfo::Named(NamedError::ContextWindowExceeded | NamedError::SessionBudgetExceeded)) => {
                 Some(self.message.clone())
             }
             // codex has no kind for this one.
@@ -92,7 +94,7 @@ impl TurnError {
 
     fn status(&self) -> Option<u64> {
         match &self.codex_error_info {
-            Some(Info::Connection(stages)) => stages.values().next()?.http_status_code,
+            Some(ErrorInfo::Connection(stages)) => stages.values().next()?.http_status_code,
             _ => None,
         }
     }

@@ -19,7 +19,7 @@ pub enum Notification {
     ItemStarted(Item),
     ItemCompleted(Item),
     ModelItem(ModelItem),
-    Text(Delta),
+    Text(TextDelta),
     TokenUsage(TokenUsage),
     RateLimits(RateLimits),
     Error(ErrorNotice),
@@ -87,19 +87,19 @@ pub enum Item {
         id: String,
         command: String,
         cwd: PathBuf,
-        status: Status,
+        status: CallStatus,
         aggregated_output: Option<String>,
     },
     FileChange {
         id: String,
-        changes: Vec<Change>,
-        status: Status,
+        changes: Vec<PatchedFile>,
+        status: CallStatus,
     },
     McpToolCall {
         id: String,
         server: String,
         tool: String,
-        status: Status,
+        status: CallStatus,
     },
     WebSearch {
         id: String,
@@ -138,7 +138,7 @@ pub enum Phase {
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Status {
+pub enum CallStatus {
     Completed,
     Failed,
     Declined,
@@ -147,14 +147,14 @@ pub enum Status {
 }
 
 #[derive(Deserialize)]
-pub struct Change {
+pub struct PatchedFile {
     pub path: PathBuf,
-    pub kind: ChangeKind,
+    pub kind: PatchKind,
     pub diff: String,
 }
 
 #[derive(Deserialize)]
-pub struct ChangeKind {
+pub struct PatchKind {
     pub move_path: Option<PathBuf>,
 }
 
@@ -175,7 +175,7 @@ pub enum ModelItem {
     #[serde(rename = "function_call_output", alias = "custom_tool_call_output")]
     Output {
         call_id: Option<String>,
-        output: Output,
+        output: CallOutput,
     },
     #[serde(other)]
     Other,
@@ -183,7 +183,7 @@ pub enum ModelItem {
 
 #[derive(Deserialize)]
 #[serde(untagged)]
-pub enum Output {
+pub enum CallOutput {
     Text(String),
     Parts(Vec<OutputPart>),
 }
@@ -194,7 +194,7 @@ pub struct OutputPart {
     text: Option<String>,
 }
 
-impl Output {
+impl CallOutput {
     pub fn into_text(self) -> String {
         match self {
             Self::Text(text) => text,
@@ -206,7 +206,7 @@ impl Output {
 }
 
 #[derive(Deserialize)]
-pub struct Delta {
+pub struct TextDelta {
     pub delta: String,
 }
 
@@ -214,11 +214,11 @@ pub struct Delta {
 #[serde(rename_all = "camelCase")]
 pub struct TokenUsage {
     pub turn_id: String,
-    pub token_usage: TokenCounts,
+    pub token_usage: ThreadTokens,
 }
 
 #[derive(PartialEq, Deserialize)]
-pub struct TokenCounts {
+pub struct ThreadTokens {
     /// Of the latest model request.
     pub last: Tokens,
     /// Of the thread. It tells two requests of the same size apart.
@@ -400,13 +400,13 @@ pub struct CurrentConfig {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ReadAccount {
-    account: Option<Account>,
+    account: Option<CodexAccount>,
     requires_openai_auth: Option<bool>,
 }
 
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "camelCase")]
-enum Account {
+enum CodexAccount {
     Chatgpt,
     ApiKey,
     #[serde(other)]
@@ -416,9 +416,9 @@ enum Account {
 impl ReadAccount {
     pub fn login(&self) -> Login {
         match self.account {
-            Some(Account::Chatgpt) => Login::Present(Some(Billing::Subscription)),
-            Some(Account::ApiKey) => Login::Present(Some(Billing::ApiKey)),
-            Some(Account::Cloud) => Login::Unseen(Some(Billing::Cloud)),
+            Some(CodexAccount::Chatgpt) => Login::Present(Some(Billing::Subscription)),
+            Some(CodexAccount::ApiKey) => Login::Present(Some(Billing::ApiKey)),
+            Some(CodexAccount::Cloud) => Login::Unseen(Some(Billing::Cloud)),
             // A provider of the user's own, whose key codex does not look for until it needs it.
             None if self.requires_openai_auth == Some(false) => Login::Unseen(Some(Billing::ApiKey)),
             None => Login::Missing,

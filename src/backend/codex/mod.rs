@@ -25,7 +25,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::conversation::CLOSE_GRACE;
-use super::rpc::{Rpc, Unattended};
+use super::rpc::{RefusingListener, Rpc};
 use super::{
     Backend, Conversation, Driver, Enforcement, FailedPrompt, Interactive, Launch, Login, Profile, Reporting,
     RolePlace, Standby, Survey, Vendors, spawn,
@@ -90,11 +90,11 @@ impl Driver for Codex {
         schema["type"] == "object" && is_strict(schema)
     }
 
-    /// Its own sandbox does more than Landlock alone, and cannot start inside that.
     fn meters_each_request(&self, _: &Backend) -> bool {
         true
     }
 
+    /// Its own sandbox does more than Landlock alone, and cannot start inside that.
     fn seam(&self, protection: &Protection) -> Option<&'static Seam> {
         static SEAM: Seam = Seam { name: "codex", follows_users_shell: true, ..Seam::PLAIN };
         protection.is_whole().then_some(&SEAM)
@@ -137,7 +137,7 @@ impl Driver for Codex {
     }
 
     async fn start(&self, launch: Launch, resume: Option<String>) -> Result<Box<dyn Conversation>, Failure> {
-        Ok(Box::new(thread::Thread::start(program(&launch)?, launch, resume).await?))
+        Ok(Box::new(thread::CodexConversation::start(program(&launch)?, launch, resume).await?))
     }
 }
 
@@ -148,9 +148,9 @@ async fn ask_once<T: DeserializeOwned>(launch: &Launch, method: &str, patience: 
     let mut rpc = Rpc::new(spawn::piped(launch, program).ok()?);
     let asking = async {
         let client = json!({"name": "understudy", "version": env!("CARGO_PKG_VERSION")});
-        rpc.call::<Value>("initialize", json!({"clientInfo": client}), &mut Unattended).await?;
+        rpc.call::<Value>("initialize", json!({"clientInfo": client}), &mut RefusingListener).await?;
         rpc.notify("initialized", json!({}));
-        rpc.call(method, json!({}), &mut Unattended).await
+        rpc.call(method, json!({}), &mut RefusingListener).await
     };
     let reply = tokio::time::timeout(patience, asking).await;
     rpc.pipe.close(CLOSE_GRACE).await;
@@ -169,14 +169,14 @@ fn program(launch: &Launch) -> Result<Program, Failure> {
 
 /// The binary behind npm's launcher, which takes longer to start than codex itself.
 fn native(launcher: &Path) -> Option<PathBuf> {
-    let script =
-        dunce::canonicalize(launcher).ok().filter(|path| path.ends_with("@openai/codex/bin/codex.js"))?;
+    let script = dunce::canonicalize(launcher).ok()?;
+    if !script.ends_with("@openai/codex/bin/codex.js") {
+        return None;
+    }
     let package = script.parent()?.parent()?;
     let system = std::env::consts::OS.replace("macos", "darwin");
-    let name = format!(
-        "codex-{system}-{}",
-        std::env::consts::ARCH.replace("x86_64", "x64").replace("aarch64", "arm64")
-    );
+    let processor = std::env::consts::ARCH.replace("x86_64", "x64").replace("aarch64", "arm64");
+    let name = format!("codex-{system}-{processor}");
     let places = [package.join("node_modules/@openai").join(&name), package.with_file_name(&name)];
     let builds = places.into_iter().flat_map(|place| place.join("vendor").read_dir()).flatten().flatten();
     builds.map(|build| build.path().join("bin/codex")).find(|path| path.is_file())
@@ -186,21 +186,21 @@ fn native(launcher: &Path) -> Option<PathBuf> {
 fn is_strict(schema: &Value) -> bool {
     const KEYWORDS: &[&str] =
         &["type", "properties", "required", "additionalProperties", "items", "enum", "description"];
-    let is_plain =
-        schema.as_object().is_some_and(|object| object.keys().all(|key| KEYWORDS.contains(&key.as_str())));
-    let is_required = |name: &String| {
-        schema["required"].as_array().is_some_and(|required| required.iter().any(|it| it == name))
-    };
-    is_plain
-        && match schema["type"].as_str() {
-            Some("object") => {
-                let fields = schema["properties"].as_object();
-                schema["additionalProperties"] == false
-                    && fields.is_some_and(|fields| {
-                        fields.iter().all(|(name, field)| is_required(name) && is_strict(field))
-                    })
-            }
-            Some("array") => is_strict(&schema["items"]),
-            other => other.is_some(),
-        }
+    let Some(object) = schema.as_object() else { return false };
+    if !object.keys().all(|key| KEYWORDS.contains(&key.as_str())) {
+        return false;
+    }
+    match schema["type"].as_str() {
+        Some("object") => is_strict_object(schema),
+        Some("array") => is_strict(&schema["items"]),
+        other => other.is_some(),
+    }
+}
+
+fn is_strict_object(schema: &Value) -> bool {
+    let Some(fields) = schema["properties"].as_object() else { return false };
+    let required = schema["required"].as_array();
+    let is_required = |name: &String| required.is_some_and(|required| required.iter().any(|it| it == name));
+    schema["additionalProperties"] == false
+        && fields.iter().all(|(name, field)| is_required(name) && is_strict(field))
 }

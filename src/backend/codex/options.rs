@@ -12,13 +12,13 @@ use crate::instructions;
 
 const READ_ONLY_PROFILE: &str = "understudy";
 
-pub struct Options<'a> {
+pub struct ThreadOptions<'a> {
     pub launch: &'a Launch,
     /// A private folder for its commands' temporary files.
     pub temporary: &'a Path,
 }
 
-impl Options<'_> {
+impl ThreadOptions<'_> {
     /// For `thread/start` and `thread/resume`. `unwanted_servers` are MCP servers in codex's config.
     pub fn for_thread(&self, role: Option<&str>, unwanted_servers: &[String]) -> Value {
         let launch = self.launch;
@@ -31,7 +31,7 @@ impl Options<'_> {
         });
         // A thread that starts with a wider sandbox marks the project as trusted in the user's config.
         match (launch.level, Sandboxing::of(launch)) {
-            (Permission::ReadOnly, Sandboxing::Codexs) => params["permissions"] = READ_ONLY_PROFILE.into(),
+            (Permission::ReadOnly, Sandboxing::CodexOwn) => params["permissions"] = READ_ONLY_PROFILE.into(),
             _ => params["sandbox"] = "read-only".into(),
         }
         params
@@ -96,11 +96,13 @@ impl Options<'_> {
             (Sandboxing::Ours, _) => config["features.shell_snapshot"] = false.into(),
             // A command that is approved, or that the user's rules allow, leaves codex's own
             // read-only sandbox. None leaves a sandbox that hides a path, so this hides an empty folder.
-            (Sandboxing::Codexs, Permission::ReadOnly) => {
+            (Sandboxing::CodexOwn, Permission::ReadOnly) => {
                 let paths = json!({":root": "read", self.temporary.to_string_lossy(): "deny"});
                 config[format!("permissions.{READ_ONLY_PROFILE}")] = json!({"filesystem": paths});
             }
-            (Sandboxing::Codexs, _) => config["shell_environment_policy.set.TMPDIR"] = json!(self.temporary),
+            (Sandboxing::CodexOwn, _) => {
+                config["shell_environment_policy.set.TMPDIR"] = json!(self.temporary)
+            }
             (Sandboxing::None, _) => {}
         }
         config
@@ -144,8 +146,8 @@ impl Options<'_> {
                 let network = if level == Permission::ReadOnly { "restricted" } else { "enabled" };
                 json!({"type": "externalSandbox", "networkAccess": network})
             }
-            (Sandboxing::Codexs, Permission::ReadOnly) => Value::Null,
-            (Sandboxing::Codexs, _) => json!({
+            (Sandboxing::CodexOwn, Permission::ReadOnly) => Value::Null,
+            (Sandboxing::CodexOwn, _) => json!({
                 "type": "workspaceWrite", "networkAccess": self.launch.config.settings.network,
                 "writableRoots": [self.temporary], "excludeSlashTmp": true, "excludeTmpdirEnvVar": true,
             }),

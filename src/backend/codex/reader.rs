@@ -8,12 +8,12 @@ use serde_json::Value;
 use super::answer::WholeAnswer;
 use super::errors::TurnError;
 use super::messages::{
-    AgentMessage, EndedTurn, HookEvent, HookRun, HookStatus, Item, ModelItem, Notification, Phase, Status,
-    TokenUsage, TurnStatus,
+    AgentMessage, CallStatus, EndedTurn, HookEvent, HookRun, HookStatus, Item, ModelItem, Notification,
+    Phase, TokenUsage, TurnStatus,
 };
-use super::proposed_call::Wanted;
-use super::sandbox::{Sandboxing, Stop};
-use super::unreported::Unreported;
+use super::proposed_call::ProposedCall;
+use super::sandbox::{SandboxStop, Sandboxing};
+use super::unreported::UnreportedCommands;
 use crate::backend::reading::{Gaps, Update};
 use crate::backend::{Answer, diagnose};
 use crate::domain::text::{one_line, quoted};
@@ -21,7 +21,7 @@ use crate::domain::{Action, Billing, Cached, Event, Failure, Timestamp, Usage};
 use crate::policy;
 
 /// What is the same for every turn of a thread.
-pub struct Context {
+pub struct ThreadContext {
     pub thread: String,
     pub workspace: PathBuf,
     pub sandboxing: Sandboxing,
@@ -29,17 +29,17 @@ pub struct Context {
     pub billing: Option<Billing>,
 }
 
-pub struct Reader {
-    context: Context,
+pub struct CodexReader {
+    context: ThreadContext,
     /// The turn's id, from when codex has given it.
     pub turn: Option<String>,
     /// The ids of the calls that have started and not ended.
     running: HashSet<String>,
     /// The running edits. A request to approve one names only its id.
-    edits: HashMap<String, Wanted>,
+    edits: HashMap<String, ProposedCall>,
     /// The ids of the silent steps that are under way.
     silent: HashSet<String>,
-    unreported: Unreported,
+    unreported: UnreportedCommands,
     answer: WholeAnswer,
     gaps: Gaps,
     /// What a hook has said, if it kept the prompt from the model.
@@ -50,27 +50,27 @@ pub struct Reader {
 }
 
 /// A command, an edit or another tool's call.
-struct Call {
+struct CallItem {
     id: String,
     actions: Vec<Action>,
-    status: Status,
+    status: CallStatus,
     output: String,
 }
 
-enum Stage {
+enum ItemStage {
     Started,
     Completed,
 }
 
-impl Reader {
-    pub fn new(context: Context) -> Self {
+impl CodexReader {
+    pub fn new(context: ThreadContext) -> Self {
         Self {
             context,
             turn: None,
             running: HashSet::new(),
             edits: HashMap::new(),
             silent: HashSet::new(),
-            unreported: Unreported::default(),
+            unreported: UnreportedCommands::default(),
             answer: WholeAnswer::default(),
             gaps: Gaps::default(),
             blocked: None,
@@ -81,7 +81,7 @@ impl Reader {
     }
 
     /// A reader for the turn that carries on after this one has failed. The model then does not repeat itself.
-    pub fn carrying_on(self) -> Self {
+    pub fn into_retry(self) -> Self {
         Self { answer: self.answer, quota_back_at: self.quota_back_at, ..Self::new(self.context) }
     }
 
@@ -97,8 +97,8 @@ impl Reader {
             }
         };
         match notification {
-            Notification::ItemStarted(item) => self.read_item(item, Stage::Started),
-            Notification::ItemCompleted(item) => self.read_item(item, Stage::Completed),
+            Notification::ItemStarted(item) => self.read_item(item, ItemStage::Started),
+            Notification::ItemCompleted(item) => self.read_item(item, ItemStage::Completed),
             Notification::ModelItem(item) => self.read_model_item(item),
             Notification::Text(piece) => vec![Event::Text { text: piece.delta }.into()],
             Notification::TokenUsage(usage) => self.count(usage).into_iter().collect(),
@@ -126,7 +126,7 @@ impl Reader {
     }
 
     /// The running edit with this id.
-    pub fn edit(&self, id: &str) -> Option<Wanted> {
+    pub fn edit(&self, id: &str) -> Option<ProposedCall> {
         self.edits.get(id).filter(|edit| !edit.actions.is_empty()).cloned()
     }
 
@@ -149,36 +149,36 @@ impl Reader {
             .unwrap_or_else(|| line.to_owned())
     }
 
-    fn read_item(&mut self, item: Item, stage: Stage) -> Vec<Update> {
+    fn read_item(&mut self, item: Item, stage: ItemStage) -> Vec<Update> {
         let call = match item {
             Item::CommandExecution { id, command, cwd, status, aggregated_output } => {
                 if !self.running.contains(&id) {
                     self.unreported.note_item(&self.script_in(&command));
                 }
                 let actions = vec![self.action_of(&command, &cwd)];
-                Call { id, actions, status, output: aggregated_output.unwrap_or_default() }
+                CallItem { id, actions, status, output: aggregated_output.unwrap_or_default() }
             }
             Item::FileChange { id, changes, status } => {
-                let edit = Wanted::of_edit(changes);
+                let edit = ProposedCall::of_edit(changes);
                 let actions = edit.actions.clone();
                 self.edits.insert(id.clone(), edit);
-                Call { id, actions, status, output: String::new() }
+                CallItem { id, actions, status, output: String::new() }
             }
             Item::McpToolCall { id, server, tool, status } => {
                 let actions = vec![Action::Tool { name: format!("{server} {tool}") }];
-                Call { id, actions, status, output: String::new() }
+                CallItem { id, actions, status, output: String::new() }
             }
             Item::WebSearch { id, query } => {
                 let actions = vec![Action::Fetch { target: query }];
-                Call { id, actions, status: Status::Completed, output: String::new() }
+                CallItem { id, actions, status: CallStatus::Completed, output: String::new() }
             }
-            Item::AgentMessage(message) if matches!(stage, Stage::Completed) => {
+            Item::AgentMessage(message) if matches!(stage, ItemStage::Completed) => {
                 return self.read_message(message);
             }
             Item::Silent { id } => {
                 match stage {
-                    Stage::Started => self.silent.insert(id),
-                    Stage::Completed => self.silent.remove(&id),
+                    ItemStage::Started => self.silent.insert(id),
+                    ItemStage::Completed => self.silent.remove(&id),
                 };
                 return vec![Event::Thinking.into()];
             }
@@ -189,13 +189,13 @@ impl Reader {
             Item::AgentMessage(_) | Item::Other => return vec![Event::Thinking.into()],
         };
         let mut updates = self.start_call(&call);
-        if matches!(stage, Stage::Completed) {
+        if matches!(stage, ItemStage::Completed) {
             updates.extend(self.end_call(call));
         }
         updates
     }
 
-    fn start_call(&mut self, call: &Call) -> Vec<Update> {
+    fn start_call(&mut self, call: &CallItem) -> Vec<Update> {
         if !self.running.insert(call.id.clone()) {
             return Vec::new();
         }
@@ -204,7 +204,7 @@ impl Reader {
         call.actions.iter().map(started).collect()
     }
 
-    fn end_call(&mut self, Call { id, actions, status, output }: Call) -> Vec<Update> {
+    fn end_call(&mut self, CallItem { id, actions, status, output }: CallItem) -> Vec<Update> {
         self.running.remove(&id);
         self.edits.remove(&id);
         let stop = self.context.sandboxing.stop_in(&output);
@@ -212,12 +212,12 @@ impl Reader {
             self.unreported.note_reported_stop();
         }
         let mut updates = match status {
-            Status::Declined => self.refusal(actions, None),
-            Status::Failed if stop.is_some() => self.refusal(actions, stop),
-            Status::Failed | Status::Completed | Status::Unfinished => Vec::new(),
+            CallStatus::Declined => self.refusal(actions, None),
+            CallStatus::Failed if stop.is_some() => self.refusal(actions, stop),
+            CallStatus::Failed | CallStatus::Completed | CallStatus::Unfinished => Vec::new(),
         };
         updates.push(Event::Printed { id: id.clone(), text: output }.into());
-        updates.push(Event::Finished { id, ok: status == Status::Completed }.into());
+        updates.push(Event::Finished { id, ok: status == CallStatus::Completed }.into());
         updates
     }
 
@@ -238,9 +238,9 @@ impl Reader {
         Vec::new()
     }
 
-    fn refusal(&mut self, actions: Vec<Action>, stop: Option<Stop>) -> Vec<Update> {
+    fn refusal(&mut self, actions: Vec<Action>, stop: Option<SandboxStop>) -> Vec<Update> {
         let mut updates: Vec<_> = actions.into_iter().map(|action| Event::Denied { action }.into()).collect();
-        if let Some(Stop::DidNotStart(complaint)) = stop
+        if let Some(SandboxStop::DidNotStart(complaint)) = stop
             && !std::mem::replace(&mut self.has_named_broken_sandbox, true)
         {
             let text = format!(
@@ -304,9 +304,14 @@ impl Reader {
             (None, None, TurnStatus::Completed) => Ok(self.gaps.qualify(self.answer.verdict())),
             (None, None, status) => Err(Failure::failed(format!("its turn ended as '{status}'"))),
         };
-        // Commentary or a call may have come after the answer.
-        let whole = Some(self.answer.text()).filter(|text| ending.is_ok() && !text.is_empty());
-        whole.map(|text| Event::Said { text }.into()).into_iter().chain([Update::Ended(ending)]).collect()
+        let mut updates = Vec::new();
+        // The answer is said again, because commentary or a call may have come after it.
+        let text = self.answer.text();
+        if ending.is_ok() && !text.is_empty() {
+            updates.push(Event::Said { text }.into());
+        }
+        updates.push(Update::Ended(ending));
+        updates
     }
 
     fn failure(&self, error: &TurnError) -> Failure {

@@ -47,7 +47,7 @@ pub struct Relay {
 
 /// A message from codex to its `exec-server`. What we do not read is passed on as it is.
 #[derive(Serialize, Deserialize)]
-struct Call {
+struct ExecMessage {
     #[serde(skip_serializing_if = "Option::is_none")]
     id: Option<Value>,
     /// A response has none.
@@ -67,7 +67,8 @@ struct ProcessStart {
     rest: Map<String, Value>,
 }
 
-struct Gate {
+/// Checks and changes what codex sends to its `exec-server`.
+struct ExecFilter {
     wrapper: PathBuf,
     rules: Rules,
 }
@@ -80,10 +81,13 @@ impl Relay {
         confinement: &Confinement,
     ) -> Result<Self, Failure> {
         let rules = Rules::new(&launch.config, launch.level, &launch.cwd, &ToolLimits::default())?;
-        let gate = Gate { wrapper: confinement.shell(&mut codex.env)?, rules };
+        let gate = ExecFilter { wrapper: confinement.shell(&mut codex.env)?, rules };
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(Confinement::failed)?;
-        let (address, token) = (listener.local_addr().map_err(Confinement::failed)?, random_password());
-        let environment = json!({"environmentId": ENVIRONMENT, "execServerUrl": format!("ws://{address}"), "authBearerToken": token});
+        let address = listener.local_addr().map_err(Confinement::failed)?;
+        let token = random_password();
+        let url = format!("ws://{address}");
+        let environment =
+            json!({"environmentId": ENVIRONMENT, "execServerUrl": url, "authBearerToken": token});
         codex.args(["exec-server", "--listen", "stdio"]);
         let server = spawn::piped(launch, codex)?;
         let task = tokio::spawn(async move {
@@ -95,7 +99,7 @@ impl Relay {
     }
 }
 
-/// The port is closed after that, so no command ever finds it open.
+/// Accepts the first connection that has the token. The port is then closed, so no command ever finds it open.
 async fn first_with_token(listener: TcpListener, token: String) -> Option<WebSocketStream<TcpStream>> {
     let (sender, mut admitted) = mpsc::channel(1);
     loop {
@@ -103,7 +107,8 @@ async fn first_with_token(listener: TcpListener, token: String) -> Option<WebSoc
             socket = admitted.recv() => return socket,
             accepted = listener.accept() => accepted.ok()?.0,
         };
-        let (sender, expected) = (sender.clone(), format!("Bearer {token}"));
+        let sender = sender.clone();
+        let expected = format!("Bearer {token}");
         tokio::spawn(async move {
             stream.set_nodelay(true).ok()?;
             let check = |request: &Request, response| match request.headers().get("authorization") {
@@ -111,12 +116,13 @@ async fn first_with_token(listener: TcpListener, token: String) -> Option<WebSoc
                 _ => Err(ErrorResponse::default()),
             };
             let sizes = WebSocketConfig::default().max_frame_size(Some(MAX_LINE_BYTES));
-            sender.send(accept_hdr_async_with_config(stream, check, Some(sizes)).await.ok()?).await.ok()
+            let socket = accept_hdr_async_with_config(stream, check, Some(sizes)).await.ok()?;
+            sender.send(socket).await.ok()
         });
     }
 }
 
-impl Gate {
+impl ExecFilter {
     async fn pass(&self, mut socket: WebSocketStream<TcpStream>, mut server: Pipe) -> io::Result<()> {
         loop {
             let reply = tokio::select! {
@@ -126,13 +132,13 @@ impl Gate {
                     if !frame.is_text() && !frame.is_binary() {
                         continue;
                     }
-                    let mut call: Call = serde_json::from_slice(&frame.into_data())?;
-                    match self.admit(&mut call) {
+                    let mut message: ExecMessage = serde_json::from_slice(&frame.into_data())?;
+                    match self.admit(&mut message) {
                         Ok(()) => {
-                            server.send(&json!(call));
+                            server.send(&json!(message));
                             continue;
                         }
-                        Err(why) => json!({"id": call.id, "error": {"code": -32600, "message": why}}),
+                        Err(why) => json!({"id": message.id, "error": {"code": -32600, "message": why}}),
                     }
                 }
             };
@@ -140,13 +146,13 @@ impl Gate {
         }
     }
 
-    fn admit(&self, call: &mut Call) -> Result<(), String> {
-        let Some(method) = &call.method else { return Ok(()) };
+    fn admit(&self, message: &mut ExecMessage) -> Result<(), String> {
+        let Some(method) = &message.method else { return Ok(()) };
         if method == "process/start" {
-            call.params = Some(through_wrapper(&self.wrapper, call.params.take().unwrap_or_default())?);
+            message.params = Some(through_wrapper(&self.wrapper, message.params.take().unwrap_or_default())?);
         } else if method.starts_with("fs/") && !READING.iter().any(|reading| method.starts_with(reading)) {
             // A patch was judged when codex asked about it. This holds if it did not ask.
-            for path in written_paths(call.params.as_ref())? {
+            for path in written_paths(message.params.as_ref())? {
                 self.rules.writable(&path)?;
             }
         }

@@ -13,28 +13,29 @@ use crate::domain::text::command_line;
 use crate::domain::{Event, Failure, Reason, ToolKind};
 
 /// The first words of the commands that a rule covers.
-enum Pattern {
-    Written(Vec<Place>),
+enum RulePattern {
+    Written(Vec<WordPattern>),
     /// The rule works it out, so it may match anything.
     Computed,
 }
 
+/// What one word of a command must be.
 #[derive(Deserialize)]
 #[serde(untagged)]
-enum Place {
+enum WordPattern {
     Word(String),
     Choice(Vec<String>),
 }
 
-impl Pattern {
+impl RulePattern {
     /// Each way in which a command that it covers can start. `None` if that is not known.
     fn prefixes(&self) -> Option<Vec<Vec<String>>> {
         let Self::Written(places) = self else { return None };
         let mut prefixes = vec![Vec::new()];
         for place in places {
             let words = match place {
-                Place::Word(word) => std::slice::from_ref(word),
-                Place::Choice(words) => words,
+                WordPattern::Word(word) => std::slice::from_ref(word),
+                WordPattern::Choice(words) => words,
             };
             let longer = |prefix: Vec<String>| {
                 words.iter().map(move |word| [prefix.clone(), vec![word.clone()]].concat())
@@ -51,7 +52,7 @@ impl Pattern {
 
 /// Refuses a launch in which such a rule would let a denied command through.
 pub fn check(launch: &Launch, turn: &dyn Turn) -> Result<(), Failure> {
-    if let Some((file, _)) = forbidden(launch).find(|(_, pattern)| matches!(pattern, Pattern::Computed)) {
+    if let Some((file, _)) = forbidden(launch).find(|(_, pattern)| matches!(pattern, RulePattern::Computed)) {
         let text = format!(
             "A rule in {} forbids a pattern that is computed, so it holds only where codex trusts the folder. \
              Write its words out, or add them to deny_commands.",
@@ -65,7 +66,9 @@ pub fn check(launch: &Launch, turn: &dyn Turn) -> Result<(), Failure> {
         return Ok(());
     }
     for file in settings::folders(launch).flat_map(files_in) {
-        let (patterns, file) = (allowed(&read(&file).unwrap_or_default()), file.display());
+        let patterns = allowed(&read(&file).unwrap_or_default());
+        let file = file.display();
+        // A computed pattern counts as the empty prefix, which every command has.
         let mut prefixes = patterns.iter().flat_map(|pattern| pattern.prefixes().unwrap_or(vec![Vec::new()]));
         if let Some(denied) = prefixes.find_map(|prefix| turn.rules().denial_evaded_by(&prefix)) {
             let cause = format!("codex cannot be kept from `{denied}`, because a rule in {file} allows it.");
@@ -94,7 +97,7 @@ pub fn denied_commands(launch: &Launch) -> Vec<String> {
 }
 
 /// Each pattern that the project forbids, with its file.
-fn forbidden(launch: &Launch) -> impl Iterator<Item = (PathBuf, Pattern)> {
+fn forbidden(launch: &Launch) -> impl Iterator<Item = (PathBuf, RulePattern)> {
     let files = project::folders(launch).into_iter().flat_map(|folder| files_in(folder.join(".codex")));
     files.flat_map(|file| {
         let patterns = patterns(&read(&file).unwrap_or_default(), |decision| decision == "forbidden");
@@ -107,12 +110,12 @@ fn files_in(folder: PathBuf) -> impl Iterator<Item = PathBuf> {
     entries.map(|entry| entry.path()).filter(|path| path.extension().is_some_and(|end| end == "rules"))
 }
 
-fn allowed(source: &str) -> Vec<Pattern> {
+fn allowed(source: &str) -> Vec<RulePattern> {
     patterns(source, |decision| !matches!(decision, "prompt" | "forbidden"))
 }
 
 /// The pattern of each rule with such a decision.
-fn patterns(source: &str, is_wanted: fn(&str) -> bool) -> Vec<Pattern> {
+fn patterns(source: &str, is_wanted: fn(&str) -> bool) -> Vec<RulePattern> {
     static REGEXES: LazyLock<[Regex; 3]> = LazyLock::new(|| {
         let decision = r#"decision\s*=\s*["'](\w+)"#;
         let pattern = r"pattern\s*=\s*(\[(?:[^\[\]]|\[[^\]]*\])*\])";
@@ -121,11 +124,16 @@ fn patterns(source: &str, is_wanted: fn(&str) -> bool) -> Vec<Pattern> {
         [decision, pattern, comment].map(|regex| Regex::new(regex).expect("it is valid"))
     });
     let [decision, pattern, comment] = &*REGEXES;
-    let is_wanted = |rule: &&str| {
-        is_wanted(decision.captures(rule).and_then(|it| it.get(1)).map_or("allow", |it| it.as_str()))
-    };
     let code = comment.replace_all(source, "$1");
-    let rules = code.split("prefix_rule(").skip(1).filter(is_wanted);
-    let places = |rule| serde_json::from_value(parse_json(&pattern.captures(rule)?[1])).ok();
-    rules.map(|rule| places(rule).map_or(Pattern::Computed, Pattern::Written)).collect()
+    let mut patterns = Vec::new();
+    for rule in code.split("prefix_rule(").skip(1) {
+        let stated = decision.captures(rule).and_then(|found| found.get(1));
+        if !is_wanted(stated.map_or("allow", |word| word.as_str())) {
+            continue;
+        }
+        let words =
+            pattern.captures(rule).and_then(|found| serde_json::from_value(parse_json(&found[1])).ok());
+        patterns.push(words.map_or(RulePattern::Computed, RulePattern::Written));
+    }
+    patterns
 }

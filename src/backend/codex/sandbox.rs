@@ -14,13 +14,13 @@ const REFUSED_WRITE: &str =
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Sandboxing {
     Ours,
-    Codexs,
+    CodexOwn,
     None,
 }
 
 /// How codex's own sandbox has made a command fail.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Stop {
+pub enum SandboxStop {
     RefusedWrite,
     /// The sandbox could not be set up, so nothing ran. The text is its own complaint.
     DidNotStart(String),
@@ -31,22 +31,22 @@ impl Sandboxing {
         match (&launch.confinement, launch.level) {
             (Some(_), _) => Self::Ours,
             (None, Permission::Yolo) => Self::None,
-            (None, Permission::ReadOnly | Permission::SafeEdit) => Self::Codexs,
+            (None, Permission::ReadOnly | Permission::SafeEdit) => Self::CodexOwn,
         }
     }
 
     /// `output` is a command's, or that of a script which may have printed a command's as JSON.
-    pub fn stop_in(self, output: &str) -> Option<Stop> {
+    pub fn stop_in(self, output: &str) -> Option<SandboxStop> {
         static COMPLAINT: LazyLock<Regex> = LazyLock::new(|| {
             Regex::new(r#"(?m)(?:^|"output":")((?:bwrap|sandbox-exec): [^\n\\"]+)"#).expect("it is valid")
         });
         // Our own sandbox reports for itself.
-        if self != Self::Codexs {
+        if self != Self::CodexOwn {
             return None;
         }
         match COMPLAINT.captures(output) {
-            Some(found) => Some(Stop::DidNotStart(found[1].to_owned())),
-            None => output.contains(REFUSED_WRITE).then_some(Stop::RefusedWrite),
+            Some(found) => Some(SandboxStop::DidNotStart(found[1].to_owned())),
+            None => output.contains(REFUSED_WRITE).then_some(SandboxStop::RefusedWrite),
         }
     }
 }

@@ -4,9 +4,9 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::approval::Request;
-use super::proposed_call::Wanted;
-use super::reader::{Context, Reader};
+use super::approval::CodexRequest;
+use super::proposed_call::ProposedCall;
+use super::reader::{CodexReader, ThreadContext};
 use super::sandbox::Sandboxing;
 use crate::backend::diagnose;
 use crate::backend::reading::Update;
@@ -15,8 +15,8 @@ use crate::domain::{Action, Billing, Event, Failure, Outlook, Reason, Usage};
 
 const THREAD: &str = "id2";
 
-fn reader(sandboxing: Sandboxing) -> Reader {
-    let mut reader = Reader::new(Context {
+fn reader(sandboxing: Sandboxing) -> CodexReader {
+    let mut reader = CodexReader::new(ThreadContext {
         thread: THREAD.into(),
         workspace: "/project".into(),
         sandboxing,
@@ -28,12 +28,12 @@ fn reader(sandboxing: Sandboxing) -> Reader {
 }
 
 /// The updates from the notifications, and the requests.
-fn replay(reader: &mut Reader, messages: Vec<Value>) -> (Vec<Update>, Vec<Request>) {
+fn replay(reader: &mut CodexReader, messages: Vec<Value>) -> (Vec<Update>, Vec<CodexRequest>) {
     let (mut updates, mut requests) = (Vec::new(), Vec::new());
     for message in messages {
         let (method, params) = (message["method"].as_str().unwrap(), message["params"].clone());
         match message.get("id") {
-            Some(_) => requests.push(Request::parse(method, params, reader)),
+            Some(_) => requests.push(CodexRequest::parse(method, params, reader)),
             None => updates.extend(reader.read(method, params)),
         }
     }
@@ -56,9 +56,9 @@ fn turn_completed(turn: Value) -> Value {
     json!({"method": "turn/completed", "params": {"threadId": THREAD, "turn": turn}})
 }
 
-fn approval(action: Action, content: &str) -> Request {
-    Request::Approval {
-        wanted: Some(Wanted { actions: vec![action], content: content.into() }),
+fn approval(action: Action, content: &str) -> CodexRequest {
+    CodexRequest::Approval {
+        proposed: Some(ProposedCall { actions: vec![action], content: content.into() }),
         field: "decision",
     }
 }
@@ -122,7 +122,7 @@ fn the_calls_in_scripts_are_read_and_so_is_a_refusal_that_has_no_item() {
 #[test]
 fn a_write_that_its_own_sandbox_stops_is_a_refusal_and_an_ordinary_failure_is_not() {
     assert_eq!(
-        outline_of("own_sandbox", Sandboxing::Codexs),
+        outline_of("own_sandbox", Sandboxing::CodexOwn),
         [
             denied(run("touch ../outside.txt")),
             started("exec-id5", run("ls missing")),
@@ -139,7 +139,7 @@ fn a_sandbox_that_cannot_start_is_named() {
     let text = "codex's own sandbox cannot start here, so no command runs in it: bwrap: setting up uid map: Permission denied. \
         Run `understudy doctor` to see why ours is not in use, or use another `backend`.";
     assert_eq!(
-        outline_of("broken_sandbox", Sandboxing::Codexs),
+        outline_of("broken_sandbox", Sandboxing::CodexOwn),
         [
             denied(run("ls")),
             Event::Note { text: text.into() }.into(),
@@ -301,8 +301,8 @@ fn a_request_with_a_missing_part_names_no_call_even_if_its_item_is_known() {
         ("item/fileChange/requestApproval", json!({"itemId": "2"})),
         ("item/fileChange/requestApproval", json!({})),
     ] {
-        let request = Request::parse(method, params.clone(), &reader);
-        assert_eq!(request, Request::Approval { wanted: None, field: "decision" }, "{params}");
+        let request = CodexRequest::parse(method, params.clone(), &reader);
+        assert_eq!(request, CodexRequest::Approval { proposed: None, field: "decision" }, "{params}");
     }
 }
 
@@ -310,14 +310,14 @@ fn a_request_with_a_missing_part_names_no_call_even_if_its_item_is_known() {
 fn powershell_stays_round_its_script() {
     let line =
         r#""C:\\Program Files\\PowerShell\\7\\pwsh.exe" -NoProfile -Command "Set-Content ..\\out.txt 'a b'""#;
-    assert_eq!(reader(Sandboxing::Codexs).action_of(line, Path::new("/project")), run(line));
+    assert_eq!(reader(Sandboxing::CodexOwn).action_of(line, Path::new("/project")), run(line));
 }
 
 #[cfg(unix)]
 #[test]
 fn outside_our_sandbox_a_command_names_its_folder() {
     let action = |sandboxing, folder| reader(sandboxing).action_of("/bin/bash -lc 'rm a'", Path::new(folder));
-    assert_eq!(action(Sandboxing::Codexs, "/project/app"), run("cd './app' && rm a"));
-    assert_eq!(action(Sandboxing::Codexs, "/etc"), run("cd '/etc' && rm a"));
+    assert_eq!(action(Sandboxing::CodexOwn, "/project/app"), run("cd './app' && rm a"));
+    assert_eq!(action(Sandboxing::CodexOwn, "/etc"), run("cd '/etc' && rm a"));
     assert_eq!(action(Sandboxing::Ours, "/etc"), run("rm a"));
 }

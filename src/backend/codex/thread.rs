@@ -7,22 +7,22 @@ use async_trait::async_trait;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
-use super::approval::Request;
+use super::approval::CodexRequest;
 use super::messages::{OpenedThread, ReadAccount, ReadConfig, StartedTurn};
-use super::options::Options;
-use super::reader::{Context, Reader};
+use super::options::ThreadOptions;
+use super::reader::{CodexReader, ThreadContext};
 use super::relay::Relay;
 use super::rules;
 use super::sandbox::Sandboxing;
 use crate::backend::conversation::CLOSE_GRACE;
 use crate::backend::reading::deliver;
-use crate::backend::rpc::{CallError, Listener, Rpc, Unattended};
+use crate::backend::rpc::{CallError, RefusingListener, Rpc, RpcListener};
 use crate::backend::{Addition, Answer, Conversation, Launch, Memory, Opening, Turn, spawn};
 use crate::domain::{Billing, Event, Failure, Image, ToolKind};
 use crate::files;
 use crate::process::Program;
 
-pub struct Thread {
+pub struct CodexConversation {
     launch: Launch,
     rpc: Rpc,
     /// `None` when its commands run in its own sandbox, or in none.
@@ -31,14 +31,14 @@ pub struct Thread {
     id: Option<String>,
     running_turn: Option<String>,
     /// The reader of the last turn, if that failed. A process is then only ever told to carry on.
-    failed_turn: Option<Reader>,
+    failed_turn: Option<CodexReader>,
     schema: Option<Value>,
     temporary: PathBuf,
     login_shell: Option<PathBuf>,
     billing: Option<Billing>,
 }
 
-impl Thread {
+impl CodexConversation {
     pub async fn start(codex: Program, launch: Launch, resume: Option<String>) -> Result<Self, Failure> {
         let mut app_server = codex.clone();
         // By default, codex keeps a thread locked for a minute after we have let go of it.
@@ -74,17 +74,17 @@ impl Thread {
     }
 
     async fn call<T: DeserializeOwned>(&mut self, method: &str, params: Value) -> Result<T, Failure> {
-        Ok(self.rpc.call(method, params, &mut Unattended).await?)
+        Ok(self.rpc.call(method, params, &mut RefusingListener).await?)
     }
 
-    fn options(&self) -> Options<'_> {
-        Options { launch: &self.launch, temporary: &self.temporary }
+    fn options(&self) -> ThreadOptions<'_> {
+        ThreadOptions { launch: &self.launch, temporary: &self.temporary }
     }
 
-    fn reader_for(&mut self, thread: String) -> Reader {
+    fn reader_for(&mut self, thread: String) -> CodexReader {
         match self.failed_turn.take() {
-            Some(failed) => failed.carrying_on(),
-            None => Reader::new(Context {
+            Some(failed) => failed.into_retry(),
+            None => CodexReader::new(ThreadContext {
                 thread,
                 workspace: self.launch.cwd.clone(),
                 sandboxing: Sandboxing::of(&self.launch),
@@ -126,7 +126,7 @@ impl Thread {
 }
 
 #[async_trait(?Send)]
-impl Conversation for Thread {
+impl Conversation for CodexConversation {
     async fn open(&mut self, opening: &Opening<'_>, turn: &dyn Turn) -> Result<Memory, Failure> {
         rules::check(&self.launch, turn)?;
         self.schema = opening.schema.cloned();
@@ -203,14 +203,14 @@ struct ClosingListener {
 }
 
 #[async_trait(?Send)]
-impl Listener for ClosingListener {
+impl RpcListener for ClosingListener {
     async fn on_notification(&mut self, _: &Rpc, method: &str, _: Value) {
         self.is_closed |= method == "thread/closed";
     }
 }
 
 struct TurnListener<'a> {
-    reader: Reader,
+    reader: CodexReader,
     turn: &'a dyn Turn,
     /// The silence after which the turn takes a backend to have stalled.
     stall: Duration,
@@ -220,9 +220,9 @@ struct TurnListener<'a> {
 }
 
 #[async_trait(?Send)]
-impl Listener for TurnListener<'_> {
+impl RpcListener for TurnListener<'_> {
     async fn on_request(&mut self, rpc: &Rpc, id: Value, method: &str, params: Value) {
-        rpc.respond(&id, Request::parse(method, params, &self.reader).answer(self.turn).await);
+        rpc.respond(&id, CodexRequest::parse(method, params, &self.reader).answer(self.turn).await);
     }
 
     async fn on_notification(&mut self, _: &Rpc, method: &str, params: Value) {
@@ -231,7 +231,7 @@ impl Listener for TurnListener<'_> {
         }
     }
 
-    async fn until_needed(&self) {
+    async fn until_ready_to_send(&self) {
         if self.takes_steering { self.turn.until_steered().await } else { std::future::pending().await }
     }
 

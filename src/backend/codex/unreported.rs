@@ -10,20 +10,20 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde::Deserialize;
 
-use super::sandbox::{Sandboxing, Stop};
+use super::sandbox::{SandboxStop, Sandboxing};
 use crate::domain::Action;
 use crate::domain::text::one_line;
 
 #[derive(Default)]
-pub struct Unreported {
+pub struct UnreportedCommands {
     /// The calls that have had no output yet, by their ids.
-    calls: HashMap<String, Call>,
+    calls: HashMap<String, PendingCall>,
     /// The scripts that went on running after their call returned, by the ids of their cells.
-    cells: HashMap<String, Call>,
+    cells: HashMap<String, PendingCall>,
 }
 
 #[derive(Default)]
-struct Call {
+struct PendingCall {
     /// The commands that are written out in the call, and have had no item.
     commands: Vec<String>,
     /// The start of the script, if it also computes a command.
@@ -34,12 +34,12 @@ struct Call {
 
 /// What an output shows to have been refused.
 #[derive(Default)]
-pub struct Refusals {
+pub struct RefusedCommands {
     pub actions: Vec<Action>,
-    pub stop: Option<Stop>,
+    pub stop: Option<SandboxStop>,
 }
 
-impl Unreported {
+impl UnreportedCommands {
     pub fn add_function_call(&mut self, id: String, name: &str, arguments: &str) {
         #[derive(Deserialize)]
         struct Command {
@@ -53,7 +53,7 @@ impl Unreported {
         let call = match name {
             "exec_command" => serde_json::from_str(arguments)
                 .ok()
-                .map(|Command { cmd }| Call { commands: vec![cmd], ..Call::default() }),
+                .map(|Command { cmd }| PendingCall { commands: vec![cmd], ..PendingCall::default() }),
             "wait" => {
                 serde_json::from_str(arguments).ok().and_then(|Wait { cell_id }| self.cells.remove(&cell_id))
             }
@@ -66,7 +66,7 @@ impl Unreported {
         let commands = commands_in(script);
         let computes = script.matches("exec_command").count() > commands.len();
         let computing_script = computes.then(|| one_line(script, 200));
-        self.calls.insert(id, Call { commands, computing_script, is_stop_reported: false });
+        self.calls.insert(id, PendingCall { commands, computing_script, is_stop_reported: false });
     }
 
     /// This command has an item, which tells what becomes of it.
@@ -88,26 +88,28 @@ impl Unreported {
         !self.calls.is_empty()
     }
 
-    pub fn read_output(&mut self, id: &str, output: &str, sandboxing: Sandboxing) -> Refusals {
+    pub fn read_output(&mut self, id: &str, output: &str, sandboxing: Sandboxing) -> RefusedCommands {
         static FORBIDDEN: LazyLock<Regex> = LazyLock::new(|| {
             Regex::new(r"Rejected\(.*?` rejected: |blocked by PreToolUse hook").expect("it is valid")
         });
-        let Some(mut call) = self.calls.remove(id) else { return Refusals::default() };
+        let Some(mut call) = self.calls.remove(id) else { return RefusedCommands::default() };
         let stop = sandboxing.stop_in(output).filter(|_| !call.is_stop_reported);
         // A forbidden command ends a script that does not catch the error, so the later ones were never tried.
         let count = if stop.is_some() { usize::MAX } else { FORBIDDEN.find_iter(output).count() };
         let commands = call.commands.drain(..count.min(call.commands.len()));
         let mut actions: Vec<_> = commands.map(|command| Action::Run { command }).collect();
-        if count > 0 && actions.is_empty() {
-            actions.extend(
-                call.computing_script.as_ref().map(|script| Action::Tool { name: format!("exec {script}") }),
-            );
+        if count > 0
+            && actions.is_empty()
+            && let Some(script) = &call.computing_script
+        {
+            actions.push(Action::Tool { name: format!("exec {script}") });
         }
-        let cell = output
-            .strip_prefix("Script running with cell ID ")
-            .and_then(|rest| rest.split_whitespace().next());
-        self.cells.extend(cell.map(|cell| (cell.to_owned(), call)));
-        Refusals { stop: stop.filter(|_| !actions.is_empty()), actions }
+        if let Some(rest) = output.strip_prefix("Script running with cell ID ")
+            && let Some(cell) = rest.split_whitespace().next()
+        {
+            self.cells.insert(cell.to_owned(), call);
+        }
+        RefusedCommands { stop: stop.filter(|_| !actions.is_empty()), actions }
     }
 }
 
@@ -126,11 +128,15 @@ fn unquoted(literal: &str) -> String {
     let mut characters = literal[1..literal.len() - 1].chars();
     let mut text = String::new();
     while let Some(character) = characters.next() {
-        text.push(match (character, (character == '\\').then(|| characters.next()).flatten()) {
-            (_, Some('n')) => '\n',
-            (_, Some('t')) => '\t',
-            (_, Some(escaped)) => escaped,
-            (plain, None) => plain,
+        if character != '\\' {
+            text.push(character);
+            continue;
+        }
+        text.push(match characters.next() {
+            Some('n') => '\n',
+            Some('t') => '\t',
+            Some(escaped) => escaped,
+            None => character,
         });
     }
     text
@@ -145,10 +151,10 @@ mod tests {
         r#"CreateProcess { message: "Rejected(\"`/bin/bash -lc 'cp a b'` rejected: policy\")" }"#;
 
     fn refused_in(script: &str, output: &str) -> Vec<Action> {
-        let mut unreported = Unreported::default();
+        let mut unreported = UnreportedCommands::default();
         unreported.add_script("1".into(), script);
         unreported.note_item("ls");
-        unreported.read_output("1", output, Sandboxing::Codexs).actions
+        unreported.read_output("1", output, Sandboxing::CodexOwn).actions
     }
 
     #[test]
@@ -175,7 +181,7 @@ mod tests {
 
     #[test]
     fn a_refusal_is_found_in_the_later_output_of_a_script_that_ran_on() {
-        let mut unreported = Unreported::default();
+        let mut unreported = UnreportedCommands::default();
         unreported.add_script("1".into(), "await tools.exec_command({cmd: 'cp a b'})");
         assert_eq!(
             unreported.read_output("1", "Script running with cell ID 7\n", Sandboxing::Ours).actions,

@@ -5,38 +5,40 @@ use std::path::PathBuf;
 use async_trait::async_trait;
 use serde::Deserialize;
 
-use super::record::{Log, Record};
+use super::record::{LoggedPrompt, SessionLog};
 use super::seam::FIRST_LINE;
 use crate::backend::acp::{
-    CallKind, Chunk, Dialect, Tokens, ToolCall, ToolCallUpdateFields, ending_unless_whole, run_action,
+    AcpTokens, CallKind, Dialect, MessageChunk, ToolCall, ToolCallUpdateFields, ending_unless_whole,
+    run_action,
 };
 use crate::backend::reading::Update;
 use crate::backend::{Answer, Launch, diagnose};
 use crate::domain::{Action, Event, Failure, Usage};
 use crate::instructions;
 
-pub struct Speech {
+#[derive(Default)]
+pub struct CopilotDialect {
     model: Option<String>,
     is_confined: bool,
     /// What this process had used by the end of its last prompt.
     used: Usage,
-    log: Log,
+    log: SessionLog,
     /// Whether it runs on this machine, so that its log must be there.
     is_local: bool,
     /// The text that has come for each request of this prompt.
     streamed: Vec<String>,
     /// The latest chunk, if it reads as an error of copilot's.
-    error: Option<HeardError>,
+    error: Option<SuspectedError>,
 }
 
-struct HeardError {
+struct SuspectedError {
     failure: Failure,
     /// What has been held back from the turn, in case it is not the model's.
     withheld: String,
 }
 
 #[derive(Default, Deserialize)]
-struct Input {
+struct ToolInput {
     command: Option<String>,
     /// Of a search.
     pattern: Option<String>,
@@ -47,9 +49,15 @@ struct Input {
     shell_id: Option<String>,
 }
 
-impl Speech {
-    pub fn new(model: Option<String>, is_confined: bool, log: Log, is_local: bool) -> Self {
-        Self { model, is_confined, used: Usage::default(), log, is_local, streamed: Vec::new(), error: None }
+impl CopilotDialect {
+    pub fn new(model: Option<String>, log: SessionLog, launch: &Launch) -> Self {
+        Self {
+            model,
+            is_confined: launch.confinement.is_some(),
+            is_local: !launch.backend.may_run_elsewhere(),
+            log,
+            ..Self::default()
+        }
     }
 
     /// An error ends the turn, so one that more words follow was the model's.
@@ -62,39 +70,41 @@ impl Speech {
         self.streamed.pop();
         self.error = None;
         // It has the same words for a stream that broke and for an endpoint that is not there.
-        let cause = match cause.contains("interrupted") {
-            true => diagnose::no_response(cause),
-            false => diagnose::retried(diagnose::failure(None, cause)),
+        let cause = if cause.contains("interrupted") {
+            diagnose::no_response(cause)
+        } else {
+            diagnose::retried(diagnose::failure(None, cause))
         };
         vec![Event::Retracted.into(), Update::Retrying { cause, wait: None }]
     }
 
     fn without_log(&self, error: &std::io::Error) -> Update {
         let why = format!("copilot's log of the turn cannot be read ({error})");
-        match self.is_local {
-            true => Update::Ended(Ok(Answer::Limited(why))),
-            false => Event::Note { text: format!("{why}, so its answer may not be whole.") }.into(),
+        if self.is_local {
+            Update::Ended(Ok(Answer::Limited(why)))
+        } else {
+            Event::Note { text: format!("{why}, so its answer may not be whole.") }.into()
         }
     }
 }
 
 /// The answer as the log has it, in place of what was streamed.
-fn logged_answer(record: Record) -> Vec<Update> {
+fn logged_answer(record: LoggedPrompt) -> Vec<Update> {
     let mut updates = vec![Event::Retracted.into()];
     for text in record.earlier_answers {
-        updates.extend([Event::Said { text }.into(), Update::AnswerStands]);
+        updates.extend([Event::Said { text }.into(), Update::KeepAnswer]);
     }
     updates.push(Event::Said { text: record.answer }.into());
     updates.extend(ending_unless_whole(record.finish.as_ref()));
     updates
 }
 
-fn input(call: &ToolCall) -> Input {
-    call.raw_input.as_ref().and_then(|input| Input::deserialize(input).ok()).unwrap_or_default()
+fn input(call: &ToolCall) -> ToolInput {
+    call.raw_input.as_ref().and_then(|input| ToolInput::deserialize(input).ok()).unwrap_or_default()
 }
 
 #[async_trait(?Send)]
-impl Dialect for Speech {
+impl Dialect for CopilotDialect {
     fn preamble(&self, launch: &Launch) -> Option<String> {
         instructions::quote_unread(
             &launch.cwd,
@@ -104,8 +114,8 @@ impl Dialect for Speech {
     }
 
     /// Its own remarks come as if its model had made them. This is a first reading, which its log corrects.
-    fn chunk(&mut self, chunk: &Chunk) -> Option<Vec<Update>> {
-        let &Chunk { text, is_mid_message, follows_context_size: is_in_request, .. } = chunk;
+    fn chunk(&mut self, chunk: &MessageChunk) -> Option<Vec<Update>> {
+        let &MessageChunk { text, is_mid_message, follows_context_size: is_in_request, .. } = chunk;
         let (kind, words) = text.split_once(": ").unwrap_or_default();
         if let ("Info", Some(cause)) = (kind, words.strip_suffix(" Retrying...")) {
             return Some(self.retry(cause));
@@ -121,7 +131,7 @@ impl Dialect for Speech {
         }
         let (updates, withheld) = if is_mid_message { (self.words(text), "") } else { (Vec::new(), text) };
         self.error =
-            Some(HeardError { failure: diagnose::failure(None, words), withheld: withheld.to_owned() });
+            Some(SuspectedError { failure: diagnose::failure(None, words), withheld: withheld.to_owned() });
         Some(updates)
     }
 
@@ -133,9 +143,9 @@ impl Dialect for Speech {
 
     /// It ends the turn as usual after an error, and after a reply that was cut.
     async fn review(&mut self, session: &str) -> Vec<Update> {
-        let heard = self.error.take().map(|error| error.failure);
-        match (self.log.read(session, &std::mem::take(&mut self.streamed)), heard) {
-            (Ok(Record { failure: Some(failure), .. }), _) => vec![Update::Ended(Err(failure))],
+        let suspected = self.error.take().map(|error| error.failure);
+        match (self.log.read(session, &std::mem::take(&mut self.streamed)), suspected) {
+            (Ok(LoggedPrompt { failure: Some(failure), .. }), _) => vec![Update::Ended(Err(failure))],
             (Ok(record), Some(failure)) if record.answer.is_empty() => vec![Update::Ended(Err(failure))],
             (Ok(record), _) => logged_answer(record),
             (Err(_), Some(failure)) => vec![Update::Ended(Err(failure))],
@@ -146,43 +156,40 @@ impl Dialect for Speech {
     fn actions(&self, call: &ToolCall) -> Option<Vec<Action>> {
         let input = input(call);
         match (call.kind, input) {
-            (CallKind::Execute, Input { command: Some(command), .. }) => {
+            (CallKind::Execute, ToolInput { command: Some(command), .. }) => {
                 Some(vec![run_action(command.strip_prefix(FIRST_LINE).unwrap_or(&command))])
             }
-            (CallKind::Read | CallKind::Other, Input { pattern: Some(query), .. })
+            (CallKind::Read | CallKind::Other, ToolInput { pattern: Some(query), .. })
                 if call.title.starts_with("Searching") =>
             {
                 Some(vec![Action::Search { query }])
             }
             (
                 _,
-                Input { database: Some(_), .. }
-                | Input { skill: Some(_), .. }
-                | Input { shell_id: Some(_), .. },
+                ToolInput { database: Some(_), .. }
+                | ToolInput { skill: Some(_), .. }
+                | ToolInput { shell_id: Some(_), .. },
             ) => Some(Vec::new()),
             _ => None,
         }
     }
 
     fn objection(&self, call: &ToolCall) -> Option<String> {
-        let command = input(call).command.filter(|_| call.kind == CallKind::Execute)?;
-        (self.is_confined && !command.starts_with(FIRST_LINE)).then(|| {
-            "A command was about to start without the sandbox's wrapper, so it was refused. Switch copilot's hooks on, \
-             or set sandbox = false."
-                .to_owned()
-        })
+        const UNWRAPPED: &str = "A command was about to start without the sandbox's wrapper, so it was refused. \
+            Switch copilot's hooks on, or set sandbox = false.";
+        if !self.is_confined || call.kind != CallKind::Execute {
+            return None;
+        }
+        let command = input(call).command?;
+        (!command.starts_with(FIRST_LINE)).then(|| UNWRAPPED.to_owned())
     }
 
     /// The tool's own request follows this one.
-    fn reaching_out(&self, request: &ToolCallUpdateFields) -> Vec<PathBuf> {
-        let is_for_paths = request.title.as_deref() == Some("Access paths outside trusted directories");
-        request
-            .locations
-            .iter()
-            .flatten()
-            .filter(|_| is_for_paths)
-            .map(|location| location.path.clone())
-            .collect()
+    fn paths_outside(&self, request: &ToolCallUpdateFields) -> Vec<PathBuf> {
+        if request.title.as_deref() != Some("Access paths outside trusted directories") {
+            return Vec::new();
+        }
+        request.locations.iter().flatten().map(|location| location.path.clone()).collect()
     }
 
     fn refused(&self, call: &ToolCall, _: &str, known: Option<&Action>) -> Option<Action> {
@@ -190,7 +197,7 @@ impl Dialect for Speech {
     }
 
     /// Its figures are those of the whole process.
-    fn usage(&mut self, reported: Tokens) -> Usage {
+    fn usage(&mut self, reported: AcpTokens) -> Usage {
         let now = reported.usage();
         if now.is_unknown() {
             return now;
@@ -210,7 +217,7 @@ mod tests {
 
     #[test]
     fn a_recorded_turn_gives_its_calls_its_words_and_its_tokens() {
-        let speech = Speech::new(None, true, Log::in_home(PathBuf::new()), true);
-        assert_eq!(assert_reads_calls(speech, "copilot"), (Some(44), Some(28)));
+        let dialect = CopilotDialect { is_confined: true, is_local: true, ..CopilotDialect::default() };
+        assert_eq!(assert_reads_calls(dialect, "copilot"), (Some(44), Some(28)));
     }
 }

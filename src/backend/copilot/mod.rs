@@ -6,12 +6,13 @@ mod record;
 mod seam;
 mod settings;
 
-use async_trait::async_trait;
 use std::path::Path;
 
-use self::dialect::Speech;
-use self::record::Log;
-use super::acp::{self, Client};
+use async_trait::async_trait;
+
+use self::dialect::CopilotDialect;
+use self::record::SessionLog;
+use super::acp::{self, AcpClient};
 use super::{Conversation, Driver, FailedPrompt, Interactive, Launch, Profile, search};
 use crate::domain::{Failure, ToolKind};
 use crate::policy::{Files, Provided};
@@ -73,11 +74,8 @@ impl Driver for Copilot {
         program.args(settings::deny_rules(&launch).iter().map(|rule| format!("--deny-tool={rule}")));
         if !launch.offers(ToolKind::Mcp) {
             program.args(["--disable-builtin-mcps"]);
-            program.args(
-                settings::users_mcp_servers(&launch)
-                    .iter()
-                    .map(|name| format!("--disable-mcp-server={name}")),
-            );
+            let servers = settings::users_mcp_servers(&launch);
+            program.args(servers.iter().map(|name| format!("--disable-mcp-server={name}")));
         }
         if !launch.mcp_servers.is_empty() {
             program.option("--additional-mcp-config", Some(settings::handed_mcp_servers(&launch)?));
@@ -87,10 +85,7 @@ impl Driver for Copilot {
             seam::install(&mut program, &launch, confinement)?;
         }
         let model = model.or_else(|| program.env.text("COPILOT_MODEL").map(str::to_owned));
-        // With arguments of the user's own it may run elsewhere, out of our sight.
-        let is_local = launch.backend.settings.args.is_none();
-        let log = Log::in_home(settings::home(&launch));
-        let speech = Speech::new(model, launch.confinement.is_some(), log, is_local);
-        Client::start(speech, program, launch, resume).await
+        let dialect = CopilotDialect::new(model, SessionLog::in_home(settings::home(&launch)), &launch);
+        AcpClient::start(dialect, program, launch, resume).await
     }
 }

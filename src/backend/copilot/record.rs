@@ -14,7 +14,8 @@ use crate::domain::Failure;
 /// The kind of request that the agent itself makes. A summary, for one, has another.
 const AGENTS_REQUEST: &str = "conversation-agent";
 
-pub struct Log {
+#[derive(Default)]
+pub struct SessionLog {
     /// It has a folder for each session.
     folder: PathBuf,
     bytes_read: u64,
@@ -22,13 +23,13 @@ pub struct Log {
 
 #[derive(Deserialize)]
 #[serde(tag = "type", content = "data", rename_all_fields = "camelCase")]
-enum Entry {
+enum LogEntry {
     #[serde(rename = "session.resume")]
     Resumed {},
     #[serde(rename = "user.message")]
     Prompt {},
     #[serde(rename = "session.usage_record")]
-    Request { usage: Request },
+    Request { usage: LoggedRequest },
     #[serde(rename = "assistant.message")]
     Message {
         content: String,
@@ -59,14 +60,14 @@ enum Objection {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Request {
+struct LoggedRequest {
     interaction_type: Option<String>,
     finish_reason: Option<String>,
 }
 
 /// What came of one prompt of ours.
 #[derive(Default)]
-pub struct Record {
+pub struct LoggedPrompt {
     /// Answers that an `agentStop` hook has made the model add to.
     pub earlier_answers: Vec<String>,
     pub answer: String,
@@ -75,44 +76,45 @@ pub struct Record {
     pub failure: Option<Failure>,
 }
 
-impl Log {
+impl SessionLog {
     pub fn in_home(home: PathBuf) -> Self {
         Self { folder: home.join("session-state"), bytes_read: 0 }
     }
 
     /// Reads what is new. `streamed` has the text that came for each request of the prompt.
-    pub fn read(&mut self, session: &str, streamed: &[String]) -> io::Result<Record> {
+    pub fn read(&mut self, session: &str, streamed: &[String]) -> io::Result<LoggedPrompt> {
         let mut file = BufReader::new(File::open(self.folder.join(session).join("events.jsonl"))?);
         file.seek(SeekFrom::Start(self.bytes_read))?;
         let mut entries = Vec::new();
         for line in (&mut file).split(b'\n') {
             match serde_json::from_slice(&line?) {
-                Ok(Entry::Resumed {}) => entries.clear(),
-                Ok(Entry::Request { usage }) if !usage.is_agents() => {}
+                Ok(LogEntry::Resumed {}) => entries.clear(),
+                Ok(LogEntry::Request { usage }) if !usage.is_agents() => {}
                 entry => entries.extend(entry),
             }
         }
         self.bytes_read = file.stream_position()?;
-        Ok(Record::of(entries, streamed))
+        Ok(LoggedPrompt::of(entries, streamed))
     }
 }
 
-impl Request {
+impl LoggedRequest {
     fn is_agents(&self) -> bool {
         self.interaction_type.as_deref().is_none_or(|kind| kind == AGENTS_REQUEST)
     }
 }
 
-impl Record {
-    fn of(entries: Vec<Entry>, streamed: &[String]) -> Self {
-        let mut requests_left = entries.iter().filter(|entry| matches!(entry, Entry::Request { .. })).count();
+impl LoggedPrompt {
+    fn of(entries: Vec<LogEntry>, streamed: &[String]) -> Self {
+        let mut requests_left =
+            entries.iter().filter(|entry| matches!(entry, LogEntry::Request { .. })).count();
         let mut record = Self::default();
         // The log leaves out the text of a reply that was cut and then continued.
         let mut unlogged = "";
         let mut has_message = false;
         for entry in entries {
             match entry {
-                Entry::Request { usage } => {
+                LogEntry::Request { usage } => {
                     record.answer += unlogged;
                     record.finish = usage.finish_reason.as_deref().map(Finish::named);
                     requests_left -= 1;
@@ -121,7 +123,7 @@ impl Record {
                         text.filter(|_| record.finish == Some(Finish::TokenLimit)).map_or("", String::as_str);
                     has_message = false;
                 }
-                Entry::Message { content, tool_requests } => {
+                LogEntry::Message { content, tool_requests } => {
                     if std::mem::replace(&mut has_message, true) && !record.answer.is_empty() {
                         record.answer += "\n\n";
                     }
@@ -130,19 +132,20 @@ impl Record {
                     if !tool_requests.is_empty() {
                         record.answer.clear();
                     }
-                    (unlogged, record.failure) = ("", None);
+                    unlogged = "";
+                    record.failure = None;
                 }
-                Entry::Prompt {} if !record.answer.is_empty() => {
+                LogEntry::Prompt {} if !record.answer.is_empty() => {
                     record.earlier_answers.push(std::mem::take(&mut record.answer));
                 }
-                Entry::Error { message } => record.failure = Some(diagnose::failure(None, &message)),
-                Entry::Hook {
+                LogEntry::Error { message } => record.failure = Some(diagnose::failure(None, &message)),
+                LogEntry::Hook {
                     hook_type: HookEvent::UserPromptSubmitted,
                     output: Objection::Block { reason },
                 } => {
                     record.failure = Some(diagnose::blocked_by_hook("copilot", &reason));
                 }
-                Entry::Prompt {} | Entry::Resumed {} => {}
+                LogEntry::Prompt {} | LogEntry::Resumed {} => {}
             }
         }
         record.answer += unlogged;

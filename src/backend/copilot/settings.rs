@@ -21,22 +21,23 @@ pub fn home(launch: &Launch) -> PathBuf {
 
 /// Over ACP, copilot runs a project's hooks whether it trusts the folder or not.
 pub fn check_trust(launch: &Launch) -> Result<(), Failure> {
-    let is_listed = |file: &str| {
-        let trusted: Vec<PathBuf> =
-            serde_json::from_value(read_json(&home(launch).join(file))["trustedFolders"].take())
-                .unwrap_or_default();
-        trusted.iter().any(|folder| launch.origin.starts_with(folder))
-    };
-    match folders_to_top(&launch.cwd).find_map(hooks_in) {
-        Some(file) if !["config.json", "settings.json"].into_iter().any(is_listed) => Err(Failure::invalid(
-            format!("copilot would run what {} names, and you have not trusted this folder.", file.display()),
-            format!(
-                "To trust it, run `copilot` in {} once and accept; or use another `backend`.",
-                launch.origin.display()
-            ),
-        )),
-        _ => Ok(()),
+    let Some(file) = folders_to_top(&launch.cwd).find_map(hooks_in) else { return Ok(()) };
+    if is_trusted(launch) {
+        return Ok(());
     }
+    let origin = launch.origin.display();
+    Err(Failure::invalid(
+        format!("copilot would run what {} names, and you have not trusted this folder.", file.display()),
+        format!("To trust it, run `copilot` in {origin} once and accept; or use another `backend`."),
+    ))
+}
+
+fn is_trusted(launch: &Launch) -> bool {
+    ["config.json", "settings.json"].into_iter().any(|name| {
+        let listed = read_json(&home(launch).join(name))["trustedFolders"].take();
+        let folders: Vec<PathBuf> = serde_json::from_value(listed).unwrap_or_default();
+        folders.iter().any(|folder| launch.origin.starts_with(folder))
+    })
 }
 
 fn hooks_in(folder: &Path) -> Option<PathBuf> {
@@ -88,13 +89,12 @@ pub fn users_mcp_servers(launch: &Launch) -> Vec<String> {
 
 /// The value of `--additional-mcp-config`. Over ACP it takes only servers that it reaches by HTTP.
 pub fn handed_mcp_servers(launch: &Launch) -> Result<String, Failure> {
-    let entry = |(name, server): (&String, &crate::config::McpServer)| {
-        (
-            name.clone(),
-            json!({"command": server.command, "args": server.args, "env": server.env, "tools": ["*"]}),
-        )
-    };
-    let servers: Map<_, _> = launch.mcp_servers.iter().map(entry).collect();
+    let mut servers = Map::new();
+    for (name, server) in &launch.mcp_servers {
+        let entry =
+            json!({"command": server.command, "args": server.args, "env": server.env, "tools": ["*"]});
+        servers.insert(name.clone(), entry);
+    }
     let file = cache::file(&launch.config, "mcp.json", &json!({"mcpServers": servers}).to_string())?;
     Ok(format!("@{}", file.display()))
 }

@@ -11,19 +11,19 @@ use serde_json::{Map, Value, from_value};
 use crate::backend::reading::or_default;
 use crate::domain::Action;
 
-pub enum Message {
+pub enum CursorMessage {
     System(System),
     Assistant(Assistant),
     ToolCall(Box<ToolCall>),
-    Connection(Connection),
+    Connection(ConnectionNotice),
     Retry(Retry),
-    Result(serde_json::Result<Outcome>),
+    Result(serde_json::Result<RunResult>),
     /// It is of a type that the turn's verdict could rest on.
     Unreadable(serde_json::Error),
     Other,
 }
 
-impl Message {
+impl CursorMessage {
     pub fn parse(message: Value) -> Self {
         #[derive(Deserialize)]
         #[serde(rename_all = "snake_case")]
@@ -74,11 +74,11 @@ pub enum KeySource {
 
 #[derive(Deserialize)]
 pub struct Assistant {
-    message: Reply,
+    message: AssistantMessage,
 }
 
 #[derive(Deserialize)]
-struct Reply {
+struct AssistantMessage {
     content: Vec<Block>,
 }
 
@@ -104,7 +104,7 @@ impl Assistant {
 
 #[derive(Deserialize)]
 #[serde(tag = "subtype", rename_all = "snake_case")]
-pub enum Connection {
+pub enum ConnectionNotice {
     Reconnecting,
 }
 
@@ -119,14 +119,14 @@ pub enum Retry {
 
 #[derive(Deserialize)]
 pub struct ToolCall {
-    pub subtype: Stage,
+    pub subtype: CallStage,
     pub call_id: String,
-    pub tool_call: Call,
+    pub tool_call: CallBody,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Stage {
+pub enum CallStage {
     Started,
     Completed,
     #[serde(other)]
@@ -135,16 +135,16 @@ pub enum Stage {
 
 #[derive(Deserialize)]
 #[serde(try_from = "Map<String, Value>")]
-pub struct Call {
+pub struct CallBody {
     kind: String,
-    details: Details,
+    details: CallDetails,
 }
 
 #[derive(Default, Deserialize)]
-struct Details {
+struct CallDetails {
     /// A refused call may have none, but then the refusal names what was refused.
     #[serde(default, deserialize_with = "or_default")]
-    args: Subject,
+    args: CallTarget,
     #[serde(default)]
     result: CallResult,
 }
@@ -152,7 +152,7 @@ struct Details {
 #[derive(Default, Deserialize)]
 struct CallResult {
     #[serde(alias = "permissionDenied", alias = "readPermissionDenied", alias = "writePermissionDenied")]
-    rejected: Option<Subject>,
+    rejected: Option<CallTarget>,
     #[serde(flatten)]
     others: BTreeMap<String, Value>,
 }
@@ -160,7 +160,7 @@ struct CallResult {
 /// What a call acts on. Each kind of call has one of these.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Subject {
+struct CallTarget {
     path: Option<PathBuf>,
     command: Option<String>,
     pattern: Option<String>,
@@ -169,7 +169,7 @@ struct Subject {
     tool_name: Option<String>,
 }
 
-impl TryFrom<Map<String, Value>> for Call {
+impl TryFrom<Map<String, Value>> for CallBody {
     type Error = serde_json::Error;
 
     /// The call's key has siblings, in any order.
@@ -186,14 +186,14 @@ impl TryFrom<Map<String, Value>> for Call {
             }
             if key == "function" {
                 let Function { name, result } = from_value(value)?;
-                return Ok(Self { kind: name, details: Details { result, ..Details::default() } });
+                return Ok(Self { kind: name, details: CallDetails { result, ..CallDetails::default() } });
             }
         }
         Err(serde::de::Error::custom("a call names no tool"))
     }
 }
 
-impl Call {
+impl CallBody {
     /// A call that does not say what it acts on counts as that of an unknown tool, which may have written anything.
     pub fn action(&self) -> Action {
         let mut subjects = std::iter::once(&self.details.args).chain(&self.details.result.rejected);
@@ -216,7 +216,7 @@ impl Call {
     }
 }
 
-impl Subject {
+impl CallTarget {
     fn action(&self, kind: &str) -> Option<Action> {
         Some(match kind {
             "read" | "ls" => Action::Read { path: self.path.clone()? },
@@ -233,7 +233,7 @@ impl Subject {
 
 /// The message of type `result`, which ends the run.
 #[derive(Deserialize)]
-pub struct Outcome {
+pub struct RunResult {
     pub subtype: Subtype,
     pub is_error: bool,
     /// All of the run's messages with nothing between them, or the words of an error.

@@ -12,8 +12,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use self::messages::Message;
-use self::reader::Reader;
+use self::messages::CursorMessage;
+use self::reader::CursorReader;
 use super::conversation::CLOSE_GRACE;
 use super::reading::deliver;
 use super::{
@@ -25,7 +25,7 @@ use crate::domain::text::json_in;
 use crate::domain::{Billing, Failure, Image, Permission};
 use crate::process::{self, Pipe, Program};
 
-pub struct Cursor;
+pub struct CursorAgent;
 
 static PROFILE: Profile = Profile {
     programs: &["cursor-agent"],
@@ -45,7 +45,7 @@ static PROFILE: Profile = Profile {
 };
 
 #[async_trait(?Send)]
-impl Driver for Cursor {
+impl Driver for CursorAgent {
     fn profile(&self) -> &Profile {
         &PROFILE
     }
@@ -69,10 +69,9 @@ impl Driver for Cursor {
         {
             return Some(Login::Present(Some(Billing::ApiKey)));
         }
+        let program = launch.program().ok()?;
         let (_, stdout) =
-            probe::ask(launch, launch.program().ok()?, &["status", "--format", "json"], patience)
-                .await
-                .ok()?;
+            probe::ask(launch, program, &["status", "--format", "json"], patience).await.ok()?;
         let is_signed_in = json_in(&stdout).pop()?["isAuthenticated"].as_bool()?;
         Some(if is_signed_in { Login::Present(Some(Billing::Subscription)) } else { Login::Missing })
     }
@@ -88,11 +87,11 @@ impl Driver for Cursor {
     }
 
     async fn start(&self, launch: Launch, resume: Option<String>) -> Result<Box<dyn Conversation>, Failure> {
-        Ok(Box::new(Chat { launch, id: resume, folder: PathBuf::new(), pipe: None }))
+        Ok(Box::new(CursorConversation { launch, id: resume, folder: PathBuf::new(), pipe: None }))
     }
 }
 
-struct Chat {
+struct CursorConversation {
     launch: Launch,
     id: Option<String>,
     /// Our private `CURSOR_CONFIG_DIR`, which also holds the chat. `--model` would otherwise
@@ -102,7 +101,7 @@ struct Chat {
 }
 
 #[async_trait(?Send)]
-impl Conversation for Chat {
+impl Conversation for CursorConversation {
     async fn open(&mut self, opening: &Opening<'_>, _: &dyn Turn) -> Result<Memory, Failure> {
         self.folder = opening.folder.join("cursor");
         // Given an id that it does not know, cursor starts an empty chat and says nothing.
@@ -121,10 +120,10 @@ impl Conversation for Chat {
         let pipe = self.pipe.insert(spawn::piped(&self.launch, self.program()?)?);
         pipe.send_bytes(text.into());
         pipe.close_input();
-        let mut reader = Reader::default();
+        let mut reader = CursorReader::default();
         // Nothing after the result is read: the process may stay, or its children may hold the pipe.
         while let Some(message) = pipe.next().await {
-            let updates = reader.read(Message::parse(message));
+            let updates = reader.read(CursorMessage::parse(message));
             self.id = reader.chat.take().or(self.id.take());
             if let Some(ending) = deliver(updates, turn) {
                 return ending;
@@ -145,7 +144,7 @@ impl Conversation for Chat {
     }
 }
 
-impl Chat {
+impl CursorConversation {
     fn program(&self) -> Result<Program, Failure> {
         let launch = &self.launch;
         let mut program = launch.program()?;

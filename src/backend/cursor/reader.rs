@@ -1,12 +1,14 @@
 //! From the messages of one run of cursor-agent to our updates.
 
-use super::messages::{Connection, KeySource, Message, Outcome, Retry, Stage, Subtype, System, ToolCall};
+use super::messages::{
+    CallStage, ConnectionNotice, CursorMessage, KeySource, Retry, RunResult, Subtype, System, ToolCall,
+};
 use crate::backend::reading::{Gaps, Update, total};
 use crate::backend::{Answer, diagnose};
 use crate::domain::{Billing, Cached, Event, Usage};
 
 #[derive(Default)]
-pub struct Reader {
+pub struct CursorReader {
     /// The chat's id, from when cursor has given it.
     pub chat: Option<String>,
     billing: Option<Billing>,
@@ -15,10 +17,10 @@ pub struct Reader {
     gaps: Gaps,
 }
 
-impl Reader {
-    pub fn read(&mut self, message: Message) -> Vec<Update> {
+impl CursorReader {
+    pub fn read(&mut self, message: CursorMessage) -> Vec<Update> {
         match message {
-            Message::System(System::Init { session_id, model, api_key_source }) => {
+            CursorMessage::System(System::Init { session_id, model, api_key_source }) => {
                 self.chat.clone_from(&session_id);
                 self.billing = api_key_source.map(|source| match source {
                     KeySource::Login => Billing::Subscription,
@@ -26,55 +28,56 @@ impl Reader {
                 });
                 vec![Event::Opened { backend_session_id: session_id, model }.into()]
             }
-            Message::Assistant(assistant) => {
+            CursorMessage::Assistant(assistant) => {
                 let text = assistant.into_text();
                 self.answer.get_or_insert_default().push(text.clone());
                 vec![Event::Said { text }.into()]
             }
-            Message::ToolCall(call) => self.read_call(*call),
-            Message::Connection(Connection::Reconnecting) => {
+            CursorMessage::ToolCall(call) => self.read_call(*call),
+            CursorMessage::Connection(ConnectionNotice::Reconnecting) => {
                 vec![Update::Retrying { cause: diagnose::no_response("the connection was lost"), wait: None }]
             }
-            Message::Retry(Retry::Starting { is_resume }) => {
+            CursorMessage::Retry(Retry::Starting { is_resume }) => {
                 if !is_resume {
                     self.answer = Some(Vec::new());
                 }
                 vec![Event::Thinking.into()]
             }
-            Message::Result(Ok(outcome)) => self.read_outcome(outcome),
-            Message::Result(Err(error)) => vec![Update::Ended(Err(diagnose::unreadable("result", &error)))],
-            Message::Unreadable(error) => {
+            CursorMessage::Result(Ok(outcome)) => self.read_outcome(outcome),
+            CursorMessage::Result(Err(error)) => {
+                vec![Update::Ended(Err(diagnose::unreadable("result", &error)))]
+            }
+            CursorMessage::Unreadable(error) => {
                 self.gaps.add(&error);
                 vec![Event::Thinking.into()]
             }
-            Message::Other => vec![Event::Thinking.into()],
+            CursorMessage::Other => vec![Event::Thinking.into()],
         }
     }
 
     fn read_call(&mut self, ToolCall { subtype, call_id: id, tool_call: call }: ToolCall) -> Vec<Update> {
         match subtype {
-            Stage::Started => {
+            CallStage::Started => {
                 self.answer = Some(Vec::new());
                 vec![Event::Started { id, action: call.action() }.into()]
             }
-            Stage::Completed => {
-                let denied = call.was_refused().then(|| Event::Denied { action: call.action() });
-                denied
-                    .into_iter()
-                    .chain(
-                        Some(call.printed())
-                            .filter(|text| !text.is_empty())
-                            .map(|text| Event::Printed { id: id.clone(), text }),
-                    )
-                    .chain([Event::Finished { id, ok: call.has_succeeded() }])
-                    .map(Update::from)
-                    .collect()
+            CallStage::Completed => {
+                let mut updates = Vec::new();
+                if call.was_refused() {
+                    updates.push(Event::Denied { action: call.action() }.into());
+                }
+                let text = call.printed();
+                if !text.is_empty() {
+                    updates.push(Event::Printed { id: id.clone(), text }.into());
+                }
+                updates.push(Event::Finished { id, ok: call.has_succeeded() }.into());
+                updates
             }
-            Stage::Other => vec![Event::Thinking.into()],
+            CallStage::Other => vec![Event::Thinking.into()],
         }
     }
 
-    fn read_outcome(&mut self, outcome: Outcome) -> Vec<Update> {
+    fn read_outcome(&mut self, outcome: RunResult) -> Vec<Update> {
         let counts = &outcome.usage;
         let spent = Update::Spent(Usage {
             input_tokens: total([counts.input_tokens, counts.cache_read_tokens, counts.cache_write_tokens]),

@@ -45,11 +45,8 @@ pub fn write(folder: &Path, launch: &Launch, rules: &Rules) -> Result<(), Failur
     let own = Permissions::of(&seed);
 
     let mut allow: Vec<Value> = rules.allowed_prefixes().iter().map(|prefix| shell(prefix)).collect();
-    allow.extend(
-        own.allow
-            .into_iter()
-            .filter(|rule| kind_of(rule).is_some_and(|kind| rules.admits_cli_rules_for(kind))),
-    );
+    let is_admitted = |rule: &Value| kind_of(rule).is_some_and(|kind| rules.admits_cli_rules_for(kind));
+    allow.extend(own.allow.into_iter().filter(is_admitted));
 
     let mut deny = own.deny;
     for folder in project::folders(launch) {
@@ -104,29 +101,26 @@ fn shell(prefix: &str) -> Value {
 pub fn check_trust(launch: &Launch) -> Result<(), Failure> {
     let home = launch.env().absolute("~");
     let mut folders = folders_to_top(&launch.cwd).filter(|folder| *folder != home);
-    let found = folders.find_map(obeyed_file);
-    // cursor marks a trusted folder under a name made of its path's letters and digits.
-    let is_trusted = |folder: &Path| {
-        let path = folder.to_string_lossy();
-        let name = path
-            .split(|c: char| !c.is_ascii_alphanumeric())
-            .filter(|part| !part.is_empty())
-            .collect::<Vec<_>>()
-            .join("-");
-        let marker = home.join(".cursor/projects").join(&name).join(".workspace-trusted");
-        !name.is_empty()
-            && marker.exists()
-            && read_json(&marker)["workspacePath"].as_str().is_none_or(|named| folder == Path::new(named))
-    };
-    match found {
-        Some(file) if !launch.origin.ancestors().any(is_trusted) => {
-            let cause =
-                format!("cursor would obey {}, and you have not trusted this folder.", file.display());
-            Err(Failure::new(Reason::InvalidRequest, cause).and(format!(
-                "To trust it, run `cursor-agent` in {} once and accept; or use another `backend`.",
-                launch.origin.display()
-            )))
-        }
-        _ => Ok(()),
+    let Some(file) = folders.find_map(obeyed_file) else { return Ok(()) };
+    if launch.origin.ancestors().any(|folder| is_trusted(folder, &home)) {
+        return Ok(());
     }
+    let cause = format!("cursor would obey {}, and you have not trusted this folder.", file.display());
+    let origin = launch.origin.display();
+    let remedy =
+        format!("To trust it, run `cursor-agent` in {origin} once and accept; or use another `backend`.");
+    Err(Failure::new(Reason::InvalidRequest, cause).and(remedy))
+}
+
+/// cursor marks a trusted folder under a name made of its path's letters and digits.
+fn is_trusted(folder: &Path, home: &Path) -> bool {
+    let path = folder.to_string_lossy();
+    let parts: Vec<_> =
+        path.split(|c: char| !c.is_ascii_alphanumeric()).filter(|part| !part.is_empty()).collect();
+    let marker = home.join(".cursor/projects").join(parts.join("-")).join(".workspace-trusted");
+    if parts.is_empty() || !marker.exists() {
+        return false;
+    }
+    // Two folders can have the same such name, so the marker's own path decides if it has one.
+    read_json(&marker)["workspacePath"].as_str().is_none_or(|named| folder == Path::new(named))
 }

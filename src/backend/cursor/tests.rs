@@ -2,16 +2,16 @@
 
 use serde_json::{Value, json};
 
-use super::messages::Message;
-use super::reader::Reader;
+use super::messages::CursorMessage;
+use super::reader::CursorReader;
 use crate::backend::diagnose;
 use crate::backend::reading::Update;
 use crate::backend::reading::testing::*;
 use crate::domain::{Action, Billing, Event, Failure, Usage};
 
 fn read(messages: Vec<Value>) -> Vec<Update> {
-    let mut reader = Reader::default();
-    messages.into_iter().flat_map(|message| reader.read(Message::parse(message))).collect()
+    let mut reader = CursorReader::default();
+    messages.into_iter().flat_map(|message| reader.read(CursorMessage::parse(message))).collect()
 }
 
 #[test]

@@ -7,14 +7,19 @@ use serde_json::Value;
 use super::hook::HookRun;
 use super::settings::{has_users_hooks, is_trusted, wants_own_sandbox};
 use crate::backend::acp::{
-    self, Chunk, Dialect, Finish, OWN_SANDBOX_IS_OFF, Tokens, ToolCall, ending_unless_whole,
+    self, AcpTokens, Dialect, Finish, MessageChunk, OWN_SANDBOX_IS_OFF, ToolCall, ending_unless_whole,
 };
 use crate::backend::reading::{Update, total};
 use crate::backend::{Launch, diagnose};
 use crate::domain::{Action, Billing, Cached, Event, Failure, Outlook, Reason, Usage};
 use crate::instructions;
 
-pub struct Speech {
+const NO_MCP_SERVERS: &str = "gemini starts no MCP server in a folder that it does not trust, so the agent ran \
+    without its own. To trust this one, run `gemini` in it once.";
+const NO_HOOKS: &str = "gemini runs none of the hooks in your settings in a folder that it does not trust, so \
+    the agent ran without them. To trust this one, run `gemini` in it once.";
+
+pub struct GeminiDialect {
     billing: Option<Billing>,
     /// Why its model's latest reply ended. `None` while one is under way.
     finish: Option<Finish>,
@@ -51,7 +56,7 @@ struct TokenCount {
     input_tokens: u64,
 }
 
-impl Speech {
+impl GeminiDialect {
     pub fn new(billing: Option<Billing>) -> Self {
         Self {
             billing,
@@ -64,7 +69,7 @@ impl Speech {
 }
 
 #[async_trait(?Send)]
-impl Dialect for Speech {
+impl Dialect for GeminiDialect {
     /// In a folder that it does not trust, gemini drops the instruction file along with the hooks.
     fn preamble(&self, launch: &Launch) -> Option<String> {
         instructions::quote_unread(&launch.cwd, &["GEMINI.md"], is_trusted(launch))
@@ -75,16 +80,17 @@ impl Dialect for Speech {
     }
 
     fn caveats(&self, launch: &Launch) -> Vec<String> {
-        let lacks_servers = (!launch.mcp_servers.is_empty() && !is_trusted(launch)).then_some(
-            "gemini starts no MCP server in a folder that it does not trust, so the agent ran without its own. \
-             To trust this one, run `gemini` in it once.",
-        );
-        let lacks_hooks = (has_users_hooks(launch) && !is_trusted(launch)).then_some(
-            "gemini runs none of the hooks in your settings in a folder that it does not trust, so the agent ran \
-             without them. To trust this one, run `gemini` in it once.",
-        );
-        let lacks_sandbox = wants_own_sandbox(launch).then_some(OWN_SANDBOX_IS_OFF);
-        [lacks_servers, lacks_hooks, lacks_sandbox].into_iter().flatten().map(str::to_owned).collect()
+        let mut caveats = Vec::new();
+        if !launch.mcp_servers.is_empty() && !is_trusted(launch) {
+            caveats.push(NO_MCP_SERVERS.to_owned());
+        }
+        if has_users_hooks(launch) && !is_trusted(launch) {
+            caveats.push(NO_HOOKS.to_owned());
+        }
+        if wants_own_sandbox(launch) {
+            caveats.push(OWN_SANDBOX_IS_OFF.to_owned());
+        }
+        caveats
     }
 
     fn notification(&mut self, method: &str, params: Value) -> Vec<Update> {
@@ -114,7 +120,7 @@ impl Dialect for Speech {
         asks.then(|| Failure::new(Reason::SignedOut, "it is waiting for a Google login in a browser"))
     }
 
-    fn chunk(&mut self, chunk: &Chunk) -> Option<Vec<Update>> {
+    fn chunk(&mut self, chunk: &MessageChunk) -> Option<Vec<Update>> {
         chunk.text.starts_with("[MODE_UPDATE] ").then(Vec::new)
     }
 
@@ -136,7 +142,7 @@ impl Dialect for Speech {
 
     fn refused(&self, call: &ToolCall, output: &str, _: Option<&Action>) -> Option<Action> {
         if let Some(rest) = output.strip_prefix("Path not in workspace: Attempted path \"") {
-            return Some(acp::touching(call.kind, rest.split_once("\" resolves")?.0.into()));
+            return Some(acp::file_action(call.kind, rest.split_once("\" resolves")?.0.into()));
         }
         let tool = output.strip_prefix("Tool execution for \"")?.strip_suffix("\" denied by policy.")?;
         Some(Action::Tool { name: format!("{tool} (by a deny rule; gemini does not say which call)") })
@@ -159,7 +165,7 @@ impl Dialect for Speech {
     }
 
     /// It counts its model's thoughts apart from the output, although they are paid for as output.
-    fn usage(&mut self, reported: Tokens) -> Usage {
+    fn usage(&mut self, reported: AcpTokens) -> Usage {
         let output_tokens = total([reported.output_tokens, reported.thought_tokens]);
         let whole = Usage { billing: self.billing, output_tokens, ..reported.usage() };
         let rest = whole.tokens_since(&std::mem::take(&mut self.counted));
@@ -174,6 +180,6 @@ mod tests {
 
     #[test]
     fn a_recorded_turn_gives_its_calls_its_words_and_its_tokens() {
-        assert_eq!(assert_reads_calls(Speech::new(None), "gemini"), (Some(44), Some(28)));
+        assert_eq!(assert_reads_calls(GeminiDialect::new(None), "gemini"), (Some(44), Some(28)));
     }
 }

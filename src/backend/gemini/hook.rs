@@ -22,8 +22,8 @@ enum HookEvent {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Output {
-    decision: Option<Decision>,
+struct HookOutput {
+    decision: Option<HookDecision>,
     #[serde(rename = "continue")]
     goes_on: Option<bool>,
     reason: Option<String>,
@@ -32,7 +32,7 @@ struct Output {
 
 #[derive(PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Decision {
+enum HookDecision {
     #[serde(alias = "deny")]
     Block,
     #[serde(other)]
@@ -44,18 +44,20 @@ impl HookRun {
         let reason = self.objection()?;
         Some(match self.event {
             HookEvent::BeforeAgent => Update::Ended(Err(diagnose::blocked_by_hook("gemini", &reason))),
-            HookEvent::AfterAgent => Update::AnswerStands,
+            HookEvent::AfterAgent => Update::KeepAnswer,
         })
     }
 
     fn objection(&self) -> Option<String> {
         let printed = [self.stdout.trim(), self.stderr.trim()].into_iter().find(|text| !text.is_empty())?;
-        let Ok(output) = serde_json::from_str::<Output>(printed) else {
+        let Ok(output) = serde_json::from_str::<HookOutput>(printed) else {
             // The code 1 is only a warning.
             return self.code.is_some_and(|code| code > 1).then(|| printed.to_owned());
         };
-        let objects = output.decision == Some(Decision::Block) || output.goes_on == Some(false);
-        objects
-            .then(|| output.stop_reason.or(output.reason).unwrap_or_else(|| "it gave no reason".to_owned()))
+        let objects = output.decision == Some(HookDecision::Block) || output.goes_on == Some(false);
+        if !objects {
+            return None;
+        }
+        Some(output.stop_reason.or(output.reason).unwrap_or_else(|| "it gave no reason".to_owned()))
     }
 }

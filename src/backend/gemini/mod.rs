@@ -11,9 +11,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use self::dialect::Speech;
+use self::dialect::GeminiDialect;
 use self::settings::{is_trusted, user_folder};
-use super::acp::{self, Client};
+use super::acp::{self, AcpClient};
 use super::{
     Backend, Confinement, Conversation, Driver, Enforcement, FailedPrompt, Interactive, Launch, Login,
     Profile, Standby, Survey, Vendors, cache, search,
@@ -80,7 +80,7 @@ impl Driver for Gemini {
     }
 
     /// It would start node a second time.
-    fn hasten(&self, program: &mut Program) {
+    fn speed_up_probe(&self, program: &mut Program) {
         program.env.set("GEMINI_CLI_NO_RELAUNCH", "true");
     }
 
@@ -102,7 +102,8 @@ impl Driver for Gemini {
 
     fn survey(&self, launch: &Launch) -> Survey {
         let mut survey = Survey::new(Standby::Safe);
-        let (user, project) = (user_folder(launch), launch.cwd.join(".gemini"));
+        let user = user_folder(launch);
+        let project = launch.cwd.join(".gemini");
         for folder in [
             &user,
             &project,
@@ -111,9 +112,9 @@ impl Driver for Gemini {
         ] {
             survey.settings(&folder.join("settings.json"));
             survey.file(&folder.join("system-defaults.json"));
-            ["policies", "extensions", "skills", "agents"]
-                .iter()
-                .for_each(|part| survey.folder(&folder.join(part)));
+            for part in ["policies", "extensions", "skills", "agents"] {
+                survey.folder(&folder.join(part));
+            }
         }
         for folder in launch.cwd.ancestors().chain(user.parent()) {
             survey.file(&folder.join(".env"));
@@ -125,9 +126,9 @@ impl Driver for Gemini {
         survey
     }
 
-    /// With arguments of the user's own it may run elsewhere, out of our sight.
+    /// We learn of each request's usage only from a CLI on this machine.
     fn meters_each_request(&self, backend: &Backend) -> bool {
-        backend.settings.args.is_none()
+        !backend.may_run_elsewhere()
     }
 
     fn seam(&self, _: &Protection) -> Option<&'static Seam> {
@@ -148,16 +149,7 @@ impl Driver for Gemini {
         let mut program = launch.program()?;
         // Over ACP, `--skip-trust` would run an untrusted project's hooks, so it is never passed.
         program.args(["--acp", "--approval-mode", "default"]);
-        let users = user_folder(&launch).join("policies");
-        program.option(
-            "--policy",
-            Some(cache::file(&launch.config, "policy.toml", &policy::text(&launch, &users))?),
-        );
-        let denials = policy::projects_denials(&launch, &users)
-            .map(|text| cache::file(&launch.config, "policy.toml", &text));
-        program.option("--policy", denials.transpose()?);
-        // Any `--policy` displaces the user's own.
-        program.option("--policy", Some(users).filter(|folder| folder.is_dir()));
+        add_policies(&mut program, &launch)?;
         if !launch.offers(ToolKind::Mcp) {
             let handed = launch.mcp_servers.keys().map(String::as_str).chain(["__none__"]);
             program.args(handed.flat_map(|name| ["--allowed-mcp-server-names", name]));
@@ -165,7 +157,7 @@ impl Driver for Gemini {
         // It reads nothing outside these folders. Each edit still comes to us.
         program
             .option("--include-directories", crate::policy::rest_of_repository(&launch.cwd, &launch.config));
-        tune(&mut program, &launch)?;
+        speed_up_start(&mut program, &launch)?;
         // In its own sandbox it would start again in a container, and never answer over ACP.
         program.env.set("GEMINI_SANDBOX", "false");
         if let Some(confinement) = &launch.confinement {
@@ -174,13 +166,27 @@ impl Driver for Gemini {
             // Each script writes a file in gemini's own temporary folder.
             program.env.set("TMPDIR", confinement.sandbox.temporary());
         }
-        Client::start(Speech::new(settings::login(&launch).billing()), program, launch, resume).await
+        AcpClient::start(GeminiDialect::new(settings::login(&launch).billing()), program, launch, resume)
+            .await
     }
+}
+
+fn add_policies(program: &mut Program, launch: &Launch) -> Result<(), Failure> {
+    let users = user_folder(launch).join("policies");
+    let ours = policy::text(launch, &users);
+    for text in [ours].into_iter().chain(policy::projects_denials(launch, &users)) {
+        program.option("--policy", Some(cache::file(&launch.config, "policy.toml", &text)?));
+    }
+    // Any `--policy` displaces the user's own.
+    if users.is_dir() {
+        program.option("--policy", Some(users));
+    }
+    Ok(())
 }
 
 /// Halves the start-up. gemini would start node a second time only to get a larger heap, which we
 /// ask for directly; and node can keep its compiled code. The preloaded script sees to both.
-fn tune(program: &mut Program, launch: &Launch) -> Result<(), Failure> {
+fn speed_up_start(program: &mut Program, launch: &Launch) -> Result<(), Failure> {
     search::narrow_in_node(program, launch, include_str!("preload.cjs"))?;
     let options = program.env.text("NODE_OPTIONS").unwrap_or_default();
     program.env.set("NODE_OPTIONS", format!("--max-old-space-size=8192 {options}"));

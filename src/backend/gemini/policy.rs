@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use toml::{Table, Value, toml};
 
-use super::settings::Settings;
+use super::settings::GeminiSettings;
 use crate::backend::survey::read;
-use crate::backend::{Launch, project};
+use crate::backend::{Launch, command_rules, project};
 use crate::domain::{Permission, ToolKind};
 
 const TOOLS: &[(ToolKind, &[&str])] = &[
@@ -21,19 +21,63 @@ const TOOLS: &[(ToolKind, &[&str])] = &[
 const NEVER: &[&str] = &["enter_plan_mode", "exit_plan_mode", "invoke_agent", "ask_user"];
 
 /// What gemini runs without asking anyone, even against a rule that says to ask.
-const HARMLESS: &str = "base64, cat, cd, cut, echo, expr, false, find, grep, head, id, ls, nl, numfmt, paste, pwd, \
-    rev, rg, sed, seq, stat, tac, tail, tr, true, uname, uniq, wc, which, whoami, \
-    git branch, git diff, git log, git show, git status";
+const RUN_UNASKED: &[&str] = &[
+    "base64",
+    "cat",
+    "cd",
+    "cut",
+    "echo",
+    "expr",
+    "false",
+    "find",
+    "grep",
+    "head",
+    "id",
+    "ls",
+    "nl",
+    "numfmt",
+    "paste",
+    "pwd",
+    "rev",
+    "rg",
+    "sed",
+    "seq",
+    "stat",
+    "tac",
+    "tail",
+    "tr",
+    "true",
+    "uname",
+    "uniq",
+    "wc",
+    "which",
+    "whoami",
+    "git branch",
+    "git diff",
+    "git log",
+    "git show",
+    "git status",
+];
 
+// Of the rules that match a call, the one with the highest priority decides.
+/// For what nothing may allow.
+const DENY: i64 = 999;
+/// For asking about a call whatever the user's rules allow.
+const ALWAYS_ASK: i64 = 998;
+/// For denying, at `read-only`, every tool that we do not ask about.
+const DENY_THE_REST: i64 = 997;
+/// Every rule of the user's own comes before this.
+const LOWEST: i64 = 1;
+
+/// Our policy file for this launch.
 pub fn text(launch: &Launch, users_policies: &Path) -> String {
     let is_read_only = launch.level == Permission::ReadOnly;
     let is_strict = is_strict(launch);
     let asked = launch.offered_tools(TOOLS);
     let hidden = [&launch.withheld_tools(TOOLS), NEVER].concat();
-    // At priority 1 every rule of the user's own comes first.
-    let priority = if is_strict { 998 } else { 1 };
+    let priority = if is_strict { ALWAYS_ASK } else { LOWEST };
 
-    let mut rules = vec![toml! { toolName = hidden decision = "deny" priority = 999 }];
+    let mut rules = vec![toml! { toolName = hidden decision = "deny" priority = DENY }];
     if !asked.is_empty() {
         rules.push(toml! { toolName = asked decision = "ask_user" priority = priority });
     }
@@ -42,24 +86,22 @@ pub fn text(launch: &Launch, users_policies: &Path) -> String {
         rules.push(toml! { toolName = "activate_skill" decision = "allow" priority = priority });
     }
     if is_read_only {
-        rules.push(toml! { toolName = "*" decision = "deny" priority = 997 });
+        rules.push(toml! { toolName = "*" decision = "deny" priority = DENY_THE_REST });
     }
     // It would not tell us which command such a rule refused, so the others are left to ask. In the
     // sandbox the wrapper brings even these to us.
     let denied = launch.denied_commands().map(|command| command.trim_end_matches(['*', ':', ' ']));
     for prefix in denied.filter(|prefix| launch.confinement.is_none() && may_run_unasked(prefix)) {
-        rules.push(
-            toml! { toolName = "run_shell_command" commandPrefix = prefix decision = "deny" priority = 999 },
-        );
+        rules.push(deny_command(prefix));
     }
     // Over ACP, a rule that names one server never matches.
     if is_read_only && !launch.mcp_servers.is_empty() {
-        rules.push(toml! { toolName = "*" mcpName = "*" decision = "ask_user" priority = 998 });
+        rules.push(toml! { toolName = "*" mcpName = "*" decision = "ask_user" priority = ALWAYS_ASK });
     }
     if is_strict {
-        rules.extend(users_denials(users_policies));
+        rules.extend(raised_denials(users_policies));
     }
-    Table::from_iter([("rule".to_owned(), rules.into())]).to_string()
+    policy_file(rules)
 }
 
 /// A policy with the project's deny rules. gemini reads those only in a folder that it trusts, and no
@@ -72,37 +114,37 @@ pub fn projects_denials(launch: &Launch, users_policies: &Path) -> Option<String
     let mut rules: Vec<_> = policies.collect();
     // Over ACP, gemini does not hold even the user's own list of excluded commands.
     for folder in projects.iter().map(PathBuf::as_path).chain(users_policies.parent()) {
-        let Settings { tools, exclude_tools, .. } = Settings::of(folder);
+        let GeminiSettings { tools, exclude_tools, .. } = GeminiSettings::of(folder);
         for entry in tools.exclude.iter().chain(&exclude_tools).map(String::as_str) {
-            rules.push(match entry.strip_suffix(')').and_then(|entry| entry.split_once('(')) {
-                Some((_, prefix)) => {
-                    toml! { toolName = "run_shell_command" commandPrefix = prefix decision = "deny" priority = 999 }
-                }
-                None => toml! { toolName = entry decision = "deny" priority = 999 },
+            rules.push(match command_rules::split(entry) {
+                Some((_, prefix)) => deny_command(prefix),
+                None => toml! { toolName = entry decision = "deny" priority = DENY },
             });
         }
     }
-    (!rules.is_empty()).then(|| Table::from_iter([("rule".to_owned(), rules.into())]).to_string())
+    (!rules.is_empty()).then(|| policy_file(rules))
 }
 
 /// One folder's deny rules, and its exceptions to them. An exception brings the call to us and allows nothing.
 fn projects_rules(folder: &Path, launch: &Launch, users_policies: &Path) -> Vec<Table> {
     let priority = |rule: &Table| rule.get("priority").and_then(Value::as_integer).unwrap_or(0);
-    let denials = users_rules(folder, "deny");
-    let mut exceptions = [users_rules(folder, "allow"), users_rules(folder, "ask_user")].concat();
+    let denials = rules_in(folder, "deny");
+    let mut exceptions = [rules_in(folder, "allow"), rules_in(folder, "ask_user")].concat();
     exceptions.retain(|rule| denials.iter().any(|denial| priority(denial) < priority(rule)));
-    // Our strict rules stand at 998, and leave no room for an order among these.
+    // Our strict rules stand just below the highest priority, and leave no room for an order among these.
     if exceptions.is_empty() || is_strict(launch) {
-        return users_denials(folder);
+        return raised_denials(folder);
     }
-    exceptions.iter_mut().for_each(|rule| drop(rule.insert("decision".into(), "ask_user".into())));
+    for rule in &mut exceptions {
+        rule.insert("decision".into(), "ask_user".into());
+    }
     let mut rules = [exceptions, denials].concat();
     rules.sort_by_key(priority);
     // They keep their order, above what the user is likely to have allowed and below what the user denies.
-    for (rule, raised) in rules.iter_mut().rev().zip((0..997).rev()) {
+    for (rule, raised) in rules.iter_mut().rev().zip((0..DENY_THE_REST).rev()) {
         rule.insert("priority".into(), raised.into());
     }
-    [rules, users_denials(users_policies)].concat()
+    [rules, raised_denials(users_policies)].concat()
 }
 
 fn is_strict(launch: &Launch) -> bool {
@@ -110,17 +152,24 @@ fn is_strict(launch: &Launch) -> bool {
 }
 
 fn may_run_unasked(prefix: &str) -> bool {
-    let words = prefix.split_whitespace();
-    HARMLESS
-        .split(", ")
-        .any(|command| command.split(' ').zip(words.clone()).all(|(known, word)| known == word))
+    let overlaps =
+        |command: &&str| command.split(' ').zip(prefix.split_whitespace()).all(|(known, word)| known == word);
+    RUN_UNASKED.iter().any(overlaps)
+}
+
+fn deny_command(prefix: &str) -> Table {
+    toml! { toolName = "run_shell_command" commandPrefix = prefix decision = "deny" priority = DENY }
+}
+
+fn policy_file(rules: Vec<Table>) -> String {
+    Table::from_iter([("rule".to_owned(), rules.into())]).to_string()
 }
 
 /// The commands that the settings and policies in one of gemini's folders allow by their first words.
 pub fn allowed_commands(folder: &Path) -> Vec<String> {
-    let tools = Settings::of(folder).tools.allowed;
+    let tools = GeminiSettings::of(folder).tools.allowed;
     let listed = tools.iter().filter_map(|tool| tool.strip_prefix("run_shell_command(")?.strip_suffix(')'));
-    let rules = users_rules(&folder.join("policies"), "allow");
+    let rules = rules_in(&folder.join("policies"), "allow");
     // A rule for some modes alone may not be one for ours.
     let prefixes =
         rules.iter().filter(|rule| !rule.contains_key("modes")).filter_map(|rule| rule.get("commandPrefix"));
@@ -129,14 +178,17 @@ pub fn allowed_commands(folder: &Path) -> Vec<String> {
     listed.chain(prefixes.filter_map(Value::as_str)).map(str::to_owned).collect()
 }
 
-/// The user's deny rules, raised above our asking, which would otherwise override them.
-fn users_denials(folder: &Path) -> Vec<Table> {
-    let mut denials = users_rules(folder, "deny");
-    denials.iter_mut().for_each(|rule| drop(rule.insert("priority".into(), 999.into())));
+/// A folder's deny rules, raised above our asking, which would otherwise override them.
+fn raised_denials(folder: &Path) -> Vec<Table> {
+    let mut denials = rules_in(folder, "deny");
+    for rule in &mut denials {
+        rule.insert("priority".into(), DENY.into());
+    }
     denials
 }
 
-fn users_rules(folder: &Path, decision: &str) -> Vec<Table> {
+/// The rules with this decision in the policy files of a folder.
+fn rules_in(folder: &Path, decision: &str) -> Vec<Table> {
     let files = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
     let policies =
         files.filter(|path| path.extension().is_some_and(|end| end == "toml")).filter_map(|path| read(&path));

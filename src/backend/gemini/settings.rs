@@ -14,7 +14,7 @@ use crate::domain::Billing;
 /// A value of the wrong type counts as absent, and does not void the others.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Settings {
+pub struct GeminiSettings {
     #[serde(deserialize_with = "or_default")]
     pub tools: Tools,
     /// The older place of `tools.exclude`.
@@ -67,7 +67,7 @@ struct FolderTrust {
     enabled: Option<bool>,
 }
 
-impl Settings {
+impl GeminiSettings {
     /// `folder` is a `.gemini`.
     pub fn of(folder: &Path) -> Self {
         Self::deserialize(read_json(&folder.join("settings.json"))).unwrap_or_default()
@@ -80,18 +80,18 @@ pub fn user_folder(launch: &Launch) -> PathBuf {
 
 pub fn is_trusted(launch: &Launch) -> bool {
     let user = user_folder(launch);
-    Settings::of(&user).security.folder_trust.enabled == Some(false)
+    GeminiSettings::of(&user).security.folder_trust.enabled == Some(false)
         || trusted_folders::covers(&user.join("trustedFolders.json"), &launch.cwd)
 }
 
 pub fn has_users_hooks(launch: &Launch) -> bool {
-    let hooks = Settings::of(&user_folder(launch)).hooks;
+    let hooks = GeminiSettings::of(&user_folder(launch)).hooks;
     hooks.values().filter_map(Value::as_array).flatten().any(Value::is_object)
 }
 
 pub fn wants_own_sandbox(launch: &Launch) -> bool {
     let is_on = |folder: PathBuf| {
-        let sandbox = Settings::of(&folder).tools.sandbox;
+        let sandbox = GeminiSettings::of(&folder).tools.sandbox;
         sandbox == true || sandbox.is_string() || sandbox["enabled"] == true
     };
     match launch.env().text("GEMINI_SANDBOX") {
@@ -102,7 +102,8 @@ pub fn wants_own_sandbox(launch: &Launch) -> bool {
 
 /// gemini has no command for this. It may also keep a login or a key in the system's keychain.
 pub fn login(launch: &Launch) -> Login {
-    let (user, env) = (user_folder(launch), launch.env());
+    let user = user_folder(launch);
+    let env = launch.env();
     let dotenvs = [user.join(".env"), user.with_file_name(".env")];
     let has_key = env.text("GEMINI_API_KEY").is_some()
         || dotenvs.iter().filter_map(|file| read(file)).any(|text| text.contains("GEMINI_API_KEY="));
@@ -110,7 +111,7 @@ pub fn login(launch: &Launch) -> Login {
     let has_other_way = has_login
         || dotenvs.iter().any(|file| file.exists())
         || env.vars().any(|(name, _)| name.to_string_lossy().starts_with("GOOGLE_"));
-    match Settings::of(&user).security.auth.selected_type {
+    match GeminiSettings::of(&user).security.auth.selected_type {
         Some(AuthType::OauthPersonal) if has_login => Login::Present(Some(Billing::Subscription)),
         Some(AuthType::OauthPersonal) => Login::Unseen(Some(Billing::Subscription)),
         Some(AuthType::VertexAi) => Login::Unseen(Some(Billing::Cloud)),

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use regex::{Regex, escape};
 
-use super::settings::{self, Rule};
+use super::settings::{self, PermissionRule};
 use crate::backend::{Launch, project};
 use crate::policy::{Denial, FilePattern};
 
@@ -21,7 +21,7 @@ pub fn of_project(launch: &Launch) -> Vec<Denial> {
 }
 
 /// `folder` is the one whose settings have the rule.
-fn denials(rule: &Rule, folder: &Path, launch: &Launch) -> Vec<Denial> {
+fn denials(rule: &PermissionRule, folder: &Path, launch: &Launch) -> Vec<Denial> {
     let pattern = rule.pattern.as_deref().filter(|pattern| *pattern != "*");
     let files = |denial: fn(FilePattern) -> Denial| {
         file_patterns(pattern.unwrap_or("**"), folder, launch).into_iter().map(denial).collect()
@@ -39,7 +39,7 @@ fn denials(rule: &Rule, folder: &Path, launch: &Launch) -> Vec<Denial> {
         "websearch" => named(Denial::Fetch, NO_URL),
         "mcp" | "mcptool" => named(Denial::Tool, &wildcards(pattern.unwrap_or("*"))),
         "*" | "any" => {
-            let for_tool = |tool: &str| Rule { tool: Some(tool.to_owned()), ..rule.clone() };
+            let for_tool = |tool: &str| PermissionRule { tool: Some(tool.to_owned()), ..rule.clone() };
             let tools = ["read", "edit", "bash", "webfetch", "mcp"];
             tools.into_iter().flat_map(|tool| denials(&for_tool(tool), folder, launch)).collect()
         }
@@ -54,9 +54,10 @@ fn denials(rule: &Rule, folder: &Path, launch: &Launch) -> Vec<Denial> {
 /// The files that `glob` names, in the project and in its worktree.
 fn file_patterns(glob: &str, folder: &Path, launch: &Launch) -> Vec<FilePattern> {
     let path = Path::new(glob.trim_start_matches("./"));
-    let start = match path.is_absolute() {
-        true => launch.origin.ancestors().find(|start| path.starts_with(start)).unwrap_or(folder),
-        false => folder,
+    let start = if path.is_absolute() {
+        launch.origin.ancestors().find(|start| path.starts_with(start)).unwrap_or(folder)
+    } else {
+        folder
     };
     let glob = path.strip_prefix(start).unwrap_or(path).to_string_lossy();
     let starts = project::in_worktree(launch, start).into_iter().chain([start.to_owned()]);

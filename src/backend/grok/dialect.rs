@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{hook, settings};
-use crate::backend::acp::{BROKE_OFF, Chunk, Dialect, Steering, ToolCall, Wanted};
+use crate::backend::acp::{BROKE_OFF, Dialect, MessageChunk, ProposedCall, SteeringMethod, ToolCall};
 use crate::backend::reading::{Update, total};
 use crate::backend::{Answer, Launch, diagnose};
 use crate::domain::{Action, Cached, Event, Failure, Usage};
@@ -18,7 +18,7 @@ use crate::instructions;
 const WORD_JOINER: char = '\u{2060}';
 
 #[derive(Default)]
-pub struct Speech {
+pub struct GrokDialect {
     /// grok takes a stream that stops short for a whole reply. The usage comes last, so only its absence tells.
     has_reply_broken_off: bool,
     /// Whether a `Stop` hook has run since the latest reply.
@@ -31,20 +31,20 @@ pub struct Speech {
 
 #[derive(Deserialize)]
 struct Notification {
-    update: News,
+    update: GrokUpdate,
     #[serde(default, rename = "_meta")]
-    envelope: Envelope,
+    envelope: EventMeta,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Envelope {
+struct EventMeta {
     /// It ends in a number that counts the session's events.
     event_id: Option<String>,
     stream_start_ms: Option<u64>,
 }
 
-impl Envelope {
+impl EventMeta {
     fn number(&self) -> Option<u64> {
         self.event_id.as_ref()?.rsplit('-').next()?.parse().ok()
     }
@@ -52,9 +52,9 @@ impl Envelope {
 
 #[derive(Deserialize)]
 #[serde(tag = "sessionUpdate", rename_all = "snake_case")]
-enum News {
+enum GrokUpdate {
     ResponseCompleted {
-        usage: Option<Tokens>,
+        usage: Option<ReplyTokens>,
     },
     RetryState {
         #[serde(rename = "type")]
@@ -92,21 +92,22 @@ struct HookStatus {
 }
 
 #[derive(Deserialize)]
-struct Tokens {
+struct ReplyTokens {
     input_tokens: Option<u64>,
     output_tokens: Option<u64>,
     cache_read_input_tokens: Option<u64>,
     cache_creation_input_tokens: Option<u64>,
 }
 
-impl Speech {
-    /// For any sign of a new reply. The hook's own news is too early, as it may overtake the end of the answer.
+impl GrokDialect {
+    /// Keeps the answer so far, if a `Stop` hook has made the model go on. It is called at any sign of a new reply,
+    /// and not when the hook is reported, because that report may overtake the end of the answer.
     fn answer_before_stop_hook(&mut self) -> Vec<Update> {
-        Vec::from_iter(std::mem::take(&mut self.has_run_stop_hook).then_some(Update::AnswerStands))
+        if std::mem::take(&mut self.has_run_stop_hook) { vec![Update::KeepAnswer] } else { Vec::new() }
     }
 }
 
-impl Tokens {
+impl ReplyTokens {
     fn usage(self) -> Usage {
         Usage {
             input_tokens: total([
@@ -127,9 +128,9 @@ fn blocked_prompt(runs: &[HookRun]) -> Option<Update> {
 }
 
 #[async_trait(?Send)]
-impl Dialect for Speech {
-    fn steering(&self) -> Option<Steering> {
-        Some(Steering::IsTold("_x.ai/interject"))
+impl Dialect for GrokDialect {
+    fn steering(&self) -> Option<SteeringMethod> {
+        Some(SteeringMethod::IsTold("_x.ai/interject"))
     }
 
     fn check_capabilities(&self, meta: Option<&Meta>) -> Result<(), Failure> {
@@ -156,7 +157,9 @@ impl Dialect for Speech {
         let mut plain = pieces.next().unwrap_or_default().to_owned();
         for piece in pieces {
             plain.push('@');
-            plain.extend(names_a_file(piece, &launch.cwd).then_some(WORD_JOINER));
+            if names_a_file(piece, &launch.cwd) {
+                plain.push(WORD_JOINER);
+            }
             plain += piece;
         }
         plain
@@ -168,8 +171,8 @@ impl Dialect for Speech {
     }
 
     /// grok holds text back for a moment, so the news of a retry or of a call may overtake it.
-    fn chunk(&mut self, chunk: &Chunk) -> Option<Vec<Update>> {
-        let envelope = Envelope::deserialize(chunk.envelope).ok()?;
+    fn chunk(&mut self, chunk: &MessageChunk) -> Option<Vec<Update>> {
+        let envelope = EventMeta::deserialize(chunk.envelope).ok()?;
         if envelope.number().is_some_and(|number| number < self.retried_at) {
             return Some(Vec::new());
         }
@@ -185,27 +188,28 @@ impl Dialect for Speech {
     }
 
     fn notification(&mut self, method: &str, params: Value) -> Vec<Update> {
-        let notification =
-            serde_json::from_value(params).ok().filter(|_| method == "_x.ai/session_notification");
-        let Some(Notification { update, envelope }) = notification else { return Vec::new() };
+        if method != "_x.ai/session_notification" {
+            return Vec::new();
+        }
+        let Ok(Notification { update, envelope }) = serde_json::from_value(params) else { return Vec::new() };
         match update {
-            News::ResponseCompleted { usage } => {
+            GrokUpdate::ResponseCompleted { usage } => {
                 self.has_reply_broken_off = usage.is_none();
                 let mut updates = self.answer_before_stop_hook();
                 updates.extend(usage.map(|tokens| Update::Spent(tokens.usage())));
                 updates
             }
-            News::RetryState { state, reason } if state == "retrying" => {
+            GrokUpdate::RetryState { state, reason } if state == "retrying" => {
                 self.retried_at = envelope.number().unwrap_or(0);
                 let cause = diagnose::retried(diagnose::failure(None, &reason));
                 let mut updates = self.answer_before_stop_hook();
                 updates.extend([Event::Retracted.into(), Update::Retrying { cause, wait: None }]);
                 updates
             }
-            News::HookExecution { event_name: HookEvent::UserPromptSubmit, runs } => {
+            GrokUpdate::HookExecution { event_name: HookEvent::UserPromptSubmit, runs } => {
                 Vec::from_iter(blocked_prompt(&runs))
             }
-            News::HookExecution { event_name: HookEvent::Stop, .. } => {
+            GrokUpdate::HookExecution { event_name: HookEvent::Stop, .. } => {
                 self.has_run_stop_hook = true;
                 Vec::new()
             }
@@ -215,10 +219,11 @@ impl Dialect for Speech {
 
     async fn review(&mut self, _session: &str) -> Vec<Update> {
         self.has_run_stop_hook = false;
+        if !std::mem::take(&mut self.has_reply_broken_off) {
+            return Vec::new();
+        }
         let why = format!("{BROKE_OFF}, or its endpoint does not count tokens");
-        Vec::from_iter(
-            std::mem::take(&mut self.has_reply_broken_off).then_some(Update::Ended(Ok(Answer::Limited(why)))),
-        )
+        vec![Update::Ended(Ok(Answer::Limited(why)))]
     }
 
     /// The hook has told what each call does. One that has got past it counts as an unknown tool.
@@ -226,7 +231,7 @@ impl Dialect for Speech {
         Some(Vec::new())
     }
 
-    fn hooked_call(&self, method: &str, params: Value) -> Option<Result<Wanted, String>> {
+    fn hooked_call(&self, method: &str, params: Value) -> Option<Result<ProposedCall, String>> {
         (method == hook::METHOD).then(|| hook::read(params))
     }
 
@@ -262,6 +267,6 @@ mod tests {
 
     #[test]
     fn a_recorded_turn_gives_its_calls_its_words_and_its_tokens() {
-        assert_eq!(assert_reads_calls(Speech::default(), "grok"), (Some(44), Some(28)));
+        assert_eq!(assert_reads_calls(GrokDialect::default(), "grok"), (Some(44), Some(28)));
     }
 }

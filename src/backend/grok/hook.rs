@@ -8,11 +8,11 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::backend::Launch;
-use crate::backend::acp::{Wanted, run_action};
+use crate::backend::acp::{ProposedCall, run_action};
 use crate::domain::{Action, ToolKind};
 
 pub const METHOD: &str = "_x.ai/hooks/run";
-/// The most that grok allows. After that it goes on without the hook's answer, and asks for leave in the usual way.
+/// The most that grok allows. After that it goes on without the hook's answer, and asks for permission in the usual way.
 const TIMEOUT_SECS: u32 = 600;
 
 /// As an agent's profile names them.
@@ -43,7 +43,7 @@ const MCP_TOOLS: [&str; 2] = ["search_tool", "use_tool"];
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Request {
+struct HookRequest {
     tool_use_id: String,
     tool_name: String,
     /// For a large call, the start of its JSON as a string.
@@ -52,7 +52,7 @@ struct Request {
 
 #[derive(Deserialize)]
 #[serde(tag = "name", content = "input", rename_all = "snake_case")]
-enum Call {
+enum HookedCall {
     RunTerminalCommand { command: String },
     ReadFile { target_file: PathBuf },
     ListDir { target_directory: PathBuf },
@@ -82,13 +82,13 @@ pub fn session_meta(launch: &Launch) -> Value {
 }
 
 /// The error is a refusal, for the model.
-pub fn read(params: Value) -> Result<Wanted, String> {
-    let Request { tool_use_id: id, tool_name: name, tool_input } =
+pub fn read(params: Value) -> Result<ProposedCall, String> {
+    let HookRequest { tool_use_id: id, tool_name: name, tool_input } =
         serde_json::from_value(params).map_err(unreadable)?;
     let content = tool_input.to_string();
     let input = tool_input.as_str().map_or(tool_input.clone(), path_at_start);
     let actions = actions(&name, input)?;
-    Ok(Wanted { id, is_edit: name == "search_replace", actions, content, ..Wanted::default() })
+    Ok(ProposedCall { id, is_edit: name == "search_replace", actions, content, ..ProposedCall::default() })
 }
 
 fn actions(name: &str, input: Value) -> Result<Vec<Action>, String> {
@@ -116,20 +116,22 @@ fn actions(name: &str, input: Value) -> Result<Vec<Action>, String> {
     if !KNOWN.contains(&name) {
         return Ok(vec![Action::Tool { name: name.to_owned() }]);
     }
-    Ok(match Call::deserialize(json!({"name": name, "input": input})).map_err(unreadable)? {
-        Call::RunTerminalCommand { command } => vec![run_action(&command)],
-        Call::ReadFile { target_file: path } | Call::ListDir { target_directory: path } => {
+    Ok(match HookedCall::deserialize(json!({"name": name, "input": input})).map_err(unreadable)? {
+        HookedCall::RunTerminalCommand { command } => vec![run_action(&command)],
+        HookedCall::ReadFile { target_file: path } | HookedCall::ListDir { target_directory: path } => {
             vec![Action::Read { path }]
         }
-        Call::Grep { pattern, path } => [Action::Search { query: pattern }]
+        HookedCall::Grep { pattern, path } => [Action::Search { query: pattern }]
             .into_iter()
             .chain(path.map(|path| Action::Read { path }))
             .collect(),
-        Call::SearchReplace { file_path: path } | Call::Write { file_path: path } => {
+        HookedCall::SearchReplace { file_path: path } | HookedCall::Write { file_path: path } => {
             vec![Action::Edit { path }]
         }
-        Call::WebSearch { query: target } | Call::WebFetch { url: target } => vec![Action::Fetch { target }],
-        Call::UseTool { tool_name: name } => vec![Action::Tool { name }],
+        HookedCall::WebSearch { query: target } | HookedCall::WebFetch { url: target } => {
+            vec![Action::Fetch { target }]
+        }
+        HookedCall::UseTool { tool_name: name } => vec![Action::Tool { name }],
     })
 }
 

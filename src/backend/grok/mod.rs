@@ -6,11 +6,12 @@ mod footprint;
 mod hook;
 mod settings;
 
-use async_trait::async_trait;
 use std::path::Path;
 
-use self::dialect::Speech;
-use super::acp::{self, Client};
+use async_trait::async_trait;
+
+use self::dialect::GrokDialect;
+use super::acp::{self, AcpClient};
 use super::{
     Backend, Conversation, Driver, FailedPrompt, Interactive, Launch, Profile, Reporting, Vendors, search,
 };
@@ -58,7 +59,8 @@ impl Driver for Grok {
     }
 
     fn provided(&self, launch: &Launch) -> Provided {
-        let (home, claudes) = (settings::home(launch), launch.env().absolute("~/.claude/skills"));
+        let home = settings::home(launch);
+        let claudes = launch.env().absolute("~/.claude/skills");
         let skills = [
             home.join("skills"),
             home.join("bundled"),
@@ -118,10 +120,12 @@ impl Driver for Grok {
         if let Some(confinement) = &launch.confinement {
             // It would run commands in zsh, if that were the user's shell.
             let bash = process::find_all("bash", &program.env).next();
-            bash.into_iter().for_each(|bash| program.env.set("SHELL", bash));
+            if let Some(bash) = bash {
+                program.env.set("SHELL", bash);
+            }
             let shell = confinement.shell(&mut program.env)?;
             program.env.set("GROK_SHELL", shell);
         }
-        Client::start(Speech::default(), program, launch, resume).await
+        AcpClient::start(GrokDialect::default(), program, launch, resume).await
     }
 }

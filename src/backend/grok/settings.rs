@@ -6,14 +6,14 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use crate::backend::command_rules::commands_in;
+use crate::backend::command_rules::{self, commands_in};
 use crate::backend::survey::{read, read_json};
 use crate::backend::{Launch, project};
 use crate::repository::folders_to_top;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Config {
+struct GrokConfig {
     permission: Permissions,
     folder_trust: FolderTrust,
 }
@@ -23,11 +23,11 @@ struct Config {
 struct Permissions {
     allow: Vec<String>,
     deny: Vec<String>,
-    rules: Vec<Rule>,
+    rules: Vec<PermissionRule>,
 }
 
 #[derive(Clone, Deserialize)]
-pub struct Rule {
+pub struct PermissionRule {
     pub action: String,
     pub tool: Option<String>,
     pub pattern: Option<String>,
@@ -56,14 +56,17 @@ pub fn home(launch: &Launch) -> PathBuf {
 pub fn is_trusted(launch: &Launch) -> bool {
     let home = home(launch);
     let is_off = launch.env().text("GROK_FOLDER_TRUST") == Some("0")
-        || parse::<Config>(&home.join("config.toml")).folder_trust.enabled == Some(false);
+        || parse::<GrokConfig>(&home.join("config.toml")).folder_trust.enabled == Some(false);
     let TrustedFolders { folders } = parse(&home.join("trusted_folders.toml"));
     is_off || folders_to_top(&launch.cwd).find_map(|folder| folders.get(folder)).is_some_and(|it| it.trusted)
 }
 
 pub fn allowed_commands(launch: &Launch) -> Vec<String> {
-    let Permissions { allow, rules, .. } = parse::<Config>(&home(launch).join("config.toml")).permission;
-    commands(&allow, rules, "allow")
+    let Permissions { allow, rules, .. } = parse::<GrokConfig>(&home(launch).join("config.toml")).permission;
+    let is_wanted = |rule: &PermissionRule| rule.action == "allow" && rule.tool.as_deref() == Some("bash");
+    let mut commands = commands_in(&allow);
+    commands.extend(rules.into_iter().filter(is_wanted).filter_map(|rule| rule.pattern));
+    commands
 }
 
 /// grok reads no rule of a project that it does not trust.
@@ -75,27 +78,23 @@ pub fn denied_commands(launch: &Launch) -> Vec<String> {
 }
 
 /// Those of a project's folder, in grok's own file and in claude's, which it reads too.
-pub fn deny_rules(folder: &Path) -> Vec<Rule> {
+pub fn deny_rules(folder: &Path) -> Vec<PermissionRule> {
     let Permissions { mut deny, mut rules, .. } =
-        parse::<Config>(&folder.join(".grok/config.toml")).permission;
+        parse::<GrokConfig>(&folder.join(".grok/config.toml")).permission;
     for file in [".claude/settings.json", ".claude/settings.local.json"] {
         let settings = read_json(&folder.join(file));
         let listed = settings["permissions"]["deny"].as_array().into_iter().flatten();
         deny.extend(listed.filter_map(|rule| rule.as_str().map(str::to_owned)));
     }
     rules.retain(|rule| rule.action == "deny");
-    rules.extend(deny.iter().map(|rule| {
-        let parts = rule.strip_suffix(')').and_then(|rule| rule.split_once('('));
-        let (tool, pattern) = parts.map_or((rule.as_str(), None), |(tool, pattern)| (tool, Some(pattern)));
-        Rule { action: "deny".to_owned(), tool: Some(tool.to_owned()), pattern: pattern.map(str::to_owned) }
-    }));
+    for rule in &deny {
+        let (tool, pattern) = match command_rules::split(rule) {
+            Some((tool, pattern)) => (tool, Some(pattern.to_owned())),
+            None => (rule.as_str(), None),
+        };
+        rules.push(PermissionRule { action: "deny".to_owned(), tool: Some(tool.to_owned()), pattern });
+    }
     rules
-}
-
-fn commands(short_rules: &[String], rules: Vec<Rule>, action: &str) -> Vec<String> {
-    let long_rules =
-        rules.into_iter().filter(|rule| rule.action == action && rule.tool.as_deref() == Some("bash"));
-    commands_in(short_rules).into_iter().chain(long_rules.filter_map(|rule| rule.pattern)).collect()
 }
 
 fn parse<T: DeserializeOwned + Default>(file: &Path) -> T {

@@ -6,16 +6,16 @@ use std::path::PathBuf;
 use async_trait::async_trait;
 use serde::Deserialize;
 
-use super::record::{self, Api};
-use crate::backend::acp::{Dialect, Tokens, ToolCall, ToolCallUpdateFields, only_usage};
-use crate::backend::reading::Update;
+use super::record::{self, OpencodeApi};
+use crate::backend::acp::{AcpTokens, Dialect, ToolCall, ToolCallUpdateFields};
+use crate::backend::reading::{Update, only_usage};
 use crate::backend::{Launch, diagnose};
 use crate::domain::{Action, Event, Failure, Reason, Usage};
 use crate::instructions;
 
 #[derive(Default)]
-pub struct Speech {
-    pub api: Option<Api>,
+pub struct OpencodeDialect {
+    pub api: Option<OpencodeApi>,
     /// The replies whose usage has been reported.
     pub counted: HashSet<String>,
     /// Whether the user has chosen a model or signed in to the service of opencode's makers.
@@ -31,7 +31,7 @@ struct OutsidePaths {
 }
 
 #[async_trait(?Send)]
-impl Dialect for Speech {
+impl Dialect for OpencodeDialect {
     fn preamble(&self, launch: &Launch) -> Option<String> {
         instructions::quote_unread(&launch.cwd, &["AGENTS.md", "CLAUDE.md"], true)
     }
@@ -57,14 +57,14 @@ impl Dialect for Speech {
     }
 
     /// The tool's own request follows this one.
-    fn reaching_out(&self, request: &ToolCallUpdateFields) -> Vec<PathBuf> {
+    fn paths_outside(&self, request: &ToolCallUpdateFields) -> Vec<PathBuf> {
         let OutsidePaths { parent_dir, filepath, directories } =
             request.raw_input.iter().flat_map(OutsidePaths::deserialize).next().unwrap_or_default();
         parent_dir.map(|folder| filepath.unwrap_or(folder)).into_iter().chain(directories).collect()
     }
 
     /// These figures cover only the turn's last request.
-    fn usage(&mut self, _: Tokens) -> Usage {
+    fn usage(&mut self, _: AcpTokens) -> Usage {
         Usage::default()
     }
 
@@ -101,6 +101,6 @@ mod tests {
 
     #[test]
     fn a_recorded_turn_gives_its_calls_its_words_and_its_tokens() {
-        assert_eq!(assert_reads_calls(Speech::default(), "opencode"), (None, None));
+        assert_eq!(assert_reads_calls(OpencodeDialect::default(), "opencode"), (None, None));
     }
 }

@@ -15,54 +15,98 @@ const TOOLS: &[(ToolKind, &[&str])] = &[
     (ToolKind::Web, &["webfetch", "websearch"]),
 ];
 
+const ALWAYS_OFFERED: [&str; 3] = ["todowrite", "skill", "invalid"];
+/// These wait for a person, or make calls that would not come to us.
+const NEVER_OFFERED: [&str; 4] = ["task", "question", "plan_enter", "plan_exit"];
+
+/// The rules in the user's and the project's settings, each under the name or pattern of its tool.
+struct ExistingRules<'a> {
+    users: Vec<(&'a str, &'a Value)>,
+    projects: Vec<(&'a str, &'a Value)>,
+}
+
+/// What becomes of a call that no rule denies.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Baseline {
+    Ask,
+    /// It comes to us unless one of the user's rules allows it.
+    AskUnlessAllowed,
+    Allow,
+}
+
 /// `users` is the user's whole configuration, and `configs` are the project's files.
 pub fn table(launch: &Launch, users: &Value, configs: &[Value]) -> Value {
-    let projects: Vec<_> = configs.iter().flat_map(layers).flat_map(entries).collect();
-    let own: Vec<_> = layers(users).into_iter().flat_map(entries).collect();
+    let existing = ExistingRules {
+        users: layers(users).into_iter().flat_map(entries).collect(),
+        projects: configs.iter().flat_map(layers).flat_map(entries).collect(),
+    };
     let is_strict = launch.level == Permission::ReadOnly || launch.must_see_commands();
-    // `usual` where the user has no rule. What they allow is asked about unless it is `trusted`.
-    let rules = |tool: &str, usual: &str, trusted: bool| {
-        let mut rules = Map::from_iter([("*".to_owned(), usual.into())]);
-        let matching = own.iter().filter(|(name, _)| WildMatch::new(name).matches(tool));
-        for (pattern, action) in matching.flat_map(|(_, rules)| entries(rules)) {
-            rules.shift_remove(pattern);
-            let is_kept = action == "deny" || (action == "allow" && trusted);
-            rules.insert(pattern.to_owned(), if is_kept { action.clone() } else { usual.into() });
-        }
-        let matching = projects.iter().filter(|(name, _)| WildMatch::new(name).matches(tool));
-        let mut rules = with_denials(&rules, matching.flat_map(|(_, rules)| entries(rules)));
-        // Some tools take only a bare action.
-        if rules.len() == 1 { rules["*"].take() } else { Value::Object(rules) }
-    };
-
-    // The older way to deny a tool. `write` and `patch` are kinds of `edit`.
-    let switches =
-        [users].into_iter().chain(configs).flat_map(|it| [&it["tools"], &it["agent"]["build"]["tools"]]);
-    let off = switches.flat_map(entries).filter(|(_, is_on)| **is_on == false);
-    let off: Vec<_> =
-        off.map(|(name, _)| if ["write", "patch"].contains(&name) { "edit" } else { name }).collect();
-
     let mut table = Map::new();
-    let mut add = |tool: &str, rules: Value| {
-        table.shift_remove(tool);
-        table.insert(tool.to_owned(), rules);
-    };
-    let others = own.iter().chain(&projects).map(|(name, _)| *name).filter(|name| *name != "*");
-    let others = std::iter::once("*").chain(others).map(|name| (ToolKind::Mcp, name));
+
+    // Any tool that we do not know counts as an MCP server's. Ours come last, so that their rules win.
+    let others = existing.tool_patterns().map(|name| (ToolKind::Mcp, name));
     let known = TOOLS.iter().flat_map(|(kind, names)| names.iter().map(|name| (*kind, *name)));
     for (kind, tool) in others.chain(known) {
         // Reads and edits always come to us, for the rules on secrets and on the workspace's edge.
-        let trusted = !is_strict && matches!(kind, ToolKind::Shell | ToolKind::Web | ToolKind::Mcp);
-        add(tool, if launch.offers(kind) { rules(tool, "ask", trusted) } else { "deny".into() });
+        let may_skip_us = !is_strict && matches!(kind, ToolKind::Shell | ToolKind::Web | ToolKind::Mcp);
+        let baseline = if may_skip_us { Baseline::AskUnlessAllowed } else { Baseline::Ask };
+        let rules = if launch.offers(kind) { existing.for_tool(tool, baseline) } else { "deny".into() };
+        append(&mut table, tool, rules);
     }
-    let handed = launch.mcp_servers.keys().map(|server| format!("{server}_*"));
-    for tool in handed.chain(["todowrite", "skill", "invalid"].map(String::from)) {
-        add(&tool, rules(&tool, "allow", true));
+    let agents_servers = launch.mcp_servers.keys().map(|server| format!("{server}_*"));
+    for tool in agents_servers.chain(ALWAYS_OFFERED.map(String::from)) {
+        append(&mut table, &tool, existing.for_tool(&tool, Baseline::Allow));
     }
-    off.into_iter().filter(|name| *name != "*").for_each(|tool| add(tool, "deny".into()));
-    // These wait for a person, or make calls that would not come to us.
-    ["task", "question", "plan_enter", "plan_exit"].into_iter().for_each(|tool| add(tool, "deny".into()));
+    for config in [users].into_iter().chain(configs) {
+        for tool in switched_off(config) {
+            append(&mut table, tool, "deny".into());
+        }
+    }
+    for tool in NEVER_OFFERED {
+        append(&mut table, tool, "deny".into());
+    }
     table.into()
+}
+
+impl ExistingRules<'_> {
+    /// `*`, and then each name or pattern of a tool that has rules.
+    fn tool_patterns(&self) -> impl Iterator<Item = &str> {
+        let named = self.users.iter().chain(&self.projects).map(|(name, _)| *name);
+        std::iter::once("*").chain(named.filter(|name| *name != "*"))
+    }
+
+    /// Our rules for one tool.
+    fn for_tool(&self, tool: &str, baseline: Baseline) -> Value {
+        let usual = if baseline == Baseline::Allow { "allow" } else { "ask" };
+        let mut rules = Map::from_iter([("*".to_owned(), usual.into())]);
+        for (pattern, action) in matching(&self.users, tool) {
+            let is_kept = action == "deny" || (action == "allow" && baseline != Baseline::Ask);
+            append(&mut rules, pattern, if is_kept { action.clone() } else { usual.into() });
+        }
+        let mut rules = with_denials(&rules, matching(&self.projects, tool));
+        // Some tools take only a bare action.
+        if rules.len() == 1 { rules["*"].take() } else { Value::Object(rules) }
+    }
+}
+
+/// Each pattern, with its action, in the rules that cover this tool.
+fn matching<'a>(by_tool: &[(&'a str, &'a Value)], tool: &str) -> Vec<(&'a str, &'a Value)> {
+    let covering = by_tool.iter().filter(|(name, _)| WildMatch::new(name).matches(tool));
+    covering.flat_map(|(_, rules)| entries(rules)).collect()
+}
+
+/// The tools that are denied in the older way, by a switch under `tools`.
+fn switched_off(config: &Value) -> Vec<&str> {
+    let switches = [&config["tools"], &config["agent"]["build"]["tools"]].into_iter().flat_map(entries);
+    let names = switches.filter(|(name, is_on)| **is_on == false && *name != "*").map(|(name, _)| name);
+    // `write` and `patch` are kinds of `edit`.
+    names.map(|name| if ["write", "patch"].contains(&name) { "edit" } else { name }).collect()
+}
+
+/// Puts a rule last, where it wins, in place of any earlier one with the same key.
+fn append(rules: &mut Map<String, Value>, key: &str, rule: Value) {
+    rules.shift_remove(key);
+    rules.insert(key.to_owned(), rule);
 }
 
 /// The patterns of the user's rules that allow a command, less those that a later rule takes back.
@@ -77,25 +121,19 @@ pub fn allowed_commands(users: &Value) -> Vec<String> {
 }
 
 /// Adds a project's deny rules. Its other rules can make an exception to those, and to nothing else.
-fn with_denials<'a>(
-    users: &Map<String, Value>,
-    projects: impl Iterator<Item = (&'a str, &'a Value)>,
-) -> Map<String, Value> {
+fn with_denials(users: &Map<String, Value>, projects: Vec<(&str, &Value)>) -> Map<String, Value> {
     let mut rules = users.clone();
-    let mut append = |pattern: &str, action: &Value| {
-        rules.shift_remove(pattern);
-        rules.insert(pattern.to_owned(), action.clone());
-    };
     for (pattern, action) in projects {
         if action == "deny" {
-            append(pattern, action);
+            append(&mut rules, pattern, action.clone());
             continue;
         }
+        // Within an exception, the user's own rules apply again.
         for (users_pattern, users_action) in users {
             if WildMatch::new(users_pattern).matches(pattern) {
-                append(pattern, users_action);
+                append(&mut rules, pattern, users_action.clone());
             } else if WildMatch::new(pattern).matches(users_pattern) || users_action == "deny" {
-                append(users_pattern, users_action);
+                append(&mut rules, users_pattern, users_action.clone());
             }
         }
     }

@@ -22,20 +22,20 @@ use crate::process::Program;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
-pub struct Api {
+pub struct OpencodeApi {
     port: u16,
     password: String,
 }
 
 #[derive(Deserialize)]
-pub struct Message {
-    info: Info,
-    parts: Vec<Part>,
+pub struct RecordedMessage {
+    info: MessageInfo,
+    parts: Vec<MessagePart>,
 }
 
 #[derive(Deserialize)]
 #[serde(tag = "role", rename_all = "lowercase")]
-enum Info {
+enum MessageInfo {
     User {},
     Assistant {
         id: String,
@@ -54,18 +54,18 @@ struct Tokens {
     input: u64,
     output: u64,
     reasoning: u64,
-    cache: Cache,
+    cache: CachedTokens,
 }
 
 #[derive(Default, Deserialize)]
-struct Cache {
+struct CachedTokens {
     read: u64,
     write: u64,
 }
 
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "kebab-case")]
-enum Part {
+enum MessagePart {
     /// A request to the model begins.
     StepStart {},
     Text {
@@ -79,7 +79,7 @@ enum Part {
     Other,
 }
 
-impl Api {
+impl OpencodeApi {
     /// Has the program serve its API on a port that is free now.
     pub fn for_program(program: &mut Program, password: String) -> Result<Self, Failure> {
         let free = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).and_then(|listener| listener.local_addr());
@@ -90,11 +90,11 @@ impl Api {
     }
 
     /// The messages that follow the session's latest prompt.
-    pub async fn latest_exchange(&self, session: &str) -> Result<Vec<Message>, Box<dyn Error>> {
+    pub async fn latest_exchange(&self, session: &str) -> Result<Vec<RecordedMessage>, Box<dyn Error>> {
         let mut count = 8;
         loop {
             let mut messages = tokio::time::timeout(PATIENCE, self.last_messages(session, count)).await??;
-            match messages.iter().rposition(Message::is_prompt) {
+            match messages.iter().rposition(RecordedMessage::is_prompt) {
                 Some(prompt) => return Ok(messages.split_off(prompt + 1)),
                 None if messages.len() < count => return Err("it has no prompt".into()),
                 None => count *= 8,
@@ -102,16 +102,16 @@ impl Api {
         }
     }
 
-    async fn last_messages(&self, session: &str, count: usize) -> Result<Vec<Message>, Box<dyn Error>> {
-        let request = hyper::Request::get(format!(
-            "http://127.0.0.1:{}/session/{session}/message?limit={count}",
-            self.port
-        ))
-        .header(
-            "authorization",
-            format!("Basic {}", BASE64_STANDARD.encode(format!("opencode:{}", self.password))),
-        )
-        .body(Empty::<Bytes>::new())?;
+    async fn last_messages(
+        &self,
+        session: &str,
+        count: usize,
+    ) -> Result<Vec<RecordedMessage>, Box<dyn Error>> {
+        let url = format!("http://127.0.0.1:{}/session/{session}/message?limit={count}", self.port);
+        let login = BASE64_STANDARD.encode(format!("opencode:{}", self.password));
+        let request = hyper::Request::get(url)
+            .header("authorization", format!("Basic {login}"))
+            .body(Empty::<Bytes>::new())?;
         let response = Client::builder(TokioExecutor::new()).build_http().request(request).await?;
         if !response.status().is_success() {
             return Err(format!("HTTP {}", response.status()).into());
@@ -121,15 +121,16 @@ impl Api {
 }
 
 /// What the replies have used that are not in `counted`, to which they are added.
-pub fn usage(messages: &[Message], counted: &mut HashSet<String>) -> Vec<Update> {
-    let new = messages.iter().filter_map(Message::usage).filter(|(id, _)| counted.insert((*id).to_owned()));
+pub fn usage(messages: &[RecordedMessage], counted: &mut HashSet<String>) -> Vec<Update> {
+    let new =
+        messages.iter().filter_map(RecordedMessage::usage).filter(|(id, _)| counted.insert((*id).to_owned()));
     new.map(|(_, usage)| Update::Spent(usage)).collect()
 }
 
 /// What the messages that follow a prompt tell of its answer.
-pub fn answer(messages: &[Message]) -> Vec<Update> {
+pub fn answer(messages: &[RecordedMessage]) -> Vec<Update> {
     let mut updates = Vec::new();
-    let after_last_call = messages.rsplit(Message::has_call).next().unwrap_or_default();
+    let after_last_call = messages.rsplit(RecordedMessage::has_call).next().unwrap_or_default();
     let mut replies = after_last_call.iter().filter(|message| message.finish().is_some());
     // After a compaction it has the model go on, even if that had finished.
     let Some(answer) = replies.clone().find(|reply| reply.finish() == Some("stop")).or(replies.next_back())
@@ -147,41 +148,49 @@ pub fn answer(messages: &[Message]) -> Vec<Update> {
     updates
 }
 
-impl Message {
+impl RecordedMessage {
     fn is_prompt(&self) -> bool {
-        matches!(self.info, Info::User {})
-            && self.parts.iter().any(|part| matches!(part, Part::Text { synthetic: false, .. }))
+        matches!(self.info, MessageInfo::User {})
+            && self.parts.iter().any(|part| matches!(part, MessagePart::Text { synthetic: false, .. }))
     }
 
     fn has_call(&self) -> bool {
-        self.parts.iter().any(|part| matches!(part, Part::Tool {}))
+        self.parts.iter().any(|part| matches!(part, MessagePart::Tool {}))
     }
 
     /// Why the model stopped, if this is a reply to the prompt.
     fn finish(&self) -> Option<&str> {
         match &self.info {
-            Info::Assistant { finish, summary: false, .. } => finish.as_deref(),
+            MessageInfo::Assistant { finish, summary: false, .. } => finish.as_deref(),
             _ => None,
         }
     }
 
     /// Of its last request, as any before that broke off.
     fn text(&self) -> String {
-        let parts = self.parts.rsplit(|part| matches!(part, Part::StepStart {})).next().unwrap_or_default();
+        let parts =
+            self.parts.rsplit(|part| matches!(part, MessagePart::StepStart {})).next().unwrap_or_default();
         parts
             .iter()
-            .filter_map(|part| if let Part::Text { text, .. } = part { Some(text.as_str()) } else { None })
+            .filter_map(
+                |part| if let MessagePart::Text { text, .. } = part { Some(text.as_str()) } else { None },
+            )
             .collect()
     }
 
     /// With the reply's id. `None` until it has ended.
     fn usage(&self) -> Option<(&str, Usage)> {
-        let Info::Assistant { id, cost, tokens: Tokens { input, output, reasoning, cache }, .. } = &self.info
+        let MessageInfo::Assistant { id, cost, tokens: Tokens { input, output, reasoning, cache }, .. } =
+            &self.info
         else {
             return None;
         };
+        let input_tokens = input + cache.read + cache.write;
+        if input_tokens == 0 {
+            return None;
+        }
         let usage = Usage {
-            input_tokens: Some(Some(input + cache.read + cache.write).filter(|count| *count > 0)?),
+            input_tokens: Some(input_tokens),
             output_tokens: Some(output + reasoning),
             cost_usd: *cost,
             cached: Cached { read: cache.read, written: cache.write },

@@ -6,7 +6,8 @@ use serde_json::Value;
 
 use super::settings;
 use crate::backend::acp::{
-    Chunk, Dialect, Finish, OWN_SANDBOX_IS_OFF, Steering, Tokens, ToolCall, ending_unless_whole,
+    AcpTokens, Dialect, Finish, MessageChunk, OWN_SANDBOX_IS_OFF, SteeringMethod, ToolCall,
+    ending_unless_whole,
 };
 use crate::backend::reading::Update;
 use crate::backend::{Launch, diagnose};
@@ -17,18 +18,20 @@ pub const SKILL: &str = "skill";
 /// A request that is made again may differ in its limit on output. One that goes on has a whole message more.
 const MAX_GROWTH_OF_REPEAT: u64 = 8;
 const PROMPT_BLOCKED: &str = "✗ **UserPromptSubmit blocked**: ";
+const NO_MCP_SERVERS: &str = "This project has settings for qwen, and is not among its trusted folders, so it \
+    started no MCP server. To trust it, switch on security.folderTrust in qwen and run `qwen` there once.";
 
 #[derive(Default)]
-pub struct Speech {
+pub struct QwenDialect {
     last_request_bytes: Option<u64>,
     /// Whether a request has been made that no reply has followed yet. Some, as for a title, get none that we see.
     awaits_reply: bool,
-    reply: Reply,
+    reply: ReplyState,
 }
 
 /// The latest reply of this prompt. None is seen where `preload.cjs` is not loaded, as on another machine.
 #[derive(Default)]
-enum Reply {
+enum ReplyState {
     #[default]
     Unseen,
     UnderWay,
@@ -44,7 +47,9 @@ enum ModelEvent {
     Finish { reason: String, has_calls: bool },
 }
 
-impl Speech {
+impl QwenDialect {
+    /// A request of the same size as the last repeats it, and so withdraws its reply. One that follows a whole
+    /// answer makes the model add to that.
     fn begin_request(&mut self, bytes: Option<u64>) -> Update {
         let before = std::mem::replace(&mut self.last_request_bytes, bytes);
         let is_repeat =
@@ -52,14 +57,14 @@ impl Speech {
         self.awaits_reply = true;
         match self.reply {
             _ if is_repeat => Event::Retracted.into(),
-            Reply::Ended(Finish::Whole) => Update::AnswerStands,
+            ReplyState::Ended(Finish::Whole) => Update::KeepAnswer,
             _ => Event::Thinking.into(),
         }
     }
 
     fn end_reply(&mut self, finish: Finish, has_calls: bool) {
-        let has_ended = !std::mem::take(&mut self.awaits_reply) && matches!(self.reply, Reply::Ended(_));
-        self.reply = Reply::Ended(match finish {
+        let has_ended = !std::mem::take(&mut self.awaits_reply) && matches!(self.reply, ReplyState::Ended(_));
+        self.reply = ReplyState::Ended(match finish {
             // A gateway may add a last piece that says `stop` after the model's own reason.
             Finish::Whole if has_ended => return,
             Finish::Whole if has_calls => Finish::Calls,
@@ -69,9 +74,9 @@ impl Speech {
 }
 
 #[async_trait(?Send)]
-impl Dialect for Speech {
-    fn steering(&self) -> Option<Steering> {
-        Some(Steering::Asks("craft/drainMidTurnQueue"))
+impl Dialect for QwenDialect {
+    fn steering(&self) -> Option<SteeringMethod> {
+        Some(SteeringMethod::Asks("craft/drainMidTurnQueue"))
     }
 
     /// In a folder that it does not trust, qwen drops the instruction files along with the hooks.
@@ -82,23 +87,26 @@ impl Dialect for Speech {
     fn caveats(&self, launch: &Launch) -> Vec<String> {
         let has_servers = !launch.mcp_servers.is_empty()
             || (launch.offers(ToolKind::Mcp) && settings::has_users_mcp_servers(launch));
-        let lacks_servers = (has_servers && !settings::is_trusted(launch)).then_some(
-            "This project has settings for qwen, and is not among its trusted folders, so it started no MCP server. To trust \
-             it, switch on security.folderTrust in qwen and run `qwen` there once."
-                );
-        let lacks_sandbox = settings::wants_own_sandbox(launch).then_some(OWN_SANDBOX_IS_OFF);
-        lacks_servers.into_iter().chain(lacks_sandbox).map(str::to_owned).collect()
+        let mut caveats = Vec::new();
+        if has_servers && !settings::is_trusted(launch) {
+            caveats.push(NO_MCP_SERVERS.to_owned());
+        }
+        if settings::wants_own_sandbox(launch) {
+            caveats.push(OWN_SANDBOX_IS_OFF.to_owned());
+        }
+        caveats
     }
 
-    fn chunk(&mut self, chunk: &Chunk) -> Option<Vec<Update>> {
+    fn chunk(&mut self, chunk: &MessageChunk) -> Option<Vec<Update>> {
         if let Some(reason) = chunk.text.strip_prefix(PROMPT_BLOCKED).filter(|_| !chunk.is_mid_message) {
             return Some(vec![Update::Ended(Err(diagnose::blocked_by_hook("qwen", reason)))]);
         }
         if !chunk.text.is_empty() && std::mem::take(&mut self.awaits_reply) {
-            self.reply = Reply::UnderWay;
+            self.reply = ReplyState::UnderWay;
         }
         // Each request's usage comes on an empty chunk.
-        let tokens = Tokens::deserialize(chunk.meta?.get("usage")?).ok().filter(|_| chunk.text.is_empty())?;
+        let tokens =
+            AcpTokens::deserialize(chunk.meta?.get("usage")?).ok().filter(|_| chunk.text.is_empty())?;
         Some(vec![Update::Spent(tokens.usage())])
     }
 
@@ -117,15 +125,15 @@ impl Dialect for Speech {
         };
         // It gives up on any other at once, and then has the provider's own words.
         let is_retried = matches!(cause.reason, Reason::Quota | Reason::Unreachable);
-        is_retried.then_some(Update::Retrying { cause, wait: None }).into_iter().collect()
+        if is_retried { vec![Update::Retrying { cause, wait: None }] } else { Vec::new() }
     }
 
     async fn review(&mut self, _session: &str) -> Vec<Update> {
         self.last_request_bytes = None;
         Vec::from_iter(match std::mem::take(&mut self.reply) {
-            Reply::Unseen => None,
-            Reply::UnderWay => ending_unless_whole(None),
-            Reply::Ended(finish) => ending_unless_whole(Some(&finish)),
+            ReplyState::Unseen => None,
+            ReplyState::UnderWay => ending_unless_whole(None),
+            ReplyState::Ended(finish) => ending_unless_whole(Some(&finish)),
         })
     }
 
@@ -161,6 +169,6 @@ mod tests {
 
     #[test]
     fn a_recorded_turn_gives_its_calls_its_words_and_its_tokens() {
-        assert_eq!(assert_reads_calls(Speech::default(), "qwen"), (Some(44), Some(28)));
+        assert_eq!(assert_reads_calls(QwenDialect::default(), "qwen"), (Some(44), Some(28)));
     }
 }

@@ -4,11 +4,12 @@ mod dialect;
 mod footprint;
 mod settings;
 
-use async_trait::async_trait;
 use std::path::Path;
 
-use self::dialect::Speech;
-use super::acp::{self, Client};
+use async_trait::async_trait;
+
+use self::dialect::QwenDialect;
+use super::acp::{self, AcpClient};
 use super::{
     Backend, Confinement, Conversation, Driver, FailedPrompt, Interactive, Launch, Profile, cache, search,
 };
@@ -87,10 +88,8 @@ impl Driver for Qwen {
             let handed = launch.mcp_servers.keys().map(String::as_str).chain(["__none__"]);
             program.args(handed.flat_map(|name| ["--allowed-mcp-server-names", name]));
         }
-        program.env.set(
-            settings::SYSTEM_FILE,
-            cache::file(&launch.config, "settings.json", &settings::ours(&launch).to_string())?,
-        );
+        let ours = cache::file(&launch.config, "settings.json", &settings::ours(&launch).to_string())?;
+        program.env.set(settings::SYSTEM_FILE, ours);
         // In its own sandbox it would start again in a container.
         program.env.set("QWEN_SANDBOX", "false");
         search::narrow_in_node(&mut program, &launch, include_str!("preload.cjs"))?;
@@ -98,6 +97,6 @@ impl Driver for Qwen {
             let shell = confinement.shell(&mut program.env)?;
             confinement.sandbox.put_on_path(&shell, &mut program.env).map_err(Confinement::failed)?;
         }
-        Client::start(Speech::default(), program, launch, resume).await
+        AcpClient::start(QwenDialect::default(), program, launch, resume).await
     }
 }

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::backend::command_rules::commands_in;
-use crate::backend::path_rules::spellings;
+use crate::backend::path_rules::absolute_forms;
 use crate::backend::survey::{merge, read_json};
 use crate::backend::{Launch, project, trusted_folders};
 use crate::domain::ToolKind;
@@ -132,7 +132,7 @@ fn projects_other_denials(launch: &Launch) -> Vec<String> {
     for folder in project::folders(launch) {
         let mut rules = permissions(&folder.join(".qwen")).deny;
         rules.retain(|rule| commands_in(std::slice::from_ref(rule)).is_empty());
-        denials.extend(rules.iter().flat_map(|rule| spellings(rule, folder, folder, launch)));
+        denials.extend(rules.iter().flat_map(|rule| absolute_forms(rule, folder, folder, launch)));
     }
     denials
 }

@@ -74,7 +74,7 @@ impl McpServers {
         self.tools = offer.tools;
     }
 
-    /// The user has named this server for this agent, so the call needs no leave, as on every backend.
+    /// The user has named this server for this agent, so the call needs no permission, as on every backend.
     pub async fn call(
         &mut self,
         tool: &McpTool,

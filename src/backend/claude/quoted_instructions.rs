@@ -14,21 +14,21 @@ const AGENTS: &str = "AGENTS.md";
 
 /// Whether claude is started with the project's settings.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Project {
+pub enum ProjectSettings {
     Loaded,
     /// It then reads the workspace's own files as those of an added folder, less [`LOCAL`] and [`AGENTS`].
     /// It reads none from the folders above.
     LeftOut,
 }
 
-pub fn files(launch: &Launch, project: Project) -> Vec<PathBuf> {
+pub fn files(launch: &Launch, project: ProjectSettings) -> Vec<PathBuf> {
     let users = launch.settings_folder("CLAUDE_CONFIG_DIR", ".claude").join(USUAL);
     let mut unread: Vec<_> = [users].into_iter().filter(|file| instructions::is_utf16(file)).collect();
     let folders: Vec<_> = folders_to_top(&launch.cwd).collect();
     for folder in folders.into_iter().rev() {
         for name in names_in(folder) {
-            let is_loaded =
-                project == Project::Loaded || (folder == launch.cwd && name != LOCAL && name != AGENTS);
+            let is_loaded = project == ProjectSettings::Loaded
+                || (folder == launch.cwd && name != LOCAL && name != AGENTS);
             let file = folder.join(&name);
             // Only the loader knows whether a link may be followed.
             if (!is_loaded || instructions::is_utf16(&file))

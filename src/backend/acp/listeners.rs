@@ -9,31 +9,31 @@ use agent_client_protocol_schema::v1::{
 use async_trait::async_trait;
 use serde_json::{Value, json};
 
-use super::files::{self, Missing};
-use super::reader::Reader;
-use super::{Dialect, Steering, Wanted};
-use crate::backend::reading::{Update, deliver, unreadable_request};
-use crate::backend::rpc::{self, Listener, Rpc};
+use super::files::{self, IfMissing};
+use super::reader::AcpReader;
+use super::{Dialect, ProposedCall, SteeringMethod};
+use crate::backend::reading::{Update, deliver, only_usage, unreadable_request};
+use crate::backend::rpc::{self, Rpc, RpcListener};
 use crate::backend::{Addition, Launch, Turn};
 use crate::domain::{Action, Event, Failure};
 use crate::text_file::check_encoding;
 
 /// Longer than a program that has ended takes to be noticed.
 const SILENCE: Duration = Duration::from_millis(1500);
-const REQUEST_FOR_LEAVE: &str = "session/request_permission";
+const REQUEST_FOR_PERMISSION: &str = "session/request_permission";
 
 /// Listens while there is no prompt. A session that loads replays its whole history, which is dropped.
-pub struct Starting<'a> {
+pub struct StartListener<'a> {
     pub dialect: &'a dyn Dialect,
     pub launch: &'a Launch,
 }
 
 #[async_trait(?Send)]
-impl Listener for Starting<'_> {
+impl RpcListener for StartListener<'_> {
     async fn on_request(&mut self, rpc: &Rpc, id: Value, method: &str, _: Value) {
         rpc.respond(
             &id,
-            if method == REQUEST_FOR_LEAVE { Ok(cancelled()) } else { Err(rpc::unknown_method()) },
+            if method == REQUEST_FOR_PERMISSION { Ok(cancelled()) } else { Err(rpc::unknown_method()) },
         );
     }
 
@@ -47,16 +47,16 @@ impl Listener for Starting<'_> {
 }
 
 /// Listens to the end of a prompt that has been cancelled, for what it has used.
-pub struct Cancelling<'a> {
-    pub reader: &'a mut Reader,
+pub struct CancelListener<'a> {
+    pub reader: &'a mut AcpReader,
     pub turn: &'a dyn Turn,
 }
 
 #[async_trait(?Send)]
-impl Listener for Cancelling<'_> {
+impl RpcListener for CancelListener<'_> {
     async fn on_request(&mut self, rpc: &Rpc, id: Value, method: &str, _: Value) {
         let refusal = || self.reader.dialect.hook_result(Err("The turn is over.".to_owned()));
-        rpc.respond(&id, Ok(if method == REQUEST_FOR_LEAVE { cancelled() } else { refusal() }));
+        rpc.respond(&id, Ok(if method == REQUEST_FOR_PERMISSION { cancelled() } else { refusal() }));
     }
 
     async fn on_notification(&mut self, _: &Rpc, method: &str, params: Value) {
@@ -64,49 +64,41 @@ impl Listener for Cancelling<'_> {
     }
 }
 
-pub fn only_usage(mut updates: Vec<Update>) -> Vec<Update> {
-    updates.retain(|update| matches!(update, Update::Spent(_) | Update::CostSoFar(_)));
-    updates
-}
-
 /// Listens during a prompt.
-pub struct Working<'a> {
-    pub reader: &'a mut Reader,
+pub struct PromptListener<'a> {
+    pub reader: &'a mut AcpReader,
     pub launch: &'a Launch,
     pub turn: &'a dyn Turn,
     pub session: &'a str,
     /// Whether a call has ended since the program was last asked for its usage.
     pub has_call_ended: bool,
-    pub missing: Missing,
-    /// Requests for leave that do not say yet what they are about, each with its id.
+    pub missing: IfMissing,
+    /// Requests for permission that do not say yet what they are about, each with its id.
     pub unanswered: Vec<(Value, RequestPermissionRequest)>,
     /// The last line of its log that was reported as a retry.
     pub logged_retry: &'a mut String,
-    pub telling: Telling,
+    pub steering_state: SteeringState,
 }
 
-/// How far a message for a program that [`Steering::IsTold`] has come.
-pub enum Telling {
+/// How far a message for a program that [`SteeringMethod::IsTold`] has come.
+pub enum SteeringState {
     Ready,
     Sent(Addition),
-    /// It waits for the next prompt.
+    /// The program did not take it, so it waits for the next prompt.
     Refused,
 }
 
 #[async_trait(?Send)]
-impl Listener for Working<'_> {
+impl RpcListener for PromptListener<'_> {
     async fn on_request(&mut self, rpc: &Rpc, id: Value, method: &str, params: Value) {
         // opencode asks us to repeat each of its edits, offered or not, and a late copy could overwrite the next edit.
         let has_files = self.reader.dialect.wants_files();
         let reply = match method {
-            REQUEST_FOR_LEAVE => return self.take_request_for_leave(rpc, id, params).await,
+            REQUEST_FOR_PERMISSION => return self.take_permission_request(rpc, id, params).await,
             "fs/read_text_file" if has_files => files::read(params, self.missing, self.turn),
             "fs/write_text_file" if has_files => files::write(params, self.turn).await,
-            _ if matches!(self.reader.dialect.steering(), Some(Steering::Asks(own)) if own == method) => {
-                let addition = self.turn.steering().inspect(|addition| self.turn.note_steered(addition));
-                Ok(
-                    json!({"messages": Vec::from_iter(addition.map(|addition| self.as_plain_text(&addition)))}),
-                )
+            _ if matches!(self.reader.dialect.steering(), Some(SteeringMethod::Asks(own)) if own == method) => {
+                Ok(self.answer_steering_request())
             }
             _ => match self.reader.dialect.hooked_call(method, params) {
                 Some(call) => Ok(self.answer_hook(call).await),
@@ -131,34 +123,35 @@ impl Listener for Working<'_> {
         Some(SILENCE)
     }
 
-    /// While a call runs, a next step is sure to come.
-    async fn until_needed(&self) {
-        match (self.reader.dialect.steering(), &self.telling) {
-            (Some(Steering::IsTold(_)), Telling::Ready) if self.reader.calls.has_open() => {
+    /// A message is sent only while a call runs, because a next step that takes it is then sure to come.
+    async fn until_ready_to_send(&self) {
+        match (self.reader.dialect.steering(), &self.steering_state) {
+            (Some(SteeringMethod::IsTold(_)), SteeringState::Ready) if self.reader.calls.has_open() => {
                 self.turn.until_steered().await
             }
             _ => std::future::pending().await,
         }
     }
 
-    fn on_need(&mut self, rpc: &Rpc) {
-        if let (Some(Steering::IsTold(method)), Some(addition)) =
+    fn send_pending(&mut self, rpc: &Rpc) {
+        if let (Some(SteeringMethod::IsTold(method)), Some(addition)) =
             (self.reader.dialect.steering(), self.turn.steering())
         {
-            rpc.request_aside(
+            rpc.side_request(
                 method,
                 json!({"sessionId": self.session, "text": self.as_plain_text(&addition)}),
             );
-            self.telling = Telling::Sent(addition);
+            self.steering_state = SteeringState::Sent(addition);
         }
     }
 
-    fn on_response_aside(&mut self, is_accepted: bool) {
-        if let Telling::Sent(addition) = std::mem::replace(&mut self.telling, Telling::Refused)
+    fn on_side_response(&mut self, is_accepted: bool) {
+        if let SteeringState::Sent(addition) =
+            std::mem::replace(&mut self.steering_state, SteeringState::Refused)
             && is_accepted
         {
             self.turn.note_steered(&addition);
-            self.telling = Telling::Ready;
+            self.steering_state = SteeringState::Ready;
         }
     }
 
@@ -177,12 +170,22 @@ impl Listener for Working<'_> {
     }
 }
 
-impl Working<'_> {
+impl PromptListener<'_> {
     fn as_plain_text(&self, addition: &Addition) -> String {
         self.reader.dialect.as_plain_text(addition.text.clone(), self.launch)
     }
 
-    async fn take_request_for_leave(&mut self, rpc: &Rpc, id: Value, params: Value) {
+    /// Gives a program that [`SteeringMethod::Asks`] what the caller has added, if anything.
+    fn answer_steering_request(&self) -> Value {
+        let mut messages = Vec::new();
+        if let Some(addition) = self.turn.steering() {
+            self.turn.note_steered(&addition);
+            messages.push(self.as_plain_text(&addition));
+        }
+        json!({"messages": messages})
+    }
+
+    async fn take_permission_request(&mut self, rpc: &Rpc, id: Value, params: Value) {
         let Ok(request) = serde_json::from_value::<RequestPermissionRequest>(params) else {
             self.turn.emit(Event::Denied { action: unreadable_request() });
             return rpc.respond(&id, Ok(cancelled()));
@@ -192,6 +195,7 @@ impl Working<'_> {
         self.answer_those_known(rpc).await;
     }
 
+    /// Answers the waiting requests of which it is now known what they are about.
     async fn answer_those_known(&mut self, rpc: &Rpc) {
         for (id, request) in std::mem::take(&mut self.unanswered) {
             if self.reader.calls.can_judge(&request.tool_call, &*self.reader.dialect) {
@@ -203,9 +207,9 @@ impl Working<'_> {
     }
 
     async fn answer(&mut self, request: RequestPermissionRequest) -> Value {
-        let wanted = self.reader.calls.wanted(&request.tool_call, &*self.reader.dialect);
+        let proposed = self.reader.calls.proposed(&request.tool_call, &*self.reader.dialect);
         // An "always" option would outlive this turn's rules, and may be saved in the user's settings.
-        let kind = match self.judge(&wanted).await {
+        let kind = match self.judge(&proposed).await {
             Ok(()) => PermissionOptionKind::AllowOnce,
             Err(why) => {
                 self.reader.note_refusal(why);
@@ -219,11 +223,13 @@ impl Working<'_> {
         json!(RequestPermissionResponse::new(outcome))
     }
 
-    async fn answer_hook(&mut self, call: Result<Wanted, String>) -> Value {
+    async fn answer_hook(&mut self, call: Result<ProposedCall, String>) -> Value {
         let decision = match call {
-            Ok(wanted) => {
-                deliver(self.reader.calls.announce(&wanted.id, wanted.actions.clone()), self.turn);
-                self.judge(&wanted).await.inspect(|()| self.reader.calls.note_leave_given(&wanted.id))
+            Ok(proposed) => {
+                deliver(self.reader.calls.announce(&proposed.id, proposed.actions.clone()), self.turn);
+                self.judge(&proposed)
+                    .await
+                    .inspect(|()| self.reader.calls.note_permitted_in_hook(&proposed.id))
             }
             Err(why) => {
                 self.turn.emit(Event::Denied { action: unreadable_request() });
@@ -234,13 +240,13 @@ impl Working<'_> {
     }
 
     /// The error is a sentence for the model.
-    async fn judge(&self, wanted: &Wanted) -> Result<(), String> {
+    async fn judge(&self, proposed: &ProposedCall) -> Result<(), String> {
         // The kernel decides where a command may go.
-        if wanted.is_for_paths_of_command && self.turn.rules().is_confined() {
+        if proposed.is_for_paths_of_command && self.turn.rules().is_confined() {
             return Ok(());
         }
-        for action in wanted.actions.iter().filter(|action| !is_handed(action, self.launch)) {
-            if let Err(why) = self.check_harmless(wanted, action) {
+        for action in proposed.actions.iter().filter(|action| !is_agents_mcp_tool(action, self.launch)) {
+            if let Err(why) = self.check_harmless(proposed, action) {
                 self.turn.emit(Event::Note { text: why.clone() });
                 self.turn.emit(Event::Denied { action: action.clone() });
                 return Err(why);
@@ -250,17 +256,19 @@ impl Working<'_> {
         Ok(())
     }
 
-    fn check_harmless(&self, wanted: &Wanted, action: &Action) -> Result<(), String> {
-        wanted.objection.clone().map_or(Ok(()), Err)?;
-        if wanted.is_edit {
+    fn check_harmless(&self, proposed: &ProposedCall, action: &Action) -> Result<(), String> {
+        if let Some(objection) = &proposed.objection {
+            return Err(objection.clone());
+        }
+        if proposed.is_edit {
             check_encoding(action, &self.launch.cwd, self.reader.dialect.wants_files())?;
         }
-        self.turn.check_content(action, &wanted.content)
+        self.turn.check_content(action, &proposed.content)
     }
 }
 
 /// Whether this is a tool of an MCP server that the user set up for this agent.
-fn is_handed(action: &Action, launch: &Launch) -> bool {
+fn is_agents_mcp_tool(action: &Action, launch: &Launch) -> bool {
     let Action::Tool { name } = action else { return false };
     launch.mcp_servers.keys().any(|server| {
         let prefixes = [
