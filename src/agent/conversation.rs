@@ -4,11 +4,13 @@ use std::io;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use super::endpoint::{Address, Client, Finish, Phase, Preamble, Refusal, Reply, TokenCounts};
-use super::entry::{Call, Entry, Said};
-use super::history::History;
+use super::endpoint::{
+    EndpointAddress, EndpointClient, Finish, ModelReply, NoReply, Phase, Preamble, TokenCounts,
+};
+use super::entry::{AssistantEntry, HistoryEntry, ModelCall};
+use super::history::ChatHistory;
 use super::repetition::{self, MAX_REPEATS, Repetition};
-use super::setup::{Setup, Supervisor};
+use super::setup::{AgentSetup, AgentSupervisor};
 use super::tools::Toolbox;
 use super::{system_prompt, text_calls};
 use crate::blocking::blocking;
@@ -19,17 +21,17 @@ use crate::vault::Vault;
 
 const DEFAULT_MAX_STEPS: u32 = 200;
 const DEFAULT_CONTEXT_TOKENS: u32 = 65_536;
-/// Code takes nearer four, which leaves room for the reply.
+/// A token of code is nearer four bytes. Counting three leaves room for the reply.
 const BYTES_PER_TOKEN: usize = 3;
 const MAX_OUTPUT_BYTES: usize = 32 << 10;
-/// Of replies in a row in which no call could be understood.
+/// After this many replies in a row in which no call could be understood, the prompt fails.
 const MAX_MALFORMED: u32 = 3;
 
-pub struct Agent {
-    setup: Rc<Setup>,
-    client: Client,
+pub struct BuiltInAgent {
+    setup: Rc<AgentSetup>,
+    client: EndpointClient,
     tools: Toolbox,
-    history: History,
+    history: ChatHistory,
     role: Option<String>,
     max_steps: u32,
     /// How large a request may be. It shrinks if the server finds one too long.
@@ -37,17 +39,17 @@ pub struct Agent {
 }
 
 /// The end of a prompt. The answer's text is the last message that was emitted.
-pub enum Ending {
+pub enum AgentEnding {
     Complete,
     /// The answer may not be whole. The text says why.
     Limited(String),
 }
 
-impl Agent {
+impl BuiltInAgent {
     /// Goes on with the conversation in `file`, if there is one. `max_steps` overrides the config's.
     pub async fn open(
-        setup: Setup,
-        address: Address,
+        setup: AgentSetup,
+        address: EndpointAddress,
         file: PathBuf,
         role: Option<String>,
         max_steps: Option<u32>,
@@ -57,9 +59,9 @@ impl Agent {
         let context_bytes = (tokens as usize).saturating_mul(BYTES_PER_TOKEN);
         let style = setup.settings.tool_style;
         let vault = Vault::new(&setup.config.home);
-        let history = blocking(move || History::open(&file, vault, style, context_bytes));
+        let history = blocking(move || ChatHistory::open(&file, vault, style, context_bytes));
         let history = history.await.map_err(unstorable)?;
-        let mut client = Client::new(address, &setup)?;
+        let mut client = EndpointClient::new(address, &setup)?;
         client.resume(history.messages());
         Ok(Self {
             client,
@@ -80,9 +82,13 @@ impl Agent {
         &mut self,
         text: &str,
         images: &[Image],
-        turn: &dyn Supervisor,
-    ) -> Result<Ending, Failure> {
-        self.record(Entry::User { text: text.to_owned(), images: images.to_vec(), is_addition: false })?;
+        turn: &dyn AgentSupervisor,
+    ) -> Result<AgentEnding, Failure> {
+        self.record(HistoryEntry::User {
+            text: text.to_owned(),
+            images: images.to_vec(),
+            is_addition: false,
+        })?;
         self.tools.prepare(self.context_bytes / 2, turn).await;
         let preamble = self.preamble(turn);
         let known_tools = self.tools.known();
@@ -96,9 +102,10 @@ impl Agent {
                 turn.note(doubt);
             }
             let finish = reply.finish();
-            let Reply { mut said, model, phase, .. } = reply;
-            text_calls::lift(&mut said, &known_tools, self.setup.settings.tool_style);
+            let ModelReply { mut said, model, phase, .. } = reply;
+            text_calls::extract(&mut said, &known_tools, self.setup.settings.tool_style);
             turn.emit(Event::Opened { backend_session_id: None, model });
+            // What was streamed may have held reasoning or calls, so the cleaned text replaces it.
             turn.emit(Event::Retracted);
             let text = format!("{answer_so_far}{}", said.text);
             if phase == Phase::PartialAnswer {
@@ -111,34 +118,36 @@ impl Agent {
             }
 
             let calls = said.calls.clone();
-            self.record(Entry::Assistant(said))?;
+            self.record(HistoryEntry::Assistant(said))?;
             let fault = self.run_calls(&calls, &mut repetition, turn).await?;
             if repetition.is_stuck() {
-                return Ok(Ending::Limited(format!(
+                return Ok(AgentEnding::Limited(format!(
                     "its model took {MAX_REPEATS} or more steps in a row that it had taken before, with the same results"
                 )));
             }
             malformed_replies = if fault.is_some() { malformed_replies + 1 } else { 0 };
-            if let Some(fault) = fault.filter(|_| malformed_replies == MAX_MALFORMED) {
+            if let Some(fault) = fault
+                && malformed_replies == MAX_MALFORMED
+            {
                 let cause = format!("its model made {MAX_MALFORMED} malformed tool calls in a row: {fault}");
                 return Err(Failure::failed(cause).and("Try another model or tool_style."));
             }
             if let Some(text) = turn.take_steering() {
-                self.record(Entry::User { text, images: Vec::new(), is_addition: true })?;
+                self.record(HistoryEntry::User { text, images: Vec::new(), is_addition: true })?;
             }
         }
-        Ok(Ending::Limited(format!("it used its {} steps (max_steps)", self.max_steps)))
+        Ok(AgentEnding::Limited(format!("it used its {} steps (max_steps)", self.max_steps)))
     }
 
     /// Waits for a write that is under way, ends the MCP servers, and leaves the stored conversation valid.
     pub async fn close(&mut self) {
         self.tools.close().await;
-        if let Err(error) = self.history.settle(self.tools.masker()) {
+        if let Err(error) = self.history.finish_open_calls(self.tools.masker()) {
             tracing::warn!(%error, "the conversation's unfinished calls are closed when it is next opened");
         }
     }
 
-    fn preamble(&self, turn: &dyn Supervisor) -> Preamble {
+    fn preamble(&self, turn: &dyn AgentSupervisor) -> Preamble {
         let system = system_prompt::write(
             &self.setup,
             self.role.as_deref(),
@@ -154,19 +163,24 @@ impl Agent {
     }
 
     /// The model's next reply. If the server finds the request too long, a shorter one is sent.
-    async fn next_reply(&mut self, preamble: &Preamble, turn: &dyn Supervisor) -> Result<Reply, Failure> {
+    async fn next_reply(
+        &mut self,
+        preamble: &Preamble,
+        turn: &dyn AgentSupervisor,
+    ) -> Result<ModelReply, Failure> {
+        // The messages get a quarter of the context, however long the preamble is.
         let room = |context: usize| context.saturating_sub(preamble.bytes()).max(context / 4);
         self.history.fit(room(self.context_bytes));
         loop {
             match self.client.complete(preamble, self.history.messages(), turn).await {
                 Ok(reply) => return Ok(reply),
-                Err(Refusal::Final(failure)) => return Err(failure),
-                Err(Refusal::ReasoningContent(failure)) => {
+                Err(NoReply::Final(failure)) => return Err(failure),
+                Err(NoReply::ReasoningContent(failure)) => {
                     if !self.history.start_sending_reasoning_content() {
                         return Err(failure);
                     }
                 }
-                Err(Refusal::FullContext(failure)) => {
+                Err(NoReply::FullContext(failure)) => {
                     let sent = self.history.bytes();
                     let smaller = preamble.bytes() + sent / 3 * 2;
                     self.history.fit(room(smaller));
@@ -186,9 +200,9 @@ impl Agent {
     /// Runs the calls in order. If none could be understood, returns what was wrong with the last.
     async fn run_calls(
         &mut self,
-        calls: &[Call],
+        calls: &[ModelCall],
         repetition: &mut Repetition,
-        turn: &dyn Supervisor,
+        turn: &dyn AgentSupervisor,
     ) -> Result<Option<String>, Failure> {
         let mut faults = Vec::new();
         for call in calls {
@@ -202,40 +216,41 @@ impl Agent {
             if repetition.note(&call.name, &call.arguments, &text) {
                 text += repetition::WARNING;
             }
-            self.record(Entry::Tool { id: call.id.clone(), text })?;
+            self.record(HistoryEntry::Tool { id: call.id.clone(), text })?;
         }
         repetition.end_step();
         Ok(if faults.len() == calls.len() { faults.pop() } else { None })
     }
 
-    fn record(&mut self, entry: Entry) -> Result<(), Failure> {
+    fn record(&mut self, entry: HistoryEntry) -> Result<(), Failure> {
         self.history.push(entry, self.tools.masker()).map_err(unstorable)
     }
 
     /// Records the reply that ends a prompt. A call in one that was cut short may be half of what was meant.
-    fn record_last(&mut self, mut said: Said) -> Result<(), Failure> {
+    fn record_last(&mut self, mut said: AssistantEntry) -> Result<(), Failure> {
         if !said.calls.is_empty() {
             said.calls.clear();
             said.items.clear();
         }
-        if said.text.trim().is_empty() { Ok(()) } else { self.record(Entry::Assistant(said)) }
+        if said.text.trim().is_empty() { Ok(()) } else { self.record(HistoryEntry::Assistant(said)) }
     }
 
+    /// How much one tool may return.
     fn output_bytes(&self) -> usize {
         (self.context_bytes / 4).clamp(1024, MAX_OUTPUT_BYTES)
     }
 }
 
 /// How this reply ends the prompt, if it does.
-fn ending(said: &Said, finish: Finish, phase: Phase) -> Option<Result<Ending, Failure>> {
-    let limited = |why: &str| Ok(Ending::Limited(why.to_owned()));
+fn ending(said: &AssistantEntry, finish: Finish, phase: Phase) -> Option<Result<AgentEnding, Failure>> {
+    let limited = |why: &str| Ok(AgentEnding::Limited(why.to_owned()));
     Some(match finish {
         Finish::Whole | Finish::Calls | Finish::Unstated if !said.calls.is_empty() => return None,
         Finish::Whole | Finish::Calls | Finish::Unstated if said.text.trim().is_empty() => {
             Err(Failure::new(Reason::Empty, "its model's reply was empty"))
         }
         Finish::Whole => match phase {
-            Phase::Answer => Ok(Ending::Complete),
+            Phase::Answer => Ok(AgentEnding::Complete),
             Phase::PartialAnswer => limited("the model stopped after a part of its answer"),
             Phase::Commentary => limited("the model stopped before it gave an answer"),
         },

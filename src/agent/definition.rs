@@ -6,14 +6,14 @@ use serde_json::Value;
 pub const MAX_NAME_BYTES: usize = 64;
 
 #[derive(Debug, Clone, Serialize)]
-pub struct Definition {
+pub struct ToolDefinition {
     pub name: String,
     pub description: String,
     /// The JSON schema of its input.
     pub parameters: Value,
 }
 
-impl Definition {
+impl ToolDefinition {
     /// Whether this input is a string. One that the schema gives no type counts as a string too.
     pub fn takes_text(&self, input: &str) -> bool {
         let schema = &self.parameters["properties"][input];

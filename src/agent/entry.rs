@@ -7,7 +7,7 @@ use crate::domain::{Image, random_name};
 
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "role", rename_all = "snake_case")]
-pub enum Entry {
+pub enum HistoryEntry {
     User {
         text: String,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -16,7 +16,7 @@ pub enum Entry {
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         is_addition: bool,
     },
-    Assistant(Said),
+    Assistant(AssistantEntry),
     Tool {
         id: String,
         text: String,
@@ -25,10 +25,10 @@ pub enum Entry {
 
 /// One reply of the model's.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Said {
+pub struct AssistantEntry {
     pub text: String,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub calls: Vec<Call>,
+    pub calls: Vec<ModelCall>,
     /// `reasoning_content`. A server that sends it wants it back, with every message.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub reasoning: String,
@@ -44,7 +44,7 @@ pub struct Said {
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Call {
+pub struct ModelCall {
     pub id: String,
     /// Empty for a call that could not be read.
     pub name: String,
@@ -55,14 +55,14 @@ pub struct Call {
     pub extra_content: Option<Value>,
 }
 
-impl Said {
+impl AssistantEntry {
     /// Whether the server has kept the reasoning apart from the text.
     pub fn has_reasoning(&self) -> bool {
         !self.reasoning.is_empty() || !self.plain_reasoning.is_empty() || !self.reasoning_details.is_empty()
     }
 }
 
-impl Call {
+impl ModelCall {
     pub fn new(name: String, arguments: String) -> Self {
         Self { id: Self::new_id(), name, arguments, extra_content: None }
     }

@@ -9,8 +9,8 @@ use std::path::Path;
 
 use bstr::ByteSlice;
 
-use super::endpoint::{Message, Style};
-use super::entry::{Call, Entry, Said};
+use super::endpoint::{EncodedEntry, Style};
+use super::entry::{AssistantEntry, HistoryEntry, ModelCall};
 use crate::config::ToolStyle;
 use crate::domain::text::head;
 use crate::files;
@@ -23,16 +23,18 @@ const BEFORE_EXACT: &str = "\t";
 const NO_RESULT: &str =
     "[The turn was stopped before this call returned. It may or may not have taken effect.]";
 const NO_ANSWER: &str = "[I was stopped here, before I could answer.]";
+const CUT_REQUEST: &str = "\n[Cut to save space.]";
+const CUT_OUTPUT: &str = "\n[Cut to save space. Ask for less at once.]";
 const PAUSE: &str = "[I pause to read a new message.]";
 
-pub struct History {
+pub struct ChatHistory {
     file: File,
     vault: Vault,
     style: Style,
-    messages: Vec<Message>,
+    messages: Vec<EncodedEntry>,
 }
 
-impl History {
+impl ChatHistory {
     /// Reads what the file has, keeping no more than `room` bytes of it at any time.
     pub fn open(path: &Path, vault: Vault, style: ToolStyle, room: usize) -> io::Result<Self> {
         files::private_dir(path.parent().unwrap_or(path))?;
@@ -44,7 +46,9 @@ impl History {
             let exact = hex::decode(encrypted).ok().and_then(|bytes| history.vault.decrypt(bytes));
             match serde_json::from_slice(exact.as_ref().map_or(masked, String::as_bytes)) {
                 Ok(entry) => {
-                    history.missing_before(&entry).into_iter().for_each(|missing| history.keep(missing));
+                    for missing in history.missing_before(&entry) {
+                        history.keep(missing);
+                    }
                     history.keep(entry);
                     history.fit(room);
                 }
@@ -58,21 +62,24 @@ impl History {
         Ok(history)
     }
 
-    pub fn push(&mut self, entry: Entry, masker: &Masker) -> io::Result<()> {
-        self.missing_before(&entry).into_iter().chain([entry]).try_for_each(|entry| self.store(entry, masker))
+    pub fn push(&mut self, entry: HistoryEntry, masker: &Masker) -> io::Result<()> {
+        for missing in self.missing_before(&entry) {
+            self.store(missing, masker)?;
+        }
+        self.store(entry, masker)
     }
 
     /// Gives a result to each call that has none.
-    pub fn settle(&mut self, masker: &Masker) -> io::Result<()> {
+    pub fn finish_open_calls(&mut self, masker: &Masker) -> io::Result<()> {
         self.missing_results().into_iter().try_for_each(|entry| self.store(entry, masker))
     }
 
-    pub fn messages(&self) -> &[Message] {
+    pub fn messages(&self) -> &[EncodedEntry] {
         &self.messages
     }
 
     pub fn bytes(&self) -> usize {
-        self.messages.iter().map(Message::bytes).sum()
+        self.messages.iter().map(EncodedEntry::bytes).sum()
     }
 
     /// From now on every reply goes back with `reasoning_content`. Returns false if that was so already.
@@ -102,21 +109,30 @@ impl History {
         }
         // A first request that never fitted must not fail every one after it.
         if bytes > goal && self.last_request() > Some(0) {
-            bytes -= self.shorten(0, room / 2, "\n[Cut to save space.]");
+            bytes -= self.shorten(0, room / 2, CUT_REQUEST);
         }
         while bytes > goal
             && let Some(step) = self.oldest_step()
         {
             bytes -= self.messages.drain(step).map(|message| message.bytes()).sum::<usize>();
         }
+        if bytes > room {
+            self.shorten_latest_results(goal, room / 4);
+        }
+    }
+
+    /// Cuts the results at the end of the conversation to equal shares, so that the whole takes `goal` bytes.
+    /// Together they keep at least `min_bytes`.
+    fn shorten_latest_results(&mut self, goal: usize, min_bytes: usize) {
         let count = (0..self.messages.len()).rev().take_while(|at| self.is_result(*at)).count();
-        let results = self.messages.len() - count..self.messages.len();
-        if bytes > room && !results.is_empty() {
-            let theirs: usize = self.messages[results.clone()].iter().map(Message::bytes).sum();
-            let share = goal.saturating_sub(bytes - theirs).max(room / 4) / results.len();
-            for at in results {
-                self.shorten(at, share, "\n[Cut to save space. Ask for less at once.]");
-            }
+        if count == 0 {
+            return;
+        }
+        let first = self.messages.len() - count;
+        let earlier_bytes: usize = self.messages[..first].iter().map(EncodedEntry::bytes).sum();
+        let share = goal.saturating_sub(earlier_bytes).max(min_bytes) / count;
+        for at in first..self.messages.len() {
+            self.shorten(at, share, CUT_OUTPUT);
         }
     }
 
@@ -125,7 +141,9 @@ impl History {
         let message = &mut self.messages[at];
         let before = message.bytes();
         match &mut message.entry {
-            Entry::Tool { text, .. } | Entry::User { text, .. } if text.len() > max_bytes + notice.len() => {
+            HistoryEntry::Tool { text, .. } | HistoryEntry::User { text, .. }
+                if text.len() > max_bytes + notice.len() =>
+            {
                 *text = format!("{}{notice}", head(text, max_bytes));
                 message.encode_again(self.style);
                 before.saturating_sub(message.bytes())
@@ -134,61 +152,65 @@ impl History {
         }
     }
 
-    /// A reply and what answered it. Without these the roles still alternate.
+    /// The oldest step that can be dropped. A step is a reply and all up to the next reply, so the roles still
+    /// alternate without it. One that holds the latest request, or an addition to that, is kept.
     fn oldest_step(&self) -> Option<std::ops::Range<usize>> {
         let request = self.last_request()?;
-        let is_needed = |at: usize| at >= request && matches!(self.messages[at].entry, Entry::User { .. });
-        let replies =
-            (0..self.messages.len()).filter(|at| matches!(self.messages[*at].entry, Entry::Assistant(_)));
-        replies
-            .clone()
-            .zip(replies.skip(1))
-            .map(|(start, end)| start..end)
-            .find(|step| !step.clone().any(is_needed))
+        let is_needed =
+            |at: usize| at >= request && matches!(self.messages[at].entry, HistoryEntry::User { .. });
+        let replies = (0..self.messages.len())
+            .filter(|at| matches!(self.messages[*at].entry, HistoryEntry::Assistant(_)));
+        let mut steps = replies.clone().zip(replies.skip(1)).map(|(start, end)| start..end);
+        steps.find(|step| !step.clone().any(is_needed))
     }
 
     fn is_result(&self, at: usize) -> bool {
-        matches!(self.messages[at].entry, Entry::Tool { .. })
+        matches!(self.messages[at].entry, HistoryEntry::Tool { .. })
     }
 
     fn last_request(&self) -> Option<usize> {
         self.messages
             .iter()
-            .rposition(|message| matches!(message.entry, Entry::User { is_addition: false, .. }))
+            .rposition(|message| matches!(message.entry, HistoryEntry::User { is_addition: false, .. }))
     }
 
     fn last_reply(&self) -> Option<usize> {
-        self.messages.iter().rposition(|message| matches!(message.entry, Entry::Assistant(_)))
+        self.messages.iter().rposition(|message| matches!(message.entry, HistoryEntry::Assistant(_)))
     }
 
-    /// Calls are answered in order, so these are the last ones.
-    fn unanswered(&self) -> &[Call] {
-        match self.last_reply().map(|at| (&self.messages[at].entry, self.messages.len() - at - 1)) {
-            Some((Entry::Assistant(said), answered)) => said.calls.get(answered..).unwrap_or_default(),
-            _ => &[],
-        }
+    /// The calls of the last reply that have no result yet. Calls are answered in order, so these are its last ones.
+    fn unanswered(&self) -> &[ModelCall] {
+        let Some(at) = self.last_reply() else { return &[] };
+        let HistoryEntry::Assistant(said) = &self.messages[at].entry else { return &[] };
+        let answered = self.messages.len() - at - 1;
+        said.calls.get(answered..).unwrap_or_default()
     }
 
-    fn missing_results(&self) -> Vec<Entry> {
+    fn missing_results(&self) -> Vec<HistoryEntry> {
         self.unanswered()
             .iter()
-            .map(|call| Entry::Tool { id: call.id.clone(), text: NO_RESULT.into() })
+            .map(|call| HistoryEntry::Tool { id: call.id.clone(), text: NO_RESULT.into() })
             .collect()
     }
 
-    fn missing_before(&self, next: &Entry) -> Vec<Entry> {
-        let mut missing =
-            if matches!(next, Entry::Tool { .. }) { Vec::new() } else { self.missing_results() };
+    /// The entries that must come before `next`, for the conversation to be valid.
+    fn missing_before(&self, next: &HistoryEntry) -> Vec<HistoryEntry> {
+        if matches!(next, HistoryEntry::Tool { .. }) {
+            return Vec::new();
+        }
+        let mut missing = self.missing_results();
         let last = missing.last().or(self.messages.last().map(|message| &message.entry));
+        let lacks_answer = matches!(last, Some(HistoryEntry::User { .. } | HistoryEntry::Tool { .. }));
         // Many chat templates refuse a request that does not follow an answer.
-        if matches!((last, next), (Some(Entry::User { .. } | Entry::Tool { .. }), Entry::User { .. })) {
-            let text = if matches!(next, Entry::User { is_addition: true, .. }) { PAUSE } else { NO_ANSWER };
-            missing.push(Entry::Assistant(Said { text: text.into(), ..Said::default() }));
+        if lacks_answer && let HistoryEntry::User { is_addition, .. } = next {
+            let text = if *is_addition { PAUSE } else { NO_ANSWER };
+            let answer = AssistantEntry { text: text.into(), ..AssistantEntry::default() };
+            missing.push(HistoryEntry::Assistant(answer));
         }
         missing
     }
 
-    fn store(&mut self, entry: Entry, masker: &Masker) -> io::Result<()> {
+    fn store(&mut self, entry: HistoryEntry, masker: &Masker) -> io::Result<()> {
         let exact = serde_json::to_string(&entry)?;
         let mut line = masker.mask_known(&exact).into_owned();
         if line != exact {
@@ -199,14 +221,16 @@ impl History {
         Ok(())
     }
 
-    fn keep(&mut self, entry: Entry) {
-        if matches!(&entry, Entry::Assistant(said) if !said.reasoning.is_empty()) {
+    fn keep(&mut self, entry: HistoryEntry) {
+        if matches!(&entry, HistoryEntry::Assistant(said) if !said.reasoning.is_empty()) {
             self.start_sending_reasoning_content();
         }
         // In a damaged file, a result may have lost its call.
-        if !matches!(&entry, Entry::Tool { id, .. } if self.unanswered().first().is_none_or(|call| call.id != *id))
+        if let HistoryEntry::Tool { id, .. } = &entry
+            && self.unanswered().first().is_none_or(|call| call.id != *id)
         {
-            self.messages.push(Message::new(entry, self.style));
+            return;
         }
+        self.messages.push(EncodedEntry::new(entry, self.style));
     }
 }

@@ -23,6 +23,6 @@ mod system_prompt;
 mod text_calls;
 mod tools;
 
-pub use conversation::{Agent, Ending};
-pub use endpoint::{Address, Finish};
-pub use setup::{Setup, Supervisor};
+pub use conversation::{AgentEnding, BuiltInAgent};
+pub use endpoint::{EndpointAddress, Finish};
+pub use setup::{AgentSetup, AgentSupervisor};

@@ -47,7 +47,8 @@ impl Repetition {
         }
     }
 
-    /// To read many files once more is no circle, so the steps must also have come round twice.
+    /// A model that reads many files a second time is not stuck. So the run of steps with nothing new must also be
+    /// at least twice as long as the number of different steps in it.
     pub fn is_stuck(&self) -> bool {
         let different = self.repeats.iter().collect::<HashSet<_>>().len();
         self.repeats.len() >= MAX_REPEATS.max(2 * different)

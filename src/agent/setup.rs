@@ -16,7 +16,7 @@ use crate::policy::Rules;
 type SandboxedShell = Box<dyn Fn(&str, Env) -> Result<Command, Failure>>;
 
 /// Everything that is fixed when the agent starts.
-pub struct Setup {
+pub struct AgentSetup {
     pub config: Arc<Config>,
     /// The backend's own table in the config.
     pub settings: BackendConfig,
@@ -34,7 +34,7 @@ pub struct Setup {
     pub sandboxed_shell: Option<SandboxedShell>,
 }
 
-impl Setup {
+impl AgentSetup {
     /// How long an MCP server may take to start, and to list its tools.
     pub(super) fn start_timeout(&self) -> Duration {
         Duration::from_secs(self.config.settings.start_timeout_secs.get().into())
@@ -49,7 +49,7 @@ impl Setup {
 
 /// Whoever watches a turn, and decides what the agent may do in it.
 #[async_trait(?Send)]
-pub trait Supervisor {
+pub trait AgentSupervisor {
     fn emit(&self, event: Event);
 
     fn note(&self, text: String) {

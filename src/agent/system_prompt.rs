@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::setup::Setup;
+use super::setup::AgentSetup;
 use super::tools::Toolbox;
 use crate::config::ToolStyle;
 use crate::domain::Permission;
@@ -22,7 +22,13 @@ Its result comes in the next message. Use one tool in each reply. Give your fina
 The tools are these; `?` marks an optional input."#;
 
 /// At most `max_bytes` of it come from the project.
-pub fn write(setup: &Setup, role: Option<&str>, tools: &Toolbox, rules: &Rules, max_bytes: usize) -> String {
+pub fn write(
+    setup: &AgentSetup,
+    role: Option<&str>,
+    tools: &Toolbox,
+    rules: &Rules,
+    max_bytes: usize,
+) -> String {
     let level = match setup.level {
         Permission::ReadOnly => "This session is read-only: nothing can be changed.",
         Permission::SafeEdit if rules.is_confined() => "You may edit files there, and run commands.",
@@ -31,7 +37,8 @@ pub fn write(setup: &Setup, role: Option<&str>, tools: &Toolbox, rules: &Rules, 
         }
         Permission::Yolo => "You may edit files there, and run any command.",
     };
-    let (cwd, system) = (setup.cwd.display(), std::env::consts::OS);
+    let cwd = setup.cwd.display();
+    let system = std::env::consts::OS;
     let mut parts =
         vec![format!("{CONDUCT}\nThe workspace is {cwd}, on {system}; paths are relative to it. {level}")];
     if setup.settings.tool_style == ToolStyle::Json {
@@ -50,6 +57,6 @@ fn project_instructions(cwd: &Path, rules: &Rules) -> Option<String> {
     let is_secret =
         |real: PathBuf| rules.secrets().user_lists(real.strip_prefix(rules.root()).unwrap_or(&real));
     let mut files = instructions::find(cwd, "AGENTS.md");
-    files.retain(|file| !real_path(file).is_none_or(is_secret));
+    files.retain(|file| real_path(file).is_some_and(|real| !is_secret(real)));
     instructions::quote(&files)
 }

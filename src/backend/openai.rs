@@ -11,7 +11,7 @@ use super::{
     Answer, Backend, Conversation, Driver, Enforcement, FailedPrompt, Launch, Memory, Opening, Profile,
     Reporting, RolePlace, Turn, Vendors, diagnose,
 };
-use crate::agent::{Address, Agent, Ending, Setup, Supervisor};
+use crate::agent::{AgentEnding, AgentSetup, AgentSupervisor, BuiltInAgent, EndpointAddress};
 use crate::config::Config;
 use crate::domain::{Action, Event, Failure, Image, Reason, Timestamp, ToolKind, Usage, random_name};
 use crate::policy::Rules;
@@ -76,7 +76,7 @@ pub(super) fn uses_variables(backend: &Backend) -> bool {
     backend.name == "openai" && backend.settings.base_url.is_none()
 }
 
-fn address(backend: &Backend, config: &Config) -> Result<Address, Failure> {
+fn address(backend: &Backend, config: &Config) -> Result<EndpointAddress, Failure> {
     let address = base_address(backend, config)?;
     let Some(key) = key(backend, config)? else { return Ok(address) };
     address.with_key(key).map_err(|_| {
@@ -84,7 +84,7 @@ fn address(backend: &Backend, config: &Config) -> Result<Address, Failure> {
     })
 }
 
-fn base_address(backend: &Backend, config: &Config) -> Result<Address, Failure> {
+fn base_address(backend: &Backend, config: &Config) -> Result<EndpointAddress, Failure> {
     let Backend { name, settings, .. } = backend;
     let (base, source) = if uses_variables(backend) {
         let unset = || Failure::new(Reason::NotInstalled, "openai has no endpoint").and(PROFILE.install);
@@ -94,7 +94,7 @@ fn base_address(backend: &Backend, config: &Config) -> Result<Address, Failure> 
         (settings.base_url.as_deref().unwrap_or_default(), source)
     };
     // The text is not quoted, as it may hold a password.
-    Address::parse(base).ok_or_else(|| {
+    EndpointAddress::parse(base).ok_or_else(|| {
         Failure::invalid(
             format!("Bad configuration: {source} is not an http or https address."),
             "Give one such as http://localhost:11434/v1.",
@@ -125,9 +125,9 @@ fn variable<'a>(backend: &'a Backend, config: &'a Config, name: &str) -> Option<
     backend.settings.env.get(name).map(|value| value.trim()).or(config.env.text(name))
 }
 
-fn setup(launch: &Launch) -> Setup {
+fn setup(launch: &Launch) -> AgentSetup {
     let cwd = launch.cwd.clone();
-    Setup {
+    AgentSetup {
         config: Arc::new(launch.config.clone()),
         settings: launch.backend.settings.clone(),
         model: launch.model.clone(),
@@ -149,7 +149,7 @@ struct AgentConversation {
     /// Names the file that holds the conversation.
     id: String,
     /// `None` until it is opened.
-    agent: Option<Agent>,
+    agent: Option<BuiltInAgent>,
 }
 
 #[async_trait(?Send)]
@@ -158,7 +158,7 @@ impl Conversation for AgentConversation {
         let address = address(&self.launch.backend, &self.launch.config)?;
         let file = opening.folder.join(format!("{}.jsonl", self.id));
         let role = opening.role.map(str::to_owned);
-        let agent = Agent::open(setup(&self.launch), address, file, role, opening.max_steps).await?;
+        let agent = BuiltInAgent::open(setup(&self.launch), address, file, role, opening.max_steps).await?;
         let memory = if agent.remembers_anything() { Memory::Kept } else { Memory::Fresh };
         self.agent = Some(agent);
         turn.emit(Event::Opened {
@@ -171,8 +171,8 @@ impl Conversation for AgentConversation {
     async fn prompt(&mut self, text: &str, images: &[Image], turn: &dyn Turn) -> Result<Answer, Failure> {
         let agent = self.agent.as_mut().expect("a conversation is opened before its first prompt");
         Ok(match agent.prompt(text, images, &TurnAsSupervisor(turn)).await? {
-            Ending::Complete => Answer::Complete,
-            Ending::Limited(why) => Answer::Limited(why),
+            AgentEnding::Complete => Answer::Complete,
+            AgentEnding::Limited(why) => Answer::Limited(why),
         })
     }
 
@@ -201,7 +201,7 @@ impl Conversation for AgentConversation {
 struct TurnAsSupervisor<'a>(&'a dyn Turn);
 
 #[async_trait(?Send)]
-impl Supervisor for TurnAsSupervisor<'_> {
+impl AgentSupervisor for TurnAsSupervisor<'_> {
     fn emit(&self, event: Event) {
         self.0.emit(event);
     }

@@ -7,7 +7,6 @@ mod conversation;
 mod edits;
 mod endpoints;
 mod hosted;
-mod layout;
 mod local;
 mod mcp;
 mod reading;

@@ -11,14 +11,14 @@ const AZURE_DOMAINS: [&str; 4] = [".azure.com", ".azure.us", ".azure.cn", ".azur
 const AZURE_VERSION: &str = "api-version";
 const AZURE_DEPLOYMENTS: &str = "/openai/deployments/";
 
-pub struct Address {
+pub struct EndpointAddress {
     /// Up to the name of the API.
     base: Url,
     /// Those that carry the key.
     headers: HeaderMap,
 }
 
-impl Address {
+impl EndpointAddress {
     /// `None` unless `base` is an http or https address.
     pub fn parse(base: &str) -> Option<Self> {
         let mut base = Url::parse(base).ok().filter(|url| matches!(url.scheme(), "http" | "https"))?;
@@ -112,7 +112,7 @@ mod tests {
             ("https://shop.openai.azure.com/openai/v1", "eyJ0eXAi.x.y", false),
             ("https://azure.com.example.com/v1", "k", false),
         ] {
-            let headers = Address::parse(base).unwrap().with_key(key).unwrap().headers();
+            let headers = EndpointAddress::parse(base).unwrap().with_key(key).unwrap().headers();
             assert_eq!(headers.contains_key("api-key"), has_header, "{base}");
             assert!(headers.contains_key(AUTHORIZATION));
         }

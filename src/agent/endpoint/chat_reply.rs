@@ -4,31 +4,31 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::error::{ErrorJson, ReportedError, RequestError, parse};
-use super::reply::{Finish, InputDetails, Reply};
-use crate::agent::entry::Call;
+use super::reply::{Finish, InputDetails, ModelReply};
+use crate::agent::entry::ModelCall;
 use crate::domain::Usage;
 
 /// One event of a stream, or the whole reply of a server that does not stream.
 #[derive(Deserialize)]
-struct Chunk {
+struct ChatChunk {
     object: Option<String>,
     model: Option<String>,
-    choices: Option<Vec<Choice>>,
+    choices: Option<Vec<ChatChoice>>,
     usage: Option<Counts>,
     error: Option<ErrorJson>,
 }
 
 #[derive(Deserialize)]
-struct Choice {
-    delta: Option<Delta>,
-    message: Option<Delta>,
+struct ChatChoice {
+    delta: Option<ChatDelta>,
+    message: Option<ChatDelta>,
     finish_reason: Option<String>,
     error: Option<ErrorJson>,
 }
 
 #[derive(Deserialize)]
-struct Delta {
-    content: Option<Content>,
+struct ChatDelta {
+    content: Option<DeltaContent>,
     refusal: Option<String>,
     reasoning_content: Option<String>,
     reasoning: Option<String>,
@@ -38,14 +38,14 @@ struct Delta {
 
 #[derive(Deserialize)]
 #[serde(untagged)]
-enum Content {
+enum DeltaContent {
     Text(String),
-    Parts(Vec<Part>),
+    Parts(Vec<ContentPart>),
 }
 
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
-enum Part {
+enum ContentPart {
     #[serde(alias = "output_text")]
     Text { text: String },
     /// Such as Mistral's reasoning.
@@ -77,7 +77,7 @@ struct Counts {
 
 #[derive(Default)]
 pub struct ChatReader {
-    pub reply: Reply,
+    pub reply: ModelReply,
     /// The server's number for each of the calls.
     indexes: Vec<Option<i64>>,
 }
@@ -85,7 +85,7 @@ pub struct ChatReader {
 impl ChatReader {
     /// Adds a chunk to the reply, and returns the new text in it.
     pub fn add(&mut self, data: &[u8]) -> Result<String, RequestError> {
-        let chunk: Chunk = parse(data)?;
+        let chunk: ChatChunk = parse(data)?;
         let reported = |error| RequestError::Reported(ReportedError::in_reply(error, data));
         if let Some(error) = &chunk.error {
             return Err(reported(error));
@@ -124,8 +124,8 @@ impl ChatReader {
         }
     }
 
-    fn add_delta(&mut self, delta: Delta) -> String {
-        let mut text = delta.content.map(Content::into_text).unwrap_or_default();
+    fn add_delta(&mut self, delta: ChatDelta) -> String {
+        let mut text = delta.content.map(DeltaContent::into_text).unwrap_or_default();
         text.extend(delta.refusal);
         self.reply.said.text.push_str(&text);
         self.reply.said.reasoning.extend(delta.reasoning_content);
@@ -163,16 +163,20 @@ impl ChatReader {
         let id = piece.id.unwrap_or_default();
         let name = function.name.unwrap_or_default();
         let calls = &mut self.reply.said.calls;
-        let is_continued = |at: &usize| {
-            let is_same = if id.is_empty() { piece.index.is_some() } else { id == calls[*at].id };
-            name.is_empty() || calls[*at].name.is_empty() || is_same
+        let latest = self.indexes.iter().rposition(|index| piece.index.is_none() || *index == piece.index);
+        // A piece that names a tool begins a new call, unless its id or its index shows that it repeats the name.
+        let is_continued = |call: &ModelCall| {
+            let is_same = if id.is_empty() { piece.index.is_some() } else { id == call.id };
+            name.is_empty() || call.name.is_empty() || is_same
         };
-        let known = self.indexes.iter().rposition(|index| piece.index.is_none() || *index == piece.index);
-        let at = known.filter(is_continued).unwrap_or_else(|| {
-            self.indexes.push(piece.index);
-            calls.push(Call::default());
-            calls.len() - 1
-        });
+        let at = match latest {
+            Some(at) if is_continued(&calls[at]) => at,
+            _ => {
+                self.indexes.push(piece.index);
+                calls.push(ModelCall::default());
+                calls.len() - 1
+            }
+        };
         let call = &mut calls[at];
         if call.id.is_empty() {
             call.id = id;
@@ -191,11 +195,11 @@ impl ChatReader {
     }
 }
 
-impl Content {
+impl DeltaContent {
     fn into_text(self) -> String {
         let text_of = |part| match part {
-            Part::Text { text } => Some(text),
-            Part::Other => None,
+            ContentPart::Text { text } => Some(text),
+            ContentPart::Other => None,
         };
         match self {
             Self::Text(text) => text,

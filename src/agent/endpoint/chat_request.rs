@@ -7,8 +7,8 @@ use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 use serde_with::skip_serializing_none;
 
-use crate::agent::definition::{Definition, is_valid_name};
-use crate::agent::entry::{Call, Entry, Said};
+use crate::agent::definition::{ToolDefinition, is_valid_name};
+use crate::agent::entry::{AssistantEntry, HistoryEntry, ModelCall};
 use crate::config::ToolStyle;
 
 /// About 1,000 tokens.
@@ -16,7 +16,7 @@ const BYTES_FOR_AN_IMAGE: usize = 3000;
 
 #[skip_serializing_none]
 #[derive(Serialize)]
-pub struct Request<'a> {
+pub struct ChatRequest<'a> {
     pub model: Option<&'a str>,
     pub stream: bool,
     pub stream_options: Option<StreamOptions>,
@@ -31,8 +31,8 @@ pub struct StreamOptions {
 }
 
 /// An entry with its JSON for a request, which is made once and sent at every step.
-pub struct Message {
-    pub entry: Entry,
+pub struct EncodedEntry {
+    pub entry: HistoryEntry,
     json: Box<RawValue>,
 }
 
@@ -58,7 +58,7 @@ pub enum ChatMessage<'a> {
     UserWithImages {
         content: Vec<Value>,
     },
-    Assistant(AssistantMessage<'a>),
+    Assistant(ChatAssistantMessage<'a>),
     Tool {
         tool_call_id: &'a str,
         content: &'a str,
@@ -67,7 +67,7 @@ pub enum ChatMessage<'a> {
 
 #[skip_serializing_none]
 #[derive(Default, Serialize)]
-pub struct AssistantMessage<'a> {
+pub struct ChatAssistantMessage<'a> {
     content: Cow<'a, str>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     tool_calls: Vec<ToolCall<'a>>,
@@ -93,20 +93,20 @@ pub struct Function<'a> {
 
 #[derive(Serialize)]
 #[serde(tag = "type", rename = "function")]
-struct Tool<'a> {
-    function: &'a Definition,
+struct ChatTool<'a> {
+    function: &'a ToolDefinition,
 }
 
 pub fn system(instructions: &str) -> Box<RawValue> {
     encode(&ChatMessage::System { content: instructions })
 }
 
-pub fn tools(definitions: &[Definition]) -> Box<RawValue> {
-    encode(&definitions.iter().map(|function| Tool { function }).collect::<Vec<_>>())
+pub fn tools(definitions: &[ToolDefinition]) -> Box<RawValue> {
+    encode(&definitions.iter().map(|function| ChatTool { function }).collect::<Vec<_>>())
 }
 
-impl Message {
-    pub fn new(entry: Entry, style: Style) -> Self {
+impl EncodedEntry {
+    pub fn new(entry: HistoryEntry, style: Style) -> Self {
         Self { json: encode_entry(&entry, style), entry }
     }
 
@@ -117,7 +117,7 @@ impl Message {
 
     /// What it takes of the context. An image takes far less than its encoding.
     pub fn bytes(&self) -> usize {
-        let images = if let Entry::User { images, .. } = &self.entry { &images[..] } else { &[] };
+        let images = if let HistoryEntry::User { images, .. } = &self.entry { &images[..] } else { &[] };
         let encoded: usize = images.iter().map(|image| image.base64.len()).sum();
         self.json.get().len() - encoded + images.len() * BYTES_FOR_AN_IMAGE
     }
@@ -129,10 +129,12 @@ impl Message {
 
 impl<'a> ChatMessage<'a> {
     /// Without any reasoning.
-    pub fn of(entry: &'a Entry, style: ToolStyle) -> Self {
+    pub fn of(entry: &'a HistoryEntry, style: ToolStyle) -> Self {
         match (entry, style) {
-            (Entry::User { text, images, .. }, _) if images.is_empty() => Self::User { content: text.into() },
-            (Entry::User { text, images, .. }, _) => {
+            (HistoryEntry::User { text, images, .. }, _) if images.is_empty() => {
+                Self::User { content: text.into() }
+            }
+            (HistoryEntry::User { text, images, .. }, _) => {
                 let images = images
                     .iter()
                     .map(|image| json!({"type": "image_url", "image_url": {"url": image.data_url()}}));
@@ -140,30 +142,32 @@ impl<'a> ChatMessage<'a> {
                     content: images.chain([json!({"type": "text", "text": text})]).collect(),
                 }
             }
-            (Entry::Tool { id, text }, ToolStyle::Native) => Self::Tool { tool_call_id: id, content: text },
-            (Entry::Tool { text, .. }, ToolStyle::Json) => {
+            (HistoryEntry::Tool { id, text }, ToolStyle::Native) => {
+                Self::Tool { tool_call_id: id, content: text }
+            }
+            (HistoryEntry::Tool { text, .. }, ToolStyle::Json) => {
                 Self::User { content: format!("<tool_result>\n{text}\n</tool_result>").into() }
             }
-            (Entry::Assistant(said), ToolStyle::Native) => Self::Assistant(AssistantMessage {
+            (HistoryEntry::Assistant(said), ToolStyle::Native) => Self::Assistant(ChatAssistantMessage {
                 tool_calls: said.calls.iter().map(ToolCall::of).collect(),
-                ..AssistantMessage::saying(&said.text)
+                ..ChatAssistantMessage::saying(&said.text)
             }),
-            (Entry::Assistant(said), ToolStyle::Json) => {
+            (HistoryEntry::Assistant(said), ToolStyle::Json) => {
                 let mut lines = vec![said.text.clone()];
                 lines.extend(said.calls.iter().map(as_action));
-                Self::Assistant(AssistantMessage::saying(lines.join("\n").trim().to_owned()))
+                Self::Assistant(ChatAssistantMessage::saying(lines.join("\n").trim().to_owned()))
             }
         }
     }
 }
 
-impl<'a> AssistantMessage<'a> {
+impl<'a> ChatAssistantMessage<'a> {
     pub fn saying(text: impl Into<Cow<'a, str>>) -> Self {
         Self { content: text.into(), ..Self::default() }
     }
 
     /// Each server wants the reasoning back in the form that it sent.
-    fn add_reasoning(&mut self, said: &'a Said, style: Style) {
+    fn add_reasoning(&mut self, said: &'a AssistantEntry, style: Style) {
         if style.has_reasoning_content {
             self.reasoning_content = Some(&said.reasoning);
         }
@@ -176,14 +180,14 @@ impl<'a> AssistantMessage<'a> {
 }
 
 impl<'a> ToolCall<'a> {
-    fn of(call: &'a Call) -> Self {
+    fn of(call: &'a ModelCall) -> Self {
         Self { id: &call.id, function: Function::of(call), extra_content: call.extra_content.as_ref() }
     }
 }
 
 impl<'a> Function<'a> {
     /// Servers check the calls in a request, so a malformed one goes back in a form that passes.
-    pub fn of(call: &'a Call) -> Self {
+    pub fn of(call: &'a ModelCall) -> Self {
         let is_object =
             serde_json::from_str::<&RawValue>(&call.arguments).is_ok_and(|raw| raw.get().starts_with('{'));
         Self {
@@ -194,16 +198,16 @@ impl<'a> Function<'a> {
 }
 
 /// The call as a model writes it with `tool_style = "json"`.
-fn as_action(call: &Call) -> String {
+fn as_action(call: &ModelCall) -> String {
     match call.name.as_str() {
         "" => call.arguments.clone(),
         name => format!(r#"{{"tool": {}, "input": {}}}"#, Value::from(name), call.arguments),
     }
 }
 
-fn encode_entry(entry: &Entry, style: Style) -> Box<RawValue> {
+fn encode_entry(entry: &HistoryEntry, style: Style) -> Box<RawValue> {
     let mut message = ChatMessage::of(entry, style.tools);
-    if let (ChatMessage::Assistant(reply), Entry::Assistant(said)) = (&mut message, entry) {
+    if let (ChatMessage::Assistant(reply), HistoryEntry::Assistant(said)) = (&mut message, entry) {
         reply.add_reasoning(said, style);
     }
     encode(&message)

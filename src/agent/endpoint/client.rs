@@ -6,14 +6,14 @@ use reqwest::RequestBuilder;
 use reqwest::header::{HeaderMap, RETRY_AFTER};
 use reqwest::redirect::Policy;
 
-use super::address::Address;
-use super::chat_request::{self, Message, StreamOptions};
+use super::address::EndpointAddress;
+use super::chat_request::{self, EncodedEntry, StreamOptions};
 use super::error::{ReportedError, RequestError, root_cause};
 use super::preamble::Preamble;
-use super::reply::Reply;
+use super::reply::ModelReply;
 use super::{receive, responses};
-use crate::agent::entry::Entry;
-use crate::agent::setup::{Setup, Supervisor};
+use crate::agent::entry::HistoryEntry;
+use crate::agent::setup::{AgentSetup, AgentSupervisor};
 use crate::config::{Api, ToolStyle};
 use crate::domain::{Event, Failure, Outlook, Reason, Timestamp};
 
@@ -29,9 +29,9 @@ const WANTS_RESPONSES: [&str; 3] = ["/responses", "responses api", "chatcompleti
 /// As Ollama, llama.cpp and vLLM say it.
 const TAKES_NO_TOOLS: [&str; 3] = ["not support tools", "--jinja", "--enable-auto-tool-choice"];
 
-pub struct Client {
+pub struct EndpointClient {
     http: reqwest::Client,
-    address: Address,
+    address: EndpointAddress,
     model: Option<String>,
     effort: Option<String>,
     api: Api,
@@ -42,8 +42,8 @@ pub struct Client {
     optional_fields: Vec<OptionalField>,
 }
 
-/// Why there is no reply. In the first two cases, other messages might get one.
-pub enum Refusal {
+/// Why there is no reply. Unless it is `Final`, a request with changed messages might get one.
+pub enum NoReply {
     FullContext(Failure),
     /// The endpoint has objected to `reasoning_content`, or to the lack of it.
     ReasoningContent(Failure),
@@ -59,7 +59,7 @@ enum OptionalField {
 }
 
 impl OptionalField {
-    /// The ways in which an error names it. The first is ours too.
+    /// The ways in which an error names it. Our own note uses the first.
     fn names(self) -> &'static [&'static str] {
         match self {
             Self::StreamOptions => &["stream_options"],
@@ -71,8 +71,8 @@ impl OptionalField {
     }
 }
 
-impl Client {
-    pub fn new(address: Address, setup: &Setup) -> Result<Self, Failure> {
+impl EndpointClient {
+    pub fn new(address: EndpointAddress, setup: &AgentSetup) -> Result<Self, Failure> {
         #[expect(deprecated, reason = "the provider with post-quantum key exchange is a large C build")]
         rustls::crypto::ring::default_provider().install_default().ok();
         // A redirect would take the conversation to an address that the user did not name.
@@ -104,9 +104,8 @@ impl Client {
     }
 
     /// Goes on in the API that a stored conversation was held in.
-    pub fn resume(&mut self, messages: &[Message]) {
-        let has_items =
-            |message: &Message| matches!(&message.entry, Entry::Assistant(said) if !said.items.is_empty());
+    pub fn resume(&mut self, messages: &[EncodedEntry]) {
+        let has_items = |message: &EncodedEntry| matches!(&message.entry, HistoryEntry::Assistant(said) if !said.items.is_empty());
         if self.may_change_api && messages.iter().any(has_items) {
             self.api = Api::Responses;
         }
@@ -116,9 +115,9 @@ impl Client {
     pub async fn complete(
         &mut self,
         preamble: &Preamble,
-        messages: &[Message],
-        turn: &dyn Supervisor,
-    ) -> Result<Reply, Refusal> {
+        messages: &[EncodedEntry],
+        turn: &dyn AgentSupervisor,
+    ) -> Result<ModelReply, NoReply> {
         let mut back_off = FIRST_WAIT;
         loop {
             turn.emit(Event::Retracted);
@@ -133,20 +132,20 @@ impl Client {
                 Err(error) => error,
             };
             if let RequestError::Reported(reported) = &error {
-                let plain = || self.located(Failure::failed(&reported.message));
+                let plain = || self.with_address(Failure::failed(&reported.message));
                 if reported.is_full_context() {
-                    return Err(Refusal::FullContext(plain()));
+                    return Err(NoReply::FullContext(plain()));
                 }
                 if reported.is_objection() && reported.says_any(&["reasoning_content"]) {
-                    return Err(Refusal::ReasoningContent(plain()));
+                    return Err(NoReply::ReasoningContent(plain()));
                 }
-                if reported.is_objection() && self.meet_objection(reported, turn) {
+                if reported.is_objection() && self.adapt_to_objection(reported, turn) {
                     continue;
                 }
             }
-            let failure = self.located(self.failure(error, asked_wait, turn));
+            let failure = self.with_address(self.failure(error, asked_wait, turn));
             if !matches!(failure.outlook, Outlook::Passing | Outlook::NoResponse) {
-                return Err(Refusal::Final(failure));
+                return Err(NoReply::Final(failure));
             }
             let asked_wait = asked_wait.or(failure.retry_at.map(|time| time.since(Timestamp::now())));
             let wait = wait_before_retry(back_off, asked_wait);
@@ -156,12 +155,12 @@ impl Client {
         }
     }
 
-    fn request(&self, preamble: &Preamble, messages: &[Message]) -> RequestBuilder {
+    fn request(&self, preamble: &Preamble, messages: &[EncodedEntry]) -> RequestBuilder {
         let sends = |field| self.optional_fields.contains(&field);
         let effort = self.effort.as_deref().filter(|_| sends(OptionalField::Effort));
         let request = self.http.post(self.address.url_for(self.api)).headers(self.address.headers());
         match self.api {
-            Api::Chat => request.json(&chat_request::Request {
+            Api::Chat => request.json(&chat_request::ChatRequest {
                 model: self.model.as_deref(),
                 stream: true,
                 stream_options: sends(OptionalField::StreamOptions)
@@ -170,24 +169,24 @@ impl Client {
                 tools: preamble.chat_tools.as_deref(),
                 messages: [&*preamble.chat_system]
                     .into_iter()
-                    .chain(messages.iter().map(Message::json))
+                    .chain(messages.iter().map(EncodedEntry::json))
                     .collect(),
             }),
-            Api::Responses => request.json(&responses::Request {
+            Api::Responses => request.json(&responses::ResponsesRequest {
                 model: self.address.deployment().or(self.model.as_deref()),
                 stream: true,
                 store: false,
                 include: sends(OptionalField::EncryptedReasoning).then_some([responses::ENCRYPTED_REASONING]),
                 reasoning: effort.map(|effort| responses::Reasoning { effort }),
                 instructions: &preamble.instructions,
-                tools: preamble.tools.iter().map(responses::Tool::of).collect(),
+                tools: preamble.tools.iter().map(responses::ResponsesTool::of).collect(),
                 input: responses::input(messages.iter().map(|message| &message.entry), self.tool_style),
             }),
         }
     }
 
     /// Changes the requests from now on, and returns whether there was something to change.
-    fn meet_objection(&mut self, objection: &ReportedError, turn: &dyn Supervisor) -> bool {
+    fn adapt_to_objection(&mut self, objection: &ReportedError, turn: &dyn AgentSupervisor) -> bool {
         if self.api == Api::Chat && objection.says_any(&WANTS_RESPONSES) {
             if self.may_change_api {
                 self.api = Api::Responses;
@@ -202,7 +201,12 @@ impl Client {
         true
     }
 
-    fn failure(&self, error: RequestError, asked_wait: Option<Duration>, turn: &dyn Supervisor) -> Failure {
+    fn failure(
+        &self,
+        error: RequestError,
+        asked_wait: Option<Duration>,
+        turn: &dyn AgentSupervisor,
+    ) -> Failure {
         match error {
             RequestError::NoResponse(cause) => {
                 Failure { outlook: Outlook::NoResponse, ..Failure::new(Reason::Unreachable, cause) }
@@ -244,7 +248,7 @@ impl Client {
         }
     }
 
-    fn located(&self, mut failure: Failure) -> Failure {
+    fn with_address(&self, mut failure: Failure) -> Failure {
         failure.cause = format!("{}: {}", self.address.shown(self.api), failure.cause);
         failure
     }

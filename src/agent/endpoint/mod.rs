@@ -11,9 +11,9 @@ mod reply;
 mod responses;
 mod token_count;
 
-pub use address::Address;
-pub use chat_request::{Message, Style};
-pub use client::{Client, Refusal};
+pub use address::EndpointAddress;
+pub use chat_request::{EncodedEntry, Style};
+pub use client::{EndpointClient, NoReply};
 pub use preamble::Preamble;
-pub use reply::{Finish, Phase, Reply};
+pub use reply::{Finish, ModelReply, Phase};
 pub use token_count::TokenCounts;

@@ -9,9 +9,9 @@ use sse_stream::SseByteStream;
 
 use super::chat_reply::ChatReader;
 use super::error::{ReportedError, RequestError, root_cause};
-use super::reply::{Finish, Reply};
+use super::reply::{Finish, ModelReply};
 use super::responses::ResponsesReader;
-use crate::agent::setup::Supervisor;
+use crate::agent::setup::AgentSupervisor;
 use crate::config::Api;
 use crate::domain::Event;
 
@@ -21,12 +21,16 @@ const MAX_ERROR_BYTES: usize = 64 << 10;
 /// A connection is used again only if its body was read to the end.
 const LINGER: Duration = Duration::from_millis(20);
 
-enum Reader {
+enum ReplyReader {
     Chat(ChatReader),
     Responses(ResponsesReader),
 }
 
-pub async fn reply(response: Response, api: Api, turn: &dyn Supervisor) -> Result<Reply, RequestError> {
+pub async fn reply(
+    response: Response,
+    api: Api,
+    turn: &dyn AgentSupervisor,
+) -> Result<ModelReply, RequestError> {
     let status = response.status();
     if status.is_redirection() {
         return Err(RequestError::Redirected { status: status.as_u16() });
@@ -37,8 +41,8 @@ pub async fn reply(response: Response, api: Api, turn: &dyn Supervisor) -> Resul
         return Err(RequestError::Reported(ReportedError::in_body(status.as_u16(), &body)));
     }
     let reader = match api {
-        Api::Chat => Reader::Chat(ChatReader::default()),
-        Api::Responses => Reader::Responses(ResponsesReader::default()),
+        Api::Chat => ReplyReader::Chat(ChatReader::default()),
+        Api::Responses => ReplyReader::Responses(ResponsesReader::default()),
     };
     let kind = response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok()).unwrap_or_default();
     let is_streamed = !kind.contains("/json") && !kind.contains("/html");
@@ -55,9 +59,9 @@ pub async fn reply(response: Response, api: Api, turn: &dyn Supervisor) -> Resul
 /// The comment lines that keep a connection open yield no event, so they do not pass for progress.
 async fn streamed(
     response: Response,
-    mut reader: Reader,
-    turn: &dyn Supervisor,
-) -> Result<Reply, RequestError> {
+    mut reader: ReplyReader,
+    turn: &dyn AgentSupervisor,
+) -> Result<ModelReply, RequestError> {
     let mut size = 0;
     let bytes = response.bytes_stream().map_err(reqwest::Error::without_url).take_while(|bytes| {
         size += bytes.as_ref().map_or(0, |bytes| bytes.len());
@@ -76,7 +80,7 @@ async fn streamed(
             "" => {}
             "[DONE]" => {
                 tokio::time::timeout(LINGER, events.next()).await.ok();
-                break matches!(reader, Reader::Responses(_)).then(|| "it had no last event".to_owned());
+                break matches!(reader, ReplyReader::Responses(_)).then(|| "it had no last event".to_owned());
             }
             data => {
                 let text = reader.add(data.as_bytes())?;
@@ -93,19 +97,19 @@ async fn streamed(
         Some(cause) if reply.finish.is_none() => Err(RequestError::BrokeOff(cause)),
         // A gateway closes its own stream properly even when the model's has broken off.
         None if reply.finish.is_none() && reply.usage.is_unknown() => {
-            Ok(Reply { finish: Some(Finish::Unstated), ..reply })
+            Ok(ModelReply { finish: Some(Finish::Unstated), ..reply })
         }
         _ => Ok(reply),
     }
 }
 
 /// For a server that ignores `stream`.
-async fn whole(response: Response, mut reader: Reader) -> Result<Reply, RequestError> {
+async fn whole(response: Response, mut reader: ReplyReader) -> Result<ModelReply, RequestError> {
     let body = body(response, MAX_REPLY_BYTES).await;
     let body = body.map_err(|error| RequestError::BrokeOff(root_cause(&error)))?;
     match &mut reader {
-        Reader::Chat(reader) => drop(reader.add(&body)?),
-        Reader::Responses(reader) => reader.add_whole(&body)?,
+        ReplyReader::Chat(reader) => drop(reader.add(&body)?),
+        ReplyReader::Responses(reader) => reader.add_whole(&body)?,
     }
     Ok(reader.into_reply())
 }
@@ -120,7 +124,7 @@ async fn body(mut response: Response, max_bytes: usize) -> reqwest::Result<Vec<u
     Ok(body)
 }
 
-impl Reader {
+impl ReplyReader {
     fn add(&mut self, data: &[u8]) -> Result<String, RequestError> {
         match self {
             Self::Chat(reader) => reader.add(data),
@@ -128,7 +132,7 @@ impl Reader {
         }
     }
 
-    fn into_reply(self) -> Reply {
+    fn into_reply(self) -> ModelReply {
         match self {
             Self::Chat(reader) => reader.reply,
             Self::Responses(reader) => reader.reply,

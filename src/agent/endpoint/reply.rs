@@ -2,13 +2,12 @@
 
 use std::collections::HashSet;
 
-use crate::agent::entry::{Call, Said};
-use crate::domain::Cached;
-use crate::domain::Usage;
+use crate::agent::entry::{AssistantEntry, ModelCall};
+use crate::domain::{Cached, Usage};
 
 #[derive(Debug, Default)]
-pub struct Reply {
-    pub said: Said,
+pub struct ModelReply {
+    pub said: AssistantEntry,
     /// `None` until the endpoint has said that the reply is over.
     pub(super) finish: Option<Finish>,
     pub phase: Phase,
@@ -62,7 +61,7 @@ impl Finish {
     }
 }
 
-impl Reply {
+impl ModelReply {
     /// A server that sends a whole body, or ends its stream with the usage, need not give a reason.
     pub fn finish(&self) -> Finish {
         self.finish.clone().unwrap_or(Finish::Whole)
@@ -73,7 +72,7 @@ impl Reply {
         let mut seen = HashSet::new();
         for call in &mut self.said.calls {
             if call.id.is_empty() || !seen.insert(call.id.clone()) {
-                call.id = Call::new_id();
+                call.id = ModelCall::new_id();
                 self.said.items.clear();
             }
         }

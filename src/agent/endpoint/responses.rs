@@ -4,11 +4,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use serde_with::skip_serializing_none;
 
-use super::chat_request::{AssistantMessage, ChatMessage, Function};
+use super::chat_request::{ChatAssistantMessage, ChatMessage, Function};
 use super::error::{ErrorJson, ReportedError, RequestError, parse, unreadable};
-use super::reply::{Finish, InputDetails, Phase, Reply};
-use crate::agent::definition::Definition;
-use crate::agent::entry::{Call, Entry};
+use super::reply::{Finish, InputDetails, ModelReply, Phase};
+use crate::agent::definition::ToolDefinition;
+use crate::agent::entry::{HistoryEntry, ModelCall};
 use crate::config::ToolStyle;
 use crate::domain::Usage;
 
@@ -16,7 +16,7 @@ pub const ENCRYPTED_REASONING: &str = "reasoning.encrypted_content";
 
 #[skip_serializing_none]
 #[derive(Serialize)]
-pub struct Request<'a> {
+pub struct ResponsesRequest<'a> {
     pub model: Option<&'a str>,
     pub stream: bool,
     pub store: bool,
@@ -24,8 +24,8 @@ pub struct Request<'a> {
     pub reasoning: Option<Reasoning<'a>>,
     pub instructions: &'a str,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub tools: Vec<Tool<'a>>,
-    pub input: Vec<Input<'a>>,
+    pub tools: Vec<ResponsesTool<'a>>,
+    pub input: Vec<InputItem<'a>>,
 }
 
 #[derive(Serialize)]
@@ -35,15 +35,15 @@ pub struct Reasoning<'a> {
 
 #[derive(Serialize)]
 #[serde(tag = "type", rename = "function")]
-pub struct Tool<'a> {
+pub struct ResponsesTool<'a> {
     #[serde(flatten)]
-    definition: &'a Definition,
+    definition: &'a ToolDefinition,
     strict: bool,
 }
 
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
-pub enum Input<'a> {
+pub enum InputItem<'a> {
     FunctionCall {
         call_id: &'a str,
         name: &'a str,
@@ -60,40 +60,42 @@ pub enum Input<'a> {
     Item(&'a Value),
 }
 
-impl<'a> Tool<'a> {
-    pub fn of(definition: &'a Definition) -> Self {
+impl<'a> ResponsesTool<'a> {
+    pub fn of(definition: &'a ToolDefinition) -> Self {
         // A strict tool could have no optional input.
         Self { definition, strict: false }
     }
 }
 
 /// The conversation as a request's `input`. The server keeps nothing, so all of it is sent.
-pub fn input<'a>(entries: impl Iterator<Item = &'a Entry>, style: ToolStyle) -> Vec<Input<'a>> {
+pub fn input<'a>(entries: impl Iterator<Item = &'a HistoryEntry>, style: ToolStyle) -> Vec<InputItem<'a>> {
     let mut input = Vec::new();
     for entry in entries {
         match (entry, style) {
-            (Entry::Assistant(said), _) if !said.items.is_empty() => {
-                input.extend(said.items.iter().map(Input::Item));
+            (HistoryEntry::Assistant(said), _) if !said.items.is_empty() => {
+                input.extend(said.items.iter().map(InputItem::Item));
             }
-            (Entry::Assistant(said), ToolStyle::Native) => {
+            (HistoryEntry::Assistant(said), ToolStyle::Native) => {
                 if !said.text.is_empty() {
-                    input.push(Input::Message(ChatMessage::Assistant(AssistantMessage::saying(&said.text))));
+                    input.push(InputItem::Message(ChatMessage::Assistant(ChatAssistantMessage::saying(
+                        &said.text,
+                    ))));
                 }
                 for call in &said.calls {
                     let Function { name, arguments } = Function::of(call);
-                    input.push(Input::FunctionCall { call_id: &call.id, name, arguments });
+                    input.push(InputItem::FunctionCall { call_id: &call.id, name, arguments });
                 }
             }
-            (Entry::Tool { id, text }, ToolStyle::Native) => {
-                input.push(Input::FunctionCallOutput { call_id: id, output: text });
+            (HistoryEntry::Tool { id, text }, ToolStyle::Native) => {
+                input.push(InputItem::FunctionCallOutput { call_id: id, output: text });
             }
-            (Entry::User { text, images, .. }, _) if !images.is_empty() => {
+            (HistoryEntry::User { text, images, .. }, _) if !images.is_empty() => {
                 let images =
                     images.iter().map(|image| json!({"type": "input_image", "image_url": image.data_url()}));
                 let content = images.chain([json!({"type": "input_text", "text": text})]).collect();
-                input.push(Input::Message(ChatMessage::UserWithImages { content }));
+                input.push(InputItem::Message(ChatMessage::UserWithImages { content }));
             }
-            _ => input.push(Input::Message(ChatMessage::of(entry, style))),
+            _ => input.push(InputItem::Message(ChatMessage::of(entry, style))),
         }
     }
     input
@@ -101,15 +103,15 @@ pub fn input<'a>(entries: impl Iterator<Item = &'a Entry>, style: ToolStyle) -> 
 
 #[derive(Deserialize)]
 #[serde(tag = "type")]
-enum Event {
+enum ResponseEvent {
     #[serde(rename = "response.output_text.delta")]
     Text { delta: String },
     #[serde(rename = "response.output_item.done")]
     Item { item: Value },
     #[serde(rename = "response.completed")]
-    Completed { response: Response },
+    Completed { response: ResponseBody },
     #[serde(rename = "response.incomplete", alias = "response.failed")]
-    CutShort { response: Response },
+    CutShort { response: ResponseBody },
     #[serde(rename = "error")]
     Error,
     #[serde(other)]
@@ -123,7 +125,7 @@ struct BareError {
 }
 
 #[derive(Deserialize)]
-struct Response {
+struct ResponseBody {
     model: Option<String>,
     output: Option<Vec<Value>>,
     usage: Option<Counts>,
@@ -146,9 +148,9 @@ struct Incomplete {
 
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
-enum Item {
+enum OutputItem {
     Message {
-        content: Vec<Part>,
+        content: Vec<TextPart>,
         phase: Option<Phase>,
     },
     FunctionCall {
@@ -161,14 +163,14 @@ enum Item {
 }
 
 #[derive(Deserialize)]
-struct Part {
+struct TextPart {
     #[serde(alias = "refusal", default)]
     text: String,
 }
 
 #[derive(Default)]
 pub struct ResponsesReader {
-    pub reply: Reply,
+    pub reply: ModelReply,
 }
 
 impl ResponsesReader {
@@ -180,15 +182,15 @@ impl ResponsesReader {
             Err(_) => unreadable,
         })?;
         match event {
-            Event::Text { delta } => {
+            ResponseEvent::Text { delta } => {
                 self.reply.said.text.push_str(&delta);
                 return Ok(delta);
             }
-            Event::Item { item } => self.reply.said.items.push(item),
-            Event::Completed { response } => self.end(response, Finish::Whole, data)?,
-            Event::CutShort { response } => self.end(response, Finish::named("incomplete"), data)?,
-            Event::Error => return Err(reported(&parse(data)?)),
-            Event::Other => {}
+            ResponseEvent::Item { item } => self.reply.said.items.push(item),
+            ResponseEvent::Completed { response } => self.end(response, Finish::Whole, data)?,
+            ResponseEvent::CutShort { response } => self.end(response, Finish::named("incomplete"), data)?,
+            ResponseEvent::Error => return Err(reported(&parse(data)?)),
+            ResponseEvent::Other => {}
         }
         Ok(String::new())
     }
@@ -199,7 +201,7 @@ impl ResponsesReader {
     }
 
     /// `by_default` is how it ended if `response` does not say.
-    fn end(&mut self, response: Response, by_default: Finish, data: &[u8]) -> Result<(), RequestError> {
+    fn end(&mut self, response: ResponseBody, by_default: Finish, data: &[u8]) -> Result<(), RequestError> {
         if let Some(error) = &response.error {
             return Err(RequestError::Reported(ReportedError::in_reply(error, data)));
         }
@@ -227,8 +229,10 @@ impl ResponsesReader {
             if item["status"] == "incomplete" && self.reply.finish == Some(Finish::Whole) {
                 self.reply.finish = Some(Finish::named("incomplete"));
             }
-            match Item::deserialize(item).map_err(|error| unreadable(&error, item.to_string().as_bytes()))? {
-                Item::Message { content, phase } => {
+            match OutputItem::deserialize(item)
+                .map_err(|error| unreadable(&error, item.to_string().as_bytes()))?
+            {
+                OutputItem::Message { content, phase } => {
                     let text: String = content.into_iter().map(|part| part.text).collect();
                     let phase = phase.unwrap_or_default();
                     if phase == Phase::Commentary {
@@ -240,10 +244,10 @@ impl ResponsesReader {
                         self.reply.phase = phase;
                     }
                 }
-                Item::FunctionCall { call_id, name, arguments } => {
-                    said.calls.push(Call { id: call_id, name, arguments, extra_content: None });
+                OutputItem::FunctionCall { call_id, name, arguments } => {
+                    said.calls.push(ModelCall { id: call_id, name, arguments, extra_content: None });
                 }
-                Item::Other => {}
+                OutputItem::Other => {}
             }
         }
         let messages = if answer.is_empty() { commentary } else { answer };

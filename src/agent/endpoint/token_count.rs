@@ -2,7 +2,7 @@
 
 use super::client::USE_JSON;
 use super::preamble::Preamble;
-use super::reply::Reply;
+use super::reply::ModelReply;
 
 /// No text takes fewer tokens than this allows.
 const MAX_BYTES_PER_TOKEN: usize = 7;
@@ -27,7 +27,7 @@ struct Count {
 
 impl TokenCounts {
     /// Returns a note for the caller, if this reply shows that something was dropped.
-    pub fn check(&mut self, reply: &Reply, preamble: &Preamble, history_bytes: usize) -> Option<String> {
+    pub fn check(&mut self, reply: &ModelReply, preamble: &Preamble, history_bytes: usize) -> Option<String> {
         let tokens = usize::try_from(reply.usage.input_tokens?).ok()?;
         let count = Count { bytes: preamble.bytes() - preamble.tool_bytes() + history_bytes, tokens };
         let before = self.latest.replace(count);

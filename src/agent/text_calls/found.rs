@@ -1,8 +1,8 @@
-use crate::agent::entry::Call;
+use crate::agent::entry::ModelCall;
 
 /// Calls in a text, and what the model wrote before them.
-pub struct Found<'a> {
+pub struct FoundCalls<'a> {
     pub prose: &'a str,
     /// Never empty.
-    pub calls: Vec<Call>,
+    pub calls: Vec<ModelCall>,
 }

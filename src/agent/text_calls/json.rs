@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
-use super::found::Found;
-use crate::agent::definition::Definition;
-use crate::agent::entry::Call;
+use super::found::FoundCalls;
+use crate::agent::definition::ToolDefinition;
+use crate::agent::entry::ModelCall;
 use crate::config::ToolStyle;
 use crate::domain::text::json_in;
 
@@ -14,22 +14,18 @@ const INPUT_FIELDS: [&str; 4] = ["input", "arguments", "args", "parameters"];
 const OPENINGS: [&str; 3] = ["```json", "```", "<tool_call>"];
 
 /// The first call. One that cannot be read becomes a call with no name.
-pub fn find<'a>(text: &'a str, tools: &[Definition], style: ToolStyle) -> Option<Found<'a>> {
+pub fn find<'a>(text: &'a str, tools: &[ToolDefinition], style: ToolStyle) -> Option<FoundCalls<'a>> {
     let (before, rest) = text.split_at(text.find('{')?);
     let prose =
         OPENINGS.iter().fold(before.trim(), |text, opening| text.trim_end_matches(opening).trim_end());
     // With native calls, only a reply that opens with one is a call that the server failed to parse.
     if style == ToolStyle::Native && !prose.is_empty() {
         // One at the end may be meant or may be an example. It is neither run nor taken for the answer.
-        let doubtful = Call::new(String::new(), call_at_end(rest, tools)?.to_owned());
-        return Some(Found { prose: text, calls: vec![doubtful] });
+        let doubtful = ModelCall::new(String::new(), call_at_end(rest, tools)?.to_owned());
+        return Some(FoundCalls { prose: text, calls: vec![doubtful] });
     }
-    // This reader also takes trailing commas and single quotes.
-    let lenient = || jsonc_parser::parse_to_serde_value(&rest[..=rest.rfind('}')?], &Default::default()).ok();
-    let strict = json_in(rest).iter().find_map(|value| call_in(value, tools, style));
-    let broken = || looks_like_call(rest, tools).then(|| Call::new(String::new(), rest.to_owned()));
-    let call = strict.or_else(|| call_in(&lenient()?, tools, style)).or_else(broken)?;
-    Some(Found { prose, calls: vec![call] })
+    let call = readable_call(rest, tools, style).or_else(|| broken_call(rest, tools))?;
+    Some(FoundCalls { prose, calls: vec![call] })
 }
 
 /// The input of a call that is an object, as JSON text.
@@ -40,7 +36,21 @@ pub fn input_of(call: &Value) -> Option<String> {
     }
 }
 
-fn call_at_end<'a>(text: &'a str, tools: &[Definition]) -> Option<&'a str> {
+fn readable_call(text: &str, tools: &[ToolDefinition], style: ToolStyle) -> Option<ModelCall> {
+    if let Some(call) = json_in(text).iter().find_map(|value| call_in(value, tools, style)) {
+        return Some(call);
+    }
+    // This reader also takes trailing commas and single quotes.
+    let object = &text[..=text.rfind('}')?];
+    let value = jsonc_parser::parse_to_serde_value(object, &Default::default()).ok()?;
+    call_in(&value, tools, style)
+}
+
+fn broken_call(text: &str, tools: &[ToolDefinition]) -> Option<ModelCall> {
+    looks_like_call(text, tools).then(|| ModelCall::new(String::new(), text.to_owned()))
+}
+
+fn call_at_end<'a>(text: &'a str, tools: &[ToolDefinition]) -> Option<&'a str> {
     let text = text.trim_end().trim_end_matches("```");
     let mut endings = text.match_indices('{').map(|(at, _)| &text[at..]);
     let (json, value) = endings.find_map(|json| Some((json, serde_json::from_str(json).ok()?)))?;
@@ -48,7 +58,7 @@ fn call_at_end<'a>(text: &'a str, tools: &[Definition]) -> Option<&'a str> {
 }
 
 /// An answer may hold JSON too. So this asks for one of our tools, or for exactly the form that the model was told to use.
-fn call_in(value: &Value, tools: &[Definition], style: ToolStyle) -> Option<Call> {
+fn call_in(value: &Value, tools: &[ToolDefinition], style: ToolStyle) -> Option<ModelCall> {
     let input = input_of(value);
     let is_tool = |name: &&str| tools.iter().any(|tool| tool.name == *name);
     let has_our_form =
@@ -58,12 +68,13 @@ fn call_in(value: &Value, tools: &[Definition], style: ToolStyle) -> Option<Call
         (_, Some(_)) => NAME_FIELDS.iter().filter_map(|field| value[field].as_str()).find(is_tool)?,
         _ => return None,
     };
+    // With no field for the input, the fields beside the name are the input.
     let mut beside_name = value.as_object()?.clone();
     beside_name.remove("tool");
-    Some(Call::new(name.to_owned(), input.unwrap_or_else(|| Value::Object(beside_name).to_string())))
+    Some(ModelCall::new(name.to_owned(), input.unwrap_or_else(|| Value::Object(beside_name).to_string())))
 }
 
-fn looks_like_call(text: &str, tools: &[Definition]) -> bool {
+fn looks_like_call(text: &str, tools: &[ToolDefinition]) -> bool {
     let text: String = text.split_whitespace().collect();
     let has_input = INPUT_FIELDS.iter().any(|field| text.contains(&format!(r#""{field}":"#)));
     let names_tool =

@@ -6,14 +6,14 @@ mod quoting;
 mod reasoning;
 mod tagged;
 
-use self::found::Found;
-use crate::agent::definition::Definition;
-use crate::agent::entry::Said;
+use self::found::FoundCalls;
+use crate::agent::definition::ToolDefinition;
+use crate::agent::entry::AssistantEntry;
 use crate::config::ToolStyle;
 
 /// Drops the reasoning from the text, and moves the calls in it to `calls`. What follows them is dropped too,
 /// since a model that is not stopped invents their results.
-pub fn lift(said: &mut Said, tools: &[Definition], style: ToolStyle) {
+pub fn extract(said: &mut AssistantEntry, tools: &[ToolDefinition], style: ToolStyle) {
     if !said.has_reasoning() || reasoning::opens(&said.text) {
         said.text = reasoning::strip(&said.text).to_owned();
     }
@@ -21,7 +21,7 @@ pub fn lift(said: &mut Said, tools: &[Definition], style: ToolStyle) {
         return;
     }
     let found = tagged::find(&said.text, tools).or_else(|| json::find(&said.text, tools, style));
-    let Some(Found { prose, mut calls }) = found else { return };
+    let Some(FoundCalls { prose, mut calls }) = found else { return };
     if style == ToolStyle::Json {
         // Each result is a message from the user, and many chat templates refuse two of those in a row.
         calls.truncate(1);

@@ -16,11 +16,11 @@ use std::sync::LazyLock;
 use regex::{Captures, Regex};
 use serde_json::{Map, Value};
 
-use super::found::Found;
+use super::found::FoundCalls;
 use super::json::input_of;
 use super::quoting::QuotedCode;
-use crate::agent::definition::Definition;
-use crate::agent::entry::Call;
+use crate::agent::definition::ToolDefinition;
+use crate::agent::entry::ModelCall;
 
 /// What may stand before a tag's name, as in `<minimax:tool_call>` and `<｜DSML｜invoke>`.
 const VENDOR: &str = r"(?:[a-zA-Z]+:|｜DSML｜)?";
@@ -61,7 +61,7 @@ static CLOSING: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 /// The first call, and those that follow it with nothing between. One that is quoted as code is part of an answer.
-pub fn find<'a>(text: &'a str, tools: &[Definition]) -> Option<Found<'a>> {
+pub fn find<'a>(text: &'a str, tools: &[ToolDefinition]) -> Option<FoundCalls<'a>> {
     if !OPENING.is_match(text) {
         return None;
     }
@@ -73,12 +73,12 @@ pub fn find<'a>(text: &'a str, tools: &[Definition]) -> Option<Found<'a>> {
             calls.extend(more);
             rest = after;
         }
-        Some(Found { prose: &text[..start], calls })
+        Some(FoundCalls { prose: &text[..start], calls })
     })
 }
 
 /// The calls under the tag that `text` starts with, and the text after them.
-fn read<'a>(text: &'a str, tools: &[Definition]) -> Option<(Vec<Call>, &'a str)> {
+fn read<'a>(text: &'a str, tools: &[ToolDefinition]) -> Option<(Vec<ModelCall>, &'a str)> {
     let opening = OPENING.captures(text).filter(|found| found.get_match().start() == 0)?;
     if let Some(json) = opening.name("json") {
         return Some(read_objects(&text[json.start()..]));
@@ -89,19 +89,19 @@ fn read<'a>(text: &'a str, tools: &[Definition]) -> Option<(Vec<Call>, &'a str)>
     let (arguments, rest) = if body.starts_with('{') { read_json(body) } else { read_parameters(body, tool) };
     // A call of a tool that we lack must not pass for an answer. A mere mention of a tag has no body and no end.
     let is_call = tool.is_some() || rest.len() < body.len() || CLOSING.is_match(rest);
-    is_call.then(|| (vec![Call::new(name.to_owned(), arguments)], after_closing(rest)))
+    is_call.then(|| (vec![ModelCall::new(name.to_owned(), arguments)], after_closing(rest)))
 }
 
 /// One object with a name and arguments, or a list of them. Anything else becomes a call with no name.
-fn read_objects(text: &str) -> (Vec<Call>, &str) {
+fn read_objects(text: &str) -> (Vec<ModelCall>, &str) {
     let (json, rest) = read_json(text);
     let objects = match serde_json::from_str(&json).unwrap_or_default() {
         Value::Array(objects) => objects,
         object => vec![object],
     };
     let call = |object: &Value| match object["name"].as_str() {
-        Some(name) => Call::new(name.to_owned(), input_of(object).unwrap_or_default()),
-        None => Call::new(String::new(), json.clone()),
+        Some(name) => ModelCall::new(name.to_owned(), input_of(object).unwrap_or_default()),
+        None => ModelCall::new(String::new(), json.clone()),
     };
     (objects.iter().map(call).collect(), after_closing(rest))
 }
@@ -115,7 +115,7 @@ fn read_json(text: &str) -> (String, &str) {
     }
 }
 
-fn read_parameters<'a>(text: &'a str, tool: Option<&Definition>) -> (String, &'a str) {
+fn read_parameters<'a>(text: &'a str, tool: Option<&ToolDefinition>) -> (String, &'a str) {
     let mut parameters = Map::new();
     let mut rest = text;
     while let Some(found) = PARAMETER.captures(rest) {
@@ -162,7 +162,7 @@ mod tests {
             json!({"path": {"type": "string"}, "end": {"type": "integer"}, "all": {"type": "boolean"}});
         let parameters = json!({"properties": properties});
         let found =
-            find(text, &[Definition { name: "read".into(), description: String::new(), parameters }])?;
+            find(text, &[ToolDefinition { name: "read".into(), description: String::new(), parameters }])?;
         let calls = found.calls.iter().map(|call| format!("{} {}", call.name, call.arguments));
         Some([found.prose.to_owned()].into_iter().chain(calls).collect())
     }

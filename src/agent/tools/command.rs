@@ -2,9 +2,9 @@
 
 use std::rc::Rc;
 
-use super::output::Output;
+use super::output::ToolOutput;
 use super::running::RunningCall;
-use crate::agent::setup::Setup;
+use crate::agent::setup::AgentSetup;
 use crate::blocking::blocking;
 use crate::domain::Permission;
 use crate::domain::text::{one_line, tail};
@@ -12,11 +12,11 @@ use crate::policy::Masker;
 use crate::process::{self, Tail, tree};
 
 pub struct Shell {
-    setup: Rc<Setup>,
+    setup: Rc<AgentSetup>,
 }
 
 impl Shell {
-    pub fn new(setup: Rc<Setup>) -> Self {
+    pub fn new(setup: Rc<AgentSetup>) -> Self {
         Self { setup }
     }
 
@@ -26,7 +26,7 @@ impl Shell {
     }
 
     /// `masker` learns the credentials in the secret files, as the command might copy them elsewhere.
-    pub async fn run(&self, line: &str, masker: &mut Masker, call: &RunningCall<'_>) -> Output {
+    pub async fn run(&self, line: &str, masker: &mut Masker, call: &RunningCall<'_>) -> ToolOutput {
         let cannot = |error: &dyn std::fmt::Display| format!("The command could not be started: {error}");
         let mut env = self.setup.env.clone();
         env.set("NO_COLOR", "1");
@@ -42,9 +42,9 @@ impl Shell {
         let limit = self.setup.call_timeout();
         let output = Tail::default();
         let ending = match tokio::time::timeout(limit, process::run_keeping(command, &output)).await {
-            Ok(code) => code
-                .map_err(|error| cannot(&error))?
-                .map_or("Ended by a signal.".to_owned(), |code| format!("Exit code {code}.")),
+            Ok(Ok(Some(code))) => format!("Exit code {code}."),
+            Ok(Ok(None)) => "Ended by a signal.".to_owned(),
+            Ok(Err(error)) => return Err(cannot(&error)),
             Err(_) => {
                 tree::stop_own().await;
                 let text = format!(

@@ -2,14 +2,15 @@
 
 use std::path::Path;
 
-use super::output::Output;
-use super::search::Scope;
+use super::output::ToolOutput;
+use super::search::SearchScope;
 use crate::config::Env;
 use crate::workspace;
 
+const MAX_NEW_FILES: usize = 500;
 const FILE_START: &str = "\ndiff --git ";
 
-pub fn show(scope: &Scope, env: &Env, range: Option<&str>) -> Output {
+pub fn show(scope: &SearchScope, env: &Env, range: Option<&str>) -> ToolOutput {
     let status = workspace::status(env, &scope.root).ok_or("The workspace is not in a git repository.")?;
     let diff = workspace::diff_of(env, &scope.root, range.unwrap_or("HEAD"), scope.rules.secrets());
     let diff = format!("\n{}", diff.map_err(|failure| failure.to_string())?);
@@ -27,11 +28,12 @@ pub fn show(scope: &Scope, env: &Env, range: Option<&str>) -> Output {
             && !files.contains(&format!("{FILE_START}a/{path}/"))
             && scope.rules.readable(Path::new(path)).is_ok()
     };
-    let new: Vec<_> = status.uncommitted.iter().map(String::as_str).take(500).filter(is_new).collect();
-    let new = match range {
-        None if !new.is_empty() => format!("New, and not in the diff: {}\n", new.join(", ")),
-        _ => String::new(),
-    };
-    let text = new + files.trim_start();
+    let new: Vec<_> =
+        status.uncommitted.iter().map(String::as_str).take(MAX_NEW_FILES).filter(is_new).collect();
+    let mut text = String::new();
+    if range.is_none() && !new.is_empty() {
+        text = format!("New, and not in the diff: {}\n", new.join(", "));
+    }
+    text += files.trim_start();
     Ok(if text.is_empty() { "No changes.".to_owned() } else { text })
 }

@@ -9,13 +9,13 @@ use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 
-use super::output::Output;
+use super::output::ToolOutput;
 use super::patch::FilePatch;
 use crate::policy::Rules;
 use crate::text_file::{TextFile, read_bytes};
 use crate::user_file::{self, IfNew};
 
-pub enum Change {
+pub enum FileEdit {
     Write { path: PathBuf, content: String },
     Replace { path: PathBuf, old_text: String, new_text: String, which: Occurrences },
     Patch(FilePatch),
@@ -27,7 +27,7 @@ pub enum Occurrences {
     All,
 }
 
-impl Change {
+impl FileEdit {
     /// The text that the model has written.
     pub fn new_text(&self) -> Cow<'_, str> {
         match self {
@@ -44,8 +44,8 @@ impl Change {
     }
 }
 
-pub fn apply(changes: &[Change], rules: &Rules) -> Output {
-    let mut stage = Stage { files: BTreeMap::new(), rules };
+pub fn apply(changes: &[FileEdit], rules: &Rules) -> ToolOutput {
+    let mut stage = StagedFiles { files: BTreeMap::new(), rules };
     for change in changes {
         let path = change.paths()[0].display();
         stage.add(change).map_err(|error| format!("Cannot change {path}: {error}. Nothing was changed."))?;
@@ -53,37 +53,38 @@ pub fn apply(changes: &[Change], rules: &Rules) -> Output {
     stage.commit()
 }
 
-struct Stage<'a> {
+/// The files that the changes touch, as they were and as they are to be.
+struct StagedFiles<'a> {
     /// By real path.
-    files: BTreeMap<PathBuf, Staged>,
+    files: BTreeMap<PathBuf, StagedFile>,
     rules: &'a Rules,
 }
 
 /// `None` stands for no file.
-struct Staged {
-    before: Option<Content>,
-    after: Option<Content>,
+struct StagedFile {
+    before: Option<FileContent>,
+    after: Option<FileContent>,
 }
 
 #[derive(Clone, PartialEq, Eq, Default)]
-struct Content {
+struct FileContent {
     bytes: Vec<u8>,
     /// `None` for a new file, which gets the usual ones.
     permissions: Option<Permissions>,
 }
 
-impl Stage<'_> {
-    fn add(&mut self, change: &Change) -> io::Result<()> {
+impl StagedFiles<'_> {
+    fn add(&mut self, change: &FileEdit) -> io::Result<()> {
         let (path, content) = match change {
-            Change::Write { path, content } => {
+            FileEdit::Write { path, content } => {
                 let old = self.file(path)?.take().unwrap_or_default();
                 (path, rewrite(old, |_| Ok(content.as_bytes().to_vec()))?)
             }
-            Change::Replace { path, old_text, new_text, which } => {
+            FileEdit::Replace { path, old_text, new_text, which } => {
                 let old = self.take(path)?;
                 (path, rewrite(old, |text| replace(text, old_text, new_text, *which))?)
             }
-            Change::Patch(patch) => {
+            FileEdit::Patch(patch) => {
                 let is_link = |from: &PathBuf| self.rules.root().join(from).is_symlink();
                 if patch.from != patch.to && patch.from.as_ref().is_some_and(is_link) {
                     return Err(io::Error::other("it is a link, which a patch cannot move or delete"));
@@ -105,28 +106,22 @@ impl Stage<'_> {
     }
 
     /// What is to be at this path so far.
-    fn file(&mut self, path: &Path) -> io::Result<&mut Option<Content>> {
+    fn file(&mut self, path: &Path) -> io::Result<&mut Option<FileContent>> {
         let staged = match self.files.entry(self.rules.writable(path).map_err(io::Error::other)?) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => {
-                let before = match new.key().metadata().map(|found| found.permissions()) {
-                    Err(error) if error.kind() == ErrorKind::NotFound => None,
-                    Ok(permissions) if permissions.readonly() => {
-                        return Err(io::Error::other("it is read-only"));
-                    }
-                    found => Some(Content { permissions: Some(found?), bytes: read_bytes(new.key())? }),
-                };
-                new.insert(Staged { after: before.clone(), before })
+                let before = read_writable(new.key())?;
+                new.insert(StagedFile { after: before.clone(), before })
             }
         };
         Ok(&mut staged.after)
     }
 
-    fn take(&mut self, path: &Path) -> io::Result<Content> {
+    fn take(&mut self, path: &Path) -> io::Result<FileContent> {
         self.file(path)?.take().ok_or_else(|| io::Error::other("there is no such file"))
     }
 
-    fn commit(self) -> Output {
+    fn commit(self) -> ToolOutput {
         let mut changed: Vec<_> = self.files.iter().filter(|(_, file)| file.before != file.after).collect();
         // A renamed file is written before it is removed, so that a crash cannot lose it.
         changed.sort_by_key(|(_, file)| file.after.is_none());
@@ -134,10 +129,13 @@ impl Stage<'_> {
         let mut report = Vec::new();
         for (done, (path, file)) in changed.iter().enumerate() {
             if let Err(error) = put(path, file.after.as_ref()) {
-                let stuck =
-                    changed[..done].iter().filter(|(path, file)| put(path, file.before.as_ref()).is_err());
-                let stuck: String =
-                    stuck.map(|(path, _)| format!(" {} stays changed.", shown(path))).collect();
+                // The files that have been written are put back.
+                let mut stuck = String::new();
+                for (path, file) in &changed[..done] {
+                    if put(path, file.before.as_ref()).is_err() {
+                        stuck += &format!(" {} stays changed.", shown(path));
+                    }
+                }
                 return Err(format!("Cannot write {}: {error}.{stuck}", shown(path)));
             }
             let verb = match (&file.before, &file.after) {
@@ -155,14 +153,27 @@ impl Stage<'_> {
     }
 }
 
-fn rewrite(old: Content, edit: impl FnOnce(&[u8]) -> io::Result<Vec<u8>>) -> io::Result<Content> {
-    let file = TextFile::decode(old.bytes)?;
-    let text = edit(&file.text)?;
-    Ok(Content { bytes: file.encode(&text)?, ..old })
+/// The file that is about to be changed. `None` if there is none.
+fn read_writable(path: &Path) -> io::Result<Option<FileContent>> {
+    let permissions = match path.metadata() {
+        Ok(metadata) => metadata.permissions(),
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        Err(error) => return Err(error),
+    };
+    if permissions.readonly() {
+        return Err(io::Error::other("it is read-only"));
+    }
+    Ok(Some(FileContent { bytes: read_bytes(path)?, permissions: Some(permissions) }))
 }
 
-fn put(path: &Path, content: Option<&Content>) -> io::Result<()> {
-    let Some(Content { bytes, permissions }) = content else { return fs::remove_file(path) };
+fn rewrite(old: FileContent, edit: impl FnOnce(&[u8]) -> io::Result<Vec<u8>>) -> io::Result<FileContent> {
+    let file = TextFile::decode(old.bytes)?;
+    let text = edit(&file.text)?;
+    Ok(FileContent { bytes: file.encode(&text)?, ..old })
+}
+
+fn put(path: &Path, content: Option<&FileContent>) -> io::Result<()> {
+    let Some(FileContent { bytes, permissions }) = content else { return fs::remove_file(path) };
     user_file::write(path, bytes, IfNew::Usual)?;
     permissions.clone().map_or(Ok(()), |permissions| fs::set_permissions(path, permissions))
 }

@@ -21,15 +21,15 @@ use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use self::command::Shell;
-use self::edit::{Change, Occurrences};
+use self::edit::{FileEdit, Occurrences};
 use self::mcp::{McpServers, McpTool, Room};
-use self::output::Output;
+use self::output::ToolOutput;
 use self::running::RunningCall;
-use self::search::Scope;
-use self::spec::{OwnRequest, Spec, TOOLS};
-use crate::agent::definition::Definition;
-use crate::agent::entry::Call;
-use crate::agent::setup::{Setup, Supervisor};
+use self::search::SearchScope;
+use self::spec::{OwnRequest, TOOLS, ToolSpec};
+use crate::agent::definition::ToolDefinition;
+use crate::agent::entry::ModelCall;
+use crate::agent::setup::{AgentSetup, AgentSupervisor};
 use crate::blocking::blocking;
 use crate::domain::text::{head, one_line};
 use crate::domain::{Action, ToolKind};
@@ -41,7 +41,7 @@ const MAX_TOOLS: usize = 128;
 const FOOTER_BYTES: usize = 300;
 
 pub struct Toolbox {
-    setup: Rc<Setup>,
+    setup: Rc<AgentSetup>,
     masker: Masker,
     shell: Shell,
     mcp: McpServers,
@@ -50,13 +50,13 @@ pub struct Toolbox {
 }
 
 /// A call that has been understood.
-pub enum Request {
+pub enum ToolRequest {
     Own(OwnRequest),
     Mcp { tool: McpTool, input: Map<String, Value> },
 }
 
 impl Toolbox {
-    pub fn new(setup: Rc<Setup>) -> Self {
+    pub fn new(setup: Rc<AgentSetup>) -> Self {
         Self {
             masker: Masker::new(&setup.config),
             shell: Shell::new(setup.clone()),
@@ -67,22 +67,22 @@ impl Toolbox {
     }
 
     /// Brings the MCP servers' tools up to date. Their definitions take at most `max_bytes` of a request.
-    pub async fn prepare(&mut self, max_bytes: usize, turn: &dyn Supervisor) {
+    pub async fn prepare(&mut self, max_bytes: usize, turn: &dyn AgentSupervisor) {
         self.mcp.list_tools(Room { tools: MAX_TOOLS - TOOLS.len(), bytes: max_bytes }, turn).await;
     }
 
-    pub fn offered(&self) -> Vec<Definition> {
-        self.own_offered().map(Spec::definition).chain(self.mcp_definitions()).collect()
+    pub fn offered(&self) -> Vec<ToolDefinition> {
+        self.own_offered().map(ToolSpec::definition).chain(self.mcp_definitions()).collect()
     }
 
     /// Also those that are withheld, since a call of one has to be refused.
-    pub fn known(&self) -> Vec<Definition> {
-        TOOLS.iter().map(Spec::definition).chain(self.mcp_definitions()).collect()
+    pub fn known(&self) -> Vec<ToolDefinition> {
+        TOOLS.iter().map(ToolSpec::definition).chain(self.mcp_definitions()).collect()
     }
 
     /// A line for each that is offered, for a model that is told of its tools in the prompt.
     pub fn in_prose(&self) -> Vec<String> {
-        self.own_offered().map(Spec::line).chain(self.mcp.tools().iter().map(McpTool::line)).collect()
+        self.own_offered().map(ToolSpec::line).chain(self.mcp.tools().iter().map(McpTool::line)).collect()
     }
 
     pub fn masker(&self) -> &Masker {
@@ -95,7 +95,7 @@ impl Toolbox {
     }
 
     /// The error tells the model how to correct its call.
-    pub fn parse(&self, call: &Call) -> Result<Request, String> {
+    pub fn parse(&self, call: &ModelCall) -> Result<ToolRequest, String> {
         if call.name.is_empty() {
             return Err(concat!(
                 r#"That call could not be read. Send only valid JSON: {"tool": NAME, "input": {...}}. "#,
@@ -104,11 +104,11 @@ impl Toolbox {
             .into());
         }
         if let Some(tool) = TOOLS.iter().find(|tool| tool.name == call.name) {
-            return tool.request(call).map(Request::Own);
+            return tool.request(call).map(ToolRequest::Own);
         }
         if let Some(tool) = self.mcp.tools().iter().find(|tool| tool.definition.name == call.name) {
             let input = call.input().map_err(|error| format!("Bad input: {error}. Send a JSON object."))?;
-            return Ok(Request::Mcp { tool: tool.clone(), input });
+            return Ok(ToolRequest::Mcp { tool: tool.clone(), input });
         }
         let names: Vec<_> = self.offered().into_iter().map(|tool| tool.name).collect();
         Err(format!("There is no tool '{}'. Use one of: {}.", one_line(&call.name, 60), names.join(", ")))
@@ -117,15 +117,15 @@ impl Toolbox {
     /// What the model is told, in at most about `max_bytes`.
     pub async fn run(
         &mut self,
-        request: Request,
+        request: ToolRequest,
         id: &str,
         max_bytes: usize,
-        turn: &dyn Supervisor,
+        turn: &dyn AgentSupervisor,
     ) -> String {
         let call = RunningCall { id, max_bytes: max_bytes - FOOTER_BYTES, turn };
         let output = match request {
-            Request::Own(request) => self.run_own(request, &call).await,
-            Request::Mcp { tool, input } => self.mcp.call(&tool, input, &call).await,
+            ToolRequest::Own(request) => self.run_own(request, &call).await,
+            ToolRequest::Mcp { tool, input } => self.mcp.call(&tool, input, &call).await,
         };
         let output = output.unwrap_or_else(|why| format!("Error: {why}"));
         let output = self.masker.mask_known(&output);
@@ -143,18 +143,18 @@ impl Toolbox {
         )
     }
 
-    fn own_offered(&self) -> impl Iterator<Item = &'static Spec> {
+    fn own_offered(&self) -> impl Iterator<Item = &'static ToolSpec> {
         let offers = |kind| {
             self.setup.tool_kinds.contains(&kind) && (kind != ToolKind::Shell || self.shell.is_usable())
         };
         TOOLS.iter().filter(move |tool| tool.kind.is_none_or(offers))
     }
 
-    fn mcp_definitions(&self) -> impl Iterator<Item = Definition> {
+    fn mcp_definitions(&self) -> impl Iterator<Item = ToolDefinition> {
         self.mcp.tools().iter().map(|tool| tool.definition.clone())
     }
 
-    async fn run_own(&mut self, request: OwnRequest, call: &RunningCall<'_>) -> Output {
+    async fn run_own(&mut self, request: OwnRequest, call: &RunningCall<'_>) -> ToolOutput {
         match request {
             OwnRequest::ReadFile { path, start_line, end_line } => {
                 read::lines(call, path, start_line.unwrap_or(1), end_line.unwrap_or(usize::MAX)).await
@@ -162,29 +162,29 @@ impl Toolbox {
             OwnRequest::ReadFiles { paths } => read::files(call, paths).await,
             OwnRequest::ListFiles { path, glob } => {
                 let subject = glob.clone().unwrap_or("all files".to_owned());
-                self.look(call, subject, path, move |scope| scope.list(glob.as_deref())).await
+                self.walk(call, subject, path, move |scope| scope.list(glob.as_deref())).await
             }
             OwnRequest::RepoMap { path, depth } => {
-                self.look(call, "the layout".to_owned(), path, move |scope| scope.map(depth.unwrap_or(3)))
+                self.walk(call, "the layout".to_owned(), path, move |scope| scope.map(depth.unwrap_or(3)))
                     .await
             }
             OwnRequest::Search { query, path, glob } => {
-                self.look(call, query.clone(), path, move |scope| scope.search(&query, glob.as_deref())).await
+                self.walk(call, query.clone(), path, move |scope| scope.search(&query, glob.as_deref())).await
             }
             OwnRequest::GitDiff { range, path } => {
                 let env = self.setup.config.env.clone();
                 let subject = format!("the changes ({})", range.as_deref().unwrap_or("uncommitted"));
-                self.look(call, subject, path, move |scope| diff::show(scope, &env, range.as_deref())).await
+                self.walk(call, subject, path, move |scope| diff::show(scope, &env, range.as_deref())).await
             }
             OwnRequest::WriteFile { path, content } => {
-                self.change(call, vec![Change::Write { path, content }]).await
+                self.change(call, vec![FileEdit::Write { path, content }]).await
             }
             OwnRequest::EditFile { path, old_text, new_text, replace_all } => {
                 let which = if replace_all == Some(true) { Occurrences::All } else { Occurrences::One };
-                self.change(call, vec![Change::Replace { path, old_text, new_text, which }]).await
+                self.change(call, vec![FileEdit::Replace { path, old_text, new_text, which }]).await
             }
             OwnRequest::ApplyPatch { patch } => {
-                self.change(call, patch::parse(&patch)?.into_iter().map(Change::Patch).collect()).await
+                self.change(call, patch::parse(&patch)?.into_iter().map(FileEdit::Patch).collect()).await
             }
             OwnRequest::RunCommand { command } => {
                 let action = Action::Run { command: command.clone() };
@@ -193,7 +193,7 @@ impl Toolbox {
                         call.refuse(action, "This system cannot run commands in a read-only session.".into())
                     );
                 }
-                call.doing(vec![action], self.shell.run(&command, &mut self.masker, call)).await
+                call.run_if_permitted(vec![action], self.shell.run(&command, &mut self.masker, call)).await
             }
             OwnRequest::AskCaller { question } => {
                 let answer = call.turn.ask(&question).await;
@@ -205,38 +205,48 @@ impl Toolbox {
     }
 
     /// Runs a tool that walks a folder.
-    async fn look(
+    async fn walk(
         &self,
         call: &RunningCall<'_>,
         subject: String,
         path: Option<PathBuf>,
-        work: impl FnOnce(&Scope) -> Output + Send + 'static,
-    ) -> Output {
+        work: impl FnOnce(&SearchScope) -> ToolOutput + Send + 'static,
+    ) -> ToolOutput {
         let query = path.as_ref().map_or(subject.clone(), |path| format!("{subject} in {}", path.display()));
-        let (start, rules) = (call.readable(&path.unwrap_or_default())?, call.turn.rules().clone());
+        let start = call.readable(&path.unwrap_or_default())?;
+        let rules = call.turn.rules().clone();
         let stop = CancellationToken::new();
         let _stop_when_dropped = stop.clone().drop_guard();
-        let scope = Scope { root: rules.root().to_owned(), start, rules, max_bytes: call.max_bytes, stop };
-        call.doing(
+        let scope =
+            SearchScope { root: rules.root().to_owned(), start, rules, max_bytes: call.max_bytes, stop };
+        call.run_if_permitted(
             vec![Action::Search { query }],
             blocking(move || scope.exists().and_then(|()| work(&scope))),
         )
         .await
     }
 
-    async fn change(&self, call: &RunningCall<'_>, changes: Vec<Change>) -> Output {
-        let (mut actions, rules) = (Vec::new(), call.turn.rules().clone());
-        for (change, path) in changes.iter().flat_map(|it| it.paths().into_iter().map(move |path| (it, path)))
-        {
-            let action = Action::Edit { path: path.to_owned() };
-            call.turn.check_content(&action, &change.new_text())?;
-            rules.writable(path).map_err(|why| call.refuse(action.clone(), why))?;
-            actions.extend(Some(action).filter(|action| !actions.contains(action)));
+    async fn change(&self, call: &RunningCall<'_>, changes: Vec<FileEdit>) -> ToolOutput {
+        let rules = call.turn.rules().clone();
+        let mut actions = Vec::new();
+        for change in &changes {
+            for path in change.paths() {
+                let action = Action::Edit { path: path.to_owned() };
+                call.turn.check_content(&action, &change.new_text())?;
+                rules.writable(path).map_err(|why| call.refuse(action.clone(), why))?;
+                if !actions.contains(&action) {
+                    actions.push(action);
+                }
+            }
         }
         let work = async {
             let writing = self.writing.clone().lock_owned().await;
-            blocking(move || (edit::apply(&changes, &rules), writing).0).await
+            blocking(move || {
+                let _held_until_written = writing;
+                edit::apply(&changes, &rules)
+            })
+            .await
         };
-        call.doing(actions, work).await
+        call.run_if_permitted(actions, work).await
     }
 }

@@ -1,2 +1,2 @@
 /// What a tool gives back. Either way it is text for the model.
-pub type Output = Result<String, String>;
+pub type ToolOutput = Result<String, String>;

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::output::Output;
+use super::output::ToolOutput;
 use super::running::RunningCall;
 use crate::blocking::blocking;
 use crate::domain::Action;
@@ -10,15 +10,15 @@ use crate::text_file::TextFile;
 
 const MAX_FILES_AT_ONCE: usize = 20;
 
-pub async fn lines(call: &RunningCall<'_>, path: PathBuf, first: usize, last: usize) -> Output {
+pub async fn lines(call: &RunningCall<'_>, path: PathBuf, first: usize, last: usize) -> ToolOutput {
     let real = call.readable(&path)?;
     let max_bytes = call.max_bytes;
     let work = blocking(move || TextFile::read(&real).map(|file| file.excerpt(first, last, max_bytes)));
     let work = async { work.await.map_err(|error| format!("Cannot read {}: {error}.", path.display())) };
-    call.doing(vec![Action::Read { path: path.clone() }], work).await
+    call.run_if_permitted(vec![Action::Read { path: path.clone() }], work).await
 }
 
-pub async fn files(call: &RunningCall<'_>, paths: Vec<PathBuf>) -> Output {
+pub async fn files(call: &RunningCall<'_>, paths: Vec<PathBuf>) -> ToolOutput {
     if !(1..=MAX_FILES_AT_ONCE).contains(&paths.len()) {
         return Err(format!("Name from 1 to {MAX_FILES_AT_ONCE} files."));
     }

@@ -2,20 +2,24 @@
 
 use std::path::{Path, PathBuf};
 
-use super::output::Output;
-use crate::agent::setup::Supervisor;
+use super::output::ToolOutput;
+use crate::agent::setup::AgentSupervisor;
 use crate::domain::{Action, Event};
 
 pub struct RunningCall<'a> {
     pub id: &'a str,
     /// Of its output.
     pub max_bytes: usize,
-    pub turn: &'a dyn Supervisor,
+    pub turn: &'a dyn AgentSupervisor,
 }
 
 impl RunningCall<'_> {
     /// Does `work` if each of the actions is permitted.
-    pub async fn doing(&self, actions: Vec<Action>, work: impl Future<Output = Output>) -> Output {
+    pub async fn run_if_permitted(
+        &self,
+        actions: Vec<Action>,
+        work: impl Future<Output = ToolOutput>,
+    ) -> ToolOutput {
         let mut started = Vec::new();
         let output = async {
             for (at, action) in actions.iter().enumerate() {
@@ -36,7 +40,11 @@ impl RunningCall<'_> {
     }
 
     /// Does `work`, for which the user's configuration has given permission already.
-    pub async fn doing_unasked(&self, action: Action, work: impl Future<Output = Output>) -> Output {
+    pub async fn run_without_asking(
+        &self,
+        action: Action,
+        work: impl Future<Output = ToolOutput>,
+    ) -> ToolOutput {
         self.turn.emit(Event::Started { id: self.id.to_owned(), action });
         let output = work.await;
         self.turn.emit(Event::Finished { id: self.id.to_owned(), ok: output.is_ok() });

@@ -5,28 +5,28 @@ use std::path::PathBuf;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::agent::definition::Definition;
-use crate::agent::entry::Call;
+use crate::agent::definition::ToolDefinition;
+use crate::agent::entry::ModelCall;
 use crate::domain::ToolKind::{self, Edit, Read, Search, Shell};
 use crate::domain::text::one_line;
 
-pub struct Spec {
+pub struct ToolSpec {
     pub name: &'static str,
     /// `None` for a tool that every agent has.
     pub kind: Option<ToolKind>,
-    inputs: &'static [Input],
+    inputs: &'static [InputSpec],
     purpose: &'static str,
 }
 
-struct Input {
+struct InputSpec {
     name: &'static str,
-    kind: Kind,
+    kind: InputType,
     is_optional: bool,
 }
 
 #[derive(Clone, Copy, strum::Display)]
 #[strum(serialize_all = "lowercase")]
-enum Kind {
+enum InputType {
     String,
     Integer,
     Boolean,
@@ -34,92 +34,92 @@ enum Kind {
     Array,
 }
 
-const fn required(name: &'static str, kind: Kind) -> Input {
-    Input { name, kind, is_optional: false }
+const fn required(name: &'static str, kind: InputType) -> InputSpec {
+    InputSpec { name, kind, is_optional: false }
 }
 
-const fn optional(name: &'static str, kind: Kind) -> Input {
-    Input { name, kind, is_optional: true }
+const fn optional(name: &'static str, kind: InputType) -> InputSpec {
+    InputSpec { name, kind, is_optional: true }
 }
 
-pub static TOOLS: [Spec; 11] = [
-    Spec {
+pub static TOOLS: [ToolSpec; 11] = [
+    ToolSpec {
         name: "read_file",
         kind: Some(Read),
         inputs: &[
-            required("path", Kind::String),
-            optional("start_line", Kind::Integer),
-            optional("end_line", Kind::Integer),
+            required("path", InputType::String),
+            optional("start_line", InputType::Integer),
+            optional("end_line", InputType::Integer),
         ],
         purpose: "Read a text file, or a range of its lines. Each line is shown after its number and a tab.",
     },
-    Spec {
+    ToolSpec {
         name: "read_files",
         kind: Some(Read),
-        inputs: &[required("paths", Kind::Array)],
+        inputs: &[required("paths", InputType::Array)],
         purpose: "Read up to 20 text files at once.",
     },
-    Spec {
+    ToolSpec {
         name: "list_files",
         kind: Some(Search),
-        inputs: &[optional("path", Kind::String), optional("glob", Kind::String)],
+        inputs: &[optional("path", InputType::String), optional("glob", InputType::String)],
         purpose: "List the files below a folder, less those that git ignores. glob is a pattern such as *.rs.",
     },
-    Spec {
+    ToolSpec {
         name: "repo_map",
         kind: Some(Search),
-        inputs: &[optional("path", Kind::String), optional("depth", Kind::Integer)],
+        inputs: &[optional("path", InputType::String), optional("depth", InputType::Integer)],
         purpose: "Get an overview of a project: its folders, kinds of file, manifests and entry points.",
     },
-    Spec {
+    ToolSpec {
         name: "search",
         kind: Some(Search),
         inputs: &[
-            required("query", Kind::String),
-            optional("path", Kind::String),
-            optional("glob", Kind::String),
+            required("query", InputType::String),
+            optional("path", InputType::String),
+            optional("glob", InputType::String),
         ],
         purpose: "Find the lines that match a regular expression. Start it with (?i) to ignore case.",
     },
-    Spec {
+    ToolSpec {
         name: "git_diff",
         kind: Some(Search),
-        inputs: &[optional("range", Kind::String), optional("path", Kind::String)],
+        inputs: &[optional("range", InputType::String), optional("path", InputType::String)],
         purpose: "Show the uncommitted changes, or those of a range such as main...HEAD.",
     },
-    Spec {
+    ToolSpec {
         name: "write_file",
         kind: Some(Edit),
-        inputs: &[required("path", Kind::String), required("content", Kind::String)],
+        inputs: &[required("path", InputType::String), required("content", InputType::String)],
         purpose: "Create a file, or replace all of it.",
     },
-    Spec {
+    ToolSpec {
         name: "edit_file",
         kind: Some(Edit),
         inputs: &[
-            required("path", Kind::String),
-            required("old_text", Kind::String),
-            required("new_text", Kind::String),
-            optional("replace_all", Kind::Boolean),
+            required("path", InputType::String),
+            required("old_text", InputType::String),
+            required("new_text", InputType::String),
+            optional("replace_all", InputType::Boolean),
         ],
         purpose: "Replace exact text in a file. old_text must occur once, unless replace_all is true. Leave out line numbers.",
     },
-    Spec {
+    ToolSpec {
         name: "apply_patch",
         kind: Some(Edit),
-        inputs: &[required("patch", Kind::String)],
+        inputs: &[required("patch", InputType::String)],
         purpose: "Apply a unified diff, which may change, add, rename and delete files. All of it applies, or none.",
     },
-    Spec {
+    ToolSpec {
         name: "run_command",
         kind: Some(Shell),
-        inputs: &[required("command", Kind::String)],
+        inputs: &[required("command", InputType::String)],
         purpose: "Run a bash command in the workspace, with no input. Returns its exit code and the end of its output.",
     },
-    Spec {
+    ToolSpec {
         name: "ask_caller",
         kind: None,
-        inputs: &[required("question", Kind::String)],
+        inputs: &[required("question", InputType::String)],
         purpose: "Ask the caller for what you cannot get yourself, such as a decision or a web search, and wait for it.",
     },
 ];
@@ -140,16 +140,16 @@ pub enum OwnRequest {
     AskCaller { question: String },
 }
 
-impl Spec {
-    pub fn definition(&self) -> Definition {
-        let property = |input: &Input| match input.kind {
-            Kind::Array => (input.name, json!({"type": "array", "items": {"type": "string"}})),
+impl ToolSpec {
+    pub fn definition(&self) -> ToolDefinition {
+        let property = |input: &InputSpec| match input.kind {
+            InputType::Array => (input.name, json!({"type": "array", "items": {"type": "string"}})),
             kind => (input.name, json!({"type": kind.to_string()})),
         };
         let properties: Value = self.inputs.iter().map(property).collect();
         let required: Value =
             self.inputs.iter().filter(|input| !input.is_optional).map(|input| input.name).collect();
-        Definition {
+        ToolDefinition {
             name: self.name.to_owned(),
             description: self.purpose.to_owned(),
             parameters: json!({"type": "object", "properties": properties, "required": required}),
@@ -162,7 +162,7 @@ impl Spec {
     }
 
     /// The error tells the model how to correct its call.
-    pub fn request(&self, call: &Call) -> Result<OwnRequest, String> {
+    pub fn request(&self, call: &ModelCall) -> Result<OwnRequest, String> {
         let request = call.input().and_then(|mut input| {
             // Models often fill in an optional input with "" for "none".
             let is_optional =
@@ -176,7 +176,7 @@ impl Spec {
     }
 
     fn signature(&self) -> String {
-        let shown = |input: &Input| {
+        let shown = |input: &InputSpec| {
             format!("{}{}: {}", input.name, if input.is_optional { "?" } else { "" }, input.kind)
         };
         format!("{} {{{}}}", self.name, self.inputs.iter().map(shown).collect::<Vec<_>>().join(", "))

@@ -12,8 +12,7 @@ use serde_json::{Value, from_value};
 use super::errors::TurnError;
 use crate::backend::Login;
 use crate::backend::reading::or_default;
-use crate::domain::Billing;
-use crate::domain::{QuotaWindow, Timestamp};
+use crate::domain::{Billing, QuotaWindow, Timestamp};
 
 pub enum Notification {
     ItemStarted(Item),

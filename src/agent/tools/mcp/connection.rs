@@ -15,7 +15,7 @@ use serde_json::{Map, Value};
 use tokio::time::timeout;
 
 use super::process::ServerProcess;
-use crate::agent::setup::Setup;
+use crate::agent::setup::AgentSetup;
 use crate::domain::Failure;
 use crate::domain::text::one_line;
 
@@ -23,13 +23,13 @@ const RAISE_START_TIMEOUT: &str = "If it is that slow, raise start_timeout_secs.
 /// A server could give one more page for ever.
 const MAX_PAGES: usize = 200;
 
-pub struct Connection {
+pub struct McpConnection {
     client: RunningService<RoleClient, ClientConfig>,
     process: ServerProcess,
 }
 
-impl Connection {
-    pub async fn start(name: &str, setup: &Setup) -> Result<Self, Failure> {
+impl McpConnection {
+    pub async fn start(name: &str, setup: &AgentSetup) -> Result<Self, Failure> {
         let (process, transport) = ServerProcess::spawn(name, setup)?;
         let us = Implementation::new("understudy", env!("CARGO_PKG_VERSION"));
         let greeting = ClientConfig::new(ClientCapabilities::default(), us)

@@ -2,9 +2,9 @@
 
 use rmcp::model::{CallToolResult, ContentBlock, ResourceContents};
 
-use crate::agent::tools::output::Output;
+use crate::agent::tools::output::ToolOutput;
 
-pub fn output(result: CallToolResult) -> Output {
+pub fn output(result: CallToolResult) -> ToolOutput {
     let has_text = result.content.iter().any(|block| matches!(block, ContentBlock::Text(_)));
     let mut parts: Vec<String> = result.content.into_iter().map(text_of).collect();
     // A server that sends both repeats its structured result in the text.

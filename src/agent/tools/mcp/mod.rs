@@ -14,22 +14,22 @@ use std::rc::Rc;
 use futures::future::join_all;
 use serde_json::{Map, Value};
 
-use self::connection::Connection;
+use self::connection::McpConnection;
 pub use self::offer::{McpTool, Room};
-use super::output::Output;
+use super::output::ToolOutput;
 use super::running::RunningCall;
-use crate::agent::setup::{Setup, Supervisor};
+use crate::agent::setup::{AgentSetup, AgentSupervisor};
 use crate::domain::{Action, Failure};
 
 pub struct McpServers {
-    setup: Rc<Setup>,
+    setup: Rc<AgentSetup>,
     /// By the server's name.
-    connections: BTreeMap<String, Connection>,
+    connections: BTreeMap<String, McpConnection>,
     tools: Vec<McpTool>,
 }
 
 impl McpServers {
-    pub fn new(setup: Rc<Setup>) -> Self {
+    pub fn new(setup: Rc<AgentSetup>) -> Self {
         Self { setup, connections: BTreeMap::new(), tools: Vec::new() }
     }
 
@@ -38,14 +38,14 @@ impl McpServers {
     }
 
     /// Asks each server what tools it has now. The agent goes on without one that cannot say.
-    pub async fn list_tools(&mut self, room: Room, turn: &dyn Supervisor) {
+    pub async fn list_tools(&mut self, room: Room, turn: &dyn AgentSupervisor) {
         let setup = self.setup.clone();
         let listings = setup.mcp_servers.keys().map(|name| {
             let running = self.take_running(name);
             async {
                 let connection = match running {
                     Some(connection) => connection,
-                    None => Connection::start(name, &setup).await?,
+                    None => McpConnection::start(name, &setup).await?,
                 };
                 connection.list_tools(setup.start_timeout()).await
             }
@@ -80,7 +80,7 @@ impl McpServers {
         tool: &McpTool,
         input: Map<String, Value>,
         call: &RunningCall<'_>,
-    ) -> Output {
+    ) -> ToolOutput {
         let action = Action::Tool { name: tool.definition.name.clone() };
         let work = async {
             let server = &tool.server;
@@ -94,7 +94,7 @@ impl McpServers {
             let (connection, preface) = match self.take_running(server) {
                 Some(connection) => (connection, ""),
                 None => (
-                    Connection::start(server, &self.setup).await.map_err(lost)?,
+                    McpConnection::start(server, &self.setup).await.map_err(lost)?,
                     "[The server was started anew, so it has forgotten any earlier calls.]\n",
                 ),
             };
@@ -104,15 +104,15 @@ impl McpServers {
             let output = answer.and_then(content::output);
             output.map(|text| format!("{preface}{text}")).map_err(|why| format!("{preface}{why}"))
         };
-        call.doing_unasked(action, work).await
+        call.run_without_asking(action, work).await
     }
 
     pub async fn close(&mut self) {
-        join_all(std::mem::take(&mut self.connections).into_values().map(Connection::close)).await;
+        join_all(std::mem::take(&mut self.connections).into_values().map(McpConnection::close)).await;
     }
 
     /// A connection is out of the map while it is used, so that a cancelled turn drops it and stops its server.
-    fn take_running(&mut self, server: &str) -> Option<Connection> {
-        self.connections.remove(server).filter(Connection::is_running)
+    fn take_running(&mut self, server: &str) -> Option<McpConnection> {
+        self.connections.remove(server).filter(McpConnection::is_running)
     }
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use rmcp::model::Tool;
 use serde_json::{Value, json};
 
-use crate::agent::definition::{Definition, MAX_NAME_BYTES, is_name_character, is_valid_name};
+use crate::agent::definition::{MAX_NAME_BYTES, ToolDefinition, is_name_character, is_valid_name};
 use crate::domain::text::head;
 
 /// Azure refuses a longer one.
@@ -17,7 +17,7 @@ pub struct McpTool {
     pub server: String,
     /// What its server calls it.
     pub name: String,
-    pub definition: Definition,
+    pub definition: ToolDefinition,
 }
 
 /// What is left in a request for these tools.
@@ -67,7 +67,7 @@ impl McpTool {
         parameters.remove("$schema");
         parameters.insert("type".to_owned(), json!("object"));
         parameters.entry("properties").or_insert(json!({}));
-        let definition = Definition {
+        let definition = ToolDefinition {
             name: name_for_model(server, &tool.name),
             description: head(description, MAX_DESCRIPTION_BYTES).to_owned(),
             parameters: Value::Object(parameters),
@@ -77,7 +77,7 @@ impl McpTool {
 
     /// For a model that is told of its tools in prose.
     pub fn line(&self) -> String {
-        let Definition { name, description, parameters } = &self.definition;
+        let ToolDefinition { name, description, parameters } = &self.definition;
         format!("- {name}: {description} The schema of its input: {parameters}")
     }
 }

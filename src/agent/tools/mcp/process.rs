@@ -12,14 +12,14 @@ use serde_json::Value;
 use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::agent::setup::Setup;
+use crate::agent::setup::AgentSetup;
 use crate::domain::Failure;
 use crate::domain::text::{one_line, tail};
 use crate::process::{self, Exit, Pipe, Program, Tail};
 
 /// How long a server has to leave once its input is closed.
 const CLOSE_GRACE: Duration = Duration::from_millis(300);
-/// Of those that a server makes between two of ours. It may never read the answers, which would pile up.
+/// How many requests a server may make between two of ours. It may never read the answers, which would pile up.
 const MAX_SERVER_REQUESTS: u32 = 1000;
 
 pub type Transport = (Sender<ClientJsonRpcMessage>, Receiver<ServerJsonRpcMessage>);
@@ -27,14 +27,14 @@ pub type Transport = (Sender<ClientJsonRpcMessage>, Receiver<ServerJsonRpcMessag
 /// Dropping this stops the server and its children.
 pub struct ServerProcess {
     stop: DropGuard,
-    /// Gives how the server went, if it did so by itself.
+    /// Gives the server's exit, if it ended by itself.
     owner: JoinHandle<Option<Exit>>,
     stderr: Tail,
 }
 
 impl ServerProcess {
     /// It gets the variables that commands get, and those of its own table.
-    pub fn spawn(name: &str, setup: &Setup) -> Result<(Self, Transport), Failure> {
+    pub fn spawn(name: &str, setup: &AgentSetup) -> Result<(Self, Transport), Failure> {
         let server = &setup.mcp_servers[name];
         let remedy =
             format!("Correct command under [mcp_servers.{name}] in {}.", setup.config.path.display());
@@ -53,7 +53,7 @@ impl ServerProcess {
         let (to_server, from_client) = mpsc::channel(1);
         let (to_client, from_server) = mpsc::channel(1);
         let stop = CancellationToken::new();
-        let owner = tokio::spawn(own(pipe, from_client, to_client, stop.clone()));
+        let owner = tokio::spawn(own_process(pipe, from_client, to_client, stop.clone()));
         Ok((Self { stop: stop.drop_guard(), owner, stderr }, (to_server, from_server)))
     }
 
@@ -79,7 +79,7 @@ impl ServerProcess {
     }
 }
 
-async fn own(
+async fn own_process(
     mut pipe: Pipe,
     mut from_client: Receiver<ClientJsonRpcMessage>,
     mut to_client: Sender<ServerJsonRpcMessage>,
@@ -89,8 +89,8 @@ async fn own(
     let ending = stop.run_until_cancelled(relay(&mut pipe, &mut from_client, &mut to_client)).await;
     drop(to_client);
     let exit = match ending {
-        Some(Left::Server) => Some(pipe.exit().await),
-        Some(Left::Client) | None => {
+        Some(ClosedBy::Server) => Some(pipe.exit().await),
+        Some(ClosedBy::Client) | None => {
             pipe.close(CLOSE_GRACE).await;
             None
         }
@@ -101,7 +101,7 @@ async fn own(
 }
 
 /// Which side has ended the connection.
-enum Left {
+enum ClosedBy {
     Client,
     Server,
 }
@@ -110,19 +110,19 @@ async fn relay(
     pipe: &mut Pipe,
     from_client: &mut Receiver<ClientJsonRpcMessage>,
     to_client: &mut Sender<ServerJsonRpcMessage>,
-) -> Left {
+) -> ClosedBy {
     let mut server_requests = 0u32;
     loop {
         tokio::select! {
             message = from_client.next() => {
-                let Some(message) = message else { return Left::Client };
+                let Some(message) = message else { return ClosedBy::Client };
                 if matches!(message, ClientJsonRpcMessage::Request(_)) {
                     server_requests = 0;
                 }
                 pipe.send(&serde_json::to_value(message).expect("its keys are all strings"));
             }
             line = pipe.next() => {
-                let Some(line) = line else { return Left::Server };
+                let Some(line) = line else { return ClosedBy::Server };
                 let Some(message) = wanted_message(&line) else { continue };
                 if matches!(message, ServerJsonRpcMessage::Request(_)) {
                     server_requests = server_requests.saturating_add(1);
@@ -131,7 +131,7 @@ async fn relay(
                     }
                 }
                 if to_client.send(message).await.is_err() {
-                    return Left::Client;
+                    return ClosedBy::Client;
                 }
             }
         }
