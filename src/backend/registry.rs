@@ -176,3 +176,25 @@ impl Backend {
         takes_model(self, model, source)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Env;
+
+    #[test]
+    fn only_the_default_backend_gets_the_settings_path() {
+        let folder = tempfile::tempdir().unwrap();
+        let settings = folder.path().join("settings");
+        let mut env = Env::new([("AGENT_TYPE", "Codex")], folder.path().to_owned());
+        env.set("AGENTS_SETTINGS_PATH", &settings);
+        for name in ["HOME", "USERPROFILE", "APPDATA", "LOCALAPPDATA"] {
+            env.set(name, folder.path());
+        }
+        let config = Config::without_file(&env).unwrap();
+
+        assert_eq!(default_for(&config).unwrap().settings_path.as_ref(), Some(&settings));
+        assert_eq!(named("codex", &config).unwrap().settings_path, Some(settings));
+        assert_eq!(named("claude", &config).unwrap().settings_path, None);
+    }
+}
