@@ -49,18 +49,6 @@ impl Probe {
     }
 }
 
-impl Backend {
-    pub async fn probe(&self, config: &Config, folder: &Path, patience: Duration) -> Result<Probe, Failure> {
-        Probe::of(self, config, folder, patience).await
-    }
-}
-
-impl Launch {
-    pub async fn never_started(&self) -> Failure {
-        never_started(self).await
-    }
-}
-
 /// The failure of a backend that has not become ready in time.
 pub async fn never_started(launch: &Launch) -> Failure {
     let printed = match one_line(tail(launch.stderr.text().trim(), 600), 600) {

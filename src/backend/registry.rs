@@ -151,32 +151,6 @@ fn unknown_name(name: &str, config: &Config) -> Failure {
     )
 }
 
-impl Backend {
-    pub fn named(name: &str, config: &Config) -> Result<Self, Failure> {
-        named(name, config)
-    }
-
-    pub fn names(config: &Config) -> Vec<String> {
-        names(config)
-    }
-
-    pub fn default_for(config: &Config) -> Result<Self, Failure> {
-        default_for(config)
-    }
-
-    pub fn is_default(&self, config: &Config) -> bool {
-        is_default(self, config)
-    }
-
-    pub fn default_model(&self, config: &Config) -> Option<String> {
-        default_model(self, config)
-    }
-
-    pub fn takes_model(&self, model: &str, source: ModelSource) -> bool {
-        takes_model(self, model, source)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

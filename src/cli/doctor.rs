@@ -8,7 +8,7 @@ use strum::VariantArray;
 
 use super::output::{Output, Tone};
 use super::{Exit, Terminal};
-use crate::backend::{Account, Backend, Login, Probe, Standing};
+use crate::backend::{Account, Backend, Login, Probe, Standing, registry};
 use crate::catalog::Catalog;
 use crate::config::{Config, Env};
 use crate::domain::{Billing, Failure, Permission, Reason, Remedy, ToolLimits};
@@ -196,14 +196,13 @@ fn sandbox(config: &Config) -> Finding {
 }
 
 async fn backends(config: &Config, scratch: &Path, patience: Duration) -> Vec<Finding> {
-    let default = Backend::default_for(config);
+    let default = registry::default_for(config);
     let examine = async |name: String| {
         let is_default = default.as_ref().is_ok_and(|default| default.name == name);
         let is_needed = is_default || config.settings.backends.contains_key(&name);
         let probed = async {
-            let backend = Backend::named(&name, config)?;
-            backend
-                .probe(config, scratch, patience)
+            let backend = registry::named(&name, config)?;
+            Probe::of(&backend, config, scratch, patience)
                 .await
                 .map(|probe| describe(&backend, probe, &Account::of(&backend, config, None)))
         };
@@ -219,7 +218,7 @@ async fn backends(config: &Config, scratch: &Path, patience: Duration) -> Vec<Fi
         }
         Finding { default: is_default.then_some(true), ..finding }
     };
-    let mut findings = futures::future::join_all(Backend::names(config).into_iter().map(examine)).await;
+    let mut findings = futures::future::join_all(registry::names(config).into_iter().map(examine)).await;
     findings
         .extend(default.err().map(|failure| Finding::new("default", Health::Problem, failure.to_string())));
     findings
@@ -321,7 +320,7 @@ fn registration(host: Host, scope: Scope, entry: &Registered, env: &Env) -> Find
     let named_backend = |config: Config| {
         let name = entry.variables().find(|(name, _)| *name == "AGENT_TYPE");
         name.and(config.default_backend.as_ref())
-            .map_or(Ok(None), |name| Backend::named(name, &config)?.ready(&config))
+            .map_or(Ok(None), |name| registry::named(name, &config)?.ready(&config))
     };
 
     let (status, message) = if is_checkable && process::find_all(&command, &given).next().is_none() {

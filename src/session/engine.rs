@@ -1,7 +1,7 @@
 //! Choosing a turn's backend, model and effort from the call, the variables, the agent and the config.
 
 use super::TaskRequest;
-use crate::backend::{Backend, ModelSource};
+use crate::backend::{Backend, ModelSource, registry};
 use crate::config::Config;
 use crate::domain::text::one_line;
 use crate::domain::{Agent, Engine, Failure, Remedy, Task};
@@ -22,7 +22,7 @@ pub fn choose(
         .or(last.map(|last| &last.engine.backend))
         .or(agent.and_then(|agent| agent.backend.as_ref()));
     let backend =
-        named.map_or_else(|| Backend::default_for(config), |name| Backend::named(name.trim(), config))?;
+        named.map_or_else(|| registry::default_for(config), |name| registry::named(name.trim(), config))?;
     let inherited = last.map(|last| &last.engine).filter(|engine| engine.backend == backend.name);
     let (model, effort) = (request.model.as_deref(), request.effort.as_deref());
     let mut chooser = Chooser { config, agent, notes };
@@ -69,7 +69,7 @@ pub fn choose(
 
 /// What a task with no agent and no choices of its own would get.
 pub fn default(config: &Config) -> Result<Engine, Failure> {
-    Ok(default_of(&Backend::default_for(config)?, config))
+    Ok(default_of(&registry::default_for(config)?, config))
 }
 
 pub fn default_of(backend: &Backend, config: &Config) -> Engine {
@@ -86,8 +86,8 @@ impl Chooser<'_> {
     fn fallback(&mut self, entry: &str, effort: Option<&str>) -> Result<Engine, Failure> {
         let (name, model) =
             entry.trim().split_once(':').map_or((entry.trim(), None), |(name, model)| (name, Some(model)));
-        let backend = Backend::named(name, self.config)?;
-        match model.filter(|model| !backend.takes_model(model, ModelSource::Chosen)) {
+        let backend = registry::named(name, self.config)?;
+        match model.filter(|model| !registry::takes_model(&backend, model, ModelSource::Chosen)) {
             Some(model) => Err(Failure::invalid(
                 format!("In `fallback`, '{}' is not a {name} model.", one_line(model, 80)),
                 Remedy::CorrectOrLeaveOut,
@@ -107,14 +107,14 @@ impl Chooser<'_> {
         // What a first turn took from the variables and the agent is already in what is inherited.
         let agent = self.agent.filter(|_| inherited.is_none());
         let variable = |value: &Option<String>| {
-            value.clone().filter(|_| inherited.is_none() && backend.is_default(config))
+            value.clone().filter(|_| inherited.is_none() && registry::is_default(backend, config))
         };
 
         let names_backend = |agent: &Agent| {
             agent
                 .backend
                 .as_ref()
-                .is_some_and(|own| Backend::named(own, config).is_ok_and(|own| own.name == *name))
+                .is_some_and(|own| registry::named(own, config).is_ok_and(|own| own.name == *name))
         };
         let source =
             if agent.is_some_and(names_backend) { ModelSource::Chosen } else { ModelSource::Borrowed };
@@ -128,7 +128,7 @@ impl Chooser<'_> {
         let models: Vec<_> = chosen.chain(declared).collect();
         let model = models
             .iter()
-            .find(|(model, source)| backend.takes_model(model, *source))
+            .find(|(model, source)| registry::takes_model(backend, model, *source))
             .map(|(model, _)| model.clone());
         if let Some((first, _)) = models.first().filter(|(first, _)| Some(first) != model.as_ref()) {
             self.notes
@@ -154,7 +154,7 @@ impl Chooser<'_> {
             backend: name.clone(),
             model: model
                 .or(inherited.and_then(|engine| engine.model.clone()))
-                .or(backend.default_model(config)),
+                .or(registry::default_model(backend, config)),
             effort: effort.into_iter().next().or(inherited.and_then(|engine| engine.effort.clone())),
         }
     }

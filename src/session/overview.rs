@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use super::{Sessions, Summary, engine, workspace_for};
-use crate::backend::{Account, Backend, Standing};
+use crate::backend::{Account, Standing, registry};
 use crate::blocking::blocking;
 use crate::catalog::{Catalog, Entry, Problem};
 use crate::config::Config;
@@ -145,9 +145,9 @@ fn survey(config: &Config, root: Option<&Path>, query: Option<&str>) -> Overview
         Some(query) => catalog.search(query).into_iter().map(row).collect(),
         None => catalog.entries().iter().map(row).collect(),
     };
-    let (default, sandbox) = (Backend::default_for(config), Protection::of(config));
+    let (default, sandbox) = (registry::default_for(config), Protection::of(config));
     let backend_row = |name: String| {
-        let backend = Backend::named(&name, config);
+        let backend = registry::named(&name, config);
         let model = backend.as_ref().ok().and_then(|backend| engine::default_of(backend, config).model);
         let is_left_out =
             !sandbox.is_none() && backend.as_ref().is_ok_and(|backend| backend.seam(&sandbox).is_none());
@@ -179,7 +179,7 @@ fn survey(config: &Config, root: Option<&Path>, query: Option<&str>) -> Overview
     Overview {
         agents,
         workflows: Vec::new(),
-        backends: Backend::names(config).into_iter().map(backend_row).collect(),
+        backends: registry::names(config).into_iter().map(backend_row).collect(),
         problems: catalog.problems().to_vec(),
         workspace: None,
         permission: config.ceiling,

@@ -3,7 +3,7 @@
 use super::control::check_may_write;
 use super::request::{check_may_delegate, check_root};
 use super::{Opened, Sessions};
-use crate::backend::{Backend, Interactive, Launch};
+use crate::backend::{Interactive, Launch, registry};
 use crate::domain::{Failure, SessionId};
 use crate::process;
 use crate::store::{Folder, Store, Takeover};
@@ -55,7 +55,7 @@ impl Sessions {
             Some(worktree) => Surroundings::of(worktree, process::inherited(&config.env), None)?.env,
             None => process::inherited(&config.env),
         };
-        let backend = Backend::named(&conversation.backend, config)?;
+        let backend = registry::named(&conversation.backend, config)?;
         let launch = Launch {
             variables,
             origin: record.workspace.clone(),

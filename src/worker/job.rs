@@ -16,7 +16,7 @@ use super::executor::{Assignment, Controls, Executor, added_later};
 use super::protocol::{Submission, Unsaved, Update};
 use super::session::Session;
 use super::steering::{Steering, UNDELIVERED};
-use crate::backend::Backend;
+use crate::backend::registry;
 use crate::blocking::blocking;
 use crate::config::Config;
 use crate::domain::{Event, Failure, Reply, Task, Timestamp};
@@ -140,7 +140,7 @@ impl Job {
     /// Adds the prompt of `follow_up` to this turn. The error says why it cannot.
     pub fn steer(&self, follow_up: &Submission) -> Result<(), String> {
         let Task { engine, permission, .. } = &self.submission.task;
-        if !Backend::named(&engine.backend, &self.first_config)
+        if !registry::named(&engine.backend, &self.first_config)
             .is_ok_and(|backend| backend.driver.takes_steering())
         {
             return Err(format!("{} takes no message during a turn", engine.backend));

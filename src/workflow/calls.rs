@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use crate::backend::Backend;
+use crate::backend::{Backend, registry};
 use crate::catalog::Catalog;
 use crate::config::Config;
 use crate::domain::text::one_line;
@@ -100,7 +100,7 @@ impl<'a> Reader<'a> {
         request.model.take_if(|model| model == "inherit");
         // Such a script names Claude's models, which another backend might pass on to its endpoint.
         let knows = |backend: &Backend, model: &str| (backend.profile().knows_model)(&model.to_lowercase());
-        let claude = Backend::named("claude", self.config)?;
+        let claude = registry::named("claude", self.config)?;
         if let Some(model) = request
             .model
             .take_if(|model| knows(&claude, model) && !knows(&backend, model) && !model.contains('-'))
@@ -202,8 +202,8 @@ impl<'a> Reader<'a> {
             request.backend = self.backend.map(str::to_owned);
         }
         match request.backend.as_ref().or(agents_own.as_ref()) {
-            Some(name) => Backend::named(name.trim(), self.config),
-            None => Backend::default_for(self.config),
+            Some(name) => registry::named(name.trim(), self.config),
+            None => registry::default_for(self.config),
         }
     }
 

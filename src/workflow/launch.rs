@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::definition::{self, Workflow};
 use super::{Given, library};
-use crate::backend::{Account, Backend, Standing};
+use crate::backend::{Account, Backend, Standing, registry};
 use crate::blocking::blocking;
 use crate::config::{Config, MAX_TIMEOUT_MS};
 use crate::domain::{Budget, Engine, Failure, Remedy, RunSettings, ScriptOrigin, SessionId, Task, TurnId};
@@ -202,12 +202,12 @@ fn backends_for(named: Option<&str>, budget: Budget, config: &Config) -> Result<
         backend.ready(config).and_then(|_| if has_budget { backend.check_metering() } else { Ok(()) })
     };
     let first =
-        named.map_or_else(|| Backend::default_for(config), |name| Backend::named(name.trim(), config))?;
+        named.map_or_else(|| registry::default_for(config), |name| registry::named(name.trim(), config))?;
     check(&first)?;
-    let others = Backend::names(config)
+    let others = registry::names(config)
         .into_iter()
         .filter(|name| *name != first.name)
-        .flat_map(|name| Backend::named(&name, config));
+        .flat_map(|name| registry::named(&name, config));
     let mut others: Vec<_> = others
         .filter(|it| check(it).is_ok())
         .map(|it| (Account::of(&it, config, None).standing(), it.name))

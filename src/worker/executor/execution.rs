@@ -11,6 +11,7 @@ use super::reporter::Reporter;
 use super::runner::Runner;
 use super::supervisor::Supervisor;
 use super::worktree::await_delivery;
+use crate::backend::never_started;
 use crate::blocking::blocking;
 use crate::domain::{Action, Event, Failure};
 use crate::store::{Form, Part, Resume};
@@ -113,7 +114,7 @@ impl<'a> Execution<'a> {
         let patience = Duration::from_secs(self.assignment.config.settings.start_timeout_secs.get().into());
         let opened = match tokio::time::timeout(patience, exchange.open(self.runner)).await {
             Ok(opened) => opened,
-            Err(_) => Err(backend.launch.never_started().await),
+            Err(_) => Err(never_started(&backend.launch).await),
         };
         let (answered, can_go_on) = match opened {
             Err(failure) => (Err(self.supervisor.fault(failure, None, Moment::Starting)), false),

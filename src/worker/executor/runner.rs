@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde_json::Value;
 use tokio::task::{JoinHandle, spawn_local};
 
-use crate::backend::{Backend, Confinement, Conversation, Launch, Standby, Turn};
+use crate::backend::{Confinement, Conversation, Launch, Standby, Turn, registry};
 use crate::blocking::blocking;
 use crate::config::Config;
 use crate::domain::{Failure, Permission};
@@ -64,7 +64,7 @@ pub fn can_stand_by(plan: &Plan, config: &Config) -> bool {
 
 impl Runner {
     pub fn launch(&self, plan: &Plan, config: &Config) -> Result<Launch, Failure> {
-        let backend = Backend::named(&plan.engine.backend, config)?;
+        let backend = registry::named(&plan.engine.backend, config)?;
         let is_handed =
             |name: &String| backend.profile().takes_mcp_servers && plan.mcp_servers.contains(name);
         Ok(Launch {
