@@ -6,10 +6,12 @@ mod errors;
 mod footprint;
 mod messages;
 mod options;
+mod proposed_call;
 mod reader;
 mod relay;
 mod rules;
 mod sandbox;
+mod settings;
 #[cfg(test)]
 mod tests;
 mod thread;
@@ -22,17 +24,16 @@ use async_trait::async_trait;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::rpc::{Rpc, Unattended};
+use super::conversation::CLOSE_GRACE;
+use super::rpc::{RefusingListener, Rpc};
 use super::{
-    Backend, CLOSE_GRACE, Conversation, Driver, Enforcement, FailedPrompt, Interactive, Launch, Login,
-    Profile, Reporting, RolePlace, Standby, Survey, Vendors,
+    Backend, Conversation, Driver, Enforcement, FailedPrompt, Interactive, Launch, Login, Profile, Reporting,
+    RolePlace, Standby, Survey, Vendors, spawn,
 };
 use crate::domain::{Failure, QuotaWindow};
 use crate::policy::{Files, Provided};
 use crate::process::Program;
 use crate::sandbox::{Protection, Seam};
-
-const SYSTEM_SETTINGS: &str = "/etc/codex";
 
 pub struct Codex;
 
@@ -75,7 +76,7 @@ impl Driver for Codex {
     /// Its hooks and instruction files belong to a thread, which only a task starts.
     fn survey(&self, launch: &Launch) -> Survey {
         let mut survey = Survey::new(Standby::Safe);
-        for folder in settings_folders(launch) {
+        for folder in settings::folders(launch) {
             for name in ["config.toml", "auth.json", "hooks.json", "requirements.toml", ".env"] {
                 survey.file(&folder.join(name));
             }
@@ -89,11 +90,11 @@ impl Driver for Codex {
         schema["type"] == "object" && is_strict(schema)
     }
 
-    /// Its own sandbox does more than Landlock alone, and cannot start inside that.
     fn meters_each_request(&self, _: &Backend) -> bool {
         true
     }
 
+    /// Its own sandbox does more than Landlock alone, and cannot start inside that.
     fn seam(&self, protection: &Protection) -> Option<&'static Seam> {
         static SEAM: Seam = Seam { name: "codex", follows_users_shell: true, ..Seam::PLAIN };
         protection.is_whole().then_some(&SEAM)
@@ -108,12 +109,12 @@ impl Driver for Codex {
     }
 
     fn provided(&self, launch: &Launch) -> Provided {
-        let home = settings_home(launch);
+        let home = settings::home(launch);
         let skills = [
             home.join("skills"),
             home.join("plugins"),
             launch.shared_skills(),
-            Path::new(SYSTEM_SETTINGS).join("skills"),
+            Path::new(settings::SYSTEM_FOLDER).join("skills"),
         ];
         Provided::of(skills.into_iter().map(Files::SkillsBelow).chain([Files::In(home.join("memories"))]))
     }
@@ -136,7 +137,7 @@ impl Driver for Codex {
     }
 
     async fn start(&self, launch: Launch, resume: Option<String>) -> Result<Box<dyn Conversation>, Failure> {
-        Ok(Box::new(thread::Thread::start(program(&launch)?, launch, resume).await?))
+        Ok(Box::new(thread::CodexConversation::start(program(&launch)?, launch, resume).await?))
     }
 }
 
@@ -144,12 +145,12 @@ impl Driver for Codex {
 async fn ask_once<T: DeserializeOwned>(launch: &Launch, method: &str, patience: Duration) -> Option<T> {
     let mut program = program(launch).ok()?;
     program.args(["app-server"]);
-    let mut rpc = Rpc::new(launch.spawn(program).ok()?);
+    let mut rpc = Rpc::new(spawn::piped(launch, program).ok()?);
     let asking = async {
         let client = json!({"name": "understudy", "version": env!("CARGO_PKG_VERSION")});
-        rpc.call::<Value>("initialize", json!({"clientInfo": client}), &mut Unattended).await?;
+        rpc.call::<Value>("initialize", json!({"clientInfo": client}), &mut RefusingListener).await?;
         rpc.notify("initialized", json!({}));
-        rpc.call(method, json!({}), &mut Unattended).await
+        rpc.call(method, json!({}), &mut RefusingListener).await
     };
     let reply = tokio::time::timeout(patience, asking).await;
     rpc.pipe.close(CLOSE_GRACE).await;
@@ -160,31 +161,22 @@ async fn ask_once<T: DeserializeOwned>(launch: &Launch, method: &str, patience: 
 fn program(launch: &Launch) -> Result<Program, Failure> {
     let mut program = launch.program()?;
     program.path = native(&program.path).unwrap_or(program.path);
-    if let Some(home) = launch.settings_path() {
+    if let Some(home) = launch.backend.settings_path.as_deref() {
         program.env.set("CODEX_HOME", home);
     }
     Ok(program)
 }
 
-fn settings_home(launch: &Launch) -> PathBuf {
-    launch.settings_path().map_or_else(|| launch.settings_folder("CODEX_HOME", ".codex"), Path::to_owned)
-}
-
-fn settings_folders(launch: &Launch) -> impl Iterator<Item = PathBuf> {
-    let projects = launch.cwd.ancestors().map(|folder| folder.join(".codex"));
-    [settings_home(launch), SYSTEM_SETTINGS.into()].into_iter().chain(projects)
-}
-
 /// The binary behind npm's launcher, which takes longer to start than codex itself.
 fn native(launcher: &Path) -> Option<PathBuf> {
-    let script =
-        dunce::canonicalize(launcher).ok().filter(|path| path.ends_with("@openai/codex/bin/codex.js"))?;
+    let script = dunce::canonicalize(launcher).ok()?;
+    if !script.ends_with("@openai/codex/bin/codex.js") {
+        return None;
+    }
     let package = script.parent()?.parent()?;
     let system = std::env::consts::OS.replace("macos", "darwin");
-    let name = format!(
-        "codex-{system}-{}",
-        std::env::consts::ARCH.replace("x86_64", "x64").replace("aarch64", "arm64")
-    );
+    let processor = std::env::consts::ARCH.replace("x86_64", "x64").replace("aarch64", "arm64");
+    let name = format!("codex-{system}-{processor}");
     let places = [package.join("node_modules/@openai").join(&name), package.with_file_name(&name)];
     let builds = places.into_iter().flat_map(|place| place.join("vendor").read_dir()).flatten().flatten();
     builds.map(|build| build.path().join("bin/codex")).find(|path| path.is_file())
@@ -194,21 +186,21 @@ fn native(launcher: &Path) -> Option<PathBuf> {
 fn is_strict(schema: &Value) -> bool {
     const KEYWORDS: &[&str] =
         &["type", "properties", "required", "additionalProperties", "items", "enum", "description"];
-    let is_plain =
-        schema.as_object().is_some_and(|object| object.keys().all(|key| KEYWORDS.contains(&key.as_str())));
-    let is_required = |name: &String| {
-        schema["required"].as_array().is_some_and(|required| required.iter().any(|it| it == name))
-    };
-    is_plain
-        && match schema["type"].as_str() {
-            Some("object") => {
-                let fields = schema["properties"].as_object();
-                schema["additionalProperties"] == false
-                    && fields.is_some_and(|fields| {
-                        fields.iter().all(|(name, field)| is_required(name) && is_strict(field))
-                    })
-            }
-            Some("array") => is_strict(&schema["items"]),
-            other => other.is_some(),
-        }
+    let Some(object) = schema.as_object() else { return false };
+    if !object.keys().all(|key| KEYWORDS.contains(&key.as_str())) {
+        return false;
+    }
+    match schema["type"].as_str() {
+        Some("object") => is_strict_object(schema),
+        Some("array") => is_strict(&schema["items"]),
+        other => other.is_some(),
+    }
+}
+
+fn is_strict_object(schema: &Value) -> bool {
+    let Some(fields) = schema["properties"].as_object() else { return false };
+    let required = schema["required"].as_array();
+    let is_required = |name: &String| required.is_some_and(|required| required.iter().any(|it| it == name));
+    schema["additionalProperties"] == false
+        && fields.iter().all(|(name, field)| is_required(name) && is_strict(field))
 }
