@@ -37,10 +37,7 @@ pub fn write(
         }
         Permission::Yolo => "You may edit files there, and run any command.",
     };
-    let cwd = setup.cwd.display();
-    let system = std::env::consts::OS;
-    let mut parts =
-        vec![format!("{CONDUCT}\nThe workspace is {cwd}, on {system}; paths are relative to it. {level}")];
+    let mut parts = vec![CONDUCT.to_owned()];
     if setup.settings.tool_style == ToolStyle::Json {
         parts.push(format!("{JSON_STYLE}\n{}", tools.in_prose().join("\n")));
     }
@@ -49,6 +46,10 @@ pub fn write(
         let cut = if project.len() > max_bytes { "\n[Cut here. Read AGENTS.md for the rest.]" } else { "" };
         parts.push(format!("{}{cut}", head(&project, max_bytes)));
     }
+    // The folder comes last, so that sessions in different worktrees share the rest in a prompt cache.
+    let cwd = setup.cwd.display();
+    let system = std::env::consts::OS;
+    parts.push(format!("The workspace is {cwd}, on {system}; paths are relative to it. {level}"));
     parts.join("\n\n")
 }
 

@@ -53,8 +53,3 @@ pub use prefix::{allow_hint, check_denial, check_rule};
 pub use rules::Rules;
 pub use secrets::SecretPaths;
 pub use verdict::Verdict;
-
-/// Whether `word` is one of the space-separated words of `list`.
-pub(crate) fn listed(list: &str, word: &str) -> bool {
-    list.split_ascii_whitespace().any(|entry| entry == word)
-}
