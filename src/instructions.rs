@@ -23,14 +23,18 @@ pub fn find(cwd: &Path, name: &str) -> Vec<PathBuf> {
 /// load the project, that is all of them.
 pub fn quote_unread(cwd: &Path, names: &[&str], is_loaded: bool) -> Option<String> {
     let files = names.iter().flat_map(|name| find(cwd, name));
-    quote(&files.filter(|file| !is_loaded || is_utf16(file)).collect::<Vec<_>>())
+    quote(&files.filter(|file| !is_loaded || is_utf16(file)).collect::<Vec<_>>(), cwd)
 }
 
-/// `None` when there is no file to quote.
-pub fn quote(files: &[PathBuf]) -> Option<String> {
+/// `None` when there is no file to quote. A file of the project is named by its path from `cwd`, which is the same in
+/// every worktree, so that a vendor's prompt cache serves them all.
+pub fn quote(files: &[PathBuf], cwd: &Path) -> Option<String> {
+    let top = folders_to_top(cwd).last().unwrap_or(cwd);
     let quoted = files.iter().filter_map(|file| {
+        let from_cwd = if file.starts_with(top) { pathdiff::diff_paths(file, cwd) } else { None };
+        let name = from_cwd.as_ref().unwrap_or(file);
         Some(format!(
-            "<project-instructions file={file:?}>\n{}\n</project-instructions>",
+            "<project-instructions file={name:?}>\n{}\n</project-instructions>",
             read_lossy(file)?.trim()
         ))
     });

@@ -59,5 +59,5 @@ fn project_instructions(cwd: &Path, rules: &Rules) -> Option<String> {
         |real: PathBuf| rules.secrets().user_lists(real.strip_prefix(rules.root()).unwrap_or(&real));
     let mut files = instructions::find(cwd, "AGENTS.md");
     files.retain(|file| real_path(file).is_some_and(|real| !is_secret(real)));
-    instructions::quote(&files)
+    instructions::quote(&files, cwd)
 }

@@ -30,6 +30,7 @@ fn cached_text(request: &Value) -> String {
 fn sessions_with_one_role_share_the_start_of_their_requests(rig: Rig) {
     const LAST_WORDS_OF_ROLE: &str = "That is all of your role.";
     rig.agent("keeper", "", &format!("{}{LAST_WORDS_OF_ROLE}", "You keep the lighthouse. ".repeat(200)));
+    rig.write(rig.instruction_file(), "Mention the heron. ".repeat(100));
     let mut server = rig.server();
     for isolation in ["none", "worktree"] {
         let [first, second] = ["One task.", "Another."].map(|prompt| {

@@ -167,7 +167,10 @@ impl ClaudeConversation {
             "PostToolBatch": [{"hookCallbackIds": [BETWEEN_STEPS]}],
         });
         let mut fields = json!({"hooks": hooks});
-        let quoted = instructions::quote(&quoted_instructions::files(&self.launch, self.setup.project));
+        let quoted = instructions::quote(
+            &quoted_instructions::files(&self.launch, self.setup.project),
+            &self.launch.cwd,
+        );
         let added: Vec<_> = opening.role.into_iter().chain(quoted.as_deref()).collect();
         if !added.is_empty() {
             fields["appendSystemPrompt"] = added.join("\n\n").into();

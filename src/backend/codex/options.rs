@@ -22,8 +22,10 @@ impl ThreadOptions<'_> {
     /// For `thread/start` and `thread/resume`. `unwanted_servers` are MCP servers in codex's config.
     pub fn for_thread(&self, role: Option<&str>, unwanted_servers: &[String]) -> Value {
         let launch = self.launch;
-        let added =
-            role.map(str::to_owned).into_iter().chain(instructions::quote(&self.garbled_instructions()));
+        let added = role
+            .map(str::to_owned)
+            .into_iter()
+            .chain(instructions::quote(&self.garbled_instructions(), &launch.cwd));
         let mut params = json!({
             "cwd": launch.cwd, "approvalPolicy": self.approval_policy(), "experimentalRawEvents": true,
             "approvalsReviewer": "user", "model": launch.model, "config": self.config(unwanted_servers),
