@@ -1,11 +1,27 @@
-//! Our messages are written for the model that calls the tools. At the terminal they speak to a person.
+//! Rewording our messages for a person at a terminal.
+//!
+//! Messages are written once, for the model that calls the tools, and many are stored as text before anyone knows who will
+//! read them. So the terminal rewrites them as it prints them:
+//!
+//! ```text
+//! for a model    Give it a larger timeout_ms, or the user can use another `backend`.
+//! for a person   Give it a larger --timeout-ms, or you can use another --backend.
+//! ```
+//!
+//! First the three tables of phrases are applied, each from top to bottom, by plain replacement of substrings. A phrase must
+//! therefore stand above any shorter one that it contains. Then each parameter that is left becomes its flag.
+//!
+//! A new message that names a tool or speaks of "the user" needs a phrase here. A test below finds those that lack one.
 
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
-/// Of two that begin alike, the longer comes first.
-const PHRASES: &[(&str, &str)] = &[
+/// The words for a model, and then the words for a person.
+type Rewording = (&'static str, &'static str);
+
+/// A model is told about the user. At the terminal, the reader is the user.
+const ABOUT_THE_USER: &[Rewording] = &[
     ("The user can ", "You can "),
     ("the user can ", "you can "),
     ("The user's ", "Your "),
@@ -16,6 +32,10 @@ const PHRASES: &[(&str, &str)] = &[
     ("have the user add ", "add "),
     ("Ask the user before you go on with a new budget.", "A new budget lets it go on."),
     ("They can do it from a terminal, or raise it.", "Raise it."),
+];
+
+/// Advice to call a tool becomes advice to run a command.
+const ABOUT_TOOLS: &[Rewording] = &[
     ("Restore them with undo_changes", "Restore them with `understudy undo`"),
     ("stop_sessions drops", "`understudy stop` drops"),
     ("Give a `name` from list_agents, or a `script`.", "`understudy workflow` lists them."),
@@ -27,6 +47,10 @@ const PHRASES: &[(&str, &str)] = &[
     ("Continue it with a prompt", "Continue it with `understudy run`"),
     ("Resume it as a workflow", "Resume it with `understudy workflow`"),
     ("stop the run with discard", "use `understudy stop --discard` on the run"),
+];
+
+/// Parameters and fields that need more than [`flag_for`] does.
+const ABOUT_PARAMETERS: &[Rewording] = &[
     ("Use isolation \"worktree\"", "Use --worktree"),
     ("`isolation: \"worktree\"`", "--worktree"),
     ("another session_id", "another --session"),
@@ -42,24 +66,59 @@ const PHRASES: &[(&str, &str)] = &[
     ("name its file in paths", "name its file"),
 ];
 
-/// A parameter whose name is also a word is known by its backticks.
+/// These count as parameters only in backticks, as most are ordinary words too.
+const PARAMETERS_IN_BACKTICKS: [&str; 13] = [
+    "backend",
+    "fallback",
+    "model",
+    "effort",
+    "cwd",
+    "check",
+    "detach",
+    "turn",
+    "force",
+    "steer",
+    "interrupt",
+    "discard",
+    "check_retries",
+];
+
+/// These count as parameters with backticks or without.
+const PARAMETERS_ANYWHERE: [&str; 7] =
+    ["timeout_ms", "budget_usd", "budget_tokens", "output_schema", "allow_dirty", "max_agents", "dry_run"];
+
+/// Matches a parameter in backticks as `quoted`, or one without them as `bare`.
 static PARAMETER: LazyLock<Regex> = LazyLock::new(|| {
-    let words =
-        "backend|fallback|model|effort|cwd|check|detach|turn|force|steer|interrupt|discard|check_retries";
-    let names = "timeout_ms|budget_usd|budget_tokens|output_schema|allow_dirty|max_agents|dry_run";
-    Regex::new(&format!(r"`({words}|{names})`( in /)?|(^|[ (])({names})\b")).unwrap()
+    let in_backticks = PARAMETERS_IN_BACKTICKS.join("|");
+    let anywhere = PARAMETERS_ANYWHERE.join("|");
+    let quoted = format!("`(?<quoted>{in_backticks}|{anywhere})`(?<in_file> in /)?");
+    // It has to start a word, so that the setting `daily_budget_usd` is left alone.
+    let bare = format!(r"(?<before>^|[ (])(?<bare>{anywhere})\b");
+    Regex::new(&format!("{quoted}|{bare}")).unwrap()
 });
 
 pub fn for_person(message: &str) -> String {
-    let text = PHRASES.iter().fold(message.to_owned(), |text, (theirs, ours)| text.replace(theirs, ours));
-    let flag = |name: &str| format!("--{}", name.replace('_', "-"));
-    let replace = |found: &Captures| match (found.get(1), found.get(2)) {
-        // That is a key in the config file.
-        (_, Some(_)) => found[0].to_owned(),
-        (Some(name), _) => flag(name.as_str()),
-        (None, _) => format!("{}{}", &found[3], flag(&found[4])),
-    };
-    PARAMETER.replace_all(&text, replace).into_owned()
+    let mut text = message.to_owned();
+    for (models_words, persons_words) in [ABOUT_THE_USER, ABOUT_TOOLS, ABOUT_PARAMETERS].into_iter().flatten()
+    {
+        text = text.replace(models_words, persons_words);
+    }
+    PARAMETER.replace_all(&text, reword_parameter).into_owned()
+}
+
+fn reword_parameter(found: &Captures) -> String {
+    // In "`backend` in /home/me/config.toml", the name is a key of that file and no parameter.
+    if found.name("in_file").is_some() {
+        return found[0].to_owned();
+    }
+    match found.name("quoted") {
+        Some(name) => flag_for(name.as_str()),
+        None => format!("{}{}", &found["before"], flag_for(&found["bare"])),
+    }
+}
+
+fn flag_for(parameter: &str) -> String {
+    format!("--{}", parameter.replace('_', "-"))
 }
 
 #[cfg(test)]
@@ -86,7 +145,6 @@ mod tests {
         cases.into_iter().for_each(|(message, expected)| assert_eq!(for_person(message), expected));
     }
 
-    /// A new message that names a tool or speaks of "the user" needs a phrase above.
     #[test]
     fn no_message_that_can_reach_the_terminal_names_a_tool_or_the_user() {
         // These speak only to a model, or have their own words for the terminal.
