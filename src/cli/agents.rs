@@ -2,8 +2,9 @@ use std::path::PathBuf;
 
 use clap::Args;
 
+use super::exit_code;
 use super::output::Tone;
-use super::{Exit, Terminal};
+use super::terminal::{CommandResult, Terminal};
 
 /// List the agents, and the backends that are ready
 #[derive(Args)]
@@ -16,7 +17,7 @@ pub struct Agents {
 }
 
 impl Agents {
-    pub async fn run(self, Terminal { sessions, output, .. }: &Terminal) -> Exit {
+    pub async fn run(self, Terminal { sessions, output, .. }: &Terminal) -> CommandResult {
         let overview =
             crate::workflow::overview(sessions, self.cwd.as_deref(), sessions.env().cwd(), self.query)
                 .await?;
@@ -42,6 +43,6 @@ impl Agents {
             }
             overview.notes.iter().for_each(|note| output.aside(Tone::Warning, note));
         });
-        Ok(0)
+        Ok(exit_code::SUCCESS)
     }
 }

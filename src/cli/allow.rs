@@ -3,8 +3,9 @@ use std::path::PathBuf;
 use clap::Args;
 use serde_json::json;
 
+use super::exit_code;
 use super::output::{Output, Tone};
-use super::{Exit, Terminal};
+use super::terminal::{CommandResult, Terminal};
 use crate::config::{AllowRules, Config, Scope};
 use crate::domain::{Action, Failure, Permission, ToolLimits};
 use crate::policy::{self, Rules, Verdict};
@@ -34,13 +35,13 @@ pub struct Allow {
 }
 
 impl Allow {
-    pub fn run(self, Terminal { sessions, output, .. }: &Terminal) -> Exit {
+    pub fn run(self, Terminal { sessions, output, .. }: &Terminal) -> CommandResult {
         let config = sessions.config()?;
         let scope = if self.project { Scope::Project(this_project(&config)?) } else { Scope::Everywhere };
         let mut file = AllowRules::read(&config)?;
         if self.list {
             list(&file, &scope, &config, output);
-            return Ok(0);
+            return Ok(exit_code::SUCCESS);
         }
         if process::tree::depth(&config.env) > 0 {
             return Err(Failure::invalid(
@@ -79,7 +80,7 @@ impl Allow {
                 output.line(Tone::Plain, &format!("{verb} '{rule}'{place} in {}", config.path.display()));
             }
         });
-        Ok(0)
+        Ok(exit_code::SUCCESS)
     }
 }
 

@@ -1,9 +1,10 @@
 use clap::Args;
 
+use super::exit_code;
 use super::output::Tone;
-use super::{Exit, Terminal};
+use super::terminal::{CommandResult, Terminal};
 use crate::domain::SessionId;
-use crate::process;
+use crate::{process, session};
 
 /// Merge a worktree's changes into the workspace, all or nothing
 ///
@@ -18,9 +19,9 @@ pub struct Apply {
 }
 
 impl Apply {
-    pub async fn run(self, Terminal { sessions, output, .. }: &Terminal) -> Exit {
+    pub async fn run(self, Terminal { sessions, output, .. }: &Terminal) -> CommandResult {
         process::defer_termination();
-        let report = sessions.apply(&sessions.find(&self.id)?, self.paths).await?;
+        let report = session::apply(sessions, &session::find(sessions, &self.id)?, self.paths).await?;
         output.json_or(&report, || {
             report.applied.iter().for_each(|path| output.line(Tone::Plain, &format!("applied {path}")));
             report.conflicts.iter().for_each(|path| output.line(Tone::Bad, &format!("conflict {path}")));
@@ -29,6 +30,6 @@ impl Apply {
             }
             report.notes.iter().for_each(|note| output.message(Tone::Plain, note));
         });
-        Ok(if report.conflicts.is_empty() { 0 } else { 3 })
+        Ok(if report.conflicts.is_empty() { exit_code::SUCCESS } else { exit_code::PARTIAL })
     }
 }

@@ -3,11 +3,12 @@ use std::io::{self, ErrorKind, IsTerminal, Write};
 use clap::Args;
 use serde_json::json;
 
+use super::exit_code;
 use super::output::{Output, Tone};
 use super::result::describe_change;
-use super::{Exit, Terminal};
+use super::terminal::{CommandResult, Terminal};
 use crate::domain::{Change, SessionId};
-use crate::session::View;
+use crate::session::{self, View};
 
 /// Show what sessions have changed, a running turn's work included
 ///
@@ -26,27 +27,30 @@ pub struct Diff {
 }
 
 impl Diff {
-    pub async fn run(self, terminal: &Terminal) -> Exit {
-        let (Terminal { sessions, output, .. }, ids) = (terminal, terminal.find_all(&self.ids)?);
+    pub async fn run(self, terminal: &Terminal) -> CommandResult {
+        let Terminal { sessions, output, .. } = terminal;
+        let ids = terminal.find_all(&self.ids)?;
         if output.is_json {
             let mut results = Vec::new();
             for id in &ids {
                 results.push(match self.stat {
-                    true => json!({"session_id": id, "changes": sessions.changes(id, self.turn).await?}),
-                    false => json!(sessions.inspect(id, View::Diff, self.turn).await?),
+                    true => {
+                        json!({"session_id": id, "changes": session::changes(sessions, id, self.turn).await?})
+                    }
+                    false => json!(session::inspect(sessions, id, View::Diff, self.turn).await?),
                 });
             }
             output.one_or_several(results);
-            return Ok(0);
+            return Ok(exit_code::SUCCESS);
         }
-        let mut code = 0;
+        let mut code = exit_code::SUCCESS;
         for id in &ids {
             // git passes over such a line in a patch.
             if ids.len() > 1 {
                 output.line(Tone::Strong, &format!("==> {id} <=="));
             }
             if self.stat {
-                show_counts(output, &sessions.changes(id, self.turn).await?);
+                show_counts(output, &session::changes(sessions, id, self.turn).await?);
             } else {
                 code = code.max(show(terminal, id, self.turn).await?);
             }
@@ -63,20 +67,24 @@ fn show_counts(output: &Output, changes: &[Change]) {
     output.line(Tone::Quiet, &format!("{} {files}, +{added} -{removed}", changes.len()));
 }
 
-pub async fn show(Terminal { sessions, output, .. }: &Terminal, id: &SessionId, turn: Option<u32>) -> Exit {
+pub async fn show(
+    Terminal { sessions, output, .. }: &Terminal,
+    id: &SessionId,
+    turn: Option<u32>,
+) -> CommandResult {
     if !output.is_json && !std::io::stdout().is_terminal() {
-        let left_out = sessions.write_patch(id, turn, Stdout).await?;
+        let left_out = session::write_patch(sessions, id, turn, Stdout).await?;
         left_out.iter().for_each(|note| output.aside(Tone::Warning, note));
-        return Ok(if left_out.is_empty() { 0 } else { 3 });
+        return Ok(if left_out.is_empty() { exit_code::SUCCESS } else { exit_code::PARTIAL });
     }
-    let page = sessions.inspect(id, View::Diff, turn).await?;
+    let page = session::inspect(sessions, id, View::Diff, turn).await?;
     output.json_or(&page, || {
         page.result.lines().for_each(|line| output.line(Tone::of_diff_line(line), line));
         if page.result.is_empty() {
             output.aside(Tone::Quiet, "No changes.");
         }
     });
-    Ok(0)
+    Ok(exit_code::SUCCESS)
 }
 
 /// A reader that has gone, such as `head`, is no error. A full disk is.

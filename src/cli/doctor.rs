@@ -6,8 +6,9 @@ use serde::Serialize;
 use serde_json::json;
 use strum::VariantArray;
 
+use super::exit_code;
 use super::output::{Output, Tone};
-use super::{Exit, Terminal};
+use super::terminal::{CommandResult, Terminal};
 use crate::backend::{Account, Backend, Login, Probe, Standing};
 use crate::catalog::Catalog;
 use crate::config::{Config, Env};
@@ -43,7 +44,7 @@ enum Health {
 
 #[serde_with::skip_serializing_none]
 #[derive(Default, Serialize)]
-struct Finding {
+struct Diagnosis {
     name: String,
     status: Health,
     /// What was found and, unless all is well, the remedy.
@@ -56,7 +57,7 @@ struct Finding {
     quota: Option<String>,
 }
 
-impl Finding {
+impl Diagnosis {
     fn new(name: impl ToString, status: Health, message: impl Into<String>) -> Self {
         Self { name: name.to_string(), status, message: message.into(), ..Self::default() }
     }
@@ -67,7 +68,7 @@ impl Finding {
 }
 
 impl Doctor {
-    pub async fn run(self, Terminal { sessions, output, .. }: &Terminal) -> Exit {
+    pub async fn run(self, Terminal { sessions, output, .. }: &Terminal) -> CommandResult {
         let scratch = tempfile::tempdir().map_err(|error| {
             Failure::failed(format!("Cannot make a temporary folder: {error}."))
                 .and("Set TMPDIR to a writable one.")
@@ -76,7 +77,7 @@ impl Doctor {
         setup.extend([store(&config), git(&config), sandbox(&config)]);
         let backends = tokio::select! {
             found = backends(&config, scratch.path(), Duration::from_secs(self.timeout)) => found,
-            () = process::terminated() => return Ok(130),
+            () = process::terminated() => return Ok(exit_code::CANCELLED),
         };
         let mut sections = [
             ("setup", setup),
@@ -85,15 +86,16 @@ impl Doctor {
             ("hosts", hosts(&config)),
         ];
 
-        let (masker, mut problems) = (Masker::new(&config), 0);
-        for finding in sections.iter_mut().flat_map(|(_, findings)| findings) {
-            finding.message = masker.mask(&finding.message).into_owned();
-            problems += usize::from(finding.status == Health::Problem);
+        let masker = Masker::new(&config);
+        let mut problems = 0;
+        for diagnosis in sections.iter_mut().flat_map(|(_, diagnoses)| diagnoses) {
+            diagnosis.message = masker.mask(&diagnosis.message).into_owned();
+            problems += usize::from(diagnosis.status == Health::Problem);
         }
         let mut report = json!({"ok": problems == 0, "version": env!("CARGO_PKG_VERSION")});
-        sections.iter().for_each(|(title, findings)| report[title] = json!(findings));
+        sections.iter().for_each(|(title, diagnoses)| report[title] = json!(diagnoses));
         output.json_or(&report, || {
-            sections.iter().for_each(|(title, findings)| print(output, title, findings));
+            sections.iter().for_each(|(title, diagnoses)| print(output, title, diagnoses));
             match problems {
                 0 => output.line(Tone::Good, "Nothing needs fixing."),
                 1 => output.line(Tone::Bad, "1 problem needs fixing."),
@@ -104,12 +106,12 @@ impl Doctor {
     }
 }
 
-fn print(output: &Output, title: &str, findings: &[Finding]) {
+fn print(output: &Output, title: &str, diagnoses: &[Diagnosis]) {
     output.line(Tone::Strong, title);
     let (absent, shown): (Vec<_>, Vec<_>) =
-        findings.iter().partition(|finding| finding.status == Health::Absent);
-    let width = shown.iter().map(|finding| finding.name.len()).max().unwrap_or(0);
-    for Finding { name, status, message, path, .. } in shown {
+        diagnoses.iter().partition(|diagnosis| diagnosis.status == Health::Absent);
+    let width = shown.iter().map(|diagnosis| diagnosis.name.len()).max().unwrap_or(0);
+    for Diagnosis { name, status, message, path, .. } in shown {
         let tone = match status {
             Health::Ok | Health::Absent => Tone::Plain,
             Health::Warning => Tone::Warning,
@@ -121,24 +123,25 @@ fn print(output: &Output, title: &str, findings: &[Finding]) {
         output.line(tone, &format!("  {status:7}  {name:width$}  {text}"));
     }
     if !absent.is_empty() {
-        let names: Vec<_> = absent.iter().map(|finding| finding.name.as_str()).collect();
+        let names: Vec<_> = absent.iter().map(|diagnosis| diagnosis.name.as_str()).collect();
         output.line(Tone::Quiet, &format!("  not set up: {}", names.join(", ")));
     }
     output.exact("\n");
 }
 
 /// The configuration, less whatever is wrong in it, so that the other checks can still run.
-fn configuration(env: &Env, scratch: &Path) -> Result<(Config, Vec<Finding>), Failure> {
+fn configuration(env: &Env, scratch: &Path) -> Result<(Config, Vec<Diagnosis>), Failure> {
     let blank = scratch.join("config.toml");
     files::replace(&blank, b"")
         .map_err(|error| Failure::failed(format!("Cannot write {}: {error}.", blank.display())))?;
-    let (mut usable, mut findings) = (env.clone(), Vec::new());
+    let mut usable = env.clone();
+    let mut diagnoses = Vec::new();
     let mut config = loop {
         let failure = match Config::load(&usable) {
             Ok(config) => break config,
             Err(failure) => failure,
         };
-        // A fault that is no variable's is the file's.
+        // The faulty variable is left out for the next try. If no variable is at fault, the file is.
         let before = usable.clone();
         match failure.remedies.first() {
             Some(Remedy::CorrectVariable { name }) => usable.remove(name),
@@ -147,36 +150,37 @@ fn configuration(env: &Env, scratch: &Path) -> Result<(Config, Vec<Finding>), Fa
         if usable == before {
             return Err(failure);
         }
-        findings.push(Finding::new("config", Health::Problem, failure.to_string()));
+        diagnoses.push(Diagnosis::new("config", Health::Problem, failure.to_string()));
     };
     config.path = env.config_path()?;
     let rules = Rules::new(&config, Permission::SafeEdit, scratch, &ToolLimits::default());
-    findings.extend(rules.err().map(|failure| Finding::new("config", Health::Problem, failure.to_string())));
-    if findings.is_empty() {
+    diagnoses
+        .extend(rules.err().map(|failure| Diagnosis::new("config", Health::Problem, failure.to_string())));
+    if diagnoses.is_empty() {
         let file = if config.path.exists() { "read" } else { "no file, so the defaults apply" };
         let message = format!("{file}; agents may work at up to {}", config.ceiling);
-        findings.push(Finding::new("config", Health::Ok, message).at(&config.path));
+        diagnoses.push(Diagnosis::new("config", Health::Ok, message).at(&config.path));
     }
-    Ok((config, findings))
+    Ok((config, diagnoses))
 }
 
-fn store(config: &Config) -> Finding {
+fn store(config: &Config) -> Diagnosis {
     let writable = |folder: &Path| {
         let nearest = folder.ancestors().find(|folder| folder.exists()).unwrap_or(folder);
         tempfile::tempfile_in(nearest).map(drop)
     };
     match writable(&config.home).and_then(|()| writable(&config.sessions_dir)) {
-        Ok(()) => Finding::new("store", Health::Ok, "writable").at(&config.sessions_dir),
+        Ok(()) => Diagnosis::new("store", Health::Ok, "writable").at(&config.sessions_dir),
         Err(error) => {
-            Finding::new("store", Health::Problem, Store::new(config).unwritable(&error).to_string())
+            Diagnosis::new("store", Health::Problem, Store::new(config).unwritable(&error).to_string())
         }
     }
 }
 
-fn git(config: &Config) -> Finding {
+fn git(config: &Config) -> Diagnosis {
     match process::find_all("git", &config.env).next() {
-        Some(path) => Finding::new("git", Health::Ok, "found").at(&path),
-        None => Finding::new(
+        Some(path) => Diagnosis::new("git", Health::Ok, "found").at(&path),
+        None => Diagnosis::new(
             "git",
             Health::Warning,
             "not found. Install it to use worktrees and `git:` references.",
@@ -184,10 +188,10 @@ fn git(config: &Config) -> Finding {
     }
 }
 
-fn sandbox(config: &Config) -> Finding {
+fn sandbox(config: &Config) -> Diagnosis {
     match Protection::of(config) {
-        whole if whole.is_whole() => Finding::new("sandbox", Health::Ok, whole.to_string()),
-        less => Finding::new(
+        whole if whole.is_whole() => Diagnosis::new("sandbox", Health::Ok, whole.to_string()),
+        less => Diagnosis::new(
             "sandbox",
             Health::Warning,
             format!("{less}. The command rules decide what may run."),
@@ -195,7 +199,7 @@ fn sandbox(config: &Config) -> Finding {
     }
 }
 
-async fn backends(config: &Config, scratch: &Path, patience: Duration) -> Vec<Finding> {
+async fn backends(config: &Config, scratch: &Path, patience: Duration) -> Vec<Diagnosis> {
     let default = Backend::default_for(config);
     let examine = async |name: String| {
         let is_default = default.as_ref().is_ok_and(|default| default.name == name);
@@ -207,25 +211,29 @@ async fn backends(config: &Config, scratch: &Path, patience: Duration) -> Vec<Fi
                 .await
                 .map(|probe| describe(&backend, probe, &Account::of(&backend, config, None)))
         };
-        let mut finding = probed.await.unwrap_or_else(|failure: Failure| {
+        let mut diagnosis = probed.await.unwrap_or_else(|failure: Failure| {
             let is_absent = matches!(failure.reason, Reason::NotInstalled | Reason::SignedOut);
-            Finding::new(&name, if is_absent { Health::Absent } else { Health::Warning }, failure.to_string())
+            Diagnosis::new(
+                &name,
+                if is_absent { Health::Absent } else { Health::Warning },
+                failure.to_string(),
+            )
         });
-        if is_needed && finding.status != Health::Ok {
-            finding.status = Health::Problem;
+        if is_needed && diagnosis.status != Health::Ok {
+            diagnosis.status = Health::Problem;
         }
         if is_default {
-            finding.message.insert_str(0, "default; ");
+            diagnosis.message.insert_str(0, "default; ");
         }
-        Finding { default: is_default.then_some(true), ..finding }
+        Diagnosis { default: is_default.then_some(true), ..diagnosis }
     };
-    let mut findings = futures::future::join_all(Backend::names(config).into_iter().map(examine)).await;
-    findings
-        .extend(default.err().map(|failure| Finding::new("default", Health::Problem, failure.to_string())));
-    findings
+    let mut diagnoses = futures::future::join_all(Backend::names(config).into_iter().map(examine)).await;
+    diagnoses
+        .extend(default.err().map(|failure| Diagnosis::new("default", Health::Problem, failure.to_string())));
+    diagnoses
 }
 
-fn describe(backend: &Backend, Probe { program, version, login }: Probe, account: &Account) -> Finding {
+fn describe(backend: &Backend, Probe { program, version, login }: Probe, account: &Account) -> Diagnosis {
     let billing = login.billing();
     let payer = match billing {
         Some(Billing::Subscription) => ", billed to a subscription",
@@ -249,65 +257,73 @@ fn describe(backend: &Backend, Probe { program, version, login }: Probe, account
     };
     let status = if version.is_err() || signed_in == Some(false) { Health::Warning } else { Health::Ok };
     let quota = account.headroom();
-    let words = quota.iter().fold(words, |words, left| format!("{words}; {left}"));
+    let words = match &quota {
+        Some(left) => format!("{words}; {left}"),
+        None => words,
+    };
     let message = match &version {
         Ok(Some(version)) => format!("version {version}; {words}"),
         Ok(None) => words,
         Err(failure) => failure.to_string(),
     };
-    let finding = Finding::new(&backend.name, status, message);
-    let finding = Finding { version: version.ok().flatten(), signed_in, billing, quota, ..finding };
-    program.iter().fold(finding, |finding, path| finding.at(path))
+    let diagnosis = Diagnosis::new(&backend.name, status, message);
+    let diagnosis = Diagnosis { version: version.ok().flatten(), signed_in, billing, quota, ..diagnosis };
+    match program {
+        Some(path) => diagnosis.at(&path),
+        None => diagnosis,
+    }
 }
 
-fn agents(config: &Config) -> Vec<Finding> {
+fn agents(config: &Config) -> Vec<Diagnosis> {
     let workspace = workspace_for(None, config.env.cwd(), config).ok();
-    let (catalog, (_, of_workflows)) =
-        (Catalog::load(config, workspace.as_deref()), workflow::list(config, workspace.as_deref()));
-    let (all, own) =
-        (catalog.entries().len(), catalog.entries().iter().filter(|entry| entry.path.is_some()).count());
+    let catalog = Catalog::load(config, workspace.as_deref());
+    let (_, of_workflows) = workflow::list(config, workspace.as_deref());
+    let all = catalog.entries().len();
+    let own = catalog.entries().iter().filter(|entry| entry.path.is_some()).count();
     let loaded = match all {
-        0 => Finding::new("loaded", Health::Warning, "none. Add a Markdown file to AGENTS_DIR, or unset it."),
-        _ => Finding::new("loaded", Health::Ok, format!("{own} from files, {} built in", all - own)),
+        0 => {
+            Diagnosis::new("loaded", Health::Warning, "none. Add a Markdown file to AGENTS_DIR, or unset it.")
+        }
+        _ => Diagnosis::new("loaded", Health::Ok, format!("{own} from files, {} built in", all - own)),
     };
     let faults = catalog.problems().iter().chain(&of_workflows);
     let faults =
-        faults.map(|problem| Finding::new("file", Health::Problem, &problem.message).at(&problem.path));
+        faults.map(|problem| Diagnosis::new("file", Health::Problem, &problem.message).at(&problem.path));
     std::iter::once(loaded).chain(faults).collect()
 }
 
-fn hosts(config: &Config) -> Vec<Finding> {
-    let mut findings = Vec::new();
+fn hosts(config: &Config) -> Vec<Diagnosis> {
+    let mut diagnoses = Vec::new();
     for &host in Host::VARIANTS {
         let scoped =
             |scope| host.files(scope, &config.env).into_iter().flatten().map(move |path| (scope, path));
         let mut places: Vec<_> = scoped(Scope::User).chain(scoped(Scope::Project)).collect();
         // In the home folder, a project's file is the user's.
         places.dedup_by(|a, b| a.1 == b.1);
-        let before = findings.len();
-        findings.extend(places.into_iter().filter_map(|(scope, path)| {
+        let before = diagnoses.len();
+        diagnoses.extend(places.into_iter().filter_map(|(scope, path)| {
             match HostFile::read(host, path.clone()) {
                 Ok(file) => {
                     file.registered().map(|entry| registration(host, scope, &entry, &config.env).at(&path))
                 }
-                Err(failure) => Some(Finding::new(host, Health::Problem, failure.to_string()).at(&path)),
+                Err(failure) => Some(Diagnosis::new(host, Health::Problem, failure.to_string()).at(&path)),
             }
         }));
-        if findings.len() == before {
-            findings.push(Finding::new(host, Health::Absent, format!("Run `understudy install {host}`.")));
+        if diagnoses.len() == before {
+            diagnoses.push(Diagnosis::new(host, Health::Absent, format!("Run `understudy install {host}`.")));
         }
     }
-    if findings.iter().all(|finding| finding.status == Health::Absent) {
-        findings.push(Finding::new(
+    if diagnoses.iter().all(|diagnosis| diagnosis.status == Health::Absent) {
+        diagnoses.push(Diagnosis::new(
             "none",
             Health::Warning,
             "No host has this server. Run `understudy install HOST`.",
         ));
     }
-    findings
+    diagnoses
 }
 
-fn registration(host: Host, scope: Scope, entry: &Registered, env: &Env) -> Finding {
+fn registration(host: Host, scope: Scope, entry: &Registered, env: &Env) -> Diagnosis {
     let again = format!(
         "Run `understudy install {host}{}`.",
         if scope == Scope::Project { " --project" } else { "" }
@@ -335,5 +351,5 @@ fn registration(host: Host, scope: Scope, entry: &Registered, env: &Env) -> Find
     } else {
         (Health::Ok, format!("starts {command}"))
     };
-    Finding::new(host, status, message)
+    Diagnosis::new(host, status, message)
 }

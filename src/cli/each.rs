@@ -5,24 +5,26 @@ use std::io::IsTerminal;
 use serde_json::json;
 
 use super::output::Tone;
+use super::piped;
 use super::several::{self, OnInterrupt};
-use super::{Exit, Terminal, piped};
+use super::terminal::{CommandResult, Terminal};
 use crate::domain::text::one_line;
 use crate::domain::{Budget, Failure};
-use crate::session::{BatchLimits, Front, MAX_BATCH, ReportJson, Start, Subject, TaskRequest};
+use crate::session::{self, BatchLimits, Front, MAX_BATCH, PendingStart, ReportJson, Subject, TaskRequest};
 
 /// In the prompt or in a `--file`, either stands for the line. The second is what the workflow `each` has.
 const PLACEHOLDERS: [&str; 2] = ["{}", "{item}"];
 
 /// The budget of `task` is for all lines together.
-pub async fn run(terminal: &Terminal, mut task: TaskRequest, max_parallel: Option<usize>) -> Exit {
+pub async fn run(terminal: &Terminal, mut task: TaskRequest, max_parallel: Option<usize>) -> CommandResult {
     let Terminal { sessions, output, .. } = terminal;
     let budget = Budget::new(task.budget_usd.take(), task.budget_tokens.take())?;
     let tasks = read_lines().await?.iter().map(|line| for_line(&task, line)).collect();
     let starts =
-        sessions.start_batch(tasks, sessions.env().cwd(), BatchLimits { max_parallel, budget }).await?;
-    futures::future::join_all(starts.iter().map(Start::done)).await;
-    let subjects: Vec<_> = starts.iter().map(Start::subject).collect();
+        session::start_batch(sessions, tasks, sessions.env().cwd(), BatchLimits { max_parallel, budget })
+            .await?;
+    futures::future::join_all(starts.iter().map(PendingStart::done)).await;
+    let subjects: Vec<_> = starts.iter().map(PendingStart::subject).collect();
     if task.detach != Some(true) {
         return several::attend(terminal, &subjects, OnInterrupt::Stop).await;
     }
@@ -30,7 +32,7 @@ pub async fn run(terminal: &Terminal, mut task: TaskRequest, max_parallel: Optio
     sessions.leave_workers();
     let mut results = Vec::new();
     for subject in &subjects {
-        results.push(ReportJson::new(&sessions.report(subject).await, Front::Terminal));
+        results.push(ReportJson::new(&session::report(sessions, subject).await, Front::Terminal));
     }
     output.json_or(&json!({"sessions": results}), || {
         for subject in &subjects {

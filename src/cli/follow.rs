@@ -4,28 +4,27 @@ use std::io::IsTerminal;
 use std::sync::Mutex;
 
 use tokio::sync::Notify;
-use tokio::task::JoinHandle;
 
-use super::Terminal;
+use super::keyboard::Keyboard;
 use super::output::{Output, Tone};
+use super::terminal::Terminal;
 use crate::domain::{Audience, Question, Reply, TurnId};
-use crate::process;
-use crate::session::{Observer, Subject, Until, Waited};
+use crate::session::{self, Observer, Subject, Until, Waited};
 
 /// Shows the steps of `subject` until it ends. The questions of the `others` are put too, as they may hold it up.
 pub async fn follow(terminal: &Terminal, subject: &Subject, others: &[Subject]) {
-    let watcher = Watcher { terminal, shown: Mutex::default() };
+    let printer = StepPrinter { terminal, shown: Mutex::default() };
     let Terminal { sessions, output, .. } = terminal;
     let next_question = async || {
         let of_others = async {
-            match sessions.wait(others, Until::All, None, &OnlyQuestions(&watcher)).await {
+            match session::wait(sessions, others, Until::All, None, &OnlyQuestions(&printer)).await {
                 asks @ Waited::Asks(..) => asks,
                 _ => std::future::pending().await,
             }
         };
         tokio::select! {
             biased;
-            waited = sessions.wait(std::slice::from_ref(subject), Until::All, None, &watcher) => waited,
+            waited = session::wait(sessions, std::slice::from_ref(subject), Until::All, None, &printer) => waited,
             asks = of_others => asks,
         }
     };
@@ -33,22 +32,24 @@ pub async fn follow(terminal: &Terminal, subject: &Subject, others: &[Subject]) 
     while let Waited::Asks(turn, question) = next_question().await {
         let subjects = [Subject::Turn(turn.clone())];
         // The question may lapse, or someone else answer it, while the person is thinking.
-        let past = Past { question: &question, settled: Notify::new() };
+        let until_settled = UntilSettled { question: &question, settled: Notify::new() };
         let reply = tokio::select! {
             reply = ask(output, &mut keyboard, &question) => Some(reply),
-            _ = sessions.wait(&subjects, Until::All, None, &past) => None,
-            () = past.settled.notified() => None,
+            _ = session::wait(sessions, &subjects, Until::All, None, &until_settled) => None,
+            () = until_settled.settled.notified() => None,
         };
         match reply {
             None => output.aside(Tone::Warning, "That question is no longer open."),
             Some(reply) => {
-                if let Err(failure) = sessions.answer(&turn.session, &question.id, reply).await {
+                if let Err(failure) = session::answer(sessions, &turn.session, &question.id, reply).await {
                     output.message(Tone::Warning, &failure.to_string());
-                    sessions.answer(&turn.session, &question.id, Reply::Refuse).await.ok();
+                    session::answer(sessions, &turn.session, &question.id, Reply::Refuse).await.ok();
                 }
             }
         }
-        watcher.shown.lock().map(|mut shown| shown.restart()).ok();
+        if let Ok(mut shown) = printer.shown.lock() {
+            shown.restart();
+        }
     }
 }
 
@@ -73,29 +74,7 @@ async fn ask(output: &Output, keyboard: &mut Keyboard, question: &Question) -> R
     }
 }
 
-/// A read of the terminal cannot be cancelled. One that outlasts its question serves the next, or it would swallow
-/// that one's answer.
-#[derive(Default)]
-pub struct Keyboard {
-    reading: Option<JoinHandle<String>>,
-}
-
-impl Keyboard {
-    /// What was typed before a question was on the screen must not answer it.
-    fn discard_typed(&mut self) {
-        process::discard_typed_input();
-        self.reading.take_if(|reading| reading.is_finished());
-    }
-
-    async fn line(&mut self) -> String {
-        let read = || std::io::stdin().lines().next().and_then(Result::ok).unwrap_or_default();
-        let line = self.reading.get_or_insert_with(|| tokio::task::spawn_blocking(read)).await;
-        self.reading = None;
-        line.unwrap_or_default()
-    }
-}
-
-struct Watcher<'a> {
+struct StepPrinter<'a> {
     terminal: &'a Terminal,
     shown: Mutex<Shown>,
 }
@@ -113,7 +92,7 @@ impl Shown {
     }
 }
 
-impl Observer for Watcher<'_> {
+impl Observer for StepPrinter<'_> {
     fn step(&self, _: &TurnId, line: &str) {
         let Ok(mut shown) = self.shown.lock() else { return };
         if shown.is_catching_up {
@@ -125,11 +104,12 @@ impl Observer for Watcher<'_> {
     }
 
     fn asked(&self, turn: &TurnId, _: &Question) -> bool {
+        // With no terminal we could only refuse, and that is for whoever started the turn. So we just wait on.
         !std::io::stdin().is_terminal() && !self.terminal.sessions.owns(turn)
     }
 }
 
-struct OnlyQuestions<'a>(&'a Watcher<'a>);
+struct OnlyQuestions<'a>(&'a StepPrinter<'a>);
 
 impl Observer for OnlyQuestions<'_> {
     fn step(&self, _: &TurnId, _: &str) {}
@@ -139,13 +119,13 @@ impl Observer for OnlyQuestions<'_> {
     }
 }
 
-/// Waits past one question.
-struct Past<'a> {
+/// Keeps a wait going while this one question is open, and signals when it has been settled.
+struct UntilSettled<'a> {
     question: &'a Question,
     settled: Notify,
 }
 
-impl Observer for Past<'_> {
+impl Observer for UntilSettled<'_> {
     fn step(&self, _: &TurnId, _: &str) {}
 
     fn asked(&self, _: &TurnId, question: &Question) -> bool {

@@ -4,8 +4,9 @@ use clap::Args;
 use serde::Serialize;
 use serde_json::json;
 
+use super::exit_code;
 use super::output::Tone;
-use super::{Exit, Terminal};
+use super::terminal::{CommandResult, Terminal};
 use crate::config::Env;
 use crate::domain::Failure;
 use crate::hosts::{Entry, Host, HostFile, Scope, lasting_program};
@@ -35,7 +36,7 @@ pub struct Install {
 
 #[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "snake_case")]
-enum Effect {
+enum FileEffect {
     Added,
     Updated,
     Unchanged,
@@ -44,8 +45,9 @@ enum Effect {
 }
 
 impl Install {
-    pub fn run(self, Terminal { sessions, output, .. }: &Terminal) -> Exit {
-        let (host, env) = (self.host, sessions.env());
+    pub fn run(self, Terminal { sessions, output, .. }: &Terminal) -> CommandResult {
+        let host = self.host;
+        let env = sessions.env();
         let paths = host.files(self.scope(), env)?;
         if self.print {
             let text = HostFile::empty(host, PathBuf::new()).with(&self.entry(env)?)?.unwrap_or_default();
@@ -53,7 +55,7 @@ impl Install {
                 paths.iter().for_each(|path| output.aside(Tone::Quiet, &format!("For {}:", path.display())));
                 output.exact(&text);
             });
-            return Ok(0);
+            return Ok(exit_code::SUCCESS);
         }
 
         // Every file is read and edited before the first is written.
@@ -62,7 +64,9 @@ impl Install {
         let entry = (!self.remove).then(|| self.entry(env)).transpose()?;
         let edits = files.iter().map(|file| edit(file, entry.as_ref())).collect::<Result<Vec<_>, _>>()?;
         for (file, (_, text)) in files.iter().zip(&edits) {
-            text.as_ref().map(|text| file.save(text)).transpose()?;
+            if let Some(text) = text {
+                file.save(text)?;
+            }
         }
 
         let effects = || files.iter().zip(&edits).map(|(file, (effect, _))| (&file.path, *effect));
@@ -72,17 +76,17 @@ impl Install {
         output.json_or(&json!({"host": host, "files": listed, "notes": notes}), || {
             for (path, effect) in effects() {
                 let what = match effect {
-                    Effect::Added => "Added understudy to",
-                    Effect::Updated => "Updated understudy in",
-                    Effect::Unchanged => "understudy is up to date in",
-                    Effect::Removed => "Removed understudy from",
-                    Effect::Absent => "understudy is not in",
+                    FileEffect::Added => "Added understudy to",
+                    FileEffect::Updated => "Updated understudy in",
+                    FileEffect::Unchanged => "understudy is up to date in",
+                    FileEffect::Removed => "Removed understudy from",
+                    FileEffect::Absent => "understudy is not in",
                 };
                 output.line(Tone::Plain, &format!("{what} {}", path.display()));
             }
             notes.iter().for_each(|note| output.aside(Tone::Plain, note));
         });
-        Ok(0)
+        Ok(exit_code::SUCCESS)
     }
 
     fn scope(&self) -> Scope {
@@ -119,14 +123,14 @@ impl Install {
 }
 
 /// What becomes of a file, and its new text if that differs. With no entry, ours is taken out.
-fn edit(file: &HostFile, entry: Option<&Entry>) -> Result<(Effect, Option<String>), Failure> {
+fn edit(file: &HostFile, entry: Option<&Entry>) -> Result<(FileEffect, Option<String>), Failure> {
     let text = entry.map_or_else(|| file.without(), |entry| file.with(entry))?;
     let effect = match (entry, &text, file.registered()) {
-        (None, None, _) => Effect::Absent,
-        (None, Some(_), _) => Effect::Removed,
-        (Some(_), None, _) => Effect::Unchanged,
-        (Some(_), Some(_), None) => Effect::Added,
-        (Some(_), Some(_), Some(_)) => Effect::Updated,
+        (None, None, _) => FileEffect::Absent,
+        (None, Some(_), _) => FileEffect::Removed,
+        (Some(_), None, _) => FileEffect::Unchanged,
+        (Some(_), Some(_), None) => FileEffect::Added,
+        (Some(_), Some(_), Some(_)) => FileEffect::Updated,
     };
     Ok((effect, text))
 }

@@ -9,15 +9,21 @@ use tracing_subscriber::prelude::*;
 use crate::config::{Env, LogLevel};
 use crate::files;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum WithoutLogFile {
+    UseStderr,
+    LogNothing,
+}
+
 /// Keep the guard for as long as there may be something to log.
-pub fn start(env: &Env, is_server: bool) -> Option<WorkerGuard> {
+pub fn start(env: &Env, without_file: WithoutLogFile) -> Option<WorkerGuard> {
     let file = env
         .path("LOG_FILE")
         .and_then(|path| files::private_dir(path.parent()?).and_then(|()| files::private_file(&path)).ok());
     let (writer, guard) = match file {
         Some(file) => (BoxMakeWriter::new(file), None),
         // A host that does not read our stderr must not be able to stop us.
-        None if is_server => {
+        None if without_file == WithoutLogFile::UseStderr => {
             let (writer, guard) =
                 NonBlockingBuilder::default().buffered_lines_limit(256).finish(std::io::stderr());
             (BoxMakeWriter::new(writer), Some(guard))

@@ -6,8 +6,10 @@ mod apply;
 mod diff;
 mod doctor;
 mod each;
+mod exit_code;
 mod follow;
 mod install;
+mod keyboard;
 mod logging;
 mod output;
 mod piped;
@@ -18,6 +20,7 @@ mod sessions;
 mod several;
 mod show;
 mod stop;
+mod terminal;
 mod undo;
 mod usage;
 mod wait;
@@ -27,11 +30,13 @@ mod workflow;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
+use self::logging::WithoutLogFile;
 use self::output::{Output, Tone};
+use self::terminal::{CommandResult, Terminal};
 use crate::config::Env;
-use crate::domain::{Failure, SessionId};
+use crate::domain::Failure;
 use crate::process::{self, tree};
-use crate::session::{Front, Sessions};
+use crate::session::{self, Front, Sessions};
 use crate::{mcp, worker, workspace};
 
 /// Hand a task to a sub-agent, see what it did, and undo it.
@@ -59,10 +64,10 @@ enum Command {
     /// Serve MCP on stdin and stdout (the default)
     Serve,
     Run(Box<run::Run>),
-    Workflow(Box<workflow::Workflow>),
+    Workflow(Box<workflow::RunWorkflow>),
     Agents(agents::Agents),
     #[command(aliases = ["ls", "list"])]
-    Sessions(sessions::List),
+    Sessions(sessions::ListSessions),
     Show(show::Show),
     Wait(wait::Wait),
     Watch(watch::Watch),
@@ -71,7 +76,7 @@ enum Command {
     Stop(stop::Stop),
     Undo(undo::Undo),
     Apply(apply::Apply),
-    Usage(usage::Usage),
+    Usage(usage::ShowUsage),
     Allow(allow::Allow),
     Doctor(doctor::Doctor),
     Install(install::Install),
@@ -90,30 +95,6 @@ enum Command {
     },
 }
 
-/// What every command works with.
-struct Terminal {
-    sessions: Sessions,
-    output: Output,
-    keyboard: tokio::sync::Mutex<follow::Keyboard>,
-}
-
-impl Terminal {
-    /// The sessions that these words mean, each once.
-    fn find_all(&self, words: &[SessionId]) -> Result<Vec<SessionId>, Failure> {
-        let mut ids = Vec::new();
-        for word in words {
-            let id = self.sessions.find(word)?;
-            if !ids.contains(&id) {
-                ids.push(id);
-            }
-        }
-        Ok(ids)
-    }
-}
-
-/// The exit code of a command that could do its job.
-type Exit = Result<u8, Failure>;
-
 pub fn main() -> u8 {
     #[cfg(unix)]
     if let Some(code) = crate::sandbox::run_if_called() {
@@ -127,7 +108,11 @@ pub fn main() -> u8 {
     };
     let env = Env::current();
     let command = cli.command.unwrap_or(Command::Serve);
-    let _logging = logging::start(&env, matches!(command, Command::Serve));
+    let without_file = match command {
+        Command::Serve => WithoutLogFile::UseStderr,
+        _ => WithoutLogFile::LogNothing,
+    };
+    let _logging = logging::start(&env, without_file);
     let output = Output::new(&env, cli.json);
     let runtime = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => runtime,
@@ -138,12 +123,9 @@ pub fn main() -> u8 {
         let terminal =
             Terminal { sessions: Sessions::new(env, Front::Terminal), output, keyboard: Default::default() };
         if !matches!(command, Command::Serve | Command::Worker { .. }) {
-            terminal
-                .sessions
-                .recover()
-                .await
-                .iter()
-                .for_each(|note| terminal.output.aside(Tone::Warning, note));
+            for note in session::recover(&terminal.sessions).await {
+                terminal.output.aside(Tone::Warning, &note);
+            }
         }
         let code =
             command.run(&terminal).await.unwrap_or_else(|failure| terminal.output.fail(&failure.into()));
@@ -151,12 +133,13 @@ pub fn main() -> u8 {
         code
     });
     workspace::wait_for_writes();
+    // Dropping the runtime would wait for its blocking threads, and a read of stdin may never end.
     std::mem::forget(runtime);
     code
 }
 
 impl Command {
-    async fn run(self, terminal: &Terminal) -> Exit {
+    async fn run(self, terminal: &Terminal) -> CommandResult {
         let env = terminal.sessions.env();
         match self {
             Self::Serve => mcp::serve(env.clone()).await,
@@ -190,6 +173,6 @@ impl Command {
             Self::Usage(command) => return command.run(terminal),
             Self::Allow(command) => return command.run(terminal),
         }
-        Ok(0)
+        Ok(exit_code::SUCCESS)
     }
 }

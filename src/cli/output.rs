@@ -6,6 +6,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use unicode_width::UnicodeWidthStr;
 
+use super::exit_code;
 use super::wording::for_person;
 use crate::config::Env;
 use crate::domain::text::{one_line, printable};
@@ -135,7 +136,7 @@ impl Output {
                 self.aside(Tone::Plain, &format!("agents: {}", report.available_agents.join(", ")));
             }
         });
-        1
+        exit_code::ERROR
     }
 
     fn painted(&self, tone: Tone, text: &str, is_terminal: bool) -> String {

@@ -4,11 +4,12 @@ use std::io::IsTerminal;
 
 use serde_json::Value;
 
-use super::Terminal;
+use super::exit_code;
 use super::output::{Output, Tone, cost, span};
+use super::terminal::Terminal;
 use crate::domain::{Change, CheckReport, EndReason, Outcome, Reason, RunStep};
 use crate::session::{
-    Answered, Delivered, EarlierTurn, Front, Report, ReportJson, Status, TurnView, refusals,
+    self, Answered, Delivered, EarlierTurn, Front, Report, ReportJson, Status, TurnView, refusals,
 };
 
 const SHOWN_CHANGES: usize = 40;
@@ -16,7 +17,7 @@ const SHOWN_FAILURES: usize = 10;
 
 /// Presents the result of a turn that has been followed to its end, with any earlier ones that nobody has seen.
 pub fn deliver(terminal: &Terminal, report: &Report) -> u8 {
-    terminal.sessions.note_delivered(report, Delivered { question: false, earlier_turns: true });
+    session::note_delivered(&terminal.sessions, report, Delivered { question: false, earlier_turns: true });
     present(&terminal.output, report)
 }
 
@@ -35,11 +36,11 @@ pub fn present(output: &Output, report: &Report) -> u8 {
         report.next_steps(Front::Terminal).iter().for_each(|step| output.message(Tone::Quiet, step));
     });
     match report.reason() {
-        None => 0,
-        Some(EndReason::Partial(_)) => 3,
-        Some(EndReason::Error(Reason::Timeout)) => 124,
-        Some(EndReason::Error(Reason::Cancelled)) => 130,
-        Some(EndReason::Error(_)) => 1,
+        None => exit_code::SUCCESS,
+        Some(EndReason::Partial(_)) => exit_code::PARTIAL,
+        Some(EndReason::Error(Reason::Timeout)) => exit_code::TIMEOUT,
+        Some(EndReason::Error(Reason::Cancelled)) => exit_code::CANCELLED,
+        Some(EndReason::Error(_)) => exit_code::ERROR,
     }
 }
 
@@ -49,17 +50,12 @@ pub fn describe_change(change: &Change) -> String {
 }
 
 pub fn describe_check(check: &CheckReport) -> (Tone, String) {
-    match check.passed {
-        true => (Tone::Good, format!("check passed: {}", check.command)),
-        false => {
-            let details = check
-                .problem
-                .iter()
-                .chain([&check.output])
-                .fold(String::new(), |all, part| format!("{all}\n{part}"));
-            (Tone::Bad, format!("check failed: {}{}", check.command, details.trim_end()))
-        }
+    if check.passed {
+        return (Tone::Good, format!("check passed: {}", check.command));
     }
+    let problem = check.problem.as_ref().map(|problem| format!("\n{problem}")).unwrap_or_default();
+    let details = format!("{problem}\n{}", check.output);
+    (Tone::Bad, format!("check failed: {}{}", check.command, details.trim_end()))
 }
 
 /// A script's value: text as it is, and anything else as JSON, or for a person as an outline.
@@ -99,27 +95,35 @@ fn show_earlier(output: &Output, earlier: &Answered) {
     denied.iter().for_each(|action| output.aside(Tone::Warning, &format!("  refused: {action}")));
 }
 
+/// How the turn stands, who ran it, and what it took.
+fn headline(view: &TurnView) -> String {
+    let mut facts = vec![state(view.status(), view.reason()), format!("session {}", view.id.session)];
+    if view.id.number > 1 {
+        facts.push(format!("turn {}", view.id.number));
+    }
+    facts.push(view.workflow.as_deref().unwrap_or(view.backend()).to_owned());
+    facts.extend(view.outcome().and_then(|outcome| outcome.model.clone()));
+    facts.extend(view.execution_ms().map(span));
+    let usage = view.usage();
+    if let Some(usd) = usage.cost_usd {
+        let about = if usage.estimated { "about " } else { "" };
+        facts.push(format!("{about}{}", cost(usd)));
+    }
+    if usage.unpriced_tokens > 0 {
+        facts.push(format!("{} tokens with no price", usage.unpriced_tokens));
+    }
+    facts.join(" · ")
+}
+
 fn show_details(output: &Output, view: &TurnView) {
-    let facts = [
-        Some(state(view.status(), view.reason())),
-        Some(format!("session {}", view.id.session)),
-        (view.id.number > 1).then(|| format!("turn {}", view.id.number)),
-        Some(view.workflow.as_deref().unwrap_or(view.backend()).to_owned()),
-        view.outcome().and_then(|outcome| outcome.model.clone()),
-        view.execution_ms().map(span),
-        view.usage()
-            .cost_usd
-            .map(|usd| format!("{}{}", if view.usage().estimated { "about " } else { "" }, cost(usd))),
-        Some(view.usage().unpriced_tokens)
-            .filter(|count| *count > 0)
-            .map(|count| format!("{count} tokens with no price")),
-    ];
-    output.aside(Tone::of(view.status()), &facts.into_iter().flatten().collect::<Vec<_>>().join(" · "));
+    output.aside(Tone::of(view.status()), &headline(view));
     if let Some(pending) = view.pending() {
         let question = pending.question.iter().map(|question| &question.text);
         question.chain(&pending.activity).for_each(|line| output.aside(Tone::Plain, line));
     }
-    view.outcome().into_iter().for_each(|outcome| show_outcome(output, outcome));
+    if let Some(outcome) = view.outcome() {
+        show_outcome(output, outcome);
+    }
     if let Some(path) = view.worktree() {
         output.aside(Tone::Plain, &format!("worktree: {}", path.display()));
     }

@@ -4,9 +4,10 @@ use clap::Args;
 use serde_json::json;
 
 use super::output::Tone;
-use super::{Exit, Terminal};
+use super::terminal::{CommandResult, Terminal};
 use crate::domain::{Failure, SessionId};
 use crate::process::{self, Program};
+use crate::session;
 
 /// Open a session in its own CLI, to take it over
 ///
@@ -19,13 +20,13 @@ pub struct Resume {
 }
 
 impl Resume {
-    pub async fn run(self, Terminal { sessions, output, .. }: &Terminal) -> Exit {
-        let id = sessions.find(&self.id)?;
+    pub async fn run(self, Terminal { sessions, output, .. }: &Terminal) -> CommandResult {
+        let id = session::find(sessions, &self.id)?;
         if !std::io::stdin().is_terminal() {
             let remedy = format!("In a script, use `understudy run --session {id} PROMPT`.");
             return Err(Failure::invalid("resume needs a terminal.", remedy));
         }
-        let handed = sessions.hand_over(&id).await?;
+        let handed = session::hand_over(sessions, &id).await?;
         let Program { path, args, env, cwd } = &handed.interactive.program;
         output.aside(
             Tone::Warning,

@@ -6,11 +6,12 @@ use serde_json::Value;
 
 use super::follow::follow;
 use super::output::Tone;
-use super::{Exit, Terminal, each, piped, result, wait};
+use super::terminal::{CommandResult, Terminal};
+use super::{each, exit_code, piped, result, wait};
 use crate::catalog::Catalog;
 use crate::domain::text::decode;
 use crate::domain::{Failure, SessionId, TurnId};
-use crate::session::{Front, LAST, Reach, Report, ReportJson, Subject, TaskRequest};
+use crate::session::{self, CancelScope, Front, LAST, Report, ReportJson, Subject, TaskRequest};
 
 /// Give a task to an agent: steps on stderr, the answer on stdout
 ///
@@ -50,17 +51,18 @@ pub struct Run {
 }
 
 impl Run {
-    pub async fn run(self, terminal: &Terminal) -> Exit {
+    pub async fn run(self, terminal: &Terminal) -> CommandResult {
         let Terminal { sessions, output, .. } = terminal;
-        let (is_for_each, max_parallel) = (self.each, self.max_parallel.map(usize::from));
+        let is_for_each = self.each;
+        let max_parallel = self.max_parallel.map(usize::from);
         let request = self.request(terminal).await?;
         if is_for_each {
             return each::run(terminal, request, max_parallel).await;
         }
         let is_detached = request.detach == Some(true);
         let steered = request.session_id.as_ref().filter(|_| request.steer);
-        let turns_before = steered.map_or(Ok(0), |id| sessions.turns_of(id))?;
-        let turn = match sessions.start(request, sessions.env().cwd()).await {
+        let turns_before = steered.map_or(Ok(0), |id| sessions.count_turns(id))?;
+        let turn = match session::start(sessions, request, sessions.env().cwd()).await {
             Ok(turn) => turn,
             Err(rejection) => return Ok(output.fail(&Report::Rejected(rejection))),
         };
@@ -72,12 +74,13 @@ impl Run {
     }
 
     async fn request(self, terminal: &Terminal) -> Result<TaskRequest, Failure> {
-        let (config, mut request) = (terminal.sessions.config()?, self.request);
-        let prompt;
-        (request.agent, prompt) = match self.second {
+        let config = terminal.sessions.config()?;
+        let mut request = self.request;
+        let (agent, prompt) = match self.second {
             Some(prompt) => (Some(self.first), prompt),
             None => (None, self.first),
         };
+        request.agent = agent;
         let is_one_word =
             request.agent.is_none() && request.session_id.is_none() && !prompt.contains(char::is_whitespace);
         if is_one_word && Catalog::lookup(&config, Some(config.env.cwd()), &prompt).is_ok() {
@@ -89,7 +92,9 @@ impl Run {
         request.output_schema = self.output_schema.as_deref().map(read_schema).transpose()?;
 
         request.session_id = match request.session_id {
-            Some(word) if request.steer || request.interrupt => Some(terminal.sessions.find(&word)?),
+            Some(word) if request.steer || request.interrupt => {
+                Some(session::find(&terminal.sessions, &word)?)
+            }
             Some(word) if self.new && word.as_str() == LAST => {
                 return Err(Failure::invalid("`last` means the latest session.", "Choose another name."));
             }
@@ -124,12 +129,12 @@ impl Run {
     }
 }
 
-/// A word that names no session, and is no slip for one, is the name of a new one.
+/// A word that names no session, and is no typo for one, is the name of a new one.
 fn session_meant(
     Terminal { sessions, output, .. }: &Terminal,
     word: SessionId,
 ) -> Result<SessionId, Failure> {
-    Ok(sessions.find_unless_new(&word)?.unwrap_or_else(|| {
+    Ok(session::find_unless_new(sessions, &word)?.unwrap_or_else(|| {
         output.aside(
             Tone::Warning,
             &format!("There is no session '{word}' yet, so this starts a new conversation."),
@@ -139,23 +144,23 @@ fn session_meant(
 }
 
 /// Follows a turn that has just been started and shows its result, or else leaves it running.
-pub async fn attend(terminal: &Terminal, turn: TurnId, is_detached: bool) -> Exit {
+pub async fn attend(terminal: &Terminal, turn: TurnId, is_detached: bool) -> CommandResult {
     let Terminal { sessions, output, .. } = terminal;
     let subject = Subject::Turn(turn.clone());
     if is_detached {
         sessions.leave_workers();
-        output.json_or(&ReportJson::new(&sessions.report(&subject).await, Front::Terminal), || {
+        output.json_or(&ReportJson::new(&session::report(sessions, &subject).await, Front::Terminal), || {
             output.line(Tone::Plain, turn.session.as_str());
             output.aside(Tone::Quiet, &format!("For the result: understudy wait {}", turn.session));
         });
-        return Ok(0);
+        return Ok(exit_code::SUCCESS);
     }
     tokio::select! {
         biased;
-        _ = tokio::signal::ctrl_c() => sessions.cancel(std::slice::from_ref(&subject), Reach::Exactly).await,
+        _ = tokio::signal::ctrl_c() => session::cancel(sessions, std::slice::from_ref(&subject), CancelScope::OnlyThisTurn).await,
         () = follow(terminal, &subject, &[]) => {}
     }
-    Ok(result::deliver(terminal, &sessions.report(&subject).await))
+    Ok(result::deliver(terminal, &session::report(sessions, &subject).await))
 }
 
 fn read_schema(path: &Path) -> Result<Value, Failure> {

@@ -2,14 +2,15 @@ use std::path::PathBuf;
 
 use clap::Args;
 
+use super::exit_code;
 use super::output::{Tone, cost, span};
-use super::{Exit, Terminal};
+use super::terminal::{CommandResult, Terminal};
 use crate::domain::Timestamp;
-use crate::session::{Summary, workspace_for};
+use crate::session::{self, SessionSummary, Status, workspace_for};
 
 /// List the sessions in and below this folder, from every host
 #[derive(Args)]
-pub struct List {
+pub struct ListSessions {
     /// Those of every folder
     #[arg(short, long, conflicts_with = "cwd")]
     all: bool,
@@ -21,14 +22,15 @@ pub struct List {
     limit: usize,
 }
 
-impl List {
-    pub async fn run(self, Terminal { sessions, output, .. }: &Terminal) -> Exit {
-        let (config, here) = (sessions.config()?, sessions.env().cwd());
+impl ListSessions {
+    pub async fn run(self, Terminal { sessions, output, .. }: &Terminal) -> CommandResult {
+        let config = sessions.config()?;
+        let here = sessions.env().cwd();
         let workspace = (!self.all)
             .then(|| workspace_for(Some(self.cwd.as_deref().unwrap_or(here)), here, &config))
             .transpose()?;
-        let listing = sessions.list(workspace.as_deref(), 0, self.limit).await?;
-        let listing = sessions.with_unapplied_work(listing).await;
+        let listing = session::list(sessions, workspace.as_deref(), 0, self.limit).await?;
+        let listing = session::with_unapplied_work(sessions, listing).await;
         output.json_or(&listing, || {
             if listing.total == 0 {
                 return output.aside(
@@ -40,8 +42,8 @@ impl List {
                     },
                 );
             }
-            let tone = |summary: &Summary| {
-                Some(Tone::of(summary.status)).filter(|tone| *tone != Tone::Good).unwrap_or(Tone::Plain)
+            let tone = |summary: &SessionSummary| {
+                if summary.status == Status::Success { Tone::Plain } else { Tone::of(summary.status) }
             };
             output.table(HEADER, listing.sessions.iter().map(|summary| (tone(summary), cells(summary))));
             if listing.total > self.limit {
@@ -49,18 +51,18 @@ impl List {
                     .aside(Tone::Quiet, &format!("{} of {}; --limit shows more.", self.limit, listing.total));
             }
         });
-        Ok(0)
+        Ok(exit_code::SUCCESS)
     }
 }
 
 pub const HEADER: [&str; 8] = ["SESSION", "STATE", "AGENT", "BACKEND", "AGE", "TIME", "COST", "TASK"];
 
-pub fn cells(summary: &Summary) -> [String; 8] {
+pub fn cells(summary: &SessionSummary) -> [String; 8] {
     let state = summary.reason.map_or(summary.status.to_string(), |reason| reason.to_string());
     let unapplied = summary.unapplied.filter(|count| *count > 0).map(|count| format!(", {count} unapplied"));
     let task = summary.label.as_ref().or(summary.prompt.as_ref()).or(summary.error.as_ref());
-    let twig = summary.branch.as_ref().map_or("", |branch| if branch.is_last { "└ " } else { "├ " });
-    let phase = summary.branch.as_ref().and_then(|branch| branch.phase.as_ref());
+    let twig = summary.step_of.as_ref().map_or("", |step_of| if step_of.is_last { "└ " } else { "├ " });
+    let phase = summary.step_of.as_ref().and_then(|step_of| step_of.phase.as_ref());
     [
         Some(format!("{twig}{}", summary.session_id)),
         Some(state + &unapplied.unwrap_or_default()),

@@ -3,10 +3,11 @@
 use serde_json::json;
 
 use super::follow::follow;
-use super::output::Tone;
-use super::{Exit, Terminal, result};
+use super::output::{Output, Tone};
+use super::terminal::{CommandResult, Terminal};
+use super::{exit_code, result};
 use crate::domain::text::one_line;
-use crate::session::{Delivered, Front, Reach, Report, ReportJson, Status, Subject};
+use crate::session::{self, CancelScope, Delivered, Front, Report, ReportJson, Status, Subject};
 
 /// What Ctrl-C does to the turns.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -16,7 +17,7 @@ pub enum OnInterrupt {
 }
 
 /// Each result is shown as soon as those before it have been. Returns the exit code of the worst.
-pub async fn attend(terminal: &Terminal, subjects: &[Subject], on_interrupt: OnInterrupt) -> Exit {
+pub async fn attend(terminal: &Terminal, subjects: &[Subject], on_interrupt: OnInterrupt) -> CommandResult {
     let Terminal { sessions, output, .. } = terminal;
     let mut reports = Vec::new();
     let mut interrupt = std::pin::pin!(tokio::signal::ctrl_c());
@@ -29,41 +30,45 @@ pub async fn attend(terminal: &Terminal, subjects: &[Subject], on_interrupt: OnI
                 () = follow(terminal, &subjects[at], &subjects[at + 1..]) => {}
             }
             if is_interrupted && on_interrupt == OnInterrupt::LeaveRunning {
-                return Ok(130);
+                return Ok(exit_code::CANCELLED);
             } else if is_interrupted {
-                sessions.cancel(&subjects[at..], Reach::Exactly).await;
+                session::cancel(sessions, &subjects[at..], CancelScope::OnlyThisTurn).await;
             }
         }
-        let report = sessions.report(&subjects[at]).await;
+        let report = session::report(sessions, &subjects[at]).await;
         if !output.is_json {
             output.line(Tone::Strong, &format!("==> {} <==", heading(&report)));
             result::present(output, &report);
         }
-        sessions.note_delivered(&report, Delivered { question: false, earlier_turns: true });
+        session::note_delivered(sessions, &report, Delivered { question: false, earlier_turns: true });
         reports.push(report);
     }
-    let results: Vec<_> = reports.iter().map(|report| ReportJson::new(report, Front::Terminal)).collect();
-    let count = |status| reports.iter().filter(|report| report.status() == status).count();
-    let (failed, partial) = (count(Status::Error), count(Status::Partial));
-    output.json_or(&json!({"sessions": results}), || {
-        let tone = Tone::of(if failed > 0 {
-            Status::Error
-        } else if partial > 0 {
-            Status::Partial
-        } else {
-            Status::Success
-        });
-        output.aside(
-            tone,
-            &format!("{} succeeded, {partial} fell short, {failed} failed", count(Status::Success)),
-        );
-    });
-    Ok(match (is_interrupted, failed, partial) {
-        (true, ..) => 130,
-        (_, 1.., _) => 1,
-        (_, _, 1..) => 3,
-        _ => 0,
+    let worst = sum_up(output, &reports);
+    Ok(match worst {
+        _ if is_interrupted => exit_code::CANCELLED,
+        Status::Error => exit_code::ERROR,
+        Status::Partial => exit_code::PARTIAL,
+        _ => exit_code::SUCCESS,
     })
+}
+
+/// Prints the counts, or all the results as JSON. Returns the worst status.
+fn sum_up(output: &Output, reports: &[Report]) -> Status {
+    let count = |status| reports.iter().filter(|report| report.status() == status).count();
+    let succeeded = count(Status::Success);
+    let partial = count(Status::Partial);
+    let failed = count(Status::Error);
+    let worst = match (failed, partial) {
+        (1.., _) => Status::Error,
+        (0, 1..) => Status::Partial,
+        (0, 0) => Status::Success,
+    };
+    let results: Vec<_> = reports.iter().map(|report| ReportJson::new(report, Front::Terminal)).collect();
+    output.json_or(&json!({"sessions": results}), || {
+        output
+            .aside(Tone::of(worst), &format!("{succeeded} succeeded, {partial} fell short, {failed} failed"));
+    });
+    worst
 }
 
 fn heading(report: &Report) -> String {

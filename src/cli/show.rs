@@ -3,11 +3,12 @@ use clap::Args;
 use super::follow::follow;
 use super::output::Tone;
 use super::result::{deliver, present};
+use super::terminal::{CommandResult, Terminal};
 use super::wording::for_person;
-use super::{Exit, Terminal, diff};
+use super::{diff, exit_code};
 use crate::domain::text::choice;
 use crate::domain::{Event, SessionId, TurnId};
-use crate::session::{Report, Subject, View};
+use crate::session::{self, Report, Subject, View};
 use crate::store::Logged;
 
 /// Show a session's result, or its events, prompt or stderr
@@ -28,16 +29,16 @@ pub struct Show {
 }
 
 impl Show {
-    pub async fn run(self, terminal: &Terminal) -> Exit {
+    pub async fn run(self, terminal: &Terminal) -> CommandResult {
         let Terminal { sessions, output, .. } = terminal;
-        let id = sessions.find(&self.id)?;
-        let latest = sessions.latest(&id).await?;
+        let id = session::find(sessions, &self.id)?;
+        let latest = sessions.latest_turn(&id).await?;
         let turn = TurnId { number: self.turn.unwrap_or(latest.number), ..latest };
         if self.wait {
             follow(terminal, &Subject::Turn(turn.clone()), &[]).await;
         }
         let Some(view) = self.view else {
-            let mut report = sessions.report(&Subject::Turn(turn)).await;
+            let mut report = session::report(sessions, &Subject::Turn(turn)).await;
             if self.wait {
                 return Ok(deliver(terminal, &report));
             }
@@ -45,19 +46,19 @@ impl Show {
             let Report::Turn { earlier, .. } = &mut report else { return Ok(present(output, &report)) };
             earlier.clear();
             present(output, &report);
-            return Ok(0);
+            return Ok(exit_code::SUCCESS);
         };
         if view == View::Diff {
             return diff::show(terminal, &id, self.turn).await;
         }
         if view == View::Events && !output.is_json {
-            let events = sessions.events(&id, self.turn).await?;
+            let events = session::events(sessions, &id, self.turn).await?;
             events.iter().filter_map(describe).for_each(|(tone, text)| output.line(tone, &text));
-            return Ok(0);
+            return Ok(exit_code::SUCCESS);
         }
-        let page = sessions.inspect(&id, view, self.turn).await?;
+        let page = session::inspect(sessions, &id, view, self.turn).await?;
         output.json_or(&page, || output.line(Tone::Plain, &page.result));
-        Ok(0)
+        Ok(exit_code::SUCCESS)
     }
 }
 

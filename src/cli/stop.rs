@@ -1,10 +1,11 @@
 use clap::Args;
 use serde_json::json;
 
+use super::exit_code;
 use super::output::Tone;
-use super::{Exit, Terminal};
+use super::terminal::{CommandResult, Terminal};
 use crate::domain::SessionId;
-use crate::session::Status;
+use crate::session::{self, AfterStop, Status};
 
 /// Stop sessions' turns and processes; their changes stay
 #[derive(Args)]
@@ -18,10 +19,13 @@ pub struct Stop {
 }
 
 impl Stop {
-    pub async fn run(self, terminal: &Terminal) -> Exit {
-        let (Terminal { sessions, output, .. }, ids) = (terminal, terminal.find_all(&self.ids)?);
-        let stopped =
-            sessions.stop_all(&ids, self.discard).await.into_iter().collect::<Result<Vec<_>, _>>()?;
+    pub async fn run(self, terminal: &Terminal) -> CommandResult {
+        let Terminal { sessions, output, .. } = terminal;
+        let ids = terminal.find_all(&self.ids)?;
+        let stopped = session::stop_all(sessions, &ids, AfterStop::from_discard_flag(self.discard))
+            .await
+            .into_iter()
+            .collect::<Result<Vec<_>, _>>()?;
         output.json_or(&json!({"sessions": stopped}), || {
             for session in &stopped {
                 let state = session.reason.map_or(session.status.to_string(), |reason| reason.to_string());
@@ -38,6 +42,6 @@ impl Stop {
                 session.discarded.notes.iter().for_each(|note| output.message(Tone::Plain, note));
             }
         });
-        Ok(0)
+        Ok(exit_code::SUCCESS)
     }
 }

@@ -3,11 +3,12 @@ use std::collections::HashSet;
 use clap::Args;
 use serde_json::json;
 
+use super::exit_code;
 use super::output::{Output, Tone};
-use super::{Exit, Terminal};
+use super::terminal::{CommandResult, Terminal};
 use crate::domain::{Failure, Remedy, SessionId};
 use crate::process;
-use crate::session::SHORTEST_SURE_PREFIX;
+use crate::session::{self, SHORTEST_SURE_PREFIX, Sessions};
 use crate::workspace::{Redo, UndoReport, UndoRequest};
 
 /// Restore the files that sessions changed, the latest session first
@@ -41,39 +42,21 @@ pub struct Undo {
 }
 
 impl Undo {
-    pub async fn run(self, terminal: &Terminal) -> Exit {
+    pub async fn run(self, terminal: &Terminal) -> CommandResult {
         let Terminal { sessions, output, .. } = terminal;
         let (ids, paths) = self.sessions_and_paths(terminal).await?;
-        if self.redo && !paths.is_empty() {
-            return Err(Failure::invalid(
-                format!("There is no session '{}', and --redo takes no paths.", paths[0]),
-                Remedy::LeaveOut,
-            ));
-        }
-        if ids.len() > 1 && (self.turn.is_some() || !paths.is_empty()) {
-            return Err(Failure::invalid(
-                "--turn and paths are for one session.",
-                "Undo them one at a time.",
-            ));
-        }
+        self.check_arguments(&ids, &paths)?;
         // A later session's changes may lie on top of an earlier one's.
-        let mut ids = sessions.latest_first(ids)?;
+        let mut ids = session::latest_first(sessions, ids)?;
         if self.redo {
             ids.reverse();
         }
         process::defer_termination();
-        let (mut results, mut code) = (Vec::new(), 0);
+        let mut results = Vec::new();
+        let mut code = exit_code::SUCCESS;
         let mut restored_first = HashSet::new();
         for id in &ids {
-            let request = UndoRequest {
-                turn: self.turn,
-                paths: paths.clone(),
-                force: self.force,
-                dry_run: self.dry_run,
-            };
-            let manner = if self.force { Redo::ByForce } else { Redo::Carefully };
-            let report =
-                if self.redo { sessions.redo(id, manner).await } else { sessions.undo(id, request).await };
+            let report = self.undo_or_redo(sessions, id, &paths).await;
             if !output.is_json && (ids.len() > 1 || *id != self.id) {
                 output.aside(Tone::Strong, &format!("==> {id} <=="));
             }
@@ -83,21 +66,18 @@ impl Undo {
                 }
                 Err(failure) if ids.len() == 1 => return Err(failure),
                 Err(failure) => {
-                    code = 1;
+                    code = exit_code::ERROR;
                     output.message(Tone::Bad, &format!("error: {failure}"));
                     json!({"error": failure.to_string()})
                 }
                 Ok(mut report) => {
-                    // A dry run leaves the later sessions' changes in the way.
                     if self.dry_run {
-                        for path in report.conflicts.extract_if(.., |path| restored_first.contains(path)) {
-                            report.notes.push(format!(
-                                "{path} is looked at again once the later session has been undone."
-                            ));
-                        }
+                        excuse_conflicts(&mut report, &restored_first);
                         restored_first.extend(report.restored.clone());
                     }
-                    code = if code == 0 && !report.conflicts.is_empty() { 3 } else { code };
+                    if code == exit_code::SUCCESS && !report.conflicts.is_empty() {
+                        code = exit_code::PARTIAL;
+                    }
                     if !output.is_json {
                         self.show(output, &report);
                     }
@@ -113,17 +93,49 @@ impl Undo {
         Ok(code)
     }
 
-    /// A word that could be either is a path.
+    fn check_arguments(&self, ids: &[SessionId], paths: &[String]) -> Result<(), Failure> {
+        if self.redo && !paths.is_empty() {
+            return Err(Failure::invalid(
+                format!("There is no session '{}', and --redo takes no paths.", paths[0]),
+                Remedy::LeaveOut,
+            ));
+        }
+        if ids.len() > 1 && (self.turn.is_some() || !paths.is_empty()) {
+            return Err(Failure::invalid(
+                "--turn and paths are for one session.",
+                "Undo them one at a time.",
+            ));
+        }
+        Ok(())
+    }
+
+    async fn undo_or_redo(
+        &self,
+        sessions: &Sessions,
+        id: &SessionId,
+        paths: &[String],
+    ) -> Result<UndoReport, Failure> {
+        if self.redo {
+            let manner = if self.force { Redo::ByForce } else { Redo::Carefully };
+            return session::redo(sessions, id, manner).await;
+        }
+        let request =
+            UndoRequest { turn: self.turn, paths: paths.to_vec(), force: self.force, dry_run: self.dry_run };
+        session::undo(sessions, id, request).await
+    }
+
+    /// Sorts the arguments into sessions and paths. A word that could be either is a path.
     async fn sessions_and_paths(
         &self,
         Terminal { sessions, .. }: &Terminal,
     ) -> Result<(Vec<SessionId>, Vec<String>), Failure> {
-        let first = sessions.find(&self.id)?;
-        let (mut ids, mut paths) = (vec![first.clone()], Vec::new());
+        let first = session::find(sessions, &self.id)?;
+        let mut ids = vec![first.clone()];
+        let mut paths = Vec::new();
         for word in &self.more {
             let is_sure = |id: &SessionId| id.as_str() == word || word.len() >= SHORTEST_SURE_PREFIX;
-            match word.parse().and_then(|word| sessions.find(&word)).ok().filter(is_sure) {
-                Some(id) if !sessions.knows_path(&first, word).await? => ids.push(id),
+            match word.parse().and_then(|word| session::find(sessions, &word)).ok().filter(is_sure) {
+                Some(id) if !session::knows_path(sessions, &first, word).await? => ids.push(id),
                 _ => paths.push(word.clone()),
             }
         }
@@ -150,5 +162,12 @@ impl Undo {
             output.aside(Tone::Plain, "There is nothing to restore.");
         }
         report.notes.iter().for_each(|note| output.message(Tone::Plain, note));
+    }
+}
+
+/// A dry run leaves the later sessions' changes in the way. A conflict in a file that they would restore may thus be none.
+fn excuse_conflicts(report: &mut UndoReport, restored_first: &HashSet<String>) {
+    for path in report.conflicts.extract_if(.., |path| restored_first.contains(path)) {
+        report.notes.push(format!("{path} is looked at again once the later session has been undone."));
     }
 }

@@ -1,22 +1,22 @@
 use clap::Args;
 
+use super::exit_code;
 use super::output::{Tone, cost};
-use super::{Exit, Terminal};
-use crate::config::Config;
-use crate::config::Dollars;
+use super::terminal::{CommandResult, Terminal};
+use crate::config::{Config, Dollars};
 use crate::domain::Failure;
 use crate::spending::{self, Summary, Total};
 
 /// Show the tokens and the cost by day, backend, agent and folder
 #[derive(Args)]
-pub struct Usage {
+pub struct ShowUsage {
     /// A date such as 2027-01-31, a span such as 7d, or today
     #[arg(long, default_value = "30d")]
     since: String,
 }
 
-impl Usage {
-    pub fn run(self, Terminal { sessions, output, .. }: &Terminal) -> Exit {
+impl ShowUsage {
+    pub fn run(self, Terminal { sessions, output, .. }: &Terminal) -> CommandResult {
         let config = sessions.config()?;
         let summary = Summary::since(spending::first_day(&self.since)?, &config)?;
         output.json_or(&summary, || {
@@ -49,7 +49,7 @@ impl Usage {
                 output.line(Tone::Plain, &format!("The daily budget is {}.", cost(limit)));
             }
         });
-        Ok(0)
+        Ok(exit_code::SUCCESS)
     }
 }
 

@@ -1,10 +1,11 @@
 use clap::Args;
 
 use super::follow::follow;
+use super::result;
 use super::several::{self, OnInterrupt};
-use super::{Exit, Terminal, result};
+use super::terminal::{CommandResult, Terminal};
 use crate::domain::SessionId;
-use crate::session::Subject;
+use crate::session::{self, Subject};
 
 /// Wait for sessions, and show their results
 ///
@@ -17,10 +18,10 @@ pub struct Wait {
 }
 
 impl Wait {
-    pub async fn run(self, terminal: &Terminal) -> Exit {
+    pub async fn run(self, terminal: &Terminal) -> CommandResult {
         let mut subjects = Vec::new();
         for id in terminal.find_all(&self.ids)? {
-            subjects.push(terminal.sessions.subject(&id).await?);
+            subjects.push(session::subject_of(&terminal.sessions, &id).await?);
         }
         let [only] = &subjects[..] else {
             return several::attend(terminal, &subjects, OnInterrupt::LeaveRunning).await;
@@ -29,7 +30,7 @@ impl Wait {
     }
 }
 
-pub async fn for_one(terminal: &Terminal, subject: &Subject) -> Exit {
+pub async fn for_one(terminal: &Terminal, subject: &Subject) -> CommandResult {
     follow(terminal, subject, &[]).await;
-    Ok(result::deliver(terminal, &terminal.sessions.report(subject).await))
+    Ok(result::deliver(terminal, &session::report(&terminal.sessions, subject).await))
 }

@@ -1,13 +1,14 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use serde_json::json;
 
 use super::output::Tone;
-use super::{Exit, Terminal, run};
+use super::terminal::{CommandResult, Terminal};
+use super::{exit_code, run};
 use crate::domain::{Budget, Failure, SessionId};
-use crate::session::LAST;
-use crate::session::{Report, workspace_for};
-use crate::workflow::{self, Given, Launched, RunRequest};
+use crate::session::{self, LAST, Report, workspace_for};
+use crate::workflow::{self, GivenArguments, Launched, RunRequest};
 
 /// Run a workflow, or list them: steps on stderr, its result on stdout
 ///
@@ -18,7 +19,7 @@ use crate::workflow::{self, Given, Launched, RunRequest};
   understudy workflow review --arg range=main...HEAD
   understudy workflow each --arg task=\"Add tests for {item}\" --arg items=\"$(ls src/*.py)\"
   understudy workflow --session k3v9x2m7 --budget-usd 5")]
-pub struct Workflow {
+pub struct RunWorkflow {
     /// A workflow's name, or the path of its file
     name: Option<String>,
     /// One of its arguments. Repeat a name for a list
@@ -53,8 +54,8 @@ pub struct Workflow {
     detach: bool,
 }
 
-impl Workflow {
-    pub async fn run(self, terminal: &Terminal) -> Exit {
+impl RunWorkflow {
+    pub async fn run(self, terminal: &Terminal) -> CommandResult {
         let Terminal { sessions, output, .. } = terminal;
         if self.name.is_none() && self.session_id.is_none() {
             return self.list(terminal);
@@ -64,7 +65,9 @@ impl Workflow {
         };
         // A run that is given its workflow may be a new one, under a name of the person's.
         let session_id = match self.session_id {
-            Some(word) if self.name.is_none() || word.as_str() == LAST => Some(sessions.find(&word)?),
+            Some(word) if self.name.is_none() || word.as_str() == LAST => {
+                Some(session::find(sessions, &word)?)
+            }
             named => named,
         };
         let request = RunRequest {
@@ -72,9 +75,9 @@ impl Workflow {
             name: self.name,
             script: None,
             args: match self.args {
-                Some(text) => Given::Json(text.into()),
-                None if self.pairs.is_empty() => Given::Nothing,
-                None => Given::Typed(self.pairs),
+                Some(text) => GivenArguments::Json(text.into()),
+                None if self.pairs.is_empty() => GivenArguments::Nothing,
+                None => GivenArguments::Typed(self.pairs),
             },
             cwd: self.cwd,
             backend: self.backend,
@@ -92,7 +95,7 @@ impl Workflow {
         }
     }
 
-    fn list(&self, Terminal { sessions, output, .. }: &Terminal) -> Exit {
+    fn list(&self, Terminal { sessions, output, .. }: &Terminal) -> CommandResult {
         if !self.pairs.is_empty() || self.args.is_some() {
             return Err(Failure::invalid("No workflow is named.", "`understudy workflow` alone lists them."));
         }
@@ -101,7 +104,7 @@ impl Workflow {
         let workspace = if self.cwd.is_some() { Some(workspace?) } else { workspace.ok() };
         let (workflows, problems) = workflow::list(&config, workspace.as_deref());
         let rows: Vec<_> = workflows.iter().map(workflow::Workflow::row).collect();
-        output.json_or(&serde_json::json!({"workflows": rows, "problems": problems}), || {
+        output.json_or(&json!({"workflows": rows, "problems": problems}), || {
             for row in &rows {
                 output.line(Tone::Strong, &row.name);
                 output.line(Tone::Plain, &format!("  {}", row.description));
@@ -116,7 +119,7 @@ impl Workflow {
                 output.aside(Tone::Warning, &format!("{}: {}", problem.path.display(), problem.message))
             });
         });
-        Ok(0)
+        Ok(exit_code::SUCCESS)
     }
 }
 

@@ -7,6 +7,7 @@ use super::misnamed;
 use super::tools::{Kind, Parameter, Tool};
 use crate::domain::text::one_line;
 use crate::domain::{Failure, Remedy};
+use crate::session::MAX_BATCH;
 
 /// A tool's known arguments, each of its declared type.
 #[derive(Debug, Clone, Default)]
@@ -116,4 +117,14 @@ fn conform(parameter: Parameter, given: Value) -> Result<Value, Failure> {
             format!("It must be {wanted}."),
         )
     })
+}
+
+pub fn check_count(name: &str, count: usize) -> Result<(), Failure> {
+    if (1..=MAX_BATCH).contains(&count) {
+        return Ok(());
+    }
+    Err(Failure::invalid(
+        format!("`{name}` has {count} entries."),
+        format!("Give 1 to {MAX_BATCH} in one call."),
+    ))
 }

@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 
 use rmcp::ErrorData;
-use rmcp::model::GetPromptRequestParams;
+use rmcp::model::{GetPromptRequestParams, PaginatedRequestParams};
 use serde_json::{Value, json};
 
-use super::{Page, Server, host};
+use super::host;
 use crate::blocking::blocking;
 use crate::catalog::{Catalog, Entry};
-use crate::config::Config;
+use crate::config::{Config, Env};
 use crate::domain::Timestamp;
 use crate::session::workspace_for;
 use crate::workflow::{self, Workflow};
@@ -19,152 +19,141 @@ const GUIDE: &str = "workflows://guide";
 const PAGE_ENTRIES: usize = 1000;
 const NAMED_IN_TOOLS: usize = 40;
 
-impl Server {
-    /// Hosts list tools as they start, so this reads few files and asks the host nothing.
-    pub(super) fn agent_names(&self) -> Vec<String> {
-        self.place()
-            .map(|(config, root)| Catalog::names(&config, root.as_deref(), NAMED_IN_TOOLS))
-            .unwrap_or_default()
-    }
+pub type PageRequest = Option<PaginatedRequestParams>;
 
-    pub(super) async fn resources(&self, page: Page) -> Result<Value, ErrorData> {
-        let list = json!({"uri": LIST, "name": "Agent List", "description": "Every agent", "mimeType": "text/plain"});
-        let guide = json!({"uri": GUIDE, "name": "Workflow Guide", "description": "How to write a script for run_workflow", "mimeType": "text/markdown"});
-        self.paged("resources", page, Some(list), |_| vec![guide], |entry| {
-            let name = format!("Agent: {}", entry.agent.name);
-            json!({"uri": uri(entry), "name": name, "description": entry.summary(), "mimeType": "text/markdown"})
-        })
-        .await
-    }
-
-    pub(super) async fn resource(&self, asked: &str) -> Result<Value, ErrorData> {
-        if asked == GUIDE {
-            return Ok(
-                json!({"contents": [{"uri": asked, "mimeType": "text/markdown", "text": workflow::GUIDE}]}),
-            );
-        }
-        let name = asked
-            .strip_prefix("agents://")
-            .ok_or_else(|| ErrorData::resource_not_found(format!("Read {LIST} for the resources."), None))?;
-        let (kind, text) = if asked == LIST {
-            (
-                "text/plain",
-                self.catalog()
-                    .await
-                    .map_or_else(|error| error.message.into_owned(), |catalog| listing(&catalog)),
-            )
-        } else {
-            let entry = self
-                .entry(name.trim_end_matches('/'))
-                .await
-                .map_err(|error| ErrorData::resource_not_found(error.message, None))?;
-            ("text/markdown", definition(&entry))
-        };
-        Ok(json!({"contents": [{"uri": asked, "mimeType": kind, "text": text}]}))
-    }
-
-    pub(super) async fn prompts(&self, page: Page) -> Result<Value, ErrorData> {
-        let workflows = self.workflows().await;
-        let of_workflows =
-            |agents: &[Entry]| workflows.iter().map(|workflow| prompt_for(workflow, agents)).collect();
-        self.paged("prompts", page, None, of_workflows, |entry| {
-            let task = json!({"name": "task", "description": "What the agent should do", "required": false});
-            json!({"name": entry.agent.name, "description": entry.summary(), "arguments": [task]})
-        })
-        .await
-    }
-
-    pub(super) async fn prompt(&self, request: GetPromptRequestParams) -> Result<Value, ErrorData> {
-        let entry = match self.entry(&request.name).await {
-            Ok(entry) => entry,
-            Err(no_agent) => {
-                let name = request.name.strip_prefix("workflow:").unwrap_or(&request.name);
-                let workflow = self
-                    .workflows()
-                    .await
-                    .into_iter()
-                    .find(|workflow| workflow.name == name)
-                    .ok_or(no_agent)?;
-                return Ok(request_to_run(&workflow, request.arguments.unwrap_or_default()));
-            }
-        };
-        let task = request
-            .arguments
-            .as_ref()
-            .and_then(|arguments| arguments.get("task")?.as_str())
-            .filter(|task| !task.trim().is_empty());
-        let text = format!(
-            "Delegate to the agent \"{}\" with understudy's run_agent tool. It sees none of this conversation, so put all \
-             that it needs in the prompt. Then tell me its answer, its status and what it changed.\n\nThe task: {}",
-            entry.agent.name,
-            task.unwrap_or("what we are working on now.")
-        );
-        Ok(
-            json!({"description": entry.summary(), "messages": [{"role": "user", "content": {"type": "text", "text": text}}]}),
-        )
-    }
-
-    /// With a bad configuration the list is empty, and the tools say why.
-    async fn paged(
-        &self,
-        key: &str,
-        page: Page,
-        first: Option<Value>,
-        last: impl FnOnce(&[Entry]) -> Vec<Value>,
-        item: impl Fn(&Entry) -> Value,
-    ) -> Result<Value, ErrorData> {
-        let cursor = page.and_then(|page| page.cursor).map(|cursor| cursor.parse::<usize>()).transpose();
-        let start = cursor
-            .map_err(|_| ErrorData::invalid_params("That cursor is not one of ours.", None))?
-            .unwrap_or(0);
-        let catalog = self.catalog().await.ok();
-        let entries = catalog.as_ref().and_then(|catalog| catalog.entries().get(start..)).unwrap_or_default();
-        let items: Vec<Value> = first
-            .filter(|_| start == 0)
-            .into_iter()
-            .chain(entries.iter().take(PAGE_ENTRIES).map(item))
-            .chain(if entries.len() > PAGE_ENTRIES {
-                Vec::new()
-            } else {
-                last(catalog.as_ref().map_or(&[], Catalog::entries))
-            })
-            .collect();
-        Ok(
-            json!({key: items, "nextCursor": (entries.len() > PAGE_ENTRIES).then(|| (start + PAGE_ENTRIES).to_string())}),
-        )
-    }
-
-    async fn catalog(&self) -> Result<Catalog, ErrorData> {
-        let (config, root) = self.place()?;
-        Ok(blocking(move || Catalog::load(&config, root.as_deref())).await)
-    }
-
-    async fn workflows(&self) -> Vec<Workflow> {
-        let Ok((config, root)) = self.place() else { return Vec::new() };
-        blocking(move || workflow::list(&config, root.as_deref()).0).await
-    }
-
-    async fn entry(&self, name: &str) -> Result<Entry, ErrorData> {
-        let ((config, root), name) = (self.place()?, name.to_owned());
-        let found = blocking(move || Catalog::lookup(&config, root.as_deref(), &name)).await;
-        found.map_err(|failure| ErrorData::invalid_params(failure.to_string(), None))
-    }
-
-    fn place(&self) -> Result<(Config, Option<PathBuf>), ErrorData> {
-        let env = self.sessions.env();
-        let config =
-            Config::load(env).map_err(|failure| ErrorData::internal_error(failure.to_string(), None))?;
-        let root = workspace_for(
-            None,
-            &host::declared_project(env).unwrap_or_else(|| env.cwd().to_owned()),
-            &config,
-        )
-        .ok();
-        Ok((config, root))
-    }
+/// Hosts list tools as they start, so this reads few files and asks the host nothing.
+pub fn agent_names(env: &Env) -> Vec<String> {
+    config_and_workspace(env)
+        .map(|(config, root)| Catalog::names(&config, root.as_deref(), NAMED_IN_TOOLS))
+        .unwrap_or_default()
 }
 
-/// An agent keeps a name that both have.
+pub async fn resources(env: &Env, page: PageRequest) -> Result<Value, ErrorData> {
+    let list =
+        json!({"uri": LIST, "name": "Agent List", "description": "Every agent", "mimeType": "text/plain"});
+    let guide = json!({"uri": GUIDE, "name": "Workflow Guide", "description": "How to write a script for run_workflow", "mimeType": "text/markdown"});
+    paged(env, "resources", page, Some(list), |_| vec![guide], |entry| {
+        let name = format!("Agent: {}", entry.agent.name);
+        json!({"uri": uri(entry), "name": name, "description": entry.summary(), "mimeType": "text/markdown"})
+    })
+    .await
+}
+
+pub async fn resource(env: &Env, asked: &str) -> Result<Value, ErrorData> {
+    if asked == GUIDE {
+        return Ok(
+            json!({"contents": [{"uri": asked, "mimeType": "text/markdown", "text": workflow::GUIDE}]}),
+        );
+    }
+    let name = asked
+        .strip_prefix("agents://")
+        .ok_or_else(|| ErrorData::resource_not_found(format!("Read {LIST} for the resources."), None))?;
+    let (kind, text) = if asked == LIST {
+        (
+            "text/plain",
+            catalog(env).await.map_or_else(|error| error.message.into_owned(), |catalog| listing(&catalog)),
+        )
+    } else {
+        let entry = entry(env, name.trim_end_matches('/'))
+            .await
+            .map_err(|error| ErrorData::resource_not_found(error.message, None))?;
+        ("text/markdown", definition(&entry))
+    };
+    Ok(json!({"contents": [{"uri": asked, "mimeType": kind, "text": text}]}))
+}
+
+pub async fn prompts(env: &Env, page: PageRequest) -> Result<Value, ErrorData> {
+    let workflows = workflows(env).await;
+    let of_workflows =
+        |agents: &[Entry]| workflows.iter().map(|workflow| prompt_for(workflow, agents)).collect();
+    paged(env, "prompts", page, None, of_workflows, |entry| {
+        let task = json!({"name": "task", "description": "What the agent should do", "required": false});
+        json!({"name": entry.agent.name, "description": entry.summary(), "arguments": [task]})
+    })
+    .await
+}
+
+pub async fn prompt(env: &Env, request: GetPromptRequestParams) -> Result<Value, ErrorData> {
+    let entry = match entry(env, &request.name).await {
+        Ok(entry) => entry,
+        Err(no_agent) => {
+            let name = request.name.strip_prefix("workflow:").unwrap_or(&request.name);
+            let workflow =
+                workflows(env).await.into_iter().find(|workflow| workflow.name == name).ok_or(no_agent)?;
+            return Ok(request_to_run(&workflow, request.arguments.unwrap_or_default()));
+        }
+    };
+    let task = request
+        .arguments
+        .as_ref()
+        .and_then(|arguments| arguments.get("task")?.as_str())
+        .filter(|task| !task.trim().is_empty());
+    let text = format!(
+        "Delegate to the agent \"{}\" with understudy's run_agent tool. It sees none of this conversation, so put all \
+         that it needs in the prompt. Then tell me its answer, its status and what it changed.\n\nThe task: {}",
+        entry.agent.name,
+        task.unwrap_or("what we are working on now.")
+    );
+    Ok(
+        json!({"description": entry.summary(), "messages": [{"role": "user", "content": {"type": "text", "text": text}}]}),
+    )
+}
+
+/// One page of a list that has an `item` for each agent. `first` opens the first page, and `last` closes the last. With a bad
+/// configuration there are no agents, and the tools say why.
+async fn paged(
+    env: &Env,
+    key: &str,
+    page: PageRequest,
+    first: Option<Value>,
+    last: impl FnOnce(&[Entry]) -> Vec<Value>,
+    item: impl Fn(&Entry) -> Value,
+) -> Result<Value, ErrorData> {
+    let cursor = page.and_then(|page| page.cursor).map(|cursor| cursor.parse::<usize>()).transpose();
+    let start =
+        cursor.map_err(|_| ErrorData::invalid_params("That cursor is not one of ours.", None))?.unwrap_or(0);
+    let catalog = catalog(env).await.ok();
+    let all_entries = catalog.as_ref().map_or(&[][..], Catalog::entries);
+    let remaining = all_entries.get(start..).unwrap_or_default();
+    let mut items = Vec::new();
+    if start == 0 {
+        items.extend(first);
+    }
+    items.extend(remaining.iter().take(PAGE_ENTRIES).map(item));
+    let next_cursor = if remaining.len() > PAGE_ENTRIES {
+        Some((start + PAGE_ENTRIES).to_string())
+    } else {
+        items.extend(last(all_entries));
+        None
+    };
+    Ok(json!({key: items, "nextCursor": next_cursor}))
+}
+
+async fn catalog(env: &Env) -> Result<Catalog, ErrorData> {
+    let (config, root) = config_and_workspace(env)?;
+    Ok(blocking(move || Catalog::load(&config, root.as_deref())).await)
+}
+
+async fn workflows(env: &Env) -> Vec<Workflow> {
+    let Ok((config, root)) = config_and_workspace(env) else { return Vec::new() };
+    blocking(move || workflow::list(&config, root.as_deref()).0).await
+}
+
+async fn entry(env: &Env, name: &str) -> Result<Entry, ErrorData> {
+    let (config, root) = config_and_workspace(env)?;
+    let name = name.to_owned();
+    let found = blocking(move || Catalog::lookup(&config, root.as_deref(), &name)).await;
+    found.map_err(|failure| ErrorData::invalid_params(failure.to_string(), None))
+}
+
+fn config_and_workspace(env: &Env) -> Result<(Config, Option<PathBuf>), ErrorData> {
+    let config = Config::load(env).map_err(|failure| ErrorData::internal_error(failure.to_string(), None))?;
+    let project = host::declared_project(env).unwrap_or_else(|| env.cwd().to_owned());
+    let workspace = workspace_for(None, &project, &config).ok();
+    Ok((config, workspace))
+}
+
+/// Where an agent and a workflow have the same name, the agent keeps it, and the workflow gets a prefix.
 fn prompt_for(workflow: &Workflow, agents: &[Entry]) -> Value {
     let prefix = if agents.iter().any(|entry| entry.agent.name == workflow.name) { "workflow:" } else { "" };
     let arguments: Vec<_> = match &workflow.parameters {
@@ -191,16 +180,17 @@ fn request_to_run(workflow: &Workflow, mut given: serde_json::Map<String, Value>
 
 /// The slash keeps an agent called `list` apart from the list.
 fn uri(entry: &Entry) -> String {
-    Some(format!("agents://{}", entry.agent.name))
-        .filter(|uri| uri != LIST)
-        .unwrap_or_else(|| format!("{LIST}/"))
+    let uri = format!("agents://{}", entry.agent.name);
+    if uri == LIST { format!("{LIST}/") } else { uri }
 }
 
 fn listing(catalog: &Catalog) -> String {
     let mut text = format!("Available Claude Code Sub-Agents ({} total):\n\n", catalog.entries().len());
     for entry in catalog.entries() {
         let (file, modified) = origin(entry);
-        let (name, summary, uri) = (&entry.agent.name, entry.summary(), uri(entry));
+        let name = &entry.agent.name;
+        let summary = entry.summary();
+        let uri = uri(entry);
         text += &format!(
             "## {name}\n**Description:** {summary}\n**File:** {file}\n**Last Modified:** {modified}\n**Resource URI:** {uri}\n\n"
         );
@@ -209,7 +199,8 @@ fn listing(catalog: &Catalog) -> String {
 }
 
 fn definition(entry: &Entry) -> String {
-    let ((file, modified), source) = (origin(entry), &entry.source);
+    let (file, modified) = origin(entry);
+    let source = &entry.source;
     format!(
         "# Agent: {}\n\n**Description:** {}\n**File Path:** {file}\n**Last Modified:** {modified}\n\
          **Content Length:** {} characters\n\n## Agent Definition\n\n{source}",

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::domain::Failure;
 use crate::domain::text::{head, one_line, tail};
-use crate::session::{Front, Listing, Overview, Page, Report, ReportJson, Status};
+use crate::session::{Front, Overview, Report, ReportJson, SessionList, Status, TextPage};
 
 pub const MAX_REPLY_BYTES: usize = 24_000;
 pub const SEE_ERROR: &str = "There is no answer. See `error`.";
@@ -17,13 +17,14 @@ pub fn report(report: &Report) -> Value {
     json!(within(report, MAX_REPLY_BYTES))
 }
 
+/// Cuts the answer to a little more than any reply holds, so that it is still seen to be too long.
 pub fn drop_excess(report: &mut Report) {
     if let Report::Turn { turn, .. } = report {
         turn.answer = head(&turn.answer, MAX_REPLY_BYTES + 4).to_owned();
     }
 }
 
-/// The answer gets what is left once the other fields have had up to half.
+/// The report in at most `budget` bytes. The answer gets what is left once the other fields have had up to half.
 pub fn within(whole: &Report, budget: usize) -> ReportJson {
     let mut report = ReportJson::new(whole, Front::Server);
     let has_text = report.error.as_ref() != Some(&report.result);
@@ -33,51 +34,18 @@ pub fn within(whole: &Report, budget: usize) -> ReportJson {
     let mut answer = std::mem::take(&mut report.result);
     // A structured answer stands twice, and its text is the copy that can be paged.
     let output = report.output.take();
-    let lengths = |report: &ReportJson| {
-        [
-            ("changes", report.changes.as_ref().map_or(0, Vec::len)),
-            ("denied", report.denied.len()),
-            ("notes", report.notes.len()),
-        ]
-    };
-    let totals = lengths(&report);
-    let mut keep = 256;
-    while size(&report) > budget / 2 && keep > 0 {
-        keep /= 2;
-        shorten_steps(&mut report, keep.max(1));
-        report.earlier_turns.iter_mut().for_each(|row| row.shorten(keep));
-        report.changes.iter_mut().for_each(|changes| changes.truncate(keep.max(1)));
-        [&mut report.denied, &mut report.notes, &mut report.available_agents]
-            .into_iter()
-            .for_each(|list| list.truncate(keep.max(2)));
-        let single = [&mut report.error, &mut report.next, &mut report.model, &mut report.backend_session_id];
-        for text in report.notes.iter_mut().chain(single.into_iter().flatten()) {
-            *text = one_line(text, 150 + keep * 30);
-        }
-        if let Some(check) = &mut report.check {
-            (check.command, check.output) =
-                (one_line(&check.command, 200), tail(&check.output, 200 + keep * 30).to_owned());
-        }
-    }
-    for ((name, total), (_, shown)) in
-        totals.into_iter().zip(lengths(&report)).filter(|(total, shown)| total != shown)
-    {
-        let view = if name == "changes" { "diff" } else { "events" };
-        report
-            .notes
-            .push(format!("`{name}` lists {shown} of {total}. inspect_session (view {view}) has them all."));
-    }
+    shorten_fields(&mut report, budget / 2);
     match output {
         Some(output) if size(&report) + size(&output) + 800 > budget => {
-            // A run's `result` is otherwise only a line on its steps.
+            // A run's `result` is only a line on its steps. The value's text takes its place, and the line becomes a note
+            // if something went wrong.
             let line = std::mem::replace(&mut answer, whole.text());
-            report
-                .notes
-                .extend(report.workflow.as_ref().filter(|_| report.status != Status::Success).map(|_| line));
-            report.notes.push(
-                "`output` is valid but too large to repeat. inspect_session pages the answer that holds it."
-                    .into(),
-            );
+            if report.workflow.is_some() && report.status != Status::Success {
+                report.notes.push(line);
+            }
+            let note =
+                "`output` is valid but too large to repeat. inspect_session pages the answer that holds it.";
+            report.notes.push(note.into());
         }
         output => report.output = output,
     }
@@ -89,11 +57,60 @@ pub fn within(whole: &Report, budget: usize) -> ReportJson {
         let more =
             "`result` is cut: inspect_session with this `turn` and next_offset as `offset` has the rest.";
         report.next = Some(report.next.map_or(more.to_owned(), |next| format!("{more} {next}")));
+        // This holds room for the real offset, which has no more digits.
         report.next_offset = Some(answer.len());
     }
     report.result = start_of(&answer, budget.saturating_sub(size(&report))).to_owned();
     report.next_offset = is_stored.then_some(report.result.len());
     report
+}
+
+/// Halves the lists and the texts until the report fits, and notes which lists are no longer whole.
+fn shorten_fields(report: &mut ReportJson, budget: usize) {
+    let totals = list_lengths(report);
+    let mut keep = 256;
+    while size(report) > budget && keep > 0 {
+        keep /= 2;
+        shorten_to(report, keep);
+    }
+    for ((name, total), (_, shown)) in totals.into_iter().zip(list_lengths(report)) {
+        if shown != total {
+            let view = if name == "changes" { "diff" } else { "events" };
+            report.notes.push(format!(
+                "`{name}` lists {shown} of {total}. inspect_session (view {view}) has them all."
+            ));
+        }
+    }
+}
+
+fn list_lengths(report: &ReportJson) -> [(&'static str, usize); 3] {
+    [
+        ("changes", report.changes.as_ref().map_or(0, Vec::len)),
+        ("denied", report.denied.len()),
+        ("notes", report.notes.len()),
+    ]
+}
+
+/// Leaves about `keep` entries in each list, and text in proportion.
+fn shorten_to(report: &mut ReportJson, keep: usize) {
+    shorten_steps(report, keep.max(1));
+    for row in &mut report.earlier_turns {
+        row.shorten(keep);
+    }
+    if let Some(changes) = &mut report.changes {
+        changes.truncate(keep.max(1));
+    }
+    for list in [&mut report.denied, &mut report.notes, &mut report.available_agents] {
+        list.truncate(keep.max(2));
+    }
+    let single = [&mut report.error, &mut report.next, &mut report.model, &mut report.backend_session_id];
+    for text in report.notes.iter_mut().chain(single.into_iter().flatten()) {
+        *text = one_line(text, 150 + keep * 30);
+    }
+    if let Some(check) = &mut report.check {
+        check.command = one_line(&check.command, 200);
+        check.output = tail(&check.output, 200 + keep * 30).to_owned();
+    }
 }
 
 /// The steps that failed are the last to go.
@@ -106,7 +123,7 @@ fn shorten_steps(report: &mut ReportJson, keep: usize) {
 }
 
 /// The part of a view that starts at the byte `offset`.
-pub fn page(mut page: Page, offset: usize) -> Result<Value, Failure> {
+pub fn page(mut page: TextPage, offset: usize) -> Result<Value, Failure> {
     let text = std::mem::take(&mut page.result);
     if offset > text.len() {
         return Err(Failure::invalid(
@@ -121,12 +138,16 @@ pub fn page(mut page: Page, offset: usize) -> Result<Value, Failure> {
     Ok(json!(page))
 }
 
-pub fn listing(mut listing: Listing, workspace: &Path, offset: usize) -> Value {
-    listing.sessions.iter_mut().for_each(|summary| drop(summary.cwd.take_if(|cwd| cwd == workspace)));
+pub fn listing(mut listing: SessionList, workspace: &Path, offset: usize) -> Value {
+    // Only a folder other than the one that was asked about is worth its bytes.
+    for summary in &mut listing.sessions {
+        summary.cwd.take_if(|cwd| cwd == workspace);
+    }
     while size(&listing) > MAX_REPLY_BYTES - 50 {
         listing.sessions.pop();
     }
-    let (end, mut result) = (offset.saturating_add(listing.sessions.len()), json!(listing));
+    let end = offset.saturating_add(listing.sessions.len());
+    let mut result = json!(listing);
     if end < listing.total && end > offset {
         result["next_offset"] = end.into();
     }
@@ -168,6 +189,7 @@ pub fn lists(mut result: Value) -> Value {
             break;
         };
         totals.entry(format!("{name}_total")).or_insert(longest.len());
+        // The entries are taken to be of equal size. At most half go in one round, in case they are not.
         let excess = (over * longest.len() / size(longest)).clamp(1, longest.len().div_ceil(2));
         longest.truncate(longest.len() - excess);
     }

@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use rmcp::RoleServer;
 use rmcp::model::ProtocolVersion;
+use rmcp::service::RequestContext;
 
-use super::Context;
 use crate::config::{Config, Env, MAX_TIMEOUT_MS};
 
 /// Under the 60 s after which the least patient hosts give up on a call.
@@ -25,15 +26,18 @@ const LIMITS: &[(&str, u64)] = &[
     ("local-agent-mode", 240),
 ];
 
+/// What rmcp knows of the host and of one request.
+pub type HostContext = RequestContext<RoleServer>;
+
 /// How long calls from one host wait.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Patience {
+pub struct WaitLimits {
     pub default: Duration,
     most: Duration,
 }
 
-impl Patience {
-    pub fn of(context: &Context, config: Option<&Config>) -> Self {
+impl WaitLimits {
+    pub fn of(context: &HostContext, config: Option<&Config>) -> Self {
         Self::named(
             &context.client_info().map(|info| info.name).unwrap_or_default(),
             config.and_then(|config| config.wait),
@@ -56,7 +60,7 @@ impl Patience {
 }
 
 /// Whether the host speaks a revision in which servers cannot send requests.
-pub fn is_stateless(context: &Context) -> bool {
+pub fn is_stateless(context: &HostContext) -> bool {
     context
         .protocol_version()
         .is_some_and(|version| version.as_str() >= ProtocolVersion::V_2026_07_28.as_str())
@@ -77,7 +81,7 @@ pub fn declared_project(env: &Env) -> Option<PathBuf> {
 }
 
 /// The host's project: from its variables, else its first root, else our own folder.
-pub async fn project(context: &Context, env: &Env) -> PathBuf {
+pub async fn project(context: &HostContext, env: &Env) -> PathBuf {
     match declared_project(env) {
         Some(project) => project,
         None => first_root(context).await.unwrap_or_else(|| env.cwd().to_owned()),
@@ -85,7 +89,7 @@ pub async fn project(context: &Context, env: &Env) -> PathBuf {
 }
 
 #[expect(deprecated, reason = "roots are how hosts on the older revisions name their project")]
-async fn first_root(context: &Context) -> Option<PathBuf> {
+async fn first_root(context: &HostContext) -> Option<PathBuf> {
     context.client_capabilities()?.roots.filter(|_| !is_stateless(context))?;
     // Some hosts declare roots and never answer.
     let listed = tokio::time::timeout(Duration::from_secs(1), context.peer.list_roots()).await.ok()?.ok()?;
@@ -99,7 +103,7 @@ mod tests {
     #[test]
     fn a_wait_ends_before_the_host_gives_up() {
         let seconds = |host, configured: Option<u64>, asked: Option<u64>| {
-            Patience::named(host, configured.map(Duration::from_secs))
+            WaitLimits::named(host, configured.map(Duration::from_secs))
                 .wait(asked.map(|asked| asked * 1000))
                 .as_secs()
         };

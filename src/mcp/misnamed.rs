@@ -10,14 +10,14 @@ use crate::domain::Failure;
 use crate::domain::text::one_line;
 
 /// sub-agents-mcp's callers send the first, and gemini adds the second.
-const PASSED_OVER: [&str; 2] = ["extra_args", "wait_for_previous"];
+const IGNORED: [&str; 2] = ["extra_args", "wait_for_previous"];
 const MAX_NAMED: usize = 5;
 
 /// The names in `given` that `tool` does not have, and that mean none of its parameters.
 pub fn unknown(tool: Tool, given: &Map<String, Value>) -> Result<Vec<String>, Failure> {
     let own = tool.parameters();
     let is_unknown =
-        |name: &str| own.iter().all(|parameter| parameter.name != name) && !PASSED_OVER.contains(&name);
+        |name: &str| own.iter().all(|parameter| parameter.name != name) && !IGNORED.contains(&name);
     let names = given.iter().filter(|(name, value)| is_unknown(name) && is_set(value));
     let names: Vec<_> = names.map(|(name, _)| one_line(name, 40)).collect();
     match names.iter().find_map(|name| Some((name, meant_by(name, &own)?))) {
@@ -59,8 +59,8 @@ fn meant_by(name: &str, own: &[Parameter]) -> Option<&'static str> {
         .iter()
         .filter(|parameter| parameter.synonyms.contains(&name.as_str()))
         .min_by_key(|it| distance(it));
-    let slips = if name.len() < 8 { 1 } else { 2 };
+    let most_typos = if name.len() < 8 { 1 } else { 2 };
     by_synonym
-        .or_else(|| own.iter().find(|parameter| distance(parameter) <= slips))
+        .or_else(|| own.iter().find(|parameter| distance(parameter) <= most_typos))
         .map(|parameter| parameter.name)
 }

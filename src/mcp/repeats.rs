@@ -12,9 +12,9 @@ pub const JOINED: &str = "An earlier call with these arguments is still running,
     nothing. To run the task a second time, give it another `label`.";
 
 #[derive(Default)]
-pub struct Repeats(VecDeque<Started>);
+pub struct Repeats(VecDeque<EarlierCall>);
 
-struct Started {
+struct EarlierCall {
     fingerprint: blake3::Hash,
     subjects: Vec<Subject>,
     /// Before this, the same arguments mean a second task. A host may give up on a call without telling us.
@@ -24,17 +24,17 @@ struct Started {
 impl Repeats {
     pub fn remember(&mut self, fingerprint: blake3::Hash, subjects: Vec<Subject>, joinable_from: Instant) {
         self.forget(fingerprint);
-        self.0.push_front(Started { fingerprint, subjects, joinable_from });
+        self.0.push_front(EarlierCall { fingerprint, subjects, joinable_from });
         self.0.truncate(MAX_REMEMBERED);
     }
 
     pub fn forget(&mut self, fingerprint: blake3::Hash) {
-        self.0.retain(|started| started.fingerprint != fingerprint);
+        self.0.retain(|call| call.fingerprint != fingerprint);
     }
 
     /// What a call with this fingerprint would join, if that is still running.
     pub fn earlier(&self, fingerprint: blake3::Hash) -> Option<Vec<Subject>> {
-        let started = self.0.iter().find(|started| started.fingerprint == fingerprint)?;
-        (started.joinable_from <= Instant::now()).then(|| started.subjects.clone())
+        let call = self.0.iter().find(|call| call.fingerprint == fingerprint)?;
+        (call.joinable_from <= Instant::now()).then(|| call.subjects.clone())
     }
 }

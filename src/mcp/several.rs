@@ -13,12 +13,19 @@ use crate::workspace::OTHER_WRITERS;
 /// The keys that move to `shared` when every result has the same value for them.
 const SHAREABLE: [&str; 10] =
     ["agent", "backend", "model", "turn", "changes", "check", "denied", "error", "exit_code", "next"];
+/// With less, a result that has to be cut would have no room for its answer.
+const LEAST_SHARE_BYTES: usize = 1200;
 const SIDE_BY_SIDE: &str =
     "Other sessions could write here at the same time. Use isolation \"worktree\" to keep writers apart.";
 
 /// The results with their whole answers if there is room, else as rows that keep what it takes to compare them.
 pub fn reply(reports: &[Report]) -> Value {
-    let is_pending = |report: &Report| report.status().is_pending();
+    let frame = frame(reports);
+    with_answers(reports, &frame).unwrap_or_else(|| with_rows(reports, frame))
+}
+
+/// The reply without its sessions.
+fn frame(reports: &[Report]) -> Value {
     let pending: Vec<_> = reports.iter().filter(|report| is_pending(report)).map(Report::session).collect();
     let mut result = json!({"sessions": [], "pending": pending, "totals": totals(reports)});
     if reports.iter().any(|report| report.status() == Status::WaitingInput) {
@@ -28,38 +35,50 @@ pub fn reply(reports: &[Report]) -> Value {
     } else if !pending.is_empty() {
         result["next"] = "Call wait_sessions with the pending ids. Do not start these tasks again.".into();
     }
-    let room = MAX_REPLY_BYTES.saturating_sub(size(&result) + reports.len());
+    result
+}
 
-    // Small results leave their share to the large ones.
-    let entry = |report: &Report, budget: usize| match json!(within(report, budget)) {
-        _ if is_pending(report) => row(report, 200),
-        Value::Object(fields) if reports.len() > 1 => in_brief(fields).into(),
-        alone => alone,
+/// `None` when there is no room for the answers.
+fn with_answers(reports: &[Report], frame: &Value) -> Option<Value> {
+    let entry = |report: &Report, budget: usize| {
+        if is_pending(report) {
+            return row(report, 200);
+        }
+        match json!(within(report, budget)) {
+            Value::Object(fields) if reports.len() > 1 => in_brief(fields).into(),
+            alone => alone,
+        }
     };
-    let size_of = |report: &Report| size(&entry(report, MAX_REPLY_BYTES));
-    let sizes: Vec<usize> = reports.iter().map(size_of).collect();
-    let fits = |share: &usize| sizes.iter().map(|size| (*size).min(*share)).sum::<usize>() <= room;
-    let share = (0..=room).rev().step_by(100).find(fits).unwrap_or(0);
-    // With less, a result that has to be cut would have no room for its answer.
-    if share >= 1200 {
-        let mut entries: Vec<_> = reports.iter().map(|report| entry(report, share)).collect();
-        let ended = entries.iter_mut().zip(reports).filter(|(_, report)| !is_pending(report));
-        let shared = take_shared(ended.filter_map(|(entry, _)| entry.as_object_mut()).collect());
-        let mut whole = result.clone();
-        whole["sessions"] = entries.into();
-        if !shared.is_empty() {
-            whole["shared"] = shared.into();
-        }
-        if size(&whole) <= MAX_REPLY_BYTES {
-            return whole;
-        }
+    let room = MAX_REPLY_BYTES.saturating_sub(size(frame) + reports.len());
+    let sizes: Vec<usize> = reports.iter().map(|report| size(&entry(report, MAX_REPLY_BYTES))).collect();
+    let share = largest_share(&sizes, room);
+    if share < LEAST_SHARE_BYTES {
+        return None;
     }
+    let mut entries: Vec<_> = reports.iter().map(|report| entry(report, share)).collect();
+    let ended = entries.iter_mut().zip(reports).filter(|(_, report)| !is_pending(report));
+    let shared = take_shared(ended.filter_map(|(entry, _)| entry.as_object_mut()).collect());
+    let mut result = frame.clone();
+    result["sessions"] = entries.into();
+    if !shared.is_empty() {
+        result["shared"] = shared.into();
+    }
+    (size(&result) <= MAX_REPLY_BYTES).then_some(result)
+}
+
+/// The most that each result may take so that all fit. Small results leave their share to the large ones.
+fn largest_share(sizes: &[usize], room: usize) -> usize {
+    let fits = |share: &usize| sizes.iter().map(|size| (*size).min(*share)).sum::<usize>() <= room;
+    (0..=room).rev().step_by(100).find(fits).unwrap_or(0)
+}
+
+fn with_rows(reports: &[Report], mut result: Value) -> Value {
     let shortened =
         "The rows are shortened. run_agent with only a session_id gives that session's whole result.";
     result["notes"] = std::iter::once(shortened.to_owned()).chain(common_notes(reports)).collect();
-    if result.get("next").is_none()
-        && reports.iter().any(|report| report.outcome().is_some() && report.failure().is_some())
-    {
+    let has_failed_turn =
+        reports.iter().any(|report| report.outcome().is_some() && report.failure().is_some());
+    if result.get("next").is_none() && has_failed_turn {
         result["next"] =
             "To continue a session that failed, call run_agent with its session_id and a prompt.".into();
     }
@@ -72,6 +91,10 @@ pub fn reply(reports: &[Report]) -> Value {
     lists(result)
 }
 
+fn is_pending(report: &Report) -> bool {
+    report.status().is_pending()
+}
+
 /// A result among others. `totals` has the tokens.
 fn in_brief(mut result: Map<String, Value>) -> Map<String, Value> {
     let cost = result.get("usage").and_then(|usage| usage.get("cost_usd")).cloned();
@@ -82,7 +105,7 @@ fn in_brief(mut result: Map<String, Value>) -> Map<String, Value> {
     });
     result.extend(cost.map(|cost| ("cost_usd".to_owned(), cost)));
     for note in result.get_mut("notes").and_then(Value::as_array_mut).into_iter().flatten() {
-        // Each would name the others.
+        // Each session's own note would name all the others, so one wording stands for them all.
         if note.as_str().is_some_and(|note| note.starts_with(OTHER_WRITERS)) {
             *note = SIDE_BY_SIDE.into();
         }
@@ -104,13 +127,18 @@ fn take_shared(mut results: Vec<&mut Map<String, Value>>) -> Map<String, Value> 
     for result in &mut results {
         let own: Vec<_> = notes_of(result).into_iter().filter(|note| !notes.contains(note)).collect();
         result.retain(|key, _| !shared.contains_key(key) && key != "notes");
-        result.extend((!own.is_empty()).then(|| ("notes".to_owned(), own.into())));
+        if !own.is_empty() {
+            result.insert("notes".to_owned(), own.into());
+        }
     }
-    shared.extend((!notes.is_empty()).then(|| ("notes".to_owned(), notes.into())));
+    if !notes.is_empty() {
+        shared.insert("notes".to_owned(), notes.into());
+    }
     shared
 }
 
-/// One line for a session. `detail` is how many characters of text it may have.
+/// One line for a session. `detail` is how many characters of text it may have. At 50 it loses the turn's figures, at 1 its
+/// text too, and at 0 all but its id, status and reason.
 fn row(report: &Report, detail: usize) -> Value {
     let pending = report.view().and_then(|view| view.pending());
     let mut fields = vec![
@@ -172,7 +200,8 @@ fn common_notes(reports: &[Report]) -> Vec<String> {
 }
 
 fn totals(reports: &[Report]) -> Value {
-    let (mut counts, mut usage) = (BTreeMap::new(), Usage::default());
+    let mut counts = BTreeMap::new();
+    let mut usage = Usage::default();
     for report in reports {
         *counts.entry(report.status()).or_insert(0) += 1;
         usage.add_turn(report.outcome().map(|outcome| outcome.usage).unwrap_or_default());
@@ -185,7 +214,9 @@ fn totals(reports: &[Report]) -> Value {
     }
     let mut totals = json!(counts);
     for (name, count) in [("input_tokens", usage.input_tokens), ("output_tokens", usage.output_tokens)] {
-        count.into_iter().for_each(|count| totals[name] = count.into());
+        if let Some(count) = count {
+            totals[name] = count.into();
+        }
     }
     if let Some(cost) = usage.cost_usd {
         totals["cost_usd"] = cost.into();

@@ -10,7 +10,7 @@ use rmcp::transport::async_rw::AsyncRwTransport;
 use tokio::io::{AsyncRead, ReadBuf, Stdin};
 use tokio_util::sync::CancellationToken;
 
-use super::Server;
+use super::server::Server;
 use crate::config::Env;
 use crate::process;
 use crate::session::{Front, Sessions};
@@ -23,10 +23,9 @@ const LAST_ANSWERS: Duration = Duration::from_millis(1000);
 /// Serves until the host goes. Attached turns then stop, as their links to us close.
 pub async fn serve(env: Env) {
     let sessions = Sessions::new(env, Front::Server);
-    let server =
-        Server { sessions: sessions.clone(), asking: Default::default(), repeats: Default::default() };
+    let server = Server::new(sessions.clone());
     let ended = CancellationToken::new();
-    let input = Input { stdin: tokio::io::stdin(), ended: ended.clone() };
+    let input = WatchedStdin { stdin: tokio::io::stdin(), ended: ended.clone() };
     let transport =
         AsyncRwTransport::new_server(input, tokio::io::stdout()).with_max_line_length(MAX_REQUEST_BYTES);
     let serving = async {
@@ -47,12 +46,12 @@ pub async fn serve(env: Env) {
 }
 
 /// stdin, with a signal for its end.
-struct Input {
+struct WatchedStdin {
     stdin: Stdin,
     ended: CancellationToken,
 }
 
-impl AsyncRead for Input {
+impl AsyncRead for WatchedStdin {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,

@@ -1,20 +1,19 @@
-//! The part of a call that waits: progress, the cancel rule, and asking the person for approval.
+//! The part of a call that waits: sending progress, obeying a cancel, and making the reply.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use rmcp::model::{CallToolResponse, ElicitRequestParams, InputRequiredResult, ProgressNotificationParam};
+use rmcp::model::{CallToolResponse, InputRequiredResult, ProgressNotificationParam};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
-use super::call::{Call, TIME_TO_START, reply};
-use super::host::{self, Patience};
-use super::{fit, several, wire};
-use crate::domain::text::printable;
-use crate::domain::{Audience, Failure, Question, Reply, TurnId};
-use crate::session::{Delivered, Observer, Reach, Report, Subject, Until, Waited};
+use super::call::ToolCall;
+use super::reply::{reply, wire};
+use super::{approval, fit, host, several};
+use crate::domain::{Audience, Failure, Question, TurnId};
+use crate::session::{self, CancelScope, Delivered, Observer, Report, Subject, Until, Waited};
 
 /// Claude Code gives up on a call that has been silent for long.
 const HEARTBEAT: Duration = Duration::from_secs(20);
@@ -26,7 +25,7 @@ const UNSENT_STEPS: usize = 64;
 #[derive(Serialize, Deserialize)]
 pub struct Waiting {
     pub subjects: Vec<Subject>,
-    pub shape: Shape,
+    pub shape: ReplyShape,
     pub until: Until,
     pub stop_rest: bool,
     /// Whether this call started the turns, so that cancelling it stops them.
@@ -34,114 +33,115 @@ pub struct Waiting {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Shape {
+pub enum ReplyShape {
     One,
     Several,
 }
 
 impl Waiting {
-    pub fn on(subjects: Vec<Subject>, shape: Shape) -> Self {
+    pub fn on(subjects: Vec<Subject>, shape: ReplyShape) -> Self {
         Self { subjects, shape, until: Until::All, stop_rest: false, is_starter: false }
     }
 }
 
-impl Call<'_> {
-    pub fn patience(&self) -> Patience {
-        Patience::of(&self.context, self.server.sessions.config_or_defaults().ok().as_ref())
-    }
-
-    pub fn deadline(&self) -> Instant {
-        self.began + self.patience().wait(self.wait_ms)
-    }
-
-    /// From then on, the host may have given up on this call without telling us.
-    pub fn end_of_sure_wait(&self) -> Instant {
-        self.began + self.patience().default.max(TIME_TO_START)
-    }
-
-    pub async fn wait(&self, waiting: Waiting) -> CallToolResponse {
-        let (sessions, subjects) = (&self.server.sessions, &waiting.subjects);
-        let (steps, mut unsent) = mpsc::channel(UNSENT_STEPS);
-        let watcher = Watcher { call: self, steps, shape: waiting.shape };
-        let waited = tokio::select! {
-            biased;
-            () = self.context.ct.cancelled() => {
-                // This early, a person pressed stop. Later, it is only the host running out of patience.
-                if waiting.is_starter && self.began.elapsed() < self.patience().default {
-                    sessions.cancel(subjects, Reach::Exactly).await;
-                }
-                Waited::OutOfTime
+pub async fn wait(call: &ToolCall<'_>, waiting: Waiting) -> CallToolResponse {
+    let sessions = &call.server.sessions;
+    let subjects = &waiting.subjects;
+    let (steps, mut unsent) = mpsc::channel(UNSENT_STEPS);
+    let watcher = CallObserver { call, steps, shape: waiting.shape };
+    let waited = tokio::select! {
+        biased;
+        () = call.context.ct.cancelled() => {
+            // A cancel this early means that a person pressed stop, so the work stops too. A later one is only the
+                // host's timeout, and the work goes on.
+            if waiting.is_starter && call.began.elapsed() < call.wait_limits().default {
+                session::cancel(sessions, subjects, CancelScope::OnlyThisTurn).await;
             }
-            () = self.report_progress(&mut unsent) => Waited::OutOfTime,
-            waited = sessions.wait(subjects, waiting.until, Some(self.deadline()), &watcher) => waited,
-        };
-        match waited {
-            Waited::Asks(turn, question) if question.audience == Audience::User => {
-                let request =
-                    json!({"approval": {"method": "elicitation/create", "params": approval(&question)}});
-                let state = json!((waiting, turn, question.id)).to_string();
-                return CallToolResponse::InputRequired(InputRequiredResult::new(
-                    Some(wire(request)),
-                    Some(state),
-                ));
-            }
-            Waited::Met if waiting.stop_rest => sessions.cancel(subjects, Reach::WithEarlier).await,
-            _ => {}
+            Waited::OutOfTime
         }
-        let mut reports = Vec::new();
-        for subject in subjects {
-            let mut report = sessions.report(subject).await;
-            // No reply holds more, and a batch of long answers should not all be in memory.
-            fit::drop_excess(&mut report);
-            reports.push(report);
+        () = report_progress(call, &mut unsent) => Waited::OutOfTime,
+        waited = session::wait(sessions, subjects, waiting.until, Some(call.deadline()), &watcher) => waited,
+    };
+    match waited {
+        Waited::Asks(turn, question) if question.audience == Audience::User => {
+            return ask_host_for_input(&waiting, &turn, &question);
         }
-        let result = match waiting.shape {
-            Shape::One => fit::report(&reports[0]),
-            Shape::Several => several::reply(&reports),
-        };
-        // The host throws away the reply to a call that it has cancelled.
-        if !self.context.ct.is_cancelled() {
-            let sent = result["sessions"].as_array().map_or(std::slice::from_ref(&result), Vec::as_slice);
-            let is_in_time = Instant::now() < self.end_of_sure_wait();
-            for (report, sent) in reports.iter().zip(sent) {
-                let delivered = delivered(report, sent);
-                sessions.note_delivered(
-                    report,
-                    Delivered { question: delivered.question && is_in_time, ..delivered },
-                );
-            }
+        Waited::Met if waiting.stop_rest => {
+            session::cancel(sessions, subjects, CancelScope::WithEarlierTurns).await
         }
-        reply(result)
+        _ => {}
     }
+    report_on(call, subjects, waiting.shape).await
+}
 
-    /// The host has repeated a call, with its user's answer.
-    pub async fn resume(
-        &self,
-        state: &str,
-        responses: BTreeMap<String, Value>,
-    ) -> Result<CallToolResponse, Failure> {
-        let (waiting, turn, question): (Waiting, TurnId, String) = serde_json::from_str(state)
-            .ok()
-            .filter(|(waiting, ..): &(Waiting, _, _)| !waiting.subjects.is_empty())
-            .ok_or_else(|| {
-                Failure::invalid("`requestState` is not one of ours.", "Make the call again without it.")
-            })?;
-        if let Some(response) = responses.get("approval") {
-            // The question may have timed out meanwhile, and then the result will say so.
-            self.server.sessions.answer(&turn.session, &question, decision(response)).await.ok();
-        }
-        Ok(self.wait(waiting).await)
+/// Waits for a turn that this call has not started.
+pub async fn wait_for_one(call: &ToolCall<'_>, subject: Subject) -> CallToolResponse {
+    wait(call, Waiting::on(vec![subject], ReplyShape::One)).await
+}
+
+/// A host on the stateless revision asks its user, and then repeats the call with the answer and this state.
+fn ask_host_for_input(waiting: &Waiting, turn: &TurnId, question: &Question) -> CallToolResponse {
+    let request = json!({"approval": {"method": "elicitation/create", "params": approval::form(question)}});
+    let state = json!((waiting, turn, &question.id)).to_string();
+    CallToolResponse::InputRequired(InputRequiredResult::new(Some(wire(request)), Some(state)))
+}
+
+async fn report_on(call: &ToolCall<'_>, subjects: &[Subject], shape: ReplyShape) -> CallToolResponse {
+    let sessions = &call.server.sessions;
+    let mut reports = Vec::new();
+    for subject in subjects {
+        let mut report = session::report(sessions, subject).await;
+        // No reply holds more, and a batch of long answers should not all be in memory.
+        fit::drop_excess(&mut report);
+        reports.push(report);
     }
-
-    /// Never returns.
-    async fn report_progress(&self, steps: &mut mpsc::Receiver<String>) {
-        let Some(token) = self.context.meta.get_progress_token() else { return std::future::pending().await };
-        for count in 1_u32.. {
-            let step = tokio::time::timeout(HEARTBEAT, steps.recv()).await.ok().flatten();
-            let message = step.unwrap_or_else(|| "still working".to_owned());
-            let progress = ProgressNotificationParam::new(token.clone(), count.into()).with_message(message);
-            self.context.peer.notify_progress(progress).await.ok();
+    let result = match shape {
+        ReplyShape::One => fit::report(&reports[0]),
+        ReplyShape::Several => several::reply(&reports),
+    };
+    // The host throws away the reply to a call that it has cancelled.
+    if !call.context.ct.is_cancelled() {
+        let sent = result["sessions"].as_array().map_or(std::slice::from_ref(&result), Vec::as_slice);
+        // A late reply may never reach the model, so its question does not count as shown.
+        let is_in_time = Instant::now() < call.earliest_give_up();
+        for (report, sent) in reports.iter().zip(sent) {
+            let mut delivered = delivered(report, sent);
+            delivered.question &= is_in_time;
+            session::note_delivered(sessions, report, delivered);
         }
+    }
+    reply(result)
+}
+
+/// The host has repeated a call, with its user's answer.
+pub async fn resume(
+    call: &ToolCall<'_>,
+    state: &str,
+    responses: BTreeMap<String, Value>,
+) -> Result<CallToolResponse, Failure> {
+    let (waiting, turn, question): (Waiting, TurnId, String) = serde_json::from_str(state)
+        .ok()
+        .filter(|(waiting, ..): &(Waiting, _, _)| !waiting.subjects.is_empty())
+        .ok_or_else(|| {
+            Failure::invalid("`requestState` is not one of ours.", "Make the call again without it.")
+        })?;
+    if let Some(response) = responses.get("approval") {
+        // The question may have timed out meanwhile, and then the result will say so.
+        session::answer(&call.server.sessions, &turn.session, &question, approval::decision(response))
+            .await
+            .ok();
+    }
+    Ok(wait(call, waiting).await)
+}
+
+/// Never returns.
+async fn report_progress(call: &ToolCall<'_>, steps: &mut mpsc::Receiver<String>) {
+    let Some(token) = call.context.meta.get_progress_token() else { return std::future::pending().await };
+    for count in 1_u32.. {
+        let step = tokio::time::timeout(HEARTBEAT, steps.recv()).await.ok().flatten();
+        let message = step.unwrap_or_else(|| "still working".to_owned());
+        let progress = ProgressNotificationParam::new(token.clone(), count.into()).with_message(message);
+        call.context.peer.notify_progress(progress).await.ok();
     }
 }
 
@@ -154,62 +154,30 @@ fn delivered(report: &Report, sent: &Value) -> Delivered {
     }
 }
 
-struct Watcher<'a> {
-    call: &'a Call<'a>,
+struct CallObserver<'a> {
+    call: &'a ToolCall<'a>,
     steps: mpsc::Sender<String>,
-    shape: Shape,
+    shape: ReplyShape,
 }
 
-impl Observer for Watcher<'_> {
+impl Observer for CallObserver<'_> {
     fn step(&self, turn: &TurnId, line: &str) {
         let line =
-            if self.shape == Shape::One { line.to_owned() } else { format!("{}: {line}", turn.session) };
+            if self.shape == ReplyShape::One { line.to_owned() } else { format!("{}: {line}", turn.session) };
         self.steps.try_send(line).ok();
     }
 
     fn asked(&self, turn: &TurnId, question: &Question) -> bool {
         let context = &self.call.context;
-        let elicitation = context.client_capabilities().and_then(|capabilities| capabilities.elicitation);
-        let has_forms = elicitation.is_some_and(|modes| modes.form.is_some() || modes.url.is_none());
+        let has_forms = approval::host_has_forms(context);
+        // The calling model answers its own questions. A stateless host is asked in the reply. Both end the wait.
         if question.audience != Audience::User || (has_forms && host::is_stateless(context)) {
             return false;
         }
-        if !has_forms && !self.call.server.sessions.owns(turn) {
-            return true;
-        }
-        let (server, peer, id, question) =
-            (self.call.server.clone(), context.peer.clone(), turn.session.clone(), question.clone());
-        if server.asking.lock().is_ok_and(|mut asking| asking.insert(question.id.clone())) {
-            // Its own task, because the person may take longer than this call can wait.
-            tokio::spawn(async move {
-                let response =
-                    if has_forms { peer.create_elicitation(approval(&question)).await.ok() } else { None };
-                let unaskable = "approvals is \"user\", but this host could not ask the user, so the request was refused.";
-                let reply = response
-                    .map_or_else(|| Reply::Missing(unaskable.into()), |response| decision(&json!(response)));
-                server.sessions.answer(&id, &question.id, reply).await.ok();
-                server.asking.lock().map(|mut asking| asking.remove(&question.id)).ok();
-            });
+        // A host with no forms must not refuse the request of a turn that another host started.
+        if has_forms || self.call.server.sessions.owns(turn) {
+            approval::ask_in_background(self.call, turn, question);
         }
         true
-    }
-}
-
-/// Accepting the form is the approval. Its one field need not be filled in.
-fn approval(question: &Question) -> ElicitRequestParams {
-    let mut fields = json!({});
-    if let Some(scope) = &question.scope {
-        let title = printable(&format!("Allow {scope} for the rest of this session"));
-        fields["for_session"] = json!({"type": "boolean", "title": title, "default": false});
-    }
-    let schema = json!({"type": "object", "properties": fields});
-    wire(json!({"mode": "form", "message": printable(&question.text), "requestedSchema": schema}))
-}
-
-fn decision(response: &Value) -> Reply {
-    match (response["action"] == "accept", response["content"]["for_session"] == true) {
-        (true, true) => Reply::AllowForSession,
-        (true, false) => Reply::Allow,
-        (false, _) => Reply::Refuse,
     }
 }

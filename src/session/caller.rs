@@ -11,7 +11,7 @@ use crate::store::Folder;
 pub struct Caller {
     /// The turns that it started and that have not ended.
     owned: HashSet<TurnId>,
-    /// Those of its own whose result it has not been given. The store knows only whether anyone has.
+    /// Its own turns whose result it has not been given. The store only knows whether some caller has been given it.
     unseen: BTreeSet<TurnId>,
     /// For each session, the id of the last question that it was shown in full.
     questions: HashMap<SessionId, String>,
@@ -43,7 +43,7 @@ impl Caller {
         self.waiting_in_batch.remove(turn).into_iter().for_each(|left| left.cancel());
     }
 
-    /// For when a dispatcher has gone. Whoever waits for a turn in a batch then looks for itself.
+    /// Called when a dispatcher has gone. Whoever waits for one of its turns then polls the store instead.
     pub fn stop_expecting_news(&mut self, sessions: &[SessionId]) {
         let gone = self.waiting_in_batch.extract_if(|turn, _| sessions.contains(&turn.session));
         gone.for_each(|(_, left)| left.cancel());

@@ -1,6 +1,6 @@
 //! Choosing a turn's backend, model and effort from the call, the variables, the agent and the config.
 
-use super::TaskRequest;
+use super::fields::TaskRequest;
 use crate::backend::{Backend, ModelSource};
 use crate::config::Config;
 use crate::domain::text::one_line;
@@ -24,7 +24,8 @@ pub fn choose(
     let backend =
         named.map_or_else(|| Backend::default_for(config), |name| Backend::named(name.trim(), config))?;
     let inherited = last.map(|last| &last.engine).filter(|engine| engine.backend == backend.name);
-    let (model, effort) = (request.model.as_deref(), request.effort.as_deref());
+    let model = request.model.as_deref();
+    let effort = request.effort.as_deref();
     let mut chooser = Chooser { config, agent, notes };
     let engine = chooser.engine(&backend, model, effort, inherited);
 
@@ -45,26 +46,33 @@ pub fn choose(
     if fallback.is_empty() {
         backend.ready(config)?;
     }
-    if last.is_none() {
-        for key in agent.iter().flat_map(|agent| &agent.unapplied) {
-            notes.push(format!(
-                "The agent's file has `{key}`, which are not applied. Set them up in the CLI itself."
-            ));
-        }
-        for name in agent.iter().flat_map(|agent| &agent.mcp_servers) {
-            if !config.settings.mcp_servers.contains_key(name) {
-                notes.push(format!(
-                    "The agent asks for MCP server '{name}', but the config has no [mcp_servers.{name}]."
-                ));
-            } else if !backend.profile().takes_mcp_servers {
-                notes.push(format!(
-                    "{} cannot be handed MCP server '{name}', so the agent runs without it.",
-                    backend.name
-                ));
-            }
-        }
+    if let Some(agent) = agent
+        && last.is_none()
+    {
+        note_unapplied_settings(agent, &backend, config, notes);
     }
     Ok((engine, fallback))
+}
+
+/// Says which parts of the agent's file will have no effect.
+fn note_unapplied_settings(agent: &Agent, backend: &Backend, config: &Config, notes: &mut Vec<String>) {
+    for key in &agent.unapplied {
+        notes.push(format!(
+            "The agent's file has `{key}`, which are not applied. Set them up in the CLI itself."
+        ));
+    }
+    for name in &agent.mcp_servers {
+        if !config.settings.mcp_servers.contains_key(name) {
+            notes.push(format!(
+                "The agent asks for MCP server '{name}', but the config has no [mcp_servers.{name}]."
+            ));
+        } else if !backend.profile().takes_mcp_servers {
+            notes.push(format!(
+                "{} cannot be handed MCP server '{name}', so the agent runs without it.",
+                backend.name
+            ));
+        }
+    }
 }
 
 /// What a task with no agent and no choices of its own would get.
@@ -103,59 +111,64 @@ impl Chooser<'_> {
         effort: Option<&str>,
         inherited: Option<&Engine>,
     ) -> Engine {
-        let (config, name) = (self.config, &backend.name);
         // What a first turn took from the variables and the agent is already in what is inherited.
         let agent = self.agent.filter(|_| inherited.is_none());
-        let variable = |value: &Option<String>| {
-            value.clone().filter(|_| inherited.is_none() && backend.is_default(config))
-        };
+        let variables_apply = inherited.is_none() && backend.is_default(self.config);
+        let variables_model = self.config.model.as_deref().filter(|_| variables_apply);
+        let variables_effort = self.config.effort.as_deref().filter(|_| variables_apply);
 
-        let names_backend = |agent: &Agent| {
-            agent
-                .backend
-                .as_ref()
-                .is_some_and(|own| Backend::named(own, config).is_ok_and(|own| own.name == *name))
-        };
-        let source =
-            if agent.is_some_and(names_backend) { ModelSource::Chosen } else { ModelSource::Borrowed };
-        let chosen = model
-            .map(str::to_owned)
-            .into_iter()
-            .chain(variable(&config.model))
-            .map(|model| (model, ModelSource::Chosen));
-        let declared =
-            agent.into_iter().flat_map(|agent| agent.models.iter().map(|model| (model.clone(), source)));
-        let models: Vec<_> = chosen.chain(declared).collect();
-        let model = models
-            .iter()
-            .find(|(model, source)| backend.takes_model(model, *source))
-            .map(|(model, _)| model.clone());
-        if let Some((first, _)) = models.first().filter(|(first, _)| Some(first) != model.as_ref()) {
-            self.notes
-                .push(format!("model '{}' is not a {name} model and was not applied", one_line(first, 80)));
+        let mut models = Vec::new();
+        models
+            .extend([model, variables_model].into_iter().flatten().map(|model| (model, ModelSource::Chosen)));
+        if let Some(agent) = agent {
+            let source = self.source_of_models(agent, backend);
+            models.extend(agent.models.iter().map(|model| (model.as_str(), source)));
         }
+        let model = self.first_usable_model(backend, &models);
 
-        let effort = effort
-            .map(str::to_owned)
-            .or(variable(&config.effort))
-            .or(agent.and_then(|agent| agent.effort.clone()));
-        let (effort, refused): (Vec<_>, Vec<_>) =
-            effort.into_iter().map(|effort| effort.trim().to_lowercase()).partition(|effort| {
-                effort.starts_with(|c: char| c.is_ascii_alphanumeric())
-                    && (backend.profile().takes_effort)(effort)
-            });
-        self.notes.extend(
-            refused.iter().map(|effort| {
-                format!("{name} has no effort '{}', so it was not applied", one_line(effort, 40))
-            }),
-        );
+        let effort = effort.or(variables_effort).or(agent.and_then(|agent| agent.effort.as_deref()));
+        let effort = effort.and_then(|effort| self.usable_effort(backend, effort));
 
         Engine {
-            backend: name.clone(),
+            backend: backend.name.clone(),
             model: model
                 .or(inherited.and_then(|engine| engine.model.clone()))
-                .or(backend.default_model(config)),
-            effort: effort.into_iter().next().or(inherited.and_then(|engine| engine.effort.clone())),
+                .or(backend.default_model(self.config)),
+            effort: effort.or(inherited.and_then(|engine| engine.effort.clone())),
         }
+    }
+
+    /// An agent's models count as chosen for this backend only if its file names this backend too.
+    fn source_of_models(&self, agent: &Agent, backend: &Backend) -> ModelSource {
+        let own = agent.backend.as_ref().and_then(|name| Backend::named(name, self.config).ok());
+        if own.is_some_and(|own| own.name == backend.name) {
+            ModelSource::Chosen
+        } else {
+            ModelSource::Borrowed
+        }
+    }
+
+    /// `models` are in order of preference. It is worth a note when the first is passed over.
+    fn first_usable_model(&mut self, backend: &Backend, models: &[(&str, ModelSource)]) -> Option<String> {
+        let (preferred, _) = *models.first()?;
+        let usable = models.iter().find(|(model, source)| backend.takes_model(model, *source));
+        let usable = usable.map(|(model, _)| *model);
+        if usable != Some(preferred) {
+            let shown = one_line(preferred, 80);
+            self.notes.push(format!("model '{shown}' is not a {} model and was not applied", backend.name));
+        }
+        usable.map(str::to_owned)
+    }
+
+    fn usable_effort(&mut self, backend: &Backend, effort: &str) -> Option<String> {
+        let effort = effort.trim().to_lowercase();
+        if effort.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && (backend.profile().takes_effort)(&effort)
+        {
+            return Some(effort);
+        }
+        let shown = one_line(&effort, 40);
+        self.notes.push(format!("{} has no effort '{shown}', so it was not applied", backend.name));
+        None
     }
 }

@@ -7,8 +7,11 @@ use serde::Deserialize;
 use serde_json::Value;
 use strum::VariantNames;
 
-use crate::domain::text::choice;
+use crate::config::Config;
+use crate::domain::text::{choice, one_line};
 use crate::domain::{Isolation, Permission, SessionId};
+
+const MAX_LABEL_CHARS: usize = 80;
 
 /// A tool's parameter.
 #[derive(Clone, Copy)]
@@ -75,7 +78,8 @@ field_types! {
     Isolation => Kind::Choice(Isolation::VARIANTS),
 }
 
-/// An entry's comment and `arg` are for the terminal. What follows its type is for the tools.
+/// Declares [`TaskRequest`] and [`TASK_FIELDS`] from one list. An entry's comment and `arg` are for the terminal. After
+/// its type come three things for the tools: where `run_agents` offers it, its description, and its synonyms.
 macro_rules! task_fields {
     ($($(#[$flag:meta])+ $name:ident: $type:ty = ($in_batch:ident, $about:literal, $synonyms:expr);)+) => {
         /// A task as a caller gives it. On a follow-up, what is unset is inherited.
@@ -217,4 +221,55 @@ task_fields! {
     /// Add this to the session's running turn, which gets it at its next step
     #[arg(long, requires = "session_id")]
     steer: bool = (Unlisted, "Add this to the running turn, at its next step.", ["inject"]);
+}
+
+impl TaskRequest {
+    /// Whether resolving it may take as long as git does.
+    pub fn asks_git(&self, config: &Config) -> bool {
+        config.settings.require_clean
+            || self.files.iter().any(|reference| reference.trim().starts_with("git:"))
+    }
+
+    /// The session's id for each entry of `files` that is a session's answer or diff.
+    pub fn sessions_referred_to(&self) -> Vec<SessionId> {
+        let named = self.files.iter().filter_map(|reference| reference.trim().strip_prefix("session:"));
+        named.filter_map(|rest| rest.split('/').next()?.parse().ok()).collect()
+    }
+
+    /// The name of a field that is set, and would do nothing in a call that only waits.
+    pub fn field_that_needs_a_prompt(&self) -> Option<&'static str> {
+        first_set(&[
+            ("check", self.check.is_some()),
+            ("files", !self.files.is_empty()),
+            ("output_schema", self.output_schema.is_some()),
+            ("interrupt", self.interrupt),
+            ("steer", self.steer),
+        ])
+    }
+
+    /// The name of a field that is set, and that a turn cannot take once it is running.
+    pub(super) fn field_that_needs_a_new_turn(&self) -> Option<&'static str> {
+        first_set(&[
+            ("interrupt", self.interrupt),
+            ("backend", self.backend.is_some()),
+            ("model", self.model.is_some()),
+            ("effort", self.effort.is_some()),
+            ("permission", self.permission.is_some()),
+            ("timeout_ms", self.timeout_ms.is_some()),
+            ("budget_usd", self.budget_usd.is_some()),
+            ("budget_tokens", self.budget_tokens.is_some()),
+            ("check", self.check.is_some()),
+            ("check_retries", self.check_retries.is_some()),
+            ("output_schema", self.output_schema.is_some()),
+            ("fallback", self.fallback.is_some()),
+        ])
+    }
+
+    pub(super) fn short_label(&self) -> Option<String> {
+        self.label.as_ref().map(|label| one_line(label, MAX_LABEL_CHARS))
+    }
+}
+
+fn first_set(fields: &[(&'static str, bool)]) -> Option<&'static str> {
+    fields.iter().find(|(_, is_set)| *is_set).map(|(name, _)| *name)
 }

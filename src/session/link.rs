@@ -5,9 +5,12 @@ use std::time::Duration;
 use crate::domain::Failure;
 use crate::process::{self, Link};
 use crate::store::{Folder, Live};
-use crate::worker::protocol::{self, Request};
+use crate::worker::protocol::{self, Request, Update};
 
-/// `None` while the worker is not listening: it is starting, leaving or gone. Also for another version's.
+/// This is more than a worker allows itself for ending a turn and leaving.
+pub const REPLY_PATIENCE: Duration = Duration::from_secs(15);
+
+/// `None` while the worker is starting, leaving or gone, and for a worker of another version of Understudy.
 pub async fn connect(folder: &Folder) -> Option<Link> {
     let live =
         folder.live().filter(|live| live.protocol == protocol::VERSION && live.dispatchers_lock.is_none())?;
@@ -16,11 +19,10 @@ pub async fn connect(folder: &Folder) -> Option<Link> {
 
 /// Returns once the dispatcher of the session's batch has done as asked, or cannot be reached.
 pub async fn ask_dispatcher(folder: &Folder, request: Request) {
-    const PATIENCE: Duration = Duration::from_secs(15);
     if let Some(live) = folder.live().filter(Live::is_waiting_in_batch)
         && let Ok(mut link) = process::connect(&live.address).await
     {
-        tokio::time::timeout(PATIENCE, request.exchange(&mut link)).await.ok();
+        tokio::time::timeout(REPLY_PATIENCE, request.exchange(&mut link)).await.ok();
     }
 }
 
@@ -34,4 +36,15 @@ pub fn held_by_another_version(folder: &Folder) -> Failure {
         format!("Session '{}' has a turn running under another version of Understudy.", folder.id),
         "Wait for that turn or stop it, or use the host that started it.",
     )
+}
+
+pub fn taken_over(folder: &Folder) -> Failure {
+    let cause = format!("A person has session '{}' open in its own program.", folder.id);
+    Failure::invalid(cause, "It can go on once that has been closed.")
+}
+
+/// Sends one request to the session's worker, and returns the reply. `None` when the worker is gone, or goes.
+pub async fn ask_worker(folder: &Folder, request: &Request) -> Option<Update> {
+    let exchange = async { request.exchange(&mut connect(folder).await?).await };
+    tokio::time::timeout(REPLY_PATIENCE, exchange).await.ok()?
 }

@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use ignore::WalkBuilder;
 
-use super::references::check_size;
+use super::guards::check_prompt_size;
 use crate::domain::text::decode;
 use crate::domain::{Failure, Image, Remedy};
 use crate::policy::Rules;
@@ -22,15 +22,15 @@ const MAX_IMAGES: usize = 20;
 const MAX_FOLDER_BYTES: u64 = 200 << 10;
 const MAX_FOLDER_FILES: usize = 2000;
 
-pub struct Files<'a> {
+pub struct FileReader<'a> {
     pub rules: &'a Rules,
     /// Set when the caller is a person, who may name a file anywhere.
     pub shell_folder: Option<&'a Path>,
-    /// False when they come from a list that the person may not have read, and which may hold a secret file.
+    /// False when the names come from a list that the person may not have read, and which may hold a secret file.
     pub are_names_typed: bool,
 }
 
-pub enum Content {
+pub enum FileContent {
     Text(String),
     Image(Image),
     Folder {
@@ -40,19 +40,15 @@ pub enum Content {
     },
 }
 
-impl Files<'_> {
+impl FileReader<'_> {
     /// `reference` is a path, which may end in a range of lines.
-    pub fn read(&self, reference: &str) -> Result<Content, Failure> {
-        let range = |(path, lines): (&str, &str)| {
-            let (first, last) = lines.split_once('-').unwrap_or((lines, lines));
-            Some((path.to_owned(), first.parse::<usize>().ok()?, last.parse::<usize>().ok()?))
-        };
+    pub fn read(&self, reference: &str) -> Result<FileContent, Failure> {
+        // A file may really have a name such as `notes:10`.
         let is_a_name = self.locate(reference).is_ok_and(|path| path.exists());
-        let Some((path, first, last)) = reference.rsplit_once(':').and_then(range).filter(|_| !is_a_name)
-        else {
+        let Some((path, first, last)) = split_line_range(reference).filter(|_| !is_a_name) else {
             return self.read_whole(reference);
         };
-        let Content::Text(text) = self.read_whole(&path)? else {
+        let FileContent::Text(text) = self.read_whole(path)? else {
             return Err(Failure::invalid("only a text file has lines.", "Leave out the range."));
         };
         let count = text.lines().count();
@@ -62,7 +58,7 @@ impl Files<'_> {
                 "Give a range within them.",
             ));
         }
-        Ok(Content::Text(text.split_inclusive('\n').take(last).skip(first - 1).collect()))
+        Ok(FileContent::Text(text.split_inclusive('\n').take(last).skip(first - 1).collect()))
     }
 
     fn locate(&self, name: &str) -> Result<PathBuf, Failure> {
@@ -84,12 +80,12 @@ impl Files<'_> {
         }
     }
 
-    fn read_whole(&self, name: &str) -> Result<Content, Failure> {
+    fn read_whole(&self, name: &str) -> Result<FileContent, Failure> {
         let path = self.locate(name)?;
         match path.metadata() {
             Ok(found) if found.is_dir() => return self.read_folder(name, &path),
             Ok(found) if found.is_file() && found.len() <= MAX_FILE_BYTES => {}
-            Ok(found) if found.is_file() => check_size(usize::MAX)?,
+            Ok(found) if found.is_file() => check_prompt_size(usize::MAX)?,
             Ok(_) => {
                 return Err(Failure::invalid("it is no ordinary file.", "Save it in one, or pipe it in."));
             }
@@ -100,14 +96,14 @@ impl Files<'_> {
         let bytes =
             std::fs::read(path).map_err(|error| Failure::invalid(format!("{error}."), Remedy::LeaveOut))?;
         if let Some(text) = as_text(&bytes) {
-            return Ok(Content::Text(text));
+            return Ok(FileContent::Text(text));
         }
         match infer::get(&bytes).map(|kind| kind.mime_type()).filter(|kind| IMAGE_TYPES.contains(kind)) {
             Some(_) if bytes.len() > MAX_IMAGE_BYTES => Err(Failure::invalid(
                 format!("an image may have at most {} MB.", MAX_IMAGE_BYTES >> 20),
                 "Scale it down.",
             )),
-            Some(kind) => Ok(Content::Image(Image {
+            Some(kind) => Ok(FileContent::Image(Image {
                 media_type: kind.to_owned(),
                 base64: BASE64_STANDARD.encode(bytes),
             })),
@@ -119,7 +115,7 @@ impl Files<'_> {
     }
 
     /// Leaves out links, secrets and what git ignores.
-    fn read_folder(&self, name: &str, folder: &Path) -> Result<Content, Failure> {
+    fn read_folder(&self, name: &str, folder: &Path) -> Result<FileContent, Failure> {
         let mut walk = WalkBuilder::new(folder);
         walk.hidden(false)
             .require_git(false)
@@ -148,12 +144,15 @@ impl Files<'_> {
                 ));
             }
         }
-        let (mut whole, mut only_named, mut room) = (Vec::new(), Vec::new(), MAX_FOLDER_BYTES);
+        let mut whole = Vec::new();
+        let mut only_named = Vec::new();
+        let mut room = MAX_FOLDER_BYTES;
         for file in files {
             let inside = file.path().strip_prefix(folder).unwrap_or(file.path());
             let name = Path::new(name).join(inside).display().to_string();
             let size = file.metadata().map_or(u64::MAX, |found| found.len());
-            match (size <= room).then(|| as_text(&std::fs::read(file.path()).ok()?)).flatten() {
+            let bytes = if size <= room { std::fs::read(file.path()).ok() } else { None };
+            match bytes.as_deref().and_then(as_text) {
                 Some(text) => {
                     room -= size;
                     whole.push((name, text));
@@ -161,7 +160,7 @@ impl Files<'_> {
                 None => only_named.push(name),
             }
         }
-        Ok(Content::Folder { whole, only_named })
+        Ok(FileContent::Folder { whole, only_named })
     }
 }
 
@@ -175,6 +174,13 @@ pub fn check_images(images: &[Image]) -> Result<(), Failure> {
         format!("A task takes at most {MAX_IMAGES} images, and {} MB of them.", most >> 20),
         "Give fewer or smaller ones.",
     ))
+}
+
+/// Splits `path:10-40` or `path:10` into the path, the first line and the last.
+fn split_line_range(reference: &str) -> Option<(&str, usize, usize)> {
+    let (path, lines) = reference.rsplit_once(':')?;
+    let (first, last) = lines.split_once('-').unwrap_or((lines, lines));
+    Some((path, first.parse().ok()?, last.parse().ok()?))
 }
 
 fn as_text(bytes: &[u8]) -> Option<String> {

@@ -1,7 +1,7 @@
 //! What a caller can do about a turn, and how each front end puts that.
 
-use super::Front;
-use super::view::{Place, Standing, TurnView};
+use super::front::Front;
+use super::view::{TurnView, ViewState, WorkPlace};
 use crate::domain::{Audience, Ending, Outcome, Permission, Question, Reason, SessionId, Shortfall};
 use crate::policy::allow_hint;
 use crate::sandbox::words;
@@ -24,9 +24,9 @@ pub enum NextStep {
 
 impl NextStep {
     pub fn after(view: &TurnView) -> Vec<Self> {
-        match &view.standing {
-            Standing::Ended(outcome) => Self::after_end(outcome, view),
-            Standing::Pending(pending) => {
+        match &view.state {
+            ViewState::Ended(outcome) => Self::after_end(outcome, view),
+            ViewState::Pending(pending) => {
                 vec![match &pending.question {
                     None | Some(Question { audience: Audience::User, .. }) => Self::Wait,
                     Some(Question { audience: Audience::Caller, scope, .. }) => Self::Approve(scope.clone()),
@@ -43,8 +43,11 @@ impl NextStep {
                 "Call wait_sessions with this session_id for the result. Do not start the task again.".into()
             }
             (Self::Approve(scope), Front::Server | Front::Run) => {
-                let lasting = scope.iter().map(|scope| format!(" With `for_session`, that allows {scope} from now on."));
-                lasting.fold("Call answer_session with this question_id, and `allow` true or false.".into(), |all, more| all + &more)
+                let mut words = String::from("Call answer_session with this question_id, and `allow` true or false.");
+                if let Some(scope) = scope {
+                    words += &format!(" With `for_session`, that allows {scope} from now on.");
+                }
+                words
             }
             (Self::Answer, Front::Server | Front::Run) => "Call answer_session with this question_id, and the answer in `message`.".into(),
             (Self::Continue, Front::Server | Front::Run) => "To continue, call run_agent with this session_id and a prompt.".into(),
@@ -65,12 +68,8 @@ impl NextStep {
 
     fn after_end(outcome: &Outcome, view: &TurnView) -> Vec<Self> {
         let mut steps = Vec::new();
-        for step in outcome
-            .blocked
-            .iter()
-            .filter_map(|blocked| words::remedy(&blocked.limit, view.level))
-            .map(Self::Allow)
-        {
+        let remedies = outcome.blocked.iter().filter_map(|blocked| words::remedy(&blocked.limit, view.level));
+        for step in remedies.map(Self::Allow) {
             if !steps.contains(&step) && steps.len() < SHOWN_SETTINGS {
                 steps.push(step);
             }
@@ -87,9 +86,9 @@ impl NextStep {
         }
         if outcome.changes.as_ref().is_some_and(|changes| !changes.is_empty()) {
             match view.place {
-                Place::Workspace => steps.push(Self::Review),
-                Place::Worktree(_) => steps.push(Self::Apply),
-                Place::MissingWorktree => {}
+                WorkPlace::Workspace => steps.push(Self::Review),
+                WorkPlace::Worktree(_) => steps.push(Self::Apply),
+                WorkPlace::MissingWorktree => {}
             }
         }
         steps

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use super::lock;
-use super::view::{Pending, Place, Standing, TurnView};
+use super::mutex::lock;
+use super::view::{Pending, TurnView, ViewState, WorkPlace};
 use crate::config::Config;
 use crate::domain::{Failure, Question, Remedy, TurnId};
 use crate::store::{Folder, Form, Part, SessionRecord, TurnRecord, TurnState};
@@ -19,14 +19,14 @@ const LOG_TAIL_BYTES: u64 = 128 << 10;
 /// Results that a worker could hand over but not store.
 pub type UnsavedResults = Arc<Mutex<HashMap<TurnId, Unsaved>>>;
 
-pub struct Opened {
+pub struct OpenedSession {
     pub config: Config,
     pub folder: Folder,
     pub record: SessionRecord,
     pub unsaved: UnsavedResults,
 }
 
-impl Opened {
+impl OpenedSession {
     /// A turn is pending only while its worker lives, whatever its file says.
     pub fn view(&self, number: u32) -> Result<TurnView, Failure> {
         self.check_turn(number)?;
@@ -37,23 +37,23 @@ impl Opened {
             Some(Unsaved { turn, answer }) => (turn, Some(answer)),
             None => (self.folder.turn(number)?, None),
         };
-        let standing = match &turn.state {
-            TurnState::Ended(outcome) => Standing::Ended(outcome.clone()),
-            _ if is_attended => Standing::Pending(Box::new(self.pending(&turn))),
+        let state = match &turn.state {
+            TurnState::Ended(outcome) => ViewState::Ended(outcome.clone()),
+            _ if is_attended => ViewState::Pending(Box::new(self.pending(&turn))),
             _ => {
                 let progress = worker::interrupted(&self.folder, &turn);
                 unstored_answer = Some(progress.said);
-                Standing::Ended(Box::new(progress.outcome))
+                ViewState::Ended(Box::new(progress.outcome))
             }
         };
         let mut notes = turn.notes;
-        if let Standing::Ended(outcome) = &standing {
+        if let ViewState::Ended(outcome) = &state {
             notes.extend_from_slice(&outcome.notes);
         }
         let place = match &self.record.worktree {
-            _ if self.record.lacks_worktree() => Place::MissingWorktree,
-            Some(worktree) => Place::Worktree(worktree.path().to_owned()),
-            None => Place::Workspace,
+            _ if self.record.lacks_worktree() => WorkPlace::MissingWorktree,
+            Some(worktree) => WorkPlace::Worktree(worktree.path().to_owned()),
+            None => WorkPlace::Workspace,
         };
         Ok(TurnView {
             id,
@@ -64,7 +64,7 @@ impl Opened {
             submitted: turn.submitted,
             place,
             notes,
-            standing,
+            state,
             unstored_answer,
         })
     }
@@ -79,7 +79,8 @@ impl Opened {
     }
 
     pub fn check_turn(&self, number: u32) -> Result<(), Failure> {
-        let (id, turns) = (&self.record.id, self.record.turns);
+        let id = &self.record.id;
+        let turns = self.record.turns;
         if (1..=turns).contains(&number) {
             return Ok(());
         }

@@ -4,7 +4,12 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use super::{Sessions, Summary, engine, workspace_for};
+use super::engine;
+use super::listing::{SessionSummary, summary};
+use super::project::workspace_for;
+use super::recovery::recover_all_killed;
+use super::sessions::Sessions;
+use super::workers::stand_by;
 use crate::backend::{Account, Backend, Standing};
 use crate::blocking::blocking;
 use crate::catalog::{Catalog, Entry, Problem};
@@ -78,63 +83,70 @@ pub struct WorkspaceRow {
     /// Absent outside a repository.
     pub uncommitted: Option<Vec<String>>,
     pub uncommitted_total: Option<usize>,
-    pub sessions: Vec<Summary>,
+    pub sessions: Vec<SessionSummary>,
 }
 
-impl Sessions {
-    pub async fn overview(
-        &self,
-        cwd: Option<&Path>,
-        project: &Path,
-        query: Option<String>,
-    ) -> Result<Overview, Failure> {
-        let config = self.config()?;
-        let root = match workspace_for(cwd, project, &config) {
-            Err(failure) if cwd.is_some() => return Err(failure),
-            found => found.ok(),
-        };
-        let config = root.as_ref().map_or(config.clone(), |root| config.in_project(root));
-        super::settle_all(&config).await;
-        let (this, given) = (self.clone(), (config.clone(), root.clone()));
-        let place = blocking(move || given.1.map(|root| this.workspace_row(root, &given.0)));
-        let given = (config.clone(), root.clone());
-        let rest = blocking(move || survey(&given.0, given.1.as_deref(), query.as_deref()));
-        let (workspace, overview) = tokio::join!(place, rest);
+pub async fn overview(
+    sessions: &Sessions,
+    cwd: Option<&Path>,
+    project: &Path,
+    query: Option<String>,
+) -> Result<Overview, Failure> {
+    let config = sessions.config()?;
+    let root = match workspace_for(cwd, project, &config) {
+        Err(failure) if cwd.is_some() => return Err(failure),
+        found => found.ok(),
+    };
+    let config = root.as_ref().map_or(config.clone(), |root| config.in_project(root));
+    recover_all_killed(&config).await;
+    let reading_workspace = {
+        let (sessions, config, root) = (sessions.clone(), config.clone(), root.clone());
+        blocking(move || root.map(|root| workspace_row(&sessions, root, &config)))
+    };
+    let reading_the_rest = {
+        let (config, root) = (config.clone(), root.clone());
+        blocking(move || agents_and_backends(&config, root.as_deref(), query.as_deref()))
+    };
+    let (workspace, overview) = tokio::join!(reading_workspace, reading_the_rest);
 
-        // Whoever looks at the agents is about to use one.
-        if let (Some(root), Ok(engine)) = (root, engine::default(&config)) {
-            let (env, level, tools) = (config.env.clone(), config.ceiling, Default::default());
-            let plan =
-                Plan { env, engine, level, cwd: root.clone(), origin: root, tools, mcp_servers: Vec::new() };
-            let this = self.clone();
-            tokio::spawn(async move { this.stand_by(plan, config).await });
-        }
-        Ok(Overview { workspace, ..overview })
-    }
-
-    fn workspace_row(&self, path: PathBuf, config: &Config) -> WorkspaceRow {
-        let is_step = |folder: &Folder| {
-            folder.record().is_ok_and(|record| record.is_some_and(|it| it.step_of.is_some()))
+    // Whoever looks at the agents is about to use one.
+    if let Some(root) = root
+        && let Ok(engine) = engine::default(&config)
+    {
+        let plan = Plan {
+            env: config.env.clone(),
+            engine,
+            level: config.ceiling,
+            cwd: root.clone(),
+            origin: root,
+            tools: Default::default(),
+            mcp_servers: Vec::new(),
         };
-        let live = Store::new(config)
-            .live()
-            .into_iter()
-            .filter(|folder| !is_step(folder))
-            .filter_map(|folder| self.summary(folder, config));
-        let is_here = |summary: &Summary| summary.cwd.as_ref().is_some_and(|cwd| cwd.starts_with(&path));
-        let sessions = live
-            .filter(|summary| summary.status.is_pending() && is_here(summary))
-            .take(SHOWN_SESSIONS)
-            .collect();
-        let (branch, mut uncommitted) =
-            workspace::status(&config.env, &path).map(|status| (status.branch, status.uncommitted)).unzip();
-        let uncommitted_total = uncommitted.as_ref().map(Vec::len).filter(|total| *total > SHOWN_FILES);
-        uncommitted.iter_mut().for_each(|files| files.truncate(SHOWN_FILES));
-        WorkspaceRow { path, branch: branch.flatten(), uncommitted, uncommitted_total, sessions }
+        let sessions = sessions.clone();
+        tokio::spawn(async move { stand_by(&sessions, plan, config).await });
     }
+    Ok(Overview { workspace, ..overview })
 }
 
-fn survey(config: &Config, root: Option<&Path>, query: Option<&str>) -> Overview {
+fn workspace_row(sessions: &Sessions, path: PathBuf, config: &Config) -> WorkspaceRow {
+    let is_step =
+        |folder: &Folder| folder.record().is_ok_and(|record| record.is_some_and(|it| it.step_of.is_some()));
+    let live = Store::new(config)
+        .live()
+        .into_iter()
+        .filter(|folder| !is_step(folder))
+        .filter_map(|folder| summary(sessions, folder, config));
+    let is_here = |summary: &SessionSummary| summary.cwd.as_ref().is_some_and(|cwd| cwd.starts_with(&path));
+    let sessions =
+        live.filter(|summary| summary.status.is_pending() && is_here(summary)).take(SHOWN_SESSIONS).collect();
+    let (branch, mut uncommitted) =
+        workspace::status(&config.env, &path).map(|status| (status.branch, status.uncommitted)).unzip();
+    let uncommitted_total = uncommitted.as_ref().map(Vec::len).filter(|total| *total > SHOWN_FILES);
+    uncommitted.iter_mut().for_each(|files| files.truncate(SHOWN_FILES));
+    WorkspaceRow { path, branch: branch.flatten(), uncommitted, uncommitted_total, sessions }
+}
+
+fn agents_and_backends(config: &Config, root: Option<&Path>, query: Option<&str>) -> Overview {
     let catalog = Catalog::load(config, root);
     let row = |entry: &Entry| AgentRow {
         name: entry.agent.name.clone(),
@@ -145,45 +157,55 @@ fn survey(config: &Config, root: Option<&Path>, query: Option<&str>) -> Overview
         Some(query) => catalog.search(query).into_iter().map(row).collect(),
         None => catalog.entries().iter().map(row).collect(),
     };
-    let (default, sandbox) = (Backend::default_for(config), Protection::of(config));
-    let backend_row = |name: String| {
-        let backend = Backend::named(&name, config);
-        let model = backend.as_ref().ok().and_then(|backend| engine::default_of(backend, config).model);
-        let is_left_out =
-            !sandbox.is_none() && backend.as_ref().is_ok_and(|backend| backend.seam(&sandbox).is_none());
-        let account =
-            backend.and_then(|backend| backend.ready(config).map(|_| Account::of(&backend, config, None)));
-        let (login, quota) =
-            (account.as_ref().map(Account::standing), account.as_ref().ok().and_then(Account::headroom));
-        let why_not = match &login {
-            // The cause alone: the remedy comes with the error, should anyone pick this backend.
-            Err(failure) => Some(failure.clause().to_owned()),
-            Ok(Standing::Refused) => Some(
-                "its login was just refused. It can be tried again once the user has signed in".to_owned(),
-            ),
-            Ok(Standing::Worked | Standing::Unchecked) => None,
-        };
-        let default = default.as_ref().is_ok_and(|default| default.name == name);
-        let sandboxed = (is_left_out && why_not.is_none()).then_some(false);
-        BackendRow {
-            name,
-            ready: why_not.is_none(),
-            default,
-            model,
-            why_not,
-            login: login.ok(),
-            quota,
-            sandboxed,
-        }
-    };
+    let default = Backend::default_for(config);
+    let default_name = default.as_ref().ok().map(|backend| backend.name.as_str());
+    let sandbox = Protection::of(config);
+    let backends = Backend::names(config)
+        .into_iter()
+        .map(|name| backend_row(name, default_name, &sandbox, config))
+        .collect();
     Overview {
         agents,
         workflows: Vec::new(),
-        backends: Backend::names(config).into_iter().map(backend_row).collect(),
+        backends,
         problems: catalog.problems().to_vec(),
         workspace: None,
         permission: config.ceiling,
         sandbox,
         notes: default.err().map(|failure| failure.to_string()).into_iter().collect(),
+    }
+}
+
+fn backend_row(
+    name: String,
+    default_name: Option<&str>,
+    sandbox: &Protection,
+    config: &Config,
+) -> BackendRow {
+    let backend = Backend::named(&name, config);
+    let model = backend.as_ref().ok().and_then(|backend| engine::default_of(backend, config).model);
+    let cannot_use_sandbox =
+        !sandbox.is_none() && backend.as_ref().is_ok_and(|backend| backend.seam(sandbox).is_none());
+    let account =
+        backend.and_then(|backend| backend.ready(config).map(|_| Account::of(&backend, config, None)));
+    let login = account.as_ref().map(Account::standing);
+    let why_not = match &login {
+        // The remedy is left out here. It comes with the error, should anyone pick this backend.
+        Err(failure) => Some(failure.clause().to_owned()),
+        Ok(Standing::Refused) => {
+            Some("its login was just refused. It can be tried again once the user has signed in".to_owned())
+        }
+        Ok(Standing::Worked | Standing::Unchecked) => None,
+    };
+    let ready = why_not.is_none();
+    BackendRow {
+        default: default_name == Some(name.as_str()),
+        name,
+        ready,
+        model,
+        why_not,
+        login: login.ok(),
+        quota: account.as_ref().ok().and_then(Account::headroom),
+        sandboxed: if ready && cannot_use_sandbox { Some(false) } else { None },
     }
 }

@@ -1,16 +1,22 @@
-//! Starting a workflow's run, and starting, reading and stopping its steps. Each of them is a session.
+//! Starting a workflow's run, and starting and reading its steps. Each of them is a session.
 
 use std::path::{Path, PathBuf};
 
-use super::request::{Circumstances, check_may_delegate, check_root};
-use super::start::BatchRoute;
-use super::{Answered, Opened, Rejection, Sessions, TaskRequest, TurnView};
+use super::context::TaskContext;
+use super::fields::TaskRequest;
+use super::guards::{check_may_delegate, check_root};
+use super::opened::OpenedSession;
+use super::report::{Answered, Rejection};
+use super::request::resolve;
+use super::sessions::Sessions;
+use super::start::{BatchRoute, submit};
+use super::view::TurnView;
+use super::workers::start_spare;
 use crate::config::Persistence;
 use crate::domain::{Engine, Failure, Isolation, Permission, Reason, Remedy, SessionId, Task, TurnId};
 use crate::spending::SharedBudget;
-use crate::store::{Folder, Form, Prompt, SessionRecord, Store};
+use crate::store::{Form, Prompt, SessionRecord, Store};
 use crate::worker::protocol::{IfBusy, Submission};
-use crate::workspace::Discarded;
 
 /// A run's next turn, with every default filled in.
 #[derive(Clone)]
@@ -31,6 +37,7 @@ pub struct StoredRun {
     pub has_unseen_result: bool,
 }
 
+/// Where a step belongs in its run, and what it has to keep to.
 #[derive(Clone)]
 pub struct StepPlace {
     pub run: SessionId,
@@ -39,164 +46,129 @@ pub struct StepPlace {
     pub shared_budgets: Vec<SharedBudget>,
     /// A level that the step may not pass, though the run may.
     pub ceiling: Option<Permission>,
-    /// The number and the backend of a turn whose check is all that this one runs.
+    /// Set when the step only runs an earlier turn's check again: that turn's number and backend.
     pub recheck_of: Option<(u32, String)>,
 }
 
-impl Sessions {
-    /// `None` when there is no such session.
-    pub async fn stored_run(&self, id: &SessionId) -> Result<Option<StoredRun>, Failure> {
-        if self.turns_of(id)? == 0 {
-            return Ok(None);
-        }
-        let opened = self.open(id).await?;
-        let Opened { folder, record, .. } = &opened;
-        if !record.is_run() {
-            return Err(Failure::invalid(
-                format!("Session '{id}' is an agent's, and no workflow's run."),
-                "Continue it with a prompt, or use another id.",
-            ));
-        }
-        let view = opened.view(record.turns)?;
-        let failure = view.outcome().and_then(|outcome| outcome.ending.failure());
-        let was_cut_off =
-            failure.is_some_and(|it| matches!(it.reason, Reason::Interrupted | Reason::Cancelled));
-        Ok(Some(StoredRun {
-            workspace: record.workspace.clone(),
-            task: record.defaults.clone(),
-            prompt: folder.prompt(record.turns, Form::Exact)?,
-            is_pending: view.pending().is_some(),
-            has_unseen_result: !was_cut_off && folder.unseen_turns().contains(&record.turns),
-        }))
+/// `None` when there is no such session.
+pub async fn stored_run(sessions: &Sessions, id: &SessionId) -> Result<Option<StoredRun>, Failure> {
+    if sessions.count_turns(id)? == 0 {
+        return Ok(None);
     }
+    let opened = sessions.open(id).await?;
+    let OpenedSession { folder, record, .. } = &opened;
+    if !record.is_run() {
+        return Err(Failure::invalid(
+            format!("Session '{id}' is an agent's, and no workflow's run."),
+            "Continue it with a prompt, or use another id.",
+        ));
+    }
+    let view = opened.view(record.turns)?;
+    let failure = view.outcome().and_then(|outcome| outcome.ending.failure());
+    let was_cut_off = failure.is_some_and(|it| matches!(it.reason, Reason::Interrupted | Reason::Cancelled));
+    Ok(Some(StoredRun {
+        workspace: record.workspace.clone(),
+        task: record.defaults.clone(),
+        prompt: folder.prompt(record.turns, Form::Exact)?,
+        is_pending: view.pending().is_some(),
+        has_unseen_result: !was_cut_off && folder.unseen_turns().contains(&record.turns),
+    }))
+}
 
-    pub async fn start_run(&self, run: NewRun) -> Result<TurnId, Rejection> {
-        let circumstances = Circumstances::new(self, &self.config()?, &run.workspace);
-        self.submit(
-            move |circumstances| Ok(run.resolve(circumstances)?),
-            circumstances,
-            &BatchRoute::default(),
-        )
-        .await
-    }
+pub async fn start_run(sessions: &Sessions, run: NewRun) -> Result<TurnId, Rejection> {
+    let context = TaskContext::new(sessions, &sessions.config()?, &run.workspace);
+    submit(sessions, move |context| Ok(run.resolve(context)?), context, &BatchRoute::default()).await
+}
 
-    /// A step outlives a run that is killed, so that the resumed run can rejoin it.
-    pub async fn start_step(
-        &self,
-        request: TaskRequest,
-        workspace: &Path,
-        place: StepPlace,
-    ) -> Result<TurnId, Rejection> {
-        let StepPlace { run, turn, shared_budgets, ceiling, recheck_of } = place;
-        let mut config = self.config()?;
-        if let Some(level) = ceiling.filter(|level| *level < config.ceiling) {
-            config.env.set("AGENT_PERMISSION", level.to_string());
-            config.ceiling = level;
-        }
-        let circumstances = Circumstances {
-            new_id: turn.session.clone(),
-            run: Some(run),
-            shared_budgets,
-            ..Circumstances::new(self, &config, workspace)
-        };
-        let resolve = move |circumstances: &Circumstances| {
-            let mut submission = request.resolve(circumstances)?;
-            if submission.session.id != turn.session {
-                return Err(Failure::invalid(
-                    format!("Session '{}' is another agent's.", turn.session),
-                    "Leave out `agent` to continue it.",
-                )
-                .into());
-            }
-            if !submission.session.workspace.starts_with(&circumstances.project) {
-                return Err(Failure::invalid(
-                    "A step cannot work outside the run's workspace.",
-                    "Give the run a wider `cwd`.",
-                )
-                .into());
-            }
-            if let Some((number, backend)) = &recheck_of {
-                let task = &mut submission.task;
-                task.engine = Engine { backend: backend.clone(), ..Engine::default() };
-                (task.recheck_of, task.check_retries, task.fallback) = (Some(*number), 0, Vec::new());
-            }
-            submission.task.detach = circumstances.config.persistence == Persistence::Kept;
-            Ok(Submission { as_turn: Some(turn.number), ..submission })
-        };
-        let turn = self.submit(resolve, circumstances, &BatchRoute::default()).await?;
-        tokio::spawn(self.clone().start_spare());
-        Ok(turn)
+/// A step outlives a run that is killed, so that the resumed run can rejoin it.
+pub async fn start_step(
+    sessions: &Sessions,
+    request: TaskRequest,
+    workspace: &Path,
+    place: StepPlace,
+) -> Result<TurnId, Rejection> {
+    let mut config = sessions.config()?;
+    if let Some(level) = place.ceiling.filter(|level| *level < config.ceiling) {
+        config.env.set("AGENT_PERMISSION", level.to_string());
+        config.ceiling = level;
     }
+    let context = TaskContext {
+        new_id: place.turn.session.clone(),
+        run: Some(place.run.clone()),
+        shared_budgets: place.shared_budgets.clone(),
+        ..TaskContext::new(sessions, &config, workspace)
+    };
+    let prepare = move |context: &TaskContext| resolve_step(&request, &place, context);
+    let turn = submit(sessions, prepare, context, &BatchRoute::default()).await?;
+    tokio::spawn(start_spare(sessions.clone()));
+    Ok(turn)
+}
 
-    /// Refuses what [`Self::start_step`] would, and starts nothing.
-    pub fn rehearse_step(
-        &self,
-        request: &TaskRequest,
-        workspace: &Path,
-        run: &SessionId,
-    ) -> Result<Submission, Rejection> {
-        let circumstances =
-            Circumstances { run: Some(run.clone()), ..Circumstances::new(self, &self.config()?, workspace) };
-        request.resolve(&circumstances)
+fn resolve_step(
+    request: &TaskRequest,
+    place: &StepPlace,
+    context: &TaskContext,
+) -> Result<Submission, Rejection> {
+    let mut submission = resolve(request, context)?;
+    if submission.session.id != place.turn.session {
+        let cause = format!("Session '{}' is another agent's.", place.turn.session);
+        return Err(Failure::invalid(cause, "Leave out `agent` to continue it.").into());
     }
+    if !submission.session.workspace.starts_with(&context.project) {
+        let cause = "A step cannot work outside the run's workspace.";
+        return Err(Failure::invalid(cause, "Give the run a wider `cwd`.").into());
+    }
+    let task = &mut submission.task;
+    if let Some((number, backend)) = &place.recheck_of {
+        task.engine = Engine { backend: backend.clone(), ..Engine::default() };
+        task.recheck_of = Some(*number);
+        task.check_retries = 0;
+        task.fallback.clear();
+    }
+    task.detach = context.config.persistence == Persistence::Kept;
+    submission.as_turn = Some(place.turn.number);
+    Ok(submission)
+}
 
-    /// Whether the request's `files` hold today what they held for that turn.
-    pub fn has_same_material(
-        &self,
-        turn: &TurnId,
-        request: &TaskRequest,
-        workspace: &Path,
-        run: &SessionId,
-    ) -> bool {
-        let then = self.read(&turn.session).and_then(|step| step.folder.prompt(turn.number, Form::Exact));
-        let now = self.rehearse_step(request, workspace, run);
-        then.is_ok_and(|then| now.is_ok_and(|now| now.prompt.attachments == then.attachments))
-    }
+/// Refuses what [`start_step`] would, and starts nothing.
+pub fn rehearse_step(
+    sessions: &Sessions,
+    request: &TaskRequest,
+    workspace: &Path,
+    run: &SessionId,
+) -> Result<Submission, Rejection> {
+    let context =
+        TaskContext { run: Some(run.clone()), ..TaskContext::new(sessions, &sessions.config()?, workspace) };
+    resolve(request, &context)
+}
 
-    pub fn view_step(&self, turn: &TurnId) -> Result<TurnView, Failure> {
-        self.read(&turn.session)?.view(turn.number)
-    }
+/// Whether the request's `files` hold today what they held for that turn.
+pub fn has_same_material(
+    sessions: &Sessions,
+    turn: &TurnId,
+    request: &TaskRequest,
+    workspace: &Path,
+    run: &SessionId,
+) -> bool {
+    let then = sessions.read(&turn.session).and_then(|step| step.folder.prompt(turn.number, Form::Exact));
+    let now = rehearse_step(sessions, request, workspace, run);
+    then.is_ok_and(|then| now.is_ok_and(|now| now.prompt.attachments == then.attachments))
+}
 
-    /// 0 when there is no such session.
-    pub fn turns_of(&self, id: &SessionId) -> Result<u32, Failure> {
-        Ok(Store::new(&self.config_or_defaults()?).folder(id).record()?.map_or(0, |record| record.turns))
-    }
+pub fn view_step(sessions: &Sessions, turn: &TurnId) -> Result<TurnView, Failure> {
+    sessions.read(&turn.session)?.view(turn.number)
+}
 
-    /// With the exact answer, for a script to work from. The turn then counts as seen.
-    pub fn read_step(&self, turn: &TurnId) -> Result<Answered, Failure> {
-        let opened = self.read(&turn.session)?;
-        let view = opened.view(turn.number)?;
-        opened.folder.mark_seen(turn.number);
-        Ok(Answered { answer: opened.answer(&view, Form::Exact)?, view })
-    }
-
-    /// Stops the steps of a run whose own process has gone. With `discard`, also drops their worktrees.
-    pub(super) async fn stop_steps(&self, run: &Folder, discard: bool) -> Result<Discarded, Failure> {
-        let journal = run.journal()?;
-        let needs_it = |id: &&SessionId| {
-            self.read(id).is_ok_and(|step| {
-                step.record.step_of.as_ref() == Some(&run.id)
-                    && (step.folder.live().is_some() || (discard && step.record.worktree.is_some()))
-            })
-        };
-        let steps = journal.sessions().into_iter().map(|(id, _)| id).filter(needs_it);
-        let mut discarded = Discarded::default();
-        for stopped in futures::future::join_all(steps.map(|id| Box::pin(self.stop(id, discard)))).await {
-            let stopped = stopped?;
-            let Discarded { patch, notes } = stopped.discarded;
-            discarded.notes.extend(
-                patch.map(|patch| {
-                    format!("The changes of {} are in {}.", stopped.session_id, patch.display())
-                }),
-            );
-            discarded.notes.extend(notes);
-        }
-        Ok(discarded)
-    }
+/// With the exact answer, for a script to work from. The turn then counts as seen.
+pub fn read_step(sessions: &Sessions, turn: &TurnId) -> Result<Answered, Failure> {
+    let opened = sessions.read(&turn.session)?;
+    let view = opened.view(turn.number)?;
+    opened.folder.mark_seen(turn.number);
+    Ok(Answered { answer: opened.answer(&view, Form::Exact)?, view })
 }
 
 impl NewRun {
-    fn resolve(&self, Circumstances { config, new_id, .. }: &Circumstances) -> Result<Submission, Failure> {
+    fn resolve(&self, TaskContext { config, new_id, .. }: &TaskContext) -> Result<Submission, Failure> {
         let config = config.in_project(&self.workspace);
         check_may_delegate(&config)?;
         check_root(&self.workspace, &config)?;

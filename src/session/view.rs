@@ -42,17 +42,17 @@ pub struct TurnView {
     pub label: Option<String>,
     pub level: Permission,
     pub submitted: Timestamp,
-    pub place: Place,
+    pub place: WorkPlace,
     /// What there was to say about the request, and then about the run.
     pub notes: Vec<String>,
-    pub standing: Standing,
-    /// Its answer, when the store does not have that.
+    pub state: ViewState,
+    /// Its answer, when its worker was killed or could not write to the store.
     pub(super) unstored_answer: Option<String>,
 }
 
-/// Where the session's changes are.
+/// Where the session works, and so where its changes are.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Place {
+pub enum WorkPlace {
     Workspace,
     Worktree(PathBuf),
     /// It has not been made yet, or has been discarded or removed.
@@ -60,7 +60,7 @@ pub enum Place {
 }
 
 #[derive(Debug, Clone)]
-pub enum Standing {
+pub enum ViewState {
     Pending(Box<Pending>),
     Ended(Box<Outcome>),
 }
@@ -79,25 +79,25 @@ pub struct Pending {
 
 impl TurnView {
     pub fn status(&self) -> Status {
-        match &self.standing {
-            Standing::Pending(pending) if pending.question.is_some() => Status::WaitingInput,
-            Standing::Pending(pending) if pending.running_ms.is_some() => Status::Running,
-            Standing::Pending(_) => Status::Queued,
-            Standing::Ended(outcome) => Status::of(&outcome.ending),
+        match &self.state {
+            ViewState::Pending(pending) if pending.question.is_some() => Status::WaitingInput,
+            ViewState::Pending(pending) if pending.running_ms.is_some() => Status::Running,
+            ViewState::Pending(_) => Status::Queued,
+            ViewState::Ended(outcome) => Status::of(&outcome.ending),
         }
     }
 
     pub fn pending(&self) -> Option<&Pending> {
-        match &self.standing {
-            Standing::Pending(pending) => Some(pending),
-            Standing::Ended(_) => None,
+        match &self.state {
+            ViewState::Pending(pending) => Some(pending),
+            ViewState::Ended(_) => None,
         }
     }
 
     pub fn outcome(&self) -> Option<&Outcome> {
-        match &self.standing {
-            Standing::Pending(_) => None,
-            Standing::Ended(outcome) => Some(outcome),
+        match &self.state {
+            ViewState::Pending(_) => None,
+            ViewState::Ended(outcome) => Some(outcome),
         }
     }
 
@@ -107,31 +107,31 @@ impl TurnView {
 
     /// The one that has the task, or that answered.
     pub fn backend(&self) -> &str {
-        match &self.standing {
-            Standing::Pending(pending) => &pending.backend,
-            Standing::Ended(outcome) => &outcome.backend,
+        match &self.state {
+            ViewState::Pending(pending) => &pending.backend,
+            ViewState::Ended(outcome) => &outcome.backend,
         }
     }
 
     pub fn usage(&self) -> Usage {
-        match &self.standing {
-            Standing::Pending(pending) => pending.usage,
-            Standing::Ended(outcome) => outcome.usage,
+        match &self.state {
+            ViewState::Pending(pending) => pending.usage,
+            ViewState::Ended(outcome) => outcome.usage,
         }
     }
 
     /// Since it left the queue.
     pub fn execution_ms(&self) -> Option<u64> {
-        match &self.standing {
-            Standing::Pending(pending) => pending.running_ms,
-            Standing::Ended(outcome) => Some(outcome.execution_ms),
+        match &self.state {
+            ViewState::Pending(pending) => pending.running_ms,
+            ViewState::Ended(outcome) => Some(outcome.execution_ms),
         }
     }
 
     pub fn worktree(&self) -> Option<&PathBuf> {
         match &self.place {
-            Place::Worktree(path) => Some(path),
-            Place::Workspace | Place::MissingWorktree => None,
+            WorkPlace::Worktree(path) => Some(path),
+            WorkPlace::Workspace | WorkPlace::MissingWorktree => None,
         }
     }
 }

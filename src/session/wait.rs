@@ -1,5 +1,6 @@
 //! Waiting for turns, and reporting on them. A wait sleeps on the workers' sockets, and wakes on the event.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -7,9 +8,13 @@ use futures::stream::FuturesUnordered;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::batch::BETWEEN_LOOKS;
 use super::link::{connect, foreign_worker};
-use super::{Answered, Rejection, Report, Sessions, Status, Subject, lock};
+use super::opened::OpenedSession;
+use super::pending::POLL_INTERVAL;
+use super::report::{Answered, Rejection, Report, Subject};
+use super::sessions::Sessions;
+use super::subject::as_of_now;
+use super::view::Status;
 use crate::blocking::blocking;
 use crate::domain::text::head;
 use crate::domain::{Failure, Question, TurnId};
@@ -32,10 +37,11 @@ pub enum Until {
     FirstFailure,
 }
 
+/// Is told what happens to the turns during a wait.
 pub trait Observer: Sync {
     fn step(&self, turn: &TurnId, line: &str);
 
-    /// Returns whether it is getting the answer itself, so that the wait can go on.
+    /// Returns true if the observer sees to the answer, and the wait can go on. Otherwise the wait ends with [`Waited::Asks`].
     fn asked(&self, turn: &TurnId, question: &Question) -> bool;
 
     /// The turn's question has been answered, or has lapsed.
@@ -43,6 +49,7 @@ pub trait Observer: Sync {
 }
 
 pub enum Waited {
+    /// The condition in [`Until`] holds, or every turn has ended.
     Met,
     Asks(TurnId, Question),
     OutOfTime,
@@ -55,157 +62,158 @@ pub struct Delivered {
     pub earlier_turns: bool,
 }
 
-impl Sessions {
-    pub async fn wait(
-        &self,
-        subjects: &[Subject],
-        until: Until,
-        deadline: Option<Instant>,
-        observer: &dyn Observer,
-    ) -> Waited {
-        let mut following: FuturesUnordered<_> =
-            subjects.iter().map(|subject| self.follow(subject, observer)).collect();
-        let waiting = async {
-            while let Some(seen) = following.next().await {
-                match (seen, until) {
-                    (Err((turn, question)), _) => return Waited::Asks(turn, question),
-                    (Ok(_), Until::Any) | (Ok(Status::Success), Until::FirstSuccess) => break,
-                    (Ok(Status::Partial | Status::Error), Until::FirstFailure) => break,
-                    (Ok(_), _) => {}
-                }
-            }
-            Waited::Met
-        };
-        match deadline {
-            Some(deadline) => tokio::time::timeout_at(deadline, waiting).await.unwrap_or(Waited::OutOfTime),
-            None => waiting.await,
-        }
-    }
-
-    /// The subject as it stands now. What goes wrong in reading it is reported in the same form.
-    pub async fn report(&self, subject: &Subject) -> Report {
-        match self.as_of_now(subject).await {
-            Subject::Starting { session, label } => Report::Starting { session, label },
-            Subject::Rejected(rejection) => Report::Rejected(rejection),
-            Subject::Turn(turn) => self.report_turn(&turn).await.unwrap_or_else(|failure| {
-                Report::Rejected(Rejection { session: Some(turn.session), ..failure.into() })
-            }),
-        }
-    }
-
-    pub async fn is_pending(&self, subject: &Subject) -> bool {
-        match self.as_of_now(subject).await {
-            Subject::Starting { .. } => true,
-            Subject::Rejected(_) => false,
-            Subject::Turn(turn) => self.status(&turn).await.is_pending(),
-        }
-    }
-
-    /// The caller has this report now, so it may answer its question, and need not be told its turns again.
-    pub fn note_delivered(&self, report: &Report, delivered: Delivered) {
-        let Report::Turn { turn, earlier } = report else { return };
-        let turn = &turn.view;
-        let Ok(config) = self.config_or_defaults() else { return };
-        let (folder, mut caller) = (Store::new(&config).folder(&turn.id.session), lock(&self.0.caller));
-        match turn.pending() {
-            None => caller.note_seen(&turn.id, &folder),
-            Some(pending) => {
-                if let Some(question) = pending.question.as_ref().filter(|_| delivered.question) {
-                    caller.note_question(&turn.id.session, question);
-                }
+pub async fn wait(
+    sessions: &Sessions,
+    subjects: &[Subject],
+    until: Until,
+    deadline: Option<Instant>,
+    observer: &dyn Observer,
+) -> Waited {
+    let mut following: FuturesUnordered<_> =
+        subjects.iter().map(|subject| follow(sessions, subject, observer)).collect();
+    let waiting = async {
+        while let Some(seen) = following.next().await {
+            match (seen, until) {
+                (Err((turn, question)), _) => return Waited::Asks(turn, question),
+                (Ok(_), Until::Any) | (Ok(Status::Success), Until::FirstSuccess) => break,
+                (Ok(Status::Partial | Status::Error), Until::FirstFailure) => break,
+                (Ok(_), _) => {}
             }
         }
-        if delivered.earlier_turns {
-            earlier.iter().for_each(|earlier| caller.note_seen(&earlier.view.id, &folder));
-        }
+        Waited::Met
+    };
+    match deadline {
+        Some(deadline) => tokio::time::timeout_at(deadline, waiting).await.unwrap_or(Waited::OutOfTime),
+        None => waiting.await,
     }
+}
 
-    /// A task that was starting may have become a turn by now, or have been rejected.
-    pub(super) async fn as_of_now(&self, subject: &Subject) -> Subject {
-        let Subject::Starting { session, label } = subject else { return subject.clone() };
-        self.subject(session).await.unwrap_or_else(|failure| {
-            Subject::Rejected(Rejection {
-                session: Some(session.clone()),
-                label: label.clone(),
-                ..failure.into()
-            })
-        })
+/// The subject as it stands now. What goes wrong in reading it is reported in the same form.
+pub async fn report(sessions: &Sessions, subject: &Subject) -> Report {
+    match as_of_now(sessions, subject).await {
+        Subject::Starting { session, label } => Report::Starting { session, label },
+        Subject::Rejected(rejection) => Report::Rejected(rejection),
+        Subject::Turn(turn) => report_turn(sessions, &turn).await.unwrap_or_else(|failure| {
+            Report::Rejected(Rejection { session: Some(turn.session), ..failure.into() })
+        }),
     }
+}
 
-    async fn report_turn(&self, turn: &TurnId) -> Result<Report, Failure> {
-        let opened = self.open_as_it_is(&turn.session).await?;
-        let (number, unseen) = (turn.number, lock(&self.0.caller).unseen_before(turn, &opened.folder));
-        blocking(move || {
-            let read = |number| {
-                let view = opened.view(number)?;
-                Ok::<_, Failure>(Answered { answer: opened.answer(&view, Form::Masked)?, view })
-            };
-            let turn = Box::new(read(number)?);
-            // A resumed run's result covers its earlier turns.
-            let unseen = unseen.into_iter().filter(|_| !opened.record.is_run());
-            let ended = unseen.flat_map(read).filter(|earlier| earlier.view.outcome().is_some());
-            let cut = |it: Answered| Answered {
-                answer: head(&it.answer, MAX_EARLIER_ANSWER_BYTES).to_owned(),
-                ..it
-            };
-            Ok(Report::Turn { turn, earlier: ended.take(MAX_EARLIER_TURNS).map(cut).collect() })
-        })
-        .await
+pub async fn is_pending(sessions: &Sessions, subject: &Subject) -> bool {
+    match as_of_now(sessions, subject).await {
+        Subject::Starting { .. } => true,
+        Subject::Rejected(_) => false,
+        Subject::Turn(turn) => status_of(sessions, &turn).await.is_pending(),
     }
+}
 
-    async fn status(&self, turn: &TurnId) -> Status {
-        let view = self.open_as_it_is(&turn.session).await.and_then(|opened| opened.view(turn.number));
-        view.map_or(Status::Error, |view| view.status())
-    }
-
-    async fn until_out_of_batchs_line(&self, turn: &TurnId, folder: &Folder) {
-        let leaving = lock(&self.0.caller).leaving_line(turn);
-        if let Some(leaving) = leaving {
-            leaving.cancelled().await;
-        }
-        // A dispatcher gives news only to the front end that started it.
-        while folder.is_waiting_in_batch() {
-            tokio::time::sleep(Duration::from_millis(200)).await;
-        }
-    }
-
-    /// How the turn ended, or the question that it needs answered.
-    async fn follow(&self, subject: &Subject, observer: &dyn Observer) -> Result<Status, (TurnId, Question)> {
-        while let Subject::Starting { session, .. } = self.as_of_now(subject).await {
-            match self.start_of(&session) {
-                Some(start) => start.done().await,
-                None => tokio::time::sleep(BETWEEN_LOOKS).await,
+/// The caller has this report now, so it may answer its question, and need not be told its turns again.
+pub fn note_delivered(sessions: &Sessions, report: &Report, delivered: Delivered) {
+    let Report::Turn { turn, earlier } = report else { return };
+    let turn = &turn.view;
+    let Ok(config) = sessions.config_or_defaults() else { return };
+    let folder = Store::new(&config).folder(&turn.id.session);
+    let mut caller = sessions.caller();
+    match turn.pending() {
+        None => caller.note_seen(&turn.id, &folder),
+        Some(pending) => {
+            if let Some(question) = pending.question.as_ref().filter(|_| delivered.question) {
+                caller.note_question(&turn.id.session, question);
             }
         }
-        let Subject::Turn(turn) = self.as_of_now(subject).await else { return Ok(Status::Error) };
-        loop {
-            let Ok(opened) = self.open_as_it_is(&turn.session).await else { return Ok(Status::Error) };
-            let status = opened.view(turn.number).map_or(Status::Error, |view| view.status());
-            if !status.is_pending() {
-                return Ok(status);
-            }
-            self.until_out_of_batchs_line(&turn, &opened.folder).await;
-            if let Some(mut link) = connect(&opened.folder).await
-                && (Request::Watch { turn: turn.number }).send(&mut link).await.is_ok()
-            {
-                while let Some(update) = link.receiver.next().await {
-                    match update {
-                        Update::Step(line) => observer.step(&turn, &line),
-                        Update::Asked(question) if !observer.asked(&turn, &question) => {
-                            return Err((turn, question));
-                        }
-                        Update::Settled => observer.settled(),
-                        Update::Ended(unsaved) => {
-                            lock(&self.0.unsaved).extend(unsaved.map(|unsaved| (turn.clone(), *unsaved)));
-                            return Ok(opened.view(turn.number).map_or(Status::Error, |view| view.status()));
-                        }
-                        _ => {}
+    }
+    if delivered.earlier_turns {
+        earlier.iter().for_each(|earlier| caller.note_seen(&earlier.view.id, &folder));
+    }
+}
+
+async fn report_turn(sessions: &Sessions, turn: &TurnId) -> Result<Report, Failure> {
+    let opened = sessions.open_without_waiting(&turn.session).await?;
+    let number = turn.number;
+    let unseen = sessions.caller().unseen_before(turn, &opened.folder);
+    blocking(move || {
+        let turn = Box::new(read_answered(&opened, number)?);
+        // A resumed run's result covers its earlier turns.
+        let earlier = if opened.record.is_run() { Vec::new() } else { earlier_results(&opened, unseen) };
+        Ok(Report::Turn { turn, earlier })
+    })
+    .await
+}
+
+fn read_answered(opened: &OpenedSession, number: u32) -> Result<Answered, Failure> {
+    let view = opened.view(number)?;
+    Ok(Answered { answer: opened.answer(&view, Form::Masked)?, view })
+}
+
+/// Those of these turns that have ended, with the start of their answers.
+fn earlier_results(opened: &OpenedSession, numbers: BTreeSet<u32>) -> Vec<Answered> {
+    let turns = numbers.into_iter().flat_map(|number| read_answered(opened, number));
+    let mut ended = Vec::new();
+    for mut turn in turns.filter(|turn| turn.view.outcome().is_some()).take(MAX_EARLIER_TURNS) {
+        turn.answer = head(&turn.answer, MAX_EARLIER_ANSWER_BYTES).to_owned();
+        ended.push(turn);
+    }
+    ended
+}
+
+async fn status_of(sessions: &Sessions, turn: &TurnId) -> Status {
+    let view = sessions.open_without_waiting(&turn.session).await.and_then(|opened| opened.view(turn.number));
+    view.map_or(Status::Error, |view| view.status())
+}
+
+/// Returns at once unless the turn is waiting in a batch.
+async fn wait_until_dispatched(sessions: &Sessions, turn: &TurnId, folder: &Folder) {
+    let leaving = sessions.caller().leaving_line(turn);
+    if let Some(leaving) = leaving {
+        leaving.cancelled().await;
+    }
+    // A dispatcher gives news only to the front end that started it.
+    while folder.is_waiting_in_batch() {
+        tokio::time::sleep(Duration::from_millis(200)).await;
+    }
+}
+
+/// How the turn ended, or the question that it needs answered.
+async fn follow(
+    sessions: &Sessions,
+    subject: &Subject,
+    observer: &dyn Observer,
+) -> Result<Status, (TurnId, Question)> {
+    while let Subject::Starting { session, .. } = as_of_now(sessions, subject).await {
+        match sessions.starts().latest_of(&session) {
+            Some(start) => start.done().await,
+            None => tokio::time::sleep(POLL_INTERVAL).await,
+        }
+    }
+    let Subject::Turn(turn) = as_of_now(sessions, subject).await else { return Ok(Status::Error) };
+    loop {
+        let Ok(opened) = sessions.open_without_waiting(&turn.session).await else { return Ok(Status::Error) };
+        let status = opened.view(turn.number).map_or(Status::Error, |view| view.status());
+        if !status.is_pending() {
+            return Ok(status);
+        }
+        wait_until_dispatched(sessions, &turn, &opened.folder).await;
+        if let Some(mut link) = connect(&opened.folder).await
+            && (Request::Watch { turn: turn.number }).send(&mut link).await.is_ok()
+        {
+            while let Some(update) = link.receiver.next().await {
+                match update {
+                    Update::Step(line) => observer.step(&turn, &line),
+                    Update::Asked(question) if !observer.asked(&turn, &question) => {
+                        return Err((turn, question));
                     }
+                    Update::Settled => observer.settled(),
+                    Update::Ended(unsaved) => {
+                        sessions.keep_unsaved(&turn, unsaved);
+                        return Ok(opened.view(turn.number).map_or(Status::Error, |view| view.status()));
+                    }
+                    _ => {}
                 }
             }
-            // A worker that is leaving or has died is soon gone. Another version's tells us nothing but what it stores.
-            let pause = if foreign_worker(&opened.folder).is_some() { 200 } else { 10 };
-            tokio::time::sleep(Duration::from_millis(pause)).await;
         }
+        // The worker could not be watched. One that is leaving or has died will soon be gone, so we look again soon. One
+        // of another version cannot talk to us, so we poll its files at leisure.
+        let pause = if foreign_worker(&opened.folder).is_some() { 200 } else { 10 };
+        tokio::time::sleep(Duration::from_millis(pause)).await;
     }
 }

@@ -1,4 +1,6 @@
-//! The arguments that a workflow declares, and holding what is given to them.
+//! The arguments that a workflow declares, and checking what a caller gives against them.
+
+use std::collections::HashSet;
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -7,16 +9,16 @@ use crate::domain::Failure;
 use crate::domain::text::one_line;
 
 #[derive(Debug, Clone)]
-pub struct Parameters(Vec<Parameter>);
+pub struct DeclaredArguments(Vec<DeclaredArgument>);
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Parameter {
+pub struct DeclaredArgument {
     #[serde(skip)]
     pub name: String,
     pub description: String,
     #[serde(rename = "type")]
-    kind: Option<Kind>,
+    kind: Option<ArgumentType>,
     default: Option<Value>,
     required: Option<bool>,
 }
@@ -24,7 +26,7 @@ pub struct Parameter {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
-enum Kind {
+enum ArgumentType {
     String,
     Integer,
     Number,
@@ -36,7 +38,7 @@ enum Kind {
 
 /// What a caller has given.
 #[derive(Debug, Clone, Default)]
-pub enum Given {
+pub enum GivenArguments {
     #[default]
     Nothing,
     Json(Value),
@@ -44,7 +46,7 @@ pub enum Given {
     Typed(Vec<(String, String)>),
 }
 
-impl Parameters {
+impl DeclaredArguments {
     /// A list of names, or a table in which each has a type, a description, or a table of its own.
     pub(super) fn declared_as(declared: Value) -> Result<Self, Failure> {
         let bad = |cause: String| {
@@ -62,24 +64,27 @@ impl Parameters {
                 .collect(),
         };
         let read = |(name, declaration): (String, Value)| {
-            let parameter = match (Kind::deserialize(&declaration), declaration) {
-                (Ok(kind), _) => Parameter { kind: Some(kind), ..Parameter::default() },
-                (_, Value::String(description)) => Parameter { description, ..Parameter::default() },
-                (_, Value::Null) => Parameter::default(),
+            let parameter = match (ArgumentType::deserialize(&declaration), declaration) {
+                (Ok(kind), _) => DeclaredArgument { kind: Some(kind), ..DeclaredArgument::default() },
+                (_, Value::String(description)) => {
+                    DeclaredArgument { description, ..DeclaredArgument::default() }
+                }
+                (_, Value::Null) => DeclaredArgument::default(),
                 (_, table) => {
-                    Parameter::deserialize(table).map_err(|error| bad(format!("{name}: {error}")))?
+                    DeclaredArgument::deserialize(table).map_err(|error| bad(format!("{name}: {error}")))?
                 }
             };
-            Ok(Parameter { name, ..parameter })
+            Ok(DeclaredArgument { name, ..parameter })
         };
         entries.into_iter().map(read).collect::<Result<_, _>>().map(Self)
     }
 
-    pub fn all(&self) -> &[Parameter] {
+    pub fn all(&self) -> &[DeclaredArgument] {
         &self.0
     }
 
-    fn hold(&self, given: Value) -> Result<Value, Failure> {
+    /// Returns the arguments with their defaults filled in, each of its declared type.
+    fn check(&self, given: Value) -> Result<Value, Failure> {
         let usage = || {
             self.0.iter().map(|it| format!("{} ({})", it.name, it.summary())).collect::<Vec<_>>().join("; ")
         };
@@ -97,9 +102,10 @@ impl Parameters {
         if let Some(unknown) = given.keys().find(|name| self.0.iter().all(|it| it.name != **name)) {
             return Err(refuse(format!("The workflow has no argument '{}'.", one_line(unknown, 60))));
         }
-        let mut held = Map::new();
+        let mut checked = Map::new();
         for parameter in &self.0 {
-            let (name, kind) = (&parameter.name, parameter.kind());
+            let name = &parameter.name;
+            let kind = parameter.kind();
             let value = given.remove(name).filter(|value| !value.is_null() && value != "");
             match value.or(parameter.default.clone()) {
                 Some(value) => {
@@ -109,7 +115,7 @@ impl Parameters {
                             one_line(&value.to_string(), 60)
                         ))
                     };
-                    held.insert(name.clone(), kind.conform(&value).ok_or_else(wrong)?);
+                    checked.insert(name.clone(), kind.conform(&value).ok_or_else(wrong)?);
                 }
                 None if parameter.is_required() => {
                     return Err(refuse(format!("The argument '{name}' is missing.")));
@@ -117,17 +123,17 @@ impl Parameters {
                 None => {}
             }
         }
-        Ok(held.into())
+        Ok(checked.into())
     }
 }
 
-impl Parameter {
+impl DeclaredArgument {
     pub fn is_required(&self) -> bool {
         self.required.unwrap_or(self.default.is_none())
     }
 
     pub fn summary(&self) -> String {
-        let kind = (self.kind() != Kind::String).then(|| self.kind().to_string());
+        let kind = (self.kind() != ArgumentType::String).then(|| self.kind().to_string());
         let need = match &self.default {
             Some(default) => Some(format!("default {default}")),
             None => Some(if self.is_required() { "required" } else { "optional" }.to_owned()),
@@ -137,18 +143,18 @@ impl Parameter {
         [description, kind, need].into_iter().flatten().collect::<Vec<_>>().join(", ")
     }
 
-    fn kind(&self) -> Kind {
+    fn kind(&self) -> ArgumentType {
         self.kind.unwrap_or(match &self.default {
-            Some(Value::Bool(_)) => Kind::Boolean,
-            Some(Value::Number(_)) => Kind::Number,
-            Some(Value::Array(_)) => Kind::Array,
-            Some(Value::Object(_)) => Kind::Object,
-            _ => Kind::String,
+            Some(Value::Bool(_)) => ArgumentType::Boolean,
+            Some(Value::Number(_)) => ArgumentType::Number,
+            Some(Value::Array(_)) => ArgumentType::Array,
+            Some(Value::Object(_)) => ArgumentType::Object,
+            _ => ArgumentType::String,
         })
     }
 }
 
-impl Kind {
+impl ArgumentType {
     /// A terminal has only text to give, and a model often sends JSON as text. A list may have an item on each line.
     fn conform(self, value: &Value) -> Option<Value> {
         let fits = |value: &Value| match self {
@@ -168,11 +174,11 @@ impl Kind {
     }
 }
 
-impl Given {
+impl GivenArguments {
     /// The script's `args`. `earlier` are those of the run that is being resumed, which stand unless they are given anew.
     pub(super) fn resolve(
         self,
-        parameters: Option<&Parameters>,
+        parameters: Option<&DeclaredArguments>,
         earlier: Option<Value>,
     ) -> Result<Option<Value>, Failure> {
         let given = match self {
@@ -192,7 +198,7 @@ impl Given {
             (earlier, given) => given.or(earlier),
         };
         match parameters {
-            Some(parameters) => parameters.hold(args.unwrap_or(Map::new().into())).map(Some),
+            Some(parameters) => parameters.check(args.unwrap_or(Map::new().into())).map(Some),
             None => Ok(args),
         }
     }
@@ -204,20 +210,26 @@ fn structure_in(text: &str) -> Option<Value> {
 
 /// A name that is given twice has a list. With no declaration to go by, a text that is JSON stands for its value.
 fn from_pairs(pairs: Vec<(String, String)>, is_declared: bool) -> Value {
-    let mut lists = Map::new();
+    let mut args = Map::new();
+    let mut repeated = HashSet::new();
     for (name, text) in pairs {
-        let value = serde_json::from_str(&text).ok().filter(|value: &Value| {
-            !is_declared && (value.is_object() || value.is_array() || *value.to_string() == *text)
-        });
-        lists
-            .entry(name)
-            .or_insert(Value::Array(Vec::new()))
-            .as_array_mut()
-            .into_iter()
-            .for_each(|list| list.push(value.clone().unwrap_or(text.clone().into())));
+        let value = if is_declared { text.into() } else { value_of(text) };
+        match args.get_mut(&name) {
+            None => drop(args.insert(name, value)),
+            Some(Value::Array(list)) if repeated.contains(&name) => list.push(value),
+            Some(first) => {
+                *first = Value::Array(vec![first.take(), value]);
+                repeated.insert(name);
+            }
+        }
     }
-    lists
-        .into_iter()
-        .map(|(name, mut list)| if list.get(1).is_some() { (name, list) } else { (name, list[0].take()) })
-        .collect()
+    args.into()
+}
+
+/// A number, a flag or a quoted text counts as JSON only if it is written as JSON would write it, so `1.10` stays a text.
+fn value_of(text: String) -> Value {
+    match serde_json::from_str::<Value>(&text) {
+        Ok(value) if value.is_object() || value.is_array() || *value.to_string() == *text => value,
+        _ => text.into(),
+    }
 }

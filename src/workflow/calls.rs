@@ -17,26 +17,26 @@ use crate::worker::{Performance, Reporter};
 pub const MAX_LABEL_CHARS: usize = 60;
 const AS_A_VALUE: &str = "Your final message is the value that a script gets back, and is not read by a person. Give only what was asked for.";
 /// The run decides these for itself.
-const PASSED_OVER: [&str; 4] = ["phase", "wait_ms", "detach", "steer"];
+const IGNORED_FIELDS: [&str; 4] = ["phase", "wait_ms", "detach", "steer"];
 
-pub struct Call {
-    /// Stands for what was asked, and for how often the same was asked before.
+pub struct StepCall {
+    /// A hash of what was asked, and a count of how often it was. A resumed run finds the call's earlier turns by it.
     pub key: String,
     pub label: String,
     pub phase: Option<String>,
-    pub shape: Shape,
+    pub shape: ResultShape,
     pub request: TaskRequest,
 }
 
 /// What the script gets back.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Shape {
+pub enum ResultShape {
     /// The text or the validated object, and `null` for a step with no finished answer.
     Answer,
     WholeResult,
 }
 
-pub struct Reader<'a> {
+pub struct CallReader<'a> {
     config: &'a Config,
     reporter: &'a Reporter,
     workspace: &'a Path,
@@ -48,7 +48,7 @@ pub struct Reader<'a> {
     pub notes: Vec<String>,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> CallReader<'a> {
     pub fn new(performance: Performance<'a>, workspace: &'a Path, backend: Option<&'a str>) -> Self {
         Self {
             config: &performance.assignment.config,
@@ -61,11 +61,11 @@ impl<'a> Reader<'a> {
         }
     }
 
-    pub fn run(&mut self, task: Option<Value>, phase: Option<String>) -> Result<Call, Failure> {
+    pub fn run(&mut self, task: Option<Value>, phase: Option<String>) -> Result<StepCall, Failure> {
         let Some(Value::Object(fields)) = task else {
             return Err(Failure::invalid("run() was given no task.", "Give it an object with a `prompt`."));
         };
-        let mut call = self.read(fields, phase, Shape::WholeResult)?;
+        let mut call = self.read(fields, phase, ResultShape::WholeResult)?;
         self.choose_backend(&mut call.request)?;
         Ok(call)
     }
@@ -75,7 +75,7 @@ impl<'a> Reader<'a> {
         prompt: Option<Value>,
         options: Option<Value>,
         phase: Option<String>,
-    ) -> Result<Call, Failure> {
+    ) -> Result<StepCall, Failure> {
         let (Some(Value::String(prompt)), Ok(mut fields)) =
             (prompt, Map::deserialize(options.unwrap_or(json!({}))))
         else {
@@ -84,17 +84,20 @@ impl<'a> Reader<'a> {
                 Remedy::CorrectAndRetry,
             ));
         };
+        // These are the names that scripts written for Claude Code use.
         for (theirs, ours) in [("schema", "output_schema"), ("agentType", "agent")] {
-            fields.remove(theirs).map(|value| fields.insert(ours.to_owned(), value));
+            if let Some(value) = fields.remove(theirs) {
+                fields.insert(ours.to_owned(), value);
+            }
         }
         fields.insert("prompt".to_owned(), prompt.into());
-        let mut call = self.read(fields, phase, Shape::Answer)?;
+        let mut call = self.read(fields, phase, ResultShape::Answer)?;
         let request = &mut call.request;
-        request
-            .prompt
-            .iter_mut()
-            .filter(|prompt| !prompt.trim().is_empty())
-            .for_each(|prompt| *prompt += &format!("\n\n{AS_A_VALUE}"));
+        if let Some(prompt) = &mut request.prompt
+            && !prompt.trim().is_empty()
+        {
+            *prompt += &format!("\n\n{AS_A_VALUE}");
+        }
         self.translate_agent_type(request);
         let backend = self.choose_backend(request)?;
         request.model.take_if(|model| model == "inherit");
@@ -114,33 +117,16 @@ impl<'a> Reader<'a> {
         &mut self,
         mut fields: Map<String, Value>,
         phase: Option<String>,
-        shape: Shape,
-    ) -> Result<Call, Failure> {
+        shape: ResultShape,
+    ) -> Result<StepCall, Failure> {
         let phase = fields.get("phase").and_then(Value::as_str).map(str::to_owned).or(phase);
-        fields.retain(|name, value| !value.is_null() && value != "" && !PASSED_OVER.contains(&name.as_str()));
+        fields.retain(|name, value| {
+            !value.is_null() && value != "" && !IGNORED_FIELDS.contains(&name.as_str())
+        });
         let label =
             fields.remove("label").map(|label| label.as_str().map_or(label.to_string(), str::to_owned));
-        let unknown: Vec<_> = fields
-            .keys()
-            .filter(|name| TASK_FIELDS.iter().all(|(field, _)| field.name != *name))
-            .cloned()
-            .collect();
-        for name in unknown {
-            let (plain, shown) = (name.replace('_', "").to_lowercase(), one_line(&name, 40));
-            let is_meant = |own: &str, synonyms: &[&str]| {
-                synonyms.contains(&plain.as_str()) || strsim::osa_distance(&plain, &own.replace('_', "")) <= 1
-            };
-            if let Some((meant, _)) =
-                TASK_FIELDS.iter().find(|(field, _)| is_meant(field.name, field.synonyms))
-            {
-                return Err(Failure::invalid(
-                    format!("A step has no `{shown}`."),
-                    format!("Use `{}`.", meant.name),
-                ));
-            }
-            self.notes.push(format!("A step has no `{shown}`, so that had no effect."));
-            fields.remove(&name);
-        }
+        self.remove_unknown_fields(&mut fields)?;
+        // Each field is read alone first, because serde's error would not say which is wrong.
         for (name, value) in &fields {
             TaskRequest::deserialize(json!({name: value})).map_err(|error| {
                 Failure::invalid(
@@ -156,9 +142,9 @@ impl<'a> Reader<'a> {
         request.label = Some(label.clone());
 
         content.sort_all_objects();
-        let hash = blake3::hash(json!([shape == Shape::Answer, content]).to_string().as_bytes());
+        let hash = blake3::hash(json!([shape == ResultShape::Answer, content]).to_string().as_bytes());
         let occurrence = self.occurrences.entry(hash).and_modify(|count| *count += 1).or_insert(1);
-        Ok(Call {
+        Ok(StepCall {
             key: format!("{}-{occurrence}", &hash.to_hex()[..24]),
             label,
             phase: phase.map(|phase| self.shown(&phase)),
@@ -167,7 +153,34 @@ impl<'a> Reader<'a> {
         })
     }
 
-    /// It is masked before it is cut, as part of a secret would not be known for one.
+    /// A name that plainly means one of our fields is refused. Any other is dropped, with a note.
+    fn remove_unknown_fields(&mut self, fields: &mut Map<String, Value>) -> Result<(), Failure> {
+        let unknown: Vec<_> = fields
+            .keys()
+            .filter(|name| TASK_FIELDS.iter().all(|(field, _)| field.name != *name))
+            .cloned()
+            .collect();
+        for name in unknown {
+            let plain = name.replace('_', "").to_lowercase();
+            let shown = one_line(&name, 40);
+            let is_meant = |own: &str, synonyms: &[&str]| {
+                synonyms.contains(&plain.as_str()) || strsim::osa_distance(&plain, &own.replace('_', "")) <= 1
+            };
+            if let Some((meant, _)) =
+                TASK_FIELDS.iter().find(|(field, _)| is_meant(field.name, field.synonyms))
+            {
+                return Err(Failure::invalid(
+                    format!("A step has no `{shown}`."),
+                    format!("Use `{}`.", meant.name),
+                ));
+            }
+            self.notes.push(format!("A step has no `{shown}`, so that had no effect."));
+            fields.remove(&name);
+        }
+        Ok(())
+    }
+
+    /// The text is masked before it is cut, because half of a secret would not be recognised.
     fn shown(&self, text: &str) -> String {
         one_line(&self.reporter.mask(text), MAX_LABEL_CHARS)
     }
@@ -178,7 +191,10 @@ impl<'a> Reader<'a> {
         match (name.as_str(), name.rsplit_once(':')) {
             ("general-purpose" | "workflow-subagent" | "claude", _) => request.agent = None,
             ("Explore", _) => request.agent = Some("explorer".to_owned()),
-            ("Plan", _) => (request.agent, request.permission) = (None, Some(Permission::ReadOnly)),
+            ("Plan", _) => {
+                request.agent = None;
+                request.permission = Some(Permission::ReadOnly);
+            }
             (_, Some((_, own_name))) if self.agent_named(own_name).is_ok() => {
                 request.agent = Some(own_name.to_owned())
             }

@@ -11,23 +11,24 @@ use futures::{FutureExt, StreamExt};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::calls::{Call, Reader, Shape};
+use super::arguments::GivenArguments;
+use super::calls::{CallReader, ResultShape, StepCall};
 use super::definition::Workflow;
+use super::history::RunHistory;
 use super::invention::{self, Inventor};
 use super::nested::{self, Nested};
-use super::past::Past;
-use super::recall::{Recall, Recalled, Way, wrote};
-use super::script::{CallId, Message, Request, Response, Script, Thrown};
+use super::recall::{Decision, Recall, Recalled, wrote};
+use super::script::{CallId, RunningScript, ScriptMessage, ScriptRequest, ScriptResponse, Thrown};
 use super::steps::{Applied, Approach, Steps};
-use super::tally::{Tally, is_of_whole_run};
-use super::verdict::Work;
-use super::{Given, launch, value};
+use super::table::{StepTable, is_shared_budget};
+use super::verdict::StepWork;
+use super::{launch, value};
 use crate::domain::text::one_line;
 use crate::domain::{
     Change, Ending, Event, Failure, Outcome, Permission, Reason, Remedy, RunSettings, SessionId, Spender,
     TurnId,
 };
-use crate::session::{Answered, TurnView};
+use crate::session::{self, Answered, TurnView};
 use crate::store::{Entry, Wrote};
 use crate::turn::{Answer, Closing, Input};
 use crate::worker::Performance;
@@ -40,21 +41,26 @@ const MAX_LOGGED_LINES: usize = 10_000;
 pub fn conduct(performance: Performance<'_>) -> LocalBoxFuture<'_, Closing> {
     Box::pin(async move {
         let reporter = performance.reporter;
-        let past = match performance.assignment.session.held.folder.journal() {
-            Ok(journal) => Past::new(journal),
+        let history = match performance.assignment.session.held.folder.journal() {
+            Ok(journal) => RunHistory::new(journal),
             Err(failure) => {
                 reporter.send(Input::Stop(failure));
                 performance.closing.cancelled().await;
                 return Closing::default();
             }
         };
-        let steps = Steps::new(performance, past.count_sessions());
-        let mut conductor = Conductor::new(performance, &steps, past);
+        let steps = Steps::new(performance, history.count_sessions());
+        let mut conductor = Conductor::new(performance, &steps, history);
         let returned = performance.closing.run_until_cancelled(conductor.follow_script()).await;
         conductor.end_steps().await;
-        conductor.tally.conclude(&steps, matches!(returned, Some(Ok(_)))).await;
+        conductor.table.settle_failures(&steps);
+        // A script that was cut short may yet choose another winner when it is resumed.
+        if matches!(returned, Some(Ok(_))) {
+            conductor.table.drop_beaten_worktrees(&steps).await;
+        }
+        conductor.table.note_unapplied_work(&steps);
         let changes = conductor.changes();
-        match (conductor.tally.spent_limit(), returned) {
+        match (conductor.table.spent_limit(), returned) {
             (_, None) => {}
             (Some(failure), _) | (None, Some(Err(failure))) => {
                 reporter.send(Input::Stop(reporter.masked(failure)))
@@ -74,33 +80,33 @@ struct Conductor<'a> {
     performance: Performance<'a>,
     settings: &'a RunSettings,
     steps: &'a Steps<'a>,
-    reader: Reader<'a>,
+    reader: CallReader<'a>,
     recall: Recall<'a>,
     /// By the id of the call of `workflow()`.
     nested: HashMap<CallId, Nested>,
     inventor: Inventor,
-    tally: Tally<'a>,
+    table: StepTable<'a>,
     /// The results that the script can be given at once.
-    ready: VecDeque<(CallId, Response)>,
+    ready: VecDeque<(CallId, ScriptResponse)>,
     /// Refusals for a spent limit. They wait until nothing else can happen, so that the steps before them are finished.
-    last_of_all: VecDeque<(CallId, Response)>,
-    running: FuturesUnordered<LocalBoxFuture<'a, Finished>>,
+    deferred_refusals: VecDeque<(CallId, ScriptResponse)>,
+    running: FuturesUnordered<LocalBoxFuture<'a, FinishedCall>>,
     /// Why each of these calls threw.
     refusals: HashMap<CallId, Failure>,
     started: u64,
     logged_lines: usize,
 }
 
-struct Finished {
+struct FinishedCall {
     id: CallId,
     row: usize,
-    result: Performed,
+    result: StepResult,
 }
 
-enum Performed {
+enum StepResult {
     /// `earlier` are the call's turns before this one.
     Agent {
-        shape: Shape,
+        shape: ResultShape,
         earlier: Vec<TurnId>,
         result: Box<Result<Answered, Failure>>,
     },
@@ -108,19 +114,19 @@ enum Performed {
 }
 
 impl<'a> Conductor<'a> {
-    fn new(performance: Performance<'a>, steps: &'a Steps<'a>, past: Past) -> Self {
+    fn new(performance: Performance<'a>, steps: &'a Steps<'a>, history: RunHistory) -> Self {
         let assignment = performance.assignment;
         let settings = assignment.submission.task.run.as_ref().expect("only a run is conducted");
         Self {
             performance,
             settings,
             steps,
-            reader: Reader::new(performance, steps.root(), settings.backend.as_deref()),
-            recall: Recall::new(steps, past),
+            reader: CallReader::new(performance, steps.root(), settings.backend.as_deref()),
+            recall: Recall::new(steps, history),
             nested: HashMap::new(),
-            last_of_all: VecDeque::new(),
+            deferred_refusals: VecDeque::new(),
             inventor: Inventor::default(),
-            tally: Tally::new(performance.reporter),
+            table: StepTable::new(performance.reporter),
             ready: VecDeque::new(),
             running: FuturesUnordered::new(),
             refusals: HashMap::new(),
@@ -131,68 +137,83 @@ impl<'a> Conductor<'a> {
 
     /// Returns the script's value, once the calls that it did not wait for have ended too.
     async fn follow_script(&mut self) -> Result<Value, Failure> {
-        let (submission, settings) = (&self.performance.assignment.submission, self.settings);
+        let submission = &self.performance.assignment.submission;
+        let settings = self.settings;
         if settings.dry_run {
             self.performance.reporter.note("This is a dry run: no agent ran, and every answer is invented.");
         } else {
             self.recall.drop_what_was_taken_back()?;
         }
         let source = Workflow::parse(&settings.name, &submission.prompt.request, settings.format)?.source;
-        let (args, stop) = (launch::args_in(&submission.prompt), self.performance.closing.clone());
-        let (script, mut messages) =
-            Script::start(&source, args.as_ref(), submission.task.budget.tokens, &settings.backends, stop)?;
+        let args = launch::args_in(&submission.prompt);
+        let stop = self.performance.closing.clone();
+        let (script, mut messages) = RunningScript::start(
+            &source,
+            args.as_ref(),
+            submission.task.budget.tokens,
+            &settings.backends,
+            stop,
+        )?;
         let mut returned = None;
         loop {
             for message in messages {
-                returned = self.read(message)?.or(returned);
+                returned = self.handle(message)?.or(returned);
             }
-            while self.ready.is_empty() {
-                match self.running.next().await {
-                    Some(finished) => self.finish(finished)?,
-                    None if !self.last_of_all.is_empty() => self.ready.append(&mut self.last_of_all),
-                    None => {
-                        if let Some(error) = script.unhandled_rejection()? {
-                            return Err(self.failure_of(&error));
-                        }
-                        return returned.ok_or_else(|| {
-                            Failure::failed("The script waits for something that can never happen.")
-                                .and("Await only its own calls.")
-                        });
-                    }
+            let Some((id, response)) = self.next_response().await? else {
+                if let Some(error) = script.unhandled_rejection()? {
+                    return Err(self.failure_of(&error));
                 }
-            }
-            let (id, response) = self.ready.pop_front().expect("the loop above has seen to that");
-            messages = script.respond(id, response, self.tally.usage.tokens())?;
+                return returned.ok_or_else(|| {
+                    Failure::failed("The script waits for something that can never happen.")
+                        .and("Await only its own calls.")
+                });
+            };
+            messages = script.respond(id, response, self.table.usage.tokens())?;
             tokio::task::coop::consume_budget().await;
         }
     }
 
-    /// Returns the script's value, if this is that.
-    fn read(&mut self, message: Message) -> Result<Option<Value>, Failure> {
+    /// Waits until there is something to tell the script. `None` when every call has been answered.
+    async fn next_response(&mut self) -> Result<Option<(CallId, ScriptResponse)>, Failure> {
+        while self.ready.is_empty() {
+            match self.running.next().await {
+                Some(finished) => self.finish(finished)?,
+                None if self.deferred_refusals.is_empty() => return Ok(None),
+                None => self.ready.append(&mut self.deferred_refusals),
+            }
+        }
+        Ok(self.ready.pop_front())
+    }
+
+    /// Acts on one message. If it says that the script has returned, this gives the script's value.
+    fn handle(&mut self, message: ScriptMessage) -> Result<Option<Value>, Failure> {
         let reporter = self.performance.reporter;
         let shown = |text: &str| one_line(&reporter.mask(text), 500);
         match message {
-            Message::Call { id, .. } if id > MAX_CALLS => {
+            ScriptMessage::Call { id, .. } if id > MAX_CALLS => {
                 return Err(Failure::failed(format!("The script has made {MAX_CALLS} calls."))
                     .and("Look for a loop that never ends."));
             }
-            Message::Call { id, phase, within, request } => self.take_call(id, phase, within, request)?,
-            Message::Phase { .. } | Message::Log { .. } if self.logged_lines >= MAX_LOGGED_LINES => {}
-            Message::Phase { title } => {
+            ScriptMessage::Call { id, phase, within, request } => {
+                self.take_call(id, phase, within, request)?
+            }
+            ScriptMessage::Phase { .. } | ScriptMessage::Log { .. }
+                if self.logged_lines >= MAX_LOGGED_LINES => {}
+            ScriptMessage::Phase { title } => {
                 self.logged_lines += 1;
                 reporter.event(Event::Phase { title: shown(&title) });
             }
-            Message::Log { text } => {
+            ScriptMessage::Log { text } => {
                 self.logged_lines += 1;
                 reporter.event(Event::Progress { text: shown(&text) });
             }
             // A refused call has its row already.
-            Message::Dropped { error: Thrown { call: Some(_), .. } } => {}
-            Message::Dropped { error } => {
-                self.tally.add_failure("an item of parallel() or pipeline()", error.failure())
+            ScriptMessage::Dropped { error: Thrown { call: Some(_), .. } } => {}
+            ScriptMessage::Dropped { error } => {
+                self.table.add_failure("an item of parallel() or pipeline()", error.failure())
             }
-            Message::Threw { error } => return Err(self.failure_of(&error)),
-            Message::Returned { json } if json.len() > MAX_RETURN_BYTES => {
+            ScriptMessage::Threw { error } => return Err(self.failure_of(&error)),
+            ScriptMessage::Returned { json } if json.len() > MAX_RETURN_BYTES => {
                 let cause = format!(
                     "The script returned {} bytes, and the limit is {} MB.",
                     json.len(),
@@ -202,7 +223,7 @@ impl<'a> Conductor<'a> {
                     Failure::failed(cause).and("Return less. The steps' answers stay in their sessions.")
                 );
             }
-            Message::Returned { json } => {
+            ScriptMessage::Returned { json } => {
                 return serde_json::from_str(&json).map(Some).map_err(|error| {
                     Failure::failed(format!("The script's value cannot be read: {error}."))
                 });
@@ -227,29 +248,31 @@ impl<'a> Conductor<'a> {
         id: CallId,
         phase: Option<String>,
         within: Option<CallId>,
-        request: Request,
+        request: ScriptRequest,
     ) -> Result<(), Failure> {
         let name = request.label();
         let taken = match request {
-            Request::Agent { prompt, options } => self.reader.agent(prompt, options, phase).map(Some),
-            Request::Run { task } => self.reader.run(task, phase).map(Some),
-            Request::Apply { session, paths } => self.begin_apply(id, within, session, paths).map(|()| None),
-            Request::Workflow { name, args } => self.begin_nested(id, name, args).map(|()| None),
+            ScriptRequest::Agent { prompt, options } => self.reader.agent(prompt, options, phase).map(Some),
+            ScriptRequest::Run { task } => self.reader.run(task, phase).map(Some),
+            ScriptRequest::Apply { session, paths } => {
+                self.begin_apply(id, within, session, paths).map(|()| None)
+            }
+            ScriptRequest::Workflow { name, args } => self.begin_nested(id, name, args).map(|()| None),
         };
-        self.reader.notes.drain(..).for_each(|note| self.tally.note(note));
+        self.reader.notes.drain(..).for_each(|note| self.table.note(note));
         match taken {
             Ok(Some(call)) => self.begin_step(id, within, call)?,
             Ok(None) => {}
             Err(failure) => {
-                self.tally.add_failure(&name, failure.clone());
+                self.table.add_failure(&name, failure.clone());
                 self.refuse(id, failure);
             }
         }
         Ok(())
     }
 
-    fn begin_step(&mut self, id: CallId, within: Option<CallId>, call: Call) -> Result<(), Failure> {
-        let row = self.tally.add(&call.label, call.phase.as_deref(), Work::of(&call.request));
+    fn begin_step(&mut self, id: CallId, within: Option<CallId>, call: StepCall) -> Result<(), Failure> {
+        let row = self.table.add(&call.label, call.phase.as_deref(), StepWork::of(&call.request));
         if self.settings.dry_run {
             match self.count_start(within) {
                 Ok(()) => self.invent(id, row, call),
@@ -257,12 +280,15 @@ impl<'a> Conductor<'a> {
             }
             return Ok(());
         }
-        let Recalled { way, earlier, uncounted } = self.recall.recall(&call)?;
-        uncounted.iter().try_for_each(|view| self.count(view))?;
-        let approach = match way {
-            Way::Perform(approach) => approach,
-            Way::Reuse(step) => {
-                self.tally.end_agent(row, &step, true);
+        let Recalled { decision, earlier, uncounted } = self.recall.recall(&call)?;
+        if let Some(view) = &uncounted {
+            self.count(view)?;
+        }
+        let approach = match decision {
+            Decision::Perform(approach) => approach,
+            Decision::Reuse(step) => {
+                self.table.step(row).is_reused = true;
+                self.table.end_agent(row, &step);
                 self.give(id, value::of_step(*step, call.shape, &earlier, &self.steps.sessions));
                 return Ok(());
             }
@@ -275,11 +301,12 @@ impl<'a> Conductor<'a> {
         }
         let bounds =
             within.and_then(|id| self.nested.get(&id)).map(|it| it.bounds.clone()).unwrap_or_default();
-        self.tally.step(row).is_reused = matches!(approach, Approach::Recheck(_));
-        let (steps, shown) = (self.steps, self.tally.step(row).clone());
+        self.table.step(row).is_reused = matches!(approach, Approach::Recheck(_));
+        let steps = self.steps;
+        let shown = self.table.step(row).clone();
         let performing = async move {
             let result = Box::new(steps.perform(&call, approach, bounds, shown).await);
-            Finished { id, row, result: Performed::Agent { shape: call.shape, earlier, result } }
+            FinishedCall { id, row, result: StepResult::Agent { shape: call.shape, earlier, result } }
         };
         self.running.push(performing.boxed_local());
         Ok(())
@@ -290,22 +317,24 @@ impl<'a> Conductor<'a> {
             let cause = format!("The run has started its limit of {} agents (max_agents).", self.started);
             return Err(Failure::new(Reason::Budget, cause).and(Remedy::RaiseBudget(Spender::Run)));
         }
-        within.and_then(|id| self.nested.get_mut(&id)).map_or(Ok(()), Nested::count_start)?;
+        if let Some(nested) = within.and_then(|id| self.nested.get_mut(&id)) {
+            nested.count_start()?;
+        }
         self.started += 1;
         Ok(())
     }
 
-    fn invent(&mut self, id: CallId, row: usize, Call { mut request, shape, .. }: Call) {
+    fn invent(&mut self, id: CallId, row: usize, StepCall { mut request, shape, .. }: StepCall) {
         let session = request.session_id.take().map_or(format!("dry-run-{}", row + 1), |id| id.to_string());
         request.files.retain(|reference| !reference.starts_with("session:"));
-        match self.steps.sessions.rehearse_step(&request, self.steps.root(), self.steps.run_id()) {
+        match session::rehearse_step(&self.steps.sessions, &request, self.steps.root(), self.steps.run_id()) {
             Ok(submission) => {
                 let backend = submission.task.engine.backend;
                 let mut result = self.inventor.result(&request, &session, &backend);
-                self.tally.step(row).backend = Some(backend);
-                self.tally.end(row, Ending::Success);
+                self.table.step(row).backend = Some(backend);
+                self.table.end(row, Ending::Success);
                 let answer = if request.output_schema.is_some() { "output" } else { "result" };
-                self.give(id, if shape == Shape::Answer { result[answer].take() } else { result });
+                self.give(id, if shape == ResultShape::Answer { result[answer].take() } else { result });
             }
             Err(rejection) => self.refuse_step(id, row, *rejection.failure),
         }
@@ -318,7 +347,9 @@ impl<'a> Conductor<'a> {
         session: Option<Value>,
         paths: Option<Value>,
     ) -> Result<(), Failure> {
-        within.and_then(|id| self.nested.get(&id)).map_or(Ok(()), Nested::check_may_apply)?;
+        if let Some(nested) = within.and_then(|id| self.nested.get(&id)) {
+            nested.check_may_apply()?;
+        }
         let misused = || {
             Failure::invalid(
                 "apply() was given no step of this run.",
@@ -327,22 +358,23 @@ impl<'a> Conductor<'a> {
         };
         let session = session.and_then(|session| SessionId::deserialize(session).ok());
         let session = session
-            .filter(|session| self.settings.dry_run || self.tally.has_session(session))
+            .filter(|session| self.settings.dry_run || self.table.has_session(session))
             .ok_or_else(misused)?;
         let paths = paths
             .map(Vec::<String>::deserialize)
             .transpose()
             .map_err(|_| Failure::invalid("`paths` is no list of strings.", Remedy::CorrectOrLeaveOut))?;
-        let row = self.tally.add("apply", None, Work::Apply);
-        self.tally.step(row).session = Some(session.clone()).filter(|_| !self.settings.dry_run);
-        let (steps, is_dry) = (self.steps, self.settings.dry_run);
+        let row = self.table.add("apply", None, StepWork::Apply);
+        self.table.step(row).session = Some(session.clone()).filter(|_| !self.settings.dry_run);
+        let steps = self.steps;
+        let is_dry = self.settings.dry_run;
         let applying = async move {
             let report = if is_dry {
                 Ok(Applied { report: invention::applied(), has_written: false })
             } else {
                 steps.apply(&session, paths.unwrap_or_default()).await
             };
-            Finished { id, row, result: Performed::Apply(report) }
+            FinishedCall { id, row, result: StepResult::Apply(report) }
         };
         self.running.push(applying.boxed_local());
         Ok(())
@@ -351,54 +383,54 @@ impl<'a> Conductor<'a> {
     fn begin_nested(&mut self, id: CallId, name: Option<Value>, args: Option<Value>) -> Result<(), Failure> {
         let workflow =
             nested::find(&name.unwrap_or_default(), &self.performance.assignment.config, self.steps.root())?;
-        let args = args.map_or(Given::Nothing, Given::Json).resolve(workflow.parameters.as_ref(), None)?;
+        let args = args
+            .map_or(GivenArguments::Nothing, GivenArguments::Json)
+            .resolve(workflow.parameters.as_ref(), None)?;
         self.nested.insert(id, Nested::new(&workflow));
-        self.ready.push_back((id, Response::Workflow(workflow.source, args)));
+        self.ready.push_back((id, ScriptResponse::Workflow(workflow.source, args)));
         Ok(())
     }
 
-    fn finish(&mut self, Finished { id, row, result }: Finished) -> Result<(), Failure> {
+    fn finish(&mut self, FinishedCall { id, row, result }: FinishedCall) -> Result<(), Failure> {
         match result {
-            Performed::Agent { shape, earlier, result } => {
+            StepResult::Agent { shape, earlier, result } => {
                 self.finish_agent(id, row, shape, &earlier, *result)
             }
-            Performed::Apply(Ok(Applied { report, has_written })) => {
-                let conflict = || {
-                    Failure::failed(format!(
-                        "Nothing was applied, because of conflicts in {}.",
-                        report.conflicts.join(", ")
-                    ))
-                };
-                self.tally.end(
-                    row,
-                    if report.conflicts.is_empty() { Ending::Success } else { Ending::Error(conflict()) },
-                );
-                report
-                    .notes
-                    .iter()
-                    .filter(|_| report.conflicts.is_empty())
-                    .for_each(|note| self.tally.note(note.clone()));
-                self.give(id, json!(report));
-                if has_written { self.recall.note_write_in_workspace() } else { Ok(()) }
-            }
-            Performed::Apply(Err(failure)) => {
+            StepResult::Apply(Ok(applied)) => self.finish_apply(id, row, applied),
+            StepResult::Apply(Err(failure)) => {
                 self.refuse_step(id, row, failure);
                 Ok(())
             }
         }
     }
 
+    fn finish_apply(&mut self, id: CallId, row: usize, applied: Applied) -> Result<(), Failure> {
+        let Applied { report, has_written } = applied;
+        if report.conflicts.is_empty() {
+            self.table.end(row, Ending::Success);
+            for note in &report.notes {
+                self.table.note(note.clone());
+            }
+        } else {
+            let cause =
+                format!("Nothing was applied, because of conflicts in {}.", report.conflicts.join(", "));
+            self.table.end(row, Ending::Error(Failure::failed(cause)));
+        }
+        self.give(id, json!(report));
+        if has_written { self.recall.note_write_in_workspace() } else { Ok(()) }
+    }
+
     fn finish_agent(
         &mut self,
         id: CallId,
         row: usize,
-        shape: Shape,
+        shape: ResultShape,
         earlier: &[TurnId],
         result: Result<Answered, Failure>,
     ) -> Result<(), Failure> {
-        // A step that died is the script's to deal with. A call that could not be made is not.
+        // A step that failed gives the script a value, which it can deal with. A call that could not be made throws.
         let is_refusal =
-            |failure: &Failure| failure.reason == Reason::InvalidRequest || is_of_whole_run(failure);
+            |failure: &Failure| failure.reason == Reason::InvalidRequest || is_shared_budget(failure);
         let step = match result {
             Ok(step) => step,
             Err(failure) if is_refusal(&failure) => {
@@ -406,13 +438,13 @@ impl<'a> Conductor<'a> {
                 return Ok(());
             }
             Err(failure) => {
-                self.tally.end(row, Ending::Error(failure.clone()));
+                self.table.end(row, Ending::Error(failure.clone()));
                 self.give(id, value::of_failure(failure, shape));
                 return Ok(());
             }
         };
-        let was_only_checked = self.tally.step(row).is_reused;
-        self.tally.end_agent(row, &step, was_only_checked);
+        let was_only_checked = self.table.step(row).is_reused;
+        self.table.end_agent(row, &step);
         match wrote(&step.view) {
             _ if was_only_checked => {}
             Wrote::InWorkspace => self.recall.note_write_in_workspace()?,
@@ -429,16 +461,17 @@ impl<'a> Conductor<'a> {
         Ok(())
     }
 
+    /// Adds a turn's usage to the run's, and notes in the journal that this has been done.
     fn count(&mut self, view: &TurnView) -> Result<(), Failure> {
-        self.tally.add_usage(view.usage());
+        self.table.add_usage(view.usage());
         self.steps.record(&Entry::Ended { turn: view.id.clone(), wrote: wrote(view) })
     }
 
     fn note_spent_limits(&self, outcome: &Outcome) {
         let own =
-            self.performance.assignment.submission.task.budget.check(&self.tally.usage, Spender::Run).err();
+            self.performance.assignment.submission.task.budget.check(&self.table.usage, Spender::Run).err();
         let failure = outcome.ending.failure();
-        if let Some(spent) = failure.filter(|failure| is_of_whole_run(failure)).cloned().or(own) {
+        if let Some(spent) = failure.filter(|failure| is_shared_budget(failure)).cloned().or(own) {
             self.steps.spent_budget.replace(Some(spent));
         }
         // The step has waited out any limit that would pass.
@@ -448,17 +481,18 @@ impl<'a> Conductor<'a> {
     }
 
     fn give(&mut self, id: CallId, value: Value) {
-        self.ready.push_back((id, Response::Value(value)));
+        self.ready.push_back((id, ScriptResponse::Value(value)));
     }
 
     fn refuse_step(&mut self, id: CallId, row: usize, failure: Failure) {
-        self.tally.end(row, Ending::Error(failure.clone()));
+        self.table.end(row, Ending::Error(failure.clone()));
         self.refuse(id, failure);
     }
 
     fn refuse(&mut self, id: CallId, failure: Failure) {
-        let queue = if failure.reason == Reason::Budget { &mut self.last_of_all } else { &mut self.ready };
-        queue.push_back((id, Response::Refusal(failure.to_string())));
+        let queue =
+            if failure.reason == Reason::Budget { &mut self.deferred_refusals } else { &mut self.ready };
+        queue.push_back((id, ScriptResponse::Refusal(failure.to_string())));
         self.refusals.insert(id, failure);
     }
 
@@ -469,16 +503,12 @@ impl<'a> Conductor<'a> {
         while let Some(finished) = self.running.next().await {
             failures.extend(self.finish(finished).err());
         }
-        let strays = if self.settings.dry_run { Vec::new() } else { self.recall.take_strays() };
-        for step in
-            futures::future::join_all(strays.iter().map(|turn| self.steps.follow(turn, "an earlier step")))
-                .await
-                .iter()
-                .flatten()
-        {
+        let orphans = if self.settings.dry_run { Vec::new() } else { self.recall.take_orphans() };
+        let following = orphans.iter().map(|turn| self.steps.follow(turn, "an earlier step"));
+        for step in futures::future::join_all(following).await.iter().flatten() {
             failures.extend(self.count(&step.view).err());
         }
-        failures.iter().for_each(|failure| self.tally.note(failure.to_string()));
+        failures.iter().for_each(|failure| self.table.note(failure.to_string()));
     }
 
     fn changes(&mut self) -> Option<Vec<Change>> {
@@ -487,10 +517,8 @@ impl<'a> Conductor<'a> {
         {
             return None;
         }
-        self.steps
-            .sessions
-            .changes_of_run(self.steps.run_id())
-            .inspect_err(|failure| self.tally.note(failure.to_string()))
+        session::changes_of_run(&self.steps.sessions, self.steps.run_id())
+            .inspect_err(|failure| self.table.note(failure.to_string()))
             .ok()
     }
 }

@@ -4,8 +4,8 @@ use pulldown_cmark::{CodeBlockKind, Event, Parser, Tag};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::arguments::Parameters;
-use super::script::Source;
+use super::arguments::DeclaredArguments;
+use super::script::ScriptSource;
 use crate::catalog::Document;
 use crate::domain::text::one_line;
 use crate::domain::{Budget, Failure, Permission, Reason, ScriptFormat};
@@ -20,16 +20,16 @@ pub struct Workflow {
     pub name: String,
     pub description: String,
     /// `None` when it does not declare them, and so takes any value.
-    pub parameters: Option<Parameters>,
-    pub(super) limits: Limits,
+    pub parameters: Option<DeclaredArguments>,
+    pub(super) limits: WorkflowLimits,
     pub(super) format: ScriptFormat,
     /// The whole of its file.
     pub(super) text: String,
-    pub(super) source: Source,
+    pub(super) source: ScriptSource,
 }
 
 #[derive(Debug, Clone, Default)]
-pub struct Limits {
+pub struct WorkflowLimits {
     pub max_agents: Option<u64>,
     pub budget: Budget,
     pub permission: Option<Permission>,
@@ -42,12 +42,12 @@ impl Workflow {
             return Err(too_large());
         }
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-        let source = Source { name: name.to_owned(), text: text.clone() };
+        let source = ScriptSource { name: name.to_owned(), text: text.clone() };
         let mut workflow = Self {
             name: name.to_owned(),
             description: String::new(),
             parameters: None,
-            limits: Limits::default(),
+            limits: WorkflowLimits::default(),
             format,
             text,
             source,
@@ -69,8 +69,11 @@ impl Workflow {
     }
 
     pub fn row(&self) -> WorkflowRow {
-        let args =
-            self.parameters.iter().flat_map(Parameters::all).map(|it| (it.name.clone(), it.summary().into()));
+        let args = self
+            .parameters
+            .iter()
+            .flat_map(DeclaredArguments::all)
+            .map(|it| (it.name.clone(), it.summary().into()));
         WorkflowRow {
             name: self.name.clone(),
             description: one_line(&self.description, 300),
@@ -109,8 +112,8 @@ impl Workflow {
         }
         self.take_name(&field(&header, "name")?.unwrap_or_default());
         self.description = field(&header, "description")?.unwrap_or_default();
-        self.parameters = field::<Value>(&header, "args")?.map(Parameters::declared_as).transpose()?;
-        self.limits = Limits {
+        self.parameters = field::<Value>(&header, "args")?.map(DeclaredArguments::declared_as).transpose()?;
+        self.limits = WorkflowLimits {
             max_agents: field(&header, "max_agents")?,
             budget: Budget::new(field(&header, "budget_usd")?, field(&header, "budget_tokens")?)?,
             permission: field(&header, "permission")?,
@@ -135,13 +138,14 @@ pub fn format_of(text: &str) -> ScriptFormat {
     }
 }
 
-/// Each with as many line breaks before it as it has in the file.
+/// The text of each `js` block. Empty lines are put before it, so that its line numbers are those of the file.
 pub fn script_blocks(markdown: &str) -> Vec<String> {
     let is_script = |info: &str| {
         let language = info.split(|it: char| !it.is_alphanumeric()).next().unwrap_or_default();
         ["js", "javascript"].iter().any(|it| language.eq_ignore_ascii_case(it))
     };
-    let (mut blocks, mut is_inside) = (Vec::<String>::new(), false);
+    let mut blocks: Vec<String> = Vec::new();
+    let mut is_inside = false;
     for (event, span) in Parser::new(markdown).into_offset_iter() {
         match event {
             Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(info))) if is_script(&info) => {
@@ -149,7 +153,9 @@ pub fn script_blocks(markdown: &str) -> Vec<String> {
                 is_inside = true;
             }
             Event::Text(text) if is_inside => {
-                blocks.last_mut().into_iter().for_each(|block| block.push_str(&text))
+                if let Some(block) = blocks.last_mut() {
+                    block.push_str(&text);
+                }
             }
             _ => is_inside = false,
         }

@@ -4,13 +4,14 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
+use super::arguments::GivenArguments;
 use super::definition::{self, Workflow};
-use super::{Given, library};
+use super::library;
 use crate::backend::{Account, Backend, Standing};
 use crate::blocking::blocking;
 use crate::config::{Config, MAX_TIMEOUT_MS};
 use crate::domain::{Budget, Engine, Failure, Remedy, RunSettings, ScriptOrigin, SessionId, Task, TurnId};
-use crate::session::{NewRun, Rejection, Sessions, StoredRun, check_prompt_size, workspace_for};
+use crate::session::{self, NewRun, Rejection, Sessions, StoredRun, check_prompt_size, workspace_for};
 use crate::store::Prompt;
 
 const USUAL_MAX_AGENTS: u64 = 50;
@@ -23,7 +24,7 @@ pub struct RunRequest {
     pub script: Option<String>,
     /// A file that a person has named.
     pub file: Option<PathBuf>,
-    pub args: Given,
+    pub args: GivenArguments,
     pub cwd: Option<PathBuf>,
     pub backend: Option<String>,
     pub budget: Budget,
@@ -42,10 +43,10 @@ pub enum Launched {
 pub async fn start(sessions: &Sessions, request: RunRequest, project: &Path) -> Result<Launched, Rejection> {
     let mut stored = None;
     if let Some(id) = &request.session_id {
-        stored = sessions.stored_run(id).await?;
+        stored = session::stored_run(sessions, id).await?;
         match &stored {
             Some(run) if (run.is_pending || run.has_unseen_result) && request.changes_nothing() => {
-                return Ok(Launched::Joined(sessions.latest(id).await?));
+                return Ok(Launched::Joined(sessions.latest_turn(id).await?));
             }
             Some(run) if run.is_pending => {
                 return Err(Failure::invalid(
@@ -54,15 +55,14 @@ pub async fn start(sessions: &Sessions, request: RunRequest, project: &Path) -> 
                 )
                 .into());
             }
-            None if !request.has_workflow() => sessions.exists(id)?,
+            None if !request.has_workflow() => sessions.check_exists(id)?,
             Some(_) | None => {}
         }
     }
-    let (config, project) = (sessions.config()?, project.to_owned());
-    sessions
-        .start_run(blocking(move || request.resolve(stored, &project, &config)).await?)
-        .await
-        .map(Launched::Started)
+    let config = sessions.config()?;
+    let project = project.to_owned();
+    let run = blocking(move || request.resolve(stored, &project, &config)).await?;
+    session::start_run(sessions, run).await.map(Launched::Started)
 }
 
 /// The script's `args`, from the prompt of a run's turn.
@@ -81,7 +81,7 @@ impl RunRequest {
             && !has_limit
             && self.dry_run.is_none()
             && self.backend.is_none()
-            && matches!(self.args, Given::Nothing)
+            && matches!(self.args, GivenArguments::Nothing)
     }
 
     fn resolve(self, stored: Option<StoredRun>, project: &Path, config: &Config) -> Result<NewRun, Failure> {
@@ -95,7 +95,8 @@ impl RunRequest {
         let attachments = args.map(|args| format!("{args}\n")).unwrap_or_default();
         check_prompt_size(attachments.len())?;
 
-        let (last, limits) = (stored.map(|run| run.task), &workflow.limits);
+        let last = stored.map(|run| run.task);
+        let limits = &workflow.limits;
         let last_run = last.as_ref().and_then(|task| task.run.as_ref());
         let callers_max_agents = self.max_agents.or(last_run.and_then(|run| run.callers_max_agents));
         let max_agents = callers_max_agents.or(limits.max_agents).unwrap_or(USUAL_MAX_AGENTS);

@@ -8,7 +8,7 @@ use crate::catalog::Problem;
 use crate::config::Config;
 use crate::domain::text::one_line;
 use crate::domain::{Failure, Remedy, ScriptFormat};
-use crate::session::{Overview, Sessions};
+use crate::session::{self, Overview, Sessions};
 use crate::{files, text_file};
 
 const FOLDERS: [(&str, &[&str]); 2] = [(".agents/workflows", &["md", "js"]), (".claude/workflows", &["js"])];
@@ -21,22 +21,24 @@ const BUILT_IN: [(&str, &str); 4] = [
     ("ship", include_str!("../../workflows/ship.md")),
 ];
 
-struct Candidate {
+struct FoundWorkflow {
     stem: String,
-    place: Place,
+    location: Location,
 }
 
-enum Place {
+enum Location {
     File(PathBuf),
     BuiltIn(&'static str),
 }
 
 /// Sorted by name, with the files that do not load.
 pub fn list(config: &Config, workspace: Option<&Path>) -> (Vec<Workflow>, Vec<Problem>) {
-    let (mut workflows, mut problems) = (Vec::<Workflow>::new(), Vec::new());
+    let mut workflows: Vec<Workflow> = Vec::new();
+    let mut problems = Vec::new();
+    // A file that does not load still hides the later workflows of its name.
     let mut broken = Vec::new();
     for candidate in candidates(config, workspace) {
-        match (candidate.load(), candidate.place) {
+        match (candidate.load(), candidate.location) {
             (Some(Ok(workflow)), _) => {
                 // A copy of a script has the original's `meta`, and can still be run by its file's name.
                 let is_free =
@@ -44,7 +46,7 @@ pub fn list(config: &Config, workspace: Option<&Path>) -> (Vec<Workflow>, Vec<Pr
                 let name = [workflow.name.clone(), candidate.stem].into_iter().find(is_free);
                 workflows.extend(name.map(|name| Workflow { name, ..workflow }));
             }
-            (Some(Err(failure)), Place::File(path)) => {
+            (Some(Err(failure)), Location::File(path)) => {
                 problems.push(Problem { path, message: failure.to_string() });
                 broken.push(candidate.stem);
             }
@@ -55,15 +57,16 @@ pub fn list(config: &Config, workspace: Option<&Path>) -> (Vec<Workflow>, Vec<Pr
     (workflows, problems)
 }
 
-/// [`Sessions::overview`], with the workflows.
+/// [`session::overview`], with the workflows.
 pub async fn overview(
     sessions: &Sessions,
     cwd: Option<&Path>,
     project: &Path,
     query: Option<String>,
 ) -> Result<Overview, Failure> {
-    let mut overview = sessions.overview(cwd, project, query.clone()).await?;
-    let (config, workspace) = (sessions.config()?, overview.workspace.as_ref().map(|row| row.path.clone()));
+    let mut overview = session::overview(sessions, cwd, project, query.clone()).await?;
+    let config = sessions.config()?;
+    let workspace = overview.workspace.as_ref().map(|row| row.path.clone());
     let (workflows, problems) = blocking(move || list(&config, workspace.as_deref())).await;
     let query = query.unwrap_or_default().to_lowercase();
     let matches = |it: &&Workflow| {
@@ -78,11 +81,14 @@ pub async fn overview(
 
 /// The first whose file or whose own name is `name`. One that does not load is not passed over.
 pub fn find(name: &str, config: &Config, workspace: &Path) -> Result<Workflow, Failure> {
-    let (name, mut known, mut prose) = (name.trim(), Vec::new(), None);
+    let name = name.trim();
+    let mut known = Vec::new();
+    // Markdown of that name with no script is an error only if no workflow has the name.
+    let mut prose = None;
     for candidate in candidates(config, Some(workspace)) {
-        let in_its_file = |failure: Failure| match &candidate.place {
-            Place::File(path) => failure.within(&path.display().to_string()),
-            Place::BuiltIn(_) => failure,
+        let in_its_file = |failure: Failure| match &candidate.location {
+            Location::File(path) => failure.within(&path.display().to_string()),
+            Location::BuiltIn(_) => failure,
         };
         match candidate.load() {
             Some(Ok(workflow)) if candidate.stem == name || workflow.name == name => {
@@ -96,7 +102,9 @@ pub fn find(name: &str, config: &Config, workspace: &Path) -> Result<Workflow, F
             Some(Err(_)) | None => {}
         }
     }
-    prose.map_or(Ok(()), Err)?;
+    if let Some(failure) = prose {
+        return Err(failure);
+    }
     known.sort();
     known.dedup();
     Err(Failure::invalid(
@@ -111,12 +119,12 @@ pub fn read_file(path: &Path) -> Result<Workflow, Failure> {
     loaded.map_err(|failure| failure.within(&path.display().to_string()))
 }
 
-impl Candidate {
+impl FoundWorkflow {
     /// `None` for Markdown with no script. Other tools keep their own kind of workflow in the same folder.
     fn load(&self) -> Option<Result<Workflow, Failure>> {
-        let (text, format) = match &self.place {
-            Place::BuiltIn(text) => (Ok((*text).to_owned()), ScriptFormat::Markdown),
-            Place::File(path) => (read_text(path), format_of(path)),
+        let (text, format) = match &self.location {
+            Location::BuiltIn(text) => (Ok((*text).to_owned()), ScriptFormat::Markdown),
+            Location::File(path) => (read_text(path), format_of(path)),
         };
         let is_prose =
             |text: &String| format == ScriptFormat::Markdown && definition::script_blocks(text).is_empty();
@@ -124,7 +132,7 @@ impl Candidate {
     }
 }
 
-fn candidates(config: &Config, workspace: Option<&Path>) -> Vec<Candidate> {
+fn candidates(config: &Config, workspace: Option<&Path>) -> Vec<FoundWorkflow> {
     let mut bases: Vec<_> = workspace.map(Path::to_owned).into_iter().chain(config.env.home()).collect();
     bases.dedup();
     let mut found = Vec::new();
@@ -138,10 +146,12 @@ fn candidates(config: &Config, workspace: Option<&Path>) -> Vec<Candidate> {
             path.extension().is_some_and(|it| extensions.iter().any(|known| it.eq_ignore_ascii_case(known)))
         };
         let paths = names.iter().map(|name| folder.join(name)).filter(is_wanted).take(MAX_FILES);
-        found.extend(paths.map(|path| Candidate { stem: stem_of(&path), place: Place::File(path) }));
+        found
+            .extend(paths.map(|path| FoundWorkflow { stem: stem_of(&path), location: Location::File(path) }));
     }
     found.extend(
-        BUILT_IN.map(|(name, text)| Candidate { stem: name.to_owned(), place: Place::BuiltIn(text) }),
+        BUILT_IN
+            .map(|(name, text)| FoundWorkflow { stem: name.to_owned(), location: Location::BuiltIn(text) }),
     );
     found
 }

@@ -9,28 +9,28 @@
 //! script, prelude.js               the script's engine, which knows only calls and their results
 //! conductor                        in the run's worker: turning calls into steps, until the script ends
 //! calls, nested, value             what a call asks for, within which limits, and what it gets back
-//! past, recall                     what the journal has for a call, and whether that still answers it
+//! history, recall                  what the journal has for a call, and whether that still answers it
 //! steps, invention                 doing what is asked; a dry run's answer
-//! tally, verdict                   the steps' rows, and which failures were made good
+//! table, verdict                   the steps' rows, and which failures were made good
 //! ```
 
 mod arguments;
 mod calls;
 mod conductor;
 mod definition;
+mod history;
 mod invention;
 mod launch;
 mod library;
 mod nested;
-mod past;
 mod recall;
 mod script;
 mod steps;
-mod tally;
+mod table;
 mod value;
 mod verdict;
 
-pub use arguments::Given;
+pub use arguments::GivenArguments;
 pub use conductor::conduct;
 pub use definition::Workflow;
 pub use launch::{Launched, RunRequest, start};

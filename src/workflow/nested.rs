@@ -14,22 +14,24 @@ use crate::spending::SharedBudget;
 /// What one call of `workflow()` may do.
 pub struct Nested {
     name: String,
-    pub bounds: Bounds,
+    pub bounds: StepBounds,
     max_agents: Option<u64>,
     started: u64,
 }
 
 /// What a step has to keep to, besides the run's own limits.
 #[derive(Clone, Default)]
-pub struct Bounds {
+pub struct StepBounds {
     pub ceiling: Option<Permission>,
     pub budget: Option<SharedBudget>,
 }
 
 impl Nested {
     pub fn new(Workflow { name, limits, .. }: &Workflow) -> Self {
-        let bounds =
-            Bounds { ceiling: limits.permission, budget: SharedBudget::new(limits.budget, Spender::Nested) };
+        let bounds = StepBounds {
+            ceiling: limits.permission,
+            budget: SharedBudget::new(limits.budget, Spender::Nested),
+        };
         Self { name: name.clone(), bounds, max_agents: limits.max_agents, started: 0 }
     }
 

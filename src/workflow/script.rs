@@ -30,27 +30,27 @@ static META: LazyLock<Regex> =
 
 /// The body of an async function. Its lines have the numbers that they have in its file.
 #[derive(Debug, Clone)]
-pub struct Source {
+pub struct ScriptSource {
     pub name: String,
     pub text: String,
 }
 
-pub struct Script {
+pub struct RunningScript {
     /// What the prelude returns. It has to go before the engine does.
     controls: Persistent<Object<'static>>,
-    engine: Engine,
+    engine: JsEngine,
 }
 
 /// What a script has done since it was last run.
 #[derive(Debug, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
-pub enum Message {
+pub enum ScriptMessage {
     Call {
         id: CallId,
         phase: Option<String>,
         /// The call of `workflow()` whose script has made this one.
         within: Option<CallId>,
-        request: Request,
+        request: ScriptRequest,
     },
     Phase {
         title: String,
@@ -75,14 +75,14 @@ pub type CallId = u32;
 /// The fields are as the script gave them.
 #[derive(Debug, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
-pub enum Request {
+pub enum ScriptRequest {
     Agent { prompt: Option<Value>, options: Option<Value> },
     Run { task: Option<Value> },
     Apply { session: Option<Value>, paths: Option<Value> },
     Workflow { name: Option<Value>, args: Option<Value> },
 }
 
-impl Request {
+impl ScriptRequest {
     /// What to call it if it is refused.
     pub fn label(&self) -> String {
         let (fields, function) = match self {
@@ -103,23 +103,23 @@ pub struct Thrown {
     pub call: Option<CallId>,
 }
 
-pub enum Response {
+pub enum ScriptResponse {
     Value(Value),
-    Workflow(Source, Option<Value>),
+    Workflow(ScriptSource, Option<Value>),
     Refusal(String),
 }
 
-struct Engine {
+struct JsEngine {
     context: Context,
     runtime: Runtime,
     deadline: Rc<Cell<Instant>>,
     stop: CancellationToken,
 }
 
-impl Source {
+impl ScriptSource {
     /// Checks its syntax, and gives its `meta`, which is null if it has none. Nothing after that is run.
     pub fn read_meta(&self) -> Result<Value, Failure> {
-        let engine = Engine::new(CancellationToken::new())?;
+        let engine = JsEngine::new(CancellationToken::new())?;
         engine.within(MAX_READING, |ctx| {
             self.compile(ctx)?;
             let Some(found) = META.find(&self.text) else { return Ok(Value::Null) };
@@ -154,16 +154,16 @@ impl Source {
     }
 }
 
-impl Script {
+impl RunningScript {
     /// Runs it until it first has to wait. `stop` breaks off any stretch of it.
     pub fn start(
-        source: &Source,
+        source: &ScriptSource,
         args: Option<&Value>,
         budget_tokens: Option<u64>,
         backends: &[String],
         stop: CancellationToken,
-    ) -> Result<(Self, Vec<Message>), Failure> {
-        let engine = Engine::new(stop)?;
+    ) -> Result<(Self, Vec<ScriptMessage>), Failure> {
+        let engine = JsEngine::new(stop)?;
         let controls = engine.within(MAX_STRETCH, |ctx| {
             let prelude: Function = evaluate(ctx, PRELUDE, include_str!("prelude.js").to_owned())?;
             let controls: Object =
@@ -187,15 +187,15 @@ impl Script {
     pub fn respond(
         &self,
         id: CallId,
-        response: Response,
+        response: ScriptResponse,
         spent_tokens: u64,
-    ) -> Result<Vec<Message>, Failure> {
+    ) -> Result<Vec<ScriptMessage>, Failure> {
         self.run(|ctx, controls| {
             call::<_, ()>(controls, "setSpent", (spent_tokens as f64,))?;
             match response {
-                Response::Value(value) => call(controls, "resolve", (id, value.to_string())),
-                Response::Refusal(message) => call(controls, "reject", (id, message)),
-                Response::Workflow(source, args) => call(
+                ScriptResponse::Value(value) => call(controls, "resolve", (id, value.to_string())),
+                ScriptResponse::Refusal(message) => call(controls, "reject", (id, message)),
+                ScriptResponse::Workflow(source, args) => call(
                     controls,
                     "resolveWorkflow",
                     (id, source.compile(ctx)?, args.map(|args| args.to_string())),
@@ -207,7 +207,7 @@ impl Script {
     /// The first error that was thrown in work which the script never waited for.
     pub fn unhandled_rejection(&self) -> Result<Option<Thrown>, Failure> {
         Ok(match self.run(|_, controls| call(controls, "throwUnhandled", ()))?.pop() {
-            Some(Message::Threw { error }) => Some(error),
+            Some(ScriptMessage::Threw { error }) => Some(error),
             _ => None,
         })
     }
@@ -215,7 +215,7 @@ impl Script {
     fn run(
         &self,
         begin: impl for<'js> FnOnce(&Ctx<'js>, &Object<'js>) -> rquickjs::Result<()>,
-    ) -> Result<Vec<Message>, Failure> {
+    ) -> Result<Vec<ScriptMessage>, Failure> {
         let messages: Vec<String> = self.engine.within(MAX_STRETCH, |ctx| {
             let controls = self.controls.clone().restore(ctx)?;
             begin(ctx, &controls)?;
@@ -232,7 +232,7 @@ impl Script {
     }
 }
 
-impl Engine {
+impl JsEngine {
     fn new(stop: CancellationToken) -> Result<Self, Failure> {
         let broken = |error| Failure::failed(format!("The script engine cannot start: {error}."));
         let runtime = Runtime::new().map_err(broken)?;
@@ -244,7 +244,8 @@ impl Engine {
             deadline: Rc::new(Cell::new(Instant::now())),
             stop,
         };
-        let (deadline, stop) = (engine.deadline.clone(), engine.stop.clone());
+        let deadline = engine.deadline.clone();
+        let stop = engine.stop.clone();
         engine.runtime.set_interrupt_handler(Some(Box::new(move || {
             stop.is_cancelled() || Instant::now() > deadline.get()
         })));

@@ -7,14 +7,14 @@ use std::path::Path;
 use tokio::sync::{Mutex, RwLock, Semaphore, mpsc};
 use tokio_util::sync::CancellationToken;
 
-use super::calls::Call;
-use super::nested::Bounds;
+use super::calls::StepCall;
+use super::nested::StepBounds;
 use crate::domain::text::head;
 use crate::domain::{
     Event, Failure, Isolation, Question, Reason, Reply, RunStep, SessionId, Spender, TurnId,
 };
 use crate::session::{
-    Answered, Front, Observer, Reach, Sessions, StepPlace, Subject, TaskRequest, TurnView, Until,
+    self, Answered, CancelScope, Front, Observer, Sessions, StepPlace, Subject, TaskRequest, TurnView, Until,
 };
 use crate::spending::SharedBudget;
 use crate::store::{Entry, Start, Store};
@@ -24,7 +24,7 @@ use crate::workspace::ApplyReport;
 const CUT_SHORT: &str = "This task was cut short before. Part of it may be done, so look before you act.";
 const RECHECK: &str = "The workflow was resumed, so the check is run again. Nothing is asked of the agent.";
 /// A run that is further behind than this misses lines of progress.
-const UNREAD_NEWS: usize = 256;
+const MAX_UNREAD_UPDATES: usize = 256;
 
 /// What the steps of one turn of a run share.
 pub struct Steps<'a> {
@@ -69,20 +69,21 @@ pub struct Applied {
     pub has_written: bool,
 }
 
-enum News {
+enum StepUpdate {
     Line(String),
     Asked(Question),
 }
 
 struct Follower {
-    news: mpsc::Sender<News>,
+    updates: mpsc::Sender<StepUpdate>,
     /// The id of the question that is open.
     open: tokio::sync::watch::Sender<Option<String>>,
 }
 
 impl<'a> Steps<'a> {
     pub fn new(performance: Performance<'a>, known_sessions: usize) -> Self {
-        let (submission, config) = (&performance.assignment.submission, &performance.assignment.config);
+        let submission = &performance.assignment.submission;
+        let config = &performance.assignment.config;
         let mut env = submission.env.clone();
         // No step can pass this, whatever its call or its agent's file says.
         if submission.task.permission < config.ceiling {
@@ -122,9 +123,9 @@ impl<'a> Steps<'a> {
     /// Returns once the step's turn has ended. An error means that it had none.
     pub async fn perform(
         &self,
-        call: &Call,
+        call: &StepCall,
         approach: Approach,
-        bounds: Bounds,
+        bounds: StepBounds,
         row: RunStep,
     ) -> Result<Answered, Failure> {
         let _place = self.places.acquire().await;
@@ -134,9 +135,9 @@ impl<'a> Steps<'a> {
 
     async fn perform_now(
         &self,
-        call: &Call,
+        call: &StepCall,
         approach: Approach,
-        bounds: Bounds,
+        bounds: StepBounds,
         row: RunStep,
     ) -> Result<Answered, Failure> {
         let is_apart = call.request.isolation == Some(Isolation::Worktree);
@@ -145,7 +146,7 @@ impl<'a> Steps<'a> {
             Approach::Rejoin(turn) => turn,
             approach => self.start(call, approach, bounds).await?,
         };
-        let backend = self.sessions.view_step(&turn).ok().map(|view| view.backend().to_owned());
+        let backend = session::view_step(&self.sessions, &turn).ok().map(|view| view.backend().to_owned());
         self.performance.reporter.event(Event::Step(RunStep {
             session: Some(turn.session.clone()),
             backend,
@@ -156,58 +157,67 @@ impl<'a> Steps<'a> {
 
     /// Waits for a turn to end, and stops it if the run is stopped.
     pub async fn follow(&self, turn: &TurnId, label: &str) -> Result<Answered, Failure> {
-        let (news, mut unread) = mpsc::channel(UNREAD_NEWS);
-        let follower = Follower { news, open: tokio::sync::watch::Sender::new(None) };
+        let (updates, mut unread) = mpsc::channel(MAX_UNREAD_UPDATES);
+        let follower = Follower { updates, open: tokio::sync::watch::Sender::new(None) };
         let subjects = [Subject::Turn(turn.clone())];
         let waiting = async {
-            self.sessions.wait(&subjects, Until::All, None, &follower).await;
+            session::wait(&self.sessions, &subjects, Until::All, None, &follower).await;
             follower.open.send_replace(None);
         };
-        let (mut waiting, ended) = (std::pin::pin!(waiting), CancellationToken::new());
+        let mut waiting = std::pin::pin!(waiting);
+        let ended = CancellationToken::new();
         let relaying = async {
-            while let Some(Some(news)) = ended.run_until_cancelled(unread.recv()).await {
-                match news {
-                    News::Line(line) => {
+            while let Some(Some(updates)) = ended.run_until_cancelled(unread.recv()).await {
+                match updates {
+                    StepUpdate::Line(line) => {
                         self.performance.reporter.event(Event::Progress { text: format!("{label}: {line}") })
                     }
-                    News::Asked(question) => self.pass_on(question, &turn.session, label, &follower).await,
+                    StepUpdate::Asked(question) => {
+                        self.pass_on(question, &turn.session, label, &follower).await
+                    }
                 }
             }
         };
         let ending = async {
             if self.stopping.run_until_cancelled(&mut waiting).await.is_none() {
-                self.sessions.cancel(&subjects, Reach::Exactly).await;
+                session::cancel(&self.sessions, &subjects, CancelScope::OnlyThisTurn).await;
                 waiting.await;
             }
             ended.cancel();
         };
         tokio::join!(ending, relaying);
-        self.sessions.read_step(turn)
+        session::read_step(&self.sessions, turn)
     }
 
     /// `applied` has every file of that session's that is in the workspace, so that a resumed run gets the same result.
     pub async fn apply(&self, session: &SessionId, paths: Vec<String>) -> Result<Applied, Failure> {
         let _workspace = self.workspace.write().await;
         self.check_going_on()?;
-        let earlier = self.sessions.applied_files(session)?;
-        if !earlier.is_empty() && self.sessions.unapplied_files(session).unwrap_or(0) == 0 {
+        let earlier = session::applied_files(&self.sessions, session)?;
+        if !earlier.is_empty() && session::unapplied_files(&self.sessions, session).unwrap_or(0) == 0 {
             return Ok(Applied {
                 report: ApplyReport { applied: earlier, ..ApplyReport::default() },
                 has_written: false,
             });
         }
-        let act = self.sessions.next_act(session)?;
+        let act = session::next_act(&self.sessions, session)?;
         self.record(&Entry::Applying { session: session.clone(), act })?;
-        let report = self.sessions.apply(session, paths).await;
-        let has_written = self.sessions.next_act(session)? != act;
+        let report = session::apply(&self.sessions, session, paths).await;
+        let has_written = session::next_act(&self.sessions, session)? != act;
         if !has_written {
             self.record(&Entry::NotApplied { session: session.clone(), act })?;
         }
         Ok(Applied { report: report?, has_written })
     }
 
-    async fn start(&self, call: &Call, approach: Approach, bounds: Bounds) -> Result<TurnId, Failure> {
-        let (mut request, mut recheck_of) = (call.request.clone(), None);
+    async fn start(
+        &self,
+        call: &StepCall,
+        approach: Approach,
+        bounds: StepBounds,
+    ) -> Result<TurnId, Failure> {
+        let mut request = call.request.clone();
+        let mut recheck_of = None;
         self.check_may_start(&request)?;
         match &approach {
             Approach::Continue(last) => {
@@ -215,8 +225,8 @@ impl<'a> Steps<'a> {
                 request.prompt = request.prompt.map(|prompt| format!("{CUT_SHORT}\n\n{prompt}"));
             }
             Approach::Recheck(last) => {
-                (request.session_id, request.prompt) =
-                    (Some(last.id.session.clone()), Some(RECHECK.to_owned()));
+                request.session_id = Some(last.id.session.clone());
+                request.prompt = Some(RECHECK.to_owned());
                 request.files.clear();
                 recheck_of = Some((last.id.number, last.backend().to_owned()));
             }
@@ -226,7 +236,7 @@ impl<'a> Steps<'a> {
         let turn = match (approach, &request.session_id) {
             (Approach::StartAs(turn), None) => turn,
             (_, Some(session)) => {
-                TurnId { session: session.clone(), number: self.sessions.turns_of(session)? + 1 }
+                TurnId { session: session.clone(), number: self.sessions.count_turns(session)? + 1 }
             }
             (_, None) => TurnId { session: self.new_session()?, number: 1 },
         };
@@ -244,22 +254,30 @@ impl<'a> Steps<'a> {
             ceiling: bounds.ceiling,
             recheck_of,
         };
-        match self.sessions.start_step(request, self.root(), place).await {
-            // What a killed run had sent has arrived first.
-            Err(_) if self.sessions.turns_of(&turn.session)? >= turn.number => Ok(turn),
+        match session::start_step(&self.sessions, request, self.root(), place).await {
+            // The turn exists after all: the run sent the same step before it was killed, and that one arrived first.
+            Err(_) if self.sessions.count_turns(&turn.session)? >= turn.number => Ok(turn),
             started => started.map_err(|rejection| *rejection.failure),
         }
     }
 
     fn check_may_start(&self, request: &TaskRequest) -> Result<(), Failure> {
         self.check_going_on()?;
+        if let Some(spent) = self.spent_budget.borrow().clone() {
+            return Err(spent);
+        }
+        // A step with a fallback, or a session with its own backend, may get by without the backend whose quota is spent.
+        let may_use_another = request.fallback.as_ref().is_some_and(|listed| !listed.is_empty())
+            || request.session_id.is_some();
+        if may_use_another {
+            return Ok(());
+        }
         let run = self.performance.assignment.submission.task.run.as_ref();
         let backend = request.backend.as_ref().or(run.and_then(|run| run.backends.first()));
-        let has_no_choice =
-            request.fallback.as_ref().is_none_or(Vec::is_empty) && request.session_id.is_none();
-        let spent_quota =
-            backend.filter(|_| has_no_choice).and_then(|name| self.spent_quotas.borrow().get(name).cloned());
-        self.spent_budget.borrow().clone().or(spent_quota).map_or(Ok(()), Err)
+        match backend.and_then(|name| self.spent_quotas.borrow().get(name).cloned()) {
+            Some(spent) => Err(spent),
+            None => Ok(()),
+        }
     }
 
     fn check_going_on(&self) -> Result<(), Failure> {
@@ -275,7 +293,7 @@ impl<'a> Steps<'a> {
             self.last_session_number.update(|number| number + 1);
             let id =
                 format!("{}-{}", head(self.run_id().as_str(), 80), self.last_session_number.get()).parse()?;
-            if self.sessions.turns_of(&id)? == 0 {
+            if self.sessions.count_turns(&id)? == 0 {
                 return Ok(id);
             }
         }
@@ -283,7 +301,8 @@ impl<'a> Steps<'a> {
 
     /// A step's question is the run's. It may also be answered at the step itself, or lapse there.
     async fn pass_on(&self, question: Question, session: &SessionId, label: &str, follower: &Follower) {
-        let (id, mut open) = (question.id.clone(), follower.open.subscribe());
+        let id = question.id.clone();
+        let mut open = follower.open.subscribe();
         let is_settled = |open: &Option<String>| open.as_ref() != Some(&id);
         let settled = async {
             open.wait_for(is_settled).await.ok();
@@ -293,7 +312,7 @@ impl<'a> Steps<'a> {
         let asking = self.performance.reporter.pass_on(question, settled);
         if let Some(reply) = self.performance.closing.run_until_cancelled(asking).await
             && !is_settled(&follower.open.borrow().clone())
-            && let Err(failure) = self.sessions.answer(session, &id, reply).await
+            && let Err(failure) = session::answer(&self.sessions, session, &id, reply).await
         {
             self.performance.reporter.note(format!("An answer did not reach the step '{label}': {failure}"));
         }
@@ -303,14 +322,14 @@ impl<'a> Steps<'a> {
 impl Observer for Follower {
     fn step(&self, _: &TurnId, line: &str) {
         // Room is left for a question.
-        if self.news.capacity() > UNREAD_NEWS / 2 {
-            self.news.try_send(News::Line(line.to_owned())).ok();
+        if self.updates.capacity() > MAX_UNREAD_UPDATES / 2 {
+            self.updates.try_send(StepUpdate::Line(line.to_owned())).ok();
         }
     }
 
     fn asked(&self, _: &TurnId, question: &Question) -> bool {
         if self.open.send_replace(Some(question.id.clone())).as_ref() != Some(&question.id) {
-            self.news.try_send(News::Asked(question.clone())).ok();
+            self.updates.try_send(StepUpdate::Asked(question.clone())).ok();
         }
         true
     }

@@ -1,13 +1,14 @@
-//! Which of a run's failures were made good. The script has no say in that.
+//! Which of a run's failures were made good, which means that another step has done their work. This is judged from the
+//! steps alone, so that a script cannot hide a failure.
 
 use crate::domain::{Isolation, RunStep, TurnId};
 use crate::session::TaskRequest;
 
 /// A step, with what it takes to compare it with the others.
 #[derive(Debug, Clone, Default)]
-pub struct Record {
+pub struct StepRecord {
     pub step: RunStep,
-    pub work: Work,
+    pub work: StepWork,
     /// The turn that gave its result.
     pub turn: Option<TurnId>,
     /// How many steps the script had asked for when it got this one's result.
@@ -15,7 +16,7 @@ pub struct Record {
 }
 
 #[derive(Debug, Clone, Default)]
-pub enum Work {
+pub enum StepWork {
     Agent(AgentWork),
     Apply,
     /// A call that could not be read, or an item that threw.
@@ -31,7 +32,7 @@ pub struct AgentWork {
     pub is_read_only: bool,
 }
 
-impl Work {
+impl StepWork {
     pub fn of(request: &TaskRequest) -> Self {
         Self::Agent(AgentWork {
             prompt: blake3::hash(request.prompt.as_deref().unwrap_or_default().as_bytes()),
@@ -42,12 +43,12 @@ impl Work {
     }
 }
 
-/// The places of the steps that fell short, and whose work another has done.
-pub fn made_good(records: &[Record]) -> Vec<usize> {
+/// The rows of the steps that fell short, and whose work another has done.
+pub fn made_good(records: &[StepRecord]) -> Vec<usize> {
     let beaten = beaten(records);
     let fell_short =
-        |record: &Record| record.step.ending.as_ref().is_some_and(|ending| ending.reason().is_some());
-    let is_redone = |failed: &Record| {
+        |record: &StepRecord| record.step.ending.as_ref().is_some_and(|ending| ending.reason().is_some());
+    let is_redone = |failed: &StepRecord| {
         failed.step.has_failed()
             && records[failed.known_at.min(records.len())..].iter().any(|later| redoes(later, failed))
     };
@@ -56,49 +57,57 @@ pub fn made_good(records: &[Record]) -> Vec<usize> {
         .collect()
 }
 
-/// The places of the steps in worktrees that had the same task as one that was applied.
-pub fn beaten(records: &[Record]) -> Vec<usize> {
-    let applies = records.iter().filter(|record| matches!(record.work, Work::Apply) && has_succeeded(record));
+/// The rows of the steps in worktrees that had the same task as one that was applied, and the rows of their follow-ups.
+pub fn beaten(records: &[StepRecord]) -> Vec<usize> {
+    let applies =
+        records.iter().filter(|record| matches!(record.work, StepWork::Apply) && has_succeeded(record));
     let applied: Vec<_> = applies.filter_map(|record| record.step.session.as_ref()).collect();
     let is_applied =
-        |record: &Record| record.step.session.as_ref().is_some_and(|session| applied.contains(&session));
-    let task_of = |record: &Record| match record.work {
-        Work::Agent(AgentWork { prompt, is_in_worktree: true, .. }) => Some(prompt),
-        _ => None,
+        |record: &StepRecord| record.step.session.as_ref().is_some_and(|session| applied.contains(&session));
+
+    // Only a session's first turn has its task. Two unrelated sessions may well get the same follow-up.
+    let first_turns = records.iter().filter(|record| is_first_of_its_session(record, records));
+    let (winners, others): (Vec<_>, Vec<_>) = first_turns.partition(|record| is_applied(record));
+    let won_tasks: Vec<_> = winners.into_iter().filter_map(task_in_worktree).collect();
+    let has_lost =
+        |record: &&StepRecord| task_in_worktree(record).is_some_and(|task| won_tasks.contains(&task));
+    let losers: Vec<_> = others.into_iter().filter(has_lost).collect();
+
+    let belongs_to_loser = |record: &StepRecord| {
+        losers.iter().any(|loser| loser.step.number == record.step.number || share_a_session(loser, record))
     };
-    // Only a session's first turn has its task. Two unrelated ones may well get the same follow-up.
-    let is_first = |record: &Record| {
-        records
-            .iter()
-            .take(record.step.number - 1)
-            .all(|it| it.step.session.is_none() || it.step.session != record.step.session)
-    };
-    let won: Vec<_> =
-        records.iter().filter(|record| is_applied(record) && is_first(record)).filter_map(task_of).collect();
-    let has_lost = |record: &&Record| {
-        task_of(record).is_some_and(|task| won.contains(&task)) && !is_applied(record) && is_first(record)
-    };
-    let losers: Vec<_> = records.iter().filter(has_lost).collect();
-    let is_of_loser = |record: &Record| {
-        losers.iter().any(|loser| {
-            loser.step.number == record.step.number
-                || (loser.step.session.is_some() && loser.step.session == record.step.session)
-        })
-    };
-    (0..records.len()).filter(|at| is_of_loser(&records[*at])).collect()
+    (0..records.len()).filter(|row| belongs_to_loser(&records[*row])).collect()
 }
 
-/// `later` was asked for once the script knew of the failure.
-fn redoes(later: &Record, failed: &Record) -> bool {
-    let is_same_session = failed.step.session.is_some() && later.step.session == failed.step.session;
+fn task_in_worktree(record: &StepRecord) -> Option<blake3::Hash> {
+    match record.work {
+        StepWork::Agent(AgentWork { prompt, is_in_worktree: true, .. }) => Some(prompt),
+        _ => None,
+    }
+}
+
+fn is_first_of_its_session(record: &StepRecord, records: &[StepRecord]) -> bool {
+    let mut earlier = records.iter().take(record.step.number - 1);
+    !earlier.any(|earlier| share_a_session(earlier, record))
+}
+
+fn share_a_session(one: &StepRecord, other: &StepRecord) -> bool {
+    one.step.session.is_some() && one.step.session == other.step.session
+}
+
+/// Whether `later`, which was asked for once the script knew of the failure, has done the work of `failed`.
+fn redoes(later: &StepRecord, failed: &StepRecord) -> bool {
+    let is_same_session = share_a_session(failed, later);
     let is_same_work = match (&failed.work, &later.work) {
-        (Work::Apply, Work::Apply) => is_same_session,
-        (Work::Agent(first), Work::Agent(second)) => {
+        (StepWork::Apply, StepWork::Apply) => is_same_session,
+        (StepWork::Agent(first), StepWork::Agent(second)) => {
+            // A follow-up that may only read cannot finish what a writer began.
             let is_able = first.is_read_only || !second.is_read_only;
             let is_same_task = (is_same_session && is_able) || first.prompt == second.prompt;
             let has_passed_it = first.check == second.check && later.step.check_passed == Some(true);
             let are_in_workspace = !first.is_in_worktree && !second.is_in_worktree;
             match failed.step.check_passed {
+                // In the shared workspace, any step that passes the same check has mended it.
                 Some(false) => has_passed_it && (is_same_task || are_in_workspace),
                 _ => is_same_task && (first.check.is_none() || has_passed_it),
             }
@@ -108,7 +117,7 @@ fn redoes(later: &Record, failed: &Record) -> bool {
     is_same_work && has_succeeded(later)
 }
 
-fn has_succeeded(record: &Record) -> bool {
+fn has_succeeded(record: &StepRecord) -> bool {
     record.step.ending.is_some() && !record.step.has_failed()
 }
 
@@ -134,8 +143,8 @@ mod tests {
                     _ => (Ending::Error(Failure::failed(ending)), None),
                 };
                 let work = match prompt {
-                    "apply" => Work::Apply,
-                    _ => Work::Agent(AgentWork {
+                    "apply" => StepWork::Apply,
+                    _ => StepWork::Agent(AgentWork {
                         prompt: blake3::hash(prompt.as_bytes()),
                         check: check_passed.map(|_| if prompt == "lint" { "lint" } else { "test" }.into()),
                         is_in_worktree: session.starts_with('w'),
@@ -149,7 +158,7 @@ mod tests {
                     check_passed,
                     ..RunStep::default()
                 };
-                records.push(Record { step, work, turn: None, known_at });
+                records.push(StepRecord { step, work, turn: None, known_at });
             }
         }
         made_good(&records)

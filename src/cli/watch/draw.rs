@@ -7,19 +7,19 @@ use ratatui::text::{Line, Span, Text};
 use ratatui::widgets::{Block, Borders, Cell, Row, Table, TableState};
 use unicode_width::UnicodeWidthStr;
 
-use super::state::{Footer, Input, Page, State, Tab};
+use super::state::{Footer, SessionPage, Tab, TypingFor, WatchState};
 use crate::cli::output::Tone;
 use crate::cli::sessions::{HEADER, cells};
 use crate::cli::wording::for_person;
 use crate::domain::text::{one_line, printable, tail};
-use crate::session::Summary;
+use crate::session::SessionSummary;
 
 /// From this width on, the list also has each session's age and folder.
 const WIDE: u16 = 120;
-const AGE: usize = 4;
+const AGE_COLUMN: usize = 4;
 const MAX_LINE_CHARS: usize = 500;
 
-pub fn draw(frame: &mut Frame, state: &State) {
+pub fn draw(frame: &mut Frame, state: &WatchState) {
     let footer = footer(state, frame.area().width);
     let parts = [Constraint::Fill(1), Constraint::Length(footer.height() as u16)];
     let [main, bottom] = Layout::vertical(parts).areas(frame.area());
@@ -37,11 +37,15 @@ pub fn draw(frame: &mut Frame, state: &State) {
     }
 }
 
-fn list(frame: &mut Frame, area: Rect, state: &State, current: &Summary) {
+fn list(frame: &mut Frame, area: Rect, state: &WatchState, current: &SessionSummary) {
     let parts = [Constraint::Length(1), Constraint::Fill(1), Constraint::Length(4)];
     let [top, middle, bottom] = Layout::vertical(parts).areas(area);
     frame.render_widget(title(state), top);
+    sessions_table(frame, middle, state);
+    details(frame, bottom, current);
+}
 
+fn sessions_table(frame: &mut Frame, area: Rect, state: &WatchState) {
     let is_wide = area.width >= WIDE;
     let columns = |shared: [String; 8], folder: String, step: Option<String>| {
         let mut all = Vec::from(shared);
@@ -49,14 +53,14 @@ fn list(frame: &mut Frame, area: Rect, state: &State, current: &Summary) {
         if is_wide {
             all.extend([folder, task, step.unwrap_or_default()]);
         } else {
-            all.remove(AGE);
+            all.remove(AGE_COLUMN);
             all.push(step.unwrap_or(task));
         }
         all
     };
     let step_title = if is_wide { "STEP" } else { "STEP OR TASK" };
     let header = columns(HEADER.map(str::to_owned), "FOLDER".to_owned(), Some(step_title.to_owned()));
-    let row = |summary: &Summary| {
+    let row = |summary: &SessionSummary| {
         let folder = summary.cwd.as_ref().and_then(|cwd| cwd.file_name()).unwrap_or_default();
         columns(cells(summary), folder.to_string_lossy().into_owned(), summary.activity.clone())
     };
@@ -82,10 +86,13 @@ fn list(frame: &mut Frame, area: Rect, state: &State, current: &Summary) {
         .header(fitted(&header, Tone::Plain).dim())
         .highlight_symbol("> ")
         .row_highlight_style(Style::new().reversed());
-    frame.render_stateful_widget(table, middle, &mut TableState::new().with_selected(state.selected));
+    frame.render_stateful_widget(table, area, &mut TableState::new().with_selected(state.selected));
+}
 
+/// The lines under the list, on the session that is selected.
+fn details(frame: &mut Frame, area: Rect, current: &SessionSummary) {
     let rule = Block::new().borders(Borders::TOP).border_style(Style::new().dim());
-    frame.render_widget(&rule, bottom);
+    frame.render_widget(&rule, area);
     let facts = [
         ("task", Some(task(current))),
         (
@@ -100,10 +107,10 @@ fn list(frame: &mut Frame, area: Rect, state: &State, current: &Summary) {
     let line = |(name, text): (&str, Option<String>)| {
         Some(Line::from_iter([format!("{name:8}").dim(), one_line(&text?, room).into()]))
     };
-    frame.render_widget(Text::from_iter(facts.into_iter().filter_map(line)), rule.inner(bottom));
+    frame.render_widget(Text::from_iter(facts.into_iter().filter_map(line)), rule.inner(area));
 }
 
-fn opened(frame: &mut Frame, area: Rect, state: &State, page: &Page, current: &Summary) {
+fn opened(frame: &mut Frame, area: Rect, state: &WatchState, page: &SessionPage, current: &SessionSummary) {
     let [top, rest] = Layout::vertical([Constraint::Length(2), Constraint::Fill(1)]).areas(area);
     let [id, status, agent, backend, _, time, cost, _] =
         cells(current).map(|cell| one_line(&cell, MAX_LINE_CHARS));
@@ -118,7 +125,8 @@ fn opened(frame: &mut Frame, area: Rect, state: &State, page: &Page, current: &S
     frame.render_widget(Text::from_iter([heading, one_line(&task(current), area.width.into()).into()]), top);
 
     let height = usize::from(rest.height.saturating_sub(1));
-    let (first, count) = (page.top(height), page.lines.len());
+    let first = page.top(height);
+    let count = page.lines.len();
     let tab = |tab, name: &'static str| {
         if page.tab == tab { format!("[{name}]").bold() } else { format!(" {name} ").dim() }
     };
@@ -140,19 +148,19 @@ fn opened(frame: &mut Frame, area: Rect, state: &State, page: &Page, current: &S
     frame.render_widget(text, rule.inner(rest));
 }
 
-fn title(state: &State) -> Line<'static> {
+fn title(state: &WatchState) -> Line<'static> {
     let filter =
         if state.filter.is_empty() { String::new() } else { format!("  /{}", one_line(&state.filter, 40)) };
     let counts = format!("  {} active, {} in all", state.active, state.total);
     Line::from_iter(["understudy".bold(), counts.into(), filter.bold(), format!("  {}", state.today).dim()])
 }
 
-fn task(summary: &Summary) -> String {
+fn task(summary: &SessionSummary) -> String {
     let [.., task] = cells(summary);
     task
 }
 
-fn footer(state: &State, width: u16) -> Text<'static> {
+fn footer(state: &WatchState, width: u16) -> Text<'static> {
     let (tone, text) = match (&state.footer, &state.page) {
         (Footer::Message(tone, text), _) => (*tone, one_line(&for_person(text), MAX_LINE_CHARS)),
         (Footer::Question(_, _, text), _) => (Tone::Warning, one_line(text, MAX_LINE_CHARS) + " [y/N]"),
@@ -170,9 +178,9 @@ fn footer(state: &State, width: u16) -> Text<'static> {
         }
         (Footer::Typing(input, text), _) => {
             let title = match input {
-                Input::Filter => "filter".to_owned(),
-                Input::FollowUp(id) => format!("to {id}"),
-                Input::Answer(_, question) => format!("{}\nanswer", question.text),
+                TypingFor::Filter => "filter".to_owned(),
+                TypingFor::FollowUp(id) => format!("to {id}"),
+                TypingFor::Answer(_, question) => format!("{}\nanswer", question.text),
             };
             (Tone::Plain, printable(&format!("{title}: {}▏", tail(text, MAX_LINE_CHARS))))
         }
@@ -187,7 +195,7 @@ fn footer(state: &State, width: u16) -> Text<'static> {
     Text::styled(textwrap::fill(&text, usize::from(width).max(1)), style(state, tone))
 }
 
-fn style(state: &State, tone: Tone) -> Style {
+fn style(state: &WatchState, tone: Tone) -> Style {
     let plain = Style::new();
     match tone {
         Tone::Quiet => plain.dim(),

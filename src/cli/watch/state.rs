@@ -7,21 +7,22 @@ use crate::cli::output::Tone;
 use crate::cli::sessions::cells;
 use crate::domain::text::printable;
 use crate::domain::{Question, Reply, SessionId};
-use crate::session::{Listing, Status, Summary};
+use crate::session::{SessionList, SessionSummary, Status};
 
 /// The lines around a page or the list's rows: a title, a summary, a rule and the keys.
 const FRAME_LINES: u16 = 4;
 /// A filter looks at this many of the latest.
 const SEARCHED_SESSIONS: usize = 1000;
 
-pub struct State {
-    pub sessions: Vec<Summary>,
+#[derive(Default)]
+pub struct WatchState {
+    pub sessions: Vec<SessionSummary>,
     pub total: usize,
     /// How many are at work, whatever the filter.
     pub active: usize,
     pub selected: usize,
     /// The selected session, opened.
-    pub page: Option<Page>,
+    pub page: Option<SessionPage>,
     pub footer: Footer,
     /// Only sessions that have each of these words are listed.
     pub filter: String,
@@ -31,7 +32,7 @@ pub struct State {
     pub allows_colour: bool,
 }
 
-pub struct Page {
+pub struct SessionPage {
     pub tab: Tab,
     /// `None` for the latest turn's events, or the diff of all turns.
     pub turn: Option<u32>,
@@ -57,22 +58,22 @@ pub enum Footer {
     Keys,
     Message(Tone, String),
     /// It holds its session's id, as the list may change before the answer comes.
-    Question(Deed, SessionId, String),
+    Question(Operation, SessionId, String),
     /// A turn's own request for approval.
     Approval(SessionId, Question),
-    Typing(Input, String),
+    Typing(TypingFor, String),
 }
 
 /// What a line that is being typed is for.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Input {
+pub enum TypingFor {
     Filter,
     FollowUp(SessionId),
     Answer(SessionId, Question),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Deed {
+pub enum Operation {
     Stop,
     Undo,
     Apply,
@@ -80,32 +81,36 @@ pub enum Deed {
 
 /// What a key asks of the world outside.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Effect {
+pub enum WatchEffect {
     Quit,
-    Propose(Deed, SessionId),
-    Perform(Deed, SessionId),
+    Propose(Operation, SessionId),
+    Perform(Operation, SessionId),
     /// Finds out whether the session has a question, or takes a follow-up.
     BeginReply(SessionId),
     FollowUp(SessionId, String),
     Answer(SessionId, Question, Reply),
 }
 
-impl State {
+impl WatchState {
     pub fn new(allows_colour: bool) -> Self {
-        let (sessions, total, active, selected, page, footer, filter, today, size) = Default::default();
-        Self { sessions, total, active, selected, page, footer, filter, today, size, allows_colour }
+        Self { allows_colour, ..Self::default() }
     }
 
-    pub fn press(&mut self, key: KeyEvent) -> Option<Effect> {
+    pub fn press(&mut self, key: KeyEvent) -> Option<WatchEffect> {
         if key.modifiers.intersects(KeyModifiers::CONTROL | KeyModifiers::ALT) {
-            return (key == KeyEvent::new(KeyCode::Char('c'), KeyModifiers::CONTROL)).then_some(Effect::Quit);
+            return (key == KeyEvent::new(KeyCode::Char('c'), KeyModifiers::CONTROL))
+                .then_some(WatchEffect::Quit);
         }
         match std::mem::take(&mut self.footer) {
-            Footer::Question(deed, id, _) => {
-                matches!(key.code, KeyCode::Char('y' | 'Y')).then_some(())?;
+            Footer::Question(operation, id, _) => {
+                if !matches!(key.code, KeyCode::Char('y' | 'Y')) {
+                    return None;
+                }
                 self.footer = Footer::Message(Tone::Quiet, "Working…".to_owned());
-                self.page.iter_mut().for_each(|page| page.read_at = None);
-                return Some(Effect::Perform(deed, id));
+                if let Some(page) = &mut self.page {
+                    page.read_at = None;
+                }
+                return Some(WatchEffect::Perform(operation, id));
             }
             Footer::Approval(id, question) => {
                 let reply = match key.code {
@@ -114,20 +119,29 @@ impl State {
                     KeyCode::Char('n' | 'N') => Reply::Refuse,
                     _ => return None,
                 };
-                return Some(Effect::Answer(id, question, reply));
+                return Some(WatchEffect::Answer(id, question, reply));
             }
             Footer::Typing(input, text) => return self.type_key(input, text, key.code),
             Footer::Keys | Footer::Message(..) => {}
         }
-        let (screenful, tab) = (self.body_lines().cast_signed(), self.page.as_ref().map(|page| page.tab));
-        match key.code {
-            KeyCode::Char('q') => return Some(Effect::Quit),
-            KeyCode::Char('s') => return self.propose(Deed::Stop),
-            KeyCode::Char('u') => return self.propose(Deed::Undo),
-            KeyCode::Char('a') => return self.propose(Deed::Apply),
-            KeyCode::Char('r') => return self.current().map(|it| Effect::BeginReply(it.session_id.clone())),
+        self.navigate(key.code)
+    }
+
+    /// A key that is pressed while the footer asks for nothing.
+    fn navigate(&mut self, key: KeyCode) -> Option<WatchEffect> {
+        let screenful = self.body_lines().cast_signed();
+        let tab = self.page.as_ref().map(|page| page.tab);
+        match key {
+            KeyCode::Char('q') => return Some(WatchEffect::Quit),
+            KeyCode::Char('s') => return self.propose(Operation::Stop),
+            KeyCode::Char('u') => return self.propose(Operation::Undo),
+            KeyCode::Char('a') => return self.propose(Operation::Apply),
+            KeyCode::Char('r') => {
+                return self.current().map(|it| WatchEffect::BeginReply(it.session_id.clone()));
+            }
             KeyCode::Char('/') => {
-                (self.page, self.footer) = (None, Footer::Typing(Input::Filter, self.filter.clone()))
+                self.page = None;
+                self.footer = Footer::Typing(TypingFor::Filter, self.filter.clone());
             }
             KeyCode::Char('[') => self.turn_page(-1),
             KeyCode::Char(']') => self.turn_page(1),
@@ -148,25 +162,26 @@ impl State {
     }
 
     /// Takes a new listing. The selection stays on its session, wherever that has moved.
-    pub fn show(&mut self, mut listing: Listing) {
+    pub fn show(&mut self, mut listing: SessionList) {
         self.active =
-            listing.sessions.iter().filter(|it| it.status.is_pending() && it.branch.is_none()).count();
+            listing.sessions.iter().filter(|it| it.status.is_pending() && it.step_of.is_none()).count();
         listing.sessions.retain(|summary| self.is_wanted(summary));
         let id = self.current().map(|current| &current.session_id);
         let moved = listing.sessions.iter().position(|summary| Some(&summary.session_id) == id);
         self.page = self.page.take().filter(|_| moved.is_some());
         self.selected = moved.unwrap_or(self.selected).min(listing.sessions.len().saturating_sub(1));
-        (self.sessions, self.total) = (listing.sessions, listing.total);
+        self.sessions = listing.sessions;
+        self.total = listing.total;
     }
 
-    pub fn current(&self) -> Option<&Summary> {
+    pub fn current(&self) -> Option<&SessionSummary> {
         self.sessions.get(self.selected)
     }
 
     /// A run is unfolded while it is going on, and while it or one of its steps is selected.
-    pub fn shows_steps_of(&self, summary: &Summary) -> bool {
+    pub fn shows_steps_of(&self, summary: &SessionSummary) -> bool {
         let selected =
-            self.current().map(|it| it.branch.as_ref().map_or(&it.session_id, |branch| &branch.run));
+            self.current().map(|it| it.step_of.as_ref().map_or(&it.session_id, |step_of| &step_of.run));
         summary.workflow.is_some() && (summary.status.is_pending() || selected == Some(&summary.session_id))
     }
 
@@ -180,7 +195,8 @@ impl State {
 
     /// The open page, if it has to be read again.
     pub fn stale_page(&self) -> Option<(SessionId, Tab, Option<u32>)> {
-        let (page, current) = (self.page.as_ref()?, self.current()?);
+        let page = self.page.as_ref()?;
+        let current = self.current()?;
         let is_growing =
             current.status.is_pending() && page.turn.is_none_or(|turn| Some(turn) == current.turns);
         (is_growing || page.read_at != self.version())
@@ -188,7 +204,8 @@ impl State {
     }
 
     pub fn fill_page(&mut self, lines: Vec<(Tone, String)>) {
-        let (read_at, width) = (self.version(), usize::from(self.size.width).max(1));
+        let read_at = self.version();
+        let width = usize::from(self.size.width).max(1);
         let Some(page) = &mut self.page else { return };
         page.read_at = read_at;
         page.lines.clear();
@@ -206,20 +223,20 @@ impl State {
         self.size.height.saturating_sub(FRAME_LINES).max(1).into()
     }
 
-    fn is_wanted(&self, summary: &Summary) -> bool {
+    fn is_wanted(&self, summary: &SessionSummary) -> bool {
         let folder = summary.cwd.as_ref().map(|cwd| cwd.display().to_string()).unwrap_or_default();
         let text = format!("{} {} {folder}", cells(summary).join(" "), summary.status).to_lowercase();
         self.filter.to_lowercase().split_whitespace().all(|word| text.contains(word))
     }
 
-    fn type_key(&mut self, input: Input, mut text: String, key: KeyCode) -> Option<Effect> {
+    fn type_key(&mut self, input: TypingFor, mut text: String, key: KeyCode) -> Option<WatchEffect> {
         match (key, input.clone()) {
-            (KeyCode::Esc, Input::Filter) => self.filter.clear(),
-            (KeyCode::Esc, _) | (KeyCode::Enter, Input::Filter) => {}
+            (KeyCode::Esc, TypingFor::Filter) => self.filter.clear(),
+            (KeyCode::Esc, _) | (KeyCode::Enter, TypingFor::Filter) => {}
             (KeyCode::Enter, _) if text.trim().is_empty() => {}
-            (KeyCode::Enter, Input::FollowUp(id)) => return Some(Effect::FollowUp(id, text)),
-            (KeyCode::Enter, Input::Answer(id, question)) => {
-                return Some(Effect::Answer(id, question, Reply::Say(text)));
+            (KeyCode::Enter, TypingFor::FollowUp(id)) => return Some(WatchEffect::FollowUp(id, text)),
+            (KeyCode::Enter, TypingFor::Answer(id, question)) => {
+                return Some(WatchEffect::Answer(id, question, Reply::Say(text)));
             }
             _ => {
                 if key == KeyCode::Backspace {
@@ -239,25 +256,28 @@ impl State {
         }
     }
 
-    fn set_typed(&mut self, input: Input, text: String) {
-        if input == Input::Filter {
+    fn set_typed(&mut self, input: TypingFor, text: String) {
+        if input == TypingFor::Filter {
             self.filter.clone_from(&text);
         }
         self.footer = Footer::Typing(input, text);
     }
 
     fn open(&mut self, tab: Tab) {
-        let (top, turn) = ((tab == Tab::Diff).then_some(0), self.page.as_ref().and_then(|page| page.turn));
-        self.page = self.current().map(|_| Page { tab, turn, lines: Vec::new(), top, read_at: None });
+        // A diff opens at its start, and events at their end.
+        let top = if tab == Tab::Diff { Some(0) } else { None };
+        let turn = self.page.as_ref().and_then(|page| page.turn);
+        self.page = self.current().map(|_| SessionPage { tab, turn, lines: Vec::new(), top, read_at: None });
     }
 
     /// Going past the last turn leads back to the page as it was opened.
     fn turn_page(&mut self, step: i32) {
         let turns = self.current().and_then(|current| current.turns).unwrap_or(1);
         let Some(page) = &mut self.page else { return };
-        let whole = if page.tab == Tab::Diff { turns + 1 } else { turns };
-        page.turn =
-            Some(page.turn.unwrap_or(whole).saturating_add_signed(step).max(1)).filter(|turn| *turn < whole);
+        // The page as it was opened stands at this number: events show the last turn, and the diff of all turns comes after it.
+        let as_opened = if page.tab == Tab::Diff { turns + 1 } else { turns };
+        let turn = page.turn.unwrap_or(as_opened).saturating_add_signed(step).max(1);
+        page.turn = if turn < as_opened { Some(turn) } else { None };
         let tab = page.tab;
         self.open(tab);
     }
@@ -276,22 +296,22 @@ impl State {
         }
     }
 
-    fn propose(&mut self, deed: Deed) -> Option<Effect> {
-        let Summary { session_id: id, status, worktree, .. } = self.current()?;
-        let obstacle = match deed {
-            Deed::Stop if !status.is_pending() => "is not running.",
-            Deed::Undo | Deed::Apply if status.is_pending() => {
+    fn propose(&mut self, operation: Operation) -> Option<WatchEffect> {
+        let SessionSummary { session_id: id, status, worktree, .. } = self.current()?;
+        let obstacle = match operation {
+            Operation::Stop if !status.is_pending() => "is not running.",
+            Operation::Undo | Operation::Apply if status.is_pending() => {
                 "has not ended. Wait for it, or stop it first."
             }
-            Deed::Apply if worktree.is_none() => "has no worktree, so there is nothing to apply.",
-            _ => return Some(Effect::Propose(deed, id.clone())),
+            Operation::Apply if worktree.is_none() => "has no worktree, so there is nothing to apply.",
+            _ => return Some(WatchEffect::Propose(operation, id.clone())),
         };
         self.footer = Footer::Message(Tone::Warning, format!("{id} {obstacle}"));
         None
     }
 }
 
-impl Page {
+impl SessionPage {
     /// The first line to show in a space of this height.
     pub fn top(&self, height: usize) -> usize {
         self.top.unwrap_or(usize::MAX).min(self.lines.len().saturating_sub(height))

@@ -5,41 +5,41 @@ use ratatui::layout::Size;
 use ratatui::style::Color;
 
 use super::draw::draw;
-use super::state::{Deed, Effect, Footer, Input, State, Tab};
+use super::state::{Footer, Operation, Tab, TypingFor, WatchEffect, WatchState};
 use crate::cli::output::Tone;
 use crate::domain::{Audience, Question, Reply, SessionId};
-use crate::session::{Listing, Status, Summary};
+use crate::session::{SessionList, SessionSummary, Status};
 
 fn id(name: &str) -> SessionId {
     name.parse().unwrap()
 }
 
-fn listing(sessions: &[(&str, Status)]) -> Listing {
-    let summary = |(name, status): &(&str, Status)| Summary {
+fn listing(sessions: &[(&str, Status)]) -> SessionList {
+    let summary = |(name, status): &(&str, Status)| SessionSummary {
         status: *status,
         prompt: Some(format!("task of {name}")),
         cwd: Some("/code/shop".into()),
-        ..Summary::unknown(id(name))
+        ..SessionSummary::unknown(id(name))
     };
-    Listing { sessions: sessions.iter().map(summary).collect(), total: sessions.len() }
+    SessionList { sessions: sessions.iter().map(summary).collect(), total: sessions.len() }
 }
 
-fn watching(sessions: &[(&str, Status)]) -> State {
-    let mut state = State { size: Size::new(80, 24), ..State::new(true) };
+fn watching(sessions: &[(&str, Status)]) -> WatchState {
+    let mut state = WatchState { size: Size::new(80, 24), ..WatchState::new(true) };
     state.show(listing(sessions));
     state
 }
 
-fn press(state: &mut State, keys: &[KeyCode]) -> Option<Effect> {
+fn press(state: &mut WatchState, keys: &[KeyCode]) -> Option<WatchEffect> {
     keys.iter().fold(None, |_, key| state.press((*key).into()))
 }
 
-fn drawn(state: &State) -> Buffer {
+fn drawn(state: &WatchState) -> Buffer {
     let mut screen = ratatui::Terminal::new(TestBackend::new(state.size.width, state.size.height)).unwrap();
     screen.draw(|frame| draw(frame, state)).unwrap().buffer.clone()
 }
 
-fn text(state: &State) -> String {
+fn text(state: &WatchState) -> String {
     drawn(state).content.iter().map(|cell| cell.symbol()).collect()
 }
 
@@ -50,25 +50,25 @@ fn numbered(count: usize) -> Vec<(Tone, String)> {
 #[test]
 fn the_selection_and_a_question_stay_with_their_session_when_the_list_moves() {
     let mut state = watching(&[("a", Status::Running), ("b", Status::Running)]);
-    assert_eq!(press(&mut state, &[Down, Char('s')]), Some(Effect::Propose(Deed::Stop, id("b"))));
-    state.footer = Footer::Question(Deed::Stop, id("b"), "Stop b?".into());
+    assert_eq!(press(&mut state, &[Down, Char('s')]), Some(WatchEffect::Propose(Operation::Stop, id("b"))));
+    state.footer = Footer::Question(Operation::Stop, id("b"), "Stop b?".into());
     state.show(listing(&[("b", Status::Running), ("c", Status::Running), ("a", Status::Running)]));
     assert_eq!(state.selected, 0);
     state.show(listing(&[("c", Status::Running)]));
-    assert_eq!(press(&mut state, &[Char('y')]), Some(Effect::Perform(Deed::Stop, id("b"))));
+    assert_eq!(press(&mut state, &[Char('y')]), Some(WatchEffect::Perform(Operation::Stop, id("b"))));
 }
 
 #[test]
 fn only_y_confirms() {
     for key in [Enter, Esc, Char('n'), Char('u'), Char('q')] {
         let mut state = watching(&[("a", Status::Success)]);
-        state.footer = Footer::Question(Deed::Undo, id("a"), "Undo a?".into());
+        state.footer = Footer::Question(Operation::Undo, id("a"), "Undo a?".into());
         assert_eq!((press(&mut state, &[key]), press(&mut state, &[Char('y')])), (None, None));
     }
 }
 
 #[test]
-fn a_deed_that_makes_no_sense_is_explained_and_not_offered() {
+fn an_operation_that_makes_no_sense_is_explained_and_not_offered() {
     for (status, key, why) in [
         (Status::Success, 's', "not running"),
         (Status::Running, 'u', "not ended"),
@@ -128,7 +128,7 @@ fn an_agents_text_cannot_steer_the_terminal() {
 #[test]
 fn no_color_leaves_no_colour() {
     let mut state = watching(&[("a", Status::Error)]);
-    let has_colour = |state: &State| drawn(state).content.iter().any(|cell| cell.fg != Color::Reset);
+    let has_colour = |state: &WatchState| drawn(state).content.iter().any(|cell| cell.fg != Color::Reset);
     assert!(has_colour(&state));
     state.allows_colour = false;
     assert!(!has_colour(&state));
@@ -137,7 +137,7 @@ fn no_color_leaves_no_colour() {
 #[test]
 fn every_size_can_be_drawn_and_a_wide_one_adds_columns() {
     for (width, height) in [(0, 0), (1, 1), (10, 3), (40, 10), (80, 24), (200, 60)] {
-        let mut state = State { size: Size::new(width, height), ..watching(&[("a", Status::Running)]) };
+        let mut state = WatchState { size: Size::new(width, height), ..watching(&[("a", Status::Running)]) };
         assert_eq!(text(&state).contains("FOLDER"), width == 200);
         press(&mut state, &[Enter]);
         state.fill_page(numbered(3));
@@ -184,11 +184,11 @@ fn the_brackets_go_through_the_turns() {
 fn what_is_typed_or_pasted_as_a_reply_is_no_command() {
     let mut state = watching(&[("a", Status::Success)]);
     state.paste("uy");
-    assert_eq!(press(&mut state, &[Char('r')]), Some(Effect::BeginReply(id("a"))));
-    state.footer = Footer::Typing(Input::FollowUp(id("a")), String::new());
+    assert_eq!(press(&mut state, &[Char('r')]), Some(WatchEffect::BeginReply(id("a"))));
+    state.footer = Footer::Typing(TypingFor::FollowUp(id("a")), String::new());
     assert_eq!(press(&mut state, &[typed("quux"), vec![KeyCode::Backspace]].concat()), None);
     state.paste("\rmore");
-    assert_eq!(press(&mut state, &[Enter]), Some(Effect::FollowUp(id("a"), "quu\nmore".into())));
+    assert_eq!(press(&mut state, &[Enter]), Some(WatchEffect::FollowUp(id("a"), "quu\nmore".into())));
 }
 
 #[test]
@@ -210,7 +210,7 @@ fn an_approval_is_given_for_the_question_that_is_shown() {
         assert!(text(&state).contains("Allow git push?") && text(&state).contains("any push"));
         assert_eq!(
             press(&mut state, &[key]),
-            reply.map(|reply| Effect::Answer(id("a"), question.clone(), reply))
+            reply.map(|reply| WatchEffect::Answer(id("a"), question.clone(), reply))
         );
     }
 }

@@ -4,22 +4,22 @@ use std::collections::{BTreeSet, HashSet};
 
 use super::calls::MAX_LABEL_CHARS;
 use super::steps::Steps;
-use super::verdict::{self, Record, Work};
+use super::verdict::{self, StepRecord, StepWork};
 use crate::domain::text::one_line;
 use crate::domain::{Ending, Event, Failure, Permission, Reason, Remedy, RunStep, SessionId, Spender, Usage};
-use crate::session::{Answered, Place};
+use crate::session::{self, AfterStop, Answered, WorkPlace};
 use crate::store::Entry;
 use crate::worker::Reporter;
 use crate::workspace::OTHER_WRITERS;
 
-/// The steps' own results have any more.
+/// Any further notes can be read in the steps' own results.
 const MAX_NOTES: usize = 12;
 const SIDE_BY_SIDE: &str = "Some steps could write in the workspace at the same time as others. Use isolation \"worktree\" to keep writers apart.";
 
-pub struct Tally<'a> {
+pub struct StepTable<'a> {
     reporter: &'a Reporter,
-    records: Vec<Record>,
-    /// By a step's place: the events that tell of what it was refused.
+    records: Vec<StepRecord>,
+    /// For a step's row, the events that tell what it was refused. They are held back, as the step may yet be made good.
     refusals: Vec<(usize, Vec<Event>)>,
     in_worktrees: BTreeSet<SessionId>,
     notes: HashSet<String>,
@@ -27,7 +27,7 @@ pub struct Tally<'a> {
     pub usage: Usage,
 }
 
-impl<'a> Tally<'a> {
+impl<'a> StepTable<'a> {
     pub fn new(reporter: &'a Reporter) -> Self {
         Self {
             reporter,
@@ -39,20 +39,20 @@ impl<'a> Tally<'a> {
         }
     }
 
-    /// Returns the new step's place.
-    pub fn add(&mut self, label: &str, phase: Option<&str>, work: Work) -> usize {
+    /// Returns the new step's row.
+    pub fn add(&mut self, label: &str, phase: Option<&str>, work: StepWork) -> usize {
         let step = RunStep {
             number: self.records.len() + 1,
             label: one_line(&self.reporter.mask(label), MAX_LABEL_CHARS),
             phase: phase.map(str::to_owned),
             ..RunStep::default()
         };
-        self.records.push(Record { step, work, turn: None, known_at: usize::MAX });
+        self.records.push(StepRecord { step, work, turn: None, known_at: usize::MAX });
         self.records.len() - 1
     }
 
     pub fn add_failure(&mut self, label: &str, failure: Failure) {
-        let row = self.add(label, None, Work::Nothing);
+        let row = self.add(label, None, StepWork::Nothing);
         self.end(row, Ending::Error(failure));
     }
 
@@ -73,28 +73,34 @@ impl<'a> Tally<'a> {
         self.reporter.event(Event::Step(self.records[row].step.clone()));
     }
 
-    pub fn end_agent(&mut self, row: usize, Answered { view, .. }: &Answered, is_reused: bool) {
+    pub fn end_agent(&mut self, row: usize, Answered { view, .. }: &Answered) {
+        let is_reused = self.step(row).is_reused;
         let outcome = view.outcome().cloned().unwrap_or_default();
-        let Record { step, work, turn, .. } = &mut self.records[row];
+        let StepRecord { step, work, turn, .. } = &mut self.records[row];
         *turn = Some(view.id.clone());
-        (step.session, step.backend) = (Some(view.id.session.clone()), Some(outcome.backend));
+        step.session = Some(view.id.session.clone());
+        step.backend = Some(outcome.backend);
         step.check_passed = outcome.check.as_ref().map(|check| check.passed);
-        (step.cost_usd, step.is_reused) = (outcome.usage.cost_usd.filter(|_| !is_reused), is_reused);
-        // A follow-up has these from its session.
-        if let Work::Agent(work) = work {
+        step.cost_usd = if is_reused { None } else { outcome.usage.cost_usd };
+        // A follow-up inherits these from its session, so its request did not tell us.
+        if let StepWork::Agent(work) = work {
             work.check = outcome.check.map(|check| check.command).or(work.check.take());
-            work.is_in_worktree = view.place != Place::Workspace;
+            work.is_in_worktree = view.place != WorkPlace::Workspace;
             work.is_read_only = view.level == Permission::ReadOnly;
         }
-        self.in_worktrees.extend(view.worktree().map(|_| view.id.session.clone()));
+        if view.worktree().is_some() {
+            self.in_worktrees.insert(view.id.session.clone());
+        }
 
         let denied = outcome.denied.into_iter().map(|action| Event::Denied { action });
         let wanted = outcome.wanted_rules.into_iter().map(|rule| Event::RuleWanted { rule });
         let events: Vec<_> =
             denied.chain(outcome.blocked.into_iter().map(Event::Blocked)).chain(wanted).collect();
-        self.refusals.extend((!events.is_empty()).then_some((row, events)));
+        if !events.is_empty() {
+            self.refusals.push((row, events));
+        }
         for note in view.notes.iter().filter(|_| !is_reused) {
-            // Each step would name the others.
+            // Each step's own note would name all the others, so one wording stands for them all.
             self.note(if note.starts_with(OTHER_WRITERS) { SIDE_BY_SIDE } else { note }.to_owned());
         }
         self.end(row, outcome.ending);
@@ -111,8 +117,8 @@ impl<'a> Tally<'a> {
         }
     }
 
-    /// For when every step has ended. A script that has returned has no more use for the worktrees that lost.
-    pub async fn conclude(&mut self, steps: &Steps<'_>, has_returned: bool) {
+    /// Once every step has ended, marks the failures that were made good, and reports what the other steps were refused.
+    pub fn settle_failures(&mut self, steps: &Steps<'_>) {
         for row in verdict::made_good(&self.records) {
             self.step(row).is_made_good = true;
             if let Some(turn) = self.records[row].turn.clone()
@@ -122,27 +128,32 @@ impl<'a> Tally<'a> {
             }
             self.reporter.event(Event::Step(self.records[row].step.clone()));
         }
-        let standing = self.refusals.drain(..).filter(|(row, _)| !self.records[*row].step.is_made_good);
-        standing.flat_map(|(_, events)| events).for_each(|event| self.reporter.event(event));
-
-        let beaten = verdict::beaten(&self.records)
-            .into_iter()
-            .filter(|_| has_returned)
-            .filter_map(|row| self.records[row].step.session.as_ref());
-        for session in beaten.filter(|session| self.in_worktrees.remove(session)) {
-            let dropping = async {
-                steps
-                    .record(&Entry::Beaten { session: session.clone() })
-                    .and(steps.sessions.stop(session, true).await)
-            };
-            if let Err(failure) = dropping.await {
-                self.reporter.note(format!("The worktree of {session} stays: {failure}"));
+        for (row, events) in self.refusals.drain(..) {
+            if !self.records[row].step.is_made_good {
+                events.into_iter().for_each(|event| self.reporter.event(event));
             }
         }
-        let unapplied = self
-            .in_worktrees
-            .iter()
-            .filter(|session| steps.sessions.unapplied_files(session).is_some_and(|count| count > 0));
+    }
+
+    /// Drops the worktrees of the steps that had the same task as one that was applied.
+    pub async fn drop_beaten_worktrees(&mut self, steps: &Steps<'_>) {
+        for row in verdict::beaten(&self.records) {
+            let Some(id) = &self.records[row].step.session else { continue };
+            if !self.in_worktrees.remove(id) {
+                continue;
+            }
+            let recorded = steps.record(&Entry::Beaten { session: id.clone() });
+            let stopped = session::stop(&steps.sessions, id, AfterStop::DiscardWorktree).await;
+            if let Err(failure) = recorded.and(stopped) {
+                self.reporter.note(format!("The worktree of {id} stays: {failure}"));
+            }
+        }
+    }
+
+    pub fn note_unapplied_work(&self, steps: &Steps<'_>) {
+        let unapplied = self.in_worktrees.iter().filter(|session| {
+            session::unapplied_files(&steps.sessions, session).is_some_and(|count| count > 0)
+        });
         let unapplied: Vec<_> = unapplied.map(SessionId::as_str).collect();
         if !unapplied.is_empty() {
             self.reporter.note(format!("Work that was not applied is in the worktrees of: {}. Apply one by that id, or stop the run with discard to drop them.", one_line(&unapplied.join(", "), 600)));
@@ -153,11 +164,11 @@ impl<'a> Tally<'a> {
     pub fn spent_limit(&self) -> Option<Failure> {
         let open = self.records.iter().filter(|record| record.step.spoils_the_run());
         let mut failures = open.filter_map(|record| record.step.ending.as_ref()?.failure());
-        failures.find(|failure| failure.reason == Reason::Quota || is_of_whole_run(failure)).cloned()
+        failures.find(|failure| failure.reason == Reason::Quota || is_shared_budget(failure)).cloned()
     }
 }
 
-/// Whether it is a budget that every step shares, and not one step's own.
-pub fn is_of_whole_run(failure: &Failure) -> bool {
+/// Whether the failure comes from a budget that every step shares, and not one step's own.
+pub fn is_shared_budget(failure: &Failure) -> bool {
     failure.remedies.iter().any(|remedy| matches!(remedy, Remedy::RaiseBudget(Spender::Run | Spender::Day)))
 }
