@@ -10,7 +10,7 @@ use super::terminal::{CommandResult, Terminal};
 use super::{each, exit_code, piped, result, wait};
 use crate::catalog::Catalog;
 use crate::domain::text::decode;
-use crate::domain::{Failure, SessionId, TurnId};
+use crate::domain::{Failure, TurnId};
 use crate::session::{self, CancelScope, Front, LAST, Report, ReportJson, Subject, TaskRequest};
 
 /// Give a task to an agent: steps on stderr, the answer on stdout
@@ -98,7 +98,17 @@ impl Run {
             Some(word) if self.new && word.as_str() == LAST => {
                 return Err(Failure::invalid("`last` means the latest session.", "Choose another name."));
             }
-            Some(word) if !self.new => Some(session_meant(terminal, word)?),
+            Some(word) if !self.new => {
+                let found = session::find_unless_new(&terminal.sessions, &word)?;
+                // A person should hear this before the turn has cost anything. A script reads it in the result's notes.
+                if found.is_none() && !terminal.output.is_json {
+                    let warning =
+                        format!("There is no session '{word}' yet, so this starts a new conversation.");
+                    terminal.output.aside(Tone::Warning, &warning);
+                    request.was_announced_as_new = true;
+                }
+                Some(found.unwrap_or(word))
+            }
             named => named,
         };
 
@@ -127,20 +137,6 @@ impl Run {
         }
         Ok(request)
     }
-}
-
-/// A word that names no session, and is no typo for one, is the name of a new one.
-fn session_meant(
-    Terminal { sessions, output, .. }: &Terminal,
-    word: SessionId,
-) -> Result<SessionId, Failure> {
-    Ok(session::find_unless_new(sessions, &word)?.unwrap_or_else(|| {
-        output.aside(
-            Tone::Warning,
-            &format!("There is no session '{word}' yet, so this starts a new conversation."),
-        );
-        word
-    }))
 }
 
 /// Follows a turn that has just been started and shows its result, or else leaves it running.

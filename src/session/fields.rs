@@ -96,6 +96,10 @@ macro_rules! task_fields {
             #[serde(skip)]
             #[arg(skip)]
             pub has_listed_files: bool,
+            /// Whether the person has been told that `session_id` names a new session, so that no note need say so.
+            #[serde(skip)]
+            #[arg(skip)]
+            pub was_announced_as_new: bool,
         }
 
         pub const TASK_FIELDS: &[(Parameter, InBatch)] = &[$((

@@ -48,7 +48,9 @@ fn new_session(
     notes: &mut Vec<String>,
 ) -> Result<SessionRecord, Rejection> {
     let workspace = workspace_for(request.cwd.as_deref(), &context.project, &context.config)?;
-    if let Some(id) = &request.session_id {
+    if let Some(id) = &request.session_id
+        && !request.was_announced_as_new
+    {
         notes.push(format!("There was no session '{id}', so this starts a new one under that name."));
     }
     let id = request.session_id.as_ref().unwrap_or(&context.new_id);

@@ -174,3 +174,14 @@ fn a_check_finds_the_projects_own_programs_after_those_on_the_path() {
     let ran = rig.cli(&["run", "ping", "-C", "app", "--check", "own-tests && git status"]);
     assert_eq!(ran.code, Some(0), "{ran:?}");
 }
+
+#[test]
+fn a_new_name_for_a_session_is_announced_once() {
+    let rig = Rig::new();
+    let plain = rig.cli(&["run", "ping", "--session", "first"]);
+    assert_eq!(plain.stderr.matches("no session 'first'").count(), 1, "{plain:?}");
+
+    let as_json = rig.cli(&["run", "ping", "--session", "other", "--json"]);
+    assert_says(&as_json.json()["notes"], "no session 'other'");
+    assert!(!as_json.stderr.contains("no session"), "{as_json:?}");
+}
