@@ -8,6 +8,7 @@ use super::run_changes::{calls_taken_back, gather_if_ended};
 use super::sessions::Sessions;
 use crate::blocking::blocking;
 use crate::config::{Config, StorePlace};
+use crate::domain::text::one_line;
 use crate::domain::{Change, Failure, Isolation, SessionId};
 use crate::store::Store;
 use crate::workspace::{self, ApplyReport, Ledger, Redo, UndoReport, UndoRequest};
@@ -35,16 +36,34 @@ pub async fn redo(sessions: &Sessions, id: &SessionId, manner: Redo) -> Result<U
     blocking(move || workspace::redo(&opened.ledger(), manner)).await
 }
 
+/// A failed check does not hold the apply back, as the caller may know better, but the report's notes tell of it.
 pub async fn apply(sessions: &Sessions, id: &SessionId, paths: Vec<String>) -> Result<ApplyReport, Failure> {
-    let OpenedSession { config, folder, record, .. } = open_to_write(sessions, id).await?;
-    let worktree = record.worktree.clone().ok_or_else(|| {
-        let remedy = match record.is_run() {
+    let opened = open_to_write(sessions, id).await?;
+    let Some(worktree) = opened.record.worktree.clone() else {
+        let remedy = match opened.record.is_run() {
             true => "Apply the session of one of its steps.",
             false => "Only `isolation: \"worktree\"` makes one.",
         };
-        Failure::invalid(format!("Session '{id}' has no worktree, so there is nothing to apply."), remedy)
-    })?;
-    blocking(move || workspace::apply(&worktree, &folder.ledger(&config, &record), &paths)).await
+        return Err(Failure::invalid(
+            format!("Session '{id}' has no worktree, so there is nothing to apply."),
+            remedy,
+        ));
+    };
+    blocking(move || {
+        let mut report = workspace::apply(&worktree, &opened.ledger(), &paths)?;
+        if !report.applied.is_empty()
+            && let Some((turn, check)) = opened.last_check()
+            && !check.passed
+        {
+            let command = one_line(&check.command, 200);
+            let note = format!(
+                "The last check failed (turn {turn}: {command}), and the changes were applied all the same."
+            );
+            report.notes.insert(0, note);
+        }
+        Ok(report)
+    })
+    .await
 }
 
 /// Writes the diff as a patch for `git apply`. Returns notes on what it leaves out.

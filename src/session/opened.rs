@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use super::mutex::lock;
 use super::view::{Pending, TurnView, ViewState, WorkPlace};
 use crate::config::Config;
-use crate::domain::{Failure, Question, Remedy, TurnId};
+use crate::domain::{CheckReport, Failure, Question, Remedy, TurnId};
 use crate::store::{Folder, Form, Part, SessionRecord, TurnRecord, TurnState};
 use crate::worker;
 use crate::worker::protocol::Unsaved;
@@ -115,6 +115,11 @@ impl OpenedSession {
             TurnState::Waiting(question) if self.folder.is_alive() => Some((current, question)),
             _ => None,
         }
+    }
+
+    /// The latest check that was run, and the number of its turn. Later turns may have had none.
+    pub fn last_check(&self) -> Option<(u32, CheckReport)> {
+        self.turns_backwards().find_map(|turn| Some((turn.number, turn.outcome()?.check.clone()?)))
     }
 
     pub fn ledger(&self) -> Ledger {

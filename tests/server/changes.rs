@@ -184,3 +184,26 @@ fn thousands_of_changes_still_fit_a_reply() {
     );
     assert_eq!(sandbox.git("status --porcelain"), "");
 }
+
+#[test]
+fn an_apply_says_when_the_worktrees_last_check_failed() {
+    let sandbox = Sandbox::new();
+    let mut server = sandbox.server();
+    let writing = |path| script(json!([{"write": path}, {"text": "ok"}]));
+    sandbox.cli(&["run", &writing("a"), "-w", "--check", "false"]);
+    let applied = sandbox.cli(&["apply", "last"]);
+    assert_eq!((applied.code, applied.stdout.as_str()), (Some(0), "applied a\n"));
+    assert_holds(&applied.stderr, "The last check failed (turn 1: false)");
+
+    // A turn that only reads has no check, and does not hide the failure.
+    let id = server.run(json!({"prompt": writing("b"), "isolation": "worktree", "check": "false"})).id();
+    server.run(json!({"session_id": id, "prompt": "hi", "permission": "read-only"}));
+    let applied = server.call("apply_changes", json!({"session_id": id}));
+    assert_has(&applied, json!({"applied": ["b"]}));
+    assert_says(&applied["notes"], "The last check failed (turn 1: false)");
+
+    server.run(json!({"session_id": id, "prompt": writing("c"), "permission": "safe-edit", "check": "true"}));
+    let applied = server.call("apply_changes", json!({"session_id": id}));
+    assert_has(&applied, json!({"applied": ["c"]}));
+    assert!(applied["notes"].is_null(), "{}", applied["notes"]);
+}

@@ -83,7 +83,9 @@ pub async fn perform(sessions: &Sessions, operation: Operation, id: &SessionId) 
         }
         Operation::Apply => match session::apply(sessions, id, Vec::new()).await? {
             merged if merged.conflicts.is_empty() => {
-                (Tone::Good, format!("Applied {}.", some_of(&merged.applied)))
+                let tone = if merged.notes.is_empty() { Tone::Good } else { Tone::Warning };
+                let notes: String = merged.notes.iter().map(|note| format!(" {note}")).collect();
+                (tone, format!("Applied {}.{notes}", some_of(&merged.applied)))
             }
             merged => (Tone::Bad, format!("Nothing was applied. Conflicts: {}.", some_of(&merged.conflicts))),
         },
