@@ -84,7 +84,7 @@ impl NextStep {
             Ending::Error(failure) if failure.reason == Reason::InvalidRequest => {}
             Ending::Partial(_) | Ending::Error(_) => steps.push(Self::Continue),
         }
-        if outcome.changes.as_ref().is_some_and(|changes| !changes.is_empty()) {
+        if view.has_changes() || view.has_earlier_unapplied_work {
             match view.place {
                 WorkPlace::Workspace => steps.push(Self::Review),
                 WorkPlace::Worktree(_) => steps.push(Self::Apply),

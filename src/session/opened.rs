@@ -66,6 +66,7 @@ impl OpenedSession {
             notes,
             state,
             unstored_answer,
+            has_earlier_unapplied_work: false,
         })
     }
 

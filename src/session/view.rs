@@ -48,6 +48,9 @@ pub struct TurnView {
     pub state: ViewState,
     /// Its answer, when its worker was killed or could not write to the store.
     pub(super) unstored_answer: Option<String>,
+    /// Whether earlier turns have left work that is only in the worktree. Finding that out takes a scan, so only a report
+    /// sets this, and only for a turn that changed nothing itself.
+    pub(super) has_earlier_unapplied_work: bool,
 }
 
 /// Where the session works, and so where its changes are.
@@ -126,6 +129,10 @@ impl TurnView {
             ViewState::Pending(pending) => pending.running_ms,
             ViewState::Ended(outcome) => Some(outcome.execution_ms),
         }
+    }
+
+    pub(super) fn has_changes(&self) -> bool {
+        self.outcome().and_then(|outcome| outcome.changes.as_ref()).is_some_and(|changes| !changes.is_empty())
     }
 
     pub fn worktree(&self) -> Option<&PathBuf> {

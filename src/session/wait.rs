@@ -14,12 +14,13 @@ use super::pending::POLL_INTERVAL;
 use super::report::{Answered, Rejection, Report, Subject};
 use super::sessions::Sessions;
 use super::subject::as_of_now;
-use super::view::Status;
+use super::view::{Status, TurnView};
 use crate::blocking::blocking;
 use crate::domain::text::head;
 use crate::domain::{Failure, Question, TurnId};
 use crate::store::{Folder, Form, Store};
 use crate::worker::protocol::{Request, Update};
+use crate::workspace;
 
 /// Any more are left for the next report.
 const MAX_EARLIER_TURNS: usize = 20;
@@ -132,12 +133,23 @@ async fn report_turn(sessions: &Sessions, turn: &TurnId) -> Result<Report, Failu
     let number = turn.number;
     let unseen = sessions.caller().unseen_before(turn, &opened.folder);
     blocking(move || {
-        let turn = Box::new(read_answered(&opened, number)?);
+        let mut turn = Box::new(read_answered(&opened, number)?);
+        turn.view.has_earlier_unapplied_work = has_earlier_unapplied_work(&opened, &turn.view);
         // A resumed run's result covers its earlier turns.
         let earlier = if opened.record.is_run() { Vec::new() } else { earlier_results(&opened, unseen) };
         Ok(Report::Turn { turn, earlier })
     })
     .await
+}
+
+/// The worktree is scanned only for a session's last turn, if that is a follow-up that has ended with no changes.
+fn has_earlier_unapplied_work(opened: &OpenedSession, view: &TurnView) -> bool {
+    let is_last_follow_up = view.id.number > 1 && view.id.number == opened.record.turns;
+    if !is_last_follow_up || view.pending().is_some() || view.has_changes() {
+        return false;
+    }
+    let Some(worktree) = &opened.record.worktree else { return false };
+    workspace::count_unapplied_files(worktree, &opened.ledger()).is_some_and(|count| count > 0)
 }
 
 fn read_answered(opened: &OpenedSession, number: u32) -> Result<Answered, Failure> {

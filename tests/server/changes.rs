@@ -207,3 +207,19 @@ fn an_apply_says_when_the_worktrees_last_check_failed() {
     assert_has(&applied, json!({"applied": ["c"]}));
     assert!(applied["notes"].is_null(), "{}", applied["notes"]);
 }
+
+#[test]
+fn the_hint_to_apply_stays_for_as_long_as_the_worktree_has_unapplied_work() {
+    let sandbox = Sandbox::new();
+    let mut server = sandbox.server();
+    let writing = script(json!([{"write": "a"}, {"text": "ok"}]));
+    let id = server.run(json!({"prompt": writing, "isolation": "worktree"})).id();
+    let unchanged = server.run(json!({"session_id": id, "prompt": "hi"}));
+    assert_has(&unchanged, json!({"changes": []}));
+    assert_says(&unchanged["next"], "apply_changes");
+    assert_holds(&sandbox.cli(&["run", "hi", "--session", "last"]).stderr, "understudy apply");
+
+    server.call("apply_changes", json!({"session_id": id}));
+    let after_apply = server.run(json!({"session_id": id, "prompt": "hi"}));
+    assert!(after_apply["next"].is_null(), "{}", after_apply["next"]);
+}
