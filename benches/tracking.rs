@@ -8,7 +8,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use understudy::config::{Config, Env};
-use understudy::workspace::{Activity, Ledger, Purpose, Tracking};
+use understudy::workspace::{Activity, CommandPurpose, Ledger, Tracking};
 
 const SIZES: [usize; 3] = [500, 50_000, 200_000];
 const FILES_PER_FOLDER: usize = 25;
@@ -75,7 +75,7 @@ fn edit(tracking: &Tracking, paths: Vec<PathBuf>) {
 }
 
 fn command(tracking: &Tracking, paths: Vec<PathBuf>) {
-    tracking.record(Activity::WillRun("1".into(), Purpose::Other));
+    tracking.record(Activity::WillRun("1".into(), CommandPurpose::Other));
     paths.iter().for_each(|path| append(path));
     tracking.record(Activity::CommandEnded("1".into()));
 }

@@ -45,7 +45,7 @@ pub struct Account {
 /// What recent turns have shown of an account's login.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Standing {
+pub enum LoginStatus {
     Worked,
     Refused,
     Unchecked,
@@ -78,7 +78,7 @@ impl Account {
     /// The login works and the endpoint is there.
     pub fn note_answered(&self) {
         self.note_time("answered");
-        self.note_start_over();
+        self.note_start_ended();
     }
 
     /// The model has replied, so its quota is back.
@@ -90,7 +90,7 @@ impl Account {
     }
 
     /// This turn is no longer starting, so the others need not wait for it.
-    pub fn note_start_over(&self) {
+    pub fn note_start_ended(&self) {
         self.start_lock.take();
     }
 
@@ -98,16 +98,16 @@ impl Account {
         self.time("answered").is_some_and(|answered| Timestamp::from(answered) > time)
     }
 
-    pub fn standing(&self) -> Standing {
+    pub fn login_status(&self) -> LoginStatus {
         let answered = self.time("answered");
         let refused = self.time("refused");
         let is_refusal_latest = refused > answered;
         if is_refusal_latest && is_within(refused, REFUSAL_LIFETIME) {
-            Standing::Refused
+            LoginStatus::Refused
         } else if !is_refusal_latest && is_within(answered, REPLY_LIFETIME) {
-            Standing::Worked
+            LoginStatus::Worked
         } else {
-            Standing::Unchecked
+            LoginStatus::Unchecked
         }
     }
 
@@ -166,7 +166,7 @@ impl Account {
     }
 
     /// What is left of each window, in words.
-    pub fn headroom(&self) -> Option<String> {
+    pub fn describe_quota(&self) -> Option<String> {
         let describe = |QuotaWindow { name, used_percent, resets_at }| {
             let until = resets_at.map(|time| format!(" until {time}")).unwrap_or_default();
             format!("{:.0}% of {name} left{until}", (100.0 - used_percent).clamp(0.0, 100.0))

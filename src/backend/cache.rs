@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::survey;
+use super::fingerprint;
 use crate::config::Config;
 use crate::domain::Failure;
 use crate::files;
@@ -13,7 +13,7 @@ pub fn file(config: &Config, name: &str, content: &str) -> Result<PathBuf, Failu
     let hash = blake3::hash(content.as_bytes()).to_hex();
     let folder = config.home.join("cache").join(&hash[..20]);
     let path = folder.join(name);
-    if survey::read(&path).as_deref() != Some(content) {
+    if fingerprint::read(&path).as_deref() != Some(content) {
         files::private_dir(&folder)
             .and_then(|()| files::replace(&path, content.as_bytes()))
             .map_err(|error| Failure::failed(format!("cannot write {}: {error}", path.display())))?;

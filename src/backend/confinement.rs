@@ -6,19 +6,19 @@ use std::sync::Arc;
 use crate::config::Env;
 use crate::domain::Failure;
 use crate::process::Program;
-use crate::sandbox::{Protection, Sandbox, Seam};
+use crate::sandbox::{Protection, Sandbox, ShellHook};
 
 #[derive(Clone)]
 pub struct Confinement {
     pub sandbox: Arc<Sandbox>,
-    pub seam: &'static Seam,
+    pub shell_hook: &'static ShellHook,
     pub protection: Protection,
 }
 
 impl Confinement {
     /// The program that is to be a CLI's shell. `env` is the CLI's.
     pub fn shell(&self, env: &mut Env) -> Result<PathBuf, Failure> {
-        self.sandbox.shell(self.seam, env).map_err(Self::failed)
+        self.sandbox.shell(self.shell_hook, env).map_err(Self::failed)
     }
 
     /// Like [`crate::process::shell`], through the wrapper.

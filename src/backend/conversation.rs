@@ -16,9 +16,14 @@ pub const CLOSE_GRACE: Duration = Duration::from_millis(500);
 #[async_trait(?Send)]
 pub trait Conversation {
     /// Called once for each session, when there is a task.
-    async fn open(&mut self, opening: &Opening<'_>, turn: &dyn Turn) -> Result<Memory, Failure>;
+    async fn open(&mut self, opening: &Opening<'_>, turn: &dyn TurnHandle) -> Result<Resumption, Failure>;
 
-    async fn prompt(&mut self, text: &str, images: &[Image], turn: &dyn Turn) -> Result<Answer, Failure>;
+    async fn prompt(
+        &mut self,
+        text: &str,
+        images: &[Image],
+        turn: &dyn TurnHandle,
+    ) -> Result<PromptEnd, Failure>;
 
     fn is_running(&mut self) -> bool;
 
@@ -39,25 +44,25 @@ pub trait Conversation {
 
     /// Asks it to abandon any work and leave. The worker then stops whatever remains. `turn` is told what that
     /// work has used.
-    async fn close(&mut self, turn: Option<&dyn Turn>);
+    async fn close(&mut self, turn: Option<&dyn TurnHandle>);
 }
 
 /// What a backend may ask of the turn that it is running.
 #[async_trait(?Send)]
-pub trait Turn {
+pub trait TurnHandle {
     fn emit(&self, event: Event);
 
     /// The model has answered, and is being made to go on, as by a `Stop` hook. A later answer is added to this one.
     fn keep_answer(&self);
 
     /// What the caller has added to the task, and the backend has not been given yet.
-    fn steering(&self) -> Option<Addition>;
+    fn steering(&self) -> Option<SteeringMessage>;
 
     /// Returns once there is [`Self::steering`].
     async fn until_steered(&self);
 
     /// The model is sure to get this.
-    fn note_steered(&self, addition: &Addition);
+    fn note_steered(&self, addition: &SteeringMessage);
 
     /// Adds to the turn's usage.
     fn spent(&self, usage: Usage);
@@ -93,7 +98,7 @@ pub trait Turn {
 }
 
 /// Messages that the caller has sent during a turn.
-pub struct Addition {
+pub struct SteeringMessage {
     /// For the model.
     pub text: String,
     pub count: usize,
@@ -113,14 +118,14 @@ pub struct Opening<'a> {
 
 /// Whether a backend still has the conversation that it was asked to resume.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Memory {
+pub enum Resumption {
     Kept,
     Fresh,
 }
 
 /// The end of a prompt. The answer's text is the last message that was emitted.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub enum Answer {
+pub enum PromptEnd {
     #[default]
     Complete,
     /// With the value that the backend itself held to the schema.

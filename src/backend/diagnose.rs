@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::domain::text::{head, one_line, tail};
 use crate::domain::{Failure, Outlook, Reason, Timestamp};
-use crate::process::Exit;
+use crate::process::ProgramExit;
 
 const MAX_CAUSE_BYTES: usize = 1500;
 
@@ -233,7 +233,7 @@ fn without_json(message: &str) -> String {
 }
 
 /// The failure of a program that ended before its answer did.
-pub fn ended(exit: &Exit) -> Failure {
+pub fn ended(exit: &ProgramExit) -> Failure {
     let stderr = anstream::adapter::strip_str(&exit.stderr).to_string();
     let stderr = tail(stderr.trim(), MAX_CAUSE_BYTES);
     let how = match exit.code {
@@ -324,7 +324,7 @@ mod tests {
 
     #[test]
     fn neither_a_stack_trace_nor_the_last_words_of_a_killed_program_give_a_reason() {
-        let reason = |code, stderr: &str| ended(&Exit { code, stderr: stderr.to_owned() }).reason;
+        let reason = |code, stderr: &str| ended(&ProgramExit { code, stderr: stderr.to_owned() }).reason;
         assert_eq!(reason(Some(1), "TypeError: x\n    at unauthorized (a.js:1)"), Failed);
         assert_eq!(reason(None, "warning: near the rate limit"), Failed);
         assert_eq!(reason(Some(1), "Error: rate limit reached"), Quota);
@@ -333,7 +333,7 @@ mod tests {
     #[test]
     fn what_was_logged_before_the_error_gives_no_reason() {
         for log in ["warning: MCP server docs: Unauthorized", "telemetry: upload failed with HTTP 503"] {
-            let exit = Exit { code: Some(1), stderr: format!("{log}\nError: unknown model foo") };
+            let exit = ProgramExit { code: Some(1), stderr: format!("{log}\nError: unknown model foo") };
             assert_eq!((ended(&exit).reason, ended(&exit).outlook), (Failed, Final), "{log}");
         }
     }

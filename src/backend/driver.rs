@@ -10,13 +10,14 @@ use async_trait::async_trait;
 use serde_json::Value;
 
 use super::{
-    Confinement, Conversation, Enforcement, Interactive, Login, Profile, Standby, Survey, Vendors, locate,
+    Confinement, Conversation, Enforcement, Interactive, Login, Profile, Standby, StartupFingerprint,
+    Vendors, locate,
 };
 use crate::config::{BackendConfig, Config, Env, McpServer};
 use crate::domain::{Failure, Permission, QuotaWindow, Reason, Remedy, ToolKind, ToolLimits};
 use crate::policy::{self, Denial, Provided, SecretPaths};
 use crate::process::{self, Program, Tail};
-use crate::sandbox::{Protection, Seam};
+use crate::sandbox::{Protection, ShellHook};
 use crate::spending::Pricing;
 
 /// One kind of backend. Implement it in a module, and add a line to `registry::BUILT_IN`.
@@ -53,8 +54,8 @@ pub trait Driver: Sync {
     }
 
     /// What the program reads once, as it starts.
-    fn survey(&self, _launch: &Launch) -> Survey {
-        Survey::new(Standby::Never)
+    fn fingerprint(&self, _launch: &Launch) -> StartupFingerprint {
+        StartupFingerprint::new(Standby::Never)
     }
 
     /// Whether the backend can itself hold an answer to this JSON schema.
@@ -63,7 +64,7 @@ pub trait Driver: Sync {
     }
 
     /// How its commands can be brought into a sandbox with this protection, if they can.
-    fn seam(&self, _protection: &Protection) -> Option<&'static Seam> {
+    fn shell_hook(&self, _protection: &Protection) -> Option<&'static ShellHook> {
         None
     }
 
@@ -107,7 +108,7 @@ pub trait Driver: Sync {
         false
     }
 
-    /// Whether it takes [`super::Turn::steering`] between the steps of a prompt.
+    /// Whether it takes [`super::TurnHandle::steering`] between the steps of a prompt.
     fn takes_steering(&self) -> bool {
         false
     }
@@ -157,14 +158,14 @@ impl Backend {
     }
 
     /// How its commands get into the sandbox. `None` when they cannot.
-    pub fn seam(&self, protection: &Protection) -> Option<&'static Seam> {
+    pub fn shell_hook(&self, protection: &Protection) -> Option<&'static ShellHook> {
         let is_the_cli = |command: &String| {
             let name = Path::new(command).file_stem();
             name.is_some_and(|name| self.profile().programs.iter().any(|own| name == *own))
         };
         // Another program with arguments, such as `ssh` or `docker`, starts the CLI where our wrapper is not.
         let runs_here = !self.may_run_elsewhere() || self.settings.command.as_ref().is_none_or(is_the_cli);
-        self.driver.seam(protection).filter(|_| runs_here && !protection.is_none())
+        self.driver.shell_hook(protection).filter(|_| runs_here && !protection.is_none())
     }
 
     /// The program that would run, or why the backend cannot be used. Runs nothing.
@@ -278,7 +279,7 @@ impl Launch {
     }
 
     /// Equal for two launches only if a process started for one may serve the other.
-    pub fn key(&self, survey: &Survey) -> u64 {
+    pub fn key(&self, fingerprint: &StartupFingerprint) -> u64 {
         // Every field is named, so that a new one cannot be left out by mistake.
         let Self {
             backend,
@@ -300,7 +301,7 @@ impl Launch {
         let mut hasher = DefaultHasher::new();
         (&backend.name, &backend.settings, cwd, origin, level, tools, model, effort, mcp_servers)
             .hash(&mut hasher);
-        (self.env(), &config.settings.deny_commands, config.settings.network, survey.digest())
+        (self.env(), &config.settings.deny_commands, config.settings.network, fingerprint.digest())
             .hash(&mut hasher);
         (confinement.is_some(), &config.settings.secret_paths).hash(&mut hasher);
         (program, program_modified).hash(&mut hasher);

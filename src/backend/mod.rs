@@ -15,7 +15,7 @@
 //! | `spawn`, `project` | Starting a launch's program; the folders of its project |
 //! | `driver` | [`Driver`], and the [`Backend`] and [`Launch`] that it is given |
 //! | `conversation`, `profile`, `login`, `confinement`, `interactive` | The other types in a driver's methods |
-//! | `locate`, `cache`, `survey`, `diagnose` | Finding a program; files that we write for it; files that it reads; its errors |
+//! | `locate`, `cache`, `fingerprint`, `diagnose` | Finding a program; files that we write for it; files that it reads; its errors |
 
 mod account;
 mod acp;
@@ -29,6 +29,7 @@ mod copilot;
 mod cursor;
 mod diagnose;
 mod driver;
+mod fingerprint;
 mod gemini;
 mod grok;
 mod interactive;
@@ -46,16 +47,15 @@ pub mod registry;
 mod rpc;
 mod search;
 mod spawn;
-mod survey;
 mod trusted_folders;
 
-pub use account::{Account, Standing};
+pub use account::{Account, LoginStatus};
 pub use confinement::Confinement;
-pub use conversation::{Addition, Answer, Conversation, Memory, Opening, Turn};
+pub use conversation::{Conversation, Opening, PromptEnd, Resumption, SteeringMessage, TurnHandle};
 pub use driver::{Backend, Driver, Launch};
+pub use fingerprint::{Standby, StartupFingerprint};
 pub use interactive::Interactive;
 pub use login::Login;
 pub use probe::{Probe, never_started};
 pub use profile::{Enforcement, FailedPrompt, Profile, Reporting, RolePlace, Vendors};
 pub use registry::ModelSource;
-pub use survey::{Standby, Survey};

@@ -8,14 +8,14 @@ use async_trait::async_trait;
 use strum::VariantArray;
 
 use super::{
-    Answer, Backend, Conversation, Driver, Enforcement, FailedPrompt, Launch, Memory, Opening, Profile,
-    Reporting, RolePlace, Turn, Vendors, diagnose,
+    Backend, Conversation, Driver, Enforcement, FailedPrompt, Launch, Opening, Profile, PromptEnd, Reporting,
+    Resumption, RolePlace, TurnHandle, Vendors, diagnose,
 };
 use crate::agent::{AgentEnding, AgentSetup, AgentSupervisor, BuiltInAgent, EndpointAddress};
 use crate::config::Config;
 use crate::domain::{Action, Event, Failure, Image, Reason, Timestamp, ToolKind, Usage, random_name};
 use crate::policy::Rules;
-use crate::sandbox::{Protection, Seam};
+use crate::sandbox::{Protection, ShellHook};
 
 pub struct Openai;
 
@@ -61,8 +61,8 @@ impl Driver for Openai {
         true
     }
 
-    fn seam(&self, _: &Protection) -> Option<&'static Seam> {
-        Some(&Seam::PLAIN)
+    fn shell_hook(&self, _: &Protection) -> Option<&'static ShellHook> {
+        Some(&ShellHook::PLAIN)
     }
 
     async fn start(&self, launch: Launch, resume: Option<String>) -> Result<Box<dyn Conversation>, Failure> {
@@ -154,12 +154,12 @@ struct AgentConversation {
 
 #[async_trait(?Send)]
 impl Conversation for AgentConversation {
-    async fn open(&mut self, opening: &Opening<'_>, turn: &dyn Turn) -> Result<Memory, Failure> {
+    async fn open(&mut self, opening: &Opening<'_>, turn: &dyn TurnHandle) -> Result<Resumption, Failure> {
         let address = address(&self.launch.backend, &self.launch.config)?;
         let file = opening.folder.join(format!("{}.jsonl", self.id));
         let role = opening.role.map(str::to_owned);
         let agent = BuiltInAgent::open(setup(&self.launch), address, file, role, opening.max_steps).await?;
-        let memory = if agent.remembers_anything() { Memory::Kept } else { Memory::Fresh };
+        let memory = if agent.remembers_anything() { Resumption::Kept } else { Resumption::Fresh };
         self.agent = Some(agent);
         turn.emit(Event::Opened {
             backend_session_id: Some(self.id.clone()),
@@ -168,11 +168,16 @@ impl Conversation for AgentConversation {
         Ok(memory)
     }
 
-    async fn prompt(&mut self, text: &str, images: &[Image], turn: &dyn Turn) -> Result<Answer, Failure> {
+    async fn prompt(
+        &mut self,
+        text: &str,
+        images: &[Image],
+        turn: &dyn TurnHandle,
+    ) -> Result<PromptEnd, Failure> {
         let agent = self.agent.as_mut().expect("a conversation is opened before its first prompt");
         Ok(match agent.prompt(text, images, &TurnAsSupervisor(turn)).await? {
-            AgentEnding::Complete => Answer::Complete,
-            AgentEnding::Limited(why) => Answer::Limited(why),
+            AgentEnding::Complete => PromptEnd::Complete,
+            AgentEnding::Limited(why) => PromptEnd::Limited(why),
         })
     }
 
@@ -191,14 +196,14 @@ impl Conversation for AgentConversation {
         Ok(())
     }
 
-    async fn close(&mut self, _: Option<&dyn Turn>) {
+    async fn close(&mut self, _: Option<&dyn TurnHandle>) {
         if let Some(agent) = &mut self.agent {
             agent.close().await;
         }
     }
 }
 
-struct TurnAsSupervisor<'a>(&'a dyn Turn);
+struct TurnAsSupervisor<'a>(&'a dyn TurnHandle);
 
 #[async_trait(?Send)]
 impl AgentSupervisor for TurnAsSupervisor<'_> {

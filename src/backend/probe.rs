@@ -10,7 +10,7 @@ use super::{Account, Backend, Launch, Login, diagnose, spawn};
 use crate::config::Config;
 use crate::domain::text::{one_line, tail};
 use crate::domain::{Billing, Failure, Reason};
-use crate::process::{self, Exit, Program};
+use crate::process::{self, Program, ProgramExit};
 
 const MAX_OUTPUT_BYTES: u64 = 64 << 10;
 /// How long a backend that did not start has to tell its version, for the message that says so.
@@ -70,7 +70,7 @@ async fn version(launch: &Launch, patience: Duration) -> Result<Option<String>, 
     // A program that we do not know need not have this flag.
     let is_known = !launch.backend.profile().programs.is_empty();
     match ask(launch, launch.program()?, &["--version"], patience).await {
-        Ok((Exit { code: Some(0), .. }, stdout)) => {
+        Ok((ProgramExit { code: Some(0), .. }, stdout)) => {
             let number =
                 stdout.split_whitespace().find(|word| word.contains('.') && word.contains(char::is_numeric));
             Ok(number.map(|number| one_line(number.trim_end_matches('.'), 40)))
@@ -90,7 +90,7 @@ pub(super) async fn ask(
     mut program: Program,
     args: &[&str],
     patience: Duration,
-) -> Result<(Exit, String), Failure> {
+) -> Result<(ProgramExit, String), Failure> {
     program.args(args);
     launch.backend.driver.speed_up_probe(&mut program);
     let run = async {
@@ -99,7 +99,10 @@ pub(super) async fn ask(
         file.rewind()?;
         let mut stdout = Vec::new();
         file.take(MAX_OUTPUT_BYTES).read_to_end(&mut stdout)?;
-        Ok((Exit { code: ran.code, stderr: ran.output }, String::from_utf8_lossy(&stdout).into_owned()))
+        Ok((
+            ProgramExit { code: ran.code, stderr: ran.output },
+            String::from_utf8_lossy(&stdout).into_owned(),
+        ))
     };
     match timeout(patience, run).await {
         Ok(ran) => ran.map_err(|error| spawn::failure(launch, &program, &error)),

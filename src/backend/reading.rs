@@ -1,4 +1,4 @@
-//! What the readers of a CLI's messages share. A reader has no process and no [`Turn`], so a recorded stream can test it.
+//! What the readers of a CLI's messages share. A reader has no process and no [`TurnHandle`], so a recorded stream can test it.
 
 use std::time::Duration;
 
@@ -6,15 +6,15 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-use super::{Answer, Turn};
+use super::{PromptEnd, TurnHandle};
 use crate::domain::text::one_line;
 use crate::domain::{Action, Event, Failure, QuotaWindow, Usage};
 
 /// One thing that a message tells the turn.
 #[derive(Debug, PartialEq)]
-pub enum Update {
+pub enum BackendUpdate {
     Event(Event),
-    /// See [`Turn::keep_answer`].
+    /// See [`TurnHandle::keep_answer`].
     KeepAnswer,
     Spent(Usage),
     CostSoFar(f64),
@@ -23,35 +23,35 @@ pub enum Update {
         cause: Failure,
         wait: Option<Duration>,
     },
-    Ended(Result<Answer, Failure>),
+    Ended(Result<PromptEnd, Failure>),
 }
 
-impl From<Event> for Update {
+impl From<Event> for BackendUpdate {
     fn from(event: Event) -> Self {
         Self::Event(event)
     }
 }
 
 /// Passes the updates on. Returns how the prompt has ended, if it has.
-pub fn deliver(updates: Vec<Update>, turn: &dyn Turn) -> Option<Result<Answer, Failure>> {
+pub fn deliver(updates: Vec<BackendUpdate>, turn: &dyn TurnHandle) -> Option<Result<PromptEnd, Failure>> {
     let mut ending = None;
     for update in updates {
         match update {
-            Update::Event(event) => turn.emit(event),
-            Update::KeepAnswer => turn.keep_answer(),
-            Update::Spent(usage) => turn.spent(usage),
-            Update::CostSoFar(total_usd) => turn.cost_so_far(total_usd),
-            Update::Quota(windows) => turn.quota(windows),
-            Update::Retrying { cause, wait } => turn.retrying(cause, wait),
-            Update::Ended(ended) => ending = Some(ended),
+            BackendUpdate::Event(event) => turn.emit(event),
+            BackendUpdate::KeepAnswer => turn.keep_answer(),
+            BackendUpdate::Spent(usage) => turn.spent(usage),
+            BackendUpdate::CostSoFar(total_usd) => turn.cost_so_far(total_usd),
+            BackendUpdate::Quota(windows) => turn.quota(windows),
+            BackendUpdate::Retrying { cause, wait } => turn.retrying(cause, wait),
+            BackendUpdate::Ended(ended) => ending = Some(ended),
         }
     }
     ending
 }
 
 /// Keeps only what tells of tokens and cost.
-pub fn only_usage(mut updates: Vec<Update>) -> Vec<Update> {
-    updates.retain(|update| matches!(update, Update::Spent(_) | Update::CostSoFar(_)));
+pub fn only_usage(mut updates: Vec<BackendUpdate>) -> Vec<BackendUpdate> {
+    updates.retain(|update| matches!(update, BackendUpdate::Spent(_) | BackendUpdate::CostSoFar(_)));
     updates
 }
 
@@ -67,10 +67,10 @@ impl Gaps {
     }
 
     /// An answer from a stream with a gap is not known to be whole.
-    pub fn qualify(&self, answer: Answer) -> Answer {
+    pub fn qualify(&self, answer: PromptEnd) -> PromptEnd {
         match (&self.first, answer) {
-            (Some(error), Answer::Complete | Answer::Structured(_)) => {
-                Answer::Limited(format!("one of the backend's messages could not be read ({error})"))
+            (Some(error), PromptEnd::Complete | PromptEnd::Structured(_)) => {
+                PromptEnd::Limited(format!("one of the backend's messages could not be read ({error})"))
             }
             (_, answer) => answer,
         }
@@ -110,15 +110,15 @@ pub mod testing {
     }
 
     /// Without signs of life, pieces of text, names, output and usage, which one test of each reader covers.
-    pub fn outline(mut updates: Vec<Update>) -> Vec<Update> {
+    pub fn outline(mut updates: Vec<BackendUpdate>) -> Vec<BackendUpdate> {
         updates.retain(|update| {
             !matches!(
                 update,
-                Update::Event(
+                BackendUpdate::Event(
                     Event::Thinking | Event::Text { .. } | Event::Opened { .. } | Event::Printed { .. }
-                ) | Update::Spent(_)
-                    | Update::CostSoFar(_)
-                    | Update::Quota(_)
+                ) | BackendUpdate::Spent(_)
+                    | BackendUpdate::CostSoFar(_)
+                    | BackendUpdate::Quota(_)
             )
         });
         updates
@@ -132,35 +132,35 @@ pub mod testing {
         Action::Edit { path: path.into() }
     }
 
-    pub fn said(text: &str) -> Update {
+    pub fn said(text: &str) -> BackendUpdate {
         Event::Said { text: text.into() }.into()
     }
 
-    pub fn started(id: &str, action: Action) -> Update {
+    pub fn started(id: &str, action: Action) -> BackendUpdate {
         Event::Started { id: id.into(), action }.into()
     }
 
-    pub fn succeeded(id: &str) -> Update {
+    pub fn succeeded(id: &str) -> BackendUpdate {
         Event::Finished { id: id.into(), ok: true }.into()
     }
 
-    pub fn failed(id: &str) -> Update {
+    pub fn failed(id: &str) -> BackendUpdate {
         Event::Finished { id: id.into(), ok: false }.into()
     }
 
-    pub fn denied(action: Action) -> Update {
+    pub fn denied(action: Action) -> BackendUpdate {
         Event::Denied { action }.into()
     }
 
-    pub fn complete() -> Update {
-        Update::Ended(Ok(Answer::Complete))
+    pub fn complete() -> BackendUpdate {
+        BackendUpdate::Ended(Ok(PromptEnd::Complete))
     }
 
-    pub fn limited(why: &str) -> Update {
-        Update::Ended(Ok(Answer::Limited(why.into())))
+    pub fn limited(why: &str) -> BackendUpdate {
+        BackendUpdate::Ended(Ok(PromptEnd::Limited(why.into())))
     }
 
-    pub fn ended_in(failure: Failure) -> Update {
-        Update::Ended(Err(failure))
+    pub fn ended_in(failure: Failure) -> BackendUpdate {
+        BackendUpdate::Ended(Err(failure))
     }
 }

@@ -11,7 +11,7 @@ use crate::domain::text::one_line;
 const MAX_SUMMARY_CHARS: usize = 300;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Entry {
+pub struct CatalogEntry {
     pub agent: Agent,
     /// `None` for a built-in agent.
     pub path: Option<PathBuf>,
@@ -20,7 +20,7 @@ pub struct Entry {
     pub source: String,
 }
 
-impl Entry {
+impl CatalogEntry {
     /// The description as one short line, without its examples.
     pub fn summary(&self) -> String {
         let description = self.agent.description.split("<example>").next().unwrap_or_default();

@@ -8,7 +8,7 @@ use std::thread;
 use std::time::SystemTime;
 
 use super::definition;
-use super::entry::{Entry, Problem};
+use super::entry::{CatalogEntry, Problem};
 use super::header::Document;
 use crate::domain::text;
 use crate::policy::SecretPaths;
@@ -50,7 +50,7 @@ pub struct LoadedFile {
     pub name: String,
     pub stem: String,
     pub path: PathBuf,
-    pub entry: Result<Entry, Problem>,
+    pub entry: Result<CatalogEntry, Problem>,
     nested: bool,
     is_text: bool,
 }
@@ -94,7 +94,12 @@ impl AgentFile {
                     name = declared;
                 }
                 let path = (!matches!(self.origin, Origin::BuiltIn(_))).then(|| self.path.clone());
-                definition::agent(name.clone(), document).map(|agent| Entry { agent, path, modified, source })
+                definition::agent(name.clone(), document).map(|agent| CatalogEntry {
+                    agent,
+                    path,
+                    modified,
+                    source,
+                })
             }
             Err(message) => Err(message),
         };

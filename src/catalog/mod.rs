@@ -13,7 +13,7 @@ mod tools;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-pub use self::entry::{Entry, Problem};
+pub use self::entry::{CatalogEntry, Problem};
 use self::file::LoadedFile;
 pub use self::header::Document;
 use crate::config::Config;
@@ -22,7 +22,7 @@ use crate::domain::text::one_line;
 
 #[derive(Debug, Clone, Default)]
 pub struct Catalog {
-    entries: Vec<Entry>,
+    entries: Vec<CatalogEntry>,
     problems: Vec<Problem>,
     /// Names that belong to a file which cannot be used.
     refused: BTreeMap<String, Problem>,
@@ -41,7 +41,7 @@ impl Catalog {
     }
 
     /// What [`Self::load`] and [`Self::find`] give, parsing only the files that could have that name.
-    pub fn lookup(config: &Config, workspace: Option<&Path>, name: &str) -> Result<Entry, Failure> {
+    pub fn lookup(config: &Config, workspace: Option<&Path>, name: &str) -> Result<CatalogEntry, Failure> {
         let name = name.trim();
         let mut catalog = Self::default();
         for source in scan::sources(config, workspace) {
@@ -69,7 +69,7 @@ impl Catalog {
         config: &Config,
         workspace: Option<&Path>,
         name: &str,
-    ) -> Result<Entry, Failure> {
+    ) -> Result<CatalogEntry, Failure> {
         let found = Self::lookup(config, workspace, name);
         if found.is_ok() || config.agent_dirs.is_none() {
             return found;
@@ -123,7 +123,7 @@ impl Catalog {
     }
 
     /// Sorted by name.
-    pub fn entries(&self) -> &[Entry] {
+    pub fn entries(&self) -> &[CatalogEntry] {
         &self.entries
     }
 
@@ -132,20 +132,21 @@ impl Catalog {
     }
 
     /// The agent with this name, else the only one whose file has this stem.
-    pub fn find(&self, name: &str) -> Result<&Entry, Failure> {
+    pub fn find(&self, name: &str) -> Result<&CatalogEntry, Failure> {
         let name = name.trim();
         let by_stem = || self.named(self.only_name_of(name)?);
         self.named(name).or_else(by_stem).unwrap_or_else(|| Err(self.not_found(name)))
     }
 
     /// The agents whose name or description holds every word of `query`; matches by name come first.
-    pub fn search(&self, query: &str) -> Vec<&Entry> {
+    pub fn search(&self, query: &str) -> Vec<&CatalogEntry> {
         let query = query.to_lowercase();
         let holds = |text: &str| {
             let text = text.to_lowercase();
             query.split_whitespace().all(|word| text.contains(word))
         };
-        let described = |entry: &&Entry| holds(&format!("{} {}", entry.agent.name, entry.agent.description));
+        let described =
+            |entry: &&CatalogEntry| holds(&format!("{} {}", entry.agent.name, entry.agent.description));
         let mut found: Vec<_> = self.entries.iter().filter(described).collect();
         found.sort_by_cached_key(|entry| !holds(&entry.agent.name));
         found
@@ -170,7 +171,7 @@ impl Catalog {
     }
 
     /// Picks among files of one folder that claim one name. Copies count once; a tie is refused.
-    fn choose(&mut self, mut files: Vec<LoadedFile>) -> Result<Entry, Problem> {
+    fn choose(&mut self, mut files: Vec<LoadedFile>) -> Result<CatalogEntry, Problem> {
         files.sort_by_key(LoadedFile::rank);
         let first = files.remove(0);
         let rank = first.rank();
@@ -198,7 +199,7 @@ impl Catalog {
     }
 
     /// `None` if no file claims the name, and a failure if the file that does cannot be used.
-    fn named(&self, name: &str) -> Option<Result<&Entry, Failure>> {
+    fn named(&self, name: &str) -> Option<Result<&CatalogEntry, Failure>> {
         if let Some(Problem { path, message }) = self.refused.get(name) {
             return Some(Err(Failure::invalid(
                 format!("Agent '{name}' cannot be used."),
@@ -231,9 +232,9 @@ impl Catalog {
     }
 
     /// The agent whose name is most like `wanted`, with a likeness from 0 to 1. Of equals, the first by name.
-    fn nearest_entry(&self, wanted: &str) -> Option<(f64, &Entry)> {
+    fn nearest_entry(&self, wanted: &str) -> Option<(f64, &CatalogEntry)> {
         let wanted = wanted.to_lowercase();
-        let closeness = |entry: &Entry| {
+        let closeness = |entry: &CatalogEntry| {
             let name = entry.agent.name.to_lowercase();
             let by_spelling = strsim::normalized_damerau_levenshtein(&wanted, &name);
             let is_part_of_name = wanted.len() > 2 && name.contains(&wanted);

@@ -6,7 +6,7 @@ use serde_json::json;
 use super::exit_code;
 use super::output::{Output, Tone};
 use super::terminal::{CommandResult, Terminal};
-use crate::config::{AllowRules, Config, Scope};
+use crate::config::{AllowRules, Config, RuleScope};
 use crate::domain::{Action, Failure, Permission, ToolLimits};
 use crate::policy::{self, Rules, Verdict};
 use crate::process;
@@ -37,7 +37,8 @@ pub struct Allow {
 impl Allow {
     pub fn run(self, Terminal { sessions, output, .. }: &Terminal) -> CommandResult {
         let config = sessions.config()?;
-        let scope = if self.project { Scope::Project(this_project(&config)?) } else { Scope::Everywhere };
+        let scope =
+            if self.project { RuleScope::Project(this_project(&config)?) } else { RuleScope::Everywhere };
         let mut file = AllowRules::read(&config)?;
         if self.list {
             list(&file, &scope, &config, output);
@@ -93,14 +94,14 @@ fn this_project(config: &Config) -> Result<PathBuf, Failure> {
     Ok(top.unwrap_or(&here).to_owned())
 }
 
-fn folder_of(scope: &Scope) -> Option<&PathBuf> {
+fn folder_of(scope: &RuleScope) -> Option<&PathBuf> {
     match scope {
-        Scope::Everywhere => None,
-        Scope::Project(folder) => Some(folder),
+        RuleScope::Everywhere => None,
+        RuleScope::Project(folder) => Some(folder),
     }
 }
 
-fn list(file: &AllowRules, scope: &Scope, config: &Config, output: &Output) {
+fn list(file: &AllowRules, scope: &RuleScope, config: &Config, output: &Output) {
     let mut rules = file.list();
     if let Some(here) = folder_of(scope) {
         let holding = config.in_project(here).settings.allow_commands;
@@ -123,14 +124,16 @@ fn list(file: &AllowRules, scope: &Scope, config: &Config, output: &Output) {
     });
 }
 
-fn check_is_listed(rule: &str, scope: &Scope, file: &AllowRules) -> Result<(), Failure> {
+fn check_is_listed(rule: &str, scope: &RuleScope, file: &AllowRules) -> Result<(), Failure> {
     let scopes: Vec<_> =
         file.list().into_iter().filter(|(_, known)| known == rule).map(|(scope, _)| scope).collect();
     let remedy = match scopes.first() {
         _ if scopes.contains(scope) => return Ok(()),
         None => "`understudy allow --list` shows the rules.".to_owned(),
-        Some(Scope::Everywhere) => "It holds everywhere, so leave out --project.".to_owned(),
-        Some(Scope::Project(folder)) => format!("It holds in {}, so use --project there.", folder.display()),
+        Some(RuleScope::Everywhere) => "It holds everywhere, so leave out --project.".to_owned(),
+        Some(RuleScope::Project(folder)) => {
+            format!("It holds in {}, so use --project there.", folder.display())
+        }
     };
     Err(Failure::invalid(format!("There is no rule '{rule}' to remove here."), remedy))
 }

@@ -9,11 +9,11 @@ use strum::VariantArray;
 use super::exit_code;
 use super::output::{Output, Tone};
 use super::terminal::{CommandResult, Terminal};
-use crate::backend::{Account, Backend, Login, Probe, Standing, registry};
+use crate::backend::{Account, Backend, Login, LoginStatus, Probe, registry};
 use crate::catalog::Catalog;
 use crate::config::{Config, Env};
 use crate::domain::{Billing, Failure, Permission, Reason, Remedy, ToolLimits};
-use crate::hosts::{Host, HostFile, Registered, Scope};
+use crate::hosts::{Host, HostFile, Registered, SettingsScope};
 use crate::policy::{Masker, Rules};
 use crate::sandbox::Protection;
 use crate::session::workspace_for;
@@ -241,21 +241,21 @@ fn describe(backend: &Backend, Probe { program, version, login }: Probe, account
         None => "",
     };
     let remedy = backend.profile().login;
-    let (signed_in, words) = match (login, account.standing()) {
+    let (signed_in, words) = match (login, account.login_status()) {
         (Login::Missing, _) => (Some(false), format!("not signed in. {remedy}")),
-        (_, Standing::Refused) => {
+        (_, LoginStatus::Refused) => {
             (Some(false), format!("its login was refused in the last few minutes. {remedy}"))
         }
-        (_, Standing::Worked) => (Some(true), format!("signed in{payer}")),
-        (Login::Present(_), Standing::Unchecked) => {
+        (_, LoginStatus::Worked) => (Some(true), format!("signed in{payer}")),
+        (Login::Present(_), LoginStatus::Unchecked) => {
             (Some(true), format!("has a login{payer}; a task will show if it is valid"))
         }
-        (Login::Unseen(_), Standing::Unchecked) => {
+        (Login::Unseen(_), LoginStatus::Unchecked) => {
             (None, format!("its login shows only on first use{payer}"))
         }
     };
     let status = if version.is_err() || signed_in == Some(false) { Health::Warning } else { Health::Ok };
-    let quota = account.headroom();
+    let quota = account.describe_quota();
     let words = match &quota {
         Some(left) => format!("{words}; {left}"),
         None => words,
@@ -296,7 +296,7 @@ fn hosts(config: &Config) -> Vec<Diagnosis> {
     for &host in Host::VARIANTS {
         let scoped =
             |scope| host.files(scope, &config.env).into_iter().flatten().map(move |path| (scope, path));
-        let mut places: Vec<_> = scoped(Scope::User).chain(scoped(Scope::Project)).collect();
+        let mut places: Vec<_> = scoped(SettingsScope::User).chain(scoped(SettingsScope::Project)).collect();
         // In the home folder, a project's file is the user's.
         places.dedup_by(|a, b| a.1 == b.1);
         let before = diagnoses.len();
@@ -322,10 +322,10 @@ fn hosts(config: &Config) -> Vec<Diagnosis> {
     diagnoses
 }
 
-fn registration(host: Host, scope: Scope, entry: &Registered, env: &Env) -> Diagnosis {
+fn registration(host: Host, scope: SettingsScope, entry: &Registered, env: &Env) -> Diagnosis {
     let again = format!(
         "Run `understudy install {host}{}`.",
-        if scope == Scope::Project { " --project" } else { "" }
+        if scope == SettingsScope::Project { " --project" } else { "" }
     );
     let command = entry.command().display().to_string();
     // A host fills in its own variables, and reads a relative path from a folder of its own choosing.

@@ -9,7 +9,7 @@ use super::output::Tone;
 use super::terminal::{CommandResult, Terminal};
 use crate::config::Env;
 use crate::domain::Failure;
-use crate::hosts::{Entry, Host, HostFile, Scope, lasting_program};
+use crate::hosts::{Host, HostFile, ServerEntry, SettingsScope, lasting_program};
 
 /// Register this program as an MCP server in a host
 ///
@@ -89,15 +89,15 @@ impl Install {
         Ok(exit_code::SUCCESS)
     }
 
-    fn scope(&self) -> Scope {
-        if self.project { Scope::Project } else { Scope::User }
+    fn scope(&self) -> SettingsScope {
+        if self.project { SettingsScope::Project } else { SettingsScope::User }
     }
 
-    fn entry(&self, env: &Env) -> Result<Entry, Failure> {
-        Ok(Entry::new(self.host, lasting_program(env)?, env))
+    fn entry(&self, env: &Env) -> Result<ServerEntry, Failure> {
+        Ok(ServerEntry::new(self.host, lasting_program(env)?, env))
     }
 
-    fn notes(&self, entry: &Entry, files: &[HostFile]) -> Vec<String> {
+    fn notes(&self, entry: &ServerEntry, files: &[HostFile]) -> Vec<String> {
         let mut notes = Vec::new();
         if let Some(name) = files.iter().find_map(HostFile::predecessor) {
             notes.push(format!(
@@ -123,7 +123,7 @@ impl Install {
 }
 
 /// What becomes of a file, and its new text if that differs. With no entry, ours is taken out.
-fn edit(file: &HostFile, entry: Option<&Entry>) -> Result<(FileEffect, Option<String>), Failure> {
+fn edit(file: &HostFile, entry: Option<&ServerEntry>) -> Result<(FileEffect, Option<String>), Failure> {
     let text = entry.map_or_else(|| file.without(), |entry| file.with(entry))?;
     let effect = match (entry, &text, file.registered()) {
         (None, None, _) => FileEffect::Absent,

@@ -71,7 +71,7 @@ enum Command {
     Show(show::Show),
     Wait(wait::Wait),
     Watch(watch::Watch),
-    Resume(resume::Resume),
+    Resume(resume::ResumeCommand),
     Diff(diff::Diff),
     Stop(stop::Stop),
     Undo(undo::Undo),
@@ -149,7 +149,7 @@ impl Command {
             }
             Self::Worker { .. } => {
                 logging::exit_on_panic();
-                worker::run(env, crate::workflow::conduct).await;
+                worker::run(env, crate::workflow::run_script).await;
             }
             Self::Completions { shell } => {
                 let mut script = Vec::new();

@@ -134,7 +134,7 @@ fn show_outcome(output: &Output, outcome: &Outcome) {
     if let Some(failure) = outcome.ending.failure() {
         output.message(Tone::Bad, &failure.to_string());
     }
-    let failed = outcome.steps.iter().filter(|step| step.spoils_the_run());
+    let failed = outcome.steps.iter().filter(|step| step.fails_the_run());
     for step in failed.clone().take(SHOWN_FAILURES) {
         let session = step.session.as_ref().map(|id| format!(" [{id}]")).unwrap_or_default();
         let step = RunStep { is_reused: false, ..step.clone() };

@@ -13,13 +13,13 @@ use crate::session;
 ///
 /// The CLI runs under its own rules. Once you leave it, the session can go on, and knows what was said.
 #[derive(Args)]
-pub struct Resume {
+pub struct ResumeCommand {
     /// The session: its id, the start of that, or `last`
     #[arg(default_value = "last")]
     id: SessionId,
 }
 
-impl Resume {
+impl ResumeCommand {
     pub async fn run(self, Terminal { sessions, output, .. }: &Terminal) -> CommandResult {
         let id = session::find(sessions, &self.id)?;
         if !std::io::stdin().is_terminal() {

@@ -5,7 +5,7 @@ use super::output::{Tone, cost};
 use super::terminal::{CommandResult, Terminal};
 use crate::config::{Config, Dollars};
 use crate::domain::Failure;
-use crate::spending::{self, Summary, Total};
+use crate::spending::{self, Total, UsageSummary};
 
 /// Show the tokens and the cost by day, backend, agent and folder
 #[derive(Args)]
@@ -18,7 +18,7 @@ pub struct ShowUsage {
 impl ShowUsage {
     pub fn run(self, Terminal { sessions, output, .. }: &Terminal) -> CommandResult {
         let config = sessions.config()?;
-        let summary = Summary::since(spending::first_day(&self.since)?, &config)?;
+        let summary = UsageSummary::since(spending::first_day(&self.since)?, &config)?;
         output.json_or(&summary, || {
             if summary.days.is_empty() {
                 return output.aside(Tone::Plain, &format!("Nothing has been used since {}.", summary.since));
@@ -55,7 +55,7 @@ impl ShowUsage {
 
 /// In a few words.
 pub fn today(config: &Config) -> Result<String, Failure> {
-    let total = Summary::since(spending::first_day("today")?, config)?.total;
+    let total = UsageSummary::since(spending::first_day("today")?, config)?.total;
     let tokens = match total.input_tokens + total.output_tokens {
         count @ ..10_000 => count.to_string(),
         count @ ..10_000_000 => format!("{}k", count / 1000),

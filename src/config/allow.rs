@@ -14,7 +14,7 @@ const KEY: &str = "allow_commands";
 
 /// Where a rule holds.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Scope {
+pub enum RuleScope {
     Everywhere,
     /// A real path.
     Project(PathBuf),
@@ -35,9 +35,9 @@ impl<'a> AllowRules<'a> {
         Ok(Self { config, document })
     }
 
-    pub fn list(&self) -> Vec<(Scope, String)> {
-        let general = (Scope::Everywhere, self.document.as_item());
-        let projects = self.projects().map(|(_, folder, table)| (Scope::Project(folder), table));
+    pub fn list(&self) -> Vec<(RuleScope, String)> {
+        let general = (RuleScope::Everywhere, self.document.as_item());
+        let projects = self.projects().map(|(_, folder, table)| (RuleScope::Project(folder), table));
         let mut found = Vec::new();
         for (scope, table) in std::iter::once(general).chain(projects) {
             let rules = table.get(KEY).and_then(Item::as_array).into_iter().flatten();
@@ -46,12 +46,12 @@ impl<'a> AllowRules<'a> {
         found
     }
 
-    pub fn clears_outer_rules(&self, scope: &Scope) -> bool {
-        let own = self.projects().find(|(_, folder, _)| *scope == Scope::Project(folder.clone()));
+    pub fn clears_outer_rules(&self, scope: &RuleScope) -> bool {
+        let own = self.projects().find(|(_, folder, _)| *scope == RuleScope::Project(folder.clone()));
         own.and_then(|(.., table)| table.get(KEY)?.as_array()).is_some_and(Array::is_empty)
     }
 
-    pub fn add(&mut self, scope: &Scope, rule: &str) {
+    pub fn add(&mut self, scope: &RuleScope, rule: &str) {
         let rules = self.table(scope).entry(KEY).or_insert_with(|| value(Array::new()));
         if let Some(rules) =
             rules.as_array_mut().filter(|rules| !rules.iter().any(|it| it.as_str() == Some(rule)))
@@ -60,12 +60,12 @@ impl<'a> AllowRules<'a> {
         }
     }
 
-    pub fn remove(&mut self, scope: &Scope, rule: &str) {
+    pub fn remove(&mut self, scope: &RuleScope, rule: &str) {
         let table = self.table(scope);
         let Some(rules) = table.get_mut(KEY).and_then(Item::as_array_mut) else { return };
         rules.retain(|known| known.as_str() != Some(rule));
         // A project's empty list would switch off the general rules.
-        if rules.is_empty() && *scope != Scope::Everywhere {
+        if rules.is_empty() && *scope != RuleScope::Everywhere {
             table.remove(KEY);
             let projects = subtable(self.document.as_table_mut(), "projects");
             let empty = projects.iter().filter(|(_, it)| it.as_table_like().is_some_and(TableLike::is_empty));
@@ -90,8 +90,8 @@ impl<'a> AllowRules<'a> {
     }
 
     /// It is made if need be.
-    fn table(&mut self, scope: &Scope) -> &mut dyn TableLike {
-        let Scope::Project(folder) = scope else { return self.document.as_table_mut() };
+    fn table(&mut self, scope: &RuleScope) -> &mut dyn TableLike {
+        let RuleScope::Project(folder) = scope else { return self.document.as_table_mut() };
         let known = self.projects().find(|(_, other, _)| other == folder).map(|(name, ..)| name.to_owned());
         let name = known.unwrap_or_else(|| self.name_for(folder));
         subtable(subtable(self.document.as_table_mut(), "projects"), &name)

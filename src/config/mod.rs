@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use allow::{AllowRules, Scope};
+pub use allow::{AllowRules, RuleScope};
 pub use env::{Env, LogLevel};
 pub use file::{Api, BackendConfig, Dollars, McpServer, Price, Settings, ToolStyle};
 pub use footprint::{Credentials, Footprint};

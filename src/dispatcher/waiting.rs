@@ -8,7 +8,7 @@ use crate::blocking::blocking;
 use crate::config::Config;
 use crate::domain::{Failure, TurnId};
 use crate::policy::Masker;
-use crate::store::{Folder, Live, Store};
+use crate::store::{Live, SessionFolder, Store};
 use crate::worker::protocol::{ReuseKey, Submission};
 use crate::worker::{self, Session};
 
@@ -59,7 +59,7 @@ impl WaitingTurn {
         .await
     }
 
-    pub fn folder(&self) -> Folder {
+    pub fn folder(&self) -> SessionFolder {
         Store::new(&self.config).folder(&self.id.session)
     }
 

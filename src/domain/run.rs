@@ -70,7 +70,7 @@ impl RunStep {
         !matches!(self.ending, None | Some(Ending::Success | Ending::Partial(Shortfall::Denied)))
     }
 
-    pub fn spoils_the_run(&self) -> bool {
+    pub fn fails_the_run(&self) -> bool {
         self.has_failed() && !self.is_made_good
     }
 

@@ -56,14 +56,14 @@ const VARIABLES: &[&str] = &[
 ];
 
 /// The entry that we would write. It names keys, and never holds one.
-pub struct Entry {
+pub struct ServerEntry {
     host: Host,
     program: String,
     env: Env,
     variables: Vec<String>,
 }
 
-impl Entry {
+impl ServerEntry {
     pub fn new(host: Host, program: String, env: &Env) -> Self {
         let names = VARIABLES.iter().copied().chain(Footprint::all(|cli| cli.needed_variables));
         let mut variables: Vec<String> = names.map(str::to_owned).collect();

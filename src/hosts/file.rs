@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
 
-use super::entry::{Entry, Registered};
+use super::entry::{Registered, ServerEntry};
 use super::format::{FieldEdit, SettingsFormat};
 use super::host::{Host, NAME};
 use super::{json, toml};
@@ -52,7 +52,7 @@ impl HostFile {
     }
 
     /// The text with our entry in it; `None` if it is already as it should be.
-    pub fn with(&self, entry: &Entry) -> Result<Option<String>, Failure> {
+    pub fn with(&self, entry: &ServerEntry) -> Result<Option<String>, Failure> {
         let wanted = entry.fields(self.ours());
         let mut edits = leaves(&wanted);
         let present_value = |keys: &[&str]| keys.iter().fold(self.ours(), |table, key| &table[key]);

@@ -30,7 +30,7 @@ pub enum Host {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Scope {
+pub enum SettingsScope {
     User,
     /// The working folder.
     Project,
@@ -39,8 +39,8 @@ pub enum Scope {
 impl Host {
     /// The files that this host reads. Where its versions differ, those of the versions that have
     /// run here, or all of them if none has.
-    pub fn files(self, scope: Scope, env: &Env) -> Result<Vec<PathBuf>, Failure> {
-        if scope == Scope::Project {
+    pub fn files(self, scope: SettingsScope, env: &Env) -> Result<Vec<PathBuf>, Failure> {
+        if scope == SettingsScope::Project {
             let file = self.project_file(env.cwd()).ok_or_else(|| {
                 Failure::invalid(
                     format!("{self} has no settings for a single project."),
@@ -58,15 +58,17 @@ impl Host {
     }
 
     /// What a person does so that the host takes up a new entry.
-    pub fn activation(self, scope: Scope) -> &'static str {
+    pub fn activation(self, scope: SettingsScope) -> &'static str {
         match (self, scope) {
             (Self::ClaudeDesktop, _) => "Quit Claude Desktop fully, then start it again.",
             (Self::Cursor | Self::Vscode | Self::Windsurf, _) => {
                 "Restart the editor, and check that understudy is switched on in its MCP settings."
             }
             (Self::Opencode, _) => "Start opencode again; `opencode mcp list` lists the server.",
-            (_, Scope::User) => "Start a new session; /mcp lists the server.",
-            (_, Scope::Project) => "Start a new session in this folder and trust it; /mcp lists the server.",
+            (_, SettingsScope::User) => "Start a new session; /mcp lists the server.",
+            (_, SettingsScope::Project) => {
+                "Start a new session in this folder and trust it; /mcp lists the server."
+            }
         }
     }
 

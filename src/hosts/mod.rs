@@ -8,7 +8,7 @@ mod json;
 mod program;
 mod toml;
 
-pub use entry::{Entry, Registered};
+pub use entry::{Registered, ServerEntry};
 pub use file::HostFile;
-pub use host::{Host, Scope};
+pub use host::{Host, SettingsScope};
 pub use program::lasting_program;

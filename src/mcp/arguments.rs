@@ -4,7 +4,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
 use super::misnamed;
-use super::tools::{Kind, Parameter, Tool};
+use super::tools::{Parameter, ParameterKind, Tool};
 use crate::domain::text::one_line;
 use crate::domain::{Failure, Remedy};
 use crate::session::MAX_BATCH;
@@ -79,37 +79,37 @@ fn parse<T: DeserializeOwned>(value: Value) -> Result<T, Failure> {
 fn conform(parameter: Parameter, given: Value) -> Result<Value, Failure> {
     // Models often send a number, a flag, a list or an object as its JSON text.
     let value = match (&given, parameter.kind) {
-        (_, Kind::Json) => given.clone(),
-        (_, Kind::Text) if given.is_string() => return Ok(given),
-        (Value::String(text), Kind::Texts) => {
+        (_, ParameterKind::Json) => given.clone(),
+        (_, ParameterKind::Text) if given.is_string() => return Ok(given),
+        (Value::String(text), ParameterKind::Texts) => {
             serde_json::from_str(text).ok().filter(Value::is_array).unwrap_or(json!([text]))
         }
-        (Value::String(text), Kind::Choice(_)) => text.trim().to_ascii_lowercase().into(),
+        (Value::String(text), ParameterKind::Choice(_)) => text.trim().to_ascii_lowercase().into(),
         (Value::String(text), _) => serde_json::from_str(text).unwrap_or_default(),
         _ => given.clone(),
     };
     let (conformed, wanted) = match parameter.kind {
-        Kind::Text => (value.is_number().then(|| value.to_string().into()), "a string".to_owned()),
-        Kind::Number => {
+        ParameterKind::Text => (value.is_number().then(|| value.to_string().into()), "a string".to_owned()),
+        ParameterKind::Number => {
             let whole = value.as_f64().filter(|number| *number >= 0.0 && number.fract() == 0.0);
             (whole.map(|number| (number as u64).into()), "a whole number, 0 or more".to_owned())
         }
-        Kind::Amount => (Some(value).filter(Value::is_number), "a number".to_owned()),
-        Kind::Flag => (Some(value).filter(Value::is_boolean), "true or false".to_owned()),
-        Kind::Texts => {
+        ParameterKind::Amount => (Some(value).filter(Value::is_number), "a number".to_owned()),
+        ParameterKind::Flag => (Some(value).filter(Value::is_boolean), "true or false".to_owned()),
+        ParameterKind::Texts => {
             let texts = value.as_array().filter(|items| items.iter().all(Value::is_string));
             (
                 texts.map(|texts| texts.iter().filter(|text| *text != "").cloned().collect()),
                 "a list of strings".to_owned(),
             )
         }
-        Kind::Choice(words) => (
+        ParameterKind::Choice(words) => (
             Some(value).filter(|value| words.iter().any(|word| value == word)),
             format!("one of: {}", words.join(", ")),
         ),
-        Kind::Json => return Ok(value),
-        Kind::Object => (Some(value).filter(Value::is_object), "an object".to_owned()),
-        Kind::Tasks => (Some(value).filter(Value::is_array), "a list of tasks".to_owned()),
+        ParameterKind::Json => return Ok(value),
+        ParameterKind::Object => (Some(value).filter(Value::is_object), "an object".to_owned()),
+        ParameterKind::Tasks => (Some(value).filter(Value::is_array), "a list of tasks".to_owned()),
     };
     conformed.ok_or_else(|| {
         Failure::invalid(

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::host;
 use crate::blocking::blocking;
-use crate::catalog::{Catalog, Entry};
+use crate::catalog::{Catalog, CatalogEntry};
 use crate::config::{Config, Env};
 use crate::domain::Timestamp;
 use crate::session::workspace_for;
@@ -65,7 +65,7 @@ pub async fn resource(env: &Env, asked: &str) -> Result<Value, ErrorData> {
 pub async fn prompts(env: &Env, page: PageRequest) -> Result<Value, ErrorData> {
     let workflows = workflows(env).await;
     let of_workflows =
-        |agents: &[Entry]| workflows.iter().map(|workflow| prompt_for(workflow, agents)).collect();
+        |agents: &[CatalogEntry]| workflows.iter().map(|workflow| prompt_for(workflow, agents)).collect();
     paged(env, "prompts", page, None, of_workflows, |entry| {
         let task = json!({"name": "task", "description": "What the agent should do", "required": false});
         json!({"name": entry.agent.name, "description": entry.summary(), "arguments": [task]})
@@ -106,8 +106,8 @@ async fn paged(
     key: &str,
     page: PageRequest,
     first: Option<Value>,
-    last: impl FnOnce(&[Entry]) -> Vec<Value>,
-    item: impl Fn(&Entry) -> Value,
+    last: impl FnOnce(&[CatalogEntry]) -> Vec<Value>,
+    item: impl Fn(&CatalogEntry) -> Value,
 ) -> Result<Value, ErrorData> {
     let cursor = page.and_then(|page| page.cursor).map(|cursor| cursor.parse::<usize>()).transpose();
     let start =
@@ -139,7 +139,7 @@ async fn workflows(env: &Env) -> Vec<Workflow> {
     blocking(move || workflow::list(&config, root.as_deref()).0).await
 }
 
-async fn entry(env: &Env, name: &str) -> Result<Entry, ErrorData> {
+async fn entry(env: &Env, name: &str) -> Result<CatalogEntry, ErrorData> {
     let (config, root) = config_and_workspace(env)?;
     let name = name.to_owned();
     let found = blocking(move || Catalog::lookup(&config, root.as_deref(), &name)).await;
@@ -154,7 +154,7 @@ fn config_and_workspace(env: &Env) -> Result<(Config, Option<PathBuf>), ErrorDat
 }
 
 /// Where an agent and a workflow have the same name, the agent keeps it, and the workflow gets a prefix.
-fn prompt_for(workflow: &Workflow, agents: &[Entry]) -> Value {
+fn prompt_for(workflow: &Workflow, agents: &[CatalogEntry]) -> Value {
     let prefix = if agents.iter().any(|entry| entry.agent.name == workflow.name) { "workflow:" } else { "" };
     let arguments: Vec<_> = match &workflow.parameters {
         Some(declared) => declared
@@ -179,7 +179,7 @@ fn request_to_run(workflow: &Workflow, mut given: serde_json::Map<String, Value>
 }
 
 /// The slash keeps an agent called `list` apart from the list.
-fn uri(entry: &Entry) -> String {
+fn uri(entry: &CatalogEntry) -> String {
     let uri = format!("agents://{}", entry.agent.name);
     if uri == LIST { format!("{LIST}/") } else { uri }
 }
@@ -198,7 +198,7 @@ fn listing(catalog: &Catalog) -> String {
     text
 }
 
-fn definition(entry: &Entry) -> String {
+fn definition(entry: &CatalogEntry) -> String {
     let (file, modified) = origin(entry);
     let source = &entry.source;
     format!(
@@ -210,7 +210,7 @@ fn definition(entry: &Entry) -> String {
     )
 }
 
-fn origin(entry: &Entry) -> (String, String) {
+fn origin(entry: &CatalogEntry) -> (String, String) {
     let file = entry.path.as_ref().map_or("built in".to_owned(), |path| path.display().to_string());
     (file, entry.modified.map_or("unknown".to_owned(), |time| Timestamp::from(time).to_string()))
 }

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 use strum::{Display, EnumString, VariantArray, VariantNames};
 
 use crate::session::{InBatch, TASK_FIELDS, Until, View};
-pub use crate::session::{Kind, Parameter};
+pub use crate::session::{Parameter, ParameterKind};
 
 /// What agent names may take of the 10 KB that the whole list stays under.
 const MAX_NAMES_BYTES: usize = 480;
@@ -26,42 +26,47 @@ pub enum Tool {
     ApplyChanges,
 }
 
-const fn parameter(name: &'static str, kind: Kind, about: &'static str) -> Parameter {
+const fn parameter(name: &'static str, kind: ParameterKind, about: &'static str) -> Parameter {
     Parameter { name, kind, about, synonyms: &[] }
 }
 
 const WAIT: Parameter = Parameter {
     synonyms: &["wait", "timeout", "timeoutms", "background", "runinbackground", "async"],
-    ..parameter("wait_ms", Kind::Number, "How long this call waits. 0 returns at once; the work goes on.")
+    ..parameter(
+        "wait_ms",
+        ParameterKind::Number,
+        "How long this call waits. 0 returns at once; the work goes on.",
+    )
 };
 const IDS: Parameter = Parameter {
     synonyms: &["sessions", "session", "ids", "id"],
-    ..parameter("session_ids", Kind::Texts, "")
+    ..parameter("session_ids", ParameterKind::Texts, "")
 };
 const PATHS: Parameter = Parameter {
     synonyms: &["files", "file"],
-    ..parameter("paths", Kind::Texts, "Only these files or folders.")
+    ..parameter("paths", ParameterKind::Texts, "Only these files or folders.")
 };
-const TASKS: Parameter = Parameter { synonyms: &["prompts", "jobs"], ..parameter("tasks", Kind::Tasks, "") };
+const TASKS: Parameter =
+    Parameter { synonyms: &["prompts", "jobs"], ..parameter("tasks", ParameterKind::Tasks, "") };
 const MAX_PARALLEL: Parameter = Parameter {
     synonyms: &["parallel", "concurrency"],
-    ..parameter("max_parallel", Kind::Number, "The most at once.")
+    ..parameter("max_parallel", ParameterKind::Number, "The most at once.")
 };
 const ALLOW: Parameter = Parameter {
     synonyms: &["approve", "approved", "deny", "accept"],
-    ..parameter("allow", Kind::Flag, "For a request for approval.")
+    ..parameter("allow", ParameterKind::Flag, "For a request for approval.")
 };
 const FOR_SESSION: Parameter = Parameter {
     synonyms: &["always", "remember", "scope"],
-    ..parameter("for_session", Kind::Flag, "With allow: do not ask about the like again.")
+    ..parameter("for_session", ParameterKind::Flag, "With allow: do not ask about the like again.")
 };
 const MESSAGE: Parameter = Parameter {
     synonyms: &["prompt", "answer", "reply", "response", "text", "reason"],
-    ..parameter("message", Kind::Text, "The answer to a question, or why you refuse.")
+    ..parameter("message", ParameterKind::Text, "The answer to a question, or why you refuse.")
 };
-const QUESTION_ID: Parameter = parameter("question_id", Kind::Text, "The one that you answer.");
+const QUESTION_ID: Parameter = parameter("question_id", ParameterKind::Text, "The one that you answer.");
 const DRY_RUN: Parameter =
-    Parameter { synonyms: &["preview"], ..parameter("dry_run", Kind::Flag, "Only report.") };
+    Parameter { synonyms: &["preview"], ..parameter("dry_run", ParameterKind::Flag, "Only report.") };
 
 fn task_fields(is_wanted: impl Fn(InBatch) -> bool) -> impl Iterator<Item = Parameter> {
     TASK_FIELDS.iter().filter(move |(_, in_batch)| is_wanted(*in_batch)).map(|(field, _)| *field)
@@ -115,28 +120,33 @@ impl Tool {
         let id = Parameter { about: "", ..task_field("session_id").expect("a task has a session") };
         let shared = |name| Parameter { about: "", ..task_field(name).expect("a task has this field") };
         let own: &[Parameter] = match self {
-            Self::ListAgents => &[cwd, parameter("query", Kind::Text, "Only agents that match these words.")],
+            Self::ListAgents => {
+                &[cwd, parameter("query", ParameterKind::Text, "Only agents that match these words.")]
+            }
             Self::RunAgent => &[WAIT],
             Self::RunAgents => &[TASKS, MAX_PARALLEL, WAIT],
             Self::RunWorkflow => &[
-                Parameter { synonyms: &["workflow", "workflowname"], ..parameter("name", Kind::Text, "") },
+                Parameter {
+                    synonyms: &["workflow", "workflowname"],
+                    ..parameter("name", ParameterKind::Text, "")
+                },
                 Parameter {
                     synonyms: &["code", "source"],
                     ..parameter(
                         "script",
-                        Kind::Text,
+                        ParameterKind::Text,
                         "In place of name. First read the resource workflows://guide.",
                     )
                 },
                 Parameter {
                     synonyms: &["arguments", "input", "inputs", "params", "task", "prompt", "check"],
-                    ..parameter("args", Kind::Json, "")
+                    ..parameter("args", ParameterKind::Json, "")
                 },
                 shared("cwd"),
                 Parameter { about: "The default for its steps.", ..shared("backend") },
                 Parameter { about: "For the whole run.", ..shared("budget_usd") },
                 shared("budget_tokens"),
-                parameter("max_agents", Kind::Number, "Default 50."),
+                parameter("max_agents", ParameterKind::Number, "Default 50."),
                 Parameter { about: "Resume this run. Finished steps are not repeated.", ..id },
                 Parameter { about: "Invent the answers, and spend nothing.", ..DRY_RUN },
                 shared("detach"),
@@ -144,27 +154,35 @@ impl Tool {
             ],
             Self::WaitSessions => &[
                 IDS,
-                parameter("until", Kind::Choice(Until::VARIANTS), "Default all."),
-                parameter("stop_rest", Kind::Flag, "Once `until` is met, stop the others."),
+                parameter("until", ParameterKind::Choice(Until::VARIANTS), "Default all."),
+                parameter("stop_rest", ParameterKind::Flag, "Once `until` is met, stop the others."),
                 WAIT,
             ],
             Self::AnswerSession => &[id, QUESTION_ID, ALLOW, FOR_SESSION, MESSAGE, WAIT],
             Self::InspectSession => &[
                 id,
-                parameter("view", Kind::Choice(View::VARIANTS), "Default answer."),
-                parameter("turn", Kind::Number, "Default: the last; for diff, all."),
-                parameter("offset", Kind::Number, "A result's next_offset."),
+                parameter("view", ParameterKind::Choice(View::VARIANTS), "Default answer."),
+                parameter("turn", ParameterKind::Number, "Default: the last; for diff, all."),
+                parameter("offset", ParameterKind::Number, "A result's next_offset."),
                 cwd,
             ],
             Self::StopSessions => &[
                 IDS,
-                parameter("discard", Kind::Flag, "Also drop the worktree, saving its changes as a patch."),
+                parameter(
+                    "discard",
+                    ParameterKind::Flag,
+                    "Also drop the worktree, saving its changes as a patch.",
+                ),
             ],
             Self::UndoChanges => &[
                 id,
-                parameter("turn", Kind::Number, "Default: all."),
+                parameter("turn", ParameterKind::Number, "Default: all."),
                 PATHS,
-                parameter("force", Kind::Flag, "Also overwrite others' changes. Ask the user first."),
+                parameter(
+                    "force",
+                    ParameterKind::Flag,
+                    "Also overwrite others' changes. Ask the user first.",
+                ),
                 DRY_RUN,
             ],
             Self::ApplyChanges => &[id, PATHS],
@@ -233,16 +251,16 @@ pub(super) fn list(agent_names: &[String]) -> Vec<Value> {
     Tool::VARIANTS.iter().map(describe).collect()
 }
 
-fn schema(kind: Kind, about: &str) -> Value {
+fn schema(kind: ParameterKind, about: &str) -> Value {
     let mut schema = match kind {
-        Kind::Text => json!({"type": "string"}),
-        Kind::Number => json!({"type": "integer"}),
-        Kind::Amount => json!({"type": "number"}),
-        Kind::Flag => json!({"type": "boolean"}),
-        Kind::Texts => json!({"type": "array", "items": {"type": "string"}}),
-        Kind::Choice(words) => json!({"type": "string", "enum": words}),
-        Kind::Object | Kind::Json => json!({"type": "object"}),
-        Kind::Tasks => {
+        ParameterKind::Text => json!({"type": "string"}),
+        ParameterKind::Number => json!({"type": "integer"}),
+        ParameterKind::Amount => json!({"type": "number"}),
+        ParameterKind::Flag => json!({"type": "boolean"}),
+        ParameterKind::Texts => json!({"type": "array", "items": {"type": "string"}}),
+        ParameterKind::Choice(words) => json!({"type": "string", "enum": words}),
+        ParameterKind::Object | ParameterKind::Json => json!({"type": "object"}),
+        ParameterKind::Tasks => {
             let fields: Map<_, _> = task_fields(|in_batch| in_batch == InBatch::EachTask)
                 .map(|field| (field.name.to_owned(), self::schema(field.kind, "")))
                 .collect();

@@ -37,7 +37,7 @@ pub enum GitFolder {
 
 /// Which calls of a command line may run outside the sandbox.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Leave {
+pub enum OutsideScope {
     /// Those that an allow rule covers.
     ByRule,
     /// Also those that made the verdict open. An approval, or a rule in the CLI, has allowed the line.
@@ -48,14 +48,14 @@ pub enum Leave {
 
 /// One call that may run outside the sandbox.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct WayOut {
+pub struct OutsideCall {
     /// Its words, as far as they are known before the shell runs. Never empty.
     pub words: Vec<String>,
     /// Whether `words` are all that the call has.
     is_complete: bool,
     /// The variables that the line sets, and that the call gets.
     pub variables: Vec<String>,
-    pub leave: Leave,
+    pub leave: OutsideScope,
 }
 
 /// Where one call runs.
@@ -79,16 +79,17 @@ struct JudgedCall<'a> {
 }
 
 impl JudgedCall<'_> {
-    fn runs_outside(&self, leave: Leave) -> bool {
+    fn runs_outside(&self, leave: OutsideScope) -> bool {
         match (self.placement, leave) {
-            (Placement::Outside | Placement::Undecided, _) | (Placement::Inside, Leave::Everywhere) => true,
-            (Placement::Inside, Leave::WhereNeeded) => self.verdict != Verdict::Allow,
-            (Placement::Inside, Leave::ByRule) | (Placement::AlwaysInside, _) => false,
+            (Placement::Outside | Placement::Undecided, _)
+            | (Placement::Inside, OutsideScope::Everywhere) => true,
+            (Placement::Inside, OutsideScope::WhereNeeded) => self.verdict != Verdict::Allow,
+            (Placement::Inside, OutsideScope::ByRule) | (Placement::AlwaysInside, _) => false,
         }
     }
 
     /// `None` when not even its program is known before the shell runs.
-    fn way_out(&self, leave: Leave, variables: &[String]) -> Option<WayOut> {
+    fn way_out(&self, leave: OutsideScope, variables: &[String]) -> Option<OutsideCall> {
         // The shell expands a tilde, and trims the lines of a substituted message.
         let is_known = |word: &&Word| {
             word.form == WordForm::Literal && !word.text.starts_with('~') && !word.text.contains('\n')
@@ -99,10 +100,10 @@ impl JudgedCall<'_> {
             return None;
         }
         let leave = match self.placement {
-            Placement::Undecided if leave < Leave::Everywhere => Leave::ByRule,
+            Placement::Undecided if leave < OutsideScope::Everywhere => OutsideScope::ByRule,
             _ => leave,
         };
-        Some(WayOut {
+        Some(OutsideCall {
             is_complete: words.len() == written.len(),
             words,
             variables: variables.to_vec(),
@@ -145,7 +146,7 @@ impl<'a> ConfinedRules<'a> {
         Verdict::all(calls.into_iter().map(|call| call.verdict).chain(on_other_parts))
     }
 
-    pub fn ways_out(&self, command: &str, folder: &Path, leave: Leave) -> Vec<WayOut> {
+    pub fn outside_calls(&self, command: &str, folder: &Path, leave: OutsideScope) -> Vec<OutsideCall> {
         if self.level == Permission::ReadOnly {
             return Vec::new();
         }
@@ -153,7 +154,8 @@ impl<'a> ConfinedRules<'a> {
         let mut variables = Vec::new();
         for part in &parts {
             if let ShellPart::Set(name, value) = part
-                && (leave > Leave::ByRule || self.unconfined.judge_variable(name, value) == Verdict::Allow)
+                && (leave > OutsideScope::ByRule
+                    || self.unconfined.judge_variable(name, value) == Verdict::Allow)
             {
                 variables.push(name.clone());
             }
@@ -162,13 +164,13 @@ impl<'a> ConfinedRules<'a> {
         leaving.filter_map(|judged| judged.way_out(leave, &variables)).collect()
     }
 
-    pub fn lets_out(&self, way_out: &WayOut, words: &[String], folder: &Path) -> bool {
+    pub fn lets_out(&self, way_out: &OutsideCall, words: &[String], folder: &Path) -> bool {
         let is_that_call =
             if way_out.is_complete { words == way_out.words } else { words.starts_with(&way_out.words) };
         if !is_that_call {
             return false;
         }
-        if way_out.leave > Leave::ByRule {
+        if way_out.leave > OutsideScope::ByRule {
             return true;
         }
         // The rule has to cover the words that the shell has computed too.

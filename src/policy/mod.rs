@@ -40,8 +40,8 @@ mod verdict;
 mod windows;
 mod word;
 
-pub use cli::{Denial, FilePattern, Files, Provided, script_in_trusted_shell};
-pub use confined::{GitFolder, Leave, WayOut};
+pub use cli::{Denial, FilePattern, Provided, ProvidedFiles, script_in_trusted_shell};
+pub use confined::{GitFolder, OutsideCall, OutsideScope};
 pub use credentials::{is_secret_variable, without_credentials, without_model_keys};
 pub use disposable::{
     is_dependency_folder, is_dependency_name, is_disposable_file, is_disposable_folder, is_usual_output_name,

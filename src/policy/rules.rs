@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use super::cli::{Denial, ProjectDenials, Provided};
-use super::confined::{ConfinedRules, GitFolder, Leave, WayOut};
+use super::confined::{ConfinedRules, GitFolder, OutsideCall, OutsideScope};
 use super::file_rules::FileRules;
 use super::paths::PathBounds;
 use super::prefix::Prefix;
@@ -218,18 +218,18 @@ impl Rules {
     }
 
     /// Which calls of an open command may run outside the sandbox, once somebody has allowed it.
-    pub fn leave_when_allowed(&self) -> Leave {
+    pub fn scope_when_allowed(&self) -> OutsideScope {
         // The rules for unconfined commands may have found the line open without understanding any of its calls.
-        if self.is_confined { Leave::WhereNeeded } else { Leave::Everywhere }
+        if self.is_confined { OutsideScope::WhereNeeded } else { OutsideScope::Everywhere }
     }
 
     /// The calls that run outside the sandbox when `command`, which is not forbidden, starts in `folder`.
-    pub fn ways_out(&self, command: &str, folder: &Path, leave: Leave) -> Vec<WayOut> {
-        self.confined_rules().ways_out(command, folder, leave)
+    pub fn outside_calls(&self, command: &str, folder: &Path, leave: OutsideScope) -> Vec<OutsideCall> {
+        self.confined_rules().outside_calls(command, folder, leave)
     }
 
     /// Whether `words`, which the shell has now worked out, are the call that `way_out` lets out of the sandbox.
-    pub fn lets_out(&self, way_out: &WayOut, words: &[String], folder: &Path) -> bool {
+    pub fn lets_out(&self, way_out: &OutsideCall, words: &[String], folder: &Path) -> bool {
         self.confined_rules().lets_out(way_out, words, folder)
     }
 

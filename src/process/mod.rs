@@ -21,6 +21,6 @@ pub use os::{
     Listener, allow_many_files, connect, defer_termination, discard_typed_input, ignore_file_size_signal,
     is_end_of_pipeline, terminated,
 };
-pub use pipe::{Exit, Pipe, Tail};
-pub use shell::{Ran, run, run_into, run_keeping, run_watching, shell};
+pub use pipe::{Pipe, ProgramExit, Tail};
+pub use shell::{RanCommand, run, run_into, run_keeping, run_watching, shell};
 pub use users_path::with_users_path;

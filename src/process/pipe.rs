@@ -28,7 +28,7 @@ pub struct Pipe {
 }
 
 /// How a program went, for when it has ended without an answer.
-pub struct Exit {
+pub struct ProgramExit {
     /// `None` when a signal ended it, or it only closed its output.
     pub code: Option<i32>,
     pub stderr: String,
@@ -106,12 +106,12 @@ impl Pipe {
     }
 
     /// Call once [`Self::next`] has returned `None`.
-    pub async fn exit(&mut self) -> Exit {
+    pub async fn exit(&mut self) -> ProgramExit {
         let status = timeout(Duration::from_secs(1), self.child.wait()).await;
         if !self.stderr_reader.is_finished() {
             timeout(DRAIN, &mut self.stderr_reader).await.ok();
         }
-        Exit {
+        ProgramExit {
             code: status.ok().and_then(Result::ok).and_then(|status| status.code()),
             stderr: self.stderr.text(),
         }

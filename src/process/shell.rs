@@ -11,7 +11,7 @@ use super::pipe::DRAIN;
 use super::{Program, Tail, find_all, os};
 use crate::config::Env;
 
-pub struct Ran {
+pub struct RanCommand {
     /// `None` when a signal ended it.
     pub code: Option<i32>,
     /// The last 64 KB of its stdout and stderr together.
@@ -26,14 +26,14 @@ pub fn shell(line: &str, env: Env, cwd: &Path) -> Command {
 
 /// Runs a command made by [`shell`] or [`Program::command`]. When it ends, or this future is
 /// dropped, its process group is killed.
-pub async fn run(command: Command) -> io::Result<Ran> {
+pub async fn run(command: Command) -> io::Result<RanCommand> {
     run_into(command, Stdio::piped()).await
 }
 
 /// Like [`run`], with its stdout sent elsewhere.
-pub async fn run_into(command: Command, stdout: impl Into<Stdio>) -> io::Result<Ran> {
+pub async fn run_into(command: Command, stdout: impl Into<Stdio>) -> io::Result<RanCommand> {
     let output = Tail::default();
-    Ok(Ran {
+    Ok(RanCommand {
         code: run_with(command, stdout.into(), &output, Background::Stopped).await?,
         output: output.text(),
     })

@@ -7,16 +7,18 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::blame::{CommandEnding, CommandRefusals};
-use super::enforcement::Enforcement;
+use super::enforcement::KernelEnforcement;
 use super::limits::{AreaAccess, Network, SandboxLimits};
 use super::messages::{CommandEnded, CommandStart, ConfinementPlan, StartDecision};
 use super::output::OutputRelay;
 use super::outside::OutsideRunner;
 use super::shared::{CommandWatch, SharedState};
-use super::{Assignment, Duty, Finding, Invocation, Protection, environment, kernel, wire, words};
+use super::{
+    Protection, SandboxEvent, SandboxedTurn, ShellInput, TurnSetup, environment, kernel, wire, words,
+};
 use crate::config::Env;
 use crate::domain::Blocked;
-use crate::policy::{WayOut, only_reads};
+use crate::policy::{OutsideCall, only_reads};
 
 pub fn serve(shared: &Arc<SharedState>, wrapper: &UnixStream) {
     if let Err(error) = decide(shared, wrapper) {
@@ -29,18 +31,22 @@ pub fn serve(shared: &Arc<SharedState>, wrapper: &UnixStream) {
 fn decide(shared: &Arc<SharedState>, wrapper: &UnixStream) -> io::Result<()> {
     let (CommandStart { script, wants_login, env }, streams) = wire::receive(wrapper)?;
     let reply = |decision: StartDecision| wire::send(wrapper, &decision, &[]);
-    let Some(duty) = shared.duty() else {
+    let Some(sandboxed_turn) = shared.sandboxed_turn() else {
         return reply(StartDecision::Refuse("No turn is running.".to_owned()));
     };
-    let command = match (duty.assignment.seam.read)(&script) {
-        Invocation::SetUp => return reply(StartDecision::RunUnconfined),
-        Invocation::Command(_) if wants_login => return reply(StartDecision::LogInFirst),
-        Invocation::Command(command) => command,
+    let command = match (sandboxed_turn.setup.shell_hook.read)(&script) {
+        ShellInput::SetUp => return reply(StartDecision::RunUnconfined),
+        ShellInput::Command(_) if wants_login => return reply(StartDecision::LogInFirst),
+        ShellInput::Command(command) => command,
     };
-    match duty.admit(&command, env.cwd()) {
-        Ok(ways_out) => {
-            let admitted = AdmittedCommand { command, env, ways_out, streams };
-            RunningCommand::start(shared, &duty, admitted, wrapper)?.follow(shared, duty, wrapper)
+    match sandboxed_turn.admit(&command, env.cwd()) {
+        Ok(outside_calls) => {
+            let admitted = AdmittedCommand { command, env, outside_calls, streams };
+            RunningCommand::start(shared, &sandboxed_turn, admitted, wrapper)?.follow(
+                shared,
+                sandboxed_turn,
+                wrapper,
+            )
         }
         Err(why) => reply(StartDecision::Refuse(why)),
     }
@@ -49,14 +55,14 @@ fn decide(shared: &Arc<SharedState>, wrapper: &UnixStream) -> io::Result<()> {
 struct AdmittedCommand {
     command: String,
     env: Env,
-    ways_out: Vec<WayOut>,
+    outside_calls: Vec<OutsideCall>,
     /// The wrapper's stdout and stderr.
     streams: Vec<OwnedFd>,
 }
 
 struct RunningCommand {
     command: String,
-    enforcement: Enforcement,
+    enforcement: KernelEnforcement,
     jail: kernel::Jail,
     limits: Arc<SandboxLimits>,
     refusals: Arc<CommandRefusals>,
@@ -67,38 +73,46 @@ impl RunningCommand {
     /// Prepares the command's limits, environment and pipes, and has the wrapper start it with them.
     fn start(
         shared: &SharedState,
-        duty: &Arc<Duty>,
+        sandboxed_turn: &Arc<SandboxedTurn>,
         admitted: AdmittedCommand,
         wrapper: &UnixStream,
     ) -> io::Result<Self> {
-        let AdmittedCommand { command, env, ways_out, streams } = admitted;
-        let assignment = &duty.assignment;
-        let protection = Protection::of(&assignment.config);
-        let enforcement = if protection.is_whole() { Enforcement::Whole } else { Enforcement::FilesOnly };
-        let limits =
-            duty.limits.get_or_init(|| Arc::new(SandboxLimits::new(assignment, &shared.temporary))).clone();
+        let AdmittedCommand { command, env, outside_calls, streams } = admitted;
+        let setup = &sandboxed_turn.setup;
+        let protection = Protection::of(&setup.config);
+        let enforcement =
+            if protection.is_whole() { KernelEnforcement::Whole } else { KernelEnforcement::FilesOnly };
+        let limits = sandboxed_turn
+            .limits
+            .get_or_init(|| Arc::new(SandboxLimits::new(setup, &shared.temporary)))
+            .clone();
         let refusals = Arc::new(CommandRefusals::default());
         let proxy = match limits.network {
             Network::Proxied { .. } if protection.is_whole() => {
-                Some(shared.proxy(&assignment.config.env, &limits, &refusals)?)
+                Some(shared.proxy(&setup.config.env, &limits, &refusals)?)
             }
             _ => None,
         };
-        let mut masker = duty.masker();
+        let mut masker = sandboxed_turn.masker();
         masker.learn_from(&env);
         let (output, pipes) = OutputRelay::new(streams, masker)?;
 
-        let undeletable = save_in_advance(&command, assignment, &protection);
+        let undeletable = save_in_advance(&command, setup, &protection);
         let (jail, jail_descriptor) = kernel::Jail::build(&limits, enforcement, &undeletable)?;
-        let inside = environment::inside(&command, &env, assignment, &limits, proxy);
+        let inside = environment::inside(&command, &env, setup, &limits, proxy);
         let confinement = ConfinementPlan {
             withheld: names_missing_from(&inside, &env),
             env: inside,
             jail: jail.clone(),
-            leaving: ways_out.iter().map(|way_out| way_out.words[0].clone()).collect(),
+            leaving: outside_calls.iter().map(|way_out| way_out.words[0].clone()).collect(),
         };
-        let exit_socket =
-            OutsideRunner { ways_out, env, limits: limits.clone(), duty: Arc::downgrade(duty) }.open()?;
+        let exit_socket = OutsideRunner {
+            outside_calls,
+            env,
+            limits: limits.clone(),
+            sandboxed_turn: Arc::downgrade(sandboxed_turn),
+        }
+        .open()?;
 
         // Our own copies of these are closed as this returns, so that the pipes end when the command's copies do.
         let descriptors: Vec<_> = pipes.into_iter().chain(jail_descriptor).chain(exit_socket).collect();
@@ -108,10 +122,15 @@ impl RunningCommand {
     }
 
     /// Passes on its output until its shell ends, and then drains what it has left in the background.
-    fn follow(mut self, shared: &Arc<SharedState>, duty: Arc<Duty>, wrapper: &UnixStream) -> io::Result<()> {
+    fn follow(
+        mut self,
+        shared: &Arc<SharedState>,
+        sandboxed_turn: Arc<SandboxedTurn>,
+        wrapper: &UnixStream,
+    ) -> io::Result<()> {
         // A turn that ends must not be kept alive by a server that it left running.
-        let weak_duty = Arc::downgrade(&duty);
-        drop(duty);
+        let weak_duty = Arc::downgrade(&sandboxed_turn);
+        drop(sandboxed_turn);
         let watch = CommandWatch {
             shared: shared.clone(),
             limits: self.limits.clone(),
@@ -123,19 +142,19 @@ impl RunningCommand {
         let ended = wire::receive::<CommandEnded>(wrapper);
         self.output.pass_on_what_is_waiting();
         if let Ok((CommandEnded(code), _)) = ended
-            && let Some(duty) = weak_duty.upgrade()
+            && let Some(sandboxed_turn) = weak_duty.upgrade()
         {
-            self.report_limits(code, &duty);
-            if let Some(recorder) = &duty.assignment.recorder
+            self.report_limits(code, &sandboxed_turn);
+            if let Some(recorder) = &sandboxed_turn.setup.recorder
                 && watcher.has_followed_writes()
             {
-                recorder.take_stock();
+                recorder.scan_now();
             }
         }
         if self.output.has_masked
-            && let Some(duty) = weak_duty.upgrade()
+            && let Some(sandboxed_turn) = weak_duty.upgrade()
         {
-            duty.report(Finding::Masked);
+            sandboxed_turn.report(SandboxEvent::Masked);
         }
         let leftovers = self.output.close();
         wire::send(wrapper, &CommandEnded(0), &[]).ok();
@@ -145,25 +164,27 @@ impl RunningCommand {
     }
 
     /// Tells the model which limits the command has met, and the turn which of them made it fail.
-    fn report_limits(&mut self, code: i32, duty: &Duty) {
+    fn report_limits(&mut self, code: i32, sandboxed_turn: &SandboxedTurn) {
         let text = self.output.tail();
         let hidden = self.limits.with(&[AreaAccess::Hidden]);
         self.refusals.add_from_output(&text, hidden, kernel::refusal_sign(self.enforcement));
         let blame = self.refusals.blame(&CommandEnding { command: &self.command, code, output: &text });
         self.output.append(&words::notice(&blame.met));
-        if !blame.fatal.is_empty() && words::can_ask(duty.assignment.rules.level(), &duty.assignment.config) {
+        if !blame.fatal.is_empty()
+            && words::can_ask(sandboxed_turn.setup.rules.level(), &sandboxed_turn.setup.config)
+        {
             self.output.append(words::HOW_TO_ASK);
         }
         for limit in blame.fatal {
-            duty.report(Finding::Blocked(Blocked { command: self.command.clone(), limit }));
+            sandboxed_turn.report(SandboxEvent::Blocked(Blocked { command: self.command.clone(), limit }));
         }
     }
 }
 
 /// Seatbelt cannot hold a write until its file has been copied, so ignored data is copied before the command starts.
 /// Returns what could not be copied, which the command must then not delete.
-fn save_in_advance(command: &str, assignment: &Assignment, protection: &Protection) -> Vec<PathBuf> {
-    match &assignment.recorder {
+fn save_in_advance(command: &str, setup: &TurnSetup, protection: &Protection) -> Vec<PathBuf> {
+    match &setup.recorder {
         Some(recorder) if *protection == Protection::Seatbelt && !only_reads(command) => {
             recorder.save_in_advance()
         }

@@ -2,7 +2,7 @@
 
 /// How much of the limits the kernel is asked to hold.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Enforcement {
+pub enum KernelEnforcement {
     Whole,
     /// Landlock without the listener.
     FilesOnly,

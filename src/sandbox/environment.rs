@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use super::limits::{AreaAccess, SandboxLimits};
-use super::{Assignment, INSIDE_VARIABLE, places};
+use super::{INSIDE_VARIABLE, TurnSetup, places};
 use crate::config::Env;
 use crate::domain::Permission;
 use crate::repository::Repository;
@@ -33,25 +33,25 @@ pub fn as_the_user_has_it(mut env: Env) -> Env {
 pub fn inside(
     command: &str,
     outside: &Env,
-    assignment: &Assignment,
+    setup: &TurnSetup,
     limits: &SandboxLimits,
     proxy: Option<SocketAddr>,
 ) -> Env {
-    let mut env = policy::without_credentials(outside, &assignment.config);
+    let mut env = policy::without_credentials(outside, &setup.config);
     // A CLI's whole configuration, with any keys that its user wrote there.
     env.remove("OPENCODE_CONFIG_CONTENT");
-    env.set(INSIDE_VARIABLE, assignment.rules.level().to_string());
+    env.set(INSIDE_VARIABLE, setup.rules.level().to_string());
     env.set("TMPDIR", &limits.temporary);
     env.set("TMPPREFIX", limits.temporary.join("zsh"));
     // `git status` would otherwise try to refresh the index.
     env.set("GIT_OPTIONAL_LOCKS", "0");
-    give_own_lfs_storage(&mut env, assignment, limits);
+    give_own_lfs_storage(&mut env, setup, limits);
     give_npmrc_copy(&mut env, limits);
     name_pnpm_store(&mut env, limits);
     if let Some(proxy) = proxy {
         use_proxy(&mut env, proxy);
         // Node's `fetch` ignores a proxy without this. With it, every node process takes twice as long to start.
-        if !assignment.config.settings.allow_hosts.is_empty() || may_run_corepack(command, &env) {
+        if !setup.config.settings.allow_hosts.is_empty() || may_run_corepack(command, &env) {
             env.set("NODE_USE_ENV_PROXY", "1");
         }
     }
@@ -59,9 +59,9 @@ pub fn inside(
 }
 
 /// To compare a large file, git-lfs stores it first. Where `.git` is read-only, it gets a store of its own.
-fn give_own_lfs_storage(env: &mut Env, assignment: &Assignment, limits: &SandboxLimits) {
-    let Some(repository) = Repository::around(&assignment.origin) else { return };
-    let can_write_git = assignment.own_git.is_some() && assignment.rules.level() > Permission::ReadOnly;
+fn give_own_lfs_storage(env: &mut Env, setup: &TurnSetup, limits: &SandboxLimits) {
+    let Some(repository) = Repository::around(&setup.origin) else { return };
+    let can_write_git = setup.own_git.is_some() && setup.rules.level() > Permission::ReadOnly;
     if can_write_git || !repository.common_dir.join("lfs").is_dir() {
         return;
     }

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::registries::Hosts;
-use super::{Assignment, OriginalWatch, folder, places};
+use super::{OriginalWatch, TurnSetup, folder, places};
 use crate::config::Env;
 use crate::domain::{Limit, Permission, Touch};
 use crate::policy::{self, SecretPaths, Zone};
@@ -67,12 +67,12 @@ pub struct SandboxLimits {
 }
 
 impl SandboxLimits {
-    pub fn new(assignment: &Assignment, temporary: &Path) -> Self {
-        let Assignment { config, rules, .. } = assignment;
+    pub fn new(setup: &TurnSetup, temporary: &Path) -> Self {
+        let TurnSetup { config, rules, .. } = setup;
         let mut areas = AreaList { areas: Vec::new(), workspace: rules.root(), temporary };
-        areas.add_for_every_level(assignment);
+        areas.add_for_every_level(setup);
         if rules.level() > Permission::ReadOnly {
-            areas.add_for_editing(assignment);
+            areas.add_for_editing(setup);
         }
         let network = match rules.level() {
             Permission::ReadOnly => Network::Closed,
@@ -85,8 +85,8 @@ impl SandboxLimits {
             temporary: temporary.to_owned(),
             secrets: rules.secrets().clone(),
             network,
-            recorder: assignment.recorder.clone(),
-            original: assignment.original.clone(),
+            recorder: setup.recorder.clone(),
+            original: setup.original.clone(),
         }
     }
 
@@ -253,8 +253,8 @@ struct AreaList<'a> {
 }
 
 impl AreaList<'_> {
-    fn add_for_every_level(&mut self, assignment: &Assignment) {
-        let Assignment { config, rules, origin, own_git, .. } = assignment;
+    fn add_for_every_level(&mut self, setup: &TurnSetup) {
+        let TurnSetup { config, rules, origin, own_git, .. } = setup;
         self.add(AreaAccess::Writable, existing(&DEVICES));
         self.add(AreaAccess::Writable, [self.temporary]);
         self.add(
@@ -268,8 +268,8 @@ impl AreaList<'_> {
         self.add(AreaAccess::ReadOnly, own_git.as_deref().and_then(Path::parent));
     }
 
-    fn add_for_editing(&mut self, assignment: &Assignment) {
-        let Assignment { config, origin, own_git, .. } = assignment;
+    fn add_for_editing(&mut self, setup: &TurnSetup) {
+        let TurnSetup { config, origin, own_git, .. } = setup;
         for root in config.settings.extra_write_roots.iter().filter(|root| !root.exists()) {
             // The kernel can open up only what exists. If it cannot be made, a write there is refused.
             std::fs::create_dir_all(root).ok();

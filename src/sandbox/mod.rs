@@ -15,11 +15,11 @@
 //! `server` writes the scripts and takes the wrappers' calls, and `command` follows one command from there on.
 //! `limits` says what a command may do. `linux` or `seatbelt`, which is `kernel` here, makes the kernel hold that.
 
-mod assignment;
-mod duty;
 mod original;
 mod protection;
-mod seam;
+mod sandboxed_turn;
+mod setup;
+mod shell_hook;
 pub mod words;
 
 #[cfg(unix)]
@@ -60,15 +60,15 @@ mod server;
 #[cfg(unix)]
 mod wrapper;
 
-pub use assignment::Assignment;
-pub use duty::{Duty, Finding};
 #[cfg(target_os = "linux")]
 use linux as kernel;
 pub use original::OriginalWatch;
 pub use protection::Protection;
-pub use seam::{BYPASSED, INSIDE_FUNCTION, INSIDE_VARIABLE, Invocation, Seam};
+pub use sandboxed_turn::{SandboxEvent, SandboxedTurn};
 #[cfg(all(unix, not(target_os = "linux")))]
 use seatbelt as kernel;
 pub use server::{Sandbox, remove_abandoned};
+pub use setup::TurnSetup;
+pub use shell_hook::{BYPASSED, INSIDE_FUNCTION, INSIDE_VARIABLE, ShellHook, ShellInput};
 #[cfg(unix)]
 pub use wrapper::run_if_called;

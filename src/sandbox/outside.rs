@@ -20,26 +20,26 @@ use nix::unistd::Pid;
 use super::limits::SandboxLimits;
 use super::messages::{CommandEnded, OutsideReply, OutsideRequest};
 use super::wrapper::exit_code;
-use super::{Duty, Finding, wire, words};
+use super::{SandboxEvent, SandboxedTurn, wire, words};
 use crate::config::Env;
 use crate::domain::text::command_line;
 use crate::domain::{Blocked, Limit, Touch, random_name};
-use crate::policy::{self, Leave, WayOut};
-use crate::workspace::Purpose;
+use crate::policy::{self, OutsideCall, OutsideScope};
+use crate::workspace::CommandPurpose;
 
 /// Runs the allowed calls of one command line outside the sandbox.
 pub struct OutsideRunner {
-    pub ways_out: Vec<WayOut>,
+    pub outside_calls: Vec<OutsideCall>,
     /// As the CLI gave it to the wrapper, credentials included.
     pub env: Env,
     pub limits: Arc<SandboxLimits>,
-    pub duty: Weak<Duty>,
+    pub sandboxed_turn: Weak<SandboxedTurn>,
 }
 
 impl OutsideRunner {
     /// Returns the socket for the command's shell. `None` when no call may leave.
     pub fn open(self) -> io::Result<Option<OwnedFd>> {
-        if self.ways_out.is_empty() {
+        if self.outside_calls.is_empty() {
             return Ok(None);
         }
         let (ours, theirs) = UnixStream::pair()?;
@@ -61,10 +61,11 @@ impl OutsideRunner {
         let texts: Vec<String> = words.iter().map(|word| word.to_string_lossy().into_owned()).collect();
         let folder = dunce::canonicalize(inside.cwd())?;
         let refuse = || wire::send(caller, &OutsideReply::NotAllowed, &[]);
-        let Some(duty) = self.duty.upgrade() else { return refuse() };
+        let Some(sandboxed_turn) = self.sandboxed_turn.upgrade() else { return refuse() };
         let Ok([stdin, stdout, stderr]) = <[OwnedFd; 3]>::try_from(streams) else { return refuse() };
-        let rules = &duty.assignment.rules;
-        let Some(way_out) = self.ways_out.iter().find(|way_out| rules.lets_out(way_out, &texts, &folder))
+        let rules = &sandboxed_turn.setup.rules;
+        let Some(way_out) =
+            self.outside_calls.iter().find(|way_out| rules.lets_out(way_out, &texts, &folder))
         else {
             return refuse();
         };
@@ -77,21 +78,21 @@ impl OutsideRunner {
 
         // Nothing sees what it writes, so it is tracked as where there is no sandbox.
         let id = random_name(8);
-        let recorder = duty.assignment.recorder.clone();
+        let recorder = sandboxed_turn.setup.recorder.clone();
         if let Some(recorder) = &recorder {
             let line = command_line(&texts);
             let unsaved = recorder.save(&rules.endangered_by(&line, &folder));
             let data = unsaved.into_iter().find(|path| !path.ends_with(".git"));
             // A rule, unlike an approval, does not allow the loss of data that undo could not bring back.
-            if let Some(path) = data.filter(|_| way_out.leave == Leave::ByRule) {
+            if let Some(path) = data.filter(|_| way_out.leave == OutsideScope::ByRule) {
                 let limit = Limit::Irreplaceable { path };
                 write!(errors, "{}", words::notice(std::slice::from_ref(&limit))).ok();
-                duty.report(Finding::Blocked(Blocked { command: texts.join(" "), limit }));
+                sandboxed_turn.report(SandboxEvent::Blocked(Blocked { command: texts.join(" "), limit }));
                 return wire::send(caller, &OutsideReply::Ran(CommandEnded(1)), &[]);
             }
-            recorder.will_run(&id, Purpose::of(&line, &folder, rules));
+            recorder.will_run(&id, CommandPurpose::of(&line, &folder, rules));
         }
-        drop(duty);
+        drop(sandboxed_turn);
         let code = run(command, caller).unwrap_or_else(|error| {
             writeln!(errors, "{}: {error}", texts[0]).ok();
             127
@@ -101,7 +102,7 @@ impl OutsideRunner {
     }
 
     /// The CLI's environment, with those of the shell's variables that the call is allowed to get.
-    fn environment(&self, way_out: &WayOut, inside: &Env, folder: &Path) -> Env {
+    fn environment(&self, way_out: &OutsideCall, inside: &Env, folder: &Path) -> Env {
         let mut env = self.env.clone();
         for name in &way_out.variables {
             if let Some(value) = inside.get(name) {

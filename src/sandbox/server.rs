@@ -13,7 +13,7 @@ use super::folder::SandboxFolders;
 pub use super::folder::remove_abandoned;
 use super::shared::SharedState;
 use super::wrapper::SHELL_ARGUMENT;
-use super::{Assignment, BYPASSED, Duty, Seam, command};
+use super::{BYPASSED, SandboxedTurn, ShellHook, TurnSetup, command};
 use crate::config::{Config, Env};
 use crate::domain::text::quoted;
 use crate::{files, process};
@@ -39,11 +39,11 @@ impl Sandbox {
         Arc::new(Self { folders, home: config.home.clone(), installed: Mutex::default(), shared })
     }
 
-    /// Commands may run for as long as the result is kept, and until another duty begins.
-    pub fn begin(&self, assignment: Assignment) -> Arc<Duty> {
-        let duty = Arc::new(Duty::new(assignment));
-        self.shared.set_duty(&duty);
-        duty
+    /// Commands may run for as long as the result is kept, and until another turn begins.
+    pub fn begin(&self, setup: TurnSetup) -> Arc<SandboxedTurn> {
+        let sandboxed_turn = Arc::new(SandboxedTurn::new(setup));
+        self.shared.set_duty(&sandboxed_turn);
+        sandboxed_turn
     }
 
     /// The one folder that every command may write.
@@ -52,20 +52,20 @@ impl Sandbox {
     }
 
     /// Returns the program that a CLI is to use as its shell, and sets its tripwire in `env`.
-    pub fn shell(self: &Arc<Self>, seam: &Seam, env: &mut Env) -> io::Result<PathBuf> {
-        let real = real_shell(seam, env);
-        let folder = self.folders.control.join(seam.name);
+    pub fn shell(self: &Arc<Self>, shell_hook: &ShellHook, env: &mut Env) -> io::Result<PathBuf> {
+        let real = real_shell(shell_hook, env);
+        let folder = self.folders.control.join(shell_hook.name);
         // claude accepts a shell only by one of these names.
         let path = folder.join(if real.ends_with("zsh") { "zsh" } else { "bash" });
         let [real, socket, binary] =
             [&real, &self.folders.socket, &own_program()?].map(|it| quoted(&it.to_string_lossy()));
         let pass_others_on =
-            seam.only_if.map(|test| format!("{test} || exec {real} \"$@\"\n")).unwrap_or_default();
-        let to_usual_form = seam.to_usual_form;
+            shell_hook.only_if.map(|test| format!("{test} || exec {real} \"$@\"\n")).unwrap_or_default();
+        let to_usual_form = shell_hook.to_usual_form;
         let script = format!(
             "#!/bin/sh\n{pass_others_on}{to_usual_form}\nexec {binary} {SHELL_ARGUMENT} {socket} {real} \"$@\"\n"
         );
-        if let Some(test) = seam.tripwire {
+        if let Some(test) = shell_hook.tripwire {
             self.set_tripwire(&folder.join("tripwire"), test, env)?;
         }
         self.add_script(&path, script).map(|()| path)
@@ -167,11 +167,11 @@ impl Sandbox {
     }
 }
 
-fn real_shell(seam: &Seam, env: &Env) -> PathBuf {
+fn real_shell(shell_hook: &ShellHook, env: &Env) -> PathBuf {
     let is_usable = |path: &PathBuf| {
         (path.ends_with("bash") || path.ends_with("zsh")) && path.is_absolute() && path.is_file()
     };
-    let users = env.text("SHELL").map(PathBuf::from).filter(|_| seam.follows_users_shell);
+    let users = env.text("SHELL").map(PathBuf::from).filter(|_| shell_hook.follows_users_shell);
     let mut choices = users.into_iter().chain(process::find_all("bash", env)).chain(["/bin/bash".into()]);
     choices.find(is_usable).unwrap_or_else(|| "/bin/sh".into())
 }

@@ -6,15 +6,15 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, Weak};
 
 use super::blame::CommandRefusals;
-use super::duty::Duty;
 use super::limits::SandboxLimits;
 use super::proxy::Proxy;
+use super::sandboxed_turn::SandboxedTurn;
 use crate::config::Env;
 
 /// It outlasts a turn, as a server that a command has started may.
 pub struct SharedState {
     pub temporary: PathBuf,
-    duty: Mutex<Weak<Duty>>,
+    sandboxed_turn: Mutex<Weak<SandboxedTurn>>,
     proxy: Mutex<Option<Proxy>>,
     /// The sockets that the commands have made. Where a name is abstract, it starts with `@`.
     #[cfg(target_os = "linux")]
@@ -33,20 +33,20 @@ impl SharedState {
     pub fn new(temporary: PathBuf) -> Self {
         Self {
             temporary,
-            duty: Mutex::default(),
+            sandboxed_turn: Mutex::default(),
             proxy: Mutex::default(),
             #[cfg(target_os = "linux")]
             own_sockets: Mutex::default(),
         }
     }
 
-    pub fn set_duty(&self, duty: &Arc<Duty>) {
-        *self.duty.lock().unwrap() = Arc::downgrade(duty);
+    pub fn set_duty(&self, sandboxed_turn: &Arc<SandboxedTurn>) {
+        *self.sandboxed_turn.lock().unwrap() = Arc::downgrade(sandboxed_turn);
     }
 
     /// `None` between turns.
-    pub fn duty(&self) -> Option<Arc<Duty>> {
-        self.duty.lock().unwrap().upgrade()
+    pub fn sandboxed_turn(&self) -> Option<Arc<SandboxedTurn>> {
+        self.sandboxed_turn.lock().unwrap().upgrade()
     }
 
     /// Starts the proxy if need be. What it refuses from now on is added to `refusals`, while that lives.

@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{Assignment, Duty, Seam};
+use super::{SandboxedTurn, ShellHook, TurnSetup};
 use crate::config::{Config, Env};
 
 pub struct Sandbox;
@@ -14,15 +14,15 @@ impl Sandbox {
         Arc::new(Self)
     }
 
-    pub fn begin(&self, assignment: Assignment) -> Arc<Duty> {
-        Arc::new(Duty::new(assignment))
+    pub fn begin(&self, setup: TurnSetup) -> Arc<SandboxedTurn> {
+        Arc::new(SandboxedTurn::new(setup))
     }
 
     pub fn temporary(&self) -> &Path {
         Path::new("")
     }
 
-    pub fn shell(self: &Arc<Self>, _: &Seam, _: &mut Env) -> io::Result<PathBuf> {
+    pub fn shell(self: &Arc<Self>, _: &ShellHook, _: &mut Env) -> io::Result<PathBuf> {
         Err(io::ErrorKind::Unsupported.into())
     }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use tokio_util::sync::CancellationToken;
 
 use crate::domain::{Question, SessionId, TurnId};
-use crate::store::Folder;
+use crate::store::SessionFolder;
 
 #[derive(Default)]
 pub struct Caller {
@@ -31,7 +31,7 @@ impl Caller {
     }
 
     /// The dispatcher's news of this turn may have come before its reply, so the store is asked how things stand.
-    pub fn note_dispatched(&mut self, turn: &TurnId, folder: &Folder) {
+    pub fn note_dispatched(&mut self, turn: &TurnId, folder: &SessionFolder) {
         if folder.is_waiting_in_batch() {
             self.waiting_in_batch.insert(turn.clone(), CancellationToken::new());
         } else if folder.turn(turn.number).is_ok_and(|record| record.outcome().is_some()) {
@@ -58,13 +58,13 @@ impl Caller {
         self.owned.contains(turn)
     }
 
-    pub fn note_seen(&mut self, turn: &TurnId, folder: &Folder) {
+    pub fn note_seen(&mut self, turn: &TurnId, folder: &SessionFolder) {
         self.unseen.remove(turn);
         folder.mark_seen(turn.number);
     }
 
     /// The turns before this one whose result it has not seen, in order.
-    pub fn unseen_before(&self, turn: &TurnId, folder: &Folder) -> BTreeSet<u32> {
+    pub fn unseen_before(&self, turn: &TurnId, folder: &SessionFolder) -> BTreeSet<u32> {
         let first = TurnId { number: 1, ..turn.clone() };
         let own = self.unseen.range(&first..turn).map(|turn| turn.number);
         own.chain(folder.unseen_turns().into_iter().filter(|number| *number < turn.number)).collect()

@@ -17,14 +17,14 @@ const MAX_LABEL_CHARS: usize = 80;
 #[derive(Clone, Copy)]
 pub struct Parameter {
     pub name: &'static str,
-    pub kind: Kind,
+    pub kind: ParameterKind,
     pub about: &'static str,
     /// Other words that callers send for it, in lower case and without `_`.
     pub synonyms: &'static [&'static str],
 }
 
 #[derive(Clone, Copy)]
-pub enum Kind {
+pub enum ParameterKind {
     Text,
     Number,
     Amount,
@@ -50,32 +50,32 @@ pub enum InBatch {
 
 /// A type that a field can have.
 trait FieldType {
-    const KIND: Kind;
+    const KIND: ParameterKind;
 }
 
 impl<T: FieldType> FieldType for Option<T> {
-    const KIND: Kind = T::KIND;
+    const KIND: ParameterKind = T::KIND;
 }
 
 macro_rules! field_types {
     ($($type:ty => $kind:expr,)+) => {
         $(impl FieldType for $type {
-            const KIND: Kind = $kind;
+            const KIND: ParameterKind = $kind;
         })+
     };
 }
 
 field_types! {
-    String => Kind::Text,
-    PathBuf => Kind::Text,
-    SessionId => Kind::Text,
-    u64 => Kind::Number,
-    f64 => Kind::Amount,
-    bool => Kind::Flag,
-    Vec<String> => Kind::Texts,
-    Value => Kind::Object,
-    Permission => Kind::Choice(Permission::VARIANTS),
-    Isolation => Kind::Choice(Isolation::VARIANTS),
+    String => ParameterKind::Text,
+    PathBuf => ParameterKind::Text,
+    SessionId => ParameterKind::Text,
+    u64 => ParameterKind::Number,
+    f64 => ParameterKind::Amount,
+    bool => ParameterKind::Flag,
+    Vec<String> => ParameterKind::Texts,
+    Value => ParameterKind::Object,
+    Permission => ParameterKind::Choice(Permission::VARIANTS),
+    Isolation => ParameterKind::Choice(Isolation::VARIANTS),
 }
 
 /// Declares [`TaskRequest`] and [`TASK_FIELDS`] from one list. An entry's comment and `arg` are for the terminal. After

@@ -9,7 +9,7 @@ use super::view::Status;
 use crate::blocking::blocking;
 use crate::domain::{Failure, SessionId, TurnId};
 use crate::policy::Masker;
-use crate::store::{Form, Logged, Part};
+use crate::store::{Logged, TextForm, TurnText};
 use crate::workspace;
 
 #[derive(
@@ -63,10 +63,10 @@ pub async fn inspect(
         let turn_view = opened.view(number)?;
         let folder = &opened.folder;
         let result = match view {
-            View::Answer => opened.answer(&turn_view, Form::Masked)?,
-            View::Events => folder.read(number, Part::Events, Form::Masked)?,
-            View::Prompt => folder.prompt(number, Form::Masked)?.whole(),
-            View::Stderr => folder.read(number, Part::Stderr, Form::Masked)?,
+            View::Answer => opened.answer(&turn_view, TextForm::Masked)?,
+            View::Events => folder.read(number, TurnText::Events, TextForm::Masked)?,
+            View::Prompt => folder.prompt(number, TextForm::Masked)?.whole(),
+            View::Stderr => folder.read(number, TurnText::Stderr, TextForm::Masked)?,
             View::Diff => {
                 let diff = workspace::diff(&ledger_to_show(&sessions, &opened, turn)?, turn)?;
                 Masker::new(&opened.config).mask_known(&diff).into_owned()
@@ -88,7 +88,7 @@ pub async fn inspect(
 /// The caller's own words. A run has a script in their place.
 pub fn request_of(sessions: &Sessions, turn: &TurnId) -> Result<Option<String>, Failure> {
     let OpenedSession { folder, record, .. } = sessions.read(&turn.session)?;
-    (!record.is_run()).then(|| folder.request(turn.number, Form::Masked)).transpose()
+    (!record.is_run()).then(|| folder.request(turn.number, TextForm::Masked)).transpose()
 }
 
 /// A turn's events; without a turn, the last one's.

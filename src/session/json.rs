@@ -176,7 +176,7 @@ impl StepRow {
 
 fn describe_steps(steps: &[RunStep]) -> String {
     let failed: Vec<_> =
-        steps.iter().filter(|step| step.spoils_the_run()).map(|step| step.label.as_str()).collect();
+        steps.iter().filter(|step| step.fails_the_run()).map(|step| step.label.as_str()).collect();
     let count = if steps.len() == 1 { "1 step".to_owned() } else { format!("{} steps", steps.len()) };
     match failed.len() {
         0 => format!("The workflow finished in {count}. Its result is `output`."),

@@ -4,21 +4,21 @@ use std::time::Duration;
 
 use crate::domain::Failure;
 use crate::process::{self, Link};
-use crate::store::{Folder, Live};
+use crate::store::{Live, SessionFolder};
 use crate::worker::protocol::{self, Request, Update};
 
 /// This is more than a worker allows itself for ending a turn and leaving.
 pub const REPLY_PATIENCE: Duration = Duration::from_secs(15);
 
 /// `None` while the worker is starting, leaving or gone, and for a worker of another version of Understudy.
-pub async fn connect(folder: &Folder) -> Option<Link> {
+pub async fn connect(folder: &SessionFolder) -> Option<Link> {
     let live =
         folder.live().filter(|live| live.protocol == protocol::VERSION && live.dispatchers_lock.is_none())?;
     process::connect(&live.address).await.ok()
 }
 
 /// Returns once the dispatcher of the session's batch has done as asked, or cannot be reached.
-pub async fn ask_dispatcher(folder: &Folder, request: Request) {
+pub async fn ask_dispatcher(folder: &SessionFolder, request: Request) {
     if let Some(live) = folder.live().filter(Live::is_waiting_in_batch)
         && let Ok(mut link) = process::connect(&live.address).await
     {
@@ -27,24 +27,24 @@ pub async fn ask_dispatcher(folder: &Folder, request: Request) {
 }
 
 /// The session's worker, if another version of Understudy started it.
-pub fn foreign_worker(folder: &Folder) -> Option<Live> {
+pub fn foreign_worker(folder: &SessionFolder) -> Option<Live> {
     folder.live().filter(|live| live.protocol != protocol::VERSION && folder.is_attended())
 }
 
-pub fn held_by_another_version(folder: &Folder) -> Failure {
+pub fn held_by_another_version(folder: &SessionFolder) -> Failure {
     Failure::invalid(
         format!("Session '{}' has a turn running under another version of Understudy.", folder.id),
         "Wait for that turn or stop it, or use the host that started it.",
     )
 }
 
-pub fn taken_over(folder: &Folder) -> Failure {
+pub fn taken_over(folder: &SessionFolder) -> Failure {
     let cause = format!("A person has session '{}' open in its own program.", folder.id);
     Failure::invalid(cause, "It can go on once that has been closed.")
 }
 
 /// Sends one request to the session's worker, and returns the reply. `None` when the worker is gone, or goes.
-pub async fn ask_worker(folder: &Folder, request: &Request) -> Option<Update> {
+pub async fn ask_worker(folder: &SessionFolder, request: &Request) -> Option<Update> {
     let exchange = async { request.exchange(&mut connect(folder).await?).await };
     tokio::time::timeout(REPLY_PATIENCE, exchange).await.ok()?
 }

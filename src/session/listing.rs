@@ -13,7 +13,7 @@ use crate::blocking::blocking;
 use crate::config::Config;
 use crate::domain::text::one_line;
 use crate::domain::{EndReason, Failure, SessionId, Timestamp};
-use crate::store::{Folder, Form, Store};
+use crate::store::{SessionFolder, Store, TextForm};
 
 #[derive(Debug, Clone, Serialize)]
 pub struct SessionList {
@@ -76,7 +76,8 @@ pub async fn list(
     let config = sessions.config()?;
     let store = Store::new(&config);
     recover_all_killed(&config).await;
-    let live: Vec<_> = store.live().into_iter().filter(Folder::is_attended).map(|folder| folder.id).collect();
+    let live: Vec<_> =
+        store.live().into_iter().filter(SessionFolder::is_attended).map(|folder| folder.id).collect();
     let sessions = sessions.clone();
     let workspace = workspace.map(Path::to_owned);
     let listing = move || {
@@ -132,7 +133,7 @@ pub async fn with_unapplied_work(sessions: &Sessions, mut listing: SessionList) 
 }
 
 /// `None` for a session that was never written, or has just been removed.
-pub(super) fn summary(sessions: &Sessions, folder: Folder, config: &Config) -> Option<SessionSummary> {
+pub(super) fn summary(sessions: &Sessions, folder: SessionFolder, config: &Config) -> Option<SessionSummary> {
     let id = folder.id.clone();
     let record = folder.record().transpose()?;
     let read =
@@ -156,7 +157,7 @@ impl SessionSummary {
         let prompt = if record.is_run() || shown.label.is_some() {
             None
         } else {
-            Some(one_line(&folder.request(shown.id.number, Form::Masked)?, 80))
+            Some(one_line(&folder.request(shown.id.number, TextForm::Masked)?, 80))
         };
         Ok(Self {
             session_id: record.id.clone(),

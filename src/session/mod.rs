@@ -62,7 +62,7 @@ mod workers;
 pub use answer::{Answering, CallersAnswer, answer, answer_for_caller};
 pub use batch::{BatchLimits, MAX_BATCH, may_start_slowly, start_batch};
 pub use changes::{apply, changes, recover, redo, undo, write_patch};
-pub use fields::{InBatch, Kind, Parameter, TASK_FIELDS, TaskRequest};
+pub use fields::{InBatch, Parameter, ParameterKind, TASK_FIELDS, TaskRequest};
 pub use front::Front;
 pub use guards::{MAX_PROMPT_BYTES, check_prompt_size};
 pub use inspect::{TextPage, View, events, inspect, request_of};
@@ -73,7 +73,7 @@ pub use overview::{Overview, WorkflowRow, overview};
 pub use pending::PendingStart;
 pub use project::workspace_for;
 pub use report::{Answered, Rejection, Report, Subject};
-pub use run_changes::{applied_files, calls_taken_back, changes_of_run, next_act, unapplied_files};
+pub use run_changes::{applied_files, calls_taken_back, changes_of_run, next_operation, unapplied_files};
 pub use runs::{
     NewRun, StepPlace, StoredRun, has_same_material, read_step, rehearse_step, start_run, start_step,
     stored_run, view_step,

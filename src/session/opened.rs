@@ -7,7 +7,7 @@ use super::mutex::lock;
 use super::view::{Pending, TurnView, ViewState, WorkPlace};
 use crate::config::Config;
 use crate::domain::{CheckReport, Failure, Question, Remedy, TurnId};
-use crate::store::{Folder, Form, Part, SessionRecord, TurnRecord, TurnState};
+use crate::store::{SessionFolder, SessionRecord, TextForm, TurnRecord, TurnState, TurnText};
 use crate::worker;
 use crate::worker::protocol::Unsaved;
 use crate::workspace::{self, Ledger};
@@ -21,7 +21,7 @@ pub type UnsavedResults = Arc<Mutex<HashMap<TurnId, Unsaved>>>;
 
 pub struct OpenedSession {
     pub config: Config,
-    pub folder: Folder,
+    pub folder: SessionFolder,
     pub record: SessionRecord,
     pub unsaved: UnsavedResults,
 }
@@ -71,11 +71,11 @@ impl OpenedSession {
     }
 
     /// The answer or, after an error, the text so far. Empty while the turn is pending.
-    pub fn answer(&self, view: &TurnView, form: Form) -> Result<String, Failure> {
+    pub fn answer(&self, view: &TurnView, form: TextForm) -> Result<String, Failure> {
         match &view.unstored_answer {
             Some(answer) => Ok(answer.clone()),
             None if view.pending().is_some() => Ok(String::new()),
-            None => self.folder.read(view.id.number, Part::Answer, form),
+            None => self.folder.read(view.id.number, TurnText::Answer, form),
         }
     }
 

@@ -10,13 +10,13 @@ use super::project::workspace_for;
 use super::recovery::recover_all_killed;
 use super::sessions::Sessions;
 use super::workers::stand_by;
-use crate::backend::{Account, Standing, registry};
+use crate::backend::{Account, LoginStatus, registry};
 use crate::blocking::blocking;
-use crate::catalog::{Catalog, Entry, Problem};
+use crate::catalog::{Catalog, CatalogEntry, Problem};
 use crate::config::Config;
 use crate::domain::{Failure, Permission};
 use crate::sandbox::Protection;
-use crate::store::{Folder, Store};
+use crate::store::{SessionFolder, Store};
 use crate::worker::protocol::Plan;
 use crate::workspace;
 
@@ -68,7 +68,7 @@ pub struct BackendRow {
     pub model: Option<String>,
     pub why_not: Option<String>,
     /// Absent for a backend that is not set up.
-    pub login: Option<Standing>,
+    pub login: Option<LoginStatus>,
     /// What is left of a subscription, as the backend last said.
     pub quota: Option<String>,
     /// `false` for a ready backend whose commands cannot use this machine's sandbox.
@@ -129,8 +129,9 @@ pub async fn overview(
 }
 
 fn workspace_row(sessions: &Sessions, path: PathBuf, config: &Config) -> WorkspaceRow {
-    let is_step =
-        |folder: &Folder| folder.record().is_ok_and(|record| record.is_some_and(|it| it.step_of.is_some()));
+    let is_step = |folder: &SessionFolder| {
+        folder.record().is_ok_and(|record| record.is_some_and(|it| it.step_of.is_some()))
+    };
     let live = Store::new(config)
         .live()
         .into_iter()
@@ -148,7 +149,7 @@ fn workspace_row(sessions: &Sessions, path: PathBuf, config: &Config) -> Workspa
 
 fn agents_and_backends(config: &Config, root: Option<&Path>, query: Option<&str>) -> Overview {
     let catalog = Catalog::load(config, root);
-    let row = |entry: &Entry| AgentRow {
+    let row = |entry: &CatalogEntry| AgentRow {
         name: entry.agent.name.clone(),
         description: entry.summary(),
         permission: config.ceiling_for(Some(&entry.agent)),
@@ -185,17 +186,17 @@ fn backend_row(
     let backend = registry::named(&name, config);
     let model = backend.as_ref().ok().and_then(|backend| engine::default_of(backend, config).model);
     let cannot_use_sandbox =
-        !sandbox.is_none() && backend.as_ref().is_ok_and(|backend| backend.seam(sandbox).is_none());
+        !sandbox.is_none() && backend.as_ref().is_ok_and(|backend| backend.shell_hook(sandbox).is_none());
     let account =
         backend.and_then(|backend| backend.ready(config).map(|_| Account::of(&backend, config, None)));
-    let login = account.as_ref().map(Account::standing);
+    let login = account.as_ref().map(Account::login_status);
     let why_not = match &login {
         // The remedy is left out here. It comes with the error, should anyone pick this backend.
         Err(failure) => Some(failure.clause().to_owned()),
-        Ok(Standing::Refused) => {
+        Ok(LoginStatus::Refused) => {
             Some("its login was just refused. It can be tried again once the user has signed in".to_owned())
         }
-        Ok(Standing::Worked | Standing::Unchecked) => None,
+        Ok(LoginStatus::Worked | LoginStatus::Unchecked) => None,
     };
     let ready = why_not.is_none();
     BackendRow {
@@ -205,7 +206,7 @@ fn backend_row(
         model,
         why_not,
         login: login.ok(),
-        quota: account.as_ref().ok().and_then(Account::headroom),
+        quota: account.as_ref().ok().and_then(Account::describe_quota),
         sandboxed: if ready && cannot_use_sandbox { Some(false) } else { None },
     }
 }

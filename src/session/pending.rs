@@ -10,7 +10,7 @@ use super::mutex::lock;
 use super::report::{Rejection, Subject};
 use crate::config::Config;
 use crate::domain::{Failure, Reason, SessionId, TurnId};
-use crate::store::{Folder, Promise, Store};
+use crate::store::{Promise, SessionFolder, Store};
 
 /// How often to look at a task that another process is starting, as that process sends us no word.
 pub const POLL_INTERVAL: Duration = Duration::from_millis(20);
@@ -141,7 +141,7 @@ impl PendingStarts {
     }
 
     /// Called when the task with this key has become a turn, which takes the place of earlier rejections.
-    pub(super) fn forget_earlier(&self, folder: &Folder, key: &str) {
+    pub(super) fn forget_earlier(&self, folder: &SessionFolder, key: &str) {
         lock(&self.0).retain(|start| start.session != folder.id || *start.key >= *key);
         folder.forget_promises_before(key);
     }

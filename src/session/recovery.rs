@@ -1,11 +1,11 @@
 //! Clearing up after workers that were killed.
 
 use crate::config::Config;
-use crate::store::{Folder, Store};
+use crate::store::{SessionFolder, Store};
 use crate::worker;
 
 /// A session that has a worker on record, though nobody holds its lock, has lost that worker.
-pub async fn recover_if_killed(folder: &Folder, config: &Config) {
+pub async fn recover_if_killed(folder: &SessionFolder, config: &Config) {
     if folder.live().is_some() && !folder.is_attended() {
         worker::recover(folder, config).await;
     }

@@ -14,7 +14,7 @@ use crate::domain::text::one_line;
 use crate::domain::{Failure, Image, Isolation, Permission, Reason, Remedy, Task, ToolLimits};
 use crate::policy::Rules;
 use crate::process::tree;
-use crate::store::{Form, SessionRecord};
+use crate::store::{SessionRecord, TextForm};
 use crate::workspace::{self, Worktree};
 
 const MAX_REFERENCES: usize = 256;
@@ -198,7 +198,7 @@ fn read_session_part(reference: &str, context: &TaskContext) -> Result<String, F
     };
     match (part, outcome.ending.failure()) {
         ("answer", None) => {
-            let answer = opened.answer(&view, Form::Exact)?;
+            let answer = opened.answer(&view, TextForm::Exact)?;
             if answer.is_empty() {
                 return Err(Failure::invalid("that session's last turn has no answer.", Remedy::LeaveOut));
             }

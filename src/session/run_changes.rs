@@ -5,14 +5,14 @@ use std::collections::{HashMap, HashSet};
 use super::opened::OpenedSession;
 use super::sessions::Sessions;
 use crate::domain::{Change, Failure, Isolation, SessionId, TurnId};
-use crate::store::{Entry, Journal, Start, Wrote};
-use crate::workspace::{self, Deed, Part};
+use crate::store::{RunEntry, RunJournal, StepStart, Wrote};
+use crate::workspace::{self, RunPart, TurnOrApply};
 
 /// A turn or an apply that the journal says was begun, and that may have written.
 #[derive(PartialEq)]
 struct PossibleWrite<'a> {
     session: &'a SessionId,
-    deed: Deed,
+    deed: TurnOrApply,
     /// The script's call that asked for it. An apply has none.
     call: Option<&'a str>,
     is_outdated: bool,
@@ -61,8 +61,8 @@ pub fn applied_files(sessions: &Sessions, id: &SessionId) -> Result<Vec<String>,
 }
 
 /// The place that the session's next apply will have in its history.
-pub fn next_act(sessions: &Sessions, id: &SessionId) -> Result<usize, Failure> {
-    workspace::next_act(&sessions.read(id)?.ledger())
+pub fn next_operation(sessions: &Sessions, id: &SessionId) -> Result<usize, Failure> {
+    workspace::next_operation(&sessions.read(id)?.ledger())
 }
 
 /// How many changed files are only in the session's worktree. For a run, in those of its steps.
@@ -89,57 +89,57 @@ fn gather(sessions: &Sessions, run: &OpenedSession) -> Result<(), Failure> {
 }
 
 /// `None` for a turn that was in a worktree, has not ended, or was never stored.
-fn part_of(sessions: &Sessions, PossibleWrite { session, deed, .. }: &PossibleWrite) -> Option<Part> {
+fn part_of(sessions: &Sessions, PossibleWrite { session, deed, .. }: &PossibleWrite) -> Option<RunPart> {
     let step = sessions.read(session).ok()?;
-    if let Deed::Turn(number) = deed {
+    if let TurnOrApply::Turn(number) = deed {
         let has_ended = step.view(*number).is_ok_and(|view| view.outcome().is_some());
         if !has_ended || step.record.isolation != Isolation::None {
             return None;
         }
     }
-    Some(Part { ledger: step.complete_ledger(), deed: *deed })
+    Some(RunPart { ledger: step.complete_ledger(), deed: *deed })
 }
 
 /// In the order in which they ended, as far as the journal knows. Turns that changed nothing are left out.
-fn possible_writes(journal: &Journal) -> Vec<PossibleWrite<'_>> {
+fn possible_writes(journal: &RunJournal) -> Vec<PossibleWrite<'_>> {
     let mut writes: Vec<PossibleWrite> = Vec::new();
     let mut running: HashMap<&TurnId, PossibleWrite> = HashMap::new();
     for entry in &journal.0 {
         match entry {
-            Entry::Starting(Start { call, turn, .. }) => {
+            RunEntry::Starting(StepStart { call, turn, .. }) => {
                 running.insert(
                     turn,
                     PossibleWrite {
                         session: &turn.session,
-                        deed: Deed::Turn(turn.number),
+                        deed: TurnOrApply::Turn(turn.number),
                         call: Some(call),
                         is_outdated: false,
                     },
                 );
             }
-            Entry::Ended { turn, wrote } => {
+            RunEntry::Ended { turn, wrote } => {
                 if let Some(ended) = running.remove(turn)
                     && *wrote != Wrote::Nowhere
                 {
                     writes.push(ended);
                 }
             }
-            Entry::Outdated { calls } => {
+            RunEntry::Outdated { calls } => {
                 for earlier in writes.iter_mut().chain(running.values_mut()) {
                     if calls.iter().any(|call| earlier.call == Some(call)) {
                         earlier.is_outdated = true;
                     }
                 }
             }
-            Entry::Applying { session, act } | Entry::NotApplied { session, act } => {
+            RunEntry::Applying { session, act } | RunEntry::NotApplied { session, act } => {
                 let apply =
-                    PossibleWrite { session, deed: Deed::Apply(*act), call: None, is_outdated: false };
+                    PossibleWrite { session, deed: TurnOrApply::Apply(*act), call: None, is_outdated: false };
                 writes.retain(|earlier| *earlier != apply);
-                if matches!(entry, Entry::Applying { .. }) {
+                if matches!(entry, RunEntry::Applying { .. }) {
                     writes.push(apply);
                 }
             }
-            Entry::Beaten { .. } | Entry::MadeGood { .. } | Entry::Reverted { .. } => {}
+            RunEntry::Beaten { .. } | RunEntry::MadeGood { .. } | RunEntry::Reverted { .. } => {}
         }
     }
     writes.extend(running.into_values());

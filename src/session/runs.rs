@@ -15,7 +15,7 @@ use super::workers::start_spare;
 use crate::config::Persistence;
 use crate::domain::{Engine, Failure, Isolation, Permission, Reason, Remedy, SessionId, Task, TurnId};
 use crate::spending::SharedBudget;
-use crate::store::{Form, Prompt, SessionRecord, Store};
+use crate::store::{Prompt, SessionRecord, Store, TextForm};
 use crate::worker::protocol::{IfBusy, Submission};
 
 /// A run's next turn, with every default filled in.
@@ -69,7 +69,7 @@ pub async fn stored_run(sessions: &Sessions, id: &SessionId) -> Result<Option<St
     Ok(Some(StoredRun {
         workspace: record.workspace.clone(),
         task: record.defaults.clone(),
-        prompt: folder.prompt(record.turns, Form::Exact)?,
+        prompt: folder.prompt(record.turns, TextForm::Exact)?,
         is_pending: view.pending().is_some(),
         has_unseen_result: !was_cut_off && folder.unseen_turns().contains(&record.turns),
     }))
@@ -150,7 +150,7 @@ pub fn has_same_material(
     workspace: &Path,
     run: &SessionId,
 ) -> bool {
-    let then = sessions.read(&turn.session).and_then(|step| step.folder.prompt(turn.number, Form::Exact));
+    let then = sessions.read(&turn.session).and_then(|step| step.folder.prompt(turn.number, TextForm::Exact));
     let now = rehearse_step(sessions, request, workspace, run);
     then.is_ok_and(|then| now.is_ok_and(|now| now.prompt.attachments == then.attachments))
 }
@@ -164,7 +164,7 @@ pub fn read_step(sessions: &Sessions, turn: &TurnId) -> Result<Answered, Failure
     let opened = sessions.read(&turn.session)?;
     let view = opened.view(turn.number)?;
     opened.folder.mark_seen(turn.number);
-    Ok(Answered { answer: opened.answer(&view, Form::Exact)?, view })
+    Ok(Answered { answer: opened.answer(&view, TextForm::Exact)?, view })
 }
 
 impl NewRun {

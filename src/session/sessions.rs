@@ -14,7 +14,7 @@ use super::pool::Pool;
 use super::recovery::recover_if_killed;
 use crate::config::{Config, Env, Persistence, StorePlace};
 use crate::domain::{Failure, SessionId, TurnId};
-use crate::store::{Folder, SessionRecord, Store, TemporaryStore};
+use crate::store::{SessionFolder, SessionRecord, Store, TemporaryStore};
 use crate::worker::protocol::Unsaved;
 
 /// How long a command waits at its exit for its workers to leave.
@@ -190,7 +190,12 @@ impl Sessions {
     }
 
     /// For a record that the caller has read already.
-    pub(super) fn open_record(&self, config: Config, folder: Folder, record: SessionRecord) -> OpenedSession {
+    pub(super) fn open_record(
+        &self,
+        config: Config,
+        folder: SessionFolder,
+        record: SessionRecord,
+    ) -> OpenedSession {
         OpenedSession { config, folder, record, unsaved: self.0.unsaved.clone() }
     }
 }

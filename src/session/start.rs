@@ -21,7 +21,7 @@ use crate::config::Config;
 use crate::dispatcher::Dispatcher;
 use crate::domain::{Failure, Remedy, SessionId, TurnId};
 use crate::process::{Link, tree};
-use crate::store::{Folder, Store, TurnRecord};
+use crate::store::{SessionFolder, Store, TurnRecord};
 use crate::worker::protocol::{self, Batch, Plan, Request, ReuseKey, Submission, Update};
 use crate::worker::{self};
 
@@ -117,7 +117,7 @@ pub(super) async fn submit(
 async fn offer(
     sessions: &Sessions,
     submission: Submission,
-    folder: &Folder,
+    folder: &SessionFolder,
     config: Config,
     batch: &BatchRoute,
 ) -> Result<OfferResult, Failure> {
@@ -168,7 +168,7 @@ async fn offer(
 /// A link to the session's worker, or else to whoever can give it one soonest. `None` means "try again".
 async fn link_for(
     sessions: &Sessions,
-    folder: &Folder,
+    folder: &SessionFolder,
     submission: &Submission,
     batch: &BatchRoute,
 ) -> Result<Option<(Recipient, Link)>, Failure> {
@@ -246,7 +246,7 @@ fn has_backend_worth_keeping(record: &TurnRecord) -> bool {
     record.task.run.is_none() && record.outcome().is_some_and(|outcome| outcome.ending.failure().is_none())
 }
 
-fn held_up(folder: &Folder) -> Failure {
+fn held_up(folder: &SessionFolder) -> Failure {
     let cause = format!("Session '{}' is held by a process that does not take its next turn.", folder.id);
     Failure::failed(cause).and("Stop the session and try again, or start a new one.")
 }

@@ -18,7 +18,7 @@ use crate::blocking::blocking;
 use crate::config::Config;
 use crate::domain::{EndReason, Failure, SessionId, TurnId};
 use crate::process::tree;
-use crate::store::{Folder, Store};
+use crate::store::{SessionFolder, Store};
 use crate::worker::protocol::Request;
 use crate::workspace::{self, Discarded};
 
@@ -155,7 +155,7 @@ async fn withdraw_starts(sessions: &Sessions, id: &SessionId) -> Option<Stopped>
 }
 
 /// Asks the session's worker to leave, and kills it if it does not.
-async fn end_worker(folder: &Folder) -> Result<(), Failure> {
+async fn end_worker(folder: &SessionFolder) -> Result<(), Failure> {
     if timeout(REPLY_PATIENCE, ask_to_leave(folder)).await.is_ok() {
         return Ok(());
     }
@@ -169,7 +169,7 @@ async fn end_worker(folder: &Folder) -> Result<(), Failure> {
 }
 
 /// Returns once no process holds the session.
-async fn ask_to_leave(folder: &Folder) {
+async fn ask_to_leave(folder: &SessionFolder) {
     while folder.is_attended() {
         match foreign_worker(folder) {
             Some(worker) => tree::dismiss_worker(worker.pid),
@@ -183,7 +183,11 @@ async fn ask_to_leave(folder: &Folder) {
 }
 
 /// Stops the steps of a run whose own process has gone.
-async fn stop_steps(sessions: &Sessions, run: &Folder, after: AfterStop) -> Result<Discarded, Failure> {
+async fn stop_steps(
+    sessions: &Sessions,
+    run: &SessionFolder,
+    after: AfterStop,
+) -> Result<Discarded, Failure> {
     let journal = run.journal()?;
     let needs_stopping = |id: &&SessionId| {
         let Ok(step) = sessions.read(id) else { return false };
@@ -217,14 +221,14 @@ async fn withdraw_all_from_batches(store: &Store, ids: Vec<&SessionId>) {
 }
 
 /// Returns once the waiting turn has been cancelled, or has got a worker after all.
-async fn withdraw_from_batch(folder: &Folder) {
+async fn withdraw_from_batch(folder: &SessionFolder) {
     ask_dispatcher(folder, Request::Withdraw(folder.id.clone())).await;
     while folder.is_waiting_in_batch() {
         tokio::time::sleep(RECHECK_INTERVAL).await;
     }
 }
 
-fn discard_worktree(folder: &Folder, config: &Config) -> Result<Discarded, Failure> {
+fn discard_worktree(folder: &SessionFolder, config: &Config) -> Result<Discarded, Failure> {
     let store = Store::new(config);
     let held = folder.hold().map_err(|error| store.unwritable(&error))?;
     let held = held

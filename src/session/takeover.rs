@@ -9,7 +9,7 @@ use crate::backend::{Interactive, Launch, registry};
 use crate::domain::{Failure, SessionId};
 use crate::process;
 use crate::store::{Store, Takeover};
-use crate::workspace::Surroundings;
+use crate::workspace::CommandEnvironment;
 
 /// While this exists, the session takes no turn.
 pub struct HandedOver {
@@ -48,7 +48,7 @@ pub async fn hand_over(sessions: &Sessions, id: &SessionId) -> Result<HandedOver
         return Err(Failure::invalid(format!("No backend has a conversation for session '{id}'."), go_on));
     };
     let variables = match record.copy() {
-        Some(worktree) => Surroundings::of(worktree, process::inherited(&config.env), None)?.env,
+        Some(worktree) => CommandEnvironment::of(worktree, process::inherited(&config.env), None)?.env,
         None => process::inherited(&config.env),
     };
     let backend = registry::named(&conversation.backend, config)?;

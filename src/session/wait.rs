@@ -18,7 +18,7 @@ use super::view::{Status, TurnView};
 use crate::blocking::blocking;
 use crate::domain::text::head;
 use crate::domain::{Failure, Question, TurnId};
-use crate::store::{Folder, Form, Store};
+use crate::store::{SessionFolder, Store, TextForm};
 use crate::worker::protocol::{Request, Update};
 use crate::workspace;
 
@@ -154,7 +154,7 @@ fn has_earlier_unapplied_work(opened: &OpenedSession, view: &TurnView) -> bool {
 
 fn read_answered(opened: &OpenedSession, number: u32) -> Result<Answered, Failure> {
     let view = opened.view(number)?;
-    Ok(Answered { answer: opened.answer(&view, Form::Masked)?, view })
+    Ok(Answered { answer: opened.answer(&view, TextForm::Masked)?, view })
 }
 
 /// Those of these turns that have ended, with the start of their answers.
@@ -174,7 +174,7 @@ async fn status_of(sessions: &Sessions, turn: &TurnId) -> Status {
 }
 
 /// Returns at once unless the turn is waiting in a batch.
-async fn wait_until_dispatched(sessions: &Sessions, turn: &TurnId, folder: &Folder) {
+async fn wait_until_dispatched(sessions: &Sessions, turn: &TurnId, folder: &SessionFolder) {
     let leaving = sessions.caller().leaving_line(turn);
     if let Some(leaving) = leaving {
         leaving.cancelled().await;

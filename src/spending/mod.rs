@@ -13,4 +13,4 @@ mod summary;
 
 pub use log::{Payer, SharedBudget, remove_old_shares};
 pub use meter::{Meter, Pricing};
-pub use summary::{Summary, Total, first_day};
+pub use summary::{Total, UsageSummary, first_day};

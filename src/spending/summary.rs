@@ -12,7 +12,7 @@ use crate::domain::text::one_line;
 use crate::files;
 
 #[derive(Debug, Default, Serialize)]
-pub struct Summary {
+pub struct UsageSummary {
     pub since: String,
     pub total: Total,
     pub days: BTreeMap<String, Total>,
@@ -58,7 +58,7 @@ fn start_of_span(span: &str) -> Option<NaiveDate> {
     log::today().checked_sub_days(Days::new(days_back))
 }
 
-impl Summary {
+impl UsageSummary {
     pub fn since(first: NaiveDate, config: &Config) -> Result<Self, Failure> {
         let mut summary = Self { since: first.to_string(), ..Self::default() };
         let names = files::names_in(&log::folder(config));

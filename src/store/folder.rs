@@ -1,4 +1,4 @@
-//! One session's folder. Anyone may read it through a [`Folder`], and writing its records takes a [`Held`].
+//! One session's folder. Anyone may read it through a [`SessionFolder`], and writing its records takes a [`LockedSession`].
 
 use std::borrow::Cow;
 use std::fs::{self, File, TryLockError};
@@ -11,12 +11,12 @@ use serde_json::Value;
 
 use super::events::{self, EventLog, Logged};
 use super::index;
-use super::journal::{self, Entry, Journal};
+use super::journal::{self, RunEntry, RunJournal};
 use super::promise::{Promise, Promised, Promises};
 use super::record::{Live, SessionRecord, Totals, TurnRecord};
 use super::root::StoreRoot;
 use super::takeover::Takeover;
-use super::texts::{Form, Part, Prompt};
+use super::texts::{Prompt, TextForm, TurnText};
 use super::versions::{self, with_unknown_fields};
 use crate::config::Config;
 use crate::domain::{Failure, Remedy, SessionId};
@@ -32,7 +32,7 @@ const RESERVE_BYTES: usize = 256 << 10;
 
 /// One session's folder, which need not exist.
 #[derive(Debug, Clone)]
-pub struct Folder {
+pub struct SessionFolder {
     pub id: SessionId,
     path: PathBuf,
     root: StoreRoot,
@@ -40,12 +40,12 @@ pub struct Folder {
 
 /// A session's folder with its lock, which the system frees however this process ends.
 #[derive(Debug)]
-pub struct Held {
-    pub folder: Folder,
+pub struct LockedSession {
+    pub folder: SessionFolder,
     _lock: File,
 }
 
-impl Folder {
+impl SessionFolder {
     pub(super) fn new(root: &StoreRoot, id: &SessionId) -> Self {
         Self { id: id.clone(), path: root.path.join(id.as_str()), root: root.clone() }
     }
@@ -89,8 +89,8 @@ impl Folder {
     }
 
     /// Empty when the turn has no such part.
-    pub fn read(&self, number: u32, part: Part, form: Form) -> Result<String, Failure> {
-        if form == Form::Exact
+    pub fn read(&self, number: u32, part: TurnText, form: TextForm) -> Result<String, Failure> {
+        if form == TextForm::Exact
             && let Some(exact) = self.decrypt(number, part)
         {
             return Ok(exact);
@@ -102,13 +102,13 @@ impl Folder {
         }
     }
 
-    pub fn prompt(&self, number: u32, form: Form) -> Result<Prompt, Failure> {
+    pub fn prompt(&self, number: u32, form: TextForm) -> Result<Prompt, Failure> {
         Ok(Prompt { attachments: self.attachments(number, form)?, request: self.request(number, form)? })
     }
 
     /// The caller's own words.
-    pub fn request(&self, number: u32, form: Form) -> Result<String, Failure> {
-        let stored = self.read(number, Part::Prompt, form)?;
+    pub fn request(&self, number: u32, form: TextForm) -> Result<String, Failure> {
+        let stored = self.read(number, TurnText::Prompt, form)?;
         if self.has_attachments_file(number) {
             return Ok(stored);
         }
@@ -164,11 +164,11 @@ impl Folder {
 
     /// The events in the last `max_bytes` of a turn's log.
     pub fn events(&self, turn: u32, max_bytes: u64) -> Vec<Logged> {
-        events::read_tail(&self.turn_path(turn, Part::Events), max_bytes).unwrap_or_default()
+        events::read_tail(&self.turn_path(turn, TurnText::Events), max_bytes).unwrap_or_default()
     }
 
     /// Empty unless the session is a workflow's run.
-    pub fn journal(&self) -> Result<Journal, Failure> {
+    pub fn journal(&self) -> Result<RunJournal, Failure> {
         journal::read(&self.journal_path()).map_err(|error| self.damaged(&error))
     }
 
@@ -211,7 +211,7 @@ impl Folder {
     }
 
     /// Takes the lock, creating the folder if need be. `None` when another process holds it.
-    pub fn hold(&self) -> io::Result<Option<Held>> {
+    pub fn hold(&self) -> io::Result<Option<LockedSession>> {
         if self.is_other_folder() {
             return Err(io::Error::other(format!("'{}' is a folder there that is not a session", self.id)));
         }
@@ -219,7 +219,7 @@ impl Folder {
         let lock = files::private_file(&self.lock_path())?;
         loop {
             match lock.try_lock() {
-                Ok(()) => return Ok(Some(Held { folder: self.clone(), _lock: lock })),
+                Ok(()) => return Ok(Some(LockedSession { folder: self.clone(), _lock: lock })),
                 Err(TryLockError::WouldBlock) if self.is_alive() => return Ok(None),
                 // Another process had a shared lock for a moment, to see whether the session is alive.
                 Err(TryLockError::WouldBlock) => std::thread::yield_now(),
@@ -253,18 +253,18 @@ impl Folder {
         Ok(Some(json))
     }
 
-    fn attachments(&self, number: u32, form: Form) -> Result<String, Failure> {
+    fn attachments(&self, number: u32, form: TextForm) -> Result<String, Failure> {
         if self.has_attachments_file(number) {
-            return self.read(number, Part::Files, form);
+            return self.read(number, TurnText::Files, form);
         }
-        let stored = self.read(number, Part::Prompt, form)?;
+        let stored = self.read(number, TurnText::Prompt, form)?;
         let (attachments, _request) = versions::split_prompt(&stored);
         Ok(attachments.to_owned())
     }
 
     /// False for a turn with no attachments, and for one in format 1, which kept them in the prompt.
     fn has_attachments_file(&self, number: u32) -> bool {
-        self.turn_path(number, Part::Files).exists()
+        self.turn_path(number, TurnText::Files).exists()
     }
 
     fn unseen_path(&self) -> PathBuf {
@@ -317,7 +317,7 @@ impl Folder {
     }
 }
 
-impl Held {
+impl LockedSession {
     pub fn save(&self, record: &SessionRecord) -> io::Result<()> {
         // The index comes first, as retention finds sessions through it.
         index::note_use(&self.folder.root, record, SystemTime::now())?;
@@ -343,9 +343,9 @@ impl Held {
         Prompt { attachments, request }: &Prompt,
         masker: &Masker,
     ) -> io::Result<()> {
-        self.write_masked(number, Part::Prompt, request, &masker.mask(request))?;
+        self.write_masked(number, TurnText::Prompt, request, &masker.mask(request))?;
         if !attachments.is_empty() || self.folder.has_attachments_file(number) {
-            self.write_masked(number, Part::Files, attachments, &masker.mask(attachments))?;
+            self.write_masked(number, TurnText::Files, attachments, &masker.mask(attachments))?;
         }
         Ok(())
     }
@@ -355,12 +355,12 @@ impl Held {
         files::write_json(&path, &with_unknown_fields(turn, &files::read_json(&path)?)?)
     }
 
-    pub fn write(&self, number: u32, part: Part, text: &str) -> io::Result<()> {
+    pub fn write(&self, number: u32, part: TurnText, text: &str) -> io::Result<()> {
         files::replace(&self.folder.turn_path(number, part), text.as_bytes())
     }
 
     /// Stores the masked form of a text, and the exact one too if that differs.
-    pub fn write_masked(&self, number: u32, part: Part, exact: &str, masked: &str) -> io::Result<()> {
+    pub fn write_masked(&self, number: u32, part: TurnText, exact: &str, masked: &str) -> io::Result<()> {
         let path = self.folder.exact_path(number, part);
         if masked != exact {
             self.write_exact(number, part, exact)?;
@@ -390,7 +390,7 @@ impl Held {
             if let Some(exact) = &exact_output {
                 self.write_exact(turn.number, OUTPUT, exact)?;
             }
-            self.write_masked(turn.number, Part::Answer, answer, &masked)?;
+            self.write_masked(turn.number, TurnText::Answer, answer, &masked)?;
             self.save_turn(&turn)
         };
         store().or_else(|_| {
@@ -400,10 +400,10 @@ impl Held {
     }
 
     pub fn event_log(&self, turn: u32) -> EventLog {
-        EventLog::new(self.folder.turn_path(turn, Part::Events))
+        EventLog::new(self.folder.turn_path(turn, TurnText::Events))
     }
 
-    pub fn add_to_journal(&self, entry: &Entry) -> io::Result<()> {
+    pub fn add_to_journal(&self, entry: &RunEntry) -> io::Result<()> {
         journal::append(&self.folder.journal_path(), entry)
     }
 

@@ -12,8 +12,8 @@ use crate::files;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "entry", rename_all = "snake_case")]
-pub enum Entry {
-    Starting(Start),
+pub enum RunEntry {
+    Starting(StepStart),
     /// Its usage has been added to the run's.
     Ended {
         turn: TurnId,
@@ -48,7 +48,7 @@ pub enum Entry {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Start {
+pub struct StepStart {
     /// Stands for what the script asked for.
     pub call: String,
     pub turn: TurnId,
@@ -69,14 +69,14 @@ pub enum Wrote {
 }
 
 #[derive(Debug, Default)]
-pub struct Journal(pub Vec<Entry>);
+pub struct RunJournal(pub Vec<RunEntry>);
 
-impl Journal {
+impl RunJournal {
     /// The sessions of the run's steps, in the order in which they began, each with its phase.
     pub fn sessions(&self) -> Vec<(&SessionId, Option<&str>)> {
         let mut seen = std::collections::HashSet::new();
         let started = self.0.iter().filter_map(|entry| match entry {
-            Entry::Starting(Start { turn, phase, .. }) => Some((&turn.session, phase.as_deref())),
+            RunEntry::Starting(StepStart { turn, phase, .. }) => Some((&turn.session, phase.as_deref())),
             _ => None,
         });
         started.filter(|(session, _)| seen.insert(*session)).collect()
@@ -84,17 +84,17 @@ impl Journal {
 }
 
 /// A line that a kill or a full disk has cut short is skipped. What it announced was never begun.
-pub fn read(path: &Path) -> io::Result<Journal> {
+pub fn read(path: &Path) -> io::Result<RunJournal> {
     let bytes = match std::fs::read(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Journal::default()),
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(RunJournal::default()),
         other => other?,
     };
     let lines = bytes.split(|byte| *byte == b'\n');
-    Ok(Journal(lines.flat_map(serde_json::from_slice).collect()))
+    Ok(RunJournal(lines.flat_map(serde_json::from_slice).collect()))
 }
 
 /// The line break comes first, so that an entry never continues a line that was cut short.
-pub fn append(path: &Path, entry: &Entry) -> io::Result<()> {
+pub fn append(path: &Path, entry: &RunEntry) -> io::Result<()> {
     let line = format!("\n{}", serde_json::to_string(entry)?);
     files::private_file(path)?.write_all(line.as_bytes())
 }

@@ -30,13 +30,13 @@ use std::io;
 use std::path::Path;
 
 pub use events::{EventLog, Logged};
-pub use folder::{Folder, Held};
-pub use journal::{Entry, Journal, Start, Wrote};
+pub use folder::{LockedSession, SessionFolder};
+pub use journal::{RunEntry, RunJournal, StepStart, Wrote};
 pub use promise::{Promise, Promised};
-pub use record::{Live, Resume, SessionRecord, Totals, TurnRecord, TurnState};
+pub use record::{BackendConversation, Live, SessionRecord, Totals, TurnRecord, TurnState};
 pub use takeover::Takeover;
 pub use temporary::TemporaryStore;
-pub use texts::{Form, Part, Prompt};
+pub use texts::{Prompt, TextForm, TurnText};
 
 use self::root::StoreRoot;
 use crate::config::{Config, StorePlace};
@@ -54,12 +54,12 @@ impl Store {
         Self { root: StoreRoot { path: config.sessions_dir.clone(), vault: Vault::new(&config.home) } }
     }
 
-    pub fn folder(&self, id: &SessionId) -> Folder {
-        Folder::new(&self.root, id)
+    pub fn folder(&self, id: &SessionId) -> SessionFolder {
+        SessionFolder::new(&self.root, id)
     }
 
     /// The sessions in `workspace` and the folders below it, or all of them; the latest first.
-    pub fn list(&self, workspace: Option<&Path>) -> Vec<Folder> {
+    pub fn list(&self, workspace: Option<&Path>) -> Vec<SessionFolder> {
         let mut entries = index::entries(&self.root, workspace);
         entries.retain(|entry| !entry.is_workflow_step());
         entries.sort_by(|a, b| (b.last_used, &b.id).cmp(&(a.last_used, &a.id)));
@@ -67,7 +67,7 @@ impl Store {
     }
 
     /// The sessions that have a worker, or had one that did not leave in good order.
-    pub fn live(&self) -> Vec<Folder> {
+    pub fn live(&self) -> Vec<SessionFolder> {
         self.root.live_sessions().iter().map(|id| self.folder(id)).collect()
     }
 

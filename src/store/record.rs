@@ -33,7 +33,7 @@ pub struct SessionRecord {
     pub defaults: Task,
     #[serde(default)]
     pub totals: Totals,
-    pub resume: Option<Resume>,
+    pub resume: Option<BackendConversation>,
     /// What was undone, until a backend has been told and has answered.
     pub notices: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -111,7 +111,7 @@ impl Totals {
 
 /// How much of the conversation a backend holds by itself.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Resume {
+pub struct BackendConversation {
     pub backend: String,
     pub id: String,
     /// As the backend named it. Some do so only when a conversation opens.

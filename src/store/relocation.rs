@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::{fs, io};
 
-use super::folder::Folder;
+use super::folder::SessionFolder;
 use super::index::{self, INDEX_FOLDER};
 use super::retention::SWEEP_STAMP;
 use super::root::{LIVE_FOLDER, StoreRoot};
@@ -31,8 +31,8 @@ pub fn move_sessions(old_root: &StoreRoot, destination: &Path) -> io::Result<()>
     let new_root = StoreRoot { path: destination.to_owned(), vault: old_root.vault.clone() };
     files::private_dir(destination)?;
     for entry in index::entries(old_root, None) {
-        let old = Folder::new(old_root, &entry.id);
-        let new = Folder::new(&new_root, &entry.id);
+        let old = SessionFolder::new(old_root, &entry.id);
+        let new = SessionFolder::new(&new_root, &entry.id);
         if old.path().exists() {
             fs::rename(old.path(), new.path())?;
         }

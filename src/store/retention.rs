@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use super::folder::Folder;
+use super::folder::SessionFolder;
 use super::index;
 use super::record::SessionRecord;
 use super::root::StoreRoot;
@@ -32,7 +32,7 @@ pub fn sweep(root: &StoreRoot, config: &Config) {
         if !is_old {
             continue;
         }
-        let folder = Folder::new(root, &entry.id);
+        let folder = SessionFolder::new(root, &entry.id);
         if !folder.path().exists() || move_to_trash(root, &folder, config, &trash) {
             fs::remove_file(entry.marker).ok();
         }
@@ -46,7 +46,7 @@ pub fn sweep(root: &StoreRoot, config: &Config) {
 }
 
 /// Returns whether it did. A session that we cannot read may be a newer version's, or hold work, so it stays.
-fn move_to_trash(root: &StoreRoot, folder: &Folder, config: &Config, trash: &Path) -> bool {
+fn move_to_trash(root: &StoreRoot, folder: &SessionFolder, config: &Config, trash: &Path) -> bool {
     // Taking the lock makes a file, so a folder that is not a readable session is left before that.
     let Ok(Some(_)) = folder.record() else { return false };
     let Ok(Some(_held)) = folder.hold() else { return false };
@@ -71,15 +71,20 @@ fn move_to_trash(root: &StoreRoot, folder: &Folder, config: &Config, trash: &Pat
 
 /// A step stays as long as its run, and a run as long as a step has unapplied work. Otherwise that work could be
 /// neither found nor undone.
-fn stays_with_its_run(root: &StoreRoot, folder: &Folder, record: &SessionRecord, config: &Config) -> bool {
-    if record.step_of.as_ref().is_some_and(|run| Folder::new(root, run).record_path().exists()) {
+fn stays_with_its_run(
+    root: &StoreRoot,
+    folder: &SessionFolder,
+    record: &SessionRecord,
+    config: &Config,
+) -> bool {
+    if record.step_of.as_ref().is_some_and(|run| SessionFolder::new(root, run).record_path().exists()) {
         return true;
     }
     let Ok(journal) = folder.journal() else { return true };
-    journal.sessions().iter().any(|(step, _)| has_unapplied_work(&Folder::new(root, step), config))
+    journal.sessions().iter().any(|(step, _)| has_unapplied_work(&SessionFolder::new(root, step), config))
 }
 
-fn has_unapplied_work(folder: &Folder, config: &Config) -> bool {
+fn has_unapplied_work(folder: &SessionFolder, config: &Config) -> bool {
     let Ok(Some(record)) = folder.record() else { return false };
     let Some(worktree) = &record.worktree else { return false };
     workspace::has_unapplied_work(worktree, &folder.ledger(config, &record))

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::folder::Folder;
+use super::folder::SessionFolder;
 use super::root::StoreRoot;
 use crate::domain::random_name;
 use crate::files;
@@ -47,6 +47,6 @@ impl TemporaryStore {
 
 fn is_abandoned(root: &StoreRoot) -> bool {
     let owner = root.path.join(OWNER);
-    let has_worker = || root.live_sessions().iter().any(|id| Folder::new(root, id).is_attended());
+    let has_worker = || root.live_sessions().iter().any(|id| SessionFolder::new(root, id).is_attended());
     owner.exists() && !files::is_locked(&owner) && !has_worker()
 }

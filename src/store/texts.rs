@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 /// The texts that a turn keeps beside its record.
 #[derive(Debug, Clone, Copy, strum::Display)]
 #[strum(serialize_all = "lowercase")]
-pub enum Part {
+pub enum TurnText {
     Prompt,
     /// What was attached to the prompt.
     Files,
@@ -31,7 +31,7 @@ impl Prompt {
 
 /// Which form of a stored text is wanted.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Form {
+pub enum TextForm {
     Masked,
     /// With nothing masked. It is for a model to work from, and not for showing.
     Exact,

@@ -628,7 +628,7 @@ impl Machine {
 fn shortfall(answer: &Answer, outcome: &Outcome) -> Option<Shortfall> {
     if !outcome.unasked.is_empty() {
         Some(Shortfall::Unasked)
-    } else if outcome.steps.iter().any(RunStep::spoils_the_run) {
+    } else if outcome.steps.iter().any(RunStep::fails_the_run) {
         Some(Shortfall::StepFailed)
     } else if outcome.check.as_ref().is_some_and(|check| !check.passed) {
         Some(Shortfall::CheckFailed)

@@ -50,7 +50,7 @@ pub struct Job {
     ended: watch::Sender<Option<Box<Ended>>>,
 
     has_waited: Cell<bool>,
-    delivery: watch::Sender<Delivery>,
+    announced: watch::Sender<Announced>,
     updates: broadcast::Sender<Update>,
     steps: RefCell<VecDeque<String>>,
     unsaved_answer: RefCell<Option<String>>,
@@ -58,7 +58,7 @@ pub struct Job {
 
 /// What the turn's owner and watchers may be told.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Delivery {
+enum Announced {
     Nothing,
     /// It is running, or has its place in a queue.
     Acceptance,
@@ -91,7 +91,7 @@ impl Job {
             must_kill: Cell::new(false),
             ended: watch::Sender::new(None),
             has_waited: Cell::new(false),
-            delivery: watch::Sender::new(Delivery::Nothing),
+            announced: watch::Sender::new(Announced::Nothing),
             updates: broadcast::Sender::new(KEPT_STEPS),
             steps: RefCell::default(),
             unsaved_answer: RefCell::default(),
@@ -176,7 +176,7 @@ impl Job {
     }
 
     pub async fn accepted(&self) {
-        self.delivery.subscribe().wait_for(|delivery| *delivery >= Delivery::Acceptance).await.ok();
+        self.announced.subscribe().wait_for(|announced| *announced >= Announced::Acceptance).await.ok();
     }
 
     /// What a new watcher has missed, and what comes from now on.
@@ -187,11 +187,11 @@ impl Job {
     }
 
     pub fn has_ended(&self) -> bool {
-        *self.delivery.borrow() == Delivery::Result
+        *self.announced.borrow() == Announced::Result
     }
 
     pub async fn ended(&self) -> Update {
-        self.delivery.subscribe().wait_for(|delivery| *delivery == Delivery::Result).await.ok();
+        self.announced.subscribe().wait_for(|announced| *announced == Announced::Result).await.ok();
         let answer = self.unsaved_answer.borrow().as_ref().map(|it| self.masker.mask_known(it).into_owned());
         Update::Ended(answer.map(|answer| Box::new(Unsaved { turn: self.record.borrow().clone(), answer })))
     }
@@ -270,7 +270,7 @@ impl Job {
                     Timestamp::now()
                 });
                 self.save_state(TurnState::Running);
-                self.deliver(Delivery::Acceptance);
+                self.announce(Announced::Acceptance);
                 self.updates.send(Update::Settled).ok();
             }
             Effect::Ask(question) => {
@@ -340,12 +340,12 @@ impl Job {
             self.record.borrow_mut().notes.push(note);
             self.unsaved_answer.replace(Some(text));
         }
-        self.deliver(Delivery::Result);
+        self.announce(Announced::Result);
         stored.is_ok()
     }
 
-    fn deliver(&self, reached: Delivery) {
-        self.delivery.send_modify(|delivery| *delivery = reached.max(*delivery));
+    fn announce(&self, reached: Announced) {
+        self.announced.send_modify(|announced| *announced = reached.max(*announced));
     }
 }
 
@@ -354,7 +354,7 @@ impl Waiter for Job {
         if !self.has_waited.replace(true) {
             self.span.in_scope(|| tracing::info!("queued"));
         }
-        self.deliver(Delivery::Acceptance);
+        self.announce(Announced::Acceptance);
     }
 
     fn has_waited(&self) -> bool {

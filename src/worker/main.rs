@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use tokio::task::{LocalSet, spawn_local};
 
-use super::executor::{Conduct, Executor};
+use super::executor::{Executor, RunScript};
 use super::keeper::Keeper;
 use super::links;
 use crate::config::Env;
@@ -13,7 +13,7 @@ use crate::store::TemporaryStore;
 
 /// Serves the front end on stdin and stdout, and others through a socket, until nothing is left to do.
 /// The keeper then ends the process, even if the executor is stuck.
-pub async fn run(env: &Env, conduct: Conduct) {
+pub async fn run(env: &Env, run_script: RunScript) {
     let marker = tree::adopt(env);
     let (executor, orders) = Executor::new();
     let env = env.clone();
@@ -29,7 +29,7 @@ pub async fn run(env: &Env, conduct: Conduct) {
         std::process::exit(0);
     });
     // Linux hands orphans to the first thread, so this one starts the backends.
-    LocalSet::new().run_until(orders.serve(conduct)).await;
+    LocalSet::new().run_until(orders.serve(run_script)).await;
     std::future::pending().await
 }
 

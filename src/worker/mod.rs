@@ -18,7 +18,7 @@ mod session;
 mod steering;
 
 pub use admission::{BETWEEN_READINGS, Queues};
-pub use executor::{Conduct, Performance, Reporter, can_stand_by, rules_for_check};
+pub use executor::{Reporter, RunContext, RunScript, can_stand_by, rules_for_check};
 pub use main::run;
 pub use queue::Ticket;
 pub use recover::{end_unstarted, interrupted, recover, recover_once_gone, replay};

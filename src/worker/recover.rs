@@ -8,12 +8,12 @@ use crate::config::Config;
 use crate::domain::{Ending, Event, Failure, Outcome, Reason};
 use crate::policy::Masker;
 use crate::process::{Listener, tree};
-use crate::store::{Folder, Held, Logged, Store, TurnRecord, TurnState};
+use crate::store::{LockedSession, Logged, SessionFolder, Store, TurnRecord, TurnState};
 use crate::turn::{Effect, Input, Machine, Progress};
 use crate::{sandbox, workspace};
 
 /// If the session's worker has died, stops what it left and marks its turns as interrupted.
-pub async fn recover(folder: &Folder, config: &Config) {
+pub async fn recover(folder: &SessionFolder, config: &Config) {
     let recovered = match folder.hold() {
         Ok(Some(_)) if folder.is_waiting_in_batch() => Ok(()),
         Ok(Some(held)) => close_abandoned(&held, config).await,
@@ -26,7 +26,7 @@ pub async fn recover(folder: &Folder, config: &Config) {
 }
 
 /// For when the link to a worker has broken. Its pipes may close a moment before its lock does.
-pub async fn recover_once_gone(folder: &Folder, config: &Config) {
+pub async fn recover_once_gone(folder: &SessionFolder, config: &Config) {
     for _ in 0..100 {
         if !folder.is_alive() {
             if folder.live().is_some() {
@@ -40,7 +40,7 @@ pub async fn recover_once_gone(folder: &Folder, config: &Config) {
 
 /// We hold the session's lock, so any worker that is on record has died. After an error it stays on record, for
 /// a later try or for a version that can read the session.
-pub(super) async fn close_abandoned(held: &Held, config: &Config) -> Result<(), Failure> {
+pub(super) async fn close_abandoned(held: &LockedSession, config: &Config) -> Result<(), Failure> {
     let folder = &held.folder;
     if let Some(live) = folder.live() {
         Listener::remove(&live.address);
@@ -73,7 +73,12 @@ pub(super) async fn close_abandoned(held: &Held, config: &Config) -> Result<(), 
 }
 
 /// Ends the session's last turn, which has never had a worker.
-pub fn end_unstarted(held: &Held, number: u32, why: Failure, config: &Config) -> Result<(), Failure> {
+pub fn end_unstarted(
+    held: &LockedSession,
+    number: u32,
+    why: Failure,
+    config: &Config,
+) -> Result<(), Failure> {
     let turn = held.folder.turn(number)?;
     let effects = Machine::new(turn.task.clone()).handle(Duration::ZERO, Input::Stop(why));
     let Some(Effect::End(ended)) = effects.into_iter().last() else {
@@ -84,7 +89,13 @@ pub fn end_unstarted(held: &Held, number: u32, why: Failure, config: &Config) ->
     Ok(())
 }
 
-fn store(held: &Held, turn: TurnRecord, outcome: Outcome, text: &str, config: &Config) -> io::Result<()> {
+fn store(
+    held: &LockedSession,
+    turn: TurnRecord,
+    outcome: Outcome,
+    text: &str,
+    config: &Config,
+) -> io::Result<()> {
     held.finish_turn(
         &TurnRecord { state: TurnState::Ended(Box::new(outcome)), ..turn },
         text,
@@ -102,7 +113,7 @@ pub fn replay(turn: &TurnRecord, events: &[Logged]) -> Progress {
 }
 
 /// What the event log still tells of a turn whose worker is gone.
-pub fn interrupted(folder: &Folder, turn: &TurnRecord) -> Progress {
+pub fn interrupted(folder: &SessionFolder, turn: &TurnRecord) -> Progress {
     let events = folder.events(turn.number, u64::MAX);
     let mut progress = replay(turn, &events);
     // No result is left to say what limited its commands.

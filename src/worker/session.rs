@@ -8,10 +8,10 @@ use super::recover;
 use crate::config::Config;
 use crate::domain::{Failure, Task, Timestamp};
 use crate::policy::Masker;
-use crate::store::{Held, SessionRecord, Store, TurnRecord, TurnState};
+use crate::store::{LockedSession, SessionRecord, Store, TurnRecord, TurnState};
 
 pub struct Session {
-    pub held: Held,
+    pub held: LockedSession,
     record: Mutex<SessionRecord>,
 }
 

@@ -12,7 +12,7 @@ use crate::config::Config;
 use crate::domain::text::one_line;
 use crate::domain::{Agent, Failure, Permission, Remedy};
 use crate::session::{TASK_FIELDS, TaskRequest};
-use crate::worker::{Performance, Reporter};
+use crate::worker::{Reporter, RunContext};
 
 pub const MAX_LABEL_CHARS: usize = 60;
 const AS_A_VALUE: &str = "Your final message is the value that a script gets back, and is not read by a person. Give only what was asked for.";
@@ -49,10 +49,10 @@ pub struct CallReader<'a> {
 }
 
 impl<'a> CallReader<'a> {
-    pub fn new(performance: Performance<'a>, workspace: &'a Path, backend: Option<&'a str>) -> Self {
+    pub fn new(run_context: RunContext<'a>, workspace: &'a Path, backend: Option<&'a str>) -> Self {
         Self {
-            config: &performance.assignment.config,
-            reporter: performance.reporter,
+            config: &run_context.assignment.config,
+            reporter: run_context.reporter,
             workspace,
             backend,
             occurrences: HashMap::new(),

@@ -29,29 +29,29 @@ use crate::domain::{
     TurnId,
 };
 use crate::session::{self, Answered, TurnView};
-use crate::store::{Entry, Wrote};
+use crate::store::{RunEntry, Wrote};
 use crate::turn::{Answer, Closing, Input};
-use crate::worker::Performance;
+use crate::worker::RunContext;
 
 const MAX_RETURN_BYTES: usize = 1 << 20;
 /// Ends a script that goes on calling although each call is refused.
 const MAX_CALLS: CallId = 10_000;
 const MAX_LOGGED_LINES: usize = 10_000;
 
-pub fn conduct(performance: Performance<'_>) -> LocalBoxFuture<'_, Closing> {
+pub fn run_script(run_context: RunContext<'_>) -> LocalBoxFuture<'_, Closing> {
     Box::pin(async move {
-        let reporter = performance.reporter;
-        let history = match performance.assignment.session.held.folder.journal() {
+        let reporter = run_context.reporter;
+        let history = match run_context.assignment.session.held.folder.journal() {
             Ok(journal) => RunHistory::new(journal),
             Err(failure) => {
                 reporter.send(Input::Stop(failure));
-                performance.closing.cancelled().await;
+                run_context.closing.cancelled().await;
                 return Closing::default();
             }
         };
-        let steps = Steps::new(performance, history.count_sessions());
-        let mut conductor = Conductor::new(performance, &steps, history);
-        let returned = performance.closing.run_until_cancelled(conductor.follow_script()).await;
+        let steps = Steps::new(run_context, history.count_sessions());
+        let mut conductor = Conductor::new(run_context, &steps, history);
+        let returned = run_context.closing.run_until_cancelled(conductor.follow_script()).await;
         conductor.end_steps().await;
         conductor.table.settle_failures(&steps);
         // A script that was cut short may yet choose another winner when it is resumed.
@@ -71,13 +71,13 @@ pub fn conduct(performance: Performance<'_>) -> LocalBoxFuture<'_, Closing> {
             }
         }
         steps.sessions.close().await;
-        performance.closing.cancelled().await;
+        run_context.closing.cancelled().await;
         Closing { changes, ..Closing::default() }
     })
 }
 
 struct Conductor<'a> {
-    performance: Performance<'a>,
+    run_context: RunContext<'a>,
     settings: &'a RunSettings,
     steps: &'a Steps<'a>,
     reader: CallReader<'a>,
@@ -114,19 +114,19 @@ enum StepResult {
 }
 
 impl<'a> Conductor<'a> {
-    fn new(performance: Performance<'a>, steps: &'a Steps<'a>, history: RunHistory) -> Self {
-        let assignment = performance.assignment;
+    fn new(run_context: RunContext<'a>, steps: &'a Steps<'a>, history: RunHistory) -> Self {
+        let assignment = run_context.assignment;
         let settings = assignment.submission.task.run.as_ref().expect("only a run is conducted");
         Self {
-            performance,
+            run_context,
             settings,
             steps,
-            reader: CallReader::new(performance, steps.root(), settings.backend.as_deref()),
+            reader: CallReader::new(run_context, steps.root(), settings.backend.as_deref()),
             recall: Recall::new(steps, history),
             nested: HashMap::new(),
             deferred_refusals: VecDeque::new(),
             inventor: Inventor::default(),
-            table: StepTable::new(performance.reporter),
+            table: StepTable::new(run_context.reporter),
             ready: VecDeque::new(),
             running: FuturesUnordered::new(),
             refusals: HashMap::new(),
@@ -137,16 +137,16 @@ impl<'a> Conductor<'a> {
 
     /// Returns the script's value, once the calls that it did not wait for have ended too.
     async fn follow_script(&mut self) -> Result<Value, Failure> {
-        let submission = &self.performance.assignment.submission;
+        let submission = &self.run_context.assignment.submission;
         let settings = self.settings;
         if settings.dry_run {
-            self.performance.reporter.note("This is a dry run: no agent ran, and every answer is invented.");
+            self.run_context.reporter.note("This is a dry run: no agent ran, and every answer is invented.");
         } else {
             self.recall.drop_what_was_taken_back()?;
         }
         let source = Workflow::parse(&settings.name, &submission.prompt.request, settings.format)?.source;
         let args = launch::args_in(&submission.prompt);
-        let stop = self.performance.closing.clone();
+        let stop = self.run_context.closing.clone();
         let (script, mut messages) = RunningScript::start(
             &source,
             args.as_ref(),
@@ -187,7 +187,7 @@ impl<'a> Conductor<'a> {
 
     /// Acts on one message. If it says that the script has returned, this gives the script's value.
     fn handle(&mut self, message: ScriptMessage) -> Result<Option<Value>, Failure> {
-        let reporter = self.performance.reporter;
+        let reporter = self.run_context.reporter;
         let shown = |text: &str| one_line(&reporter.mask(text), 500);
         match message {
             ScriptMessage::Call { id, .. } if id > MAX_CALLS => {
@@ -382,7 +382,7 @@ impl<'a> Conductor<'a> {
 
     fn begin_nested(&mut self, id: CallId, name: Option<Value>, args: Option<Value>) -> Result<(), Failure> {
         let workflow =
-            nested::find(&name.unwrap_or_default(), &self.performance.assignment.config, self.steps.root())?;
+            nested::find(&name.unwrap_or_default(), &self.run_context.assignment.config, self.steps.root())?;
         let args = args
             .map_or(GivenArguments::Nothing, GivenArguments::Json)
             .resolve(workflow.parameters.as_ref(), None)?;
@@ -464,12 +464,12 @@ impl<'a> Conductor<'a> {
     /// Adds a turn's usage to the run's, and notes in the journal that this has been done.
     fn count(&mut self, view: &TurnView) -> Result<(), Failure> {
         self.table.add_usage(view.usage());
-        self.steps.record(&Entry::Ended { turn: view.id.clone(), wrote: wrote(view) })
+        self.steps.record(&RunEntry::Ended { turn: view.id.clone(), wrote: wrote(view) })
     }
 
     fn note_spent_limits(&self, outcome: &Outcome) {
         let own =
-            self.performance.assignment.submission.task.budget.check(&self.table.usage, Spender::Run).err();
+            self.run_context.assignment.submission.task.budget.check(&self.table.usage, Spender::Run).err();
         let failure = outcome.ending.failure();
         if let Some(spent) = failure.filter(|failure| is_shared_budget(failure)).cloned().or(own) {
             self.steps.spent_budget.replace(Some(spent));
@@ -513,7 +513,7 @@ impl<'a> Conductor<'a> {
 
     fn changes(&mut self) -> Option<Vec<Change>> {
         if self.settings.dry_run
-            || self.performance.assignment.submission.task.permission == Permission::ReadOnly
+            || self.run_context.assignment.submission.task.permission == Permission::ReadOnly
         {
             return None;
         }

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use crate::domain::{SessionId, TurnId};
-use crate::store::{Entry, Journal, Start, Wrote};
+use crate::store::{RunEntry, RunJournal, StepStart, Wrote};
 
 /// The index of an entry in the journal. It tells which of two things happened first.
 pub type JournalPosition = usize;
@@ -26,7 +26,7 @@ pub struct RunHistory {
 }
 
 pub struct EarlierStep {
-    pub start: Start,
+    pub start: StepStart,
     pub began: JournalPosition,
     /// `None` until its usage has been added to the run's.
     pub ended: Option<(JournalPosition, Wrote)>,
@@ -39,7 +39,7 @@ pub enum WorkspaceWrite {
 }
 
 impl RunHistory {
-    pub fn new(journal: Journal) -> Self {
+    pub fn new(journal: RunJournal) -> Self {
         let mut history = Self::default();
         for (position, entry) in journal.0.into_iter().enumerate() {
             history.read(position, entry);
@@ -49,9 +49,9 @@ impl RunHistory {
         history
     }
 
-    pub fn read(&mut self, now: JournalPosition, entry: Entry) {
+    pub fn read(&mut self, now: JournalPosition, entry: RunEntry) {
         match entry {
-            Entry::Starting(start) => {
+            RunEntry::Starting(start) => {
                 let turn = start.turn.clone();
                 // A turn that was journalled and never started has left its number to this one.
                 if let Some(earlier) = self.turns.get(&turn) {
@@ -66,31 +66,31 @@ impl RunHistory {
                 self.unclaimed.entry(start.call.clone()).or_default().push(turn.clone());
                 self.turns.insert(turn, EarlierStep { start, began: now, ended: None });
             }
-            Entry::Ended { turn, wrote } => {
+            RunEntry::Ended { turn, wrote } => {
                 let Some(turn) = self.turns.get_mut(&turn) else { return };
                 turn.ended = Some((now, wrote));
                 if wrote == Wrote::InWorkspace && !turn.start.is_recheck {
                     self.writes.push((now, WorkspaceWrite::Call(turn.start.call.clone())));
                 }
             }
-            Entry::Outdated { calls } => {
+            RunEntry::Outdated { calls } => {
                 calls.iter().for_each(|call| drop(self.unclaimed.remove(call)));
                 self.writes
                     .retain(|(_, writer)| !matches!(writer, WorkspaceWrite::Call(call) if calls.contains(call)));
             }
-            Entry::Applying { session, act } => {
+            RunEntry::Applying { session, act } => {
                 self.applied.insert(session.clone());
                 self.writes.push((now, WorkspaceWrite::Apply { session, act }));
             }
-            Entry::NotApplied { session, act } => {
+            RunEntry::NotApplied { session, act } => {
                 let apply = WorkspaceWrite::Apply { session, act };
                 self.writes.retain(|(_, writer)| *writer != apply);
             }
-            Entry::Reverted { session: reverted } => self.writes.retain(
+            RunEntry::Reverted { session: reverted } => self.writes.retain(
                 |(_, writer)| !matches!(writer, WorkspaceWrite::Apply { session, .. } if *session == reverted),
             ),
-            Entry::Beaten { session } => drop(self.beaten.insert(session)),
-            Entry::MadeGood { turn } => drop(self.made_good.insert(turn)),
+            RunEntry::Beaten { session } => drop(self.beaten.insert(session)),
+            RunEntry::MadeGood { turn } => drop(self.made_good.insert(turn)),
         }
     }
 

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::arguments::GivenArguments;
 use super::definition::{self, Workflow};
 use super::library;
-use crate::backend::{Account, Backend, Standing, registry};
+use crate::backend::{Account, Backend, LoginStatus, registry};
 use crate::blocking::blocking;
 use crate::config::{Config, MAX_TIMEOUT_MS};
 use crate::domain::{Budget, Engine, Failure, Remedy, RunSettings, ScriptOrigin, SessionId, Task, TurnId};
@@ -211,9 +211,9 @@ fn backends_for(named: Option<&str>, budget: Budget, config: &Config) -> Result<
         .flat_map(|name| registry::named(&name, config));
     let mut others: Vec<_> = others
         .filter(|it| check(it).is_ok())
-        .map(|it| (Account::of(&it, config, None).standing(), it.name))
+        .map(|it| (Account::of(&it, config, None).login_status(), it.name))
         .collect();
-    others.retain(|(standing, _)| *standing != Standing::Refused);
-    others.sort_by_key(|(standing, _)| *standing != Standing::Worked);
+    others.retain(|(standing, _)| *standing != LoginStatus::Refused);
+    others.sort_by_key(|(standing, _)| *standing != LoginStatus::Worked);
     Ok([first.name].into_iter().chain(others.into_iter().map(|(_, name)| name)).collect())
 }

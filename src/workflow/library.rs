@@ -23,10 +23,10 @@ const BUILT_IN: [(&str, &str); 4] = [
 
 struct FoundWorkflow {
     stem: String,
-    location: Location,
+    location: WorkflowLocation,
 }
 
-enum Location {
+enum WorkflowLocation {
     File(PathBuf),
     BuiltIn(&'static str),
 }
@@ -46,7 +46,7 @@ pub fn list(config: &Config, workspace: Option<&Path>) -> (Vec<Workflow>, Vec<Pr
                 let name = [workflow.name.clone(), candidate.stem].into_iter().find(is_free);
                 workflows.extend(name.map(|name| Workflow { name, ..workflow }));
             }
-            (Some(Err(failure)), Location::File(path)) => {
+            (Some(Err(failure)), WorkflowLocation::File(path)) => {
                 problems.push(Problem { path, message: failure.to_string() });
                 broken.push(candidate.stem);
             }
@@ -87,8 +87,8 @@ pub fn find(name: &str, config: &Config, workspace: &Path) -> Result<Workflow, F
     let mut prose = None;
     for candidate in candidates(config, Some(workspace)) {
         let in_its_file = |failure: Failure| match &candidate.location {
-            Location::File(path) => failure.within(&path.display().to_string()),
-            Location::BuiltIn(_) => failure,
+            WorkflowLocation::File(path) => failure.within(&path.display().to_string()),
+            WorkflowLocation::BuiltIn(_) => failure,
         };
         match candidate.load() {
             Some(Ok(workflow)) if candidate.stem == name || workflow.name == name => {
@@ -123,8 +123,8 @@ impl FoundWorkflow {
     /// `None` for Markdown with no script. Other tools keep their own kind of workflow in the same folder.
     fn load(&self) -> Option<Result<Workflow, Failure>> {
         let (text, format) = match &self.location {
-            Location::BuiltIn(text) => (Ok((*text).to_owned()), ScriptFormat::Markdown),
-            Location::File(path) => (read_text(path), format_of(path)),
+            WorkflowLocation::BuiltIn(text) => (Ok((*text).to_owned()), ScriptFormat::Markdown),
+            WorkflowLocation::File(path) => (read_text(path), format_of(path)),
         };
         let is_prose =
             |text: &String| format == ScriptFormat::Markdown && definition::script_blocks(text).is_empty();
@@ -146,13 +146,14 @@ fn candidates(config: &Config, workspace: Option<&Path>) -> Vec<FoundWorkflow> {
             path.extension().is_some_and(|it| extensions.iter().any(|known| it.eq_ignore_ascii_case(known)))
         };
         let paths = names.iter().map(|name| folder.join(name)).filter(is_wanted).take(MAX_FILES);
-        found
-            .extend(paths.map(|path| FoundWorkflow { stem: stem_of(&path), location: Location::File(path) }));
+        found.extend(
+            paths.map(|path| FoundWorkflow { stem: stem_of(&path), location: WorkflowLocation::File(path) }),
+        );
     }
-    found.extend(
-        BUILT_IN
-            .map(|(name, text)| FoundWorkflow { stem: name.to_owned(), location: Location::BuiltIn(text) }),
-    );
+    found.extend(BUILT_IN.map(|(name, text)| FoundWorkflow {
+        stem: name.to_owned(),
+        location: WorkflowLocation::BuiltIn(text),
+    }));
     found
 }
 

@@ -31,7 +31,7 @@ mod value;
 mod verdict;
 
 pub use arguments::GivenArguments;
-pub use conductor::conduct;
+pub use conductor::run_script;
 pub use definition::Workflow;
 pub use launch::{Launched, RunRequest, start};
 pub use library::{list, overview};

@@ -9,7 +9,7 @@ use super::history::{EarlierStep, JournalPosition, RunHistory, WorkspaceWrite};
 use super::steps::{Approach, Steps};
 use crate::domain::{Failure, Permission, SessionId, TurnId};
 use crate::session::{self, Answered, TurnView, WorkPlace};
-use crate::store::{Entry, Wrote};
+use crate::store::{RunEntry, Wrote};
 
 pub struct Recall<'a> {
     steps: &'a Steps<'a>,
@@ -58,7 +58,7 @@ impl<'a> Recall<'a> {
         }
         calls.extend(self.history.readers(|reader| reader.began > first_gone));
         self.outdate(calls)?;
-        reverted.into_iter().try_for_each(|session| self.record(Entry::Reverted { session }))
+        reverted.into_iter().try_for_each(|session| self.record(RunEntry::Reverted { session }))
     }
 
     /// The workspace has changed, so what a step read in an earlier turn of the run cannot answer a call that is still to come.
@@ -192,10 +192,10 @@ impl<'a> Recall<'a> {
     }
 
     fn outdate(&mut self, calls: Vec<String>) -> Result<(), Failure> {
-        if calls.is_empty() { Ok(()) } else { self.record(Entry::Outdated { calls }) }
+        if calls.is_empty() { Ok(()) } else { self.record(RunEntry::Outdated { calls }) }
     }
 
-    fn record(&mut self, entry: Entry) -> Result<(), Failure> {
+    fn record(&mut self, entry: RunEntry) -> Result<(), Failure> {
         self.steps.record(&entry)?;
         self.history.read(JournalPosition::MAX, entry);
         Ok(())

@@ -17,8 +17,8 @@ use crate::session::{
     self, Answered, CancelScope, Front, Observer, Sessions, StepPlace, Subject, TaskRequest, TurnView, Until,
 };
 use crate::spending::SharedBudget;
-use crate::store::{Entry, Start, Store};
-use crate::worker::Performance;
+use crate::store::{RunEntry, StepStart, Store};
+use crate::worker::RunContext;
 use crate::workspace::ApplyReport;
 
 const CUT_SHORT: &str = "This task was cut short before. Part of it may be done, so look before you act.";
@@ -29,7 +29,7 @@ const MAX_UNREAD_UPDATES: usize = 256;
 /// What the steps of one turn of a run share.
 pub struct Steps<'a> {
     pub sessions: Sessions,
-    performance: Performance<'a>,
+    run_context: RunContext<'a>,
     shared_budget: Option<SharedBudget>,
     /// A step that waits here costs no process.
     places: Semaphore,
@@ -81,9 +81,9 @@ struct Follower {
 }
 
 impl<'a> Steps<'a> {
-    pub fn new(performance: Performance<'a>, known_sessions: usize) -> Self {
-        let submission = &performance.assignment.submission;
-        let config = &performance.assignment.config;
+    pub fn new(run_context: RunContext<'a>, known_sessions: usize) -> Self {
+        let submission = &run_context.assignment.submission;
+        let config = &run_context.assignment.config;
         let mut env = submission.env.clone();
         // No step can pass this, whatever its call or its agent's file says.
         if submission.task.permission < config.ceiling {
@@ -91,7 +91,7 @@ impl<'a> Steps<'a> {
         }
         Self {
             sessions: Sessions::new(env, Front::Run),
-            performance,
+            run_context,
             shared_budget: SharedBudget::new(submission.task.budget, Spender::Run),
             places: Semaphore::new(config.settings.max_parallel.get().min(Semaphore::MAX_PERMITS)),
             workspace: RwLock::default(),
@@ -104,15 +104,15 @@ impl<'a> Steps<'a> {
     }
 
     pub fn run_id(&self) -> &SessionId {
-        &self.performance.assignment.submission.session.id
+        &self.run_context.assignment.submission.session.id
     }
 
     pub fn root(&self) -> &'a Path {
-        &self.performance.assignment.submission.session.workspace
+        &self.run_context.assignment.submission.session.workspace
     }
 
-    pub fn record(&self, entry: &Entry) -> Result<(), Failure> {
-        let assignment = self.performance.assignment;
+    pub fn record(&self, entry: &RunEntry) -> Result<(), Failure> {
+        let assignment = self.run_context.assignment;
         assignment
             .session
             .held
@@ -147,7 +147,7 @@ impl<'a> Steps<'a> {
             approach => self.start(call, approach, bounds).await?,
         };
         let backend = session::view_step(&self.sessions, &turn).ok().map(|view| view.backend().to_owned());
-        self.performance.reporter.event(Event::Step(RunStep {
+        self.run_context.reporter.event(Event::Step(RunStep {
             session: Some(turn.session.clone()),
             backend,
             ..row.clone()
@@ -170,7 +170,7 @@ impl<'a> Steps<'a> {
             while let Some(Some(updates)) = ended.run_until_cancelled(unread.recv()).await {
                 match updates {
                     StepUpdate::Line(line) => {
-                        self.performance.reporter.event(Event::Progress { text: format!("{label}: {line}") })
+                        self.run_context.reporter.event(Event::Progress { text: format!("{label}: {line}") })
                     }
                     StepUpdate::Asked(question) => {
                         self.pass_on(question, &turn.session, label, &follower).await
@@ -200,12 +200,12 @@ impl<'a> Steps<'a> {
                 has_written: false,
             });
         }
-        let act = session::next_act(&self.sessions, session)?;
-        self.record(&Entry::Applying { session: session.clone(), act })?;
+        let act = session::next_operation(&self.sessions, session)?;
+        self.record(&RunEntry::Applying { session: session.clone(), act })?;
         let report = session::apply(&self.sessions, session, paths).await;
-        let has_written = session::next_act(&self.sessions, session)? != act;
+        let has_written = session::next_operation(&self.sessions, session)? != act;
         if !has_written {
-            self.record(&Entry::NotApplied { session: session.clone(), act })?;
+            self.record(&RunEntry::NotApplied { session: session.clone(), act })?;
         }
         Ok(Applied { report: report?, has_written })
     }
@@ -240,7 +240,7 @@ impl<'a> Steps<'a> {
             }
             (_, None) => TurnId { session: self.new_session()?, number: 1 },
         };
-        self.record(&Entry::Starting(Start {
+        self.record(&RunEntry::Starting(StepStart {
             call: call.key.clone(),
             turn: turn.clone(),
             phase: call.phase.clone(),
@@ -272,7 +272,7 @@ impl<'a> Steps<'a> {
         if may_use_another {
             return Ok(());
         }
-        let run = self.performance.assignment.submission.task.run.as_ref();
+        let run = self.run_context.assignment.submission.task.run.as_ref();
         let backend = request.backend.as_ref().or(run.and_then(|run| run.backends.first()));
         match backend.and_then(|name| self.spent_quotas.borrow().get(name).cloned()) {
             Some(spent) => Err(spent),
@@ -309,12 +309,12 @@ impl<'a> Steps<'a> {
             Reply::Missing(format!("A question of the step '{label}' was settled there."))
         };
         let question = Question { text: format!("{label}: {}", question.text), ..question };
-        let asking = self.performance.reporter.pass_on(question, settled);
-        if let Some(reply) = self.performance.closing.run_until_cancelled(asking).await
+        let asking = self.run_context.reporter.pass_on(question, settled);
+        if let Some(reply) = self.run_context.closing.run_until_cancelled(asking).await
             && !is_settled(&follower.open.borrow().clone())
             && let Err(failure) = session::answer(&self.sessions, session, &id, reply).await
         {
-            self.performance.reporter.note(format!("An answer did not reach the step '{label}': {failure}"));
+            self.run_context.reporter.note(format!("An answer did not reach the step '{label}': {failure}"));
         }
     }
 }

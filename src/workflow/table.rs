@@ -8,7 +8,7 @@ use super::verdict::{self, StepRecord, StepWork};
 use crate::domain::text::one_line;
 use crate::domain::{Ending, Event, Failure, Permission, Reason, Remedy, RunStep, SessionId, Spender, Usage};
 use crate::session::{self, AfterStop, Answered, WorkPlace};
-use crate::store::Entry;
+use crate::store::RunEntry;
 use crate::worker::Reporter;
 use crate::workspace::OTHER_WRITERS;
 
@@ -122,7 +122,7 @@ impl<'a> StepTable<'a> {
         for row in verdict::made_good(&self.records) {
             self.step(row).is_made_good = true;
             if let Some(turn) = self.records[row].turn.clone()
-                && let Err(failure) = steps.record(&Entry::MadeGood { turn })
+                && let Err(failure) = steps.record(&RunEntry::MadeGood { turn })
             {
                 self.note(failure.to_string());
             }
@@ -142,7 +142,7 @@ impl<'a> StepTable<'a> {
             if !self.in_worktrees.remove(id) {
                 continue;
             }
-            let recorded = steps.record(&Entry::Beaten { session: id.clone() });
+            let recorded = steps.record(&RunEntry::Beaten { session: id.clone() });
             let stopped = session::stop(&steps.sessions, id, AfterStop::DiscardWorktree).await;
             if let Err(failure) = recorded.and(stopped) {
                 self.reporter.note(format!("The worktree of {id} stays: {failure}"));
@@ -162,7 +162,7 @@ impl<'a> StepTable<'a> {
 
     /// The budget or the quota that has kept a step from its work. That ends the run as an error, whatever the script made of it.
     pub fn spent_limit(&self) -> Option<Failure> {
-        let open = self.records.iter().filter(|record| record.step.spoils_the_run());
+        let open = self.records.iter().filter(|record| record.step.fails_the_run());
         let mut failures = open.filter_map(|record| record.step.ending.as_ref()?.failure());
         failures.find(|failure| failure.reason == Reason::Quota || is_shared_budget(failure)).cloned()
     }

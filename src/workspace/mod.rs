@@ -31,7 +31,7 @@ mod stamp;
 mod tracking;
 mod worktree;
 
-pub use changes::{Deed, Ledger, Part, changes_in_effect, diff, gather, write_patch};
+pub use changes::{Ledger, RunPart, TurnOrApply, changes_in_effect, diff, gather, write_patch};
 pub use ecosystems::add_projects_programs;
 pub use git::{GitStatus, OUR_FOLDER, diff_of, git_state, status};
 pub use restore::{
@@ -40,10 +40,11 @@ pub use restore::{
 };
 pub use snapshot::{MAX_COPIED_BYTES, MAX_COPIED_FILES, MAX_FILE_BYTES, prune};
 pub use tracking::{
-    Activity, Admission, OTHER_WRITERS, Purpose, Recorder, Tracked, Tracking, finish_abandoned,
+    Activity, CommandPurpose, OTHER_WRITERS, Recorder, Tracked, Tracking, WriteVerdict, finish_abandoned,
     finish_before, with_work_so_far,
 };
 pub use worktree::{
-    ApplyReport, Delivery, Discarded, MAX_WORKTREE_BYTES, Surroundings, Worktree, applied_files, apply,
-    count_unapplied_files, create_worktree, discard, has_unapplied_work, next_act, note_reverted, take_back,
+    ApplyReport, CommandEnvironment, DependencyCopy, Discarded, MAX_WORKTREE_BYTES, Worktree, applied_files,
+    apply, count_unapplied_files, create_worktree, discard, has_unapplied_work, next_operation,
+    note_reverted, take_back,
 };

@@ -9,7 +9,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
-use understudy::catalog::{Catalog, Entry};
+use understudy::catalog::{Catalog, CatalogEntry};
 use understudy::config::{Config, Env};
 use understudy::domain::Agent;
 
@@ -53,7 +53,7 @@ impl Home {
 
     /// Every use also checks that the quick way and the whole catalog agree.
     #[track_caller]
-    fn find(&self, name: &str) -> Result<Entry, String> {
+    fn find(&self, name: &str) -> Result<CatalogEntry, String> {
         let found = Catalog::lookup(&self.config, Some(&self.path("work")), name);
         assert_eq!(found, self.load().find(name).cloned(), "{name}");
         found.map_err(|failure| failure.to_string())

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use understudy::domain::Permission::{self, ReadOnly, SafeEdit};
-use understudy::policy::{GitFolder, Leave, Rules, Verdict};
+use understudy::policy::{GitFolder, OutsideScope, Rules, Verdict};
 
 use crate::commands::READING;
 use crate::{Is, Site, check, rows, run};
@@ -73,8 +73,8 @@ fn confined(site: &Site, level: Permission) -> Rules {
     site.rules(level).confined(GitFolder::Users)
 }
 
-fn leaving(rules: &Rules, command: &str, leave: Leave) -> Vec<String> {
-    rules.ways_out(command, Path::new(""), leave).iter().map(|way_out| way_out.words.join(" ")).collect()
+fn leaving(rules: &Rules, command: &str, leave: OutsideScope) -> Vec<String> {
+    rules.outside_calls(command, Path::new(""), leave).iter().map(|way_out| way_out.words.join(" ")).collect()
 }
 
 #[test]
@@ -92,7 +92,9 @@ fn what_the_rules_do_not_understand_runs_and_what_a_line_plainly_says_is_stopped
         check(&confined(&site, SafeEdit), safe_edit, table);
     }
     let rules = confined(&site, SafeEdit);
-    assert!(rows(NOT_UNDERSTOOD).all(|command| leaving(&rules, &command, Leave::WhereNeeded).is_empty()));
+    assert!(
+        rows(NOT_UNDERSTOOD).all(|command| leaving(&rules, &command, OutsideScope::WhereNeeded).is_empty())
+    );
 }
 
 #[test]
@@ -125,16 +127,16 @@ fn only_the_allowed_call_of_a_line_leaves() {
         ("cd /tmp && ./x.sh", &[]),
     ] {
         assert_eq!(run(&rules, command), Verdict::Allow, "{command}");
-        let mut found = leaving(&rules, command, Leave::ByRule);
+        let mut found = leaving(&rules, command, OutsideScope::ByRule);
         found.dedup();
         assert_eq!(found, expected, "{command}");
     }
     check(&rules, Is::Open, "PATH=. docker compose up\ndocker run x");
-    assert!(leaving(&confined(&site, ReadOnly), "./x.sh", Leave::Everywhere).is_empty());
+    assert!(leaving(&confined(&site, ReadOnly), "./x.sh", OutsideScope::Everywhere).is_empty());
 
     let line = "git tag v1 && python x.py && ls";
-    assert_eq!(leaving(&rules, line, Leave::WhereNeeded), ["git tag v1"]);
-    assert_eq!(leaving(&rules, line, Leave::Everywhere), ["git tag v1", "python x.py"]);
+    assert_eq!(leaving(&rules, line, OutsideScope::WhereNeeded), ["git tag v1"]);
+    assert_eq!(leaving(&rules, line, OutsideScope::Everywhere), ["git tag v1", "python x.py"]);
 }
 
 #[test]
@@ -146,7 +148,7 @@ fn a_suggested_rule_lets_the_call_out() {
         site.config.settings.allow_commands.clone_from(&rules);
         assert_eq!(run(&confined(&site, SafeEdit), &command), Verdict::Allow, "{command}: {rules:?}");
         assert!(
-            !leaving(&confined(&site, SafeEdit), &command, Leave::ByRule).is_empty(),
+            !leaving(&confined(&site, SafeEdit), &command, OutsideScope::ByRule).is_empty(),
             "{command}: {rules:?}"
         );
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 use clap::CommandFactory;
 use strum::VariantArray;
 use understudy::cli::Cli;
-use understudy::mcp::tools::{Kind, Tool};
+use understudy::mcp::tools::{ParameterKind, Tool};
 
 use crate::*;
 
@@ -42,14 +42,14 @@ fn the_tool_reference_is_current() {
         };
         for parameter in tool.parameters().into_iter().filter(|parameter| !is_shared(parameter.name)) {
             let kind = match parameter.kind {
-                Kind::Text => "string".to_owned(),
-                Kind::Number => "integer".to_owned(),
-                Kind::Amount => "number".into(),
-                Kind::Flag => "boolean".to_owned(),
-                Kind::Texts => "strings".to_owned(),
-                Kind::Object | Kind::Json => "object".to_owned(),
-                Kind::Tasks => "objects, each with any of `run_agent`'s task fields".to_owned(),
-                Kind::Choice(words) => format!("`{}`", words.join("`, `")),
+                ParameterKind::Text => "string".to_owned(),
+                ParameterKind::Number => "integer".to_owned(),
+                ParameterKind::Amount => "number".into(),
+                ParameterKind::Flag => "boolean".to_owned(),
+                ParameterKind::Texts => "strings".to_owned(),
+                ParameterKind::Object | ParameterKind::Json => "object".to_owned(),
+                ParameterKind::Tasks => "objects, each with any of `run_agent`'s task fields".to_owned(),
+                ParameterKind::Choice(words) => format!("`{}`", words.join("`, `")),
             };
             let required = if tool.required().contains(&parameter.name) { "Required." } else { "" };
             text += &format!("| `{}` | {kind} | {required}{} |\n", parameter.name, parameter.about);

@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::{Duration, SystemTime};
 
-use understudy::workspace::{Activity, Purpose, UndoRequest};
+use understudy::workspace::{Activity, CommandPurpose, UndoRequest};
 
 use crate::desk::*;
 
@@ -88,7 +88,7 @@ fn reports_that_arrive_after_the_fact_still_count() {
     desk.let_time_pass(Duration::from_millis(600));
     let typed = desk.tree();
     desk.remove("gone");
-    tracking.record(Activity::CommandStarted("1".into(), Purpose::Other));
+    tracking.record(Activity::CommandStarted("1".into(), CommandPurpose::Other));
     tracking.record(Activity::CommandEnded("1".into()));
     desk.write("new/folder/late", "1");
     tracking.record(Activity::WillEdit(desk.path("new/folder/late")));
@@ -137,7 +137,7 @@ fn undo_never_stops_at_a_file_that_was_seen_half_written() {
 fn a_command_that_never_ended_counts_until_the_end_of_the_turn() {
     let desk = Desk::repo(&[("a", "0")]);
     let tracking = desk.ledger().begin(1);
-    tracking.record(Activity::CommandStarted("1".into(), Purpose::Other));
+    tracking.record(Activity::CommandStarted("1".into(), CommandPurpose::Other));
     desk.write("a", "1");
     tracking.finish();
     assert_eq!(desk.undo().restored, ["a"]);
@@ -154,7 +154,7 @@ fn after_a_kill_the_turns_work_is_undone_and_later_work_is_not() {
     ]) {
         let tracking = desk.ledger().begin(1);
         desk.edit(&tracking, "edited", "1");
-        tracking.record(Activity::WillRun("long".into(), Purpose::Other));
+        tracking.record(Activity::WillRun("long".into(), CommandPurpose::Other));
         desk.write("written", "1");
         desk.remove("sub/deleted");
         let (done, journal) = (SystemTime::now(), desk.session_dir("one").join("changes/turns/1/journal"));

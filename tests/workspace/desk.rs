@@ -9,7 +9,8 @@ use tempfile::TempDir;
 use understudy::config::{Config, Env};
 use understudy::domain::Failure;
 use understudy::workspace::{
-    self, Activity, ApplyReport, Ledger, Purpose, Redo, Tracked, Tracking, UndoReport, UndoRequest, Worktree,
+    self, Activity, ApplyReport, CommandPurpose, Ledger, Redo, Tracked, Tracking, UndoReport, UndoRequest,
+    Worktree,
 };
 
 pub use crate::trees::*;
@@ -200,7 +201,7 @@ pub fn turn(ledger: &Ledger, number: u32, work: impl FnOnce()) -> Tracked {
 }
 
 pub fn command(tracking: &Tracking, work: impl FnOnce()) {
-    tracking.record(Activity::WillRun("call".into(), Purpose::Other));
+    tracking.record(Activity::WillRun("call".into(), CommandPurpose::Other));
     work();
     tracking.record(Activity::CommandEnded("call".into()));
 }

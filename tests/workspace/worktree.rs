@@ -178,7 +178,7 @@ fn dependencies_whose_copying_was_cut_short_are_whole_after_the_next_turn_begins
     delivery.abandon();
     delivery.wait();
 
-    assert_eq!(workspace::Delivery::resume(&worktree, &Default::default()).unwrap().wait(), [""; 0]);
+    assert_eq!(workspace::DependencyCopy::resume(&worktree, &Default::default()).unwrap().wait(), [""; 0]);
     paths
         .iter()
         .for_each(|path| assert_eq!(std::fs::read_to_string(worktree.path().join(path)).unwrap(), *path));

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::output::ToolOutput;
-use super::running::RunningCall;
+use super::running::RunningTool;
 use crate::agent::setup::AgentSetup;
 use crate::blocking::blocking;
 use crate::domain::Permission;
@@ -26,7 +26,7 @@ impl Shell {
     }
 
     /// `masker` learns the credentials in the secret files, as the command might copy them elsewhere.
-    pub async fn run(&self, line: &str, masker: &mut Masker, call: &RunningCall<'_>) -> ToolOutput {
+    pub async fn run(&self, line: &str, masker: &mut Masker, call: &RunningTool<'_>) -> ToolOutput {
         let cannot = |error: &dyn std::fmt::Display| format!("The command could not be started: {error}");
         let mut env = self.setup.env.clone();
         env.set("NO_COLOR", "1");

@@ -24,7 +24,7 @@ use self::command::Shell;
 use self::edit::{FileEdit, Occurrences};
 use self::mcp::{McpServers, McpTool, Room};
 use self::output::ToolOutput;
-use self::running::RunningCall;
+use self::running::RunningTool;
 use self::search::SearchScope;
 use self::spec::{OwnRequest, TOOLS, ToolSpec};
 use crate::agent::definition::ToolDefinition;
@@ -122,7 +122,7 @@ impl Toolbox {
         max_bytes: usize,
         turn: &dyn AgentSupervisor,
     ) -> String {
-        let call = RunningCall { id, max_bytes: max_bytes - FOOTER_BYTES, turn };
+        let call = RunningTool { id, max_bytes: max_bytes - FOOTER_BYTES, turn };
         let output = match request {
             ToolRequest::Own(request) => self.run_own(request, &call).await,
             ToolRequest::Mcp { tool, input } => self.mcp.call(&tool, input, &call).await,
@@ -154,7 +154,7 @@ impl Toolbox {
         self.mcp.tools().iter().map(|tool| tool.definition.clone())
     }
 
-    async fn run_own(&mut self, request: OwnRequest, call: &RunningCall<'_>) -> ToolOutput {
+    async fn run_own(&mut self, request: OwnRequest, call: &RunningTool<'_>) -> ToolOutput {
         match request {
             OwnRequest::ReadFile { path, start_line, end_line } => {
                 read::lines(call, path, start_line.unwrap_or(1), end_line.unwrap_or(usize::MAX)).await
@@ -207,7 +207,7 @@ impl Toolbox {
     /// Runs a tool that walks a folder.
     async fn walk(
         &self,
-        call: &RunningCall<'_>,
+        call: &RunningTool<'_>,
         subject: String,
         path: Option<PathBuf>,
         work: impl FnOnce(&SearchScope) -> ToolOutput + Send + 'static,
@@ -226,7 +226,7 @@ impl Toolbox {
         .await
     }
 
-    async fn change(&self, call: &RunningCall<'_>, changes: Vec<FileEdit>) -> ToolOutput {
+    async fn change(&self, call: &RunningTool<'_>, changes: Vec<FileEdit>) -> ToolOutput {
         let rules = call.turn.rules().clone();
         let mut actions = Vec::new();
         for change in &changes {

@@ -3,14 +3,14 @@
 use std::path::PathBuf;
 
 use super::output::ToolOutput;
-use super::running::RunningCall;
+use super::running::RunningTool;
 use crate::blocking::blocking;
 use crate::domain::Action;
 use crate::text_file::TextFile;
 
 const MAX_FILES_AT_ONCE: usize = 20;
 
-pub async fn lines(call: &RunningCall<'_>, path: PathBuf, first: usize, last: usize) -> ToolOutput {
+pub async fn lines(call: &RunningTool<'_>, path: PathBuf, first: usize, last: usize) -> ToolOutput {
     let real = call.readable(&path)?;
     let max_bytes = call.max_bytes;
     let work = blocking(move || TextFile::read(&real).map(|file| file.excerpt(first, last, max_bytes)));
@@ -18,7 +18,7 @@ pub async fn lines(call: &RunningCall<'_>, path: PathBuf, first: usize, last: us
     call.run_if_permitted(vec![Action::Read { path: path.clone() }], work).await
 }
 
-pub async fn files(call: &RunningCall<'_>, paths: Vec<PathBuf>) -> ToolOutput {
+pub async fn files(call: &RunningTool<'_>, paths: Vec<PathBuf>) -> ToolOutput {
     if !(1..=MAX_FILES_AT_ONCE).contains(&paths.len()) {
         return Err(format!("Name from 1 to {MAX_FILES_AT_ONCE} files."));
     }
@@ -27,7 +27,7 @@ pub async fn files(call: &RunningCall<'_>, paths: Vec<PathBuf>) -> ToolOutput {
         output += &format!("==> {} <==\n", path.display());
         // What a short file leaves of its share goes to those after it.
         let share = call.max_bytes.saturating_sub(output.len()) / (paths.len() - at);
-        let text = lines(&RunningCall { max_bytes: share, ..*call }, path.clone(), 1, usize::MAX).await;
+        let text = lines(&RunningTool { max_bytes: share, ..*call }, path.clone(), 1, usize::MAX).await;
         output += &(text.unwrap_or_else(|why| format!("Error: {why}")) + "\n");
     }
     Ok(output)

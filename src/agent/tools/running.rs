@@ -6,14 +6,14 @@ use super::output::ToolOutput;
 use crate::agent::setup::AgentSupervisor;
 use crate::domain::{Action, Event};
 
-pub struct RunningCall<'a> {
+pub struct RunningTool<'a> {
     pub id: &'a str,
     /// Of its output.
     pub max_bytes: usize,
     pub turn: &'a dyn AgentSupervisor,
 }
 
-impl RunningCall<'_> {
+impl RunningTool<'_> {
     /// Does `work` if each of the actions is permitted.
     pub async fn run_if_permitted(
         &self,

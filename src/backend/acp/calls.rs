@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::{Dialect, ProposedCall};
-use crate::backend::reading::Update;
+use crate::backend::reading::BackendUpdate;
 use crate::domain::text::command_line;
 use crate::domain::{Action, Event};
 
@@ -38,7 +38,7 @@ enum PermissionState {
 }
 
 impl OpenCalls {
-    pub fn update(&mut self, update: ToolCallUpdate, dialect: &dyn Dialect) -> Vec<Update> {
+    pub fn update(&mut self, update: ToolCallUpdate, dialect: &dyn Dialect) -> Vec<BackendUpdate> {
         let id = update.tool_call_id.to_string();
         let mut updates = self.merge(update, dialect);
         let call @ OpenCall { details, announced, .. } = &self.open[&id];
@@ -62,12 +62,12 @@ impl OpenCalls {
     }
 
     /// A call that never ended may have done its work all the same.
-    pub fn left_open(&self) -> Vec<Update> {
+    pub fn left_open(&self) -> Vec<BackendUpdate> {
         self.open.values().flat_map(|call| self.unasked(call)).collect()
     }
 
     /// What the program may have done in this call without asking.
-    fn unasked(&self, call: &OpenCall) -> Vec<Update> {
+    fn unasked(&self, call: &OpenCall) -> Vec<BackendUpdate> {
         if !self.reports_unasked || call.permission != PermissionState::NotAsked {
             return Vec::new();
         }
@@ -89,7 +89,7 @@ impl OpenCalls {
     }
 
     /// Adds the piece of a call that comes with a request for permission.
-    pub fn note_request(&mut self, request: &ToolCallUpdate, dialect: &dyn Dialect) -> Vec<Update> {
+    pub fn note_request(&mut self, request: &ToolCallUpdate, dialect: &dyn Dialect) -> Vec<BackendUpdate> {
         let call = self.call(&request.tool_call_id.to_string());
         if call.permission == PermissionState::NotAsked {
             call.permission = PermissionState::Asked;
@@ -142,7 +142,7 @@ impl OpenCalls {
     }
 
     /// Tells of a call as soon as it is known what it does. Only an edit may turn out to do more.
-    pub fn announce(&mut self, id: &str, mut actions: Vec<Action>) -> Vec<Update> {
+    pub fn announce(&mut self, id: &str, mut actions: Vec<Action>) -> Vec<BackendUpdate> {
         let announced = &mut self.call(id).announced;
         actions.retain(|action| {
             announced.is_empty() || (matches!(action, Action::Edit { .. }) && !announced.contains(action))
@@ -152,7 +152,7 @@ impl OpenCalls {
     }
 
     /// Adds a piece to its call, and announces what has become known.
-    fn merge(&mut self, mut update: ToolCallUpdate, dialect: &dyn Dialect) -> Vec<Update> {
+    fn merge(&mut self, mut update: ToolCallUpdate, dialect: &dyn Dialect) -> Vec<BackendUpdate> {
         let id = update.tool_call_id.to_string();
         let details = &mut self.call(&id).details;
         // An empty list must not erase the locations of an earlier piece.

@@ -20,7 +20,7 @@ use super::reader::{self, AcpReader};
 use crate::backend::conversation::CLOSE_GRACE;
 use crate::backend::reading::{deliver, only_usage};
 use crate::backend::rpc::{CallError, Rpc};
-use crate::backend::{Answer, Conversation, Launch, Memory, Opening, Turn, spawn};
+use crate::backend::{Conversation, Launch, Opening, PromptEnd, Resumption, TurnHandle, spawn};
 use crate::domain::{Event, Failure, Image, Outlook, Reason};
 use crate::process::Program;
 
@@ -165,7 +165,7 @@ impl AcpClient {
         &mut self,
         text: String,
         images: &[Image],
-        turn: &dyn Turn,
+        turn: &dyn TurnHandle,
     ) -> Result<Result<Value, Value>, Failure> {
         let request = self.prompt_request(text, images);
         self.rpc.request("session/prompt", json!(request));
@@ -197,12 +197,17 @@ impl AcpClient {
     }
 
     /// Sends one prompt, and adds what the dialect finds out about it afterwards.
-    async fn exchange(&mut self, text: String, images: &[Image], turn: &dyn Turn) -> Result<Answer, Failure> {
+    async fn exchange(
+        &mut self,
+        text: String,
+        images: &[Image],
+        turn: &dyn TurnHandle,
+    ) -> Result<PromptEnd, Failure> {
         let response = self.send_prompt(text, images, turn).await?;
         let ending =
             deliver(self.reader.end_prompt(Some(response)), turn).expect("a response ends its prompt");
         let reviewed = self.reader.dialect.review(self.session.as_deref().unwrap_or_default()).await;
-        if ending != Ok(Answer::Complete) {
+        if ending != Ok(PromptEnd::Complete) {
             deliver(only_usage(reviewed), turn);
             return ending;
         }
@@ -210,7 +215,7 @@ impl AcpClient {
     }
 
     /// Tells `turn` what the prompt that is under way has used.
-    async fn count_cancelled(&mut self, session: &str, turn: &dyn Turn) {
+    async fn count_cancelled(&mut self, session: &str, turn: &dyn TurnHandle) {
         let mut listener = CancelListener { reader: &mut self.reader, turn };
         let response = timeout(CLOSE_GRACE, self.rpc.response(&mut listener)).await.ok().and_then(Result::ok);
         deliver(self.reader.end_prompt(response.map(Ok)), turn);
@@ -221,10 +226,10 @@ impl AcpClient {
 
 #[async_trait(?Send)]
 impl Conversation for AcpClient {
-    async fn open(&mut self, _: &Opening<'_>, turn: &dyn Turn) -> Result<Memory, Failure> {
+    async fn open(&mut self, _: &Opening<'_>, turn: &dyn TurnHandle) -> Result<Resumption, Failure> {
         let (memory, described) = match self.resume().await {
-            Some(described) => (Memory::Kept, described),
-            None => (Memory::Fresh, self.new_session().await?),
+            Some(described) => (Resumption::Kept, described),
+            None => (Resumption::Fresh, self.new_session().await?),
         };
         let session = self.session.clone().ok_or_else(|| Failure::failed("it made a session with no id"))?;
         let chosen = options::choose(&described, &session, &self.launch);
@@ -244,7 +249,12 @@ impl Conversation for AcpClient {
         Ok(memory)
     }
 
-    async fn prompt(&mut self, text: &str, mut images: &[Image], turn: &dyn Turn) -> Result<Answer, Failure> {
+    async fn prompt(
+        &mut self,
+        text: &str,
+        mut images: &[Image],
+        turn: &dyn TurnHandle,
+    ) -> Result<PromptEnd, Failure> {
         if !images.is_empty() && !self.capabilities.prompt_capabilities.image {
             return Err(self.launch.backend.takes_no_images());
         }
@@ -256,7 +266,7 @@ impl Conversation for AcpClient {
             let ending = self.exchange(text, std::mem::take(&mut images), turn).await;
             // A refused call makes some programs end the turn as usual, and others end it with a plain error.
             let may_be_from_refusal = match &ending {
-                Ok(answer) => *answer == Answer::Complete,
+                Ok(answer) => *answer == PromptEnd::Complete,
                 Err(failure) => failure.reason == Reason::Failed,
             };
             match self
@@ -270,7 +280,7 @@ impl Conversation for AcpClient {
                 None => return ending,
             }
         }
-        Ok(Answer::Limited(format!("{MAX_RESTARTS} of its calls were refused")))
+        Ok(PromptEnd::Limited(format!("{MAX_RESTARTS} of its calls were refused")))
     }
 
     fn is_running(&mut self) -> bool {
@@ -291,7 +301,7 @@ impl Conversation for AcpClient {
         Ok(())
     }
 
-    async fn close(&mut self, turn: Option<&dyn Turn>) {
+    async fn close(&mut self, turn: Option<&dyn TurnHandle>) {
         if let Some(session) = self.session.clone() {
             if self.is_prompted {
                 self.rpc.notify("session/cancel", json!(CancelNotification::new(session.clone())));

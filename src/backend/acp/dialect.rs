@@ -8,8 +8,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::proposed_call::ProposedCall;
-use crate::backend::reading::{Update, total};
-use crate::backend::{Answer, Launch};
+use crate::backend::reading::{BackendUpdate, total};
+use crate::backend::{Launch, PromptEnd};
 use crate::domain::{Action, Cached, Event, Failure, Usage};
 
 /// The caveat for a CLI that cannot be driven from outside while its own sandbox is on.
@@ -82,16 +82,16 @@ pub trait Dialect {
 
     /// The meaning of a piece of a message that is not simply its model's words. An ending among these counts only if
     /// the model says and does nothing more.
-    fn chunk(&mut self, _chunk: &MessageChunk) -> Option<Vec<Update>> {
+    fn chunk(&mut self, _chunk: &MessageChunk) -> Option<Vec<BackendUpdate>> {
         None
     }
 
-    fn thought(&self, _chunk: &str) -> Vec<Update> {
+    fn thought(&self, _chunk: &str) -> Vec<BackendUpdate> {
         vec![Event::Thinking.into()]
     }
 
     /// The meaning of a notification that is no part of the protocol.
-    fn notification(&mut self, _method: &str, _params: Value) -> Vec<Update> {
+    fn notification(&mut self, _method: &str, _params: Value) -> Vec<BackendUpdate> {
         Vec::new()
     }
 
@@ -140,12 +140,12 @@ pub trait Dialect {
     // The end of a prompt
 
     /// The meaning of a report of the context's size, in tokens, and of the session's cost.
-    fn context_size(&mut self, _tokens: u64, cost_so_far: Option<f64>) -> Option<Update> {
-        cost_so_far.map(Update::CostSoFar)
+    fn context_size(&mut self, _tokens: u64, cost_so_far: Option<f64>) -> Option<BackendUpdate> {
+        cost_so_far.map(BackendUpdate::CostSoFar)
     }
 
     /// Asks the program what its requests have used, for a turn with a budget. It is called as each request begins.
-    async fn usage_so_far(&mut self, _session: &str) -> Vec<Update> {
+    async fn usage_so_far(&mut self, _session: &str) -> Vec<BackendUpdate> {
         Vec::new()
     }
 
@@ -165,13 +165,13 @@ pub trait Dialect {
     }
 
     /// The answer that this error of a prompt stands for, if it only cut one short.
-    fn answer_despite(&self, _error: &Value) -> Option<Answer> {
+    fn answer_despite(&self, _error: &Value) -> Option<PromptEnd> {
         None
     }
 
     /// Asks the program for what its messages leave out, once a prompt is over. An ending among these replaces that
     /// of a complete answer.
-    async fn review(&mut self, _session: &str) -> Vec<Update> {
+    async fn review(&mut self, _session: &str) -> Vec<BackendUpdate> {
         Vec::new()
     }
 }

@@ -8,7 +8,7 @@ use agent_client_protocol_schema::v1::{
 };
 use serde_json::{Value, json};
 
-use crate::backend::Turn;
+use crate::backend::TurnHandle;
 use crate::domain::text::decode;
 use crate::domain::{Action, Event};
 use crate::text_file::{TextFile, read_bytes};
@@ -22,7 +22,7 @@ pub enum IfMissing {
     Empty,
 }
 
-pub fn read(params: Value, missing: IfMissing, turn: &dyn Turn) -> Result<Value, Value> {
+pub fn read(params: Value, missing: IfMissing, turn: &dyn TurnHandle) -> Result<Value, Value> {
     let request: ReadTextFileRequest = serde_json::from_value(params).map_err(invalid)?;
     let path = turn.rules().readable(&request.path).map_err(|why| {
         turn.emit(Event::Denied { action: Action::Read { path: request.path.clone() } });
@@ -39,7 +39,7 @@ pub fn read(params: Value, missing: IfMissing, turn: &dyn Turn) -> Result<Value,
     Ok(json!(ReadTextFileResponse::new(content)))
 }
 
-pub async fn write(params: Value, turn: &dyn Turn) -> Result<Value, Value> {
+pub async fn write(params: Value, turn: &dyn TurnHandle) -> Result<Value, Value> {
     let request: WriteTextFileRequest = serde_json::from_value(params).map_err(invalid)?;
     let action = Action::Edit { path: request.path.clone() };
     let path = turn.rules().writable(&request.path).map_err(|why| {

@@ -12,9 +12,9 @@ use serde_json::{Value, json};
 use super::files::{self, IfMissing};
 use super::reader::AcpReader;
 use super::{Dialect, ProposedCall, SteeringMethod};
-use crate::backend::reading::{Update, deliver, only_usage, unreadable_request};
+use crate::backend::reading::{BackendUpdate, deliver, only_usage, unreadable_request};
 use crate::backend::rpc::{self, Rpc, RpcListener};
-use crate::backend::{Addition, Launch, Turn};
+use crate::backend::{Launch, SteeringMessage, TurnHandle};
 use crate::domain::{Action, Event, Failure};
 use crate::text_file::check_encoding;
 
@@ -49,7 +49,7 @@ impl RpcListener for StartListener<'_> {
 /// Listens to the end of a prompt that has been cancelled, for what it has used.
 pub struct CancelListener<'a> {
     pub reader: &'a mut AcpReader,
-    pub turn: &'a dyn Turn,
+    pub turn: &'a dyn TurnHandle,
 }
 
 #[async_trait(?Send)]
@@ -68,7 +68,7 @@ impl RpcListener for CancelListener<'_> {
 pub struct PromptListener<'a> {
     pub reader: &'a mut AcpReader,
     pub launch: &'a Launch,
-    pub turn: &'a dyn Turn,
+    pub turn: &'a dyn TurnHandle,
     pub session: &'a str,
     /// Whether a call has ended since the program was last asked for its usage.
     pub has_call_ended: bool,
@@ -83,7 +83,7 @@ pub struct PromptListener<'a> {
 /// How far a message for a program that [`SteeringMethod::IsTold`] has come.
 pub enum SteeringState {
     Ready,
-    Sent(Addition),
+    Sent(SteeringMessage),
     /// The program did not take it, so it waits for the next prompt.
     Refused,
 }
@@ -110,7 +110,7 @@ impl RpcListener for PromptListener<'_> {
 
     async fn on_notification(&mut self, rpc: &Rpc, method: &str, params: Value) {
         let updates = self.reader.notification(method, params);
-        if updates.iter().any(|update| matches!(update, Update::Event(Event::Finished { .. }))) {
+        if updates.iter().any(|update| matches!(update, BackendUpdate::Event(Event::Finished { .. }))) {
             self.has_call_ended = true;
         } else if std::mem::take(&mut self.has_call_ended) && self.turn.has_budget() {
             deliver(self.reader.dialect.usage_so_far(self.session).await, self.turn);
@@ -171,7 +171,7 @@ impl RpcListener for PromptListener<'_> {
 }
 
 impl PromptListener<'_> {
-    fn as_plain_text(&self, addition: &Addition) -> String {
+    fn as_plain_text(&self, addition: &SteeringMessage) -> String {
         self.reader.dialect.as_plain_text(addition.text.clone(), self.launch)
     }
 

@@ -20,7 +20,7 @@ pub use dialect::{AcpTokens, Dialect, MessageChunk, OWN_SANDBOX_IS_OFF, Steering
 pub use finish::{BROKE_OFF, Finish, ending_unless_whole};
 pub use proposed_call::ProposedCall;
 
-use super::reading::Update;
+use super::reading::BackendUpdate;
 use super::{
     Conversation, Driver, Enforcement, FailedPrompt, Launch, Profile, Reporting, RolePlace, Vendors, diagnose,
 };
@@ -71,13 +71,13 @@ impl Dialect for GenericDialect {
     }
 
     /// cursor and copilot give an error as their model's words, and then end the turn as usual.
-    fn chunk(&mut self, chunk: &MessageChunk) -> Option<Vec<Update>> {
+    fn chunk(&mut self, chunk: &MessageChunk) -> Option<Vec<BackendUpdate>> {
         let words = chunk.text.trim_start().strip_prefix("Error:")?;
         let failure = diagnose::failure(None, words);
         let is_error = self.is_cursor || (failure.reason != Reason::Failed && !chunk.is_mid_message);
         if !is_error {
             return None;
         }
-        Some(vec![Event::Text { text: chunk.text.to_owned() }.into(), Update::Ended(Err(failure))])
+        Some(vec![Event::Text { text: chunk.text.to_owned() }.into(), BackendUpdate::Ended(Err(failure))])
     }
 }

@@ -8,8 +8,8 @@ use serde_json::Value;
 
 use super::calls::OpenCalls;
 use super::{AcpTokens, Dialect, MessageChunk};
-use crate::backend::reading::{Gaps, Update, or_default};
-use crate::backend::{Answer, diagnose, rpc};
+use crate::backend::reading::{BackendUpdate, Gaps, or_default};
+use crate::backend::{PromptEnd, diagnose, rpc};
 use crate::domain::{Event, Failure, Outlook, Reason};
 
 const AUTH_REQUIRED: i64 = -32000;
@@ -29,7 +29,7 @@ struct PromptState {
     is_mid_message: bool,
     follows_context_size: bool,
     /// An ending that the program gave in passing, and that nothing of its model's has followed.
-    ending: Option<Result<Answer, Failure>>,
+    ending: Option<Result<PromptEnd, Failure>>,
     /// Why we refused a call, if the model has said nothing since.
     refusal: Option<String>,
     /// Whether it has said what the prompt has cost.
@@ -66,7 +66,7 @@ impl AcpReader {
         self.prompt.refusal.as_deref().filter(|_| self.prompt.ending.is_none())
     }
 
-    pub fn notification(&mut self, method: &str, params: Value) -> Vec<Update> {
+    pub fn notification(&mut self, method: &str, params: Value) -> Vec<BackendUpdate> {
         let updates = match method {
             "session/update" => self.session_update(&params),
             _ => self.dialect.notification(method, params),
@@ -75,7 +75,7 @@ impl AcpReader {
     }
 
     /// `response` is the result or the error of a prompt, or `None` for one that never ended.
-    pub fn end_prompt(&mut self, response: Option<Result<Value, Value>>) -> Vec<Update> {
+    pub fn end_prompt(&mut self, response: Option<Result<Value, Value>>) -> Vec<BackendUpdate> {
         let mut tokens = AcpTokens::default();
         let mut model = None;
         let ending = match response {
@@ -94,15 +94,15 @@ impl AcpReader {
         // If the program has said what the prompt cost, these tokens must not be priced on top of that.
         usage.cost_usd = self.prompt.has_cost.then_some(0.0);
         let mut updates = self.calls.left_open();
-        updates.push(Update::Spent(usage));
+        updates.push(BackendUpdate::Spent(usage));
         updates.push(Event::Opened { backend_session_id: None, model }.into());
         if let Some(ending) = ending {
-            updates.push(Update::Ended(ending.map(|answer| self.prompt.gaps.qualify(answer))));
+            updates.push(BackendUpdate::Ended(ending.map(|answer| self.prompt.gaps.qualify(answer))));
         }
         updates
     }
 
-    fn session_update(&mut self, params: &Value) -> Vec<Update> {
+    fn session_update(&mut self, params: &Value) -> Vec<BackendUpdate> {
         match SessionNotification::deserialize(params).map(|notification| notification.update) {
             Ok(SessionUpdate::AgentMessageChunk(chunk)) => self.message_chunk(chunk, &params["_meta"]),
             Ok(SessionUpdate::AgentThoughtChunk(ContentChunk {
@@ -123,7 +123,7 @@ impl AcpReader {
         }
     }
 
-    fn message_chunk(&mut self, chunk: ContentChunk, envelope: &Value) -> Vec<Update> {
+    fn message_chunk(&mut self, chunk: ContentChunk, envelope: &Value) -> Vec<BackendUpdate> {
         let ContentBlock::Text(content) = chunk.content else { return Vec::new() };
         let mut updates = Vec::new();
         let mut metas = [&chunk.meta, &content.meta].into_iter().flatten();
@@ -148,43 +148,43 @@ impl AcpReader {
         updates
     }
 
-    fn usage_update(&mut self, usage: &UsageUpdate) -> Vec<Update> {
+    fn usage_update(&mut self, usage: &UsageUpdate) -> Vec<BackendUpdate> {
         self.prompt.follows_context_size = true;
         let cost = usage.cost.as_ref().filter(|cost| cost.currency == "USD").map(|cost| cost.amount);
         let update = self.dialect.context_size(usage.used, cost);
-        self.prompt.has_cost |= matches!(update, Some(Update::CostSoFar(_)));
+        self.prompt.has_cost |= matches!(update, Some(BackendUpdate::CostSoFar(_)));
         update.into_iter().collect()
     }
 
     /// Keeps track of what the model did last. An ending is held back until the response.
-    fn track(&mut self, update: Update) -> Option<Update> {
+    fn track(&mut self, update: BackendUpdate) -> Option<BackendUpdate> {
         let prompt = &mut self.prompt;
         match update {
-            Update::Ended(ending) => {
+            BackendUpdate::Ended(ending) => {
                 prompt.ending = Some(ending);
                 return None;
             }
-            Update::Event(Event::Text { ref text }) if !text.trim().is_empty() => {
+            BackendUpdate::Event(Event::Text { ref text }) if !text.trim().is_empty() => {
                 prompt.is_mid_message = true;
                 prompt.ending = None;
                 prompt.refusal = None;
             }
-            Update::Event(Event::Started { .. }) => {
+            BackendUpdate::Event(Event::Started { .. }) => {
                 prompt.is_mid_message = false;
                 prompt.ending = None;
             }
-            Update::Event(Event::Retracted) => prompt.is_mid_message = false,
+            BackendUpdate::Event(Event::Retracted) => prompt.is_mid_message = false,
             _ => {}
         }
         Some(update)
     }
 }
 
-fn answer(stop_reason: StopReason) -> Result<Answer, Failure> {
+fn answer(stop_reason: StopReason) -> Result<PromptEnd, Failure> {
     match stop_reason {
-        StopReason::EndTurn => Ok(Answer::Complete),
-        StopReason::MaxTokens => Ok(Answer::Limited(diagnose::OUTPUT_LIMIT.into())),
-        StopReason::MaxTurnRequests => Ok(Answer::Limited("the agent reached its limit on steps".into())),
+        StopReason::EndTurn => Ok(PromptEnd::Complete),
+        StopReason::MaxTokens => Ok(PromptEnd::Limited(diagnose::OUTPUT_LIMIT.into())),
+        StopReason::MaxTurnRequests => Ok(PromptEnd::Limited("the agent reached its limit on steps".into())),
         StopReason::Refusal => Err(Failure::failed("its model refused the task")),
         _ => Err(Failure::failed("it gave up the turn before finishing")),
     }

@@ -4,12 +4,12 @@ use agent_client_protocol_schema::v1::RequestPermissionRequest;
 
 use super::Dialect;
 use super::reader::AcpReader;
-use crate::backend::reading::Update;
+use crate::backend::reading::BackendUpdate;
 use crate::backend::reading::testing::stream;
 use crate::domain::{Action, Event, Usage};
 
 /// All that a prompt's messages in `tests/fixtures/streams/NAME.jsonl` tell the turn.
-fn read(dialect: impl Dialect + 'static, name: &str) -> Vec<Update> {
+fn read(dialect: impl Dialect + 'static, name: &str) -> Vec<BackendUpdate> {
     let mut reader = AcpReader::new(dialect);
     let mut updates = Vec::new();
     for mut message in stream(name) {
@@ -34,13 +34,13 @@ fn read(dialect: impl Dialect + 'static, name: &str) -> Vec<Update> {
 /// The model made a command, an edit and a refused command, and then said "done". Returns the tokens that were counted.
 pub fn assert_reads_calls(dialect: impl Dialect + 'static, cli: &str) -> (Option<u64>, Option<u64>) {
     let mut updates = read(dialect, &format!("{cli}/calls"));
-    assert_eq!(updates.pop(), Some(Update::Ended(Ok(crate::backend::Answer::Complete))));
+    assert_eq!(updates.pop(), Some(BackendUpdate::Ended(Ok(crate::backend::PromptEnd::Complete))));
     let (mut actions, mut texts, mut usage) = (Vec::new(), Vec::new(), Usage::default());
     for update in updates {
         match update {
-            Update::Event(Event::Started { action, .. }) => actions.push(action),
-            Update::Event(Event::Text { text }) => texts.push(text),
-            Update::Spent(spent) => usage.add(spent),
+            BackendUpdate::Event(Event::Started { action, .. }) => actions.push(action),
+            BackendUpdate::Event(Event::Text { text }) => texts.push(text),
+            BackendUpdate::Spent(spent) => usage.add(spent),
             _ => {}
         }
     }

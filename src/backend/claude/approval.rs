@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, from_value, json};
 
 use super::tools::ToolUse;
-use crate::backend::{Launch, Turn, reading};
+use crate::backend::{Launch, TurnHandle, reading};
 use crate::domain::Event;
 use crate::policy::Verdict;
 use crate::text_file::check_encoding;
@@ -74,7 +74,7 @@ impl ClaudeRequest {
     }
 
     /// `None` for a request that we do not support.
-    pub async fn answer(self, launch: &Launch, turn: &dyn Turn) -> Option<Value> {
+    pub async fn answer(self, launch: &Launch, turn: &dyn TurnHandle) -> Option<Value> {
         let refuse_unreadable = || {
             turn.emit(Event::Denied { action: reading::unreadable_request() });
             UNREADABLE
@@ -98,7 +98,11 @@ impl ClaudeRequest {
     }
 }
 
-async fn answer_hook(ProposedCall { call, input }: ProposedCall, launch: &Launch, turn: &dyn Turn) -> Value {
+async fn answer_hook(
+    ProposedCall { call, input }: ProposedCall,
+    launch: &Launch,
+    turn: &dyn TurnHandle,
+) -> Value {
     let action = call.action_to_permit();
     let is_harmless = check_encoding(&action, &launch.cwd, true)
         .and_then(|()| turn.check_content(&action, &input.to_string()));

@@ -27,19 +27,19 @@ use async_trait::async_trait;
 use serde_json::Value;
 
 use self::endpoint::{Endpoint, Vendor};
-use self::quoted_instructions::ProjectSettings;
+use self::quoted_instructions::ProjectLoading;
 use self::reader::Prices;
 use self::settings::ClaudeSettings;
 use self::stream::{ClaudeConversation, StreamSetup};
 use super::{
     Backend, Conversation, Driver, Enforcement, FailedPrompt, Interactive, Launch, Login, Profile, Reporting,
-    RolePlace, Survey, Vendors,
+    RolePlace, StartupFingerprint, Vendors,
 };
 use crate::config::Config;
 use crate::domain::{Billing, Failure, QuotaWindow, Reason, ToolKind};
 use crate::policy::Provided;
 use crate::process::Program;
-use crate::sandbox::{Protection, Seam};
+use crate::sandbox::{Protection, ShellHook};
 
 pub struct Claude {
     profile: Profile,
@@ -129,8 +129,8 @@ impl Driver for Claude {
         Some(family.map_or("claude-opus-5", |(_, like)| like))
     }
 
-    fn survey(&self, launch: &Launch) -> Survey {
-        ClaudeSettings::of(launch).survey(launch)
+    fn fingerprint(&self, launch: &Launch) -> StartupFingerprint {
+        ClaudeSettings::of(launch).fingerprint(launch)
     }
 
     fn takes_schema(&self, schema: &Value) -> bool {
@@ -145,8 +145,8 @@ impl Driver for Claude {
         true
     }
 
-    fn seam(&self, _: &Protection) -> Option<&'static Seam> {
-        Some(&shell::SEAM)
+    fn shell_hook(&self, _: &Protection) -> Option<&'static ShellHook> {
+        Some(&shell::SHELL_HOOK)
     }
 
     fn endpoint_keys(&self) -> &'static [&'static str] {
@@ -166,7 +166,7 @@ impl Driver for Claude {
         let settings = ClaudeSettings::of(launch);
         let endpoint = self.endpoint(launch);
         // claude asks a person whether to trust the project. Its keys must still not go to another vendor.
-        let project = if endpoint.is_none() { ProjectSettings::Loaded } else { ProjectSettings::LeftOut };
+        let project = if endpoint.is_none() { ProjectLoading::Loaded } else { ProjectLoading::LeftOut };
         let files = overrides::add(&mut program, launch, &settings, endpoint.as_ref(), project)?;
         Ok(Some(Interactive { _files: files, ..launch.interactive(program, &["--resume", id]) }))
     }
@@ -177,9 +177,9 @@ impl Driver for Claude {
         let endpoint = self.endpoint(&launch);
         // Leaving out the project's settings keeps its hooks from running, and its keys from being used.
         let project = if settings.is_trusted && endpoint.is_none() {
-            ProjectSettings::Loaded
+            ProjectLoading::Loaded
         } else {
-            ProjectSettings::LeftOut
+            ProjectLoading::LeftOut
         };
         let files = overrides::add(&mut program, &launch, &settings, endpoint.as_ref(), project)?;
         let prices = if endpoint.is_none() { Prices::Right } else { Prices::Wrong };

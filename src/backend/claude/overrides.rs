@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use tempfile::TempPath;
 
 use super::endpoint::{self, BASE_URL, Endpoint};
-use super::quoted_instructions::ProjectSettings;
+use super::quoted_instructions::ProjectLoading;
 use super::settings::ClaudeSettings;
-use crate::backend::survey::read_json;
+use crate::backend::fingerprint::read_json;
 use crate::backend::{Confinement, Launch};
 use crate::domain::{Failure, Permission, ToolKind};
 use crate::files;
@@ -27,7 +27,7 @@ pub fn add(
     launch: &Launch,
     settings: &ClaudeSettings,
     endpoint: Option<&Endpoint>,
-    project: ProjectSettings,
+    project: ProjectLoading,
 ) -> Result<Vec<TempPath>, Failure> {
     let unwritable =
         |error| Failure::failed(format!("cannot write in {}: {error}", launch.config.home.display()));
@@ -44,7 +44,7 @@ pub fn add(
         }
         None => with_own_login(launch, settings),
     };
-    if project == ProjectSettings::LeftOut {
+    if project == ProjectLoading::LeftOut {
         // That loses CLAUDE.md too, which the added folder brings back.
         program.args(["--setting-sources", "user"]).option("--add-dir", Some(&launch.cwd));
         program.env.set(ADDED_INSTRUCTIONS, "1");

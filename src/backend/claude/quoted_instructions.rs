@@ -14,20 +14,20 @@ const AGENTS: &str = "AGENTS.md";
 
 /// Whether claude is started with the project's settings.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum ProjectSettings {
+pub enum ProjectLoading {
     Loaded,
     /// It then reads the workspace's own files as those of an added folder, less [`LOCAL`] and [`AGENTS`].
     /// It reads none from the folders above.
     LeftOut,
 }
 
-pub fn files(launch: &Launch, project: ProjectSettings) -> Vec<PathBuf> {
+pub fn files(launch: &Launch, project: ProjectLoading) -> Vec<PathBuf> {
     let users = launch.settings_folder("CLAUDE_CONFIG_DIR", ".claude").join(USUAL);
     let mut unread: Vec<_> = [users].into_iter().filter(|file| instructions::is_utf16(file)).collect();
     let folders: Vec<_> = folders_to_top(&launch.cwd).collect();
     for folder in folders.into_iter().rev() {
         for name in names_in(folder) {
-            let is_loaded = project == ProjectSettings::Loaded
+            let is_loaded = project == ProjectLoading::Loaded
                 || (folder == launch.cwd && name != LOCAL && name != AGENTS);
             let file = folder.join(&name);
             // Only the loader knows whether a link may be followed.

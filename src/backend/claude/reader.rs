@@ -11,8 +11,8 @@ use super::messages::{
 use super::quota;
 use super::tools::ToolUse;
 use super::usage::TokenCounter;
-use crate::backend::reading::{Gaps, Update};
-use crate::backend::{Answer, diagnose};
+use crate::backend::reading::{BackendUpdate, Gaps};
+use crate::backend::{PromptEnd, diagnose};
 use crate::domain::{Action, Billing, Event, Failure, Timestamp, Usage};
 
 pub struct ClaudeReader {
@@ -56,7 +56,7 @@ impl ClaudeReader {
     }
 
     /// Control messages tell the turn nothing. They are for the owner of the process.
-    pub fn read(&mut self, message: ClaudeMessage) -> Vec<Update> {
+    pub fn read(&mut self, message: ClaudeMessage) -> Vec<BackendUpdate> {
         match message {
             ClaudeMessage::System(system) => self.read_system(system),
             ClaudeMessage::StreamEvent(event) => self.read_stream_event(event),
@@ -66,12 +66,12 @@ impl ClaudeReader {
             ClaudeMessage::Result(Err(error)) => {
                 self.prompt = PromptState::default();
                 self.tokens = TokenCounter::default();
-                vec![Update::Ended(Err(diagnose::unreadable("result", &error)))]
+                vec![BackendUpdate::Ended(Err(diagnose::unreadable("result", &error)))]
             }
             ClaudeMessage::RateLimit(limit) => {
                 let seconds = limit.resets_at.filter(|_| limit.status == RateLimitStatus::Rejected);
                 self.quota_back_at = seconds.map(Timestamp::from_seconds);
-                quota::in_event(&limit).map(|window| Update::Quota(vec![window])).into_iter().collect()
+                quota::in_event(&limit).map(|window| BackendUpdate::Quota(vec![window])).into_iter().collect()
             }
             ClaudeMessage::Unreadable(error) => {
                 self.prompt.gaps.add(&error);
@@ -84,7 +84,7 @@ impl ClaudeReader {
         }
     }
 
-    fn read_system(&mut self, system: System) -> Vec<Update> {
+    fn read_system(&mut self, system: System) -> Vec<BackendUpdate> {
         match system {
             System::Init { session_id, model } => {
                 vec![Event::Opened { backend_session_id: session_id, model }.into()]
@@ -96,7 +96,7 @@ impl ClaudeReader {
                 .into(),
                 Event::Opened { backend_session_id: None, model: Some(fallback_model) }.into(),
             ],
-            System::ApiRetry { error, error_status, retry_delay_ms } => vec![Update::Retrying {
+            System::ApiRetry { error, error_status, retry_delay_ms } => vec![BackendUpdate::Retrying {
                 cause: errors::retried(&error, error_status),
                 wait: retry_delay_ms.map(|ms| Duration::from_millis(ms as u64)),
             }],
@@ -108,7 +108,7 @@ impl ClaudeReader {
         }
     }
 
-    fn read_stream_event(&mut self, event: StreamEvent) -> Vec<Update> {
+    fn read_stream_event(&mut self, event: StreamEvent) -> Vec<BackendUpdate> {
         let added = match event {
             StreamEvent::ContentBlockDelta { delta } => {
                 let text = delta.text.filter(|text| !text.is_empty());
@@ -126,7 +126,7 @@ impl ClaudeReader {
     fn read_assistant(
         &mut self,
         Assistant { message: reply, error, parent_tool_use_id }: Assistant,
-    ) -> Vec<Update> {
+    ) -> Vec<BackendUpdate> {
         self.prompt.error = error;
         if error.is_some() {
             return Vec::new();
@@ -157,7 +157,7 @@ impl ClaudeReader {
         updates
     }
 
-    fn read_user(&mut self, user: User) -> Vec<Update> {
+    fn read_user(&mut self, user: User) -> Vec<BackendUpdate> {
         if user.hook_feedback.is_some_and(|hook| hook.event == HookEvent::Stop) {
             self.prompt.answer.note_stop_hook();
         }
@@ -175,11 +175,11 @@ impl ClaudeReader {
         updates
     }
 
-    fn read_outcome(&mut self, mut outcome: PromptResult) -> Vec<Update> {
+    fn read_outcome(&mut self, mut outcome: PromptResult) -> Vec<BackendUpdate> {
         let added = self.tokens.end_prompt(&outcome.usage);
         let mut updates = vec![self.spent(added)];
         if self.prices == Prices::Right {
-            updates.extend(outcome.total_cost_usd.map(Update::CostSoFar));
+            updates.extend(outcome.total_cost_usd.map(BackendUpdate::CostSoFar));
         }
         for DeniedCall { tool_name, tool_input } in std::mem::take(&mut outcome.permission_denials) {
             let action = ToolUse::parse(&tool_name, &tool_input).map(|call| call.action_to_permit());
@@ -194,12 +194,12 @@ impl ClaudeReader {
             // After a failure, a process is only ever told to carry on. The model then does not repeat itself.
             Err(_) => self.prompt.answer = prompt.answer,
         }
-        updates.push(Update::Ended(ending));
+        updates.push(BackendUpdate::Ended(ending));
         updates
     }
 
-    fn verdict(&self, outcome: PromptResult, prompt: &PromptState) -> Result<Answer, Failure> {
-        let limited = |why: &str| Ok(Answer::Limited(why.to_owned()));
+    fn verdict(&self, outcome: PromptResult, prompt: &PromptState) -> Result<PromptEnd, Failure> {
+        let limited = |why: &str| Ok(PromptEnd::Limited(why.to_owned()));
         match &outcome.subtype {
             Subtype::Error(name) if name.starts_with("error_max_") => {
                 return limited(&self.failure(&outcome, prompt).cause);
@@ -230,7 +230,7 @@ impl ClaudeReader {
                 limited(&format!("the model ended its reply as '{reason}'"))
             }
             (Some(StopReason::Finished) | None, Some(TerminalReason::Completed) | None) => {
-                Ok(outcome.structured_output.map_or(Answer::Complete, Answer::Structured))
+                Ok(outcome.structured_output.map_or(PromptEnd::Complete, PromptEnd::Structured))
             }
         }
     }
@@ -246,7 +246,7 @@ impl ClaudeReader {
         diagnose::back_at(failure, self.quota_back_at)
     }
 
-    fn spent(&self, usage: Usage) -> Update {
-        Update::Spent(Usage { billing: self.billing, ..usage })
+    fn spent(&self, usage: Usage) -> BackendUpdate {
+        BackendUpdate::Spent(Usage { billing: self.billing, ..usage })
     }
 }

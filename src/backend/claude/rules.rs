@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use crate::backend::survey::read_json;
+use crate::backend::fingerprint::read_json;
 use crate::backend::{Launch, path_rules, project};
 
 /// The names of the settings files in a `.claude` folder. The later outranks the earlier.

@@ -9,9 +9,9 @@ use serde_json::{Map, Value, json};
 use super::endpoint;
 use super::rules::{self, SETTINGS_FILES};
 use crate::backend::command_rules::commands_in;
+use crate::backend::fingerprint::{read, read_json};
 use crate::backend::reading::or_default;
-use crate::backend::survey::{read, read_json};
-use crate::backend::{Launch, Standby, Survey, project};
+use crate::backend::{Launch, Standby, StartupFingerprint, project};
 use crate::repository::Repository;
 
 pub struct ClaudeSettings {
@@ -131,33 +131,33 @@ impl ClaudeSettings {
         }
     }
 
-    pub fn survey(&self, launch: &Launch) -> Survey {
-        let mut survey = Survey::new(Standby::WhileGitIsUnchanged);
-        survey.value((&self.state_summary, &self.denied));
+    pub fn fingerprint(&self, launch: &Launch) -> StartupFingerprint {
+        let mut fingerprint = StartupFingerprint::new(Standby::WhileGitIsUnchanged);
+        fingerprint.value((&self.state_summary, &self.denied));
         for file in &self.files {
-            survey.settings(file);
+            fingerprint.settings(file);
         }
         for folder in MANAGED {
-            survey.settings(&Path::new(folder).join("managed-settings.json"));
+            fingerprint.settings(&Path::new(folder).join("managed-settings.json"));
         }
         for folder in launch.cwd.ancestors() {
-            survey.file(&folder.join(".mcp.json"));
+            fingerprint.file(&folder.join(".mcp.json"));
             let project = folder.to_string_lossy().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
-            survey.file(&self.users_folder.join("projects").join(project).join("memory/MEMORY.md"));
+            fingerprint.file(&self.users_folder.join("projects").join(project).join("memory/MEMORY.md"));
         }
-        self.survey_instructions(launch, &mut survey);
+        self.survey_instructions(launch, &mut fingerprint);
         // `--add-dir` brings in an untrusted project's skills too.
         for folder in [&self.users_folder, &launch.cwd.join(".claude")] {
             for part in ["skills", "agents", "commands", "output-styles", "plugins/cache"] {
-                survey.folder(&folder.join(part));
+                fingerprint.folder(&folder.join(part));
             }
         }
-        survey.file(&self.users_folder.join("plugins/installed_plugins.json"));
-        survey.value(self.users_folder.join(".credentials.json").exists());
-        survey
+        fingerprint.file(&self.users_folder.join("plugins/installed_plugins.json"));
+        fingerprint.value(self.users_folder.join(".credentials.json").exists());
+        fingerprint
     }
 
-    fn survey_instructions(&self, launch: &Launch, survey: &mut Survey) {
+    fn survey_instructions(&self, launch: &Launch, fingerprint: &mut StartupFingerprint) {
         let mut folders: Vec<PathBuf> = MANAGED.iter().map(PathBuf::from).collect();
         folders.push(self.users_folder.clone());
         for folder in launch.cwd.ancestors() {
@@ -167,10 +167,10 @@ impl ClaudeSettings {
         for folder in folders {
             files.extend(["CLAUDE.md", "CLAUDE.local.md", "AGENTS.md"].map(|name| folder.join(name)));
             if folder.ends_with(".claude") || folder == self.users_folder {
-                survey.folder(&folder.join("rules"));
+                fingerprint.folder(&folder.join("rules"));
             }
         }
-        survey_with_imports(files, &launch.env().absolute("~"), survey);
+        survey_with_imports(files, &launch.env().absolute("~"), fingerprint);
     }
 
     pub fn users_folder(&self) -> &Path {
@@ -235,8 +235,8 @@ fn projects_files(cwd: &Path) -> Vec<PathBuf> {
     SETTINGS_FILES.iter().map(|name| cwd.join(".claude").join(name)).chain(at_top).collect()
 }
 
-/// Surveys instruction files, and any file that an `@path` in them may bring in.
-fn survey_with_imports(mut files: Vec<PathBuf>, home: &Path, survey: &mut Survey) {
+/// Fingerprints instruction files, and any file that an `@path` in them may bring in.
+fn survey_with_imports(mut files: Vec<PathBuf>, home: &Path, fingerprint: &mut StartupFingerprint) {
     const MAX_FILES: usize = 1000;
     let mut seen = HashSet::new();
     while let Some(file) = files.pop() {
@@ -244,7 +244,7 @@ fn survey_with_imports(mut files: Vec<PathBuf>, home: &Path, survey: &mut Survey
             continue;
         };
         if seen.len() > MAX_FILES {
-            survey.standby = Standby::Never;
+            fingerprint.standby = Standby::Never;
             return;
         }
         let text = read(&file).unwrap_or_default();
@@ -255,6 +255,6 @@ fn survey_with_imports(mut files: Vec<PathBuf>, home: &Path, survey: &mut Survey
                 None => file.with_file_name(path),
             });
         }
-        survey.value((file, text));
+        fingerprint.value((file, text));
     }
 }

@@ -1,8 +1,9 @@
 //! Getting claude's commands into the sandbox.
 
-use crate::sandbox::{INSIDE_FUNCTION, Invocation, Seam};
+use crate::sandbox::{INSIDE_FUNCTION, ShellHook, ShellInput};
 
-pub static SEAM: Seam = Seam { name: "claude", follows_users_shell: true, read, ..Seam::PLAIN };
+pub static SHELL_HOOK: ShellHook =
+    ShellHook { name: "claude", follows_users_shell: true, read, ..ShellHook::PLAIN };
 
 /// claude takes the real shell in silence if it cannot use ours. This first line then stops the command.
 /// It has no variable in it, because claude applies its rules on paths only to a line that it can follow.
@@ -29,17 +30,17 @@ pub fn unguarded(command: &str) -> &str {
 ///
 /// Ahead of the first one, claude saves the user's aliases and `PATH` in a file that its other processes
 /// obey too. That call has to write there, which no command may.
-fn read(script: &str) -> Invocation {
+fn read(script: &str) -> ShellInput {
     let start = script.trim_start();
     let saves_snapshot = ["\\builtin echo '--- claude-code-snapshot-started", "SNAPSHOT_FILE="]
         .iter()
         .any(|it| start.starts_with(it));
     if saves_snapshot || script == "env" || script.ends_with("&& env") {
-        return Invocation::SetUp;
+        return ShellInput::SetUp;
     }
     let quoted = script.split_once("&& eval ").map(|(_, rest)| rest).or(script.strip_prefix("eval "));
     let command = quoted.and_then(|quoted| shlex::Shlex::new(quoted).next());
-    Invocation::Command(unguarded(command.as_deref().unwrap_or(script)).to_owned())
+    ShellInput::Command(unguarded(command.as_deref().unwrap_or(script)).to_owned())
 }
 
 #[cfg(test)]
@@ -54,8 +55,8 @@ mod tests {
             let script = format!(
                 "source /s.sh || true && {{ 'eval' 'x'; }} && eval {given} < /dev/null && pwd -P >| /tmp/cwd"
             );
-            assert_eq!(read(&script), Invocation::Command(command.to_owned()));
+            assert_eq!(read(&script), ShellInput::Command(command.to_owned()));
         }
-        assert_eq!(read("{ 'eval' 'x'; } && env"), Invocation::SetUp);
+        assert_eq!(read("{ 'eval' 'x'; } && env"), ShellInput::SetUp);
     }
 }

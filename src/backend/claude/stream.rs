@@ -9,12 +9,12 @@ use super::approval::ClaudeRequest;
 use super::messages::{
     Block, ClaudeMessage, ControlRequest, ControlResponse, Initialized, ServersSet, UsageSoFar, User,
 };
-use super::quoted_instructions::{self, ProjectSettings};
+use super::quoted_instructions::{self, ProjectLoading};
 use super::reader::{ClaudeReader, Prices};
 use super::{shell, tools};
 use crate::backend::conversation::CLOSE_GRACE;
 use crate::backend::reading::{deliver, only_usage};
-use crate::backend::{Answer, Conversation, Launch, Memory, Opening, Turn, diagnose, spawn};
+use crate::backend::{Conversation, Launch, Opening, PromptEnd, Resumption, TurnHandle, diagnose, spawn};
 use crate::domain::{Event, Failure, Image};
 use crate::instructions;
 use crate::process::{Pipe, Program};
@@ -27,7 +27,7 @@ pub struct StreamSetup {
     pub program: Program,
     /// Those that the program's arguments name. They go when this is dropped.
     pub _files: Vec<TempPath>,
-    pub project: ProjectSettings,
+    pub project: ProjectLoading,
     pub prices: Prices,
 }
 
@@ -36,7 +36,7 @@ pub struct ClaudeConversation {
     setup: StreamSetup,
     pipe: Pipe,
     reader: ClaudeReader,
-    memory: Memory,
+    memory: Resumption,
     is_prompted: bool,
     cost_when_opened: Option<f64>,
     /// What `initialize` was sent. A process takes that request only once.
@@ -48,24 +48,24 @@ pub struct ClaudeConversation {
 /// A message that someone may be waiting for.
 enum Awaited {
     Response(serde_json::Result<ControlResponse>),
-    Ending(Result<Answer, Failure>),
+    Ending(Result<PromptEnd, Failure>),
 }
 
 #[async_trait(?Send)]
 impl Conversation for ClaudeConversation {
-    async fn open(&mut self, opening: &Opening<'_>, turn: &dyn Turn) -> Result<Memory, Failure> {
+    async fn open(&mut self, opening: &Opening<'_>, turn: &dyn TurnHandle) -> Result<Resumption, Failure> {
         let fields = self.initialize_fields(opening);
         // A process that has served an earlier session is started anew if this one needs other fields.
         match self.initialized_with.replace(fields.clone()) {
-            Some(earlier) if earlier == fields => return Ok(Memory::Fresh),
+            Some(earlier) if earlier == fields => return Ok(Resumption::Fresh),
             Some(_) => self.pipe = spawn::piped(&self.launch, self.setup.program.clone())?,
             None => {}
         }
         let initialized: Initialized = match self.control("initialize", fields.clone(), turn).await {
             // claude exits if it cannot find the conversation, so it is started again without `--resume`.
-            Err(_) if self.memory == Memory::Kept => {
+            Err(_) if self.memory == Resumption::Kept => {
                 self.pipe = spawn::piped(&self.launch, self.setup.program.clone())?;
-                self.memory = Memory::Fresh;
+                self.memory = Resumption::Fresh;
                 self.control("initialize", fields, turn).await?
             }
             reply => reply?,
@@ -81,13 +81,18 @@ impl Conversation for ClaudeConversation {
                 turn.emit(Event::Note { text: format!("MCP server '{name}' did not start: {error}") });
             }
         }
-        if self.memory == Memory::Kept {
+        if self.memory == Resumption::Kept {
             self.prepare_resumed(opening, turn).await;
         }
         Ok(self.memory)
     }
 
-    async fn prompt(&mut self, text: &str, images: &[Image], turn: &dyn Turn) -> Result<Answer, Failure> {
+    async fn prompt(
+        &mut self,
+        text: &str,
+        images: &[Image],
+        turn: &dyn TurnHandle,
+    ) -> Result<PromptEnd, Failure> {
         self.send_user(text, images);
         self.is_prompted = true;
         loop {
@@ -112,7 +117,7 @@ impl Conversation for ClaudeConversation {
 
     async fn forget(&mut self) -> Result<(), Failure> {
         self.pipe.send(&json!({"type": "user", "message": {"role": "user", "content": "/clear"}}));
-        self.memory = Memory::Fresh;
+        self.memory = Resumption::Fresh;
         self.cost_when_opened = None;
         let mut was_reset = false;
         while let Some(message) = self.pipe.next().await {
@@ -126,7 +131,7 @@ impl Conversation for ClaudeConversation {
         Err(Failure::failed("it did not clear its conversation"))
     }
 
-    async fn close(&mut self, turn: Option<&dyn Turn>) {
+    async fn close(&mut self, turn: Option<&dyn TurnHandle>) {
         // Left alone, claude would finish its turn after its input closes.
         if self.is_prompted {
             self.send_control("interrupt", json!({}));
@@ -150,7 +155,7 @@ impl ClaudeConversation {
         Ok(Self {
             pipe: spawn::piped(&launch, resuming)?,
             reader: ClaudeReader::new(tools::withheld(&launch), setup.prices),
-            memory: if resume.is_some() { Memory::Kept } else { Memory::Fresh },
+            memory: if resume.is_some() { Resumption::Kept } else { Resumption::Fresh },
             launch,
             setup,
             is_prompted: false,
@@ -182,7 +187,7 @@ impl ClaudeConversation {
     }
 
     /// Readies a resumed conversation for its next prompt.
-    async fn prepare_resumed(&mut self, opening: &Opening<'_>, turn: &dyn Turn) {
+    async fn prepare_resumed(&mut self, opening: &Opening<'_>, turn: &dyn TurnHandle) {
         // claude saves its total cost only when it exits in good order, so it is asked where it now counts from.
         // If it is too old to know this request, the total that we stored is used.
         let usage = self.control::<UsageSoFar>("get_usage", json!({"skip_behaviors": true}), turn).await;
@@ -215,7 +220,7 @@ impl ClaudeConversation {
         &mut self,
         subtype: &str,
         fields: Value,
-        turn: &dyn Turn,
+        turn: &dyn TurnHandle,
     ) -> Result<T, Failure> {
         let unreadable = |error| diagnose::unreadable(&format!("reply to {subtype}"), &error);
         self.send_control(subtype, fields);
@@ -242,7 +247,7 @@ impl ClaudeConversation {
     }
 
     /// Answers claude's requests and tells the turn what it does, until something comes that may be waited for.
-    async fn next(&mut self, turn: &dyn Turn) -> Result<Awaited, Failure> {
+    async fn next(&mut self, turn: &dyn TurnHandle) -> Result<Awaited, Failure> {
         while let Some(message) = self.pipe.next().await {
             match ClaudeMessage::parse(message) {
                 ClaudeMessage::ControlResponse(response) => return Ok(Awaited::Response(response)),
@@ -264,7 +269,7 @@ impl ClaudeConversation {
         Err(diagnose::ended(&self.pipe.exit().await))
     }
 
-    async fn answer(&self, ControlRequest { request_id, request }: ControlRequest, turn: &dyn Turn) {
+    async fn answer(&self, ControlRequest { request_id, request }: ControlRequest, turn: &dyn TurnHandle) {
         let reply = if request["callback_id"] == BETWEEN_STEPS {
             // A message that is sent now joins the prompt. At another time, claude might answer it apart.
             if let Some(addition) = turn.steering() {

@@ -10,21 +10,21 @@ use super::messages::{ClaudeMessage, Initialized};
 use super::reader::{ClaudeReader, Prices};
 use super::tools::ToolUse;
 use crate::backend::diagnose;
-use crate::backend::reading::Update;
+use crate::backend::reading::BackendUpdate;
 use crate::backend::reading::testing::*;
 use crate::domain::{Action, Billing, Event, Failure, Outlook, Reason, Usage};
 
-fn read(messages: Vec<Value>) -> Vec<Update> {
+fn read(messages: Vec<Value>) -> Vec<BackendUpdate> {
     let mut reader = ClaudeReader::new(Vec::new(), Prices::Right);
     messages.into_iter().flat_map(|message| reader.read(ClaudeMessage::parse(message))).collect()
 }
 
-fn outline_of(name: &str) -> Vec<Update> {
+fn outline_of(name: &str) -> Vec<BackendUpdate> {
     outline(read(stream(&format!("claude/{name}"))))
 }
 
 /// How the stream ends once `change` has been made to its result.
-fn ending_with(change: impl Fn(&mut Value)) -> Update {
+fn ending_with(change: impl Fn(&mut Value)) -> BackendUpdate {
     let mut messages = stream("claude/stop_hook");
     change(messages.last_mut().unwrap());
     read(messages).pop().unwrap()
@@ -34,7 +34,11 @@ fn ending_with(change: impl Fn(&mut Value)) -> Update {
 fn every_message_of_a_reply_is_read_and_one_that_was_only_paused_is_not_complete() {
     let model = || Some("claude-opus-5-6".to_owned());
     let spent = |input, output| {
-        Update::Spent(Usage { input_tokens: Some(input), output_tokens: Some(output), ..Usage::default() })
+        BackendUpdate::Spent(Usage {
+            input_tokens: Some(input),
+            output_tokens: Some(output),
+            ..Usage::default()
+        })
     };
     let alive = || Event::Thinking.into();
     assert_eq!(
@@ -53,7 +57,7 @@ fn every_message_of_a_reply_is_read_and_one_that_was_only_paused_is_not_complete
             alive(),
             alive(),
             spent(0, 0),
-            Update::CostSoFar(0.000_183_999_999_999_999_97),
+            BackendUpdate::CostSoFar(0.000_183_999_999_999_999_97),
             said("So far"),
             limited("the model ended its reply as 'pause_turn'"),
         ]
@@ -131,7 +135,7 @@ fn what_a_hook_stops_is_no_success() {
 
 #[test]
 fn an_overload_is_a_passing_fault_and_the_answer_goes_on_after_it() {
-    let retry = || Update::Retrying {
+    let retry = || BackendUpdate::Retrying {
         cause: Failure::new(Reason::Unreachable, "overloaded (HTTP 529)"),
         wait: Some(Duration::from_millis(500)),
     };
@@ -160,7 +164,9 @@ fn each_kind_of_error_that_claude_names_has_its_reason() {
             json!({"type": "assistant", "error": kind, "message": {"content": []}}),
             json!({"type": "result", "subtype": "success", "is_error": true, "permission_denials": [], "result": "No."}),
         ];
-        let Some(Update::Ended(Err(failure))) = read(messages).pop() else { panic!("{kind} is no failure") };
+        let Some(BackendUpdate::Ended(Err(failure))) = read(messages).pop() else {
+            panic!("{kind} is no failure")
+        };
         assert_eq!((failure.reason, failure.outlook), (reason, outlook), "{kind}");
     }
 }

@@ -9,7 +9,7 @@ use super::{endpoint, shell};
 use crate::backend::Launch;
 use crate::domain::text::quoted;
 use crate::domain::{Action, Permission, ToolKind};
-use crate::policy::{Files, Provided};
+use crate::policy::{Provided, ProvidedFiles};
 
 /// The rest of its tools wait for a person, start turns of their own or delegate again.
 const TOOLS: &[(&str, ToolKind)] = &[
@@ -54,9 +54,9 @@ pub fn provided(launch: &Launch) -> Provided {
     let mut files = Vec::new();
     // At another endpoint claude names the same skills by the links in our private folder.
     for folder in [users, endpoint::private_folder(launch)] {
-        files.extend(["skills", "plugins"].map(|name| Files::SkillsBelow(folder.join(name))));
+        files.extend(["skills", "plugins"].map(|name| ProvidedFiles::SkillsBelow(folder.join(name))));
         // claude saves a long tool output there, and has the model read it.
-        files.push(Files::InFoldersNamed { root: folder.join("projects"), name: "tool-results" });
+        files.push(ProvidedFiles::InFoldersNamed { root: folder.join("projects"), name: "tool-results" });
     }
     let tools = [STRUCTURED_OUTPUT].into_iter().chain(offers_skills(launch).then_some(SKILL));
     Provided {

@@ -1,7 +1,7 @@
 //! Putting an answer together from the messages of a turn.
 
 use super::messages::Phase;
-use crate::backend::Answer;
+use crate::backend::PromptEnd;
 
 #[derive(Default)]
 pub struct WholeAnswer {
@@ -56,15 +56,17 @@ impl WholeAnswer {
     }
 
     /// For a turn that codex calls completed. It does so as soon as the model stops, whatever that has said.
-    pub fn verdict(&self) -> Answer {
+    pub fn verdict(&self) -> PromptEnd {
         match self.progress {
-            _ if self.unlabelled.is_some() => Answer::Complete,
+            _ if self.unlabelled.is_some() => PromptEnd::Complete,
             AnswerProgress::OnlyCommentary => {
-                Answer::Limited("the model stopped before it gave an answer".into())
+                PromptEnd::Limited("the model stopped before it gave an answer".into())
             }
-            AnswerProgress::Partial => Answer::Limited("the model stopped after a part of its answer".into()),
+            AnswerProgress::Partial => {
+                PromptEnd::Limited("the model stopped after a part of its answer".into())
+            }
             // The worker reports a turn with no message as empty.
-            AnswerProgress::NothingSaid | AnswerProgress::Final => Answer::Complete,
+            AnswerProgress::NothingSaid | AnswerProgress::Final => PromptEnd::Complete,
         }
     }
 

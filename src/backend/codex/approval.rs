@@ -5,7 +5,7 @@ use serde_json::{Value, from_value, json};
 use super::messages::{ApprovalKind, CommandApproval, EditApproval, Elicitation};
 use super::proposed_call::ProposedCall;
 use super::reader::CodexReader;
-use crate::backend::{Turn, reading, rpc};
+use crate::backend::{TurnHandle, reading, rpc};
 use crate::domain::{Action, Event};
 
 #[derive(Debug, PartialEq)]
@@ -48,7 +48,7 @@ impl CodexRequest {
         }
     }
 
-    pub async fn answer(self, turn: &dyn Turn) -> Result<Value, Value> {
+    pub async fn answer(self, turn: &dyn TurnHandle) -> Result<Value, Value> {
         match self {
             Self::Settled(reply) => reply,
             Self::Approval { proposed: Some(proposed), field } => {
@@ -62,7 +62,7 @@ impl CodexRequest {
     }
 }
 
-async fn is_permitted(proposed: &ProposedCall, turn: &dyn Turn) -> bool {
+async fn is_permitted(proposed: &ProposedCall, turn: &dyn TurnHandle) -> bool {
     for action in &proposed.actions {
         if turn.check_content(action, &proposed.content).is_err() || turn.permit(action).await.is_err() {
             return false;

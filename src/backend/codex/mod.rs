@@ -28,12 +28,12 @@ use super::conversation::CLOSE_GRACE;
 use super::rpc::{RefusingListener, Rpc};
 use super::{
     Backend, Conversation, Driver, Enforcement, FailedPrompt, Interactive, Launch, Login, Profile, Reporting,
-    RolePlace, Standby, Survey, Vendors, spawn,
+    RolePlace, Standby, StartupFingerprint, Vendors, spawn,
 };
 use crate::domain::{Failure, QuotaWindow};
-use crate::policy::{Files, Provided};
+use crate::policy::{Provided, ProvidedFiles};
 use crate::process::Program;
-use crate::sandbox::{Protection, Seam};
+use crate::sandbox::{Protection, ShellHook};
 
 pub struct Codex;
 
@@ -74,16 +74,16 @@ impl Driver for Codex {
     }
 
     /// Its hooks and instruction files belong to a thread, which only a task starts.
-    fn survey(&self, launch: &Launch) -> Survey {
-        let mut survey = Survey::new(Standby::Safe);
+    fn fingerprint(&self, launch: &Launch) -> StartupFingerprint {
+        let mut fingerprint = StartupFingerprint::new(Standby::Safe);
         for folder in settings::folders(launch) {
             for name in ["config.toml", "auth.json", "hooks.json", "requirements.toml", ".env"] {
-                survey.file(&folder.join(name));
+                fingerprint.file(&folder.join(name));
             }
-            survey.folder(&folder.join("rules"));
+            fingerprint.folder(&folder.join("rules"));
         }
-        survey.value(rules::denied_commands(launch));
-        survey
+        fingerprint.value(rules::denied_commands(launch));
+        fingerprint
     }
 
     fn takes_schema(&self, schema: &Value) -> bool {
@@ -95,9 +95,10 @@ impl Driver for Codex {
     }
 
     /// Its own sandbox does more than Landlock alone, and cannot start inside that.
-    fn seam(&self, protection: &Protection) -> Option<&'static Seam> {
-        static SEAM: Seam = Seam { name: "codex", follows_users_shell: true, ..Seam::PLAIN };
-        protection.is_whole().then_some(&SEAM)
+    fn shell_hook(&self, protection: &Protection) -> Option<&'static ShellHook> {
+        static SHELL_HOOK: ShellHook =
+            ShellHook { name: "codex", follows_users_shell: true, ..ShellHook::PLAIN };
+        protection.is_whole().then_some(&SHELL_HOOK)
     }
 
     fn users_allow_rules(&self, launch: &Launch) -> Vec<String> {
@@ -116,7 +117,12 @@ impl Driver for Codex {
             launch.shared_skills(),
             Path::new(settings::SYSTEM_FOLDER).join("skills"),
         ];
-        Provided::of(skills.into_iter().map(Files::SkillsBelow).chain([Files::In(home.join("memories"))]))
+        Provided::of(
+            skills
+                .into_iter()
+                .map(ProvidedFiles::SkillsBelow)
+                .chain([ProvidedFiles::In(home.join("memories"))]),
+        )
     }
 
     fn helper_program(&self) -> Option<&'static str> {

@@ -14,8 +14,8 @@ use super::messages::{
 use super::proposed_call::ProposedCall;
 use super::sandbox::{SandboxStop, Sandboxing};
 use super::unreported::UnreportedCommands;
-use crate::backend::reading::{Gaps, Update};
-use crate::backend::{Answer, diagnose};
+use crate::backend::reading::{BackendUpdate, Gaps};
+use crate::backend::{PromptEnd, diagnose};
 use crate::domain::text::{one_line, quoted};
 use crate::domain::{Action, Billing, Cached, Event, Failure, Timestamp, Usage};
 use crate::policy;
@@ -85,11 +85,11 @@ impl CodexReader {
         Self { answer: self.answer, quota_back_at: self.quota_back_at, ..Self::new(self.context) }
     }
 
-    pub fn read(&mut self, method: &str, params: Value) -> Vec<Update> {
+    pub fn read(&mut self, method: &str, params: Value) -> Vec<BackendUpdate> {
         let notification = match Notification::parse(method, params, &self.context.thread) {
             Ok(notification) => notification,
             Err(error) if method == "turn/completed" => {
-                return vec![Update::Ended(Err(diagnose::unreadable("result", &error)))];
+                return vec![BackendUpdate::Ended(Err(diagnose::unreadable("result", &error)))];
             }
             Err(error) => {
                 self.gaps.add(&error);
@@ -106,7 +106,7 @@ impl CodexReader {
                 let windows = limits.rate_limits.quota();
                 let spent = windows.iter().filter(|window| window.used_percent >= 100.0);
                 self.quota_back_at = spent.filter_map(|window| window.resets_at).max();
-                vec![Update::Quota(windows)]
+                vec![BackendUpdate::Quota(windows)]
             }
             Notification::Error(notice) if notice.will_retry => vec![self.read_retry(&notice.error)],
             Notification::Rerouted(to) => {
@@ -149,7 +149,7 @@ impl CodexReader {
             .unwrap_or_else(|| line.to_owned())
     }
 
-    fn read_item(&mut self, item: Item, stage: ItemStage) -> Vec<Update> {
+    fn read_item(&mut self, item: Item, stage: ItemStage) -> Vec<BackendUpdate> {
         let call = match item {
             Item::CommandExecution { id, command, cwd, status, aggregated_output } => {
                 if !self.running.contains(&id) {
@@ -195,7 +195,7 @@ impl CodexReader {
         updates
     }
 
-    fn start_call(&mut self, call: &CallItem) -> Vec<Update> {
+    fn start_call(&mut self, call: &CallItem) -> Vec<BackendUpdate> {
         if !self.running.insert(call.id.clone()) {
             return Vec::new();
         }
@@ -204,7 +204,7 @@ impl CodexReader {
         call.actions.iter().map(started).collect()
     }
 
-    fn end_call(&mut self, CallItem { id, actions, status, output }: CallItem) -> Vec<Update> {
+    fn end_call(&mut self, CallItem { id, actions, status, output }: CallItem) -> Vec<BackendUpdate> {
         self.running.remove(&id);
         self.edits.remove(&id);
         let stop = self.context.sandboxing.stop_in(&output);
@@ -221,7 +221,7 @@ impl CodexReader {
         updates
     }
 
-    fn read_model_item(&mut self, item: ModelItem) -> Vec<Update> {
+    fn read_model_item(&mut self, item: ModelItem) -> Vec<BackendUpdate> {
         match item {
             ModelItem::FunctionCall { call_id, name, arguments } => {
                 self.unreported.add_function_call(call_id, &name, &arguments);
@@ -238,7 +238,7 @@ impl CodexReader {
         Vec::new()
     }
 
-    fn refusal(&mut self, actions: Vec<Action>, stop: Option<SandboxStop>) -> Vec<Update> {
+    fn refusal(&mut self, actions: Vec<Action>, stop: Option<SandboxStop>) -> Vec<BackendUpdate> {
         let mut updates: Vec<_> = actions.into_iter().map(|action| Event::Denied { action }.into()).collect();
         if let Some(SandboxStop::DidNotStart(complaint)) = stop
             && !std::mem::replace(&mut self.has_named_broken_sandbox, true)
@@ -253,7 +253,7 @@ impl CodexReader {
         updates
     }
 
-    fn read_message(&mut self, message: AgentMessage) -> Vec<Update> {
+    fn read_message(&mut self, message: AgentMessage) -> Vec<BackendUpdate> {
         if message.delivery.is_none() {
             return vec![Event::Said { text: self.answer.add(message.phase, message.text) }.into()];
         }
@@ -263,7 +263,7 @@ impl CodexReader {
         vec![Event::Said { text }.into(), Event::Note { text: note }.into()]
     }
 
-    fn read_hook(&mut self, run: HookRun) -> Vec<Update> {
+    fn read_hook(&mut self, run: HookRun) -> Vec<BackendUpdate> {
         if let (HookEvent::UserPromptSubmit, HookStatus::Blocked | HookStatus::Stopped) =
             (run.event_name, run.status)
         {
@@ -273,22 +273,22 @@ impl CodexReader {
         vec![Event::Thinking.into()]
     }
 
-    fn read_retry(&mut self, error: &TurnError) -> Update {
+    fn read_retry(&mut self, error: &TurnError) -> BackendUpdate {
         // The reasoning of a request that broke off is never completed.
         self.silent.clear();
         if error.is_refused_websocket() {
             return Event::Retry { cause: error.failure().cause, wait_ms: 0 }.into();
         }
-        Update::Retrying { cause: diagnose::retried(self.failure(error)), wait: None }
+        BackendUpdate::Retrying { cause: diagnose::retried(self.failure(error)), wait: None }
     }
 
     /// Usage is sent again when only the rate limits change, and on resuming.
-    fn count(&mut self, usage: TokenUsage) -> Option<Update> {
+    fn count(&mut self, usage: TokenUsage) -> Option<BackendUpdate> {
         if self.turn.as_ref() != Some(&usage.turn_id) || self.counted.as_ref() == Some(&usage) {
             return None;
         }
         let last = &self.counted.insert(usage).token_usage.last;
-        Some(Update::Spent(Usage {
+        Some(BackendUpdate::Spent(Usage {
             input_tokens: Some(last.input_tokens),
             output_tokens: Some(last.output_tokens),
             billing: self.context.billing,
@@ -297,10 +297,12 @@ impl CodexReader {
         }))
     }
 
-    fn end(&mut self, turn: EndedTurn) -> Vec<Update> {
+    fn end(&mut self, turn: EndedTurn) -> Vec<BackendUpdate> {
         let ending = match (&self.blocked, turn.error, turn.status) {
             (Some(reason), ..) => Err(diagnose::blocked_by_hook("codex", reason)),
-            (None, Some(error), _) => error.limit().map(Answer::Limited).ok_or_else(|| self.failure(&error)),
+            (None, Some(error), _) => {
+                error.limit().map(PromptEnd::Limited).ok_or_else(|| self.failure(&error))
+            }
             (None, None, TurnStatus::Completed) => Ok(self.gaps.qualify(self.answer.verdict())),
             (None, None, status) => Err(Failure::failed(format!("its turn ended as '{status}'"))),
         };
@@ -310,7 +312,7 @@ impl CodexReader {
         if ending.is_ok() && !text.is_empty() {
             updates.push(Event::Said { text }.into());
         }
-        updates.push(Update::Ended(ending));
+        updates.push(BackendUpdate::Ended(ending));
         updates
     }
 

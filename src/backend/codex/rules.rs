@@ -7,8 +7,8 @@ use regex::Regex;
 use serde::Deserialize;
 
 use super::settings;
-use crate::backend::survey::{parse_json, read};
-use crate::backend::{Launch, Turn, project};
+use crate::backend::fingerprint::{parse_json, read};
+use crate::backend::{Launch, TurnHandle, project};
 use crate::domain::text::command_line;
 use crate::domain::{Event, Failure, Reason, ToolKind};
 
@@ -51,7 +51,7 @@ impl RulePattern {
 }
 
 /// Refuses a launch in which such a rule would let a denied command through.
-pub fn check(launch: &Launch, turn: &dyn Turn) -> Result<(), Failure> {
+pub fn check(launch: &Launch, turn: &dyn TurnHandle) -> Result<(), Failure> {
     if let Some((file, _)) = forbidden(launch).find(|(_, pattern)| matches!(pattern, RulePattern::Computed)) {
         let text = format!(
             "A rule in {} forbids a pattern that is computed, so it holds only where codex trusts the folder. \

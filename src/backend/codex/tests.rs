@@ -9,7 +9,7 @@ use super::proposed_call::ProposedCall;
 use super::reader::{CodexReader, ThreadContext};
 use super::sandbox::Sandboxing;
 use crate::backend::diagnose;
-use crate::backend::reading::Update;
+use crate::backend::reading::BackendUpdate;
 use crate::backend::reading::testing::*;
 use crate::domain::{Action, Billing, Event, Failure, Outlook, Reason, Usage};
 
@@ -28,7 +28,7 @@ fn reader(sandboxing: Sandboxing) -> CodexReader {
 }
 
 /// The updates from the notifications, and the requests.
-fn replay(reader: &mut CodexReader, messages: Vec<Value>) -> (Vec<Update>, Vec<CodexRequest>) {
+fn replay(reader: &mut CodexReader, messages: Vec<Value>) -> (Vec<BackendUpdate>, Vec<CodexRequest>) {
     let (mut updates, mut requests) = (Vec::new(), Vec::new());
     for message in messages {
         let (method, params) = (message["method"].as_str().unwrap(), message["params"].clone());
@@ -40,11 +40,11 @@ fn replay(reader: &mut CodexReader, messages: Vec<Value>) -> (Vec<Update>, Vec<C
     (updates, requests)
 }
 
-fn read(messages: Vec<Value>) -> Vec<Update> {
+fn read(messages: Vec<Value>) -> Vec<BackendUpdate> {
     replay(&mut reader(Sandboxing::Ours), messages).0
 }
 
-fn outline_of(name: &str, sandboxing: Sandboxing) -> Vec<Update> {
+fn outline_of(name: &str, sandboxing: Sandboxing) -> Vec<BackendUpdate> {
     outline(replay(&mut reader(sandboxing), stream(&format!("codex/{name}"))).0)
 }
 
@@ -90,7 +90,7 @@ fn every_notification_is_read_and_a_refused_websocket_is_no_fault() {
             retry(3),
             alive(),
             said("Done."),
-            Update::Spent(usage),
+            BackendUpdate::Spent(usage),
             said("Done."),
             complete()
         ]

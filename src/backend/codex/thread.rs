@@ -17,7 +17,9 @@ use super::sandbox::Sandboxing;
 use crate::backend::conversation::CLOSE_GRACE;
 use crate::backend::reading::deliver;
 use crate::backend::rpc::{CallError, RefusingListener, Rpc, RpcListener};
-use crate::backend::{Addition, Answer, Conversation, Launch, Memory, Opening, Turn, spawn};
+use crate::backend::{
+    Conversation, Launch, Opening, PromptEnd, Resumption, SteeringMessage, TurnHandle, spawn,
+};
 use crate::domain::{Billing, Event, Failure, Image, ToolKind};
 use crate::files;
 use crate::process::Program;
@@ -104,7 +106,11 @@ impl CodexConversation {
     }
 
     /// codex refuses this once its turn has ended. The addition then waits for the next prompt.
-    async fn steer(&mut self, addition: &Addition, listener: &mut TurnListener<'_>) -> Result<(), Failure> {
+    async fn steer(
+        &mut self,
+        addition: &SteeringMessage,
+        listener: &mut TurnListener<'_>,
+    ) -> Result<(), Failure> {
         let input = [json!({"type": "text", "text": addition.text})];
         let params = json!({"threadId": self.id, "expectedTurnId": self.running_turn, "input": input});
         listener.takes_steering = false;
@@ -127,7 +133,7 @@ impl CodexConversation {
 
 #[async_trait(?Send)]
 impl Conversation for CodexConversation {
-    async fn open(&mut self, opening: &Opening<'_>, turn: &dyn Turn) -> Result<Memory, Failure> {
+    async fn open(&mut self, opening: &Opening<'_>, turn: &dyn TurnHandle) -> Result<Resumption, Failure> {
         rules::check(&self.launch, turn)?;
         self.schema = opening.schema.cloned();
         self.temporary = opening.folder.join("tmp");
@@ -136,17 +142,23 @@ impl Conversation for CodexConversation {
         let unwanted_servers = self.unwanted_servers().await?;
         let params = self.options().for_thread(opening.role, &unwanted_servers);
         let (memory, opened) = match self.resume(params.clone()).await {
-            Some(opened) => (Memory::Kept, opened),
-            None => {
-                (Memory::Fresh, self.call("thread/start", self.options().in_our_environment(params)).await?)
-            }
+            Some(opened) => (Resumption::Kept, opened),
+            None => (
+                Resumption::Fresh,
+                self.call("thread/start", self.options().in_our_environment(params)).await?,
+            ),
         };
         self.id = Some(opened.thread.id);
         turn.emit(Event::Opened { backend_session_id: self.id.clone(), model: opened.model });
         Ok(memory)
     }
 
-    async fn prompt(&mut self, text: &str, images: &[Image], turn: &dyn Turn) -> Result<Answer, Failure> {
+    async fn prompt(
+        &mut self,
+        text: &str,
+        images: &[Image],
+        turn: &dyn TurnHandle,
+    ) -> Result<PromptEnd, Failure> {
         let thread = self.id.clone().ok_or_else(|| Failure::failed("it has no open thread"))?;
         let params = self.options().for_turn(&thread, text, images, self.schema.as_ref());
         let reader = self.reader_for(thread);
@@ -188,7 +200,7 @@ impl Conversation for CodexConversation {
         Ok(())
     }
 
-    async fn close(&mut self, _: Option<&dyn Turn>) {
+    async fn close(&mut self, _: Option<&dyn TurnHandle>) {
         if let Some(turn) = self.running_turn.take() {
             let interrupt =
                 self.call::<IgnoredAny>("turn/interrupt", json!({"threadId": self.id, "turnId": turn}));
@@ -211,10 +223,10 @@ impl RpcListener for ClosingListener {
 
 struct TurnListener<'a> {
     reader: CodexReader,
-    turn: &'a dyn Turn,
+    turn: &'a dyn TurnHandle,
     /// The silence after which the turn takes a backend to have stalled.
     stall: Duration,
-    ending: Option<Result<Answer, Failure>>,
+    ending: Option<Result<PromptEnd, Failure>>,
     /// False until the turn has begun, and while a message is on its way.
     takes_steering: bool,
 }

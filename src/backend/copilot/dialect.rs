@@ -6,13 +6,13 @@ use async_trait::async_trait;
 use serde::Deserialize;
 
 use super::record::{LoggedPrompt, SessionLog};
-use super::seam::FIRST_LINE;
+use super::shell_hook::FIRST_LINE;
 use crate::backend::acp::{
     AcpTokens, CallKind, Dialect, MessageChunk, ToolCall, ToolCallUpdateFields, ending_unless_whole,
     run_action,
 };
-use crate::backend::reading::Update;
-use crate::backend::{Answer, Launch, diagnose};
+use crate::backend::reading::BackendUpdate;
+use crate::backend::{Launch, PromptEnd, diagnose};
 use crate::domain::{Action, Event, Failure, Usage};
 use crate::instructions;
 
@@ -61,12 +61,12 @@ impl CopilotDialect {
     }
 
     /// An error ends the turn, so one that more words follow was the model's.
-    fn words(&mut self, text: &str) -> Vec<Update> {
+    fn words(&mut self, text: &str) -> Vec<BackendUpdate> {
         let withheld = self.error.take().map(|error| error.withheld).unwrap_or_default();
         vec![Event::Text { text: withheld + text }.into()]
     }
 
-    fn retry(&mut self, cause: &str) -> Vec<Update> {
+    fn retry(&mut self, cause: &str) -> Vec<BackendUpdate> {
         self.streamed.pop();
         self.error = None;
         // It has the same words for a stream that broke and for an endpoint that is not there.
@@ -75,13 +75,13 @@ impl CopilotDialect {
         } else {
             diagnose::retried(diagnose::failure(None, cause))
         };
-        vec![Event::Retracted.into(), Update::Retrying { cause, wait: None }]
+        vec![Event::Retracted.into(), BackendUpdate::Retrying { cause, wait: None }]
     }
 
-    fn without_log(&self, error: &std::io::Error) -> Update {
+    fn without_log(&self, error: &std::io::Error) -> BackendUpdate {
         let why = format!("copilot's log of the turn cannot be read ({error})");
         if self.is_local {
-            Update::Ended(Ok(Answer::Limited(why)))
+            BackendUpdate::Ended(Ok(PromptEnd::Limited(why)))
         } else {
             Event::Note { text: format!("{why}, so its answer may not be whole.") }.into()
         }
@@ -89,10 +89,10 @@ impl CopilotDialect {
 }
 
 /// The answer as the log has it, in place of what was streamed.
-fn logged_answer(record: LoggedPrompt) -> Vec<Update> {
+fn logged_answer(record: LoggedPrompt) -> Vec<BackendUpdate> {
     let mut updates = vec![Event::Retracted.into()];
     for text in record.earlier_answers {
-        updates.extend([Event::Said { text }.into(), Update::KeepAnswer]);
+        updates.extend([Event::Said { text }.into(), BackendUpdate::KeepAnswer]);
     }
     updates.push(Event::Said { text: record.answer }.into());
     updates.extend(ending_unless_whole(record.finish.as_ref()));
@@ -114,7 +114,7 @@ impl Dialect for CopilotDialect {
     }
 
     /// Its own remarks come as if its model had made them. This is a first reading, which its log corrects.
-    fn chunk(&mut self, chunk: &MessageChunk) -> Option<Vec<Update>> {
+    fn chunk(&mut self, chunk: &MessageChunk) -> Option<Vec<BackendUpdate>> {
         let &MessageChunk { text, is_mid_message, follows_context_size: is_in_request, .. } = chunk;
         let (kind, words) = text.split_once(": ").unwrap_or_default();
         if let ("Info", Some(cause)) = (kind, words.strip_suffix(" Retrying...")) {
@@ -136,19 +136,21 @@ impl Dialect for CopilotDialect {
     }
 
     /// It sends one as each request begins.
-    fn context_size(&mut self, _: u64, cost_so_far: Option<f64>) -> Option<Update> {
+    fn context_size(&mut self, _: u64, cost_so_far: Option<f64>) -> Option<BackendUpdate> {
         self.streamed.push(String::new());
-        cost_so_far.map(Update::CostSoFar)
+        cost_so_far.map(BackendUpdate::CostSoFar)
     }
 
     /// It ends the turn as usual after an error, and after a reply that was cut.
-    async fn review(&mut self, session: &str) -> Vec<Update> {
+    async fn review(&mut self, session: &str) -> Vec<BackendUpdate> {
         let suspected = self.error.take().map(|error| error.failure);
         match (self.log.read(session, &std::mem::take(&mut self.streamed)), suspected) {
-            (Ok(LoggedPrompt { failure: Some(failure), .. }), _) => vec![Update::Ended(Err(failure))],
-            (Ok(record), Some(failure)) if record.answer.is_empty() => vec![Update::Ended(Err(failure))],
+            (Ok(LoggedPrompt { failure: Some(failure), .. }), _) => vec![BackendUpdate::Ended(Err(failure))],
+            (Ok(record), Some(failure)) if record.answer.is_empty() => {
+                vec![BackendUpdate::Ended(Err(failure))]
+            }
             (Ok(record), _) => logged_answer(record),
-            (Err(_), Some(failure)) => vec![Update::Ended(Err(failure))],
+            (Err(_), Some(failure)) => vec![BackendUpdate::Ended(Err(failure))],
             (Err(error), None) => vec![self.without_log(&error)],
         }
     }

@@ -3,8 +3,8 @@
 mod dialect;
 mod footprint;
 mod record;
-mod seam;
 mod settings;
+mod shell_hook;
 
 use std::path::Path;
 
@@ -15,8 +15,8 @@ use self::record::SessionLog;
 use super::acp::{self, AcpClient};
 use super::{Conversation, Driver, FailedPrompt, Interactive, Launch, Profile, search};
 use crate::domain::{Failure, ToolKind};
-use crate::policy::{Files, Provided};
-use crate::sandbox::{Protection, Seam};
+use crate::policy::{Provided, ProvidedFiles};
+use crate::sandbox::{Protection, ShellHook};
 
 pub struct Copilot;
 
@@ -48,11 +48,11 @@ impl Driver for Copilot {
     fn provided(&self, launch: &Launch) -> Provided {
         let home = settings::home(launch);
         let skills = [home.join("skills"), home.join("installed-plugins"), launch.shared_skills()];
-        Provided::of(skills.map(Files::SkillsBelow))
+        Provided::of(skills.map(ProvidedFiles::SkillsBelow))
     }
 
-    fn seam(&self, _: &Protection) -> Option<&'static Seam> {
-        Some(&seam::SEAM)
+    fn shell_hook(&self, _: &Protection) -> Option<&'static ShellHook> {
+        Some(&shell_hook::SHELL_HOOK)
     }
 
     fn interactive(&self, launch: &Launch, id: &str, _: &Path) -> Result<Option<Interactive>, Failure> {
@@ -82,7 +82,7 @@ impl Driver for Copilot {
         }
         search::narrow_in_ripgrep(&mut program, &launch)?;
         if let Some(confinement) = &launch.confinement {
-            seam::install(&mut program, &launch, confinement)?;
+            shell_hook::install(&mut program, &launch, confinement)?;
         }
         let model = model.or_else(|| program.env.text("COPILOT_MODEL").map(str::to_owned));
         let dialect = CopilotDialect::new(model, SessionLog::in_home(settings::home(&launch)), &launch);

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use ignore::WalkBuilder;
 use serde_json::{Map, json};
 
-use crate::backend::survey::read_json;
+use crate::backend::fingerprint::read_json;
 use crate::backend::{Launch, cache};
 use crate::domain::Failure;
 use crate::files;

@@ -17,8 +17,8 @@ use self::reader::CursorReader;
 use super::conversation::CLOSE_GRACE;
 use super::reading::deliver;
 use super::{
-    Answer, Backend, Conversation, Driver, Enforcement, FailedPrompt, Interactive, Launch, Login, Memory,
-    Opening, Profile, Reporting, RolePlace, Turn, Vendors, diagnose, probe, spawn,
+    Backend, Conversation, Driver, Enforcement, FailedPrompt, Interactive, Launch, Login, Opening, Profile,
+    PromptEnd, Reporting, Resumption, RolePlace, TurnHandle, Vendors, diagnose, probe, spawn,
 };
 use crate::config::Config;
 use crate::domain::text::json_in;
@@ -102,14 +102,19 @@ struct CursorConversation {
 
 #[async_trait(?Send)]
 impl Conversation for CursorConversation {
-    async fn open(&mut self, opening: &Opening<'_>, _: &dyn Turn) -> Result<Memory, Failure> {
+    async fn open(&mut self, opening: &Opening<'_>, _: &dyn TurnHandle) -> Result<Resumption, Failure> {
         self.folder = opening.folder.join("cursor");
         // Given an id that it does not know, cursor starts an empty chat and says nothing.
         self.id = self.id.take().filter(|_| self.folder.is_dir());
-        Ok(if self.id.is_some() { Memory::Kept } else { Memory::Fresh })
+        Ok(if self.id.is_some() { Resumption::Kept } else { Resumption::Fresh })
     }
 
-    async fn prompt(&mut self, text: &str, images: &[Image], turn: &dyn Turn) -> Result<Answer, Failure> {
+    async fn prompt(
+        &mut self,
+        text: &str,
+        images: &[Image],
+        turn: &dyn TurnHandle,
+    ) -> Result<PromptEnd, Failure> {
         if !images.is_empty() {
             return Err(self.launch.backend.takes_no_images());
         }
@@ -136,7 +141,7 @@ impl Conversation for CursorConversation {
         true
     }
 
-    async fn close(&mut self, _: Option<&dyn Turn>) {
+    async fn close(&mut self, _: Option<&dyn TurnHandle>) {
         if let Some(mut pipe) = self.pipe.take() {
             pipe.close(CLOSE_GRACE).await;
             pipe.kill().await;

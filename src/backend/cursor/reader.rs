@@ -3,8 +3,8 @@
 use super::messages::{
     CallStage, ConnectionNotice, CursorMessage, KeySource, Retry, RunResult, Subtype, System, ToolCall,
 };
-use crate::backend::reading::{Gaps, Update, total};
-use crate::backend::{Answer, diagnose};
+use crate::backend::reading::{BackendUpdate, Gaps, total};
+use crate::backend::{PromptEnd, diagnose};
 use crate::domain::{Billing, Cached, Event, Usage};
 
 #[derive(Default)]
@@ -18,7 +18,7 @@ pub struct CursorReader {
 }
 
 impl CursorReader {
-    pub fn read(&mut self, message: CursorMessage) -> Vec<Update> {
+    pub fn read(&mut self, message: CursorMessage) -> Vec<BackendUpdate> {
         match message {
             CursorMessage::System(System::Init { session_id, model, api_key_source }) => {
                 self.chat.clone_from(&session_id);
@@ -35,7 +35,10 @@ impl CursorReader {
             }
             CursorMessage::ToolCall(call) => self.read_call(*call),
             CursorMessage::Connection(ConnectionNotice::Reconnecting) => {
-                vec![Update::Retrying { cause: diagnose::no_response("the connection was lost"), wait: None }]
+                vec![BackendUpdate::Retrying {
+                    cause: diagnose::no_response("the connection was lost"),
+                    wait: None,
+                }]
             }
             CursorMessage::Retry(Retry::Starting { is_resume }) => {
                 if !is_resume {
@@ -45,7 +48,7 @@ impl CursorReader {
             }
             CursorMessage::Result(Ok(outcome)) => self.read_outcome(outcome),
             CursorMessage::Result(Err(error)) => {
-                vec![Update::Ended(Err(diagnose::unreadable("result", &error)))]
+                vec![BackendUpdate::Ended(Err(diagnose::unreadable("result", &error)))]
             }
             CursorMessage::Unreadable(error) => {
                 self.gaps.add(&error);
@@ -55,7 +58,10 @@ impl CursorReader {
         }
     }
 
-    fn read_call(&mut self, ToolCall { subtype, call_id: id, tool_call: call }: ToolCall) -> Vec<Update> {
+    fn read_call(
+        &mut self,
+        ToolCall { subtype, call_id: id, tool_call: call }: ToolCall,
+    ) -> Vec<BackendUpdate> {
         match subtype {
             CallStage::Started => {
                 self.answer = Some(Vec::new());
@@ -77,9 +83,9 @@ impl CursorReader {
         }
     }
 
-    fn read_outcome(&mut self, outcome: RunResult) -> Vec<Update> {
+    fn read_outcome(&mut self, outcome: RunResult) -> Vec<BackendUpdate> {
         let counts = &outcome.usage;
-        let spent = Update::Spent(Usage {
+        let spent = BackendUpdate::Spent(Usage {
             input_tokens: total([counts.input_tokens, counts.cache_read_tokens, counts.cache_write_tokens]),
             output_tokens: counts.output_tokens,
             billing: self.billing,
@@ -92,11 +98,15 @@ impl CursorReader {
                 None,
                 words.as_deref().unwrap_or("it reported an error, and gave no cause"),
             );
-            return vec![spent, Update::Ended(Err(failure))];
+            return vec![spent, BackendUpdate::Ended(Err(failure))];
         }
         // `result` runs all the narration together, so it serves only when nothing else has come.
         let text =
             self.answer.take().map(|messages| messages.join("\n\n")).or(outcome.result).unwrap_or_default();
-        vec![spent, Event::Said { text }.into(), Update::Ended(Ok(self.gaps.qualify(Answer::Complete)))]
+        vec![
+            spent,
+            Event::Said { text }.into(),
+            BackendUpdate::Ended(Ok(self.gaps.qualify(PromptEnd::Complete))),
+        ]
     }
 }

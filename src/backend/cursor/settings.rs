@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::backend::fingerprint::read_json;
 use crate::backend::reading::or_default;
-use crate::backend::survey::read_json;
 use crate::backend::{Launch, project};
 use crate::domain::{Failure, Reason, ToolKind};
 use crate::files;

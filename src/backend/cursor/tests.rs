@@ -5,11 +5,11 @@ use serde_json::{Value, json};
 use super::messages::CursorMessage;
 use super::reader::CursorReader;
 use crate::backend::diagnose;
-use crate::backend::reading::Update;
+use crate::backend::reading::BackendUpdate;
 use crate::backend::reading::testing::*;
 use crate::domain::{Action, Billing, Event, Failure, Usage};
 
-fn read(messages: Vec<Value>) -> Vec<Update> {
+fn read(messages: Vec<Value>) -> Vec<BackendUpdate> {
     let mut reader = CursorReader::default();
     messages.into_iter().flat_map(|message| reader.read(CursorMessage::parse(message))).collect()
 }
@@ -42,7 +42,7 @@ fn a_run_with_calls_is_read_whole() {
             denied(run("git push")),
             failed("push"),
             said("Done."),
-            Update::Spent(usage),
+            BackendUpdate::Spent(usage),
             said("Done."),
             complete(),
         ]
@@ -52,7 +52,8 @@ fn a_run_with_calls_is_read_whole() {
 #[test]
 fn an_answer_that_goes_on_after_a_lost_connection_is_whole_and_one_that_starts_again_is_not_doubled() {
     let expected = |whole| {
-        let retry = Update::Retrying { cause: diagnose::no_response("the connection was lost"), wait: None };
+        let retry =
+            BackendUpdate::Retrying { cause: diagnose::no_response("the connection was lost"), wait: None };
         [said("One."), retry, said("Two."), said(whole), complete()]
     };
     let mut messages = stream("cursor/reconnected");

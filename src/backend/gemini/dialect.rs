@@ -9,7 +9,7 @@ use super::settings::{has_users_hooks, is_trusted, wants_own_sandbox};
 use crate::backend::acp::{
     self, AcpTokens, Dialect, Finish, MessageChunk, OWN_SANDBOX_IS_OFF, ToolCall, ending_unless_whole,
 };
-use crate::backend::reading::{Update, total};
+use crate::backend::reading::{BackendUpdate, total};
 use crate::backend::{Launch, diagnose};
 use crate::domain::{Action, Billing, Cached, Event, Failure, Outlook, Reason, Usage};
 use crate::instructions;
@@ -93,7 +93,7 @@ impl Dialect for GeminiDialect {
         caveats
     }
 
-    fn notification(&mut self, method: &str, params: Value) -> Vec<Update> {
+    fn notification(&mut self, method: &str, params: Value) -> Vec<BackendUpdate> {
         if method == "_understudy/finish" {
             self.latest = UsageMetadata::deserialize(&params["usage"]).ok().map(|counts| Usage {
                 input_tokens: Some(counts.prompt_token_count),
@@ -110,7 +110,7 @@ impl Dialect for GeminiDialect {
         Vec::new()
     }
 
-    async fn review(&mut self, _session: &str) -> Vec<Update> {
+    async fn review(&mut self, _session: &str) -> Vec<BackendUpdate> {
         Vec::from_iter(ending_unless_whole(self.finish.replace(Finish::Whole).as_ref()))
     }
 
@@ -120,12 +120,12 @@ impl Dialect for GeminiDialect {
         asks.then(|| Failure::new(Reason::SignedOut, "it is waiting for a Google login in a browser"))
     }
 
-    fn chunk(&mut self, chunk: &MessageChunk) -> Option<Vec<Update>> {
+    fn chunk(&mut self, chunk: &MessageChunk) -> Option<Vec<BackendUpdate>> {
         chunk.text.starts_with("[MODE_UPDATE] ").then(Vec::new)
     }
 
     /// A retry is announced as the thought "[Retry 1/10] cause. Retrying in 5s...".
-    fn thought(&self, chunk: &str) -> Vec<Update> {
+    fn thought(&self, chunk: &str) -> Vec<BackendUpdate> {
         let retry = chunk
             .trim()
             .strip_prefix("[Retry ")
@@ -137,7 +137,7 @@ impl Dialect for GeminiDialect {
         if failure.reason == Reason::Quota {
             failure.outlook = Outlook::Passing;
         }
-        vec![Update::Retrying { cause: failure, wait }]
+        vec![BackendUpdate::Retrying { cause: failure, wait }]
     }
 
     fn refused(&self, call: &ToolCall, output: &str, _: Option<&Action>) -> Option<Action> {
@@ -149,13 +149,13 @@ impl Dialect for GeminiDialect {
     }
 
     /// It sends one at the end of each of the agent's own requests.
-    fn context_size(&mut self, tokens: u64, _: Option<f64>) -> Option<Update> {
+    fn context_size(&mut self, tokens: u64, _: Option<f64>) -> Option<BackendUpdate> {
         let Some(usage) = self.latest.take() else {
             self.uncounted_tokens = total([self.uncounted_tokens, Some(tokens)]);
             return None;
         };
         self.counted.add(usage);
-        Some(Update::Spent(usage))
+        Some(BackendUpdate::Spent(usage))
     }
 
     /// It may route a prompt to another model, or fall back to one.

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use crate::backend::diagnose;
-use crate::backend::reading::Update;
+use crate::backend::reading::BackendUpdate;
 
 /// `preload.cjs` sends one for each hook that has ended.
 #[derive(Deserialize)]
@@ -40,11 +40,11 @@ enum HookDecision {
 }
 
 impl HookRun {
-    pub fn meaning(&self) -> Option<Update> {
+    pub fn meaning(&self) -> Option<BackendUpdate> {
         let reason = self.objection()?;
         Some(match self.event {
-            HookEvent::BeforeAgent => Update::Ended(Err(diagnose::blocked_by_hook("gemini", &reason))),
-            HookEvent::AfterAgent => Update::KeepAnswer,
+            HookEvent::BeforeAgent => BackendUpdate::Ended(Err(diagnose::blocked_by_hook("gemini", &reason))),
+            HookEvent::AfterAgent => BackendUpdate::KeepAnswer,
         })
     }
 

@@ -16,13 +16,13 @@ use self::settings::{is_trusted, user_folder};
 use super::acp::{self, AcpClient};
 use super::{
     Backend, Confinement, Conversation, Driver, Enforcement, FailedPrompt, Interactive, Launch, Login,
-    Profile, Standby, Survey, Vendors, cache, search,
+    Profile, Standby, StartupFingerprint, Vendors, cache, search,
 };
 use crate::config::Config;
 use crate::domain::{Failure, Reason, ToolKind};
-use crate::policy::{Files, Provided};
+use crate::policy::{Provided, ProvidedFiles};
 use crate::process::Program;
-use crate::sandbox::{Invocation, Protection, Seam};
+use crate::sandbox::{Protection, ShellHook, ShellInput};
 
 pub struct Gemini;
 
@@ -44,16 +44,16 @@ static PROFILE: Profile = Profile {
 /// gemini looks for `bash` on its `PATH`, for hooks and MCP servers too. Only commands get this variable.
 const IS_COMMAND: &str = r#"[ -n "$GEMINI_CLI_IN_SHELL" ]"#;
 
-static SEAM: Seam = Seam {
+static SHELL_HOOK: ShellHook = ShellHook {
     name: "gemini",
     follows_users_shell: false,
     only_if: Some(IS_COMMAND),
     tripwire: Some(IS_COMMAND),
     read: |script| {
         let inner = script.split_once("' EXIT\n").and_then(|(_, rest)| rest.rsplit_once("\n)\n__code=$?"));
-        Invocation::Command(inner.map_or(script, |(command, _)| command).to_owned())
+        ShellInput::Command(inner.map_or(script, |(command, _)| command).to_owned())
     },
-    ..Seam::PLAIN
+    ..ShellHook::PLAIN
 };
 
 #[async_trait(?Send)]
@@ -96,12 +96,12 @@ impl Driver for Gemini {
     fn provided(&self, launch: &Launch) -> Provided {
         let user = user_folder(launch);
         let skills = [user.join("skills"), user.join("extensions"), launch.shared_skills()];
-        let saved_output = Files::InFoldersNamed { root: user.join("tmp"), name: "tool-outputs" };
-        Provided::of(skills.map(Files::SkillsBelow).into_iter().chain([saved_output]))
+        let saved_output = ProvidedFiles::InFoldersNamed { root: user.join("tmp"), name: "tool-outputs" };
+        Provided::of(skills.map(ProvidedFiles::SkillsBelow).into_iter().chain([saved_output]))
     }
 
-    fn survey(&self, launch: &Launch) -> Survey {
-        let mut survey = Survey::new(Standby::Safe);
+    fn fingerprint(&self, launch: &Launch) -> StartupFingerprint {
+        let mut fingerprint = StartupFingerprint::new(Standby::Safe);
         let user = user_folder(launch);
         let project = launch.cwd.join(".gemini");
         for folder in [
@@ -110,20 +110,20 @@ impl Driver for Gemini {
             Path::new("/etc/gemini-cli"),
             Path::new("/Library/Application Support/GeminiCli"),
         ] {
-            survey.settings(&folder.join("settings.json"));
-            survey.file(&folder.join("system-defaults.json"));
+            fingerprint.settings(&folder.join("settings.json"));
+            fingerprint.file(&folder.join("system-defaults.json"));
             for part in ["policies", "extensions", "skills", "agents"] {
-                survey.folder(&folder.join(part));
+                fingerprint.folder(&folder.join(part));
             }
         }
         for folder in launch.cwd.ancestors().chain(user.parent()) {
-            survey.file(&folder.join(".env"));
-            survey.file(&folder.join(".gemini/.env"));
+            fingerprint.file(&folder.join(".env"));
+            fingerprint.file(&folder.join(".gemini/.env"));
         }
-        survey.value((is_trusted(launch), user.join("oauth_creds.json").exists()));
-        survey.value(policy::projects_denials(launch, &user.join("policies")));
-        survey.file(&user.join("google_accounts.json"));
-        survey
+        fingerprint.value((is_trusted(launch), user.join("oauth_creds.json").exists()));
+        fingerprint.value(policy::projects_denials(launch, &user.join("policies")));
+        fingerprint.file(&user.join("google_accounts.json"));
+        fingerprint
     }
 
     /// We learn of each request's usage only from a CLI on this machine.
@@ -131,8 +131,8 @@ impl Driver for Gemini {
         !backend.may_run_elsewhere()
     }
 
-    fn seam(&self, _: &Protection) -> Option<&'static Seam> {
-        Some(&SEAM)
+    fn shell_hook(&self, _: &Protection) -> Option<&'static ShellHook> {
+        Some(&SHELL_HOOK)
     }
 
     fn users_allow_rules(&self, launch: &Launch) -> Vec<String> {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use toml::{Table, Value, toml};
 
 use super::settings::GeminiSettings;
-use crate::backend::survey::read;
+use crate::backend::fingerprint::read;
 use crate::backend::{Launch, command_rules, project};
 use crate::domain::{Permission, ToolKind};
 

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::backend::fingerprint::{read, read_json};
 use crate::backend::reading::or_default;
-use crate::backend::survey::{read, read_json};
 use crate::backend::{Launch, Login, trusted_folders};
 use crate::domain::Billing;
 

@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 
 use super::{hook, settings};
 use crate::backend::acp::{BROKE_OFF, Dialect, MessageChunk, ProposedCall, SteeringMethod, ToolCall};
-use crate::backend::reading::{Update, total};
-use crate::backend::{Answer, Launch, diagnose};
+use crate::backend::reading::{BackendUpdate, total};
+use crate::backend::{Launch, PromptEnd, diagnose};
 use crate::domain::{Action, Cached, Event, Failure, Usage};
 use crate::instructions;
 
@@ -102,8 +102,8 @@ struct ReplyTokens {
 impl GrokDialect {
     /// Keeps the answer so far, if a `Stop` hook has made the model go on. It is called at any sign of a new reply,
     /// and not when the hook is reported, because that report may overtake the end of the answer.
-    fn answer_before_stop_hook(&mut self) -> Vec<Update> {
-        if std::mem::take(&mut self.has_run_stop_hook) { vec![Update::KeepAnswer] } else { Vec::new() }
+    fn answer_before_stop_hook(&mut self) -> Vec<BackendUpdate> {
+        if std::mem::take(&mut self.has_run_stop_hook) { vec![BackendUpdate::KeepAnswer] } else { Vec::new() }
     }
 }
 
@@ -122,9 +122,9 @@ impl ReplyTokens {
     }
 }
 
-fn blocked_prompt(runs: &[HookRun]) -> Option<Update> {
+fn blocked_prompt(runs: &[HookRun]) -> Option<BackendUpdate> {
     let error = &runs.iter().find(|run| run.status.blocked)?.status.error;
-    Some(Update::Ended(Err(diagnose::blocked_by_hook("grok", error.trim_start_matches("blocked: ")))))
+    Some(BackendUpdate::Ended(Err(diagnose::blocked_by_hook("grok", error.trim_start_matches("blocked: ")))))
 }
 
 #[async_trait(?Send)]
@@ -171,7 +171,7 @@ impl Dialect for GrokDialect {
     }
 
     /// grok holds text back for a moment, so the news of a retry or of a call may overtake it.
-    fn chunk(&mut self, chunk: &MessageChunk) -> Option<Vec<Update>> {
+    fn chunk(&mut self, chunk: &MessageChunk) -> Option<Vec<BackendUpdate>> {
         let envelope = EventMeta::deserialize(chunk.envelope).ok()?;
         if envelope.number().is_some_and(|number| number < self.retried_at) {
             return Some(Vec::new());
@@ -187,7 +187,7 @@ impl Dialect for GrokDialect {
         Some(updates)
     }
 
-    fn notification(&mut self, method: &str, params: Value) -> Vec<Update> {
+    fn notification(&mut self, method: &str, params: Value) -> Vec<BackendUpdate> {
         if method != "_x.ai/session_notification" {
             return Vec::new();
         }
@@ -196,14 +196,14 @@ impl Dialect for GrokDialect {
             GrokUpdate::ResponseCompleted { usage } => {
                 self.has_reply_broken_off = usage.is_none();
                 let mut updates = self.answer_before_stop_hook();
-                updates.extend(usage.map(|tokens| Update::Spent(tokens.usage())));
+                updates.extend(usage.map(|tokens| BackendUpdate::Spent(tokens.usage())));
                 updates
             }
             GrokUpdate::RetryState { state, reason } if state == "retrying" => {
                 self.retried_at = envelope.number().unwrap_or(0);
                 let cause = diagnose::retried(diagnose::failure(None, &reason));
                 let mut updates = self.answer_before_stop_hook();
-                updates.extend([Event::Retracted.into(), Update::Retrying { cause, wait: None }]);
+                updates.extend([Event::Retracted.into(), BackendUpdate::Retrying { cause, wait: None }]);
                 updates
             }
             GrokUpdate::HookExecution { event_name: HookEvent::UserPromptSubmit, runs } => {
@@ -217,13 +217,13 @@ impl Dialect for GrokDialect {
         }
     }
 
-    async fn review(&mut self, _session: &str) -> Vec<Update> {
+    async fn review(&mut self, _session: &str) -> Vec<BackendUpdate> {
         self.has_run_stop_hook = false;
         if !std::mem::take(&mut self.has_reply_broken_off) {
             return Vec::new();
         }
         let why = format!("{BROKE_OFF}, or its endpoint does not count tokens");
-        vec![Update::Ended(Ok(Answer::Limited(why)))]
+        vec![BackendUpdate::Ended(Ok(PromptEnd::Limited(why)))]
     }
 
     /// The hook has told what each call does. One that has got past it counts as an unknown tool.
@@ -247,9 +247,9 @@ impl Dialect for GrokDialect {
         meta["modelId"].as_str().map(str::to_owned)
     }
 
-    fn answer_despite(&self, error: &Value) -> Option<Answer> {
+    fn answer_despite(&self, error: &Value) -> Option<PromptEnd> {
         let is_cut = error["data"]["error_kind"] == "max_tokens_truncation";
-        is_cut.then(|| Answer::Limited(diagnose::OUTPUT_LIMIT.into()))
+        is_cut.then(|| PromptEnd::Limited(diagnose::OUTPUT_LIMIT.into()))
     }
 }
 

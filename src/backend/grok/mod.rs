@@ -16,9 +16,9 @@ use super::{
     Backend, Conversation, Driver, FailedPrompt, Interactive, Launch, Profile, Reporting, Vendors, search,
 };
 use crate::domain::Failure;
-use crate::policy::{Denial, Files, Provided};
+use crate::policy::{Denial, Provided, ProvidedFiles};
 use crate::process;
-use crate::sandbox::{Protection, Seam};
+use crate::sandbox::{Protection, ShellHook};
 
 pub struct Grok;
 
@@ -34,12 +34,12 @@ static PROFILE: Profile = Profile {
 };
 
 /// grok runs `bash -O extglob -c PREPARATION -- COMMAND`.
-static SEAM: Seam = Seam {
+static SHELL_HOOK: ShellHook = ShellHook {
     name: "grok",
     only_if: Some(r#"case $4 in *__grok_user_cmd*) true;; *) false;; esac"#),
     tripwire: Some(r#"[[ $BASH_EXECUTION_STRING = *__grok_user_cmd* ]]"#),
     to_usual_form: r#"set -- -c "$6""#,
-    ..Seam::PLAIN
+    ..ShellHook::PLAIN
 };
 
 /// Each of these costs a model request, waits for a person, or works where our hook does not reach.
@@ -68,16 +68,16 @@ impl Driver for Grok {
             claudes,
             launch.shared_skills(),
         ];
-        let saved_output = Files::InFoldersNamed { root: home.join("sessions"), name: "terminal" };
-        Provided::of(skills.map(Files::SkillsBelow).into_iter().chain([saved_output]))
+        let saved_output = ProvidedFiles::InFoldersNamed { root: home.join("sessions"), name: "terminal" };
+        Provided::of(skills.map(ProvidedFiles::SkillsBelow).into_iter().chain([saved_output]))
     }
 
     fn meters_each_request(&self, _: &Backend) -> bool {
         true
     }
 
-    fn seam(&self, _: &Protection) -> Option<&'static Seam> {
-        Some(&SEAM)
+    fn shell_hook(&self, _: &Protection) -> Option<&'static ShellHook> {
+        Some(&SHELL_HOOK)
     }
 
     fn asks_about_every_command(&self) -> bool {

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use crate::backend::command_rules::{self, commands_in};
-use crate::backend::survey::{read, read_json};
+use crate::backend::fingerprint::{read, read_json};
 use crate::backend::{Launch, project};
 use crate::repository::folders_to_top;
 

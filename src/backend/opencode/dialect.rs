@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::record::{self, OpencodeApi};
 use crate::backend::acp::{AcpTokens, Dialect, ToolCall, ToolCallUpdateFields};
-use crate::backend::reading::{Update, only_usage};
+use crate::backend::reading::{BackendUpdate, only_usage};
 use crate::backend::{Launch, diagnose};
 use crate::domain::{Action, Event, Failure, Reason, Usage};
 use crate::instructions;
@@ -69,15 +69,15 @@ impl Dialect for OpencodeDialect {
     }
 
     /// Its record has the cost of each request.
-    fn context_size(&mut self, _: u64, cost_so_far: Option<f64>) -> Option<Update> {
-        cost_so_far.filter(|_| self.api.is_none()).map(Update::CostSoFar)
+    fn context_size(&mut self, _: u64, cost_so_far: Option<f64>) -> Option<BackendUpdate> {
+        cost_so_far.filter(|_| self.api.is_none()).map(BackendUpdate::CostSoFar)
     }
 
-    async fn usage_so_far(&mut self, session: &str) -> Vec<Update> {
+    async fn usage_so_far(&mut self, session: &str) -> Vec<BackendUpdate> {
         only_usage(self.review(session).await)
     }
 
-    async fn review(&mut self, session: &str) -> Vec<Update> {
+    async fn review(&mut self, session: &str) -> Vec<BackendUpdate> {
         let Some(api) = &self.api else { return Vec::new() };
         match api.latest_exchange(session).await {
             Ok(messages) => record::usage(&messages, &mut self.counted)

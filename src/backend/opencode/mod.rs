@@ -15,14 +15,14 @@ use serde_json::{Value, json};
 use self::dialect::OpencodeDialect;
 use self::record::OpencodeApi;
 use super::acp::{self, AcpClient};
-use super::survey::merge;
+use super::fingerprint::merge;
 use super::{Backend, Confinement, Conversation, Driver, FailedPrompt, Interactive, Launch, Profile};
 use crate::domain::text::quoted;
 use crate::domain::{Failure, ToolKind, random_password};
 use crate::instructions;
-use crate::policy::{Files, Provided};
+use crate::policy::{Provided, ProvidedFiles};
 use crate::process::{self, Program};
-use crate::sandbox::{Protection, Seam};
+use crate::sandbox::{Protection, ShellHook};
 
 pub struct Opencode;
 
@@ -38,14 +38,14 @@ static PROFILE: Profile = Profile {
 /// An agent of our own, because a merge with the user's would put our rules in their order.
 const AGENT: &str = "understudy";
 
-static SEAM: Seam = Seam {
+static SHELL_HOOK: ShellHook = ShellHook {
     name: "opencode",
     follows_users_shell: true,
     // An MCP server that bash starts has its input connected.
     tripwire: Some(
         r#"[ "$PPID" = "$OPENCODE_PID" ] && [ -n "$BASH_EXECUTION_STRING" ] && [ /dev/fd/0 -ef /dev/null ]"#,
     ),
-    ..Seam::PLAIN
+    ..ShellHook::PLAIN
 };
 
 #[async_trait(?Send)]
@@ -59,8 +59,8 @@ impl Driver for Opencode {
         !backend.may_run_elsewhere()
     }
 
-    fn seam(&self, _: &Protection) -> Option<&'static Seam> {
-        Some(&SEAM)
+    fn shell_hook(&self, _: &Protection) -> Option<&'static ShellHook> {
+        Some(&SHELL_HOOK)
     }
 
     fn provided(&self, launch: &Launch) -> Provided {
@@ -71,8 +71,8 @@ impl Driver for Opencode {
             launch.env().absolute("~/.claude/skills"),
             launch.shared_skills(),
         ];
-        let saved_output = Files::In(settings::data_folder(launch).join("tool-output"));
-        Provided::of(skills.map(Files::SkillsBelow).into_iter().chain([saved_output]))
+        let saved_output = ProvidedFiles::In(settings::data_folder(launch).join("tool-output"));
+        Provided::of(skills.map(ProvidedFiles::SkillsBelow).into_iter().chain([saved_output]))
     }
 
     fn users_allow_rules(&self, launch: &Launch) -> Vec<String> {

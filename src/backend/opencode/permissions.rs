@@ -27,7 +27,7 @@ struct ExistingRules<'a> {
 
 /// What becomes of a call that no rule denies.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Baseline {
+enum DefaultPermissions {
     Ask,
     /// It comes to us unless one of the user's rules allows it.
     AskUnlessAllowed,
@@ -49,13 +49,14 @@ pub fn table(launch: &Launch, users: &Value, configs: &[Value]) -> Value {
     for (kind, tool) in others.chain(known) {
         // Reads and edits always come to us, for the rules on secrets and on the workspace's edge.
         let may_skip_us = !is_strict && matches!(kind, ToolKind::Shell | ToolKind::Web | ToolKind::Mcp);
-        let baseline = if may_skip_us { Baseline::AskUnlessAllowed } else { Baseline::Ask };
+        let baseline =
+            if may_skip_us { DefaultPermissions::AskUnlessAllowed } else { DefaultPermissions::Ask };
         let rules = if launch.offers(kind) { existing.for_tool(tool, baseline) } else { "deny".into() };
         append(&mut table, tool, rules);
     }
     let agents_servers = launch.mcp_servers.keys().map(|server| format!("{server}_*"));
     for tool in agents_servers.chain(ALWAYS_OFFERED.map(String::from)) {
-        append(&mut table, &tool, existing.for_tool(&tool, Baseline::Allow));
+        append(&mut table, &tool, existing.for_tool(&tool, DefaultPermissions::Allow));
     }
     for config in [users].into_iter().chain(configs) {
         for tool in switched_off(config) {
@@ -76,11 +77,11 @@ impl ExistingRules<'_> {
     }
 
     /// Our rules for one tool.
-    fn for_tool(&self, tool: &str, baseline: Baseline) -> Value {
-        let usual = if baseline == Baseline::Allow { "allow" } else { "ask" };
+    fn for_tool(&self, tool: &str, baseline: DefaultPermissions) -> Value {
+        let usual = if baseline == DefaultPermissions::Allow { "allow" } else { "ask" };
         let mut rules = Map::from_iter([("*".to_owned(), usual.into())]);
         for (pattern, action) in matching(&self.users, tool) {
-            let is_kept = action == "deny" || (action == "allow" && baseline != Baseline::Ask);
+            let is_kept = action == "deny" || (action == "allow" && baseline != DefaultPermissions::Ask);
             append(&mut rules, pattern, if is_kept { action.clone() } else { usual.into() });
         }
         let mut rules = with_denials(&rules, matching(&self.projects, tool));

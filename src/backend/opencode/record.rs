@@ -15,8 +15,8 @@ use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
 use serde::Deserialize;
 
-use crate::backend::reading::{Update, or_default};
-use crate::backend::{Answer, diagnose};
+use crate::backend::reading::{BackendUpdate, or_default};
+use crate::backend::{PromptEnd, diagnose};
 use crate::domain::{Cached, Event, Failure, Usage};
 use crate::process::Program;
 
@@ -121,14 +121,14 @@ impl OpencodeApi {
 }
 
 /// What the replies have used that are not in `counted`, to which they are added.
-pub fn usage(messages: &[RecordedMessage], counted: &mut HashSet<String>) -> Vec<Update> {
+pub fn usage(messages: &[RecordedMessage], counted: &mut HashSet<String>) -> Vec<BackendUpdate> {
     let new =
         messages.iter().filter_map(RecordedMessage::usage).filter(|(id, _)| counted.insert((*id).to_owned()));
-    new.map(|(_, usage)| Update::Spent(usage)).collect()
+    new.map(|(_, usage)| BackendUpdate::Spent(usage)).collect()
 }
 
 /// What the messages that follow a prompt tell of its answer.
-pub fn answer(messages: &[RecordedMessage]) -> Vec<Update> {
+pub fn answer(messages: &[RecordedMessage]) -> Vec<BackendUpdate> {
     let mut updates = Vec::new();
     let after_last_call = messages.rsplit(RecordedMessage::has_call).next().unwrap_or_default();
     let mut replies = after_last_call.iter().filter(|message| message.finish().is_some());
@@ -139,12 +139,12 @@ pub fn answer(messages: &[RecordedMessage]) -> Vec<Update> {
     };
     updates.extend([Event::Retracted.into(), Event::Said { text: answer.text() }.into()]);
     let ending = match answer.finish() {
-        Some("length") => Some(Ok(Answer::Limited(diagnose::OUTPUT_LIMIT.into()))),
+        Some("length") => Some(Ok(PromptEnd::Limited(diagnose::OUTPUT_LIMIT.into()))),
         Some("content-filter") => Some(Err(Failure::failed("its provider's filter ended the reply"))),
-        Some("error") => Some(Ok(Answer::Limited("its provider ended the reply with an error".into()))),
+        Some("error") => Some(Ok(PromptEnd::Limited("its provider ended the reply with an error".into()))),
         _ => None,
     };
-    updates.extend(ending.map(Update::Ended));
+    updates.extend(ending.map(BackendUpdate::Ended));
     updates
 }
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
-use crate::backend::survey::{merge, parse_json, read_json};
+use crate::backend::fingerprint::{merge, parse_json, read_json};
 use crate::backend::{Launch, project};
 use crate::process::Program;
 

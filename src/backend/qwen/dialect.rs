@@ -9,7 +9,7 @@ use crate::backend::acp::{
     AcpTokens, Dialect, Finish, MessageChunk, OWN_SANDBOX_IS_OFF, SteeringMethod, ToolCall,
     ending_unless_whole,
 };
-use crate::backend::reading::Update;
+use crate::backend::reading::BackendUpdate;
 use crate::backend::{Launch, diagnose};
 use crate::domain::{Action, Event, Reason, ToolKind};
 use crate::instructions;
@@ -50,14 +50,14 @@ enum ModelEvent {
 impl QwenDialect {
     /// A request of the same size as the last repeats it, and so withdraws its reply. One that follows a whole
     /// answer makes the model add to that.
-    fn begin_request(&mut self, bytes: Option<u64>) -> Update {
+    fn begin_request(&mut self, bytes: Option<u64>) -> BackendUpdate {
         let before = std::mem::replace(&mut self.last_request_bytes, bytes);
         let is_repeat =
             bytes.zip(before).is_some_and(|(now, before)| now.abs_diff(before) <= MAX_GROWTH_OF_REPEAT);
         self.awaits_reply = true;
         match self.reply {
             _ if is_repeat => Event::Retracted.into(),
-            ReplyState::Ended(Finish::Whole) => Update::KeepAnswer,
+            ReplyState::Ended(Finish::Whole) => BackendUpdate::KeepAnswer,
             _ => Event::Thinking.into(),
         }
     }
@@ -97,9 +97,9 @@ impl Dialect for QwenDialect {
         caveats
     }
 
-    fn chunk(&mut self, chunk: &MessageChunk) -> Option<Vec<Update>> {
+    fn chunk(&mut self, chunk: &MessageChunk) -> Option<Vec<BackendUpdate>> {
         if let Some(reason) = chunk.text.strip_prefix(PROMPT_BLOCKED).filter(|_| !chunk.is_mid_message) {
-            return Some(vec![Update::Ended(Err(diagnose::blocked_by_hook("qwen", reason)))]);
+            return Some(vec![BackendUpdate::Ended(Err(diagnose::blocked_by_hook("qwen", reason)))]);
         }
         if !chunk.text.is_empty() && std::mem::take(&mut self.awaits_reply) {
             self.reply = ReplyState::UnderWay;
@@ -107,10 +107,10 @@ impl Dialect for QwenDialect {
         // Each request's usage comes on an empty chunk.
         let tokens =
             AcpTokens::deserialize(chunk.meta?.get("usage")?).ok().filter(|_| chunk.text.is_empty())?;
-        Some(vec![Update::Spent(tokens.usage())])
+        Some(vec![BackendUpdate::Spent(tokens.usage())])
     }
 
-    fn notification(&mut self, method: &str, params: Value) -> Vec<Update> {
+    fn notification(&mut self, method: &str, params: Value) -> Vec<BackendUpdate> {
         let cause = match serde_json::from_value(params).ok().filter(|_| method == "_understudy/model") {
             Some(ModelEvent::Request { bytes }) => return vec![self.begin_request(bytes)],
             Some(ModelEvent::Finish { reason, has_calls }) => {
@@ -125,10 +125,10 @@ impl Dialect for QwenDialect {
         };
         // It gives up on any other at once, and then has the provider's own words.
         let is_retried = matches!(cause.reason, Reason::Quota | Reason::Unreachable);
-        if is_retried { vec![Update::Retrying { cause, wait: None }] } else { Vec::new() }
+        if is_retried { vec![BackendUpdate::Retrying { cause, wait: None }] } else { Vec::new() }
     }
 
-    async fn review(&mut self, _session: &str) -> Vec<Update> {
+    async fn review(&mut self, _session: &str) -> Vec<BackendUpdate> {
         self.last_request_bytes = None;
         Vec::from_iter(match std::mem::take(&mut self.reply) {
             ReplyState::Unseen => None,

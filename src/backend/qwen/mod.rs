@@ -14,8 +14,8 @@ use super::{
     Backend, Confinement, Conversation, Driver, FailedPrompt, Interactive, Launch, Profile, cache, search,
 };
 use crate::domain::{Failure, ToolKind};
-use crate::policy::{Files, Provided};
-use crate::sandbox::{Protection, Seam};
+use crate::policy::{Provided, ProvidedFiles};
+use crate::sandbox::{Protection, ShellHook};
 
 pub struct Qwen;
 
@@ -31,8 +31,8 @@ static PROFILE: Profile = Profile {
 /// qwen looks for `bash` on its `PATH`, for hooks and MCP servers too. Only commands get this variable.
 const IS_COMMAND: &str = r#"[ "$QWEN_CODE" = 1 ]"#;
 
-static SEAM: Seam =
-    Seam { name: "qwen", only_if: Some(IS_COMMAND), tripwire: Some(IS_COMMAND), ..Seam::PLAIN };
+static SHELL_HOOK: ShellHook =
+    ShellHook { name: "qwen", only_if: Some(IS_COMMAND), tripwire: Some(IS_COMMAND), ..ShellHook::PLAIN };
 
 #[async_trait(?Send)]
 impl Driver for Qwen {
@@ -43,8 +43,8 @@ impl Driver for Qwen {
     fn provided(&self, launch: &Launch) -> Provided {
         let home = settings::home(launch);
         let skills = [home.join("skills"), home.join("extensions"), launch.shared_skills()];
-        let saved_output = Files::WithExtension { root: home.join("tmp"), extension: "output" };
-        let files = skills.map(Files::SkillsBelow).into_iter().chain([saved_output]);
+        let saved_output = ProvidedFiles::WithExtension { root: home.join("tmp"), extension: "output" };
+        let files = skills.map(ProvidedFiles::SkillsBelow).into_iter().chain([saved_output]);
         Provided { tools: vec![dialect::SKILL.to_owned()], ..Provided::of(files) }
     }
 
@@ -52,8 +52,8 @@ impl Driver for Qwen {
         true
     }
 
-    fn seam(&self, _: &Protection) -> Option<&'static Seam> {
-        Some(&SEAM)
+    fn shell_hook(&self, _: &Protection) -> Option<&'static ShellHook> {
+        Some(&SHELL_HOOK)
     }
 
     fn asks_about_every_command(&self) -> bool {

@@ -6,8 +6,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::backend::command_rules::commands_in;
+use crate::backend::fingerprint::{merge, read_json};
 use crate::backend::path_rules::absolute_forms;
-use crate::backend::survey::{merge, read_json};
 use crate::backend::{Launch, project, trusted_folders};
 use crate::domain::ToolKind;
 use crate::repository::folders_to_top;

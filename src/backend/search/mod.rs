@@ -1,6 +1,6 @@
 //! Keeping a CLI's own search tool out of secret files, and of those that a project denies.
 
-use super::survey::read;
+use super::fingerprint::read;
 use super::{Launch, cache};
 use crate::domain::Failure;
 use crate::policy::Denial;

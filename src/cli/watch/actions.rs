@@ -2,7 +2,7 @@
 
 use ratatui::layout::Size;
 
-use super::state::{Footer, Operation, TypingFor};
+use super::state::{Footer, SessionAction, TypingFor};
 use crate::cli::output::Tone;
 use crate::domain::{Audience, Failure, SessionId};
 use crate::session::{self, AfterStop, Sessions, TaskRequest};
@@ -50,11 +50,15 @@ pub async fn follow_up(sessions: &Sessions, id: SessionId, text: String) -> Resu
 }
 
 /// The question to put before an operation, or the reason why there is nothing to do.
-pub async fn propose(sessions: &Sessions, operation: Operation, id: SessionId) -> Result<Footer, Failure> {
+pub async fn propose(
+    sessions: &Sessions,
+    operation: SessionAction,
+    id: SessionId,
+) -> Result<Footer, Failure> {
     let question = match operation {
-        Operation::Stop => format!("Stop {id}? Its changes stay."),
-        Operation::Apply => format!("Merge the worktree of {id} into its workspace?"),
-        Operation::Undo => {
+        SessionAction::Stop => format!("Stop {id}? Its changes stay."),
+        SessionAction::Apply => format!("Merge the worktree of {id} into its workspace?"),
+        SessionAction::Undo => {
             let plan =
                 session::undo(sessions, &id, UndoRequest { dry_run: true, ..UndoRequest::default() }).await?;
             let kept = kept(&plan.conflicts, &plan.unattributed);
@@ -67,12 +71,16 @@ pub async fn propose(sessions: &Sessions, operation: Operation, id: SessionId) -
     Ok(Footer::Question(operation, id, question))
 }
 
-pub async fn perform(sessions: &Sessions, operation: Operation, id: &SessionId) -> Result<Footer, Failure> {
+pub async fn perform(
+    sessions: &Sessions,
+    operation: SessionAction,
+    id: &SessionId,
+) -> Result<Footer, Failure> {
     let (tone, text) = match operation {
-        Operation::Stop => session::stop(sessions, id, AfterStop::KeepWorktree)
+        SessionAction::Stop => session::stop(sessions, id, AfterStop::KeepWorktree)
             .await
             .map(|_| (Tone::Good, format!("Stopped {id}.")))?,
-        Operation::Undo => {
+        SessionAction::Undo => {
             let undone = session::undo(sessions, id, UndoRequest::default()).await?;
             let kept = kept(&undone.conflicts, &undone.unattributed);
             let text = format!(
@@ -81,7 +89,7 @@ pub async fn perform(sessions: &Sessions, operation: Operation, id: &SessionId) 
             );
             (if kept.is_empty() { Tone::Good } else { Tone::Warning }, text)
         }
-        Operation::Apply => match session::apply(sessions, id, Vec::new()).await? {
+        SessionAction::Apply => match session::apply(sessions, id, Vec::new()).await? {
             merged if merged.conflicts.is_empty() => {
                 let tone = if merged.notes.is_empty() { Tone::Good } else { Tone::Warning };
                 let notes: String = merged.notes.iter().map(|note| format!(" {note}")).collect();

@@ -58,7 +58,7 @@ pub enum Footer {
     Keys,
     Message(Tone, String),
     /// It holds its session's id, as the list may change before the answer comes.
-    Question(Operation, SessionId, String),
+    Question(SessionAction, SessionId, String),
     /// A turn's own request for approval.
     Approval(SessionId, Question),
     Typing(TypingFor, String),
@@ -73,7 +73,7 @@ pub enum TypingFor {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Operation {
+pub enum SessionAction {
     Stop,
     Undo,
     Apply,
@@ -83,8 +83,8 @@ pub enum Operation {
 #[derive(Debug, PartialEq, Eq)]
 pub enum WatchEffect {
     Quit,
-    Propose(Operation, SessionId),
-    Perform(Operation, SessionId),
+    Propose(SessionAction, SessionId),
+    Perform(SessionAction, SessionId),
     /// Finds out whether the session has a question, or takes a follow-up.
     BeginReply(SessionId),
     FollowUp(SessionId, String),
@@ -133,9 +133,9 @@ impl WatchState {
         let tab = self.page.as_ref().map(|page| page.tab);
         match key {
             KeyCode::Char('q') => return Some(WatchEffect::Quit),
-            KeyCode::Char('s') => return self.propose(Operation::Stop),
-            KeyCode::Char('u') => return self.propose(Operation::Undo),
-            KeyCode::Char('a') => return self.propose(Operation::Apply),
+            KeyCode::Char('s') => return self.propose(SessionAction::Stop),
+            KeyCode::Char('u') => return self.propose(SessionAction::Undo),
+            KeyCode::Char('a') => return self.propose(SessionAction::Apply),
             KeyCode::Char('r') => {
                 return self.current().map(|it| WatchEffect::BeginReply(it.session_id.clone()));
             }
@@ -296,14 +296,14 @@ impl WatchState {
         }
     }
 
-    fn propose(&mut self, operation: Operation) -> Option<WatchEffect> {
+    fn propose(&mut self, operation: SessionAction) -> Option<WatchEffect> {
         let SessionSummary { session_id: id, status, worktree, .. } = self.current()?;
         let obstacle = match operation {
-            Operation::Stop if !status.is_pending() => "is not running.",
-            Operation::Undo | Operation::Apply if status.is_pending() => {
+            SessionAction::Stop if !status.is_pending() => "is not running.",
+            SessionAction::Undo | SessionAction::Apply if status.is_pending() => {
                 "has not ended. Wait for it, or stop it first."
             }
-            Operation::Apply if worktree.is_none() => "has no worktree, so there is nothing to apply.",
+            SessionAction::Apply if worktree.is_none() => "has no worktree, so there is nothing to apply.",
             _ => return Some(WatchEffect::Propose(operation, id.clone())),
         };
         self.footer = Footer::Message(Tone::Warning, format!("{id} {obstacle}"));

@@ -5,7 +5,7 @@ use ratatui::layout::Size;
 use ratatui::style::Color;
 
 use super::draw::draw;
-use super::state::{Footer, Operation, Tab, TypingFor, WatchEffect, WatchState};
+use super::state::{Footer, SessionAction, Tab, TypingFor, WatchEffect, WatchState};
 use crate::cli::output::Tone;
 use crate::domain::{Audience, Question, Reply, SessionId};
 use crate::session::{SessionList, SessionSummary, Status};
@@ -50,19 +50,22 @@ fn numbered(count: usize) -> Vec<(Tone, String)> {
 #[test]
 fn the_selection_and_a_question_stay_with_their_session_when_the_list_moves() {
     let mut state = watching(&[("a", Status::Running), ("b", Status::Running)]);
-    assert_eq!(press(&mut state, &[Down, Char('s')]), Some(WatchEffect::Propose(Operation::Stop, id("b"))));
-    state.footer = Footer::Question(Operation::Stop, id("b"), "Stop b?".into());
+    assert_eq!(
+        press(&mut state, &[Down, Char('s')]),
+        Some(WatchEffect::Propose(SessionAction::Stop, id("b")))
+    );
+    state.footer = Footer::Question(SessionAction::Stop, id("b"), "Stop b?".into());
     state.show(listing(&[("b", Status::Running), ("c", Status::Running), ("a", Status::Running)]));
     assert_eq!(state.selected, 0);
     state.show(listing(&[("c", Status::Running)]));
-    assert_eq!(press(&mut state, &[Char('y')]), Some(WatchEffect::Perform(Operation::Stop, id("b"))));
+    assert_eq!(press(&mut state, &[Char('y')]), Some(WatchEffect::Perform(SessionAction::Stop, id("b"))));
 }
 
 #[test]
 fn only_y_confirms() {
     for key in [Enter, Esc, Char('n'), Char('u'), Char('q')] {
         let mut state = watching(&[("a", Status::Success)]);
-        state.footer = Footer::Question(Operation::Undo, id("a"), "Undo a?".into());
+        state.footer = Footer::Question(SessionAction::Undo, id("a"), "Undo a?".into());
         assert_eq!((press(&mut state, &[key]), press(&mut state, &[Char('y')])), (None, None));
     }
 }

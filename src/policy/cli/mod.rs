@@ -8,5 +8,5 @@ mod shell;
 
 pub(super) use denials::ProjectDenials;
 pub use denials::{Denial, FilePattern};
-pub use provided::{Files, Provided};
+pub use provided::{Provided, ProvidedFiles};
 pub use shell::script_in_trusted_shell;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 #[derive(Debug, Clone, Default)]
 pub struct Provided {
     /// These can be read as `extra_read_roots` can. A secret among them stays secret.
-    pub files: Vec<Files>,
+    pub files: Vec<ProvidedFiles>,
     /// Tools, by their whole names.
     pub tools: Vec<String>,
     /// Tools, by how their names start.
@@ -13,7 +13,7 @@ pub struct Provided {
 }
 
 #[derive(Debug, Clone)]
-pub enum Files {
+pub enum ProvidedFiles {
     /// All that is in this folder.
     In(PathBuf),
     /// The skills that are installed below this folder. A skill is a folder with a `SKILL.md`.
@@ -25,7 +25,7 @@ pub enum Files {
 }
 
 impl Provided {
-    pub fn of(files: impl IntoIterator<Item = Files>) -> Self {
+    pub fn of(files: impl IntoIterator<Item = ProvidedFiles>) -> Self {
         Self { files: files.into_iter().collect(), ..Self::default() }
     }
 
@@ -40,7 +40,7 @@ impl Provided {
     }
 }
 
-impl Files {
+impl ProvidedFiles {
     fn has(&self, given: &Path, real: &Path) -> bool {
         let real_if_it_holds_file =
             |root: &Path| dunce::canonicalize(root).ok().filter(|root| real.starts_with(root));
@@ -105,9 +105,9 @@ mod tests {
         symlink(top.join("dotfiles/fold"), top.join("skills/fold")).unwrap();
         symlink(top.join("dotfiles/private.md"), top.join("skills/trim/link.md")).unwrap();
         let files = vec![
-            Files::SkillsBelow(top.join("skills")),
-            Files::InFoldersNamed { root: top.join("projects"), name: "tool-results" },
-            Files::In(top.join("memories")),
+            ProvidedFiles::SkillsBelow(top.join("skills")),
+            ProvidedFiles::InFoldersNamed { root: top.join("projects"), name: "tool-results" },
+            ProvidedFiles::In(top.join("memories")),
         ];
         let provided = Provided { files, ..Provided::default() };
         for (path, is_provided) in [

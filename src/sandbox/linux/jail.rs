@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::filter::{Filter, Traps};
 use super::listener::{SyscallListener, WriteWatcher};
 use super::ruleset;
-use crate::sandbox::enforcement::Enforcement;
+use crate::sandbox::enforcement::KernelEnforcement;
 use crate::sandbox::limits::SandboxLimits;
 use crate::sandbox::shared::CommandWatch;
 use crate::sandbox::wire;
@@ -30,13 +30,13 @@ pub struct Jail {
 impl Jail {
     pub fn build(
         limits: &SandboxLimits,
-        enforcement: Enforcement,
+        enforcement: KernelEnforcement,
         _undeletable: &[PathBuf],
     ) -> io::Result<(Self, Option<OwnedFd>)> {
         let traps = match enforcement {
-            Enforcement::Whole if limits.must_see_reads() => Some(Traps::AlsoReads),
-            Enforcement::Whole => Some(Traps::Writes),
-            Enforcement::FilesOnly => None,
+            KernelEnforcement::Whole if limits.must_see_reads() => Some(Traps::AlsoReads),
+            KernelEnforcement::Whole => Some(Traps::Writes),
+            KernelEnforcement::FilesOnly => None,
         };
         Ok((Self { traps }, Some(ruleset::for_limits(limits, enforcement)?)))
     }
@@ -82,8 +82,8 @@ impl Jail {
 }
 
 /// What output says of a refusal that we do not hear of, in lower case.
-pub fn refusal_sign(enforcement: Enforcement) -> Option<&'static str> {
-    (enforcement == Enforcement::FilesOnly).then_some("permission denied")
+pub fn refusal_sign(enforcement: KernelEnforcement) -> Option<&'static str> {
+    (enforcement == KernelEnforcement::FilesOnly).then_some("permission denied")
 }
 
 /// Root keeps what it needs to work on files that others own, as in a container. Landlock limits that too.

@@ -17,7 +17,7 @@ use super::filter::WRITING_FLAGS;
 use super::target::{HeldSyscall, LastLink, ResolvedPath, SocketTarget};
 use crate::domain::{Limit, Touch};
 use crate::sandbox::shared::CommandWatch;
-use crate::workspace::{Admission, Recorder};
+use crate::workspace::{Recorder, WriteVerdict};
 
 /// What the rest of the worker can ask a running listener.
 #[derive(Default, Clone)]
@@ -226,9 +226,9 @@ impl SyscallListener {
         let mut followed: Vec<&Path> = Vec::new();
         for &(path, touch) in targets {
             match recorder.will_write(path, touch) {
-                Admission::Followed => followed.push(path),
-                Admission::Unfollowed => {}
-                Admission::Refused(path) => {
+                WriteVerdict::Followed => followed.push(path),
+                WriteVerdict::Unfollowed => {}
+                WriteVerdict::Refused(path) => {
                     followed.iter().for_each(|path| recorder.has_written(path));
                     return Err(Limit::Irreplaceable { path }.into());
                 }
@@ -284,7 +284,7 @@ impl SyscallListener {
 
     /// That of the turn which is running now. A server may outlive the turn that started it.
     fn recorder(&self) -> Option<Arc<Recorder>> {
-        self.watch.shared.duty()?.assignment.recorder.clone()
+        self.watch.shared.sandboxed_turn()?.setup.recorder.clone()
     }
 
     fn report_ended(&self, paths: Vec<PathBuf>) {

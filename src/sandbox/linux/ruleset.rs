@@ -10,11 +10,11 @@ use landlock::{
     RulesetCreatedAttr,
 };
 
-use crate::sandbox::enforcement::Enforcement;
+use crate::sandbox::enforcement::KernelEnforcement;
 use crate::sandbox::limits::{AreaAccess, SandboxLimits};
 
-pub fn for_limits(limits: &SandboxLimits, enforcement: Enforcement) -> io::Result<OwnedFd> {
-    let has_listener = enforcement == Enforcement::Whole;
+pub fn for_limits(limits: &SandboxLimits, enforcement: KernelEnforcement) -> io::Result<OwnedFd> {
+    let has_listener = enforcement == KernelEnforcement::Whole;
     // A home folder may lie in `/tmp`. Only the listener can keep it safe while the rest is open.
     let is_safe = |root: &&Path| has_listener || *root == limits.workspace || !limits.hides_below(root);
     let hidden: Vec<&Path> = limits.with(&[AreaAccess::Hidden]).collect();

@@ -30,10 +30,10 @@ pub struct Assignment {
 
 /// Carries out a workflow's script, in place of a backend. It sends the script's answer or a stop, and returns once it has
 /// been told to close and its steps have ended.
-pub type Conduct = fn(Performance<'_>) -> LocalBoxFuture<'_, Closing>;
+pub type RunScript = fn(RunContext<'_>) -> LocalBoxFuture<'_, Closing>;
 
 #[derive(Clone, Copy)]
-pub struct Performance<'a> {
+pub struct RunContext<'a> {
     pub assignment: &'a Assignment,
     pub reporter: &'a Reporter,
     pub closing: &'a CancellationToken,

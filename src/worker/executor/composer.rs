@@ -4,11 +4,11 @@ use super::assignment::Assignment;
 use super::prepared_backend::{PreparedBackend, git_folder};
 use super::prompt::{self, ReplaySizes};
 use super::supervisor::Supervisor;
-use crate::backend::{FailedPrompt, RolePlace, Turn};
+use crate::backend::{FailedPrompt, RolePlace, TurnHandle};
 use crate::domain::{Event, ToolKind};
 use crate::policy::HIDDEN;
 use crate::sandbox::words;
-use crate::store::{Form, Part};
+use crate::store::{TextForm, TurnText};
 use crate::turn::{FailedCheck, Message};
 use crate::worker::steering::UNDELIVERED;
 use crate::workspace;
@@ -124,7 +124,8 @@ impl Composer<'_, '_> {
         let (number, outcome) =
             earlier.find(|(_, it)| it.check.is_some() || it.ending.failure().is_none())?;
         let check = outcome.check.filter(|check| !check.passed)?;
-        let output = Some(folder.read(number, Part::Check, Form::Exact).ok()?).filter(|it| !it.is_empty());
+        let output =
+            Some(folder.read(number, TurnText::Check, TextForm::Exact).ok()?).filter(|it| !it.is_empty());
         let output = output.unwrap_or(check.output.clone());
         if output.contains(HIDDEN) {
             self.supervisor.note_masks();

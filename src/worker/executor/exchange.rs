@@ -6,10 +6,10 @@ use super::prepared_backend::PreparedBackend;
 use super::prompt;
 use super::runner::Runner;
 use super::supervisor::{MAX_ANSWER_BYTES, Supervisor};
-use crate::backend::{self, Conversation, FailedPrompt, Memory, Opening, Turn};
+use crate::backend::{self, Conversation, FailedPrompt, Opening, Resumption, TurnHandle};
 use crate::domain::text::tail;
 use crate::domain::{Event, Failure, Reason};
-use crate::store::Resume;
+use crate::store::BackendConversation;
 use crate::turn::{Answer, Message, schema};
 
 pub struct Exchange<'e, 'a> {
@@ -38,10 +38,10 @@ impl<'e, 'a> Exchange<'e, 'a> {
                     .as_ref()
                     .is_some_and(|resume| resume.through_turn + 1 < self.assignment.number),
             };
-            if conversation.open(&opening, self.supervisor).await? == Memory::Fresh {
+            if conversation.open(&opening, self.supervisor).await? == Resumption::Fresh {
                 resume = None;
             }
-        } else if let Some(Resume { id, model, .. }) = resume.clone() {
+        } else if let Some(BackendConversation { id, model, .. }) = resume.clone() {
             self.supervisor.emit(Event::Opened { backend_session_id: Some(id), model });
         }
         self.supervisor.check_budgets()?;
@@ -121,15 +121,15 @@ impl<'e, 'a> Exchange<'e, 'a> {
             .map(|it| it.text)
     }
 
-    fn answer(&self, ending: backend::Answer) -> Result<Answer, Failure> {
+    fn answer(&self, ending: backend::PromptEnd) -> Result<Answer, Failure> {
         let (text, limit) = match (ending, self.supervisor.final_message()) {
-            (backend::Answer::Structured(value), _) => (value.to_string(), None),
+            (backend::PromptEnd::Structured(value), _) => (value.to_string(), None),
             (_, Some(message)) if message.was_cut => {
                 (message.text, Some(format!("it passed the limit of {} MB", MAX_ANSWER_BYTES >> 20)))
             }
-            (backend::Answer::Complete, Some(message)) => (message.text, None),
-            (backend::Answer::Complete, None) => return Err(self.no_answer()),
-            (backend::Answer::Limited(limit), _) => (self.supervisor.text_so_far(), Some(limit)),
+            (backend::PromptEnd::Complete, Some(message)) => (message.text, None),
+            (backend::PromptEnd::Complete, None) => return Err(self.no_answer()),
+            (backend::PromptEnd::Limited(limit), _) => (self.supervisor.text_so_far(), Some(limit)),
         };
         let output = match &self.assignment.submission.task.output_schema {
             Some(wanted) => Some(schema::extract(&schema::compile(wanted)?, &text)),

@@ -10,11 +10,11 @@ use super::preparation::Prepared;
 use super::reporter::Reporter;
 use super::runner::Runner;
 use super::supervisor::Supervisor;
-use super::worktree::await_delivery;
+use super::worktree::await_dependencies;
 use crate::backend::never_started;
 use crate::blocking::blocking;
 use crate::domain::{Action, Event, Failure};
-use crate::store::{Form, Part, Resume};
+use crate::store::{BackendConversation, TextForm, TurnText};
 use crate::turn::{Answer, Closing, Fault, Findings, Input, Message, Moment, Work};
 use crate::workspace::Tracking;
 
@@ -35,7 +35,7 @@ pub async fn run(
             assignment,
             reporter,
             &prepared.backends[0],
-            &prepared.delivery,
+            &prepared.dependency_copy,
             tracking,
         ),
         started: prepared.has_started_first.then_some(0),
@@ -70,7 +70,7 @@ struct Execution<'a> {
     started: Option<usize>,
     has_prompted: bool,
     /// The conversation of the last backend that answered, which a fallback's may since have replaced on record.
-    last_answered: Option<Resume>,
+    last_answered: Option<BackendConversation>,
 }
 
 impl<'a> Execution<'a> {
@@ -93,7 +93,7 @@ impl<'a> Execution<'a> {
             }
             Work::Check => {
                 let check = self.prepared.check.as_ref().expect("only a task with a check is checked");
-                await_delivery(&self.prepared.delivery).await;
+                await_dependencies(&self.prepared.dependency_copy).await;
                 Input::Checked(check.run(self.assignment, &self.supervisor).await)
             }
             Work::Close { .. } => unreachable!("nothing may replace the closing, so it is not run from here"),
@@ -152,7 +152,7 @@ impl<'a> Execution<'a> {
         (self.has_prompted, self.last_answered) = (true, session.record().resume);
         let output = outcome.output.ok_or_else(|| "it did not when it was given".to_owned());
         Ok(Answer {
-            text: folder.read(number, Part::Answer, Form::Exact)?,
+            text: folder.read(number, TurnText::Answer, TextForm::Exact)?,
             limit: outcome.limit,
             output: submission.task.output_schema.is_some().then_some(output),
         })
@@ -161,7 +161,7 @@ impl<'a> Execution<'a> {
     async fn stop_backend(&mut self) {
         self.started = None;
         self.runner.interrupt(&self.supervisor).await;
-        self.supervisor.backend().account.note_start_over();
+        self.supervisor.backend().account.note_start_ended();
         self.supervisor.remember_cost();
     }
 
@@ -172,14 +172,17 @@ impl<'a> Execution<'a> {
             self.reporter.event(Event::Checked(report));
         }
         if answered_by.is_none() {
-            self.prepared.delivery.abandon();
+            self.prepared.dependency_copy.abandon();
         }
         // Nothing of a backend that was cut short may still be writing when the workspace is compared.
         if answered_by.is_none() || answered_by != self.started {
             self.stop_backend().await;
         }
-        await_delivery(&self.prepared.delivery).await.iter().for_each(|note| self.reporter.note(note));
-        self.prepared.surroundings.return_outside_installs().iter().for_each(|note| self.reporter.note(note));
+        await_dependencies(&self.prepared.dependency_copy)
+            .await
+            .iter()
+            .for_each(|note| self.reporter.note(note));
+        self.prepared.environment.return_outside_installs().iter().for_each(|note| self.reporter.note(note));
         let Assignment { session, masker, number, .. } = self.assignment;
         if answered_by.is_some() && session.record().resume != self.last_answered {
             let restored = session.update(|record| record.resume = self.last_answered.take());
@@ -187,7 +190,7 @@ impl<'a> Execution<'a> {
         }
         let stderr = self.runner.take_stderr();
         if !stderr.is_empty() {
-            let stored = session.held.write(*number, Part::Stderr, &masker.mask(&stderr));
+            let stored = session.held.write(*number, TurnText::Stderr, &masker.mask(&stderr));
             self.reporter.note_if_unstored("The backend's stderr", stored);
         }
         let may_have_committed =

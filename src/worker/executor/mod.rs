@@ -17,7 +17,7 @@ mod supervisor;
 mod thread;
 mod worktree;
 
-pub use assignment::{Assignment, Conduct, Performance};
+pub use assignment::{Assignment, RunContext, RunScript};
 pub use check::rules_for_check;
 pub use handle::{Controls, Executor};
 pub use prompt::added_later;

@@ -16,7 +16,7 @@ use crate::domain::{Failure, Permission, Remedy};
 use crate::process::tree;
 use crate::store::Store;
 use crate::worker::protocol::Plan;
-use crate::workspace::{self, Delivery, Surroundings, Tracking};
+use crate::workspace::{self, CommandEnvironment, DependencyCopy, Tracking};
 
 pub struct Prepared {
     /// The first choice, and then the fallbacks.
@@ -24,8 +24,8 @@ pub struct Prepared {
     /// For each of them, the spent quota that another turn has lately met.
     pub spent_quotas: Vec<Option<Failure>>,
     pub check: Option<Check>,
-    pub surroundings: Surroundings,
-    pub delivery: Delivery,
+    pub environment: CommandEnvironment,
+    pub dependency_copy: DependencyCopy,
     /// Whether the first backend has been started.
     pub has_started_first: bool,
 }
@@ -68,18 +68,18 @@ async fn take_steps(
             .iter()
             .for_each(|note| reporter.note(note));
     }
-    let delivery = worktree::enter(assignment, reporter, stop).await?;
-    let prepared = prepare_in_place(assignment, &delivery, runner, reporter, stop).await;
+    let dependency_copy = worktree::enter(assignment, reporter, stop).await?;
+    let prepared = prepare_in_place(assignment, &dependency_copy, runner, reporter, stop).await;
     if prepared.is_err() {
-        delivery.abandon();
-        worktree::await_delivery(&delivery).await;
+        dependency_copy.abandon();
+        worktree::await_dependencies(&dependency_copy).await;
     }
     prepared
 }
 
 async fn prepare_in_place(
     assignment: &Assignment,
-    delivery: &Delivery,
+    dependency_copy: &DependencyCopy,
     runner: &mut Runner,
     reporter: &Reporter,
     stop: &CancellationToken,
@@ -94,18 +94,18 @@ async fn prepare_in_place(
         ));
     }
 
-    let surroundings = worktree::surroundings(assignment)?;
-    if *number == 1 || delivery.has_folders() {
-        surroundings.notes.iter().for_each(|text| reporter.warn(text));
+    let environment = worktree::environment(assignment)?;
+    if *number == 1 || dependency_copy.has_folders() {
+        environment.notes.iter().for_each(|text| reporter.warn(text));
     }
     let mut backends = Vec::new();
     for engine in task.engines() {
         let launch = runner.launch(&Plan::new(&submission.env, &record, engine, task.permission), config)?;
-        let launch = Launch { variables: surroundings.env.clone(), ..launch };
+        let launch = Launch { variables: environment.env.clone(), ..launch };
         backends.push(PreparedBackend::new(launch, &record)?);
     }
     // The rules may have changed while the turn waited, so the check is judged again.
-    let check = Check::new(surroundings.clone(), &backends[0].launch, &record, runner)?;
+    let check = Check::new(environment.clone(), &backends[0].launch, &record, runner)?;
     if let Some(why) = check.as_ref().and_then(Check::known_way_to_original) {
         reporter.warn(&format!("The check cannot pass here, because {why}."));
     }
@@ -133,16 +133,16 @@ async fn prepare_in_place(
         }
         tracking = Some(begun);
     }
-    if delivery.has_folders() && !backends.iter().all(|it| it.launch.can_hold_commands()) {
-        worktree::await_delivery(delivery).await;
+    if dependency_copy.has_folders() && !backends.iter().all(|it| it.launch.can_hold_commands()) {
+        worktree::await_dependencies(dependency_copy).await;
     }
     Ok((
         Prepared {
             backends,
             spent_quotas,
             check,
-            surroundings,
-            delivery: delivery.clone(),
+            environment,
+            dependency_copy: dependency_copy.clone(),
             has_started_first,
         },
         tracking,

@@ -7,7 +7,7 @@ use super::runner::Runner;
 use crate::backend::{Account, Launch};
 use crate::domain::{Failure, Isolation};
 use crate::policy::{GitFolder, Rules};
-use crate::store::{Resume, SessionRecord};
+use crate::store::{BackendConversation, SessionRecord};
 
 pub struct PreparedBackend {
     pub launch: Launch,
@@ -32,7 +32,7 @@ impl PreparedBackend {
     }
 
     /// What this backend holds of the conversation.
-    pub fn resume(&self, session: &SessionRecord) -> Option<Resume> {
+    pub fn resume(&self, session: &SessionRecord) -> Option<BackendConversation> {
         session.resume.clone().filter(|resume| resume.backend == self.launch.backend.name)
     }
 

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::domain::CheckReport;
 use crate::domain::text::{head, tail};
-use crate::store::{Folder, Form, Part, Prompt};
+use crate::store::{Prompt, SessionFolder, TextForm, TurnText};
 use crate::turn::{CheckResult, FailedCheck};
 use crate::workspace::{GitStatus, Worktree};
 
@@ -56,7 +56,7 @@ pub fn role(role: &str) -> String {
 }
 
 /// The given turns as text: the first, which set the task, and the latest that fit. `None` when there are none.
-pub fn replay(folder: &Folder, mut turns: std::ops::Range<u32>, sizes: ReplaySizes) -> Option<Replay> {
+pub fn replay(folder: &SessionFolder, mut turns: std::ops::Range<u32>, sizes: ReplaySizes) -> Option<Replay> {
     let first_number = turns.next()?;
     let mut first = replay_turn(folder, first_number, sizes);
     let mut latest: Vec<_> =
@@ -85,9 +85,9 @@ pub fn replay(folder: &Folder, mut turns: std::ops::Range<u32>, sizes: ReplaySiz
     Some(whole)
 }
 
-fn replay_turn(folder: &Folder, number: u32, sizes: ReplaySizes) -> Replay {
-    let Prompt { attachments, request } = folder.prompt(number, Form::Exact).unwrap_or_default();
-    let reply = folder.read(number, Part::Answer, Form::Exact).unwrap_or_default();
+fn replay_turn(folder: &SessionFolder, number: u32, sizes: ReplaySizes) -> Replay {
+    let Prompt { attachments, request } = folder.prompt(number, TextForm::Exact).unwrap_or_default();
+    let reply = folder.read(number, TurnText::Answer, TextForm::Exact).unwrap_or_default();
     let failure = folder.turn(number).ok().and_then(|turn| turn.outcome()?.ending.failure().cloned());
     let unfinished = failure.map(|failure| format!(" unfinished=\"{}\"", failure.reason)).unwrap_or_default();
     let mut is_shortened = false;

@@ -7,12 +7,12 @@ use std::time::Duration;
 use serde_json::Value;
 use tokio::task::{JoinHandle, spawn_local};
 
-use crate::backend::{Confinement, Conversation, Launch, Standby, Turn, registry};
+use crate::backend::{Confinement, Conversation, Launch, Standby, TurnHandle, registry};
 use crate::blocking::blocking;
 use crate::config::Config;
 use crate::domain::{Failure, Permission};
 use crate::process::{self, Tail, tree};
-use crate::sandbox::{Protection, Sandbox, Seam};
+use crate::sandbox::{Protection, Sandbox, ShellHook};
 use crate::worker::protocol::Plan;
 use crate::{files, workspace};
 
@@ -34,12 +34,12 @@ struct Current {
     launch: Launch,
     key: u64,
     earlier_sessions: u32,
-    purpose: Purpose,
+    purpose: BackendUse,
     process: Process,
 }
 
 #[derive(PartialEq)]
-enum Purpose {
+enum BackendUse {
     /// Started ahead, with the state of the repository if the backend has read that.
     Standby { git: Option<Vec<u8>> },
     /// A schema is fixed when the conversation opens.
@@ -58,7 +58,7 @@ enum Process {
 pub fn can_stand_by(plan: &Plan, config: &Config) -> bool {
     Runner::default().launch(plan, config).is_ok_and(|launch| {
         launch.backend.ready(config).is_ok()
-            && launch.backend.driver.survey(&launch).standby != Standby::Never
+            && launch.backend.driver.fingerprint(&launch).standby != Standby::Never
     })
 }
 
@@ -75,7 +75,7 @@ impl Runner {
                 .into_iter()
                 .filter(|(name, _)| is_handed(name))
                 .collect(),
-            confinement: self.confinement(plan.level, config, |protection| backend.seam(protection)),
+            confinement: self.confinement(plan.level, config, |protection| backend.shell_hook(protection)),
             backend,
             config: config.clone(),
             variables: process::inherited(&config.env),
@@ -89,19 +89,19 @@ impl Runner {
         })
     }
 
-    /// `seam` is asked only at a level that has a sandbox.
+    /// `shell_hook` is asked only at a level that has a sandbox.
     pub fn confinement(
         &self,
         level: Permission,
         config: &Config,
-        seam: impl FnOnce(&Protection) -> Option<&'static Seam>,
+        shell_hook: impl FnOnce(&Protection) -> Option<&'static ShellHook>,
     ) -> Option<Confinement> {
         let protection =
             (level < Permission::Yolo).then(|| Protection::of(config)).filter(|it| !it.is_none())?;
-        let seam = seam(&protection)?;
+        let shell_hook = shell_hook(&protection)?;
         Some(Confinement {
             sandbox: self.sandbox.get_or_init(|| Sandbox::new(config)).clone(),
-            seam,
+            shell_hook,
             protection,
         })
     }
@@ -128,16 +128,16 @@ impl Runner {
     pub async fn stand_by(&mut self, plan: &Plan, config: &Config) {
         let Ok(launch) = self.launch(plan, config) else { return };
         // Both are taken before the start, so that a change during it counts as a change.
-        let survey = launch.backend.driver.survey(&launch);
-        let git = match survey.standby {
+        let fingerprint = launch.backend.driver.fingerprint(&launch);
+        let git = match fingerprint.standby {
             Standby::WhileGitIsUnchanged => Some(git_state(&launch).await),
             _ => None,
         };
-        let purpose = Purpose::Standby { git };
-        let key = launch.key(&survey);
+        let purpose = BackendUse::Standby { git };
+        let key = launch.key(&fingerprint);
         if !self.current.as_ref().is_some_and(|current| current.key == key && current.purpose == purpose) {
             self.shut_down().await;
-            if survey.standby != Standby::Never {
+            if fingerprint.standby != Standby::Never {
                 self.start(&launch, key, purpose, None);
             }
         }
@@ -146,15 +146,15 @@ impl Runner {
     /// Keeps the backend if it is exactly what `launch` would start, else replaces it. The start
     /// goes on in the background.
     pub async fn prepare(&mut self, launch: &Launch, resume: Option<String>, schema: Option<&Value>) {
-        let key = launch.key(&launch.backend.driver.survey(launch));
-        let purpose = Purpose::Session { schema: schema.cloned() };
+        let key = launch.key(&launch.backend.driver.fingerprint(launch));
+        let purpose = BackendUse::Session { schema: schema.cloned() };
         if let Some(current) = &mut self.current {
             let fits = current.key == key
                 && match &current.purpose {
-                    Purpose::Standby { .. } | Purpose::Freed if resume.is_some() => false,
-                    Purpose::Standby { git: Some(git) } => *git == git_state(launch).await,
-                    Purpose::Standby { git: None } | Purpose::Freed => true,
-                    Purpose::Session { schema: fixed } => fixed.as_ref() == schema,
+                    BackendUse::Standby { .. } | BackendUse::Freed if resume.is_some() => false,
+                    BackendUse::Standby { git: Some(git) } => *git == git_state(launch).await,
+                    BackendUse::Standby { git: None } | BackendUse::Freed => true,
+                    BackendUse::Session { schema: fixed } => fixed.as_ref() == schema,
                 };
             if fits && current.process.is_healthy().await {
                 tracing::debug!(backend = launch.backend.name, "reusing a started backend");
@@ -166,7 +166,7 @@ impl Runner {
         self.start(launch, key, purpose, resume);
     }
 
-    fn start(&mut self, launch: &Launch, key: u64, purpose: Purpose, resume: Option<String>) {
+    fn start(&mut self, launch: &Launch, key: u64, purpose: BackendUse, resume: Option<String>) {
         let starting = spawn_local(launch.backend.driver.start(launch.clone(), resume));
         self.current = Some(Current {
             launch: launch.clone(),
@@ -183,12 +183,12 @@ impl Runner {
         let Some(current) = &mut self.current else { return false };
         let Process::Started { conversation, is_open } = &mut current.process else { return false };
         let Some(own_processes) = conversation.processes_if_reusable() else { return false };
-        let survey = current.launch.backend.driver.survey(&current.launch);
+        let fingerprint = current.launch.backend.driver.fingerprint(&current.launch);
         // Hooks for the start or the end of a session are meant to run as they would by hand.
-        let has_session_hooks = own_processes > 0 && survey.standby == Standby::Never;
+        let has_session_hooks = own_processes > 0 && fingerprint.standby == Standby::Never;
         if has_session_hooks
             || current.earlier_sessions + 1 == MAX_SESSIONS_IN_A_PROCESS
-            || current.launch.key(&survey) != current.key
+            || current.launch.key(&fingerprint) != current.key
             // An MCP server is one too many as well, since it may hold what the session did.
             || tree::count_own(current.launch.backend.driver.helper_program()) != Some(own_processes)
         {
@@ -197,7 +197,7 @@ impl Runner {
         match tokio::time::timeout(TIME_TO_FORGET, conversation.forget()).await {
             Ok(Ok(())) => {
                 *is_open = false;
-                current.purpose = Purpose::Freed;
+                current.purpose = BackendUse::Freed;
                 current.earlier_sessions += 1;
             }
             failed => {
@@ -227,7 +227,7 @@ impl Runner {
     pub fn has_old_git_status(&self) -> bool {
         self.current.as_ref().is_some_and(|Current { launch, earlier_sessions, .. }| {
             *earlier_sessions > 0
-                && launch.backend.driver.survey(launch).standby == Standby::WhileGitIsUnchanged
+                && launch.backend.driver.fingerprint(launch).standby == Standby::WhileGitIsUnchanged
         })
     }
 
@@ -247,11 +247,11 @@ impl Runner {
     }
 
     /// Like [`Self::shut_down`], and tells `turn` what the backend has used, if it says so as it leaves.
-    pub async fn interrupt(&mut self, turn: &dyn Turn) {
+    pub async fn interrupt(&mut self, turn: &dyn TurnHandle) {
         self.end(Some(turn)).await;
     }
 
-    async fn end(&mut self, turn: Option<&dyn Turn>) {
+    async fn end(&mut self, turn: Option<&dyn TurnHandle>) {
         match self.current.take().map(|current| current.process) {
             Some(Process::Starting(starting)) => starting.abort(),
             Some(Process::Started { mut conversation, is_open: true }) => conversation.close(turn).await,

@@ -7,7 +7,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use super::assignment::{Assignment, Conduct, Performance};
+use super::assignment::{Assignment, RunContext, RunScript};
 use super::reporter::Reporter;
 use super::runner::Runner;
 use super::{execution, preparation};
@@ -40,7 +40,7 @@ pub struct TurnOrder {
 }
 
 impl Orders {
-    pub async fn serve(mut self, conduct: Conduct) {
+    pub async fn serve(mut self, run_script: RunScript) {
         let mut runner = Runner::default();
         while let Some(order) = self.orders.recv().await {
             match order {
@@ -54,7 +54,7 @@ impl Orders {
                 Order::GetReady(config) => drop(Protection::of(&config)),
                 Order::Turn(mut turn) => {
                     let span = turn.assignment.span.clone();
-                    let closing = turn.run(&mut runner, conduct).instrument(span).await;
+                    let closing = turn.run(&mut runner, run_script).instrument(span).await;
                     self.has_backend.store(runner.has_backend(), Relaxed);
                     turn.reporter.send(Input::Closed(closing));
                 }
@@ -70,11 +70,11 @@ impl Orders {
 }
 
 impl TurnOrder {
-    async fn run(&mut self, runner: &mut Runner, conduct: Conduct) -> Closing {
+    async fn run(&mut self, runner: &mut Runner, run_script: RunScript) -> Closing {
         let Self { assignment, work, reporter, scans, closing } = self;
         if assignment.submission.task.run.is_some() {
             reporter.send(Input::Prepared(Ok(vec![None])));
-            return conduct(Performance { assignment, reporter, closing }).await;
+            return run_script(RunContext { assignment, reporter, closing }).await;
         }
         let config = &mut assignment.config;
         if let Some(env) =

@@ -10,14 +10,14 @@ use crate::domain::text::tail;
 use crate::domain::{Action, Event, Failure, Remedy};
 use crate::process;
 use crate::store::Store;
-use crate::workspace::{Delivery, Surroundings, Worktree, create_worktree};
+use crate::workspace::{CommandEnvironment, DependencyCopy, Worktree, create_worktree};
 
 /// The dependencies may still be on their way when this returns.
 pub async fn enter(
     assignment: &Assignment,
     reporter: &Reporter,
     stop: &CancellationToken,
-) -> Result<Delivery, Failure> {
+) -> Result<DependencyCopy, Failure> {
     let Assignment { submission, config, session, .. } = assignment;
     let record = session.record();
     let visit = submission.session.visit.clone().filter(Worktree::exists);
@@ -29,35 +29,35 @@ pub async fn enter(
         let stored = session.update(|record| (record.visit, record.resume) = (visit, None));
         stored.map_err(|error| Store::new(config).unwritable(&error))?;
     }
-    let delivery = match record.worktree.clone() {
+    let dependency_copy = match record.worktree.clone() {
         _ if record.lacks_worktree() => create(assignment, reporter, stop).await?,
         Some(worktree) => {
             let stop = stop.clone();
-            blocking(move || Delivery::resume(&worktree, &stop)).await?
+            blocking(move || DependencyCopy::resume(&worktree, &stop)).await?
         }
-        None => Delivery::default(),
+        None => DependencyCopy::default(),
     };
-    delivery.notes().iter().for_each(|text| reporter.warn(text));
-    Ok(delivery)
+    dependency_copy.notes().iter().for_each(|text| reporter.warn(text));
+    Ok(dependency_copy)
 }
 
 /// Waits until the dependencies are there, or the copying has been given up.
-pub async fn await_delivery(delivery: &Delivery) -> Vec<String> {
-    let delivery = delivery.clone();
-    if delivery.is_over() {
-        delivery.wait().to_vec()
+pub async fn await_dependencies(dependency_copy: &DependencyCopy) -> Vec<String> {
+    let dependency_copy = dependency_copy.clone();
+    if dependency_copy.is_over() {
+        dependency_copy.wait().to_vec()
     } else {
-        blocking(move || delivery.wait().to_vec()).await
+        blocking(move || dependency_copy.wait().to_vec()).await
     }
 }
 
 /// The variables of the turn's commands, and its check as it is to run.
-pub fn surroundings(assignment: &Assignment) -> Result<Surroundings, Failure> {
+pub fn environment(assignment: &Assignment) -> Result<CommandEnvironment, Failure> {
     let (env, check) =
         (process::inherited(&assignment.config.env), assignment.submission.task.check.as_deref());
     match assignment.session.record().copy() {
-        Some(worktree) => Surroundings::of(worktree, env, check),
-        None => Ok(Surroundings::plain(env, check)),
+        Some(worktree) => CommandEnvironment::of(worktree, env, check),
+        None => Ok(CommandEnvironment::plain(env, check)),
     }
 }
 
@@ -65,7 +65,7 @@ async fn create(
     assignment: &Assignment,
     reporter: &Reporter,
     stop: &CancellationToken,
-) -> Result<Delivery, Failure> {
+) -> Result<DependencyCopy, Failure> {
     let Assignment { config, session, .. } = assignment;
     let record = session.record();
     // Off the record first, so that a kill cannot leave half a worktree that passes for a whole one.
@@ -75,9 +75,9 @@ async fn create(
         let (config, folder, stop) = (config.clone(), session.held.folder.path().to_owned(), stop.clone());
         move || create_worktree(&config, &folder, &record.workspace, &stop)
     });
-    let (worktree, delivery) = worktree.await?;
+    let (worktree, dependency_copy) = worktree.await?;
     if let Some(command) = &config.settings.worktree_setup {
-        await_delivery(&delivery).await;
+        await_dependencies(&dependency_copy).await;
         let is_set_up = set_up(command, &worktree, config, reporter).await;
         let (worktree, config, stop) = (worktree.clone(), config.clone(), stop.clone());
         blocking(move || {
@@ -93,7 +93,7 @@ async fn create(
         reporter.note("The session's worktree was gone, so this turn began in a new one.");
     }
     let stored = session.update(|record| (record.worktree, record.resume) = (Some(worktree), None));
-    stored.inspect_err(|_| delivery.abandon()).map_err(unwritable).map(|()| delivery)
+    stored.inspect_err(|_| dependency_copy.abandon()).map_err(unwritable).map(|()| dependency_copy)
 }
 
 async fn set_up(
@@ -102,7 +102,7 @@ async fn set_up(
     config: &Config,
     reporter: &Reporter,
 ) -> Result<(), Failure> {
-    let env = Surroundings::of(worktree, process::inherited(&config.env), None)?.env;
+    let env = CommandEnvironment::of(worktree, process::inherited(&config.env), None)?.env;
     let id = "worktree_setup".to_owned();
     reporter
         .event(Event::Started { id: id.clone(), action: Action::Run { command: reporter.mask(command) } });

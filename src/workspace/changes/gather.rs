@@ -20,13 +20,13 @@ use crate::workspace::snapshot::Node;
 const PARTS_FILE: &str = "parts";
 
 /// Something that one of the run's sessions did.
-pub struct Part {
+pub struct RunPart {
     pub ledger: Ledger,
-    pub deed: Deed,
+    pub deed: TurnOrApply,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Deed {
+pub enum TurnOrApply {
     Turn(u32),
     /// By its place in the session's history.
     Apply(usize),
@@ -46,7 +46,7 @@ struct PartStep {
 }
 
 /// Adds the parts that the run's ledger does not have yet. They must have ended.
-pub fn gather(run: &Ledger, parts: &[Part]) -> Result<(), Failure> {
+pub fn gather(run: &Ledger, parts: &[RunPart]) -> Result<(), Failure> {
     let unsaved = Failure::cannot("save the run's changes");
     let numbers = run.turn_numbers();
     let mut known = HashSet::<String>::new();
@@ -98,7 +98,7 @@ pub fn changes_in_effect(ledger: &Ledger, turn: Option<u32>) -> Result<Vec<Chang
 /// The places in `parts` of those with a change that is no longer in the workspace.
 pub fn vanished(
     run: &Ledger,
-    parts: &[Part],
+    parts: &[RunPart],
     read_file: impl Fn(&Path) -> (Node, Vec<u8>),
 ) -> Result<HashSet<usize>, Failure> {
     let mut steps = Vec::new();
@@ -121,7 +121,7 @@ pub fn vanished(
 }
 
 /// How many of a path's steps, from the first on, are in the file as it is now.
-fn count_in_effect(steps: &[PartStep], now: Node, content: &[u8], parts: &[Part]) -> usize {
+fn count_in_effect(steps: &[PartStep], now: Node, content: &[u8], parts: &[RunPart]) -> usize {
     if let Some(last) = steps.iter().rposition(|made| made.step.after == now) {
         return last + 1;
     }
@@ -191,17 +191,17 @@ fn publish(run: &Ledger, number: u32, contents: &PartChanges, names: &[String]) 
     }
 }
 
-impl Part {
+impl RunPart {
     fn name(&self) -> String {
         match self.deed {
-            Deed::Turn(number) => format!("{}/turn/{number}", self.ledger.session),
-            Deed::Apply(index) => format!("{}/apply/{index}", self.ledger.session),
+            TurnOrApply::Turn(number) => format!("{}/turn/{number}", self.ledger.session),
+            TurnOrApply::Apply(index) => format!("{}/apply/{index}", self.ledger.session),
         }
     }
 
     /// Of an apply, the paths that its own session knows to be no longer in effect.
     fn paths_taken_back(&self, workspace: &Path) -> Result<HashSet<PathBuf>, Failure> {
-        let Deed::Apply(index) = self.deed else { return Ok(HashSet::new()) };
+        let TurnOrApply::Apply(index) = self.deed else { return Ok(HashSet::new()) };
         let history = OperationHistory::read(&self.ledger.dir)?;
         let Some(operation) = history.operations.get(index) else { return Ok(HashSet::new()) };
         let in_effect = history.applies_in_effect(&operation.root, Path::new(""));
@@ -221,8 +221,10 @@ impl Part {
     /// `None` if it has no record, or did not write in the workspace.
     fn read(&self, workspace: &Path) -> Result<Option<PartChanges>, Failure> {
         let found = match self.deed {
-            Deed::Turn(number) => self.read_turn(number).map_err(Failure::cannot("read a step's changes"))?,
-            Deed::Apply(index) => self.read_apply(index)?,
+            TurnOrApply::Turn(number) => {
+                self.read_turn(number).map_err(Failure::cannot("read a step's changes"))?
+            }
+            TurnOrApply::Apply(index) => self.read_apply(index)?,
         };
         let Some((root, mut contents)) = found else { return Ok(None) };
         let Ok(place) = root.strip_prefix(workspace) else { return Ok(None) };

@@ -9,7 +9,7 @@ mod patch;
 mod render;
 mod step;
 
-pub use gather::{Deed, Part, changes_in_effect, gather, vanished};
+pub use gather::{RunPart, TurnOrApply, changes_in_effect, gather, vanished};
 pub use history::{AppliedWrite, Operation, OperationHistory};
 pub use ledger::{LOST_FILE, Ledger, LostFile, RECORD_FILE, RunningTurn, TurnChanges, numbered};
 pub use old_versions::{LARGE_BYTES, drop_old_versions};

@@ -12,7 +12,7 @@ use super::rewind::{Reach, Rewind};
 use super::transaction::{commit, roll_back_unfinished};
 use crate::domain::Failure;
 use crate::workspace::changes::{
-    Credit, Ledger, Operation, OperationHistory, Part, TurnChanges, numbered, vanished,
+    Credit, Ledger, Operation, OperationHistory, RunPart, TurnChanges, numbered, vanished,
 };
 use crate::workspace::locks::WorkspaceLock;
 use crate::workspace::paths::{self, PathSelection};
@@ -185,7 +185,7 @@ fn report(mut plan: WritePlan, rewinds: &Rewinds) -> UndoReport {
 }
 
 /// The places in `parts` of those whose changes have been taken back, by an undo or in any other way.
-pub fn vanished_parts(run: &Ledger, parts: &[Part]) -> Result<HashSet<usize>, Failure> {
+pub fn vanished_parts(run: &Ledger, parts: &[RunPart]) -> Result<HashSet<usize>, Failure> {
     let blobs = run.blobs();
     let plan = WritePlan::new(&run.root, &blobs)?;
     vanished(run, parts, |path| plan.read(path))

@@ -23,13 +23,13 @@ const HEARTBEAT: Duration = Duration::from_millis(20);
 
 /// What a command is for.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Purpose {
+pub enum CommandPurpose {
     /// It builds or tests. Only a change at or below one of these absolute paths is taken for its work.
     Building(Vec<PathBuf>),
     Other,
 }
 
-impl Purpose {
+impl CommandPurpose {
     pub fn of(command: &str, folder: &Path, rules: &Rules) -> Self {
         rules.changes_beside_build(command, folder).map_or(Self::Other, Self::Building)
     }
@@ -37,7 +37,7 @@ impl Purpose {
 
 #[derive(Default)]
 pub struct RunningCommands {
-    running: HashMap<String, Purpose>,
+    running: HashMap<String, CommandPurpose>,
     /// The paths that those commands may write.
     expected: HashSet<PathBuf>,
     heartbeat: Option<BackgroundThread>,
@@ -61,17 +61,23 @@ impl RunningCommands {
     /// `lateness` is how long the command may already have been running.
     ///
     /// The scan sets apart what a person saved before the command from what the command does to the same file.
-    pub fn start(&mut self, watcher: &Arc<TurnWatcher>, id: String, purpose: Purpose, lateness: Nanos) {
+    pub fn start(
+        &mut self,
+        watcher: &Arc<TurnWatcher>,
+        id: String,
+        purpose: CommandPurpose,
+        lateness: Nanos,
+    ) {
         if self.running.contains_key(&id) {
             return;
         }
         self.running.insert(id.clone(), purpose.clone());
         let named = match purpose {
-            Purpose::Building(named) => {
+            CommandPurpose::Building(named) => {
                 watcher.journal().log(JournalLine::OnlyBuilds(id.clone()));
                 named
             }
-            Purpose::Other => {
+            CommandPurpose::Other => {
                 watcher.inventory.lock().unwrap().add_ignored_data(&watcher.baseline, &watcher.scanner);
                 Vec::new()
             }
@@ -102,7 +108,7 @@ impl RunningCommands {
 
     /// Scans pass over saved files, so what happens to these until the commands end is taken as their work.
     pub fn expect_writes(&mut self, watcher: &TurnWatcher, paths: Vec<PathBuf>) {
-        if self.running.is_empty() || self.running.values().any(|purpose| *purpose == Purpose::Other) {
+        if self.running.is_empty() || self.running.values().any(|purpose| *purpose == CommandPurpose::Other) {
             self.expect(watcher, paths, Extent::Path);
         }
     }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use super::closing::{self, Tracked};
-use super::commands::{Purpose, RunningCommands};
+use super::commands::{CommandPurpose, RunningCommands};
 use super::journal::JOURNAL_FILE;
 use super::line::MAX_REPORT_DELAY;
 use super::recorder::Recorder;
@@ -20,9 +20,9 @@ pub enum Activity {
     WillEdit(PathBuf),
     Edited(PathBuf),
     /// A command that is held back until this is recorded, so nothing earlier can be its work.
-    WillRun(String, Purpose),
+    WillRun(String, CommandPurpose),
     /// A command that may have been running for a moment. Ignored after `WillRun` with the same id.
-    CommandStarted(String, Purpose),
+    CommandStarted(String, CommandPurpose),
     CommandEnded(String),
 }
 

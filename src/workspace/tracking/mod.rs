@@ -23,8 +23,8 @@ mod watcher;
 mod writes;
 
 pub use closing::{Tracked, finish_abandoned, finish_before};
-pub use commands::Purpose;
+pub use commands::CommandPurpose;
 pub use handle::{Activity, Tracking};
 pub use notes::OTHER_WRITERS;
-pub use recorder::{Admission, Recorder};
+pub use recorder::{Recorder, WriteVerdict};
 pub use so_far::with_work_so_far;

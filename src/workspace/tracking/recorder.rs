@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
 
 use super::backup::{Allowance, BackupOutcome, Backups};
-use super::commands::{Purpose, RunningCommands};
+use super::commands::{CommandPurpose, RunningCommands};
 use super::line::{Extent, JournalLine};
 use super::watcher::TurnWatcher;
 use crate::domain::Touch;
@@ -27,7 +27,7 @@ pub struct Recorder {
 
 /// What is to become of a write.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Admission {
+pub enum WriteVerdict {
     /// Call [`Recorder::has_written`] when it is over.
     Followed,
     Unfollowed,
@@ -47,39 +47,39 @@ impl Recorder {
     }
 
     /// For a write that is held until this returns. No folder in `absolute` is a link.
-    pub fn will_write(&self, absolute: &Path, touch: Touch) -> Admission {
-        let Some(watcher) = self.watcher.upgrade() else { return Admission::Unfollowed };
+    pub fn will_write(&self, absolute: &Path, touch: Touch) -> WriteVerdict {
+        let Some(watcher) = self.watcher.upgrade() else { return WriteVerdict::Unfollowed };
         let Ok(path) = absolute.strip_prefix(watcher.root()) else {
             // All that a command can remove in the home folder is caches.
             let is_cache =
                 || absolute.starts_with(&self.home) || absolute.iter().any(policy::is_dependency_name);
             note_removal(&watcher, absolute, touch, is_cache);
-            return Admission::Unfollowed;
+            return WriteVerdict::Unfollowed;
         };
         // The sandbox lets git write only in a worktree of ours, and in packages.
         if path.iter().any(|name| name == ".git") {
-            return Admission::Unfollowed;
+            return WriteVerdict::Unfollowed;
         }
         let before = watcher.first().node(path);
         if before.is_unkept() && watcher.baseline.is_disposable(path) {
             note_removal(&watcher, absolute, touch, || watcher.baseline.is_dependency(path));
-            return Admission::Unfollowed;
+            return WriteVerdict::Unfollowed;
         }
         if before == Node::Absent && self.rules_in(&watcher, path.parent().unwrap_or(path)).is_none() {
-            return Admission::Unfollowed;
+            return WriteVerdict::Unfollowed;
         }
         self.admit(&watcher, absolute, path, touch)
     }
 
     /// For a write in the workspace that may matter: copies what it would destroy, and logs it.
-    fn admit(&self, watcher: &TurnWatcher, absolute: &Path, path: &Path, touch: Touch) -> Admission {
+    fn admit(&self, watcher: &TurnWatcher, absolute: &Path, path: &Path, touch: Touch) -> WriteVerdict {
         let metadata = fs::symlink_metadata(absolute).ok();
         // A folder can be removed only when it is empty.
         let is_folder = metadata.as_ref().is_some_and(fs::Metadata::is_dir);
         if touch.destroys() && metadata.is_some() && (!is_folder || touch == Touch::MoveAway) {
             let BackupOutcome { mut unsaved, .. } = self.backup.save(watcher, path, Allowance::WHOLE);
             if let Some(unsaved) = unsaved.pop() {
-                return Admission::Refused(watcher.root().join(unsaved));
+                return WriteVerdict::Refused(watcher.root().join(unsaved));
             }
         }
         if watcher.first().node(path).is_unkept() {
@@ -92,7 +92,7 @@ impl Recorder {
                 self.backup.note_made(path);
             }
             if !touch.is_move() && !watcher.journal().saved.contains(path) {
-                return Admission::Unfollowed;
+                return WriteVerdict::Unfollowed;
             }
         } else {
             watcher.see_before_write(path, metadata.as_ref(), touch);
@@ -101,7 +101,7 @@ impl Recorder {
         let mut journal = watcher.journal();
         let at = journal.tick();
         journal.log(JournalLine::Writing(path.to_owned(), extent, at));
-        Admission::Followed
+        WriteVerdict::Followed
     }
 
     /// Such a write is never refused, or a test could not open a large database. The result tells of it instead.
@@ -134,12 +134,12 @@ impl Recorder {
     }
 
     /// Keeps what a command has written apart from what anyone does to the same files next.
-    pub fn take_stock(&self) {
+    pub fn scan_now(&self) {
         self.with_commands(|commands, watcher| _ = commands.scan(watcher));
     }
 
     /// For a command whose writes nobody sees: all that changes until [`Self::has_run`] may be its work.
-    pub fn will_run(&self, id: &str, purpose: Purpose) {
+    pub fn will_run(&self, id: &str, purpose: CommandPurpose) {
         self.with_commands(|commands, watcher| commands.start(watcher, id.to_owned(), purpose, 0));
     }
 

@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 use super::caveats::caveats;
 use super::contents::{CopiedFolder, CopiedRepository, WorktreeContents};
 use super::copier::{Copier, Rewrite, unless_gone};
-use super::delivery::Delivery;
+use super::delivery::DependencyCopy;
 use super::dependencies::Dependencies;
 use super::dependency_tree::ACTIVATED_ENVIRONMENT;
 use super::files::{copy_files, make_folders, outline};
@@ -32,7 +32,7 @@ pub fn create_worktree(
     session_dir: &Path,
     origin: &Path,
     stop: &CancellationToken,
-) -> Result<(Worktree, Delivery), Failure> {
+) -> Result<(Worktree, DependencyCopy), Failure> {
     let failed = |error| Failure::cannot(&format!("make a worktree of {}", origin.display()))(error);
     let home = dunce::canonicalize(config.env.absolute("~")).unwrap_or_default();
     if home.starts_with(origin) {
@@ -90,7 +90,7 @@ fn fill(
     config: &Config,
     home: &Path,
     stop: &CancellationToken,
-) -> io::Result<Delivery> {
+) -> io::Result<DependencyCopy> {
     fs::create_dir(worktree.top())?;
     files::private_dir(&worktree.git_answers())?;
     let original = Original::list(worktree, config, home, stop)?;
@@ -129,7 +129,7 @@ fn fill(
     });
     let contents = WorktreeContents { folders: pending.collect(), repositories };
     contents.write(&worktree.contents_file())?;
-    Delivery::start(worktree, dependencies, contents, stop)
+    DependencyCopy::start(worktree, dependencies, contents, stop)
 }
 
 /// A virtual environment outside the project comes along too, if it is the active one and imports the project.

@@ -21,7 +21,7 @@ use crate::{files, policy};
 
 /// A copy that is under way, or over. No command may run in the worktree before it is.
 #[derive(Clone, Default)]
-pub struct Delivery(Arc<DeliveryState>);
+pub struct DependencyCopy(Arc<DeliveryState>);
 
 #[derive(Default)]
 struct DeliveryState {
@@ -36,7 +36,7 @@ struct DeliveryState {
     is_needed: bool,
 }
 
-impl Delivery {
+impl DependencyCopy {
     /// Copies what an earlier turn was stopped in, or an apply has dropped. Usually there is nothing.
     pub fn resume(worktree: &Worktree, stop: &CancellationToken) -> Result<Self, Failure> {
         Self::start_pending(worktree, stop).map_err(Failure::cannot("copy the worktree's dependencies"))

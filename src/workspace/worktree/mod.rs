@@ -26,10 +26,10 @@ mod work;
 
 pub use apply::{ApplyReport, apply};
 pub use create::create_worktree;
-pub use delivery::Delivery;
+pub use delivery::DependencyCopy;
 pub use discard::{Discarded, discard};
 pub use files::MAX_WORKTREE_BYTES;
 pub use layout::Worktree;
-pub use surroundings::Surroundings;
-pub use take_back::{applied_files, next_act, note_reverted, take_back};
+pub use surroundings::CommandEnvironment;
+pub use take_back::{applied_files, next_operation, note_reverted, take_back};
 pub use work::{count_unapplied_files, has_unapplied_work};

@@ -20,7 +20,7 @@ const NOT_THE_PROJECTS: [&str; 7] =
     ["HOME", "USERPROFILE", "XDG_", "UNDERSTUDY_", "SESSION_", "AGENTS_", "LOG_FILE"];
 
 #[derive(Clone)]
-pub struct Surroundings {
+pub struct CommandEnvironment {
     worktree: Option<Worktree>,
     pub env: Env,
     /// The check, with the copy's paths in place of the original's.
@@ -32,7 +32,7 @@ pub struct Surroundings {
     pub notes: Vec<String>,
 }
 
-impl Surroundings {
+impl CommandEnvironment {
     /// For work in the project's own folder.
     pub fn plain(env: Env, check: Option<&str>) -> Self {
         Self {

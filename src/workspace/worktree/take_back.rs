@@ -124,7 +124,7 @@ fn files_in_effect<'a>(history: &'a OperationHistory, origin: &Path) -> Vec<&'a 
 }
 
 /// The place that the session's next apply will have in its history.
-pub fn next_act(ledger: &Ledger) -> Result<usize, Failure> {
+pub fn next_operation(ledger: &Ledger) -> Result<usize, Failure> {
     Ok(OperationHistory::read(&ledger.dir)?.operations.len())
 }
 

@@ -17,7 +17,7 @@ use serde_json::{Map, Value};
 use self::connection::McpConnection;
 pub use self::offer::{McpTool, Room};
 use super::output::ToolOutput;
-use super::running::RunningCall;
+use super::running::RunningTool;
 use crate::agent::setup::{AgentSetup, AgentSupervisor};
 use crate::domain::{Action, Failure};
 
@@ -79,7 +79,7 @@ impl McpServers {
         &mut self,
         tool: &McpTool,
         input: Map<String, Value>,
-        call: &RunningCall<'_>,
+        call: &RunningTool<'_>,
     ) -> ToolOutput {
         let action = Action::Tool { name: tool.definition.name.clone() };
         let work = async {

@@ -15,7 +15,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use crate::agent::setup::AgentSetup;
 use crate::domain::Failure;
 use crate::domain::text::{one_line, tail};
-use crate::process::{self, Exit, Pipe, Program, Tail};
+use crate::process::{self, Pipe, Program, ProgramExit, Tail};
 
 /// How long a server has to leave once its input is closed.
 const CLOSE_GRACE: Duration = Duration::from_millis(300);
@@ -28,7 +28,7 @@ pub type Transport = (Sender<ClientJsonRpcMessage>, Receiver<ServerJsonRpcMessag
 pub struct ServerProcess {
     stop: DropGuard,
     /// Gives the server's exit, if it ended by itself.
-    owner: JoinHandle<Option<Exit>>,
+    owner: JoinHandle<Option<ProgramExit>>,
     stderr: Tail,
 }
 
@@ -58,7 +58,7 @@ impl ServerProcess {
     }
 
     /// Returns once it is gone.
-    pub async fn stop(self) -> Option<Exit> {
+    pub async fn stop(self) -> Option<ProgramExit> {
         drop(self.stop);
         self.owner.await.ok().flatten()
     }
@@ -84,7 +84,7 @@ async fn own_process(
     mut from_client: Receiver<ClientJsonRpcMessage>,
     mut to_client: Sender<ServerJsonRpcMessage>,
     stop: CancellationToken,
-) -> Option<Exit> {
+) -> Option<ProgramExit> {
     let group = pipe.group();
     let ending = stop.run_until_cancelled(relay(&mut pipe, &mut from_client, &mut to_client)).await;
     drop(to_client);

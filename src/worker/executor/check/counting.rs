@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::syntax::{Chain, Command, Form, List, Operator, Pipeline, Word};
+use super::syntax::{Chain, CheckCommand, CheckPipeline, CheckWord, CommandForm, List, Operator};
 
 const QUESTIONS: [&str; 11] =
     ["[", "[[", "test", "which", "type", "hash", "grep", "egrep", "rg", "pgrep", "ls"];
@@ -17,12 +17,12 @@ const KILLERS: [&str; 3] = ["kill", "pkill", "killall"];
 
 #[derive(Default)]
 pub struct Counted<'a> {
-    pub parts: Vec<Part>,
+    pub parts: Vec<CountedPart>,
     /// The scripts that follow a `bash -c`.
-    pub inner_scripts: Vec<&'a Word<'a>>,
+    pub inner_scripts: Vec<&'a CheckWord<'a>>,
 }
 
-pub struct Part {
+pub struct CountedPart {
     pub span: Range<usize>,
     /// Its first words, as far as they need no quotes.
     pub name: String,
@@ -42,7 +42,7 @@ enum Role {
 struct Counter<'a> {
     /// A server that the check starts and later kills is meant to end badly.
     kills: bool,
-    inner_scripts: Vec<&'a Word<'a>>,
+    inner_scripts: Vec<&'a CheckWord<'a>>,
 }
 
 pub fn count<'a>(text: &str, list: &'a List) -> Counted<'a> {
@@ -52,7 +52,7 @@ pub fn count<'a>(text: &str, list: &'a List) -> Counted<'a> {
 }
 
 impl<'a> Counter<'a> {
-    fn list(&mut self, list: &'a List) -> Vec<Part> {
+    fn list(&mut self, list: &'a List) -> Vec<CountedPart> {
         let kills = self.kills;
         list.iter()
             .filter(|chain| !(kills && chain.is_in_background))
@@ -60,7 +60,7 @@ impl<'a> Counter<'a> {
             .collect()
     }
 
-    fn chain(&mut self, chain: &'a Chain) -> Vec<Part> {
+    fn chain(&mut self, chain: &'a Chain) -> Vec<CountedPart> {
         let mut settled = Vec::new();
         // Those whose failure would lead to the next `||`.
         let mut open = self.pipeline(&chain.first, &mut settled);
@@ -86,14 +86,14 @@ impl<'a> Counter<'a> {
     }
 
     /// The shell sees only the last command's failure, so nothing can deal with the others'. They go in `settled`.
-    fn pipeline(&mut self, pipeline: &'a Pipeline, settled: &mut Vec<Part>) -> Vec<Part> {
+    fn pipeline(&mut self, pipeline: &'a CheckPipeline, settled: &mut Vec<CountedPart>) -> Vec<CountedPart> {
         let Some((last, earlier)) = pipeline.commands.split_last() else { return Vec::new() };
         let mut feeding: Vec<_> = earlier.iter().flat_map(|command| self.command(command)).collect();
         drop_questions(&mut feeding);
         settled.extend(feeding.into_iter().filter(|part| part.name.split(' ').next() != Some("yes")));
         let last = self.command(last);
         match pipeline.is_negated {
-            true => vec![Part {
+            true => vec![CountedPart {
                 span: pipeline.span.clone(),
                 name: "a negation".to_owned(),
                 role: Role::Question,
@@ -102,25 +102,29 @@ impl<'a> Counter<'a> {
         }
     }
 
-    fn command(&mut self, Command { span, form, substituted }: &'a Command) -> Vec<Part> {
+    fn command(&mut self, CheckCommand { span, form, substituted }: &'a CheckCommand) -> Vec<CountedPart> {
         // A search that finds nothing gives the empty text, which is what the command around it looks at.
         let mut parts = self.list(substituted);
         drop_questions(&mut parts);
         match form {
-            Form::Simple(words) => parts.extend(self.simple(span, words)),
-            Form::Group(list) | Form::Loop(list) => parts.extend(self.list(list)),
-            Form::Subshell(list) => {
+            CommandForm::Simple(words) => parts.extend(self.simple(span, words)),
+            CommandForm::Group(list) | CommandForm::Loop(list) => parts.extend(self.list(list)),
+            CommandForm::Subshell(list) => {
                 parts.extend(self.list(list));
-                parts.push(Part { span: span.clone(), name: "a subshell".to_owned(), role: Role::Report });
+                parts.push(CountedPart {
+                    span: span.clone(),
+                    name: "a subshell".to_owned(),
+                    role: Role::Report,
+                });
             }
-            Form::If { conditions, then, otherwise } => {
+            CommandForm::If { conditions, then, otherwise } => {
                 parts.extend(self.conditional(conditions, then, otherwise))
             }
         }
         parts
     }
 
-    fn conditional(&mut self, conditions: &'a List, then: &'a List, otherwise: &'a List) -> Vec<Part> {
+    fn conditional(&mut self, conditions: &'a List, then: &'a List, otherwise: &'a List) -> Vec<CountedPart> {
         let (then, otherwise) = (self.list(then), self.list(otherwise));
         let decides = [&then, &otherwise].iter().any(|parts| has(parts, Role::Verdict));
         let mut counted = Vec::new();
@@ -145,7 +149,7 @@ impl<'a> Counter<'a> {
     }
 
     /// `None` for one that cannot fail the check.
-    fn simple(&mut self, span: &Range<usize>, words: &'a [Word]) -> Option<Part> {
+    fn simple(&mut self, span: &Range<usize>, words: &'a [CheckWord]) -> Option<CountedPart> {
         for [shell, option, script] in words.array_windows() {
             let is_shell = matches!(shell.text.rsplit('/').next(), Some("bash" | "sh"));
             if is_shell && option.text.starts_with('-') && option.text.ends_with('c') {
@@ -168,7 +172,7 @@ impl<'a> Counter<'a> {
             word.chars().all(|character| character.is_ascii_alphanumeric() || "./_-:".contains(character))
         };
         let name = call.into_iter().take(3).take_while(is_plain).collect::<Vec<_>>().join(" ");
-        Some(Part {
+        Some(CountedPart {
             span: span.clone(),
             name: if name.is_empty() { "a command".to_owned() } else { name },
             role,
@@ -176,10 +180,10 @@ impl<'a> Counter<'a> {
     }
 }
 
-fn has(parts: &[Part], role: Role) -> bool {
+fn has(parts: &[CountedPart], role: Role) -> bool {
     parts.iter().any(|part| part.role == role)
 }
 
-fn drop_questions(parts: &mut Vec<Part>) {
+fn drop_questions(parts: &mut Vec<CountedPart>) {
     parts.retain(|part| part.role != Role::Question);
 }

@@ -11,16 +11,16 @@ use super::assignment::Assignment;
 use super::prepared_backend::git_folder;
 use super::runner::Runner;
 use super::supervisor::{CHECK_ID, Supervisor};
-use crate::backend::{Confinement, Launch, Turn};
+use crate::backend::{Confinement, Launch, TurnHandle};
 use crate::config::{Config, Env};
 use crate::domain::text::{one_line, tail};
 use crate::domain::{Action, CheckReport, Event, Failure, Permission, Remedy, ToolLimits};
-use crate::policy::{self, Leave, Rules, Verdict};
+use crate::policy::{self, OutsideScope, Rules, Verdict};
 use crate::process::{self, Tail};
 use crate::sandbox::Protection;
-use crate::store::{Part, SessionRecord};
+use crate::store::{SessionRecord, TurnText};
 use crate::turn::CheckResult;
-use crate::workspace::{Surroundings, add_projects_programs};
+use crate::workspace::{CommandEnvironment, add_projects_programs};
 
 const MAX_CHECK_OUTPUT_BYTES: usize = 3000;
 
@@ -30,7 +30,7 @@ pub struct Check {
     pub rules: Rules,
     pub confinement: Option<Confinement>,
     env: Env,
-    surroundings: Surroundings,
+    environment: CommandEnvironment,
     /// Of the run that is under way.
     output: RefCell<Option<Tail>>,
 }
@@ -65,12 +65,12 @@ pub fn rules_for_check(
 impl Check {
     /// `None` for a task that has none. It gets the variables that the commands of `agent` get.
     pub fn new(
-        surroundings: Surroundings,
+        environment: CommandEnvironment,
         agent: &Launch,
         session: &SessionRecord,
         runner: &Runner,
     ) -> Result<Option<Self>, Failure> {
-        let Some(command) = surroundings.check.as_deref().map(script::without_outer_shell) else {
+        let Some(command) = environment.check.as_deref().map(script::without_outer_shell) else {
             return Ok(None);
         };
         let (config, mut env) =
@@ -79,24 +79,24 @@ impl Check {
         env.set("CI", "1");
         Ok(Some(Self {
             rules: rules_for_check(&command, config, agent.level, session)?,
-            confinement: runner.confinement(agent.level, config, |_| Some(&script::SEAM)),
+            confinement: runner.confinement(agent.level, config, |_| Some(&script::SHELL_HOOK)),
             command,
             env,
-            surroundings,
+            environment,
             output: RefCell::default(),
         }))
     }
 
     pub fn known_way_to_original(&self) -> Option<String> {
-        self.way_to_original_in(&self.surroundings)
+        self.way_to_original_in(&self.environment)
     }
 
     /// Where the kernel tells what it reads, nothing has to be assumed.
-    fn way_to_original_in(&self, surroundings: &Surroundings) -> Option<String> {
+    fn way_to_original_in(&self, environment: &CommandEnvironment) -> Option<String> {
         let has_listener = self.confinement.as_ref().is_some_and(|it| it.protection == Protection::Landlock);
-        let is_watched =
-            has_listener && self.rules.ways_out(&self.command, Path::new(""), Leave::ByRule).is_empty();
-        if is_watched { None } else { surroundings.way_to_original() }
+        let is_watched = has_listener
+            && self.rules.outside_calls(&self.command, Path::new(""), OutsideScope::ByRule).is_empty();
+        if is_watched { None } else { environment.way_to_original() }
     }
 
     pub async fn run<'a>(&'a self, assignment: &Assignment, supervisor: &Supervisor<'a>) -> CheckResult {
@@ -107,8 +107,8 @@ impl Check {
         self.output.replace(Some(output.clone()));
         let (script, mut env, cwd) = (script::script_for(&self.command), self.env.clone(), self.rules.root());
         // This turn or another may have installed the project since this one began.
-        let mut surroundings = self.surroundings.clone();
-        surroundings.import_from_copy(&mut env);
+        let mut environment = self.environment.clone();
+        environment.import_from_copy(&mut env);
         add_projects_programs(&mut env, cwd);
         let ran = async {
             let shell = match &self.confinement {
@@ -121,7 +121,7 @@ impl Check {
         self.output.take();
 
         let read = supervisor.file_read_in_original().map(|file| format!("it read {}", file.display()));
-        let way_to_original = read.or_else(|| self.way_to_original_in(&surroundings));
+        let way_to_original = read.or_else(|| self.way_to_original_in(&environment));
         let problem = match (&ran, &way_to_original) {
             (Err(error), _) => Some(format!("It could not be started: {error}.")),
             (_, Some(why)) => Some(format!(
@@ -158,7 +158,8 @@ fn result(
     let for_model = masker.mask_known(output);
     let result = CheckResult { report, hides_a_secret: for_model != **output, output: end(&for_model) };
     if !passed {
-        let stored = session.held.write_masked(*number, Part::Check, &result.output, &result.report.output);
+        let stored =
+            session.held.write_masked(*number, TurnText::Check, &result.output, &result.report.output);
         supervisor.note_if_unstored("The check's output", stored);
     }
     result

@@ -6,8 +6,8 @@
 use std::ops::Range;
 
 use super::counting::{self, Counted};
-use super::syntax::{self, Word};
-use crate::sandbox::{Invocation, Seam};
+use super::syntax::{self, CheckWord};
+use crate::sandbox::{ShellHook, ShellInput};
 
 const OPENING: &str = concat!(
     "_failed=0; trap _failed=1 USR1; _note() { _code=$?; _name=; ",
@@ -19,10 +19,10 @@ const CLOSING: &str = "\n\n); exit $(($? ? $? : _failed))";
 const STOP_AT_FAILURE: &str = "if (set -o pipefail) 2>/dev/null; then set -o pipefail; fi; set -e; ";
 
 /// The rules judge the check as its caller wrote it.
-pub const SEAM: Seam = Seam {
+pub const SHELL_HOOK: ShellHook = ShellHook {
     name: "check",
-    read: |script| Invocation::Command(command_in(script).unwrap_or_else(|| script.to_owned())),
-    ..Seam::PLAIN
+    read: |script| ShellInput::Command(command_in(script).unwrap_or_else(|| script.to_owned())),
+    ..ShellHook::PLAIN
 };
 
 /// Its last line is a comment that holds the command.
@@ -82,7 +82,7 @@ impl Watched {
 }
 
 /// What to put in place of a part of the word that an inner shell is given.
-fn change_for_inner_shell(word: &Word) -> (Range<usize>, String) {
+fn change_for_inner_shell(word: &CheckWord) -> (Range<usize>, String) {
     let inside = |quote| Some((quote, word.text.strip_prefix(quote)?.strip_suffix(quote)?));
     let single = inside('\'').filter(|(_, text)| !text.contains('\''));
     let double = inside('"')

@@ -10,8 +10,8 @@ pub type List<'a> = Vec<Chain<'a>>;
 
 /// Pipelines that `&&` and `||` join.
 pub struct Chain<'a> {
-    pub first: Pipeline<'a>,
-    pub rest: Vec<(Operator, Pipeline<'a>)>,
+    pub first: CheckPipeline<'a>,
+    pub rest: Vec<(Operator, CheckPipeline<'a>)>,
     pub is_in_background: bool,
 }
 
@@ -21,22 +21,22 @@ pub enum Operator {
     Or,
 }
 
-pub struct Pipeline<'a> {
+pub struct CheckPipeline<'a> {
     pub span: Range<usize>,
     pub is_negated: bool,
-    pub commands: Vec<Command<'a>>,
+    pub commands: Vec<CheckCommand<'a>>,
 }
 
-pub struct Command<'a> {
+pub struct CheckCommand<'a> {
     pub span: Range<usize>,
-    pub form: Form<'a>,
+    pub form: CommandForm<'a>,
     /// What runs to give its words.
     pub substituted: List<'a>,
 }
 
-pub enum Form<'a> {
+pub enum CommandForm<'a> {
     /// Its words as they are written, less its redirections.
-    Simple(Vec<Word<'a>>),
+    Simple(Vec<CheckWord<'a>>),
     Subshell(List<'a>),
     /// Braces, a `for` loop, a `case` or a function.
     Group(List<'a>),
@@ -49,7 +49,7 @@ pub enum Form<'a> {
     Loop(List<'a>),
 }
 
-pub struct Word<'a> {
+pub struct CheckWord<'a> {
     pub start: usize,
     pub text: &'a str,
 }
@@ -106,7 +106,7 @@ impl<'a> Reader<'a> {
         Some(Chain { first, rest, is_in_background: self.eat("&") })
     }
 
-    fn pipeline(&mut self) -> Option<Pipeline<'a>> {
+    fn pipeline(&mut self) -> Option<CheckPipeline<'a>> {
         let start = self.at;
         let is_negated = self.eat_word("!");
         let mut commands = vec![self.command()?];
@@ -114,25 +114,25 @@ impl<'a> Reader<'a> {
             self.skip_lines();
             commands.push(self.command()?);
         }
-        Some(Pipeline { span: start..commands.last()?.span.end, is_negated, commands })
+        Some(CheckPipeline { span: start..commands.last()?.span.end, is_negated, commands })
     }
 
-    fn command(&mut self) -> Option<Command<'a>> {
+    fn command(&mut self) -> Option<CheckCommand<'a>> {
         self.skip_blanks();
         let (start, mut substituted) = (self.at, Vec::new());
         let compound = match self.next_word() {
             "if" => Some(self.conditional()?),
             "while" | "until" => {
-                Some(self.word().and(self.list()).and(self.between("do", "done")).map(Form::Loop)?)
+                Some(self.word().and(self.list()).and(self.between("do", "done")).map(CommandForm::Loop)?)
             }
             "for" => Some(self.for_loop(&mut substituted)?),
             "case" => Some(self.cases(&mut substituted)?),
-            "{" => Some(Form::Group(self.between("{", "}")?)),
+            "{" => Some(CommandForm::Group(self.between("{", "}")?)),
             "[[" => Some(self.test(&mut substituted)?),
             "" if self.rest().starts_with("((") => {
-                Some(self.skip_brackets().map(|()| Form::Group(Vec::new()))?)
+                Some(self.skip_brackets().map(|()| CommandForm::Group(Vec::new()))?)
             }
-            "" if self.rest().starts_with('(') => Some(Form::Subshell(self.between("(", ")")?)),
+            "" if self.rest().starts_with('(') => Some(CommandForm::Subshell(self.between("(", ")")?)),
             name if name == "function"
                 || self.rest()[name.len()..].trim_start_matches(' ').starts_with("()") =>
             {
@@ -141,11 +141,11 @@ impl<'a> Reader<'a> {
             _ => None,
         };
         let words = self.arguments(&mut substituted)?;
-        let form = compound.unwrap_or(Form::Simple(words));
-        (self.at > start).then_some(Command { span: start..self.at, form, substituted })
+        let form = compound.unwrap_or(CommandForm::Simple(words));
+        (self.at > start).then_some(CheckCommand { span: start..self.at, form, substituted })
     }
 
-    fn conditional(&mut self) -> Option<Form<'a>> {
+    fn conditional(&mut self) -> Option<CommandForm<'a>> {
         let (mut conditions, mut then) = (Vec::new(), Vec::new());
         while self.eat_word("if") || self.eat_word("elif") {
             conditions.extend(self.list()?);
@@ -153,10 +153,10 @@ impl<'a> Reader<'a> {
             then.extend(self.list()?);
         }
         let otherwise = if self.eat_word("else") { self.list()? } else { Vec::new() };
-        self.expect("fi").map(|()| Form::If { conditions, then, otherwise })
+        self.expect("fi").map(|()| CommandForm::If { conditions, then, otherwise })
     }
 
-    fn for_loop(&mut self, substituted: &mut List<'a>) -> Option<Form<'a>> {
+    fn for_loop(&mut self, substituted: &mut List<'a>) -> Option<CommandForm<'a>> {
         self.eat_word("for");
         if self.skip_blanks().starts_with("((") {
             self.skip_brackets()?;
@@ -164,10 +164,10 @@ impl<'a> Reader<'a> {
         self.arguments(substituted)?;
         self.eat(";");
         self.skip_lines();
-        self.between("do", "done").map(Form::Group)
+        self.between("do", "done").map(CommandForm::Group)
     }
 
-    fn cases(&mut self, substituted: &mut List<'a>) -> Option<Form<'a>> {
+    fn cases(&mut self, substituted: &mut List<'a>) -> Option<CommandForm<'a>> {
         self.eat_word("case");
         self.skip_blanks();
         substituted.extend(self.word()?);
@@ -176,7 +176,7 @@ impl<'a> Reader<'a> {
         loop {
             self.skip_lines();
             if self.eat_word("esac") {
-                return Some(Form::Group(branches));
+                return Some(CommandForm::Group(branches));
             }
             self.at += self.rest().find(')')? + 1;
             branches.extend(self.list()?);
@@ -185,7 +185,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Between `[[` and `]]`, the shell's operators are words.
-    fn test(&mut self, substituted: &mut List<'a>) -> Option<Form<'a>> {
+    fn test(&mut self, substituted: &mut List<'a>) -> Option<CommandForm<'a>> {
         let start = self.at;
         while !self.eat_word("]]") {
             match self.rest().starts_with(ends_word) {
@@ -194,10 +194,10 @@ impl<'a> Reader<'a> {
                 false => substituted.extend(self.word()?),
             }
         }
-        Some(Form::Simple(vec![Word { start, text: "[[" }]))
+        Some(CommandForm::Simple(vec![CheckWord { start, text: "[[" }]))
     }
 
-    fn function(&mut self) -> Option<Command<'a>> {
+    fn function(&mut self) -> Option<CheckCommand<'a>> {
         self.eat_word("function");
         self.skip_blanks();
         self.word()?;
@@ -205,8 +205,12 @@ impl<'a> Reader<'a> {
         self.skip_lines();
         let (start, body) = (self.at, self.deeper(Self::command)?);
         // Nothing may stand between a function's name and its body, so the body is no command of its own.
-        let (Form::Group(list) | Form::Subshell(list)) = body.form else { return None };
-        Some(Command { span: start..self.at, form: Form::Group(list), substituted: body.substituted })
+        let (CommandForm::Group(list) | CommandForm::Subshell(list)) = body.form else { return None };
+        Some(CheckCommand {
+            span: start..self.at,
+            form: CommandForm::Group(list),
+            substituted: body.substituted,
+        })
     }
 
     fn between(&mut self, opening: &str, closing: &str) -> Option<List<'a>> {
@@ -216,7 +220,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Words and redirections. It stops right after the last of them, before any comment.
-    fn arguments(&mut self, substituted: &mut List<'a>) -> Option<Vec<Word<'a>>> {
+    fn arguments(&mut self, substituted: &mut List<'a>) -> Option<Vec<CheckWord<'a>>> {
         let (mut words, mut is_target) = (Vec::new(), false);
         loop {
             let end = self.at;
@@ -235,7 +239,7 @@ impl<'a> Reader<'a> {
             {
                 substituted.extend(self.word()?);
                 if !std::mem::take(&mut is_target) {
-                    words.push(Word { start, text: &self.text[start..self.at] });
+                    words.push(CheckWord { start, text: &self.text[start..self.at] });
                 }
             } else {
                 self.at = end;

@@ -7,17 +7,17 @@ use std::sync::Arc;
 use crate::backend::{Confinement, Reporting};
 use crate::config::Config;
 use crate::domain::{Action, Event, Failure, Permission};
-use crate::policy::{self, Leave, Rules};
-use crate::sandbox::{self, Duty, Finding, OriginalWatch, Protection};
+use crate::policy::{self, OutsideScope, Rules};
+use crate::sandbox::{self, OriginalWatch, Protection, SandboxEvent, SandboxedTurn};
 use crate::worker::executor::assignment::Assignment;
 use crate::worker::executor::prepared_backend::PreparedBackend;
-use crate::workspace::{Delivery, Recorder, Worktree};
+use crate::workspace::{DependencyCopy, Recorder, Worktree};
 
 /// Dropping it lets no more commands run in the sandbox.
 pub struct Guard<'a> {
     limits: CommandLimits<'a>,
     recorder: Option<Arc<Recorder>>,
-    duty: Option<Arc<Duty>>,
+    sandboxed_turn: Option<Arc<SandboxedTurn>>,
     is_announced: Cell<bool>,
     has_any_arrived: Cell<bool>,
     has_any_succeeded: Cell<bool>,
@@ -39,7 +39,7 @@ impl<'a> CommandLimits<'a> {
         Self {
             rules,
             confinement: launch.confinement.as_ref(),
-            could_be_confined: launch.backend.seam(&Protection::Landlock).is_some(),
+            could_be_confined: launch.backend.shell_hook(&Protection::Landlock).is_some(),
             reporting: launch.backend.profile().reporting,
             is_check: false,
         }
@@ -51,11 +51,11 @@ impl<'a> Guard<'a> {
         limits: CommandLimits<'a>,
         assignment: &Assignment,
         recorder: Option<Arc<Recorder>>,
-        delivery: &Delivery,
+        dependency_copy: &DependencyCopy,
     ) -> Self {
         let record = assignment.session.record();
-        let duty = limits.confinement.map(|confinement| {
-            confinement.sandbox.begin(sandbox::Assignment {
+        let sandboxed_turn = limits.confinement.map(|confinement| {
+            confinement.sandbox.begin(sandbox::TurnSetup {
                 config: assignment.config.clone(),
                 rules: limits.rules.clone(),
                 own_git: record.copy().and_then(Worktree::git_folder),
@@ -64,8 +64,8 @@ impl<'a> Guard<'a> {
                     .filter(|_| limits.is_check)
                     .map(|it| Arc::new(OriginalWatch::new(it))),
                 origin: record.workspace.clone(),
-                delivery: delivery.clone(),
-                seam: confinement.seam,
+                dependency_copy: dependency_copy.clone(),
+                shell_hook: confinement.shell_hook,
                 masker: assignment.masker.clone(),
                 recorder: recorder.clone(),
             })
@@ -73,7 +73,7 @@ impl<'a> Guard<'a> {
         Self {
             limits,
             recorder,
-            duty,
+            sandboxed_turn,
             is_announced: Cell::new(false),
             has_any_arrived: Cell::new(false),
             has_any_succeeded: Cell::new(false),
@@ -89,7 +89,7 @@ impl<'a> Guard<'a> {
     }
 
     pub fn is_confined(&self) -> bool {
-        self.duty.is_some()
+        self.sandboxed_turn.is_some()
     }
 
     /// Whether the sandbox tells of each file that a command writes.
@@ -123,13 +123,13 @@ impl<'a> Guard<'a> {
     }
 
     /// For a command that needs no verdict from the wrapper, because it has had one.
-    pub fn expect(&self, command: &str, leave: Leave) {
-        self.duty.iter().for_each(|duty| duty.expect(command, leave));
+    pub fn expect(&self, command: &str, scope: OutsideScope) {
+        self.sandboxed_turn.iter().for_each(|sandboxed_turn| sandboxed_turn.expect(command, scope));
     }
 
     /// A call to run `command` has ended. Returns whether it tried to start without the wrapper.
     pub fn end_command(&self, command: &str, ok: bool) -> bool {
-        self.duty.iter().for_each(|duty| duty.forget(command));
+        self.sandboxed_turn.iter().for_each(|sandboxed_turn| sandboxed_turn.forget(command));
         let has_bypassed =
             self.limits.confinement.is_some_and(|confinement| confinement.sandbox.take_bypass());
         self.has_any_succeeded.update(|before| before || (ok && !has_bypassed));
@@ -142,12 +142,16 @@ impl<'a> Guard<'a> {
     }
 
     pub fn file_read_in_original(&self) -> Option<PathBuf> {
-        self.duty.as_ref()?.file_read_in_original()
+        self.sandboxed_turn.as_ref()?.file_read_in_original()
     }
 
-    pub fn take_findings(&self) -> Vec<Finding> {
-        let findings = self.duty.as_ref().map(|duty| duty.take_findings()).unwrap_or_default();
-        self.has_any_arrived.update(|before| before || findings.contains(&Finding::Arrived));
+    pub fn take_findings(&self) -> Vec<SandboxEvent> {
+        let findings = self
+            .sandboxed_turn
+            .as_ref()
+            .map(|sandboxed_turn| sandboxed_turn.take_findings())
+            .unwrap_or_default();
+        self.has_any_arrived.update(|before| before || findings.contains(&SandboxEvent::Arrived));
         findings
     }
 

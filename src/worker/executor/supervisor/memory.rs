@@ -2,7 +2,7 @@
 
 use std::io;
 
-use crate::store::Resume;
+use crate::store::BackendConversation;
 use crate::worker::session::Session;
 
 pub struct BackendMemory<'a> {
@@ -24,7 +24,7 @@ impl<'a> BackendMemory<'a> {
         let Some(id) = id.filter(|id| self.on_record().is_none_or(|known| known.id != **id)) else {
             return Ok(());
         };
-        let resume = Resume {
+        let resume = BackendConversation {
             backend: self.backend.clone(),
             id: id.clone(),
             model: None,
@@ -49,7 +49,7 @@ impl<'a> BackendMemory<'a> {
     pub fn store_cost(&self) -> io::Result<()> {
         match (self.on_record(), self.cost_usd) {
             (Some(known), Some(cost_usd)) if known.cost_usd != cost_usd => {
-                self.session.update(|record| record.resume = Some(Resume { cost_usd, ..known }))
+                self.session.update(|record| record.resume = Some(BackendConversation { cost_usd, ..known }))
             }
             _ => Ok(()),
         }
@@ -58,14 +58,15 @@ impl<'a> BackendMemory<'a> {
     /// The backend has answered, so it knows this turn, and all that it was told with it.
     pub fn store_turn(&self, through_turn: u32) -> io::Result<()> {
         let (model, cost_usd) = (self.model.clone(), self.cost_usd.unwrap_or_default());
-        let resume = self.on_record().map(|known| Resume { through_turn, model, cost_usd, ..known });
+        let resume =
+            self.on_record().map(|known| BackendConversation { through_turn, model, cost_usd, ..known });
         self.session.update(|record| {
             record.resume = resume;
             record.notices.clear();
         })
     }
 
-    pub fn on_record(&self) -> Option<Resume> {
+    pub fn on_record(&self) -> Option<BackendConversation> {
         self.session.record().resume.filter(|resume| resume.backend == self.backend)
     }
 }

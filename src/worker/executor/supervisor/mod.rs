@@ -20,21 +20,21 @@ pub use self::message::MAX_ANSWER_BYTES;
 use self::message::{AnswerSoFar, FinalMessage};
 pub use self::running::CHECK_ID;
 use self::running::RunningCall;
-use self::spending::TurnSpending;
+use self::spending::SpendingReporter;
 use self::tool_calls::{MAX_QUESTION_BYTES, ToolCalls};
 use super::assignment::Assignment;
 use super::prepared_backend::PreparedBackend;
 use super::prompt::added_later;
 use super::reporter::Reporter;
-use crate::backend::{Addition, Confinement, Reporting, Turn};
+use crate::backend::{Confinement, Reporting, SteeringMessage, TurnHandle};
 use crate::domain::text::{head, tail};
 use crate::domain::{
     Action, Audience, Event, Failure, Outlook, Permission, QuotaWindow, Reason, Reply, Timestamp, Usage,
 };
-use crate::policy::{Leave, Rules};
-use crate::store::{Prompt, Resume};
+use crate::policy::{OutsideScope, Rules};
+use crate::store::{BackendConversation, Prompt};
 use crate::turn::{Fault, Input, Moment};
-use crate::workspace::{Delivery, Tracking};
+use crate::workspace::{DependencyCopy, Tracking};
 
 const MAX_LOGGED_MESSAGE_BYTES: usize = 64 << 10;
 const MAX_LOGGED_OUTPUT_BYTES: usize = 1000;
@@ -49,7 +49,7 @@ pub struct Supervisor<'a> {
     calls: ToolCalls<'a>,
     message: RefCell<AnswerSoFar>,
     memory: RefCell<BackendMemory<'a>>,
-    spending: TurnSpending<'a>,
+    spending: SpendingReporter<'a>,
     has_model_replied: Cell<bool>,
     /// Whether the model has made a call for the latest message.
     has_acted: Cell<bool>,
@@ -60,17 +60,17 @@ impl<'a> Supervisor<'a> {
         assignment: &'a Assignment,
         reporter: &'a Reporter,
         first: &'a PreparedBackend,
-        delivery: &'a Delivery,
+        dependency_copy: &'a DependencyCopy,
         tracking: Option<Tracking>,
     ) -> Self {
         Self {
             assignment,
             reporter,
             backend: Cell::new(first),
-            calls: ToolCalls::new(assignment, reporter, first, delivery, tracking),
+            calls: ToolCalls::new(assignment, reporter, first, dependency_copy, tracking),
             message: RefCell::default(),
             memory: RefCell::new(BackendMemory::new(&assignment.session, &first.launch.backend.name)),
-            spending: TurnSpending::new(reporter, assignment.meter()),
+            spending: SpendingReporter::new(reporter, assignment.meter()),
             has_model_replied: Cell::new(false),
             has_acted: Cell::new(false),
         }
@@ -103,7 +103,7 @@ impl<'a> Supervisor<'a> {
             reporting: Reporting::Before,
             is_check: true,
         });
-        self.calls.guard().expect(command, Leave::ByRule);
+        self.calls.guard().expect(command, OutsideScope::ByRule);
     }
 
     /// The first file that the check has read in the original of its worktree, as far as can be seen.
@@ -171,7 +171,7 @@ impl<'a> Supervisor<'a> {
     }
 
     /// Returns the conversation as it is now on record.
-    pub fn remember_turn(&self) -> Option<Resume> {
+    pub fn remember_turn(&self) -> Option<BackendConversation> {
         self.note_reply();
         let memory = self.memory.borrow();
         self.reporter
@@ -276,7 +276,7 @@ impl<'a> Supervisor<'a> {
 }
 
 #[async_trait(?Send)]
-impl Turn for Supervisor<'_> {
+impl TurnHandle for Supervisor<'_> {
     fn emit(&self, event: Event) {
         match event {
             Event::Text { text } => self.on_piece_of_message(&text),
@@ -298,9 +298,9 @@ impl Turn for Supervisor<'_> {
         self.message.borrow_mut().keep();
     }
 
-    fn steering(&self) -> Option<Addition> {
+    fn steering(&self) -> Option<SteeringMessage> {
         let messages = self.assignment.steering.waiting();
-        (!messages.is_empty()).then(|| Addition {
+        (!messages.is_empty()).then(|| SteeringMessage {
             text: added_later(messages.iter().map(Prompt::whole)),
             count: messages.len(),
         })
@@ -310,7 +310,7 @@ impl Turn for Supervisor<'_> {
         self.assignment.steering.until_waiting().await;
     }
 
-    fn note_steered(&self, addition: &Addition) {
+    fn note_steered(&self, addition: &SteeringMessage) {
         for message in self.assignment.steering.note_delivered(addition.count) {
             let text = head(&self.reporter.mask(&message.request), MAX_QUESTION_BYTES).to_owned();
             self.reporter.event(Event::Steered { text });

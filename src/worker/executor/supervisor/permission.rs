@@ -2,20 +2,20 @@
 
 use super::tool_calls::{MAX_QUESTION_BYTES, ToolCalls};
 use crate::domain::{Action, Approvals, Audience, Covered, Event, Grant, Permission, Reply};
-use crate::policy::{Leave, Verdict};
+use crate::policy::{OutsideScope, Verdict};
 use crate::sandbox::words;
-use crate::worker::executor::worktree::await_delivery;
+use crate::worker::executor::worktree::await_dependencies;
 
 /// The error is a sentence for the model.
 pub async fn permit(calls: &ToolCalls<'_>, action: &Action) -> Result<(), String> {
     let needs_dependencies = match action {
         Action::Read { path } | Action::Edit { path } => {
-            calls.delivery.covers(&calls.rules().root().join(path))
+            calls.dependency_copy.covers(&calls.rules().root().join(path))
         }
-        _ => calls.delivery.has_folders(),
+        _ => calls.dependency_copy.has_folders(),
     };
     if needs_dependencies {
-        await_delivery(calls.delivery).await;
+        await_dependencies(calls.dependency_copy).await;
     }
     let decision = match action {
         Action::Run { command } => permit_command(calls, action, command).await,
@@ -33,22 +33,22 @@ async fn permit_command(calls: &ToolCalls<'_>, action: &Action, command: &str) -
     calls.check_content(action, command)?;
     let (guard, shown) = (calls.guard(), calls.shown_command(command));
     let was_blocked = calls.blocked_commands.borrow().contains(&shown);
-    let leave = match guard.rules().judge(action) {
+    let scope = match guard.rules().judge(action) {
         Verdict::Forbid { why } => return Err(why),
-        Verdict::Open { .. } => approve(calls, action).await.map(|()| guard.rules().leave_when_allowed())?,
+        Verdict::Open { .. } => approve(calls, action).await.map(|()| guard.rules().scope_when_allowed())?,
         Verdict::Allow if was_blocked && words::can_ask(guard.rules().level(), &calls.assignment.config) => {
             approve(calls, action).await?;
             calls.blocked_commands.borrow_mut().retain(|blocked| *blocked != shown);
             calls.reporter.event(Event::Unblocked { command: shown });
-            Leave::Everywhere
+            OutsideScope::Everywhere
         }
-        Verdict::Allow => keep_data_safe(calls, action, command).await.map(|()| Leave::ByRule)?,
+        Verdict::Allow => keep_data_safe(calls, action, command).await.map(|()| OutsideScope::ByRule)?,
     };
     guard
         .install_wrapper()
         .map_err(|failure| failure.to_string())
         .inspect_err(|why| calls.reporter.note(why))?;
-    guard.expect(command, leave);
+    guard.expect(command, scope);
     note_allowed(calls, action);
     Ok(())
 }

@@ -7,7 +7,7 @@ use crate::backend::Reporting;
 use crate::domain::Action;
 use crate::turn::{Input, MAX_LISTED};
 use crate::worker::executor::reporter::Reporter;
-use crate::workspace::{Activity, Purpose, Tracking};
+use crate::workspace::{Activity, CommandPurpose, Tracking};
 
 /// The id under which a task's `check` is reported.
 pub const CHECK_ID: &str = "check";
@@ -89,10 +89,10 @@ impl<'a> RunningCalls<'a> {
     }
 }
 
-fn purpose(call: &RunningCall, guard: &Guard) -> Purpose {
+fn purpose(call: &RunningCall, guard: &Guard) -> CommandPurpose {
     match &call.action {
-        _ if call.id == CHECK_ID => Purpose::Building(Vec::new()),
-        Action::Run { command } => Purpose::of(command, Path::new(""), guard.rules()),
-        _ => Purpose::Other,
+        _ if call.id == CHECK_ID => CommandPurpose::Building(Vec::new()),
+        Action::Run { command } => CommandPurpose::of(command, Path::new(""), guard.rules()),
+        _ => CommandPurpose::Other,
     }
 }

@@ -11,7 +11,7 @@ use crate::spending::Meter;
 use crate::turn::Input;
 use crate::worker::executor::reporter::Reporter;
 
-pub struct TurnSpending<'a> {
+pub struct SpendingReporter<'a> {
     reporter: &'a Reporter,
     meter: RefCell<Meter>,
     reported: Cell<Usage>,
@@ -22,7 +22,7 @@ pub struct TurnSpending<'a> {
     has_stopped: Cell<bool>,
 }
 
-impl<'a> TurnSpending<'a> {
+impl<'a> SpendingReporter<'a> {
     pub fn new(reporter: &'a Reporter, meter: Meter) -> Self {
         Self {
             reporter,

@@ -12,12 +12,12 @@ use super::running::{RunningCall, RunningCalls};
 use crate::domain::text::head;
 use crate::domain::{Action, Blocked, Event};
 use crate::policy::{self, HIDDEN, Rules, Verdict};
-use crate::sandbox::{Finding, words};
+use crate::sandbox::{SandboxEvent, words};
 use crate::turn::MAX_LISTED;
 use crate::worker::executor::assignment::Assignment;
 use crate::worker::executor::prepared_backend::PreparedBackend;
 use crate::worker::executor::reporter::Reporter;
-use crate::workspace::{Delivery, Recorder, Tracking};
+use crate::workspace::{DependencyCopy, Recorder, Tracking};
 
 /// Nobody can judge more than this at a glance, and showing only part would hide the rest.
 pub const MAX_QUESTION_BYTES: usize = 4000;
@@ -25,7 +25,7 @@ pub const MAX_QUESTION_BYTES: usize = 4000;
 pub struct ToolCalls<'a> {
     pub assignment: &'a Assignment,
     pub reporter: &'a Reporter,
-    pub delivery: &'a Delivery,
+    pub dependency_copy: &'a DependencyCopy,
     cwd: &'a Path,
     recorder: Option<Arc<Recorder>>,
     guard: RefCell<Rc<Guard<'a>>>,
@@ -44,17 +44,17 @@ impl<'a> ToolCalls<'a> {
         assignment: &'a Assignment,
         reporter: &'a Reporter,
         backend: &'a PreparedBackend,
-        delivery: &'a Delivery,
+        dependency_copy: &'a DependencyCopy,
         tracking: Option<Tracking>,
     ) -> Self {
         let limits = CommandLimits { confinement: None, ..CommandLimits::of(backend) };
         Self {
             assignment,
             reporter,
-            delivery,
+            dependency_copy,
             cwd: &backend.launch.cwd,
             recorder: tracking.as_ref().and_then(Tracking::recorder).map(Arc::new),
-            guard: RefCell::new(Rc::new(Guard::new(limits, assignment, None, delivery))),
+            guard: RefCell::new(Rc::new(Guard::new(limits, assignment, None, dependency_copy))),
             running: RefCell::new(RunningCalls::new(reporter, tracking)),
             was_allowed_to_commit: Cell::new(false),
             has_used_unknown_tool: Cell::new(false),
@@ -81,7 +81,7 @@ impl<'a> ToolCalls<'a> {
             limits,
             self.assignment,
             self.recorder.clone(),
-            self.delivery,
+            self.dependency_copy,
         )));
     }
 
@@ -114,10 +114,10 @@ impl<'a> ToolCalls<'a> {
     pub fn collect_findings(&self) {
         for finding in self.guard().take_findings() {
             match finding {
-                Finding::Arrived => {}
-                Finding::Masked => self.note_masks(),
-                Finding::Refused(command) => self.report_denied(Action::Run { command }),
-                Finding::Blocked(blocked) => self.report_blocked(blocked),
+                SandboxEvent::Arrived => {}
+                SandboxEvent::Masked => self.note_masks(),
+                SandboxEvent::Refused(command) => self.report_denied(Action::Run { command }),
+                SandboxEvent::Blocked(blocked) => self.report_blocked(blocked),
             }
         }
     }

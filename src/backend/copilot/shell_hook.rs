@@ -6,12 +6,13 @@ use crate::backend::{Confinement, Launch, cache};
 use crate::domain::Failure;
 use crate::domain::text::quoted;
 use crate::process::Program;
-use crate::sandbox::Seam;
+use crate::sandbox::ShellHook;
 
 /// bash reads no further, as it runs each line before it reads the next.
 pub const FIRST_LINE: &str = "exec \"$UNDERSTUDY_SHELL\" -c \"$BASH_EXECUTION_STRING\"\n";
 
-pub static SEAM: Seam = Seam { name: "copilot", to_usual_form: "set -- -c \"${2#*\n}\"", ..Seam::PLAIN };
+pub static SHELL_HOOK: ShellHook =
+    ShellHook { name: "copilot", to_usual_form: "set -- -c \"${2#*\n}\"", ..ShellHook::PLAIN };
 
 pub fn install(program: &mut Program, launch: &Launch, confinement: &Confinement) -> Result<(), Failure> {
     let shell = confinement.shell(&mut program.env)?;

@@ -16,12 +16,12 @@ pub enum Standby {
 }
 
 /// A hash of all that a CLI reads as it starts. Each method adds something to it.
-pub struct Survey {
+pub struct StartupFingerprint {
     hasher: DefaultHasher,
     pub standby: Standby,
 }
 
-impl Survey {
+impl StartupFingerprint {
     pub(super) fn new(standby: Standby) -> Self {
         Self { hasher: DefaultHasher::new(), standby }
     }

@@ -5,12 +5,12 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::{OriginalWatch, Seam};
+use super::{OriginalWatch, ShellHook};
 use crate::config::Config;
 use crate::policy::{Masker, Rules};
-use crate::workspace::{Delivery, Recorder};
+use crate::workspace::{DependencyCopy, Recorder};
 
-pub struct Assignment {
+pub struct TurnSetup {
     pub config: Config,
     pub rules: Rules,
     /// The folder that a worktree was made from; otherwise the workspace.
@@ -20,8 +20,8 @@ pub struct Assignment {
     /// For a check in a worktree.
     pub original: Option<Arc<OriginalWatch>>,
     /// The worktree's dependencies, which each command waits for.
-    pub delivery: Delivery,
-    pub seam: &'static Seam,
+    pub dependency_copy: DependencyCopy,
+    pub shell_hook: &'static ShellHook,
     pub masker: Masker,
     pub recorder: Option<Arc<Recorder>>,
 }

@@ -5,23 +5,23 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use super::assignment::Assignment;
+use super::setup::TurnSetup;
 use crate::domain::Blocked;
-use crate::policy::{Leave, Masker, Verdict, WayOut};
+use crate::policy::{Masker, OutsideCall, OutsideScope, Verdict};
 
 /// A turn whose commands may run in the sandbox for as long as this is kept.
-pub struct Duty {
-    pub(super) assignment: Assignment,
+pub struct SandboxedTurn {
+    pub(super) setup: TurnSetup,
     /// The commands that the turn has allowed, and that have not come to the wrapper yet.
-    expected: Mutex<Vec<(String, Leave)>>,
-    findings: Mutex<Vec<Finding>>,
+    expected: Mutex<Vec<(String, OutsideScope)>>,
+    findings: Mutex<Vec<SandboxEvent>>,
     #[cfg(unix)]
     /// Worked out when the first command comes.
     pub(super) limits: std::sync::OnceLock<Arc<super::limits::SandboxLimits>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Finding {
+pub enum SandboxEvent {
     /// A command has come to the wrapper.
     Arrived,
     /// The rules stopped a command that the CLI had not asked about.
@@ -31,10 +31,10 @@ pub enum Finding {
     Masked,
 }
 
-impl Duty {
-    pub(super) fn new(assignment: Assignment) -> Self {
+impl SandboxedTurn {
+    pub(super) fn new(setup: TurnSetup) -> Self {
         Self {
-            assignment,
+            setup,
             expected: Mutex::default(),
             findings: Mutex::default(),
             #[cfg(unix)]
@@ -43,9 +43,9 @@ impl Duty {
     }
 
     /// Notes that the turn has allowed this command, and which of its calls may run outside.
-    pub fn expect(&self, command: &str, leave: Leave) {
+    pub fn expect(&self, command: &str, scope: OutsideScope) {
         self.forget(command);
-        self.expected.lock().unwrap().push((command.trim().to_owned(), leave));
+        self.expected.lock().unwrap().push((command.trim().to_owned(), scope));
     }
 
     /// For a call that has ended, whether or not it came.
@@ -53,46 +53,46 @@ impl Duty {
         self.expected.lock().unwrap().retain(|(expected, _)| expected != command.trim());
     }
 
-    pub fn take_findings(&self) -> Vec<Finding> {
+    pub fn take_findings(&self) -> Vec<SandboxEvent> {
         std::mem::take(&mut self.findings.lock().unwrap())
     }
 
     pub fn file_read_in_original(&self) -> Option<PathBuf> {
-        self.assignment.original.as_ref()?.first_read()
+        self.setup.original.as_ref()?.first_read()
     }
 
-    pub(super) fn report(&self, finding: Finding) {
+    pub(super) fn report(&self, finding: SandboxEvent) {
         self.findings.lock().unwrap().push(finding);
     }
 
     /// Judges a command again as it starts, since a CLI runs some without asking. The error is for the model.
-    pub(super) fn admit(&self, command: &str, folder: &Path) -> Result<Vec<WayOut>, String> {
-        self.report(Finding::Arrived);
-        if self.assignment.delivery.has_folders() {
-            self.assignment.delivery.wait();
+    pub(super) fn admit(&self, command: &str, folder: &Path) -> Result<Vec<OutsideCall>, String> {
+        self.report(SandboxEvent::Arrived);
+        if self.setup.dependency_copy.has_folders() {
+            self.setup.dependency_copy.wait();
         }
-        if self.assignment.delivery.is_abandoned() {
+        if self.setup.dependency_copy.is_abandoned() {
             return Err("The turn is over.".to_owned());
         }
-        let rules = &self.assignment.rules;
+        let rules = &self.setup.rules;
         let expected = self.expected.lock().unwrap().clone();
         let granted =
-            expected.iter().find(|(expected, _)| expected == command.trim()).map(|(_, leave)| *leave);
-        let leave = match (rules.judge_command(command, folder), granted) {
+            expected.iter().find(|(expected, _)| expected == command.trim()).map(|(_, scope)| *scope);
+        let scope = match (rules.judge_command(command, folder), granted) {
             (Verdict::Forbid { why }, _) => Err(why),
-            (Verdict::Allow, granted) => Ok(granted.unwrap_or(Leave::ByRule)),
-            (Verdict::Open { .. }, Some(leave)) if leave > Leave::ByRule => Ok(leave),
+            (Verdict::Allow, granted) => Ok(granted.unwrap_or(OutsideScope::ByRule)),
+            (Verdict::Open { .. }, Some(scope)) if scope > OutsideScope::ByRule => Ok(scope),
             // Nobody asked us, so one of the user's rules in the CLI has allowed it.
-            (Verdict::Open { .. }, None) if expected.is_empty() => Ok(rules.leave_when_allowed()),
+            (Verdict::Open { .. }, None) if expected.is_empty() => Ok(rules.scope_when_allowed()),
             (Verdict::Open { .. }, _) => Err(super::words::NOT_ALLOWED.to_owned()),
         };
-        let leave = leave.inspect_err(|_| self.report(Finding::Refused(command.to_owned())))?;
-        Ok(rules.ways_out(command, folder, leave))
+        let scope = scope.inspect_err(|_| self.report(SandboxEvent::Refused(command.to_owned())))?;
+        Ok(rules.outside_calls(command, folder, scope))
     }
 
     /// Hides the credentials of the environment, and those that the workspace's secret files hold now.
     pub(super) fn masker(&self) -> Masker {
-        let Assignment { rules, config, masker, .. } = &self.assignment;
+        let TurnSetup { rules, config, masker, .. } = &self.setup;
         let mut masker = masker.clone();
         masker.learn(rules.credentials_in_files(config));
         masker

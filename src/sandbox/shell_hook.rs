@@ -7,7 +7,7 @@ pub const BYPASSED: &str = "understudy: this command was started outside the san
 /// A shell function that does nothing, and that only a shell in the sandbox has.
 pub const INSIDE_FUNCTION: &str = "only_in_understudys_sandbox";
 
-pub struct Seam {
+pub struct ShellHook {
     /// Names the folder of its script.
     pub name: &'static str,
     /// Whether the CLI runs commands in the user's own shell. Otherwise it uses bash.
@@ -19,17 +19,17 @@ pub struct Seam {
     /// Shell code that turns the arguments of such a call into `-c SCRIPT`, if they have another form.
     pub to_usual_form: &'static str,
     /// Finds the model's command in the script that the CLI passes to its shell.
-    pub read: fn(&str) -> Invocation,
+    pub read: fn(&str) -> ShellInput,
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Invocation {
+pub enum ShellInput {
     Command(String),
     /// The CLI's own preparation, of which the model has written nothing. It is not confined.
     SetUp,
 }
 
-impl Seam {
+impl ShellHook {
     /// For a caller that passes each command to bash as it is.
     pub const PLAIN: Self = Self {
         name: "plain",
@@ -37,6 +37,6 @@ impl Seam {
         only_if: None,
         tripwire: None,
         to_usual_form: "",
-        read: |script| Invocation::Command(script.to_owned()),
+        read: |script| ShellInput::Command(script.to_owned()),
     };
 }
