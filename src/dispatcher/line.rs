@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -14,10 +14,10 @@ use super::workers::Workers;
 use crate::domain::{Failure, SessionId};
 use crate::store::Store;
 use crate::worker::protocol::{Dispatched, Update};
-use crate::worker::{self, BETWEEN_READINGS, Queues, Ticket};
+use crate::worker::{self, BETWEEN_READINGS, Barrier, Ticket};
 
 pub struct Line {
-    waiting: watch::Sender<VecDeque<WaitingTurn>>,
+    waiting: watch::Sender<VecDeque<InLine>>,
     /// True while the first of them waits for a place.
     is_held_up: watch::Sender<bool>,
     /// Our place in the queue that all turns share, while it is kept from one turn for the next.
@@ -27,6 +27,18 @@ pub struct Line {
     pub running: TaskTracker,
     pub front_end_gone: CancellationToken,
     news: mpsc::UnboundedSender<News>,
+}
+
+struct InLine {
+    turn: Rc<WaitingTurn>,
+    /// Set for a turn that has been given a worker early. It keeps its place in the line, and gets its tickets here.
+    early_worker: Option<oneshot::Sender<Vec<Ticket>>>,
+}
+
+/// The tickets with which a turn may run.
+enum Places {
+    Granted(Vec<Ticket>),
+    Coming(oneshot::Receiver<Vec<Ticket>>),
 }
 
 impl Line {
@@ -43,10 +55,11 @@ impl Line {
     }
 
     /// Returns once the turn is running, or it is clear that it has to wait.
-    pub async fn add(&self, mut turn: WaitingTurn) {
+    pub async fn add(&self, turn: WaitingTurn) {
         let left = turn.left.clone();
-        turn.has_waited = *self.is_held_up.borrow();
-        self.waiting.send_modify(|waiting| waiting.push_back(turn));
+        turn.has_waited.set(*self.is_held_up.borrow());
+        self.waiting
+            .send_modify(|waiting| waiting.push_back(InLine { turn: Rc::new(turn), early_worker: None }));
         left.run_until_cancelled(self.is_held_up.subscribe().wait_for(|is_held_up| *is_held_up)).await;
     }
 
@@ -60,10 +73,15 @@ impl Line {
                 places = self.wait_for_places() => Some(places),
             };
             self.is_held_up.send_replace(false);
-            match places.zip(self.take(|_| true)) {
-                Some((Ok(places), turn)) => self.start(turn, places),
-                Some((Err(failure), turn)) => self.end(turn, failure).await,
-                None => {}
+            if let Some(places) = places
+                && let Some(InLine { turn, early_worker }) = self.take(|_| true)
+            {
+                match (places, early_worker) {
+                    // Its worker cannot be told of the failure, so the turn runs without a place.
+                    (places, Some(worker)) => drop(worker.send(places.unwrap_or_default())),
+                    (Ok(places), None) => self.start(turn, Places::Granted(places)),
+                    (Err(failure), None) => self.end(&turn, failure).await,
+                }
             }
             if self.waiting.borrow().is_empty() {
                 self.kept_place.take();
@@ -77,22 +95,33 @@ impl Line {
 
     /// Starts a worker for the session, in which its turn goes on waiting.
     pub fn give_worker(self: &Rc<Self>, session: &SessionId) {
-        if let Some(turn) = self.take(|turn| turn.id.session == *session) {
-            self.start(turn, Vec::new());
+        let mut called = None;
+        self.waiting.send_modify(|waiting| {
+            let is_meant = |it: &&mut InLine| it.turn.id.session == *session && it.early_worker.is_none();
+            if let Some(in_line) = waiting.iter_mut().find(is_meant) {
+                let (sender, places) = oneshot::channel();
+                in_line.early_worker = Some(sender);
+                called = Some((in_line.turn.clone(), places));
+            }
+        });
+        if let Some((turn, places)) = called {
+            self.start(turn, Places::Coming(places));
         }
     }
 
+    /// Ends those of the turns that have no worker.
     pub async fn end_where(&self, is_meant: impl Fn(&WaitingTurn) -> bool, why: Failure) {
         let _still_working = self.running.token();
-        let turns: Vec<_> = std::iter::from_fn(|| self.take(&is_meant)).collect();
+        let take_next = || self.take(|it| it.early_worker.is_none() && is_meant(&it.turn));
+        let taken: Vec<_> = std::iter::from_fn(take_next).collect();
         self.dismiss_unwanted_workers();
-        for turn in turns {
-            self.end(turn, why.clone()).await;
+        for InLine { turn, .. } in taken {
+            self.end(&turn, why.clone()).await;
         }
     }
 
     /// Takes the first such turn out of the line.
-    fn take(&self, is_meant: impl Fn(&WaitingTurn) -> bool) -> Option<WaitingTurn> {
+    fn take(&self, is_meant: impl Fn(&InLine) -> bool) -> Option<InLine> {
         let at = self.waiting.borrow().iter().position(is_meant)?;
         let mut taken = None;
         self.waiting.send_modify(|waiting| taken = waiting.remove(at));
@@ -101,9 +130,9 @@ impl Line {
 
     /// The tickets with which the first turn may run.
     async fn wait_for_places(&self) -> Result<Vec<Ticket>, Failure> {
-        let first = self.waiting.borrow().front().map(|turn| (turn.submission.clone(), turn.config.clone()));
-        let (submission, config) = first.expect("places are only waited for while a turn waits");
-        let queues = Queues { submission: &submission, config: &config };
+        let first = self.waiting.borrow().front().map(|first| first.turn.clone());
+        let turn = first.expect("places are only waited for while a turn waits");
+        let queues = turn.queues();
         let mut in_batch = queues.join_batchs_line().await?;
         if let Some(ticket) = in_batch.as_mut().filter(|ticket| ticket.must_wait()) {
             self.note_held_up();
@@ -118,7 +147,8 @@ impl Line {
             shared.until_place_is_free(BETWEEN_READINGS, || queues.latest_shared_limit()).await;
             // A turn that waits for its batch's own limit must not keep others from a free place.
             if in_batch.is_none() {
-                let successor = shared.successor().map_err(|error| Store::new(&config).unwritable(&error))?;
+                let successor =
+                    shared.successor().map_err(|error| Store::new(&turn.config).unwritable(&error))?;
                 self.kept_place.replace(Some(successor));
             }
             shared.enter();
@@ -127,22 +157,46 @@ impl Line {
     }
 
     fn note_held_up(&self) {
-        self.waiting.send_modify(|waiting| waiting.iter_mut().for_each(|turn| turn.has_waited = true));
+        self.waiting.borrow().iter().for_each(|it| it.turn.has_waited.set(true));
         self.is_held_up.send_replace(true);
     }
 
-    fn start(self: &Rc<Self>, turn: WaitingTurn, places: Vec<Ticket>) {
-        self.running.spawn_local(self.clone().run(turn, places));
+    fn start(self: &Rc<Self>, turn: Rc<WaitingTurn>, places: Places) {
+        let line = self.clone();
+        self.running.spawn_local(async move {
+            match places {
+                Places::Granted(_tickets) => {
+                    line.run(&turn, Dispatched::MayRun { has_waited: turn.has_waited.get() }).await;
+                }
+                Places::Coming(places) => {
+                    line.run_behind_barrier(&turn, places).await;
+                    // It is still in the line if it was stopped before its place came.
+                    line.take(|it| Rc::ptr_eq(&it.turn, &turn));
+                }
+            }
+        });
     }
 
-    /// Holds the turn's places, and the link that keeps it running, until it has ended.
-    async fn run(self: Rc<Self>, turn: WaitingTurn, places: Vec<Ticket>) {
-        let dispatched = if places.is_empty() {
-            Dispatched::WithoutPlace
-        } else {
-            Dispatched::WithPlace { has_waited: turn.has_waited }
+    async fn run_behind_barrier(&self, turn: &WaitingTurn, places: oneshot::Receiver<Vec<Ticket>>) {
+        let barrier = match Barrier::raise(&turn.queues().folder()) {
+            Ok(barrier) => barrier,
+            Err(error) => return self.end(turn, Store::new(&turn.config).unwritable(&error)).await,
         };
-        let started = self.workers.start(&turn, dispatched).await;
+        let dispatched = Dispatched::MustWait { barrier: barrier.path().to_owned() };
+        let hold_places = async move {
+            let _tickets = places.await;
+            drop(barrier);
+            std::future::pending().await
+        };
+        tokio::select! {
+            () = self.run(turn, dispatched) => {}
+            () = hold_places => {}
+        }
+    }
+
+    /// Gives the turn to a worker, and holds the link that keeps it running until it has ended.
+    async fn run(&self, turn: &WaitingTurn, dispatched: Dispatched) {
+        let started = self.workers.start(turn, dispatched).await;
         self.dismiss_unwanted_workers();
         let mut link = match started {
             Ok(link) => link,
@@ -156,23 +210,24 @@ impl Line {
         };
         let Some(Update::Ended(unsaved)) = update else {
             worker::recover_once_gone(&turn.folder(), &turn.config).await;
-            return drop(self.news.send(News::Ended(turn.id, None)));
+            return drop(self.news.send(News::Ended(turn.id.clone(), None)));
         };
-        if let Some(key) = turn.reuse_key.filter(|_| unsaved.is_none()) {
+        if let Some(key) = turn.reuse_key.clone().filter(|_| unsaved.is_none()) {
             self.workers.keep(key, link);
             self.dismiss_unwanted_workers();
         }
-        self.news.send(News::Ended(turn.id, unsaved)).ok();
+        self.news.send(News::Ended(turn.id.clone(), unsaved)).ok();
     }
 
-    async fn end(&self, turn: WaitingTurn, why: Failure) {
+    async fn end(&self, turn: &WaitingTurn, why: Failure) {
         let _still_working = self.running.token();
         turn.end(why).await;
-        self.news.send(News::Ended(turn.id, None)).ok();
+        self.news.send(News::Ended(turn.id.clone(), None)).ok();
     }
 
     fn dismiss_unwanted_workers(&self) {
         let waiting = self.waiting.borrow();
-        self.workers.dismiss_unless(|key| waiting.iter().any(|turn| turn.fits(key)));
+        self.workers
+            .dismiss_unless(|key| waiting.iter().any(|it| it.early_worker.is_none() && it.turn.fits(key)));
     }
 }

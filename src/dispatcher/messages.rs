@@ -17,7 +17,7 @@ pub struct AllSubmitted {}
 
 #[derive(Serialize, Deserialize)]
 pub enum News {
-    /// The turn has a worker now, or has ended without one.
+    /// The turn has a worker now.
     Left(TurnId),
     /// With the result, if that could not be stored.
     Ended(TurnId, Option<Box<Unsaved>>),

@@ -1,6 +1,6 @@
 //! A turn that is stored, and has no worker yet.
 
-use std::time::Duration;
+use std::cell::Cell;
 
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -10,11 +10,7 @@ use crate::domain::{Failure, TurnId};
 use crate::policy::Masker;
 use crate::store::{Live, SessionFolder, Store};
 use crate::worker::protocol::{ReuseKey, Submission};
-use crate::worker::{self, Session};
-
-pub const BETWEEN_TRIES: Duration = Duration::from_millis(10);
-/// Others take a waiting session's lock only for a moment, to find that it is not theirs.
-pub const MAX_TRIES: u32 = 1500;
+use crate::worker::{self, Queues, Session};
 
 pub struct WaitingTurn {
     pub id: TurnId,
@@ -22,7 +18,7 @@ pub struct WaitingTurn {
     /// As it was when the turn was submitted.
     pub config: Config,
     pub reuse_key: Option<ReuseKey>,
-    pub has_waited: bool,
+    pub has_waited: Cell<bool>,
     /// Cancelled once the turn has a worker, or has ended.
     pub left: CancellationToken,
     _left_when_dropped: DropGuard,
@@ -51,12 +47,16 @@ impl WaitingTurn {
                 reuse_key: submission.reuse_key(),
                 submission,
                 config,
-                has_waited: false,
+                has_waited: Cell::new(false),
                 _left_when_dropped: left.clone().drop_guard(),
                 left,
             }))
         })
         .await
+    }
+
+    pub fn queues(&self) -> Queues<'_> {
+        Queues { submission: &self.submission, config: &self.config }
     }
 
     pub fn folder(&self) -> SessionFolder {
@@ -70,23 +70,8 @@ impl WaitingTurn {
 
     /// If the end cannot be stored, the turn counts as interrupted once the dispatcher has left.
     pub async fn end(&self, why: Failure) {
-        if let Err(failure) = self.store_end(why).await {
+        if let Err(failure) = worker::end_waiting_turn(&self.folder(), why, &self.config).await {
             tracing::error!(session = %self.id.session, %failure, "the end of a waiting turn cannot be stored");
         }
-    }
-
-    async fn store_end(&self, why: Failure) -> Result<(), Failure> {
-        let folder = self.folder();
-        for _ in 0..MAX_TRIES {
-            let held = folder.hold().map_err(|error| Store::new(&self.config).unwritable(&error))?;
-            if !folder.is_waiting_in_batch() {
-                return Ok(());
-            }
-            if let Some(held) = held {
-                return worker::end_unstarted(&held, self.id.number, why, &self.config);
-            }
-            tokio::time::sleep(BETWEEN_TRIES).await;
-        }
-        Err(Failure::failed("Another process holds the session."))
     }
 }

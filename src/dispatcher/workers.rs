@@ -1,16 +1,20 @@
 //! Finding a worker for a turn.
 
 use std::cell::RefCell;
+use std::time::Duration;
 
 use tokio_util::task::TaskTracker;
 
-use super::waiting::{BETWEEN_TRIES, MAX_TRIES, WaitingTurn};
+use super::waiting::WaitingTurn;
 use crate::domain::{Failure, Remedy};
 use crate::process::{self, Link};
-use crate::worker::protocol::{Dispatched, Request, ReuseKey, Submission, Update};
+use crate::worker::protocol::{self, Dispatched, Request, ReuseKey, Submission, Update};
 
 /// In a batch of several kinds of task, a worker may have to wait for the next of its kind.
 const MAX_FREE: usize = 8;
+/// A worker is refused its session while another process looks whether that is free.
+const MAX_TRIES: u32 = 100;
+const BETWEEN_TRIES: Duration = Duration::from_millis(10);
 
 #[derive(Default)]
 pub struct Workers {
@@ -61,7 +65,7 @@ impl Workers {
 
     fn spawn(&self) -> Result<Link, Failure> {
         let (mut child, link) =
-            process::spawn_self(&[]).map_err(|error| crate::worker::protocol::cannot_start_worker(&error))?;
+            process::spawn_self(&[]).map_err(|error| protocol::cannot_start_worker(&error))?;
         self.processes.spawn(async move { child.wait().await });
         Ok(link)
     }

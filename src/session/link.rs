@@ -17,11 +17,9 @@ pub async fn connect(folder: &SessionFolder) -> Option<Link> {
     process::connect(&live.address).await.ok()
 }
 
-/// Returns once the dispatcher of the session's batch has done as asked, or cannot be reached.
-pub async fn ask_dispatcher(folder: &SessionFolder, request: Request) {
-    if let Some(live) = folder.live().filter(Live::is_waiting_in_batch)
-        && let Ok(mut link) = process::connect(&live.address).await
-    {
+/// Returns once the dispatcher has done as asked, or cannot be reached.
+pub async fn ask_dispatcher(dispatcher: &Live, request: Request) {
+    if let Ok(mut link) = process::connect(&dispatcher.address).await {
         tokio::time::timeout(REPLY_PATIENCE, request.exchange(&mut link)).await.ok();
     }
 }

@@ -185,8 +185,8 @@ async fn link_for(
         return Ok(None);
     }
     // Only a worker can queue a turn behind another, steer it or replace it.
-    if folder.is_waiting_in_batch() {
-        ask_dispatcher(folder, Request::GiveWorker(folder.id.clone())).await;
+    if let Some(dispatcher) = folder.live().filter(|live| live.is_waiting_in_batch()) {
+        ask_dispatcher(&dispatcher, Request::GiveWorker(folder.id.clone())).await;
         return Ok(None);
     }
     if folder.is_alive() {

@@ -18,8 +18,9 @@ use crate::blocking::blocking;
 use crate::config::Config;
 use crate::domain::{EndReason, Failure, SessionId, TurnId};
 use crate::process::tree;
-use crate::store::{SessionFolder, Store};
-use crate::worker::protocol::Request;
+use crate::store::{Live, SessionFolder, Store};
+use crate::worker;
+use crate::worker::protocol::{self, Request};
 use crate::workspace::{self, Discarded};
 
 /// How often to look whether a process has done as it was asked.
@@ -77,7 +78,7 @@ pub async fn cancel(sessions: &Sessions, subjects: &[Subject], scope: CancelScop
         store.folder(&turn.session).turn(turn.number).is_ok_and(|record| record.outcome().is_none())
     };
     let unfinished = turns.iter().filter(is_unfinished).map(|turn| &turn.session).collect();
-    withdraw_all_from_batches(&store, unfinished).await;
+    withdraw_all_from_batches(&config, unfinished).await;
     let cancel_turn = async |turn: &TurnId| {
         let first = if scope == CancelScope::OnlyThisTurn { turn.number } else { 1 };
         ask_worker(&store.folder(&turn.session), &Request::Cancel { turns: first..=turn.number }).await
@@ -95,7 +96,7 @@ pub async fn stop_all(
     if let Ok(config) = sessions.config_or_defaults()
         && (after == AfterStop::KeepWorktree || check_may_write(&config).is_ok())
     {
-        withdraw_all_from_batches(&Store::new(&config), ids.iter().collect()).await;
+        withdraw_all_from_batches(&config, ids.iter().collect()).await;
     }
     // The last goes first, so that a place in the queue that one frees does not start another.
     let mut results = futures::future::join_all(ids.iter().rev().map(|id| stop(sessions, id, after))).await;
@@ -118,6 +119,7 @@ pub async fn stop(sessions: &Sessions, id: &SessionId, after: AfterStop) -> Resu
     folder
         .withdraw_promises(&stopped_before_start())
         .map_err(|error| Store::new(&config).unwritable(&error))?;
+    withdraw_all_from_batches(&config, vec![id]).await;
     end_worker(&folder).await?;
     sessions.pool().release(id);
     recover_if_killed(&folder, &config).await;
@@ -159,7 +161,8 @@ async fn end_worker(folder: &SessionFolder) -> Result<(), Failure> {
     if timeout(REPLY_PATIENCE, ask_to_leave(folder)).await.is_ok() {
         return Ok(());
     }
-    if let Some(live) = folder.live() {
+    // A dispatcher has other sessions too.
+    if let Some(live) = folder.live().filter(|live| live.dispatchers_lock.is_none()) {
         tree::kill_worker(live.pid);
     }
     timeout(REPLY_PATIENCE, ask_to_leave(folder)).await.map_err(|_| {
@@ -171,12 +174,11 @@ async fn end_worker(folder: &SessionFolder) -> Result<(), Failure> {
 /// Returns once no process holds the session.
 async fn ask_to_leave(folder: &SessionFolder) {
     while folder.is_attended() {
-        match foreign_worker(folder) {
+        match foreign_worker(folder).filter(|live| live.dispatchers_lock.is_none()) {
             Some(worker) => tree::dismiss_worker(worker.pid),
-            None if folder.is_waiting_in_batch() => withdraw_from_batch(folder).await,
             None => drop(ask_worker(folder, &Request::Quit).await),
         }
-        if folder.is_alive() {
+        if folder.is_attended() {
             tokio::time::sleep(RECHECK_INTERVAL).await;
         }
     }
@@ -212,20 +214,24 @@ async fn stop_steps(
 }
 
 /// This comes before any running turn is stopped, or its place would go to one of these.
-async fn withdraw_all_from_batches(store: &Store, ids: Vec<&SessionId>) {
+async fn withdraw_all_from_batches(config: &Config, ids: Vec<&SessionId>) {
+    let store = Store::new(config);
+    let mut dispatchers = Vec::new();
     for id in ids.into_iter().rev() {
-        if timeout(REPLY_PATIENCE, withdraw_from_batch(&store.folder(id))).await.is_err() {
-            return tracing::warn!(session = %id, "a batch's dispatcher does not answer");
+        let folder = store.folder(id);
+        let Some(live) = folder.live().filter(Live::is_waiting_in_batch) else { continue };
+        // The store comes first, so that a dispatcher that does not answer cannot keep the turn.
+        match worker::end_waiting_turn(&folder, protocol::stopped_on_request(), config).await {
+            Ok(()) => dispatchers.push((live, id)),
+            Err(failure) => tracing::warn!(session = %id, %failure, "a waiting turn cannot be stopped"),
         }
     }
-}
-
-/// Returns once the waiting turn has been cancelled, or has got a worker after all.
-async fn withdraw_from_batch(folder: &SessionFolder) {
-    ask_dispatcher(folder, Request::Withdraw(folder.id.clone())).await;
-    while folder.is_waiting_in_batch() {
-        tokio::time::sleep(RECHECK_INTERVAL).await;
-    }
+    let tell_dispatchers = async {
+        for (live, id) in dispatchers {
+            ask_dispatcher(&live, Request::Withdraw(id.clone())).await;
+        }
+    };
+    timeout(REPLY_PATIENCE, tell_dispatchers).await.ok();
 }
 
 fn discard_worktree(folder: &SessionFolder, config: &Config) -> Result<Discarded, Failure> {

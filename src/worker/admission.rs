@@ -1,9 +1,10 @@
 //! Getting a turn out of the queue.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::protocol::{Dispatched, Submission};
-use super::queue::Ticket;
+use super::queue::{Ticket, released};
 use crate::blocking::blocking;
 use crate::config::Config;
 use crate::domain::{Failure, Permission, ToolLimits};
@@ -42,12 +43,16 @@ pub struct Queues<'a> {
 impl Queues<'_> {
     pub async fn admit(&self, waiter: &impl Waiter) -> Result<Admission, Failure> {
         let mut tickets = Vec::new();
-        match self.submission.dispatched {
-            Some(Dispatched::WithPlace { has_waited: true }) => waiter.note_waiting(),
-            Some(Dispatched::WithPlace { has_waited: false }) => {}
+        match &self.submission.dispatched {
+            Some(Dispatched::MayRun { has_waited: true }) => waiter.note_waiting(),
+            Some(Dispatched::MayRun { has_waited: false }) => {}
+            Some(Dispatched::MustWait { barrier }) => {
+                waiter.note_waiting();
+                released(barrier.clone()).await;
+            }
             // A run's steps take the places in the queue, and the run would only keep one of them waiting.
-            _ if self.submission.task.run.is_some() => {}
-            Some(Dispatched::WithoutPlace) | None => {
+            None if self.submission.task.run.is_some() => {}
+            None => {
                 if let Some(ticket) = self.join_batchs_line().await? {
                     tickets.push(wait_in_line(ticket, waiter, || None).await);
                 }
@@ -73,12 +78,16 @@ impl Queues<'_> {
         self.join(line, limit).await
     }
 
+    pub fn folder(&self) -> PathBuf {
+        self.config.home.join("queue")
+    }
+
     pub fn latest_shared_limit(&self) -> Option<usize> {
         Some(self.submission.load_config().ok()?.settings.max_parallel.get())
     }
 
     async fn join(&self, line: String, limit: usize) -> Result<Ticket, Failure> {
-        let folder = self.config.home.join("queue");
+        let folder = self.folder();
         let ticket = blocking(move || Ticket::take(&folder, &line, limit)).await;
         ticket.map_err(|error| Store::new(self.config).unwritable(&error))
     }

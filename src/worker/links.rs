@@ -105,7 +105,10 @@ async fn own(keeper: Rc<Keeper>, mut submission: Submission, mut link: Link) {
         () = report => {}
         _ = link.receiver.next::<IgnoredAny>() => {
             if !job.submission.task.detach {
-                job.stop(protocol::starter_went_away());
+                job.stop(match job.submission.dispatched {
+                    Some(_) => protocol::dispatcher_went_away(),
+                    None => protocol::starter_went_away(),
+                });
             }
             return;
         }

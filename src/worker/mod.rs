@@ -20,6 +20,6 @@ mod steering;
 pub use admission::{BETWEEN_READINGS, Queues};
 pub use executor::{Reporter, RunContext, RunScript, can_stand_by, rules_for_check};
 pub use main::run;
-pub use queue::Ticket;
-pub use recover::{end_unstarted, interrupted, recover, recover_once_gone, replay};
+pub use queue::{Barrier, Ticket};
+pub use recover::{end_waiting_turn, interrupted, recover, recover_once_gone, replay};
 pub use session::Session;

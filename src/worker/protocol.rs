@@ -78,7 +78,7 @@ pub enum Request {
     Quit,
     /// For a batch's dispatcher: give this session a worker now, in which its turn goes on waiting.
     GiveWorker(SessionId),
-    /// For a batch's dispatcher: cancel this session's turn, if that has no worker yet.
+    /// For a batch's dispatcher: drop this session's turn, which has been cancelled.
     Withdraw(SessionId),
 }
 
@@ -132,13 +132,16 @@ pub struct Submission {
     pub dispatched: Option<Dispatched>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+/// The dispatcher holds the turn's place in the queue, so its worker takes none.
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Dispatched {
-    /// The dispatcher holds the turn's place among those that run.
-    WithPlace {
+    MayRun {
         has_waited: bool,
     },
-    WithoutPlace,
+    /// It may run once the dispatcher has released the lock on this file.
+    MustWait {
+        barrier: PathBuf,
+    },
 }
 
 /// A worker whose turn has ended is offered a new session that has the same key.
@@ -245,4 +248,11 @@ pub fn told_to_stop() -> Failure {
 pub fn cannot_start_worker(error: &io::Error) -> Failure {
     Failure::failed(format!("Cannot start a worker process: {error}."))
         .and("Stop some sessions and try again.")
+}
+
+/// A worker cannot tell whether the dispatcher was killed, or let go because its own front end had left.
+pub fn dispatcher_went_away() -> Failure {
+    let cause =
+        "The host or terminal that started this turn went away, or its batch's own process was stopped.";
+    Failure::new(Reason::Interrupted, cause).and(Remedy::Detach)
 }

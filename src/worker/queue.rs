@@ -4,14 +4,16 @@
 //! place at once. A ticket is admitted when fewer than `limit` live ones have a lower number.
 //! Waiters form a chain through a second locked file each, so only the first watches those running, and the limit.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
 
 use crate::domain::random_name;
 use crate::files;
@@ -30,9 +32,7 @@ pub struct Ticket {
 impl Ticket {
     /// Joins the queue called `line` in `folder`.
     pub fn take(folder: &Path, line: &str, limit: usize) -> io::Result<Self> {
-        files::private_dir(folder)?;
-        let turnstile = files::private_file(&folder.join("lock"))?;
-        turnstile.lock()?;
+        let _turnstile = lock_folder(folder)?;
         let mut tickets = files::names_in(folder);
         tickets.retain(|name| {
             name != "lock"
@@ -88,9 +88,7 @@ impl Ticket {
     pub fn successor(&self) -> io::Result<Self> {
         let rank = self.rank + 1;
         let path = self.slot.path.with_file_name(slot_name(&self.line, self.number, rank));
-        // A newcomer removes the files that it finds unlocked.
-        let turnstile = files::private_file(&path.with_file_name("lock"))?;
-        turnstile.lock()?;
+        let _turnstile = lock_folder(path.parent().unwrap_or(&path))?;
         let waiting = Some(Locked::create(path.with_extension("wait"))?);
         Ok(Self { slot: Locked::create(path)?, waiting, line: self.line.clone(), rank, ..*self })
     }
@@ -112,11 +110,43 @@ fn slot_name(line: &str, number: u64, rank: u32) -> String {
     format!("{line}.{number:020}.{rank:06}{}.slot", random_name(6))
 }
 
-/// Resolves when nobody holds the file's lock. The thread sleeps in the kernel until then.
-fn released(path: PathBuf) -> impl Future {
-    let (sender, receiver) = oneshot::channel();
-    std::thread::spawn(move || sender.send(File::open(path).and_then(|file| file.lock_shared())));
-    receiver
+/// Resolves when nobody holds the file's lock. One thread for each file sleeps in the kernel until then, however
+/// many waits there are for it.
+pub fn released(path: PathBuf) -> impl Future<Output = ()> {
+    static WATCHED: Mutex<BTreeMap<PathBuf, CancellationToken>> = Mutex::new(BTreeMap::new());
+    let mut watched = WATCHED.lock().unwrap_or_else(PoisonError::into_inner);
+    let is_released = watched.entry(path.clone()).or_insert_with(|| {
+        std::thread::spawn(move || {
+            // A file that cannot be opened has been removed by its holder.
+            File::open(&path).and_then(|file| file.lock_shared()).ok();
+            let is_released = WATCHED.lock().unwrap_or_else(PoisonError::into_inner).remove(&path);
+            is_released.inspect(CancellationToken::cancel);
+        });
+        CancellationToken::new()
+    });
+    is_released.clone().cancelled_owned()
+}
+
+/// A file that another process can wait on with [`released`], until this is dropped.
+pub struct Barrier(Locked);
+
+impl Barrier {
+    pub fn raise(folder: &Path) -> io::Result<Self> {
+        let _turnstile = lock_folder(folder)?;
+        Locked::create(folder.join(random_name(12))).map(Self)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0.path
+    }
+}
+
+/// Files are made under this lock, because a newcomer removes those that it finds unlocked.
+fn lock_folder(folder: &Path) -> io::Result<File> {
+    files::private_dir(folder)?;
+    let turnstile = files::private_file(&folder.join("lock"))?;
+    turnstile.lock()?;
+    Ok(turnstile)
 }
 
 struct Locked {

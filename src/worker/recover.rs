@@ -72,14 +72,25 @@ pub(super) async fn close_abandoned(held: &LockedSession, config: &Config) -> Re
     Ok(())
 }
 
-/// Ends the session's last turn, which has never had a worker.
-pub fn end_unstarted(
-    held: &LockedSession,
-    number: u32,
-    why: Failure,
-    config: &Config,
-) -> Result<(), Failure> {
-    let turn = held.folder.turn(number)?;
+/// Ends the turn with which this session waits in a batch. Does nothing once the session has a worker.
+pub async fn end_waiting_turn(folder: &SessionFolder, why: Failure, config: &Config) -> Result<(), Failure> {
+    // Others take a waiting session's lock only for a moment, to find that it is not theirs.
+    for _ in 0..1500 {
+        let held = folder.hold().map_err(|error| Store::new(config).unwritable(&error))?;
+        if !folder.is_waiting_in_batch() {
+            return Ok(());
+        }
+        if let Some(held) = held {
+            return end_unstarted(&held, why, config);
+        }
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+    Err(Failure::failed(format!("Session '{}' is held by another process.", folder.id)).and("Try again."))
+}
+
+fn end_unstarted(held: &LockedSession, why: Failure, config: &Config) -> Result<(), Failure> {
+    let last = held.folder.record()?.map_or(0, |record| record.turns);
+    let turn = held.folder.turn(last)?;
     let effects = Machine::new(turn.task.clone()).handle(Duration::ZERO, Input::Stop(why));
     let Some(Effect::End(ended)) = effects.into_iter().last() else {
         unreachable!("a turn in the queue ends as soon as it is stopped");

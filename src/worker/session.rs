@@ -22,7 +22,7 @@ impl Session {
         let Some(held) = store.folder(&new.id).hold().map_err(|error| store.unwritable(&error))? else {
             return Ok(None);
         };
-        match (held.folder.is_waiting_in_batch(), submission.dispatched) {
+        match (held.folder.is_waiting_in_batch(), &submission.dispatched) {
             (true, Some(_)) => {}
             (true, None) => return Ok(None),
             (false, Some(_)) => return Err(Failure::failed("The turn is no longer waiting.")),

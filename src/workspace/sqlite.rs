@@ -1,21 +1,47 @@
-//! An SQLite database is whole only together with its log, so neither may be put back alone.
+//! An SQLite database is whole only together with its log, so the two are saved and put back together.
 
-use std::path::Path;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
 
 const LOG_ENDINGS: [&str; 2] = ["-wal", "-journal"];
+const HEADER: [u8; 16] = *b"SQLite format 3\0";
 
-/// Whether this file is a database's log, or the index to that.
-pub fn is_log(file: &Path) -> bool {
-    let mut endings = LOG_ENDINGS.iter().chain(&["-shm"]);
-    let database = endings.find_map(|ending| file.to_str()?.strip_suffix(ending));
-    database.is_some_and(|database| Path::new(database).exists())
+pub fn is_database(file: &Path) -> bool {
+    let mut start = [0; HEADER.len()];
+    file.is_file()
+        && File::open(file).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && start == HEADER
 }
 
-/// Whether part of this database is in a log beside it, as while a program has it open.
-pub fn has_log(file: &Path) -> bool {
-    LOG_ENDINGS.iter().any(|ending| {
-        let mut log = file.as_os_str().to_owned();
+/// The names that the logs of this database would have.
+pub fn logs_of(database: &Path) -> [PathBuf; 2] {
+    LOG_ENDINGS.map(|ending| {
+        let mut log = database.as_os_str().to_owned();
         log.push(ending);
-        Path::new(&log).metadata().is_ok_and(|log| log.len() > 0)
+        log.into()
     })
+}
+
+/// The database that a file of this name would be a log of, or the index to one.
+pub fn database_of(file: &Path) -> Option<&Path> {
+    let mut endings = LOG_ENDINGS.iter().chain(&["-shm"]);
+    endings.find_map(|ending| file.to_str()?.strip_suffix(ending)).map(Path::new)
+}
+
+/// Whether another process holds a lock on the database. One does during a transaction, and in WAL mode for as long as
+/// it has the database open.
+#[cfg(unix)]
+pub fn is_in_use(database: &Path) -> bool {
+    use rustix::process::{Flock, FlockType, fcntl_getlk};
+    let whole_file = Flock::from(FlockType::WriteLock);
+    is_database(database)
+        && File::open(database)
+            .is_ok_and(|file| fcntl_getlk(&file, &whole_file).is_ok_and(|lock| lock.is_some()))
+}
+
+/// Windows itself refuses to replace a file that is open.
+#[cfg(not(unix))]
+pub fn is_in_use(_: &Path) -> bool {
+    false
 }

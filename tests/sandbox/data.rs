@@ -76,24 +76,10 @@ fn undo_takes_back_a_change_in_place_or_the_result_says_that_it_cannot() {
     assert_has(&reply, json!({"changes": []}));
 
     std::fs::File::create(rig.work.join("data/big")).unwrap().set_len(MAX_FILE_BYTES + 1).unwrap();
-    ["data/open.db", "data/open.db-wal"].iter().for_each(|path| write_old(&rig, path, "rows"));
     wait_for_the_file_clock(&rig.work);
-    let (reply, _) = rig.run_script("echo x >> data/big; echo x >> data/open.db; echo x >> data/open.db-wal");
+    let (reply, _) = rig.run_script("echo x >> data/big");
     assert_has(&reply, json!({"status": "success", "changes": []}));
-    assert_says(&reply["notes"], "too large or too busy to be saved for undo: data/big, data/open.db.");
-}
-
-#[cfg(target_os = "linux")]
-#[test]
-fn undo_leaves_a_database_alone_until_its_program_has_closed_it() {
-    let rig = with_data(Rig::new());
-    write_old(&rig, "data/app.db", "old rows");
-    let (reply, _) = rig.run_script("echo new rows >> data/app.db");
-    rig.write("data/app.db-wal", "newer rows");
-    assert_has(&rig.undo(&reply), json!({"restored": [], "conflicts": ["data/app.db"]}));
-    std::fs::remove_file(rig.work.join("data/app.db-wal")).unwrap();
-    rig.undo(&reply);
-    assert_eq!(rig.read("data/app.db").unwrap(), "old rows");
+    assert_says(&reply["notes"], "too large or too busy to be saved for undo: data/big.");
 }
 
 #[test]

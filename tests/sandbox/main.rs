@@ -8,6 +8,8 @@ mod attribution;
 mod checks;
 mod data;
 #[cfg(target_os = "linux")]
+mod databases;
+#[cfg(target_os = "linux")]
 mod lesser_kernels;
 mod limits;
 mod network;

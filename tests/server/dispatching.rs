@@ -61,10 +61,10 @@ fn a_waiting_turn_can_be_stopped_followed_and_waited_for_from_elsewhere_and_a_ne
     let later =
         |id, words| json!({"session_id": id, "prompt": format!("{words}. {}", held_at(&gate)), "wait_ms": 0});
     assert_has(&other.run(later("new", "Newcomer")), json!({"status": "queued"}));
-    assert_has(&other.run(later("s4", "Follow-up")), json!({"status": "queued", "turn": 2}));
-    let waiting = other.begin("run_agent", json!({"session_id": "s3", "wait_ms": 100_000}));
+    assert_has(&other.run(later("s3", "Follow-up")), json!({"status": "queued", "turn": 2}));
+    let waiting = other.begin("run_agent", json!({"session_id": "s4", "wait_ms": 100_000}));
 
-    for next in ["Task 2.", "Task 3.", "Newcomer.", "Task 4.", "Follow-up."] {
+    for next in ["Task 2.", "Task 3.", "Task 4.", "Newcomer.", "Follow-up."] {
         running.release();
         running = gate.arrival();
         assert_says(&last_prompt(&sandbox), next);
@@ -117,4 +117,15 @@ fn a_raised_limit_starts_the_waiting_turns() {
     sandbox.write_home(".understudy/config.toml", "max_parallel = 3");
     let _running = [first, gate.arrival(), gate.arrival()];
     assert_has(&server.run(json!({"session_id": "s3", "wait_ms": 0})), json!({"status": "queued"}));
+}
+
+#[test]
+fn many_quick_turns_beside_a_slow_one_leave_nothing_open() {
+    let (sandbox, gate) = (Sandbox::new().with_config("max_parallel = 2"), Gate::new());
+    let mut server = sandbox.server();
+    let held = json!({"prompt": held_at(&gate)});
+    let tasks = [vec![held.clone()], vec![json!({"prompt": "hi"}); 60], vec![held]].concat();
+    server.call("run_agents", json!({"tasks": tasks, "wait_ms": 0}));
+    let _running = [gate.arrival(), gate.arrival()];
+    assert!(with_process(dispatcher(&sandbox), sysinfo::Process::open_files).flatten().unwrap() < 50);
 }

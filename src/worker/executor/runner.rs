@@ -178,20 +178,17 @@ impl Runner {
     }
 
     /// Leaves nothing of the session in the backend or the sandbox, so that both can serve another. Returns false,
-    /// and changes nothing, when the backend cannot do that or the session has left a process running.
+    /// and changes nothing, when the backend cannot do that or the session has left a process running. A backend
+    /// that fails to forget is ended, which frees the worker as well.
     pub async fn free(&mut self) -> bool {
         let Some(current) = &mut self.current else { return false };
+        if current.earlier_sessions + 1 == MAX_SESSIONS_IN_A_PROCESS {
+            return false;
+        }
         let Process::Started { conversation, is_open } = &mut current.process else { return false };
         let Some(own_processes) = conversation.processes_if_reusable() else { return false };
-        let fingerprint = current.launch.backend.driver.fingerprint(&current.launch);
-        // Hooks for the start or the end of a session are meant to run as they would by hand.
-        let has_session_hooks = own_processes > 0 && fingerprint.standby == Standby::Never;
-        if has_session_hooks
-            || current.earlier_sessions + 1 == MAX_SESSIONS_IN_A_PROCESS
-            || current.launch.key(&fingerprint) != current.key
-            // An MCP server is one too many as well, since it may hold what the session did.
-            || tree::count_own(current.launch.backend.driver.helper_program()) != Some(own_processes)
-        {
+        if let Some(why) = reason_not_to_reuse(&current.launch, current.key, own_processes) {
+            tracing::info!(backend = current.launch.backend.name, why, "the backend is not reused");
             return false;
         }
         match tokio::time::timeout(TIME_TO_FORGET, conversation.forget()).await {
@@ -279,6 +276,22 @@ impl Process {
     async fn is_healthy(&mut self) -> bool {
         matches!(self, Self::Starting(starting) if !starting.is_finished())
             || self.started().await.is_ok_and(|(conversation, _)| conversation.is_running())
+    }
+}
+
+/// `key` is that of the launch when the backend started, and `own_processes` how many it consists of.
+fn reason_not_to_reuse(launch: &Launch, key: u64, own_processes: usize) -> Option<&'static str> {
+    let driver = launch.backend.driver;
+    let fingerprint = driver.fingerprint(launch);
+    if own_processes > 0 && fingerprint.standby == Standby::Never {
+        Some("hooks for the start or the end of a session have to run as they would by hand")
+    } else if launch.key(&fingerprint) != key {
+        Some("files that it read as it started have changed")
+    } else if tree::count_own(driver.helper_program()) != Some(own_processes) {
+        // An MCP server counts too, since it may hold what the session did.
+        Some("another process is running beside it")
+    } else {
+        None
     }
 }
 

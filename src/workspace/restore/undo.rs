@@ -1,7 +1,7 @@
 //! Taking a session's changes back.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
@@ -78,7 +78,7 @@ pub fn undo(ledger: &Ledger, request: &UndoRequest) -> Result<UndoReport, Failur
     }
     let lost = ledger.lost_files().map_err(Failure::cannot("read the session's changes"))?;
     refuse_last_copies(&mut plan, &rewinds, &lost, request, &selection);
-    refuse_open_databases(&mut plan);
+    keep_databases_whole(&mut plan, &rewinds);
     plan.check();
     if !request.force && request.paths.is_empty() && has_head_moved(ledger, &plan, &rewinds, &turns)? {
         refuse_for_moved_head(&mut plan);
@@ -125,12 +125,27 @@ fn refuse_last_copies(
     });
 }
 
-/// The older database would be read together with the newer log, which would damage it.
-fn refuse_open_databases(plan: &mut WritePlan) {
-    let reason = "it is a database that a program has open (close that program, and undo again)";
+/// An older database that is read together with a newer log is damaged, and so is the reverse.
+fn keep_databases_whole(plan: &mut WritePlan, rewinds: &Rewinds) {
     plan.refuse(|plan, write| {
-        let restores_log = || plan.writes.keys().any(|path| sqlite::is_log(&plan.root.join(path)));
-        (sqlite::has_log(&plan.root.join(&write.path)) && !restores_log()).then(|| reason.into())
+        let database = sqlite::database_of(&write.path).unwrap_or(&write.path);
+        let absolute = plan.root.join(database);
+        if !sqlite::is_database(&absolute) {
+            return None;
+        }
+        let logs = sqlite::logs_of(database);
+        let mut parts = logs.iter().map(PathBuf::as_path).chain([database]);
+        let has_conflict = |part: &Path| rewinds.get(part).is_some_and(|rewind| rewind.conflict);
+        let is_left_behind = |log: &PathBuf| {
+            !plan.writes.contains_key(log) && plan.root.join(log).metadata().is_ok_and(|log| log.len() > 0)
+        };
+        if sqlite::is_in_use(&absolute) {
+            Some("it belongs to a database that is in use (close its program, and undo again)".into())
+        } else if parts.any(has_conflict) || logs.iter().any(is_left_behind) {
+            Some("it belongs to a database that has changed since, and would be damaged if only part went back".into())
+        } else {
+            None
+        }
     });
 }
 

@@ -133,6 +133,15 @@ impl Backups {
     }
 }
 
+/// For a database that has just been saved. A log that is not there is recorded too, so that undo removes a new one.
+pub fn save_logs_of(watcher: &TurnWatcher, database: &Path) {
+    for log in sqlite::logs_of(database) {
+        let metadata = fs::symlink_metadata(watcher.root().join(&log));
+        let node = metadata.map_or(Node::Absent, |metadata| copy_to_scratch(watcher, &log, &metadata));
+        watcher.journal().log(JournalLine::Saved(log, node));
+    }
+}
+
 /// Logs how each saved file is now.
 pub fn see_saved(watcher: &TurnWatcher) {
     let saved = watcher.journal().saved.clone();
@@ -177,7 +186,12 @@ fn copy_to_scratch(watcher: &TurnWatcher, path: &Path, metadata: &Metadata) -> N
 }
 
 fn is_made_by_a_tool(absolute: &Path, relative: &Path) -> bool {
-    policy::is_disposable_file(relative) || sqlite::is_log(absolute) || is_compiled_program(absolute)
+    policy::is_disposable_file(relative) || is_database_log(absolute) || is_compiled_program(absolute)
+}
+
+/// A log is saved only with its database. Put back alone, it would damage that.
+fn is_database_log(file: &Path) -> bool {
+    sqlite::database_of(file).is_some_and(Path::exists)
 }
 
 fn is_compiled_program(file: &Path) -> bool {

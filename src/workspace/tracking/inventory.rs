@@ -13,7 +13,7 @@ use super::baseline::Baseline;
 use crate::policy;
 use crate::workspace::snapshot::{MAX_COPIED_FILES, Scanner};
 use crate::workspace::sqlite;
-use crate::workspace::stamp::Stamp;
+use crate::workspace::stamp::{Nanos, Stamp};
 
 /// The sizes of files that a command might remove, by absolute path.
 #[derive(Default)]
@@ -21,7 +21,7 @@ pub struct Inventory {
     sizes: BTreeMap<PathBuf, u64>,
     has_ignored_data: bool,
     /// The files of which we have no copy, as they were when a command first opened them to write in place.
-    opened_unsaved: BTreeMap<PathBuf, Stamp>,
+    opened_unsaved: BTreeMap<PathBuf, FileState>,
 }
 
 impl Inventory {
@@ -71,17 +71,15 @@ impl Inventory {
         }
     }
 
-    pub fn note_opened_unsaved(&mut self, path: &Path, metadata: &fs::Metadata) {
-        self.opened_unsaved.entry(path.to_owned()).or_insert(Stamp::of(metadata));
+    /// `path` is relative to `root`.
+    pub fn note_opened_unsaved(&mut self, root: &Path, path: &Path) {
+        self.opened_unsaved.entry(path.to_owned()).or_insert_with(|| state_of(&root.join(path)));
     }
 
-    /// Those of the opened files that have changed since. The paths are relative to `root`.
+    /// Those of the opened files that have changed since.
     pub fn changed_in_place(&self, root: &Path) -> Vec<PathBuf> {
-        let has_changed = |path: &Path, before: &Stamp| {
-            let file = root.join(path);
-            sqlite::has_log(&file) || file.metadata().is_ok_and(|now| Stamp::of(&now) != *before)
-        };
-        let changed = self.opened_unsaved.iter().filter(|(path, before)| has_changed(path, before));
+        let changed =
+            self.opened_unsaved.iter().filter(|(path, before)| state_of(&root.join(path)) != **before);
         changed.map(|(path, _)| path.clone()).collect()
     }
 
@@ -92,4 +90,15 @@ impl Inventory {
         let files = self.sizes.iter().map(|(path, size)| (path.as_path(), *size));
         files.filter(move |(path, size)| !is_whole(path, *size))
     }
+}
+
+/// The sizes and times of a file and of its logs, since a change to a database may be in a log alone.
+type FileState = [Option<(u64, Nanos)>; 3];
+
+fn state_of(file: &Path) -> FileState {
+    let [wal, journal] = sqlite::logs_of(file);
+    [file, &wal, &journal].map(|file| {
+        let stamp = Stamp::of(&file.metadata().ok()?);
+        Some((stamp.size, stamp.modified))
+    })
 }

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
 
-use super::backup::{Allowance, BackupOutcome, Backups};
+use super::backup::{self, Allowance, BackupOutcome, Backups};
 use super::commands::{CommandPurpose, RunningCommands};
 use super::line::{Extent, JournalLine};
 use super::watcher::TurnWatcher;
@@ -109,10 +109,17 @@ impl Recorder {
         if watcher.journal().saved.contains(path) {
             return;
         }
-        let is_open_database =
-            sqlite::has_log(&watcher.root().join(path)) && !watcher.baseline.is_new(metadata);
-        if is_open_database || !self.backup.save(watcher, path, Allowance::HALF).unsaved.is_empty() {
-            watcher.inventory.lock().unwrap().note_opened_unsaved(path, metadata);
+        let absolute = watcher.root().join(path);
+        // A copy of a database that is in use need not be whole.
+        let is_saved_or_own = if sqlite::is_in_use(&absolute) {
+            watcher.baseline.is_new(metadata)
+        } else {
+            self.backup.save(watcher, path, Allowance::HALF).unsaved.is_empty()
+        };
+        if !is_saved_or_own {
+            watcher.inventory.lock().unwrap().note_opened_unsaved(watcher.root(), path);
+        } else if watcher.journal().saved.contains(path) && sqlite::is_database(&absolute) {
+            backup::save_logs_of(watcher, path);
         }
     }
 

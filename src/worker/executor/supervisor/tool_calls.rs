@@ -163,7 +163,7 @@ impl<'a> ToolCalls<'a> {
 
     pub fn with_relative_path(&self, mut action: Action) -> Action {
         if let Action::Read { path } | Action::Edit { path } = &mut action {
-            *path = path.strip_prefix(&self.cwd).unwrap_or(path).to_owned();
+            *path = path.strip_prefix(self.cwd).unwrap_or(path).to_owned();
         }
         action
     }

@@ -1,0 +1,85 @@
+//! An ignored SQLite database is changed in place, and is whole only together with its log.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Stdio};
+
+use crate::*;
+
+const OPEN: &str = "import sqlite3, os, sys; db = sqlite3.connect('data/app.db', isolation_level=None)";
+const DELETE: &str = "db.execute('delete from birds')";
+
+/// The interpreter itself, as a version manager's launcher would not work in the cleared environment.
+fn python() -> String {
+    let asked =
+        std::process::Command::new("python3").args(["-c", "import sys; print(sys.executable)"]).output();
+    String::from_utf8(asked.unwrap().stdout).unwrap().trim().to_owned()
+}
+
+fn by_hand(rig: &Rig, code: &str) -> String {
+    let output = rig.command(python()).args(["-c", &format!("{OPEN}; {code}")]).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8(output.stdout).unwrap().trim().to_owned()
+}
+
+fn by_agent(rig: &Rig, code: &str) -> Reply {
+    wait_for_the_file_clock(&rig.work);
+    rig.run_script(&format!("{} -c \"{OPEN}; {code}\"", python())).0
+}
+
+fn with_one_row(journal_mode: &str) -> Rig {
+    let rig = Rig::new().ignoring("data/\n");
+    rig.write("data/README", "");
+    let create =
+        "db.execute('create table birds(name)'); db.execute('insert into birds values (1)'); db.close()";
+    by_hand(&rig, &format!("db.execute('pragma journal_mode={journal_mode}'); {create}"));
+    rig
+}
+
+fn rows(rig: &Rig) -> String {
+    by_hand(rig, "print(db.execute('select count(*) from birds').fetchone()[0]); db.close()")
+}
+
+/// A program that has the database open until its input is closed.
+fn reader(rig: &Rig) -> Child {
+    let code = format!(
+        "{OPEN}; print(db.execute('select * from birds').fetchall(), flush=True); sys.stdin.read(); db.close()"
+    );
+    let mut child = rig
+        .command(python())
+        .args(["-c", &code])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    BufReader::new(child.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
+    child
+}
+
+#[test]
+fn undo_brings_rows_back_in_each_journal_mode_and_after_a_program_that_did_not_close() {
+    for (mode, ending) in
+        [("delete", "db.close()"), ("persist", "db.close()"), ("wal", "db.close()"), ("wal", "os._exit(0)")]
+    {
+        let rig = with_one_row(mode);
+        let reply = by_agent(&rig, &format!("db.execute('pragma journal_mode={mode}'); {DELETE}; {ending}"));
+        assert_ne!(reply["changes"], json!([]), "{mode} {ending}");
+        assert_has(&rig.undo(&reply), json!({"conflicts": [], "unattributed": []}));
+        assert_eq!(rows(&rig), "1", "{mode} {ending}");
+    }
+}
+
+#[test]
+fn a_database_in_use_is_neither_copied_nor_replaced() {
+    let rig = with_one_row("wal");
+    let mut program = reader(&rig);
+    let reply = by_agent(&rig, &format!("{DELETE}; db.close()"));
+    assert_says(&reply["notes"], "too busy to be saved for undo: data/app.db.");
+    program.wait().unwrap();
+
+    let reply = by_agent(&rig, "db.execute('insert into birds values (2)'); db.close()");
+    let mut program = reader(&rig);
+    assert_has(&rig.undo(&reply), json!({"restored": [], "conflicts": ["data/app.db"]}));
+    program.wait().unwrap();
+    rig.undo(&reply);
+    assert_eq!(rows(&rig), "0");
+}
