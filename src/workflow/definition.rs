@@ -41,7 +41,7 @@ impl Workflow {
         if text.len() > MAX_BYTES {
             return Err(too_large());
         }
-        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
         let source = ScriptSource { name: name.to_owned(), text: text.clone() };
         let mut workflow = Self {
             name: name.to_owned(),
