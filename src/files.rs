@@ -16,16 +16,21 @@ pub fn private_dir(path: &Path) -> io::Result<()> {
     builder.recursive(true).create(path)
 }
 
-/// For a folder in a shared place such as `/tmp`, where another user may have made it first.
+/// For a folder in a shared place such as `/tmp`, where another user may have made it first. One of our own that others
+/// can only read, as after `/tmp` was restored from a copy, is closed to them.
 #[cfg(unix)]
-pub fn check_private(folder: &Path) -> io::Result<()> {
+pub fn ensure_private(folder: &Path) -> io::Result<()> {
     use std::os::unix::fs::MetadataExt;
 
     let found = folder.symlink_metadata()?;
-    if found.uid() != nix::unistd::Uid::effective().as_raw() || found.mode() & 0o077 != 0 {
-        return Err(io::Error::other(format!("{} is not private to this user", folder.display())));
+    let is_ours = found.is_dir() && found.uid() == nix::unistd::Uid::effective().as_raw();
+    if !is_ours || found.mode() & 0o022 != 0 {
+        return Err(io::Error::other(format!(
+            "others can write in {}, so it must be removed",
+            folder.display()
+        )));
     }
-    Ok(())
+    if found.mode() & 0o077 == 0 { Ok(()) } else { set_mode(folder, 0o700) }
 }
 
 /// Opens a file for appending or locking, creating it for the user alone.
@@ -112,4 +117,26 @@ pub fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
 /// A short, stable file name that stands for a path.
 pub fn name_for(path: &Path) -> String {
     blake3::hash(path.as_os_str().as_encoded_bytes()).to_hex()[..20].to_owned()
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use std::os::unix::fs::MetadataExt;
+
+    use super::*;
+
+    #[test]
+    fn a_shared_folder_is_closed_if_others_could_only_read_it_and_refused_if_they_could_write() {
+        let top = tempfile::tempdir().unwrap();
+        let (folder, link) = (top.path().join("folder"), top.path().join("link"));
+        private_dir(&folder).unwrap();
+        set_mode(&folder, 0o755).unwrap();
+        ensure_private(&folder).unwrap();
+        assert_eq!(folder.metadata().unwrap().mode() & 0o777, 0o700);
+
+        std::os::unix::fs::symlink(&folder, &link).unwrap();
+        assert!(ensure_private(&link).is_err());
+        set_mode(&folder, 0o777).unwrap();
+        assert!(ensure_private(&folder).is_err());
+    }
 }

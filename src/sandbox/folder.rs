@@ -53,7 +53,7 @@ impl SandboxFolders {
         lock.lock()?;
 
         files::private_dir(&self.temporary)?;
-        files::check_private(&shared_base())?;
+        files::ensure_private(&shared_base())?;
         Ok(lock)
     }
 
