@@ -328,7 +328,7 @@ impl Launch {
         }
         let stand_in = self.backend.driver.priced_like(self, model.unwrap_or_default());
         listed_names.extend(stand_in.map(str::to_owned));
-        Pricing { listed_names, names }
+        Pricing { listed_names, names, is_by_request: self.backend.driver.meters_each_request(&self.backend) }
     }
 
     /// The patterns that keep the CLI's own search tool out of secret files.

@@ -3,8 +3,8 @@
 use std::io;
 
 use super::log::{self, LogTotal, Payer, SharedBudget, UsageLine};
-use super::prices;
-use crate::config::{Config, Dollars, Price};
+use super::prices::{self, Rates};
+use crate::config::{Config, Dollars};
 use crate::domain::{Budget, Failure, Spender, Usage};
 
 pub struct Meter {
@@ -27,6 +27,8 @@ pub struct Pricing {
     pub names: Vec<String>,
     /// For these, a price in our table counts too.
     pub listed_names: Vec<String>,
+    /// Whether each report of usage is for one request, so that its length can decide its rate.
+    pub is_by_request: bool,
 }
 
 /// One backend's part of the turn.
@@ -34,10 +36,11 @@ pub struct Pricing {
 struct AttemptUsage {
     /// With only the cost that the backend has given.
     reported: Usage,
-    /// The tokens that no cost of the backend's covers yet.
-    uncovered: Usage,
+    /// The reports that no cost of the backend's covers yet.
+    uncovered: Vec<Usage>,
+    is_by_request: bool,
     model: Option<String>,
-    price: Option<Price>,
+    price: Option<Rates>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -68,11 +71,12 @@ impl Meter {
     }
 
     /// A model with no price leaves the last price in place, as it is most often that one under a gateway's name.
-    pub fn price_by(&mut self, Pricing { names, listed_names }: Pricing) {
+    pub fn price_by(&mut self, Pricing { names, listed_names, is_by_request }: Pricing) {
         let configured = names.iter().find_map(|name| prices::configured(name, &self.config));
         let price =
             configured.or_else(|| listed_names.iter().find_map(|name| prices::of(name, &self.config)));
-        self.current.price = price.or(self.current.price);
+        self.current.price = price.or(self.current.price.take());
+        self.current.is_by_request = is_by_request;
         self.current.model = names.into_iter().next().or(self.current.model.take());
     }
 
@@ -80,10 +84,10 @@ impl Meter {
     pub fn add(&mut self, usage: Usage) {
         let AttemptUsage { reported, uncovered, .. } = &mut self.current;
         reported.add(usage);
-        uncovered.add(usage);
+        uncovered.push(usage);
         reported.cost_usd = reported.cost_usd.filter(|usd| *usd > 0.0);
         if usage.cost_usd.is_some() && reported.cost_usd.is_some() {
-            *uncovered = Usage::default();
+            uncovered.clear();
         }
     }
 
@@ -169,17 +173,19 @@ impl Meter {
 
     /// The whole turn so far. Tokens for which the backend has given no cost are estimated, or counted as unpriced.
     fn counted(&self) -> TurnSpending {
-        let AttemptUsage { reported, uncovered, price, .. } = &self.current;
+        let AttemptUsage { reported, uncovered, price, is_by_request, .. } = &self.current;
+        let tokens = uncovered.iter().map(Usage::tokens).fold(0, u64::saturating_add);
         let mut counted = self.earlier;
         counted.usage.add(*reported);
         match price {
-            _ if uncovered.tokens() == 0 => {}
+            _ if tokens == 0 => {}
             Some(price) => {
-                let usd = prices::cost(uncovered, price);
+                let cost = if *is_by_request { Rates::cost_of_request } else { Rates::cost_of_total };
+                let usd = uncovered.iter().map(|usage| cost(price, usage)).sum();
                 counted.usage.add(Usage { cost_usd: Some(usd), estimated: true, ..Usage::default() });
                 counted.estimated_usd += usd;
             }
-            None => counted.unpriced_tokens = counted.unpriced_tokens.saturating_add(uncovered.tokens()),
+            None => counted.unpriced_tokens = counted.unpriced_tokens.saturating_add(tokens),
         }
         counted
     }

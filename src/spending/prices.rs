@@ -5,19 +5,41 @@ use crate::domain::Usage;
 
 const TABLE: &str = include_str!("prices.txt");
 
+/// What a model charges. Some charge more for all of a request whose input is long.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Rates {
+    usual: Price,
+    /// Each with the number of input tokens above which it applies, in rising order.
+    for_long_input: Vec<(u64, Price)>,
+}
+
+impl Rates {
+    pub fn cost_of_request(&self, usage: &Usage) -> f64 {
+        let input = usage.input_tokens.unwrap_or(0);
+        let higher = self.for_long_input.iter().rfind(|(threshold, _)| input > *threshold);
+        cost(usage, higher.map_or(&self.usual, |(_, price)| price))
+    }
+
+    /// For the sum of several requests, whose lengths are not known.
+    pub fn cost_of_total(&self, usage: &Usage) -> f64 {
+        cost(usage, &self.usual)
+    }
+}
+
 /// The user's price, else the table's.
-pub fn of(model: &str, config: &Config) -> Option<Price> {
+pub fn of(model: &str, config: &Config) -> Option<Rates> {
     configured(model, config).or_else(|| listed(model))
 }
 
-pub fn configured(model: &str, config: &Config) -> Option<Price> {
+pub fn configured(model: &str, config: &Config) -> Option<Rates> {
     let prices = &config.settings.prices;
     let name = plain_name(model);
     let by_plain_name = || prices.iter().find(|(known, _)| plain_name(known) == name).map(|(_, price)| price);
-    prices.get(model).or_else(by_plain_name).copied()
+    let usual = *prices.get(model).or_else(by_plain_name)?;
+    Some(Rates { usual, for_long_input: Vec::new() })
 }
 
-pub fn cost(usage: &Usage, price: &Price) -> f64 {
+fn cost(usage: &Usage, price: &Price) -> f64 {
     let cached = usage.cached;
     let uncached = usage.input_tokens.unwrap_or(0).saturating_sub(cached.read).saturating_sub(cached.written);
     let parts = [
@@ -29,9 +51,18 @@ pub fn cost(usage: &Usage, price: &Price) -> f64 {
     parts.iter().map(|(tokens, Dollars(for_a_million))| *tokens as f64 * for_a_million / 1e6).sum()
 }
 
-fn listed(model: &str) -> Option<Price> {
+fn listed(model: &str) -> Option<Rates> {
     let name = plain_name(model);
-    let amounts = TABLE.lines().find_map(|line| line.strip_prefix(&name)?.strip_prefix(' '))?;
+    let rows = || TABLE.lines().filter_map(|line| line.strip_prefix(&name));
+    let long_row = |row: &str| {
+        let (threshold, amounts) = row.strip_prefix('>')?.split_once(' ')?;
+        Some((threshold.parse().ok()?, parse_price(amounts)?))
+    };
+    let usual = parse_price(rows().find_map(|row| row.strip_prefix(' '))?)?;
+    Some(Rates { usual, for_long_input: rows().filter_map(long_row).collect() })
+}
+
+fn parse_price(amounts: &str) -> Option<Price> {
     let mut amounts = amounts.split(' ').flat_map(str::parse).map(Dollars);
     Some(Price {
         input: amounts.next()?,
@@ -70,7 +101,7 @@ mod tests {
             "claude-sonnet-4-6-2026-02-17",
         ];
         for name in names {
-            assert_eq!(listed(name).map(|price| price.output), Some(Dollars(15.0)), "{name}");
+            assert_eq!(listed(name).map(|rates| rates.usual.output), Some(Dollars(15.0)), "{name}");
         }
         for name in ["claude-sonnet", "claude-sonnet-4-6-max", "gpt", "", "#", "qwen3-coder:30b"] {
             assert_eq!(listed(name), None, "{name}");
@@ -80,10 +111,9 @@ mod tests {
     #[test]
     fn every_row_of_the_table_has_its_four_prices() {
         for row in TABLE.lines().filter(|line| !line.starts_with('#')) {
-            assert!(
-                listed(row.split(' ').next().unwrap()).is_some_and(|price| price.cache_write.is_some()),
-                "{row}"
-            );
+            let (name, amounts) = row.split_once(' ').unwrap();
+            assert!(parse_price(amounts).is_some_and(|price| price.cache_write.is_some()), "{row}");
+            assert!(listed(name.split('>').next().unwrap()).is_some(), "{row}");
         }
     }
 
@@ -96,6 +126,15 @@ mod tests {
             cached,
             ..Usage::default()
         };
-        assert_eq!(cost(&usage, &listed("claude-sonnet-4-6").unwrap()), 3.0 + 0.3 + 7.5 + 15.0);
+        assert_eq!(listed("claude-sonnet-4-6").unwrap().cost_of_total(&usage), 3.0 + 0.3 + 7.5 + 15.0);
+    }
+
+    #[test]
+    fn a_long_request_is_charged_at_the_highest_rate_that_it_reaches() {
+        let rates = listed("qwen3-coder-plus").unwrap();
+        for (tokens, for_a_million) in [(32_000, 1.0), (32_001, 1.8), (200_000, 3.0), (500_000, 6.0)] {
+            let usage = Usage { input_tokens: Some(tokens), ..Usage::default() };
+            assert_eq!(rates.cost_of_request(&usage), tokens as f64 * for_a_million / 1e6);
+        }
     }
 }
