@@ -62,6 +62,7 @@ fn gemini_says_when_distrust_keeps_an_agents_mcp_server_from_starting() {
 #[test]
 fn opencodes_file_tools_read_neither_secrets_nor_outside_the_workspace() {
     let rig = Rig::new(Opencode);
+    rig.install("rg", &engines::from_codex("rg"));
     rig.write(".env", "hidden-words");
     rig.write_home("notes.txt", "hidden-words");
     let steps = [
@@ -72,6 +73,18 @@ fn opencodes_file_tools_read_neither_secrets_nor_outside_the_workspace() {
     let reply = rig.server().run(json!({"prompt": doing(steps)}));
     assert_has(&reply, json!({"denied": ["read .env", format!("read {}", rig.home.display())]}));
     assert!(!rig.has_seen("hidden-words") && rig.has_seen("1: hello"), "{}", rig.request());
+}
+
+#[test]
+fn opencode_has_no_search_tool_until_there_is_a_ripgrep_to_narrow() {
+    let rig = Rig::new(Opencode);
+    let offers_search = || {
+        rig.server().run(json!({"prompt": "ping"}));
+        rig.request()["tools"].to_string().contains(r#""name":"grep""#)
+    };
+    assert!(!offers_search());
+    rig.install("rg", &engines::from_codex("rg"));
+    assert!(offers_search());
 }
 
 #[test]

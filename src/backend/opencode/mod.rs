@@ -97,7 +97,12 @@ impl Driver for Opencode {
         }
         if let Some(confinement) = &launch.confinement {
             config["shell"] = json!(confinement.shell(&mut program.env)?.to_string_lossy());
-            keep_search_from_secrets(&launch, confinement, &mut program).map_err(Confinement::failed)?;
+            match find_ripgrep(&launch, &program) {
+                Some(real) => keep_search_from_secrets(&real, &launch, confinement, &mut program)
+                    .map_err(Confinement::failed)?,
+                // It would download one, and search secret files too. The model can still run `grep`.
+                None => config["agent"][AGENT]["permission"]["grep"] = "deny".into(),
+            }
         }
         // It serves its whole API on loopback, where any command could have it run another.
         let password = random_password();
@@ -141,18 +146,19 @@ fn instruction_files(cwd: &Path) -> Vec<PathBuf> {
     if files.is_empty() { instructions::find(cwd, "CLAUDE.md") } else { files }
 }
 
+fn find_ripgrep(launch: &Launch, program: &Program) -> Option<PathBuf> {
+    let downloaded = [("XDG_CACHE_HOME", ".cache"), ("XDG_DATA_HOME", ".local/share")]
+        .map(|(variable, usual)| launch.settings_folder(variable, usual).join("opencode/bin/rg"));
+    process::find_all("rg", &program.env).chain(downloaded).find(|path| path.is_file())
+}
+
 /// Its search tool starts the first `rg` that it finds, with hidden files included and no config file.
 fn keep_search_from_secrets(
+    real: &Path,
     launch: &Launch,
     confinement: &Confinement,
     program: &mut Program,
 ) -> io::Result<()> {
-    let downloaded = [("XDG_CACHE_HOME", ".cache"), ("XDG_DATA_HOME", ".local/share")]
-        .map(|(variable, usual)| launch.settings_folder(variable, usual).join("opencode/bin/rg"));
-    let Some(real) = process::find_all("rg", &program.env).chain(downloaded).find(|path| path.is_file())
-    else {
-        return Ok(());
-    };
     let globs: Vec<_> =
         launch.search_exclusions().iter().map(|glob| quoted(&format!("--glob={glob}"))).collect();
     // The exclusions go just before `--`, as the last pattern that matches a file decides.
