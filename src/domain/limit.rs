@@ -65,6 +65,11 @@ pub enum Limit {
     Socket {
         path: PathBuf,
     },
+    /// A process that no command of the session has started.
+    Signal {
+        pid: i32,
+        program: String,
+    },
     /// A system that does not tell which limit it was.
     Unnamed,
 }
@@ -84,6 +89,9 @@ impl fmt::Display for Limit {
             Self::Address { address } => write!(f, "connect to {address}"),
             Self::NameLookup => f.write_str("look up hosts by itself"),
             Self::Socket { path } => write!(f, "connect to the socket {}", path.display()),
+            Self::Signal { pid, program } => {
+                write!(f, "stop or signal {program} (pid {pid}), which this session's commands did not start")
+            }
             Self::Unnamed => f.write_str("do what its output calls not permitted"),
         }
     }

@@ -23,6 +23,22 @@ pub fn is_reading(part: &ShellPart) -> bool {
     }
 }
 
+/// Each word of `command` that could be a file's path, from the folder in which the command starts.
+pub fn named_paths(command: &str) -> Vec<PathBuf> {
+    let mut paths = Vec::new();
+    for part in shell::parse(command) {
+        let (words, folders) = match &part {
+            ShellPart::Call(call) => (&call.words[1..], &call.folders),
+            ShellPart::Read(source, folders) => (std::slice::from_ref(source), folders),
+            _ => continue,
+        };
+        for folder in folders {
+            paths.extend(words.iter().map(|word| folder.join(word.path())));
+        }
+    }
+    paths
+}
+
 /// The paths that these parts plainly remove or overwrite.
 pub fn endangered_paths(parts: &[ShellPart], bounds: &PathBounds) -> Vec<PathBuf> {
     let mut paths = Vec::new();

@@ -60,7 +60,7 @@ pub fn credentials_below(path: &Path) -> Vec<String> {
 
     let mut found = Vec::new();
     let files = WalkBuilder::new(path).standard_filters(false).build().flatten().take(MAX_ENTRIES_IN_FOLDER);
-    for text in files.filter_map(|file| read(file.path())) {
+    for text in files.filter_map(|file| read(file.path())).filter(|text| !is_only_certificates(text)) {
         for line in text.lines().map(str::trim).filter(|line| !public.contains(line)) {
             if !holds_settings && !line.starts_with("-----") {
                 found.push(line.to_owned());
@@ -70,6 +70,11 @@ pub fn credentials_below(path: &Path) -> Vec<String> {
     }
     found.retain(|text| text.len() >= MIN_TEXT_BYTES && text.contains(char::is_alphanumeric));
     found
+}
+
+/// Those are public, and a program that uses TLS may open hundreds of them.
+fn is_only_certificates(text: &str) -> bool {
+    text.starts_with("-----BEGIN CERTIFICATE") && !text.contains("PRIVATE KEY")
 }
 
 /// The texts of the sample files in the same folder. A link does not count, as it could lead to the secret itself.

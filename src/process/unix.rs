@@ -24,6 +24,12 @@ pub fn spawn(command: &mut Command) -> io::Result<Child> {
     Ok(child)
 }
 
+/// Whether [`spawn`] has started this child, as it does each backend, MCP server and check.
+#[cfg(target_os = "linux")]
+pub fn is_awaited(pid: u32) -> bool {
+    AWAITED.lock().unwrap_or_else(PoisonError::into_inner).contains(&pid)
+}
+
 pub fn runnable(path: PathBuf) -> Option<PathBuf> {
     which::which(path).ok()
 }
@@ -85,7 +91,7 @@ pub fn adopt_orphans() {
 pub fn reap_orphans() {
     #[cfg(target_os = "linux")]
     for pid in children().unwrap_or_default() {
-        let awaited = AWAITED.lock().unwrap_or_else(PoisonError::into_inner).contains(&pid);
+        let awaited = is_awaited(pid);
         let pid = Pid::from_raw(pid.cast_signed());
         // Helpers such as git stay in our group, and the thread that ran them waits for them.
         if !awaited && nix::unistd::getpgid(Some(pid)) != Ok(nix::unistd::getpgrp()) {
@@ -170,7 +176,7 @@ impl Listener {
         }
         files::private_dir(&folder)?;
         if is_shared {
-            files::check_private(&folder)?;
+            files::ensure_private(&folder)?;
         }
         let address = folder.join(name);
         let listener = Self { socket: UnixListener::bind(&address)?, address };

@@ -125,6 +125,7 @@ fn is_named(limit: &Limit, output: &str) -> bool {
         Limit::Host { host: place } | Limit::Address { address: place } => {
             has(place.rsplit_once(':').map_or(place, |(host, _)| host))
         }
+        Limit::Signal { pid, .. } => has(&pid.to_string()) && is_described(limit, output),
         Limit::NameLookup => false,
         Limit::Unnamed => true,
     }
@@ -140,6 +141,7 @@ fn is_described(limit: &Limit, output: &str) -> bool {
             | Limit::Settings { .. }
             | Limit::Irreplaceable { .. } => &["read-only file system", "erofs"],
             Limit::Secret { .. } | Limit::Socket { .. } => &["permission denied", "eacces", "not permitted"],
+            Limit::Signal { .. } => &["not permitted", "eperm"],
             Limit::Host { .. } => &["403", "proxy", "tunnel"],
             Limit::Address { .. } => &["unreach", "connect", "fetch failed"],
             Limit::NameLookup => &[

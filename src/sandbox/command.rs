@@ -95,7 +95,7 @@ impl RunningCommand {
         };
         let mut masker = sandboxed_turn.masker();
         masker.learn_from(&env);
-        let (output, pipes) = OutputRelay::new(streams, masker)?;
+        let (output, pipes) = OutputRelay::new(streams, masker, shared.opened_secrets.clone())?;
 
         let undeletable = save_in_advance(&command, setup, &protection);
         let (jail, jail_descriptor) = kernel::Jail::build(&limits, enforcement, &undeletable)?;

@@ -62,6 +62,8 @@ pub struct SandboxLimits {
     pub temporary: PathBuf,
     pub secrets: SecretPaths,
     pub network: Network,
+    /// Whether each file that is read must be put to [`Self::may_read`]. Otherwise Landlock decides alone.
+    pub must_judge_reads: bool,
     recorder: Option<Arc<Recorder>>,
     original: Option<Arc<OriginalWatch>>,
 }
@@ -79,15 +81,21 @@ impl SandboxLimits {
             _ if config.settings.network => Network::Open,
             _ => Network::Proxied { hosts: Hosts::of(config), users_proxies: local_proxies(&config.env) },
         };
-        Self {
+        let mut limits = Self {
             areas: areas.longest_first(),
             workspace: rules.root().to_owned(),
             temporary: temporary.to_owned(),
             secrets: rules.secrets().clone(),
             network,
+            must_judge_reads: false,
             recorder: setup.recorder.clone(),
             original: setup.original.clone(),
-        }
+        };
+        // Landlock cannot hide a file in a folder where new ones must be readable.
+        let hides_in_writable = limits.writable().any(|root| limits.hides_below(root));
+        limits.must_judge_reads =
+            hides_in_writable || limits.secrets.has_user_patterns() || limits.original.is_some();
+        limits
     }
 
     /// Limits of every kind, for a self-test.
@@ -99,6 +107,7 @@ impl SandboxLimits {
             temporary: workspace.to_owned(),
             secrets: SecretPaths::new(&["*.secret".to_owned()]).unwrap_or_default(),
             network: Network::Proxied { hosts: Hosts::default(), users_proxies: Vec::new() },
+            must_judge_reads: true,
             recorder: None,
             original: None,
         }
@@ -169,11 +178,10 @@ impl SandboxLimits {
         }
     }
 
-    /// Landlock cannot hide a file in a folder where new ones must be readable. Then the listener has to.
-    pub fn must_see_reads(&self) -> bool {
-        self.original.is_some()
-            || self.secrets.has_user_patterns()
-            || self.writable().any(|root| self.hides_below(root))
+    /// Whether this is a secret file of the user's that a search of the workspace has not found, such as another project's.
+    pub fn is_secret_elsewhere(&self, path: &Path) -> bool {
+        let is_elsewhere = !is_within(path, &self.workspace) && !is_within(path, &self.temporary);
+        is_elsewhere && self.secrets.names_file(path)
     }
 
     pub fn hides_below(&self, folder: &Path) -> bool {
@@ -233,12 +241,7 @@ impl SandboxLimits {
         }
         // A pattern such as `*.crt` is about the user's files, and not the system's or a package's.
         let relative = path.strip_prefix(&self.workspace).unwrap_or(path);
-        let is_systems =
-            ["/usr", "/etc", "/lib", "/proc", "/sys"].iter().any(|folder| relative.starts_with(folder));
-        if self.secrets.user_lists(relative)
-            && !is_systems
-            && !relative.iter().any(policy::is_dependency_name)
-        {
+        if self.secrets.user_lists(relative) && !is_systems_or_packages(relative) {
             return Err(Limit::Secret { path: path.to_owned() });
         }
         Ok(())
@@ -307,6 +310,11 @@ impl AreaList<'_> {
         self.areas.dedup_by(|(later, _), (earlier, _)| later == earlier);
         self.areas
     }
+}
+
+fn is_systems_or_packages(path: &Path) -> bool {
+    ["/usr", "/etc", "/lib", "/proc", "/sys"].iter().any(|folder| path.starts_with(folder))
+        || path.iter().any(policy::is_dependency_name)
 }
 
 fn existing<'a>(paths: &[&'a str]) -> Vec<&'a Path> {

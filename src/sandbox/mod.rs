@@ -39,6 +39,8 @@ mod linux;
 #[cfg(unix)]
 mod messages;
 #[cfg(unix)]
+mod opened_secrets;
+#[cfg(unix)]
 mod output;
 #[cfg(unix)]
 mod outside;

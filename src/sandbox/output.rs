@@ -5,10 +5,12 @@ use std::io::{self, PipeReader, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
+use std::sync::Arc;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{ioctl_fionread, retry_on_intr};
 
+use super::opened_secrets::OpenedSecrets;
 use crate::policy::Masker;
 use crate::process::Tail;
 
@@ -19,6 +21,9 @@ const PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
 pub struct OutputRelay {
     streams: Vec<RelayedStream>,
     masker: Masker,
+    opened_secrets: Arc<OpenedSecrets>,
+    /// How many of those the masker has learnt.
+    learnt: usize,
     pub has_masked: bool,
     tail: Tail,
 }
@@ -37,7 +42,11 @@ pub struct Leftovers(Vec<PipeReader>);
 
 impl OutputRelay {
     /// Given the wrapper's stdout and stderr, returns those that the command gets in their place.
-    pub fn new(targets: Vec<OwnedFd>, masker: Masker) -> io::Result<(Self, Vec<OwnedFd>)> {
+    pub fn new(
+        targets: Vec<OwnedFd>,
+        masker: Masker,
+        opened_secrets: Arc<OpenedSecrets>,
+    ) -> io::Result<(Self, Vec<OwnedFd>)> {
         let [stdout, stderr] =
             <[OwnedFd; 2]>::try_from(targets).map_err(|_| io::ErrorKind::InvalidData)?.map(File::from);
         let identity = |file: &File| file.metadata().map(|found| (found.dev(), found.ino()));
@@ -58,7 +67,10 @@ impl OutputRelay {
         if is_merged {
             writers.push(writers[0].try_clone()?);
         }
-        Ok((Self { streams, masker, has_masked: false, tail: Tail::default() }, writers))
+        Ok((
+            Self { streams, masker, opened_secrets, learnt: 0, has_masked: false, tail: Tail::default() },
+            writers,
+        ))
     }
 
     pub fn pass_on_until_readable(&mut self, wrapper: &UnixStream) -> io::Result<()> {
@@ -138,7 +150,16 @@ impl OutputRelay {
         (0..self.streams.len()).for_each(|at| self.pass_on(at, self.streams[at].held.len()));
     }
 
+    fn learn_opened_secrets(&mut self) {
+        let credentials = self.opened_secrets.after(self.learnt);
+        if !credentials.is_empty() {
+            self.learnt += credentials.len();
+            self.masker.learn(credentials);
+        }
+    }
+
     fn pass_on(&mut self, at: usize, length: usize) {
+        self.learn_opened_secrets();
         let stream = &mut self.streams[at];
         let mut masked = Vec::with_capacity(length);
         for piece in stream.held[..length].utf8_chunks() {

@@ -17,6 +17,7 @@ use super::limits::{AreaAccess, Network, SandboxLimits};
 use super::shared::CommandWatch;
 use crate::config::Footprint;
 use crate::domain::text::one_line;
+use crate::repository::Repository;
 
 const PROGRAM: &str = "/usr/bin/sandbox-exec";
 
@@ -36,6 +37,7 @@ const BASE: &str = r#"(version 1)
 
 /// In either case, as the disk ignores case.
 const GIT: &str = r"/\.[gG][iI][tT](/|$)";
+const DOTENV: &str = r"/\.env(rc|\.[^/]*)?$";
 const PACKAGES: &str = r"/(node_modules|site-packages|\.venv|\.build|vendor|target)/";
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -73,6 +75,7 @@ impl Jail {
             jail.profile +=
                 &format!("(deny file-read-data file-write* (require-all {below} (regex #\"{pattern}\")))\n");
         }
+        jail.hide_other_projects_settings(limits);
         for path in undeletable.iter().filter(|path| !path.ends_with(".git")) {
             jail.add("deny file-write-unlink", path);
         }
@@ -120,6 +123,17 @@ impl Jail {
                 "(deny file-write* (require-all {below} (regex #\"{GIT}\" {names}) (require-not (regex #\"{PACKAGES}\"))))\n"
             );
         }
+    }
+
+    /// Seatbelt does not tell what is read, so the credentials in these files could not be masked.
+    fn hide_other_projects_settings(&mut self, limits: &SandboxLimits) {
+        let top = Repository::around(&limits.workspace).map(|repository| repository.top);
+        let project = self.below(top.as_deref().unwrap_or(&limits.workspace));
+        let temporary = self.below(&limits.temporary);
+        self.profile += &format!(
+            "(deny file-read-data (require-all (regex #\"{DOTENV}\") (require-not {project}) (require-not {temporary}) \
+             (require-not (regex #\"{PACKAGES}\"))))\n"
+        );
     }
 
     fn add_network(&mut self, limits: &SandboxLimits) {

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, Weak};
 
 use super::blame::CommandRefusals;
 use super::limits::SandboxLimits;
+use super::opened_secrets::OpenedSecrets;
 use super::proxy::Proxy;
 use super::sandboxed_turn::SandboxedTurn;
 use crate::config::Env;
@@ -16,6 +17,7 @@ pub struct SharedState {
     pub temporary: PathBuf,
     sandboxed_turn: Mutex<Weak<SandboxedTurn>>,
     proxy: Mutex<Option<Proxy>>,
+    pub opened_secrets: Arc<OpenedSecrets>,
     /// The sockets that the commands have made. Where a name is abstract, it starts with `@`.
     #[cfg(target_os = "linux")]
     pub own_sockets: Mutex<std::collections::HashSet<PathBuf>>,
@@ -35,6 +37,7 @@ impl SharedState {
             temporary,
             sandboxed_turn: Mutex::default(),
             proxy: Mutex::default(),
+            opened_secrets: Arc::default(),
             #[cfg(target_os = "linux")]
             own_sockets: Mutex::default(),
         }

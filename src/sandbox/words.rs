@@ -80,6 +80,10 @@ pub fn remedy(limit: &Limit, level: Permission) -> Option<String> {
             "Understudy can keep no copy of {}, so that step is for the user to take.",
             path.display()
         ),
-        Limit::Git { .. } | Limit::Settings { .. } | Limit::Socket { .. } | Limit::Unnamed => return None,
+        Limit::Git { .. }
+        | Limit::Settings { .. }
+        | Limit::Socket { .. }
+        | Limit::Signal { .. }
+        | Limit::Unnamed => return None,
     })
 }

@@ -236,3 +236,20 @@ fn a_git_command_that_fails_in_silence_is_blamed_on_the_limit_only_if_it_writes(
     assert_has(&rig.run_script("git stash -q 2>&-").0, json!({"reason": "denied"}));
     assert_has(&rig.run_script("touch README.md; git diff --quiet").0, json!({"status": "success"}));
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn another_projects_secrets_are_masked_wherever_a_command_shows_them() {
+    let rig = Rig::new();
+    rig.write_home("code/shop/.env", "PORT=3000\nSTRIPE_SECRET=herons-0123456789\n");
+    rig.write_home("code/shop/tls/site.key", "-----BEGIN KEY-----\negrets0123456789\n");
+    rig.write_home("vault/blog", "PORT=4000\nAPI_TOKEN=storks-0123456789\n");
+    std::os::unix::fs::symlink(rig.home.join("vault/blog"), rig.home.join("code/.env.local")).unwrap();
+    let copy = rig.script("cp ~/code/shop/.e* $TMPDIR/copy");
+    let (reply, [_, of_copy, of_search]) =
+        rig.run([&copy, "cat $TMPDIR/copy", &rig.script("grep -Rh . ~/code")]);
+    assert_has(&reply, json!({"status": "success"}));
+    assert_holds(&of_copy, "PORT=3000\nSTRIPE_SECRET=[redacted]\n");
+    assert_holds(&of_search, "PORT=4000\nAPI_TOKEN=[redacted]\n");
+    assert!(!of_search.contains("0123456789"), "{of_search}");
+}

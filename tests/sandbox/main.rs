@@ -1,4 +1,4 @@
-//! The sandbox, through the real binary and the built-in agent. `tests/real/sandbox.rs` has the same
+//! The sandbox, through the real binary and the built-in agent. `tests/real/confinement.rs` has the same
 //! limits on each real CLI.
 
 #![cfg(unix)]
@@ -13,6 +13,8 @@ mod databases;
 mod lesser_kernels;
 mod limits;
 mod network;
+#[cfg(target_os = "linux")]
+mod signals;
 #[path = "../support/mod.rs"]
 mod support;
 mod way_out;

@@ -52,6 +52,10 @@ pub enum Syscall {
     SendTo,
     SendMessage,
     SendMessages,
+    /// Its arguments are a process or a group, and a signal.
+    Signal,
+    /// The same, with a descriptor for the process.
+    SignalByDescriptor,
 }
 
 const fn at(folder: usize, path: usize) -> PathAt {
@@ -99,6 +103,9 @@ const EVERYWHERE: &[(c_long, Syscall)] = &[
     (libc::SYS_sendto, Syscall::SendTo),
     (libc::SYS_sendmsg, Syscall::SendMessage),
     (libc::SYS_sendmmsg, Syscall::SendMessages),
+    (libc::SYS_kill, Syscall::Signal),
+    (libc::SYS_rt_sigqueueinfo, Syscall::Signal),
+    (libc::SYS_pidfd_send_signal, Syscall::SignalByDescriptor),
 ];
 
 #[cfg(target_arch = "x86_64")]

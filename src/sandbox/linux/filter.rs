@@ -6,22 +6,13 @@ use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::net::UnixStream;
 
 use libc::{BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W, seccomp_data, sock_filter};
-use serde::{Deserialize, Serialize};
 
 use super::calls::{self, Syscall};
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Traps {
-    Writes,
-    /// Every `open`, which costs some microseconds each.
-    AlsoReads,
-}
 
 const ALLOW: u32 = libc::SECCOMP_RET_ALLOW;
 const NOTIFY: u32 = libc::SECCOMP_RET_USER_NOTIF;
 const NO_SUCH_CALL: u32 = libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32;
 const NO_SUCH_FAMILY: u32 = libc::SECCOMP_RET_ERRNO | libc::EAFNOSUPPORT as u32;
-pub const WRITING_FLAGS: i32 = libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC;
 /// x32 programs use the same architecture's tag, with this bit in each call's number.
 const X32_BIT: u32 = 0x4000_0000;
 
@@ -32,7 +23,7 @@ pub struct Filter {
 }
 
 impl Filter {
-    pub fn new(traps: Traps) -> io::Result<Self> {
+    pub fn new() -> io::Result<Self> {
         let architecture = match std::env::consts::ARCH {
             "x86_64" => 0xC000_003E,
             "aarch64" => 0xC000_00B7,
@@ -53,13 +44,16 @@ impl Filter {
         };
         for (number, call) in calls::all() {
             let then = match *call {
-                Syscall::Open { flags, .. } if traps == Traps::Writes => {
-                    vec![
-                        argument(flags),
-                        jump(BPF_JSET, WRITING_FLAGS as u32, 0, 1),
-                        give(NOTIFY),
-                        give(ALLOW),
-                    ]
+                // Neither flag gives a way to a file's content.
+                Syscall::Open { flags, .. } => vec![
+                    argument(flags),
+                    jump(BPF_JSET, (libc::O_DIRECTORY | libc::O_PATH) as u32, 1, 0),
+                    give(NOTIFY),
+                    give(ALLOW),
+                ],
+                // Signal 0 only asks whether the process is there.
+                Syscall::Signal | Syscall::SignalByDescriptor => {
+                    vec![argument(1), jump(BPF_JEQ, 0, 1, 0), give(NOTIFY), give(ALLOW)]
                 }
                 // With no path these act on an open file, and with no address on a connected socket.
                 Syscall::SetAttribute(at, _) => unless_null(at.path),

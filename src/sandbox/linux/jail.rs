@@ -12,7 +12,7 @@ use rustix::process::Signal;
 use rustix::thread::CapabilitySet;
 use serde::{Deserialize, Serialize};
 
-use super::filter::{Filter, Traps};
+use super::filter::Filter;
 use super::listener::{SyscallListener, WriteWatcher};
 use super::ruleset;
 use crate::sandbox::enforcement::KernelEnforcement;
@@ -23,8 +23,7 @@ use crate::sandbox::wire;
 /// How to confine one command. The descriptor that goes with it is a Landlock ruleset.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Jail {
-    /// `None` where no listener can be installed.
-    pub(super) traps: Option<Traps>,
+    pub(super) has_listener: bool,
 }
 
 impl Jail {
@@ -33,12 +32,8 @@ impl Jail {
         enforcement: KernelEnforcement,
         _undeletable: &[PathBuf],
     ) -> io::Result<(Self, Option<OwnedFd>)> {
-        let traps = match enforcement {
-            KernelEnforcement::Whole if limits.must_see_reads() => Some(Traps::AlsoReads),
-            KernelEnforcement::Whole => Some(Traps::Writes),
-            KernelEnforcement::FilesOnly => None,
-        };
-        Ok((Self { traps }, Some(ruleset::for_limits(limits, enforcement)?)))
+        let has_listener = enforcement == KernelEnforcement::Whole;
+        Ok((Self { has_listener }, Some(ruleset::for_limits(limits, enforcement)?)))
     }
 
     /// A command that confines itself as it starts, and sends its listener to `worker`.
@@ -50,7 +45,7 @@ impl Jail {
     ) -> io::Result<Command> {
         let ruleset = ruleset.ok_or(io::ErrorKind::InvalidData)?;
         let worker = worker.try_clone()?;
-        let filter = self.traps.map(Filter::new).transpose()?;
+        let filter = self.has_listener.then(Filter::new).transpose()?;
         let confine = move || {
             rustix::process::set_parent_process_death_signal(Some(Signal::TERM))?;
             rustix::thread::set_no_new_privs(true)?;
@@ -73,7 +68,7 @@ impl Jail {
 
     /// Takes the listener from the wrapper's child, and answers it for as long as any process uses it.
     pub fn watch(&self, wrapper: &UnixStream, watch: CommandWatch) -> io::Result<WriteWatcher> {
-        if self.traps.is_none() {
+        if !self.has_listener {
             return Ok(WriteWatcher::default());
         }
         let descriptor = wire::receive_header(wrapper)?.1.pop().ok_or(io::ErrorKind::InvalidData)?;

@@ -13,11 +13,13 @@ use rustix::event::{PollFd, PollFlags, poll};
 
 use super::calls::{self, LinkHandling, PathAt, Syscall};
 use super::completion::{Completions, WriteEnd};
-use super::filter::WRITING_FLAGS;
+use super::signals;
 use super::target::{HeldSyscall, LastLink, ResolvedPath, SocketTarget};
 use crate::domain::{Limit, Touch};
 use crate::sandbox::shared::CommandWatch;
 use crate::workspace::{Recorder, WriteVerdict};
+
+const WRITING_FLAGS: i32 = libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC;
 
 /// What the rest of the worker can ask a running listener.
 #[derive(Default, Clone)]
@@ -107,6 +109,7 @@ impl SyscallListener {
         let number = match limit {
             Limit::Secret { .. } | Limit::Socket { .. } => libc::EACCES,
             Limit::Address { .. } | Limit::NameLookup => libc::ENETUNREACH,
+            Limit::Signal { .. } => libc::EPERM,
             _ => libc::EROFS,
         };
         if !is_index_refresh(&limit, held) {
@@ -151,6 +154,10 @@ impl SyscallListener {
             Syscall::SendTo => self.reach(held, held.address(held.argument(4), held.argument(5))?),
             Syscall::SendMessage => self.send(held, 1),
             Syscall::SendMessages => self.send(held, (held.argument(2) as u32).min(1024) as usize),
+            Syscall::Signal => Ok(signals::may_send(held.caller(), held.argument(0) as i32)?),
+            Syscall::SignalByDescriptor => {
+                Ok(signals::may_send_by_descriptor(held.caller(), held.argument(0) as i32)?)
+            }
         }
     }
 
@@ -159,6 +166,12 @@ impl SyscallListener {
         let is_exclusive = has(libc::O_CREAT | libc::O_EXCL);
         // A file with no name harms nothing until it is linked, and a path alone gives no content.
         if has(libc::O_TMPFILE) || has(libc::O_PATH) {
+            return Ok(());
+        }
+        // Most opens are reads that matter to nobody. Their names tell so, which spares resolving their paths.
+        if self.watch.limits.secrets.names_file(held.path(at)?.as_ref()) {
+            self.note_if_secret_elsewhere(held, at)?;
+        } else if flags & WRITING_FLAGS == 0 && !self.watch.limits.must_judge_reads {
             return Ok(());
         }
         let last_link =
@@ -178,6 +191,16 @@ impl SyscallListener {
         };
         let end = if flags & libc::O_ACCMODE == libc::O_RDONLY { WriteEnd::Event } else { WriteEnd::Close };
         self.write(&[(&found.path, touch)], end)
+    }
+
+    fn note_if_secret_elsewhere(&self, held: &HeldSyscall, at: PathAt) -> io::Result<()> {
+        let CommandWatch { limits, shared, .. } = &self.watch;
+        // A link keeps its own name, as that tells what kind of file it leads to.
+        let Some(found) = find_existing(held, at, LastLink::Kept)? else { return Ok(()) };
+        if found.path.is_file() && limits.is_secret_elsewhere(&found.path) {
+            shared.opened_secrets.note(&found.path);
+        }
+        Ok(())
     }
 
     fn hard_link(&mut self, held: &HeldSyscall, from: PathAt, to: PathAt) -> Result<(), SyscallRefusal> {

@@ -1,5 +1,5 @@
 //! Linux. Landlock holds the boundary for writing and hides the home's credentials. A seccomp listener
-//! holds what Landlock cannot: `.git`, ignored data and addresses. Neither needs root or a namespace.
+//! holds what Landlock cannot: `.git`, ignored data, addresses and signals. Neither needs root or a namespace.
 
 mod calls;
 mod completion;
@@ -8,6 +8,7 @@ mod jail;
 mod listener;
 mod ruleset;
 mod self_test;
+mod signals;
 mod target;
 
 pub use self::jail::{Jail, refusal_sign};

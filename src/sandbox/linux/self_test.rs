@@ -8,7 +8,6 @@ use std::process::Stdio;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::calls::{self, Syscall};
-use super::filter::Traps;
 use super::target::{HeldSyscall, LastLink};
 use super::{Jail, ruleset};
 use crate::sandbox::enforcement::SelfTestFailure;
@@ -20,8 +19,8 @@ const TARGET: &str = "/dev/zero";
 const PATIENCE: Timespec = Timespec { tv_sec: 20, tv_nsec: 0 };
 
 pub fn self_test() -> Result<(), SelfTestFailure> {
-    let Err(error) = try_jail(Some(Traps::Writes)) else { return Ok(()) };
-    Err(match try_jail(None) {
+    let Err(error) = try_jail(&Jail { has_listener: true }) else { return Ok(()) };
+    Err(match try_jail(&Jail { has_listener: false }) {
         Ok(()) if error.raw_os_error() == Some(libc::EBUSY) => SelfTestFailure::NoListener(
             "a seccomp listener is already installed, as in WSL2 or another sandbox".to_owned(),
         ),
@@ -34,14 +33,14 @@ pub fn self_test() -> Result<(), SelfTestFailure> {
 }
 
 /// The listener lets the write go on, so only Landlock can refuse it.
-fn try_jail(traps: Option<Traps>) -> io::Result<()> {
+fn try_jail(jail: &Jail) -> io::Result<()> {
     let ruleset = ruleset::create([PathBuf::from("/")].into_iter(), std::iter::empty());
     let ruleset = ruleset.map_err(|_| io::ErrorKind::Unsupported)?;
     let (ours, theirs) = UnixStream::pair()?;
-    let mut command = Jail { traps }.command("/bin/sh".as_ref(), Some(ruleset), &theirs)?;
+    let mut command = jail.command("/bin/sh".as_ref(), Some(ruleset), &theirs)?;
     command.args(["-c", &format!("true >{TARGET} || exit {REFUSED}")]).env_clear();
     let mut shell = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
-    let heard = if traps.is_some() { hear_the_write(&ours) } else { Ok(()) };
+    let heard = if jail.has_listener { hear_the_write(&ours) } else { Ok(()) };
     let status = shell.wait()?;
     heard?;
     if status.code() == Some(REFUSED) { Ok(()) } else { Err(io::Error::other("a write was not refused")) }
@@ -61,7 +60,8 @@ fn hear_the_write(shell: &UnixStream) -> io::Result<()> {
             _ => Ok(None),
         };
         held.answer(&listener, Ok(()));
-        if found?.is_some_and(|found| found.path == Path::new(TARGET)) {
+        // The shell also opens its libraries, and looks for some in folders that are not there.
+        if found.is_ok_and(|found| found.is_some_and(|found| found.path == Path::new(TARGET))) {
             return Ok(());
         }
     }

@@ -72,6 +72,11 @@ impl HeldSyscall {
         self.0.data.nr.into()
     }
 
+    /// The thread that made the call.
+    pub fn caller(&self) -> u32 {
+        self.0.pid
+    }
+
     pub fn argument(&self, position: usize) -> usize {
         self.0.data.args[position] as usize
     }
@@ -96,11 +101,16 @@ impl HeldSyscall {
         Ok(usize::from_ne_bytes(self.bytes(address, size_of::<usize>())?.try_into().unwrap_or_default()))
     }
 
+    /// As the process wrote it.
+    pub fn path(&self, at: PathAt) -> io::Result<OsString> {
+        self.text(self.argument(at.path))
+    }
+
     /// `None` for a pipe, a deleted file or anything in `/proc`, which we leave to Landlock.
     pub fn find(&self, at: PathAt, last_link: LastLink) -> io::Result<Option<ResolvedPath>> {
         let folder =
             at.folder.map(|position| self.argument(position) as i32).filter(|it| *it != libc::AT_FDCWD);
-        self.resolve(folder, self.text(self.argument(at.path))?.as_ref(), last_link)
+        self.resolve(folder, self.path(at)?.as_ref(), last_link)
     }
 
     pub fn resolve(
