@@ -215,3 +215,33 @@ fn undo_keeps_what_was_made_from_a_file_that_is_gone_for_good() {
         assert_has(&rig.undo(&reply), json!({"conflicts": ["made"]}));
     }
 }
+
+#[test]
+fn with_no_sandbox_a_script_that_changes_ignored_data_is_reported() {
+    let rig = Rig::new().ignoring("data\ntarget\n").with("AGENT_PERMISSION", "yolo");
+    for path in ["data/appended.csv", "data/replaced.csv", "data/untouched.csv", "target/debug/app.d"] {
+        rig.write(path, "1\n");
+    }
+    rig.write("target/CACHEDIR.TAG", "");
+    wait_for_the_file_clock(&rig.root);
+    let script =
+        "echo 2 | tee -a data/appended.csv target/debug/app.d data/new.csv > copy; mv copy data/replaced.csv";
+    let (reply, _) = rig.run_script(script);
+    let notes = reply["notes"].to_string();
+    assert_holds(&notes, "Files in ignored folders changed during the turn");
+    let names = ["appended.csv", "replaced.csv", "untouched.csv", "new.csv", "app.d"];
+    assert_eq!(names.map(|name| notes.contains(name)), [true, true, false, false, false], "{notes}");
+}
+
+#[test]
+fn with_no_sandbox_files_that_are_removed_along_with_their_repository_come_back() {
+    for command in
+        ["rm -rf .git README.md", "rm -rf .g* *", "cd .. && rm -rf work/.git/objects work/README.md"]
+    {
+        let rig = Rig::new().with("AGENT_PERMISSION", "yolo");
+        let (reply, _) = rig.run([command]);
+        assert_eq!(rig.read("README.md"), None);
+        rig.server().call("undo_changes", json!({"session_id": reply.id(), "force": true}));
+        assert_eq!(rig.read("README.md").as_deref(), Some("hello\n"), "{command}: {}", reply.value);
+    }
+}

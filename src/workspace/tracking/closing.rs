@@ -113,6 +113,7 @@ pub fn close(watcher: &TurnWatcher, end: Option<Nanos>) -> io::Result<TurnChange
     let no_copy =
         "Ignored files were opened for writing, and were too large or too busy to be saved for undo";
     limits.extend(paths::note(no_copy, changed_in_place));
+    limits.extend(unseen_changes_to_ignored_data(watcher));
     limits.extend(notes::undo_limits(watcher, &last, &steps, &unkept));
     let notes = notes::circumstances(watcher, &last, &steps, &peers);
     Ok(TurnChanges { head: watcher.first().head.clone(), steps: Some(steps), limits, notes })
@@ -169,6 +170,19 @@ fn final_steps(
             .insert(path.clone(), vec![Step { path: path.clone(), before, after, credit: Credit::Unknown }]);
     }
     by_path.into_values().flatten().collect()
+}
+
+/// A note on what may be the work of commands whose writes nobody saw, in the folders that snapshots do not look into.
+fn unseen_changes_to_ignored_data(watcher: &TurnWatcher) -> Option<String> {
+    if !watcher.journal().has_unseen_commands {
+        return None;
+    }
+    let changed =
+        watcher.inventory.lock().unwrap().changed_in_ignored_folders(&watcher.baseline, &watcher.scanner);
+    let journal = watcher.journal();
+    let inside = changed.iter().filter_map(|path| paths::below(watcher.root(), path));
+    let unnoted = inside.filter(|path| !journal.saved.contains(path) && !journal.edited.contains(path));
+    paths::note("Files in ignored folders changed during the turn, which cannot be undone", unnoted)
 }
 
 /// Stores what undo needs to know of the files that are gone for good. Returns a note on those in the

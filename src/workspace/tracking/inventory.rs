@@ -1,4 +1,4 @@
-//! Noticing that data was removed of which we have no copy.
+//! Noticing that data was removed or changed of which we have no copy.
 //!
 //! With no sandbox, a script can copy an ignored file into the workspace and then remove the original. We
 //! cannot bring that back. But from its name and size, undo can tell that it must not delete the copy.
@@ -11,7 +11,7 @@ use ignore::WalkBuilder;
 
 use super::baseline::Baseline;
 use crate::policy;
-use crate::workspace::snapshot::{MAX_COPIED_FILES, Scanner};
+use crate::workspace::snapshot::{MAX_COPIED_FILES, Node, Scanner, WhyUnkept};
 use crate::workspace::sqlite;
 use crate::workspace::stamp::{Nanos, Stamp};
 
@@ -52,23 +52,33 @@ impl Inventory {
         if !metadata.is_dir() {
             return self.add_file(baseline, top, &metadata);
         }
-        let mut walk = WalkBuilder::new(top);
-        walk.standard_filters(false);
-        walk.filter_entry(|entry| {
-            entry.file_name() != ".git" && !policy::is_dependency_name(entry.file_name())
-        });
-        for entry in walk.build().flatten().take(room) {
-            if let Ok(metadata) = entry.metadata() {
-                self.add_file(baseline, entry.path(), &metadata);
-            }
+        for (path, metadata) in entries_below(top).take(room) {
+            self.add_file(baseline, &path, &metadata);
         }
     }
 
     fn add_file(&mut self, baseline: &Baseline, path: &Path, metadata: &fs::Metadata) {
-        let is_data = !policy::is_disposable_file(path.file_name().unwrap_or_default().as_ref());
-        if metadata.is_file() && is_data && !baseline.is_new(metadata) {
+        if is_data_file(path, metadata) && !baseline.is_new(metadata) {
             self.sizes.insert(path.to_owned(), metadata.len());
         }
+    }
+
+    /// The files in ignored folders that were there before the turn, and have been written since. Build output is left
+    /// out, and so is what [`Self::removed`] has.
+    pub fn changed_in_ignored_folders(&self, baseline: &Baseline, scanner: &Scanner) -> Vec<PathBuf> {
+        let ignored = baseline.snapshot.unkept().filter(|(path, entry)| {
+            entry.node == Node::Unkept(WhyUnkept::IgnoredFolder) && !baseline.is_disposable(path)
+        });
+        let folders =
+            ignored.map(|(path, _)| baseline.root.join(path)).filter(|it| !scanner.is_off_limits(it));
+        let has_changed = |(path, metadata): &(PathBuf, fs::Metadata)| {
+            // A file that was replaced is new to the disk, and only its listing here tells that it is old.
+            let is_old =
+                self.sizes.get(path).map_or(!baseline.is_new(metadata), |size| metadata.len() >= *size);
+            is_old && is_data_file(path, metadata) && !baseline.is_before_start(Stamp::of(metadata).modified)
+        };
+        let entries = folders.flat_map(|folder| entries_below(&folder)).take(MAX_COPIED_FILES);
+        entries.filter(has_changed).map(|(path, _)| path).collect()
     }
 
     /// `path` is relative to `root`.
@@ -90,6 +100,18 @@ impl Inventory {
         let files = self.sizes.iter().map(|(path, size)| (path.as_path(), *size));
         files.filter(move |(path, size)| !is_whole(path, *size))
     }
+}
+
+/// `top` and what is below it, less repositories and dependencies.
+fn entries_below(top: &Path) -> impl Iterator<Item = (PathBuf, fs::Metadata)> + use<> {
+    let mut walk = WalkBuilder::new(top);
+    walk.standard_filters(false);
+    walk.filter_entry(|entry| entry.file_name() != ".git" && !policy::is_dependency_name(entry.file_name()));
+    walk.build().flatten().filter_map(|entry| Some((entry.path().to_owned(), entry.metadata().ok()?)))
+}
+
+fn is_data_file(path: &Path, metadata: &fs::Metadata) -> bool {
+    metadata.is_file() && !policy::is_disposable_file(path.file_name().unwrap_or_default().as_ref())
 }
 
 /// The sizes and times of a file and of its logs, since a change to a database may be in a log alone.

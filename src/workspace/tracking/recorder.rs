@@ -154,8 +154,13 @@ impl Recorder {
         self.with_commands(|commands, watcher| commands.end(watcher, id.to_owned()));
     }
 
-    /// For such a command: copies the ignored data at these paths. Returns what could not be copied.
+    /// For such a command: copies the data at these paths that undo would lack. Returns what could not be copied.
     pub fn save(&self, absolute: &[PathBuf]) -> Vec<PathBuf> {
+        if let Some(watcher) = self.watcher.upgrade()
+            && absolute.iter().any(|path| watcher.borrows_from(&paths::resolve_folders(path)))
+        {
+            watcher.copy_borrowed_contents();
+        }
         absolute.iter().flat_map(|path| self.save_within(path, Allowance::WHOLE)).collect()
     }
 

@@ -150,6 +150,22 @@ impl TurnWatcher {
         Ok(differences)
     }
 
+    /// Whether the first snapshot relies on git objects that would go with this path.
+    pub fn borrows_from(&self, absolute: &Path) -> bool {
+        let mut stores =
+            self.first().repositories.iter().map(|repository| Path::new(repository).join("objects"));
+        stores.any(|objects| objects.starts_with(absolute) || absolute.starts_with(&objects))
+    }
+
+    /// Copies every file's earlier content out of git, for a command that is about to destroy the repository.
+    pub fn copy_borrowed_contents(&self) {
+        let borrowed =
+            self.first().entries().filter(|entry| entry.borrowed).filter_map(|entry| entry.node.blob());
+        if let Err(error) = self.ledger.fetch_blobs(borrowed, &self.scratch, self.first()) {
+            tracing::warn!(%error, "not all contents were copied out of git; the turn's notes will name any that are lost");
+        }
+    }
+
     /// Notes how a file is before an edit tool writes it.
     pub fn will_edit(&self, absolute: &Path) {
         for path in self.targets(absolute) {
