@@ -50,6 +50,7 @@ mod run_changes;
 mod runs;
 mod sessions;
 mod settings;
+mod stale_reads;
 mod start;
 mod stop;
 mod subject;
@@ -79,6 +80,7 @@ pub use runs::{
     stored_run, view_step,
 };
 pub use sessions::Sessions;
+pub use stale_reads::has_stale_reads;
 pub use start::start;
 pub use stop::{AfterStop, CancelScope, Stopped, cancel, stop, stop_all};
 pub use subject::subject_of;

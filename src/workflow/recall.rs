@@ -2,7 +2,7 @@
 //!
 //! If the run has changed the files since a result, later steps were built on it, and the script gets it again as it was.
 //! Otherwise the result describes the files as they should be now. The user may have changed them meanwhile, so the step's
-//! check is run again, or its `files` are compared.
+//! check is run again, or what it read is compared.
 
 use super::calls::StepCall;
 use super::history::{EarlierStep, JournalPosition, RunHistory, WorkspaceWrite};
@@ -106,7 +106,10 @@ impl<'a> Recall<'a> {
         let uncounted = (!is_counted).then(|| step.view.clone());
 
         let turns = [&earlier[..], std::slice::from_ref(&last)].concat();
-        if !self.has_its_work(&step.view, &turns) || self.has_other_material(call, &turns) {
+        if !self.has_its_work(&step.view, &turns)
+            || self.has_other_material(call, &turns)
+            || self.has_stale_reads(&step.view, &turns)
+        {
             self.outdate(vec![call.key.clone()])?;
             return Ok(Recalled { uncounted, ..perform(Approach::Start, Vec::new()) });
         }
@@ -156,6 +159,16 @@ impl<'a> Recall<'a> {
                 self.steps.root(),
                 self.steps.run_id(),
             )
+    }
+
+    /// Whether a step that only read has opened a file which has changed since, and not through the run's own doing.
+    fn has_stale_reads(&self, view: &TurnView, turns: &[TurnId]) -> bool {
+        let Some(EarlierStep { start, began, .. }) = self.last_prompted(turns) else { return false };
+        let has_written = wrote(view) != Wrote::Nowhere || turns.iter().any(|turn| self.has_written(turn));
+        view.place == WorkPlace::Workspace
+            && !has_written
+            && !self.has_run_written_since(*began)
+            && session::has_stale_reads(&self.steps.sessions, &start.turn)
     }
 
     /// Whether the step has a check, and the run has done nothing to those files since.

@@ -274,6 +274,34 @@ fn a_reader_is_asked_again_when_its_files_have_changed_and_the_run_did_not_chang
 }
 
 #[test]
+fn a_reader_is_asked_again_when_a_file_that_it_opened_has_changed() {
+    let rig = Rig::new();
+    ["edited", "removed", "src/named", "same", "unread"].iter().for_each(|path| rig.write(path, "1\n"));
+    let read = |path: &str| json!({"tool": "read_file", "input": {"path": path}});
+    let steps = [
+        read("edited"),
+        read("removed"),
+        json!({"shell": "cd src && sed -n 1,5p named"}),
+        read("same"),
+        read("never-there"),
+        json!({"shell": "ls . src; cat same"}),
+    ];
+    let call = |step: Value| format!("await agent({})\n", prompt(json!([step, {"text": "read"}])));
+    let mut server = rig.server();
+    let session = json!({"session_id": run(&mut server, json!({"script": steps.map(call).concat()})).id()});
+
+    support::trees::wait_for_the_file_clock(&rig.root);
+    ["edited", "src/named", "unread"].iter().for_each(|path| rig.write(path, "2\n"));
+    std::fs::remove_file(rig.work.join("removed")).unwrap();
+    let mut reused = || {
+        let steps = run(&mut server, session.clone())["steps"].clone();
+        steps.as_array().unwrap().iter().map(|step| step["reused"] == true).collect::<Vec<_>>()
+    };
+    assert_eq!(reused(), [false, false, false, true, true, true]);
+    assert_eq!(reused(), [true; 6]);
+}
+
+#[test]
 fn a_reader_is_asked_again_when_its_image_has_changed() {
     let (rig, image) = (Rig::new(), include_bytes!("../fixtures/square.png"));
     rig.write("a.png", image);
