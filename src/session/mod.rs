@@ -87,3 +87,4 @@ pub use subject::subject_of;
 pub use takeover::hand_over;
 pub use view::{Status, TurnView, WorkPlace};
 pub use wait::{Delivered, Observer, Until, Waited, is_pending, note_delivered, report, wait};
+pub use workers::wait_until_pooled;

@@ -1,10 +1,10 @@
 //! The workers that this front end keeps alive by holding a link to them.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 
 use tokio_util::sync::CancellationToken;
 
-use crate::domain::SessionId;
+use crate::domain::{SessionId, TurnId};
 use crate::process::Link;
 use crate::worker::protocol::{Plan, ReuseKey};
 
@@ -18,6 +18,8 @@ pub struct Pool {
     standbys: VecDeque<(Plan, Link)>,
     /// A worker with no backend, which a run starts ahead of its next step.
     pub spare: Option<Link>,
+    /// The turns whose workers are busy. Each token is cancelled once that worker is in the pool, or will not come to it.
+    pub busy: HashMap<TurnId, CancellationToken>,
     pub closed: CancellationToken,
 }
 

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use super::context::TaskContext;
 use super::fields::TaskRequest;
@@ -138,14 +139,14 @@ async fn offer(
             if matches!(recipient, Recipient::Dispatcher) {
                 sessions.caller().note_dispatched(&turn, folder);
             } else {
-                tokio::spawn(hold_link(
-                    sessions.clone(),
-                    turn.clone(),
-                    link,
-                    plan,
-                    reuse_key,
-                    config.clone(),
-                ));
+                sessions.pool().busy.insert(turn.clone(), CancellationToken::new());
+                let holding =
+                    hold_link(sessions.clone(), turn.clone(), link, plan, reuse_key, config.clone());
+                let (sessions, turn) = (sessions.clone(), turn.clone());
+                tokio::spawn(async move {
+                    holding.await;
+                    sessions.pool().busy.remove(&turn).inspect(|busy| busy.cancel());
+                });
             }
             sessions.background().spawn(tidy(config));
             OfferResult::Taken(turn)

@@ -1,13 +1,19 @@
 //! Starting workers, some of them before there is a turn for them.
 
+use std::time::Duration;
+
 use super::front::Front;
 use super::guards::may_delegate;
 use super::sessions::Sessions;
 use crate::blocking::blocking;
 use crate::config::Config;
+use crate::domain::TurnId;
 use crate::process::{self, Link};
 use crate::worker::can_stand_by;
 use crate::worker::protocol::{Plan, Request};
+
+/// A worker says that its turn has ended just after it has stored it. Only a frozen one takes this long.
+const TIME_TO_REPORT: Duration = Duration::from_secs(1);
 
 pub fn spawn_worker(sessions: &Sessions, flags: &[&str]) -> std::io::Result<Link> {
     let (mut child, link) = process::spawn_self(flags)?;
@@ -50,4 +56,11 @@ pub async fn start_spare(sessions: Sessions) {
         let mut pool = sessions.pool();
         pool.spare = if pool.closed.is_cancelled() { None } else { Some(link) };
     }
+}
+
+/// For a turn that has ended. The store may show that before its worker is back in the pool, and the next step would then
+/// start another backend.
+pub async fn wait_until_pooled(sessions: &Sessions, turn: &TurnId) {
+    let Some(busy) = sessions.pool().busy.get(turn).cloned() else { return };
+    tokio::time::timeout(TIME_TO_REPORT, busy.cancelled()).await.ok();
 }

@@ -163,6 +163,7 @@ impl<'a> Steps<'a> {
         let waiting = async {
             session::wait(&self.sessions, &subjects, Until::All, None, &follower).await;
             follower.open.send_replace(None);
+            session::wait_until_pooled(&self.sessions, turn).await;
         };
         let mut waiting = std::pin::pin!(waiting);
         let ended = CancellationToken::new();
