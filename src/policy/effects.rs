@@ -32,9 +32,9 @@ pub fn named_paths(command: &str) -> Vec<PathBuf> {
             ShellPart::Read(source, folders) => (std::slice::from_ref(source), folders),
             _ => continue,
         };
-        for folder in folders {
-            paths.extend(words.iter().map(|word| folder.join(word.path())));
-        }
+        // After a `cd` that may have failed, the deepest folder is the one that was meant.
+        let Some(folder) = folders.iter().max_by_key(|folder| folder.iter().count()) else { continue };
+        paths.extend(words.iter().filter_map(Word::as_literal).map(|word| folder.join(word)));
     }
     paths
 }

@@ -39,6 +39,7 @@ pub use restore::{
     vanished_parts, wait_for_writes,
 };
 pub use snapshot::{MAX_COPIED_BYTES, MAX_COPIED_FILES, MAX_FILE_BYTES, prune};
+pub use stamp::changed_at;
 pub use tracking::{
     Activity, CommandPurpose, OTHER_WRITERS, Recorder, Tracked, Tracking, WriteVerdict, finish_abandoned,
     finish_before, with_work_so_far,

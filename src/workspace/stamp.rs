@@ -1,9 +1,12 @@
 //! File times, and what else tells that a file has changed.
 
 use std::fs::Metadata;
+use std::path::Path;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
+
+use crate::domain::Timestamp;
 
 /// What the file system tells about a file without reading it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,6 +34,12 @@ pub fn nanos(time: SystemTime) -> Nanos {
 
 pub fn now() -> Nanos {
     nanos(SystemTime::now())
+}
+
+/// When a file was last written or put in its place.
+pub fn changed_at(path: &Path) -> Option<Timestamp> {
+    let changed = Stamp::of(&path.metadata().ok()?).changed;
+    Some(Timestamp((changed / MILLISECOND).try_into().ok()?))
 }
 
 impl Stamp {

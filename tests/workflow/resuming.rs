@@ -276,12 +276,16 @@ fn a_reader_is_asked_again_when_its_files_have_changed_and_the_run_did_not_chang
 #[test]
 fn a_reader_is_asked_again_when_a_file_that_it_opened_has_changed() {
     let rig = Rig::new();
-    ["edited", "removed", "src/named", "same", "unread"].iter().for_each(|path| rig.write(path, "1\n"));
+    ["edited", "removed", "src/named", "same", "unread", "lib/gone.md", "replaced", "older"]
+        .iter()
+        .for_each(|path| rig.write(path, "1\n"));
     let read = |path: &str| json!({"tool": "read_file", "input": {"path": path}});
     let steps = [
         read("edited"),
         read("removed"),
         json!({"shell": "cd src && sed -n 1,5p named"}),
+        json!({"shell": "cat lib/gone.md"}),
+        read("replaced"),
         read("same"),
         read("never-there"),
         json!({"shell": "ls . src; cat same"}),
@@ -290,15 +294,17 @@ fn a_reader_is_asked_again_when_a_file_that_it_opened_has_changed() {
     let mut server = rig.server();
     let session = json!({"session_id": run(&mut server, json!({"script": steps.map(call).concat()})).id()});
 
-    support::trees::wait_for_the_file_clock(&rig.root);
+    // Twice, because events are dated in whole milliseconds.
+    (0..2).for_each(|_| support::trees::wait_for_the_file_clock(&rig.root));
     ["edited", "src/named", "unread"].iter().for_each(|path| rig.write(path, "2\n"));
-    std::fs::remove_file(rig.work.join("removed")).unwrap();
+    ["removed", "lib/gone.md"].iter().for_each(|path| std::fs::remove_file(rig.work.join(path)).unwrap());
+    std::fs::rename(rig.work.join("older"), rig.work.join("replaced")).unwrap();
     let mut reused = || {
         let steps = run(&mut server, session.clone())["steps"].clone();
         steps.as_array().unwrap().iter().map(|step| step["reused"] == true).collect::<Vec<_>>()
     };
-    assert_eq!(reused(), [false, false, false, true, true, true]);
-    assert_eq!(reused(), [true; 6]);
+    assert_eq!(reused(), [false, false, false, false, false, true, true, true]);
+    assert_eq!(reused(), [true; 8]);
 }
 
 #[test]
