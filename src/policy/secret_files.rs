@@ -47,6 +47,25 @@ pub fn find(bounds: &PathBounds, config: &Config) -> Vec<PathBuf> {
 
 /// The texts to mask for a secret file, or for the files in a secret folder.
 pub fn credentials_below(path: &Path) -> Vec<String> {
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    // A file of settings has harmless lines too. In any other, such as a key, every line is secret.
+    let holds_settings = name.contains(".env") || name == ".npmrc";
+    texts_to_mask(path, if holds_settings { Masking::Values } else { Masking::WholeLines })
+}
+
+/// For a secret outside the workspace. Its other lines, such as `apiVersion: v1`, may be in the project's own files too.
+pub fn credential_values_below(path: &Path) -> Vec<String> {
+    texts_to_mask(path, Masking::Values)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Masking {
+    /// Only what is named like a credential, or looks like one.
+    Values,
+    WholeLines,
+}
+
+fn texts_to_mask(path: &Path, masking: Masking) -> Vec<String> {
     // A Python environment is often called `.env`, and its lines are ordinary code.
     if path.join("pyvenv.cfg").exists() {
         return Vec::new();
@@ -54,15 +73,12 @@ pub fn credentials_below(path: &Path) -> Vec<String> {
     // What `.env` shares with the sample that it was copied from is no secret.
     let samples = samples_beside(path);
     let public: HashSet<_> = samples.iter().flat_map(|text| text.lines()).map(str::trim).collect();
-    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-    // A file of settings has harmless lines too. In any other, such as a key, every line is secret.
-    let holds_settings = name.contains(".env") || name == ".npmrc";
 
     let mut found = Vec::new();
     let files = WalkBuilder::new(path).standard_filters(false).build().flatten().take(MAX_ENTRIES_IN_FOLDER);
     for text in files.filter_map(|file| read(file.path())).filter(|text| !is_only_certificates(text)) {
         for line in text.lines().map(str::trim).filter(|line| !public.contains(line)) {
-            if !holds_settings && !line.starts_with("-----") {
+            if masking == Masking::WholeLines && !line.starts_with("-----") {
                 found.push(line.to_owned());
             }
             found.extend(credential_in(line));

@@ -6,6 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::attention::Attention;
 use super::blame::{CommandEnding, CommandRefusals};
 use super::enforcement::KernelEnforcement;
 use super::limits::{AreaAccess, Network, SandboxLimits};
@@ -98,7 +99,8 @@ impl RunningCommand {
         let (output, pipes) = OutputRelay::new(streams, masker, shared.opened_secrets.clone())?;
 
         let undeletable = save_in_advance(&command, setup, &protection);
-        let (jail, jail_descriptor) = kernel::Jail::build(&limits, enforcement, &undeletable)?;
+        let attention = Attention::for_command(&command, env.cwd(), &limits.workspace);
+        let (jail, jail_descriptor) = kernel::Jail::build(&limits, enforcement, attention, &undeletable)?;
         let inside = environment::inside(&command, &env, setup, &limits, proxy);
         let confinement = ConfinementPlan {
             withheld: names_missing_from(&inside, &env),

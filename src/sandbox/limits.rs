@@ -62,8 +62,6 @@ pub struct SandboxLimits {
     pub temporary: PathBuf,
     pub secrets: SecretPaths,
     pub network: Network,
-    /// Whether each file that is read must be put to [`Self::may_read`]. Otherwise Landlock decides alone.
-    pub must_judge_reads: bool,
     recorder: Option<Arc<Recorder>>,
     original: Option<Arc<OriginalWatch>>,
 }
@@ -81,21 +79,15 @@ impl SandboxLimits {
             _ if config.settings.network => Network::Open,
             _ => Network::Proxied { hosts: Hosts::of(config), users_proxies: local_proxies(&config.env) },
         };
-        let mut limits = Self {
+        Self {
             areas: areas.longest_first(),
             workspace: rules.root().to_owned(),
             temporary: temporary.to_owned(),
             secrets: rules.secrets().clone(),
             network,
-            must_judge_reads: false,
             recorder: setup.recorder.clone(),
             original: setup.original.clone(),
-        };
-        // Landlock cannot hide a file in a folder where new ones must be readable.
-        let hides_in_writable = limits.writable().any(|root| limits.hides_below(root));
-        limits.must_judge_reads =
-            hides_in_writable || limits.secrets.has_user_patterns() || limits.original.is_some();
-        limits
+        }
     }
 
     /// Limits of every kind, for a self-test.
@@ -107,7 +99,6 @@ impl SandboxLimits {
             temporary: workspace.to_owned(),
             secrets: SecretPaths::new(&["*.secret".to_owned()]).unwrap_or_default(),
             network: Network::Proxied { hosts: Hosts::default(), users_proxies: Vec::new() },
-            must_judge_reads: true,
             recorder: None,
             original: None,
         }
@@ -178,10 +169,21 @@ impl SandboxLimits {
         }
     }
 
-    /// Whether this is a secret file of the user's that a search of the workspace has not found, such as another project's.
-    pub fn is_secret_elsewhere(&self, path: &Path) -> bool {
-        let is_elsewhere = !is_within(path, &self.workspace) && !is_within(path, &self.temporary);
-        is_elsewhere && self.secrets.names_file(path)
+    /// Landlock cannot hide a file in a folder where new ones must be readable. Then the listener has to.
+    pub fn must_see_reads(&self) -> bool {
+        self.original.is_some()
+            || self.secrets.has_user_patterns()
+            || self.writable().any(|root| self.hides_below(root))
+    }
+
+    /// The secret file or folder that `path` is or lies in, if a search of the workspace would not have found it.
+    pub fn secret_elsewhere<'a>(&self, path: &'a Path) -> Option<&'a Path> {
+        if is_within(path, &self.workspace) || is_within(path, &self.temporary) {
+            return None;
+        }
+        let folders = path.ancestors().skip(1).take_while(|folder| !is_within(&self.workspace, folder));
+        let secret_folder = folders.filter(|folder| self.secrets.names_folder(folder)).last();
+        secret_folder.or(self.secrets.names_file(path).then_some(path))
     }
 
     pub fn hides_below(&self, folder: &Path) -> bool {

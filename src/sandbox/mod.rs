@@ -23,6 +23,8 @@ mod shell_hook;
 pub mod words;
 
 #[cfg(unix)]
+mod attention;
+#[cfg(unix)]
 mod blame;
 #[cfg(unix)]
 mod command;

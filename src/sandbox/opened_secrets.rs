@@ -22,7 +22,7 @@ impl OpenedSecrets {
     /// Call this before the command gets the file.
     #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
     pub fn note(&self, path: &Path) {
-        let found = policy::credentials_below(path);
+        let found = policy::credential_values_below(path);
         let Credentials { in_order, known } = &mut *self.0.lock().unwrap();
         in_order.extend(found.into_iter().filter(|credential| known.insert(credential.clone())));
     }

@@ -3,7 +3,7 @@
 #![cfg_attr(not(unix), allow(dead_code))]
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
 use super::setup::TurnSetup;
 use crate::domain::Blocked;
@@ -17,7 +17,7 @@ pub struct SandboxedTurn {
     findings: Mutex<Vec<SandboxEvent>>,
     #[cfg(unix)]
     /// Worked out when the first command comes.
-    pub(super) limits: std::sync::OnceLock<Arc<super::limits::SandboxLimits>>,
+    pub(super) limits: std::sync::OnceLock<std::sync::Arc<super::limits::SandboxLimits>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -12,6 +12,7 @@ use std::process::{Command, Stdio};
 
 use serde::{Deserialize, Serialize};
 
+use super::attention::Attention;
 use super::enforcement::{KernelEnforcement, SelfTestFailure};
 use super::limits::{AreaAccess, Network, SandboxLimits};
 use super::shared::CommandWatch;
@@ -60,6 +61,7 @@ impl Jail {
     pub fn build(
         limits: &SandboxLimits,
         _: KernelEnforcement,
+        _: Attention,
         undeletable: &[PathBuf],
     ) -> io::Result<(Self, Option<OwnedFd>)> {
         let mut jail = Self { profile: BASE.to_owned(), parameters: Vec::new() };
@@ -187,7 +189,8 @@ fn try_jail() -> io::Result<()> {
     let workspace = top.join("work");
     std::fs::create_dir(&workspace)?;
     let limits = SandboxLimits::sample(&workspace, &top.join("hidden"));
-    let (jail, _) = Jail::build(&limits, KernelEnforcement::Whole, &[workspace.join("data")])?;
+    let (jail, _) =
+        Jail::build(&limits, KernelEnforcement::Whole, Attention::default(), &[workspace.join("data")])?;
     let mut shell = jail.command("/bin/sh".as_ref(), None, &UnixStream::pair()?.0)?;
     shell.args(["-c", "true >inside; true >.git; true >../outside"]).current_dir(&workspace).env_clear();
     let output = shell.stdin(Stdio::null()).output()?;
@@ -206,7 +209,7 @@ mod tests {
     fn a_path_never_becomes_part_of_the_profile_and_a_longer_one_has_the_last_word() {
         let workspace = Path::new("/work/\") (allow default) (\"");
         let limits = SandboxLimits::sample(workspace, &workspace.join("store"));
-        let (jail, _) = Jail::build(&limits, KernelEnforcement::Whole, &[]).unwrap();
+        let (jail, _) = Jail::build(&limits, KernelEnforcement::Whole, Attention::default(), &[]).unwrap();
         assert!(!jail.profile.contains("/work"));
         assert!(jail.profile.split('"').all(|text| text.len() < 1025));
         let position = |rule: &str, path: &Path| {

@@ -242,14 +242,21 @@ fn a_git_command_that_fails_in_silence_is_blamed_on_the_limit_only_if_it_writes(
 fn another_projects_secrets_are_masked_wherever_a_command_shows_them() {
     let rig = Rig::new();
     rig.write_home("code/shop/.env", "PORT=3000\nSTRIPE_SECRET=herons-0123456789\n");
-    rig.write_home("code/shop/tls/site.key", "-----BEGIN KEY-----\negrets0123456789\n");
+    rig.write_home(
+        "code/shop/tls/site.key",
+        "-----BEGIN KEY-----\nMIIEvQIBADANBgkqhkiG9w0BAQEFAASCBKcwggSj0123456789\n",
+    );
+    rig.write_home("code/shop/.kube/config", "apiVersion: v1\ntoken: cranes-0123456789\n");
+    rig.write_home("code/shop/.docker/config.json", "{\n  \"password\": \"egrets-0123456789\"\n}\n");
+    rig.write_home("vault/.env", "API_TOKEN=ibises-0123456789\n");
+    std::os::unix::fs::symlink(rig.home.join("vault/.env"), rig.home.join("code/settings")).unwrap();
     rig.write_home("vault/blog", "PORT=4000\nAPI_TOKEN=storks-0123456789\n");
     std::os::unix::fs::symlink(rig.home.join("vault/blog"), rig.home.join("code/.env.local")).unwrap();
     let copy = rig.script("cp ~/code/shop/.e* $TMPDIR/copy");
-    let (reply, [_, of_copy, of_search]) =
-        rig.run([&copy, "cat $TMPDIR/copy", &rig.script("grep -Rh . ~/code")]);
+    let (reply, [_, of_copy, of_search]) = rig.run([&copy, "cat $TMPDIR/copy", "grep -Rh . ~/code"]);
     assert_has(&reply, json!({"status": "success"}));
     assert_holds(&of_copy, "PORT=3000\nSTRIPE_SECRET=[redacted]\n");
     assert_holds(&of_search, "PORT=4000\nAPI_TOKEN=[redacted]\n");
+    assert_holds(&of_search, "apiVersion: v1\n");
     assert!(!of_search.contains("0123456789"), "{of_search}");
 }

@@ -14,7 +14,7 @@ fn users_process() -> Child {
 fn a_command_cannot_stop_the_users_process_until_a_rule_lets_it_out() {
     let (rig, mut editor) = (Rig::new(), users_process());
     let pid = editor.id();
-    let others = rig.script(&format!("kill -9 -- -{pid}; env kill -q 1 {pid}; kill -0 {pid} && echo alive"));
+    let others = format!("kill -9 -- -{pid}; env kill -q 1 {pid}; kill -0 {pid} && echo alive");
     let (reply, [told, of_others]) = rig.run([&format!("kill {pid}"), &others]);
     assert_has(&reply, json!({"status": "partial", "reason": "denied"}));
     assert_holds(&told, &format!("may not stop or signal cat (pid {pid})"));
@@ -30,11 +30,13 @@ fn a_command_cannot_stop_the_users_process_until_a_rule_lets_it_out() {
 #[test]
 fn a_command_cannot_stop_the_agent_that_runs_it() {
     // The first ancestors with fewer filters are the wrapper and the worker.
-    let (reply, told) = Rig::new().run_script(
+    let rig = Rig::new();
+    let find_them = rig.script(
         "field() { grep ^$1: /proc/$2/status | cut -f2; }
          at=$$; while [ $(field Seccomp_filters $at) = $(field Seccomp_filters $$) ]; do at=$(field PPid $at); done
-         kill -9 $at; kill -9 $(field PPid $at)",
+         echo $at $(field PPid $at) > pids",
     );
+    let (reply, [told]) = rig.run([&format!("{find_them}; kill -9 $(cat pids)")]);
     assert_has(&reply, json!({"reason": "denied"}));
     assert_eq!(told.matches("Operation not permitted").count(), 2, "{told}");
 }
@@ -53,4 +55,12 @@ fn a_command_can_stop_what_an_earlier_one_started_in_the_sandbox_or_outside() {
     stop["session_id"] = first.id().into();
     assert_has(&server.run(stop), json!({"status": "success"}));
     visitors.into_iter().for_each(|visitor| visitor.assert_dies());
+}
+
+#[test]
+fn a_script_stops_its_own_children_as_it_would_anywhere() {
+    // dash does not repeat a call that a child's death interrupts, as it could one that waited for the listener.
+    let rig = Rig::new();
+    rig.write("test.sh", "for round in $(seq 20); do sleep 100 & a=$!; sleep 100 & b=$!; sleep 100 & kill $a $b $! || exit; done");
+    assert_eq!(rig.run(["sh test.sh"]).1, ["Exit code 0.\n"]);
 }

@@ -8,11 +8,13 @@ use std::os::unix::net::UnixStream;
 use libc::{BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W, seccomp_data, sock_filter};
 
 use super::calls::{self, Syscall};
+use crate::sandbox::attention::Attention;
 
 const ALLOW: u32 = libc::SECCOMP_RET_ALLOW;
 const NOTIFY: u32 = libc::SECCOMP_RET_USER_NOTIF;
 const NO_SUCH_CALL: u32 = libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32;
 const NO_SUCH_FAMILY: u32 = libc::SECCOMP_RET_ERRNO | libc::EAFNOSUPPORT as u32;
+pub const WRITING_FLAGS: i32 = libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC;
 /// x32 programs use the same architecture's tag, with this bit in each call's number.
 const X32_BIT: u32 = 0x4000_0000;
 
@@ -23,7 +25,7 @@ pub struct Filter {
 }
 
 impl Filter {
-    pub fn new() -> io::Result<Self> {
+    pub fn new(attention: Attention) -> io::Result<Self> {
         let architecture = match std::env::consts::ARCH {
             "x86_64" => 0xC000_003E,
             "aarch64" => 0xC000_00B7,
@@ -44,6 +46,14 @@ impl Filter {
         };
         for (number, call) in calls::all() {
             let then = match *call {
+                Syscall::Open { flags, .. } if !attention.to_reads => {
+                    vec![
+                        argument(flags),
+                        jump(BPF_JSET, WRITING_FLAGS as u32, 0, 1),
+                        give(NOTIFY),
+                        give(ALLOW),
+                    ]
+                }
                 // Neither flag gives a way to a file's content.
                 Syscall::Open { flags, .. } => vec![
                     argument(flags),
@@ -51,6 +61,7 @@ impl Filter {
                     give(NOTIFY),
                     give(ALLOW),
                 ],
+                Syscall::Signal | Syscall::SignalByDescriptor if !attention.to_signals => continue,
                 // Signal 0 only asks whether the process is there.
                 Syscall::Signal | Syscall::SignalByDescriptor => {
                     vec![argument(1), jump(BPF_JEQ, 0, 1, 0), give(NOTIFY), give(ALLOW)]

@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::filter::Filter;
 use super::listener::{SyscallListener, WriteWatcher};
 use super::ruleset;
+use crate::sandbox::attention::Attention;
 use crate::sandbox::enforcement::KernelEnforcement;
 use crate::sandbox::limits::SandboxLimits;
 use crate::sandbox::shared::CommandWatch;
@@ -23,17 +24,20 @@ use crate::sandbox::wire;
 /// How to confine one command. The descriptor that goes with it is a Landlock ruleset.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Jail {
-    pub(super) has_listener: bool,
+    /// What the listener hears of besides writes and connections. `None` where no listener can be installed.
+    pub(super) listener: Option<Attention>,
 }
 
 impl Jail {
     pub fn build(
         limits: &SandboxLimits,
         enforcement: KernelEnforcement,
+        attention: Attention,
         _undeletable: &[PathBuf],
     ) -> io::Result<(Self, Option<OwnedFd>)> {
-        let has_listener = enforcement == KernelEnforcement::Whole;
-        Ok((Self { has_listener }, Some(ruleset::for_limits(limits, enforcement)?)))
+        let attention = Attention { to_reads: attention.to_reads || limits.must_see_reads(), ..attention };
+        let listener = (enforcement == KernelEnforcement::Whole).then_some(attention);
+        Ok((Self { listener }, Some(ruleset::for_limits(limits, enforcement)?)))
     }
 
     /// A command that confines itself as it starts, and sends its listener to `worker`.
@@ -45,7 +49,7 @@ impl Jail {
     ) -> io::Result<Command> {
         let ruleset = ruleset.ok_or(io::ErrorKind::InvalidData)?;
         let worker = worker.try_clone()?;
-        let filter = self.has_listener.then(Filter::new).transpose()?;
+        let filter = self.listener.map(Filter::new).transpose()?;
         let confine = move || {
             rustix::process::set_parent_process_death_signal(Some(Signal::TERM))?;
             rustix::thread::set_no_new_privs(true)?;
@@ -68,7 +72,7 @@ impl Jail {
 
     /// Takes the listener from the wrapper's child, and answers it for as long as any process uses it.
     pub fn watch(&self, wrapper: &UnixStream, watch: CommandWatch) -> io::Result<WriteWatcher> {
-        if !self.has_listener {
+        if self.listener.is_none() {
             return Ok(WriteWatcher::default());
         }
         let descriptor = wire::receive_header(wrapper)?.1.pop().ok_or(io::ErrorKind::InvalidData)?;

@@ -3,6 +3,7 @@
 //! A call that is let through goes on with whatever its memory then holds, so a second thread could swap
 //! the path. That is why Landlock, and not this, holds the boundary.
 
+use std::collections::HashSet;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
@@ -13,13 +14,12 @@ use rustix::event::{PollFd, PollFlags, poll};
 
 use super::calls::{self, LinkHandling, PathAt, Syscall};
 use super::completion::{Completions, WriteEnd};
+use super::filter::WRITING_FLAGS;
 use super::signals;
 use super::target::{HeldSyscall, LastLink, ResolvedPath, SocketTarget};
 use crate::domain::{Limit, Touch};
 use crate::sandbox::shared::CommandWatch;
 use crate::workspace::{Recorder, WriteVerdict};
-
-const WRITING_FLAGS: i32 = libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC;
 
 /// What the rest of the worker can ask a running listener.
 #[derive(Default, Clone)]
@@ -37,6 +37,7 @@ pub struct SyscallListener {
     watch: CommandWatch,
     completions: Completions,
     watcher: WriteWatcher,
+    noted_secrets: HashSet<PathBuf>,
 }
 
 /// Why a call does not go on.
@@ -62,8 +63,13 @@ impl SyscallListener {
     pub fn spawn(descriptor: OwnedFd, watch: CommandWatch) -> io::Result<WriteWatcher> {
         wake_on_the_same_core(&descriptor);
         let watcher = WriteWatcher::default();
-        let listener =
-            Self { descriptor, watch, completions: Completions::default(), watcher: watcher.clone() };
+        let listener = Self {
+            descriptor,
+            watch,
+            completions: Completions::default(),
+            watcher: watcher.clone(),
+            noted_secrets: HashSet::new(),
+        };
         std::thread::Builder::new().spawn(move || listener.run())?;
         Ok(watcher)
     }
@@ -168,19 +174,13 @@ impl SyscallListener {
         if has(libc::O_TMPFILE) || has(libc::O_PATH) {
             return Ok(());
         }
-        // Most opens are reads that matter to nobody. Their names tell so, which spares resolving their paths.
-        if self.watch.limits.secrets.names_file(held.path(at)?.as_ref()) {
-            self.note_if_secret_elsewhere(held, at)?;
-        } else if flags & WRITING_FLAGS == 0 && !self.watch.limits.must_judge_reads {
-            return Ok(());
-        }
         let last_link =
             if is_exclusive || has(libc::O_NOFOLLOW) { LastLink::Kept } else { LastLink::Followed };
         let Some(found) = held.find(at, last_link)? else { return Ok(()) };
         let touch = match found.kind {
             Some(kind) if kind.is_dir() || is_exclusive => return Ok(()),
             Some(_) if flags & WRITING_FLAGS & !libc::O_CREAT == 0 => {
-                return Ok(self.watch.limits.may_read(&found.path)?);
+                return self.read(held, at, &found.path);
             }
             Some(_) if has(libc::O_TRUNC) || (has(libc::O_WRONLY) && !has(libc::O_APPEND)) => {
                 Touch::Overwrite
@@ -193,12 +193,18 @@ impl SyscallListener {
         self.write(&[(&found.path, touch)], end)
     }
 
-    fn note_if_secret_elsewhere(&self, held: &HeldSyscall, at: PathAt) -> io::Result<()> {
+    /// `real` is where the path at `at` leads.
+    fn read(&mut self, held: &HeldSyscall, at: PathAt, real: &Path) -> Result<(), SyscallRefusal> {
         let CommandWatch { limits, shared, .. } = &self.watch;
-        // A link keeps its own name, as that tells what kind of file it leads to.
-        let Some(found) = find_existing(held, at, LastLink::Kept)? else { return Ok(()) };
-        if found.path.is_file() && limits.is_secret_elsewhere(&found.path) {
-            shared.opened_secrets.note(&found.path);
+        limits.may_read(real)?;
+        // A secret may be a link to a file with an ordinary name.
+        let has_other_name = Path::new(&held.path(at)?).file_name() != real.file_name();
+        let link = if has_other_name { held.find(at, LastLink::Kept)? } else { None };
+        let paths = link.iter().map(|link| link.path.as_path()).chain([real]);
+        for secret in paths.filter_map(|path| limits.secret_elsewhere(path)) {
+            if self.noted_secrets.insert(secret.to_owned()) {
+                shared.opened_secrets.note(secret);
+            }
         }
         Ok(())
     }

@@ -10,6 +10,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use super::calls::{self, Syscall};
 use super::target::{HeldSyscall, LastLink};
 use super::{Jail, ruleset};
+use crate::sandbox::attention::Attention;
 use crate::sandbox::enforcement::SelfTestFailure;
 use crate::sandbox::wire;
 
@@ -19,8 +20,8 @@ const TARGET: &str = "/dev/zero";
 const PATIENCE: Timespec = Timespec { tv_sec: 20, tv_nsec: 0 };
 
 pub fn self_test() -> Result<(), SelfTestFailure> {
-    let Err(error) = try_jail(&Jail { has_listener: true }) else { return Ok(()) };
-    Err(match try_jail(&Jail { has_listener: false }) {
+    let Err(error) = try_jail(&Jail { listener: Some(Attention::default()) }) else { return Ok(()) };
+    Err(match try_jail(&Jail { listener: None }) {
         Ok(()) if error.raw_os_error() == Some(libc::EBUSY) => SelfTestFailure::NoListener(
             "a seccomp listener is already installed, as in WSL2 or another sandbox".to_owned(),
         ),
@@ -40,7 +41,7 @@ fn try_jail(jail: &Jail) -> io::Result<()> {
     let mut command = jail.command("/bin/sh".as_ref(), Some(ruleset), &theirs)?;
     command.args(["-c", &format!("true >{TARGET} || exit {REFUSED}")]).env_clear();
     let mut shell = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
-    let heard = if jail.has_listener { hear_the_write(&ours) } else { Ok(()) };
+    let heard = if jail.listener.is_some() { hear_the_write(&ours) } else { Ok(()) };
     let status = shell.wait()?;
     heard?;
     if status.code() == Some(REFUSED) { Ok(()) } else { Err(io::Error::other("a write was not refused")) }
@@ -60,8 +61,7 @@ fn hear_the_write(shell: &UnixStream) -> io::Result<()> {
             _ => Ok(None),
         };
         held.answer(&listener, Ok(()));
-        // The shell also opens its libraries, and looks for some in folders that are not there.
-        if found.is_ok_and(|found| found.is_some_and(|found| found.path == Path::new(TARGET))) {
+        if found?.is_some_and(|found| found.path == Path::new(TARGET)) {
             return Ok(());
         }
     }

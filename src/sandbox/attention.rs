@@ -1,0 +1,84 @@
+//! Which of a command's reads and signals the listener has to hear of, going by the command's text.
+//!
+//! A call that waits for the listener is slower, and a signal can interrupt it where programs do not expect that. So
+//! builds and tests are spared, and only commands that could do harm by mistake pay for it.
+
+use std::path::{Component, Path};
+
+use serde::{Deserialize, Serialize};
+
+/// These choose their victims by a name or a port.
+const KILLERS: [&str; 4] = ["pkill", "killall", "fuser", "kill-port"];
+/// These can give `kill` the number of any process.
+const FINDERS: [&str; 7] = ["pgrep", "pidof", "ps", "lsof", "ss", "netstat", "cat"];
+/// A number up to this is a signal's, and not a process's.
+const LAST_SIGNAL: i32 = 64;
+const SYSTEM_FOLDERS: [&str; 5] = ["/bin", "/dev", "/lib", "/sbin", "/usr"];
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Attention {
+    pub to_reads: bool,
+    pub to_signals: bool,
+}
+
+impl Attention {
+    /// `folder` is where the command starts.
+    pub fn for_command(command: &str, folder: &Path, workspace: &Path) -> Self {
+        // Text inside quotes counts too, as it may be a program for `python -c`.
+        let is_separator = |c: char| c.is_whitespace() || "\"'`=(){};|&<>,".contains(c);
+        let words: Vec<&str> = command.split(is_separator).filter(|word| !word.is_empty()).collect();
+        let leaves_workspace =
+            !folder.starts_with(workspace) || words.iter().any(|word| leads_outside(word, workspace));
+        Self { to_reads: leaves_workspace, to_signals: may_signal_any_process(&words) }
+    }
+}
+
+fn leads_outside(word: &str, workspace: &Path) -> bool {
+    let path = Path::new(word);
+    let is_systems = SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder));
+    word.starts_with('~')
+        || word.trim_start_matches('$').split('/').next() == Some("HOME")
+        || path.components().any(|part| part == Component::ParentDir)
+        || (path.is_absolute() && !path.starts_with(workspace) && !is_systems)
+}
+
+fn may_signal_any_process(words: &[&str]) -> bool {
+    let program = |word: &&str| word.rsplit(['/', '.']).next().unwrap_or_default().to_owned();
+    let programs: Vec<String> = words.iter().map(program).collect();
+    let has_any = |names: &[&str]| programs.iter().any(|program| names.contains(&program.as_str()));
+    let is_process =
+        |word: &&str| word.parse::<i32>().is_ok_and(|it| it == -1 || it.saturating_abs() > LAST_SIGNAL);
+    has_any(&KILLERS) || (has_any(&["kill", "killpg"]) && (has_any(&FINDERS) || words.iter().any(is_process)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_command_that_may_reach_other_files_or_processes_gets_attention() {
+        let workspace = Path::new("/code/app");
+        for (command, to_reads, to_signals) in [
+            ("cargo test 2>/dev/null | /usr/bin/tail", false, false),
+            ("grep -r KEY /code/app/src; go test ./...; git diff a..b HEAD~1", false, false),
+            ("grep -r KEY ..", true, false),
+            ("grep -r KEY /code", true, false),
+            ("find ~ -name '.e*' | xargs cat", true, false),
+            ("rg KEY \"${HOME}\"/code", true, false),
+            ("python -c 'print(open(\"../shop/x\").read())'", true, false),
+            ("sh -c 'sleep 9 & a=$!; kill -9 $a %1'", false, false),
+            ("pkill -f node", false, true),
+            ("npx kill-port 3000", false, true),
+            ("pid=$(lsof -ti:3000); kill $pid", false, true),
+            ("/bin/kill 4242", false, true),
+            ("python -c 'import os; os.kill(4242, 9)'", false, true),
+        ] {
+            assert_eq!(
+                Attention::for_command(command, workspace, workspace),
+                Attention { to_reads, to_signals },
+                "{command}"
+            );
+        }
+        assert!(Attention::for_command("grep -r KEY .", Path::new("/code"), workspace).to_reads);
+    }
+}
