@@ -91,7 +91,7 @@ pub fn count_own(helper: Option<&str>) -> Option<usize> {
         return Some(0);
     }
     let marker = &IDENTITY.get()?.marker;
-    let system = all_processes()?;
+    let system = os::own_tree().map_or_else(all_processes, |pids| these_processes(&pids))?;
     let is_helper = |process: &sysinfo::Process| {
         let grandparent = lineage(&system, process).nth(2).map(|it| it.pid().as_u32());
         // Linux keeps only the first 15 bytes of a name.
@@ -177,6 +177,17 @@ fn all_processes() -> Option<System> {
     let details = ProcessRefreshKind::nothing().without_tasks().with_environ(UpdateKind::Always);
     let mut system = System::new().ok()?;
     system.refresh_processes_specifics(ProcessesToUpdate::All, true, details);
+    Some(system)
+}
+
+fn these_processes(pids: &[u32]) -> Option<System> {
+    let pids: Vec<_> = pids.iter().copied().map(Pid::from_u32).collect();
+    let mut system = System::new().ok()?;
+    system.refresh_processes_specifics(
+        ProcessesToUpdate::Some(&pids),
+        true,
+        ProcessRefreshKind::nothing().without_tasks(),
+    );
     Some(system)
 }
 

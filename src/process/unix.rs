@@ -111,6 +111,22 @@ pub fn own_roots() -> Vec<u32> {
     vec![std::process::id()]
 }
 
+/// This process and all that descend from it, found without a look at any other process. Only Linux can tell.
+pub fn own_tree() -> Option<Vec<u32>> {
+    children()?;
+    let mut found = vec![std::process::id()];
+    let mut next = 0;
+    while let Some(pid) = found.get(next) {
+        // A child is listed under the thread that started it.
+        let threads = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+        for list in threads.flat_map(|thread| std::fs::read_to_string(thread.path().join("children"))) {
+            found.extend(list.split_whitespace().flat_map(str::parse::<u32>));
+        }
+        next += 1;
+    }
+    Some(found)
+}
+
 /// Orphans fall to our first thread, which also starts every backend. Only Linux can tell.
 fn children() -> Option<Vec<u32>> {
     let list = std::fs::read_to_string(format!("/proc/self/task/{}/children", std::process::id())).ok()?;

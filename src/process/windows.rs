@@ -99,6 +99,11 @@ pub fn may_have_descendants() -> bool {
     !own_roots().is_empty()
 }
 
+/// Only Linux can list these without a look at every process.
+pub fn own_tree() -> Option<Vec<u32>> {
+    None
+}
+
 /// The other members of our job. Our children would not do: one of them is our own console.
 pub fn own_roots() -> Vec<u32> {
     let own = std::process::id();
