@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use understudy::config::{Config, Env};
 use understudy::policy::Masker;
-use understudy::store::Store;
+use understudy::store::{Store, TextForm};
 
 use crate::support::*;
 use crate::{cpu, fill, median, settle, time, write_agents};
@@ -29,10 +29,14 @@ fn multiply(sandbox: &Sandbox, count: usize) {
     let (store, masker) = (Store::new(&config), Masker::new(&config));
     let seed = store.folder(&"seed".parse().unwrap());
     let (mut record, turn) = (seed.record().unwrap().unwrap(), seed.turn(1).unwrap());
+    let prompt = seed.prompt(1, TextForm::Exact).unwrap();
     for n in 1..count {
         record.id = format!("copy{n}").parse().unwrap();
         let held = store.folder(&record.id).hold().unwrap().unwrap();
-        held.finish_turn(&turn, "pong", &masker).and_then(|()| held.save(&record)).unwrap();
+        held.begin_turn(&turn, &prompt, &masker).unwrap();
+        held.finish_turn(&turn, "pong", &masker).unwrap();
+        held.folder.mark_seen(turn.number);
+        held.save(&record).unwrap();
     }
 }
 

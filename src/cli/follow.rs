@@ -3,6 +3,7 @@
 use std::io::IsTerminal;
 use std::sync::Mutex;
 
+use futures::future::LocalBoxFuture;
 use tokio::sync::Notify;
 
 use super::keyboard::Keyboard;
@@ -11,45 +12,66 @@ use super::terminal::Terminal;
 use crate::domain::{Audience, Question, Reply, TurnId};
 use crate::session::{self, Observer, Subject, Until, Waited};
 
-/// Shows the steps of `subject` until it ends. The questions of the `others` are put too, as they may hold it up.
-pub async fn follow(terminal: &Terminal, subject: &Subject, others: &[Subject]) {
-    let printer = StepPrinter { terminal, shown: Mutex::default() };
+/// Shows the steps of `subject` until it ends.
+pub async fn follow(terminal: &Terminal, subject: &Subject) {
+    GroupFollower::new(terminal, &[]).follow(subject).await;
+}
+
+/// Follows one turn of a group at a time. The questions of the others are put too, as they may hold it up.
+pub struct GroupFollower<'a> {
+    terminal: &'a Terminal,
+    group: &'a [Subject],
+    /// It is kept from one turn to the next, since starting it means a look at every turn of the group.
+    groups_question: LocalBoxFuture<'a, Waited>,
+}
+
+impl<'a> GroupFollower<'a> {
+    pub fn new(terminal: &'a Terminal, group: &'a [Subject]) -> Self {
+        Self { terminal, group, groups_question: Box::pin(next_question(terminal, group)) }
+    }
+
+    pub async fn follow(&mut self, subject: &Subject) {
+        let terminal = self.terminal;
+        let printer = StepPrinter { terminal, shown: Mutex::default() };
+        let mut keyboard = terminal.keyboard.lock().await;
+        loop {
+            let waited = tokio::select! {
+                biased;
+                waited = session::wait(&terminal.sessions, std::slice::from_ref(subject), Until::All, None, &printer) => waited,
+                asks = &mut self.groups_question => asks,
+            };
+            let Waited::Asks(turn, question) = waited else { return };
+            self.groups_question = Box::pin(next_question(terminal, self.group));
+            put_question(terminal, &mut keyboard, turn, &question).await;
+            if let Ok(mut shown) = printer.shown.lock() {
+                shown.restart();
+            }
+        }
+    }
+}
+
+/// Never returns if they all end without one.
+async fn next_question(terminal: &Terminal, subjects: &[Subject]) -> Waited {
+    match session::wait(&terminal.sessions, subjects, Until::All, None, &OnlyQuestions(terminal)).await {
+        asks @ Waited::Asks(..) => asks,
+        _ => std::future::pending().await,
+    }
+}
+
+async fn put_question(terminal: &Terminal, keyboard: &mut Keyboard, turn: TurnId, question: &Question) {
     let Terminal { sessions, output, .. } = terminal;
-    let next_question = async || {
-        let of_others = async {
-            match session::wait(sessions, others, Until::All, None, &OnlyQuestions(&printer)).await {
-                asks @ Waited::Asks(..) => asks,
-                _ => std::future::pending().await,
-            }
-        };
-        tokio::select! {
-            biased;
-            waited = session::wait(sessions, std::slice::from_ref(subject), Until::All, None, &printer) => waited,
-            asks = of_others => asks,
-        }
+    let subjects = [Subject::Turn(turn.clone())];
+    // The question may lapse, or someone else answer it, while the person is thinking.
+    let until_settled = UntilSettled { question, settled: Notify::new() };
+    let reply = tokio::select! {
+        reply = ask(output, keyboard, question) => Some(reply),
+        _ = session::wait(sessions, &subjects, Until::All, None, &until_settled) => None,
+        () = until_settled.settled.notified() => None,
     };
-    let mut keyboard = terminal.keyboard.lock().await;
-    while let Waited::Asks(turn, question) = next_question().await {
-        let subjects = [Subject::Turn(turn.clone())];
-        // The question may lapse, or someone else answer it, while the person is thinking.
-        let until_settled = UntilSettled { question: &question, settled: Notify::new() };
-        let reply = tokio::select! {
-            reply = ask(output, &mut keyboard, &question) => Some(reply),
-            _ = session::wait(sessions, &subjects, Until::All, None, &until_settled) => None,
-            () = until_settled.settled.notified() => None,
-        };
-        match reply {
-            None => output.aside(Tone::Warning, "That question is no longer open."),
-            Some(reply) => {
-                if let Err(failure) = session::answer(sessions, &turn.session, &question.id, reply).await {
-                    output.message(Tone::Warning, &failure.to_string());
-                    session::answer(sessions, &turn.session, &question.id, Reply::Refuse).await.ok();
-                }
-            }
-        }
-        if let Ok(mut shown) = printer.shown.lock() {
-            shown.restart();
-        }
+    let Some(reply) = reply else { return output.aside(Tone::Warning, "That question is no longer open.") };
+    if let Err(failure) = session::answer(sessions, &turn.session, &question.id, reply).await {
+        output.message(Tone::Warning, &failure.to_string());
+        session::answer(sessions, &turn.session, &question.id, Reply::Refuse).await.ok();
     }
 }
 
@@ -104,18 +126,22 @@ impl Observer for StepPrinter<'_> {
     }
 
     fn asked(&self, turn: &TurnId, _: &Question) -> bool {
-        // With no terminal we could only refuse, and that is for whoever started the turn. So we just wait on.
-        !std::io::stdin().is_terminal() && !self.terminal.sessions.owns(turn)
+        is_for_someone_else(self.terminal, turn)
     }
 }
 
-struct OnlyQuestions<'a>(&'a StepPrinter<'a>);
+/// With no terminal we could only refuse a question, and that is for whoever started the turn. So we just wait on.
+fn is_for_someone_else(terminal: &Terminal, turn: &TurnId) -> bool {
+    !std::io::stdin().is_terminal() && !terminal.sessions.owns(turn)
+}
+
+struct OnlyQuestions<'a>(&'a Terminal);
 
 impl Observer for OnlyQuestions<'_> {
     fn step(&self, _: &TurnId, _: &str) {}
 
-    fn asked(&self, turn: &TurnId, question: &Question) -> bool {
-        self.0.asked(turn, question)
+    fn asked(&self, turn: &TurnId, _: &Question) -> bool {
+        is_for_someone_else(self.0, turn)
     }
 }
 

@@ -154,7 +154,7 @@ pub async fn attend(terminal: &Terminal, turn: TurnId, is_detached: bool) -> Com
     tokio::select! {
         biased;
         _ = tokio::signal::ctrl_c() => session::cancel(sessions, std::slice::from_ref(&subject), CancelScope::OnlyThisTurn).await,
-        () = follow(terminal, &subject, &[]) => {}
+        () = follow(terminal, &subject) => {}
     }
     Ok(result::deliver(terminal, &session::report(sessions, &subject).await))
 }

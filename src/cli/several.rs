@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::follow::follow;
+use super::follow::GroupFollower;
 use super::output::{Output, Tone};
 use super::terminal::{CommandResult, Terminal};
 use super::{exit_code, result};
@@ -22,12 +22,13 @@ pub async fn attend(terminal: &Terminal, subjects: &[Subject], on_interrupt: OnI
     let mut reports = Vec::new();
     let mut interrupt = std::pin::pin!(tokio::signal::ctrl_c());
     let mut is_interrupted = false;
+    let mut follower = GroupFollower::new(terminal, subjects);
     for at in 0..subjects.len() {
         if !is_interrupted {
             tokio::select! {
                 biased;
                 _ = &mut interrupt => is_interrupted = true,
-                () = follow(terminal, &subjects[at], &subjects[at + 1..]) => {}
+                () = follower.follow(&subjects[at]) => {}
             }
             if is_interrupted && on_interrupt == OnInterrupt::LeaveRunning {
                 return Ok(exit_code::CANCELLED);

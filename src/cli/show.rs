@@ -35,7 +35,7 @@ impl Show {
         let latest = sessions.latest_turn(&id).await?;
         let turn = TurnId { number: self.turn.unwrap_or(latest.number), ..latest };
         if self.wait {
-            follow(terminal, &Subject::Turn(turn.clone()), &[]).await;
+            follow(terminal, &Subject::Turn(turn.clone())).await;
         }
         let Some(view) = self.view else {
             let mut report = session::report(sessions, &Subject::Turn(turn)).await;

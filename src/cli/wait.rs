@@ -31,6 +31,6 @@ impl Wait {
 }
 
 pub async fn for_one(terminal: &Terminal, subject: &Subject) -> CommandResult {
-    follow(terminal, subject, &[]).await;
+    follow(terminal, subject).await;
     Ok(result::deliver(terminal, &session::report(&terminal.sessions, subject).await))
 }
