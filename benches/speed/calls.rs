@@ -38,6 +38,13 @@ fn finish(child: Child) {
     assert_eq!(String::from_utf8_lossy(&child.wait_with_output().unwrap().stdout).trim(), "pong");
 }
 
+/// gemini may exit while it holds this lock, and its next start then waits 13 s. That is no part of the next sample.
+fn remove_abandoned_lock(sandbox: &Sandbox) {
+    if std::fs::remove_dir(sandbox.home.join(".gemini/projects.json.lock")).is_ok() {
+        println!("(gemini, run by hand, left its lock behind)");
+    }
+}
+
 fn call(server: &mut Client, session: &str) {
     assert_has(
         &server.run(json!({"prompt": "hi", "session_id": session})),
@@ -64,8 +71,10 @@ pub fn one_backend(backend: &str) {
     let sandbox = sandbox(&model, backend);
     let [hand, terminal, cold, follow_up, standby] = rounds(ROUNDS, |round| {
         let (mut server, first, second) = (sandbox.server(), format!("a{round}"), format!("b{round}"));
+        let hand = settled(&sandbox, || finish(by_hand(&sandbox, backend)));
+        remove_abandoned_lock(&sandbox);
         [
-            settled(&sandbox, || finish(by_hand(&sandbox, backend))),
+            hand,
             settled(&sandbox, || assert_eq!(sandbox.cli(&["run", "hi"]).stdout, "pong\n")),
             settled(&sandbox, || call(&mut server, &first)),
             settled(&sandbox, || call(&mut server, &first)),
@@ -136,11 +145,9 @@ pub fn batch(backend: &str) {
     finish(by_hand(&sandbox, backend));
     sandbox.cli(&["run", "hi"]);
     let round = |_| {
-        [
-            settled(&sandbox, || many_by_hand(&sandbox, backend, TASKS)),
-            settled(&sandbox, through_mcp),
-            settled(&sandbox, at_terminal),
-        ]
+        let hand = settled(&sandbox, || many_by_hand(&sandbox, backend, TASKS));
+        remove_abandoned_lock(&sandbox);
+        [hand, settled(&sandbox, through_mcp), settled(&sandbox, at_terminal)]
     };
     let [hand, mcp, terminal] = columns((0..3).map(round).collect());
     compare("64 tasks through `run_agents`", "ms", &mcp, &hand);
