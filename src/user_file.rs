@@ -1,6 +1,7 @@
 //! The one way to write a file of the user's: staged beside it, and then renamed, so that neither a kill nor
 //! a full disk leaves it half written.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -9,6 +10,7 @@ use crate::domain::random_name;
 use crate::files;
 
 pub const STAGED_PREFIX: &str = ".understudy-";
+const STAGED_SUFFIX: &str = ".staged";
 const MAX_LINKS: usize = 40;
 
 /// Who may read a file, and the folders above it, if they have to be made.
@@ -35,9 +37,15 @@ pub fn write(path: &Path, bytes: &[u8], if_new: IfNew) -> io::Result<()> {
         Ok(old) => (Some(files::mode(&old)), path.as_path()),
         Err(_) => ((if_new == IfNew::Private).then_some(0o600), folder),
     };
-    let staged = folder.join(format!("{STAGED_PREFIX}{}", random_name(8)));
+    let staged = folder.join(format!("{STAGED_PREFIX}{}{STAGED_SUFFIX}", random_name(8)));
     let written = stage(&staged, bytes, mode, owner_like).and_then(|file| file.sync_all());
     written.and_then(|()| fs::rename(&staged, &path)).inspect_err(|_| drop(fs::remove_file(&staged)))
+}
+
+/// Whether [`write`] has made a file of this name, which it is about to rename.
+pub fn is_being_written(name: &OsStr) -> bool {
+    let name = name.as_encoded_bytes();
+    name.starts_with(STAGED_PREFIX.as_bytes()) && name.ends_with(STAGED_SUFFIX.as_bytes())
 }
 
 /// Makes the new file `staged`, to be renamed into place. With no `mode` it gets the usual one.

@@ -244,3 +244,12 @@ fn all_stored_data_is_private() {
         assert_eq!(mode.mode() & 0o077, 0, "{path:?}");
     }
 }
+
+#[test]
+fn a_file_that_another_turn_is_half_way_through_writing_is_no_change() {
+    let (staged, users) = (".understudy-k3v9x2m7.staged", ".understudy-notes");
+    let desk = Desk::repo(&[]);
+    [staged, users].iter().for_each(|path| desk.write(path, "1\n"));
+    let tracked = desk.turn(1, || [staged, users].iter().for_each(|path| desk.remove(path)));
+    assert_eq!(rows(&tracked), ["deleted .understudy-notes +0 -1"]);
+}

@@ -14,6 +14,7 @@ use super::ignore::{IgnoreRuleLoader, IgnoreRules};
 use super::surplus::{self, NewFile};
 use super::tree::{Node, Snapshot, SnapshotEntry, SnapshotFolder, WhyUnkept};
 use crate::config::Config;
+use crate::user_file;
 use crate::workspace::blobs::{BlobId, Blobs};
 use crate::workspace::git::GitFacts;
 use crate::workspace::paths;
@@ -352,7 +353,11 @@ fn sorted_items(folder: &Path) -> io::Result<Vec<(OsString, DirEntry)>> {
     let mut items = Vec::new();
     for item in fs::read_dir(folder)? {
         let item = item?;
-        items.push((item.file_name(), item));
+        let name = item.file_name();
+        // Another turn's edit is half way. Its file would later seem to have been deleted.
+        if !user_file::is_being_written(&name) {
+            items.push((name, item));
+        }
     }
     items.sort_unstable_by(|one, other| one.0.cmp(&other.0));
     Ok(items)
