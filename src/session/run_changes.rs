@@ -117,7 +117,7 @@ fn possible_writes(journal: &RunJournal) -> Vec<PossibleWrite<'_>> {
                     },
                 );
             }
-            RunEntry::Ended { turn, wrote } => {
+            RunEntry::Ended { turn, wrote, .. } => {
                 if let Some(ended) = running.remove(turn)
                     && *wrote != Wrote::Nowhere
                 {

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::domain::{SessionId, TurnId};
+use crate::domain::{SessionId, TurnId, Usage};
 use crate::files;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -18,6 +18,8 @@ pub enum RunEntry {
     Ended {
         turn: TurnId,
         wrote: Wrote,
+        #[serde(default)]
+        run_total: RunTotal,
     },
     /// The turns for these calls no longer count.
     Outdated {
@@ -59,6 +61,13 @@ pub struct StepStart {
     pub is_recheck: bool,
 }
 
+/// What one turn of the run has used so far.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct RunTotal {
+    pub run_turn: u32,
+    pub usage: Usage,
+}
+
 /// Where a turn has changed files.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -72,6 +81,15 @@ pub enum Wrote {
 pub struct RunJournal(pub Vec<RunEntry>);
 
 impl RunJournal {
+    /// The usage of exactly those steps that this turn of the run has counted. After a kill, its event log may lag behind.
+    pub fn usage_of(&self, run_turn: u32) -> Usage {
+        let latest = self.0.iter().rev().find_map(|entry| match entry {
+            RunEntry::Ended { run_total, .. } if run_total.run_turn == run_turn => Some(run_total.usage),
+            _ => None,
+        });
+        latest.unwrap_or_default()
+    }
+
     /// The sessions of the run's steps, in the order in which they began, each with its phase.
     pub fn sessions(&self) -> Vec<(&SessionId, Option<&str>)> {
         let mut seen = std::collections::HashSet::new();

@@ -31,7 +31,7 @@ use std::path::Path;
 
 pub use events::{EventLog, Logged};
 pub use folder::{LockedSession, SessionFolder};
-pub use journal::{RunEntry, RunJournal, StepStart, Wrote};
+pub use journal::{RunEntry, RunJournal, RunTotal, StepStart, Wrote};
 pub use promise::{Promise, Promised};
 pub use record::{BackendConversation, Live, SessionRecord, Totals, TurnRecord, TurnState};
 pub use takeover::Takeover;

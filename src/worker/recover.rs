@@ -58,7 +58,9 @@ pub(super) async fn close_abandoned(held: &LockedSession, config: &Config) -> Re
         for turn in turns.into_iter().filter(|turn| turn.outcome().is_none()) {
             tracing::warn!(session = %folder.id, turn = turn.number, "the worker was killed during this turn");
             let Progress { mut outcome, said } = interrupted(folder, &turn);
-            if turn.started.is_some() && !record.is_run() {
+            if record.is_run() {
+                outcome.usage = folder.journal()?.usage_of(turn.number);
+            } else if turn.started.is_some() {
                 let (ledger, number) = (folder.ledger(config, &record), turn.number);
                 let tracked = blocking(move || workspace::finish_abandoned(&ledger, number)).await;
                 outcome.changes = tracked.changes;

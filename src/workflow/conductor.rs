@@ -29,7 +29,7 @@ use crate::domain::{
     TurnId,
 };
 use crate::session::{self, Answered, TurnView};
-use crate::store::{RunEntry, Wrote};
+use crate::store::{RunEntry, RunTotal, Wrote};
 use crate::turn::{Answer, Closing, Input};
 use crate::worker::RunContext;
 
@@ -464,7 +464,8 @@ impl<'a> Conductor<'a> {
     /// Adds a turn's usage to the run's, and notes in the journal that this has been done.
     fn count(&mut self, view: &TurnView) -> Result<(), Failure> {
         self.table.add_usage(view.usage());
-        self.steps.record(&RunEntry::Ended { turn: view.id.clone(), wrote: wrote(view) })
+        let run_total = RunTotal { run_turn: self.run_context.assignment.number, usage: self.table.usage };
+        self.steps.record(&RunEntry::Ended { turn: view.id.clone(), wrote: wrote(view), run_total })
     }
 
     fn note_spent_limits(&self, outcome: &Outcome) {

@@ -66,7 +66,7 @@ impl RunHistory {
                 self.unclaimed.entry(start.call.clone()).or_default().push(turn.clone());
                 self.turns.insert(turn, EarlierStep { start, began: now, ended: None });
             }
-            RunEntry::Ended { turn, wrote } => {
+            RunEntry::Ended { turn, wrote, .. } => {
                 let Some(turn) = self.turns.get_mut(&turn) else { return };
                 turn.ended = Some((now, wrote));
                 if wrote == Wrote::InWorkspace && !turn.start.is_recheck {

@@ -386,3 +386,16 @@ fn asking_after_a_run_spends_nothing_new() {
     assert_has(&run(&mut server, json!({"session_id": "r"})), json!({"reason": "budget", "turn": 1}));
     assert_has(&run(&mut server, json!({"session_id": "r"})), json!({"status": "success", "turn": 2}));
 }
+
+#[test]
+fn a_killed_run_counts_a_step_whose_usage_never_reached_its_event_log() {
+    let (rig, gate) = (Rig::new(), Gate::new());
+    let script =
+        format!("await agent('ping'); await agent({})", prompt(json!([{"gate": gate.port, "text": "late"}])));
+    let mut server = rig.server();
+    let call = server.begin("run_workflow", json!({"script": script, "session_id": "r"}));
+    let _request = gate.arrival();
+    std::fs::remove_file(rig.home.join(".understudy/sessions/r/0001.events")).unwrap();
+    kill_run(&rig);
+    assert_has(&server.finish(call), json!({"reason": "interrupted", "usage": {"input_tokens": 11}}));
+}
