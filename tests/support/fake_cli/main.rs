@@ -18,7 +18,7 @@ mod probe;
 mod script;
 
 use std::io::{BufRead, Read, Write};
-use std::process::{Command, Stdio};
+use std::process::{ChildStdout, Command, Stdio};
 
 use serde_json::{Value, json};
 
@@ -27,7 +27,7 @@ fn main() {
     let has = |flag: &str| args.iter().any(|arg| arg == flag);
     match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["wait", port] => return script::wait_at(port.parse().unwrap()),
-        ["escape", port] => return start_self(&["escaped", port], Stdio::null()),
+        ["escape", port] => return escape(port),
         ["escaped", port] => return escaped(port.parse().unwrap()),
         #[cfg(unix)]
         ["probe", ..] => return probe::run(&args[1..]),
@@ -126,10 +126,15 @@ fn log(entry: Value) {
     file.and_then(|mut file| file.write_all(format!("{entry}\n").as_bytes())).ok();
 }
 
-#[expect(clippy::zombie_processes, reason = "it is meant to be left behind")]
-fn start_self(args: &[&str], stdout: Stdio) {
+/// The process is meant to be left behind.
+fn start_self(args: &[&str], stdout: Stdio) -> Option<ChildStdout> {
     let mut command = Command::new(std::env::current_exe().unwrap());
-    command.args(args).stdin(Stdio::null()).stdout(stdout).stderr(Stdio::null()).spawn().unwrap();
+    command.args(args).stdin(Stdio::null()).stdout(stdout).stderr(Stdio::null()).spawn().unwrap().stdout
+}
+
+/// Returns once the child is out of reach. Until then, a CLI that closes its terminal would end it.
+fn escape(port: &str) {
+    start_self(&["escaped", port], Stdio::piped()).unwrap().read_exact(&mut [0]).unwrap();
 }
 
 fn escaped(port: u64) {
@@ -138,5 +143,6 @@ fn escaped(port: u64) {
         nix::unistd::setsid().unwrap();
         nix::sys::signal::SigSet::all().thread_block().unwrap();
     }
+    println!();
     script::wait_at(port);
 }
