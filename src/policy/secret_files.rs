@@ -2,9 +2,10 @@
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{LazyLock, Mutex};
 
 use ignore::{WalkBuilder, WalkState};
+use regex::Regex;
 use url::Url;
 
 use super::credentials::{MIN_TEXT_BYTES, is_credential, looks_random};
@@ -16,6 +17,12 @@ use crate::config::Config;
 /// A larger file is a bundle of public certificates or a state file, and too slow to look for in output.
 const MAX_READ_BYTES: u64 = 64 << 10;
 const MAX_ENTRIES_IN_FOLDER: usize = 100;
+
+/// A certificate is public, and a program that uses TLS may open hundreds of them.
+static CERTIFICATE: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\r\n]*-----END CERTIFICATE-----")
+        .expect("it is valid")
+});
 
 /// The secret files and folders that a turn can read. Ignored folders count too, less those that hold builds and
 /// packages.
@@ -76,8 +83,10 @@ fn texts_to_mask(path: &Path, masking: Masking) -> Vec<String> {
 
     let mut found = Vec::new();
     let files = WalkBuilder::new(path).standard_filters(false).build().flatten().take(MAX_ENTRIES_IN_FOLDER);
-    for text in files.filter_map(|file| read(file.path())).filter(|text| !is_only_certificates(text)) {
-        for line in text.lines().map(str::trim).filter(|line| !public.contains(line)) {
+    for text in files.filter_map(|file| read(file.path())) {
+        for line in
+            CERTIFICATE.replace_all(&text, "").lines().map(str::trim).filter(|line| !public.contains(line))
+        {
             if masking == Masking::WholeLines && !line.starts_with("-----") {
                 found.push(line.to_owned());
             }
@@ -86,11 +95,6 @@ fn texts_to_mask(path: &Path, masking: Masking) -> Vec<String> {
     }
     found.retain(|text| text.len() >= MIN_TEXT_BYTES && text.contains(char::is_alphanumeric));
     found
-}
-
-/// Those are public, and a program that uses TLS may open hundreds of them.
-fn is_only_certificates(text: &str) -> bool {
-    text.starts_with("-----BEGIN CERTIFICATE") && !text.contains("PRIVATE KEY")
 }
 
 /// The texts of the sample files in the same folder. A link does not count, as it could lead to the secret itself.

@@ -64,3 +64,14 @@ fn only_the_credentials_of_a_dotenv_file_are_masked_however_it_was_saved() {
         assert_eq!(found, ["hunter2-hunter2", "DB_PASSWORD=postgres", "s3cr3t-word", "retired-0042"]);
     }
 }
+
+#[test]
+fn a_certificate_is_public_and_a_password_after_it_is_not() {
+    let site = Site::new("");
+    let body = "MIIBszCCAVmgAwIBAgIUq7Zx0Lw9Yt3Rk5Pj8Hn2Vd6Fs4MwCgYIKoZIzj0EAwIw";
+    let text =
+        format!("-----BEGIN CERTIFICATE-----\n{body}\n-----END CERTIFICATE-----\npassword=made-up-9481\n");
+    std::fs::write(site.root.join("client.pem"), text).unwrap();
+    let found = site.rules(Permission::SafeEdit).credentials_in_files(&site.config);
+    assert_eq!(found, ["password=made-up-9481", "made-up-9481"]);
+}
