@@ -263,6 +263,7 @@ fn ending(said: &AssistantEntry, finish: Finish, phase: Phase) -> Option<Result<
         Finish::Unknown(reason) => {
             limited(&format!("the endpoint ended the reply with the reason '{}'", one_line(&reason, 60)))
         }
+        Finish::Refused => Err(Failure::failed("its model refused the task")),
         Finish::Aborted(reason) => {
             Err(Failure::failed(format!("the endpoint ended the reply early ({reason})")))
         }

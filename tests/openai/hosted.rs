@@ -170,3 +170,22 @@ fn only_a_whole_final_answer_is_a_success_and_its_parts_are_joined() {
     ]);
     assert_has(&rig.ask("go"), json!({"status": "success", "result": "One.\n\nTwo."}));
 }
+
+#[test]
+fn a_models_refusal_is_an_error_that_keeps_its_words() {
+    let words = "I cannot help with that.";
+    let item =
+        json!({"type": "message", "role": "assistant", "content": [{"type": "refusal", "refusal": words}]});
+    for rig in [
+        Rig::replying([stream([json!({"refusal": words})], "stop")]),
+        Rig::replying([stream([json!({"content": words})], "refusal")]),
+        in_responses([Response::events(&[completed(json!([item]))])]),
+    ] {
+        let reply = rig.ask("go");
+        assert_has(&reply, json!({"status": "error", "reason": "failed"}));
+        assert_says(&reply["error"], "refused the task");
+        assert_says(&reply["result"], words);
+    }
+    let blank = Rig::replying([stream([json!({"content": "Yes.", "refusal": ""})], "stop")]);
+    assert_has(&blank.ask("go"), json!({"status": "success"}));
+}

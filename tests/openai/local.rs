@@ -79,3 +79,27 @@ fn a_call_in_json_at_the_end_of_prose_is_neither_run_nor_the_answer() {
         assert_has(&Rig::replying([says(answer)]).ask("go"), json!({"status": "success", "result": answer}));
     }
 }
+
+#[test]
+fn a_call_that_ends_the_reasoning_is_run_unless_a_text_follows_and_one_in_its_middle_is_a_thought() {
+    let call =
+        r#"<tool_call>{"name": "write_file", "arguments": {"path": "a.txt", "content": "x"}}</tool_call>"#;
+    let forms: [fn(&str, &str) -> Value; 3] = [
+        |thought, text| json!({"reasoning_content": thought, "content": text}),
+        |thought, text| json!({"reasoning": thought, "content": text}),
+        |thought, text| json!({"content": format!("<think>{thought}</think>\n{text}")}),
+    ];
+    for form in forms {
+        let ask = |thought: String, text| Rig::replying([stream([form(&thought, text)], "stop")]).ask("go");
+        let meant = ask(format!("Maybe {call}, or no. Yes:\n{call}\n"), "");
+        assert_has(&meant, json!({"status": "success", "result": "done", "changes": [{"path": "a.txt"}]}));
+        assert_has(
+            &ask(format!("So:\n{call}"), "I will write it."),
+            json!({"result": "done", "changes": []}),
+        );
+        assert_has(
+            &ask(format!("{call}\nNo need."), "It is there."),
+            json!({"result": "It is there.", "changes": []}),
+        );
+    }
+}

@@ -126,7 +126,10 @@ impl ChatReader {
 
     fn add_delta(&mut self, delta: ChatDelta) -> String {
         let mut text = delta.content.map(DeltaContent::into_text).unwrap_or_default();
-        text.extend(delta.refusal);
+        if let Some(refusal) = delta.refusal.filter(|refusal| !refusal.is_empty()) {
+            text.push_str(&refusal);
+            self.set_finish(Finish::Refused);
+        }
         self.reply.said.text.push_str(&text);
         self.reply.said.reasoning.extend(delta.reasoning_content);
         self.reply.said.plain_reasoning.extend(delta.reasoning);

@@ -35,6 +35,8 @@ pub enum Finish {
     TokenLimit,
     /// The endpoint ran short of capacity. Asking again may work.
     Overloaded,
+    /// The model declined the task, and its text says so.
+    Refused,
     /// A filter or a fault ended it. This is the endpoint's word for which.
     Aborted(String),
     /// The stream was closed with no sign that the model had finished.
@@ -52,6 +54,7 @@ impl Finish {
             }
             "tool_calls" | "tool_call" | "function_call" | "tool_use" => Self::Calls,
             "length" | "model_length" | "max_tokens" | "max_output_tokens" => Self::TokenLimit,
+            "refusal" => Self::Refused,
             "insufficient_system_resource" => Self::Overloaded,
             "content_filter" | "error" | "abort" | "aborted" | "failed" | "cancelled" => {
                 Self::Aborted(reason)

@@ -164,8 +164,8 @@ enum OutputItem {
 
 #[derive(Deserialize)]
 struct TextPart {
-    #[serde(alias = "refusal", default)]
-    text: String,
+    text: Option<String>,
+    refusal: Option<String>,
 }
 
 #[derive(Default)]
@@ -233,7 +233,11 @@ impl ResponsesReader {
                 .map_err(|error| unreadable(&error, item.to_string().as_bytes()))?
             {
                 OutputItem::Message { content, phase } => {
-                    let text: String = content.into_iter().map(|part| part.text).collect();
+                    if content.iter().any(|part| part.refusal.as_ref().is_some_and(|it| !it.is_empty())) {
+                        self.reply.finish = Some(Finish::Refused);
+                    }
+                    let text: String =
+                        content.into_iter().filter_map(|part| part.text.or(part.refusal)).collect();
                     let phase = phase.unwrap_or_default();
                     if phase == Phase::Commentary {
                         commentary.push(text)

@@ -8,19 +8,23 @@ mod tagged;
 
 use self::found::FoundCalls;
 use crate::agent::definition::ToolDefinition;
-use crate::agent::entry::AssistantEntry;
+use crate::agent::entry::{AssistantEntry, ModelCall};
 use crate::config::ToolStyle;
 
 /// Drops the reasoning from the text, and moves the calls in it to `calls`. What follows them is dropped too,
 /// since a model that is not stopped invents their results.
 pub fn extract(said: &mut AssistantEntry, tools: &[ToolDefinition], style: ToolStyle) {
-    if !said.has_reasoning() || reasoning::opens(&said.text) {
-        said.text = reasoning::strip(&said.text).to_owned();
-    }
+    let whole = std::mem::take(&mut said.text);
+    let holds_reasoning = !said.has_reasoning() || reasoning::opens(&whole);
+    let text = if holds_reasoning { reasoning::strip(&whole) } else { &whole };
+    said.text = text.to_owned();
     if !said.calls.is_empty() {
         return;
     }
-    let found = tagged::find(&said.text, tools).or_else(|| json::find(&said.text, tools, style));
+    let thoughts = [reasoning::before(&whole, text), &said.reasoning, &said.plain_reasoning];
+    let found = tagged::find(text, tools)
+        .or_else(|| json::find(text, tools, style))
+        .or_else(|| left_in_reasoning(&thoughts, text, tools));
     let Some(FoundCalls { prose, mut calls }) = found else { return };
     if style == ToolStyle::Json {
         // Each result is a message from the user, and many chat templates refuse two of those in a row.
@@ -29,4 +33,18 @@ pub fn extract(said: &mut AssistantEntry, tools: &[ToolDefinition], style: ToolS
     said.text = prose.trim().to_owned();
     said.calls = calls;
     said.items.clear();
+}
+
+/// A model that forgets to close its reasoning leaves its call at the end of that.
+fn left_in_reasoning<'a>(
+    thoughts: &[&str],
+    text: &'a str,
+    tools: &[ToolDefinition],
+) -> Option<FoundCalls<'a>> {
+    let mut calls = thoughts.iter().find_map(|thought| tagged::at_end(thought, tools))?;
+    if !text.trim().is_empty() {
+        // The text may announce the call, or the model may have thought better of it. So it is asked again.
+        calls = vec![ModelCall::new(String::new(), calls.swap_remove(0).arguments)];
+    }
+    Some(FoundCalls { prose: text, calls })
 }

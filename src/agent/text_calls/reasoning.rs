@@ -41,6 +41,11 @@ pub fn strip(text: &str) -> &str {
     }
 }
 
+/// The reasoning that [`strip`] has taken from `text` to leave `answer`.
+pub fn before<'a>(text: &'a str, answer: &str) -> &'a str {
+    text.strip_suffix(answer).unwrap_or_default().trim_end().trim_end_matches(CLOSING)
+}
+
 /// Whether the tag between these two texts is a part of a sentence. In doubt it is, since no word is lost that way.
 fn is_mention(before: &str, after: &str) -> bool {
     let goes_on = after.strip_prefix(' ').is_some_and(|rest| rest.starts_with(char::is_lowercase));

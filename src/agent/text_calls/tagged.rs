@@ -62,6 +62,22 @@ static CLOSING: LazyLock<Regex> = LazyLock::new(|| {
 
 /// The first call, and those that follow it with nothing between. One that is quoted as code is part of an answer.
 pub fn find<'a>(text: &'a str, tools: &[ToolDefinition]) -> Option<FoundCalls<'a>> {
+    first_group(text, tools).map(|(found, _)| found)
+}
+
+/// The calls that a text ends with.
+pub fn at_end(mut text: &str, tools: &[ToolDefinition]) -> Option<Vec<ModelCall>> {
+    loop {
+        let (found, rest) = first_group(text, tools)?;
+        if rest.trim().is_empty() {
+            return Some(found.calls);
+        }
+        text = rest;
+    }
+}
+
+/// Calls that have nothing between them, and the text after them.
+fn first_group<'a>(text: &'a str, tools: &[ToolDefinition]) -> Option<(FoundCalls<'a>, &'a str)> {
     if !OPENING.is_match(text) {
         return None;
     }
@@ -73,7 +89,7 @@ pub fn find<'a>(text: &'a str, tools: &[ToolDefinition]) -> Option<FoundCalls<'a
             calls.extend(more);
             rest = after;
         }
-        Some(FoundCalls { prose: &text[..start], calls })
+        Some((FoundCalls { prose: &text[..start], calls }, rest))
     })
 }
 
