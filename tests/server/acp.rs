@@ -154,6 +154,28 @@ fn at_read_only_a_call_that_fails_or_does_not_say_what_it_does_is_no_success_if_
 }
 
 #[test]
+fn a_write_that_is_never_reported_is_no_success_where_the_level_forbids_it() {
+    for (level, command, forbidden) in [
+        ("read-only", "echo x >> README.md", Some("README.md")),
+        ("read-only", "rm README.md", Some("README.md")),
+        ("safe-edit", "mkdir .claude; echo {} > .claude/settings.json", Some(".claude/settings.json")),
+        ("safe-edit", "echo x >> README.md", None),
+        ("yolo", "mkdir .claude; echo {} > .claude/settings.json", None),
+    ] {
+        let prompt = script(json!([{"shell": command, "unreported": true}, {"text": "ok"}]));
+        let reply = agent().with("AGENT_PERMISSION", level).server().run(json!({"prompt": prompt}));
+        assert_eq!(reply["changes"].as_array().unwrap().len(), 1);
+        match forbidden {
+            Some(path) => {
+                assert_has(&reply, json!({"status": "partial", "reason": "unasked"}));
+                assert_says(&reply["notes"], &format!("changed {path}, unless someone else did"));
+            }
+            None => assert_has(&reply, json!({"status": "success"})),
+        }
+    }
+}
+
+#[test]
 fn an_error_that_comes_as_the_models_words_is_no_answer_unless_they_go_on() {
     let sandbox = agent();
     let run = |steps: Value| sandbox.server().run(json!({"prompt": script(steps)}));

@@ -41,7 +41,7 @@ fn a_turn_that_leaves_things_as_they_were_has_no_changes_and_no_notes() {
         assert!(tracking.changed_so_far());
         command(&tracking, || desk.remove("scratch"));
         desk.edit(&tracking, "a", "same\n");
-        assert_eq!(tracking.finish(), workspace::Tracked { changes: Some(vec![]), notes: vec![] });
+        assert_eq!(tracking.finish(), workspace::Tracked { changes: Some(vec![]), ..Default::default() });
     }
 }
 

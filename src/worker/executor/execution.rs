@@ -13,7 +13,7 @@ use super::supervisor::Supervisor;
 use super::worktree::await_dependencies;
 use crate::backend::never_started;
 use crate::blocking::blocking;
-use crate::domain::{Action, Event, Failure};
+use crate::domain::{Event, Failure};
 use crate::store::{BackendConversation, TextForm, TurnText};
 use crate::turn::{Answer, Closing, Fault, Findings, Input, Message, Moment, Work};
 use crate::workspace::Tracking;
@@ -193,21 +193,17 @@ impl<'a> Execution<'a> {
             let stored = session.held.write(*number, TurnText::Stderr, &masker.mask(&stderr));
             self.reporter.note_if_unstored("The backend's stderr", stored);
         }
-        let may_have_committed =
-            self.supervisor.may_have_committed_unasked() && session.record().worktree.is_none();
-        let may_have_written = self.supervisor.may_have_written_unasked();
+        let audit = self.supervisor.audit();
         let (text_so_far, tracking) = self.supervisor.finish();
         let mut changes = None;
         match tracking {
             Some(tracking) if self.has_prompted => {
                 let tracked = blocking(move || tracking.finish()).await;
                 tracked.notes.iter().for_each(|note| self.reporter.note(note));
-                if may_have_committed && tracked.has_head_moved() {
-                    self.reporter.event(unasked_tool_that("moved HEAD"));
-                }
-                if may_have_written && tracked.changes.as_ref().is_some_and(|changes| !changes.is_empty()) {
-                    self.reporter.event(unasked_tool_that("changed files"));
-                }
+                audit
+                    .unasked_in(&tracked)
+                    .into_iter()
+                    .for_each(|action| self.reporter.event(Event::Unasked { action }));
                 changes = tracked.changes;
             }
             Some(tracking) => {
@@ -217,9 +213,4 @@ impl<'a> Execution<'a> {
         }
         Closing { changes, text_so_far }
     }
-}
-
-/// For a call that is known only by what it left behind.
-fn unasked_tool_that(did: &str) -> Event {
-    Event::Unasked { action: Action::Tool { name: format!("that {did}, unless someone else did") } }
 }

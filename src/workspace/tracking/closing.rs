@@ -22,6 +22,8 @@ use crate::workspace::{codec, paths};
 pub struct Tracked {
     /// `None` when that is not known; a note then says why.
     pub changes: Option<Vec<Change>>,
+    /// The changed files that nothing which the backend reported accounts for. The paths are absolute.
+    pub unexplained: BTreeSet<PathBuf>,
     pub notes: Vec<String>,
 }
 
@@ -87,8 +89,12 @@ pub fn store(ledger: &Ledger, turn: u32, record: io::Result<TurnChanges>) -> Tra
 }
 
 fn summary(ledger: &Ledger, record: TurnChanges) -> Tracked {
+    let steps = record.steps.iter().flatten();
+    let unexplained =
+        steps.filter(|step| step.is_file() && !step.credit.is_own() && step.credit != Credit::OtherTurn);
+    let unexplained = unexplained.map(|step| ledger.root.join(&step.path)).collect();
     let changes = record.steps.map(|steps| count_lines(&joined(steps.iter()), &ledger.blobs()));
-    Tracked { changes, notes: [record.limits, record.notes].concat() }
+    Tracked { changes, unexplained, notes: [record.limits, record.notes].concat() }
 }
 
 /// Takes the last snapshot. Commands that never ended ran until `end`, or else until now.

@@ -1,5 +1,6 @@
 //! What a backend talks to during a turn. It judges the backend's calls, and passes on what it does.
 
+mod audit;
 mod guard;
 mod memory;
 mod message;
@@ -14,6 +15,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
+use self::audit::Audit;
 use self::guard::CommandLimits;
 use self::memory::BackendMemory;
 pub use self::message::MAX_ANSWER_BYTES;
@@ -145,17 +147,8 @@ impl<'a> Supervisor<'a> {
         self.has_acted.get()
     }
 
-    /// Whether a commit that was made during the turn may be the backend's, and made without leave.
-    pub fn may_have_committed_unasked(&self) -> bool {
-        let launch = &self.backend().launch;
-        launch.backend.driver.may_act_unasked()
-            && launch.level < Permission::Yolo
-            && !self.calls.was_allowed_to_commit.get()
-    }
-
-    /// Whether a file that changed during the turn may be the work of a tool that the level forbids.
-    pub fn may_have_written_unasked(&self) -> bool {
-        self.backend().launch.level == Permission::ReadOnly && self.calls.has_used_unknown_tool.get()
+    pub fn audit(&self) -> Audit<'a> {
+        Audit::new(self.backend(), &self.calls)
     }
 
     pub fn has_workspace_changed(&self) -> bool {

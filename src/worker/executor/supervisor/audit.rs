@@ -1,0 +1,53 @@
+//! Finding, in what a turn has left behind, what its backend may have done without leave.
+
+use std::path::Path;
+
+use super::tool_calls::ToolCalls;
+use crate::domain::{Action, Permission};
+use crate::policy::{Rules, Verdict};
+use crate::worker::executor::prepared_backend::PreparedBackend;
+use crate::workspace::Tracked;
+
+/// Only a program that need not ask is held to account for changes that a person could have made too.
+pub struct Audit<'a> {
+    rules: &'a Rules,
+    may_act_unasked: bool,
+    may_commit: bool,
+    has_used_unknown_tool: bool,
+}
+
+impl<'a> Audit<'a> {
+    pub fn new(backend: &'a PreparedBackend, calls: &ToolCalls<'_>) -> Self {
+        let has_own_repository = calls.assignment.session.record().worktree.is_some();
+        Self {
+            rules: &backend.rules,
+            may_act_unasked: backend.launch.backend.driver.may_act_unasked(),
+            may_commit: has_own_repository || calls.was_allowed_to_commit.get(),
+            has_used_unknown_tool: calls.has_used_unknown_tool.get(),
+        }
+    }
+
+    /// The calls that are known only by their effects, and that the level forbids.
+    pub fn unasked_in(&self, tracked: &Tracked) -> Vec<Action> {
+        if !self.may_act_unasked || self.rules.level() == Permission::Yolo {
+            return Vec::new();
+        }
+        let mut effects = Vec::new();
+        if tracked.has_head_moved() && !self.may_commit {
+            effects.push("moved HEAD".to_owned());
+        }
+        let has_changes = tracked.changes.as_ref().is_some_and(|changes| !changes.is_empty());
+        if has_changes && self.has_used_unknown_tool && self.rules.level() == Permission::ReadOnly {
+            effects.push("changed files".to_owned());
+        } else if let Some(path) = tracked.unexplained.iter().find(|path| !self.may_edit(path)) {
+            effects
+                .push(format!("changed {}", path.strip_prefix(self.rules.root()).unwrap_or(path).display()));
+        }
+        let unknown_tool = |effect| Action::Tool { name: format!("that {effect}, unless someone else did") };
+        effects.into_iter().map(unknown_tool).collect()
+    }
+
+    fn may_edit(&self, path: &Path) -> bool {
+        matches!(self.rules.judge(&Action::Edit { path: path.to_owned() }), Verdict::Allow)
+    }
+}
