@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Backend;
 use crate::config::Config;
-use crate::domain::{Failure, QuotaWindow, Reason, Timestamp};
+use crate::domain::{Failure, Outlook, QuotaWindow, Reason, Timestamp};
 use crate::{files, policy};
 
 /// How long a quota counts as spent, when the service did not say when it will be back.
@@ -138,9 +138,21 @@ impl Account {
 
     /// The failure that a turn would meet, if that is known.
     pub fn spent_quota(&self) -> Option<Failure> {
-        let SpentQuota { at, failure } = files::read_json(&self.quota_file).ok()?;
-        let is_back = Timestamp::now() >= failure.retry_at.unwrap_or(at + UNDATED_QUOTA_LIFETIME);
-        (!is_back).then_some(failure)
+        self.stored_quota().map(|spent| spent.failure)
+    }
+
+    /// The same, if another turn has met it since `time` and it will not pass within `patience`. Older news is not
+    /// enough to refuse a turn, because the user may have bought more.
+    pub fn quota_spent_since(&self, time: Timestamp, patience: Duration) -> Option<Failure> {
+        let SpentQuota { at, failure } = self.stored_quota()?;
+        let is_far_off = failure.retry_at.is_some_and(|back| back > Timestamp::now() + patience);
+        (at >= time && (failure.outlook == Outlook::Final || is_far_off)).then_some(failure)
+    }
+
+    fn stored_quota(&self) -> Option<SpentQuota> {
+        let spent: SpentQuota = files::read_json(&self.quota_file).ok()?;
+        let is_back = Timestamp::now() >= spent.failure.retry_at.unwrap_or(spent.at + UNDATED_QUOTA_LIFETIME);
+        (!is_back).then_some(spent)
     }
 
     /// A backend may tell of one window at a time.

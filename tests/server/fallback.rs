@@ -100,6 +100,34 @@ fn a_queue_hits_a_spent_quota_once() {
 }
 
 #[test]
+fn turns_that_were_waiting_when_the_quota_ran_out_do_not_start_and_keep_their_tasks() {
+    let dated = json!({"type": "rate_limit_event", "rate_limit_info": {"status": "rejected", "resetsAt": 4_102_444_800_u64}});
+    for spend in [vec![json!({"raw": dated}), json!({"fail": 429})], vec![json!({"fail": 402})]] {
+        let (sandbox, gate) = (both(), Gate::new());
+        let mut server = sandbox.server();
+        let first = json!({"prompt": script([gate.step()].into_iter().chain(spend).collect())});
+        let tasks = [
+            first,
+            json!({"session_id": "b", "prompt": "Count the herons."}),
+            json!({"session_id": "c", "prompt": "hi", "fallback": ["gemini"]}),
+        ];
+        server.call("run_agents", json!({"tasks": tasks, "max_parallel": 1, "wait_ms": 0}));
+        gate.arrival().release();
+        assert_has(
+            &server.run(json!({"session_id": "c"})),
+            json!({"status": "success", "backend": "gemini"}),
+        );
+        let untried = server.run(json!({"session_id": "b"}));
+        assert_has(&untried, json!({"status": "error", "reason": "quota"}));
+        assert_says(&untried["error"], "Not started");
+        assert_eq!(prompts_to(&sandbox, "claude"), 1);
+
+        assert_has(&server.run(json!({"session_id": "b", "prompt": "Go on."})), json!({"status": "success"}));
+        assert_says(&last_prompt(&sandbox), "Count the herons.");
+    }
+}
+
+#[test]
 fn a_dated_quota_is_skipped_for_its_own_account_only_and_never_by_a_turn_with_nowhere_else_to_go() {
     let sandbox = both();
     let limit = json!({"type": "rate_limit_event", "rate_limit_info": {"status": "rejected", "resetsAt": 4_102_444_800_u64}});

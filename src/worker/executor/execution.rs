@@ -102,6 +102,10 @@ impl<'a> Execution<'a> {
 
     async fn prompt(&mut self, index: usize, message: &Message, is_repeat: bool) -> Result<Answer, Fault> {
         let backend = &self.prepared.backends[index];
+        let is_first = !is_repeat && matches!(message, Message::Task { .. });
+        if is_first && let Some(failure) = backend.quota_spent_meanwhile(self.assignment) {
+            return Err(Fault { failure, wait: None, moment: Moment::Starting, has_answered_others: false });
+        }
         if std::mem::replace(&mut self.has_prompted, true) {
             self.runner.set_stderr_aside();
         }

@@ -114,7 +114,8 @@ async fn prepare_in_place(
         backends.iter().map(|it| has_fallback.then(|| it.account.spent_quota()).flatten()).collect();
 
     // The backend starts while the snapshot is taken. It gets the task only afterwards.
-    let has_started_first = spent_quotas[0].is_none() && task.recheck_of.is_none();
+    let has_quota = spent_quotas[0].is_none() && backends[0].quota_spent_meanwhile(assignment).is_none();
+    let has_started_first = has_quota && task.recheck_of.is_none();
     if has_started_first {
         backends[0].start(assignment, runner).await;
     }

@@ -1,11 +1,13 @@
 //! One of the backends that a task may go to, with the rules that it would run under.
 
+use std::time::Duration;
+
 use serde_json::Value;
 
 use super::assignment::Assignment;
 use super::runner::Runner;
 use crate::backend::{Account, Launch};
-use crate::domain::{Failure, Isolation};
+use crate::domain::{Failure, Isolation, Outlook};
 use crate::policy::{GitFolder, Rules};
 use crate::store::{BackendConversation, SessionRecord};
 
@@ -29,6 +31,16 @@ impl PreparedBackend {
         self.account.note_starting();
         let resume = self.resume(&assignment.session.record()).map(|resume| resume.id);
         runner.prepare(&self.launch, resume, self.native_schema(assignment)).await;
+    }
+
+    /// Why the turn is not started here: the quota ran out while it waited.
+    pub fn quota_spent_meanwhile(&self, assignment: &Assignment) -> Option<Failure> {
+        let patience = Duration::from_secs(assignment.config.settings.retry_secs.into());
+        let spent = self.account.quota_spent_since(assignment.submitted, patience)?;
+        Some(Failure {
+            outlook: Outlook::Final,
+            ..spent.within("Not started, as another turn has found the quota spent")
+        })
     }
 
     /// What this backend holds of the conversation.
