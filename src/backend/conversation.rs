@@ -73,6 +73,9 @@ pub trait TurnHandle {
     /// Whether it is worth some trouble to learn of each request's usage at once.
     fn has_budget(&self) -> bool;
 
+    /// Another model request is about to be made. If a budget is spent, this stops the turn and returns false.
+    fn may_request(&self) -> bool;
+
     fn quota(&self, windows: Vec<QuotaWindow>);
 
     /// For a backend that only knows what the whole conversation has cost.

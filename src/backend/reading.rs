@@ -17,6 +17,8 @@ pub enum BackendUpdate {
     /// See [`TurnHandle::keep_answer`].
     KeepAnswer,
     Spent(Usage),
+    /// The model's reply has ended in calls, so another request will follow.
+    GoingOn,
     CostSoFar(f64),
     Quota(Vec<QuotaWindow>),
     Retrying {
@@ -40,6 +42,7 @@ pub fn deliver(updates: Vec<BackendUpdate>, turn: &dyn TurnHandle) -> Option<Res
             BackendUpdate::Event(event) => turn.emit(event),
             BackendUpdate::KeepAnswer => turn.keep_answer(),
             BackendUpdate::Spent(usage) => turn.spent(usage),
+            BackendUpdate::GoingOn => _ = turn.may_request(),
             BackendUpdate::CostSoFar(total_usd) => turn.cost_so_far(total_usd),
             BackendUpdate::Quota(windows) => turn.quota(windows),
             BackendUpdate::Retrying { cause, wait } => turn.retrying(cause, wait),

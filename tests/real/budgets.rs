@@ -11,18 +11,26 @@ conformance!([copilot, plain_claude]: a_budget_that_cannot_be_held_is_refused_be
 fn a_turn_stops_at_its_budget_and_goes_on_with_more(rig: Rig) {
     let mut server = rig.server();
     let steps = ["a", "b", "c", "d", "e", "f"].map(|name| shell(format!("touch {name}")));
-    let reply = server.run(json!({"prompt": doing(steps), "budget_tokens": 40, "budget_usd": 5}));
+    let reply = server.run(json!({"prompt": doing(steps.clone()), "budget_tokens": 40, "budget_usd": 5}));
     assert_has(&reply, json!({"status": "error", "reason": "budget"}));
     assert!(rig.has("a") && rig.has("b") && !rig.has("d"), "{reply:?}");
     assert!(reply["usage"]["cost_usd"].as_f64() > Some(0.0), "{reply:?}");
-    // The third passes the budget. codex and opencode tell of a request only when they have begun the next.
-    let requests = rig.model.requests().iter().filter(|request| is_agents_request(&request.body)).count();
-    assert!(requests <= if matches!(rig.cli, Codex | Opencode) { 4 } else { 3 }, "{requests} requests");
+    // The third passes the budget.
+    let requests = || rig.model.requests().iter().filter(|request| is_agents_request(&request.body)).count();
+    assert_eq!(requests(), 3);
 
     let more = server
         .run(json!({"session_id": reply.id(), "prompt": doing([shell("touch z")]), "budget_tokens": 1000}));
     assert_has(&more, json!({"status": "success", "usage": {"input_tokens": 22, "output_tokens": 14}}));
     assert_eq!(more["usage"]["estimated"] == true, rig.cli != Claude, "{more:?}");
+
+    // A conversation that is resumed in a new process is held to its budget as closely.
+    rig.quit(server);
+    let before = requests();
+    let resumed =
+        rig.server().run(json!({"session_id": reply.id(), "prompt": doing(steps), "budget_tokens": 20}));
+    assert_has(&resumed, json!({"reason": "budget"}));
+    assert_eq!(requests() - before, 2);
 }
 
 fn a_budget_that_cannot_be_held_is_refused_before_any_request(rig: Rig) {

@@ -10,8 +10,8 @@ use crate::support::*;
 conformance!([claude, gemini, codex]:
     a_standby_asks_nothing_serves_one_session_and_dies_with_its_server,
     a_task_on_a_standby_sees_what_a_cold_start_would,
-    tuning_does_not_reach_the_agents_commands,
 );
+conformance!([claude, gemini, codex, opencode]: tuning_does_not_reach_the_agents_commands);
 conformance!([claude, gemini]: no_standby_is_started_where_a_hook_would_run);
 
 const CONFIG: &str = ".understudy/config.toml";
@@ -132,8 +132,8 @@ fn tuning_does_not_reach_the_agents_commands(rig: Rig) {
     let rig = rig.with("AGENT_PERMISSION", "yolo").with("NODE_OPTIONS", "--no-deprecation");
     rig.server().run(json!({"prompt": doing([shell("env > env.txt")])}));
     let env = rig.read("env.txt").unwrap();
-    let tuned: Vec<_> =
-        env.lines().filter(|line| line.contains("NODE_") || line.contains("RELAUNCH")).collect();
+    let is_tuning = |line: &&str| ["NODE_", "RELAUNCH", "BUN_"].iter().any(|word| line.contains(word));
+    let tuned: Vec<_> = env.lines().filter(is_tuning).collect();
     assert_eq!(tuned, ["NODE_OPTIONS=--no-deprecation"]);
 }
 

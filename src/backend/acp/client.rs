@@ -140,7 +140,7 @@ impl AcpClient {
         Ok(Some(format!("{} {refusal}", self.launch.backend.name)))
     }
 
-    fn prompt_request(&self, text: String, images: &[Image]) -> PromptRequest {
+    fn prompt_request(&self, text: String, images: &[Image], has_budget: bool) -> PromptRequest {
         // A program may take a first word such as `/clear` for an order to itself.
         let text = if text.trim_start().starts_with('/') { format!("The request:\n{text}") } else { text };
         let mut blocks = vec![self.reader.dialect.as_plain_text(text, &self.launch).into()];
@@ -148,7 +148,7 @@ impl AcpClient {
             blocks.push(ContentBlock::Image(ImageContent::new(&image.base64, &image.media_type)));
         }
         PromptRequest::new(self.session.clone().unwrap_or_default(), blocks)
-            .meta(self.reader.dialect.prompt_meta())
+            .meta(self.reader.dialect.prompt_meta(has_budget))
     }
 
     async fn new_session(&mut self) -> Result<SessionDescription, Failure> {
@@ -167,7 +167,7 @@ impl AcpClient {
         images: &[Image],
         turn: &dyn TurnHandle,
     ) -> Result<Result<Value, Value>, Failure> {
-        let request = self.prompt_request(text, images);
+        let request = self.prompt_request(text, images, turn.has_budget());
         self.rpc.request("session/prompt", json!(request));
         self.is_prompted = true;
         self.reader.begin_prompt();

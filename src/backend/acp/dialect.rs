@@ -44,7 +44,7 @@ pub trait Dialect {
         None
     }
 
-    fn prompt_meta(&self) -> Option<Meta> {
+    fn prompt_meta(&self, _has_budget: bool) -> Option<Meta> {
         None
     }
 
@@ -144,7 +144,8 @@ pub trait Dialect {
         cost_so_far.map(BackendUpdate::CostSoFar)
     }
 
-    /// Asks the program what its requests have used, for a turn with a budget. It is called as each request begins.
+    /// Asks the program what its requests have used, for a turn with a budget. It is called when the program asks
+    /// leave for a request. One that does not ask is at least stopped as its next request begins.
     async fn usage_so_far(&mut self, _session: &str) -> Vec<BackendUpdate> {
         Vec::new()
     }

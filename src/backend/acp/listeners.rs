@@ -21,6 +21,8 @@ use crate::text_file::check_encoding;
 /// Longer than a program that has ended takes to be noticed.
 const SILENCE: Duration = Duration::from_millis(1500);
 const REQUEST_FOR_PERMISSION: &str = "session/request_permission";
+/// A script that we load into the program sends this before a model request.
+const REQUEST_FOR_LEAVE: &str = "_understudy/may_request";
 
 /// Listens while there is no prompt. A session that loads replays its whole history, which is dropped.
 pub struct StartListener<'a> {
@@ -95,6 +97,10 @@ impl RpcListener for PromptListener<'_> {
         let has_files = self.reader.dialect.wants_files();
         let reply = match method {
             REQUEST_FOR_PERMISSION => return self.take_permission_request(rpc, id, params).await,
+            REQUEST_FOR_LEAVE => {
+                self.count_usage().await;
+                Ok(self.turn.may_request().into())
+            }
             "fs/read_text_file" if has_files => files::read(params, self.missing, self.turn),
             "fs/write_text_file" if has_files => files::write(params, self.turn).await,
             _ if matches!(self.reader.dialect.steering(), Some(SteeringMethod::Asks(own)) if own == method) => {
@@ -112,8 +118,8 @@ impl RpcListener for PromptListener<'_> {
         let updates = self.reader.notification(method, params);
         if updates.iter().any(|update| matches!(update, BackendUpdate::Event(Event::Finished { .. }))) {
             self.has_call_ended = true;
-        } else if std::mem::take(&mut self.has_call_ended) && self.turn.has_budget() {
-            deliver(self.reader.dialect.usage_so_far(self.session).await, self.turn);
+        } else if self.has_call_ended && self.turn.has_budget() {
+            self.count_usage().await;
         }
         deliver(updates, self.turn);
         self.answer_those_known(rpc).await;
@@ -171,6 +177,11 @@ impl RpcListener for PromptListener<'_> {
 }
 
 impl PromptListener<'_> {
+    async fn count_usage(&mut self) {
+        self.has_call_ended = false;
+        deliver(self.reader.dialect.usage_so_far(self.session).await, self.turn);
+    }
+
     fn as_plain_text(&self, addition: &SteeringMessage) -> String {
         self.reader.dialect.as_plain_text(addition.text.clone(), self.launch)
     }

@@ -19,6 +19,7 @@ pub enum Notification {
     ItemCompleted(Item),
     ModelItem(ModelItem),
     Text(TextDelta),
+    ReplyEnded(EndedReply),
     TokenUsage(TokenUsage),
     RateLimits(RateLimits),
     Error(ErrorNotice),
@@ -67,6 +68,7 @@ impl Notification {
             "hook/completed" => Self::HookCompleted(address.and(from_value::<WithRun>(params))?.run),
             "turn/completed" => Self::TurnCompleted(address.and(from_value::<WithTurn>(params))?.turn),
             "item/agentMessage/delta" => optional(from_value(params).map(Self::Text)),
+            "rawResponse/completed" => optional(from_value(params).map(Self::ReplyEnded)),
             "thread/tokenUsage/updated" => optional(from_value(params).map(Self::TokenUsage)),
             "account/rateLimits/updated" => optional(from_value(params).map(Self::RateLimits)),
             "error" => optional(from_value(params).map(Self::Error)),
@@ -209,6 +211,13 @@ pub struct TextDelta {
     pub delta: String,
 }
 
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct EndedReply {
+    pub turn_id: String,
+    pub usage: Option<Tokens>,
+}
+
 #[derive(PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct TokenUsage {
@@ -224,7 +233,7 @@ pub struct ThreadTokens {
     total: Option<Tokens>,
 }
 
-#[derive(PartialEq, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Tokens {
     pub input_tokens: u64,

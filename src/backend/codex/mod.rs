@@ -16,6 +16,7 @@ mod settings;
 mod tests;
 mod thread;
 mod unreported;
+mod usage;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;

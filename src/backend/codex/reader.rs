@@ -9,15 +9,16 @@ use super::answer::WholeAnswer;
 use super::errors::TurnError;
 use super::messages::{
     AgentMessage, CallStatus, EndedTurn, HookEvent, HookRun, HookStatus, Item, ModelItem, Notification,
-    Phase, TokenUsage, TurnStatus,
+    Phase, TurnStatus,
 };
 use super::proposed_call::ProposedCall;
 use super::sandbox::{SandboxStop, Sandboxing};
 use super::unreported::UnreportedCommands;
+use super::usage::RequestCounter;
 use crate::backend::reading::{BackendUpdate, Gaps};
 use crate::backend::{PromptEnd, diagnose};
 use crate::domain::text::{one_line, quoted};
-use crate::domain::{Action, Billing, Cached, Event, Failure, Timestamp, Usage};
+use crate::domain::{Action, Billing, Event, Failure, Timestamp};
 use crate::policy;
 
 /// What is the same for every turn of a thread.
@@ -44,7 +45,7 @@ pub struct CodexReader {
     gaps: Gaps,
     /// What a hook has said, if it kept the prompt from the model.
     blocked: Option<String>,
-    counted: Option<TokenUsage>,
+    pub requests: RequestCounter,
     quota_back_at: Option<Timestamp>,
     has_named_broken_sandbox: bool,
 }
@@ -65,6 +66,7 @@ enum ItemStage {
 impl CodexReader {
     pub fn new(context: ThreadContext) -> Self {
         Self {
+            requests: RequestCounter::new(context.billing),
             context,
             turn: None,
             running: HashSet::new(),
@@ -74,7 +76,6 @@ impl CodexReader {
             answer: WholeAnswer::default(),
             gaps: Gaps::default(),
             blocked: None,
-            counted: None,
             quota_back_at: None,
             has_named_broken_sandbox: false,
         }
@@ -101,7 +102,13 @@ impl CodexReader {
             Notification::ItemCompleted(item) => self.read_item(item, ItemStage::Completed),
             Notification::ModelItem(item) => self.read_model_item(item),
             Notification::Text(piece) => vec![Event::Text { text: piece.delta }.into()],
-            Notification::TokenUsage(usage) => self.count(usage).into_iter().collect(),
+            Notification::ReplyEnded(reply) if self.turn.as_ref() == Some(&reply.turn_id) => {
+                self.requests.end_reply(reply.usage)
+            }
+            Notification::TokenUsage(usage) if self.turn.as_ref() == Some(&usage.turn_id) => {
+                self.requests.update(usage).into_iter().collect()
+            }
+            Notification::ReplyEnded(_) | Notification::TokenUsage(_) => Vec::new(),
             Notification::RateLimits(limits) => {
                 let windows = limits.rate_limits.quota();
                 let spent = windows.iter().filter(|window| window.used_percent >= 100.0);
@@ -222,6 +229,9 @@ impl CodexReader {
     }
 
     fn read_model_item(&mut self, item: ModelItem) -> Vec<BackendUpdate> {
+        if matches!(item, ModelItem::FunctionCall { .. } | ModelItem::CustomToolCall { .. }) {
+            self.requests.note_call();
+        }
         match item {
             ModelItem::FunctionCall { call_id, name, arguments } => {
                 self.unreported.add_function_call(call_id, &name, &arguments);
@@ -280,21 +290,6 @@ impl CodexReader {
             return Event::Retry { cause: error.failure().cause, wait_ms: 0 }.into();
         }
         BackendUpdate::Retrying { cause: diagnose::retried(self.failure(error)), wait: None }
-    }
-
-    /// Usage is sent again when only the rate limits change, and on resuming.
-    fn count(&mut self, usage: TokenUsage) -> Option<BackendUpdate> {
-        if self.turn.as_ref() != Some(&usage.turn_id) || self.counted.as_ref() == Some(&usage) {
-            return None;
-        }
-        let last = &self.counted.insert(usage).token_usage.last;
-        Some(BackendUpdate::Spent(Usage {
-            input_tokens: Some(last.input_tokens),
-            output_tokens: Some(last.output_tokens),
-            billing: self.context.billing,
-            cached: Cached::new(last.cached_input_tokens, None),
-            ..Usage::default()
-        }))
     }
 
     fn end(&mut self, turn: EndedTurn) -> Vec<BackendUpdate> {

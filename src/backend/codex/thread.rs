@@ -24,6 +24,9 @@ use crate::domain::{Billing, Event, Failure, Image, ToolKind};
 use crate::files;
 use crate::process::Program;
 
+/// How long a call waits in silence for the end of its reply. If that has broken off, codex says so only after the call.
+const LONGEST_HOLD: Duration = Duration::from_secs(2);
+
 pub struct CodexConversation {
     launch: Launch,
     rpc: Rpc,
@@ -163,7 +166,8 @@ impl Conversation for CodexConversation {
         let params = self.options().for_turn(&thread, text, images, self.schema.as_ref());
         let reader = self.reader_for(thread);
         let stall = Duration::from_secs(self.launch.config.settings.stall_timeout_secs.get().into());
-        let mut listener = TurnListener { reader, turn, stall, ending: None, takes_steering: false };
+        let mut listener =
+            TurnListener { reader, turn, stall, ending: None, takes_steering: false, held: Vec::new() };
         let started: StartedTurn = self.rpc.call("turn/start", params, &mut listener).await?;
         self.running_turn = Some(started.turn.id);
         listener.reader.turn.clone_from(&self.running_turn);
@@ -229,17 +233,36 @@ struct TurnListener<'a> {
     ending: Option<Result<PromptEnd, Failure>>,
     /// False until the turn has begun, and while a message is on its way.
     takes_steering: bool,
+    /// With a budget, a call waits until it is known what its reply has used. Once the call has run, nothing would
+    /// keep codex from its next request.
+    held: Vec<(Value, CodexRequest)>,
+}
+
+impl TurnListener<'_> {
+    async fn answer_held(&mut self, rpc: &Rpc) {
+        for (id, request) in std::mem::take(&mut self.held) {
+            rpc.respond(&id, request.answer(self.turn).await);
+        }
+    }
+
+    async fn answer_unless_held(&mut self, rpc: &Rpc) {
+        if !(self.reader.requests.has_uncounted_calls() && self.turn.has_budget()) {
+            self.answer_held(rpc).await;
+        }
+    }
 }
 
 #[async_trait(?Send)]
 impl RpcListener for TurnListener<'_> {
     async fn on_request(&mut self, rpc: &Rpc, id: Value, method: &str, params: Value) {
-        rpc.respond(&id, CodexRequest::parse(method, params, &self.reader).answer(self.turn).await);
+        self.held.push((id, CodexRequest::parse(method, params, &self.reader)));
+        self.answer_unless_held(rpc).await;
     }
 
-    async fn on_notification(&mut self, _: &Rpc, method: &str, params: Value) {
-        if let Some(ending) = deliver(self.reader.read(method, params), self.turn) {
-            self.ending.get_or_insert(ending);
+    async fn on_notification(&mut self, rpc: &Rpc, method: &str, params: Value) {
+        match deliver(self.reader.read(method, params), self.turn) {
+            Some(ending) => _ = self.ending.get_or_insert(ending),
+            None => self.answer_unless_held(rpc).await,
         }
     }
 
@@ -249,11 +272,15 @@ impl RpcListener for TurnListener<'_> {
 
     /// codex bounds a silent step itself: a sleep has its length, and a model's stream has an idle limit.
     fn longest_silence(&self) -> Option<Duration> {
+        if !self.held.is_empty() {
+            return Some(LONGEST_HOLD);
+        }
         self.reader.is_silently_busy().then_some(self.stall / 4)
     }
 
-    async fn on_silence(&mut self, _: &Rpc) -> Result<(), Failure> {
+    async fn on_silence(&mut self, rpc: &Rpc) -> Result<(), Failure> {
         self.turn.emit(Event::Thinking);
+        self.answer_held(rpc).await;
         Ok(())
     }
 }

@@ -147,7 +147,7 @@ impl Dialect for GrokDialect {
     }
 
     /// Otherwise it moves a long prompt to a file.
-    fn prompt_meta(&self) -> Option<Meta> {
+    fn prompt_meta(&self, _: bool) -> Option<Meta> {
         json!({"verbatim": true}).as_object().cloned()
     }
 

@@ -3,8 +3,10 @@
 use std::collections::HashSet;
 use std::path::PathBuf;
 
+use agent_client_protocol_schema::v1::Meta;
 use async_trait::async_trait;
 use serde::Deserialize;
+use serde_json::json;
 
 use super::record::{self, OpencodeApi};
 use crate::backend::acp::{AcpTokens, Dialect, ToolCall, ToolCallUpdateFields};
@@ -32,6 +34,11 @@ struct OutsidePaths {
 
 #[async_trait(?Send)]
 impl Dialect for OpencodeDialect {
+    /// `preload.cjs` reads this.
+    fn prompt_meta(&self, has_budget: bool) -> Option<Meta> {
+        json!({"hasBudget": has_budget}).as_object().cloned()
+    }
+
     fn preamble(&self, launch: &Launch) -> Option<String> {
         instructions::quote_unread(&launch.cwd, &["AGENTS.md", "CLAUDE.md"], true)
     }

@@ -16,7 +16,7 @@ use self::dialect::OpencodeDialect;
 use self::record::OpencodeApi;
 use super::acp::{self, AcpClient};
 use super::fingerprint::merge;
-use super::{Backend, Confinement, Conversation, Driver, FailedPrompt, Interactive, Launch, Profile};
+use super::{Backend, Confinement, Conversation, Driver, FailedPrompt, Interactive, Launch, Profile, cache};
 use crate::domain::text::quoted;
 use crate::domain::{Failure, ToolKind, random_password};
 use crate::instructions;
@@ -110,6 +110,10 @@ impl Driver for Opencode {
         let api = if launch.backend.may_run_elsewhere() {
             None
         } else {
+            program.env.set(
+                "BUN_INSPECT_PRELOAD",
+                cache::file(&launch.config, "preload.cjs", include_str!("preload.cjs"))?,
+            );
             Some(OpencodeApi::for_program(&mut program, password)?)
         };
         program.env.set("OPENCODE_CONFIG_CONTENT", config.to_string());

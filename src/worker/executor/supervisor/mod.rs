@@ -31,7 +31,7 @@ use super::reporter::Reporter;
 use crate::backend::{Confinement, Reporting, SteeringMessage, TurnHandle};
 use crate::domain::text::{head, tail};
 use crate::domain::{
-    Action, Audience, Event, Failure, Outlook, Permission, QuotaWindow, Reason, Reply, Timestamp, Usage,
+    Action, Audience, Event, Failure, Outlook, QuotaWindow, Reason, Reply, Timestamp, Usage,
 };
 use crate::policy::{OutsideScope, Rules};
 use crate::store::{BackendConversation, Prompt};
@@ -316,6 +316,10 @@ impl TurnHandle for Supervisor<'_> {
 
     fn has_budget(&self) -> bool {
         self.spending.has_limit()
+    }
+
+    fn may_request(&self) -> bool {
+        self.spending.may_request()
     }
 
     fn spent_unknown(&self) {

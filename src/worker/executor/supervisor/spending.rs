@@ -83,11 +83,22 @@ impl<'a> SpendingReporter<'a> {
         self.has_stopped.get()
     }
 
+    /// For a request that is about to be made. If it may not be, the turn is stopped.
+    pub fn may_request(&self) -> bool {
+        self.stop_if_spent();
+        !self.has_stopped.get()
+    }
+
     fn stop_if_going_on(&self) {
-        let reason_to_stop =
-            self.reason_to_stop.borrow().clone().filter(|_| self.is_calling.get() && !self.has_stopped.get());
-        if let Some(failure) = reason_to_stop {
-            self.has_stopped.set(true);
+        if self.is_calling.get() {
+            self.stop_if_spent();
+        }
+    }
+
+    fn stop_if_spent(&self) {
+        if let Some(failure) = self.reason_to_stop.borrow().clone()
+            && !self.has_stopped.replace(true)
+        {
             self.reporter.send(Input::Stop(failure));
         }
     }

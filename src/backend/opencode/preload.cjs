@@ -1,0 +1,41 @@
+// Loaded into opencode through BUN_INSPECT_PRELOAD. opencode records what a model request has used only just before it
+// makes the next. So in a prompt that has a budget, each request waits here for our leave.
+delete process.env.BUN_INSPECT_PRELOAD;
+if (process.argv.includes("acp")) {
+  const write = process.stdout.write.bind(process.stdout);
+  const waiting = new Map();
+  let hasBudget = false;
+  let requestCount = 0;
+
+  // Every message that we send it passes here.
+  const parse = JSON.parse;
+  JSON.parse = (text, reviver) => {
+    const message = parse(text, reviver);
+    if (message?.jsonrpc !== "2.0") return message;
+    if (message.method === "session/prompt") hasBudget = message.params?._meta?.hasBudget === true;
+    const release = waiting.get(message.id);
+    if (!release) return message;
+    waiting.delete(message.id);
+    release(message.result === true);
+    // opencode passes over an empty message, and would log a response to a request that it has not made.
+    return null;
+  };
+
+  const askLeave = (signal) =>
+    new Promise((resolve, reject) => {
+      const id = `understudy-${++requestCount}`;
+      // Without leave the turn is being stopped, which aborts the request.
+      waiting.set(id, (hasLeave) => hasLeave && resolve());
+      signal?.throwIfAborted();
+      signal?.addEventListener("abort", () => reject(signal.reason), { once: true });
+      write(`${JSON.stringify({ jsonrpc: "2.0", id, method: "_understudy/may_request" })}\n`);
+    });
+
+  const MODEL_PATH = /\/(completions|responses|messages|converse-stream|invoke-with-response-stream)(\?|$)|GenerateContent|RawPredict/;
+  const fetch = globalThis.fetch;
+  globalThis.fetch = Object.assign(async (input, options) => {
+    const isToModel = (options?.method ?? input?.method) === "POST" && MODEL_PATH.test(input?.url ?? input);
+    if (hasBudget && isToModel) await askLeave(options?.signal ?? input?.signal);
+    return fetch(input, options);
+  }, fetch);
+}
