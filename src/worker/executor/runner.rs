@@ -161,6 +161,7 @@ impl Runner {
                 current.purpose = purpose;
                 return;
             }
+            tracing::debug!(backend = launch.backend.name, fits, "replacing a started backend");
         }
         self.shut_down().await;
         self.start(launch, key, purpose, resume);
@@ -203,7 +204,8 @@ impl Runner {
             }
         }
         self.take_stderr();
-        if self.empty_temporary_folder().is_err() {
+        if let Err(error) = self.empty_temporary_folder() {
+            tracing::warn!(%error, "the temporary folder was not emptied, so the backend is replaced");
             self.shut_down().await;
             self.sandbox.take().into_iter().for_each(|sandbox| sandbox.remove());
         }
