@@ -95,14 +95,14 @@ async fn own(keeper: Rc<Keeper>, mut submission: Submission, mut link: Link) {
         Ok(None) => return drop(link.sender.send(&Update::Busy).await),
         Err(failure) => return drop(link.sender.send(&Update::Refused(failure)).await),
     };
-    let report = async {
+    let until_ended = async {
         job.accepted().await;
         link.sender.send(&Update::Accepted { turn: job.number() }).await.ok();
-        link.sender.send(&job.ended().await).await.ok();
+        job.ended().await
     };
-    tokio::select! {
+    let ended = tokio::select! {
         biased;
-        () = report => {}
+        ended = until_ended => ended,
         _ = link.receiver.next::<IgnoredAny>() => {
             if !job.submission.task.detach {
                 job.stop(match job.submission.dispatched {
@@ -112,7 +112,9 @@ async fn own(keeper: Rc<Keeper>, mut submission: Submission, mut link: Link) {
             }
             return;
         }
-    }
+    };
+    // The link is no longer watched, because the owner may offer the next session before this send has returned.
+    link.sender.send(&ended).await.ok();
     drop(job);
     wait_for_next_session(&keeper, link).await;
     drop(ownership);
