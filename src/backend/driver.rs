@@ -18,7 +18,7 @@ use crate::domain::{Failure, Permission, QuotaWindow, Reason, Remedy, ToolKind, 
 use crate::policy::{self, Denial, Provided, SecretPaths};
 use crate::process::{self, Program, Tail};
 use crate::sandbox::{Protection, ShellHook};
-use crate::spending::Pricing;
+use crate::spending::{self, Pricing};
 
 /// One kind of backend. Implement it in a module, and add a line to `registry::BUILT_IN`.
 #[async_trait(?Send)]
@@ -207,6 +207,12 @@ impl Backend {
             ),
             "Use another `backend`, or do without the budget. daily_budget_usd in the config is one too.",
         ))
+    }
+
+    /// Whether the config gives it a model that has no price, and no vendor's usual model stands in for that.
+    pub fn lacks_price(&self, config: &Config) -> bool {
+        let is_unpriced = |model: &String| spending::price_of(model, config).is_none();
+        self.profile().vendors != Vendors::One && self.settings.model.as_ref().is_some_and(is_unpriced)
     }
 
     /// Puts the backend's name on a failure of its own, and adds the remedy.

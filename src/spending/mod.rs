@@ -13,4 +13,5 @@ mod summary;
 
 pub use log::{Payer, SharedBudget, remove_old_shares};
 pub use meter::{Meter, Pricing};
+pub use prices::of as price_of;
 pub use summary::{Total, UsageSummary, first_day};

@@ -170,7 +170,12 @@ impl ArgumentType {
         }
         let text = value.as_str()?;
         let by_lines = || text.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
-        serde_json::from_str(text).ok().filter(fits).or_else(|| (self == Self::Array).then(by_lines))
+        let is_meant_as_json = text
+            .trim_start()
+            .strip_prefix('[')
+            .is_some_and(|rest| rest.trim_start().starts_with(['"', '\'', '{']));
+        let may_be_lines = self == Self::Array && !is_meant_as_json;
+        serde_json::from_str(text).ok().filter(fits).or_else(|| may_be_lines.then(by_lines))
     }
 }
 

@@ -198,7 +198,8 @@ impl RunRequest {
 
 /// The named or default backend, and then the others that can be used. Those whose login has worked come first.
 fn backends_for(named: Option<&str>, budget: Budget, config: &Config) -> Result<Vec<String>, Failure> {
-    let has_budget = !budget.is_unlimited() || config.settings.daily_budget_usd.is_some();
+    let counts_dollars = budget.usd.is_some() || config.settings.daily_budget_usd.is_some();
+    let has_budget = counts_dollars || budget.tokens.is_some();
     let check = |backend: &Backend| {
         backend.ready(config).and_then(|_| if has_budget { backend.check_metering() } else { Ok(()) })
     };
@@ -210,7 +211,7 @@ fn backends_for(named: Option<&str>, budget: Budget, config: &Config) -> Result<
         .filter(|name| *name != first.name)
         .flat_map(|name| registry::named(&name, config));
     let mut others: Vec<_> = others
-        .filter(|it| check(it).is_ok())
+        .filter(|it| check(it).is_ok() && !(counts_dollars && it.lacks_price(config)))
         .map(|it| (Account::of(&it, config, None).login_status(), it.name))
         .collect();
     others.retain(|(standing, _)| *standing != LoginStatus::Refused);

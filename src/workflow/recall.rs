@@ -7,7 +7,7 @@
 use super::calls::StepCall;
 use super::history::{EarlierStep, JournalPosition, RunHistory, WorkspaceWrite};
 use super::steps::{Approach, Steps};
-use crate::domain::{Failure, Permission, SessionId, TurnId};
+use crate::domain::{Ending, Failure, Permission, SessionId, Shortfall, TurnId};
 use crate::session::{self, Answered, TurnView, WorkPlace};
 use crate::store::{RunEntry, Wrote};
 
@@ -115,7 +115,7 @@ impl<'a> Recall<'a> {
         }
         // Another step has done this one's work, so it is neither continued nor checked again.
         let is_settled = self.history.is_made_good(&last) || self.history.is_beaten(&last.session);
-        Ok(if outcome.ending.failure().is_some() && !is_settled {
+        Ok(if lacks_answer(&outcome.ending) && !is_settled {
             Recalled { uncounted, ..perform(Approach::Continue(last), turns) }
         } else if !is_counted {
             // It ended while the run was dead. Rejoining it counts its usage and its changes.
@@ -213,6 +213,11 @@ impl<'a> Recall<'a> {
         self.history.read(JournalPosition::MAX, entry);
         Ok(())
     }
+}
+
+/// Whether the step ended without the whole answer that it was asked for.
+fn lacks_answer(ending: &Ending) -> bool {
+    matches!(ending, Ending::Error(_) | Ending::Partial(Shortfall::Limit | Shortfall::InvalidOutput))
 }
 
 pub fn wrote(view: &TurnView) -> Wrote {

@@ -301,10 +301,12 @@ impl Thrown {
 
     pub fn failure(&self) -> Failure {
         // With no room left even for an error, the engine throws null.
-        if self.text == "null" || self.text.contains("out of memory") {
+        let is_null = self.text == "null";
+        if is_null || self.text.contains("out of memory") {
+            let other_cause = if is_null { ", or threw null" } else { "" };
+            let limit = MAX_MEMORY_BYTES >> 20;
             return Failure::failed(format!(
-                "The script passed its limit of {} MB of memory.",
-                MAX_MEMORY_BYTES >> 20
+                "The script passed its limit of {limit} MB of memory{other_cause}."
             ))
             .and("Keep less in it, and hand work over by reference.");
         }

@@ -11,7 +11,7 @@ use super::calls::StepCall;
 use super::nested::StepBounds;
 use crate::domain::text::head;
 use crate::domain::{
-    Event, Failure, Isolation, Question, Reason, Reply, RunStep, SessionId, Spender, TurnId,
+    Engine, Event, Failure, Isolation, Question, Reason, Reply, RunStep, SessionId, Spender, TurnId,
 };
 use crate::session::{
     self, Answered, CancelScope, Front, Observer, Sessions, StepPlace, Subject, TaskRequest, TurnView, Until,
@@ -50,7 +50,7 @@ pub enum Approach {
     Start,
     /// It was about to become this turn when the run was killed.
     StartAs(TurnId),
-    /// Its last turn ended with no answer.
+    /// Its last turn ended without a whole answer.
     Continue(TurnId),
     Rejoin(TurnId),
     /// This turn's answer stands, and its check is run again.
@@ -219,7 +219,7 @@ impl<'a> Steps<'a> {
     ) -> Result<TurnId, Failure> {
         let mut request = call.request.clone();
         let mut recheck_of = None;
-        self.check_may_start(&request)?;
+        self.check_may_start()?;
         match &approach {
             Approach::Continue(last) => {
                 request.session_id = Some(last.session.clone());
@@ -232,6 +232,9 @@ impl<'a> Steps<'a> {
                 recheck_of = Some((last.id.number, last.backend().to_owned()));
             }
             _ => {}
+        }
+        if recheck_of.is_none() {
+            self.check_quota(&request)?;
         }
         let _numbering = if request.session_id.is_some() { Some(self.numbering.lock().await) } else { None };
         let turn = match (approach, &request.session_id) {
@@ -262,22 +265,24 @@ impl<'a> Steps<'a> {
         }
     }
 
-    fn check_may_start(&self, request: &TaskRequest) -> Result<(), Failure> {
+    fn check_may_start(&self) -> Result<(), Failure> {
         self.check_going_on()?;
-        if let Some(spent) = self.spent_budget.borrow().clone() {
-            return Err(spent);
-        }
-        // A step with a fallback, or a session with its own backend, may get by without the backend whose quota is spent.
-        let may_use_another = request.fallback.as_ref().is_some_and(|listed| !listed.is_empty())
-            || request.session_id.is_some();
-        if may_use_another {
+        self.spent_budget.borrow().clone().map_or(Ok(()), Err)
+    }
+
+    /// Refuses a step if the quota is spent on every backend that it may go to.
+    fn check_quota(&self, request: &TaskRequest) -> Result<(), Failure> {
+        let spent_quotas = self.spent_quotas.borrow();
+        if spent_quotas.is_empty() {
             return Ok(());
         }
-        let run = self.run_context.assignment.submission.task.run.as_ref();
-        let backend = request.backend.as_ref().or(run.and_then(|run| run.backends.first()));
-        match backend.and_then(|name| self.spent_quotas.borrow().get(name).cloned()) {
-            Some(spent) => Err(spent),
-            None => Ok(()),
+        // The step's agent or its session may name the backend.
+        let rehearsed = session::rehearse_step(&self.sessions, request, self.root(), self.run_id());
+        let task = rehearsed.map_err(|rejection| *rejection.failure)?.task;
+        let is_spent = |engine: &Engine| spent_quotas.contains_key(&engine.backend);
+        match spent_quotas.get(&task.engine.backend) {
+            Some(spent) if task.fallback.iter().all(is_spent) => Err(spent.clone()),
+            _ => Ok(()),
         }
     }
 

@@ -26,7 +26,8 @@ pub enum StepWork {
 
 #[derive(Debug, Clone)]
 pub struct AgentWork {
-    prompt: blake3::Hash,
+    /// Of all that says what the task is. Who is asked, and within what limits, is no part of that.
+    task: blake3::Hash,
     pub check: Option<String>,
     pub is_in_worktree: bool,
     pub is_read_only: bool,
@@ -34,8 +35,9 @@ pub struct AgentWork {
 
 impl StepWork {
     pub fn of(request: &TaskRequest) -> Self {
+        let TaskRequest { prompt, files, cwd, agent, session_id, .. } = request;
         Self::Agent(AgentWork {
-            prompt: blake3::hash(request.prompt.as_deref().unwrap_or_default().as_bytes()),
+            task: blake3::hash(format!("{:?}", (prompt, files, cwd, agent, session_id)).as_bytes()),
             check: request.check.clone(),
             is_in_worktree: request.isolation == Some(Isolation::Worktree),
             is_read_only: false,
@@ -81,7 +83,7 @@ pub fn beaten(records: &[StepRecord]) -> Vec<usize> {
 
 fn task_in_worktree(record: &StepRecord) -> Option<blake3::Hash> {
     match record.work {
-        StepWork::Agent(AgentWork { prompt, is_in_worktree: true, .. }) => Some(prompt),
+        StepWork::Agent(AgentWork { task, is_in_worktree: true, .. }) => Some(task),
         _ => None,
     }
 }
@@ -103,7 +105,7 @@ fn redoes(later: &StepRecord, failed: &StepRecord) -> bool {
         (StepWork::Agent(first), StepWork::Agent(second)) => {
             // A follow-up that may only read cannot finish what a writer began.
             let is_able = first.is_read_only || !second.is_read_only;
-            let is_same_task = (is_same_session && is_able) || first.prompt == second.prompt;
+            let is_same_task = (is_same_session && is_able) || first.task == second.task;
             let has_passed_it = first.check == second.check && later.step.check_passed == Some(true);
             let are_in_workspace = !first.is_in_worktree && !second.is_in_worktree;
             match failed.step.check_passed {
@@ -145,7 +147,7 @@ mod tests {
                 let work = match prompt {
                     "apply" => StepWork::Apply,
                     _ => StepWork::Agent(AgentWork {
-                        prompt: blake3::hash(prompt.as_bytes()),
+                        task: blake3::hash(prompt.as_bytes()),
                         check: check_passed.map(|_| if prompt == "lint" { "lint" } else { "test" }.into()),
                         is_in_worktree: session.starts_with('w'),
                         is_read_only: prompt == "look",

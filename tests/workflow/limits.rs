@@ -41,6 +41,37 @@ fn nothing_starts_on_a_backend_whose_quota_is_spent() {
     assert_eq!(rig.model.requests().len(), 2);
 }
 
+/// Adds the backend `other`, whose model has no price.
+fn with_other_backend(rig: Rig, model: &Model) -> Rig {
+    rig.with_config(&format!(
+        "[backends.other]\nkind = 'openai'\nbase_url = '{}/v1'\nmodel = 'nameless'",
+        model.url
+    ))
+}
+
+#[test]
+fn a_spent_quota_is_that_of_the_backend_which_the_steps_agent_names() {
+    let spent = Model::answering(|request: &Request| {
+        play_step(&json!({"status": 429, "retry_after": 7200}), request)
+    });
+    let rig = with_other_backend(Rig::new(), &spent);
+    rig.write(".agents/far.md", "---\nbackend: other\n---\nYou work far away.");
+    let script =
+        "for (const n of [1, 2, 3]) await agent('ping ' + n, {agentType: 'far'}); return agent('ping')";
+    assert_has(&run_script(&rig, script), json!({"reason": "quota"}));
+    assert_eq!((spent.requests().len(), rig.model.requests().len()), (1, 1));
+}
+
+#[test]
+fn a_run_with_a_budget_in_dollars_is_not_offered_a_backend_that_has_no_price() {
+    let rig = with_other_backend(Rig::new(), &Model::answering(play));
+    let offered = |budget: &str| {
+        let reply = run(&mut rig.server(), json!({"script": "return run.backends", budget: 5}));
+        reply["output"].as_array().unwrap().contains(&json!("other"))
+    };
+    assert_eq!((offered("budget_tokens"), offered("budget_usd")), (true, false));
+}
+
 #[test]
 fn a_script_cannot_raise_the_level() {
     let rig = Rig::new();

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-use crate::support::model::{Request, play};
+use crate::support::model::{Request, play, play_step};
 use crate::support::script::wait_at;
 use crate::*;
 
@@ -398,4 +398,18 @@ fn a_killed_run_counts_a_step_whose_usage_never_reached_its_event_log() {
     std::fs::remove_file(rig.home.join(".understudy/sessions/r/0001.events")).unwrap();
     kill_run(&rig);
     assert_has(&server.finish(call), json!({"reason": "interrupted", "usage": {"input_tokens": 11}}));
+}
+
+#[test]
+fn a_step_whose_answer_was_not_what_was_asked_for_is_continued() {
+    let rig = Rig::at(Model::answering(|request: &Request| {
+        let is_resumed = request.body.to_string().contains("cut short before");
+        play_step(&json!({"text": if is_resumed { r#"{"n": 1}"# } else { "Some prose." }}), request)
+    }));
+    let mut server = rig.server();
+    let script = "return agent('Count.', {schema: {type: 'object', required: ['n']}})";
+    let failed = run(&mut server, json!({"script": script}));
+    assert_has(&failed, json!({"reason": "step_failed", "steps": [{"reason": "invalid_output"}]}));
+    let resumed = run(&mut server, json!({"session_id": failed.id()}));
+    assert_has(&resumed, json!({"status": "success", "output": {"n": 1}}));
 }

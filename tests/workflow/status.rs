@@ -1,5 +1,6 @@
 //! A run's status is ours, whatever its script makes of a step.
 
+use crate::support::model::{Request, play_step};
 use crate::*;
 
 #[test]
@@ -106,4 +107,45 @@ fn a_total_says_how_many_tokens_have_no_price() {
     let unpriced = reply["usage"]["input_tokens"].as_u64().unwrap() / 2
         + reply["usage"]["output_tokens"].as_u64().unwrap() / 2;
     assert_has(&reply["usage"], json!({"cost_usd": 11.0, "unpriced_tokens": unpriced}));
+}
+
+#[test]
+fn the_same_prompt_for_other_files_or_another_session_makes_no_failure_good() {
+    let rig = Rig::at(Model::answering(|request: &Request| {
+        let is_spoiled = request.body.to_string().contains("spoiled");
+        let is_review = request.body.to_string().contains("Review");
+        play_step(
+            &if is_spoiled && is_review { json!({"status": 400}) } else { json!({"text": "fine"}) },
+            request,
+        )
+    }));
+    rig.write("x", "spoiled");
+    rig.write("y", "sound");
+    let by_files = "for (const file of ['x', 'y']) await agent('Review it.', {files: [file]})";
+    let by_session = "for (const file of ['x', 'y']) {
+        const {session_id} = await run({prompt: 'Read it.', files: [file]})
+        await run({session_id, prompt: 'Review it.'})
+    }";
+    for script in [by_files, by_session] {
+        assert_has(&run_script(&rig, script), json!({"status": "partial", "reason": "step_failed"}));
+    }
+}
+
+#[test]
+fn the_same_prompt_in_another_folder_is_no_rival_and_keeps_its_worktree() {
+    let rig = Rig::new();
+    for folder in ["p", "q"] {
+        rig.write(&format!("{folder}/kept"), "");
+    }
+    let script = format!(
+        "const work = (cwd) => run({{prompt: {}, cwd, isolation: 'worktree'}})
+        const [p, q] = [await work('p'), await work('q')]; await apply(p); return q.session_id",
+        writing("a", "x")
+    );
+    let reply = run_script(&rig, &script);
+    assert_has(
+        &rig.server().call("apply_changes", json!({"session_id": reply["output"]})),
+        json!({"applied": ["a"]}),
+    );
+    assert_eq!((rig.read("p/a"), rig.read("q/a")), (Some("x".into()), Some("x".into())));
 }
