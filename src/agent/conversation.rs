@@ -97,6 +97,7 @@ impl BuiltInAgent {
         let mut malformed_replies = 0;
         let mut answer_so_far = String::new();
         for _ in 0..self.max_steps {
+            turn.until_allowed_to_request().await;
             let reply = self.next_reply(&preamble, turn).await?;
             if let Some(doubt) = counts.check(&reply, &preamble, self.history.bytes()) {
                 turn.note(doubt);

@@ -62,6 +62,9 @@ pub trait AgentSupervisor {
     /// Adds to the turn's usage.
     fn spent(&self, usage: Usage);
 
+    /// Returns if another request may be made. If a budget is spent, the prompt is cancelled here.
+    async fn until_allowed_to_request(&self);
+
     /// The failure that an endpoint's error stands for. `wait` is how long the endpoint asked us to stay away.
     fn diagnose(&self, status: Option<u16>, message: &str, wait: Option<Duration>) -> Failure;
 

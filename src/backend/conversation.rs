@@ -73,6 +73,9 @@ pub trait TurnHandle {
     /// Whether it is worth some trouble to learn of each request's usage at once.
     fn has_budget(&self) -> bool;
 
+    /// The model has made a call, so its reply is not the answer. This covers the calls that no event tells of.
+    fn note_going_on(&self);
+
     /// Another model request is about to be made. If a budget is spent, this stops the turn and returns false.
     fn may_request(&self) -> bool;
 

@@ -221,6 +221,12 @@ impl AgentSupervisor for TurnAsSupervisor<'_> {
         if usage.is_unknown() { self.0.spent_unknown() } else { self.0.spent(usage) }
     }
 
+    async fn until_allowed_to_request(&self) {
+        if !self.0.may_request() {
+            std::future::pending().await
+        }
+    }
+
     fn diagnose(&self, status: Option<u16>, message: &str, wait: Option<Duration>) -> Failure {
         let failure = diagnose::failure(status.map(u64::from), message);
         diagnose::back_at(failure, wait.map(|wait| Timestamp::now() + wait))

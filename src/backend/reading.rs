@@ -17,7 +17,7 @@ pub enum BackendUpdate {
     /// See [`TurnHandle::keep_answer`].
     KeepAnswer,
     Spent(Usage),
-    /// The model's reply has ended in calls, so another request will follow.
+    /// See [`TurnHandle::note_going_on`].
     GoingOn,
     CostSoFar(f64),
     Quota(Vec<QuotaWindow>),
@@ -42,7 +42,7 @@ pub fn deliver(updates: Vec<BackendUpdate>, turn: &dyn TurnHandle) -> Option<Res
             BackendUpdate::Event(event) => turn.emit(event),
             BackendUpdate::KeepAnswer => turn.keep_answer(),
             BackendUpdate::Spent(usage) => turn.spent(usage),
-            BackendUpdate::GoingOn => _ = turn.may_request(),
+            BackendUpdate::GoingOn => turn.note_going_on(),
             BackendUpdate::CostSoFar(total_usd) => turn.cost_so_far(total_usd),
             BackendUpdate::Quota(windows) => turn.quota(windows),
             BackendUpdate::Retrying { cause, wait } => turn.retrying(cause, wait),
@@ -120,6 +120,7 @@ pub mod testing {
                 BackendUpdate::Event(
                     Event::Thinking | Event::Text { .. } | Event::Opened { .. } | Event::Printed { .. }
                 ) | BackendUpdate::Spent(_)
+                    | BackendUpdate::GoingOn
                     | BackendUpdate::CostSoFar(_)
                     | BackendUpdate::Quota(_)
             )

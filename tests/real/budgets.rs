@@ -5,6 +5,7 @@ use crate::support::model::{Request, play};
 use crate::support::*;
 
 conformance!([claude, gemini, codex, opencode, grok, qwen, openai]: a_turn_stops_at_its_budget_and_goes_on_with_more);
+conformance!([claude, gemini, codex, opencode, grok, qwen, openai]: calls_that_come_to_nothing_do_not_get_past_a_budget);
 conformance!([copilot, plain_claude]: a_budget_that_cannot_be_held_is_refused_before_any_request);
 
 /// Each request of the scripted model uses 18 tokens.
@@ -31,6 +32,21 @@ fn a_turn_stops_at_its_budget_and_goes_on_with_more(rig: Rig) {
         rig.server().run(json!({"session_id": reply.id(), "prompt": doing(steps), "budget_tokens": 20}));
     assert_has(&resumed, json!({"reason": "budget"}));
     assert_eq!(requests() - before, 2);
+}
+
+fn calls_that_come_to_nothing_do_not_get_past_a_budget(rig: Rig) {
+    let mut server = rig.server();
+    let id = server.run(json!({"prompt": doing([])})).id();
+    rig.quit(server);
+    let mut server = rig.server();
+    let unknown: [_; 12] = std::array::from_fn(|n| json!({"tool": format!("tool_{n}"), "input": {}}));
+    let withheld: [_; 12] = std::array::from_fn(|n| rig.edit(&format!("file_{n}")));
+    for (steps, session_id) in [(&unknown, None), (&withheld, None), (&unknown, Some(id))] {
+        let reply = server.run(json!({
+            "prompt": doing(steps.clone()), "session_id": session_id, "permission": "read-only", "budget_tokens": 10,
+        }));
+        assert_has(&reply, json!({"status": "error", "reason": "budget"}));
+    }
 }
 
 fn a_budget_that_cannot_be_held_is_refused_before_any_request(rig: Rig) {

@@ -140,8 +140,8 @@ pub trait Dialect {
     // The end of a prompt
 
     /// The meaning of a report of the context's size, in tokens, and of the session's cost.
-    fn context_size(&mut self, _tokens: u64, cost_so_far: Option<f64>) -> Option<BackendUpdate> {
-        cost_so_far.map(BackendUpdate::CostSoFar)
+    fn context_size(&mut self, _tokens: u64, cost_so_far: Option<f64>) -> Vec<BackendUpdate> {
+        Vec::from_iter(cost_so_far.map(BackendUpdate::CostSoFar))
     }
 
     /// Asks the program what its requests have used, for a turn with a budget. It is called when the program asks

@@ -111,7 +111,9 @@ impl AcpReader {
             })) => self.dialect.thought(&content.text),
             Ok(SessionUpdate::ToolCall(call)) => {
                 self.prompt.follows_context_size = false;
-                self.calls.update(call.into(), &*self.dialect)
+                let mut updates = self.calls.update(call.into(), &*self.dialect);
+                updates.push(BackendUpdate::GoingOn);
+                updates
             }
             Ok(SessionUpdate::ToolCallUpdate(update)) => self.calls.update(update, &*self.dialect),
             Ok(SessionUpdate::UsageUpdate(usage)) => self.usage_update(&usage),
@@ -151,9 +153,9 @@ impl AcpReader {
     fn usage_update(&mut self, usage: &UsageUpdate) -> Vec<BackendUpdate> {
         self.prompt.follows_context_size = true;
         let cost = usage.cost.as_ref().filter(|cost| cost.currency == "USD").map(|cost| cost.amount);
-        let update = self.dialect.context_size(usage.used, cost);
-        self.prompt.has_cost |= matches!(update, Some(BackendUpdate::CostSoFar(_)));
-        update.into_iter().collect()
+        let updates = self.dialect.context_size(usage.used, cost);
+        self.prompt.has_cost |= updates.iter().any(|update| matches!(update, BackendUpdate::CostSoFar(_)));
+        updates
     }
 
     /// Keeps track of what the model did last. An ending is held back until the response.

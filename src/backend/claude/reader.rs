@@ -149,7 +149,7 @@ impl ClaudeReader {
                     let action = action.unwrap_or(Action::Tool { name });
                     let event =
                         if is_withheld { Event::Denied { action } } else { Event::Started { id, action } };
-                    updates.push(event.into());
+                    updates.extend([event.into(), BackendUpdate::GoingOn]);
                 }
                 Block::Text { .. } | Block::ToolResult { .. } | Block::Other => {}
             }

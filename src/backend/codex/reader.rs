@@ -106,7 +106,7 @@ impl CodexReader {
                 self.requests.end_reply(reply.usage)
             }
             Notification::TokenUsage(usage) if self.turn.as_ref() == Some(&usage.turn_id) => {
-                self.requests.update(usage).into_iter().collect()
+                self.requests.update(usage)
             }
             Notification::ReplyEnded(_) | Notification::TokenUsage(_) => Vec::new(),
             Notification::RateLimits(limits) => {
@@ -265,6 +265,9 @@ impl CodexReader {
 
     fn read_message(&mut self, message: AgentMessage) -> Vec<BackendUpdate> {
         if message.delivery.is_none() {
+            if !matches!(message.phase, Some(Phase::Commentary)) {
+                self.requests.note_answer();
+            }
             return vec![Event::Said { text: self.answer.add(message.phase, message.text) }.into()];
         }
         // The model takes this as read, and need not repeat it in its answer.

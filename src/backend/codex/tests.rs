@@ -243,7 +243,8 @@ fn usage_that_is_sent_twice_counts_once() {
     let usage = stream("codex/no_websocket")
         .into_iter()
         .find(|message| message["method"] == "thread/tokenUsage/updated");
-    assert_eq!(read(vec![usage.clone().unwrap(), usage.unwrap()]).len(), 1);
+    let updates = read(vec![usage.clone().unwrap(), usage.unwrap()]);
+    assert_eq!(updates.iter().filter(|update| matches!(update, BackendUpdate::Spent(_))).count(), 1);
 }
 
 #[test]

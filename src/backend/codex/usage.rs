@@ -15,6 +15,8 @@ pub struct RequestCounter {
     /// It is sent again when only the rate limits change, and on resuming.
     last_update: Option<TokenUsage>,
     has_uncounted_calls: bool,
+    /// Whether the last reply held the answer. Nothing else shows that in a resumed thread.
+    has_answered: bool,
 }
 
 impl RequestCounter {
@@ -24,6 +26,10 @@ impl RequestCounter {
 
     pub fn note_call(&mut self) {
         self.has_uncounted_calls = true;
+    }
+
+    pub fn note_answer(&mut self) {
+        self.has_answered = true;
     }
 
     /// Whether the model has made a call in a reply whose usage is still to come.
@@ -37,13 +43,17 @@ impl RequestCounter {
         tokens.map(|tokens| self.spent(tokens)).into_iter().chain(going_on).collect()
     }
 
-    pub fn update(&mut self, usage: TokenUsage) -> Option<BackendUpdate> {
+    pub fn update(&mut self, usage: TokenUsage) -> Vec<BackendUpdate> {
         if self.last_update.as_ref() == Some(&usage) {
-            return None;
+            return Vec::new();
         }
         let tokens = self.last_update.insert(usage).token_usage.last;
         self.has_uncounted_calls = false;
-        (self.counted_early.take() != Some(tokens)).then(|| self.spent(tokens))
+        let has_answered = std::mem::take(&mut self.has_answered);
+        if self.counted_early.take() == Some(tokens) {
+            return Vec::new();
+        }
+        [self.spent(tokens)].into_iter().chain((!has_answered).then_some(BackendUpdate::GoingOn)).collect()
     }
 
     fn spent(&self, tokens: Tokens) -> BackendUpdate {

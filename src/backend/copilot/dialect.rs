@@ -136,9 +136,9 @@ impl Dialect for CopilotDialect {
     }
 
     /// It sends one as each request begins.
-    fn context_size(&mut self, _: u64, cost_so_far: Option<f64>) -> Option<BackendUpdate> {
+    fn context_size(&mut self, _: u64, cost_so_far: Option<f64>) -> Vec<BackendUpdate> {
         self.streamed.push(String::new());
-        cost_so_far.map(BackendUpdate::CostSoFar)
+        Vec::from_iter(cost_so_far.map(BackendUpdate::CostSoFar))
     }
 
     /// It ends the turn as usual after an error, and after a reply that was cut.

@@ -25,6 +25,8 @@ pub struct GeminiDialect {
     finish: Option<Finish>,
     /// What that reply says that it has used, until gemini tells of its end.
     latest: Option<Usage>,
+    /// Whether that reply has made a call.
+    has_called: bool,
     /// What the prompt's requests are known to have used.
     counted: Usage,
     /// The sum of input and output, for the requests of which no more is known.
@@ -62,6 +64,7 @@ impl GeminiDialect {
             billing,
             finish: Some(Finish::Whole),
             latest: None,
+            has_called: false,
             counted: Usage::default(),
             uncounted_tokens: None,
         }
@@ -104,6 +107,7 @@ impl Dialect for GeminiDialect {
             });
             self.finish = params["reason"].as_str().map(Finish::named);
         }
+        self.has_called |= method == "_understudy/call";
         if method == "_understudy/hook" {
             return HookRun::deserialize(params).iter().filter_map(HookRun::meaning).collect();
         }
@@ -149,13 +153,14 @@ impl Dialect for GeminiDialect {
     }
 
     /// It sends one at the end of each of the agent's own requests.
-    fn context_size(&mut self, tokens: u64, _: Option<f64>) -> Option<BackendUpdate> {
+    fn context_size(&mut self, tokens: u64, _: Option<f64>) -> Vec<BackendUpdate> {
+        let going_on = std::mem::take(&mut self.has_called).then_some(BackendUpdate::GoingOn);
         let Some(usage) = self.latest.take() else {
             self.uncounted_tokens = total([self.uncounted_tokens, Some(tokens)]);
-            return None;
+            return Vec::new();
         };
         self.counted.add(usage);
-        Some(BackendUpdate::Spent(usage))
+        [BackendUpdate::Spent(usage)].into_iter().chain(going_on).collect()
     }
 
     /// It may route a prompt to another model, or fall back to one.

@@ -14,13 +14,14 @@ if (options !== undefined) {
   const write = process.stdout.write.bind(process.stdout);
   const tell = (method, params) => write(`${JSON.stringify({ jsonrpc: "2.0", method, params })}\n`);
 
-  // gemini does not pass on why a reply ended. Each of its ways to reach a model parses the pieces of a reply here.
+  // gemini does not pass on why a reply ended, nor every call. Each of its ways to reach a model parses a reply here.
   const parse = JSON.parse;
   let isUnderWay = false;
   JSON.parse = (text, reviver) => {
     const value = parse(text, reviver);
     const piece = value?.response ?? value;
     const candidate = piece?.candidates?.[0];
+    if (candidate?.content?.parts?.some?.((part) => part.functionCall)) tell("_understudy/call", {});
     const hasBegun = !isUnderWay && candidate?.content?.parts?.some?.((part) => part.text);
     if (candidate?.finishReason || hasBegun) {
       isUnderWay = !candidate.finishReason;

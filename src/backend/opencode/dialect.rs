@@ -76,8 +76,8 @@ impl Dialect for OpencodeDialect {
     }
 
     /// Its record has the cost of each request.
-    fn context_size(&mut self, _: u64, cost_so_far: Option<f64>) -> Option<BackendUpdate> {
-        cost_so_far.filter(|_| self.api.is_none()).map(BackendUpdate::CostSoFar)
+    fn context_size(&mut self, _: u64, cost_so_far: Option<f64>) -> Vec<BackendUpdate> {
+        Vec::from_iter(cost_so_far.filter(|_| self.api.is_none()).map(BackendUpdate::CostSoFar))
     }
 
     async fn usage_so_far(&mut self, session: &str) -> Vec<BackendUpdate> {

@@ -318,6 +318,10 @@ impl TurnHandle for Supervisor<'_> {
         self.spending.has_limit()
     }
 
+    fn note_going_on(&self) {
+        self.spending.note_call();
+    }
+
     fn may_request(&self) -> bool {
         self.spending.may_request()
     }

@@ -1,7 +1,8 @@
 //! Reporting what a turn uses, and stopping it when a budget is spent.
 //!
 //! A reply that passes the budget may be the answer, which is then kept. So the turn is stopped only once its model makes
-//! a call, since that would lead to another request.
+//! a call, since that would lead to another request. In case a backend goes on with no sign of that, it is also stopped
+//! once it has reported further requests.
 
 use std::cell::{Cell, RefCell};
 
@@ -11,6 +12,9 @@ use crate::spending::Meter;
 use crate::turn::Input;
 use crate::worker::executor::reporter::Reporter;
 
+/// One report may follow an answer, with the tokens that the backend had not yet told of.
+const MAX_LATE_REPORTS: u32 = 1;
+
 pub struct SpendingReporter<'a> {
     reporter: &'a Reporter,
     meter: RefCell<Meter>,
@@ -19,6 +23,8 @@ pub struct SpendingReporter<'a> {
     reason_to_stop: RefCell<Option<Failure>>,
     /// Whether the model has made a call since it last spoke.
     is_calling: Cell<bool>,
+    /// How often input tokens have been reported since there is a reason to stop.
+    late_reports: Cell<u32>,
     has_stopped: Cell<bool>,
 }
 
@@ -30,6 +36,7 @@ impl<'a> SpendingReporter<'a> {
             reported: Cell::default(),
             reason_to_stop: RefCell::default(),
             is_calling: Cell::new(false),
+            late_reports: Cell::new(0),
             has_stopped: Cell::new(false),
         }
     }
@@ -59,6 +66,9 @@ impl<'a> SpendingReporter<'a> {
     }
 
     pub fn add(&self, usage: Usage) {
+        if self.reason_to_stop.borrow().is_some() && usage.input_tokens.is_some_and(|tokens| tokens > 0) {
+            self.late_reports.update(|count| count + 1);
+        }
         self.meter.borrow_mut().add(usage);
         self.report();
         let checked = self.meter.borrow_mut().check();
@@ -90,7 +100,7 @@ impl<'a> SpendingReporter<'a> {
     }
 
     fn stop_if_going_on(&self) {
-        if self.is_calling.get() {
+        if self.is_calling.get() || self.late_reports.get() > MAX_LATE_REPORTS {
             self.stop_if_spent();
         }
     }
