@@ -55,6 +55,9 @@ pub enum LoginStatus {
 struct SpentQuota {
     at: Timestamp,
     failure: Failure,
+    /// A failure is stored without its outlook.
+    #[serde(default)]
+    is_final: bool,
 }
 
 impl Account {
@@ -131,7 +134,8 @@ impl Account {
             self.note_time("refused");
         }
         if failure.reason == Reason::Quota {
-            let spent = SpentQuota { at: Timestamp::now(), failure: failure.clone() };
+            let is_final = failure.outlook == Outlook::Final;
+            let spent = SpentQuota { at: Timestamp::now(), failure: failure.clone(), is_final };
             files::write_json(&self.quota_file, &spent).unwrap_or_else(|error| warn(&error));
         }
     }
@@ -144,9 +148,9 @@ impl Account {
     /// The same, if another turn has met it since `time` and it will not pass within `patience`. Older news is not
     /// enough to refuse a turn, because the user may have bought more.
     pub fn quota_spent_since(&self, time: Timestamp, patience: Duration) -> Option<Failure> {
-        let SpentQuota { at, failure } = self.stored_quota()?;
+        let SpentQuota { at, failure, is_final } = self.stored_quota()?;
         let is_far_off = failure.retry_at.is_some_and(|back| back > Timestamp::now() + patience);
-        (at >= time && (failure.outlook == Outlook::Final || is_far_off)).then_some(failure)
+        (at >= time && (is_final || is_far_off)).then_some(failure)
     }
 
     fn stored_quota(&self) -> Option<SpentQuota> {

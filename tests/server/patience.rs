@@ -47,7 +47,9 @@ fn a_rate_limit_only_delays_a_batch_and_the_wait_shows() {
     }));
     let mut server = rig.server();
     let batch = json!({"tasks": vec![json!({"prompt": "hi"}); 12], "max_parallel": 2, "wait_ms": 0});
-    let pending = server.call("run_agents", batch)["pending"].clone();
+    let started = server.call("run_agents", batch);
+    let pending = started["pending"].clone();
+    assert_eq!(pending.as_array().map(Vec::len), Some(12), "{}", *started);
     await_step(&mut server, pending[0].as_str().unwrap(), "then retrying");
     is_limited.store(false, Relaxed);
     assert_has(
