@@ -64,6 +64,10 @@ fn with_no_finish_reason_only_the_usage_shows_that_an_answer_is_whole() {
     let text = json!({"content": "1. the"});
     let bare = Response::events(&[chunk(text.clone()), json!("[DONE]")]);
     assert_has(&Rig::replying([bare]).ask("go"), json!({"reason": "limit", "result": "1. the"}));
+    let mut running_total = chunk(text.clone());
+    running_total["usage"] = json!({"prompt_tokens": 3000, "completion_tokens": 2});
+    let cut = Response::events(&[running_total, json!("[DONE]")]);
+    assert_has(&Rig::replying([cut]).ask("go"), json!({"reason": "limit"}));
     assert_has(&Rig::replying([counted(text, 3000)]).ask("go"), json!({"status": "success"}));
 }
 
@@ -77,6 +81,19 @@ fn a_call_in_json_at_the_end_of_prose_is_neither_run_nor_the_answer() {
     let example = format!("It looks like this:\n```json\n{call}\n```\nThat is all.");
     for answer in [&example, r#"{"tool": "eslint", "input": {"files": 3}}"#] {
         assert_has(&Rig::replying([says(answer)]).ask("go"), json!({"status": "success", "result": answer}));
+    }
+}
+
+#[test]
+fn a_reply_that_is_only_a_call_in_some_other_form_is_never_the_answer() {
+    let call = r#"{"name": "list_files", "arguments": {}}"#;
+    for text in [
+        format!("[{call}]"),
+        format!("I will look.\n{call}\n</tool_call>"),
+        format!("```xml\n<tool_call>{call}</tool_call>\n```"),
+        r#"[list_files(path=".")]"#.to_owned(),
+    ] {
+        assert_has(&Rig::replying([says(&text)]).ask("go"), json!({"status": "success", "result": "done"}));
     }
 }
 

@@ -23,6 +23,8 @@ struct ChatChoice {
     delta: Option<ChatDelta>,
     message: Option<ChatDelta>,
     finish_reason: Option<String>,
+    /// The model's own reason, which OpenRouter may give as `stop`.
+    native_finish_reason: Option<String>,
     error: Option<ErrorJson>,
 }
 
@@ -80,6 +82,8 @@ pub struct ChatReader {
     pub reply: ModelReply,
     /// The server's number for each of the calls.
     indexes: Vec<Option<i64>>,
+    /// Whether usage has come after the last of the text, as it does at the end of a whole reply.
+    pub has_closing_usage: bool,
 }
 
 impl ChatReader {
@@ -96,6 +100,7 @@ impl ChatReader {
         // Some servers repeat a running total in every chunk.
         if let Some(Counts { prompt_tokens, completion_tokens, prompt_tokens_details }) = chunk.usage {
             let cached = InputDetails::cached(prompt_tokens_details);
+            self.has_closing_usage = prompt_tokens.or(completion_tokens).is_some();
             self.reply.usage = Usage {
                 input_tokens: prompt_tokens,
                 output_tokens: completion_tokens,
@@ -114,7 +119,12 @@ impl ChatReader {
         if let Some(reason) = choice.finish_reason.filter(|reason| !reason.is_empty()) {
             self.set_finish(Finish::named(&reason));
         }
-        Ok(choice.delta.or(choice.message).map(|delta| self.add_delta(delta)).unwrap_or_default())
+        if choice.native_finish_reason.is_some_and(|reason| Finish::named(&reason) == Finish::TokenLimit) {
+            self.set_finish(Finish::TokenLimit);
+        }
+        let text = choice.delta.or(choice.message).map(|delta| self.add_delta(delta)).unwrap_or_default();
+        self.has_closing_usage &= text.is_empty();
+        Ok(text)
     }
 
     /// A gateway may add a last chunk that says `stop` after the model's own reason.

@@ -89,6 +89,7 @@ async fn streamed(
         }
     };
     drop(events);
+    let has_closing_usage = matches!(&reader, ReplyReader::Chat(chat) if chat.has_closing_usage);
     let mut reply = reader.into_reply();
     if size > MAX_REPLY_BYTES {
         reply.finish = Some(Finish::TokenLimit);
@@ -96,7 +97,7 @@ async fn streamed(
     match interruption {
         Some(cause) if reply.finish.is_none() => Err(RequestError::BrokeOff(cause)),
         // A gateway closes its own stream properly even when the model's has broken off.
-        None if reply.finish.is_none() && reply.usage.is_unknown() => {
+        None if reply.finish.is_none() && !has_closing_usage => {
             Ok(ModelReply { finish: Some(Finish::Unstated), ..reply })
         }
         _ => Ok(reply),

@@ -11,7 +11,7 @@ use crate::domain::text::json_in;
 /// The words that models use for a tool's name and its input. We ask for the first of each.
 const NAME_FIELDS: [&str; 3] = ["tool", "name", "action"];
 const INPUT_FIELDS: [&str; 4] = ["input", "arguments", "args", "parameters"];
-const OPENINGS: [&str; 3] = ["```json", "```", "<tool_call>"];
+const OPENINGS: [&str; 4] = ["[", "```json", "```", "<tool_call>"];
 
 /// The first call. One that cannot be read becomes a call with no name.
 pub fn find<'a>(text: &'a str, tools: &[ToolDefinition], style: ToolStyle) -> Option<FoundCalls<'a>> {
@@ -51,7 +51,7 @@ fn broken_call(text: &str, tools: &[ToolDefinition]) -> Option<ModelCall> {
 }
 
 fn call_at_end<'a>(text: &'a str, tools: &[ToolDefinition]) -> Option<&'a str> {
-    let text = text.trim_end().trim_end_matches("```");
+    let text = text.trim_end().trim_end_matches("</tool_call>").trim_end_matches("```");
     let mut endings = text.match_indices('{').map(|(at, _)| &text[at..]);
     let (json, value) = endings.find_map(|json| Some((json, serde_json::from_str(json).ok()?)))?;
     call_in(&value, tools, ToolStyle::Native).map(|_| json)

@@ -24,6 +24,7 @@ pub fn extract(said: &mut AssistantEntry, tools: &[ToolDefinition], style: ToolS
     let thoughts = [reasoning::before(&whole, text), &said.reasoning, &said.plain_reasoning];
     let found = tagged::find(text, tools)
         .or_else(|| json::find(text, tools, style))
+        .or_else(|| nothing_but_a_call(text, tools))
         .or_else(|| left_in_reasoning(&thoughts, text, tools));
     let Some(FoundCalls { prose, mut calls }) = found else { return };
     if style == ToolStyle::Json {
@@ -33,6 +34,19 @@ pub fn extract(said: &mut AssistantEntry, tools: &[ToolDefinition], style: ToolS
     said.text = prose.trim().to_owned();
     said.calls = calls;
     said.items.clear();
+}
+
+/// A reply that is only a call in a fence, or in Llama's form `[NAME(…)]`, is no answer. The model is asked again.
+fn nothing_but_a_call<'a>(text: &'a str, tools: &[ToolDefinition]) -> Option<FoundCalls<'a>> {
+    let whole = text.trim();
+    let fenced = whole.strip_prefix("```").and_then(|rest| rest.strip_suffix("```")?.split_once('\n'));
+    let is_fenced_call = fenced
+        .and_then(|(_, code)| tagged::find(code, tools))
+        .is_some_and(|found| found.prose.trim().is_empty());
+    let is_listed_call =
+        whole.ends_with(")]") && tools.iter().any(|tool| whole.starts_with(&format!("[{}(", tool.name)));
+    let unreadable = ModelCall::new(String::new(), whole.to_owned());
+    (is_fenced_call || is_listed_call).then(|| FoundCalls { prose: text, calls: vec![unreadable] })
 }
 
 /// A model that forgets to close its reasoning leaves its call at the end of that.

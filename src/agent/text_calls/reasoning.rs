@@ -1,4 +1,4 @@
-//! Reasoning between `<think>` tags, or in gpt-oss's analysis channel.
+//! Reasoning between `<think>` tags or Mistral's `[THINK]` tags, or in gpt-oss's analysis channel.
 
 use std::sync::LazyLock;
 
@@ -25,6 +25,9 @@ pub fn opens(text: &str) -> bool {
 pub fn strip(text: &str) -> &str {
     if let Some(channels) = CHANNELS.find(text).filter(|found| !found.as_str().trim().is_empty()) {
         return text[channels.end()..].trim_end_matches("<|return|>");
+    }
+    if let Some(rest) = text.trim_start().strip_prefix("[THINK]") {
+        return rest.split_once("[/THINK]").map_or("", |(_, answer)| answer.trim_start());
     }
     if opens(text) {
         return text.split_once(CLOSING).map_or("", |(_, answer)| answer.trim_start());
@@ -68,6 +71,7 @@ mod tests {
             "Four? No.\n</think>\n\nThree.",
             "Four? No.</think>Three.",
             "</think>Three.",
+            "[THINK]Four?[/THINK]Three.",
             "Four? No. </think>\nThree.",
             "<|channel|>analysis<|message|>Four?<|end|><|start|>assistant<|channel|>final<|message|>Three.<|return|>",
             "A stray ` here.\n\nSo.\n</think>\nThree.",

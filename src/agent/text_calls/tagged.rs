@@ -9,7 +9,7 @@
 //! | Kimi | `<\|tool_call_begin\|>functions.NAME:0<\|tool_call_argument_begin\|>{…}` |
 //! | gpt-oss | `<\|channel\|>commentary to=functions.NAME<\|message\|>{…}` |
 //! | Mistral | `[TOOL_CALLS]NAME[ARGS]{…}` |
-//! | Hermes, other Qwens, older Mistrals | `{"name": NAME, "arguments": {…}}` after `<tool_call>` or `[TOOL_CALLS]` |
+//! | Hermes, other Qwens, older Mistrals | `{"name": NAME, "arguments": {…}}` after `<tool_call>`, `<function_call>`, `<tools>` or `[TOOL_CALLS]` |
 
 use std::sync::LazyLock;
 
@@ -28,13 +28,13 @@ const NAME: &str = r"[a-zA-Z0-9_.-]+";
 
 static OPENING: LazyLock<Regex> = LazyLock::new(|| {
     let wrapper = format!(r"(?:<{VENDOR}(?:function_calls|tool_calls?)>\s*)?");
-    let marker = r"(?:<tool_call>|\[TOOL_CALLS\]|<\|python_tag\|>)\s*";
+    let marker = r"(?:<tool_call>|<function_call>|<tools>|\[TOOL_CALLS\]|<\|python_tag\|>)\s*";
     let deepseek = r"(?:<｜tool▁calls▁begin｜>\s*)?<｜tool▁call▁begin｜>";
     let kimi = r"(?:<\|tool_calls_section_begin\|>\s*)?<\|tool_call_begin\|>\s*";
     let gpt_oss = r"(?:(?:<\|start\|>assistant)?<\|channel\|>[a-z]+|<\|start\|>assistant) to=";
     let forms = [
         format!(r"{wrapper}<function=({NAME})>"),
-        format!(r#"{wrapper}<{VENDOR}invoke name="({NAME})">"#),
+        format!(r#"{wrapper}<{VENDOR}invoke name=["']({NAME})["']>"#),
         format!(r"{deepseek}function<｜tool▁sep｜>({NAME})\s*```(?:json)?"),
         format!(r"{deepseek}({NAME})<｜tool▁sep｜>"),
         format!(r"{kimi}(?:functions\.)?({NAME})(?::[0-9]+)?\s*<\|tool_call_argument_begin\|>"),
@@ -48,14 +48,14 @@ static OPENING: LazyLock<Regex> = LazyLock::new(|| {
 static PARAMETER: LazyLock<Regex> = LazyLock::new(|| {
     let forms = [
         format!(r"<parameter=({NAME})>\n?(.*?)\n?</parameter>"),
-        format!(r#"<{VENDOR}parameter name="({NAME})"[^>]*>(.*?)</{VENDOR}parameter>"#),
+        format!(r#"<{VENDOR}parameter name=["']({NAME})["'][^>]*>(.*?)</{VENDOR}parameter>"#),
         format!(r"<arg_key>({NAME})</arg_key>\s*<arg_value>(.*?)</arg_value>"),
     ];
     Regex::new(&format!(r"(?s)\A\s*(?:{})", forms.join("|"))).expect("it is valid")
 });
 
 static CLOSING: LazyLock<Regex> = LazyLock::new(|| {
-    let tag = format!(r"</{VENDOR}(?:function|invoke|function_calls|tool_calls?)>");
+    let tag = format!(r"</{VENDOR}(?:function|invoke|function_calls?|tool_calls?|tools)>");
     let token = r"(?:```\s*)?<｜tool▁calls?▁end｜>|<\|(?:tool_call_end|tool_calls_section_end|call)\|>";
     Regex::new(&format!(r"\A(?:\s*(?:{tag}|{token}))+")).expect("it is valid")
 });
@@ -89,8 +89,18 @@ fn first_group<'a>(text: &'a str, tools: &[ToolDefinition]) -> Option<(FoundCall
             calls.extend(more);
             rest = after;
         }
-        Some((FoundCalls { prose: &text[..start], calls }, rest))
+        let prose = &text[..start];
+        (!is_inside_sentence(prose, rest)).then_some((FoundCalls { prose, calls }, rest))
     })
+}
+
+/// Whether the sentence that was under way before a call goes on after it. The call is then only written about.
+fn is_inside_sentence(before: &str, after: &str) -> bool {
+    let has_begun =
+        before.lines().last().is_some_and(|line| !line.trim().is_empty()) && !before.ends_with('\n');
+    let goes_on =
+        after.trim_start_matches(' ').starts_with(|next: char| next.is_lowercase() || ",;.)".contains(next));
+    has_begun && goes_on
 }
 
 /// The calls under the tag that `text` starts with, and the text after them.
@@ -183,7 +193,10 @@ mod tests {
         Some([found.prose.to_owned()].into_iter().chain(calls).collect())
     }
 
-    const FORMS: [&str; 16] = [
+    const FORMS: [&str; 19] = [
+        r#"<tools>{"name": "read", "arguments": {"path": "12", "end": 3}}</tools>"#,
+        r#"<function_call>{"name": "read", "arguments": {"path": "12", "end": 3}}</function_call>"#,
+        "<invoke name='read'><parameter name='path'>12</parameter><parameter name='end'>3</parameter></invoke>",
         r#"<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>read<｜tool▁sep｜>{"path": "12", "end": 3}<｜tool▁call▁end｜><｜tool▁calls▁end｜>"#,
         "<｜tool▁call▁begin｜>function<｜tool▁sep｜>read\n```json\n{\"path\": \"12\", \"end\": 3}\n```<｜tool▁call▁end｜>",
         r#"<|tool_calls_section_begin|><|tool_call_begin|>functions.read:0<|tool_call_argument_begin|>{"path": "12", "end": 3}<|tool_call_end|><|tool_calls_section_end|>"#,
@@ -252,6 +265,8 @@ mod tests {
             "Like this:\n\n    <function=read></function>\n\nThat is all.",
             "It wrote:\n> <function=read></function>",
             "<function=main>",
+            "1. It misses <function=read><parameter=path>a</parameter></function> when it has no wrapper.\n2. A race.",
+            "Qwen writes <function=read> and then its parameters.",
             "<tool_call> tags",
         ] {
             assert_eq!(found(text), None, "{text}");
