@@ -114,6 +114,13 @@ fn a_program_that_goes_past_its_level_without_asking_is_no_success() {
         (json!({"write": "../outside.txt"}), "edit ../outside.txt"),
         (json!({"write": ".git/hooks-note"}), "edit .git/hooks-note"),
         (json!({"shell": "sh release.sh"}), "moved HEAD"),
+        (json!({"shell": "git branch side", "unreported": true}), "refs/heads/side"),
+        (json!({"write": ".git/hooks/pre-push", "unreported": true}), "hooks/pre-push"),
+        (json!({"write": "../outside.txt", "input": {"path": "../outside.txt"}}), "edit ../outside.txt"),
+        (
+            json!({"write": "../outside.txt", "kind": "other", "input": {"path": "../outside.txt", "content": "x"}}),
+            "edit ../outside.txt",
+        ),
         (json!({"shell": "git commit --allow-empty -m x && false"}), "git commit"),
         (json!({"shell": "echo x > ../outside.txt; false"}), "../outside.txt"),
         (json!({"shell": "echo x > ../outside.txt", "status": "in_progress"}), "../outside.txt"),

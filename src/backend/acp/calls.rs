@@ -72,6 +72,11 @@ impl OpenCalls {
             return Vec::new();
         }
         let mut actions = call.announced.clone();
+        actions.extend(
+            written_path(&call.details)
+                .map(|path| Action::Edit { path })
+                .filter(|edit| !call.announced.contains(edit)),
+        );
         // An edit that fails has written nothing. A command can fail after it has done a part of its work.
         if call.details.status == ToolCallStatus::Failed {
             actions.retain(|action| !matches!(action, Action::Edit { .. }));
@@ -224,6 +229,15 @@ fn actions(call: &ToolCall, dialect: &dyn Dialect) -> Vec<Action> {
         ToolKind::Think => Vec::new(),
         _ => call.name.clone().or(title).map(|name| Action::Tool { name }).into_iter().collect(),
     }
+}
+
+/// The file that a call writes, going by its input. A program need not give a location, or the kind `edit`.
+fn written_path(call: &ToolCall) -> Option<PathBuf> {
+    let input = call.raw_input.as_ref()?;
+    let is_write = matches!(call.kind, ToolKind::Edit | ToolKind::Delete | ToolKind::Move)
+        || (call.kind == ToolKind::Other && input.get("content").is_some());
+    let path = ["path", "file_path", "filePath"].iter().find_map(|key| input.get(key)?.as_str())?;
+    is_write.then(|| path.into())
 }
 
 /// A title can be mere description, so it counts as the command only when there is no input at all.

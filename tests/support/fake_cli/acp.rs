@@ -1,7 +1,7 @@
 //! An ACP agent. `{"chunks": N}` streams the numbers below N, `{"request": METHOD, "params": {}}`
 //! calls the client, `{"stop": REASON}` and `{"error": {}}` end the turn, and `"unasked": true` on a
 //! call skips the request for permission. A call's `"kind"` and last `"status"` replace the true ones, and `"unreported": true`
-//! hides it. `FAKE_CAPABILITIES` and `FAKE_SESSION` hold JSON for its replies.
+//! hides it. An `"input"` replaces its locations. `FAKE_CAPABILITIES` and `FAKE_SESSION` hold JSON for its replies.
 
 use serde_json::{Value, json};
 
@@ -70,6 +70,9 @@ fn call(step: &Value) {
     (call["toolCallId"], call["sessionUpdate"]) = (fastrand::u64(..).to_string().into(), "tool_call".into());
     if let Some(kind) = step.get("kind") {
         call["kind"] = kind.clone();
+    }
+    if let Some(input) = step.get("input") {
+        (call["rawInput"], call["locations"]) = (input.clone(), json!([]));
     }
     update(call.clone());
     let options = ["allow_always", "allow_once", "reject_once"]

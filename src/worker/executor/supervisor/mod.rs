@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use self::audit::Audit;
+use self::audit::{Audit, GitFiles};
 use self::guard::CommandLimits;
 use self::memory::BackendMemory;
 pub use self::message::MAX_ANSWER_BYTES;
@@ -55,6 +55,7 @@ pub struct Supervisor<'a> {
     has_model_replied: Cell<bool>,
     /// Whether the model has made a call for the latest message.
     has_acted: Cell<bool>,
+    git_before: RefCell<GitFiles>,
 }
 
 impl<'a> Supervisor<'a> {
@@ -75,6 +76,7 @@ impl<'a> Supervisor<'a> {
             spending: SpendingReporter::new(reporter, assignment.meter()),
             has_model_replied: Cell::new(false),
             has_acted: Cell::new(false),
+            git_before: RefCell::new(GitFiles::before(first)),
         }
     }
 
@@ -87,6 +89,7 @@ impl<'a> Supervisor<'a> {
         self.calls.replace_guard(CommandLimits::of(backend));
         self.spending.begin_attempt(&backend.launch);
         self.backend.set(backend);
+        self.git_before.replace(GitFiles::before(backend));
         self.memory.replace(BackendMemory::new(&self.assignment.session, &backend.launch.backend.name));
         self.has_model_replied.set(false);
         self.calls.blocked_commands.borrow_mut().clear();
@@ -148,7 +151,7 @@ impl<'a> Supervisor<'a> {
     }
 
     pub fn audit(&self) -> Audit<'a> {
-        Audit::new(self.backend(), &self.calls)
+        Audit::new(self.backend(), &self.calls, self.git_before.take())
     }
 
     pub fn has_workspace_changed(&self) -> bool {
