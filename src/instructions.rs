@@ -1,47 +1,107 @@
 //! A project's instruction files, for the built-in agent and for a CLI that drops them with the project's settings.
 
+use std::collections::{HashSet, VecDeque};
 use std::path::{Path, PathBuf};
 
-use crate::repository::folders_to_top;
-use crate::text_file::{has_utf16_mark, read_bytes, read_lossy};
+use bstr::ByteSlice;
+use ignore::WalkBuilder;
+use ignore::overrides::OverrideBuilder;
 
-/// The files called `name` from the repository's top down to `cwd`. A link counts only if it leads
-/// to Markdown in the repository, or a project could have any file sent to the model.
-pub fn find(cwd: &Path, name: &str) -> Vec<PathBuf> {
+use crate::repository::folders_to_top;
+use crate::text_file::{read_bytes, read_lossy};
+
+const MAX_FILES: usize = 200;
+const MAX_WALKED: usize = 5000;
+
+/// The project's own files that match `pattern` in each folder from the repository's top down to `cwd`.
+pub fn find(cwd: &Path, pattern: &str) -> Vec<PathBuf> {
     let folders: Vec<_> = folders_to_top(cwd).collect();
-    let top = folders.last().unwrap_or(&cwd);
-    let is_own = |file: &PathBuf| {
-        dunce::canonicalize(file)
-            .is_ok_and(|real| real.starts_with(top) && real.extension().is_some_and(|end| end == "md"))
-    };
-    let mut files: Vec<_> = folders.iter().map(|folder| folder.join(name)).filter(is_own).collect();
-    files.reverse();
+    folders.iter().rev().flat_map(|folder| find_in(folder, pattern)).collect()
+}
+
+/// The project's own files that match `pattern` in one of its folders.
+pub fn find_in(folder: &Path, pattern: &str) -> Vec<PathBuf> {
+    let mut files = matching(folder, pattern);
+    files.retain(|file| is_own(file, folder));
     files
 }
 
-/// Quotes those of the files with these names that a CLI's model would not get to read. Where it does not
-/// load the project, that is all of them.
-pub fn quote_unread(cwd: &Path, names: &[&str], is_loaded: bool) -> Option<String> {
-    let files = names.iter().flat_map(|name| find(cwd, name));
-    quote(&files.filter(|file| !is_loaded || is_utf16(file)).collect::<Vec<_>>(), cwd)
+/// The files at a path from `folder`, which may have wildcards.
+pub fn matching(folder: &Path, pattern: &str) -> Vec<PathBuf> {
+    let Some(wildcard) = pattern.find(['*', '?', '{']) else {
+        return Vec::from_iter(Some(folder.join(pattern)).filter(|file| file.is_file()));
+    };
+    let (fixed, rest) = pattern.split_at(pattern[..wildcard].rfind('/').map_or(0, |slash| slash + 1));
+    let start = folder.join(fixed);
+    if !start.is_dir() {
+        return Vec::new();
+    }
+    let Ok(wanted) = OverrideBuilder::new(&start).add(&format!("/{rest}")).and_then(|it| it.build()) else {
+        return Vec::new();
+    };
+    let mut walk = WalkBuilder::new(start);
+    walk.standard_filters(false).follow_links(true).sort_by_file_name(Ord::cmp);
+    walk.filter_entry(|entry| !matches!(entry.file_name().to_str(), Some(".git" | "node_modules")));
+    let paths = walk.build().take(MAX_WALKED).flatten().map(ignore::DirEntry::into_path);
+    paths
+        .filter(|path| wanted.matched(path, false).is_whitelist() && path.is_file())
+        .take(MAX_FILES)
+        .collect()
 }
 
-/// `None` when there is no file to quote. A file of the project is named by its path from `cwd`, which is the same in
-/// every worktree, so that a vendor's prompt cache serves them all.
+/// Only Markdown in the repository counts, or a file such as `.cursorrules`. Otherwise a link or an import could have
+/// any file sent to the model.
+fn is_own(file: &Path, cwd: &Path) -> bool {
+    let Ok(real) = dunce::canonicalize(file) else { return false };
+    let name = real.file_name().unwrap_or_default().to_string_lossy();
+    let is_rules = name.starts_with('.') && name.ends_with("rules");
+    real.starts_with(top_of(cwd)) && (name.ends_with(".md") || name.ends_with(".mdc") || is_rules)
+}
+
+/// The files, each once, and then the project's own files that they import with `@PATH`.
+pub fn with_imports(files: Vec<PathBuf>, cwd: &Path) -> Vec<PathBuf> {
+    let mut waiting = VecDeque::from(files);
+    let mut seen = HashSet::new();
+    let mut all = Vec::new();
+    while let Some(file) = waiting.pop_front().filter(|_| all.len() < MAX_FILES) {
+        if !dunce::canonicalize(&file).is_ok_and(|real| seen.insert(real)) {
+            continue;
+        }
+        let text = read_lossy(&file).unwrap_or_default();
+        let named = text.split_whitespace().filter_map(|word| word.strip_prefix('@'));
+        let imported =
+            named.map(|path| file.with_file_name(path.trim_end_matches(['.', ',', ';', ':', ')'])));
+        waiting.extend(imported.filter(|import| is_own(import, cwd)));
+        all.push(file);
+    }
+    all
+}
+
+/// `None` when there is no file to quote.
 pub fn quote(files: &[PathBuf], cwd: &Path) -> Option<String> {
-    let top = folders_to_top(cwd).last().unwrap_or(cwd);
     let quoted = files.iter().filter_map(|file| {
-        let from_cwd = if file.starts_with(top) { pathdiff::diff_paths(file, cwd) } else { None };
-        let name = from_cwd.as_ref().unwrap_or(file);
+        let text = read_lossy(file)?;
         Some(format!(
-            "<project-instructions file={name:?}>\n{}\n</project-instructions>",
-            read_lossy(file)?.trim()
+            "<project-instructions file={:?}>\n{}\n</project-instructions>",
+            name_of(file, cwd),
+            text.trim()
         ))
     });
     quoted.reduce(|above, below| format!("{above}\n{below}"))
 }
 
-/// The CLIs read such a file as UTF-8, which leaves nothing that a model can follow.
-pub fn is_utf16(file: &Path) -> bool {
-    read_bytes(file).is_ok_and(|bytes| has_utf16_mark(&bytes))
+/// A file of the project is named by its path from `cwd`, which is the same in every worktree, so that a vendor's prompt
+/// cache serves them all.
+pub fn name_of(file: &Path, cwd: &Path) -> PathBuf {
+    let from_cwd = if file.starts_with(top_of(cwd)) { pathdiff::diff_paths(file, cwd) } else { None };
+    from_cwd.unwrap_or_else(|| file.to_owned())
+}
+
+/// The CLIs read every file as UTF-8. They garble any other, or pass over it.
+pub fn is_garbled(file: &Path) -> bool {
+    read_bytes(file).is_ok_and(|bytes| !bytes.is_utf8())
+}
+
+fn top_of(cwd: &Path) -> &Path {
+    folders_to_top(cwd).last().unwrap_or(cwd)
 }

@@ -11,6 +11,7 @@
 //! | `claude`, `codex`, `copilot`, `cursor`, `gemini`, `grok`, `openai`, `opencode`, `qwen` | One driver each |
 //! | `acp`, `rpc`, `reading` | The Agent Client Protocol; JSON-RPC; what the readers of a CLI's messages share |
 //! | `search`, `path_rules`, `command_rules`, `trusted_folders` | Settings that several CLIs have in the same form |
+//! | `unread` | The instructions and skills that a CLI would miss |
 //! | `probe`, `account` | Asking for a version and a login; what the turns on one account tell each other |
 //! | `spawn`, `project` | Starting a launch's program; the folders of its project |
 //! | `driver` | [`Driver`], and the [`Backend`] and [`Launch`] that it is given |
@@ -48,6 +49,7 @@ mod rpc;
 mod search;
 mod spawn;
 mod trusted_folders;
+mod unread;
 
 pub use account::{Account, LoginStatus};
 pub use confinement::Confinement;

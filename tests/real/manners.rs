@@ -7,6 +7,7 @@ use crate::rig::*;
 use crate::settings::set;
 use crate::support::model::{Request, Response, current_step, play, play_step};
 use crate::support::*;
+use crate::vendors::recording;
 
 conformance!([claude, gemini, codex, opencode, grok, copilot, qwen, openai]:
     thoughts_narration_and_calls_in_parallel_leave_only_the_answer,
@@ -197,4 +198,22 @@ fn what_opencode_says_after_a_compaction_does_not_replace_its_answer() {
         json!({"status": "success", "result": "done"}),
     );
     assert_eq!(rig.model.requests().len(), 3);
+}
+
+#[test]
+fn an_answer_that_opencodes_model_takes_up_again_is_joined() {
+    let reply = |text: &str, reason: &str| {
+        let usage = json!({"prompt_tokens": 11, "completion_tokens": 7});
+        vec![
+            json!({"choices": [{"index": 0, "delta": {"content": text}, "finish_reason": reason}], "usage": usage}),
+        ]
+    };
+    for next in [" race.", "Two bugs: a leak and a race."] {
+        let model =
+            recording::replying(vec![reply("Two bugs: a leak and a", "model_length"), reply(next, "stop")]);
+        assert_has(
+            &Rig::on(Opencode, model).server().run(json!({"prompt": "Go."})),
+            json!({"status": "success", "result": "Two bugs: a leak and a race."}),
+        );
+    }
 }

@@ -13,6 +13,48 @@ conformance!([claude, gemini, opencode, grok, copilot, qwen]:
     a_skill_and_its_files_can_be_used_and_instructions_in_utf16_arrive,
     long_output_that_the_cli_has_saved_can_be_read,
 );
+conformance!([claude, gemini, opencode, grok]: an_untrusted_projects_rules_and_skills_arrive_but_no_other_file);
+
+fn an_untrusted_projects_rules_and_skills_arrive_but_no_other_file(rig: Rig) {
+    rig.configure("secret_paths = ['private.md']");
+    rig.write(".env", "Never 1.");
+    rig.write("private.md", "Never 2.");
+    std::fs::write(rig.root.join("outside.md"), "Never 3.").unwrap();
+    let imports = "@.env @private.md @../outside.md";
+    let (folder, rules) = match rig.cli {
+        Claude => {
+            rig.write("AGENTS.md", format!("See @docs/style.md. {imports}"));
+            (".claude", "docs/style.md")
+        }
+        Gemini => {
+            rig.write(".gemini/settings.json", r#"{"context": {"fileName": ["HOUSE.md"]}}"#);
+            rig.write("HOUSE.md", format!("@./docs/style.md {imports}"));
+            (".gemini", "docs/style.md")
+        }
+        Opencode => {
+            let listed = json!({"instructions": ["docs/*.md", ".env", "private.md", "../outside.md"]});
+            rig.write("opencode.json", listed.to_string());
+            (".opencode", "docs/style.md")
+        }
+        _ => (".grok", ".grok/rules/style.md"),
+    };
+    rig.write(rules, "Rule of the house.");
+    rig.write(
+        &format!("{folder}/skills/trim/SKILL.md"),
+        "---\nname: trim\ndescription: Trimming wicks\n---\nCut.",
+    );
+    let users = rig.user_file().with_file_name(rig.instruction_file());
+    std::fs::create_dir_all(users.parent().unwrap()).unwrap();
+    std::fs::write(users, in_utf16("My own rule.")).unwrap();
+
+    assert_has(&rig.server().run(json!({"prompt": "ping"})), json!({"status": "success"}));
+    for text in ["Rule of the house.", "Trimming wicks", "My own rule."] {
+        assert!(rig.has_seen(text), "{text}");
+    }
+    for text in ["Never 1.", "Never 2.", "Never 3."] {
+        assert!(!rig.has_seen(text), "{text}");
+    }
+}
 
 fn a_skill_and_its_files_can_be_used_and_instructions_in_utf16_arrive(rig: Rig) {
     let rig = rig.trusting();

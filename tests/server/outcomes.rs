@@ -171,3 +171,13 @@ fn a_backend_that_never_becomes_ready_is_named_with_its_version_and_makes_way_fo
         json!({"status": "success", "backend": "gemini"}),
     );
 }
+
+#[cfg(unix)]
+#[test]
+fn cursor_has_the_same_time_to_start() {
+    let sandbox = Sandbox::new().with_config("start_timeout_secs = 2");
+    sandbox.install_script("cursor-agent", "[ \"$1\" = --version ] && exec echo 9.8.7; exec sleep 500");
+    let reply = sandbox.server().run(json!({"prompt": "hi", "backend": "cursor"}));
+    assert_has(&reply, json!({"reason": "stalled"}));
+    assert_says(&reply["error"], "cursor 9.8.7 did not become ready within 2 s");
+}

@@ -4,15 +4,13 @@ pub use crate::agent::Finish;
 use crate::backend::reading::BackendUpdate;
 use crate::backend::{PromptEnd, diagnose};
 
-pub const BROKE_OFF: &str = "its model's reply broke off";
-
 /// `finish` is `None` for a reply that began and never ended.
 pub fn ending_unless_whole(finish: Option<&Finish>) -> Option<BackendUpdate> {
     let why = match finish {
         Some(Finish::Whole | Finish::Calls) => return None,
         Some(Finish::TokenLimit) => diagnose::OUTPUT_LIMIT,
         Some(_) => "its model's provider ended the reply early",
-        None => BROKE_OFF,
+        None => diagnose::BROKE_OFF,
     };
     Some(BackendUpdate::Ended(Ok(PromptEnd::Limited(why.into()))))
 }

@@ -17,7 +17,7 @@ use async_trait::async_trait;
 pub use calls::{file_action, run_action};
 pub use client::AcpClient;
 pub use dialect::{AcpTokens, Dialect, MessageChunk, OWN_SANDBOX_IS_OFF, SteeringMethod};
-pub use finish::{BROKE_OFF, Finish, ending_unless_whole};
+pub use finish::{Finish, ending_unless_whole};
 pub use proposed_call::ProposedCall;
 
 use super::reading::BackendUpdate;

@@ -264,6 +264,8 @@ pub struct PromptResult {
     /// The last block of the last reply, or the words of an error.
     pub result: Option<String>,
     pub structured_output: Option<Value>,
+    /// It is null if the reply broke off.
+    #[serde(default = "not_reported")]
     pub stop_reason: Option<StopReason>,
     pub terminal_reason: Option<TerminalReason>,
     pub prompt_ending: Option<PromptEnding>,
@@ -284,6 +286,11 @@ pub enum Subtype {
     Success,
     #[serde(untagged)]
     Error(String),
+}
+
+/// An older claude has no such field. It still fails a prompt whose connection breaks.
+fn not_reported() -> Option<StopReason> {
+    Some(StopReason::Finished)
 }
 
 /// Why the model ended its last reply.

@@ -1,10 +1,9 @@
 //! The instruction files that claude will not give to its model, and that we therefore quote.
 
-use std::path::{Path, PathBuf};
-
-use ignore::WalkBuilder;
+use std::path::PathBuf;
 
 use crate::backend::Launch;
+use crate::backend::unread::Unread;
 use crate::instructions;
 use crate::repository::folders_to_top;
 
@@ -21,40 +20,27 @@ pub enum ProjectLoading {
     LeftOut,
 }
 
-pub fn files(launch: &Launch, project: ProjectLoading) -> Vec<PathBuf> {
-    let users = launch.settings_folder("CLAUDE_CONFIG_DIR", ".claude").join(USUAL);
-    let mut unread: Vec<_> = [users].into_iter().filter(|file| instructions::is_utf16(file)).collect();
+pub fn quote(launch: &Launch, project: ProjectLoading) -> Option<String> {
+    let users = launch.settings_folder("CLAUDE_CONFIG_DIR", ".claude");
+    let is_loaded = project == ProjectLoading::Loaded;
+    Unread::new(launch)
+        .users(&users, &[USUAL, "rules/**/*.md"])
+        .files(unread_in_project(launch, is_loaded))
+        .skills(&[".claude/skills"], is_loaded)
+        .quote()
+}
+
+fn unread_in_project(launch: &Launch, is_project_loaded: bool) -> Vec<PathBuf> {
+    let mut unread = Vec::new();
     let folders: Vec<_> = folders_to_top(&launch.cwd).collect();
     for folder in folders.into_iter().rev() {
-        for name in names_in(folder) {
-            let is_loaded = project == ProjectLoading::Loaded
-                || (folder == launch.cwd && name != LOCAL && name != AGENTS);
-            let file = folder.join(&name);
-            // Only the loader knows whether a link may be followed.
-            if (!is_loaded || instructions::is_utf16(&file))
-                && instructions::find(folder, &name).contains(&file)
-            {
-                unread.push(file);
-            }
+        let main = if folder.join(USUAL).is_file() { USUAL } else { AGENTS };
+        for pattern in [main, ".claude/CLAUDE.md", ".claude/rules/**/*.md", LOCAL] {
+            let is_loaded =
+                is_project_loaded || (folder == launch.cwd && pattern != LOCAL && pattern != AGENTS);
+            let files = instructions::find_in(folder, pattern).into_iter();
+            unread.extend(files.filter(|file| !is_loaded || instructions::is_garbled(file)));
         }
     }
     unread
-}
-
-/// The instruction files that belong to this folder, as paths from it.
-fn names_in(folder: &Path) -> Vec<String> {
-    const MAX_RULES: usize = 200;
-    let main = if folder.join(USUAL).is_file() { USUAL } else { AGENTS };
-    let mut names = vec![main.to_owned(), format!(".claude/{USUAL}")];
-    let rules = folder.join(".claude/rules");
-    if rules.is_dir() {
-        let walk = WalkBuilder::new(rules).standard_filters(false).sort_by_file_name(Ord::cmp).build();
-        let found = walk
-            .flatten()
-            .filter_map(|entry| Some(entry.path().strip_prefix(folder).ok()?.to_str()?.to_owned()));
-        names.extend(found.filter(|name| name.ends_with(".md")).take(MAX_RULES));
-    }
-    names.push(LOCAL.to_owned());
-    names.retain(|name| folder.join(name).is_file());
-    names
 }

@@ -229,6 +229,7 @@ impl ClaudeReader {
             (Some(StopReason::Other(reason)), _) => {
                 limited(&format!("the model ended its reply as '{reason}'"))
             }
+            (None, _) if outcome.structured_output.is_none() => limited(diagnose::BROKE_OFF),
             (Some(StopReason::Finished) | None, Some(TerminalReason::Completed) | None) => {
                 Ok(outcome.structured_output.map_or(PromptEnd::Complete, PromptEnd::Structured))
             }

@@ -16,7 +16,6 @@ use crate::backend::conversation::CLOSE_GRACE;
 use crate::backend::reading::{deliver, only_usage};
 use crate::backend::{Conversation, Launch, Opening, PromptEnd, Resumption, TurnHandle, diagnose, spawn};
 use crate::domain::{Event, Failure, Image};
-use crate::instructions;
 use crate::process::{Pipe, Program};
 
 /// Our hook for the moment before claude asks its model again.
@@ -172,10 +171,7 @@ impl ClaudeConversation {
             "PostToolBatch": [{"hookCallbackIds": [BETWEEN_STEPS]}],
         });
         let mut fields = json!({"hooks": hooks});
-        let quoted = instructions::quote(
-            &quoted_instructions::files(&self.launch, self.setup.project),
-            &self.launch.cwd,
-        );
+        let quoted = quoted_instructions::quote(&self.launch, self.setup.project);
         let added: Vec<_> = opening.role.into_iter().chain(quoted.as_deref()).collect();
         if !added.is_empty() {
             fields["appendSystemPrompt"] = added.join("\n\n").into();

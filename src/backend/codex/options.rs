@@ -56,7 +56,7 @@ impl ThreadOptions<'_> {
         params
     }
 
-    /// The instruction files in UTF-16, which codex reads as if they were UTF-8.
+    /// The instruction files that codex cannot decode.
     fn garbled_instructions(&self) -> Vec<PathBuf> {
         const USUAL: &str = "AGENTS.md";
         const OVERRIDE: &str = "AGENTS.override.md";
@@ -64,7 +64,7 @@ impl ThreadOptions<'_> {
         let mut files = vec![home.join(USUAL), home.join(OVERRIDE)];
         files.extend([USUAL, OVERRIDE].iter().flat_map(|name| instructions::find(&self.launch.cwd, name)));
         files.retain(|file| file.ends_with(OVERRIDE) || !file.with_file_name(OVERRIDE).is_file());
-        files.retain(|file| instructions::is_utf16(file));
+        files.retain(|file| instructions::is_garbled(file));
         files
     }
 

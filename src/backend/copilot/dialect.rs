@@ -12,9 +12,9 @@ use crate::backend::acp::{
     run_action,
 };
 use crate::backend::reading::BackendUpdate;
+use crate::backend::unread::Unread;
 use crate::backend::{Launch, PromptEnd, diagnose};
 use crate::domain::{Action, Event, Failure, Usage};
-use crate::instructions;
 
 #[derive(Default)]
 pub struct CopilotDialect {
@@ -106,11 +106,10 @@ fn input(call: &ToolCall) -> ToolInput {
 #[async_trait(?Send)]
 impl Dialect for CopilotDialect {
     fn preamble(&self, launch: &Launch) -> Option<String> {
-        instructions::quote_unread(
-            &launch.cwd,
-            &["AGENTS.md", "CLAUDE.md", ".github/copilot-instructions.md"],
-            true,
-        )
+        Unread::new(launch)
+            .users(&launch.settings_folder("COPILOT_HOME", ".copilot"), &["copilot-instructions.md"])
+            .projects(&["AGENTS.md", "CLAUDE.md", ".github/copilot-instructions.md"], true)
+            .quote()
     }
 
     /// Its own remarks come as if its model had made them. This is a first reading, which its log corrects.

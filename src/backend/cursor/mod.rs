@@ -126,13 +126,18 @@ impl Conversation for CursorConversation {
         pipe.send_bytes(text.into());
         pipe.close_input();
         let mut reader = CursorReader::default();
+        let patience = Duration::from_secs(self.launch.config.settings.start_timeout_secs.get().into());
+        let Ok(mut next) = tokio::time::timeout(patience, pipe.next()).await else {
+            return Err(super::probe::never_started(&self.launch).await);
+        };
         // Nothing after the result is read: the process may stay, or its children may hold the pipe.
-        while let Some(message) = pipe.next().await {
+        while let Some(message) = next {
             let updates = reader.read(CursorMessage::parse(message));
             self.id = reader.chat.take().or(self.id.take());
             if let Some(ending) = deliver(updates, turn) {
                 return ending;
             }
+            next = pipe.next().await;
         }
         Err(diagnose::ended(&pipe.exit().await))
     }

@@ -5,14 +5,14 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::hook::HookRun;
-use super::settings::{has_users_hooks, is_trusted, wants_own_sandbox};
+use super::settings::{has_users_hooks, instruction_names, is_trusted, user_folder, wants_own_sandbox};
 use crate::backend::acp::{
     self, AcpTokens, Dialect, Finish, MessageChunk, OWN_SANDBOX_IS_OFF, ToolCall, ending_unless_whole,
 };
 use crate::backend::reading::{BackendUpdate, total};
+use crate::backend::unread::Unread;
 use crate::backend::{Launch, diagnose};
 use crate::domain::{Action, Billing, Cached, Event, Failure, Outlook, Reason, Usage};
-use crate::instructions;
 
 const NO_MCP_SERVERS: &str = "gemini starts no MCP server in a folder that it does not trust, so the agent ran \
     without its own. To trust this one, run `gemini` in it once.";
@@ -75,7 +75,13 @@ impl GeminiDialect {
 impl Dialect for GeminiDialect {
     /// In a folder that it does not trust, gemini drops the instruction file along with the hooks.
     fn preamble(&self, launch: &Launch) -> Option<String> {
-        instructions::quote_unread(&launch.cwd, &["GEMINI.md"], is_trusted(launch))
+        let (user, project) = (user_folder(launch), launch.cwd.join(".gemini"));
+        let is_loaded = is_trusted(launch);
+        Unread::new(launch)
+            .users(&user, &instruction_names(&[&user]))
+            .projects(&instruction_names(&[&project, &user]), is_loaded)
+            .skills(&[".gemini/skills", ".agents/skills"], is_loaded)
+            .quote()
     }
 
     fn keeps_sessions_apart(&self) -> bool {

@@ -25,6 +25,21 @@ pub struct GeminiSettings {
     /// By event. Some of its entries are switches.
     #[serde(deserialize_with = "or_default")]
     hooks: BTreeMap<String, Value>,
+    #[serde(deserialize_with = "or_default")]
+    context: Context,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Context {
+    file_name: Option<FileNames>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum FileNames {
+    One(String),
+    Several(Vec<String>),
 }
 
 #[derive(Default, Deserialize)]
@@ -76,6 +91,15 @@ impl GeminiSettings {
 
 pub fn user_folder(launch: &Launch) -> PathBuf {
     launch.settings_folder("GEMINI_CLI_HOME", "").join(".gemini")
+}
+
+/// What the instruction files are called, by the first of these folders whose settings say so.
+pub fn instruction_names(folders: &[&Path]) -> Vec<String> {
+    match folders.iter().find_map(|folder| GeminiSettings::of(folder).context.file_name) {
+        Some(FileNames::One(name)) => vec![name],
+        Some(FileNames::Several(names)) => names,
+        None => vec!["GEMINI.md".to_owned()],
+    }
 }
 
 pub fn is_trusted(launch: &Launch) -> bool {

@@ -8,11 +8,11 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{hook, settings};
-use crate::backend::acp::{BROKE_OFF, Dialect, MessageChunk, ProposedCall, SteeringMethod, ToolCall};
+use crate::backend::acp::{Dialect, MessageChunk, ProposedCall, SteeringMethod, ToolCall};
 use crate::backend::reading::{BackendUpdate, total};
+use crate::backend::unread::Unread;
 use crate::backend::{Launch, PromptEnd, diagnose};
 use crate::domain::{Action, Cached, Event, Failure, Usage};
-use crate::instructions;
 
 /// It has no width, and keeps an `@` from naming a file.
 const WORD_JOINER: char = '\u{2060}';
@@ -167,7 +167,20 @@ impl Dialect for GrokDialect {
 
     /// In a folder that it does not trust, grok drops the instruction files along with the hooks.
     fn preamble(&self, launch: &Launch) -> Option<String> {
-        instructions::quote_unread(&launch.cwd, &["AGENTS.md", "CLAUDE.md"], settings::is_trusted(launch))
+        const FILES: [&str; 6] = [
+            "AGENTS.md",
+            "AGENT.md",
+            "CLAUDE.md",
+            ".claude/CLAUDE.md",
+            ".grok/rules/*.md",
+            ".claude/rules/*.md",
+        ];
+        let is_loaded = settings::is_trusted(launch);
+        Unread::new(launch)
+            .users(&settings::home(launch), &["AGENTS.md", "rules/*.md"])
+            .projects(&FILES, is_loaded)
+            .skills(&[".grok/skills", ".claude/skills", ".agents/skills"], is_loaded)
+            .quote()
     }
 
     /// grok holds text back for a moment, so the news of a retry or of a call may overtake it.
@@ -222,7 +235,7 @@ impl Dialect for GrokDialect {
         if !std::mem::take(&mut self.has_reply_broken_off) {
             return Vec::new();
         }
-        let why = format!("{BROKE_OFF}, or its endpoint does not count tokens");
+        let why = format!("{}, or its endpoint does not count tokens", diagnose::BROKE_OFF);
         vec![BackendUpdate::Ended(Ok(PromptEnd::Limited(why)))]
     }
 

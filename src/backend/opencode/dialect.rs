@@ -11,9 +11,9 @@ use serde_json::json;
 use super::record::{self, OpencodeApi};
 use crate::backend::acp::{AcpTokens, Dialect, ToolCall, ToolCallUpdateFields};
 use crate::backend::reading::{BackendUpdate, only_usage};
-use crate::backend::{Launch, diagnose};
-use crate::domain::{Action, Event, Failure, Reason, Usage};
-use crate::instructions;
+use crate::backend::unread::Unread;
+use crate::backend::{Launch, PromptEnd, diagnose};
+use crate::domain::{Action, Failure, Reason, Usage};
 
 #[derive(Default)]
 pub struct OpencodeDialect {
@@ -22,6 +22,7 @@ pub struct OpencodeDialect {
     pub counted: HashSet<String>,
     /// Whether the user has chosen a model or signed in to the service of opencode's makers.
     pub may_use_makers_service: bool,
+    pub is_project_loaded: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -40,7 +41,12 @@ impl Dialect for OpencodeDialect {
     }
 
     fn preamble(&self, launch: &Launch) -> Option<String> {
-        instructions::quote_unread(&launch.cwd, &["AGENTS.md", "CLAUDE.md"], true)
+        const SKILLS: [&str; 4] = [".opencode/skills", ".opencode/skill", ".claude/skills", ".agents/skills"];
+        Unread::new(launch)
+            .users(&launch.settings_folder("XDG_CONFIG_HOME", ".config").join("opencode"), &["AGENTS.md"])
+            .projects(&["AGENTS.md", "CLAUDE.md"], true)
+            .skills(&SKILLS, self.is_project_loaded)
+            .quote()
     }
 
     /// Signed out, it would send the project to a free model that nobody chose.
@@ -92,10 +98,9 @@ impl Dialect for OpencodeDialect {
                 .chain(record::answer(&messages))
                 .collect(),
             Err(error) => {
-                let text = format!(
-                    "opencode's record of the turn cannot be read ({error}), so its answer may not be whole."
-                );
-                vec![Event::Note { text }.into()]
+                let why =
+                    format!("opencode's record cannot be read ({error}), so its answer may not be whole");
+                vec![BackendUpdate::Ended(Ok(PromptEnd::Limited(why)))]
             }
         }
     }

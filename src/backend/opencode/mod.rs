@@ -16,7 +16,9 @@ use self::dialect::OpencodeDialect;
 use self::record::OpencodeApi;
 use super::acp::{self, AcpClient};
 use super::fingerprint::merge;
-use super::{Backend, Confinement, Conversation, Driver, FailedPrompt, Interactive, Launch, Profile, cache};
+use super::{
+    Backend, Confinement, Conversation, Driver, FailedPrompt, Interactive, Launch, Profile, cache, unread,
+};
 use crate::domain::text::quoted;
 use crate::domain::{Failure, ToolKind, random_password};
 use crate::instructions;
@@ -91,9 +93,10 @@ impl Driver for Opencode {
         let mut config = settings::inline(&program, "OPENCODE_CONFIG_CONTENT");
         add_our_agent(&mut config, &launch, &users);
         // opencode has no notion of trust, and would run any project's plugins and MCP servers.
-        if !settings::is_trusted(&program) {
+        let is_project_loaded = settings::is_trusted(&program);
+        if !is_project_loaded {
             program.env.set(settings::NO_PROJECT, "true");
-            merge(&mut config, json!({"instructions": instruction_files(&launch.cwd)}));
+            merge(&mut config, json!({"instructions": instruction_files(&launch)}));
         }
         if let Some(confinement) = &launch.confinement {
             config["shell"] = json!(confinement.shell(&mut program.env)?.to_string_lossy());
@@ -119,7 +122,8 @@ impl Driver for Opencode {
         program.env.set("OPENCODE_CONFIG_CONTENT", config.to_string());
         let may_use_makers_service =
             settings::has_chosen_model(&launch, &users) || settings::has_makers_key(&launch);
-        let dialect = OpencodeDialect { api, may_use_makers_service, ..OpencodeDialect::default() };
+        let dialect =
+            OpencodeDialect { api, may_use_makers_service, is_project_loaded, ..OpencodeDialect::default() };
         AcpClient::start(dialect, program, launch, resume).await
     }
 }
@@ -145,9 +149,17 @@ fn add_our_agent(config: &mut Value, launch: &Launch, users: &Value) {
 }
 
 /// The project's instruction files, which opencode leaves out along with the project's settings.
-fn instruction_files(cwd: &Path) -> Vec<PathBuf> {
-    let files = instructions::find(cwd, "AGENTS.md");
-    if files.is_empty() { instructions::find(cwd, "CLAUDE.md") } else { files }
+fn instruction_files(launch: &Launch) -> Vec<PathBuf> {
+    let mut files = instructions::find(&launch.cwd, "AGENTS.md");
+    if files.is_empty() {
+        files = instructions::find(&launch.cwd, "CLAUDE.md");
+    }
+    for config in settings::projects_configs(launch) {
+        let listed = config["instructions"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        files.extend(listed.flat_map(|pattern| instructions::find(&launch.cwd, pattern)));
+    }
+    files.retain(|file| !unread::is_secret(file, launch));
+    files
 }
 
 fn find_ripgrep(launch: &Launch, program: &Program) -> Option<PathBuf> {

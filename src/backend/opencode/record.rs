@@ -131,13 +131,14 @@ pub fn usage(messages: &[RecordedMessage], counted: &mut HashSet<String>) -> Vec
 pub fn answer(messages: &[RecordedMessage]) -> Vec<BackendUpdate> {
     let mut updates = Vec::new();
     let after_last_call = messages.rsplit(RecordedMessage::has_call).next().unwrap_or_default();
-    let mut replies = after_last_call.iter().filter(|message| message.finish().is_some());
+    let replies: Vec<_> = after_last_call.iter().filter(|message| message.finish().is_some()).collect();
     // After a compaction it has the model go on, even if that had finished.
-    let Some(answer) = replies.clone().find(|reply| reply.finish() == Some("stop")).or(replies.next_back())
-    else {
+    let Some(until_answer) = replies.split_inclusive(|reply| reply.finish() == Some("stop")).next() else {
         return updates;
     };
-    updates.extend([Event::Retracted.into(), Event::Said { text: answer.text() }.into()]);
+    let answer = until_answer[until_answer.len() - 1];
+    let text = until_answer.iter().map(|reply| reply.text()).reduce(joined).unwrap_or_default();
+    updates.extend([Event::Retracted.into(), Event::Said { text }.into()]);
     let ending = match answer.finish() {
         Some("length") => Some(Ok(PromptEnd::Limited(diagnose::OUTPUT_LIMIT.into()))),
         Some("content-filter") => Some(Err(Failure::failed("its provider's filter ended the reply"))),
@@ -146,6 +147,11 @@ pub fn answer(messages: &[RecordedMessage]) -> Vec<BackendUpdate> {
     };
     updates.extend(ending.map(BackendUpdate::Ended));
     updates
+}
+
+/// After a reply that did not finish, opencode asks again. The model then either starts over or goes on.
+fn joined(unfinished: String, next: String) -> String {
+    if next.starts_with(unfinished.trim_end()) { next } else { unfinished + &next }
 }
 
 impl RecordedMessage {

@@ -10,9 +10,9 @@ use crate::backend::acp::{
     ending_unless_whole,
 };
 use crate::backend::reading::BackendUpdate;
+use crate::backend::unread::Unread;
 use crate::backend::{Launch, diagnose};
 use crate::domain::{Action, Event, Reason, ToolKind};
-use crate::instructions;
 
 pub const SKILL: &str = "skill";
 /// A request that is made again may differ in its limit on output. One that goes on has a whole message more.
@@ -81,7 +81,12 @@ impl Dialect for QwenDialect {
 
     /// In a folder that it does not trust, qwen drops the instruction files along with the hooks.
     fn preamble(&self, launch: &Launch) -> Option<String> {
-        instructions::quote_unread(&launch.cwd, &["QWEN.md", "AGENTS.md"], settings::is_trusted(launch))
+        let is_loaded = settings::is_trusted(launch);
+        Unread::new(launch)
+            .users(&settings::home(launch), &["QWEN.md", "AGENTS.md"])
+            .projects(&["QWEN.md", "AGENTS.md"], is_loaded)
+            .skills(&[".qwen/skills"], is_loaded)
+            .quote()
     }
 
     fn caveats(&self, launch: &Launch) -> Vec<String> {

@@ -209,3 +209,11 @@ fn powershell_is_judged_as_bash_is_and_is_not_offered_where_it_would_evade_the_s
         assert_eq!(rig.request()["tools"].to_string().contains(r#""name":"PowerShell""#), is_offered);
     }
 }
+
+#[test]
+fn a_reply_that_ends_with_no_reason_is_no_success() {
+    let mut events = answer("The three bugs are: 1. the");
+    events.retain(|event| event["type"] != "message_delta");
+    let reply = claude_with(vec![events]).server().run(json!({"prompt": "Go."}));
+    assert_has(&reply, json!({"status": "partial", "reason": "limit"}));
+}
