@@ -209,10 +209,10 @@ impl Backend {
         ))
     }
 
-    /// Whether the config gives it a model that has no price, and no vendor's usual model stands in for that.
-    pub fn lacks_price(&self, config: &Config) -> bool {
+    /// Whether it serves any vendor's models, and the config does not give it one that has a price.
+    pub fn may_lack_price(&self, config: &Config) -> bool {
         let is_unpriced = |model: &String| spending::price_of(model, config).is_none();
-        self.profile().vendors != Vendors::One && self.settings.model.as_ref().is_some_and(is_unpriced)
+        self.profile().vendors != Vendors::One && self.settings.model.as_ref().is_none_or(is_unpriced)
     }
 
     /// Puts the backend's name on a failure of its own, and adds the remedy.

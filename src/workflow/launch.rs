@@ -211,7 +211,7 @@ fn backends_for(named: Option<&str>, budget: Budget, config: &Config) -> Result<
         .filter(|name| *name != first.name)
         .flat_map(|name| registry::named(&name, config));
     let mut others: Vec<_> = others
-        .filter(|it| check(it).is_ok() && !(counts_dollars && it.lacks_price(config)))
+        .filter(|it| check(it).is_ok() && !(counts_dollars && it.may_lack_price(config)))
         .map(|it| (Account::of(&it, config, None).login_status(), it.name))
         .collect();
     others.retain(|(standing, _)| *standing != LoginStatus::Refused);

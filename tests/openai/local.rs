@@ -85,12 +85,12 @@ fn a_call_in_json_at_the_end_of_prose_is_neither_run_nor_the_answer() {
 }
 
 #[test]
-fn a_reply_that_is_only_a_call_in_some_other_form_is_never_the_answer() {
+fn a_reply_that_ends_in_a_call_of_some_other_form_is_never_the_answer() {
     let call = r#"{"name": "list_files", "arguments": {}}"#;
     for text in [
         format!("[{call}]"),
         format!("I will look.\n{call}\n</tool_call>"),
-        format!("```xml\n<tool_call>{call}</tool_call>\n```"),
+        format!("I will look.\n```xml\n<tool_call>{call}</tool_call>\n```"),
         r#"[list_files(path=".")]"#.to_owned(),
     ] {
         assert_has(&Rig::replying([says(&text)]).ask("go"), json!({"status": "success", "result": "done"}));

@@ -24,7 +24,7 @@ pub fn extract(said: &mut AssistantEntry, tools: &[ToolDefinition], style: ToolS
     let thoughts = [reasoning::before(&whole, text), &said.reasoning, &said.plain_reasoning];
     let found = tagged::find(text, tools)
         .or_else(|| json::find(text, tools, style))
-        .or_else(|| nothing_but_a_call(text, tools))
+        .or_else(|| doubtful_call(text, tools))
         .or_else(|| left_in_reasoning(&thoughts, text, tools));
     let Some(FoundCalls { prose, mut calls }) = found else { return };
     if style == ToolStyle::Json {
@@ -36,17 +36,16 @@ pub fn extract(said: &mut AssistantEntry, tools: &[ToolDefinition], style: ToolS
     said.items.clear();
 }
 
-/// A reply that is only a call in a fence, or in Llama's form `[NAME(…)]`, is no answer. The model is asked again.
-fn nothing_but_a_call<'a>(text: &'a str, tools: &[ToolDefinition]) -> Option<FoundCalls<'a>> {
+/// A call in a fence at the end may be meant or may be an example. Llama's form `[NAME(…)]` is one that we do not read.
+/// Neither is run nor taken for the answer, so the model is asked again.
+fn doubtful_call<'a>(text: &'a str, tools: &[ToolDefinition]) -> Option<FoundCalls<'a>> {
     let whole = text.trim();
-    let fenced = whole.strip_prefix("```").and_then(|rest| rest.strip_suffix("```")?.split_once('\n'));
-    let is_fenced_call = fenced
-        .and_then(|(_, code)| tagged::find(code, tools))
-        .is_some_and(|found| found.prose.trim().is_empty());
+    let last_fence = whole.strip_suffix("```").and_then(|rest| rest.rsplit_once("```")?.1.split_once('\n'));
+    let is_call = |code: &&str| tagged::find(code, tools).is_some_and(|found| found.prose.trim().is_empty());
     let is_listed_call =
         whole.ends_with(")]") && tools.iter().any(|tool| whole.starts_with(&format!("[{}(", tool.name)));
-    let unreadable = ModelCall::new(String::new(), whole.to_owned());
-    (is_fenced_call || is_listed_call).then(|| FoundCalls { prose: text, calls: vec![unreadable] })
+    let call = last_fence.map(|(_, code)| code).filter(is_call).or(is_listed_call.then_some(whole))?;
+    Some(FoundCalls { prose: text, calls: vec![ModelCall::new(String::new(), call.to_owned())] })
 }
 
 /// A model that forgets to close its reasoning leaves its call at the end of that.
