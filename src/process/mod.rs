@@ -17,12 +17,12 @@ pub use channel::{Link, Receiver, Sender};
 pub use command::{Program, inherited, spawn_self};
 pub use find::{find_all, path_for};
 pub use lines::MAX_LINE_BYTES;
-#[cfg(target_os = "linux")]
-pub use os::is_awaited;
 pub use os::{
     Listener, allow_many_files, connect, defer_termination, discard_typed_input, ignore_file_size_signal,
     is_end_of_pipeline, terminated,
 };
+#[cfg(target_os = "linux")]
+pub use os::{is_awaited, own_tree};
 pub use pipe::{Pipe, ProgramExit, Tail};
 pub use shell::{RanCommand, run, run_into, run_keeping, run_watching, shell};
 pub use users_path::with_users_path;

@@ -4,7 +4,9 @@
 //! builds and tests are spared, and only commands that could do harm by mistake pay for it.
 
 use std::path::{Component, Path};
+use std::sync::LazyLock;
 
+use regex::Regex;
 use serde::{Deserialize, Serialize};
 
 /// These choose their victims by a name or a port.
@@ -13,6 +15,11 @@ const KILLERS: [&str; 4] = ["pkill", "killall", "fuser", "kill-port"];
 const FINDERS: [&str; 7] = ["pgrep", "pidof", "ps", "lsof", "ss", "netstat", "cat"];
 /// A number up to this is a signal's, and not a process's.
 const LAST_SIGNAL: i32 = 64;
+/// These work out the folder above, or have a search follow links.
+const WAYS_OUT: [&str; 5] = ["dirname", "-R", "-L", "--follow", "--dereference-recursive"];
+/// `cd` with no folder.
+static GOES_HOME: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"(?m)(?-u:\b)cd[ \t]*(?:$|[;&|)])").expect("it is valid"));
 const SYSTEM_FOLDERS: [&str; 5] = ["/bin", "/dev", "/lib", "/sbin", "/usr"];
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,28 +34,35 @@ impl Attention {
         // Text inside quotes counts too, as it may be a program for `python -c`.
         let is_separator = |c: char| c.is_whitespace() || "\"'`=(){};|&<>,".contains(c);
         let words: Vec<&str> = command.split(is_separator).filter(|word| !word.is_empty()).collect();
-        let leaves_workspace =
-            !folder.starts_with(workspace) || words.iter().any(|word| leads_outside(word, workspace));
+        let leaves_workspace = !folder.starts_with(workspace)
+            || GOES_HOME.is_match(command)
+            || words.iter().any(|word| WAYS_OUT.contains(word) || leads_outside(word, folder, workspace));
         Self { to_reads: leaves_workspace, to_signals: may_signal_any_process(&words) }
     }
 }
 
-fn leads_outside(word: &str, workspace: &Path) -> bool {
+fn leads_outside(word: &str, folder: &Path, workspace: &Path) -> bool {
     let path = Path::new(word);
-    let is_systems = SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder));
+    let is_foreign = |path: &Path| {
+        !path.starts_with(workspace) && !SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder))
+    };
+    // A program is no danger, and a virtual environment's Python is always a link to somewhere else.
+    let is_linked_folder =
+        || dunce::canonicalize(folder.join(path)).is_ok_and(|real| real.is_dir() && is_foreign(&real));
     word.starts_with('~')
-        || word.trim_start_matches('$').split('/').next() == Some("HOME")
+        || matches!(word.trim_start_matches('$').split('/').next(), Some("HOME" | "OLDPWD"))
         || path.components().any(|part| part == Component::ParentDir)
-        || (path.is_absolute() && !path.starts_with(workspace) && !is_systems)
+        || if path.is_absolute() { is_foreign(path) } else { is_linked_folder() }
 }
 
 fn may_signal_any_process(words: &[&str]) -> bool {
-    let program = |word: &&str| word.rsplit(['/', '.']).next().unwrap_or_default().to_owned();
-    let programs: Vec<String> = words.iter().map(program).collect();
-    let has_any = |names: &[&str]| programs.iter().any(|program| names.contains(&program.as_str()));
+    // `/bin/kill` and `os.kill` both count as `kill`.
+    let names: Vec<&str> = words.iter().filter_map(|word| word.rsplit(['/', '.']).next()).collect();
+    let has_any = |wanted: &[&str]| names.iter().any(|name| wanted.contains(name));
     let is_process =
         |word: &&str| word.parse::<i32>().is_ok_and(|it| it == -1 || it.saturating_abs() > LAST_SIGNAL);
-    has_any(&KILLERS) || (has_any(&["kill", "killpg"]) && (has_any(&FINDERS) || words.iter().any(is_process)))
+    let stops_only_its_own_job = words.contains(&"$!") && !has_any(&FINDERS) && !words.iter().any(is_process);
+    has_any(&KILLERS) || (has_any(&["kill", "killpg"]) && !stops_only_its_own_job)
 }
 
 #[cfg(test)]
@@ -67,6 +81,12 @@ mod tests {
             ("rg KEY \"${HOME}\"/code", true, false),
             ("python -c 'print(open(\"../shop/x\").read())'", true, false),
             ("sh -c 'sleep 9 & a=$!; kill -9 $a %1'", false, false),
+            ("cd && grep -r KEY code", true, false),
+            ("cd \"$(dirname \"$PWD\")\" && grep -r KEY .", true, false),
+            ("grep -R KEY .", true, false),
+            ("cd src && cargo test", false, false),
+            ("xargs kill < dev.pid", false, true),
+            ("npm start & own=$!; kill $(lsof -ti:3000)", false, true),
             ("pkill -f node", false, true),
             ("npx kill-port 3000", false, true),
             ("pid=$(lsof -ti:3000); kill $pid", false, true),
@@ -80,5 +100,16 @@ mod tests {
             );
         }
         assert!(Attention::for_command("grep -r KEY .", Path::new("/code"), workspace).to_reads);
+    }
+
+    #[cfg(unix)]
+    #[test]
+    fn a_link_to_a_folder_outside_counts_as_that_folder() {
+        let root = tempfile::tempdir().unwrap();
+        let workspace = dunce::canonicalize(root.path()).unwrap().join("app");
+        std::fs::create_dir_all(workspace.join("src")).unwrap();
+        std::os::unix::fs::symlink("..", workspace.join("shop")).unwrap();
+        let is_watched = |command| Attention::for_command(command, &workspace, &workspace).to_reads;
+        assert!(is_watched("grep -r KEY shop/") && !is_watched("grep -r KEY src"));
     }
 }

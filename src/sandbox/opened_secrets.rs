@@ -10,10 +10,10 @@ use std::sync::Mutex;
 use crate::policy;
 
 #[derive(Default)]
-pub struct OpenedSecrets(Mutex<Credentials>);
+pub struct OpenedSecrets(Mutex<LearnedValues>);
 
 #[derive(Default)]
-struct Credentials {
+struct LearnedValues {
     in_order: Vec<String>,
     known: HashSet<String>,
 }
@@ -23,7 +23,7 @@ impl OpenedSecrets {
     #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
     pub fn note(&self, path: &Path) {
         let found = policy::credential_values_below(path);
-        let Credentials { in_order, known } = &mut *self.0.lock().unwrap();
+        let LearnedValues { in_order, known } = &mut *self.0.lock().unwrap();
         in_order.extend(found.into_iter().filter(|credential| known.insert(credential.clone())));
     }
 

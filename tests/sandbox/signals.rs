@@ -28,6 +28,29 @@ fn a_command_cannot_stop_the_users_process_until_a_rule_lets_it_out() {
 }
 
 #[test]
+fn nor_can_a_script_whose_command_line_shows_no_kill() {
+    let (rig, gate, mut editor) = (Rig::new(), Gate::new(), users_process());
+    rig.write("stop.sh", "kill $(cat $1)");
+    rig.write("users.pid", editor.id().to_string());
+    let mut server = rig.server();
+    let start = format!("{} >/dev/null 2>&1 & echo $! > own.pid", gate.command());
+    // With a process of the session's running, the listener decides. With none, Landlock does, from Linux 6.12.
+    let first = server.run(task(&[&start, "sh stop.sh users.pid"]));
+    let own = gate.arrival();
+    let mut stop = task(&["sh stop.sh own.pid"]);
+    stop["session_id"] = first.id().into();
+    assert_has(&server.run(stop), json!({"status": "success"}));
+    own.assert_dies();
+    let version = sysinfo::System::kernel_version().unwrap();
+    let numbers: Vec<u32> = version.split(['.', '-']).map_while(|part| part.parse().ok()).collect();
+    if numbers[..] >= [6, 12][..] {
+        assert_holds(&rig.run(["sh stop.sh users.pid"]).1[0], "not permitted");
+    }
+    drop(editor.stdin.take());
+    assert!(editor.wait().unwrap().success());
+}
+
+#[test]
 fn a_command_cannot_stop_the_agent_that_runs_it() {
     // The first ancestors with fewer filters are the wrapper and the worker.
     let rig = Rig::new();

@@ -14,7 +14,8 @@ use serde::{Deserialize, Serialize};
 
 use super::filter::Filter;
 use super::listener::{SyscallListener, WriteWatcher};
-use super::ruleset;
+use super::ruleset::{self, SignalScope};
+use super::signals;
 use crate::sandbox::attention::Attention;
 use crate::sandbox::enforcement::KernelEnforcement;
 use crate::sandbox::limits::SandboxLimits;
@@ -35,9 +36,14 @@ impl Jail {
         attention: Attention,
         _undeletable: &[PathBuf],
     ) -> io::Result<(Self, Option<OwnedFd>)> {
-        let attention = Attention { to_reads: attention.to_reads || limits.must_see_reads(), ..attention };
+        let attention = Attention {
+            to_reads: attention.to_reads || limits.must_see_reads(),
+            // Only the listener can let a command stop what an earlier one has started.
+            to_signals: attention.to_signals || signals::has_commands_processes(),
+        };
         let listener = (enforcement == KernelEnforcement::Whole).then_some(attention);
-        Ok((Self { listener }, Some(ruleset::for_limits(limits, enforcement)?)))
+        let scope = if attention.to_signals { SignalScope::Anyone } else { SignalScope::OwnProcesses };
+        Ok((Self { listener }, Some(ruleset::for_limits(limits, enforcement, scope)?)))
     }
 
     /// A command that confines itself as it starts, and sends its listener to `worker`.

@@ -1,4 +1,4 @@
-//! The Landlock ruleset. It uses only the rights of ABI 3 (Linux 6.2), so every later kernel behaves alike.
+//! The Landlock ruleset. For files it uses only the rights of ABI 3 (Linux 6.2), so every later kernel behaves alike.
 
 use std::collections::HashSet;
 use std::io;
@@ -7,13 +7,25 @@ use std::path::{Path, PathBuf};
 
 use landlock::{
     ABI, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset, RulesetAttr,
-    RulesetCreatedAttr,
+    RulesetCreatedAttr, Scope,
 };
 
 use crate::sandbox::enforcement::KernelEnforcement;
 use crate::sandbox::limits::{AreaAccess, SandboxLimits};
 
-pub fn for_limits(limits: &SandboxLimits, enforcement: KernelEnforcement) -> io::Result<OwnedFd> {
+/// Whom Landlock lets a command signal.
+#[derive(Clone, Copy)]
+pub enum SignalScope {
+    Anyone,
+    /// Only what the command has started itself. A kernel before Linux 6.12 cannot hold it to that.
+    OwnProcesses,
+}
+
+pub fn for_limits(
+    limits: &SandboxLimits,
+    enforcement: KernelEnforcement,
+    signals: SignalScope,
+) -> io::Result<OwnedFd> {
     let has_listener = enforcement == KernelEnforcement::Whole;
     // A home folder may lie in `/tmp`. Only the listener can keep it safe while the rest is open.
     let is_safe = |root: &&Path| has_listener || *root == limits.workspace || !limits.hides_below(root);
@@ -22,12 +34,13 @@ pub fn for_limits(limits: &SandboxLimits, enforcement: KernelEnforcement) -> io:
         .with(&[AreaAccess::ReadOnly])
         .filter(|path| hidden.iter().any(|above| path.starts_with(above)));
     let readable = all_but(&hidden).into_iter().chain(exposed.map(Path::to_owned));
-    create(readable, limits.writable().filter(is_safe))
+    create(readable, limits.writable().filter(is_safe), signals)
 }
 
 pub fn create<'a>(
     readable: impl Iterator<Item = PathBuf>,
     writable: impl Iterator<Item = &'a Path>,
+    signals: SignalScope,
 ) -> io::Result<OwnedFd> {
     let reading = BitFlags::from(AccessFs::ReadFile);
     let everything = reading | AccessFs::from_write(ABI::V3);
@@ -42,6 +55,13 @@ pub fn create<'a>(
     let build = || {
         let ruleset =
             Ruleset::default().set_compatibility(CompatLevel::HardRequirement).handle_access(everything)?;
+        let ruleset = match signals {
+            SignalScope::Anyone => ruleset,
+            SignalScope::OwnProcesses => ruleset
+                .set_compatibility(CompatLevel::BestEffort)
+                .scope(Scope::Signal)?
+                .set_compatibility(CompatLevel::HardRequirement),
+        };
         ruleset.create()?.add_rules(rules.map(Ok::<_, landlock::RulesetError>))
     };
     Option::from(build().map_err(io::Error::other)?).ok_or_else(|| io::ErrorKind::Unsupported.into())

@@ -35,7 +35,8 @@ pub fn self_test() -> Result<(), SelfTestFailure> {
 
 /// The listener lets the write go on, so only Landlock can refuse it.
 fn try_jail(jail: &Jail) -> io::Result<()> {
-    let ruleset = ruleset::create([PathBuf::from("/")].into_iter(), std::iter::empty());
+    let ruleset =
+        ruleset::create([PathBuf::from("/")].into_iter(), std::iter::empty(), ruleset::SignalScope::Anyone);
     let ruleset = ruleset.map_err(|_| io::ErrorKind::Unsupported)?;
     let (ours, theirs) = UnixStream::pair()?;
     let mut command = jail.command("/bin/sh".as_ref(), Some(ruleset), &theirs)?;

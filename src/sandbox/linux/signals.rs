@@ -1,7 +1,7 @@
 //! Which processes a command may signal: those that the session's commands have started.
 //!
 //! `pkill node` is an ordinary way to stop a test server. It must not end the user's editor, another session's tests or the
-//! backend itself. Landlock's own scope for signals would not do, because it ends with each command.
+//! backend itself. Landlock's own scope for signals ends with each command, so it serves only while no other is running.
 
 use std::fs;
 
@@ -20,6 +20,12 @@ pub fn may_send(caller: u32, target: i32) -> Result<(), Limit> {
         1.. => may_signal_any(ProcessStatus::of(target.unsigned_abs()).as_slice()),
         _ => may_signal_any(&members_of_group(target.unsigned_abs())),
     }
+}
+
+/// Whether any process that the session's commands have started is still running.
+pub fn has_commands_processes() -> bool {
+    let is_commands = |pid| ProcessStatus::of(pid).is_some_and(|process| process.is_commands());
+    process::own_tree().is_none_or(|pids| pids.into_iter().any(is_commands))
 }
 
 pub fn may_send_by_descriptor(caller: u32, descriptor: i32) -> Result<(), Limit> {
