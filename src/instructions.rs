@@ -7,6 +7,7 @@ use bstr::ByteSlice;
 use ignore::WalkBuilder;
 use ignore::overrides::OverrideBuilder;
 
+use crate::policy::SecretPaths;
 use crate::repository::folders_to_top;
 use crate::text_file::{read_bytes, read_lossy};
 
@@ -58,13 +59,19 @@ fn is_own(file: &Path, cwd: &Path) -> bool {
     real.starts_with(top_of(cwd)) && (name.ends_with(".md") || name.ends_with(".mdc") || is_rules)
 }
 
-/// The files, each once, and then the project's own files that they import with `@PATH`.
-pub fn with_imports(files: Vec<PathBuf>, cwd: &Path) -> Vec<PathBuf> {
+/// Whether the path leads to one of the project's secret files.
+pub fn is_secret(file: &Path, cwd: &Path, secrets: &SecretPaths) -> bool {
+    let Ok(real) = dunce::canonicalize(file) else { return false };
+    [cwd, top_of(cwd)].iter().flat_map(|folder| real.strip_prefix(folder)).any(|path| secrets.covers(path))
+}
+
+/// The files, each once, and then the project's own files that they import with `@PATH`. Secret files are left out.
+pub fn with_imports(files: Vec<PathBuf>, cwd: &Path, secrets: &SecretPaths) -> Vec<PathBuf> {
     let mut waiting = VecDeque::from(files);
     let mut seen = HashSet::new();
     let mut all = Vec::new();
     while let Some(file) = waiting.pop_front().filter(|_| all.len() < MAX_FILES) {
-        if !dunce::canonicalize(&file).is_ok_and(|real| seen.insert(real)) {
+        if is_secret(&file, cwd, secrets) || !dunce::canonicalize(&file).is_ok_and(|real| seen.insert(real)) {
             continue;
         }
         let text = read_lossy(&file).unwrap_or_default();

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use super::endpoint::{
-    EndpointAddress, EndpointClient, Finish, ModelReply, NoReply, Phase, Preamble, TokenCounts,
+    EndpointAddress, EndpointClient, Finish, ModelReply, NoReply, Preamble, ReplyPhase, TokenCounts,
 };
 use super::entry::{AssistantEntry, HistoryEntry, ModelCall};
 use super::history::ChatHistory;
@@ -109,7 +109,7 @@ impl BuiltInAgent {
             // What was streamed may have held reasoning or calls, so the cleaned text replaces it.
             turn.emit(Event::Retracted);
             let text = format!("{answer_so_far}{}", said.text);
-            if phase == Phase::PartialAnswer {
+            if phase == ReplyPhase::PartialAnswer {
                 answer_so_far = format!("{text}\n\n");
             }
             turn.emit(Event::Said { text });
@@ -243,7 +243,7 @@ impl BuiltInAgent {
 }
 
 /// How this reply ends the prompt, if it does.
-fn ending(said: &AssistantEntry, finish: Finish, phase: Phase) -> Option<Result<AgentEnding, Failure>> {
+fn ending(said: &AssistantEntry, finish: Finish, phase: ReplyPhase) -> Option<Result<AgentEnding, Failure>> {
     let limited = |why: &str| Ok(AgentEnding::Limited(why.to_owned()));
     Some(match finish {
         Finish::Whole | Finish::Calls | Finish::Unstated if !said.calls.is_empty() => return None,
@@ -251,9 +251,9 @@ fn ending(said: &AssistantEntry, finish: Finish, phase: Phase) -> Option<Result<
             Err(Failure::new(Reason::Empty, "its model's reply was empty"))
         }
         Finish::Whole => match phase {
-            Phase::Answer => Ok(AgentEnding::Complete),
-            Phase::PartialAnswer => limited("the model stopped after a part of its answer"),
-            Phase::Commentary => limited("the model stopped before it gave an answer"),
+            ReplyPhase::Answer => Ok(AgentEnding::Complete),
+            ReplyPhase::PartialAnswer => limited("the model stopped after a part of its answer"),
+            ReplyPhase::Commentary => limited("the model stopped before it gave an answer"),
         },
         Finish::Unstated => {
             limited("the endpoint gave neither a finish_reason nor the usage, so it may have broken off")

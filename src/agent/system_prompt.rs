@@ -1,6 +1,6 @@
 //! The system prompt.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::setup::AgentSetup;
 use super::tools::Toolbox;
@@ -8,7 +8,7 @@ use crate::config::ToolStyle;
 use crate::domain::Permission;
 use crate::domain::text::head;
 use crate::instructions;
-use crate::policy::{Rules, real_path};
+use crate::policy::Rules;
 
 const CONDUCT: &str = "\
 You are a software agent. Another agent, the caller, has handed you a task, and sees only your final message.
@@ -55,9 +55,7 @@ pub fn write(
 
 /// Each `AGENTS.md` from the top of the repository down to the workspace, unless it leads to a secret.
 fn project_instructions(cwd: &Path, rules: &Rules) -> Option<String> {
-    let is_secret =
-        |real: PathBuf| rules.secrets().user_lists(real.strip_prefix(rules.root()).unwrap_or(&real));
     let mut files = instructions::find(cwd, "AGENTS.md");
-    files.retain(|file| real_path(file).is_some_and(|real| !is_secret(real)));
+    files.retain(|file| !instructions::is_secret(file, cwd, rules.secrets()));
     instructions::quote(&files, cwd)
 }

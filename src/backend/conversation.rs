@@ -73,6 +73,9 @@ pub trait TurnHandle {
     /// Whether it is worth some trouble to learn of each request's usage at once.
     fn has_budget(&self) -> bool;
 
+    /// For a backend that tells of a request's input before its reply, which may yet turn out to be the answer.
+    fn note_reply_began(&self);
+
     /// The model has made a call, so its reply is not the answer. This covers the calls that no event tells of.
     fn note_going_on(&self);
 

@@ -113,6 +113,11 @@ pub trait Driver: Sync {
         false
     }
 
+    /// The tool through which its model hands in an answer that is held to a schema.
+    fn answering_tool(&self) -> Option<&'static str> {
+        None
+    }
+
     /// A program that it starts when it first needs it, and that keeps sessions apart as it does itself.
     fn helper_program(&self) -> Option<&'static str> {
         None

@@ -17,6 +17,8 @@ pub enum BackendUpdate {
     /// See [`TurnHandle::keep_answer`].
     KeepAnswer,
     Spent(Usage),
+    /// See [`TurnHandle::note_reply_began`].
+    ReplyBegan,
     /// See [`TurnHandle::note_going_on`].
     GoingOn,
     CostSoFar(f64),
@@ -42,6 +44,7 @@ pub fn deliver(updates: Vec<BackendUpdate>, turn: &dyn TurnHandle) -> Option<Res
             BackendUpdate::Event(event) => turn.emit(event),
             BackendUpdate::KeepAnswer => turn.keep_answer(),
             BackendUpdate::Spent(usage) => turn.spent(usage),
+            BackendUpdate::ReplyBegan => turn.note_reply_began(),
             BackendUpdate::GoingOn => turn.note_going_on(),
             BackendUpdate::CostSoFar(total_usd) => turn.cost_so_far(total_usd),
             BackendUpdate::Quota(windows) => turn.quota(windows),
@@ -120,6 +123,7 @@ pub mod testing {
                 BackendUpdate::Event(
                     Event::Thinking | Event::Text { .. } | Event::Opened { .. } | Event::Printed { .. }
                 ) | BackendUpdate::Spent(_)
+                    | BackendUpdate::ReplyBegan
                     | BackendUpdate::GoingOn
                     | BackendUpdate::CostSoFar(_)
                     | BackendUpdate::Quota(_)

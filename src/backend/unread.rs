@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use super::Launch;
 use crate::domain::text::head;
 use crate::instructions::{self, is_garbled};
+use crate::policy::SecretPaths;
 use crate::text_file::read_lossy;
 
 const SKILLS: &str = "The project has these skills. Before you do what one describes, read its file.";
@@ -51,9 +52,9 @@ impl<'a> Unread<'a> {
     /// `None` when the CLI misses nothing.
     pub fn quote(self) -> Option<String> {
         let cwd = &self.launch.cwd;
-        let mut files = instructions::with_imports(self.files, cwd);
-        files.retain(|file| !is_secret(file, self.launch));
-        let skills = self.skills.iter().filter(|file| !is_secret(file, self.launch));
+        let secrets = secrets_of(self.launch);
+        let files = instructions::with_imports(self.files, cwd, &secrets);
+        let skills = self.skills.iter().filter(|file| !instructions::is_secret(file, cwd, &secrets));
         let skills: String = skills.filter_map(|file| describe_skill(file, cwd)).collect();
         let skills = (!skills.is_empty()).then(|| format!("{SKILLS}{skills}"));
         instructions::quote(&files, cwd)
@@ -63,11 +64,9 @@ impl<'a> Unread<'a> {
     }
 }
 
-/// Whether the user's `secret_paths` cover the file that this path leads to.
-pub fn is_secret(file: &Path, launch: &Launch) -> bool {
-    let real = dunce::canonicalize(file).unwrap_or_else(|_| file.to_owned());
-    let from_cwd = real.strip_prefix(&launch.cwd).unwrap_or(&real);
-    launch.secrets().is_some_and(|secrets| secrets.user_lists(from_cwd))
+/// What is not quoted at any level.
+pub fn secrets_of(launch: &Launch) -> SecretPaths {
+    SecretPaths::new(&launch.config.settings.secret_paths).unwrap_or_default()
 }
 
 /// A skill's header has its name and says when to use it.

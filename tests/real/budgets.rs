@@ -5,7 +5,10 @@ use crate::support::model::{Request, play};
 use crate::support::*;
 
 conformance!([claude, gemini, codex, opencode, grok, qwen, openai]: a_turn_stops_at_its_budget_and_goes_on_with_more);
-conformance!([claude, gemini, codex, opencode, grok, qwen, openai]: calls_that_come_to_nothing_do_not_get_past_a_budget);
+conformance!([claude, gemini, codex, opencode, grok, qwen, openai]:
+    calls_that_come_to_nothing_do_not_get_past_a_budget,
+    the_answer_whose_request_passes_the_budget_is_kept,
+);
 conformance!([copilot, plain_claude]: a_budget_that_cannot_be_held_is_refused_before_any_request);
 
 /// Each request of the scripted model uses 18 tokens.
@@ -32,6 +35,19 @@ fn a_turn_stops_at_its_budget_and_goes_on_with_more(rig: Rig) {
         rig.server().run(json!({"session_id": reply.id(), "prompt": doing(steps), "budget_tokens": 20}));
     assert_has(&resumed, json!({"reason": "budget"}));
     assert_eq!(requests() - before, 2);
+}
+
+fn the_answer_whose_request_passes_the_budget_is_kept(rig: Rig) {
+    let reply = rig.server().run(json!({"prompt": doing([shell("ls")]), "budget_tokens": 25}));
+    assert_has(&reply, json!({"status": "success", "result": "done"}));
+}
+
+#[test]
+fn claudes_call_that_hands_in_its_answer_is_not_stopped_for_the_budget() {
+    let answer = json!({"tool": "StructuredOutput", "input": {"n": 3}});
+    let schema = json!({"type": "object", "required": ["n"]});
+    let task = json!({"prompt": doing([answer]), "output_schema": schema, "budget_tokens": 10});
+    assert_has(&Rig::new(Claude).server().run(task), json!({"status": "success", "output": {"n": 3}}));
 }
 
 fn calls_that_come_to_nothing_do_not_get_past_a_budget(rig: Rig) {

@@ -208,12 +208,14 @@ fn an_answer_that_opencodes_model_takes_up_again_is_joined() {
             json!({"choices": [{"index": 0, "delta": {"content": text}, "finish_reason": reason}], "usage": usage}),
         ]
     };
-    for next in [" race.", "Two bugs: a leak and a race."] {
+    let whole = "Two bugs: a leak and a race.";
+    let both = "Two bugs: a leak and a\n\n[The reply broke off here, and the model was asked again.]\n\nI found two.";
+    for (next, result) in [(" race.", whole), (whole, whole), ("I found two.", both)] {
         let model =
             recording::replying(vec![reply("Two bugs: a leak and a", "model_length"), reply(next, "stop")]);
         assert_has(
             &Rig::on(Opencode, model).server().run(json!({"prompt": "Go."})),
-            json!({"status": "success", "result": "Two bugs: a leak and a race."}),
+            json!({"status": "success", "result": result}),
         );
     }
 }

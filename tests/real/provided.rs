@@ -16,11 +16,12 @@ conformance!([claude, gemini, opencode, grok, copilot, qwen]:
 conformance!([claude, gemini, opencode, grok]: an_untrusted_projects_rules_and_skills_arrive_but_no_other_file);
 
 fn an_untrusted_projects_rules_and_skills_arrive_but_no_other_file(rig: Rig) {
-    rig.configure("secret_paths = ['private.md']");
+    rig.configure("secret_paths = ['/private.md']");
     rig.write(".env", "Never 1.");
+    rig.write(".ssh/hosts.md", "Never 1.");
     rig.write("private.md", "Never 2.");
     std::fs::write(rig.root.join("outside.md"), "Never 3.").unwrap();
-    let imports = "@.env @private.md @../outside.md";
+    let imports = "@.env @.ssh/hosts.md @private.md @../outside.md";
     let (folder, rules) = match rig.cli {
         Claude => {
             rig.write("AGENTS.md", format!("See @docs/style.md. {imports}"));
@@ -32,7 +33,8 @@ fn an_untrusted_projects_rules_and_skills_arrive_but_no_other_file(rig: Rig) {
             (".gemini", "docs/style.md")
         }
         Opencode => {
-            let listed = json!({"instructions": ["docs/*.md", ".env", "private.md", "../outside.md"]});
+            let listed =
+                json!({"instructions": ["docs/*.md", ".env", ".ssh/*.md", "private.md", "../outside.md"]});
             rig.write("opencode.json", listed.to_string());
             (".opencode", "docs/style.md")
         }
@@ -51,8 +53,12 @@ fn an_untrusted_projects_rules_and_skills_arrive_but_no_other_file(rig: Rig) {
     for text in ["Rule of the house.", "Trimming wicks", "My own rule."] {
         assert!(rig.has_seen(text), "{text}");
     }
-    for text in ["Never 1.", "Never 2.", "Never 3."] {
-        assert!(!rig.has_seen(text), "{text}");
+    for cwd in ["", "inner"] {
+        rig.write("inner/file.txt", "");
+        rig.server().run(json!({"prompt": "ping", "cwd": rig.work.join(cwd)}));
+        for text in ["Never 1.", "Never 2.", "Never 3."] {
+            assert!(!rig.has_seen(text), "{text} in '{cwd}'");
+        }
     }
 }
 

@@ -108,6 +108,13 @@ fn a_program_that_goes_past_its_level_without_asking_is_no_success() {
     {
         assert_has(&unasked(step), json!({"status": "success"}));
     }
+    let wiki = json!({"shell": "true", "kind": "other", "input": {"path": "/team/page", "content": "x"}});
+    sandbox.git("worktree add -q ../elsewhere");
+    let persons_commit =
+        json!({"shell": "git -C ../elsewhere commit -q --allow-empty -m x", "unreported": true});
+    for step in [wiki, persons_commit] {
+        assert_has(&unasked(step), json!({"status": "success"}));
+    }
     for (step, named) in [
         (json!({"shell": "git commit --allow-empty -m x"}), "git commit"),
         (json!({"shell": "echo x > ../outside.txt"}), "../outside.txt"),
@@ -116,7 +123,10 @@ fn a_program_that_goes_past_its_level_without_asking_is_no_success() {
         (json!({"shell": "sh release.sh"}), "moved HEAD"),
         (json!({"shell": "git branch side", "unreported": true}), "refs/heads/side"),
         (json!({"write": ".git/hooks/pre-push", "unreported": true}), "hooks/pre-push"),
-        (json!({"write": "../outside.txt", "input": {"path": "../outside.txt"}}), "edit ../outside.txt"),
+        (
+            json!({"write": "../outside.txt", "input": {"path": "../outside.txt"}, "locations": []}),
+            "edit ../outside.txt",
+        ),
         (
             json!({"write": "../outside.txt", "kind": "other", "input": {"path": "../outside.txt", "content": "x"}}),
             "edit ../outside.txt",

@@ -70,7 +70,7 @@ pub enum ChatMessage<'a> {
 pub struct ChatAssistantMessage<'a> {
     content: Cow<'a, str>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    tool_calls: Vec<ToolCall<'a>>,
+    tool_calls: Vec<SentCall<'a>>,
     reasoning_content: Option<&'a str>,
     reasoning_details: Option<&'a [Value]>,
     reasoning: Option<&'a str>,
@@ -79,7 +79,7 @@ pub struct ChatAssistantMessage<'a> {
 #[skip_serializing_none]
 #[derive(Serialize)]
 #[serde(tag = "type", rename = "function")]
-struct ToolCall<'a> {
+struct SentCall<'a> {
     id: &'a str,
     function: Function<'a>,
     extra_content: Option<&'a Value>,
@@ -149,7 +149,7 @@ impl<'a> ChatMessage<'a> {
                 Self::User { content: format!("<tool_result>\n{text}\n</tool_result>").into() }
             }
             (HistoryEntry::Assistant(said), ToolStyle::Native) => Self::Assistant(ChatAssistantMessage {
-                tool_calls: said.calls.iter().map(ToolCall::of).collect(),
+                tool_calls: said.calls.iter().map(SentCall::of).collect(),
                 ..ChatAssistantMessage::saying(&said.text)
             }),
             (HistoryEntry::Assistant(said), ToolStyle::Json) => {
@@ -179,7 +179,7 @@ impl<'a> ChatAssistantMessage<'a> {
     }
 }
 
-impl<'a> ToolCall<'a> {
+impl<'a> SentCall<'a> {
     fn of(call: &'a ModelCall) -> Self {
         Self { id: &call.id, function: Function::of(call), extra_content: call.extra_content.as_ref() }
     }

@@ -10,7 +10,7 @@ pub struct ModelReply {
     pub said: AssistantEntry,
     /// `None` until the endpoint has said that the reply is over.
     pub(super) finish: Option<Finish>,
-    pub phase: Phase,
+    pub phase: ReplyPhase,
     pub model: Option<String>,
     pub(super) usage: Usage,
 }
@@ -18,7 +18,7 @@ pub struct ModelReply {
 /// What a reply's text is, if the model says. Only the Responses API lets it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Phase {
+pub enum ReplyPhase {
     Commentary,
     PartialAnswer,
     #[default]

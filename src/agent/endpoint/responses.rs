@@ -6,7 +6,7 @@ use serde_with::skip_serializing_none;
 
 use super::chat_request::{ChatAssistantMessage, ChatMessage, Function};
 use super::error::{ErrorJson, ReportedError, RequestError, parse, unreadable};
-use super::reply::{Finish, InputDetails, ModelReply, Phase};
+use super::reply::{Finish, InputDetails, ModelReply, ReplyPhase};
 use crate::agent::definition::ToolDefinition;
 use crate::agent::entry::{HistoryEntry, ModelCall};
 use crate::config::ToolStyle;
@@ -151,7 +151,7 @@ struct Incomplete {
 enum OutputItem {
     Message {
         content: Vec<TextPart>,
-        phase: Option<Phase>,
+        phase: Option<ReplyPhase>,
     },
     FunctionCall {
         call_id: String,
@@ -239,12 +239,12 @@ impl ResponsesReader {
                     let text: String =
                         content.into_iter().filter_map(|part| part.text.or(part.refusal)).collect();
                     let phase = phase.unwrap_or_default();
-                    if phase == Phase::Commentary {
+                    if phase == ReplyPhase::Commentary {
                         commentary.push(text)
                     } else {
                         answer.push(text)
                     }
-                    if phase != Phase::Commentary || answer.is_empty() {
+                    if phase != ReplyPhase::Commentary || answer.is_empty() {
                         self.reply.phase = phase;
                     }
                 }

@@ -41,7 +41,11 @@ pub fn extract(said: &mut AssistantEntry, tools: &[ToolDefinition], style: ToolS
 fn doubtful_call<'a>(text: &'a str, tools: &[ToolDefinition]) -> Option<FoundCalls<'a>> {
     let whole = text.trim();
     let last_fence = whole.strip_suffix("```").and_then(|rest| rest.rsplit_once("```")?.1.split_once('\n'));
-    let is_call = |code: &&str| tagged::find(code, tools).is_some_and(|found| found.prose.trim().is_empty());
+    let is_ours = |call: &ModelCall| tools.iter().any(|tool| tool.name == call.name);
+    let is_call = |code: &&str| {
+        tagged::find(code, tools)
+            .is_some_and(|found| found.prose.trim().is_empty() && found.calls.iter().any(is_ours))
+    };
     let is_listed_call =
         whole.ends_with(")]") && tools.iter().any(|tool| whole.starts_with(&format!("[{}(", tool.name)));
     let call = last_fence.map(|(_, code)| code).filter(is_call).or(is_listed_call.then_some(whole))?;

@@ -26,7 +26,7 @@ pub fn strip(text: &str) -> &str {
     if let Some(channels) = CHANNELS.find(text).filter(|found| !found.as_str().trim().is_empty()) {
         return text[channels.end()..].trim_end_matches("<|return|>");
     }
-    if let Some(rest) = text.trim_start().strip_prefix("[THINK]") {
+    if let Some(rest) = text.trim_start().strip_prefix("[THINK]").filter(|rest| !is_mention("", rest)) {
         return rest.split_once("[/THINK]").map_or("", |(_, answer)| answer.trim_start());
     }
     if opens(text) {
@@ -87,6 +87,7 @@ mod tests {
         for text in [
             "Strip `</think>`\n first.",
             "The </think> tag ends it.",
+            "[THINK] is the tag that Mistral uses.",
             "1. It is serious.\n2. It does not strip </think>\n3. A typo.",
             "It is serious. Also **</think>** leaks.",
             "It is serious.\n</think> is left in.",

@@ -107,7 +107,10 @@ fn is_inside_sentence(before: &str, after: &str) -> bool {
 fn read<'a>(text: &'a str, tools: &[ToolDefinition]) -> Option<(Vec<ModelCall>, &'a str)> {
     let opening = OPENING.captures(text).filter(|found| found.get_match().start() == 0)?;
     if let Some(json) = opening.name("json") {
-        return Some(read_objects(&text[json.start()..]));
+        let body = &text[json.start()..];
+        // This tag also holds the definitions of tools, which have no arguments.
+        let is_definition = text.starts_with("<tools>") && !read_json(body).0.contains(r#""arguments""#);
+        return (!is_definition).then(|| read_objects(body));
     }
     let name = groups(&opening).next()?;
     let tool = tools.iter().find(|tool| tool.name == name);
@@ -265,6 +268,7 @@ mod tests {
             "Like this:\n\n    <function=read></function>\n\nThat is all.",
             "It wrote:\n> <function=read></function>",
             "<function=main>",
+            r#"It lists: <tools>{"name": "read", "description": "Reads.", "parameters": {}}</tools>"#,
             "1. It misses <function=read><parameter=path>a</parameter></function> when it has no wrapper.\n2. A race.",
             "Qwen writes <function=read> and then its parameters.",
             "<tool_call> tags",

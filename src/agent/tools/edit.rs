@@ -62,12 +62,12 @@ struct StagedFiles<'a> {
 
 /// `None` stands for no file.
 struct StagedFile {
-    before: Option<FileContent>,
-    after: Option<FileContent>,
+    before: Option<FileVersion>,
+    after: Option<FileVersion>,
 }
 
 #[derive(Clone, PartialEq, Eq, Default)]
-struct FileContent {
+struct FileVersion {
     bytes: Vec<u8>,
     /// `None` for a new file, which gets the usual ones.
     permissions: Option<Permissions>,
@@ -106,7 +106,7 @@ impl StagedFiles<'_> {
     }
 
     /// What is to be at this path so far.
-    fn file(&mut self, path: &Path) -> io::Result<&mut Option<FileContent>> {
+    fn file(&mut self, path: &Path) -> io::Result<&mut Option<FileVersion>> {
         let staged = match self.files.entry(self.rules.writable(path).map_err(io::Error::other)?) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => {
@@ -117,7 +117,7 @@ impl StagedFiles<'_> {
         Ok(&mut staged.after)
     }
 
-    fn take(&mut self, path: &Path) -> io::Result<FileContent> {
+    fn take(&mut self, path: &Path) -> io::Result<FileVersion> {
         self.file(path)?.take().ok_or_else(|| io::Error::other("there is no such file"))
     }
 
@@ -154,7 +154,7 @@ impl StagedFiles<'_> {
 }
 
 /// The file that is about to be changed. `None` if there is none.
-fn read_writable(path: &Path) -> io::Result<Option<FileContent>> {
+fn read_writable(path: &Path) -> io::Result<Option<FileVersion>> {
     let permissions = match path.metadata() {
         Ok(metadata) => metadata.permissions(),
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
@@ -163,17 +163,17 @@ fn read_writable(path: &Path) -> io::Result<Option<FileContent>> {
     if permissions.readonly() {
         return Err(io::Error::other("it is read-only"));
     }
-    Ok(Some(FileContent { bytes: read_bytes(path)?, permissions: Some(permissions) }))
+    Ok(Some(FileVersion { bytes: read_bytes(path)?, permissions: Some(permissions) }))
 }
 
-fn rewrite(old: FileContent, edit: impl FnOnce(&[u8]) -> io::Result<Vec<u8>>) -> io::Result<FileContent> {
+fn rewrite(old: FileVersion, edit: impl FnOnce(&[u8]) -> io::Result<Vec<u8>>) -> io::Result<FileVersion> {
     let file = TextFile::decode(old.bytes)?;
     let text = edit(&file.text)?;
-    Ok(FileContent { bytes: file.encode(&text)?, ..old })
+    Ok(FileVersion { bytes: file.encode(&text)?, ..old })
 }
 
-fn put(path: &Path, content: Option<&FileContent>) -> io::Result<()> {
-    let Some(FileContent { bytes, permissions }) = content else { return fs::remove_file(path) };
+fn put(path: &Path, content: Option<&FileVersion>) -> io::Result<()> {
+    let Some(FileVersion { bytes, permissions }) = content else { return fs::remove_file(path) };
     user_file::write(path, bytes, IfNew::Usual)?;
     permissions.clone().map_or(Ok(()), |permissions| fs::set_permissions(path, permissions))
 }

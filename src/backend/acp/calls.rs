@@ -231,11 +231,11 @@ fn actions(call: &ToolCall, dialect: &dyn Dialect) -> Vec<Action> {
     }
 }
 
-/// The file that a call writes, going by its input. A program need not give a location, or the kind `edit`.
+/// The file that a call writes, going by its input. A program may leave out either its location or the kind `edit`.
 fn written_path(call: &ToolCall) -> Option<PathBuf> {
     let input = call.raw_input.as_ref()?;
     let is_write = matches!(call.kind, ToolKind::Edit | ToolKind::Delete | ToolKind::Move)
-        || (call.kind == ToolKind::Other && input.get("content").is_some());
+        || (call.kind == ToolKind::Other && input.get("content").is_some() && !call.locations.is_empty());
     let path = ["path", "file_path", "filePath"].iter().find_map(|key| input.get(key)?.as_str())?;
     is_write.then(|| path.into())
 }

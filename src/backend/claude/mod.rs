@@ -118,6 +118,10 @@ impl Driver for Claude {
         tokio::time::timeout(patience, quota::ask(launch)).await.ok().flatten().unwrap_or_default()
     }
 
+    fn answering_tool(&self) -> Option<&'static str> {
+        Some(tools::STRUCTURED_OUTPUT)
+    }
+
     /// Its own figure replaces the estimate when a prompt ends.
     fn priced_like(&self, launch: &Launch, model: &str) -> Option<&'static str> {
         const FAMILIES: [(&str, &str); 3] =

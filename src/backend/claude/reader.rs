@@ -115,7 +115,8 @@ impl ClaudeReader {
                 return vec![text.map_or(Event::Thinking, |text| Event::Text { text }).into()];
             }
             StreamEvent::MessageStart { message } => {
-                self.tokens.start_request(&message.usage.unwrap_or_default())
+                let input = self.tokens.start_request(&message.usage.unwrap_or_default());
+                return vec![BackendUpdate::ReplyBegan, self.spent(input), Event::Thinking.into()];
             }
             StreamEvent::MessageDelta { usage } => self.tokens.advance_request(&usage.unwrap_or_default()),
             StreamEvent::Other => return vec![Event::Thinking.into()],
@@ -147,9 +148,11 @@ impl ClaudeReader {
                     let action = ToolUse::parse(&name, &input).map(|call| call.action());
                     let is_withheld = self.withheld.contains(&name.as_str());
                     let action = action.unwrap_or(Action::Tool { name });
-                    let event =
-                        if is_withheld { Event::Denied { action } } else { Event::Started { id, action } };
-                    updates.extend([event.into(), BackendUpdate::GoingOn]);
+                    if is_withheld {
+                        updates.extend([Event::Denied { action }.into(), BackendUpdate::GoingOn]);
+                    } else {
+                        updates.push(Event::Started { id, action }.into());
+                    }
                 }
                 Block::Text { .. } | Block::ToolResult { .. } | Block::Other => {}
             }

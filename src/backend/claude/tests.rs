@@ -46,6 +46,7 @@ fn every_message_of_a_reply_is_read_and_one_that_was_only_paused_is_not_complete
         [
             Event::Opened { backend_session_id: Some("id1".into()), model: model() }.into(),
             alive(),
+            BackendUpdate::ReplyBegan,
             spent(11, 7),
             alive(),
             alive(),

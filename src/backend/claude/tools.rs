@@ -28,8 +28,7 @@ const TOOLS: &[(&str, ToolKind)] = &[
 /// Its only shell on Windows without Git Bash. Where claude does not have this tool, it passes over the name.
 const POWERSHELL: &str = "PowerShell";
 const SKILL: &str = "Skill";
-/// Through this the model hands in an answer that is held to a schema.
-const STRUCTURED_OUTPUT: &str = "StructuredOutput";
+pub const STRUCTURED_OUTPUT: &str = "StructuredOutput";
 
 pub fn offered(launch: &Launch) -> Vec<&'static str> {
     let withheld = withheld(launch);

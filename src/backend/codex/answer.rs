@@ -1,6 +1,6 @@
 //! Putting an answer together from the messages of a turn.
 
-use super::messages::Phase;
+use super::messages::MessagePhase;
 use crate::backend::PromptEnd;
 
 #[derive(Default)]
@@ -23,18 +23,18 @@ enum AnswerProgress {
 
 impl WholeAnswer {
     /// Returns what the agent has now said: the answer so far, or else this commentary.
-    pub fn add(&mut self, phase: Option<Phase>, text: String) -> String {
+    pub fn add(&mut self, phase: Option<MessagePhase>, text: String) -> String {
         match phase {
             _ if text.trim().is_empty() => {}
-            Some(Phase::Commentary) => {
+            Some(MessagePhase::Commentary) => {
                 if self.progress == AnswerProgress::NothingSaid {
                     self.progress = AnswerProgress::OnlyCommentary;
                 }
                 return text;
             }
-            Some(Phase::PartialAnswer) => self.keep(text, AnswerProgress::Partial),
-            Some(Phase::FinalAnswer) => self.keep(text, AnswerProgress::Final),
-            Some(Phase::Unknown) | None => self.unlabelled = Some(text),
+            Some(MessagePhase::PartialAnswer) => self.keep(text, AnswerProgress::Partial),
+            Some(MessagePhase::FinalAnswer) => self.keep(text, AnswerProgress::Final),
+            Some(MessagePhase::Unknown) | None => self.unlabelled = Some(text),
         }
         self.text()
     }

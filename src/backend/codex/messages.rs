@@ -122,14 +122,14 @@ pub enum Item {
 pub struct AgentMessage {
     pub text: String,
     /// Older models give none.
-    pub phase: Option<Phase>,
+    pub phase: Option<MessagePhase>,
     /// Set on what the model sends through a tool while it works on. That too has the phase of a final answer.
     pub delivery: Option<IgnoredAny>,
 }
 
 #[derive(Clone, Copy, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Phase {
+pub enum MessagePhase {
     Commentary,
     PartialAnswer,
     FinalAnswer,

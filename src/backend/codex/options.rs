@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::sandbox::Sandboxing;
 use super::{relay, rules, settings};
 use crate::backend::Launch;
+use crate::backend::unread::Unread;
 use crate::domain::{Image, Permission, ToolKind};
 use crate::instructions;
 
@@ -25,7 +26,7 @@ impl ThreadOptions<'_> {
         let added = role
             .map(str::to_owned)
             .into_iter()
-            .chain(instructions::quote(&self.garbled_instructions(), &launch.cwd));
+            .chain(Unread::new(launch).files(self.garbled_instructions()).quote());
         let mut params = json!({
             "cwd": launch.cwd, "approvalPolicy": self.approval_policy(), "experimentalRawEvents": true,
             "approvalsReviewer": "user", "model": launch.model, "config": self.config(unwanted_servers),

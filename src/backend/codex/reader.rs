@@ -8,8 +8,8 @@ use serde_json::Value;
 use super::answer::WholeAnswer;
 use super::errors::TurnError;
 use super::messages::{
-    AgentMessage, CallStatus, EndedTurn, HookEvent, HookRun, HookStatus, Item, ModelItem, Notification,
-    Phase, TurnStatus,
+    AgentMessage, CallStatus, EndedTurn, HookEvent, HookRun, HookStatus, Item, MessagePhase, ModelItem,
+    Notification, TurnStatus,
 };
 use super::proposed_call::ProposedCall;
 use super::sandbox::{SandboxStop, Sandboxing};
@@ -265,14 +265,14 @@ impl CodexReader {
 
     fn read_message(&mut self, message: AgentMessage) -> Vec<BackendUpdate> {
         if message.delivery.is_none() {
-            if !matches!(message.phase, Some(Phase::Commentary)) {
+            if !matches!(message.phase, Some(MessagePhase::Commentary)) {
                 self.requests.note_answer();
             }
             return vec![Event::Said { text: self.answer.add(message.phase, message.text) }.into()];
         }
         // The model takes this as read, and need not repeat it in its answer.
         let note = format!("While it worked, the agent said: {}", one_line(&message.text, 1000));
-        let text = self.answer.add(Some(Phase::Commentary), message.text);
+        let text = self.answer.add(Some(MessagePhase::Commentary), message.text);
         vec![Event::Said { text }.into(), Event::Note { text: note }.into()]
     }
 

@@ -14,7 +14,7 @@ use crate::domain::Action;
 pub enum CursorMessage {
     System(System),
     Assistant(Assistant),
-    ToolCall(Box<ToolCall>),
+    ToolCall(Box<CallReport>),
     Connection(ConnectionNotice),
     Retry(Retry),
     Result(serde_json::Result<RunResult>),
@@ -118,7 +118,7 @@ pub enum Retry {
 }
 
 #[derive(Deserialize)]
-pub struct ToolCall {
+pub struct CallReport {
     pub subtype: CallStage,
     pub call_id: String,
     pub tool_call: CallBody,

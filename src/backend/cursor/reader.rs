@@ -1,7 +1,7 @@
 //! From the messages of one run of cursor-agent to our updates.
 
 use super::messages::{
-    CallStage, ConnectionNotice, CursorMessage, KeySource, Retry, RunResult, Subtype, System, ToolCall,
+    CallReport, CallStage, ConnectionNotice, CursorMessage, KeySource, Retry, RunResult, Subtype, System,
 };
 use crate::backend::reading::{BackendUpdate, Gaps, total};
 use crate::backend::{PromptEnd, diagnose};
@@ -60,7 +60,7 @@ impl CursorReader {
 
     fn read_call(
         &mut self,
-        ToolCall { subtype, call_id: id, tool_call: call }: ToolCall,
+        CallReport { subtype, call_id: id, tool_call: call }: CallReport,
     ) -> Vec<BackendUpdate> {
         match subtype {
             CallStage::Started => {

@@ -158,7 +158,8 @@ fn instruction_files(launch: &Launch) -> Vec<PathBuf> {
         let listed = config["instructions"].as_array().into_iter().flatten().filter_map(Value::as_str);
         files.extend(listed.flat_map(|pattern| instructions::find(&launch.cwd, pattern)));
     }
-    files.retain(|file| !unread::is_secret(file, launch));
+    let secrets = unread::secrets_of(launch);
+    files.retain(|file| !instructions::is_secret(file, &launch.cwd, &secrets));
     files
 }
 

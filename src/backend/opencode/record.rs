@@ -149,9 +149,18 @@ pub fn answer(messages: &[RecordedMessage]) -> Vec<BackendUpdate> {
     updates
 }
 
-/// After a reply that did not finish, opencode asks again. The model then either starts over or goes on.
+/// After a reply that did not finish, opencode asks again. The model then either starts over or goes on. Where its
+/// words do not show which, both replies are kept, with a line between them that says so.
 fn joined(unfinished: String, next: String) -> String {
-    if next.starts_with(unfinished.trim_end()) { next } else { unfinished + &next }
+    let goes_on = next
+        .starts_with(|first: char| first.is_whitespace() || first.is_lowercase() || ",;:.)".contains(first));
+    if next.starts_with(unfinished.trim_end()) {
+        next
+    } else if goes_on {
+        unfinished + &next
+    } else {
+        format!("{unfinished}\n\n[The reply broke off here, and the model was asked again.]\n\n{next}")
+    }
 }
 
 impl RecordedMessage {

@@ -11,7 +11,6 @@ use crate::sandbox::words;
 use crate::store::{TextForm, TurnText};
 use crate::turn::{FailedCheck, Message};
 use crate::worker::steering::UNDELIVERED;
-use crate::workspace;
 
 pub struct Composer<'e, 'a> {
     pub assignment: &'a Assignment,
@@ -28,7 +27,6 @@ pub struct BackendKnowledge {
     pub is_resumed: bool,
     /// The last turn that it is sure to remember.
     pub through_turn: u32,
-    pub has_old_git_status: bool,
 }
 
 impl Composer<'_, '_> {
@@ -61,10 +59,6 @@ impl Composer<'_, '_> {
         // A change of level starts the backend anew, and changes the limits.
         if known.is_new {
             context.extend(self.briefing(RolePlace::FirstPrompt));
-        }
-        if known.is_new && known.has_old_git_status {
-            let launch = &self.backend.launch;
-            context.extend(workspace::status(&launch.config.env, &launch.cwd).map(prompt::git_status));
         }
         context.extend(self.earlier_turns(known));
         context.extend(session.record().notices);

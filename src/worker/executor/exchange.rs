@@ -25,7 +25,6 @@ impl<'e, 'a> Exchange<'e, 'a> {
     ) -> Result<(&'r mut dyn Conversation, BackendKnowledge), Failure> {
         let record = self.assignment.session.record();
         let mut resume = self.backend.resume(&record);
-        let has_old_git_status = runner.has_old_git_status();
         let (conversation, is_new) = runner.conversation().await?;
         if is_new {
             let role = self.composer().system_prompt();
@@ -48,7 +47,7 @@ impl<'e, 'a> Exchange<'e, 'a> {
         if resume.is_none() && self.assignment.number > 1 {
             let name = &self.backend.launch.backend.name;
             let text = format!(
-                "{name} could not resume this conversation, so the earlier turns were replayed to it as text."
+                "{name} had no conversation to resume, so the earlier turns were replayed to it as text."
             );
             self.supervisor.emit(Event::Note { text });
         }
@@ -62,7 +61,6 @@ impl<'e, 'a> Exchange<'e, 'a> {
                 is_new,
                 is_resumed: resume.is_some(),
                 through_turn: resume.map_or(0, |resume| resume.through_turn),
-                has_old_git_status,
             },
         ))
     }

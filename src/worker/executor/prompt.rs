@@ -6,7 +6,7 @@ use crate::domain::CheckReport;
 use crate::domain::text::{head, tail};
 use crate::store::{Prompt, SessionFolder, TextForm, TurnText};
 use crate::turn::{CheckResult, FailedCheck};
-use crate::workspace::{GitStatus, Worktree};
+use crate::workspace::Worktree;
 
 /// For a backend that has the task already.
 pub const GO_ON: &str =
@@ -150,17 +150,5 @@ pub fn private_copy(worktree: &Worktree) -> String {
         "Your working folder is a private copy of {}, with its dependencies but without most other files that git ignores. \
          A path in that folder means the same place in your copy. Leave the original alone.",
         worktree.origin().display()
-    )
-}
-
-/// For a backend that shows its model the status from when its process started.
-pub fn git_status(GitStatus { branch, uncommitted }: GitStatus) -> String {
-    const MAX_LIST_BYTES: usize = 2000;
-    let all = if uncommitted.is_empty() { "none".to_owned() } else { uncommitted.join(", ") };
-    let listed = head(&all, MAX_LIST_BYTES);
-    let more = if listed.len() < all.len() { " and more" } else { "" };
-    format!(
-        "The git status that you were given may be out of date. The branch is now {}. Uncommitted files: {listed}{more}.",
-        branch.as_deref().unwrap_or("a detached HEAD")
     )
 }

@@ -222,14 +222,6 @@ impl Runner {
         }
     }
 
-    /// Whether the backend read the repository's status for an earlier session, and shows that to its model.
-    pub fn has_old_git_status(&self) -> bool {
-        self.current.as_ref().is_some_and(|Current { launch, earlier_sessions, .. }| {
-            *earlier_sessions > 0
-                && launch.backend.driver.fingerprint(launch).standby == Standby::WhileGitIsUnchanged
-        })
-    }
-
     /// The prepared backend, and whether the caller has yet to open it.
     pub async fn conversation(&mut self) -> Result<(&mut dyn Conversation, bool), Failure> {
         let current = self.current.as_mut().ok_or_else(|| Failure::failed("it is not running"))?;

@@ -1,7 +1,7 @@
 //! An ACP agent. `{"chunks": N}` streams the numbers below N, `{"request": METHOD, "params": {}}`
 //! calls the client, `{"stop": REASON}` and `{"error": {}}` end the turn, and `"unasked": true` on a
-//! call skips the request for permission. A call's `"kind"` and last `"status"` replace the true ones, and `"unreported": true`
-//! hides it. An `"input"` replaces its locations. `FAKE_CAPABILITIES` and `FAKE_SESSION` hold JSON for its replies.
+//! call skips the request for permission. A call's `"kind"`, `"input"`, `"locations"` and last `"status"` replace the true ones, and `"unreported": true`
+//! hides it. `FAKE_CAPABILITIES` and `FAKE_SESSION` hold JSON for its replies.
 
 use serde_json::{Value, json};
 
@@ -72,7 +72,10 @@ fn call(step: &Value) {
         call["kind"] = kind.clone();
     }
     if let Some(input) = step.get("input") {
-        (call["rawInput"], call["locations"]) = (input.clone(), json!([]));
+        call["rawInput"] = input.clone();
+    }
+    if let Some(locations) = step.get("locations") {
+        call["locations"] = locations.clone();
     }
     update(call.clone());
     let options = ["allow_always", "allow_once", "reject_once"]

@@ -1,16 +1,17 @@
 //! Finding, in what a turn has left behind, what its backend may have done without leave.
 
 use std::collections::BTreeMap;
-use std::fs::Metadata;
+use std::fs::{self, Metadata};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use bstr::ByteSlice;
 use ignore::WalkBuilder;
 
 use super::tool_calls::ToolCalls;
 use crate::domain::{Action, Permission};
 use crate::policy::{Rules, Verdict};
-use crate::repository::Repository;
+use crate::repository::{Repository, read_line};
 use crate::worker::executor::prepared_backend::PreparedBackend;
 use crate::workspace::Tracked;
 
@@ -24,6 +25,7 @@ pub struct Audit<'a> {
 }
 
 /// When each of the repository's branches and hooks, and its stash, was last written. A fetch touches none of these.
+/// Branches that are checked out do not count, since the person may be working on one in another folder.
 #[derive(Default)]
 pub struct GitFiles(BTreeMap<PathBuf, SystemTime>);
 
@@ -46,7 +48,15 @@ impl GitFiles {
             let time = entry.metadata().ok().filter(Metadata::is_file)?.modified().ok()?;
             Some((entry.path().strip_prefix(&common_dir).ok()?.to_owned(), time))
         });
-        Self(times.collect())
+        let linked = fs::read_dir(common_dir.join("worktrees")).into_iter().flatten().flatten();
+        let heads = linked
+            .map(|entry| entry.path())
+            .chain([common_dir.clone()])
+            .filter_map(|dir| read_line(&dir.join("HEAD")));
+        let checked_out: Vec<PathBuf> = heads
+            .filter_map(|head| Some(head.strip_prefix(b"ref: ")?.to_path_lossy().into_owned()))
+            .collect();
+        Self(times.filter(|(path, _)| !checked_out.contains(path)).collect())
     }
 }
 

@@ -223,7 +223,7 @@ impl<'a> Supervisor<'a> {
     fn on_call_started(&self, id: String, action: Action) {
         if id != CHECK_ID {
             self.has_acted.set(true);
-            self.spending.note_call();
+            self.note_call(&action);
             self.note_reply();
         }
         self.end_message(String::new());
@@ -248,6 +248,13 @@ impl<'a> Supervisor<'a> {
             }
         }
         self.reporter.event(Event::Finished { id, ok });
+    }
+
+    /// Returns whether a budget has stopped the turn for it. A call that hands in the answer leads to no more requests.
+    fn note_call(&self, action: &Action) -> bool {
+        let answering_tool = self.backend().launch.backend.driver.answering_tool();
+        let is_answer = matches!(action, Action::Tool { name } if Some(name.as_str()) == answering_tool);
+        !is_answer && self.spending.note_call()
     }
 
     fn note_words(&self) {
@@ -321,6 +328,10 @@ impl TurnHandle for Supervisor<'_> {
         self.spending.has_limit()
     }
 
+    fn note_reply_began(&self) {
+        self.spending.note_reply_began();
+    }
+
     fn note_going_on(&self) {
         self.spending.note_call();
     }
@@ -357,7 +368,7 @@ impl TurnHandle for Supervisor<'_> {
 
     async fn permit(&self, action: &Action) -> Result<(), String> {
         // Any reply would have the backend ask its model again before the stop arrives.
-        if self.spending.note_call() {
+        if self.note_call(action) {
             return std::future::pending().await;
         }
         permission::permit(&self.calls, action).await

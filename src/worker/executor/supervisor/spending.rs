@@ -82,6 +82,11 @@ impl<'a> SpendingReporter<'a> {
         self.stop_if_going_on();
     }
 
+    pub fn note_reply_began(&self) {
+        self.stop_if_spent();
+        self.is_calling.set(false);
+    }
+
     pub fn note_words(&self) {
         self.is_calling.set(false);
     }
