@@ -20,7 +20,8 @@ fn main() {
     for (size, lines) in [("1 kB", 15), ("32 kB", 15_000)] {
         let sandbox = Sandbox::bare();
         sandbox.write("file.rs", LINE.repeat(lines));
-        let run = Run::of(sandbox, "safe-edit", 100, "read_file", json!({"path": "file.rs"}));
+        let input = move |step| json!({"path": "file.rs", "end_line": lines + step});
+        let run = Run::of(sandbox, "safe-edit", 100, "read_file", input);
         let (step, cpu) = (milliseconds(run.step), milliseconds(run.cpu / 100));
         println!(
             "| A step that reads {size}, median of 100 | {step} ({cpu} of the worker's CPU) | under 2 ms |"
@@ -47,7 +48,8 @@ fn search() {
             started.elapsed()
         }))
     });
-    let run = Run::of(sandbox, "read-only", ROUNDS, "search", json!({"query": query}));
+    let input = move |step| json!({"query": format!("{query}(?:x{step})?")});
+    let run = Run::of(sandbox, "read-only", ROUNDS, "search", input);
     assert_eq!(run.last_output.lines().count(), FILES / 1000);
     let beside = rg.map_or("`rg` was not found".to_owned(), |rg| {
         format!("{:.2} times `rg`, at {}", run.step.div_duration_f64(rg), milliseconds(rg))
@@ -58,7 +60,7 @@ fn search() {
     );
 }
 
-/// A turn in which the model makes the same call at each step.
+/// A turn in which the model does the same work at each step. Its calls differ, or the agent would end the loop.
 struct Run {
     /// From one reply to the next request. It includes the scripted model's parsing of that request.
     step: Duration,
@@ -70,13 +72,20 @@ struct Run {
 }
 
 impl Run {
-    fn of(sandbox: Sandbox, level: &str, steps: usize, tool: &'static str, input: Value) -> Self {
+    fn of(
+        sandbox: Sandbox,
+        level: &str,
+        steps: usize,
+        tool: &'static str,
+        input: impl Fn(usize) -> Value + Send + Sync + 'static,
+    ) -> Self {
         let arrivals = Arc::new(Mutex::new(Vec::new()));
         let noted = arrivals.clone();
         let model = Model::answering(move |_| {
             let mut noted = noted.lock().unwrap();
             noted.push(Instant::now());
-            let call = json!({"index": 0, "function": {"name": tool, "arguments": input.to_string()}});
+            let call =
+                json!({"index": 0, "function": {"name": tool, "arguments": input(noted.len()).to_string()}});
             let delta =
                 if noted.len() > steps { json!({"content": "done"}) } else { json!({"tool_calls": [call]}) };
             Response::events(&[
