@@ -14,7 +14,7 @@ use crate::process::{Link, Listener};
 /// Serves the link of whoever started the worker. `submission` has been read from it already.
 pub async fn serve_first(keeper: Rc<Keeper>, link: Link, submission: Option<Submission>) {
     match submission {
-        Some(submission) => own(keeper.clone(), submission, link).await,
+        Some(submission) => take_turn(keeper.clone(), submission, link).await,
         None => serve(keeper.clone(), link).await,
     }
     keeper.note_first_link_closed();
@@ -33,7 +33,7 @@ async fn serve(keeper: Rc<Keeper>, mut link: Link) {
             Config::load(&env).into_iter().for_each(|config| keeper.executor.get_ready(config));
             return Box::pin(serve(keeper, link)).await;
         }
-        Some(Request::Submit(submission)) => return own(keeper, *submission, link).await,
+        Some(Request::Submit(submission)) => return take_turn(keeper, *submission, link).await,
         Some(Request::Watch { turn }) => return watch(&keeper, turn, link).await,
         Some(Request::Answer { question, reply }) => {
             match keeper.unfinished().iter().any(|job| job.answer(&question, reply.clone())) {
@@ -69,14 +69,14 @@ async fn stand_by(keeper: Rc<Keeper>, mut plan: Plan, mut link: Link) {
         keeper.note_change();
         match Request::receive(&mut link).await {
             Some(Request::StandBy(again)) => plan = *again,
-            Some(Request::Submit(submission)) => return own(keeper, *submission, link).await,
+            Some(Request::Submit(submission)) => return take_turn(keeper, *submission, link).await,
             _ => return,
         }
     }
 }
 
 /// Takes the turn, and stays for as long as its owner does.
-async fn own(keeper: Rc<Keeper>, mut submission: Submission, mut link: Link) {
+async fn take_turn(keeper: Rc<Keeper>, mut submission: Submission, mut link: Link) {
     if submission.if_busy == IfBusy::Steer
         && let Some(job) = keeper.unfinished().first()
     {
