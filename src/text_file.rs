@@ -133,7 +133,7 @@ pub fn check_encoding(action: &Action, cwd: &Path, keeps_utf16: bool) -> Result<
     ))
 }
 
-pub fn has_utf16_mark(bytes: &[u8]) -> bool {
+fn has_utf16_mark(bytes: &[u8]) -> bool {
     Encoding::for_bom(bytes).is_some_and(|(encoding, _)| encoding != UTF_8)
 }
 

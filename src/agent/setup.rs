@@ -35,11 +35,6 @@ pub struct AgentSetup {
 }
 
 impl AgentSetup {
-    /// How long an MCP server may take to start, and to list its tools.
-    pub(super) fn start_timeout(&self) -> Duration {
-        Duration::from_secs(self.config.settings.start_timeout_secs.get().into())
-    }
-
     /// How long a command, or a call to an MCP server, may take.
     pub(super) fn call_timeout(&self) -> Duration {
         const DEFAULT_SECS: u32 = 300;

@@ -11,7 +11,7 @@ use crate::process::ProgramExit;
 
 const MAX_CAUSE_BYTES: usize = 1500;
 
-/// Why an answer is unfinished.
+/// Reasons why an answer is unfinished.
 pub const BROKE_OFF: &str = "its model's reply broke off";
 pub const OUTPUT_LIMIT: &str = "the model reached its limit on output tokens";
 

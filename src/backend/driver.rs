@@ -349,10 +349,12 @@ impl Launch {
 
     /// `None` at a level that may read anything.
     pub(super) fn secrets(&self) -> Option<SecretPaths> {
-        if self.level == Permission::Yolo {
-            return None;
-        }
-        Some(SecretPaths::new(&self.config.settings.secret_paths).unwrap_or_default())
+        (self.level != Permission::Yolo).then(|| self.secret_paths())
+    }
+
+    /// What counts as a secret file, whatever the level.
+    pub(super) fn secret_paths(&self) -> SecretPaths {
+        SecretPaths::new(&self.config.settings.secret_paths).unwrap_or_default()
     }
 
     /// The names of those of a CLI's tools that the agent is offered.

@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use super::Launch;
 use crate::domain::text::head;
 use crate::instructions::{self, is_garbled};
-use crate::policy::SecretPaths;
 use crate::text_file::read_lossy;
 
 const SKILLS: &str = "The project has these skills. Before you do what one describes, read its file.";
@@ -52,7 +51,7 @@ impl<'a> Unread<'a> {
     /// `None` when the CLI misses nothing.
     pub fn quote(self) -> Option<String> {
         let cwd = &self.launch.cwd;
-        let secrets = secrets_of(self.launch);
+        let secrets = self.launch.secret_paths();
         let files = instructions::with_imports(self.files, cwd, &secrets);
         let skills = self.skills.iter().filter(|file| !instructions::is_secret(file, cwd, &secrets));
         let skills: String = skills.filter_map(|file| describe_skill(file, cwd)).collect();
@@ -62,11 +61,6 @@ impl<'a> Unread<'a> {
             .chain(skills)
             .reduce(|above, below| format!("{above}\n{below}"))
     }
-}
-
-/// What is not quoted at any level.
-pub fn secrets_of(launch: &Launch) -> SecretPaths {
-    SecretPaths::new(&launch.config.settings.secret_paths).unwrap_or_default()
 }
 
 /// A skill's header has its name and says when to use it.

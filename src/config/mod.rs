@@ -65,6 +65,11 @@ pub enum Persistence {
 pub const MAX_TIMEOUT_MS: u64 = 7 * 24 * 3600 * 1000;
 
 impl Config {
+    /// How long a backend or an MCP server may take to become ready.
+    pub fn start_timeout(&self) -> Duration {
+        Duration::from_secs(self.settings.start_timeout_secs.get().into())
+    }
+
     pub fn load(env: &Env) -> Result<Self, Failure> {
         let config = Self::without_file(env)?;
         if env.text("UNDERSTUDY_CONFIG").is_some() && !config.path.exists() {

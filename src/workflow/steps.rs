@@ -281,7 +281,7 @@ impl<'a> Steps<'a> {
         let task = rehearsed.map_err(|rejection| *rejection.failure)?.task;
         let is_spent = |engine: &Engine| spent_quotas.contains_key(&engine.backend);
         match spent_quotas.get(&task.engine.backend) {
-            Some(spent) if task.fallback.iter().all(is_spent) => Err(spent.clone()),
+            Some(spent) if task.engines().all(is_spent) => Err(spent.clone()),
             _ => Ok(()),
         }
     }

@@ -26,7 +26,7 @@ pub enum StepWork {
 
 #[derive(Debug, Clone)]
 pub struct AgentWork {
-    /// Of all that says what the task is. Who is asked, and within what limits, is no part of that.
+    /// Of all that says what the task is. The backend and the limits are no part of that.
     task: blake3::Hash,
     pub check: Option<String>,
     pub is_in_worktree: bool,

@@ -126,7 +126,7 @@ impl Conversation for CursorConversation {
         pipe.send_bytes(text.into());
         pipe.close_input();
         let mut reader = CursorReader::default();
-        let patience = Duration::from_secs(self.launch.config.settings.start_timeout_secs.get().into());
+        let patience = self.launch.config.start_timeout();
         let Ok(mut next) = tokio::time::timeout(patience, pipe.next()).await else {
             return Err(super::probe::never_started(&self.launch).await);
         };

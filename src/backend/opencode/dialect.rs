@@ -9,6 +9,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::record::{self, OpencodeApi};
+use super::settings;
 use crate::backend::acp::{AcpTokens, Dialect, ToolCall, ToolCallUpdateFields};
 use crate::backend::reading::{BackendUpdate, only_usage};
 use crate::backend::unread::Unread;
@@ -43,7 +44,7 @@ impl Dialect for OpencodeDialect {
     fn preamble(&self, launch: &Launch) -> Option<String> {
         const SKILLS: [&str; 4] = [".opencode/skills", ".opencode/skill", ".claude/skills", ".agents/skills"];
         Unread::new(launch)
-            .users(&launch.settings_folder("XDG_CONFIG_HOME", ".config").join("opencode"), &["AGENTS.md"])
+            .users(&settings::config_folder(launch), &["AGENTS.md"])
             .projects(&["AGENTS.md", "CLAUDE.md"], true)
             .skills(&SKILLS, self.is_project_loaded)
             .quote()

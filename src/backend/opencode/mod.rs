@@ -16,9 +16,7 @@ use self::dialect::OpencodeDialect;
 use self::record::OpencodeApi;
 use super::acp::{self, AcpClient};
 use super::fingerprint::merge;
-use super::{
-    Backend, Confinement, Conversation, Driver, FailedPrompt, Interactive, Launch, Profile, cache, unread,
-};
+use super::{Backend, Confinement, Conversation, Driver, FailedPrompt, Interactive, Launch, Profile, cache};
 use crate::domain::text::quoted;
 use crate::domain::{Failure, ToolKind, random_password};
 use crate::instructions;
@@ -66,7 +64,7 @@ impl Driver for Opencode {
     }
 
     fn provided(&self, launch: &Launch) -> Provided {
-        let own = launch.settings_folder("XDG_CONFIG_HOME", ".config").join("opencode");
+        let own = settings::config_folder(launch);
         let skills = [
             own.join("skills"),
             own.join("skill"),
@@ -158,7 +156,7 @@ fn instruction_files(launch: &Launch) -> Vec<PathBuf> {
         let listed = config["instructions"].as_array().into_iter().flatten().filter_map(Value::as_str);
         files.extend(listed.flat_map(|pattern| instructions::find(&launch.cwd, pattern)));
     }
-    let secrets = unread::secrets_of(launch);
+    let secrets = launch.secret_paths();
     files.retain(|file| !instructions::is_secret(file, &launch.cwd, &secrets));
     files
 }

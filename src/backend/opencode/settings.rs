@@ -33,9 +33,13 @@ pub fn is_trusted(program: &Program) -> bool {
     matches!(program.env.text(NO_PROJECT), Some("false" | "0"))
 }
 
+pub fn config_folder(launch: &Launch) -> PathBuf {
+    launch.settings_folder("XDG_CONFIG_HOME", ".config").join("opencode")
+}
+
 /// The user's files and variables, merged in opencode's own order.
 pub fn users_config(launch: &Launch, program: &Program) -> Value {
-    let mut folders = vec![launch.settings_folder("XDG_CONFIG_HOME", ".config").join("opencode")];
+    let mut folders = vec![config_folder(launch)];
     let mut files = vec![folders[0].join("config.json")];
     if is_trusted(program) {
         let above: Vec<_> = launch.cwd.ancestors().collect();

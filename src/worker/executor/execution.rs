@@ -1,7 +1,5 @@
 //! Carrying out what the state machine asks of a prepared turn.
 
-use std::time::Duration;
-
 use tokio::sync::mpsc;
 
 use super::assignment::Assignment;
@@ -121,7 +119,7 @@ impl<'a> Execution<'a> {
             backend.start(self.assignment, self.runner).await;
         }
         let exchange = Exchange { assignment: self.assignment, supervisor: &self.supervisor, backend };
-        let patience = Duration::from_secs(self.assignment.config.settings.start_timeout_secs.get().into());
+        let patience = self.assignment.config.start_timeout();
         let opened = match tokio::time::timeout(patience, exchange.open(self.runner)).await {
             Ok(opened) => opened,
             Err(_) => Err(never_started(&backend.launch).await),

@@ -34,7 +34,7 @@ impl McpConnection {
         let us = Implementation::new("understudy", env!("CARGO_PKG_VERSION"));
         let greeting = ClientConfig::new(ClientCapabilities::default(), us)
             .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE);
-        let limit = setup.start_timeout();
+        let limit = setup.config.start_timeout();
         let failure = match timeout(limit, greeting.serve(transport)).await {
             Ok(Ok(client)) => return Ok(Self { client, process }),
             Ok(Err(error)) => failed("it did not start", &error),

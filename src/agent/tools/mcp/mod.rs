@@ -47,7 +47,7 @@ impl McpServers {
                     Some(connection) => connection,
                     None => McpConnection::start(name, &setup).await?,
                 };
-                connection.list_tools(setup.start_timeout()).await
+                connection.list_tools(setup.config.start_timeout()).await
             }
         });
         let listings = join_all(listings).await;

@@ -80,7 +80,9 @@ impl<'a> Audit<'a> {
         let mut effects = Vec::new();
         if tracked.has_head_moved() && !self.may_commit {
             effects.push("moved HEAD".to_owned());
-        } else if let Some(path) = self.written_in_git().filter(|_| !self.may_commit) {
+        } else if !self.may_commit
+            && let Some(path) = self.written_in_git()
+        {
             effects.push(format!("wrote git's {}", path.display()));
         }
         let has_changes = tracked.changes.as_ref().is_some_and(|changes| !changes.is_empty());
