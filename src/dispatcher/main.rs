@@ -11,9 +11,9 @@ use tokio::sync::mpsc;
 use tokio::task::{LocalSet, spawn_local};
 use tokio_util::sync::CancellationToken;
 
-use super::line::Line;
 use super::messages::{Listening, News};
 use super::waiting::WaitingTurn;
+use super::waiting_list::WaitingList;
 use crate::config::Env;
 use crate::domain::{Failure, random_name};
 use crate::files;
@@ -59,25 +59,25 @@ async fn dispatch(listener: Listener, live: Live) {
     let Link { receiver, mut sender } = Link::new(tokio::io::stdin(), tokio::io::stdout());
     sender.send(&Listening(live.address.clone())).await.ok();
     let (news, unsent) = mpsc::unbounded_channel();
-    let line = Rc::new(Line::new(news));
+    let list = Rc::new(WaitingList::new(news));
     let all_submitted = CancellationToken::new();
     let is_done = CancellationToken::new();
     let telling = spawn_local(tell_front_end(unsent, sender, is_done.clone()));
-    spawn_local(listen_to_front_end(line.clone(), receiver, all_submitted.clone()));
-    spawn_local(listen(line.clone(), listener, live));
-    spawn_local(line.clone().start_turns());
+    spawn_local(listen_to_front_end(list.clone(), receiver, all_submitted.clone()));
+    spawn_local(listen(list.clone(), listener, live));
+    spawn_local(list.clone().start_turns());
 
     let all_ended = async {
         all_submitted.cancelled().await;
-        line.until_empty().await;
-        line.running.close();
-        line.running.wait().await;
-        line.workers.processes.close();
-        tokio::time::timeout(TIME_FOR_WORKERS_TO_LEAVE, line.workers.processes.wait()).await.ok();
+        list.until_empty().await;
+        list.running.close();
+        list.running.wait().await;
+        list.workers.processes.close();
+        tokio::time::timeout(TIME_FOR_WORKERS_TO_LEAVE, list.workers.processes.wait()).await.ok();
     };
     tokio::select! {
         () = all_ended => {}
-        () = terminated => line.end_where(|_| true, protocol::told_to_stop()).await,
+        () = terminated => list.end_where(|_| true, protocol::told_to_stop()).await,
     }
     is_done.cancel();
     tokio::time::timeout(TIME_FOR_WORKERS_TO_LEAVE, telling).await.ok();
@@ -97,30 +97,34 @@ async fn tell_front_end(
     }
 }
 
-async fn listen_to_front_end(line: Rc<Line>, mut receiver: Receiver, all_submitted: CancellationToken) {
+async fn listen_to_front_end(
+    list: Rc<WaitingList>,
+    mut receiver: Receiver,
+    all_submitted: CancellationToken,
+) {
     while receiver.next::<IgnoredAny>().await.is_some() {
         all_submitted.cancel();
     }
-    line.front_end_gone.cancel();
-    line.end_where(|turn| !turn.submission.task.detach, protocol::starter_went_away()).await;
+    list.front_end_gone.cancel();
+    list.end_where(|turn| !turn.submission.task.detach, protocol::starter_went_away()).await;
     all_submitted.cancel();
 }
 
-async fn listen(line: Rc<Line>, mut listener: Listener, live: Live) {
+async fn listen(list: Rc<WaitingList>, mut listener: Listener, live: Live) {
     loop {
-        spawn_local(serve(line.clone(), protocol::next_link(&mut listener).await, live.clone()));
+        spawn_local(serve(list.clone(), protocol::next_link(&mut listener).await, live.clone()));
     }
 }
 
-async fn serve(line: Rc<Line>, mut link: Link, live: Live) {
+async fn serve(list: Rc<WaitingList>, mut link: Link, live: Live) {
     let reply = match Request::receive(&mut link).await {
-        Some(Request::Submit(submission)) => accept(&line, *submission, live).await,
+        Some(Request::Submit(submission)) => accept(&list, *submission, live).await,
         Some(Request::GiveWorker(session)) => {
-            line.give_worker(&session);
+            list.give_worker(&session);
             Update::Done
         }
         Some(Request::Withdraw(session)) => {
-            line.end_where(|turn| turn.id.session == session, protocol::stopped_on_request()).await;
+            list.end_where(|turn| turn.id.session == session, protocol::stopped_on_request()).await;
             Update::Done
         }
         _ => return,
@@ -128,17 +132,17 @@ async fn serve(line: Rc<Line>, mut link: Link, live: Live) {
     link.sender.send(&reply).await.ok();
 }
 
-async fn accept(line: &Line, submission: Submission, live: Live) -> Update {
+async fn accept(list: &WaitingList, submission: Submission, live: Live) -> Update {
     let turn = match WaitingTurn::store(submission, live).await {
         Ok(Some(turn)) => turn,
         Ok(None) => return Update::Busy,
         Err(failure) => return Update::Refused(failure),
     };
     let number = turn.id.number;
-    if line.front_end_gone.is_cancelled() && !turn.submission.task.detach {
+    if list.front_end_gone.is_cancelled() && !turn.submission.task.detach {
         turn.end(protocol::starter_went_away()).await;
     } else {
-        line.add(turn).await;
+        list.add(turn).await;
     }
     Update::Accepted { turn: number }
 }

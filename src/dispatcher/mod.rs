@@ -7,10 +7,10 @@
 //! one place in the queue for all of them. It outlives its front end for as long as it has detached turns.
 
 mod handle;
-mod line;
 mod main;
 mod messages;
 mod waiting;
+mod waiting_list;
 mod workers;
 
 pub use handle::Dispatcher;

@@ -53,29 +53,29 @@ impl Queues<'_> {
             // A run's steps take the places in the queue, and the run would only keep one of them waiting.
             None if self.submission.task.run.is_some() => {}
             None => {
-                if let Some(ticket) = self.join_batchs_line().await? {
-                    tickets.push(wait_in_line(ticket, waiter, || None).await);
+                if let Some(ticket) = self.join_batch_queue().await? {
+                    tickets.push(wait_in_queue(ticket, waiter, || None).await);
                 }
-                let ticket = self.join_shared_line().await?;
-                tickets.push(wait_in_line(ticket, waiter, || self.latest_shared_limit()).await);
+                let ticket = self.join_shared_queue().await?;
+                tickets.push(wait_in_queue(ticket, waiter, || self.latest_shared_limit()).await);
             }
         }
         Ok(Admission { config: self.usable_config(waiter).await, _tickets: tickets })
     }
 
     /// `None` unless the turn is part of a batch that has a limit of its own.
-    pub async fn join_batchs_line(&self) -> Result<Option<Ticket>, Failure> {
+    pub async fn join_batch_queue(&self) -> Result<Option<Ticket>, Failure> {
         match &self.submission.batch {
             Some(batch) => Ok(Some(self.join(batch.name.clone(), batch.max_parallel).await?)),
             None => Ok(None),
         }
     }
 
-    /// Each depth has its own line, or agents could fill it while they wait for their own sub-agents.
-    pub async fn join_shared_line(&self) -> Result<Ticket, Failure> {
-        let line = format!("depth{}", tree::depth_of_worker(&self.submission.env));
+    /// Each depth has its own queue, or agents could fill it while they wait for their own sub-agents.
+    pub async fn join_shared_queue(&self) -> Result<Ticket, Failure> {
+        let queue = format!("depth{}", tree::depth_of_worker(&self.submission.env));
         let limit = self.latest_shared_limit().unwrap_or(self.config.settings.max_parallel.get());
-        self.join(line, limit).await
+        self.join(queue, limit).await
     }
 
     pub fn folder(&self) -> PathBuf {
@@ -86,9 +86,9 @@ impl Queues<'_> {
         Some(self.submission.load_config().ok()?.settings.max_parallel.get())
     }
 
-    async fn join(&self, line: String, limit: usize) -> Result<Ticket, Failure> {
+    async fn join(&self, queue: String, limit: usize) -> Result<Ticket, Failure> {
         let folder = self.folder();
-        let ticket = blocking(move || Ticket::take(&folder, &line, limit)).await;
+        let ticket = blocking(move || Ticket::take(&folder, &queue, limit)).await;
         ticket.map_err(|error| Store::new(self.config).unwritable(&error))
     }
 
@@ -115,7 +115,7 @@ impl Queues<'_> {
     }
 }
 
-async fn wait_in_line(
+async fn wait_in_queue(
     mut ticket: Ticket,
     waiter: &impl Waiter,
     latest_limit: impl Fn() -> Option<usize>,

@@ -1,4 +1,8 @@
 //! What a worker knows of its present session: the turns, and who still wants the backend kept.
+//!
+//! A worker starts with no session, and gets one with its first turn. It runs that session's turns one at a time, and
+//! keeps the backend between them while a front end wants that. Then it *leaves*: it takes no more turns for the session.
+//! After that it either exits, or *hands the session back* and starts again with another.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;

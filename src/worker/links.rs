@@ -5,6 +5,7 @@ use std::rc::Rc;
 use serde::de::IgnoredAny;
 use tokio::task::spawn_local;
 
+use super::job::Job;
 use super::keeper::{Accepted, Keeper, NextSession, Ownership};
 use super::protocol::{self, IfBusy, Plan, Request, Submission, Update};
 use crate::config::Config;
@@ -95,29 +96,33 @@ async fn take_turn(keeper: Rc<Keeper>, mut submission: Submission, mut link: Lin
         Ok(None) => return drop(link.sender.send(&Update::Busy).await),
         Err(failure) => return drop(link.sender.send(&Update::Refused(failure)).await),
     };
-    let until_ended = async {
-        job.accepted().await;
-        link.sender.send(&Update::Accepted { turn: job.number() }).await.ok();
-        job.ended().await
-    };
-    let ended = tokio::select! {
-        biased;
-        ended = until_ended => ended,
-        _ = link.receiver.next::<IgnoredAny>() => {
-            if !job.submission.task.detach {
-                job.stop(match job.submission.dispatched {
-                    Some(_) => protocol::dispatcher_went_away(),
-                    None => protocol::starter_went_away(),
-                });
-            }
-            return;
-        }
-    };
+    let Some(ended) = until_ended(&job, &mut link).await else { return };
     // The link is no longer watched, because the owner may offer the next session before this send has returned.
     link.sender.send(&ended).await.ok();
     drop(job);
     wait_for_next_session(&keeper, link).await;
     drop(ownership);
+}
+
+/// Returns `None` if the turn's owner goes away first. That stops the turn, unless it is detached.
+async fn until_ended(job: &Job, link: &mut Link) -> Option<Update> {
+    let ended = async {
+        job.accepted().await;
+        link.sender.send(&Update::Accepted { turn: job.number() }).await.ok();
+        job.ended().await
+    };
+    tokio::select! {
+        biased;
+        ended = ended => return Some(ended),
+        _ = link.receiver.next::<IgnoredAny>() => {}
+    }
+    if !job.submission.task.detach {
+        job.stop(match job.submission.dispatched {
+            Some(_) => protocol::dispatcher_went_away(),
+            None => protocol::starter_went_away(),
+        });
+    }
+    None
 }
 
 /// Once a turn has ended, its owner may offer the worker another session.

@@ -12,7 +12,7 @@ use serde_json::value::RawValue;
 use crate::config::{Config, Env};
 use crate::domain::{
     Engine, Failure, Image, Isolation, Permission, Question, Reason, Remedy, Reply, SessionId, Task,
-    ToolLimits,
+    Timestamp, ToolLimits,
 };
 use crate::process::{Link, Listener};
 use crate::spending::SharedBudget;
@@ -126,6 +126,8 @@ pub struct Submission {
     pub if_busy: IfBusy,
     pub batch: Option<Batch>,
     pub shared_budgets: Vec<SharedBudget>,
+    /// For a workflow's step, when the workflow was asked for.
+    pub run_submitted: Option<Timestamp>,
     /// It is refused if the session has a turn with this number already. So it can be sent twice and run once.
     pub as_turn: Option<u32>,
     /// Set when a batch's dispatcher has stored the turn already.

@@ -23,15 +23,15 @@ pub struct Ticket {
     /// Held until this ticket is admitted.
     waiting: Option<Locked>,
     limit: usize,
-    line: String,
+    queue: String,
     number: u64,
     /// Orders the tickets that share a number.
     rank: u32,
 }
 
 impl Ticket {
-    /// Joins the queue called `line` in `folder`.
-    pub fn take(folder: &Path, line: &str, limit: usize) -> io::Result<Self> {
+    /// Joins the named queue. All queues keep their files in `folder`.
+    pub fn take(folder: &Path, queue: &str, limit: usize) -> io::Result<Self> {
         let _turnstile = lock_folder(folder)?;
         let mut tickets = files::names_in(folder);
         tickets.retain(|name| {
@@ -41,14 +41,14 @@ impl Ticket {
         let number =
             tickets.iter().filter_map(|name| name.split('.').nth(1)?.parse::<u64>().ok()).max().unwrap_or(0)
                 + 1;
-        let slot = Locked::create(folder.join(slot_name(line, number, 0)))?;
-        tickets.retain(|name| name.starts_with(&format!("{line}.")));
+        let slot = Locked::create(folder.join(slot_name(queue, number, 0)))?;
+        tickets.retain(|name| name.starts_with(&format!("{queue}.")));
         let is_full = tickets.iter().filter(|name| name.ends_with(".slot")).count() >= limit;
         // A limit that has just been raised is for those who were waiting first.
         let is_behind = tickets.iter().any(|name| name.ends_with(".wait"));
         let waiting =
             (is_full || is_behind).then(|| Locked::create(slot.path.with_extension("wait"))).transpose()?;
-        Ok(Self { slot, waiting, limit, line: line.to_owned(), number, rank: 0 })
+        Ok(Self { slot, waiting, limit, queue: queue.to_owned(), number, rank: 0 })
     }
 
     pub fn must_wait(&self) -> bool {
@@ -87,10 +87,10 @@ impl Ticket {
     /// a whole batch.
     pub fn successor(&self) -> io::Result<Self> {
         let rank = self.rank + 1;
-        let path = self.slot.path.with_file_name(slot_name(&self.line, self.number, rank));
+        let path = self.slot.path.with_file_name(slot_name(&self.queue, self.number, rank));
         let _turnstile = lock_folder(path.parent().unwrap_or(&path))?;
         let waiting = Some(Locked::create(path.with_extension("wait"))?);
-        Ok(Self { slot: Locked::create(path)?, waiting, line: self.line.clone(), rank, ..*self })
+        Ok(Self { slot: Locked::create(path)?, waiting, queue: self.queue.clone(), rank, ..*self })
     }
 
     /// The locked files of the tickets before this one, in order.
@@ -106,8 +106,8 @@ impl Ticket {
     }
 }
 
-fn slot_name(line: &str, number: u64, rank: u32) -> String {
-    format!("{line}.{number:020}.{rank:06}{}.slot", random_name(6))
+fn slot_name(queue: &str, number: u64, rank: u32) -> String {
+    format!("{queue}.{number:020}.{rank:06}{}.slot", random_name(6))
 }
 
 /// Resolves when nobody holds the file's lock. One thread for each file sleeps in the kernel until then, however
@@ -179,7 +179,7 @@ mod tests {
     #[tokio::test]
     async fn tickets_are_admitted_in_order_as_any_running_one_ends() {
         let folder = tempfile::tempdir().unwrap();
-        let take = |line| Ticket::take(folder.path(), line, 2).unwrap();
+        let take = |queue| Ticket::take(folder.path(), queue, 2).unwrap();
         let [first, second, mut third, leaver, mut last] = ["all"; 5].map(take);
         assert_eq!(
             [&first, &second, &third, &take("other")].map(Ticket::must_wait),

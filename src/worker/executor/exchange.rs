@@ -4,7 +4,7 @@ use super::assignment::Assignment;
 use super::composer::{BackendKnowledge, Composer};
 use super::prepared_backend::PreparedBackend;
 use super::prompt;
-use super::runner::Runner;
+use super::runner::{ConversationState, Runner};
 use super::supervisor::{MAX_ANSWER_BYTES, Supervisor};
 use crate::backend::{self, Conversation, FailedPrompt, Opening, Resumption, TurnHandle};
 use crate::domain::text::tail;
@@ -25,7 +25,8 @@ impl<'e, 'a> Exchange<'e, 'a> {
     ) -> Result<(&'r mut dyn Conversation, BackendKnowledge), Failure> {
         let record = self.assignment.session.record();
         let mut resume = self.backend.resume(&record);
-        let (conversation, is_new) = runner.conversation().await?;
+        let (conversation, state) = runner.conversation().await?;
+        let is_new = state == ConversationState::ToBeOpened;
         if is_new {
             let role = self.composer().system_prompt();
             let opening = Opening {

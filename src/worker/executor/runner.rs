@@ -62,6 +62,13 @@ pub fn can_stand_by(plan: &Plan, config: &Config) -> bool {
     })
 }
 
+#[derive(PartialEq, Eq)]
+pub enum ConversationState {
+    /// The caller has to open it before it sends a prompt.
+    ToBeOpened,
+    Open,
+}
+
 impl Runner {
     pub fn launch(&self, plan: &Plan, config: &Config) -> Result<Launch, Failure> {
         let backend = registry::named(&plan.engine.backend, config)?;
@@ -181,7 +188,7 @@ impl Runner {
     /// Leaves nothing of the session in the backend or the sandbox, so that both can serve another. Returns false,
     /// and changes nothing, when the backend cannot do that or the session has left a process running. A backend
     /// that fails to forget is ended, which frees the worker as well.
-    pub async fn free(&mut self) -> bool {
+    pub async fn free_for_next_session(&mut self) -> bool {
         let Some(current) = &mut self.current else { return false };
         if current.earlier_sessions + 1 == MAX_SESSIONS_IN_A_PROCESS {
             return false;
@@ -222,14 +229,13 @@ impl Runner {
         }
     }
 
-    /// The prepared backend, and whether the caller has yet to open it.
-    pub async fn conversation(&mut self) -> Result<(&mut dyn Conversation, bool), Failure> {
+    /// Waits for the prepared backend to start. From then on it counts as open.
+    pub async fn conversation(&mut self) -> Result<(&mut dyn Conversation, ConversationState), Failure> {
         let current = self.current.as_mut().ok_or_else(|| Failure::failed("it is not running"))?;
-        current
-            .process
-            .started()
-            .await
-            .map(|(conversation, is_open)| (conversation, !std::mem::replace(is_open, true)))
+        let (conversation, is_open) = current.process.started().await?;
+        let state = if *is_open { ConversationState::Open } else { ConversationState::ToBeOpened };
+        *is_open = true;
+        Ok((conversation, state))
     }
 
     /// Ends the backend and every process that this worker has started.

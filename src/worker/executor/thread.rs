@@ -58,7 +58,7 @@ impl Orders {
                     self.has_backend.store(runner.has_backend(), Relaxed);
                     turn.reporter.send(Input::Closed(closing));
                 }
-                Order::FreeBackend(result) => drop(result.send(runner.free().await)),
+                Order::FreeBackend(result) => drop(result.send(runner.free_for_next_session().await)),
                 Order::Leave(done) => {
                     runner.shut_down().await;
                     runner.remove_sandbox();
