@@ -19,7 +19,8 @@ pub struct CommandStart {
 #[derive(Serialize, Deserialize)]
 pub enum StartDecision {
     RunUnconfined,
-    /// Let the user's profile set up the environment, outside the sandbox, and then ask again.
+    /// Let the user's profile set up the environment, outside the sandbox, and then ask again. A profile may write to the
+    /// home folder, which the sandbox would refuse. It may also export keys, which are taken out afterwards.
     LogInFirst,
     Refuse(String),
     /// Sent with the new stdout and stderr, then the jail's descriptor and the way out, where there are any.

@@ -1,7 +1,7 @@
 //! The way out: running one allowed call outside the sandbox, while the rest of its line stays inside.
 //!
 //! The command's shell gets a function in place of that program. The function sends its words here, and
-//! they run only if they are those of a call that was allowed.
+//! they run only if they are those of a call that was allowed. So the command's own text is never rewritten.
 
 use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;

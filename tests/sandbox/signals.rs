@@ -41,11 +41,18 @@ fn nor_can_a_script_whose_command_line_shows_no_kill() {
     stop["session_id"] = first.id().into();
     assert_has(&server.run(stop), json!({"status": "success"}));
     own.assert_dies();
-    let version = sysinfo::System::kernel_version().unwrap();
-    let numbers: Vec<u32> = version.split(['.', '-']).map_while(|part| part.parse().ok()).collect();
-    if numbers[..] >= [6, 12][..] {
-        assert_holds(&rig.run(["sh stop.sh users.pid"]).1[0], "not permitted");
-    }
+    assert_holds(&rig.run(["sh stop.sh users.pid"]).1[0], "not permitted");
+    drop(editor.stdin.take());
+    assert!(editor.wait().unwrap().success());
+}
+
+#[test]
+fn nor_can_it_on_a_kernel_whose_landlock_knows_no_signals() {
+    let (mut rig, mut editor) = (Rig::new(), users_process());
+    let library = rig.compile_library("real/landlock_abi_4.c");
+    rig.sandbox.env.insert("LD_PRELOAD".into(), library.into());
+    rig.write("stop.sh", format!("kill {}", editor.id()));
+    assert_holds(&rig.run(["sh stop.sh"]).1[0], "may not stop or signal cat");
     drop(editor.stdin.take());
     assert!(editor.wait().unwrap().success());
 }

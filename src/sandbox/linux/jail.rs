@@ -38,8 +38,11 @@ impl Jail {
     ) -> io::Result<(Self, Option<OwnedFd>)> {
         let attention = Attention {
             to_reads: attention.to_reads || limits.must_see_reads(),
-            // Only the listener can let a command stop what an earlier one has started.
-            to_signals: attention.to_signals || signals::has_commands_processes(),
+            // Only the listener can let a command stop what an earlier one has started. On an old kernel it is also
+            // all that protects other processes.
+            to_signals: attention.to_signals
+                || signals::has_commands_processes()
+                || !ruleset::has_signal_scope(),
         };
         let listener = (enforcement == KernelEnforcement::Whole).then_some(attention);
         let scope = if attention.to_signals { SignalScope::Anyone } else { SignalScope::OwnProcesses };

@@ -17,8 +17,13 @@ use crate::sandbox::limits::{AreaAccess, SandboxLimits};
 #[derive(Clone, Copy)]
 pub enum SignalScope {
     Anyone,
-    /// Only what the command has started itself. A kernel before Linux 6.12 cannot hold it to that.
+    /// Only what the command has started itself.
     OwnProcesses,
+}
+
+/// Whether Landlock can hold a command to [`SignalScope::OwnProcesses`], as it can from Linux 6.12.
+pub fn has_signal_scope() -> bool {
+    Ruleset::default().set_compatibility(CompatLevel::HardRequirement).scope(Scope::Signal).is_ok()
 }
 
 pub fn for_limits(
