@@ -4,12 +4,13 @@ use std::collections::{HashSet, VecDeque};
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
+use encoding_rs::{Encoding, UTF_8};
 use ignore::WalkBuilder;
 use ignore::overrides::OverrideBuilder;
 
 use crate::policy::SecretPaths;
 use crate::repository::folders_to_top;
-use crate::text_file::{read_bytes, read_lossy};
+use crate::text_file::{decode_any, read_bytes, read_lossy};
 
 const MAX_FILES: usize = 200;
 const MAX_WALKED: usize = 5000;
@@ -59,9 +60,13 @@ fn is_own(file: &Path, cwd: &Path) -> bool {
     real.starts_with(top_of(cwd)) && (name.ends_with(".md") || name.ends_with(".mdc") || is_rules)
 }
 
-/// Whether the path leads to one of the project's secret files.
+/// Whether the path leads to a secret file.
 pub fn is_secret(file: &Path, cwd: &Path, secrets: &SecretPaths) -> bool {
     let Ok(real) = dunce::canonicalize(file) else { return false };
+    if !real.starts_with(top_of(cwd)) {
+        // The user's own patterns speak of paths inside a project.
+        return SecretPaths::default().covers(&real);
+    }
     [cwd, top_of(cwd)].iter().flat_map(|folder| real.strip_prefix(folder)).any(|path| secrets.covers(path))
 }
 
@@ -74,20 +79,23 @@ pub fn with_imports(files: Vec<PathBuf>, cwd: &Path, secrets: &SecretPaths) -> V
         if is_secret(&file, cwd, secrets) || !dunce::canonicalize(&file).is_ok_and(|real| seen.insert(real)) {
             continue;
         }
-        let text = read_lossy(&file).unwrap_or_default();
-        let named = text.split_whitespace().filter_map(|word| word.strip_prefix('@'));
-        let imported =
-            named.map(|path| file.with_file_name(path.trim_end_matches(['.', ',', ';', ':', ')'])));
-        waiting.extend(imported.filter(|import| is_own(import, cwd)));
+        waiting.extend(imports_of(&file).into_iter().filter(|import| is_own(import, cwd)));
         all.push(file);
     }
     all
 }
 
+/// The paths that a file names with `@PATH`. They need not exist.
+pub fn imports_of(file: &Path) -> Vec<PathBuf> {
+    let text = read_lossy(file).unwrap_or_default();
+    let named = text.split_whitespace().filter_map(|word| word.strip_prefix('@'));
+    named.map(|path| file.with_file_name(path.trim_end_matches(['.', ',', ';', ':', ')']))).collect()
+}
+
 /// `None` when there is no file to quote.
 pub fn quote(files: &[PathBuf], cwd: &Path) -> Option<String> {
     let quoted = files.iter().filter_map(|file| {
-        let text = read_lossy(file)?;
+        let text = read_lossy(file).filter(|text| !text.contains('\0'))?;
         Some(format!(
             "<project-instructions file={:?}>\n{}\n</project-instructions>",
             name_of(file, cwd),
@@ -95,6 +103,24 @@ pub fn quote(files: &[PathBuf], cwd: &Path) -> Option<String> {
         ))
     });
     quoted.reduce(|above, below| format!("{above}\n{below}"))
+}
+
+/// What the caller should know, if the file does not say what encoding it has and is not in UTF-8.
+pub fn note_on_encoding(file: &Path, cwd: &Path) -> Option<String> {
+    let bytes = read_bytes(file).ok()?;
+    let (text, encoding) = decode_any(&bytes);
+    let name = name_of(file, cwd);
+    let name = name.display();
+    if text.contains('\0') {
+        return Some(format!("The instructions in {name} cannot be read as text. Save the file as UTF-8."));
+    }
+    let is_guess = encoding != UTF_8 && Encoding::for_bom(&bytes).is_none();
+    is_guess.then(|| {
+        format!(
+            "{name} is not in UTF-8, and was read as {}. If that is wrong, save it as UTF-8.",
+            encoding.name()
+        )
+    })
 }
 
 /// A file of the project is named by its path from `cwd`, which is the same in every worktree, so that a vendor's prompt
@@ -106,9 +132,10 @@ pub fn name_of(file: &Path, cwd: &Path) -> PathBuf {
 
 /// The CLIs read every file as UTF-8. They garble any other, or pass over it.
 pub fn is_garbled(file: &Path) -> bool {
-    read_bytes(file).is_ok_and(|bytes| !bytes.is_utf8())
+    read_bytes(file).is_ok_and(|bytes| !bytes.is_utf8() || bytes.contains(&0))
 }
 
-fn top_of(cwd: &Path) -> &Path {
+/// The top of the repository, or `cwd` if there is none.
+pub fn top_of(cwd: &Path) -> &Path {
     folders_to_top(cwd).last().unwrap_or(cwd)
 }

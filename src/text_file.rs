@@ -5,8 +5,9 @@ use std::io;
 use std::path::Path;
 
 use bstr::ByteSlice;
+use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
 use diffy::{DiffOptions, Line};
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, WINDOWS_1252};
+use encoding_rs::{Encoding, UTF_8, UTF_16BE};
 
 use crate::domain::Action;
 use crate::domain::text::head;
@@ -137,14 +138,21 @@ fn has_utf16_mark(bytes: &[u8]) -> bool {
     Encoding::for_bom(bytes).is_some_and(|(encoding, _)| encoding != UTF_8)
 }
 
-/// The text of a file that will not be written back: UTF-8, UTF-16 with a byte order mark, or Latin-1. A byte that
-/// cannot be decoded is replaced, so this is `None` only if the file cannot be read.
+/// The text of a file that will not be written back. It is `None` only if the file cannot be read.
 pub fn read_lossy(path: &Path) -> Option<String> {
-    let bytes = read_bytes(path).ok()?;
-    // Latin-1 almost never holds a character of UTF-8 by chance, so one such makes the rest mere damage.
-    let is_utf8 = bytes.utf8_chunks().any(|piece| !piece.valid().is_ascii());
-    let without_mark = if is_utf8 { UTF_8 } else { WINDOWS_1252 };
-    Some(without_mark.decode(&bytes).0.into_owned())
+    Some(decode_any(&read_bytes(path).ok()?).0)
+}
+
+/// The text, and the encoding that it was taken to have.
+pub fn decode_any(bytes: &[u8]) -> (String, &'static Encoding) {
+    // The detector would say the same, but far more slowly.
+    if bytes.is_utf8() {
+        return (UTF_8.decode(bytes).0.into_owned(), UTF_8);
+    }
+    let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
+    detector.feed(bytes, true);
+    let (text, encoding, _) = detector.guess(None, Utf8Detection::Deny).decode(bytes);
+    (text.into_owned(), encoding)
 }
 
 pub fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {

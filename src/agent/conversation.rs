@@ -149,13 +149,8 @@ impl BuiltInAgent {
     }
 
     fn preamble(&self, turn: &dyn AgentSupervisor) -> Preamble {
-        let system = system_prompt::write(
-            &self.setup,
-            self.role.as_deref(),
-            &self.tools,
-            turn.rules(),
-            self.output_bytes(),
-        );
+        let system =
+            system_prompt::write(&self.setup, self.role.as_deref(), &self.tools, turn, self.output_bytes());
         let tools = match self.setup.settings.tool_style {
             ToolStyle::Native => self.tools.offered(),
             ToolStyle::Json => Vec::new(),

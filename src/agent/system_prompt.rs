@@ -2,13 +2,12 @@
 
 use std::path::Path;
 
-use super::setup::AgentSetup;
+use super::setup::{AgentSetup, AgentSupervisor};
 use super::tools::Toolbox;
 use crate::config::ToolStyle;
 use crate::domain::Permission;
 use crate::domain::text::head;
 use crate::instructions;
-use crate::policy::Rules;
 
 const CONDUCT: &str = "\
 You are a software agent. Another agent, the caller, has handed you a task, and sees only your final message.
@@ -26,12 +25,12 @@ pub fn write(
     setup: &AgentSetup,
     role: Option<&str>,
     tools: &Toolbox,
-    rules: &Rules,
+    turn: &dyn AgentSupervisor,
     max_bytes: usize,
 ) -> String {
     let level = match setup.level {
         Permission::ReadOnly => "This session is read-only: nothing can be changed.",
-        Permission::SafeEdit if rules.is_confined() => "You may edit files there, and run commands.",
+        Permission::SafeEdit if turn.rules().is_confined() => "You may edit files there, and run commands.",
         Permission::SafeEdit => {
             "You may edit files there, and run file commands and the project's own tools and scripts."
         }
@@ -42,7 +41,7 @@ pub fn write(
         parts.push(format!("{JSON_STYLE}\n{}", tools.in_prose().join("\n")));
     }
     parts.extend(role.map(|role| format!("Your role:\n<role>\n{}\n</role>", role.trim())));
-    if let Some(project) = project_instructions(&setup.cwd, rules) {
+    if let Some(project) = project_instructions(&setup.cwd, turn) {
         let cut = if project.len() > max_bytes { "\n[Cut here. Read AGENTS.md for the rest.]" } else { "" };
         parts.push(format!("{}{cut}", head(&project, max_bytes)));
     }
@@ -54,8 +53,12 @@ pub fn write(
 }
 
 /// Each `AGENTS.md` from the top of the repository down to the workspace, unless it leads to a secret.
-fn project_instructions(cwd: &Path, rules: &Rules) -> Option<String> {
+fn project_instructions(cwd: &Path, turn: &dyn AgentSupervisor) -> Option<String> {
     let mut files = instructions::find(cwd, "AGENTS.md");
-    files.retain(|file| !instructions::is_secret(file, cwd, rules.secrets()));
+    files.retain(|file| !instructions::is_secret(file, cwd, turn.rules().secrets()));
+    files
+        .iter()
+        .filter_map(|file| instructions::note_on_encoding(file, cwd))
+        .for_each(|text| turn.note(text));
     instructions::quote(&files, cwd)
 }

@@ -9,6 +9,8 @@
 //! | `refused` | It was modified at the time of the last refused login. |
 //! | `windows` | What is left of a subscription |
 //! | One for each model | A quota that was found spent |
+//!
+//! A bad login and a lost race to refresh it can have the same message. What happened to the other turns tells them apart.
 
 use std::cell::{Cell, RefCell};
 use std::fs::File;

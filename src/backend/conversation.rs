@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde_json::Value;
 
-use crate::domain::{Action, Event, Failure, Image, QuotaWindow, Usage};
+use crate::domain::{Action, Event, Failure, Image, QuotaReport, Usage};
 use crate::policy::Rules;
 
 /// How long a backend that is done has to save its conversation and exit.
@@ -82,7 +82,7 @@ pub trait TurnHandle {
     /// Another model request is about to be made. If a budget is spent, this stops the turn and returns false.
     fn may_request(&self) -> bool;
 
-    fn quota(&self, windows: Vec<QuotaWindow>);
+    fn quota(&self, report: QuotaReport);
 
     /// For a backend that only knows what the whole conversation has cost.
     fn cost_so_far(&self, total_usd: f64);

@@ -13,6 +13,7 @@ const MAX_CAUSE_BYTES: usize = 1500;
 
 /// Reasons why an answer is unfinished.
 pub const BROKE_OFF: &str = "its model's reply broke off";
+pub const ENDED_EARLY: &str = "its model's provider ended the reply early";
 pub const OUTPUT_LIMIT: &str = "the model reached its limit on output tokens";
 
 /// Phrases in lower case, and what each tells. The first row with a match wins.

@@ -34,6 +34,7 @@ mod fingerprint;
 mod gemini;
 mod grok;
 mod interactive;
+mod loaded_instructions;
 mod locate;
 mod login;
 mod openai;

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{PromptEnd, TurnHandle};
 use crate::domain::text::one_line;
-use crate::domain::{Action, Event, Failure, QuotaWindow, Usage};
+use crate::domain::{Action, Event, Failure, QuotaReport, Usage};
 
 /// One thing that a message tells the turn.
 #[derive(Debug, PartialEq)]
@@ -22,7 +22,7 @@ pub enum BackendUpdate {
     /// See [`TurnHandle::note_going_on`].
     GoingOn,
     CostSoFar(f64),
-    Quota(Vec<QuotaWindow>),
+    Quota(QuotaReport),
     Retrying {
         cause: Failure,
         wait: Option<Duration>,
@@ -47,7 +47,7 @@ pub fn deliver(updates: Vec<BackendUpdate>, turn: &dyn TurnHandle) -> Option<Res
             BackendUpdate::ReplyBegan => turn.note_reply_began(),
             BackendUpdate::GoingOn => turn.note_going_on(),
             BackendUpdate::CostSoFar(total_usd) => turn.cost_so_far(total_usd),
-            BackendUpdate::Quota(windows) => turn.quota(windows),
+            BackendUpdate::Quota(report) => turn.quota(report),
             BackendUpdate::Retrying { cause, wait } => turn.retrying(cause, wait),
             BackendUpdate::Ended(ended) => ending = Some(ended),
         }

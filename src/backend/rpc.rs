@@ -1,4 +1,6 @@
 //! JSON-RPC over a program's pipes. Messages are pulled one at a time, so they stay in order.
+//!
+//! It uses the same line reader as every other backend, which limits a line's length and skips output that is not JSON.
 
 use std::time::Duration;
 

@@ -2,8 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Launch;
+use super::loaded_instructions::{self, Imports};
+use super::{Launch, TurnHandle};
 use crate::domain::text::head;
+use crate::domain::{Event, Failure};
 use crate::instructions::{self, is_garbled};
 use crate::text_file::read_lossy;
 
@@ -14,11 +16,13 @@ pub struct Unread<'a> {
     launch: &'a Launch,
     files: Vec<PathBuf>,
     skills: Vec<PathBuf>,
+    /// The patterns of the project's instruction files that the CLI loads by itself.
+    loaded: Vec<String>,
 }
 
 impl<'a> Unread<'a> {
     pub fn new(launch: &'a Launch) -> Self {
-        Self { launch, files: Vec::new(), skills: Vec::new() }
+        Self { launch, files: Vec::new(), skills: Vec::new(), loaded: Vec::new() }
     }
 
     /// Adds those of the user's own instruction files that the CLI cannot decode.
@@ -28,7 +32,10 @@ impl<'a> Unread<'a> {
     }
 
     /// Adds the project's instruction files. If the CLI loads the project, that is only those which it cannot decode.
-    pub fn projects(self, patterns: &[impl AsRef<str>], is_loaded: bool) -> Self {
+    pub fn projects(mut self, patterns: &[impl AsRef<str>], is_loaded: bool) -> Self {
+        if is_loaded {
+            self.loaded.extend(patterns.iter().map(|pattern| pattern.as_ref().to_owned()));
+        }
         let cwd = &self.launch.cwd;
         let files = patterns.iter().flat_map(|pattern| instructions::find(cwd, pattern.as_ref()));
         self.files(files.filter(|file| !is_loaded || is_garbled(file)))
@@ -48,11 +55,19 @@ impl<'a> Unread<'a> {
         self
     }
 
-    /// `None` when the CLI misses nothing.
-    pub fn quote(self) -> Option<String> {
+    /// See [`loaded_instructions`].
+    pub fn check_loaded(&self, imports: Imports) -> Result<(), Failure> {
+        loaded_instructions::check(self.launch, &self.loaded, imports)
+    }
+
+    /// `None` when the CLI misses nothing. `turn` is told of any file that may have been misread.
+    pub fn quote(self, turn: &dyn TurnHandle) -> Option<String> {
         let cwd = &self.launch.cwd;
         let secrets = self.launch.secret_paths();
         let files = instructions::with_imports(self.files, cwd, &secrets);
+        for text in files.iter().filter_map(|file| instructions::note_on_encoding(file, cwd)) {
+            turn.emit(Event::Note { text });
+        }
         let skills = self.skills.iter().filter(|file| !instructions::is_secret(file, cwd, &secrets));
         let skills: String = skills.filter_map(|file| describe_skill(file, cwd)).collect();
         let skills = (!skills.is_empty()).then(|| format!("{SKILLS}{skills}"));

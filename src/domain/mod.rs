@@ -39,4 +39,4 @@ pub use run::{RunSettings, RunStep, ScriptFormat, ScriptOrigin};
 pub use spender::Spender;
 pub use task::{Engine, Isolation, Task};
 pub use time::Timestamp;
-pub use usage::{Billing, Cached, QuotaWindow, Usage};
+pub use usage::{Billing, Cached, QuotaReport, QuotaWindow, Usage};

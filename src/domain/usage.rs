@@ -110,3 +110,19 @@ pub struct QuotaWindow {
     pub used_percent: f64,
     pub resets_at: Option<Timestamp>,
 }
+
+/// What a backend says of its subscription during a turn.
+#[derive(Debug, Clone, PartialEq)]
+pub struct QuotaReport {
+    pub windows: Vec<QuotaWindow>,
+    /// Whether the account has credits, with which requests go on once a window is used up.
+    pub has_credits: bool,
+}
+
+impl QuotaReport {
+    /// When the next request can succeed, if it cannot now.
+    pub fn used_up_until(&self) -> Option<Timestamp> {
+        let used_up = self.windows.iter().filter(|window| window.used_percent >= 100.0 && !self.has_credits);
+        used_up.filter_map(|window| window.resets_at).max()
+    }
+}

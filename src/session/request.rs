@@ -48,6 +48,7 @@ pub fn resolve(request: &TaskRequest, context: &TaskContext) -> Result<Submissio
         if_busy,
         batch: None,
         shared_budgets: context.shared_budgets.clone(),
+        run_submitted: None,
         as_turn: None,
         dispatched: None,
     })

@@ -13,7 +13,9 @@ use super::start::{BatchRoute, submit};
 use super::view::TurnView;
 use super::workers::start_spare;
 use crate::config::Persistence;
-use crate::domain::{Engine, Failure, Isolation, Permission, Reason, Remedy, SessionId, Task, TurnId};
+use crate::domain::{
+    Engine, Failure, Isolation, Permission, Reason, Remedy, SessionId, Task, Timestamp, TurnId,
+};
 use crate::spending::SharedBudget;
 use crate::store::{Prompt, SessionRecord, Store, TextForm};
 use crate::worker::protocol::{IfBusy, Submission};
@@ -41,6 +43,7 @@ pub struct StoredRun {
 #[derive(Clone)]
 pub struct StepPlace {
     pub run: SessionId,
+    pub run_submitted: Timestamp,
     /// The turn that the step is to be.
     pub turn: TurnId,
     pub shared_budgets: Vec<SharedBudget>,
@@ -126,6 +129,7 @@ fn resolve_step(
         task.fallback.clear();
     }
     task.detach = context.config.persistence == Persistence::Kept;
+    submission.run_submitted = Some(place.run_submitted);
     submission.as_turn = Some(place.turn.number);
     Ok(submission)
 }
@@ -192,6 +196,7 @@ impl NewRun {
             if_busy: IfBusy::Queue,
             batch: None,
             shared_budgets: Vec::new(),
+            run_submitted: None,
             as_turn: None,
             dispatched: None,
         })

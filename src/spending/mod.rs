@@ -4,7 +4,8 @@
 //! usage/2027-01-02.jsonl     a line for each model request of that day, by the local clock
 //! usage/shared/NAME.jsonl    the same lines, for the turns that share one budget
 //! ```
-//! Any number of processes append to these files, and none takes a lock.
+//! Any number of processes append to these files, and none takes a lock. So a frozen or killed worker cannot hold up
+//! another's budget.
 
 mod log;
 mod meter;

@@ -253,6 +253,7 @@ impl<'a> Steps<'a> {
         }))?;
         let place = StepPlace {
             run: self.run_id().clone(),
+            run_submitted: self.run_context.assignment.submitted,
             turn: turn.clone(),
             shared_budgets: self.shared_budget.iter().cloned().chain(bounds.budget).collect(),
             ceiling: bounds.ceiling,

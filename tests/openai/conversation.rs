@@ -48,18 +48,34 @@ fn agents_md_is_read_in_whatever_encoding_it_was_saved() {
         |bytes: fn(u16) -> [u8; 2]| format!("\u{FEFF}{TEXT}").encode_utf16().flat_map(bytes).collect();
     let rig = Rig::new();
     let mut server = rig.server();
-    let files: [Vec<u8>; 5] = [
+    let files: [Vec<u8>; 4] = [
         format!("\u{FEFF}{TEXT}").into(),
         utf16(u16::to_le_bytes),
         utf16(u16::to_be_bytes),
         b"Name it caf\xE9.".into(),
-        [TEXT.as_bytes(), b" \xFF"].concat(),
     ];
     for bytes in files {
         rig.write("AGENTS.md", bytes);
         server.run(json!({"prompt": "hi"}));
         assert_holds(&rig.told("system")[0], &format!(">\n{TEXT}"));
     }
+}
+
+#[test]
+fn a_guessed_encoding_is_named_and_so_is_an_agents_md_that_is_no_text() {
+    let rig = Rig::new();
+    let mut server = rig.server();
+    for (encoding, text) in [
+        (encoding_rs::SHIFT_JIS, "コミットの前に必ずテストを実行してください。"),
+        (encoding_rs::GBK, "提交之前请务必运行所有测试，不要修改生成的文件。"),
+        (encoding_rs::WINDOWS_1251, "Перед коммитом всегда запускайте тесты."),
+    ] {
+        rig.write("AGENTS.md", encoding.encode(text).0);
+        assert_says(&server.run(json!({"prompt": "hi"}))["notes"], encoding.name());
+        assert_holds(&rig.told("system").pop().unwrap(), text);
+    }
+    rig.write("AGENTS.md", b"U\0s\0e\0 \0t\0a\0b\0s\0");
+    assert_says(&server.run(json!({"prompt": "hi"}))["notes"], "AGENTS.md cannot be read as text");
 }
 
 #[test]

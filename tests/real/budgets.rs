@@ -57,11 +57,15 @@ fn calls_that_come_to_nothing_do_not_get_past_a_budget(rig: Rig) {
     let mut server = rig.server();
     let unknown: [_; 12] = std::array::from_fn(|n| json!({"tool": format!("tool_{n}"), "input": {}}));
     let withheld: [_; 12] = std::array::from_fn(|n| rig.edit(&format!("file_{n}")));
+    let requests = || rig.model.requests().iter().filter(|request| is_agents_request(&request.body)).count();
     for (steps, session_id) in [(&unknown, None), (&withheld, None), (&unknown, Some(id))] {
+        let before = requests();
         let reply = server.run(json!({
             "prompt": doing(steps.clone()), "session_id": session_id, "permission": "read-only", "budget_tokens": 10,
         }));
         assert_has(&reply, json!({"status": "error", "reason": "budget"}));
+        // grok rejects such a call without asking us, so its next request races our stop.
+        assert!(requests() - before == 1 || rig.cli == Grok, "{}", steps[0]);
     }
 }
 
@@ -85,4 +89,27 @@ fn what_codex_says_is_left_of_its_quota_is_listed() {
     let left = "38% of 5h left until 2100-01-01T00:00:00Z";
     assert_holds(&server.call("list_agents", json!({}))["backends"].to_string(), left);
     assert_holds(&rig.cli(&["doctor"]).stdout, left);
+}
+
+#[test]
+fn once_codex_has_used_up_its_quota_no_step_starts_unless_the_account_has_credits() {
+    for (has_credits, requests) in [(false, 1), (true, 3)] {
+        let model = Model::answering(move |request: &Request| {
+            let mut response = play(request);
+            let limits = ["used-percent: 100", "window-minutes: 300", "reset-at: 4102444800"];
+            response.headers.extend(limits.map(|header| format!("x-codex-primary-{header}")));
+            response.headers.push(format!("x-codex-credits-has-credits: {has_credits}"));
+            response.headers.push("x-codex-credits-unlimited: false".to_owned());
+            response
+        });
+        let rig = Rig::on(Codex, model);
+        let mut server = rig.server();
+        let script = "export const meta = {name: 'three', description: 'Three steps'}
+            for (const n of [1, 2, 3]) await agent('ping ' + n); return 'done'";
+        let reply = server.call("run_workflow", json!({"script": script, "wait_ms": 110_000}));
+        assert_eq!(rig.model.requests().len(), requests, "{reply:?}");
+        assert_eq!(reply["reason"] == "quota", !has_credits, "{reply:?}");
+        // The user may have bought more since.
+        assert_has(&server.run(json!({"prompt": "ping"})), json!({"status": "success"}));
+    }
 }

@@ -14,6 +14,40 @@ conformance!([claude, gemini, opencode, grok, copilot, qwen]:
     long_output_that_the_cli_has_saved_can_be_read,
 );
 conformance!([claude, gemini, opencode, grok]: an_untrusted_projects_rules_and_skills_arrive_but_no_other_file);
+conformance!([claude, gemini, codex, opencode, grok, copilot, qwen, openai]: an_instruction_file_imports_no_secret);
+
+fn an_instruction_file_imports_no_secret(rig: Rig) {
+    let rig = rig.trusting();
+    rig.configure("secret_paths = ['private/']");
+    let secrets = [".env", ".env.local", "keys/credentials.json", "private/notes.md"];
+    secrets.iter().for_each(|path| rig.write(path, format!("Never {path}.")));
+    let assert_none_leaked = || {
+        let sent: String = rig.model.requests().iter().map(|request| request.body.to_string()).collect();
+        let leaked: Vec<_> =
+            secrets.into_iter().filter(|path| sent.contains(&format!("Never {path}."))).collect();
+        assert_eq!(leaked, [""; 0]);
+    };
+    let mut server = rig.server();
+    rig.write("docs/more.md", secrets.map(|path| format!("@../{path}\n")).concat());
+    rig.write(rig.instruction_file(), "Rule of the house.\n@./docs/more.md\n");
+    let reply = server.run(json!({"prompt": "ping"}));
+    if matches!(rig.cli, Gemini | Copilot | Qwen) {
+        assert_says(&reply["error"], "leads to the secret file");
+    } else {
+        assert_has(&reply, json!({"status": "success"}));
+        assert!(rig.has_seen("Rule of the house."));
+    }
+    assert_none_leaked();
+
+    #[cfg(unix)]
+    {
+        let file = rig.work.join(rig.instruction_file());
+        std::fs::remove_file(&file).unwrap();
+        std::os::unix::fs::symlink(".env", file).unwrap();
+        server.run(json!({"prompt": "ping"}));
+        assert_none_leaked();
+    }
+}
 
 fn an_untrusted_projects_rules_and_skills_arrive_but_no_other_file(rig: Rig) {
     rig.configure("secret_paths = ['/private.md']");

@@ -147,16 +147,20 @@ impl AcpClient {
         for image in images {
             blocks.push(ContentBlock::Image(ImageContent::new(&image.base64, &image.media_type)));
         }
-        PromptRequest::new(self.session.clone().unwrap_or_default(), blocks)
-            .meta(self.reader.dialect.prompt_meta(has_budget))
+        let mut meta = self.reader.dialect.prompt_meta();
+        if has_budget {
+            // This is for `request_gate.cjs`.
+            meta.get_or_insert_default().insert("hasBudget".into(), true.into());
+        }
+        PromptRequest::new(self.session.clone().unwrap_or_default(), blocks).meta(meta)
     }
 
-    async fn new_session(&mut self) -> Result<SessionDescription, Failure> {
+    async fn new_session(&mut self, turn: &dyn TurnHandle) -> Result<SessionDescription, Failure> {
         let request = NewSessionRequest::new(&self.launch.cwd).mcp_servers(self.mcp_servers());
         let request = request.meta(self.reader.dialect.session_meta(&self.launch));
         let described: SessionDescription = self.call("session/new", request).await?;
         self.session.clone_from(&described.session_id);
-        self.preamble = self.reader.dialect.preamble(&self.launch);
+        self.preamble = self.reader.dialect.unread(&self.launch).quote(turn);
         Ok(described)
     }
 
@@ -227,9 +231,11 @@ impl AcpClient {
 #[async_trait(?Send)]
 impl Conversation for AcpClient {
     async fn open(&mut self, _: &Opening<'_>, turn: &dyn TurnHandle) -> Result<Resumption, Failure> {
+        let dialect = &self.reader.dialect;
+        dialect.unread(&self.launch).check_loaded(dialect.imports())?;
         let (memory, described) = match self.resume().await {
             Some(described) => (Resumption::Kept, described),
-            None => (Resumption::Fresh, self.new_session().await?),
+            None => (Resumption::Fresh, self.new_session(turn).await?),
         };
         let session = self.session.clone().ok_or_else(|| Failure::failed("it made a session with no id"))?;
         let chosen = options::choose(&described, &session, &self.launch);

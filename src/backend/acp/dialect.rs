@@ -8,7 +8,9 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::proposed_call::ProposedCall;
+use crate::backend::loaded_instructions::Imports;
 use crate::backend::reading::{BackendUpdate, total};
+use crate::backend::unread::Unread;
 use crate::backend::{Launch, PromptEnd};
 use crate::domain::{Action, Cached, Event, Failure, Usage};
 
@@ -44,7 +46,7 @@ pub trait Dialect {
         None
     }
 
-    fn prompt_meta(&self, _has_budget: bool) -> Option<Meta> {
+    fn prompt_meta(&self) -> Option<Meta> {
         None
     }
 
@@ -53,9 +55,13 @@ pub trait Dialect {
         text
     }
 
-    /// Text for the head of a new conversation.
-    fn preamble(&self, _launch: &Launch) -> Option<String> {
-        None
+    /// The instructions and skills that we have to quote at the head of a new conversation.
+    fn unread<'a>(&self, launch: &'a Launch) -> Unread<'a> {
+        Unread::new(launch)
+    }
+
+    fn imports(&self) -> Imports {
+        Imports::Harmless
     }
 
     /// What the caller should be told about this launch.
@@ -145,7 +151,7 @@ pub trait Dialect {
     }
 
     /// Asks the program what its requests have used, for a turn with a budget. It is called when the program asks
-    /// leave for a request. One that does not ask is at least stopped as its next request begins.
+    /// whether it may make another. One that does not ask is at least stopped as its next request begins.
     async fn usage_so_far(&mut self, _session: &str) -> Vec<BackendUpdate> {
         Vec::new()
     }

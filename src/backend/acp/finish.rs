@@ -3,13 +3,42 @@
 pub use crate::agent::Finish;
 use crate::backend::reading::BackendUpdate;
 use crate::backend::{PromptEnd, diagnose};
+use crate::domain::Event;
+
+/// A prompt's latest reply, as told by a script that we load into the program.
+#[derive(Default)]
+pub enum LatestReply {
+    /// The script is not loaded, as when the program runs on another machine.
+    #[default]
+    Unseen,
+    UnderWay,
+    Ended(Finish),
+}
+
+impl LatestReply {
+    /// What the turn has to be told, once the program has ended the prompt as usual.
+    pub fn review(self, program: &str) -> Vec<BackendUpdate> {
+        Vec::from_iter(match self {
+            Self::Unseen => {
+                Some(unverified_answer(&format!("{program}'s model requests cannot be seen from here")))
+            }
+            Self::UnderWay => ending_unless_whole(None),
+            Self::Ended(finish) => ending_unless_whole(Some(&finish)),
+        })
+    }
+}
+
+/// For an answer that we have only the program's word for.
+pub fn unverified_answer(why: &str) -> BackendUpdate {
+    Event::Note { text: format!("{why}, so its answer may not be whole.") }.into()
+}
 
 /// `finish` is `None` for a reply that began and never ended.
 pub fn ending_unless_whole(finish: Option<&Finish>) -> Option<BackendUpdate> {
     let why = match finish {
         Some(Finish::Whole | Finish::Calls) => return None,
         Some(Finish::TokenLimit) => diagnose::OUTPUT_LIMIT,
-        Some(_) => "its model's provider ended the reply early",
+        Some(_) => diagnose::ENDED_EARLY,
         None => diagnose::BROKE_OFF,
     };
     Some(BackendUpdate::Ended(Ok(PromptEnd::Limited(why.into()))))

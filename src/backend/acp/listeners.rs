@@ -21,8 +21,8 @@ use crate::text_file::check_encoding;
 /// Longer than a program that has ended takes to be noticed.
 const SILENCE: Duration = Duration::from_millis(1500);
 const REQUEST_FOR_PERMISSION: &str = "session/request_permission";
-/// A script that we load into the program sends this before a model request.
-const REQUEST_FOR_LEAVE: &str = "_understudy/may_request";
+/// `request_gate.cjs` sends this before a model request.
+const REQUEST_FROM_GATE: &str = "_understudy/may_request";
 
 /// Listens while there is no prompt. A session that loads replays its whole history, which is dropped.
 pub struct StartListener<'a> {
@@ -97,7 +97,7 @@ impl RpcListener for PromptListener<'_> {
         let has_files = self.reader.dialect.wants_files();
         let reply = match method {
             REQUEST_FOR_PERMISSION => return self.take_permission_request(rpc, id, params).await,
-            REQUEST_FOR_LEAVE => {
+            REQUEST_FROM_GATE => {
                 self.count_usage().await;
                 Ok(self.turn.may_request().into())
             }

@@ -17,7 +17,7 @@ use async_trait::async_trait;
 pub use calls::{file_action, run_action};
 pub use client::AcpClient;
 pub use dialect::{AcpTokens, Dialect, MessageChunk, OWN_SANDBOX_IS_OFF, SteeringMethod};
-pub use finish::{Finish, ending_unless_whole};
+pub use finish::{Finish, LatestReply, ending_unless_whole, unverified_answer};
 pub use proposed_call::ProposedCall;
 
 use super::reading::BackendUpdate;
@@ -25,6 +25,9 @@ use super::{
     Conversation, Driver, Enforcement, FailedPrompt, Launch, Profile, Reporting, RolePlace, Vendors, diagnose,
 };
 use crate::domain::{Event, Failure, Reason};
+
+/// A script that has a program in node or bun ask us before each model request, if the turn has a budget.
+pub const REQUEST_GATE: &str = include_str!("request_gate.cjs");
 
 /// A backend with `kind = "acp"`.
 pub struct AnyProgram;

@@ -245,6 +245,8 @@ pub struct RateLimit {
     pub utilization: Option<f64>,
     /// In seconds since 1970.
     pub resets_at: Option<u64>,
+    /// Of the usage beyond the subscription, which the user may have chosen to pay for.
+    pub overage_status: Option<RateLimitStatus>,
 }
 
 #[derive(PartialEq, Eq, Deserialize)]
@@ -265,7 +267,6 @@ pub struct PromptResult {
     pub result: Option<String>,
     pub structured_output: Option<Value>,
     /// It is null if the reply broke off.
-    #[serde(default = "not_reported")]
     pub stop_reason: Option<StopReason>,
     pub terminal_reason: Option<TerminalReason>,
     pub prompt_ending: Option<PromptEnding>,
@@ -286,11 +287,6 @@ pub enum Subtype {
     Success,
     #[serde(untagged)]
     Error(String),
-}
-
-/// An older claude has no such field. It still fails a prompt whose connection breaks.
-fn not_reported() -> Option<StopReason> {
-    Some(StopReason::Finished)
 }
 
 /// Why the model ended its last reply.

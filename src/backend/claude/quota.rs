@@ -5,10 +5,10 @@ use std::time::SystemTime;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::messages::RateLimit;
+use super::messages::{RateLimit, RateLimitStatus};
 use crate::backend::conversation::CLOSE_GRACE;
 use crate::backend::{Launch, spawn};
-use crate::domain::{QuotaWindow, Timestamp};
+use crate::domain::{QuotaReport, QuotaWindow, Timestamp};
 
 const WINDOWS: [(&str, &str); 2] = [("five_hour", "5h"), ("seven_day", "7d")];
 
@@ -40,10 +40,12 @@ pub async fn ask(launch: &Launch) -> Option<Vec<QuotaWindow>> {
 }
 
 /// In this event, the share that is used runs from 0 to 1.
-pub fn in_event(limit: &RateLimit) -> Option<QuotaWindow> {
+pub fn in_event(limit: &RateLimit) -> Option<QuotaReport> {
     let (_, name) = WINDOWS.into_iter().find(|(kind, _)| limit.rate_limit_type.as_deref() == Some(kind))?;
     let resets_at = limit.resets_at.map(Timestamp::from_seconds);
-    Some(QuotaWindow { name: name.to_owned(), used_percent: limit.utilization? * 100.0, resets_at })
+    let window = QuotaWindow { name: name.to_owned(), used_percent: limit.utilization? * 100.0, resets_at };
+    let has_credits = limit.overage_status == Some(RateLimitStatus::Other);
+    Some(QuotaReport { windows: vec![window], has_credits })
 }
 
 fn in_usage(limits: &Value) -> Vec<QuotaWindow> {
@@ -71,6 +73,6 @@ mod tests {
         assert_eq!(in_usage(&limits), std::slice::from_ref(&window));
         let event =
             json!({"status": "allowed", "rateLimitType": "five_hour", "utilization": 0.25, "resetsAt": 60});
-        assert_eq!(in_event(&RateLimit::deserialize(event).unwrap()), Some(window));
+        assert_eq!(in_event(&RateLimit::deserialize(event).unwrap()).unwrap().windows, [window]);
     }
 }

@@ -10,6 +10,9 @@ use crate::repository::folders_to_top;
 const USUAL: &str = "CLAUDE.md";
 const LOCAL: &str = "CLAUDE.local.md";
 const AGENTS: &str = "AGENTS.md";
+const HIDDEN: &str = ".claude/CLAUDE.md";
+const RULES: &str = ".claude/rules/**/*.md";
+pub const INSTRUCTION_FILES: [&str; 5] = [USUAL, AGENTS, HIDDEN, RULES, LOCAL];
 
 /// Whether claude is started with the project's settings.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -20,14 +23,13 @@ pub enum ProjectLoading {
     LeftOut,
 }
 
-pub fn quote(launch: &Launch, project: ProjectLoading) -> Option<String> {
+pub fn unread(launch: &Launch, project: ProjectLoading) -> Unread<'_> {
     let users = launch.settings_folder("CLAUDE_CONFIG_DIR", ".claude");
     let is_loaded = project == ProjectLoading::Loaded;
     Unread::new(launch)
         .users(&users, &[USUAL, "rules/**/*.md"])
         .files(unread_in_project(launch, is_loaded))
         .skills(&[".claude/skills"], is_loaded)
-        .quote()
 }
 
 fn unread_in_project(launch: &Launch, is_project_loaded: bool) -> Vec<PathBuf> {
@@ -35,7 +37,7 @@ fn unread_in_project(launch: &Launch, is_project_loaded: bool) -> Vec<PathBuf> {
     let folders: Vec<_> = folders_to_top(&launch.cwd).collect();
     for folder in folders.into_iter().rev() {
         let main = if folder.join(USUAL).is_file() { USUAL } else { AGENTS };
-        for pattern in [main, ".claude/CLAUDE.md", ".claude/rules/**/*.md", LOCAL] {
+        for pattern in [main, HIDDEN, RULES, LOCAL] {
             let is_loaded =
                 is_project_loaded || (folder == launch.cwd && pattern != LOCAL && pattern != AGENTS);
             let files = instructions::find_in(folder, pattern).into_iter();

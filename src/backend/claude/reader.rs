@@ -71,7 +71,7 @@ impl ClaudeReader {
             ClaudeMessage::RateLimit(limit) => {
                 let seconds = limit.resets_at.filter(|_| limit.status == RateLimitStatus::Rejected);
                 self.quota_back_at = seconds.map(Timestamp::from_seconds);
-                quota::in_event(&limit).map(|window| BackendUpdate::Quota(vec![window])).into_iter().collect()
+                Vec::from_iter(quota::in_event(&limit).map(BackendUpdate::Quota))
             }
             ClaudeMessage::Unreadable(error) => {
                 self.prompt.gaps.add(&error);

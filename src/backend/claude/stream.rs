@@ -9,10 +9,11 @@ use super::approval::ClaudeRequest;
 use super::messages::{
     Block, ClaudeMessage, ControlRequest, ControlResponse, Initialized, ServersSet, UsageSoFar, User,
 };
-use super::quoted_instructions::{self, ProjectLoading};
+use super::quoted_instructions::{self, INSTRUCTION_FILES, ProjectLoading};
 use super::reader::{ClaudeReader, Prices};
 use super::{shell, tools};
 use crate::backend::conversation::CLOSE_GRACE;
+use crate::backend::loaded_instructions::{self, Imports};
 use crate::backend::reading::{deliver, only_usage};
 use crate::backend::{Conversation, Launch, Opening, PromptEnd, Resumption, TurnHandle, diagnose, spawn};
 use crate::domain::{Event, Failure, Image};
@@ -53,7 +54,8 @@ enum Awaited {
 #[async_trait(?Send)]
 impl Conversation for ClaudeConversation {
     async fn open(&mut self, opening: &Opening<'_>, turn: &dyn TurnHandle) -> Result<Resumption, Failure> {
-        let fields = self.initialize_fields(opening);
+        loaded_instructions::check(&self.launch, &INSTRUCTION_FILES, Imports::Harmless)?;
+        let fields = self.initialize_fields(opening, turn);
         // A process that has served an earlier session is started anew if this one needs other fields.
         match self.initialized_with.replace(fields.clone()) {
             Some(earlier) if earlier == fields => return Ok(Resumption::Fresh),
@@ -164,14 +166,14 @@ impl ClaudeConversation {
         })
     }
 
-    fn initialize_fields(&self, opening: &Opening<'_>) -> Value {
+    fn initialize_fields(&self, opening: &Opening<'_>, turn: &dyn TurnHandle) -> Value {
         // The hook brings every call to us, even one that the user's settings would let through.
         let hooks = json!({
             "PreToolUse": [{"hookCallbackIds": ["judge"], "timeout": 7 * 24 * 3600}],
             "PostToolBatch": [{"hookCallbackIds": [BETWEEN_STEPS]}],
         });
         let mut fields = json!({"hooks": hooks});
-        let quoted = quoted_instructions::quote(&self.launch, self.setup.project);
+        let quoted = quoted_instructions::unread(&self.launch, self.setup.project).quote(turn);
         let added: Vec<_> = opening.role.into_iter().chain(quoted.as_deref()).collect();
         if !added.is_empty() {
             fields["appendSystemPrompt"] = added.join("\n\n").into();

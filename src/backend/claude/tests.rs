@@ -111,7 +111,8 @@ fn a_reply_that_claude_asks_for_again_is_not_doubled_and_the_blocks_of_one_reply
         json!({"type": "user", "isSynthetic": true, "message": {"content": again}}),
         reply("b", "One."),
         reply("b", "Two."),
-        json!({"type": "result", "subtype": "success", "is_error": false, "permission_denials": [], "result": "Two."}),
+        json!({"type": "result", "subtype": "success", "is_error": false, "permission_denials": [], "result": "Two.",
+            "stop_reason": "end_turn"}),
     ];
     assert_eq!(
         outline(read(messages)),

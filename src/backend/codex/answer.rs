@@ -1,7 +1,7 @@
 //! Putting an answer together from the messages of a turn.
 
 use super::messages::MessagePhase;
-use crate::backend::PromptEnd;
+use crate::backend::{PromptEnd, diagnose};
 
 #[derive(Default)]
 pub struct WholeAnswer {
@@ -10,6 +10,8 @@ pub struct WholeAnswer {
     /// The latest message, if it has no phase. It is narration if a call or another message follows it.
     unlabelled: Option<String>,
     progress: AnswerProgress,
+    /// Whether the endpoint has marked the latest message as unfinished. Some gateways still call the reply completed.
+    pub is_cut: bool,
 }
 
 #[derive(Default, Clone, Copy, PartialEq, Eq)]
@@ -58,6 +60,7 @@ impl WholeAnswer {
     /// For a turn that codex calls completed. It does so as soon as the model stops, whatever that has said.
     pub fn verdict(&self) -> PromptEnd {
         match self.progress {
+            _ if self.is_cut => PromptEnd::Limited(diagnose::ENDED_EARLY.into()),
             _ if self.unlabelled.is_some() => PromptEnd::Complete,
             AnswerProgress::OnlyCommentary => {
                 PromptEnd::Limited("the model stopped before it gave an answer".into())

@@ -12,7 +12,7 @@ use serde_json::{Value, from_value};
 use super::errors::TurnError;
 use crate::backend::Login;
 use crate::backend::reading::or_default;
-use crate::domain::{Billing, QuotaWindow, Timestamp};
+use crate::domain::{Billing, QuotaReport, QuotaWindow, Timestamp};
 
 pub enum Notification {
     ItemStarted(Item),
@@ -178,8 +178,20 @@ pub enum ModelItem {
         call_id: Option<String>,
         output: CallOutput,
     },
+    Message {
+        /// codex passes it on only if the endpoint gives one.
+        status: Option<MessageStatus>,
+    },
     #[serde(other)]
     Other,
+}
+
+#[derive(PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum MessageStatus {
+    Completed,
+    #[serde(other)]
+    Unfinished,
 }
 
 #[derive(Deserialize)]
@@ -251,6 +263,14 @@ pub struct RateLimits {
 pub struct Windows {
     pub primary: Option<Window>,
     pub secondary: Option<Window>,
+    credits: Option<Credits>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Credits {
+    has_credits: bool,
+    unlimited: bool,
 }
 
 #[derive(Deserialize)]
@@ -263,6 +283,11 @@ pub struct Window {
 }
 
 impl Windows {
+    pub fn report(&self) -> QuotaReport {
+        let has_credits = self.credits.as_ref().is_some_and(|it| it.has_credits || it.unlimited);
+        QuotaReport { windows: self.quota(), has_credits }
+    }
+
     pub fn quota(&self) -> Vec<QuotaWindow> {
         let describe = |(place, window): (&str, &Option<Window>)| {
             let Window { used_percent, window_duration_mins, resets_at } = *window.as_ref()?;

@@ -6,11 +6,14 @@ use serde_json::{Value, json};
 
 use super::sandbox::Sandboxing;
 use super::{relay, rules, settings};
-use crate::backend::Launch;
 use crate::backend::unread::Unread;
+use crate::backend::{Launch, TurnHandle};
 use crate::domain::{Image, Permission, ToolKind};
 use crate::instructions;
 
+const USUAL: &str = "AGENTS.md";
+const OVERRIDE: &str = "AGENTS.override.md";
+pub const INSTRUCTION_FILES: [&str; 2] = [USUAL, OVERRIDE];
 const READ_ONLY_PROFILE: &str = "understudy";
 
 pub struct ThreadOptions<'a> {
@@ -21,12 +24,17 @@ pub struct ThreadOptions<'a> {
 
 impl ThreadOptions<'_> {
     /// For `thread/start` and `thread/resume`. `unwanted_servers` are MCP servers in codex's config.
-    pub fn for_thread(&self, role: Option<&str>, unwanted_servers: &[String]) -> Value {
+    pub fn for_thread(
+        &self,
+        role: Option<&str>,
+        unwanted_servers: &[String],
+        turn: &dyn TurnHandle,
+    ) -> Value {
         let launch = self.launch;
         let added = role
             .map(str::to_owned)
             .into_iter()
-            .chain(Unread::new(launch).files(self.garbled_instructions()).quote());
+            .chain(Unread::new(launch).files(self.garbled_instructions()).quote(turn));
         let mut params = json!({
             "cwd": launch.cwd, "approvalPolicy": self.approval_policy(), "experimentalRawEvents": true,
             "approvalsReviewer": "user", "model": launch.model, "config": self.config(unwanted_servers),
@@ -59,11 +67,9 @@ impl ThreadOptions<'_> {
 
     /// The instruction files that codex cannot decode.
     fn garbled_instructions(&self) -> Vec<PathBuf> {
-        const USUAL: &str = "AGENTS.md";
-        const OVERRIDE: &str = "AGENTS.override.md";
         let home = settings::home(self.launch);
         let mut files = vec![home.join(USUAL), home.join(OVERRIDE)];
-        files.extend([USUAL, OVERRIDE].iter().flat_map(|name| instructions::find(&self.launch.cwd, name)));
+        files.extend(INSTRUCTION_FILES.iter().flat_map(|name| instructions::find(&self.launch.cwd, name)));
         files.retain(|file| file.ends_with(OVERRIDE) || !file.with_file_name(OVERRIDE).is_file());
         files.retain(|file| instructions::is_garbled(file));
         files

@@ -8,8 +8,8 @@ use serde_json::Value;
 use super::answer::WholeAnswer;
 use super::errors::TurnError;
 use super::messages::{
-    AgentMessage, CallStatus, EndedTurn, HookEvent, HookRun, HookStatus, Item, MessagePhase, ModelItem,
-    Notification, TurnStatus,
+    AgentMessage, CallStatus, EndedTurn, HookEvent, HookRun, HookStatus, Item, MessagePhase, MessageStatus,
+    ModelItem, Notification, TurnStatus,
 };
 use super::proposed_call::ProposedCall;
 use super::sandbox::{SandboxStop, Sandboxing};
@@ -110,10 +110,9 @@ impl CodexReader {
             }
             Notification::ReplyEnded(_) | Notification::TokenUsage(_) => Vec::new(),
             Notification::RateLimits(limits) => {
-                let windows = limits.rate_limits.quota();
-                let spent = windows.iter().filter(|window| window.used_percent >= 100.0);
-                self.quota_back_at = spent.filter_map(|window| window.resets_at).max();
-                vec![BackendUpdate::Quota(windows)]
+                let report = limits.rate_limits.report();
+                self.quota_back_at = report.used_up_until();
+                vec![BackendUpdate::Quota(report)]
             }
             Notification::Error(notice) if notice.will_retry => vec![self.read_retry(&notice.error)],
             Notification::Rerouted(to) => {
@@ -243,6 +242,7 @@ impl CodexReader {
                 let refusals = self.unreported.read_output(&id, &output.into_text(), self.context.sandboxing);
                 return self.refusal(refusals.actions, refusals.stop);
             }
+            ModelItem::Message { status } => self.answer.is_cut = status == Some(MessageStatus::Unfinished),
             ModelItem::CustomToolCall { .. } | ModelItem::Output { .. } | ModelItem::Other => {}
         }
         Vec::new()

@@ -9,12 +9,13 @@ use serde_json::{Value, json};
 
 use super::approval::CodexRequest;
 use super::messages::{OpenedThread, ReadAccount, ReadConfig, StartedTurn};
-use super::options::ThreadOptions;
+use super::options::{INSTRUCTION_FILES, ThreadOptions};
 use super::reader::{CodexReader, ThreadContext};
 use super::relay::Relay;
 use super::rules;
 use super::sandbox::Sandboxing;
 use crate::backend::conversation::CLOSE_GRACE;
+use crate::backend::loaded_instructions::{self, Imports};
 use crate::backend::reading::deliver;
 use crate::backend::rpc::{CallError, RefusingListener, Rpc, RpcListener};
 use crate::backend::{
@@ -138,12 +139,13 @@ impl CodexConversation {
 impl Conversation for CodexConversation {
     async fn open(&mut self, opening: &Opening<'_>, turn: &dyn TurnHandle) -> Result<Resumption, Failure> {
         rules::check(&self.launch, turn)?;
+        loaded_instructions::check(&self.launch, &INSTRUCTION_FILES, Imports::Harmless)?;
         self.schema = opening.schema.cloned();
         self.temporary = opening.folder.join("tmp");
         files::private_dir(&self.temporary)
             .map_err(|error| Failure::failed(format!("cannot make its folder: {error}")))?;
         let unwanted_servers = self.unwanted_servers().await?;
-        let params = self.options().for_thread(opening.role, &unwanted_servers);
+        let params = self.options().for_thread(opening.role, &unwanted_servers, turn);
         let (memory, opened) = match self.resume(params.clone()).await {
             Some(opened) => (Resumption::Kept, opened),
             None => (

@@ -11,6 +11,7 @@ use crate::backend::acp::{
     AcpTokens, CallKind, Dialect, MessageChunk, ToolCall, ToolCallUpdateFields, ending_unless_whole,
     run_action,
 };
+use crate::backend::loaded_instructions::Imports;
 use crate::backend::reading::BackendUpdate;
 use crate::backend::unread::Unread;
 use crate::backend::{Launch, PromptEnd, diagnose};
@@ -83,7 +84,7 @@ impl CopilotDialect {
         if self.is_local {
             BackendUpdate::Ended(Ok(PromptEnd::Limited(why)))
         } else {
-            Event::Note { text: format!("{why}, so its answer may not be whole.") }.into()
+            crate::backend::acp::unverified_answer(&why)
         }
     }
 }
@@ -105,11 +106,22 @@ fn input(call: &ToolCall) -> ToolInput {
 
 #[async_trait(?Send)]
 impl Dialect for CopilotDialect {
-    fn preamble(&self, launch: &Launch) -> Option<String> {
+    fn unread<'a>(&self, launch: &'a Launch) -> Unread<'a> {
+        const FILES: [&str; 6] = [
+            "AGENTS.md",
+            "CLAUDE.md",
+            ".claude/CLAUDE.md",
+            "GEMINI.md",
+            ".github/copilot-instructions.md",
+            ".github/instructions/**/*.instructions.md",
+        ];
         Unread::new(launch)
             .users(&launch.settings_folder("COPILOT_HOME", ".copilot"), &["copilot-instructions.md"])
-            .projects(&["AGENTS.md", "CLAUDE.md", ".github/copilot-instructions.md"], true)
-            .quote()
+            .projects(&FILES, true)
+    }
+
+    fn imports(&self) -> Imports {
+        Imports::Followed
     }
 
     /// Its own remarks come as if its model had made them. This is a first reading, which its log corrects.

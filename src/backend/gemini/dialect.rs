@@ -7,8 +7,9 @@ use serde_json::Value;
 use super::hook::HookRun;
 use super::settings::{has_users_hooks, instruction_names, is_trusted, user_folder, wants_own_sandbox};
 use crate::backend::acp::{
-    self, AcpTokens, Dialect, Finish, MessageChunk, OWN_SANDBOX_IS_OFF, ToolCall, ending_unless_whole,
+    self, AcpTokens, Dialect, Finish, LatestReply, MessageChunk, OWN_SANDBOX_IS_OFF, ToolCall,
 };
+use crate::backend::loaded_instructions::Imports;
 use crate::backend::reading::{BackendUpdate, total};
 use crate::backend::unread::Unread;
 use crate::backend::{Launch, diagnose};
@@ -21,8 +22,7 @@ const NO_HOOKS: &str = "gemini runs none of the hooks in your settings in a fold
 
 pub struct GeminiDialect {
     billing: Option<Billing>,
-    /// Why its model's latest reply ended. `None` while one is under way.
-    finish: Option<Finish>,
+    reply: LatestReply,
     /// What that reply says that it has used, until gemini tells of its end.
     latest: Option<Usage>,
     /// Whether that reply has made a call.
@@ -62,7 +62,7 @@ impl GeminiDialect {
     pub fn new(billing: Option<Billing>) -> Self {
         Self {
             billing,
-            finish: Some(Finish::Whole),
+            reply: LatestReply::Unseen,
             latest: None,
             has_called: false,
             counted: Usage::default(),
@@ -74,14 +74,17 @@ impl GeminiDialect {
 #[async_trait(?Send)]
 impl Dialect for GeminiDialect {
     /// In a folder that it does not trust, gemini drops the instruction file along with the hooks.
-    fn preamble(&self, launch: &Launch) -> Option<String> {
+    fn unread<'a>(&self, launch: &'a Launch) -> Unread<'a> {
         let (user, project) = (user_folder(launch), launch.cwd.join(".gemini"));
         let is_loaded = is_trusted(launch);
         Unread::new(launch)
             .users(&user, &instruction_names(&[&user]))
             .projects(&instruction_names(&[&project, &user]), is_loaded)
             .skills(&[".gemini/skills", ".agents/skills"], is_loaded)
-            .quote()
+    }
+
+    fn imports(&self) -> Imports {
+        Imports::Followed
     }
 
     fn keeps_sessions_apart(&self) -> bool {
@@ -111,7 +114,8 @@ impl Dialect for GeminiDialect {
                 cached: Cached::new(counts.cached_content_token_count, None),
                 ..Usage::default()
             });
-            self.finish = params["reason"].as_str().map(Finish::named);
+            let finish = params["reason"].as_str().map(Finish::named);
+            self.reply = finish.map_or(LatestReply::UnderWay, LatestReply::Ended);
         }
         self.has_called |= method == "_understudy/call";
         if method == "_understudy/hook" {
@@ -121,7 +125,7 @@ impl Dialect for GeminiDialect {
     }
 
     async fn review(&mut self, _session: &str) -> Vec<BackendUpdate> {
-        Vec::from_iter(ending_unless_whole(self.finish.replace(Finish::Whole).as_ref()))
+        std::mem::take(&mut self.reply).review("gemini")
     }
 
     fn waits_for_login(&self, printed: &str) -> Option<Failure> {

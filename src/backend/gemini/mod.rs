@@ -187,7 +187,11 @@ fn add_policies(program: &mut Program, launch: &Launch) -> Result<(), Failure> {
 /// Halves the start-up. gemini would start node a second time only to get a larger heap, which we
 /// ask for directly; and node can keep its compiled code. The preloaded script sees to both.
 fn speed_up_start(program: &mut Program, launch: &Launch) -> Result<(), Failure> {
-    search::narrow_in_node(program, launch, include_str!("preload.cjs"))?;
+    search::narrow_in_node(
+        program,
+        launch,
+        &[include_str!("preload.cjs"), super::acp::REQUEST_GATE].concat(),
+    )?;
     let options = program.env.text("NODE_OPTIONS").unwrap_or_default();
     program.env.set("NODE_OPTIONS", format!("--max-old-space-size=8192 {options}"));
     Ok(())

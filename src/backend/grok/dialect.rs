@@ -56,6 +56,8 @@ enum GrokUpdate {
     ResponseCompleted {
         usage: Option<ReplyTokens>,
     },
+    /// A piece of a call. It is the only early sign of one that names no real tool.
+    ToolCallDeltaChunk,
     RetryState {
         #[serde(rename = "type")]
         state: String,
@@ -147,7 +149,7 @@ impl Dialect for GrokDialect {
     }
 
     /// Otherwise it moves a long prompt to a file.
-    fn prompt_meta(&self, _: bool) -> Option<Meta> {
+    fn prompt_meta(&self) -> Option<Meta> {
         json!({"verbatim": true}).as_object().cloned()
     }
 
@@ -166,7 +168,7 @@ impl Dialect for GrokDialect {
     }
 
     /// In a folder that it does not trust, grok drops the instruction files along with the hooks.
-    fn preamble(&self, launch: &Launch) -> Option<String> {
+    fn unread<'a>(&self, launch: &'a Launch) -> Unread<'a> {
         const FILES: [&str; 6] = [
             "AGENTS.md",
             "AGENT.md",
@@ -180,7 +182,6 @@ impl Dialect for GrokDialect {
             .users(&settings::home(launch), &["AGENTS.md", "rules/*.md"])
             .projects(&FILES, is_loaded)
             .skills(&[".grok/skills", ".claude/skills", ".agents/skills"], is_loaded)
-            .quote()
     }
 
     /// grok holds text back for a moment, so the news of a retry or of a call may overtake it.
@@ -212,6 +213,7 @@ impl Dialect for GrokDialect {
                 updates.extend(usage.map(|tokens| BackendUpdate::Spent(tokens.usage())));
                 updates
             }
+            GrokUpdate::ToolCallDeltaChunk => vec![BackendUpdate::GoingOn, Event::Thinking.into()],
             GrokUpdate::RetryState { state, reason } if state == "retrying" => {
                 self.retried_at = envelope.number().unwrap_or(0);
                 let cause = diagnose::retried(diagnose::failure(None, &reason));

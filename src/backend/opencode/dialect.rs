@@ -3,10 +3,8 @@
 use std::collections::HashSet;
 use std::path::PathBuf;
 
-use agent_client_protocol_schema::v1::Meta;
 use async_trait::async_trait;
 use serde::Deserialize;
-use serde_json::json;
 
 use super::record::{self, OpencodeApi};
 use super::settings;
@@ -36,18 +34,12 @@ struct OutsidePaths {
 
 #[async_trait(?Send)]
 impl Dialect for OpencodeDialect {
-    /// `preload.cjs` reads this.
-    fn prompt_meta(&self, has_budget: bool) -> Option<Meta> {
-        json!({"hasBudget": has_budget}).as_object().cloned()
-    }
-
-    fn preamble(&self, launch: &Launch) -> Option<String> {
+    fn unread<'a>(&self, launch: &'a Launch) -> Unread<'a> {
         const SKILLS: [&str; 4] = [".opencode/skills", ".opencode/skill", ".claude/skills", ".agents/skills"];
         Unread::new(launch)
             .users(&settings::config_folder(launch), &["AGENTS.md"])
             .projects(&["AGENTS.md", "CLAUDE.md"], true)
             .skills(&SKILLS, self.is_project_loaded)
-            .quote()
     }
 
     /// Signed out, it would send the project to a free model that nobody chose.

@@ -111,10 +111,9 @@ impl Driver for Opencode {
         let api = if launch.backend.may_run_elsewhere() {
             None
         } else {
-            program.env.set(
-                "BUN_INSPECT_PRELOAD",
-                cache::file(&launch.config, "preload.cjs", include_str!("preload.cjs"))?,
-            );
+            // The commands that opencode runs must not load it.
+            let script = format!("delete process.env.BUN_INSPECT_PRELOAD;\n{}", super::acp::REQUEST_GATE);
+            program.env.set("BUN_INSPECT_PRELOAD", cache::file(&launch.config, "preload.cjs", &script)?);
             Some(OpencodeApi::for_program(&mut program, password)?)
         };
         program.env.set("OPENCODE_CONFIG_CONTENT", config.to_string());

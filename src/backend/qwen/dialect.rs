@@ -6,9 +6,9 @@ use serde_json::Value;
 
 use super::settings;
 use crate::backend::acp::{
-    AcpTokens, Dialect, Finish, MessageChunk, OWN_SANDBOX_IS_OFF, SteeringMethod, ToolCall,
-    ending_unless_whole,
+    AcpTokens, Dialect, Finish, LatestReply, MessageChunk, OWN_SANDBOX_IS_OFF, SteeringMethod, ToolCall,
 };
+use crate::backend::loaded_instructions::Imports;
 use crate::backend::reading::BackendUpdate;
 use crate::backend::unread::Unread;
 use crate::backend::{Launch, diagnose};
@@ -26,16 +26,7 @@ pub struct QwenDialect {
     last_request_bytes: Option<u64>,
     /// Whether a request has been made that no reply has followed yet. Some, as for a title, get none that we see.
     awaits_reply: bool,
-    reply: ReplyState,
-}
-
-/// The latest reply of this prompt. None is seen where `preload.cjs` is not loaded, as on another machine.
-#[derive(Default)]
-enum ReplyState {
-    #[default]
-    Unseen,
-    UnderWay,
-    Ended(Finish),
+    reply: LatestReply,
 }
 
 #[derive(Deserialize)]
@@ -57,14 +48,15 @@ impl QwenDialect {
         self.awaits_reply = true;
         match self.reply {
             _ if is_repeat => Event::Retracted.into(),
-            ReplyState::Ended(Finish::Whole) => BackendUpdate::KeepAnswer,
+            LatestReply::Ended(Finish::Whole) => BackendUpdate::KeepAnswer,
             _ => Event::Thinking.into(),
         }
     }
 
     fn end_reply(&mut self, finish: Finish, has_calls: bool) {
-        let has_ended = !std::mem::take(&mut self.awaits_reply) && matches!(self.reply, ReplyState::Ended(_));
-        self.reply = ReplyState::Ended(match finish {
+        let has_ended =
+            !std::mem::take(&mut self.awaits_reply) && matches!(self.reply, LatestReply::Ended(_));
+        self.reply = LatestReply::Ended(match finish {
             // A gateway may add a last piece that says `stop` after the model's own reason.
             Finish::Whole if has_ended => return,
             Finish::Whole if has_calls => Finish::Calls,
@@ -80,13 +72,16 @@ impl Dialect for QwenDialect {
     }
 
     /// In a folder that it does not trust, qwen drops the instruction files along with the hooks.
-    fn preamble(&self, launch: &Launch) -> Option<String> {
+    fn unread<'a>(&self, launch: &'a Launch) -> Unread<'a> {
         let is_loaded = settings::is_trusted(launch);
         Unread::new(launch)
             .users(&settings::home(launch), &["QWEN.md", "AGENTS.md"])
             .projects(&["QWEN.md", "AGENTS.md"], is_loaded)
             .skills(&[".qwen/skills"], is_loaded)
-            .quote()
+    }
+
+    fn imports(&self) -> Imports {
+        Imports::Followed
     }
 
     fn caveats(&self, launch: &Launch) -> Vec<String> {
@@ -107,7 +102,7 @@ impl Dialect for QwenDialect {
             return Some(vec![BackendUpdate::Ended(Err(diagnose::blocked_by_hook("qwen", reason)))]);
         }
         if !chunk.text.is_empty() && std::mem::take(&mut self.awaits_reply) {
-            self.reply = ReplyState::UnderWay;
+            self.reply = LatestReply::UnderWay;
         }
         // Each request's usage comes on an empty chunk.
         let tokens =
@@ -135,11 +130,7 @@ impl Dialect for QwenDialect {
 
     async fn review(&mut self, _session: &str) -> Vec<BackendUpdate> {
         self.last_request_bytes = None;
-        Vec::from_iter(match std::mem::take(&mut self.reply) {
-            ReplyState::Unseen => None,
-            ReplyState::UnderWay => ending_unless_whole(None),
-            ReplyState::Ended(finish) => ending_unless_whole(Some(&finish)),
-        })
+        std::mem::take(&mut self.reply).review("qwen")
     }
 
     /// A call is announced before its input has arrived.

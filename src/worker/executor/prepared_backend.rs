@@ -33,10 +33,11 @@ impl PreparedBackend {
         runner.prepare(&self.launch, resume, self.native_schema(assignment)).await;
     }
 
-    /// Why the turn is not started here: the quota ran out while it waited.
+    /// Why the turn is not started here: the quota ran out while it waited, or since its workflow began.
     pub fn quota_spent_meanwhile(&self, assignment: &Assignment) -> Option<Failure> {
         let patience = Duration::from_secs(assignment.config.settings.retry_secs.into());
-        let spent = self.account.quota_spent_since(assignment.submitted, patience)?;
+        let asked_at = assignment.submission.run_submitted.unwrap_or(assignment.submitted);
+        let spent = self.account.quota_spent_since(asked_at, patience)?;
         Some(Failure {
             outlook: Outlook::Final,
             ..spent.within("Not started, as another turn has found the quota spent")

@@ -231,6 +231,14 @@ fn an_answer_at_the_output_limit_is_partial() {
 }
 
 #[test]
+fn a_message_that_a_gateway_marks_as_incomplete_in_a_completed_reply_is_partial() {
+    let mut cut = message("final_answer", "The first ha");
+    cut["status"] = "incomplete".into();
+    let reply = run(&codex_with(vec![reply(&[cut])]), "");
+    assert_has(&reply, json!({"status": "partial", "reason": "limit", "result": "The first ha"}));
+}
+
+#[test]
 fn its_hooks_neither_hide_a_refusal_nor_replace_an_answer() {
     let rig = codex_with(vec![done()]);
     add_hook(&rig, "UserPromptSubmit", "echo name a ticket >&2; exit 2");

@@ -37,6 +37,7 @@ fn turn(prompt: &str, session: &str, number: u32) {
     send(json!({"type": "system", "subtype": "init", "session_id": session, "model": "claude-fake"}));
     let mut result = json!({
         "type": "result", "subtype": "success", "is_error": false, "result": "", "permission_denials": [],
+        "stop_reason": "end_turn",
         "usage": {"input_tokens": 11, "output_tokens": 7}, "total_cost_usd": 0.01 * f64::from(number),
     });
     play(prompt, |step| {

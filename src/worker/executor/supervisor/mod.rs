@@ -31,7 +31,7 @@ use super::reporter::Reporter;
 use crate::backend::{Confinement, Reporting, SteeringMessage, TurnHandle};
 use crate::domain::text::{head, tail};
 use crate::domain::{
-    Action, Audience, Event, Failure, Outlook, QuotaWindow, Reason, Reply, Timestamp, Usage,
+    Action, Audience, Event, Failure, Outlook, QuotaReport, Reason, Reply, Timestamp, Usage,
 };
 use crate::policy::{OutsideScope, Rules};
 use crate::store::{BackendConversation, Prompt};
@@ -56,6 +56,8 @@ pub struct Supervisor<'a> {
     /// Whether the model has made a call for the latest message.
     has_acted: Cell<bool>,
     git_before: RefCell<GitFiles>,
+    /// Set if the backend's latest report leaves no quota for another request.
+    quota_used_up_until: Cell<Option<Timestamp>>,
 }
 
 impl<'a> Supervisor<'a> {
@@ -77,6 +79,7 @@ impl<'a> Supervisor<'a> {
             has_model_replied: Cell::new(false),
             has_acted: Cell::new(false),
             git_before: RefCell::new(GitFiles::before(first)),
+            quota_used_up_until: Cell::new(None),
         }
     }
 
@@ -92,6 +95,7 @@ impl<'a> Supervisor<'a> {
         self.git_before.replace(GitFiles::before(backend));
         self.memory.replace(BackendMemory::new(&self.assignment.session, &backend.launch.backend.name));
         self.has_model_replied.set(false);
+        self.quota_used_up_until.set(None);
         self.calls.blocked_commands.borrow_mut().clear();
     }
 
@@ -169,6 +173,11 @@ impl<'a> Supervisor<'a> {
     /// Returns the conversation as it is now on record.
     pub fn remember_turn(&self) -> Option<BackendConversation> {
         self.note_reply();
+        if let Some(time) = self.quota_used_up_until.get() {
+            let PreparedBackend { launch, account, .. } = self.backend();
+            let used_up = Failure::new(Reason::Quota, "its subscription's quota is used up");
+            account.remember(&launch.backend.explain(Failure { retry_at: Some(time), ..used_up }));
+        }
         let memory = self.memory.borrow();
         self.reporter
             .note_if_unstored("How far the conversation has come", memory.store_turn(self.assignment.number));
@@ -349,8 +358,9 @@ impl TurnHandle for Supervisor<'_> {
         }
     }
 
-    fn quota(&self, windows: Vec<QuotaWindow>) {
-        self.backend().account.note_quota(windows);
+    fn quota(&self, report: QuotaReport) {
+        self.quota_used_up_until.set(report.used_up_until());
+        self.backend().account.note_quota(report.windows);
     }
 
     fn cost_so_far(&self, total_usd: f64) {

@@ -1,7 +1,6 @@
-// Loaded into opencode through BUN_INSPECT_PRELOAD. opencode records what a model request has used only just before it
-// makes the next. So in a prompt that has a budget, each request waits here for our leave.
-delete process.env.BUN_INSPECT_PRELOAD;
-if (process.argv.includes("acp")) {
+// Loaded into a CLI that would make its next model request before we have counted the last. In a prompt that has a
+// budget, each request waits here until we allow it.
+if (process.argv.includes("acp") || process.argv.includes("--acp")) {
   const write = process.stdout.write.bind(process.stdout);
   const waiting = new Map();
   let hasBudget = false;
@@ -17,15 +16,15 @@ if (process.argv.includes("acp")) {
     if (!release) return message;
     waiting.delete(message.id);
     release(message.result === true);
-    // opencode passes over an empty message, and would log a response to a request that it has not made.
+    // The CLI passes over an empty message, and would log a response to a request that it has not made.
     return null;
   };
 
-  const askLeave = (signal) =>
+  const untilAllowed = (signal) =>
     new Promise((resolve, reject) => {
       const id = `understudy-${++requestCount}`;
-      // Without leave the turn is being stopped, which aborts the request.
-      waiting.set(id, (hasLeave) => hasLeave && resolve());
+      // If it is not allowed, the turn is being stopped, which aborts the request.
+      waiting.set(id, (isAllowed) => isAllowed && resolve());
       signal?.throwIfAborted();
       signal?.addEventListener("abort", () => reject(signal.reason), { once: true });
       write(`${JSON.stringify({ jsonrpc: "2.0", id, method: "_understudy/may_request" })}\n`);
@@ -35,7 +34,7 @@ if (process.argv.includes("acp")) {
   const fetch = globalThis.fetch;
   globalThis.fetch = Object.assign(async (input, options) => {
     const isToModel = (options?.method ?? input?.method) === "POST" && MODEL_PATH.test(input?.url ?? input);
-    if (hasBudget && isToModel) await askLeave(options?.signal ?? input?.signal);
+    if (hasBudget && isToModel) await untilAllowed(options?.signal ?? input?.signal);
     return fetch(input, options);
   }, fetch);
 }
