@@ -258,3 +258,12 @@ fn a_write_keeps_the_files_encoding_and_byte_order_mark_or_is_refused() {
     }
     assert_says(&logged(&sandbox, "asked")[3]["reply"]["error"], "not in UTF-8");
 }
+
+#[test]
+fn a_gemini_whose_replies_cannot_be_seen_gets_a_note() {
+    let config = "[backends.remote]\nkind = 'gemini'\ncommand = 'fake_cli'\nargs = ['acp']";
+    let reply =
+        Sandbox::bare().with_config(config).server().run(json!({"backend": "remote", "prompt": "hi"}));
+    assert_has(&reply, json!({"status": "success", "result": "pong"}));
+    assert_says(&reply["notes"], "its answer may not be whole");
+}

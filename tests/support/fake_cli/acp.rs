@@ -5,7 +5,7 @@
 
 use serde_json::{Value, json};
 
-use super::{log, perform, play, receive, script, send};
+use super::{log, name, perform, play, receive, script, send};
 
 pub fn serve() {
     let configured =
@@ -53,6 +53,10 @@ fn turn(prompt: &str) -> (&'static str, Value) {
             call(step);
         }
     });
+    if name() == "gemini" {
+        // The script that is loaded into the real one sends this.
+        send(json!({"jsonrpc": "2.0", "method": "_understudy/finish", "params": {"reason": "STOP"}}));
+    }
     reply
 }
 
