@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Component, Path, PathBuf};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -72,6 +72,19 @@ pub fn names_in(folder: &Path) -> Vec<String> {
         .flatten()
         .flat_map(|entry| entry.file_name().into_string())
         .collect()
+}
+
+/// Where a link leads, going by the names alone.
+pub fn destination(link: &Path, content: &Path) -> PathBuf {
+    let mut path = PathBuf::new();
+    for part in link.parent().unwrap_or(link).join(content).components() {
+        match part {
+            Component::ParentDir => drop(path.pop()),
+            Component::CurDir => {}
+            other => path.push(other),
+        }
+    }
+    path
 }
 
 /// Removes a folder, if it is there. Tools such as Go's leave folders that forbid deleting what is in them.

@@ -145,8 +145,10 @@ pub fn read_lossy(path: &Path) -> Option<String> {
 
 /// The text, and the encoding that it was taken to have.
 pub fn decode_any(bytes: &[u8]) -> (String, &'static Encoding) {
-    // The detector would say the same, but far more slowly.
-    if bytes.is_utf8() {
+    // Other encodings seldom form a character of UTF-8 by chance, so a few bad bytes among many such are mere damage.
+    let bad_bytes: usize = bytes.utf8_chunks().map(|piece| piece.invalid().len()).sum();
+    let bytes_beyond_ascii = bytes.iter().filter(|byte| !byte.is_ascii()).count();
+    if bad_bytes * 3 <= bytes_beyond_ascii {
         return (UTF_8.decode(bytes).0.into_owned(), UTF_8);
     }
     let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);

@@ -1,55 +1,110 @@
 //! Refusing a launch in which a CLI's own loading of instruction files would send a secret file to its model.
 
-use std::collections::HashSet;
-use std::path::PathBuf;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use ignore::WalkBuilder;
+use ignore::overrides::OverrideBuilder;
 
 use super::Launch;
 use crate::domain::Failure;
-use crate::instructions::{imports_of, is_secret, matching, name_of};
+use crate::files::destination;
+use crate::instructions::{imports_of, is_secret, matching, name_of, top_of};
+use crate::policy::SecretPaths;
 use crate::repository::folders_to_top;
 
 const MAX_FOLLOWED_FILES: usize = 1000;
+const MAX_WALKED_FOLDERS: usize = 20_000;
+
+/// The project's instruction files that a CLI loads by itself.
+pub struct LoadedInstructions {
+    /// Paths from a folder, which may have wildcards.
+    patterns: Vec<String>,
+    folders: Folders,
+    imports: Imports,
+}
+
+/// Where a CLI looks for instruction files.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Folders {
+    WorkspaceAndAbove,
+    /// It also loads a folder's instructions when the agent reads a file there.
+    Any,
+}
 
 /// What a CLI does with an `@PATH` in an instruction file.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Imports {
-    /// It reads the file, whatever that is.
     Followed,
-    /// It ignores the path, or can be told to leave secret files out.
-    Harmless,
+    Ignored,
 }
 
-/// `patterns` are the instruction files that the CLI reads in each folder from the workspace up.
-pub fn check(launch: &Launch, patterns: &[impl AsRef<str>], imports: Imports) -> Result<(), Failure> {
-    let Some(secrets) = launch.secrets() else { return Ok(()) };
-    let cwd = &launch.cwd;
-    let in_folder = |folder| patterns.iter().flat_map(move |pattern| matching(folder, pattern.as_ref()));
-    for start in folders_to_top(cwd).flat_map(in_folder) {
-        let reached = reached_from(start.clone(), imports);
-        if let Some(secret) = reached.iter().find(|file| is_secret(file, cwd, &secrets)) {
-            let cause = format!(
-                "{} leads to the secret file {}, which {} would send to its model.",
-                name_of(&start, cwd).display(),
-                name_of(secret, cwd).display(),
-                launch.backend.name
-            );
-            let remedy =
-                "Remove that link or `@` import. If the file is no secret, exempt it in secret_paths.";
-            return Err(Failure::invalid(cause, remedy));
-        }
+impl LoadedInstructions {
+    pub fn new(patterns: &[impl AsRef<str>], folders: Folders, imports: Imports) -> Self {
+        Self { patterns: patterns.iter().map(|it| it.as_ref().to_owned()).collect(), folders, imports }
     }
-    Ok(())
-}
 
-/// The real paths of the file, and of all that it imports.
-fn reached_from(start: PathBuf, imports: Imports) -> HashSet<PathBuf> {
-    let mut reached = HashSet::new();
-    let mut waiting = vec![start];
-    while let Some(file) = waiting.pop().filter(|_| reached.len() < MAX_FOLLOWED_FILES) {
-        let Some(real) = dunce::canonicalize(&file).ok().filter(|real| real.is_file()) else { continue };
-        if reached.insert(real) && imports == Imports::Followed {
-            waiting.extend(imports_of(&file));
+    pub fn check(&self, launch: &Launch) -> Result<(), Failure> {
+        let Some(secrets) = launch.secrets() else { return Ok(()) };
+        let cwd = &launch.cwd;
+        for start in self.files(cwd, &secrets) {
+            let reached = self.reached_from(start.clone());
+            if let Some(secret) = reached.iter().find(|file| is_secret(file, cwd, &secrets)) {
+                let cause = format!(
+                    "{} leads to the secret file {}, which {} would send to its model.",
+                    name_of(&start, cwd).display(),
+                    name_of(secret, cwd).display(),
+                    launch.backend.name
+                );
+                let remedy =
+                    "Remove that link or `@` import. If the file is no secret, exempt it in secret_paths.";
+                return Err(Failure::invalid(cause, remedy));
+            }
         }
+        Ok(())
     }
-    reached
+
+    fn files(&self, cwd: &Path, secrets: &SecretPaths) -> BTreeSet<PathBuf> {
+        let in_folder = |folder| self.patterns.iter().flat_map(move |pattern| matching(folder, pattern));
+        let mut files: BTreeSet<_> = folders_to_top(cwd).flat_map(in_folder).collect();
+        if self.folders == Folders::Any {
+            // The agent reads nothing in a secret folder.
+            let top = top_of(cwd);
+            let is_readable = |file: &PathBuf| file.strip_prefix(top).is_ok_and(|path| !secrets.covers(path));
+            files.extend(self.files_below(top).into_iter().filter(is_readable));
+        }
+        files
+    }
+
+    /// Folders that git ignores are left out.
+    fn files_below(&self, top: &Path) -> Vec<PathBuf> {
+        let mut wanted = OverrideBuilder::new(top);
+        for pattern in &self.patterns {
+            // A name from the user's settings may be no valid pattern. No file is found by it then.
+            wanted.add(&format!("**/{pattern}")).ok();
+        }
+        let Ok(wanted) = wanted.build() else { return Vec::new() };
+        let mut walk = WalkBuilder::new(top);
+        walk.standard_filters(false).git_ignore(true).require_git(false).overrides(wanted);
+        walk.filter_entry(|entry| !matches!(entry.file_name().to_str(), Some(".git" | "node_modules")));
+        let entries = walk.build().take(MAX_WALKED_FOLDERS).flatten();
+        let files = entries.filter(|entry| entry.file_type().is_some_and(|kind| !kind.is_dir()));
+        files.map(ignore::DirEntry::into_path).collect()
+    }
+
+    /// The file and all that it imports, with each step of the links on the way.
+    fn reached_from(&self, start: PathBuf) -> BTreeSet<PathBuf> {
+        let mut reached = BTreeSet::new();
+        let mut waiting = vec![start];
+        while let Some(file) = waiting.pop().filter(|_| reached.len() < MAX_FOLLOWED_FILES) {
+            if !file.is_file() || !reached.insert(file.clone()) {
+                continue;
+            }
+            waiting.extend(file.read_link().map(|content| destination(&file, &content)));
+            if self.imports == Imports::Followed {
+                waiting.extend(imports_of(&file));
+            }
+        }
+        reached
+    }
 }

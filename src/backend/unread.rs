@@ -2,10 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use super::loaded_instructions::{self, Imports};
 use super::{Launch, TurnHandle};
+use crate::domain::Event;
 use crate::domain::text::head;
-use crate::domain::{Event, Failure};
 use crate::instructions::{self, is_garbled};
 use crate::text_file::read_lossy;
 
@@ -16,13 +15,11 @@ pub struct Unread<'a> {
     launch: &'a Launch,
     files: Vec<PathBuf>,
     skills: Vec<PathBuf>,
-    /// The patterns of the project's instruction files that the CLI loads by itself.
-    loaded: Vec<String>,
 }
 
 impl<'a> Unread<'a> {
     pub fn new(launch: &'a Launch) -> Self {
-        Self { launch, files: Vec::new(), skills: Vec::new(), loaded: Vec::new() }
+        Self { launch, files: Vec::new(), skills: Vec::new() }
     }
 
     /// Adds those of the user's own instruction files that the CLI cannot decode.
@@ -32,10 +29,7 @@ impl<'a> Unread<'a> {
     }
 
     /// Adds the project's instruction files. If the CLI loads the project, that is only those which it cannot decode.
-    pub fn projects(mut self, patterns: &[impl AsRef<str>], is_loaded: bool) -> Self {
-        if is_loaded {
-            self.loaded.extend(patterns.iter().map(|pattern| pattern.as_ref().to_owned()));
-        }
+    pub fn projects(self, patterns: &[impl AsRef<str>], is_loaded: bool) -> Self {
         let cwd = &self.launch.cwd;
         let files = patterns.iter().flat_map(|pattern| instructions::find(cwd, pattern.as_ref()));
         self.files(files.filter(|file| !is_loaded || is_garbled(file)))
@@ -53,11 +47,6 @@ impl<'a> Unread<'a> {
             self.skills.extend(instructions::find(&self.launch.cwd, &format!("{folder}/*/SKILL.md")));
         }
         self
-    }
-
-    /// See [`loaded_instructions`].
-    pub fn check_loaded(&self, imports: Imports) -> Result<(), Failure> {
-        loaded_instructions::check(self.launch, &self.loaded, imports)
     }
 
     /// `None` when the CLI misses nothing. `turn` is told of any file that may have been misread.

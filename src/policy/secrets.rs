@@ -106,14 +106,12 @@ impl SecretPaths {
 
     /// Patterns for ripgrep's `--glob` that keep a search out of secret files.
     pub fn search_exclusions(&self) -> Vec<String> {
-        // A search may start in any folder, so none is anchored.
-        self.globs().iter().map(|glob| format!("!**/{glob}")).collect()
-    }
-
-    /// The ends of the secret paths. None has a blank or a comma, as a CLI splits its list at those.
-    pub fn globs(&self) -> Vec<String> {
         let built_in = BUILT_IN.iter().copied().filter(|pattern| !self.user_exempts(pattern.as_ref()));
-        built_in.chain(self.user_patterns()).map(|pattern| pattern.replace([' ', ','], "?")).collect()
+        // A search may start in any folder, so none is anchored. A CLI splits its list at blanks and commas.
+        built_in
+            .chain(self.user_patterns())
+            .map(|pattern| format!("!**/{}", pattern.replace([' ', ','], "?")))
+            .collect()
     }
 
     /// Regular expressions for at least the paths that `secret_paths` lists.

@@ -48,11 +48,12 @@ fn agents_md_is_read_in_whatever_encoding_it_was_saved() {
         |bytes: fn(u16) -> [u8; 2]| format!("\u{FEFF}{TEXT}").encode_utf16().flat_map(bytes).collect();
     let rig = Rig::new();
     let mut server = rig.server();
-    let files: [Vec<u8>; 4] = [
+    let files: [Vec<u8>; 5] = [
         format!("\u{FEFF}{TEXT}").into(),
         utf16(u16::to_le_bytes),
         utf16(u16::to_be_bytes),
         b"Name it caf\xE9.".into(),
+        [TEXT.as_bytes(), b" \xFF"].concat(),
     ];
     for bytes in files {
         rig.write("AGENTS.md", bytes);

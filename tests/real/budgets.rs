@@ -50,6 +50,19 @@ fn claudes_call_that_hands_in_its_answer_is_not_stopped_for_the_budget() {
     assert_has(&Rig::new(Claude).server().run(task), json!({"status": "success", "output": {"n": 3}}));
 }
 
+#[test]
+fn a_reply_that_breaks_off_counts_against_geminis_budget() {
+    let model = Model::answering(|request: &Request| {
+        let mut response = play(request);
+        response.body = response.body.replace("finishReason", "lost");
+        response
+    });
+    let rig = Rig::on(Gemini, model);
+    let reply = rig.server().run(json!({"prompt": "ping", "budget_tokens": 10}));
+    assert_has(&reply, json!({"reason": "budget", "usage": {"input_tokens": 11, "output_tokens": 7}}));
+    assert_eq!(rig.model.requests().iter().filter(|request| is_agents_request(&request.body)).count(), 1);
+}
+
 fn calls_that_come_to_nothing_do_not_get_past_a_budget(rig: Rig) {
     let mut server = rig.server();
     let id = server.run(json!({"prompt": doing([])})).id();

@@ -15,6 +15,8 @@ conformance!([claude, gemini, opencode, grok, copilot, qwen]:
 );
 conformance!([claude, gemini, opencode, grok]: an_untrusted_projects_rules_and_skills_arrive_but_no_other_file);
 conformance!([claude, gemini, codex, opencode, grok, copilot, qwen, openai]: an_instruction_file_imports_no_secret);
+#[cfg(unix)]
+conformance!([claude, gemini]: a_secret_is_found_by_any_name_and_from_any_folder_but_not_in_a_code_sample);
 
 fn an_instruction_file_imports_no_secret(rig: Rig) {
     let rig = rig.trusting();
@@ -31,7 +33,7 @@ fn an_instruction_file_imports_no_secret(rig: Rig) {
     rig.write("docs/more.md", secrets.map(|path| format!("@../{path}\n")).concat());
     rig.write(rig.instruction_file(), "Rule of the house.\n@./docs/more.md\n");
     let reply = server.run(json!({"prompt": "ping"}));
-    if matches!(rig.cli, Gemini | Copilot | Qwen) {
+    if matches!(rig.cli, Claude | Gemini | Copilot | Qwen) {
         assert_says(&reply["error"], "leads to the secret file");
     } else {
         assert_has(&reply, json!({"status": "success"}));
@@ -47,6 +49,35 @@ fn an_instruction_file_imports_no_secret(rig: Rig) {
         server.run(json!({"prompt": "ping"}));
         assert_none_leaked();
     }
+}
+
+#[cfg(unix)]
+fn a_secret_is_found_by_any_name_and_from_any_folder_but_not_in_a_code_sample(rig: Rig) {
+    let rig = rig.trusting();
+    rig.configure("secret_paths = ['private/']");
+    ["config/dev", "Prod.ENV"].iter().for_each(|path| rig.write(path, "Never this."));
+    for (link, content) in [(".env", "config/dev"), ("notes.md", ".env")] {
+        std::os::unix::fs::symlink(content, rig.work.join(link)).unwrap();
+    }
+    let mut server = rig.server();
+    let name = rig.instruction_file();
+    for (folder, import) in
+        [("", ".env"), ("", "notes.md"), ("", "Prod.ENV"), ("", "gone/../.env"), ("a/b/", "../../.env")]
+    {
+        let file = format!("{folder}{name}");
+        rig.write(&file, format!("Rule of the house. @{import}\n"));
+        assert_says(
+            &server.run(json!({"prompt": "ping"}))["error"],
+            &format!("{file} leads to the secret file"),
+        );
+        std::fs::remove_file(rig.work.join(file)).unwrap();
+    }
+
+    rig.write(".env.example", "A sample.");
+    rig.write(&format!("private/{name}"), "Never this.");
+    rig.write(name, "Run `http POST :3000 @.env`.\n```sh\ncurl -d @.env localhost\n```\n@.env.example\n");
+    assert_has(&server.run(json!({"prompt": "ping"})), json!({"status": "success"}));
+    assert!(rig.has_seen("curl -d") && rig.has_seen("A sample.") && !rig.has_seen("Never this."));
 }
 
 fn an_untrusted_projects_rules_and_skills_arrive_but_no_other_file(rig: Rig) {

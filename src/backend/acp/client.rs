@@ -231,8 +231,9 @@ impl AcpClient {
 #[async_trait(?Send)]
 impl Conversation for AcpClient {
     async fn open(&mut self, _: &Opening<'_>, turn: &dyn TurnHandle) -> Result<Resumption, Failure> {
-        let dialect = &self.reader.dialect;
-        dialect.unread(&self.launch).check_loaded(dialect.imports())?;
+        if let Some(instructions) = self.reader.dialect.loaded_instructions(&self.launch) {
+            instructions.check(&self.launch)?;
+        }
         let (memory, described) = match self.resume().await {
             Some(described) => (Resumption::Kept, described),
             None => (Resumption::Fresh, self.new_session(turn).await?),

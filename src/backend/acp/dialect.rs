@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::proposed_call::ProposedCall;
-use crate::backend::loaded_instructions::Imports;
+use crate::backend::loaded_instructions::LoadedInstructions;
 use crate::backend::reading::{BackendUpdate, total};
 use crate::backend::unread::Unread;
 use crate::backend::{Launch, PromptEnd};
@@ -60,8 +60,8 @@ pub trait Dialect {
         Unread::new(launch)
     }
 
-    fn imports(&self) -> Imports {
-        Imports::Harmless
+    fn loaded_instructions(&self, _launch: &Launch) -> Option<LoadedInstructions> {
+        None
     }
 
     /// What the caller should be told about this launch.

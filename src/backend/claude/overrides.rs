@@ -12,12 +12,11 @@ use super::settings::ClaudeSettings;
 use crate::backend::fingerprint::read_json;
 use crate::backend::{Confinement, Launch};
 use crate::domain::{Failure, Permission, ToolKind};
+use crate::files;
 use crate::process::Program;
-use crate::{files, instructions};
 
 /// Has claude read the CLAUDE.md of an added folder, though not those of the folders above it.
 const ADDED_INSTRUCTIONS: &str = "CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD";
-const EXCLUDES: &str = "claudeMdExcludes";
 const API_KEY: &str = "ANTHROPIC_API_KEY";
 /// With one of these on, claude passes over the address that it is given.
 const CLOUDS: [&str; 3] = ["CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY"];
@@ -51,12 +50,11 @@ pub fn add(
         program.env.set(ADDED_INSTRUCTIONS, "1");
     }
     deny_our_own_server(&mut overrides);
-    exclude_secret_imports(launch, &mut overrides);
     table(&mut overrides, "permissions")["deny"] = json!(settings.denied);
     if let Some(confinement) = &launch.confinement {
         use_sandboxed_shell(program, confinement, &mut overrides)?;
     }
-    let is_rules = |key: &String| ["permissions", "deniedMcpServers", EXCLUDES].contains(&key.as_str());
+    let is_rules = |key: &String| key == "permissions" || key == "deniedMcpServers";
     let has_only_rules = overrides.as_object().is_some_and(|overrides| overrides.keys().all(is_rules));
     for name in switches(launch) {
         program.env.set(name, "1");
@@ -76,19 +74,6 @@ fn deny_our_own_server(overrides: &mut Value) {
     let mut servers = overrides["deniedMcpServers"].as_array().cloned().unwrap_or_default();
     servers.extend(["understudy", "plugin:understudy:understudy"].map(|name| json!({"serverName": name})));
     overrides["deniedMcpServers"] = servers.into();
-}
-
-/// claude would send its model any file that a `CLAUDE.md` imports, as with `@.env`. It compiles each pattern for every
-/// file that it looks for, so all the names go in one.
-fn exclude_secret_imports(launch: &Launch, overrides: &mut Value) {
-    let Some(secrets) = launch.secrets() else { return };
-    // The folders above the repository must not count, whatever they are called.
-    let top = instructions::top_of(&launch.cwd).to_string_lossy().replace('\\', "/");
-    let top = top.replace(|character| "[]{}()*!+@|".contains(character), "?");
-    let names = secrets.globs().join(",");
-    let mut excludes = overrides[EXCLUDES].as_array().cloned().unwrap_or_default();
-    excludes.push(format!("{top}/**/{{{names}}}{{,/**}}").into());
-    overrides[EXCLUDES] = excludes.into();
 }
 
 fn use_sandboxed_shell(

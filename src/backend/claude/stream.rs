@@ -13,7 +13,7 @@ use super::quoted_instructions::{self, INSTRUCTION_FILES, ProjectLoading};
 use super::reader::{ClaudeReader, Prices};
 use super::{shell, tools};
 use crate::backend::conversation::CLOSE_GRACE;
-use crate::backend::loaded_instructions::{self, Imports};
+use crate::backend::loaded_instructions::{Folders, Imports, LoadedInstructions};
 use crate::backend::reading::{deliver, only_usage};
 use crate::backend::{Conversation, Launch, Opening, PromptEnd, Resumption, TurnHandle, diagnose, spawn};
 use crate::domain::{Event, Failure, Image};
@@ -54,7 +54,7 @@ enum Awaited {
 #[async_trait(?Send)]
 impl Conversation for ClaudeConversation {
     async fn open(&mut self, opening: &Opening<'_>, turn: &dyn TurnHandle) -> Result<Resumption, Failure> {
-        loaded_instructions::check(&self.launch, &INSTRUCTION_FILES, Imports::Harmless)?;
+        LoadedInstructions::new(&INSTRUCTION_FILES, Folders::Any, Imports::Followed).check(&self.launch)?;
         let fields = self.initialize_fields(opening, turn);
         // A process that has served an earlier session is started anew if this one needs other fields.
         match self.initialized_with.replace(fields.clone()) {

@@ -12,6 +12,8 @@ pub struct WholeAnswer {
     progress: AnswerProgress,
     /// Whether the endpoint has marked the latest message as unfinished. Some gateways still call the reply completed.
     pub is_cut: bool,
+    /// Whether the latest message has begun and not ended.
+    pub is_in_message: bool,
 }
 
 #[derive(Default, Clone, Copy, PartialEq, Eq)]
@@ -26,6 +28,7 @@ enum AnswerProgress {
 impl WholeAnswer {
     /// Returns what the agent has now said: the answer so far, or else this commentary.
     pub fn add(&mut self, phase: Option<MessagePhase>, text: String) -> String {
+        self.is_in_message = false;
         match phase {
             _ if text.trim().is_empty() => {}
             Some(MessagePhase::Commentary) => {
@@ -42,6 +45,7 @@ impl WholeAnswer {
     }
 
     pub fn note_call(&mut self) {
+        self.is_in_message = false;
         self.unlabelled = None;
     }
 
@@ -61,6 +65,7 @@ impl WholeAnswer {
     pub fn verdict(&self) -> PromptEnd {
         match self.progress {
             _ if self.is_cut => PromptEnd::Limited(diagnose::ENDED_EARLY.into()),
+            _ if self.is_in_message => PromptEnd::Limited(diagnose::BROKE_OFF.into()),
             _ if self.unlabelled.is_some() => PromptEnd::Complete,
             AnswerProgress::OnlyCommentary => {
                 PromptEnd::Limited("the model stopped before it gave an answer".into())

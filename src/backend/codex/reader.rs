@@ -181,6 +181,10 @@ impl CodexReader {
             Item::AgentMessage(message) if matches!(stage, ItemStage::Completed) => {
                 return self.read_message(message);
             }
+            Item::AgentMessage(_) => {
+                self.answer.is_in_message = true;
+                return vec![Event::Thinking.into()];
+            }
             Item::Silent { id } => {
                 match stage {
                     ItemStage::Started => self.silent.insert(id),
@@ -192,7 +196,7 @@ impl CodexReader {
                 self.answer.note_stop_hook();
                 return vec![Event::Thinking.into()];
             }
-            Item::AgentMessage(_) | Item::Other => return vec![Event::Thinking.into()],
+            Item::Other => return vec![Event::Thinking.into()],
         };
         let mut updates = self.start_call(&call);
         if matches!(stage, ItemStage::Completed) {

@@ -15,7 +15,7 @@ use super::relay::Relay;
 use super::rules;
 use super::sandbox::Sandboxing;
 use crate::backend::conversation::CLOSE_GRACE;
-use crate::backend::loaded_instructions::{self, Imports};
+use crate::backend::loaded_instructions::{Folders, Imports, LoadedInstructions};
 use crate::backend::reading::deliver;
 use crate::backend::rpc::{CallError, RefusingListener, Rpc, RpcListener};
 use crate::backend::{
@@ -139,7 +139,8 @@ impl CodexConversation {
 impl Conversation for CodexConversation {
     async fn open(&mut self, opening: &Opening<'_>, turn: &dyn TurnHandle) -> Result<Resumption, Failure> {
         rules::check(&self.launch, turn)?;
-        loaded_instructions::check(&self.launch, &INSTRUCTION_FILES, Imports::Harmless)?;
+        LoadedInstructions::new(&INSTRUCTION_FILES, Folders::WorkspaceAndAbove, Imports::Ignored)
+            .check(&self.launch)?;
         self.schema = opening.schema.cloned();
         self.temporary = opening.folder.join("tmp");
         files::private_dir(&self.temporary)

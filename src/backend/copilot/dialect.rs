@@ -11,11 +11,20 @@ use crate::backend::acp::{
     AcpTokens, CallKind, Dialect, MessageChunk, ToolCall, ToolCallUpdateFields, ending_unless_whole,
     run_action,
 };
-use crate::backend::loaded_instructions::Imports;
+use crate::backend::loaded_instructions::{Folders, Imports, LoadedInstructions};
 use crate::backend::reading::BackendUpdate;
 use crate::backend::unread::Unread;
 use crate::backend::{Launch, PromptEnd, diagnose};
 use crate::domain::{Action, Event, Failure, Usage};
+
+const INSTRUCTION_FILES: [&str; 6] = [
+    "AGENTS.md",
+    "CLAUDE.md",
+    ".claude/CLAUDE.md",
+    "GEMINI.md",
+    ".github/copilot-instructions.md",
+    ".github/instructions/**/*.instructions.md",
+];
 
 #[derive(Default)]
 pub struct CopilotDialect {
@@ -107,21 +116,13 @@ fn input(call: &ToolCall) -> ToolInput {
 #[async_trait(?Send)]
 impl Dialect for CopilotDialect {
     fn unread<'a>(&self, launch: &'a Launch) -> Unread<'a> {
-        const FILES: [&str; 6] = [
-            "AGENTS.md",
-            "CLAUDE.md",
-            ".claude/CLAUDE.md",
-            "GEMINI.md",
-            ".github/copilot-instructions.md",
-            ".github/instructions/**/*.instructions.md",
-        ];
         Unread::new(launch)
             .users(&launch.settings_folder("COPILOT_HOME", ".copilot"), &["copilot-instructions.md"])
-            .projects(&FILES, true)
+            .projects(&INSTRUCTION_FILES, true)
     }
 
-    fn imports(&self) -> Imports {
-        Imports::Followed
+    fn loaded_instructions(&self, _: &Launch) -> Option<LoadedInstructions> {
+        Some(LoadedInstructions::new(&INSTRUCTION_FILES, Folders::Any, Imports::Followed))
     }
 
     /// Its own remarks come as if its model had made them. This is a first reading, which its log corrects.

@@ -9,7 +9,7 @@ use super::settings::{has_users_hooks, instruction_names, is_trusted, user_folde
 use crate::backend::acp::{
     self, AcpTokens, Dialect, Finish, LatestReply, MessageChunk, OWN_SANDBOX_IS_OFF, ToolCall,
 };
-use crate::backend::loaded_instructions::Imports;
+use crate::backend::loaded_instructions::{Folders, Imports, LoadedInstructions};
 use crate::backend::reading::{BackendUpdate, total};
 use crate::backend::unread::Unread;
 use crate::backend::{Launch, diagnose};
@@ -69,6 +69,12 @@ impl GeminiDialect {
             uncounted_tokens: None,
         }
     }
+
+    fn count_latest(&mut self) -> Option<BackendUpdate> {
+        let usage = self.latest.take()?;
+        self.counted.add(usage);
+        Some(BackendUpdate::Spent(usage))
+    }
 }
 
 #[async_trait(?Send)]
@@ -83,8 +89,9 @@ impl Dialect for GeminiDialect {
             .skills(&[".gemini/skills", ".agents/skills"], is_loaded)
     }
 
-    fn imports(&self) -> Imports {
-        Imports::Followed
+    fn loaded_instructions(&self, launch: &Launch) -> Option<LoadedInstructions> {
+        let names = instruction_names(&[&launch.cwd.join(".gemini"), &user_folder(launch)]);
+        is_trusted(launch).then(|| LoadedInstructions::new(&names, Folders::Any, Imports::Followed))
     }
 
     fn keeps_sessions_apart(&self) -> bool {
@@ -165,12 +172,16 @@ impl Dialect for GeminiDialect {
     /// It sends one at the end of each of the agent's own requests.
     fn context_size(&mut self, tokens: u64, _: Option<f64>) -> Vec<BackendUpdate> {
         let going_on = std::mem::take(&mut self.has_called).then_some(BackendUpdate::GoingOn);
-        let Some(usage) = self.latest.take() else {
+        let Some(spent) = self.count_latest() else {
             self.uncounted_tokens = total([self.uncounted_tokens, Some(tokens)]);
             return Vec::new();
         };
-        self.counted.add(usage);
-        [BackendUpdate::Spent(usage)].into_iter().chain(going_on).collect()
+        [spent].into_iter().chain(going_on).collect()
+    }
+
+    /// gemini does not tell of the end of a reply that broke off, which it asks for again.
+    async fn usage_so_far(&mut self, _session: &str) -> Vec<BackendUpdate> {
+        Vec::from_iter(self.count_latest())
     }
 
     /// It may route a prompt to another model, or fall back to one.

@@ -157,7 +157,7 @@ impl Driver for Gemini {
         // It reads nothing outside these folders. Each edit still comes to us.
         program
             .option("--include-directories", crate::policy::rest_of_repository(&launch.cwd, &launch.config));
-        speed_up_start(&mut program, &launch)?;
+        preload(&mut program, &launch)?;
         // In its own sandbox it would start again in a container, and never answer over ACP.
         program.env.set("GEMINI_SANDBOX", "false");
         if let Some(confinement) = &launch.confinement {
@@ -184,14 +184,10 @@ fn add_policies(program: &mut Program, launch: &Launch) -> Result<(), Failure> {
     Ok(())
 }
 
-/// Halves the start-up. gemini would start node a second time only to get a larger heap, which we
-/// ask for directly; and node can keep its compiled code. The preloaded script sees to both.
-fn speed_up_start(program: &mut Program, launch: &Launch) -> Result<(), Failure> {
-    search::narrow_in_node(
-        program,
-        launch,
-        &[include_str!("preload.cjs"), super::acp::REQUEST_GATE].concat(),
-    )?;
+/// Loads our scripts into gemini's node. They also halve its start-up: gemini would start node a second time only to
+/// get a larger heap, which we ask for directly, and node can keep its compiled code.
+fn preload(program: &mut Program, launch: &Launch) -> Result<(), Failure> {
+    search::narrow_in_node(program, launch, &[include_str!("preload.cjs"), acp::REQUEST_GATE])?;
     let options = program.env.text("NODE_OPTIONS").unwrap_or_default();
     program.env.set("NODE_OPTIONS", format!("--max-old-space-size=8192 {options}"));
     Ok(())

@@ -22,8 +22,8 @@ if (options !== undefined) {
     const piece = value?.response ?? value;
     const candidate = piece?.candidates?.[0];
     if (candidate?.content?.parts?.some?.((part) => part.functionCall)) tell("_understudy/call", {});
-    const hasBegun = !isUnderWay && candidate?.content?.parts?.some?.((part) => part.text);
-    if (candidate?.finishReason || hasBegun) {
+    const hasText = candidate?.content?.parts?.some?.((part) => part.text);
+    if (candidate?.finishReason || (hasText && (!isUnderWay || piece.usageMetadata))) {
       isUnderWay = !candidate.finishReason;
       tell("_understudy/finish", { reason: candidate.finishReason, usage: piece.usageMetadata });
     }

@@ -9,10 +9,14 @@ use serde_json::{Value, json};
 
 use super::{hook, settings};
 use crate::backend::acp::{Dialect, MessageChunk, ProposedCall, SteeringMethod, ToolCall};
+use crate::backend::loaded_instructions::{Folders, Imports, LoadedInstructions};
 use crate::backend::reading::{BackendUpdate, total};
 use crate::backend::unread::Unread;
 use crate::backend::{Launch, PromptEnd, diagnose};
 use crate::domain::{Action, Cached, Event, Failure, Usage};
+
+const INSTRUCTION_FILES: [&str; 6] =
+    ["AGENTS.md", "AGENT.md", "CLAUDE.md", ".claude/CLAUDE.md", ".grok/rules/*.md", ".claude/rules/*.md"];
 
 /// It has no width, and keeps an `@` from naming a file.
 const WORD_JOINER: char = '\u{2060}';
@@ -169,19 +173,16 @@ impl Dialect for GrokDialect {
 
     /// In a folder that it does not trust, grok drops the instruction files along with the hooks.
     fn unread<'a>(&self, launch: &'a Launch) -> Unread<'a> {
-        const FILES: [&str; 6] = [
-            "AGENTS.md",
-            "AGENT.md",
-            "CLAUDE.md",
-            ".claude/CLAUDE.md",
-            ".grok/rules/*.md",
-            ".claude/rules/*.md",
-        ];
         let is_loaded = settings::is_trusted(launch);
         Unread::new(launch)
             .users(&settings::home(launch), &["AGENTS.md", "rules/*.md"])
-            .projects(&FILES, is_loaded)
+            .projects(&INSTRUCTION_FILES, is_loaded)
             .skills(&[".grok/skills", ".claude/skills", ".agents/skills"], is_loaded)
+    }
+
+    fn loaded_instructions(&self, launch: &Launch) -> Option<LoadedInstructions> {
+        settings::is_trusted(launch)
+            .then(|| LoadedInstructions::new(&INSTRUCTION_FILES, Folders::Any, Imports::Ignored))
     }
 
     /// grok holds text back for a moment, so the news of a retry or of a call may overtake it.

@@ -9,10 +9,13 @@ use serde::Deserialize;
 use super::record::{self, OpencodeApi};
 use super::settings;
 use crate::backend::acp::{AcpTokens, Dialect, ToolCall, ToolCallUpdateFields};
+use crate::backend::loaded_instructions::{Folders, Imports, LoadedInstructions};
 use crate::backend::reading::{BackendUpdate, only_usage};
 use crate::backend::unread::Unread;
 use crate::backend::{Launch, PromptEnd, diagnose};
 use crate::domain::{Action, Failure, Reason, Usage};
+
+const INSTRUCTION_FILES: [&str; 2] = ["AGENTS.md", "CLAUDE.md"];
 
 #[derive(Default)]
 pub struct OpencodeDialect {
@@ -38,8 +41,12 @@ impl Dialect for OpencodeDialect {
         const SKILLS: [&str; 4] = [".opencode/skills", ".opencode/skill", ".claude/skills", ".agents/skills"];
         Unread::new(launch)
             .users(&settings::config_folder(launch), &["AGENTS.md"])
-            .projects(&["AGENTS.md", "CLAUDE.md"], true)
+            .projects(&INSTRUCTION_FILES, true)
             .skills(&SKILLS, self.is_project_loaded)
+    }
+
+    fn loaded_instructions(&self, _: &Launch) -> Option<LoadedInstructions> {
+        Some(LoadedInstructions::new(&INSTRUCTION_FILES, Folders::Any, Imports::Ignored))
     }
 
     /// Signed out, it would send the project to a free model that nobody chose.

@@ -8,11 +8,13 @@ use super::settings;
 use crate::backend::acp::{
     AcpTokens, Dialect, Finish, LatestReply, MessageChunk, OWN_SANDBOX_IS_OFF, SteeringMethod, ToolCall,
 };
-use crate::backend::loaded_instructions::Imports;
+use crate::backend::loaded_instructions::{Folders, Imports, LoadedInstructions};
 use crate::backend::reading::BackendUpdate;
 use crate::backend::unread::Unread;
 use crate::backend::{Launch, diagnose};
 use crate::domain::{Action, Event, Reason, ToolKind};
+
+const INSTRUCTION_FILES: [&str; 2] = ["QWEN.md", "AGENTS.md"];
 
 pub const SKILL: &str = "skill";
 /// A request that is made again may differ in its limit on output. One that goes on has a whole message more.
@@ -75,13 +77,14 @@ impl Dialect for QwenDialect {
     fn unread<'a>(&self, launch: &'a Launch) -> Unread<'a> {
         let is_loaded = settings::is_trusted(launch);
         Unread::new(launch)
-            .users(&settings::home(launch), &["QWEN.md", "AGENTS.md"])
-            .projects(&["QWEN.md", "AGENTS.md"], is_loaded)
+            .users(&settings::home(launch), &INSTRUCTION_FILES)
+            .projects(&INSTRUCTION_FILES, is_loaded)
             .skills(&[".qwen/skills"], is_loaded)
     }
 
-    fn imports(&self) -> Imports {
-        Imports::Followed
+    fn loaded_instructions(&self, launch: &Launch) -> Option<LoadedInstructions> {
+        settings::is_trusted(launch)
+            .then(|| LoadedInstructions::new(&INSTRUCTION_FILES, Folders::Any, Imports::Followed))
     }
 
     fn caveats(&self, launch: &Launch) -> Vec<String> {

@@ -92,11 +92,7 @@ impl Driver for Qwen {
         program.env.set(settings::SYSTEM_FILE, ours);
         // In its own sandbox it would start again in a container.
         program.env.set("QWEN_SANDBOX", "false");
-        search::narrow_in_node(
-            &mut program,
-            &launch,
-            &[include_str!("preload.cjs"), super::acp::REQUEST_GATE].concat(),
-        )?;
+        search::narrow_in_node(&mut program, &launch, &[include_str!("preload.cjs"), acp::REQUEST_GATE])?;
         if let Some(confinement) = &launch.confinement {
             let shell = confinement.shell(&mut program.env)?;
             confinement.sandbox.put_on_path(&shell, &mut program.env).map_err(Confinement::failed)?;

@@ -6,10 +6,10 @@ use crate::domain::Failure;
 use crate::policy::Denial;
 use crate::process::Program;
 
-/// For a CLI that runs on node. `script` is loaded too, after ours.
-pub fn narrow_in_node(program: &mut Program, launch: &Launch, script: &str) -> Result<(), Failure> {
-    let preload =
-        cache::file(&launch.config, "preload.cjs", &[include_str!("preload.cjs"), script].concat())?;
+/// For a CLI that runs on node. `scripts` are loaded too, after ours.
+pub fn narrow_in_node(program: &mut Program, launch: &Launch, scripts: &[&str]) -> Result<(), Failure> {
+    let script = [include_str!("preload.cjs"), &scripts.concat()].concat();
+    let preload = cache::file(&launch.config, "preload.cjs", &script)?;
     let options = program.env.text("NODE_OPTIONS").unwrap_or_default().to_owned();
     program.env.set("UNDERSTUDY_NODE_OPTIONS", &options);
     program.env.set("NODE_OPTIONS", format!("--require {} {options}", serde_json::json!(preload)));

@@ -6,8 +6,9 @@ use std::sync::LazyLock;
 use regex::bytes::{Captures, Regex};
 use serde_json::Value;
 
-use super::relocation::{Relocation, destination};
+use super::relocation::Relocation;
 use crate::files;
+use crate::files::destination;
 use crate::workspace::paths;
 
 const YARN_MAPS: [&str; 3] = [".pnp.cjs", ".pnp.js", ".pnp.data.json"];

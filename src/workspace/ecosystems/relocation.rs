@@ -1,9 +1,10 @@
 //! Turning a path that leads into the original into the same place in the copy.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 
+use crate::files;
 use crate::workspace::paths;
 
 /// What can stand before a path in a script, a variable or a URL.
@@ -87,13 +88,13 @@ impl Relocation {
 
     /// What the copy of the link at `link` must hold to lead to the same place, or to its counterpart.
     pub fn link(&self, link: &Path, content: &Path) -> PathBuf {
-        let destination = destination(link, content);
+        let destination = files::destination(link, content);
         let Some(moved) =
             self.path(&destination).or_else(|| self.path(&paths::resolve_folders(&destination)))
         else {
             return if content.is_absolute() { content.to_owned() } else { destination };
         };
-        let leads_there = |copy: PathBuf| self::destination(&copy, content) == moved;
+        let leads_there = |copy: PathBuf| files::destination(&copy, content) == moved;
         if self.path(link).is_some_and(leads_there) { content.to_owned() } else { moved }
     }
 
@@ -160,19 +161,6 @@ impl Move {
         let rest = if self.from.join(&with_blanks).exists() { with_blanks } else { below(first_word) };
         Mention { original: paths::joined(&self.from, &rest), copy: paths::joined(&self.to, &rest) }
     }
-}
-
-/// Where a link leads, going by the names alone.
-pub fn destination(link: &Path, content: &Path) -> PathBuf {
-    let mut path = PathBuf::new();
-    for part in link.parent().unwrap_or(link).join(content).components() {
-        match part {
-            Component::ParentDir => drop(path.pop()),
-            Component::CurDir => {}
-            other => path.push(other),
-        }
-    }
-    path
 }
 
 /// Plainly, as in a `file:` URL, and as strings hold a path of Windows.

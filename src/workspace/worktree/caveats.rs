@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use super::dependency_tree::DependencyTree;
 use super::ignored::IgnoredPaths;
+use crate::files::destination;
 use crate::workspace::ecosystems::node;
-use crate::workspace::ecosystems::relocation::destination;
 use crate::workspace::paths;
 use crate::workspace::snapshot::SnapshotFolder;
 

@@ -69,7 +69,7 @@ impl Copier {
         // Anyone may make a junction, which is how package managers link a folder there.
         #[cfg(windows)]
         if from.is_dir() {
-            return junction::create(crate::workspace::ecosystems::relocation::destination(to, &content), to);
+            return junction::create(crate::files::destination(to, &content), to);
         }
         files::symlink(content, to)
     }

@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use tokio_util::sync::CancellationToken;
 
 use super::copier::{Copier, CopyOutcome, Rewrite, set_modified, unless_gone};
-use crate::workspace::ecosystems::relocation::destination;
+use crate::files::destination;
 use crate::workspace::ecosystems::{cargo, python};
 use crate::workspace::snapshot::check_not_stopped;
 

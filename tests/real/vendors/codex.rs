@@ -239,6 +239,20 @@ fn a_message_that_a_gateway_marks_as_incomplete_in_a_completed_reply_is_partial(
 }
 
 #[test]
+fn a_message_that_never_ends_in_a_completed_reply_is_partial() {
+    let mut events = reply(&[]);
+    let begun = message("final_answer", "");
+    let delta =
+        json!({"type": "response.output_text.delta", "item_id": begun["id"], "delta": "The first ha"});
+    events.splice(
+        1..1,
+        [json!({"type": "response.output_item.added", "output_index": 0, "item": begun}), delta],
+    );
+    let reply = run(&codex_with(vec![events]), "");
+    assert_has(&reply, json!({"status": "partial", "reason": "limit", "result": "The first ha"}));
+}
+
+#[test]
 fn its_hooks_neither_hide_a_refusal_nor_replace_an_answer() {
     let rig = codex_with(vec![done()]);
     add_hook(&rig, "UserPromptSubmit", "echo name a ticket >&2; exit 2");

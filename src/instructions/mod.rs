@@ -1,5 +1,7 @@
 //! A project's instruction files, for the built-in agent and for a CLI that drops them with the project's settings.
 
+mod imports;
+
 use std::collections::{HashSet, VecDeque};
 use std::path::{Path, PathBuf};
 
@@ -8,6 +10,7 @@ use encoding_rs::{Encoding, UTF_8};
 use ignore::WalkBuilder;
 use ignore::overrides::OverrideBuilder;
 
+pub use self::imports::imports_of;
 use crate::policy::SecretPaths;
 use crate::repository::folders_to_top;
 use crate::text_file::{decode_any, read_bytes, read_lossy};
@@ -60,14 +63,18 @@ fn is_own(file: &Path, cwd: &Path) -> bool {
     real.starts_with(top_of(cwd)) && (name.ends_with(".md") || name.ends_with(".mdc") || is_rules)
 }
 
-/// Whether the path leads to a secret file.
+/// Whether the path is that of a secret file, or leads to one.
 pub fn is_secret(file: &Path, cwd: &Path, secrets: &SecretPaths) -> bool {
     let Ok(real) = dunce::canonicalize(file) else { return false };
-    if !real.starts_with(top_of(cwd)) {
-        // The user's own patterns speak of paths inside a project.
-        return SecretPaths::default().covers(&real);
-    }
-    [cwd, top_of(cwd)].iter().flat_map(|folder| real.strip_prefix(folder)).any(|path| secrets.covers(path))
+    let top = top_of(cwd);
+    let is_covered = |path: &Path| {
+        if !path.starts_with(top) {
+            // The user's own patterns speak of paths inside a project.
+            return SecretPaths::default().covers(path);
+        }
+        [cwd, top].iter().flat_map(|folder| path.strip_prefix(folder)).any(|path| secrets.covers(path))
+    };
+    is_covered(file) || is_covered(&real)
 }
 
 /// The files, each once, and then the project's own files that they import with `@PATH`. Secret files are left out.
@@ -83,13 +90,6 @@ pub fn with_imports(files: Vec<PathBuf>, cwd: &Path, secrets: &SecretPaths) -> V
         all.push(file);
     }
     all
-}
-
-/// The paths that a file names with `@PATH`. They need not exist.
-pub fn imports_of(file: &Path) -> Vec<PathBuf> {
-    let text = read_lossy(file).unwrap_or_default();
-    let named = text.split_whitespace().filter_map(|word| word.strip_prefix('@'));
-    named.map(|path| file.with_file_name(path.trim_end_matches(['.', ',', ';', ':', ')']))).collect()
 }
 
 /// `None` when there is no file to quote.
