@@ -77,7 +77,10 @@ fn a_secret_is_found_by_any_name_and_from_any_folder_but_not_in_a_code_sample(ri
     rig.write(&format!("private/{name}"), "Never this.");
     rig.write(name, "Run `http POST :3000 @.env`.\n```sh\ncurl -d @.env localhost\n```\n@.env.example\n");
     assert_has(&server.run(json!({"prompt": "ping"})), json!({"status": "success"}));
-    assert!(rig.has_seen("curl -d") && rig.has_seen("A sample.") && !rig.has_seen("Never this."));
+    assert!(rig.has_seen("curl -d"));
+    assert!(!rig.has_seen("Never this."));
+    // claude imports a file only if it knows the ending of its name.
+    assert_eq!(rig.has_seen("A sample."), rig.cli != Claude);
 }
 
 fn an_untrusted_projects_rules_and_skills_arrive_but_no_other_file(rig: Rig) {

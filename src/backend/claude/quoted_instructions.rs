@@ -1,8 +1,9 @@
-//! The instruction files that claude will not give to its model, and that we therefore quote.
+//! Which instruction files claude gives to its model, and which we therefore have to quote.
 
 use std::path::PathBuf;
 
 use crate::backend::Launch;
+use crate::backend::loaded_instructions::{Folders, Imports, LoadedInstructions};
 use crate::backend::unread::Unread;
 use crate::instructions;
 use crate::repository::folders_to_top;
@@ -12,7 +13,6 @@ const LOCAL: &str = "CLAUDE.local.md";
 const AGENTS: &str = "AGENTS.md";
 const HIDDEN: &str = ".claude/CLAUDE.md";
 const RULES: &str = ".claude/rules/**/*.md";
-pub const INSTRUCTION_FILES: [&str; 5] = [USUAL, AGENTS, HIDDEN, RULES, LOCAL];
 
 /// Whether claude is started with the project's settings.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -21,6 +21,14 @@ pub enum ProjectLoading {
     /// It then reads the workspace's own files as those of an added folder, less [`LOCAL`] and [`AGENTS`].
     /// It reads none from the folders above.
     LeftOut,
+}
+
+pub fn loaded(project: ProjectLoading) -> LoadedInstructions {
+    let files: &[&str] = match project {
+        ProjectLoading::Loaded => &[USUAL, AGENTS, HIDDEN, RULES, LOCAL],
+        ProjectLoading::LeftOut => &[USUAL, HIDDEN, RULES],
+    };
+    LoadedInstructions::new(files, Folders::Any, Imports::Followed)
 }
 
 pub fn unread(launch: &Launch, project: ProjectLoading) -> Unread<'_> {

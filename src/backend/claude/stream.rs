@@ -9,11 +9,10 @@ use super::approval::ClaudeRequest;
 use super::messages::{
     Block, ClaudeMessage, ControlRequest, ControlResponse, Initialized, ServersSet, UsageSoFar, User,
 };
-use super::quoted_instructions::{self, INSTRUCTION_FILES, ProjectLoading};
+use super::quoted_instructions::{self, ProjectLoading};
 use super::reader::{ClaudeReader, Prices};
 use super::{shell, tools};
 use crate::backend::conversation::CLOSE_GRACE;
-use crate::backend::loaded_instructions::{Folders, Imports, LoadedInstructions};
 use crate::backend::reading::{deliver, only_usage};
 use crate::backend::{Conversation, Launch, Opening, PromptEnd, Resumption, TurnHandle, diagnose, spawn};
 use crate::domain::{Event, Failure, Image};
@@ -54,7 +53,7 @@ enum Awaited {
 #[async_trait(?Send)]
 impl Conversation for ClaudeConversation {
     async fn open(&mut self, opening: &Opening<'_>, turn: &dyn TurnHandle) -> Result<Resumption, Failure> {
-        LoadedInstructions::new(&INSTRUCTION_FILES, Folders::Any, Imports::Followed).check(&self.launch)?;
+        quoted_instructions::loaded(self.setup.project).check(&self.launch)?;
         let fields = self.initialize_fields(opening, turn);
         // A process that has served an earlier session is started anew if this one needs other fields.
         match self.initialized_with.replace(fields.clone()) {
