@@ -82,6 +82,9 @@ pub trait TurnHandle {
     /// Another model request is about to be made. If a budget is spent, this stops the turn and returns false.
     fn may_request(&self) -> bool;
 
+    /// Whether a spent budget has stopped the turn. The backend's call is then about to be cancelled.
+    fn is_stopped_by_budget(&self) -> bool;
+
     fn quota(&self, report: QuotaReport);
 
     /// For a backend that only knows what the whole conversation has cost.

@@ -269,7 +269,7 @@ impl ClaudeConversation {
     async fn answer(&self, ControlRequest { request_id, request }: ControlRequest, turn: &dyn TurnHandle) {
         let reply = if request["callback_id"] == BETWEEN_STEPS {
             // Unanswered, claude waits here until the turn's stop reaches it.
-            if !turn.may_request() {
+            if turn.is_stopped_by_budget() {
                 return;
             }
             // A message that is sent now joins the prompt. At another time, claude might answer it apart.

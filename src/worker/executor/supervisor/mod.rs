@@ -349,6 +349,10 @@ impl TurnHandle for Supervisor<'_> {
         self.spending.may_request()
     }
 
+    fn is_stopped_by_budget(&self) -> bool {
+        self.spending.has_stopped_turn()
+    }
+
     fn spent_unknown(&self) {
         if self.spending.has_limit() {
             let cause =

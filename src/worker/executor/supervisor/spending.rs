@@ -104,6 +104,10 @@ impl<'a> SpendingReporter<'a> {
         !self.has_stopped.get()
     }
 
+    pub fn has_stopped_turn(&self) -> bool {
+        self.has_stopped.get()
+    }
+
     fn stop_if_going_on(&self) {
         if self.is_calling.get() || self.late_reports.get() > MAX_LATE_REPORTS {
             self.stop_if_spent();
