@@ -11,22 +11,27 @@ fn task(name: &str) -> String {
     script(json!([{"shell": format!("echo {name} > {name}")}, {"text": name}]))
 }
 
-/// Kills one process: a step's worker, a run or a dispatcher. Two times in three it kills none.
-fn maybe_kill(rig: &Rig, random: &mut Rng) {
+/// Whether a process is killed while the work runs.
+#[derive(Clone, Copy, PartialEq)]
+enum Fault {
+    Kill,
+    None,
+}
+
+/// The victim is a step's worker, a run or a dispatcher.
+fn cause(fault: Fault, rig: &Rig, random: &mut Rng) {
     let ours = rig.processes().into_iter().filter(|(_, args)| args.contains("__worker"));
-    let victim = random.choice(ours.collect::<Vec<_>>());
-    if let (0, Some((pid, _))) = (random.u8(..3), victim) {
+    if let (Fault::Kill, Some((pid, _))) = (fault, random.choice(ours.collect::<Vec<_>>())) {
         sandbox::kill(pid);
     }
 }
 
-/// Returns how many of the tasks succeeded.
-fn run_batch(rig: &Rig, server: &mut Client, names: &[String], random: &mut Rng) -> usize {
+/// A kill may cost the whole batch. Without one every task succeeds, whatever was killed before.
+fn run_batch(rig: &Rig, server: &mut Client, names: &[String], fault: Fault, random: &mut Rng) {
     let tasks: Vec<_> = names.iter().map(|name| json!({"session_id": name, "prompt": task(name)})).collect();
     // The wait only moves the kill to another stage.
     server.call("run_agents", json!({"tasks": tasks, "wait_ms": random.u64(..150)}));
-    maybe_kill(rig, random);
-    let mut successes = 0;
+    cause(fault, rig, random);
     for name in names {
         let reply = server.run(json!({"session_id": name, "wait_ms": 110_000}));
         if reply["status"] == "success" {
@@ -37,20 +42,19 @@ fn run_batch(rig: &Rig, server: &mut Client, names: &[String], random: &mut Rng)
                 "{reply:?}"
             );
             assert!(!reply["notes"].to_string().contains("Moved in"), "{reply:?}");
-            successes += 1;
         } else {
+            assert!(fault == Fault::Kill, "{reply:?}");
             assert_has(&reply, json!({"status": "error"}));
         }
     }
-    successes
 }
 
 /// Whatever is killed, one resume must bring the run to its whole result.
-fn run_workflow(rig: &Rig, server: &mut Client, names: &[String], random: &mut Rng) {
+fn run_workflow(rig: &Rig, server: &mut Client, names: &[String], fault: Fault, random: &mut Rng) {
     let prompts = json!(names.iter().map(|name| task(name)).collect::<Vec<_>>());
     let script = format!("return parallel({prompts}.map(prompt => () => agent(prompt)))");
     let id = server.call("run_workflow", json!({"script": script, "wait_ms": random.u64(..150)})).id();
-    maybe_kill(rig, random);
+    cause(fault, rig, random);
     let mut reply = server.run(json!({"session_id": id, "wait_ms": 110_000}));
     if reply["status"] != "success" {
         reply = run(server, json!({"session_id": id}));
@@ -66,16 +70,15 @@ fn run_workflow(rig: &Rig, server: &mut Client, names: &[String], random: &mut R
 fn kill_at_random(rounds: usize) {
     let (rig, mut random) = (Rig::new().with_config("max_parallel = 2"), Rng::with_seed(11));
     let mut server = rig.server();
-    let mut successes = 0;
     for round in 0..rounds {
         let names = |kind| (0..TASKS_IN_A_ROUND).map(|n| format!("{kind}-{round}-{n}")).collect::<Vec<_>>();
-        successes += run_batch(&rig, &mut server, &names("task"), &mut random);
-        run_workflow(&rig, &mut server, &names("step"), &mut random);
+        // Every second batch is spared, so at least half of all tasks succeed.
+        let (in_batch, in_run) =
+            if round % 2 == 0 { (Fault::Kill, Fault::None) } else { (Fault::None, Fault::Kill) };
+        run_batch(&rig, &mut server, &names("task"), in_batch, &mut random);
+        run_workflow(&rig, &mut server, &names("step"), in_run, &mut random);
         server.progress();
     }
-    // A kill costs a whole batch at most, and comes in a third of the rounds.
-    let tasks = rounds * TASKS_IN_A_ROUND;
-    assert!(successes >= tasks / 2, "only {successes} of {tasks} tasks succeeded");
     server.close();
     rig.assert_falls_quiet();
 }
