@@ -56,6 +56,11 @@ fn run_workflow(rig: &Rig, server: &mut Client, names: &[String], fault: Fault, 
     let id = server.call("run_workflow", json!({"script": script, "wait_ms": random.u64(..150)})).id();
     cause(fault, rig, random);
     let mut reply = server.run(json!({"session_id": id, "wait_ms": 110_000}));
+    if reply["status"] == "running" {
+        let sessions = rig.cli(&["sessions"]).stdout;
+        let events = rig.cli(&["show", &id, "--view", "events"]).stdout;
+        panic!("the run is stuck\n{sessions}\n{events}\n{:?}", rig.processes());
+    }
     if reply["status"] != "success" {
         reply = run(server, json!({"session_id": id}));
     }
