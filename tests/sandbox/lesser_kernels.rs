@@ -48,6 +48,15 @@ fn without_a_listener_landlock_still_holds_files_and_the_rules_hold_the_rest() {
 }
 
 #[test]
+fn a_self_test_that_is_killed_as_it_starts_does_not_hold_the_turn_up() {
+    let rig = Rig::new();
+    let reply = server(&rig, "killed-for-landlock").run(task(&["echo x > made"]));
+    assert_has(&reply, json!({"status": "success", "changes": [{"path": "made"}]}));
+    assert_says(&reply["notes"], "none, because Landlock does not work here");
+    assert_says(&reply["notes"], "SIGSYS");
+}
+
+#[test]
 fn an_agent_in_the_sandbox_finds_that_it_cannot_build_another() {
     let rig = Rig::new();
     let (_, [told]) = rig.run([&format!("UNDERSTUDY_HOME=$TMPDIR/state {} doctor", rig.binary.display())]);

@@ -42,10 +42,16 @@ fn try_jail(jail: &Jail) -> io::Result<()> {
     let mut command = jail.command("/bin/sh".as_ref(), Some(ruleset), &theirs)?;
     command.args(["-c", &format!("true >{TARGET} || exit {REFUSED}")]).env_clear();
     let mut shell = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+    // Both hold the shell's end of the socket. With that open, we would wait for ever on a shell that was killed.
+    drop((command, theirs));
     let heard = if jail.listener.is_some() { hear_the_write(&ours) } else { Ok(()) };
     let status = shell.wait()?;
     heard?;
-    if status.code() == Some(REFUSED) { Ok(()) } else { Err(io::Error::other("a write was not refused")) }
+    match status.code() {
+        Some(REFUSED) => Ok(()),
+        Some(_) => Err(io::Error::other("a write was not refused")),
+        None => Err(io::Error::other(format!("the shell that tests it ended with {status}"))),
+    }
 }
 
 fn hear_the_write(shell: &UnixStream) -> io::Result<()> {

@@ -2,7 +2,8 @@
 //!
 //! - `tcp ADDRESS`, `udp ADDRESS`, `unix PATH`, `own-unix PATH`: connects or sends; the last listens first
 //! - `get URL`, `tunnel URL`: fetches a page through `$http_proxy`, and prints the reply
-//! - `without-landlock COMMAND…`, `with-a-listener COMMAND…`: runs a command as on a lesser kernel
+//! - `without-landlock COMMAND…`, `with-a-listener COMMAND…`, `killed-for-landlock COMMAND…`: runs a command as on a
+//!   lesser kernel
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpStream, UdpSocket};
@@ -18,7 +19,9 @@ pub fn run(args: &[String]) {
         "get" => fetch(target, false),
         "tunnel" => fetch(target, true),
         #[cfg(target_os = "linux")]
-        kind @ ("without-landlock" | "with-a-listener") => lesser_kernel(kind, &args[1..]),
+        kind @ ("without-landlock" | "with-a-listener" | "killed-for-landlock") => {
+            lesser_kernel(kind, &args[1..])
+        }
         other => panic!("no probe is called {other}"),
     };
     if let Err(error) = done {
@@ -48,20 +51,23 @@ fn fetch(url: &str, is_tunnel: bool) -> io::Result<()> {
     io::copy(&mut reader, &mut io::stdout()).map(drop)
 }
 
-/// A seccomp filter hides Landlock's calls, or takes the one place that there is for a listener.
+/// A seccomp filter hides Landlock's calls, kills whoever confines itself, or takes the one place that there is for a
+/// listener.
 #[cfg(target_os = "linux")]
 #[expect(unsafe_code)]
 fn lesser_kernel(kind: &str, command: &[String]) -> io::Result<()> {
     use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W};
     let step = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
-    let (call, flags) = match kind {
-        "without-landlock" => (libc::SYS_landlock_create_ruleset, 0),
-        _ => (libc::SYS_acct, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER),
+    let no_such_call = libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32;
+    let (call, action, flags) = match kind {
+        "without-landlock" => (libc::SYS_landlock_create_ruleset, no_such_call, 0),
+        "killed-for-landlock" => (libc::SYS_landlock_restrict_self, libc::SECCOMP_RET_KILL_PROCESS, 0),
+        _ => (libc::SYS_acct, no_such_call, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER),
     };
     let mut filter = [
         step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
         step(BPF_JMP | BPF_JEQ, 1, call as u32),
-        step(BPF_RET, 0, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32),
+        step(BPF_RET, 0, action),
         step(BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
     ];
     let program = libc::sock_fprog { len: 4, filter: filter.as_mut_ptr() };
