@@ -49,7 +49,7 @@ fn run_batch(rig: &Rig, server: &mut Client, names: &[String], fault: Fault, ran
     }
 }
 
-/// Whatever is killed, one resume must bring the run to its whole result.
+/// Whatever is killed, one resume must bring the run to its whole result. Without a kill it needs none.
 fn run_workflow(rig: &Rig, server: &mut Client, names: &[String], fault: Fault, random: &mut Rng) {
     let prompts = json!(names.iter().map(|name| task(name)).collect::<Vec<_>>());
     let script = format!("return parallel({prompts}.map(prompt => () => agent(prompt)))");
@@ -62,6 +62,7 @@ fn run_workflow(rig: &Rig, server: &mut Client, names: &[String], fault: Fault, 
         panic!("the run is stuck\n{sessions}\n{events}\n{:?}", rig.processes());
     }
     if reply["status"] != "success" {
+        assert!(fault == Fault::Kill, "{reply:?}");
         reply = run(server, json!({"session_id": id}));
     }
     assert_has(&reply, json!({"status": "success", "output": names}));
