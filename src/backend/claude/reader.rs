@@ -168,8 +168,13 @@ impl ClaudeReader {
         for block in user.message.into_blocks() {
             match block {
                 Block::ToolResult { tool_use_id, is_error, content } => {
+                    let ok = is_error != Some(true);
                     updates.push(Event::Printed { id: tool_use_id.clone(), text: content }.into());
-                    updates.push(Event::Finished { id: tool_use_id, ok: is_error != Some(true) }.into());
+                    updates.push(Event::Finished { id: tool_use_id, ok }.into());
+                    // The model is told of any call that fails, even the one that was to hand in its answer.
+                    if !ok {
+                        updates.push(BackendUpdate::GoingOn);
+                    }
                 }
                 Block::Text { text } if user.is_synthetic => self.prompt.answer.note_instruction(&text),
                 Block::Text { .. } | Block::ToolUse { .. } | Block::Other => {}
