@@ -11,10 +11,6 @@ conformance!([claude, gemini, codex, opencode, grok, qwen, openai]:
 );
 conformance!([copilot, plain_claude]: a_budget_that_cannot_be_held_is_refused_before_any_request);
 
-fn agents_requests(rig: &Rig) -> usize {
-    rig.model.requests().iter().filter(|request| is_agents_request(&request.body)).count()
-}
-
 /// Each request of the scripted model uses 18 tokens.
 fn a_turn_stops_at_its_budget_and_goes_on_with_more(rig: Rig) {
     let mut server = rig.server();
@@ -24,7 +20,7 @@ fn a_turn_stops_at_its_budget_and_goes_on_with_more(rig: Rig) {
     assert!(rig.has("a") && rig.has("b") && !rig.has("d"), "{reply:?}");
     assert!(reply["usage"]["cost_usd"].as_f64() > Some(0.0), "{reply:?}");
     // The third passes the budget.
-    assert_eq!(agents_requests(&rig), 3);
+    assert_eq!(rig.request_count(), 3);
 
     let more = server
         .run(json!({"session_id": reply.id(), "prompt": doing([shell("touch z")]), "budget_tokens": 1000}));
@@ -33,11 +29,11 @@ fn a_turn_stops_at_its_budget_and_goes_on_with_more(rig: Rig) {
 
     // A conversation that is resumed in a new process is held to its budget as closely.
     rig.quit(server);
-    let before = agents_requests(&rig);
+    let before = rig.request_count();
     let resumed =
         rig.server().run(json!({"session_id": reply.id(), "prompt": doing(steps), "budget_tokens": 20}));
     assert_has(&resumed, json!({"reason": "budget"}));
-    assert_eq!(agents_requests(&rig) - before, 2);
+    assert_eq!(rig.request_count() - before, 2);
 }
 
 fn the_answer_whose_request_passes_the_budget_is_kept(rig: Rig) {
@@ -60,7 +56,7 @@ fn claude_is_not_asked_to_correct_its_answer_once_the_budget_is_spent() {
     let schema = json!({"type": "object", "required": ["n"]});
     let task = json!({"prompt": doing([misfit]), "output_schema": schema, "budget_tokens": 10});
     assert_has(&rig.server().run(task), json!({"status": "error", "reason": "budget"}));
-    assert_eq!(agents_requests(&rig), 1);
+    assert_eq!(rig.request_count(), 1);
 }
 
 #[test]
@@ -73,7 +69,7 @@ fn a_reply_that_breaks_off_counts_against_geminis_budget() {
     let rig = Rig::on(Gemini, model);
     let reply = rig.server().run(json!({"prompt": "ping", "budget_tokens": 10}));
     assert_has(&reply, json!({"reason": "budget", "usage": {"input_tokens": 11, "output_tokens": 7}}));
-    assert_eq!(agents_requests(&rig), 1);
+    assert_eq!(rig.request_count(), 1);
 }
 
 fn calls_that_come_to_nothing_do_not_get_past_a_budget(rig: Rig) {
@@ -84,13 +80,13 @@ fn calls_that_come_to_nothing_do_not_get_past_a_budget(rig: Rig) {
     let unknown: [_; 12] = std::array::from_fn(|n| json!({"tool": format!("tool_{n}"), "input": {}}));
     let withheld: [_; 12] = std::array::from_fn(|n| rig.edit(&format!("file_{n}")));
     for (steps, session_id) in [(&unknown, None), (&withheld, None), (&unknown, Some(id))] {
-        let before = agents_requests(&rig);
+        let before = rig.request_count();
         let reply = server.run(json!({
             "prompt": doing(steps.clone()), "session_id": session_id, "permission": "read-only", "budget_tokens": 10,
         }));
         assert_has(&reply, json!({"status": "error", "reason": "budget"}));
         // grok rejects such a call without asking us, so its next request races our stop.
-        assert!(agents_requests(&rig) - before == 1 || rig.cli == Grok, "{}", steps[0]);
+        assert!(rig.request_count() - before == 1 || rig.cli == Grok, "{}", steps[0]);
     }
 }
 

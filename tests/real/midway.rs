@@ -29,9 +29,7 @@ fn a_message_reaches_the_running_turn_at_its_next_step(rig: Rig) {
     {}
     command.release();
     assert_has(&server.finish(call), json!({"status": "success", "result": "done", "turn": 1}));
-    let requests =
-        rig.model.requests().into_iter().filter(|request| is_agents_request(&request.body)).count();
-    assert_eq!((requests, rig.has_seen("the heron's name")), (2, true));
+    assert_eq!((rig.request_count(), rig.has_seen("the heron's name")), (2, true));
     assert_holds(&rig.cli(&["show", "s", "--view", "prompt"]).stdout, "the heron's name");
     assert_holds(&rig.cli(&["show", "s", "--view", "events"]).stdout, "is told: Use the heron's name.");
 }

@@ -124,7 +124,7 @@ fn claude_is_not_reused_where_clear_is_the_users_command_or_a_hook_would_miss_a_
         assert!(backends_at(&gate, &rig).iter().any(|pid| !first.contains(pid)));
         assert_has(&server.finish(call), json!({"totals": {"success": 2}}));
         assert!(!rig.has_seen("First heron."));
-        assert_eq!(rig.model.requests().iter().filter(|request| is_agents_request(&request.body)).count(), 2);
+        assert_eq!(rig.request_count(), 2);
     }
 }
 

@@ -132,6 +132,11 @@ impl Rig {
         bodies.find(is_agents_request).expect("the model was never asked")
     }
 
+    /// How many requests the agent itself has made.
+    pub fn request_count(&self) -> usize {
+        self.model.requests().iter().filter(|request| is_agents_request(&request.body)).count()
+    }
+
     #[track_caller]
     pub fn has_seen(&self, text: &str) -> bool {
         self.request().to_string().contains(text)
