@@ -17,7 +17,7 @@ use crate::config::{BackendConfig, Config, Env, McpServer};
 use crate::domain::{Failure, Permission, QuotaWindow, Reason, Remedy, ToolKind, ToolLimits};
 use crate::policy::{self, Denial, Provided, SecretPaths};
 use crate::process::{self, Program, Tail};
-use crate::sandbox::{Protection, ShellHook};
+use crate::sandbox::{Protection, ShellHook, WriteWatch};
 use crate::spending::{self, Pricing};
 
 /// One kind of backend. Implement it in a module, and add a line to `registry::BUILT_IN`.
@@ -262,6 +262,8 @@ pub struct Launch {
     pub stderr: Tail,
     /// `None` when its commands do not run in our sandbox.
     pub confinement: Option<Confinement>,
+    /// Set for a program that need not ask before it writes, where the kernel can tell us of its writes.
+    pub write_watch: Option<WriteWatch>,
 }
 
 impl Launch {
@@ -280,6 +282,7 @@ impl Launch {
             mcp_servers: BTreeMap::new(),
             stderr: Tail::default(),
             confinement: None,
+            write_watch: None,
         }
     }
 
@@ -305,6 +308,7 @@ impl Launch {
             mcp_servers,
             stderr: _,
             confinement,
+            write_watch,
         } = self;
         let program = backend.ready(config).ok().flatten().and_then(|path| dunce::canonicalize(path).ok());
         let program_modified = program.as_ref().and_then(|path| path.metadata().ok()?.modified().ok());
@@ -314,7 +318,7 @@ impl Launch {
             .hash(&mut hasher);
         (self.env(), &config.settings.deny_commands, config.settings.network, fingerprint.digest())
             .hash(&mut hasher);
-        (confinement.is_some(), &config.settings.secret_paths).hash(&mut hasher);
+        (confinement.is_some(), write_watch.is_some(), &config.settings.secret_paths).hash(&mut hasher);
         (program, program_modified).hash(&mut hasher);
         hasher.finish()
     }
@@ -400,7 +404,7 @@ impl Launch {
         }
     }
 
-    pub(super) fn env(&self) -> Env {
+    pub fn env(&self) -> Env {
         let mut env = self.variables.clone();
         self.backend.settings.env.iter().for_each(|(name, value)| env.set(name, value));
         env

@@ -15,7 +15,10 @@ pub fn piped(launch: &Launch, mut program: Program) -> Result<Pipe, Failure> {
             *arg = shlex::try_quote(&arg.to_string_lossy()).unwrap_or_default().into_owned().into();
         }
     }
-    Pipe::spawn(&program, launch.stderr.clone()).map_err(|error| failure(launch, &program, &error))
+    let mut command = program.command();
+    let watched = launch.write_watch.iter().try_for_each(|watch| watch.attach(&mut command));
+    let started = watched.and_then(|()| Pipe::of_command(command, launch.stderr.clone()));
+    started.map_err(|error| failure(launch, &program, &error))
 }
 
 /// The failure of a program that could not be started.

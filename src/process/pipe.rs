@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
-use tokio::process::{Child, ChildStdout};
+use tokio::process::{Child, ChildStdout, Command};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout, timeout_at};
@@ -37,7 +37,10 @@ pub struct ProgramExit {
 impl Pipe {
     /// Its stderr, and any line of stdout that is not JSON, goes to `stderr`.
     pub fn spawn(program: &Program, stderr: Tail) -> io::Result<Self> {
-        let mut command = program.command();
+        Self::of_command(program.command(), stderr)
+    }
+
+    pub fn of_command(mut command: Command, stderr: Tail) -> io::Result<Self> {
         let mut child =
             os::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()))?;
         let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());

@@ -21,6 +21,7 @@ mod sandboxed_turn;
 mod setup;
 mod shell_hook;
 pub mod words;
+mod write_watch;
 
 #[cfg(unix)]
 mod attention;
@@ -76,3 +77,4 @@ pub use setup::TurnSetup;
 pub use shell_hook::{BYPASSED, INSIDE_FUNCTION, INSIDE_VARIABLE, ShellHook, ShellInput};
 #[cfg(unix)]
 pub use wrapper::run_if_called;
+pub use write_watch::WriteWatch;

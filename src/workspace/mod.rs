@@ -34,12 +34,13 @@ mod worktree;
 pub use changes::{Ledger, RunPart, TurnOrApply, changes_in_effect, diff, gather, write_patch};
 pub use ecosystems::add_projects_programs;
 pub use git::{GitStatus, OUR_FOLDER, diff_of, git_state, status};
+pub use paths::listed as listed_paths;
 pub use restore::{
     Redo, UndoReport, UndoRequest, has_interrupted, redo, roll_back_interrupted, take_undo_notice, undo,
     vanished_parts, wait_for_writes,
 };
 pub use snapshot::{MAX_COPIED_BYTES, MAX_COPIED_FILES, MAX_FILE_BYTES, prune};
-pub use stamp::changed_at;
+pub use stamp::{Stamp, changed_at};
 pub use tracking::{
     Activity, CommandPurpose, OTHER_WRITERS, Recorder, Tracked, Tracking, WriteVerdict, finish_abandoned,
     finish_before, with_work_so_far,

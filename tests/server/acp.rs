@@ -185,11 +185,86 @@ fn a_write_that_is_never_reported_is_no_success_where_the_level_forbids_it() {
         match forbidden {
             Some(path) => {
                 assert_has(&reply, json!({"status": "partial", "reason": "unasked"}));
-                assert_says(&reply["notes"], &format!("changed {path}, unless someone else did"));
+                assert_says(&reply["notes"], path);
             }
             None => assert_has(&reply, json!({"status": "success"})),
         }
     }
+}
+
+/// The reply to a task in which the program runs `command`, and says nothing of that.
+fn run_unreported(sandbox: Sandbox, level: &str, command: &str) -> Reply {
+    sandbox.write(".gitignore", ".env\n*.db\ndata/\n.fake_cli*\n");
+    [".env", "app.db", "data/old.csv"].into_iter().for_each(|path| sandbox.write(path, "1\n"));
+    let prompt = script(json!([{"shell": command, "unreported": true}, {"text": "ok"}]));
+    sandbox.server().run(json!({"prompt": prompt, "permission": level}))
+}
+
+#[test]
+fn an_unreported_write_to_an_ignored_file_is_no_success_where_the_level_forbids_it() {
+    for config in [BACKEND.to_owned(), format!("sandbox = false\n{BACKEND}")] {
+        let run = |level, command| run_unreported(agent().with_config(&config), level, command);
+        for (level, command, path) in [
+            ("read-only", "echo 2 >> app.db", "app.db"),
+            ("read-only", "echo 2 > new.db", "new.db"),
+            ("read-only", "echo 2 > data/old.csv", "data/old.csv"),
+            ("read-only", "echo 2 > data/new.csv", "data/new.csv"),
+            ("read-only", "rm data/old.csv", "data"),
+            ("safe-edit", "echo 2 >> .env", ".env"),
+        ] {
+            let reply = run(level, command);
+            assert_has(&reply, json!({"status": "partial", "reason": "unasked"}));
+            assert_says(&reply["notes"], path);
+        }
+        for (level, command) in [
+            ("read-only", "cat app.db data/old.csv; git status"),
+            ("read-only", "echo hello > .fake_cli.history"),
+            ("safe-edit", "echo 2 >> app.db; echo 2 > data/new.csv"),
+        ] {
+            assert_has(&run(level, command), json!({"status": "success"}));
+        }
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn an_unreported_write_outside_the_workspace_is_no_success_unless_it_is_to_the_programs_own_files() {
+    for (command, path) in [
+        ("echo x > ../outside.txt", "outside.txt"),
+        ("mkdir -p ~/notes/new && touch ~/notes/new/a", "notes/new/a"),
+        ("echo x >> ~/.bashrc", ".bashrc"),
+        ("ln -s ../linked.txt link; echo x > link; rm link", "linked.txt"),
+        ("mv README.md ~/moved.md", "moved.md"),
+        ("git config core.fsmonitor x", ".git/config"),
+        ("(setsid sh -c 'echo x > ../far.txt' & wait)", "far.txt"),
+    ] {
+        let reply = run_unreported(agent(), "safe-edit", command);
+        assert_has(&reply, json!({"status": "partial", "reason": "unasked", "result": "ok"}));
+        assert_says(&reply["notes"], path);
+    }
+    for command in [
+        "mkdir -p ~/.local/share/mine && echo x > ~/.local/share/mine/log; echo {} > ~/.mine.json",
+        "echo x > /dev/null; file=$(mktemp -p /tmp); rm $file",
+        "echo x > ../lock; rm ../lock",
+        "echo x > ../no/such/folder; true",
+    ] {
+        assert_has(&run_unreported(agent(), "read-only", command), json!({"status": "success"}));
+    }
+    let allowed = agent().with_config(&format!("extra_write_roots = ['~/shared']\n{BACKEND}"));
+    let reply = run_unreported(allowed, "safe-edit", "mkdir -p ~/shared; touch ~/shared/a");
+    assert_has(&reply, json!({"status": "success"}));
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_stray_write_counts_only_against_the_turn_that_made_it() {
+    let sandbox = agent();
+    let mut server = sandbox.server();
+    let steps = json!([{"shell": "echo x > ../outside.txt", "unreported": true}, {"text": "ok"}]);
+    let first = server.run(json!({"prompt": script(steps.clone())}));
+    assert_has(&server.run(json!({"session_id": first.id(), "prompt": "hi"})), json!({"status": "success"}));
+    let again = server.run(json!({"session_id": first.id(), "prompt": script(steps)}));
+    assert_has(&json!([first["reason"], again["reason"]]), json!(["unasked", "unasked"]));
 }
 
 #[test]

@@ -58,6 +58,22 @@ pub enum Syscall {
     SignalByDescriptor,
 }
 
+impl Syscall {
+    /// False for a call that is about a socket or a process.
+    pub fn names_file(self) -> bool {
+        !matches!(
+            self,
+            Self::Bind
+                | Self::Connect
+                | Self::SendTo
+                | Self::SendMessage
+                | Self::SendMessages
+                | Self::Signal
+                | Self::SignalByDescriptor
+        )
+    }
+}
+
 const fn at(folder: usize, path: usize) -> PathAt {
     PathAt { folder: Some(folder), path }
 }

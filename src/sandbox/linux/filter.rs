@@ -25,63 +25,24 @@ pub struct Filter {
 }
 
 impl Filter {
-    pub fn new(attention: Attention) -> io::Result<Self> {
-        let architecture = match std::env::consts::ARCH {
-            "x86_64" => 0xC000_003E,
-            "aarch64" => 0xC000_00B7,
-            other => return Err(io::Error::other(format!("there is no filter for {other} processors"))),
-        };
+    pub fn for_command(attention: Attention) -> io::Result<Self> {
         let password = fastrand::u32(1..);
-        let mut program = vec![
-            load(offset_of!(seccomp_data, arch)),
-            jump(BPF_JEQ, architecture, 1, 0),
-            give(NO_SUCH_CALL),
-            load(offset_of!(seccomp_data, nr)),
-            jump(BPF_JGE, X32_BIT, 0, 1),
-            give(NO_SUCH_CALL),
+        let heard = calls::all().map(|(number, call)| (*number, when_to_notify(*call, attention, password)));
+        let refused = [
+            // These open and connect without any of the calls that the listener hears of.
+            (libc::SYS_io_uring_setup, vec![give(NO_SUCH_CALL)]),
+            (libc::SYS_open_by_handle_at, vec![give(NO_SUCH_CALL)]),
+            (libc::SYS_socket, only_usual_sockets()),
         ];
-        let mut on = |number: libc::c_long, then: Vec<sock_filter>| {
-            program.push(jump(BPF_JEQ, number as u32, 0, then.len() as u8));
-            program.extend(then);
-        };
-        for (number, call) in calls::all() {
-            let then = match *call {
-                Syscall::Open { flags, .. } if !attention.to_reads => {
-                    vec![
-                        argument(flags),
-                        jump(BPF_JSET, WRITING_FLAGS as u32, 0, 1),
-                        give(NOTIFY),
-                        give(ALLOW),
-                    ]
-                }
-                // Neither flag gives a way to a file's content.
-                Syscall::Open { flags, .. } => vec![
-                    argument(flags),
-                    jump(BPF_JSET, (libc::O_DIRECTORY | libc::O_PATH) as u32, 1, 0),
-                    give(NOTIFY),
-                    give(ALLOW),
-                ],
-                Syscall::Signal | Syscall::SignalByDescriptor if !attention.to_signals => continue,
-                // Signal 0 only asks whether the process is there.
-                Syscall::Signal | Syscall::SignalByDescriptor => {
-                    vec![argument(1), jump(BPF_JEQ, 0, 1, 0), give(NOTIFY), give(ALLOW)]
-                }
-                // With no path these act on an open file, and with no address on a connected socket.
-                Syscall::SetAttribute(at, _) => unless_null(at.path),
-                Syscall::SendTo => unless_null(4),
-                Syscall::SendMessage => {
-                    vec![argument(3), jump(BPF_JEQ, password, 1, 0), give(NOTIFY), give(ALLOW)]
-                }
-                _ => vec![give(NOTIFY)],
-            };
-            on(*number, then);
-        }
-        // These open and connect without any of the calls above.
-        on(libc::SYS_io_uring_setup, vec![give(NO_SUCH_CALL)]);
-        on(libc::SYS_open_by_handle_at, vec![give(NO_SUCH_CALL)]);
-        on(libc::SYS_socket, only_usual_sockets());
-        program.push(give(ALLOW));
-        Ok(Self { program, password })
+        Ok(Self { program: by_call(heard.chain(refused))?, password })
+    }
+
+    /// For a listener that only hears of writes.
+    pub fn for_writes() -> io::Result<Self> {
+        let writes = calls::all().filter(|(_, call)| call.names_file());
+        let heard = writes.map(|(number, call)| (*number, when_to_notify(*call, Attention::default(), 0)));
+        let refused = [(libc::SYS_io_uring_setup, vec![give(NO_SUCH_CALL)])];
+        Ok(Self { program: by_call(heard.chain(refused))?, password: 0 })
     }
 
     /// Puts this thread under the filter, and sends the listener as [`crate::sandbox::wire`] would. It
@@ -114,6 +75,54 @@ impl Filter {
             checked(libc::syscall(libc::SYS_sendmsg, worker.as_raw_fd(), &message, 0, self.password))
                 .map(drop)
         }
+    }
+}
+
+/// A program that runs the instructions which are given for a call's number, and allows any other call.
+fn by_call(cases: impl Iterator<Item = (libc::c_long, Vec<sock_filter>)>) -> io::Result<Vec<sock_filter>> {
+    let architecture = match std::env::consts::ARCH {
+        "x86_64" => 0xC000_003E,
+        "aarch64" => 0xC000_00B7,
+        other => return Err(io::Error::other(format!("there is no filter for {other} processors"))),
+    };
+    let mut program = vec![
+        load(offset_of!(seccomp_data, arch)),
+        jump(BPF_JEQ, architecture, 1, 0),
+        give(NO_SUCH_CALL),
+        load(offset_of!(seccomp_data, nr)),
+        jump(BPF_JGE, X32_BIT, 0, 1),
+        give(NO_SUCH_CALL),
+    ];
+    for (number, then) in cases {
+        program.push(jump(BPF_JEQ, number as u32, 0, then.len() as u8));
+        program.extend(then);
+    }
+    program.push(give(ALLOW));
+    Ok(program)
+}
+
+fn when_to_notify(call: Syscall, attention: Attention, password: u32) -> Vec<sock_filter> {
+    match call {
+        Syscall::Open { flags, .. } if !attention.to_reads => {
+            vec![argument(flags), jump(BPF_JSET, WRITING_FLAGS as u32, 0, 1), give(NOTIFY), give(ALLOW)]
+        }
+        // Neither flag gives a way to a file's content.
+        Syscall::Open { flags, .. } => vec![
+            argument(flags),
+            jump(BPF_JSET, (libc::O_DIRECTORY | libc::O_PATH) as u32, 1, 0),
+            give(NOTIFY),
+            give(ALLOW),
+        ],
+        Syscall::Signal | Syscall::SignalByDescriptor if !attention.to_signals => vec![give(ALLOW)],
+        // Signal 0 only asks whether the process is there.
+        Syscall::Signal | Syscall::SignalByDescriptor => {
+            vec![argument(1), jump(BPF_JEQ, 0, 1, 0), give(NOTIFY), give(ALLOW)]
+        }
+        // With no path these act on an open file, and with no address on a connected socket.
+        Syscall::SetAttribute(at, _) => unless_null(at.path),
+        Syscall::SendTo => unless_null(4),
+        Syscall::SendMessage => vec![argument(3), jump(BPF_JEQ, password, 1, 0), give(NOTIFY), give(ALLOW)],
+        _ => vec![give(NOTIFY)],
     }
 }
 

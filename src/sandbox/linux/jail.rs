@@ -58,7 +58,7 @@ impl Jail {
     ) -> io::Result<Command> {
         let ruleset = ruleset.ok_or(io::ErrorKind::InvalidData)?;
         let worker = worker.try_clone()?;
-        let filter = self.listener.map(Filter::new).transpose()?;
+        let filter = self.listener.map(Filter::for_command).transpose()?;
         let confine = move || {
             rustix::process::set_parent_process_death_signal(Some(Signal::TERM))?;
             rustix::thread::set_no_new_privs(true)?;

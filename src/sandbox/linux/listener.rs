@@ -5,18 +5,18 @@
 
 use std::collections::HashSet;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use rustix::event::{PollFd, PollFlags, poll};
 
-use super::calls::{self, LinkHandling, PathAt, Syscall};
+use super::calls::{self, PathAt, Syscall};
 use super::completion::{Completions, WriteEnd};
 use super::filter::WRITING_FLAGS;
 use super::signals;
-use super::target::{HeldSyscall, LastLink, ResolvedPath, SocketTarget};
+use super::target::{HeldSyscall, LastLink, ResolvedPath, SocketTarget, wake_on_the_same_core};
 use crate::domain::{Limit, Touch};
 use crate::sandbox::shared::CommandWatch;
 use crate::workspace::{Recorder, WriteVerdict};
@@ -83,7 +83,7 @@ impl SyscallListener {
             }
             if calls.contains(PollFlags::IN) {
                 self.answer_one();
-            } else if !calls.is_empty() {
+            } else if calls.contains(PollFlags::HUP) {
                 break;
             }
         }
@@ -139,16 +139,7 @@ impl SyscallListener {
             Syscall::MakeNode(at) => self.change(find_new(held, at)?, Touch::Create),
             Syscall::Remove(at) => self.change(find_existing(held, at, LastLink::Kept)?, Touch::Remove),
             Syscall::SetAttribute(at, link) => {
-                let last_link = match link {
-                    LinkHandling::Followed => LastLink::Followed,
-                    LinkHandling::ByFlags(flags)
-                        if held.argument(flags) as i32 & libc::AT_SYMLINK_NOFOLLOW == 0 =>
-                    {
-                        LastLink::Followed
-                    }
-                    LinkHandling::Kept | LinkHandling::ByFlags(_) => LastLink::Kept,
-                };
-                self.change(find_existing(held, at, last_link)?, Touch::Update)
+                self.change(find_existing(held, at, held.last_link(link))?, Touch::Update)
             }
             Syscall::HardLink { from, to } => self.hard_link(held, from, to),
             Syscall::Rename { from, to, flags } => {
@@ -343,13 +334,4 @@ fn is_taken(name: &Path) -> bool {
     let ending = format!(" {}", name.display());
     std::fs::read("/proc/net/unix")
         .is_ok_and(|all| String::from_utf8_lossy(&all).lines().any(|line| line.ends_with(&ending)))
-}
-
-/// From Linux 6.6 this makes each answer several times quicker. An older kernel refuses it, to no harm.
-#[expect(unsafe_code)]
-fn wake_on_the_same_core(listener: &OwnedFd) {
-    const SET_FLAGS: u32 = 0x4008_2104;
-    const SYNC_WAKE_UP: u64 = 1;
-    // SAFETY: the request takes a number, and touches no memory.
-    unsafe { libc::ioctl(listener.as_raw_fd(), SET_FLAGS as _, SYNC_WAKE_UP) };
 }

@@ -6,10 +6,12 @@ mod completion;
 mod filter;
 mod jail;
 mod listener;
+mod observer;
 mod ruleset;
 mod self_test;
 mod signals;
 mod target;
 
 pub use self::jail::{Jail, refusal_sign};
+pub use self::observer::report_writes;
 pub use self::self_test::self_test;

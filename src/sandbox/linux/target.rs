@@ -12,7 +12,7 @@ use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 
-use super::calls::PathAt;
+use super::calls::{LinkHandling, PathAt};
 
 const PAGE_BYTES: usize = 4096;
 const MAX_LINKS: usize = 40;
@@ -79,6 +79,16 @@ impl HeldSyscall {
 
     pub fn argument(&self, position: usize) -> usize {
         self.0.data.args[position] as usize
+    }
+
+    pub fn last_link(&self, handling: LinkHandling) -> LastLink {
+        match handling {
+            LinkHandling::Followed => LastLink::Followed,
+            LinkHandling::ByFlags(flags) if self.argument(flags) as i32 & libc::AT_SYMLINK_NOFOLLOW == 0 => {
+                LastLink::Followed
+            }
+            LinkHandling::Kept | LinkHandling::ByFlags(_) => LastLink::Kept,
+        }
     }
 
     /// The process's arguments, with a zero after each.
@@ -211,4 +221,13 @@ impl HeldSyscall {
         let opened = rustix::fs::open(folder, flags, mode)?;
         Ok(std::fs::read_link(format!("/proc/self/fd/{}", opened.as_raw_fd()))?.join(name))
     }
+}
+
+/// From Linux 6.6 this makes each answer several times quicker. An older kernel refuses it, to no harm.
+#[expect(unsafe_code)]
+pub fn wake_on_the_same_core(listener: &OwnedFd) {
+    const SET_FLAGS: u32 = 0x4008_2104;
+    const SYNC_WAKE_UP: u64 = 1;
+    // SAFETY: the request takes a number, and touches no memory.
+    unsafe { libc::ioctl(listener.as_raw_fd(), SET_FLAGS as _, SYNC_WAKE_UP) };
 }

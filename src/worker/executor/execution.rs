@@ -200,10 +200,15 @@ impl<'a> Execution<'a> {
         let mut changes = None;
         match tracking {
             Some(tracking) if self.has_prompted => {
-                let tracked = blocking(move || tracking.finish()).await;
+                let needs_ignored = audit.needs_ignored_changes();
+                let (changed_ignored, tracked) = blocking(move || {
+                    let changed_ignored = if needs_ignored { tracking.changed_ignored() } else { Vec::new() };
+                    (changed_ignored, tracking.finish())
+                })
+                .await;
                 tracked.notes.iter().for_each(|note| self.reporter.note(note));
                 audit
-                    .unasked_in(&tracked)
+                    .unasked_in(&tracked, changed_ignored)
                     .into_iter()
                     .for_each(|action| self.reporter.event(Event::Unasked { action }));
                 changes = tracked.changes;

@@ -1,18 +1,19 @@
 //! The worker's backend: starting it, deciding whether it may serve again, and ending it.
 
 use std::cell::OnceCell;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
 use tokio::task::{JoinHandle, spawn_local};
 
-use crate::backend::{Confinement, Conversation, Launch, Standby, TurnHandle, registry};
+use crate::backend::{Backend, Confinement, Conversation, Launch, Standby, TurnHandle, registry};
 use crate::blocking::blocking;
 use crate::config::Config;
 use crate::domain::{Failure, Permission};
 use crate::process::{self, Tail, tree};
-use crate::sandbox::{Protection, Sandbox, ShellHook};
+use crate::sandbox::{Protection, Sandbox, ShellHook, WriteWatch};
 use crate::worker::protocol::Plan;
 use crate::{files, workspace};
 
@@ -28,6 +29,8 @@ pub struct Runner {
     earlier_stderr: Tail,
     /// One for the worker's life, so that a backend which is kept has the same shell in its next turn.
     sandbox: OnceCell<Arc<Sandbox>>,
+    /// Likewise one for the worker's life.
+    write_watch: WriteWatch,
 }
 
 struct Current {
@@ -83,6 +86,7 @@ impl Runner {
                 .filter(|(name, _)| is_handed(name))
                 .collect(),
             confinement: self.confinement(plan.level, config, |protection| backend.shell_hook(protection)),
+            write_watch: must_watch_writes(&backend, plan.level, config).then(|| self.write_watch.clone()),
             backend,
             config: config.clone(),
             variables: process::inherited(&config.env),
@@ -277,6 +281,13 @@ impl Process {
         matches!(self, Self::Starting(starting) if !starting.is_finished())
             || self.started().await.is_ok_and(|(conversation, _)| conversation.is_running())
     }
+}
+
+fn must_watch_writes(backend: &Backend, level: Permission, config: &Config) -> bool {
+    let can_be_watched = |program: PathBuf| WriteWatch::is_possible(&program, &Protection::of(config));
+    backend.driver.may_act_unasked()
+        && level < Permission::Yolo
+        && backend.ready(config).ok().flatten().is_some_and(can_be_watched)
 }
 
 /// `key` is that of the launch when the backend started, and `own_processes` how many it consists of.

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use super::closing::{self, Tracked};
 use super::commands::{CommandPurpose, RunningCommands};
+use super::ignored;
 use super::journal::JOURNAL_FILE;
 use super::line::MAX_REPORT_DELAY;
 use super::recorder::Recorder;
@@ -85,6 +86,11 @@ impl Tracking {
         let is_unchanged =
             |watcher: &Arc<TurnWatcher>| watcher.scan_all(&|| false).is_ok_and(|paths| paths.is_empty());
         !self.watcher.as_ref().is_ok_and(is_unchanged)
+    }
+
+    /// Scans the workspace for the ignored files that anyone has changed in this turn. The paths are absolute.
+    pub fn changed_ignored(&self) -> Vec<PathBuf> {
+        self.watcher.iter().flat_map(|watcher| ignored::changed(watcher)).collect()
     }
 
     /// For a turn that was stopped before any backend had its task, and so has nothing to record.

@@ -103,7 +103,7 @@ impl Inventory {
 }
 
 /// `top` and what is below it, less repositories and dependencies.
-fn entries_below(top: &Path) -> impl Iterator<Item = (PathBuf, fs::Metadata)> + use<> {
+pub fn entries_below(top: &Path) -> impl Iterator<Item = (PathBuf, fs::Metadata)> + use<> {
     let mut walk = WalkBuilder::new(top);
     walk.standard_filters(false);
     walk.filter_entry(|entry| entry.file_name() != ".git" && !policy::is_dependency_name(entry.file_name()));

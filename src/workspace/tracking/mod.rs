@@ -12,6 +12,7 @@ mod baseline;
 mod closing;
 mod commands;
 mod handle;
+mod ignored;
 mod inventory;
 mod journal;
 mod line;

@@ -8,18 +8,22 @@ use std::time::SystemTime;
 use bstr::ByteSlice;
 use ignore::WalkBuilder;
 
+use super::stray_writes::StrayWrites;
 use super::tool_calls::ToolCalls;
+use crate::backend::Launch;
 use crate::domain::{Action, Permission};
 use crate::policy::{Rules, Verdict};
 use crate::repository::{Repository, read_line};
 use crate::worker::executor::prepared_backend::PreparedBackend;
-use crate::workspace::Tracked;
+use crate::workspace::{Tracked, listed_paths};
 
 /// Only a program that need not ask is held to account for changes that a person could have made too.
 pub struct Audit<'a> {
+    launch: &'a Launch,
     rules: &'a Rules,
-    may_act_unasked: bool,
     may_commit: bool,
+    may_write_anywhere: bool,
+    approved_edits: Vec<PathBuf>,
     has_used_unknown_tool: bool,
     git_before: GitFiles,
 }
@@ -64,19 +68,31 @@ impl<'a> Audit<'a> {
     pub fn new(backend: &'a PreparedBackend, calls: &ToolCalls<'_>, git_before: GitFiles) -> Self {
         let has_own_repository = calls.assignment.session.record().worktree.is_some();
         Self {
+            launch: &backend.launch,
             rules: &backend.rules,
-            may_act_unasked: backend.launch.backend.driver.may_act_unasked(),
-            may_commit: has_own_repository || calls.was_allowed_to_commit.get(),
+            may_commit: has_own_repository || calls.was_allowed_anything.get(),
+            may_write_anywhere: calls.was_allowed_anything.get(),
+            approved_edits: calls.approved_edits.take(),
             has_used_unknown_tool: calls.has_used_unknown_tool.get(),
             git_before,
         }
     }
 
+    fn is_needed(&self) -> bool {
+        self.launch.backend.driver.may_act_unasked() && self.rules.level() < Permission::Yolo
+    }
+
+    /// Whether only the workspace can tell of a write to an ignored file.
+    pub fn needs_ignored_changes(&self) -> bool {
+        self.is_needed() && self.launch.write_watch.is_none() && !self.may_write_anywhere
+    }
+
     /// The calls that are known only by their effects, and that the level forbids.
-    pub fn unasked_in(&self, tracked: &Tracked) -> Vec<Action> {
-        if !self.may_act_unasked || self.rules.level() == Permission::Yolo {
+    pub fn unasked_in(&self, tracked: &Tracked, changed_ignored: Vec<PathBuf>) -> Vec<Action> {
+        if !self.is_needed() {
             return Vec::new();
         }
+        let seen_writes = self.seen_writes();
         let mut effects = Vec::new();
         if tracked.has_head_moved() && !self.may_commit {
             effects.push("moved HEAD".to_owned());
@@ -88,12 +104,40 @@ impl<'a> Audit<'a> {
         let has_changes = tracked.changes.as_ref().is_some_and(|changes| !changes.is_empty());
         if has_changes && self.has_used_unknown_tool && self.rules.level() == Permission::ReadOnly {
             effects.push("changed files".to_owned());
-        } else if let Some(path) = tracked.unexplained.iter().find(|path| !self.may_edit(path)) {
-            effects
-                .push(format!("changed {}", path.strip_prefix(self.rules.root()).unwrap_or(path).display()));
+        } else if seen_writes.is_none() {
+            let unexplained = tracked.unexplained.iter().find(|path| !self.may_edit(path)).cloned();
+            let changed = unexplained.or_else(|| self.strays(changed_ignored).into_iter().next());
+            effects.extend(changed.map(|path| format!("changed {}", self.shown(&path))));
         }
-        let unknown_tool = |effect| Action::Tool { name: format!("that {effect}, unless someone else did") };
-        effects.into_iter().map(unknown_tool).collect()
+        effects.iter_mut().for_each(|effect| *effect += ", unless someone else did");
+        effects.extend(seen_writes);
+        effects.into_iter().map(|effect| Action::Tool { name: format!("that {effect}") }).collect()
+    }
+
+    /// The stray writes that the kernel has told of.
+    fn seen_writes(&self) -> Option<String> {
+        let written = self.launch.write_watch.as_ref()?.changed();
+        let strays = self.strays(written);
+        let holds_another = |at: usize| strays.get(at + 1).is_some_and(|next| next.starts_with(&strays[at]));
+        let names: Vec<_> =
+            (0..strays.len()).filter(|at| !holds_another(*at)).map(|at| self.shown(&strays[at])).collect();
+        (!names.is_empty()).then(|| format!("wrote {}", listed_paths(names)))
+    }
+
+    fn strays(&self, mut paths: Vec<PathBuf>) -> Vec<PathBuf> {
+        if self.may_write_anywhere || paths.is_empty() {
+            return Vec::new();
+        }
+        let writes = StrayWrites::new(self.launch, self.rules);
+        // An approved edit may have had to make the folders above its file.
+        let is_approved =
+            |path: &PathBuf| self.approved_edits.iter().any(|approved| approved.starts_with(path));
+        paths.retain(|path| !is_approved(path) && writes.is_stray(path));
+        paths
+    }
+
+    fn shown(&self, path: &Path) -> String {
+        path.strip_prefix(self.rules.root()).unwrap_or(path).display().to_string()
     }
 
     fn written_in_git(&self) -> Option<PathBuf> {

@@ -7,6 +7,7 @@ mod message;
 mod permission;
 mod running;
 mod spending;
+mod stray_writes;
 mod tool_calls;
 
 use std::cell::{Cell, RefCell};
@@ -34,6 +35,7 @@ use crate::domain::{
     Action, Audience, Event, Failure, Outlook, QuotaReport, Reason, Reply, Timestamp, Usage,
 };
 use crate::policy::{OutsideScope, Rules};
+use crate::sandbox::WriteWatch;
 use crate::store::{BackendConversation, Prompt};
 use crate::turn::{Fault, Input, Moment};
 use crate::workspace::{DependencyCopy, Tracking};
@@ -93,6 +95,7 @@ impl<'a> Supervisor<'a> {
         self.spending.begin_attempt(&backend.launch);
         self.backend.set(backend);
         self.git_before.replace(GitFiles::before(backend));
+        backend.launch.write_watch.iter().for_each(WriteWatch::begin_turn);
         self.memory.replace(BackendMemory::new(&self.assignment.session, &backend.launch.backend.name));
         self.has_model_replied.set(false);
         self.quota_used_up_until.set(None);
@@ -131,6 +134,7 @@ impl<'a> Supervisor<'a> {
 
     /// Forgets the last prompt's message and calls, ahead of another.
     pub fn begin_prompt(&self) {
+        self.backend().launch.write_watch.iter().for_each(WriteWatch::begin_prompt);
         self.calls.end_calls(|_| true, false);
         self.message.borrow_mut().begin_prompt();
     }

@@ -71,13 +71,13 @@ pub fn judge_afterwards(calls: &ToolCalls<'_>, action: Action) {
     }
 }
 
-/// No level below `yolo` allows a commit by itself. Only a rule of the user's does.
+/// No level below `yolo` allows a commit, or a write outside the workspace. Only a rule of the user's does.
 fn note_allowed(calls: &ToolCalls<'_>, action: &Action) {
     if let Action::Run { command } = action
         && calls.guard().may_write(action)
         && calls.rules().has_rule_for(command)
     {
-        calls.was_allowed_to_commit.set(true);
+        calls.was_allowed_anything.set(true);
     }
 }
 
@@ -152,8 +152,10 @@ async fn approve(calls: &ToolCalls<'_>, action: &Action) -> Result<(), String> {
 }
 
 fn note_approved(calls: &ToolCalls<'_>, action: &Action) {
-    if matches!(action, Action::Run { .. } | Action::Tool { .. }) {
-        calls.was_allowed_to_commit.set(true);
+    match action {
+        Action::Run { .. } | Action::Tool { .. } => calls.was_allowed_anything.set(true),
+        Action::Edit { path } => calls.approved_edits.borrow_mut().extend(calls.rules().writable(path)),
+        Action::Read { .. } | Action::Search { .. } | Action::Fetch { .. } => {}
     }
 }
 

@@ -1,7 +1,7 @@
 //! The tool calls of a turn: what limits them now, and what has come of them.
 
 use std::cell::{Cell, RefCell};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -30,8 +30,10 @@ pub struct ToolCalls<'a> {
     recorder: Option<Arc<Recorder>>,
     guard: RefCell<Rc<Guard<'a>>>,
     pub running: RefCell<RunningCalls<'a>>,
-    /// Whether a rule of the user's, or an approval, has allowed a call that could make a commit.
-    pub was_allowed_to_commit: Cell<bool>,
+    /// Whether a rule of the user's, or an approval, has allowed a call that could commit or write anywhere.
+    pub was_allowed_anything: Cell<bool>,
+    /// The real paths of the files whose edits were approved.
+    pub approved_edits: RefCell<Vec<PathBuf>>,
     /// Whether the backend has used, without asking, a tool that does not say what it does.
     pub has_used_unknown_tool: Cell<bool>,
     /// The commands that a limit of the sandbox has made fail, as people read them.
@@ -56,7 +58,8 @@ impl<'a> ToolCalls<'a> {
             recorder: tracking.as_ref().and_then(Tracking::recorder).map(Arc::new),
             guard: RefCell::new(Rc::new(Guard::new(limits, assignment, None, dependency_copy))),
             running: RefCell::new(RunningCalls::new(reporter, tracking)),
-            was_allowed_to_commit: Cell::new(false),
+            was_allowed_anything: Cell::new(false),
+            approved_edits: RefCell::default(),
             has_used_unknown_tool: Cell::new(false),
             blocked_commands: RefCell::default(),
         }
