@@ -145,10 +145,7 @@ fn a_projects_deny_rules_on_files_hold_where_it_is_not_trusted(rig: Rig) {
         ]);
         let reply = server.run(json!({"session_id": isolation, "prompt": prompt}));
         assert_has(&reply, json!({"reason": "denied", "changes": [{"path": isolation}]}));
-        // qwen holds a rule only against the folder in which a search starts, also where it trusts.
-        let searches_that_show_it = usize::from(rig.cli == Qwen);
-        assert!(rig.has_seen("word-shown"), "{}", rig.told());
-        assert!(rig.told().matches("word-hidden").count() <= searches_that_show_it, "{}", rig.told());
+        assert!(rig.has_seen("word-shown") && !rig.has_seen("word-hidden"), "{}", rig.told());
     }
 }
 

@@ -14,7 +14,7 @@ use super::{
     Backend, Confinement, Conversation, Driver, FailedPrompt, Interactive, Launch, Profile, cache, search,
 };
 use crate::domain::{Failure, ToolKind};
-use crate::policy::{Provided, ProvidedFiles};
+use crate::policy::{Denial, Provided, ProvidedFiles};
 use crate::sandbox::{Protection, ShellHook};
 
 pub struct Qwen;
@@ -68,6 +68,11 @@ impl Driver for Qwen {
         settings::denied_commands(launch)
     }
 
+    /// It holds a rule only against the folder in which a search starts.
+    fn projects_other_denials(&self, launch: &Launch) -> Vec<Denial> {
+        settings::unreadable_files(launch).into_iter().map(Denial::Search).collect()
+    }
+
     fn takes_steering(&self) -> bool {
         true
     }
@@ -93,6 +98,7 @@ impl Driver for Qwen {
         // In its own sandbox it would start again in a container.
         program.env.set("QWEN_SANDBOX", "false");
         search::narrow_in_node(&mut program, &launch, &[include_str!("preload.cjs"), acp::REQUEST_GATE])?;
+        search::narrow_in_ripgrep(&mut program, &launch)?;
         if let Some(confinement) = &launch.confinement {
             let shell = confinement.shell(&mut program.env)?;
             confinement.sandbox.put_on_path(&shell, &mut program.env).map_err(Confinement::failed)?;

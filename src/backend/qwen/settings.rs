@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::backend::command_rules::commands_in;
+use crate::backend::command_rules::{self, commands_in};
 use crate::backend::fingerprint::{merge, read_json};
 use crate::backend::path_rules::absolute_forms;
 use crate::backend::{Launch, project, trusted_folders};
 use crate::domain::ToolKind;
+use crate::policy::FilePattern;
 use crate::repository::folders_to_top;
 
 /// Names the settings that outrank the user's and the project's.
@@ -30,6 +31,8 @@ const TOOLS: &[(ToolKind, &[&str])] = &[
     (ToolKind::Web, &["web_fetch", "web_search"]),
     (ToolKind::Mcp, &["read_mcp_resource"]),
 ];
+/// The tools whose deny rules also hold for a search.
+const READING: [&str; 5] = ["Read", "ReadFile", "read_file", "Grep", "grep_search"];
 /// These wait for a person, outlast the turn, or work where our rules do not reach.
 const NEVER_OFFERED: [&str; 17] = [
     "agent",
@@ -135,6 +138,21 @@ fn projects_other_denials(launch: &Launch) -> Vec<String> {
         denials.extend(rules.iter().flat_map(|rule| absolute_forms(rule, folder, folder, launch)));
     }
     denials
+}
+
+/// The files that the user's and the project's rules keep it from reading.
+pub fn unreadable_files(launch: &Launch) -> Vec<FilePattern> {
+    let users = permissions(&home(launch)).deny;
+    let users = users.iter().flat_map(|rule| absolute_forms(rule, &launch.origin, &launch.origin, launch));
+    let files = |rule: String| {
+        let (_, glob) = command_rules::split(&rule).filter(|(tool, _)| READING.contains(tool))?;
+        Some(match glob.strip_prefix("//") {
+            Some(absolute) => FilePattern::new(Path::new("/"), absolute),
+            None if glob.contains('/') => return None,
+            None => FilePattern::new(Path::new("/"), &format!("**/{glob}")),
+        })
+    };
+    users.chain(projects_other_denials(launch)).filter_map(files).collect()
 }
 
 fn permissions(folder: &Path) -> Permissions {

@@ -5,6 +5,7 @@ use super::{Launch, cache};
 use crate::domain::Failure;
 use crate::policy::Denial;
 use crate::process::Program;
+use crate::repository::folders_to_top;
 
 /// For a CLI that runs on node. `scripts` are loaded too, after ours.
 pub fn narrow_in_node(program: &mut Program, launch: &Launch, scripts: &[&str]) -> Result<(), Failure> {
@@ -14,6 +15,10 @@ pub fn narrow_in_node(program: &mut Program, launch: &Launch, scripts: &[&str]) 
     program.env.set("UNDERSTUDY_NODE_OPTIONS", &options);
     program.env.set("NODE_OPTIONS", format!("--require {} {options}", serde_json::json!(preload)));
     program.env.set("UNDERSTUDY_SEARCH_EXCLUSIONS", launch.search_exclusions().join(" "));
+    let top = folders_to_top(&launch.cwd).last().unwrap_or(&launch.cwd);
+    let denials = launch.backend.driver.projects_other_denials(launch);
+    let denied: Vec<_> = denials.iter().filter_map(|denial| denial.unsearchable()?.glob_from(top)).collect();
+    program.env.set("UNDERSTUDY_SEARCH_DENIED", serde_json::json!(denied).to_string());
     Ok(())
 }
 

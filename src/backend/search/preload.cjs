@@ -6,24 +6,29 @@
   const exclusions = (process.env.UNDERSTUDY_SEARCH_EXCLUSIONS ?? "").split(" ").filter(Boolean);
   const usersOptions = process.env.UNDERSTUDY_NODE_OPTIONS;
   const patterns = exclusions.map((exclusion) => exclusion.slice(1));
+  // These start at the top of the repository. ripgrep has them in its config file.
+  const denied = JSON.parse(process.env.UNDERSTUDY_SEARCH_DENIED ?? "[]");
 
+  const excluding = (globs, magic) => globs.flatMap((glob) => [glob, `${glob}/**`]).map((path) => `:(${magic})${path}`);
   const narrowed = (program, args) => {
     if (/^rg\b/.test(program) && args[0] === "--json") {
       return [...args.slice(0, -1), ...exclusions.map((glob) => `--glob=${glob}`), args.at(-1)];
     }
-    if (program === "git" && args.includes("grep") && args.includes("--untracked") && patterns.length > 0) {
-      const paths = patterns.flatMap((pattern) => [pattern, `${pattern}/**`]);
-      return [...args, ...(args.includes("--") ? [] : ["--"]), ...paths.map((path) => `:(exclude,glob)${path}`)];
+    if (program === "git" && args.includes("grep") && args.includes("--untracked")) {
+      const paths = [...excluding(patterns, "exclude,glob"), ...excluding(denied, "exclude,glob,top")];
+      return [...args, ...(args.includes("--") ? [] : ["--"]), ...paths];
     }
     if (program === "grep" && args[0] === "-r") {
-      const names = patterns.map((pattern) => basename(pattern)).filter((name) => !/^\*+$/.test(name));
+      const names = [...patterns, ...denied.map((glob) => glob.replace(/\/\*$/, ""))]
+        .map((glob) => basename(glob))
+        .filter((name) => !/^\*+$/.test(name));
       return [...args, ...names.flatMap((name) => [`--exclude=${name}`, `--exclude-dir=${name}`])];
     }
     return args;
   };
 
   const isOurs = (pair) =>
-    /^UNDERSTUDY_(SEARCH_EXCLUSIONS|NODE_OPTIONS)=/.test(pair) || pair === `NODE_OPTIONS=${ourOptions}`;
+    /^UNDERSTUDY_(SEARCH_EXCLUSIONS|SEARCH_DENIED|NODE_OPTIONS)=/.test(pair) || pair === `NODE_OPTIONS=${ourOptions}`;
   const ourOptions = process.env.NODE_OPTIONS;
   const spawn = ChildProcess.prototype.spawn;
   ChildProcess.prototype.spawn = function (options) {

@@ -54,16 +54,14 @@ impl FilePattern {
             names.map(|name| name.replace(['[', ']', '{', '}', '*', '\\'], "?") + "/").collect::<String>()
         };
         let mut globs = vec![format!("**/{}{}", literal(&self.folder), self.glob)];
-        if let Ok(way_down) = cwd.strip_prefix(&self.folder) {
-            globs.extend(self.below(way_down).map(|glob| format!("/{glob}")));
-        }
+        globs.extend(self.glob_from(cwd).map(|glob| format!("/{glob}")));
         globs
     }
 
-    /// The rest of the glob, for a path that starts with `way_down`.
-    fn below(&self, way_down: &Path) -> Option<&str> {
+    /// The rest of the glob, as seen from a folder at or below its own. `None` if nothing there can match.
+    pub fn glob_from(&self, start: &Path) -> Option<&str> {
         let mut rest = self.glob.as_str();
-        for name in way_down {
+        for name in start.strip_prefix(&self.folder).ok()? {
             if rest.starts_with("**") {
                 break;
             }
