@@ -67,11 +67,13 @@ impl GitFiles {
 impl<'a> Audit<'a> {
     pub fn new(backend: &'a PreparedBackend, calls: &ToolCalls<'_>, git_before: GitFiles) -> Self {
         let has_own_repository = calls.assignment.session.record().worktree.is_some();
+        let has_used_agents_server =
+            !backend.launch.mcp_servers.is_empty() && calls.has_called_other_tool.get();
         Self {
             launch: &backend.launch,
             rules: &backend.rules,
             may_commit: has_own_repository || calls.was_allowed_anything.get(),
-            may_write_anywhere: calls.was_allowed_anything.get(),
+            may_write_anywhere: calls.was_allowed_anything.get() || has_used_agents_server,
             approved_edits: calls.approved_edits.take(),
             has_used_unknown_tool: calls.has_used_unknown_tool.get(),
             git_before,

@@ -34,6 +34,8 @@ pub struct ToolCalls<'a> {
     pub was_allowed_anything: Cell<bool>,
     /// The real paths of the files whose edits were approved.
     pub approved_edits: RefCell<Vec<PathBuf>>,
+    /// Whether it has called a tool that may be an MCP server's.
+    pub has_called_other_tool: Cell<bool>,
     /// Whether the backend has used, without asking, a tool that does not say what it does.
     pub has_used_unknown_tool: Cell<bool>,
     /// The commands that a limit of the sandbox has made fail, as people read them.
@@ -60,6 +62,7 @@ impl<'a> ToolCalls<'a> {
             running: RefCell::new(RunningCalls::new(reporter, tracking)),
             was_allowed_anything: Cell::new(false),
             approved_edits: RefCell::default(),
+            has_called_other_tool: Cell::new(false),
             has_used_unknown_tool: Cell::new(false),
             blocked_commands: RefCell::default(),
         }
@@ -95,6 +98,9 @@ impl<'a> ToolCalls<'a> {
                 .announcement(&self.assignment.config)
                 .into_iter()
                 .for_each(|event| self.reporter.event(event));
+        }
+        if matches!(call.action, Action::Tool { .. }) {
+            self.has_called_other_tool.set(true);
         }
         self.running.borrow_mut().start(call, &guard);
     }
