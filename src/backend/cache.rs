@@ -10,13 +10,20 @@ use crate::files;
 /// A file with this content, which parallel launches and standbys share. A CLI may pass over a missing file in
 /// silence, so failing to write one fails the launch.
 pub fn file(config: &Config, name: &str, content: &str) -> Result<PathBuf, Failure> {
-    let hash = blake3::hash(content.as_bytes()).to_hex();
-    let folder = config.home.join("cache").join(&hash[..20]);
-    let path = folder.join(name);
-    if fingerprint::read(&path).as_deref() != Some(content) {
-        files::private_dir(&folder)
-            .and_then(|()| files::replace(&path, content.as_bytes()))
-            .map_err(|error| Failure::failed(format!("cannot write {}: {error}", path.display())))?;
+    Ok(folder(config, &[(name, content)])?.join(name))
+}
+
+/// Likewise, a folder with these relative paths and their contents.
+pub fn folder(config: &Config, contents: &[(&str, &str)]) -> Result<PathBuf, Failure> {
+    let all: String = contents.iter().map(|(_, content)| *content).collect();
+    let folder = config.home.join("cache").join(&blake3::hash(all.as_bytes()).to_hex()[..20]);
+    for (name, content) in contents {
+        let path = folder.join(name);
+        if fingerprint::read(&path).as_deref() != Some(content) {
+            files::private_dir(path.parent().unwrap_or(&folder))
+                .and_then(|()| files::replace(&path, content.as_bytes()))
+                .map_err(|error| Failure::failed(format!("cannot write {}: {error}", path.display())))?;
+        }
     }
-    Ok(path)
+    Ok(folder)
 }

@@ -13,6 +13,7 @@ const MAX_CAUSE_BYTES: usize = 1500;
 
 /// Reasons why an answer is unfinished.
 pub const BROKE_OFF: &str = "its model's reply broke off";
+pub const CALL_IS_MISSING: &str = "the model ended its reply to make a call, and none came";
 pub const ENDED_EARLY: &str = "its model's provider ended the reply early";
 pub const OUTPUT_LIMIT: &str = "the model reached its limit on output tokens";
 

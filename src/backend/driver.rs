@@ -259,6 +259,8 @@ pub struct Launch {
     pub model: Option<String>,
     pub effort: Option<String>,
     pub mcp_servers: BTreeMap<String, McpServer>,
+    /// A driver that starts differently for a budget puts this in its fingerprint.
+    pub has_budget: bool,
     pub stderr: Tail,
     /// `None` when its commands do not run in our sandbox.
     pub confinement: Option<Confinement>,
@@ -280,6 +282,7 @@ impl Launch {
             model: None,
             effort: None,
             mcp_servers: BTreeMap::new(),
+            has_budget: false,
             stderr: Tail::default(),
             confinement: None,
             write_watch: None,
@@ -306,6 +309,7 @@ impl Launch {
             model,
             effort,
             mcp_servers,
+            has_budget: _,
             stderr: _,
             confinement,
             write_watch,

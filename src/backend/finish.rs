@@ -5,8 +5,8 @@ use crate::backend::reading::BackendUpdate;
 use crate::backend::{PromptEnd, diagnose};
 use crate::domain::Event;
 
-/// A prompt's latest reply, as told by a script that we load into the program.
-#[derive(Default)]
+/// A prompt's latest reply, as told by a script that we load into the program, or by its log.
+#[derive(Debug, Default, PartialEq)]
 pub enum LatestReply {
     /// The script is not loaded, as when the program runs on another machine.
     #[default]
@@ -33,13 +33,19 @@ pub fn unverified_answer(why: &str) -> BackendUpdate {
     Event::Note { text: format!("{why}, so its answer may not be whole.") }.into()
 }
 
-/// `finish` is `None` for a reply that began and never ended.
 pub fn ending_unless_whole(finish: Option<&Finish>) -> Option<BackendUpdate> {
+    let ending = ending_for(finish);
+    (ending != PromptEnd::Complete).then_some(BackendUpdate::Ended(Ok(ending)))
+}
+
+/// `finish` is that of a prompt's last reply. It is `None` if that began and never ended.
+pub fn ending_for(finish: Option<&Finish>) -> PromptEnd {
     let why = match finish {
-        Some(Finish::Whole | Finish::Calls) => return None,
+        Some(Finish::Whole) => return PromptEnd::Complete,
+        Some(Finish::Calls) => diagnose::CALL_IS_MISSING,
         Some(Finish::TokenLimit) => diagnose::OUTPUT_LIMIT,
         Some(_) => diagnose::ENDED_EARLY,
         None => diagnose::BROKE_OFF,
     };
-    Some(BackendUpdate::Ended(Ok(PromptEnd::Limited(why.into()))))
+    PromptEnd::Limited(why.into())
 }

@@ -6,6 +6,7 @@ mod find;
 mod lines;
 mod pipe;
 mod shell;
+mod stderr;
 pub mod tree;
 mod users_path;
 
@@ -23,6 +24,7 @@ pub use os::{
 };
 #[cfg(target_os = "linux")]
 pub use os::{is_awaited, own_tree};
-pub use pipe::{Pipe, ProgramExit, Tail};
+pub use pipe::{Pipe, ProgramExit};
 pub use shell::{RanCommand, run, run_into, run_keeping, run_watching, shell};
+pub use stderr::{LogFilter, Tail};
 pub use users_path::with_users_path;

@@ -1,17 +1,15 @@
-use std::collections::VecDeque;
 use std::io;
 use std::process::Stdio;
-use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use serde_json::Value;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, ChildStdout, Command};
 use tokio::sync::mpsc;
-use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::lines::{Lines, MAX_LINE_BYTES, ParsedLine, encode};
+use super::stderr::{LogFilter, StderrReader, Tail};
 use super::{Program, os};
 
 /// How long output is still read after a program has exited, as its children may hold the pipe.
@@ -23,7 +21,7 @@ pub struct Pipe {
     input: Option<mpsc::UnboundedSender<Vec<u8>>>,
     output: Lines<ChildStdout>,
     stderr: Tail,
-    stderr_reader: JoinHandle<()>,
+    stderr_reader: StderrReader,
     drain_until: Option<Instant>,
 }
 
@@ -37,10 +35,10 @@ pub struct ProgramExit {
 impl Pipe {
     /// Its stderr, and any line of stdout that is not JSON, goes to `stderr`.
     pub fn spawn(program: &Program, stderr: Tail) -> io::Result<Self> {
-        Self::of_command(program.command(), stderr)
+        Self::of_command(program.command(), stderr, None)
     }
 
-    pub fn of_command(mut command: Command, stderr: Tail) -> io::Result<Self> {
+    pub fn of_command(mut command: Command, stderr: Tail, filter: Option<LogFilter>) -> io::Result<Self> {
         let mut child =
             os::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()))?;
         let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
@@ -52,7 +50,7 @@ impl Pipe {
                 && stdin.write_all(&bytes).await.and(stdin.flush().await).is_ok()
             {}
         });
-        let stderr_reader = tokio::spawn(stderr.clone().fill_from(errors));
+        let stderr_reader = StderrReader::start(errors, stderr.clone(), filter);
         Ok(Self {
             child,
             input: Some(input),
@@ -104,6 +102,11 @@ impl Pipe {
         }
     }
 
+    /// Returns when the [`LogFilter`] has seen all that the program has logged so far.
+    pub async fn catch_up_with_log(&self) {
+        self.stderr_reader.catch_up().await;
+    }
+
     pub fn is_running(&mut self) -> bool {
         matches!(self.child.try_wait(), Ok(None))
     }
@@ -111,8 +114,8 @@ impl Pipe {
     /// Call once [`Self::next`] has returned `None`.
     pub async fn exit(&mut self) -> ProgramExit {
         let status = timeout(Duration::from_secs(1), self.child.wait()).await;
-        if !self.stderr_reader.is_finished() {
-            timeout(DRAIN, &mut self.stderr_reader).await.ok();
+        if !self.stderr_reader.task.is_finished() {
+            timeout(DRAIN, &mut self.stderr_reader.task).await.ok();
         }
         ProgramExit {
             code: status.ok().and_then(Result::ok).and_then(|status| status.code()),
@@ -138,41 +141,5 @@ impl Pipe {
             self.child.wait().await
         };
         timeout(grace, leave).await.ok();
-    }
-}
-
-/// The last 64 KB of a stream. Clones share them.
-#[derive(Debug, Clone, Default)]
-pub struct Tail(Arc<Mutex<VecDeque<u8>>>);
-
-impl Tail {
-    const MAX_BYTES: usize = 64 << 10;
-
-    pub fn push(&self, bytes: &[u8]) {
-        let mut kept = self.bytes();
-        kept.extend(&bytes[bytes.len().saturating_sub(Self::MAX_BYTES)..]);
-        let excess = kept.len().saturating_sub(Self::MAX_BYTES);
-        kept.drain(..excess);
-    }
-
-    pub fn text(&self) -> String {
-        String::from_utf8_lossy(self.bytes().make_contiguous()).into_owned()
-    }
-
-    pub fn take(&self) -> String {
-        let text = self.text();
-        self.bytes().clear();
-        text
-    }
-
-    pub(super) async fn fill_from(self, mut source: impl AsyncRead + Unpin) {
-        let mut buffer = vec![0; 16 << 10];
-        while let Ok(count @ 1..) = source.read(&mut buffer).await {
-            self.push(&buffer[..count]);
-        }
-    }
-
-    fn bytes(&self) -> std::sync::MutexGuard<'_, VecDeque<u8>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -30,6 +30,10 @@ pub fn is_awaited(pid: u32) -> bool {
     AWAITED.lock().unwrap_or_else(PoisonError::into_inner).contains(&pid)
 }
 
+pub fn has_unread(pipe: &tokio::process::ChildStderr) -> bool {
+    rustix::io::ioctl_fionread(pipe).is_ok_and(|count| count > 0)
+}
+
 pub fn runnable(path: PathBuf) -> Option<PathBuf> {
     which::which(path).ok()
 }

@@ -29,6 +29,11 @@ pub fn spawn(command: &mut Command) -> io::Result<Child> {
 }
 
 /// The program at `path`, with its extension. `PATHEXT` is not consulted: some hosts do not pass it.
+/// A thread reads the pipe here as soon as it is written.
+pub fn has_unread(_: &tokio::process::ChildStderr) -> bool {
+    false
+}
+
 pub fn runnable(path: PathBuf) -> Option<PathBuf> {
     const EXTENSIONS: [&str; 3] = ["exe", "cmd", "bat"];
     let path: PathBuf = path.components().collect();

@@ -1,12 +1,15 @@
 //! Budgets, on what each CLI really reports.
 
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
 use crate::rig::*;
-use crate::support::model::{Request, play};
+use crate::support::model::{Request, play, play_step};
 use crate::support::*;
 
 conformance!([claude, gemini, codex, opencode, grok, qwen, openai]: a_turn_stops_at_its_budget_and_goes_on_with_more);
+conformance!([claude, gemini, codex, opencode, qwen, openai]: calls_that_come_to_nothing_do_not_get_past_a_budget);
 conformance!([claude, gemini, codex, opencode, grok, qwen, openai]:
-    calls_that_come_to_nothing_do_not_get_past_a_budget,
+    a_budget_holds_at_yolo_too,
     the_answer_whose_request_passes_the_budget_is_kept,
 );
 conformance!([copilot, plain_claude]: a_budget_that_cannot_be_held_is_refused_before_any_request);
@@ -60,6 +63,71 @@ fn claude_is_not_asked_to_correct_its_answer_once_the_budget_is_spent() {
 }
 
 #[test]
+fn claude_does_not_ask_again_of_its_own_accord_once_the_budget_is_spent() {
+    for spoilt in [json!({"text": ""}), json!({"text": "The first half", "cut": true})] {
+        for (budget_tokens, reason) in [(10, json!("budget")), (1000, Value::Null)] {
+            let (spoilt, has_tried) = (spoilt.clone(), AtomicBool::new(false));
+            let respond = move |request: &Request| {
+                if has_tried.swap(true, SeqCst) { play(request) } else { play_step(&spoilt, request) }
+            };
+            let rig = Rig::on(Claude, Model::answering(respond));
+            let reply = rig
+                .server()
+                .run(json!({"prompt": "ping", "budget_tokens": budget_tokens, "permission": "read-only"}));
+            assert_has(&reply, json!({"reason": reason, "denied": null}));
+            assert_eq!(rig.request_count(), if reason.is_null() { 2 } else { 1 });
+            assert!(!rig.has_seen("understudy-budget"), "{}", rig.request());
+        }
+    }
+}
+
+#[test]
+fn a_claude_that_may_load_no_plugin_still_runs_with_a_budget() {
+    let rig = Rig::new(Claude);
+    let refusing = r#"case "$*" in *--plugin-dir*) echo '--plugin-dir is disabled by managed settings' >&2; exit 1;; esac"#;
+    let script = rig.root.join("managed-claude");
+    std::fs::write(&script, format!("#!/bin/sh\n{refusing}\nexec claude \"$@\"\n")).unwrap();
+    std::fs::set_permissions(&script, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+    rig.configure(&format!("[backends.claude]\ncommand = {script:?}"));
+    let reply = rig.server().run(json!({"prompt": "ping", "budget_tokens": 1000}));
+    assert_has(&reply, json!({"status": "success", "result": "pong"}));
+    assert_says(&reply["notes"], "forbid our plugin");
+}
+
+#[test]
+fn claude_is_held_to_a_budget_beside_an_agents_mcp_server_and_for_a_batchs_later_tasks() {
+    let rig = Rig::new(Claude);
+    rig.configure(&format!(
+        "max_parallel = 1\n[mcp_servers.notes]\ncommand = {:?}\nargs = {}",
+        rig.bin.join("node"),
+        rig.mcp_server("notes")
+    ));
+    rig.agent("noter", "mcp_servers: [notes]", "You take notes.");
+    let mut server = rig.server();
+    let empty = script(json!([{"text": ""}]));
+    assert_has(
+        &server.run(json!({"agent": "noter", "prompt": empty, "budget_tokens": 10})),
+        json!({"reason": "budget"}),
+    );
+    assert_eq!(rig.request_count(), 1);
+    let tasks = json!([{"prompt": "ping"}, {"prompt": empty}]);
+    let reply = server.call("run_agents", json!({"tasks": tasks, "budget_tokens": 30}));
+    assert_has(&reply, json!({"totals": {"success": 1, "error": 1}}));
+    assert_eq!(rig.request_count(), 3);
+}
+
+/// Each request of the scripted model uses 18 tokens.
+fn a_budget_holds_at_yolo_too(rig: Rig) {
+    let rig = rig.with("AGENT_PERMISSION", "yolo");
+    let prompt = doing([shell("touch ../a"), shell("touch b"), shell("touch c")]);
+    assert_has(
+        &rig.server().run(json!({"prompt": prompt, "budget_tokens": 25})),
+        json!({"reason": "budget"}),
+    );
+    assert_eq!((rig.request_count(), rig.has("../a"), rig.has("c")), (2, true, false));
+}
+
+#[test]
 fn a_reply_that_breaks_off_counts_against_geminis_budget() {
     let model = Model::answering(|request: &Request| {
         let mut response = play(request);
@@ -85,8 +153,21 @@ fn calls_that_come_to_nothing_do_not_get_past_a_budget(rig: Rig) {
             "prompt": doing(steps.clone()), "session_id": session_id, "permission": "read-only", "budget_tokens": 10,
         }));
         assert_has(&reply, json!({"status": "error", "reason": "budget"}));
-        // grok rejects such a call without asking us, so its next request races our stop.
-        assert!(rig.request_count() - before == 1 || rig.cli == Grok, "{}", steps[0]);
+        assert_eq!(rig.request_count() - before, 1, "{}", steps[0]);
+    }
+}
+
+/// grok rejects such a call without asking us, so its next request may be on its way before our stop.
+#[test]
+fn the_request_that_grok_begins_after_a_call_that_comes_to_nothing_is_cut_off() {
+    let (rig, gate) = (Rig::new(Grok), Gate::new());
+    let mut server = rig.server();
+    for call in [json!({"tool": "unknown", "input": {}}), rig.edit("withheld")] {
+        let before = rig.request_count();
+        let prompt = doing([call, json!({"gate": gate.port, "text": "too late"})]);
+        let reply = server.run(json!({"prompt": prompt, "permission": "read-only", "budget_tokens": 10}));
+        assert_has(&reply, json!({"reason": "budget", "usage": {"input_tokens": 11, "output_tokens": 7}}));
+        assert!(rig.request_count() - before <= 2);
     }
 }
 

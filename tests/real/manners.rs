@@ -18,6 +18,14 @@ conformance!([claude, gemini, codex, opencode, grok, copilot, qwen, openai]:
 conformance!([gemini, opencode, grok, copilot, qwen, openai]: an_answer_that_is_cut_at_every_try_is_no_success);
 conformance!([opencode, grok, copilot, qwen, openai]: an_answer_that_a_filter_ends_is_no_success);
 conformance!([grok, openai]: a_first_reply_whose_stream_just_stops_is_no_success);
+conformance!([opencode, grok, copilot, qwen, openai]:
+    a_reply_that_stops_after_its_usage_is_no_success,
+    a_reply_that_announces_a_call_and_makes_none_is_no_success,
+);
+conformance!([codex, grok]:
+    a_completed_response_whose_status_is_incomplete_is_no_success,
+    the_log_that_we_read_reaches_neither_commands_nor_the_store,
+);
 conformance!([gemini, grok, copilot, qwen]:
     an_answer_keeps_words_that_read_as_a_clis_own,
     a_stop_hook_adds_to_the_answer,
@@ -112,6 +120,69 @@ fn an_answer_that_a_filter_ends_is_no_success(rig: Rig) {
     });
     let reply = rig.server().run(json!({"prompt": "ping"}));
     assert!(reply["reason"] == "limit" || reply["reason"] == "failed", "{reply:?}");
+}
+
+/// Some servers send the usage with every chunk, so it does not show that a reply is whole.
+fn a_reply_that_stops_after_its_usage_is_no_success(rig: Rig) {
+    let rig = replying_in_chat(rig.cli, |request| {
+        let response = play_step(&json!({"text": FIRST_HALF}), request);
+        Response {
+            body: response.body.replace(r#""stop""#, "null").replace("data: [DONE]\n\n", ""),
+            ..response
+        }
+    });
+    rig.configure("retry_secs = 0");
+    let reply = rig.server().run(json!({"prompt": "ping"}));
+    assert!(reply["status"] == "partial" || reply["status"] == "error", "{reply:?}");
+}
+
+fn a_reply_that_announces_a_call_and_makes_none_is_no_success(rig: Rig) {
+    let has_tried = AtomicBool::new(false);
+    let rig = replying_in_chat(rig.cli, move |request| {
+        if has_tried.swap(true, SeqCst) {
+            return play(request);
+        }
+        let response = play_step(&json!({"text": "I will look."}), request);
+        Response { body: response.body.replace(r#""stop""#, r#""tool_calls""#), ..response }
+    });
+    let reply = rig.server().run(json!({"prompt": "ping"}));
+    // A CLI may ask again, and so get the answer.
+    assert_eq!(reply["status"] == "success", reply.text("result").contains("pong"), "{reply:?}");
+}
+
+fn a_completed_response_whose_status_is_incomplete_is_no_success(rig: Rig) {
+    let rig = replying(rig.cli, |request| {
+        let response = play_step(&json!({"text": FIRST_HALF}), request);
+        let with_status = |line: &str| match line.strip_prefix("data: ").map(serde_json::from_str::<Value>) {
+            Some(Ok(mut event)) if event["type"] == "response.completed" => {
+                event["response"]["status"] = "incomplete".into();
+                format!("data: {event}\n")
+            }
+            _ => line.to_owned(),
+        };
+        Response { body: response.body.split_inclusive('\n').map(with_status).collect(), ..response }
+    });
+    let reply = rig.server().run(json!({"prompt": "ping"}));
+    assert_has(&reply, json!({"status": "partial", "reason": "limit"}));
+    assert_says(&reply["result"], FIRST_HALF.trim());
+}
+
+fn the_log_that_we_read_reaches_neither_commands_nor_the_store(rig: Rig) {
+    let rig = rig.with("AGENT_PERMISSION", "yolo").with("KEPT_BACK", "word-hidden");
+    let show = doing([shell("echo log-${RUST_LOG-unset} $KEPT_BACK")]);
+    for permission in ["safe-edit", "yolo"] {
+        let mut server = rig.server();
+        let reply = server.run(json!({"prompt": show, "permission": permission}));
+        assert_holds(&rig.told(), "log-unset word-hidden");
+        let stderr = server.call("inspect_session", json!({"session_id": reply.id(), "view": "stderr"}));
+        assert!(
+            !["sampling", "response."].iter().any(|word| stderr.to_string().contains(word)),
+            "{stderr:?}"
+        );
+    }
+    set(&rig.user_file(), json!({"shell_environment_policy": {"exclude": ["KEPT_BACK"]}}));
+    rig.server().run(json!({"prompt": show}));
+    assert!(rig.told().contains("log-") && !rig.told().contains("word-hidden"), "{}", rig.told());
 }
 
 fn a_first_reply_whose_stream_just_stops_is_no_success(rig: Rig) {

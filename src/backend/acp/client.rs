@@ -56,7 +56,7 @@ impl AcpClient {
         let mut reader = AcpReader::new(dialect);
         reader.calls.reports_unasked = launch.backend.driver.may_act_unasked();
         let mut client = Self {
-            rpc: Rpc::new(spawn::piped(&launch, program)?),
+            rpc: Rpc::new(spawn::piped_with_log(&launch, program, reader.dialect.log_filter())?),
             launch,
             reader,
             capabilities: AgentCapabilities::default(),
@@ -210,8 +210,10 @@ impl AcpClient {
         let response = self.send_prompt(text, images, turn).await?;
         let ending =
             deliver(self.reader.end_prompt(Some(response)), turn).expect("a response ends its prompt");
+        self.rpc.pipe.catch_up_with_log().await;
         let reviewed = self.reader.dialect.review(self.session.as_deref().unwrap_or_default()).await;
-        if ending != Ok(PromptEnd::Complete) {
+        // A prompt that a refusal has ended is taken up again, so its last reply is not meant as the answer.
+        if ending != Ok(PromptEnd::Complete) || self.reader.unanswered_refusal().is_some() {
             deliver(only_usage(reviewed), turn);
             return ending;
         }

@@ -13,6 +13,7 @@ use crate::backend::reading::{BackendUpdate, total};
 use crate::backend::unread::Unread;
 use crate::backend::{Launch, PromptEnd};
 use crate::domain::{Action, Cached, Event, Failure, Usage};
+use crate::process::LogFilter;
 
 /// The caveat for a CLI that cannot be driven from outside while its own sandbox is on.
 pub const OWN_SANDBOX_IS_OFF: &str = "The CLI's own sandbox is off for this run, as it cannot be driven inside that. \
@@ -99,6 +100,16 @@ pub trait Dialect {
     /// The meaning of a notification that is no part of the protocol.
     fn notification(&mut self, _method: &str, _params: Value) -> Vec<BackendUpdate> {
         Vec::new()
+    }
+
+    /// For a program that asks its model again without limit: the most messages that may come with no call between.
+    fn max_messages_in_a_row(&self) -> Option<u32> {
+        None
+    }
+
+    /// For a program whose log on stderr is read as it comes.
+    fn log_filter(&self) -> Option<LogFilter> {
+        None
     }
 
     /// If this line of stderr tells of a request that the program will make again, the cause.

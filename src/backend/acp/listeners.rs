@@ -115,6 +115,7 @@ impl RpcListener for PromptListener<'_> {
     }
 
     async fn on_notification(&mut self, rpc: &Rpc, method: &str, params: Value) {
+        let was_cancelled = self.reader.is_asking_without_end();
         let updates = self.reader.notification(method, params);
         if updates.iter().any(|update| matches!(update, BackendUpdate::Event(Event::Finished { .. }))) {
             self.has_call_ended = true;
@@ -122,6 +123,9 @@ impl RpcListener for PromptListener<'_> {
             self.count_usage().await;
         }
         deliver(updates, self.turn);
+        if self.reader.is_asking_without_end() && !was_cancelled {
+            rpc.notify("session/cancel", json!({"sessionId": self.session}));
+        }
         self.answer_those_known(rpc).await;
     }
 

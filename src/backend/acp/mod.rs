@@ -4,7 +4,6 @@ mod calls;
 mod client;
 mod dialect;
 mod files;
-mod finish;
 mod listeners;
 mod options;
 mod proposed_call;
@@ -17,7 +16,6 @@ use async_trait::async_trait;
 pub use calls::{file_action, run_action};
 pub use client::AcpClient;
 pub use dialect::{AcpTokens, Dialect, MessageChunk, OWN_SANDBOX_IS_OFF, SteeringMethod};
-pub use finish::{Finish, LatestReply, ending_unless_whole, unverified_answer};
 pub use proposed_call::ProposedCall;
 
 use super::reading::BackendUpdate;

@@ -28,6 +28,8 @@ struct PromptState {
     message: Option<MessageId>,
     is_mid_message: bool,
     follows_context_size: bool,
+    /// How many messages have followed another since the last call.
+    further_messages: u32,
     /// An ending that the program gave in passing, and that nothing of its model's has followed.
     ending: Option<Result<PromptEnd, Failure>>,
     /// Why we refused a call, if the model has said nothing since.
@@ -66,6 +68,11 @@ impl AcpReader {
         self.prompt.refusal.as_deref().filter(|_| self.prompt.ending.is_none())
     }
 
+    /// Whether the program keeps asking its model again, as no reply says that it has ended.
+    pub fn is_asking_without_end(&self) -> bool {
+        self.dialect.max_messages_in_a_row().is_some_and(|most| self.prompt.further_messages >= most)
+    }
+
     pub fn notification(&mut self, method: &str, params: Value) -> Vec<BackendUpdate> {
         let updates = match method {
             "session/update" => self.session_update(&params),
@@ -79,6 +86,9 @@ impl AcpReader {
         let mut tokens = AcpTokens::default();
         let mut model = None;
         let ending = match response {
+            Some(_) if self.is_asking_without_end() => {
+                Some(Ok(PromptEnd::Limited(diagnose::BROKE_OFF.into())))
+            }
             Some(Ok(result)) => match serde_json::from_value::<PromptReply>(result) {
                 Ok(response) => {
                     tokens = response.usage;
@@ -111,6 +121,7 @@ impl AcpReader {
             })) => self.dialect.thought(&content.text),
             Ok(SessionUpdate::ToolCall(call)) => {
                 self.prompt.follows_context_size = false;
+                self.prompt.further_messages = 0;
                 let mut updates = self.calls.update(call.into(), &*self.dialect);
                 updates.push(BackendUpdate::GoingOn);
                 updates
@@ -134,6 +145,7 @@ impl AcpReader {
         }
         let previous = std::mem::replace(&mut self.prompt.message, chunk.message_id);
         if previous.is_some() && self.prompt.message.is_some() && previous != self.prompt.message {
+            self.prompt.further_messages += 1;
             updates.push(Event::Said { text: String::new() }.into());
         }
         let is_mid_message = self.prompt.is_mid_message && !self.calls.has_open();

@@ -11,6 +11,7 @@ mod overrides;
 mod quota;
 mod quoted_instructions;
 mod reader;
+mod request_gate;
 mod rules;
 mod settings;
 mod shell;
@@ -134,7 +135,9 @@ impl Driver for Claude {
     }
 
     fn fingerprint(&self, launch: &Launch) -> StartupFingerprint {
-        ClaudeSettings::of(launch).fingerprint(launch)
+        let mut fingerprint = ClaudeSettings::of(launch).fingerprint(launch);
+        fingerprint.value(request_gate::is_wanted(launch));
+        fingerprint
     }
 
     fn takes_schema(&self, schema: &Value) -> bool {
@@ -187,6 +190,9 @@ impl Driver for Claude {
         };
         let files = overrides::add(&mut program, &launch, &settings, endpoint.as_ref(), project)?;
         let prices = if endpoint.is_none() { Prices::Right } else { Prices::Wrong };
+        if request_gate::is_wanted(&launch) {
+            request_gate::add(&mut program, &launch)?;
+        }
         Ok(Box::new(ClaudeConversation::start(
             launch,
             StreamSetup { program, _files: files, project, prices },

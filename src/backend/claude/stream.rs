@@ -11,6 +11,7 @@ use super::messages::{
 };
 use super::quoted_instructions::{self, ProjectLoading};
 use super::reader::{ClaudeReader, Prices};
+use super::request_gate::{self, GateMessage};
 use super::{shell, tools};
 use crate::backend::conversation::CLOSE_GRACE;
 use crate::backend::reading::{deliver, only_usage};
@@ -35,7 +36,8 @@ pub struct ClaudeConversation {
     setup: StreamSetup,
     pipe: Pipe,
     reader: ClaudeReader,
-    memory: Resumption,
+    /// The earlier conversation that the process has taken up.
+    resumed: Option<String>,
     is_prompted: bool,
     cost_when_opened: Option<f64>,
     /// What `initialize` was sent. A process takes that request only once.
@@ -61,30 +63,27 @@ impl Conversation for ClaudeConversation {
             Some(_) => self.pipe = spawn::piped(&self.launch, self.setup.program.clone())?,
             None => {}
         }
-        let initialized: Initialized = match self.control("initialize", fields.clone(), turn).await {
-            // claude exits if it cannot find the conversation, so it is started again without `--resume`.
-            Err(_) if self.memory == Resumption::Kept => {
-                self.pipe = spawn::piped(&self.launch, self.setup.program.clone())?;
-                self.memory = Resumption::Fresh;
-                self.control("initialize", fields, turn).await?
-            }
-            reply => reply?,
-        };
+        let initialized = self.initialize(fields, turn).await?;
         check_hook(&initialized)?;
         self.can_clear = initialized.has_only_built_in("clear");
         self.reader.billing = initialized.account.billing();
         if !self.launch.mcp_servers.is_empty() {
             // Sent here and not as an argument, since a server's variables may hold keys.
-            let fields = json!({"servers": self.launch.mcp_servers});
+            let mut fields = json!({"servers": self.launch.mcp_servers});
+            // The request replaces the servers that we have given it before.
+            if request_gate::is_wanted(&self.launch) {
+                fields["servers"][request_gate::SERVER] =
+                    json!({"type": "sdk", "name": request_gate::SERVER});
+            }
             let set: ServersSet = self.control("mcp_set_servers", fields, turn).await?;
             for (name, error) in set.errors {
                 turn.emit(Event::Note { text: format!("MCP server '{name}' did not start: {error}") });
             }
         }
-        if self.memory == Resumption::Kept {
+        if self.resumed.is_some() {
             self.prepare_resumed(opening, turn).await;
         }
-        Ok(self.memory)
+        Ok(self.memory())
     }
 
     async fn prompt(
@@ -117,7 +116,7 @@ impl Conversation for ClaudeConversation {
 
     async fn forget(&mut self) -> Result<(), Failure> {
         self.pipe.send(&json!({"type": "user", "message": {"role": "user", "content": "/clear"}}));
-        self.memory = Resumption::Fresh;
+        self.resumed = None;
         self.cost_when_opened = None;
         let mut was_reset = false;
         while let Some(message) = self.pipe.next().await {
@@ -150,12 +149,10 @@ impl Conversation for ClaudeConversation {
 
 impl ClaudeConversation {
     pub fn start(launch: Launch, setup: StreamSetup, resume: Option<String>) -> Result<Self, Failure> {
-        let mut resuming = setup.program.clone();
-        resuming.option("--resume", resume.as_ref());
         Ok(Self {
-            pipe: spawn::piped(&launch, resuming)?,
+            pipe: spawn_resuming(&launch, &setup, resume.as_ref())?,
             reader: ClaudeReader::new(tools::withheld(&launch), setup.prices),
-            memory: if resume.is_some() { Resumption::Kept } else { Resumption::Fresh },
+            resumed: resume,
             launch,
             setup,
             is_prompted: false,
@@ -165,6 +162,27 @@ impl ClaudeConversation {
         })
     }
 
+    /// claude exits if it may not load our plugin, or cannot find the conversation. It is then started without that.
+    async fn initialize(&mut self, fields: Value, turn: &dyn TurnHandle) -> Result<Initialized, Failure> {
+        loop {
+            let failure = match self.control("initialize", fields.clone(), turn).await {
+                Ok(initialized) => return Ok(initialized),
+                Err(failure) => failure,
+            };
+            if request_gate::remove_if_refused(&mut self.setup.program, &failure) {
+                let text = "claude's managed settings forbid our plugin, so it may begin a request after the budget is spent.";
+                turn.emit(Event::Note { text: text.to_owned() });
+            } else if self.resumed.take().is_none() {
+                return Err(failure);
+            }
+            self.pipe = spawn_resuming(&self.launch, &self.setup, self.resumed.as_ref())?;
+        }
+    }
+
+    fn memory(&self) -> Resumption {
+        if self.resumed.is_some() { Resumption::Kept } else { Resumption::Fresh }
+    }
+
     fn initialize_fields(&self, opening: &Opening<'_>, turn: &dyn TurnHandle) -> Value {
         // The hook brings every call to us, even one that the user's settings would let through.
         let hooks = json!({
@@ -172,6 +190,9 @@ impl ClaudeConversation {
             "PostToolBatch": [{"hookCallbackIds": [BETWEEN_STEPS]}],
         });
         let mut fields = json!({"hooks": hooks});
+        if request_gate::is_wanted(&self.launch) {
+            fields["sdkMcpServers"] = json!([request_gate::SERVER]);
+        }
         let quoted = quoted_instructions::unread(&self.launch, self.setup.project).quote(turn);
         let added: Vec<_> = opening.role.into_iter().chain(quoted.as_deref()).collect();
         if !added.is_empty() {
@@ -278,6 +299,11 @@ impl ClaudeConversation {
                 turn.note_steered(&addition);
             }
             Some(json!({}))
+        } else if request_gate::is_hook_for_own_call(&request) {
+            Some(json!({}))
+        } else if let Some(message) = GateMessage::in_request(&request) {
+            let Some(reply) = message.answer(turn) else { return };
+            Some(reply)
         } else {
             ClaudeRequest::parse(request).answer(&self.launch, turn).await
         };
@@ -300,6 +326,12 @@ impl ClaudeConversation {
             confinement.sandbox.note_bypass();
         }
     }
+}
+
+fn spawn_resuming(launch: &Launch, setup: &StreamSetup, id: Option<&String>) -> Result<Pipe, Failure> {
+    let mut program = setup.program.clone();
+    program.option("--resume", id);
+    spawn::piped(launch, program)
 }
 
 /// No level can be held unless every call comes to our hook.

@@ -425,9 +425,17 @@ pub struct ReadConfig {
     pub config: CurrentConfig,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 pub struct CurrentConfig {
     pub mcp_servers: Option<BTreeMap<String, IgnoredAny>>,
+    pub shell_environment_policy: Option<EnvironmentPolicy>,
+}
+
+/// Which variables its commands get. A config may have only one of the two forms.
+#[derive(Default, Deserialize)]
+pub struct EnvironmentPolicy {
+    pub exclude: Option<Vec<String>>,
+    pub filters: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize)]

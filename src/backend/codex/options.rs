@@ -1,13 +1,15 @@
 //! The settings that we give a thread and its turns. They outrank codex's own config.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
+use super::messages::CurrentConfig;
 use super::sandbox::Sandboxing;
 use super::{relay, rules, settings};
 use crate::backend::unread::Unread;
-use crate::backend::{Launch, TurnHandle};
+use crate::backend::{Launch, TurnHandle, reply_log};
 use crate::domain::{Image, Permission, ToolKind};
 use crate::instructions;
 
@@ -23,13 +25,8 @@ pub struct ThreadOptions<'a> {
 }
 
 impl ThreadOptions<'_> {
-    /// For `thread/start` and `thread/resume`. `unwanted_servers` are MCP servers in codex's config.
-    pub fn for_thread(
-        &self,
-        role: Option<&str>,
-        unwanted_servers: &[String],
-        turn: &dyn TurnHandle,
-    ) -> Value {
+    /// For `thread/start` and `thread/resume`.
+    pub fn for_thread(&self, role: Option<&str>, current: &CurrentConfig, turn: &dyn TurnHandle) -> Value {
         let launch = self.launch;
         let added = role
             .map(str::to_owned)
@@ -37,7 +34,7 @@ impl ThreadOptions<'_> {
             .chain(Unread::new(launch).files(self.garbled_instructions()).quote(turn));
         let mut params = json!({
             "cwd": launch.cwd, "approvalPolicy": self.approval_policy(), "experimentalRawEvents": true,
-            "approvalsReviewer": "user", "model": launch.model, "config": self.config(unwanted_servers),
+            "approvalsReviewer": "user", "model": launch.model, "config": self.config(current),
             "developerInstructions": added.reduce(|role, files| format!("{role}\n\n{files}")),
         });
         // A thread that starts with a wider sandbox marks the project as trusted in the user's config.
@@ -48,12 +45,22 @@ impl ThreadOptions<'_> {
         params
     }
 
-    pub fn for_turn(&self, thread: &str, text: &str, images: &[Image], schema: Option<&Value>) -> Value {
+    pub fn for_turn(
+        &self,
+        thread: &str,
+        text: &str,
+        images: &[Image],
+        schema: Option<&Value>,
+        has_budget: bool,
+    ) -> Value {
+        // Where there is no sandbox to leave, asking does no harm. It lets us hold a call until its reply is counted.
+        let must_ask = has_budget && Sandboxing::of(self.launch) == Sandboxing::None;
         let images = images.iter().map(|image| json!({"type": "image", "url": image.data_url()}));
         let input: Value = images.chain([json!({"type": "text", "text": text})]).collect();
         self.in_our_environment(json!({
             "threadId": thread, "input": input, "sandboxPolicy": self.sandbox_policy(),
             "effort": self.launch.effort, "outputSchema": schema,
+            "approvalPolicy": if must_ask { "untrusted" } else { self.approval_policy() },
         }))
     }
 
@@ -75,7 +82,7 @@ impl ThreadOptions<'_> {
         files
     }
 
-    fn config(&self, unwanted_servers: &[String]) -> Value {
+    fn config(&self, current: &CurrentConfig) -> Value {
         let launch = self.launch;
         // Under a real model's name, only the first of these takes `spawn_agent` away.
         let mut config =
@@ -90,9 +97,14 @@ impl ThreadOptions<'_> {
         if !launch.offers(ToolKind::Mcp) {
             config["features.apps"] = false.into();
             config["features.plugins"] = false.into();
+            // Servers can be turned off only by name, and naming one that is not there is fatal.
+            for name in current.mcp_servers.iter().flat_map(BTreeMap::keys) {
+                config["mcp_servers"][name] = json!({"enabled": false});
+            }
         }
-        for name in unwanted_servers {
-            config["mcp_servers"][name] = json!({"enabled": false});
+        // In our sandbox its commands come from another process, which does not have this variable.
+        if Sandboxing::of(launch) != Sandboxing::Ours && launch.env().get(reply_log::VARIABLE).is_none() {
+            withhold_variable(&mut config, reply_log::VARIABLE, current);
         }
         for (name, server) in &launch.mcp_servers {
             config["mcp_servers"][name] = json!({
@@ -162,5 +174,16 @@ impl ThreadOptions<'_> {
             }),
             (Sandboxing::None, _) => json!({"type": "dangerFullAccess"}),
         }
+    }
+}
+
+/// Keeps a variable from codex's commands, along with those that the user's config keeps from them.
+fn withhold_variable(config: &mut Value, name: &str, current: &CurrentConfig) {
+    let policy = current.shell_environment_policy.as_ref();
+    if policy.is_some_and(|policy| policy.filters.is_some()) {
+        config[format!("shell_environment_policy.filters.{name}")] = "exclude".into();
+    } else {
+        let users = policy.and_then(|policy| policy.exclude.clone()).unwrap_or_default();
+        config["shell_environment_policy.exclude"] = json!([users, vec![name.to_owned()]].concat());
     }
 }

@@ -8,15 +8,17 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
 use super::approval::CodexRequest;
-use super::messages::{OpenedThread, ReadAccount, ReadConfig, StartedTurn};
+use super::messages::{CurrentConfig, OpenedThread, ReadAccount, ReadConfig, StartedTurn};
 use super::options::{INSTRUCTION_FILES, ThreadOptions};
 use super::reader::{CodexReader, ThreadContext};
 use super::relay::Relay;
 use super::rules;
 use super::sandbox::Sandboxing;
 use crate::backend::conversation::CLOSE_GRACE;
+use crate::backend::finish::{LatestReply, ending_for};
 use crate::backend::loaded_instructions::{Folders, Imports, LoadedInstructions};
 use crate::backend::reading::deliver;
+use crate::backend::reply_log::{LogLine, ReplyLog};
 use crate::backend::rpc::{CallError, RefusingListener, Rpc, RpcListener};
 use crate::backend::{
     Conversation, Launch, Opening, PromptEnd, Resumption, SteeringMessage, TurnHandle, spawn,
@@ -31,6 +33,8 @@ const LONGEST_HOLD: Duration = Duration::from_secs(2);
 pub struct CodexConversation {
     launch: Launch,
     rpc: Rpc,
+    /// A gateway may call a reply completed and give it another status. codex says that only in its log.
+    log: ReplyLog,
     /// `None` when its commands run in its own sandbox, or in none.
     relay: Option<Relay>,
     /// Before `open`, the thread to resume.
@@ -49,8 +53,11 @@ impl CodexConversation {
         let mut app_server = codex.clone();
         // By default, codex keeps a thread locked for a minute after we have let go of it.
         app_server.args(["app-server", "-c", "thread_unload_delay_secs=0"]);
+        ReplyLog::turn_on(&mut app_server.env, "codex_api::sse::responses=trace");
+        let log = ReplyLog::default();
         let mut thread = Self {
-            rpc: Rpc::new(spawn::piped(&launch, app_server)?),
+            rpc: Rpc::new(spawn::piped_with_log(&launch, app_server, Some(log.filter(classify_logged)))?),
+            log,
             relay: match &launch.confinement {
                 Some(confinement) => Some(Relay::start(codex, &launch, confinement).await?),
                 None => None,
@@ -100,13 +107,13 @@ impl CodexConversation {
         }
     }
 
-    /// Servers can be turned off only by name, and naming one that is not there is fatal.
-    async fn unwanted_servers(&mut self) -> Result<Vec<String>, Failure> {
-        if self.launch.offers(ToolKind::Mcp) {
-            return Ok(Vec::new());
+    /// Empty where nothing depends on it, which saves the request.
+    async fn current_config(&mut self) -> Result<CurrentConfig, Failure> {
+        if self.launch.offers(ToolKind::Mcp) && self.relay.is_some() {
+            return Ok(CurrentConfig::default());
         }
         let current: ReadConfig = self.call("config/read", json!({"cwd": self.launch.cwd})).await?;
-        Ok(current.config.mcp_servers.unwrap_or_default().into_keys().collect())
+        Ok(current.config)
     }
 
     /// codex refuses this once its turn has ended. The addition then waits for the next prompt.
@@ -127,6 +134,14 @@ impl CodexConversation {
         Ok(())
     }
 
+    async fn checked_against_log(&self, ending: Result<PromptEnd, Failure>) -> Result<PromptEnd, Failure> {
+        self.rpc.pipe.catch_up_with_log().await;
+        match (ending, self.log.take_latest()) {
+            (Ok(PromptEnd::Complete), LatestReply::Ended(finish)) => Ok(ending_for(Some(&finish))),
+            (ending, _) => ending,
+        }
+    }
+
     /// `None` if there is no thread to resume, or codex no longer has it.
     async fn resume(&mut self, mut params: Value) -> Option<OpenedThread> {
         params["threadId"] = self.id.take()?.into();
@@ -145,8 +160,8 @@ impl Conversation for CodexConversation {
         self.temporary = opening.folder.join("tmp");
         files::private_dir(&self.temporary)
             .map_err(|error| Failure::failed(format!("cannot make its folder: {error}")))?;
-        let unwanted_servers = self.unwanted_servers().await?;
-        let params = self.options().for_thread(opening.role, &unwanted_servers, turn);
+        let current = self.current_config().await?;
+        let params = self.options().for_thread(opening.role, &current, turn);
         let (memory, opened) = match self.resume(params.clone()).await {
             Some(opened) => (Resumption::Kept, opened),
             None => (
@@ -166,7 +181,7 @@ impl Conversation for CodexConversation {
         turn: &dyn TurnHandle,
     ) -> Result<PromptEnd, Failure> {
         let thread = self.id.clone().ok_or_else(|| Failure::failed("it has no open thread"))?;
-        let params = self.options().for_turn(&thread, text, images, self.schema.as_ref());
+        let params = self.options().for_turn(&thread, text, images, self.schema.as_ref(), turn.has_budget());
         let reader = self.reader_for(thread);
         let stall = Duration::from_secs(self.launch.config.settings.stall_timeout_secs.get().into());
         let mut listener =
@@ -179,7 +194,7 @@ impl Conversation for CodexConversation {
             if let Some(ending) = listener.ending.take() {
                 self.running_turn = None;
                 self.failed_turn = ending.is_err().then_some(listener.reader);
-                return ending;
+                return self.checked_against_log(ending).await;
             }
             match turn.steering().filter(|_| listener.takes_steering) {
                 Some(addition) => self.steer(&addition, &mut listener).await?,
@@ -285,6 +300,15 @@ impl RpcListener for TurnListener<'_> {
         self.turn.emit(Event::Thinking);
         self.answer_held(rpc).await;
         Ok(())
+    }
+}
+
+fn classify_logged(line: &str) -> LogLine<'_> {
+    match line.split_once("SSE event: ") {
+        Some((_, event)) if event.contains("response.completed") => LogLine::Event(event),
+        Some((_, event)) if event.contains("response.created") => LogLine::Request,
+        _ if line.contains("codex_api::sse::responses") => LogLine::Noise,
+        _ => LogLine::Other,
     }
 }
 

@@ -8,9 +8,9 @@ use serde::Deserialize;
 use super::record::{LoggedPrompt, SessionLog};
 use super::shell_hook::FIRST_LINE;
 use crate::backend::acp::{
-    AcpTokens, CallKind, Dialect, MessageChunk, ToolCall, ToolCallUpdateFields, ending_unless_whole,
-    run_action,
+    AcpTokens, CallKind, Dialect, MessageChunk, ToolCall, ToolCallUpdateFields, run_action,
 };
+use crate::backend::finish::{ending_unless_whole, unverified_answer};
 use crate::backend::loaded_instructions::{Folders, Imports, LoadedInstructions};
 use crate::backend::reading::BackendUpdate;
 use crate::backend::unread::Unread;
@@ -93,7 +93,7 @@ impl CopilotDialect {
         if self.is_local {
             BackendUpdate::Ended(Ok(PromptEnd::Limited(why)))
         } else {
-            crate::backend::acp::unverified_answer(&why)
+            unverified_answer(&why)
         }
     }
 }

@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::backend::acp::Finish;
 use crate::backend::diagnose;
+use crate::backend::finish::Finish;
 use crate::domain::Failure;
 
 /// The kind of request that the agent itself makes. A summary, for one, has another.

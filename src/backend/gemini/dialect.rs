@@ -6,9 +6,8 @@ use serde_json::Value;
 
 use super::hook::HookRun;
 use super::settings::{has_users_hooks, instruction_names, is_trusted, user_folder, wants_own_sandbox};
-use crate::backend::acp::{
-    self, AcpTokens, Dialect, Finish, LatestReply, MessageChunk, OWN_SANDBOX_IS_OFF, ToolCall,
-};
+use crate::backend::acp::{self, AcpTokens, Dialect, MessageChunk, OWN_SANDBOX_IS_OFF, ToolCall};
+use crate::backend::finish::{Finish, LatestReply};
 use crate::backend::loaded_instructions::{Folders, Imports, LoadedInstructions};
 use crate::backend::reading::{BackendUpdate, total};
 use crate::backend::unread::Unread;

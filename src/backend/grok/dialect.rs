@@ -7,13 +7,16 @@ use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{hook, settings};
+use super::{hook, log, settings};
 use crate::backend::acp::{Dialect, MessageChunk, ProposedCall, SteeringMethod, ToolCall};
+use crate::backend::finish::LatestReply;
 use crate::backend::loaded_instructions::{Folders, Imports, LoadedInstructions};
 use crate::backend::reading::{BackendUpdate, total};
+use crate::backend::reply_log::ReplyLog;
 use crate::backend::unread::Unread;
 use crate::backend::{Launch, PromptEnd, diagnose};
 use crate::domain::{Action, Cached, Event, Failure, Usage};
+use crate::process::LogFilter;
 
 const INSTRUCTION_FILES: [&str; 6] =
     ["AGENTS.md", "AGENT.md", "CLAUDE.md", ".claude/CLAUDE.md", ".grok/rules/*.md", ".claude/rules/*.md"];
@@ -23,8 +26,10 @@ const WORD_JOINER: char = '\u{2060}';
 
 #[derive(Default)]
 pub struct GrokDialect {
-    /// grok takes a stream that stops short for a whole reply. The usage comes last, so only its absence tells.
-    has_reply_broken_off: bool,
+    /// grok takes a stream that stops short for a whole reply, and only its log tells.
+    log: ReplyLog,
+    /// The usage comes last. Where there is no log, its absence is the only sign of such a stream.
+    lacks_usage: bool,
     /// Whether a `Stop` hook has run since the latest reply.
     has_run_stop_hook: bool,
     /// The number of the event that told of the latest retry.
@@ -209,7 +214,7 @@ impl Dialect for GrokDialect {
         let Ok(Notification { update, envelope }) = serde_json::from_value(params) else { return Vec::new() };
         match update {
             GrokUpdate::ResponseCompleted { usage } => {
-                self.has_reply_broken_off = usage.is_none();
+                self.lacks_usage = usage.is_none();
                 let mut updates = self.answer_before_stop_hook();
                 updates.extend(usage.map(|tokens| BackendUpdate::Spent(tokens.usage())));
                 updates
@@ -235,11 +240,18 @@ impl Dialect for GrokDialect {
 
     async fn review(&mut self, _session: &str) -> Vec<BackendUpdate> {
         self.has_run_stop_hook = false;
-        if !std::mem::take(&mut self.has_reply_broken_off) {
-            return Vec::new();
+        match (self.log.take_latest(), std::mem::take(&mut self.lacks_usage)) {
+            (LatestReply::Unseen, false) => Vec::new(),
+            (LatestReply::Unseen, true) => {
+                let why = format!("{}, or its endpoint does not count tokens", diagnose::BROKE_OFF);
+                vec![BackendUpdate::Ended(Ok(PromptEnd::Limited(why)))]
+            }
+            (logged, _) => logged.review("grok"),
         }
-        let why = format!("{}, or its endpoint does not count tokens", diagnose::BROKE_OFF);
-        vec![BackendUpdate::Ended(Ok(PromptEnd::Limited(why)))]
+    }
+
+    fn log_filter(&self) -> Option<LogFilter> {
+        Some(self.log.filter(log::classify))
     }
 
     /// The hook has told what each call does. One that has got past it counts as an unknown tool.

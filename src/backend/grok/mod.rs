@@ -4,6 +4,7 @@ mod denials;
 mod dialect;
 mod footprint;
 mod hook;
+mod log;
 mod settings;
 
 use std::path::Path;
@@ -116,6 +117,7 @@ impl Driver for Grok {
             .option("--reasoning-effort", launch.effort.take())
             .args(["stdio"]);
         SWITCHED_OFF.iter().for_each(|variable| program.env.set(variable, "0"));
+        log::turn_on(&mut program.env, &launch);
         search::narrow_in_ripgrep(&mut program, &launch)?;
         if let Some(confinement) = &launch.confinement {
             // It would run commands in zsh, if that were the user's shell.

@@ -11,6 +11,9 @@ use crate::backend::fingerprint::{read, read_json};
 use crate::backend::{Launch, project};
 use crate::repository::folders_to_top;
 
+/// The variable that holds settings to lay over the files.
+pub const OVERLAY: &str = "GROK_CONFIG";
+
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct GrokConfig {
@@ -59,6 +62,17 @@ pub fn is_trusted(launch: &Launch) -> bool {
         || parse::<GrokConfig>(&home.join("config.toml")).folder_trust.enabled == Some(false);
     let TrustedFolders { folders } = parse(&home.join("trusted_folders.toml"));
     is_off || folders_to_top(&launch.cwd).find_map(|folder| folders.get(folder)).is_some_and(|it| it.trusted)
+}
+
+/// Whether the user or an administrator may have said which variables its commands get.
+pub fn may_limit_variables(launch: &Launch) -> bool {
+    let has_policy =
+        |file: PathBuf| read(&file).is_some_and(|text| text.contains("shell_environment_policy"));
+    let has_any = |folder: &Path| {
+        ["config.toml", "managed_config.toml"].into_iter().any(|name| has_policy(folder.join(name)))
+    };
+    let has_overlay = [OVERLAY, "GROK_CONFIG_PATH"].iter().any(|name| launch.env().text(name).is_some());
+    has_overlay || has_any(&home(launch)) || has_any(Path::new("/etc/grok"))
 }
 
 pub fn allowed_commands(launch: &Launch) -> Vec<String> {

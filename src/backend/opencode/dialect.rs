@@ -58,6 +58,11 @@ impl Dialect for OpencodeDialect {
         Ok(())
     }
 
+    /// It asks again after each reply that gives no reason for its end. Some endpoints never give one.
+    fn max_messages_in_a_row(&self) -> Option<u32> {
+        Some(6)
+    }
+
     /// Its log is the only place where a failed request shows, and has no HTTP status.
     fn logged_retry(&self, line: &str) -> Option<Failure> {
         let (_, cause) = line.split_once(r#"message="stream error""#)?.1.split_once("error.error=")?;

@@ -5,9 +5,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::settings;
-use crate::backend::acp::{
-    AcpTokens, Dialect, Finish, LatestReply, MessageChunk, OWN_SANDBOX_IS_OFF, SteeringMethod, ToolCall,
-};
+use crate::backend::acp::{AcpTokens, Dialect, MessageChunk, OWN_SANDBOX_IS_OFF, SteeringMethod, ToolCall};
+use crate::backend::finish::{Finish, LatestReply};
 use crate::backend::loaded_instructions::{Folders, Imports, LoadedInstructions};
 use crate::backend::reading::BackendUpdate;
 use crate::backend::unread::Unread;

@@ -98,10 +98,10 @@ async fn prepare_in_place(
     if *number == 1 || dependency_copy.has_folders() {
         environment.notes.iter().for_each(|text| reporter.warn(text));
     }
-    let mut backends = Vec::new();
+    let (mut backends, meter) = (Vec::new(), assignment.meter());
     for engine in task.engines() {
         let launch = runner.launch(&Plan::new(&submission.env, &record, engine, task.permission), config)?;
-        let launch = Launch { variables: environment.env.clone(), ..launch };
+        let launch = Launch { variables: environment.env.clone(), has_budget: meter.has_limit(), ..launch };
         backends.push(PreparedBackend::new(launch, &record)?);
     }
     // The rules may have changed while the turn waited, so the check is judged again.

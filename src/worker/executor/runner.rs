@@ -96,6 +96,7 @@ impl Runner {
             tools: plan.tools.clone(),
             model: plan.engine.model.clone(),
             effort: plan.engine.effort.clone(),
+            has_budget: config.settings.daily_budget_usd.is_some(),
             stderr: self.stderr.clone(),
         })
     }
