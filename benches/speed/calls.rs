@@ -1,10 +1,11 @@
 //! A call against the same CLI run once by hand, with default settings and change tracking on.
 
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
+use crate::floor::ReusedCli;
 use crate::support::sandbox::with_process;
 use crate::support::*;
 use crate::{compare, fill, settle, time};
@@ -130,26 +131,55 @@ pub fn batch(backend: &str) {
         let call = json!({"tasks": vec![json!({}); TASKS], "prompt": "hi", "wait_ms": 110_000});
         assert_has(&sandbox.server().call("run_agents", call), json!({"totals": {"success": TASKS}}));
     };
-    let at_terminal = || {
-        let mut child = sandbox
-            .understudy(&["run", "--each", "{}"])
-            .stdin(Stdio::piped())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn()
-            .unwrap();
-        child.stdin.take().unwrap().write_all("hi\n".repeat(TASKS).as_bytes()).unwrap();
-        assert!(child.wait().unwrap().success());
-    };
     // One task warms the caches. A whole round of gemini by hand would take a minute.
     finish(by_hand(&sandbox, backend));
     sandbox.cli(&["run", "hi"]);
+    let has_floor = ReusedCli::arguments(backend).is_some();
     let round = |_| {
         let hand = settled(&sandbox, || many_by_hand(&sandbox, backend, TASKS));
         remove_abandoned_lock(&sandbox);
-        [hand, settled(&sandbox, through_mcp), settled(&sandbox, at_terminal)]
+        let mcp = settled(&sandbox, through_mcp);
+        let [last_result, exit] = each_at_terminal(&sandbox, TASKS);
+        let floor = if has_floor {
+            settled(&sandbox, || many_in_reused_clis(&sandbox, backend, TASKS))
+        } else {
+            f64::NAN
+        };
+        [hand, mcp, last_result, exit, floor]
     };
-    let [hand, mcp, terminal] = columns((0..3).map(round).collect());
+    let [hand, mcp, last_result, exit, floor] =
+        columns((0..if has_floor { 7 } else { 3 }).map(round).collect());
     compare("64 tasks through `run_agents`", "ms", &mcp, &hand);
-    compare("64 tasks through `run --each`", "ms", &terminal, &hand);
+    compare("`run --each`, to its last result", "ms", &last_result, &hand);
+    compare("`run --each`, to its exit", "ms", &exit, &hand);
+    if has_floor {
+        compare("the floor: eight reused CLIs, to their exit", "ms", &floor, &hand);
+    }
+}
+
+/// The milliseconds until its last result, and until its exit.
+fn each_at_terminal(sandbox: &Sandbox, count: usize) -> [f64; 2] {
+    settle(sandbox);
+    let mut command = sandbox.understudy(&["run", "--each", "{}"]);
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+    let mut running = None;
+    let last_result = time(|| {
+        let child = running.insert(command.spawn().unwrap());
+        child.stdin.take().unwrap().write_all("hi\n".repeat(count).as_bytes()).unwrap();
+        let lines = BufReader::new(child.stdout.as_mut().unwrap()).lines().map(Result::unwrap);
+        assert_eq!(lines.filter(|line| line == "pong").take(count).count(), count);
+    });
+    [last_result, last_result + time(|| assert!(running.unwrap().wait().unwrap().success()))]
+}
+
+fn many_in_reused_clis(sandbox: &Sandbox, backend: &str, count: usize) {
+    let started = AtomicUsize::new(0);
+    let run_until_none_are_left = || {
+        let mut cli = ReusedCli::start(sandbox, backend);
+        while started.fetch_add(1, Relaxed) < count {
+            cli.run_task();
+        }
+        cli.exit();
+    };
+    std::thread::scope(|scope| (0..8).for_each(|_| drop(scope.spawn(run_until_none_are_left))));
 }

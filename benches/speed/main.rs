@@ -8,6 +8,7 @@
 mod calls;
 #[cfg(unix)]
 mod confinement;
+mod floor;
 mod launch;
 mod scale;
 #[path = "../../tests/support/mod.rs"]
