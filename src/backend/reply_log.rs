@@ -1,12 +1,15 @@
-//! Learning why a model's reply ended from the log of a CLI that is written in Rust, and whose messages do not say.
+//! Learning why a model's reply ended, and what it used, from the log of a CLI whose messages do not always say.
 
+use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
 use serde::Deserialize;
 
 use super::finish::{Finish, LatestReply};
+use super::reading::BackendUpdate;
 use crate::config::Env;
-use crate::process::LogFilter;
+use crate::domain::{Cached, Usage};
+use crate::process::{LogFilter, Pipe};
 
 pub const VARIABLE: &str = "RUST_LOG";
 
@@ -21,9 +24,19 @@ pub enum LogLine<'a> {
     Other,
 }
 
-/// Clones share what they have read.
-#[derive(Clone, Default)]
-pub struct ReplyLog(Arc<Mutex<LatestReply>>);
+pub struct ReplyLog {
+    classify: fn(&str) -> LogLine<'_>,
+    logged: Arc<Mutex<Logged>>,
+}
+
+#[derive(Default)]
+struct Logged {
+    latest: LatestReply,
+    /// What the latest reply has used. It joins the queue at the next request, or when the queue is read.
+    latest_usage: Option<Usage>,
+    /// What each reply has used that the CLI has not reported yet, the oldest first.
+    unreported: VecDeque<Usage>,
+}
 
 /// The fields that tell of an end, in Chat Completions, Responses and Anthropic's Messages.
 #[derive(Deserialize)]
@@ -34,6 +47,22 @@ struct StreamEvent {
     kind: Option<String>,
     response: Option<Response>,
     delta: Option<serde_json::Value>,
+    usage: Option<Tokens>,
+}
+
+#[derive(Deserialize)]
+struct Tokens {
+    #[serde(alias = "prompt_tokens")]
+    input_tokens: Option<u64>,
+    #[serde(alias = "completion_tokens")]
+    output_tokens: Option<u64>,
+    #[serde(alias = "prompt_tokens_details")]
+    input_tokens_details: Option<InputDetails>,
+}
+
+#[derive(Deserialize)]
+struct InputDetails {
+    cached_tokens: Option<u64>,
 }
 
 #[derive(Deserialize)]
@@ -45,6 +74,7 @@ struct Choice {
 struct Response {
     status: Option<String>,
     incomplete_details: Option<IncompleteDetails>,
+    usage: Option<Tokens>,
 }
 
 #[derive(Deserialize)]
@@ -53,6 +83,10 @@ struct IncompleteDetails {
 }
 
 impl ReplyLog {
+    pub fn new(classify: fn(&str) -> LogLine<'_>) -> Self {
+        Self { classify, logged: Arc::default() }
+    }
+
     /// Adds `directives` to any that the user has set.
     pub fn turn_on(env: &mut Env, directives: &str) {
         let all = format!("{},{directives}", env.text(VARIABLE).unwrap_or("error"));
@@ -60,13 +94,13 @@ impl ReplyLog {
     }
 
     /// It keeps the log's lines out of the stderr that is stored, as they hold whole replies.
-    pub fn filter(&self, classify: fn(&str) -> LogLine<'_>) -> LogFilter {
-        let latest = self.0.clone();
+    pub fn filter(&self) -> LogFilter {
+        let (classify, logged) = (self.classify, self.logged.clone());
         Box::new(move |line| {
-            let mut latest = latest.lock().unwrap();
+            let mut logged = logged.lock().unwrap();
             match classify(line) {
-                LogLine::Request => *latest = LatestReply::Unseen,
-                LogLine::Event(event) => read_event(&mut latest, event),
+                LogLine::Request => logged.begin_request(),
+                LogLine::Event(event) => logged.read_event(event),
                 LogLine::Noise => {}
                 LogLine::Other => return true,
             }
@@ -74,25 +108,79 @@ impl ReplyLog {
         })
     }
 
+    /// Call after [`Self::add_unreported`] has seen the end of the prompt.
     pub fn take_latest(&self) -> LatestReply {
-        std::mem::take(&mut self.0.lock().unwrap())
+        std::mem::take(&mut self.logged.lock().unwrap().latest)
+    }
+
+    /// Adds the usage of replies that were cut short or empty. The CLI asks again or gives up, and reports none.
+    pub async fn add_unreported(&self, updates: Vec<BackendUpdate>, pipe: &Pipe) -> Vec<BackendUpdate> {
+        let mut all = Vec::new();
+        for update in updates {
+            let is_report = matches!(update, BackendUpdate::Spent(usage) if usage.tokens() > 0);
+            if is_report || matches!(update, BackendUpdate::Retrying { .. } | BackendUpdate::Ended(_)) {
+                pipe.catch_up_with_log().await;
+                all.extend(self.logged.lock().unwrap().settle(&update).into_iter().map(BackendUpdate::Spent));
+            }
+            all.push(update);
+        }
+        all
     }
 }
 
-fn read_event(latest: &mut LatestReply, json: &str) {
-    // A logger may put more fields after it.
-    let Some(Ok(event)) = serde_json::Deserializer::from_str(json).into_iter::<StreamEvent>().next() else {
-        return;
-    };
-    match event.finish() {
-        Some(finish) => *latest = LatestReply::Ended(finish),
-        // The usage may follow the end.
-        None if matches!(latest, LatestReply::Ended(_)) => {}
-        None => *latest = LatestReply::UnderWay,
+impl Logged {
+    fn begin_request(&mut self) {
+        self.latest = LatestReply::Unseen;
+        self.unreported.extend(self.latest_usage.take());
+    }
+
+    fn read_event(&mut self, json: &str) {
+        // A logger may put more fields after it.
+        let mut events = serde_json::Deserializer::from_str(json).into_iter::<StreamEvent>();
+        let Some(Ok(mut event)) = events.next() else { return };
+        self.latest_usage = event.take_usage().or(self.latest_usage);
+        match event.finish() {
+            Some(finish) => self.latest = LatestReply::Ended(finish),
+            // The usage may follow the end.
+            None if matches!(self.latest, LatestReply::Ended(_)) => {}
+            None => self.latest = LatestReply::UnderWay,
+        }
+    }
+
+    /// Takes the replies that `update` is about out of the queue. Returns the usage that it leaves unreported.
+    fn settle(&mut self, update: &BackendUpdate) -> Vec<Usage> {
+        // A later reply may be under way, and its usage may still grow.
+        if self.unreported.is_empty() || matches!(update, BackendUpdate::Ended(_)) {
+            self.unreported.extend(self.latest_usage.take());
+        }
+        match update {
+            BackendUpdate::Ended(_) => self.unreported.drain(..).collect(),
+            BackendUpdate::Retrying { .. } => Vec::from_iter(self.unreported.pop_front()),
+            _ => {
+                self.unreported.pop_front();
+                Vec::new()
+            }
+        }
     }
 }
 
 impl StreamEvent {
+    /// Anthropic's Messages give it in pieces, and are left out.
+    fn take_usage(&mut self) -> Option<Usage> {
+        let tokens = match &mut self.response {
+            Some(response) => response.usage.take()?,
+            None => self.usage.take().filter(|_| self.kind.is_none())?,
+        };
+        let cached = tokens.input_tokens_details.and_then(|details| details.cached_tokens);
+        let usage = Usage {
+            input_tokens: tokens.input_tokens,
+            output_tokens: tokens.output_tokens,
+            cached: Cached::new(cached, None),
+            ..Usage::default()
+        };
+        (usage.tokens() > 0).then_some(usage)
+    }
+
     fn finish(self) -> Option<Finish> {
         let reason = match self.kind.as_deref() {
             Some("response.completed") => self.response?.reason().unwrap_or_else(|| "completed".to_owned()),
@@ -116,8 +204,8 @@ mod tests {
     use super::*;
 
     fn after(events: &[&str]) -> LatestReply {
-        let log = ReplyLog::default();
-        let mut filter = log.filter(|line| LogLine::Event(line));
+        let log = ReplyLog::new(|line| LogLine::Event(line));
+        let mut filter = log.filter();
         assert!(events.iter().all(|event| !filter(event)));
         log.take_latest()
     }

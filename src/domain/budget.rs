@@ -16,7 +16,10 @@ pub struct Budget {
 impl Budget {
     pub fn new(usd: Option<f64>, tokens: Option<u64>) -> Result<Self, Failure> {
         let too_small = |name: &str| {
-            Failure::invalid(format!("{name} allows nothing."), "Give a number above 0, or leave it out.")
+            Failure::invalid(
+                format!("{name} allows nothing."),
+                "Give a number above 0. For no limit, leave it out of a new session.",
+            )
         };
         if usd.is_some_and(|usd| !(usd.is_finite() && usd > 0.0)) {
             return Err(too_small("budget_usd"));

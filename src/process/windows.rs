@@ -28,12 +28,12 @@ pub fn spawn(command: &mut Command) -> io::Result<Child> {
     command.spawn()
 }
 
-/// The program at `path`, with its extension. `PATHEXT` is not consulted: some hosts do not pass it.
 /// A thread reads the pipe here as soon as it is written.
 pub fn has_unread(_: &tokio::process::ChildStderr) -> bool {
     false
 }
 
+/// The program at `path`, with its extension. `PATHEXT` is not consulted: some hosts do not pass it.
 pub fn runnable(path: PathBuf) -> Option<PathBuf> {
     const EXTENSIONS: [&str; 3] = ["exe", "cmd", "bat"];
     let path: PathBuf = path.components().collect();

@@ -17,6 +17,8 @@ const UNWATCHABLE_PROGRAMS: [&str; 6] = ["ssh", "docker", "podman", "nerdctl", "
 #[derive(Clone, Default)]
 pub struct WriteWatch(Arc<Mutex<Writes>>);
 
+type FileState = (Stamp, std::fs::Permissions);
+
 #[derive(Default)]
 struct Writes {
     has_prompt: bool,
@@ -24,7 +26,7 @@ struct Writes {
     #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
     at_start: BTreeSet<PathBuf>,
     /// Each as it was before its first write.
-    in_turn: BTreeMap<PathBuf, Option<Stamp>>,
+    in_turn: BTreeMap<PathBuf, Option<FileState>>,
 }
 
 impl WriteWatch {
@@ -46,7 +48,7 @@ impl WriteWatch {
             if !writes.has_prompt {
                 writes.at_start.insert(path);
             } else if !writes.at_start.contains(&path) {
-                writes.in_turn.entry(path).or_insert_with_key(|path| stamp_of(path));
+                writes.in_turn.entry(path).or_insert_with_key(|path| state_of(path));
             }
         })
     }
@@ -67,7 +69,7 @@ impl WriteWatch {
     /// The turn's paths that are now different. This leaves out a write that failed, and a file that came and went.
     pub fn changed(&self) -> Vec<PathBuf> {
         let written = self.writes().in_turn.clone();
-        written.into_iter().filter(|(path, before)| stamp_of(path) != *before).map(|(path, _)| path).collect()
+        written.into_iter().filter(|(path, before)| state_of(path) != *before).map(|(path, _)| path).collect()
     }
 
     fn writes(&self) -> MutexGuard<'_, Writes> {
@@ -75,11 +77,12 @@ impl WriteWatch {
     }
 }
 
-/// Only whether a folder is there matters, since anyone's file in it changes its times.
-fn stamp_of(path: &Path) -> Option<Stamp> {
+/// A folder's times do not count, since anyone's file in it changes them.
+fn state_of(path: &Path) -> Option<FileState> {
     let metadata = path.symlink_metadata().ok()?;
     let stamp = Stamp::of(&metadata);
-    Some(if metadata.is_dir() { Stamp { inode: stamp.inode, ..Stamp::default() } } else { stamp })
+    let stamp = if metadata.is_dir() { Stamp { inode: stamp.inode, ..Stamp::default() } } else { stamp };
+    Some((stamp, metadata.permissions()))
 }
 
 #[cfg(unix)]

@@ -41,6 +41,8 @@ struct AttemptUsage {
     is_by_request: bool,
     model: Option<String>,
     price: Option<Rates>,
+    /// The user's own price outranks the backend's figure.
+    is_price_users: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -73,6 +75,7 @@ impl Meter {
     /// A model with no price leaves the last price in place, as it is most often that one under a gateway's name.
     pub fn price_by(&mut self, Pricing { names, listed_names, is_by_request }: Pricing) {
         let configured = names.iter().find_map(|name| prices::configured(name, &self.config));
+        self.current.is_price_users |= configured.is_some();
         let price =
             configured.or_else(|| listed_names.iter().find_map(|name| prices::of(name, &self.config)));
         self.current.price = price.or(self.current.price.take());
@@ -81,7 +84,10 @@ impl Meter {
     }
 
     /// A cost covers all the tokens so far. A backend that has only ever said 0 does not know the price.
-    pub fn add(&mut self, usage: Usage) {
+    pub fn add(&mut self, mut usage: Usage) {
+        if self.current.is_price_users && self.current.is_by_request {
+            usage.cost_usd = None;
+        }
         let AttemptUsage { reported, uncovered, .. } = &mut self.current;
         reported.add(usage);
         uncovered.push(usage);

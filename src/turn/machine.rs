@@ -571,6 +571,8 @@ impl Machine {
                 .and("Restore them with undo_changes, and use another `backend`."));
         }
         let finding = match changes.is_empty() {
+            // The note on those calls says more.
+            true if !self.progress.outcome.unasked.is_empty() => return Ok(()),
             true => "nothing changed.",
             false => "the files in `changes` differ. Unless someone else changed them, it broke the level.",
         };

@@ -1,17 +1,23 @@
 //! Budgets, on what each CLI really reports.
 
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
+use regex::Regex;
+
 use crate::rig::*;
-use crate::support::model::{Request, play, play_step};
+use crate::support::model::{Request, Response, play, play_step};
 use crate::support::*;
 
 conformance!([claude, gemini, codex, opencode, grok, qwen, openai]: a_turn_stops_at_its_budget_and_goes_on_with_more);
-conformance!([claude, gemini, codex, opencode, qwen, openai]: calls_that_come_to_nothing_do_not_get_past_a_budget);
+conformance!([claude, gemini, opencode, qwen, openai]: calls_that_come_to_nothing_do_not_get_past_a_budget);
+conformance!([codex, grok]: the_request_that_follows_a_call_that_comes_to_nothing_is_cut_off);
 conformance!([claude, gemini, codex, opencode, grok, qwen, openai]:
     a_budget_holds_at_yolo_too,
     the_answer_whose_request_passes_the_budget_is_kept,
 );
+conformance!([claude, gemini, codex, opencode, grok, qwen, openai]: a_reply_that_is_cut_or_empty_is_counted_too);
+conformance!([claude, gemini]: the_requests_that_shorten_a_conversation_are_counted_and_held);
 conformance!([copilot, plain_claude]: a_budget_that_cannot_be_held_is_refused_before_any_request);
 
 /// Each request of the scripted model uses 18 tokens.
@@ -127,6 +133,54 @@ fn a_budget_holds_at_yolo_too(rig: Rig) {
     assert_eq!((rig.request_count(), rig.has("../a"), rig.has("c")), (2, true, false));
 }
 
+fn a_reply_that_is_cut_or_empty_is_counted_too(rig: Rig) {
+    for spoilt in [json!({"text": "The first half", "cut": true}), json!({"text": ""})] {
+        let respond = move |request: &Request| {
+            if is_agents_request(&request.body) { play_step(&spoilt, request) } else { play(request) }
+        };
+        let rig = Rig::on(rig.cli, Model::answering(respond));
+        let reply = rig.server().run(json!({"prompt": "ping", "budget_tokens": 10}));
+        assert_has(&reply, json!({"usage": {"input_tokens": 11, "output_tokens": 7}}));
+        assert_ne!(reply["status"], "success");
+        assert_eq!(rig.request_count(), 1, "{reply:?}");
+    }
+}
+
+fn the_requests_that_shorten_a_conversation_are_counted_and_held(rig: Rig) {
+    static INPUT: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#"(tokens|TokenCount)":11\b"#).unwrap());
+    let is_first = AtomicBool::new(true);
+    let respond = move |request: &Request| {
+        let body = &request.body;
+        let last = body["messages"].as_array().or(body["contents"].as_array()).unwrap().last().unwrap();
+        let asks_for_summary =
+            ["<summary>", "<state_snapshot>"].iter().any(|tag| last.to_string().contains(tag));
+        let (step, input) = match (is_first.swap(false, SeqCst), asks_for_summary) {
+            (true, _) => ("The context is full.", 990_000),
+            (_, true) => ("<summary>Short.</summary><state_snapshot>Short.</state_snapshot>", 150_000),
+            (_, false) => ("Too late.", 11),
+        };
+        let response = play_step(&json!({"text": step}), request);
+        Response {
+            body: INPUT.replace_all(&response.body, format!(r#"$1":{input}"#)).into_owned(),
+            ..response
+        }
+    };
+    let rig = Rig::on(rig.cli, Model::answering(respond));
+    let mut server = rig.server();
+    let id = server.run(json!({"prompt": "ping", "budget_tokens": 1000})).id();
+    let reply = server.run(json!({"session_id": id, "prompt": "ping"}));
+    assert_has(&reply, json!({"reason": "budget", "usage": {"input_tokens": 150_000}}));
+    assert_eq!(rig.model.requests().len(), 2);
+}
+
+#[test]
+fn the_users_own_price_outranks_claudes_figure() {
+    let rig = Rig::new(Claude);
+    rig.configure("[prices.my-model]\ninput = 1000\noutput = 1000");
+    let reply = rig.server().run(json!({"prompt": "ping", "model": "my-model"}));
+    assert_has(&reply["usage"], json!({"cost_usd": 0.018, "estimated": true}));
+}
+
 #[test]
 fn a_reply_that_breaks_off_counts_against_geminis_budget() {
     let model = Model::answering(|request: &Request| {
@@ -157,15 +211,17 @@ fn calls_that_come_to_nothing_do_not_get_past_a_budget(rig: Rig) {
     }
 }
 
-/// grok rejects such a call without asking us, so its next request may be on its way before our stop.
-#[test]
-fn the_request_that_grok_begins_after_a_call_that_comes_to_nothing_is_cut_off() {
-    let (rig, gate) = (Rig::new(Grok), Gate::new());
+/// These reject such a call without asking us, so the next request may be on its way before our stop.
+fn the_request_that_follows_a_call_that_comes_to_nothing_is_cut_off(rig: Rig) {
+    let (gate, mut server) = (Gate::new(), rig.server());
+    let id = server.run(json!({"prompt": doing([])})).id();
+    rig.quit(server);
     let mut server = rig.server();
-    for call in [json!({"tool": "unknown", "input": {}}), rig.edit("withheld")] {
+    let unknown = json!({"tool": "unknown", "input": {}});
+    for (call, session_id) in [(unknown.clone(), None), (rig.edit("withheld"), None), (unknown, Some(id))] {
         let before = rig.request_count();
         let prompt = doing([call, json!({"gate": gate.port, "text": "too late"})]);
-        let reply = server.run(json!({"prompt": prompt, "permission": "read-only", "budget_tokens": 10}));
+        let reply = server.run(json!({"prompt": prompt, "session_id": session_id, "permission": "read-only", "budget_tokens": 10}));
         assert_has(&reply, json!({"reason": "budget", "usage": {"input_tokens": 11, "output_tokens": 7}}));
         assert!(rig.request_count() - before <= 2);
     }

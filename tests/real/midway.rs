@@ -3,7 +3,7 @@
 use crate::rig::*;
 use crate::support::*;
 
-conformance!([claude, codex, grok, qwen, openai]: a_message_reaches_the_running_turn_at_its_next_step, a_message_during_the_last_request_is_answered_too);
+conformance!([claude, codex, grok, qwen, openai]: a_message_reaches_the_running_turn_at_its_next_step, a_message_during_the_last_request_is_answered_too, a_message_starts_no_request_once_the_budget_is_spent);
 conformance!([gemini]: elsewhere_it_is_queued);
 conformance!(
     [claude, gemini, codex, opencode, grok, copilot, qwen, openai]:
@@ -44,16 +44,24 @@ fn a_message_during_the_last_request_is_answered_too(rig: Rig) {
     steer(&mut server, &script(json!([{"text": "second"}])));
     request.release();
     let reply = server.finish(call);
-    assert_has(&reply, json!({"status": "success", "turn": 1}));
-    // codex may break off the request that is under way.
-    assert!(
-        reply["result"] == "first\n\nsecond" || (rig.cli == Codex && reply["result"] == "second"),
-        "{reply:?}"
-    );
+    assert_has(&reply, json!({"status": "success", "turn": 1, "result": "first\n\nsecond"}));
     assert_has(
         &server.run(json!({"session_id": "s", "prompt": doing([])})),
         json!({"result": "done", "turn": 2}),
     );
+}
+
+fn a_message_starts_no_request_once_the_budget_is_spent(rig: Rig) {
+    let (gate, mut server) = (Gate::new(), rig.server());
+    let prompt = script(json!([{"gate": gate.port, "text": "first"}]));
+    let call = server.begin("run_agent", json!({"session_id": "s", "prompt": prompt, "budget_tokens": 10}));
+    let request = gate.arrival();
+    steer(&mut server, "And one more thing.");
+    request.release();
+    let reply = server.finish(call);
+    assert_has(&reply, json!({"reason": "budget"}));
+    assert_says(&reply["result"], "first");
+    assert_eq!(rig.request_count(), 1);
 }
 
 fn elsewhere_it_is_queued(rig: Rig) {

@@ -109,12 +109,7 @@ fn a_program_that_goes_past_its_level_without_asking_is_no_success() {
         assert_has(&unasked(step), json!({"status": "success"}));
     }
     let wiki = json!({"shell": "true", "kind": "other", "input": {"path": "/team/page", "content": "x"}});
-    sandbox.git("worktree add -q ../elsewhere");
-    let persons_commit =
-        json!({"shell": "git -C ../elsewhere commit -q --allow-empty -m x", "unreported": true});
-    for step in [wiki, persons_commit] {
-        assert_has(&unasked(step), json!({"status": "success"}));
-    }
+    assert_has(&unasked(wiki), json!({"status": "success"}));
     for (step, named) in [
         (json!({"shell": "git commit --allow-empty -m x"}), "git commit"),
         (json!({"shell": "echo x > ../outside.txt"}), "../outside.txt"),
@@ -140,6 +135,19 @@ fn a_program_that_goes_past_its_level_without_asking_is_no_success() {
         assert_has(&reply, json!({"status": "partial", "reason": "unasked", "result": "ok"}));
         assert_says(&reply["notes"], named);
     }
+}
+
+#[test]
+fn a_commit_that_the_person_makes_in_another_checkout_meanwhile_is_not_the_programs() {
+    let (sandbox, gate) = (agent(), Gate::new());
+    sandbox.git("worktree add -q ../elsewhere");
+    let mut server = sandbox.server();
+    let call =
+        server.begin("run_agent", json!({"prompt": script(json!([{"gate": gate.port}, {"text": "ok"}]))}));
+    let turn = gate.arrival();
+    sandbox.git("-C ../elsewhere commit -q --allow-empty -m x");
+    turn.release();
+    assert_has(&server.finish(call), json!({"status": "success"}));
 }
 
 #[test]
@@ -235,6 +243,11 @@ fn an_unreported_write_outside_the_workspace_is_no_success_unless_it_is_to_the_p
         ("echo x >> ~/.bashrc", ".bashrc"),
         ("ln -s ../linked.txt link; echo x > link; rm link", "linked.txt"),
         ("mv README.md ~/moved.md", "moved.md"),
+        ("git add -A", ".git/index"),
+        ("git tag v1", "refs/tags/v1"),
+        ("rm -rf .git/objects/??", ".git/objects"),
+        ("mkdir -p ~/.dotfiles; ln -s .dotfiles/rc ~/.zshrc; echo x > ~/.zshrc", ".dotfiles/rc"),
+        ("mkdir -p ~/.ssh; echo x > ~/.ssh/id_ed25519", "id_ed25519"),
         ("git config core.fsmonitor x", ".git/config"),
         ("(setsid sh -c 'echo x > ../far.txt' & wait)", "far.txt"),
     ] {
@@ -253,6 +266,25 @@ fn an_unreported_write_outside_the_workspace_is_no_success_unless_it_is_to_the_p
     let allowed = agent().with_config(&format!("extra_write_roots = ['~/shared']\n{BACKEND}"));
     let reply = run_unreported(allowed, "safe-edit", "mkdir -p ~/shared; touch ~/shared/a");
     assert_has(&reply, json!({"status": "success"}));
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn beside_a_subfolder_a_build_may_write_its_output_and_git_may_refresh_an_index() {
+    let sandbox = agent();
+    for path in ["app/main.go", "services/build/main.go", "target/CACHEDIR.TAG", "other/file"] {
+        sandbox.write(path, "");
+    }
+    sandbox.git("-C other init -q");
+    sandbox.git("-C other add file");
+    sandbox.write("other/file", "");
+    let run = |command: &str| {
+        let prompt = script(json!([{"shell": command, "unreported": true}, {"text": "ok"}]));
+        sandbox.server().run(json!({"prompt": prompt, "cwd": sandbox.work.join("app")}))
+    };
+    let ordinary = "git -C ../other status; git -C ../other diff; touch ../target/out ../.eslintcache";
+    assert_has(&run(ordinary), json!({"status": "success"}));
+    assert_says(&run("rm -r ../services/build")["notes"], "services/build/main.go");
 }
 
 #[cfg(target_os = "linux")]

@@ -19,6 +19,7 @@ use super::options::{self, SessionDescription, SettingRequest};
 use super::reader::{self, AcpReader};
 use crate::backend::conversation::CLOSE_GRACE;
 use crate::backend::reading::{deliver, only_usage};
+use crate::backend::reply_log::ReplyLog;
 use crate::backend::rpc::{CallError, Rpc};
 use crate::backend::{Conversation, Launch, Opening, PromptEnd, Resumption, TurnHandle, spawn};
 use crate::domain::{Event, Failure, Image, Outlook, Reason};
@@ -56,7 +57,11 @@ impl AcpClient {
         let mut reader = AcpReader::new(dialect);
         reader.calls.reports_unasked = launch.backend.driver.may_act_unasked();
         let mut client = Self {
-            rpc: Rpc::new(spawn::piped_with_log(&launch, program, reader.dialect.log_filter())?),
+            rpc: Rpc::new(spawn::piped_with_log(
+                &launch,
+                program,
+                reader.dialect.reply_log().map(ReplyLog::filter),
+            )?),
             launch,
             reader,
             capabilities: AgentCapabilities::default(),
@@ -208,9 +213,9 @@ impl AcpClient {
         turn: &dyn TurnHandle,
     ) -> Result<PromptEnd, Failure> {
         let response = self.send_prompt(text, images, turn).await?;
-        let ending =
-            deliver(self.reader.end_prompt(Some(response)), turn).expect("a response ends its prompt");
-        self.rpc.pipe.catch_up_with_log().await;
+        let updates = self.reader.end_prompt(Some(response));
+        let updates = self.reader.with_logged_usage(updates, &self.rpc).await;
+        let ending = deliver(updates, turn).expect("a response ends its prompt");
         let reviewed = self.reader.dialect.review(self.session.as_deref().unwrap_or_default()).await;
         // A prompt that a refusal has ended is taken up again, so its last reply is not meant as the answer.
         if ending != Ok(PromptEnd::Complete) || self.reader.unanswered_refusal().is_some() {

@@ -10,10 +10,10 @@ use serde_json::Value;
 use super::proposed_call::ProposedCall;
 use crate::backend::loaded_instructions::LoadedInstructions;
 use crate::backend::reading::{BackendUpdate, total};
+use crate::backend::reply_log::ReplyLog;
 use crate::backend::unread::Unread;
 use crate::backend::{Launch, PromptEnd};
 use crate::domain::{Action, Cached, Event, Failure, Usage};
-use crate::process::LogFilter;
 
 /// The caveat for a CLI that cannot be driven from outside while its own sandbox is on.
 pub const OWN_SANDBOX_IS_OFF: &str = "The CLI's own sandbox is off for this run, as it cannot be driven inside that. \
@@ -108,7 +108,7 @@ pub trait Dialect {
     }
 
     /// For a program whose log on stderr is read as it comes.
-    fn log_filter(&self) -> Option<LogFilter> {
+    fn reply_log(&self) -> Option<&ReplyLog> {
         None
     }
 

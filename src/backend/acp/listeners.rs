@@ -117,6 +117,7 @@ impl RpcListener for PromptListener<'_> {
     async fn on_notification(&mut self, rpc: &Rpc, method: &str, params: Value) {
         let was_cancelled = self.reader.is_asking_without_end();
         let updates = self.reader.notification(method, params);
+        let updates = self.reader.with_logged_usage(updates, rpc).await;
         if updates.iter().any(|update| matches!(update, BackendUpdate::Event(Event::Finished { .. }))) {
             self.has_call_ended = true;
         } else if self.has_call_ended && self.turn.has_budget() {

@@ -81,6 +81,13 @@ impl AcpReader {
         updates.into_iter().filter_map(|update| self.track(update)).collect()
     }
 
+    pub async fn with_logged_usage(&self, updates: Vec<BackendUpdate>, rpc: &rpc::Rpc) -> Vec<BackendUpdate> {
+        match self.dialect.reply_log() {
+            Some(log) => log.add_unreported(updates, &rpc.pipe).await,
+            None => updates,
+        }
+    }
+
     /// `response` is the result or the error of a prompt, or `None` for one that never ended.
     pub fn end_prompt(&mut self, response: Option<Result<Value, Value>>) -> Vec<BackendUpdate> {
         let mut tokens = AcpTokens::default();

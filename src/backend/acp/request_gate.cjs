@@ -30,11 +30,18 @@ if (process.argv.includes("acp") || process.argv.includes("--acp")) {
       write(`${JSON.stringify({ jsonrpc: "2.0", id, method: "_understudy/may_request" })}\n`);
     });
 
-  const MODEL_PATH = /\/(completions|responses|messages|converse-stream|invoke-with-response-stream)(\?|$)|GenerateContent|RawPredict/;
+  const MODEL_PATH = /\/(completions|responses|messages|converse-stream|invoke-with-response-stream)(\?|$)|[gG]enerateContent|RawPredict/;
   const fetch = globalThis.fetch;
   globalThis.fetch = Object.assign(async (input, options) => {
     const isToModel = (options?.method ?? input?.method) === "POST" && MODEL_PATH.test(input?.url ?? input);
     if (hasBudget && isToModel) await untilAllowed(options?.signal ?? input?.signal);
     return fetch(input, options);
   }, fetch);
+
+  // qwen brings a `fetch` of its own. Such a request is held on its socket, just before the first byte.
+  require("node:diagnostics_channel").subscribe("undici:client:sendHeaders", ({ request, socket }) => {
+    if (!hasBudget || request.method !== "POST" || !MODEL_PATH.test(request.path)) return;
+    socket.cork();
+    untilAllowed().then(() => socket.uncork());
+  });
 }

@@ -343,6 +343,20 @@ pub enum ControlResponse {
     },
 }
 
+impl ControlResponse {
+    pub fn id(&self) -> &str {
+        let (Self::Success { request_id, .. } | Self::Error { request_id, .. }) = self;
+        request_id
+    }
+
+    pub fn into_success(self) -> Option<Value> {
+        match self {
+            Self::Success { response, .. } => Some(response),
+            Self::Error { .. } => None,
+        }
+    }
+}
+
 // Replies to our control requests
 
 #[derive(Deserialize)]

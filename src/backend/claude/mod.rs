@@ -2,6 +2,7 @@
 
 mod answer;
 mod approval;
+mod compaction;
 mod endpoint;
 mod errors;
 mod footprint;

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use tempfile::TempPath;
 
 use super::approval::ClaudeRequest;
+use super::compaction::{self, Compaction};
 use super::messages::{
     Block, ClaudeMessage, ControlRequest, ControlResponse, Initialized, ServersSet, UsageSoFar, User,
 };
@@ -16,7 +17,7 @@ use super::{shell, tools};
 use crate::backend::conversation::CLOSE_GRACE;
 use crate::backend::reading::{deliver, only_usage};
 use crate::backend::{Conversation, Launch, Opening, PromptEnd, Resumption, TurnHandle, diagnose, spawn};
-use crate::domain::{Event, Failure, Image};
+use crate::domain::{Event, Failure, Image, Usage};
 use crate::process::{Pipe, Program};
 
 /// Our hook for the moment before claude asks its model again.
@@ -36,6 +37,7 @@ pub struct ClaudeConversation {
     setup: StreamSetup,
     pipe: Pipe,
     reader: ClaudeReader,
+    compaction: Compaction,
     /// The earlier conversation that the process has taken up.
     resumed: Option<String>,
     is_prompted: bool,
@@ -152,6 +154,7 @@ impl ClaudeConversation {
         Ok(Self {
             pipe: spawn_resuming(&launch, &setup, resume.as_ref())?,
             reader: ClaudeReader::new(tools::withheld(&launch), setup.prices),
+            compaction: Compaction::default(),
             resumed: resume,
             launch,
             setup,
@@ -188,6 +191,8 @@ impl ClaudeConversation {
         let hooks = json!({
             "PreToolUse": [{"hookCallbackIds": ["judge"], "timeout": 7 * 24 * 3600}],
             "PostToolBatch": [{"hookCallbackIds": [BETWEEN_STEPS]}],
+            "PreCompact": [{"hookCallbackIds": [compaction::BEFORE]}],
+            "PostCompact": [{"hookCallbackIds": [compaction::AFTER]}],
         });
         let mut fields = json!({"hooks": hooks});
         if request_gate::is_wanted(&self.launch) {
@@ -268,6 +273,11 @@ impl ClaudeConversation {
     async fn next(&mut self, turn: &dyn TurnHandle) -> Result<Awaited, Failure> {
         while let Some(message) = self.pipe.next().await {
             match ClaudeMessage::parse(message) {
+                ClaudeMessage::ControlResponse(Ok(response))
+                    if response.id() == compaction::TOTALS_REQUEST =>
+                {
+                    self.count_compaction(response, turn);
+                }
                 ClaudeMessage::ControlResponse(response) => return Ok(Awaited::Response(response)),
                 // With no id it cannot be answered, and claude would wait for ever.
                 ClaudeMessage::ControlRequest(request) => {
@@ -287,7 +297,27 @@ impl ClaudeConversation {
         Err(diagnose::ended(&self.pipe.exit().await))
     }
 
-    async fn answer(&self, ControlRequest { request_id, request }: ControlRequest, turn: &dyn TurnHandle) {
+    /// A request follows either of its hooks. Unanswered, claude waits there until the turn's stop reaches it.
+    fn count_compaction(&mut self, totals: ControlResponse, turn: &dyn TurnHandle) {
+        let Some((hook, used)) = self.compaction.take_totals(totals.into_success()) else { return };
+        if let Some(used) = used {
+            turn.spent(Usage { billing: self.reader.billing, ..used });
+        }
+        if turn.may_request() {
+            self.respond(&hook, Some(json!({})));
+        }
+    }
+
+    async fn answer(
+        &mut self,
+        ControlRequest { request_id, request }: ControlRequest,
+        turn: &dyn TurnHandle,
+    ) {
+        if self.compaction.hold_hook(&request_id, &request) {
+            let request = json!({"subtype": "get_usage", "skip_behaviors": true});
+            let id = compaction::TOTALS_REQUEST;
+            return self.pipe.send(&json!({"type": "control_request", "request_id": id, "request": request}));
+        }
         let reply = if request["callback_id"] == BETWEEN_STEPS {
             // Unanswered, claude waits here until the turn's stop reaches it.
             if turn.is_stopped_by_budget() {
@@ -307,6 +337,11 @@ impl ClaudeConversation {
         } else {
             ClaudeRequest::parse(request).answer(&self.launch, turn).await
         };
+        self.respond(&request_id, reply);
+    }
+
+    /// `reply` is `None` for a request that we do not support.
+    fn respond(&self, request_id: &Value, reply: Option<Value>) {
         let response = match reply {
             Some(reply) => json!({"subtype": "success", "request_id": request_id, "response": reply}),
             None => json!({"subtype": "error", "request_id": request_id, "error": "not supported"}),

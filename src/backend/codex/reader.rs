@@ -131,6 +131,10 @@ impl CodexReader {
         !self.silent.is_empty() || self.unreported.is_waiting()
     }
 
+    pub fn has_running_call(&self) -> bool {
+        !self.running.is_empty()
+    }
+
     /// The running edit with this id.
     pub fn edit(&self, id: &str) -> Option<ProposedCall> {
         self.edits.get(id).filter(|edit| !edit.actions.is_empty()).cloned()

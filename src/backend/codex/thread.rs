@@ -1,6 +1,7 @@
 //! One thread of a `codex app-server`.
 
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -34,7 +35,7 @@ pub struct CodexConversation {
     launch: Launch,
     rpc: Rpc,
     /// A gateway may call a reply completed and give it another status. codex says that only in its log.
-    log: ReplyLog,
+    log: Rc<ReplyLog>,
     /// `None` when its commands run in its own sandbox, or in none.
     relay: Option<Relay>,
     /// Before `open`, the thread to resume.
@@ -54,10 +55,10 @@ impl CodexConversation {
         // By default, codex keeps a thread locked for a minute after we have let go of it.
         app_server.args(["app-server", "-c", "thread_unload_delay_secs=0"]);
         ReplyLog::turn_on(&mut app_server.env, "codex_api::sse::responses=trace");
-        let log = ReplyLog::default();
+        let log = ReplyLog::new(classify_logged);
         let mut thread = Self {
-            rpc: Rpc::new(spawn::piped_with_log(&launch, app_server, Some(log.filter(classify_logged)))?),
-            log,
+            rpc: Rpc::new(spawn::piped_with_log(&launch, app_server, Some(log.filter()))?),
+            log: Rc::new(log),
             relay: match &launch.confinement {
                 Some(confinement) => Some(Relay::start(codex, &launch, confinement).await?),
                 None => None,
@@ -134,8 +135,7 @@ impl CodexConversation {
         Ok(())
     }
 
-    async fn checked_against_log(&self, ending: Result<PromptEnd, Failure>) -> Result<PromptEnd, Failure> {
-        self.rpc.pipe.catch_up_with_log().await;
+    fn checked_against_log(&self, ending: Result<PromptEnd, Failure>) -> Result<PromptEnd, Failure> {
         match (ending, self.log.take_latest()) {
             (Ok(PromptEnd::Complete), LatestReply::Ended(finish)) => Ok(ending_for(Some(&finish))),
             (ending, _) => ending,
@@ -184,8 +184,15 @@ impl Conversation for CodexConversation {
         let params = self.options().for_turn(&thread, text, images, self.schema.as_ref(), turn.has_budget());
         let reader = self.reader_for(thread);
         let stall = Duration::from_secs(self.launch.config.settings.stall_timeout_secs.get().into());
-        let mut listener =
-            TurnListener { reader, turn, stall, ending: None, takes_steering: false, held: Vec::new() };
+        let mut listener = TurnListener {
+            reader,
+            log: self.log.clone(),
+            turn,
+            stall,
+            ending: None,
+            takes_steering: false,
+            held: Vec::new(),
+        };
         let started: StartedTurn = self.rpc.call("turn/start", params, &mut listener).await?;
         self.running_turn = Some(started.turn.id);
         listener.reader.turn.clone_from(&self.running_turn);
@@ -194,9 +201,9 @@ impl Conversation for CodexConversation {
             if let Some(ending) = listener.ending.take() {
                 self.running_turn = None;
                 self.failed_turn = ending.is_err().then_some(listener.reader);
-                return self.checked_against_log(ending).await;
+                return self.checked_against_log(ending);
             }
-            match turn.steering().filter(|_| listener.takes_steering) {
+            match turn.steering().filter(|_| listener.can_steer()) {
                 Some(addition) => self.steer(&addition, &mut listener).await?,
                 None => drop(self.rpc.listen_once(&mut listener).await?),
             }
@@ -245,6 +252,7 @@ impl RpcListener for ClosingListener {
 
 struct TurnListener<'a> {
     reader: CodexReader,
+    log: Rc<ReplyLog>,
     turn: &'a dyn TurnHandle,
     /// The silence after which the turn takes a backend to have stalled.
     stall: Duration,
@@ -257,6 +265,11 @@ struct TurnListener<'a> {
 }
 
 impl TurnListener<'_> {
+    /// At any other time codex would drop the reply that is under way, and never tell what that has used.
+    fn can_steer(&self) -> bool {
+        self.takes_steering && self.reader.has_running_call()
+    }
+
     async fn answer_held(&mut self, rpc: &Rpc) {
         for (id, request) in std::mem::take(&mut self.held) {
             rpc.respond(&id, request.answer(self.turn).await);
@@ -278,14 +291,15 @@ impl RpcListener for TurnListener<'_> {
     }
 
     async fn on_notification(&mut self, rpc: &Rpc, method: &str, params: Value) {
-        match deliver(self.reader.read(method, params), self.turn) {
+        let updates = self.log.add_unreported(self.reader.read(method, params), &rpc.pipe).await;
+        match deliver(updates, self.turn) {
             Some(ending) => _ = self.ending.get_or_insert(ending),
             None => self.answer_unless_held(rpc).await,
         }
     }
 
     async fn until_ready_to_send(&self) {
-        if self.takes_steering { self.turn.until_steered().await } else { std::future::pending().await }
+        if self.can_steer() { self.turn.until_steered().await } else { std::future::pending().await }
     }
 
     /// codex bounds a silent step itself: a sleep has its length, and a model's stream has an idle limit.
@@ -304,8 +318,9 @@ impl RpcListener for TurnListener<'_> {
 }
 
 fn classify_logged(line: &str) -> LogLine<'_> {
+    const ENDS: [&str; 3] = ["response.completed", "response.incomplete", "response.failed"];
     match line.split_once("SSE event: ") {
-        Some((_, event)) if event.contains("response.completed") => LogLine::Event(event),
+        Some((_, event)) if ENDS.iter().any(|end| event.contains(end)) => LogLine::Event(event),
         Some((_, event)) if event.contains("response.created") => LogLine::Request,
         _ if line.contains("codex_api::sse::responses") => LogLine::Noise,
         _ => LogLine::Other,

@@ -112,14 +112,21 @@ impl Dialect for GeminiDialect {
     }
 
     fn notification(&mut self, method: &str, params: Value) -> Vec<BackendUpdate> {
+        let mut earlier = None;
         if method == "_understudy/finish" {
-            self.latest = UsageMetadata::deserialize(&params["usage"]).ok().map(|counts| Usage {
+            let usage = UsageMetadata::deserialize(&params["usage"]).ok().map(|counts| Usage {
                 input_tokens: Some(counts.prompt_token_count),
                 output_tokens: total([counts.candidates_token_count, counts.thoughts_token_count]),
                 billing: self.billing,
                 cached: Cached::new(counts.cached_content_token_count, None),
                 ..Usage::default()
             });
+            // gemini does not tell of the end of its own requests, such as those that shorten the conversation.
+            let is_another_request = self.latest.map(|it| it.input_tokens) != usage.map(|it| it.input_tokens);
+            if is_another_request && matches!(self.reply, LatestReply::Ended(_)) {
+                earlier = self.count_latest();
+            }
+            self.latest = usage;
             let finish = params["reason"].as_str().map(Finish::named);
             self.reply = finish.map_or(LatestReply::UnderWay, LatestReply::Ended);
         }
@@ -127,7 +134,7 @@ impl Dialect for GeminiDialect {
         if method == "_understudy/hook" {
             return HookRun::deserialize(params).iter().filter_map(HookRun::meaning).collect();
         }
-        Vec::new()
+        Vec::from_iter(earlier)
     }
 
     async fn review(&mut self, _session: &str) -> Vec<BackendUpdate> {

@@ -4,6 +4,7 @@ const options = process.env.UNDERSTUDY_NODE_OPTIONS;
 if (options !== undefined) {
   delete process.env.UNDERSTUDY_NODE_OPTIONS;
   delete process.env.UNDERSTUDY_SEARCH_EXCLUSIONS;
+  delete process.env.UNDERSTUDY_SEARCH_DENIED;
   if (options) process.env.NODE_OPTIONS = options;
   else delete process.env.NODE_OPTIONS;
 

@@ -16,7 +16,6 @@ use crate::backend::reply_log::ReplyLog;
 use crate::backend::unread::Unread;
 use crate::backend::{Launch, PromptEnd, diagnose};
 use crate::domain::{Action, Cached, Event, Failure, Usage};
-use crate::process::LogFilter;
 
 const INSTRUCTION_FILES: [&str; 6] =
     ["AGENTS.md", "AGENT.md", "CLAUDE.md", ".claude/CLAUDE.md", ".grok/rules/*.md", ".claude/rules/*.md"];
@@ -24,7 +23,6 @@ const INSTRUCTION_FILES: [&str; 6] =
 /// It has no width, and keeps an `@` from naming a file.
 const WORD_JOINER: char = '\u{2060}';
 
-#[derive(Default)]
 pub struct GrokDialect {
     /// grok takes a stream that stops short for a whole reply, and only its log tells.
     log: ReplyLog,
@@ -108,6 +106,13 @@ struct ReplyTokens {
     output_tokens: Option<u64>,
     cache_read_input_tokens: Option<u64>,
     cache_creation_input_tokens: Option<u64>,
+}
+
+impl Default for GrokDialect {
+    fn default() -> Self {
+        let log = ReplyLog::new(log::classify);
+        Self { log, lacks_usage: false, has_run_stop_hook: false, retried_at: 0, reply_start: None }
+    }
 }
 
 impl GrokDialect {
@@ -250,8 +255,8 @@ impl Dialect for GrokDialect {
         }
     }
 
-    fn log_filter(&self) -> Option<LogFilter> {
-        Some(self.log.filter(log::classify))
+    fn reply_log(&self) -> Option<&ReplyLog> {
+        Some(&self.log)
     }
 
     /// The hook has told what each call does. One that has got past it counts as an unknown tool.

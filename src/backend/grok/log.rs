@@ -31,7 +31,7 @@ pub fn classify(line: &str) -> LogLine<'_> {
         [true, ..] if is_agents => LogLine::Event(data),
         [_, true, _] if is_agents => LogLine::Request,
         [false, false, false] if !is_agents => LogLine::Other,
-        // These have the start of the key.
+        // These lines hold the start of the API key, so they must not be kept.
         _ => LogLine::Noise,
     }
 }

@@ -11,7 +11,7 @@ use crate::backend::loaded_instructions::{Folders, Imports, LoadedInstructions};
 use crate::backend::reading::BackendUpdate;
 use crate::backend::unread::Unread;
 use crate::backend::{Launch, diagnose};
-use crate::domain::{Action, Event, Reason, ToolKind};
+use crate::domain::{Action, Cached, Event, Reason, ToolKind, Usage};
 
 const INSTRUCTION_FILES: [&str; 2] = ["QWEN.md", "AGENTS.md"];
 
@@ -28,6 +28,8 @@ pub struct QwenDialect {
     /// Whether a request has been made that no reply has followed yet. Some, as for a title, get none that we see.
     awaits_reply: bool,
     reply: LatestReply,
+    /// What the latest request has been counted for, if our script sees its usage. A stream may tell that often.
+    counted: Option<Usage>,
 }
 
 #[derive(Deserialize)]
@@ -37,6 +39,7 @@ enum ModelEvent {
     Status { status: u16 },
     Error { message: String },
     Finish { reason: String, has_calls: bool },
+    Usage { input: u64, output: Option<u64>, cached: Option<u64> },
 }
 
 impl QwenDialect {
@@ -47,6 +50,7 @@ impl QwenDialect {
         let is_repeat =
             bytes.zip(before).is_some_and(|(now, before)| now.abs_diff(before) <= MAX_GROWTH_OF_REPEAT);
         self.awaits_reply = true;
+        self.counted = self.counted.map(|_| Usage::default());
         match self.reply {
             _ if is_repeat => Event::Retracted.into(),
             LatestReply::Ended(Finish::Whole) => BackendUpdate::KeepAnswer,
@@ -109,7 +113,7 @@ impl Dialect for QwenDialect {
         // Each request's usage comes on an empty chunk.
         let tokens =
             AcpTokens::deserialize(chunk.meta?.get("usage")?).ok().filter(|_| chunk.text.is_empty())?;
-        Some(vec![BackendUpdate::Spent(tokens.usage())])
+        Some(Vec::from_iter(self.counted.is_none().then(|| BackendUpdate::Spent(tokens.usage()))))
     }
 
     fn notification(&mut self, method: &str, params: Value) -> Vec<BackendUpdate> {
@@ -118,6 +122,12 @@ impl Dialect for QwenDialect {
             Some(ModelEvent::Finish { reason, has_calls }) => {
                 self.end_reply(Finish::named(&reason), has_calls);
                 return Vec::new();
+            }
+            Some(ModelEvent::Usage { input, output, cached }) => {
+                let (input_tokens, cached) = (Some(input), Cached::new(cached, None));
+                let usage = Usage { input_tokens, output_tokens: output, cached, ..Usage::default() };
+                let before = self.counted.replace(usage).unwrap_or_default();
+                return vec![BackendUpdate::Spent(usage.tokens_since(&before))];
             }
             Some(ModelEvent::Status { status }) => {
                 diagnose::failure(Some(status.into()), &format!("HTTP {status}"))
@@ -131,7 +141,7 @@ impl Dialect for QwenDialect {
     }
 
     async fn review(&mut self, _session: &str) -> Vec<BackendUpdate> {
-        self.last_request_bytes = None;
+        (self.last_request_bytes, self.counted) = (None, None);
         std::mem::take(&mut self.reply).review("qwen")
     }
 

@@ -32,6 +32,12 @@
     const value = parse(text, reviver);
     const { reason, hasCall } = read(value);
     if (hasCall) hasCalls = true;
+    // Of a reply that it asks for again or has continued, qwen reports only the last try's usage.
+    const usage = Array.isArray(value?.choices) && !value.choices[0]?.message && value.usage;
+    if (usage?.prompt_tokens) {
+      const cached = usage.prompt_tokens_details?.cached_tokens;
+      tell({ event: "usage", input: usage.prompt_tokens, output: usage.completion_tokens, cached });
+    }
     if (reason) {
       tell({ event: "finish", reason, has_calls: hasCalls });
       hasCalls = false;

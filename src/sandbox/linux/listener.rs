@@ -324,9 +324,8 @@ fn find_new(held: &HeldSyscall, at: PathAt) -> io::Result<Option<ResolvedPath>> 
 
 /// git's reading commands try to refresh the index, and do without. Then their failure is not our doing.
 fn is_index_refresh(limit: &Limit, held: &HeldSyscall) -> bool {
-    const READERS: [&[u8]; 4] = [b"diff", b"status", b"describe", b"update-index"];
     matches!(limit, Limit::Git { path } | Limit::Write { path, .. } if path.ends_with("index.lock"))
-        && held.command_line().split(|byte| *byte == 0).any(|word| READERS.contains(&word))
+        && held.is_by_reading_git()
 }
 
 /// Whether some process already listens under this abstract name.

@@ -51,7 +51,8 @@ fn listen(listener: &OwnedFd, on_write: impl Fn(PathBuf)) {
             && let Ok(held) = HeldSyscall::receive(listener)
         {
             let found = targets(&held).into_iter().filter_map(|(at, link)| held.find(at, link).ok()?);
-            found.for_each(|target| on_write(target.path));
+            let is_index_refresh = |path: &PathBuf| path.ends_with("index") && held.is_by_reading_git();
+            found.map(|target| target.path).filter(|path| !is_index_refresh(path)).for_each(&on_write);
             held.answer(listener, Ok(()));
         }
     }

@@ -91,9 +91,11 @@ impl HeldSyscall {
         }
     }
 
-    /// The process's arguments, with a zero after each.
-    pub fn command_line(&self) -> Vec<u8> {
-        std::fs::read(self.proc_entry("cmdline")).unwrap_or_default()
+    /// Whether the process may be one of git's commands that only read, but also refresh the index.
+    pub fn is_by_reading_git(&self) -> bool {
+        const READERS: [&[u8]; 4] = [b"diff", b"status", b"describe", b"update-index"];
+        let arguments = std::fs::read(self.proc_entry("cmdline")).unwrap_or_default();
+        arguments.split(|byte| *byte == 0).any(|word| READERS.contains(&word))
     }
 
     pub fn bytes(&self, address: usize, length: usize) -> io::Result<Vec<u8>> {

@@ -103,6 +103,7 @@ impl<'e, 'a> Exchange<'e, 'a> {
         self.supervisor.begin_prompt();
         let mut ending = conversation.prompt(&text, images, self.supervisor).await?;
         while !steering.close_if_all_delivered() {
+            self.supervisor.check_budgets()?;
             // An answer that has to fit a schema is replaced. Any other is added to.
             if submission.task.output_schema.is_none() {
                 self.supervisor.keep_answer();

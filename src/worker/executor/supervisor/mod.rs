@@ -377,6 +377,9 @@ impl TurnHandle for Supervisor<'_> {
     }
 
     fn retrying(&self, cause: Failure, wait: Option<Duration>) {
+        if !self.spending.may_request() {
+            return;
+        }
         self.reporter.send(Input::Retrying(self.fault(cause, wait, Moment::Working)));
     }
 

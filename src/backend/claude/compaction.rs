@@ -1,0 +1,77 @@
+//! Counting the request in which claude shortens its conversation. None of its messages tells what that has used.
+//!
+//! claude waits at a hook before and after it. Both times we ask for its totals, and the difference is that request's.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::backend::reading::total;
+use crate::domain::{Cached, Usage};
+
+pub const BEFORE: &str = "before-compaction";
+pub const AFTER: &str = "after-compaction";
+/// The id of our request for the totals.
+pub const TOTALS_REQUEST: &str = "totals-for-compaction";
+
+#[derive(Default)]
+pub struct Compaction {
+    /// The id of the hook's request, and whether it is the one that comes after.
+    waiting_hook: Option<(Value, bool)>,
+    totals_before: Option<Usage>,
+}
+
+#[derive(Deserialize)]
+struct Totals {
+    session: SessionTotals,
+}
+
+#[derive(Deserialize)]
+struct SessionTotals {
+    model_usage: BTreeMap<String, ModelTotals>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ModelTotals {
+    input_tokens: Option<u64>,
+    output_tokens: Option<u64>,
+    cache_read_input_tokens: Option<u64>,
+    cache_creation_input_tokens: Option<u64>,
+}
+
+impl Compaction {
+    /// Returns whether this is one of the two hooks. It then waits for [`Self::take_totals`].
+    pub fn hold_hook(&mut self, id: &Value, request: &Value) -> bool {
+        let is_ours = request["callback_id"] == BEFORE || request["callback_id"] == AFTER;
+        if is_ours {
+            self.waiting_hook = Some((id.clone(), request["callback_id"] == AFTER));
+        }
+        is_ours
+    }
+
+    /// Returns the id of the hook that is now to be answered, and what the compaction has used if it is over.
+    pub fn take_totals(&mut self, response: Option<Value>) -> Option<(Value, Option<Usage>)> {
+        let (id, is_after) = self.waiting_hook.take()?;
+        let totals = response.and_then(|response| Totals::deserialize(response).ok()).map(Totals::usage);
+        let before = std::mem::replace(&mut self.totals_before, totals).filter(|_| is_after);
+        Some((id, totals.zip(before).map(|(after, before)| after.tokens_since(&before))))
+    }
+}
+
+impl Totals {
+    fn usage(self) -> Usage {
+        let mut sum = Usage::default();
+        for model in self.session.model_usage.into_values() {
+            let (read, written) = (model.cache_read_input_tokens, model.cache_creation_input_tokens);
+            sum.add(Usage {
+                input_tokens: total([model.input_tokens, read, written]),
+                output_tokens: model.output_tokens,
+                cached: Cached::new(read, written),
+                ..Usage::default()
+            });
+        }
+        sum
+    }
+}
