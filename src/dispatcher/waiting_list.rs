@@ -202,14 +202,14 @@ impl WaitingList {
     async fn run(&self, turn: &WaitingTurn, dispatched: Dispatched) {
         let started = self.workers.start(turn, dispatched).await;
         self.dismiss_unwanted_workers();
-        let mut link = match started {
-            Ok(link) => link,
+        let mut worker = match started {
+            Ok(worker) => worker,
             Err(failure) => return self.end(turn, failure).await,
         };
         turn.left.cancel();
         self.news.send(News::Left(turn.id.clone())).ok();
         let update = tokio::select! {
-            update = link.receiver.next() => update,
+            update = worker.link.receiver.next() => update,
             () = self.front_end_gone.cancelled(), if !turn.submission.task.detach => return,
         };
         let Some(Update::Ended(unsaved)) = update else {
@@ -217,7 +217,7 @@ impl WaitingList {
             return drop(self.news.send(News::Ended(turn.id.clone(), None)));
         };
         if let Some(key) = turn.reuse_key.clone().filter(|_| unsaved.is_none()) {
-            self.workers.keep(key, link);
+            self.workers.keep(key, worker);
             self.dismiss_unwanted_workers();
         }
         self.news.send(News::Ended(turn.id.clone(), unsaved)).ok();

@@ -57,7 +57,7 @@ async fn serve(keeper: Rc<Keeper>, mut link: Link) {
             keeper.leaving.cancel();
             return keeper.handed_back.cancelled().await;
         }
-        Some(Request::GiveWorker(_) | Request::Withdraw(_)) => Update::Done,
+        Some(Request::GiveWorker(_) | Request::Withdraw(_) | Request::Dismiss) => Update::Done,
         None => return,
     };
     link.sender.send(&last).await.ok();
@@ -127,7 +127,14 @@ async fn until_ended(job: &Job, link: &mut Link) -> Option<Update> {
 
 /// Once a turn has ended, its owner may offer the worker another session.
 async fn wait_for_next_session(keeper: &Keeper, mut link: Link) {
-    while let Some(Request::Submit(submission)) = Request::receive(&mut link).await {
+    loop {
+        let submission = match Request::receive(&mut link).await {
+            Some(Request::Submit(submission)) => submission,
+            Some(Request::Dismiss) if keeper.executor.has_only_backend().await => {
+                return drop(link.sender.send(&Update::Done).await);
+            }
+            _ => return,
+        };
         if keeper.free_for_next_session().await {
             return keeper.next_session.set(Some(NextSession { submission: *submission, link }));
         }

@@ -80,6 +80,8 @@ pub enum Request {
     GiveWorker(SessionId),
     /// For a batch's dispatcher: drop this session's turn, which has been cancelled.
     Withdraw(SessionId),
+    /// From a dispatcher that has no more turns. The reply is `Done` if nothing is left but the idle backend.
+    Dismiss,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -88,6 +88,13 @@ impl Executor {
         is_freed.await.unwrap_or(false)
     }
 
+    /// Whether no process is running but the backend's own.
+    pub async fn has_only_backend(&self) -> bool {
+        let (result, answer) = oneshot::channel();
+        self.orders.send(Order::HasOnlyBackend(result)).ok();
+        answer.await.unwrap_or(false)
+    }
+
     /// Ends the backend and all that it started.
     pub async fn leave(&self) {
         let (done, is_done) = oneshot::channel();

@@ -224,6 +224,17 @@ impl Runner {
         true
     }
 
+    /// Whether the session has left nothing running, and the backend will run no hook as it ends.
+    pub fn has_only_backend(&self) -> bool {
+        let Some(Current { launch, key, process: Process::Started { conversation, .. }, .. }) = &self.current
+        else {
+            return false;
+        };
+        conversation
+            .processes_if_reusable()
+            .is_some_and(|own| reason_not_to_reuse(launch, *key, own).is_none())
+    }
+
     fn empty_temporary_folder(&self) -> std::io::Result<()> {
         match self.sandbox.get().map(|sandbox| sandbox.temporary()) {
             Some(folder) if !files::names_in(folder).is_empty() => {

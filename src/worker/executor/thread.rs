@@ -28,6 +28,7 @@ pub enum Order {
     GetReady(Box<Config>),
     Turn(Box<TurnOrder>),
     FreeBackend(oneshot::Sender<bool>),
+    HasOnlyBackend(oneshot::Sender<bool>),
     Leave(oneshot::Sender<()>),
 }
 
@@ -59,6 +60,7 @@ impl Orders {
                     turn.reporter.send(Input::Closed(closing));
                 }
                 Order::FreeBackend(result) => drop(result.send(runner.free_for_next_session().await)),
+                Order::HasOnlyBackend(result) => drop(result.send(runner.has_only_backend())),
                 Order::Leave(done) => {
                     runner.shut_down().await;
                     runner.remove_sandbox();
