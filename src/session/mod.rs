@@ -80,7 +80,7 @@ pub use runs::{
     stored_run, view_step,
 };
 pub use sessions::Sessions;
-pub use stale_reads::has_stale_reads;
+pub use stale_reads::{FolderTimes, has_stale_reads};
 pub use start::start;
 pub use stop::{AfterStop, CancelScope, Stopped, cancel, stop, stop_all};
 pub use subject::subject_of;

@@ -8,7 +8,7 @@ use super::calls::StepCall;
 use super::history::{EarlierStep, JournalPosition, RunHistory, WorkspaceWrite};
 use super::steps::{Approach, Steps};
 use crate::domain::{Ending, Failure, Permission, SessionId, Shortfall, TurnId};
-use crate::session::{self, Answered, TurnView, WorkPlace};
+use crate::session::{self, Answered, FolderTimes, TurnView, WorkPlace};
 use crate::store::{RunEntry, Wrote};
 
 pub struct Recall<'a> {
@@ -16,6 +16,7 @@ pub struct Recall<'a> {
     history: RunHistory,
     /// Whether a turn that a killed run left may have written in the workspace, or may still.
     has_writing_orphan: bool,
+    folder_times: FolderTimes,
 }
 
 pub struct Recalled {
@@ -38,7 +39,7 @@ impl<'a> Recall<'a> {
         let mut orphans = history.orphans.iter().filter(|turn| !history.turn(turn).start.is_recheck);
         let has_writing_orphan =
             orphans.any(|turn| session::view_step(&steps.sessions, turn).is_ok_and(|view| may_write(&view)));
-        Self { steps, history, has_writing_orphan }
+        Self { steps, history, has_writing_orphan, folder_times: FolderTimes::default() }
     }
 
     /// Drops the calls whose changes are gone from the workspace, and those that only looked at such changes.
@@ -168,7 +169,7 @@ impl<'a> Recall<'a> {
         view.place == WorkPlace::Workspace
             && !has_written
             && !self.has_run_written_since(*began)
-            && session::has_stale_reads(&self.steps.sessions, &start.turn)
+            && session::has_stale_reads(&self.steps.sessions, &start.turn, &self.folder_times)
     }
 
     /// Whether the step has a check, and the run has done nothing to those files since.

@@ -276,7 +276,7 @@ fn a_reader_is_asked_again_when_its_files_have_changed_and_the_run_did_not_chang
 #[test]
 fn a_reader_is_asked_again_when_a_file_that_it_opened_has_changed() {
     let rig = Rig::new();
-    ["edited", "removed", "src/named", "same", "unread", "lib/gone.md", "replaced", "older"]
+    ["edited", "removed", "src/named", "same", "unread", "lib/gone.md", "replaced", "older", "calm/file"]
         .iter()
         .for_each(|path| rig.write(path, "1\n"));
     let read = |path: &str| json!({"tool": "read_file", "input": {"path": path}});
@@ -288,7 +288,10 @@ fn a_reader_is_asked_again_when_a_file_that_it_opened_has_changed() {
         read("replaced"),
         read("same"),
         read("never-there"),
-        json!({"shell": "ls . src; cat same"}),
+        json!({"shell": "cd src; cat ../same"}),
+        json!({"shell": "grep -r 1 calm"}),
+        json!({"shell": "grep -r 1 src"}),
+        json!({"tool": "search", "input": {"query": "1"}}),
     ];
     let call = |step: Value| format!("await agent({})\n", prompt(json!([step, {"text": "read"}])));
     let mut server = rig.server();
@@ -303,8 +306,8 @@ fn a_reader_is_asked_again_when_a_file_that_it_opened_has_changed() {
         let steps = run(&mut server, session.clone())["steps"].clone();
         steps.as_array().unwrap().iter().map(|step| step["reused"] == true).collect::<Vec<_>>()
     };
-    assert_eq!(reused(), [false, false, false, false, false, true, true, true]);
-    assert_eq!(reused(), [true; 8]);
+    assert_eq!(reused(), [false, false, false, false, false, true, true, true, true, false, false]);
+    assert_eq!(reused(), [true; 11]);
 }
 
 #[test]
