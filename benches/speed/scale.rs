@@ -145,6 +145,14 @@ fn measure(agents: usize, sessions: usize, answer_bytes: usize) -> Vec<(&'static
         command("understudy undo --redo", &["undo", &editor, "--redo"]);
         command("understudy undo", &["undo", &editor]);
         command("understudy stop", &["stop", &id]);
+        command("understudy allow", &["allow", &format!("tool{round}")]);
+        command("understudy install", &["install", "cursor"]);
+        let applied = format!("apply-{round}-id");
+        sandbox.git("checkout -q .");
+        sandbox.cli(&["run", "--session", &applied, "--worktree", &edit(round)]);
+        command("understudy apply", &["apply", &applied]);
+        sandbox.git("checkout -q .");
+        rows.push(("understudy doctor", time(|| sandbox.cli(&["doctor"]))));
         rows
     };
     let rounds: Vec<_> = (0..ROUNDS).map(round).collect();
