@@ -149,17 +149,22 @@ impl Logged {
 
     /// Takes the replies that `update` is about out of the queue. Returns the usage that it leaves unreported.
     fn settle(&mut self, update: &BackendUpdate) -> Vec<Usage> {
-        // A later reply may be under way, and its usage may still grow.
-        if self.unreported.is_empty() || matches!(update, BackendUpdate::Ended(_)) {
+        let is_under_way = self.latest == LatestReply::UnderWay;
+        // The usage of a later reply may still grow.
+        if !is_under_way || self.unreported.is_empty() || matches!(update, BackendUpdate::Ended(_)) {
             self.unreported.extend(self.latest_usage.take());
         }
         match update {
-            BackendUpdate::Ended(_) => self.unreported.drain(..).collect(),
-            BackendUpdate::Retrying { .. } => Vec::from_iter(self.unreported.pop_front()),
-            _ => {
+            BackendUpdate::Spent(reported) => {
+                // Any reply before the one that it reports has gone unreported.
+                let is_reported = |usage: &Usage| usage.input_tokens == reported.input_tokens;
+                let at = self.unreported.iter().position(is_reported).unwrap_or(0);
+                let passed_over = self.unreported.drain(..at).collect();
                 self.unreported.pop_front();
-                Vec::new()
+                passed_over
             }
+            BackendUpdate::Retrying { .. } => Vec::from_iter(self.unreported.pop_front()),
+            _ => self.unreported.drain(..).collect(),
         }
     }
 }

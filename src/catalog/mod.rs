@@ -16,6 +16,7 @@ use std::path::Path;
 pub use self::entry::{CatalogEntry, Problem};
 use self::file::LoadedFile;
 pub use self::header::Document;
+pub use self::scan::DEFAULT_FOLDERS;
 use crate::config::Config;
 use crate::domain::Failure;
 use crate::domain::text::one_line;

@@ -10,7 +10,7 @@ use super::file::{AgentFile, AgentFormat, Origin};
 use crate::config::Config;
 use crate::policy::SecretPaths;
 
-const DEFAULT_FOLDERS: [&str; 5] =
+pub const DEFAULT_FOLDERS: [&str; 5] =
     [".agents", ".claude/agents", ".cursor/agents", ".gemini/agents", ".codex/agents"];
 const MAX_DEPTH: usize = 8;
 const MAX_FILES: usize = 10_000;

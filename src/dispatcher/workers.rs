@@ -20,8 +20,8 @@ const BETWEEN_TRIES: Duration = Duration::from_millis(10);
 
 pub struct Worker {
     pub link: Link,
-    /// Ends the wait for its process.
-    is_idle: CancellationToken,
+    /// Cancel this to stop waiting for its process to exit.
+    stop_waiting: CancellationToken,
 }
 
 #[derive(Default)]
@@ -71,7 +71,7 @@ impl Workers {
     fn dismiss(&self, mut worker: Worker) {
         spawn_local(async move {
             if let Some(Update::Done) = Request::Dismiss.exchange(&mut worker.link).await {
-                worker.is_idle.cancel();
+                worker.stop_waiting.cancel();
             }
         });
     }
@@ -85,8 +85,9 @@ impl Workers {
     fn spawn(&self) -> Result<Worker, Failure> {
         let (mut child, link) =
             process::spawn_self(&[]).map_err(|error| protocol::cannot_start_worker(&error))?;
-        let is_idle = CancellationToken::new();
-        self.processes.spawn(is_idle.clone().run_until_cancelled_owned(async move { child.wait().await }));
-        Ok(Worker { link, is_idle })
+        let stop_waiting = CancellationToken::new();
+        self.processes
+            .spawn(stop_waiting.clone().run_until_cancelled_owned(async move { child.wait().await }));
+        Ok(Worker { link, stop_waiting })
     }
 }

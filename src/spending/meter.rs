@@ -42,7 +42,7 @@ struct AttemptUsage {
     model: Option<String>,
     price: Option<Rates>,
     /// The user's own price outranks the backend's figure.
-    is_price_users: bool,
+    has_users_price: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -75,7 +75,7 @@ impl Meter {
     /// A model with no price leaves the last price in place, as it is most often that one under a gateway's name.
     pub fn price_by(&mut self, Pricing { names, listed_names, is_by_request }: Pricing) {
         let configured = names.iter().find_map(|name| prices::configured(name, &self.config));
-        self.current.is_price_users |= configured.is_some();
+        self.current.has_users_price |= configured.is_some();
         let price =
             configured.or_else(|| listed_names.iter().find_map(|name| prices::of(name, &self.config)));
         self.current.price = price.or(self.current.price.take());
@@ -85,7 +85,7 @@ impl Meter {
 
     /// A cost covers all the tokens so far. A backend that has only ever said 0 does not know the price.
     pub fn add(&mut self, mut usage: Usage) {
-        if self.current.is_price_users && self.current.is_by_request {
+        if self.current.has_users_price && self.current.is_by_request {
             usage.cost_usd = None;
         }
         let AttemptUsage { reported, uncovered, .. } = &mut self.current;

@@ -57,8 +57,8 @@ async fn serve(keeper: Rc<Keeper>, mut link: Link) {
             keeper.leaving.cancel();
             return keeper.handed_back.cancelled().await;
         }
-        Some(Request::GiveWorker(_) | Request::Withdraw(_) | Request::Dismiss) => Update::Done,
-        None => return,
+        Some(Request::GiveWorker(_) | Request::Withdraw(_)) => Update::Done,
+        Some(Request::Dismiss) | None => return,
     };
     link.sender.send(&last).await.ok();
 }
@@ -130,8 +130,11 @@ async fn wait_for_next_session(keeper: &Keeper, mut link: Link) {
     loop {
         let submission = match Request::receive(&mut link).await {
             Some(Request::Submit(submission)) => submission,
-            Some(Request::Dismiss) if keeper.executor.has_only_backend().await => {
-                return drop(link.sender.send(&Update::Done).await);
+            Some(Request::Dismiss) => {
+                if keeper.executor.has_only_backend().await {
+                    link.sender.send(&Update::Done).await.ok();
+                }
+                return;
             }
             _ => return,
         };

@@ -1,7 +1,7 @@
 //! Budgets, on what each CLI really reports.
 
-use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, LazyLock};
 
 use regex::Regex;
 
@@ -147,17 +147,21 @@ fn a_reply_that_is_cut_or_empty_is_counted_too(rig: Rig) {
 }
 
 fn the_requests_that_shorten_a_conversation_are_counted_and_held(rig: Rig) {
+    const SUMMARY: &str = "<summary>Short.</summary><state_snapshot>Short.</state_snapshot>";
     static INPUT: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#"(tokens|TokenCount)":11\b"#).unwrap());
-    let is_first = AtomicBool::new(true);
+    let is_first = Arc::new(AtomicBool::new(true));
+    let fills_context = is_first.clone();
     let respond = move |request: &Request| {
         let body = &request.body;
         let last = body["messages"].as_array().or(body["contents"].as_array()).unwrap().last().unwrap();
         let asks_for_summary =
             ["<summary>", "<state_snapshot>"].iter().any(|tag| last.to_string().contains(tag));
-        let (step, input) = match (is_first.swap(false, SeqCst), asks_for_summary) {
+        let (step, input) = match (fills_context.swap(false, SeqCst), asks_for_summary) {
             (true, _) => ("The context is full.", 990_000),
-            (_, true) => ("<summary>Short.</summary><state_snapshot>Short.</state_snapshot>", 150_000),
-            (_, false) => ("Too late.", 11),
+            // gemini has its model go over the first summary, so that request is longer.
+            (_, true) if body.to_string().contains("Short.") => (SUMMARY, 151_000),
+            (_, true) => (SUMMARY, 150_000),
+            (_, false) => ("The answer.", 11),
         };
         let response = play_step(&json!({"text": step}), request);
         Response {
@@ -171,6 +175,15 @@ fn the_requests_that_shorten_a_conversation_are_counted_and_held(rig: Rig) {
     let reply = server.run(json!({"session_id": id, "prompt": "ping"}));
     assert_has(&reply, json!({"reason": "budget", "usage": {"input_tokens": 150_000}}));
     assert_eq!(rig.model.requests().len(), 2);
+
+    // With no budget it goes on to its answer, and each request is counted once.
+    is_first.store(true, SeqCst);
+    let id = server.run(json!({"prompt": "ping"})).id();
+    let input_tokens = if rig.cli == Gemini { 301_011 } else { 150_011 };
+    assert_has(
+        &server.run(json!({"session_id": id, "prompt": "ping"})),
+        json!({"status": "success", "result": "The answer.", "usage": {"input_tokens": input_tokens}}),
+    );
 }
 
 #[test]

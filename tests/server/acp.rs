@@ -244,6 +244,8 @@ fn an_unreported_write_outside_the_workspace_is_no_success_unless_it_is_to_the_p
         ("ln -s ../linked.txt link; echo x > link; rm link", "linked.txt"),
         ("mv README.md ~/moved.md", "moved.md"),
         ("git add -A", ".git/index"),
+        ("git update-index --force-remove README.md", ".git/index"),
+        ("mkdir -p .git/modules/lib/a; echo x > .git/modules/lib/a/config", "modules/lib/a/config"),
         ("git tag v1", "refs/tags/v1"),
         ("rm -rf .git/objects/??", ".git/objects"),
         ("mkdir -p ~/.dotfiles; ln -s .dotfiles/rc ~/.zshrc; echo x > ~/.zshrc", ".dotfiles/rc"),

@@ -2,7 +2,7 @@
 //!
 //! claude waits at a hook before and after it. Both times we ask for its totals, and the difference is that request's.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -17,9 +17,14 @@ pub const TOTALS_REQUEST: &str = "totals-for-compaction";
 
 #[derive(Default)]
 pub struct Compaction {
-    /// The id of the hook's request, and whether it is the one that comes after.
-    waiting_hook: Option<(Value, bool)>,
+    /// The hooks that wait for the totals, the oldest first.
+    waiting: VecDeque<WaitingHook>,
     totals_before: Option<Usage>,
+}
+
+struct WaitingHook {
+    id: Value,
+    is_after: bool,
 }
 
 #[derive(Deserialize)]
@@ -46,17 +51,25 @@ impl Compaction {
     pub fn hold_hook(&mut self, id: &Value, request: &Value) -> bool {
         let is_ours = request["callback_id"] == BEFORE || request["callback_id"] == AFTER;
         if is_ours {
-            self.waiting_hook = Some((id.clone(), request["callback_id"] == AFTER));
+            self.waiting.push_back(WaitingHook { id: id.clone(), is_after: request["callback_id"] == AFTER });
         }
         is_ours
     }
 
+    pub fn is_waiting(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
     /// Returns the id of the hook that is now to be answered, and what the compaction has used if it is over.
     pub fn take_totals(&mut self, response: Option<Value>) -> Option<(Value, Option<Usage>)> {
-        let (id, is_after) = self.waiting_hook.take()?;
+        let hook = self.waiting.pop_front()?;
         let totals = response.and_then(|response| Totals::deserialize(response).ok()).map(Totals::usage);
-        let before = std::mem::replace(&mut self.totals_before, totals).filter(|_| is_after);
-        Some((id, totals.zip(before).map(|(after, before)| after.tokens_since(&before))))
+        if !hook.is_after {
+            self.totals_before = totals;
+            return Some((hook.id, None));
+        }
+        let used = totals.zip(self.totals_before.take()).map(|(after, before)| after.tokens_since(&before));
+        Some((hook.id, used))
     }
 }
 

@@ -276,7 +276,10 @@ impl ClaudeConversation {
                 ClaudeMessage::ControlResponse(Ok(response))
                     if response.id() == compaction::TOTALS_REQUEST =>
                 {
-                    self.count_compaction(response, turn);
+                    self.count_compaction(response.into_success(), turn);
+                }
+                ClaudeMessage::ControlResponse(Err(_)) if self.compaction.is_waiting() => {
+                    self.count_compaction(None, turn)
                 }
                 ClaudeMessage::ControlResponse(response) => return Ok(Awaited::Response(response)),
                 // With no id it cannot be answered, and claude would wait for ever.
@@ -298,8 +301,8 @@ impl ClaudeConversation {
     }
 
     /// A request follows either of its hooks. Unanswered, claude waits there until the turn's stop reaches it.
-    fn count_compaction(&mut self, totals: ControlResponse, turn: &dyn TurnHandle) {
-        let Some((hook, used)) = self.compaction.take_totals(totals.into_success()) else { return };
+    fn count_compaction(&mut self, totals: Option<Value>, turn: &dyn TurnHandle) {
+        let Some((hook, used)) = self.compaction.take_totals(totals) else { return };
         if let Some(used) = used {
             turn.spent(Usage { billing: self.reader.billing, ..used });
         }

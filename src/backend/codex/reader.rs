@@ -36,6 +36,8 @@ pub struct CodexReader {
     pub turn: Option<String>,
     /// The ids of the calls that have started and not ended.
     running: HashSet<String>,
+    /// The latest of those, until the model goes on. A server that it has left running does not hold it up.
+    awaited_call: Option<String>,
     /// The running edits. A request to approve one names only its id.
     edits: HashMap<String, ProposedCall>,
     /// The ids of the silent steps that are under way.
@@ -70,6 +72,7 @@ impl CodexReader {
             context,
             turn: None,
             running: HashSet::new(),
+            awaited_call: None,
             edits: HashMap::new(),
             silent: HashSet::new(),
             unreported: UnreportedCommands::default(),
@@ -131,8 +134,8 @@ impl CodexReader {
         !self.silent.is_empty() || self.unreported.is_waiting()
     }
 
-    pub fn has_running_call(&self) -> bool {
-        !self.running.is_empty()
+    pub fn is_waiting_for_call(&self) -> bool {
+        self.awaited_call.is_some()
     }
 
     /// The running edit with this id.
@@ -160,6 +163,11 @@ impl CodexReader {
     }
 
     fn read_item(&mut self, item: Item, stage: ItemStage) -> Vec<BackendUpdate> {
+        let is_models_own =
+            matches!(item, Item::WebSearch { .. } | Item::AgentMessage(_) | Item::Silent { .. });
+        if is_models_own && matches!(stage, ItemStage::Started) {
+            self.awaited_call = None;
+        }
         let call = match item {
             Item::CommandExecution { id, command, cwd, status, aggregated_output } => {
                 if !self.running.contains(&id) {
@@ -202,6 +210,9 @@ impl CodexReader {
             }
             Item::Other => return vec![Event::Thinking.into()],
         };
+        if !is_models_own && matches!(stage, ItemStage::Started) {
+            self.awaited_call = Some(call.id.clone());
+        }
         let mut updates = self.start_call(&call);
         if matches!(stage, ItemStage::Completed) {
             updates.extend(self.end_call(call));
@@ -220,6 +231,7 @@ impl CodexReader {
 
     fn end_call(&mut self, CallItem { id, actions, status, output }: CallItem) -> Vec<BackendUpdate> {
         self.running.remove(&id);
+        self.awaited_call.take_if(|awaited| *awaited == id);
         self.edits.remove(&id);
         let stop = self.context.sandboxing.stop_in(&output);
         if stop.is_some() {
@@ -247,6 +259,7 @@ impl CodexReader {
                 self.unreported.add_script(call_id, &input);
             }
             ModelItem::Output { call_id: Some(id), output } => {
+                self.awaited_call = None;
                 let refusals = self.unreported.read_output(&id, &output.into_text(), self.context.sandboxing);
                 return self.refusal(refusals.actions, refusals.stop);
             }

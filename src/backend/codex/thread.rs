@@ -267,7 +267,7 @@ struct TurnListener<'a> {
 impl TurnListener<'_> {
     /// At any other time codex would drop the reply that is under way, and never tell what that has used.
     fn can_steer(&self) -> bool {
-        self.takes_steering && self.reader.has_running_call()
+        self.takes_steering && self.reader.is_waiting_for_call()
     }
 
     async fn answer_held(&mut self, rpc: &Rpc) {

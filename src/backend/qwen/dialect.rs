@@ -28,8 +28,10 @@ pub struct QwenDialect {
     /// Whether a request has been made that no reply has followed yet. Some, as for a title, get none that we see.
     awaits_reply: bool,
     reply: LatestReply,
-    /// What the latest request has been counted for, if our script sees its usage. A stream may tell that often.
-    counted: Option<Usage>,
+    /// Whether our script has seen the usage of a reply to this prompt. qwen's own reports then repeat that.
+    has_seen_usage: bool,
+    /// The id of the latest reply, and what it has been counted for. A stream may tell its usage with every piece.
+    counted: Option<(String, Usage)>,
 }
 
 #[derive(Deserialize)]
@@ -39,7 +41,7 @@ enum ModelEvent {
     Status { status: u16 },
     Error { message: String },
     Finish { reason: String, has_calls: bool },
-    Usage { input: u64, output: Option<u64>, cached: Option<u64> },
+    Usage { id: String, input: u64, output: Option<u64>, cached: Option<u64> },
 }
 
 impl QwenDialect {
@@ -50,7 +52,10 @@ impl QwenDialect {
         let is_repeat =
             bytes.zip(before).is_some_and(|(now, before)| now.abs_diff(before) <= MAX_GROWTH_OF_REPEAT);
         self.awaits_reply = true;
-        self.counted = self.counted.map(|_| Usage::default());
+        // Some servers give all replies one id.
+        if self.reply != LatestReply::UnderWay || is_repeat {
+            self.counted = None;
+        }
         match self.reply {
             _ if is_repeat => Event::Retracted.into(),
             LatestReply::Ended(Finish::Whole) => BackendUpdate::KeepAnswer,
@@ -113,7 +118,7 @@ impl Dialect for QwenDialect {
         // Each request's usage comes on an empty chunk.
         let tokens =
             AcpTokens::deserialize(chunk.meta?.get("usage")?).ok().filter(|_| chunk.text.is_empty())?;
-        Some(Vec::from_iter(self.counted.is_none().then(|| BackendUpdate::Spent(tokens.usage()))))
+        Some(Vec::from_iter((!self.has_seen_usage).then(|| BackendUpdate::Spent(tokens.usage()))))
     }
 
     fn notification(&mut self, method: &str, params: Value) -> Vec<BackendUpdate> {
@@ -123,10 +128,12 @@ impl Dialect for QwenDialect {
                 self.end_reply(Finish::named(&reason), has_calls);
                 return Vec::new();
             }
-            Some(ModelEvent::Usage { input, output, cached }) => {
+            Some(ModelEvent::Usage { id, input, output, cached }) => {
                 let (input_tokens, cached) = (Some(input), Cached::new(cached, None));
                 let usage = Usage { input_tokens, output_tokens: output, cached, ..Usage::default() };
-                let before = self.counted.replace(usage).unwrap_or_default();
+                self.has_seen_usage = true;
+                let earlier = self.counted.replace((id.clone(), usage));
+                let before = earlier.filter(|(earlier, _)| *earlier == id).unwrap_or_default().1;
                 return vec![BackendUpdate::Spent(usage.tokens_since(&before))];
             }
             Some(ModelEvent::Status { status }) => {
@@ -141,7 +148,7 @@ impl Dialect for QwenDialect {
     }
 
     async fn review(&mut self, _session: &str) -> Vec<BackendUpdate> {
-        (self.last_request_bytes, self.counted) = (None, None);
+        (self.last_request_bytes, self.counted, self.has_seen_usage) = (None, None, false);
         std::mem::take(&mut self.reply).review("qwen")
     }
 

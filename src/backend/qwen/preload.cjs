@@ -36,7 +36,7 @@
     const usage = Array.isArray(value?.choices) && !value.choices[0]?.message && value.usage;
     if (usage?.prompt_tokens) {
       const cached = usage.prompt_tokens_details?.cached_tokens;
-      tell({ event: "usage", input: usage.prompt_tokens, output: usage.completion_tokens, cached });
+      tell({ event: "usage", id: String(value.id), input: usage.prompt_tokens, output: usage.completion_tokens, cached });
     }
     if (reason) {
       tell({ event: "finish", reason, has_calls: hasCalls });

@@ -93,9 +93,17 @@ impl HeldSyscall {
 
     /// Whether the process may be one of git's commands that only read, but also refresh the index.
     pub fn is_by_reading_git(&self) -> bool {
-        const READERS: [&[u8]; 4] = [b"diff", b"status", b"describe", b"update-index"];
-        let arguments = std::fs::read(self.proc_entry("cmdline")).unwrap_or_default();
-        arguments.split(|byte| *byte == 0).any(|word| READERS.contains(&word))
+        let line = std::fs::read(self.proc_entry("cmdline")).unwrap_or_default();
+        let mut words = line.split(|byte| *byte == 0).skip(1);
+        while let Some(word) = words.next() {
+            match word {
+                b"-C" | b"-c" | b"--git-dir" | b"--work-tree" => _ = words.next(),
+                [b'-', ..] => {}
+                b"update-index" => return words.any(|option| option.ends_with(b"-refresh")),
+                command => return matches!(command, b"diff" | b"status" | b"describe"),
+            }
+        }
+        false
     }
 
     pub fn bytes(&self, address: usize, length: usize) -> io::Result<Vec<u8>> {

@@ -224,7 +224,7 @@ impl Runner {
         true
     }
 
-    /// Whether the session has left nothing running, and the backend will run no hook as it ends.
+    /// Whether the backend could be reused. Then the session has left nothing running, and no hook will run at its end.
     pub fn has_only_backend(&self) -> bool {
         let Some(Current { launch, key, process: Process::Started { conversation, .. }, .. }) = &self.current
         else {

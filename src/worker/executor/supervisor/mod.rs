@@ -377,6 +377,7 @@ impl TurnHandle for Supervisor<'_> {
     }
 
     fn retrying(&self, cause: Failure, wait: Option<Duration>) {
+        // A retry is another request, so a spent budget stops the turn here.
         if !self.spending.may_request() {
             return;
         }

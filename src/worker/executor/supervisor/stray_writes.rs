@@ -6,6 +6,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use crate::backend::Launch;
+use crate::catalog;
 use crate::domain::{Action, Permission};
 use crate::policy::{self, Rules, Verdict, Zone};
 use crate::repository::{Repository, folders_to_top};
@@ -17,7 +18,8 @@ const VISIBLE_IN_HOME: [&str; 2] = ["go/pkg", "snap"];
 /// The hidden places in a home folder that hold keys, or decide what runs later. No program's state is in these.
 const PERSONAL_IN_HOME: &str = "\
     .bashrc .bash_profile .bash_login .bash_logout .bash_aliases .profile .zshrc .zshenv .zprofile .zlogin .zlogout \
-    .gitconfig .git-credentials .netrc .npmrc .ssh .aws/credentials .claude/agents .claude/settings.json \
+    .gitconfig .git-credentials .netrc .npmrc .ssh .aws/credentials .gnupg/private-keys-v1.d .kube/config \
+    .docker/config.json .config/gh .claude/settings.json \
     .config/autostart .config/fish .config/git .config/systemd .local/bin";
 /// Parts of the names of variables that say where programs keep their state.
 const STATE_VARIABLES: [&str; 5] =
@@ -48,7 +50,8 @@ impl<'a> StrayWrites<'a> {
         let home = env.home().and_then(real);
         let projects =
             [&launch.cwd, &launch.origin].map(|folder| real(folder).unwrap_or_else(|| folder.clone()));
-        let repository = Repository::around(rules.root()).filter(|_| projects[0] != projects[1]);
+        let is_worktree = projects[0] != projects[1];
+        let repository = Repository::around(rules.root()).filter(|_| is_worktree);
 
         let program = launch.backend.ready(config).ok().flatten().unwrap_or_default();
         let names = [launch.backend.name.as_ref(), program.file_stem().unwrap_or_default()].map(lower_case);
@@ -57,8 +60,9 @@ impl<'a> StrayWrites<'a> {
         let holds_users_work = |place: &PathBuf| projects.iter().chain(&home).any(|it| it.starts_with(place));
         let given = places_named_for(launch, &names).into_iter().filter(|place| !holds_users_work(place));
 
-        let in_home = PERSONAL_IN_HOME.split_whitespace().filter_map(|name| Some(home.as_ref()?.join(name)));
-        let personal = in_home.chain([config.path.clone(), config.home.join("agents")]);
+        let in_home = PERSONAL_IN_HOME.split_whitespace().chain(catalog::DEFAULT_FOLDERS);
+        let in_home = in_home.filter_map(|name| Some(home.as_ref()?.join(name)));
+        let personal = in_home.chain([config.path.clone()]);
         Self {
             rules,
             own_git: repository.and_then(|repository| real(repository.common_dir)),
@@ -160,8 +164,18 @@ fn places_named_for(launch: &Launch, program_names: &[String]) -> Vec<PathBuf> {
 }
 
 fn is_personal_in_git(relative: &Path, path: &Path) -> bool {
-    let is_lost = (relative.starts_with("objects") || relative == Path::new("")) && !path.exists();
-    is_lost || PERSONAL_IN_GIT.iter().any(|name| relative.starts_with(name))
+    // In a submodule or a linked worktree, `.git` is a file.
+    if relative.as_os_str().is_empty() {
+        return !path.is_dir();
+    }
+    let is_personal = |relative: &Path| {
+        PERSONAL_IN_GIT.iter().any(|name| relative.starts_with(name))
+            || (relative.starts_with("objects") && !path.exists())
+    };
+    // Those have a folder of the same form here, below a name that may have several parts.
+    let is_nested = relative.starts_with("modules") || relative.starts_with("worktrees");
+    let mut endings = relative.ancestors().filter_map(|start| relative.strip_prefix(start).ok());
+    if is_nested { endings.any(is_personal) } else { is_personal(relative) }
 }
 
 fn is_state_in_home(relative: &Path) -> bool {
