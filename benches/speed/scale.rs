@@ -149,7 +149,7 @@ fn measure(agents: usize, sessions: usize, answer_bytes: usize) -> Vec<(&'static
         command("understudy install", &["install", "cursor"]);
         let applied = format!("apply-{round}-id");
         sandbox.git("checkout -q .");
-        sandbox.cli(&["run", "--session", &applied, "--worktree", &edit(round)]);
+        sandbox.cli(&["run", "--new", "--session", &applied, "--worktree", &edit(round)]);
         command("understudy apply", &["apply", &applied]);
         sandbox.git("checkout -q .");
         rows.push(("understudy doctor", time(|| sandbox.cli(&["doctor"]))));
