@@ -24,5 +24,5 @@ mod text_calls;
 mod tools;
 
 pub use conversation::{AgentEnding, BuiltInAgent};
-pub use endpoint::{EndpointAddress, Finish};
+pub use endpoint::{EndpointAddress, Finish, InputDetails};
 pub use setup::{AgentSetup, AgentSupervisor};

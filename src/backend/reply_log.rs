@@ -7,8 +7,9 @@ use serde::Deserialize;
 
 use super::finish::{Finish, LatestReply};
 use super::reading::BackendUpdate;
+use crate::agent::InputDetails;
 use crate::config::Env;
-use crate::domain::{Cached, Usage};
+use crate::domain::Usage;
 use crate::process::{LogFilter, Pipe};
 
 pub const VARIABLE: &str = "RUST_LOG";
@@ -58,11 +59,6 @@ struct Tokens {
     output_tokens: Option<u64>,
     #[serde(alias = "prompt_tokens_details")]
     input_tokens_details: Option<InputDetails>,
-}
-
-#[derive(Deserialize)]
-struct InputDetails {
-    cached_tokens: Option<u64>,
 }
 
 #[derive(Deserialize)]
@@ -176,11 +172,10 @@ impl StreamEvent {
             Some(response) => response.usage.take()?,
             None => self.usage.take().filter(|_| self.kind.is_none())?,
         };
-        let cached = tokens.input_tokens_details.and_then(|details| details.cached_tokens);
         let usage = Usage {
             input_tokens: tokens.input_tokens,
             output_tokens: tokens.output_tokens,
-            cached: Cached::new(cached, None),
+            cached: InputDetails::cached(tokens.input_tokens_details),
             ..Usage::default()
         };
         (usage.tokens() > 0).then_some(usage)

@@ -15,5 +15,5 @@ pub use address::EndpointAddress;
 pub use chat_request::{EncodedEntry, Style};
 pub use client::{EndpointClient, NoReply};
 pub use preamble::Preamble;
-pub use reply::{Finish, ModelReply, ReplyPhase};
+pub use reply::{Finish, InputDetails, ModelReply, ReplyPhase};
 pub use token_count::TokenCounts;

@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, VecDeque};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::backend::reading::total;
-use crate::domain::{Cached, Usage};
+use super::usage::Counts;
+use crate::domain::Usage;
 
 pub const BEFORE: &str = "before-compaction";
 pub const AFTER: &str = "after-compaction";
@@ -34,16 +34,7 @@ struct Totals {
 
 #[derive(Deserialize)]
 struct SessionTotals {
-    model_usage: BTreeMap<String, ModelTotals>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct ModelTotals {
-    input_tokens: Option<u64>,
-    output_tokens: Option<u64>,
-    cache_read_input_tokens: Option<u64>,
-    cache_creation_input_tokens: Option<u64>,
+    model_usage: BTreeMap<String, Counts>,
 }
 
 impl Compaction {
@@ -76,15 +67,7 @@ impl Compaction {
 impl Totals {
     fn usage(self) -> Usage {
         let mut sum = Usage::default();
-        for model in self.session.model_usage.into_values() {
-            let (read, written) = (model.cache_read_input_tokens, model.cache_creation_input_tokens);
-            sum.add(Usage {
-                input_tokens: total([model.input_tokens, read, written]),
-                output_tokens: model.output_tokens,
-                cached: Cached::new(read, written),
-                ..Usage::default()
-            });
-        }
+        self.session.model_usage.values().for_each(|model| sum.add(model.usage()));
         sum
     }
 }

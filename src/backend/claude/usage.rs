@@ -5,12 +5,16 @@ use serde::Deserialize;
 use crate::backend::reading::total;
 use crate::domain::{Cached, Usage};
 
-/// A running total, as claude gives it.
+/// A running total, as claude gives it. Its totals for each model have the second spelling.
 #[derive(Default, Deserialize)]
 pub struct Counts {
+    #[serde(alias = "inputTokens")]
     input_tokens: Option<u64>,
+    #[serde(alias = "cacheCreationInputTokens")]
     cache_creation_input_tokens: Option<u64>,
+    #[serde(alias = "cacheReadInputTokens")]
     cache_read_input_tokens: Option<u64>,
+    #[serde(alias = "outputTokens")]
     output_tokens: Option<u64>,
 }
 
@@ -40,15 +44,18 @@ impl TokenCounter {
 }
 
 impl Counts {
-    fn beyond(&self, counted: Usage) -> Usage {
+    pub fn usage(&self) -> Usage {
         let (read, written) = (self.cache_read_input_tokens, self.cache_creation_input_tokens);
-        let usage = Usage {
+        Usage {
             input_tokens: total([self.input_tokens, read, written]),
             output_tokens: self.output_tokens,
             cached: Cached::new(read, written),
             ..Usage::default()
-        };
-        usage.tokens_since(&counted)
+        }
+    }
+
+    fn beyond(&self, counted: Usage) -> Usage {
+        self.usage().tokens_since(&counted)
     }
 }
 

@@ -432,7 +432,7 @@ pub struct CurrentConfig {
 }
 
 /// Which variables its commands get. A config may have only one of the two forms.
-#[derive(Default, Deserialize)]
+#[derive(Deserialize)]
 pub struct EnvironmentPolicy {
     pub exclude: Option<Vec<String>>,
     pub filters: Option<IgnoredAny>,
