@@ -162,15 +162,18 @@ impl Backend {
         self.settings.args.is_some()
     }
 
-    /// How its commands get into the sandbox. `None` when they cannot.
-    pub fn shell_hook(&self, protection: &Protection) -> Option<&'static ShellHook> {
+    /// False for another program with arguments, such as `ssh` or `docker`. It starts the CLI where our files are not.
+    pub(super) fn runs_here(&self) -> bool {
         let is_the_cli = |command: &String| {
             let name = Path::new(command).file_stem();
             name.is_some_and(|name| self.profile().programs.iter().any(|own| name == *own))
         };
-        // Another program with arguments, such as `ssh` or `docker`, starts the CLI where our wrapper is not.
-        let runs_here = !self.may_run_elsewhere() || self.settings.command.as_ref().is_none_or(is_the_cli);
-        self.driver.shell_hook(protection).filter(|_| runs_here && !protection.is_none())
+        !self.may_run_elsewhere() || self.settings.command.as_ref().is_none_or(is_the_cli)
+    }
+
+    /// How its commands get into the sandbox. `None` when they cannot.
+    pub fn shell_hook(&self, protection: &Protection) -> Option<&'static ShellHook> {
+        self.driver.shell_hook(protection).filter(|_| self.runs_here() && !protection.is_none())
     }
 
     /// The program that would run, or why the backend cannot be used. Runs nothing.

@@ -1,21 +1,28 @@
 //! Learning why a model's reply ended, and what it used, from the log of a CLI whose messages do not always say.
+//!
+//! The log also holds a CLI to a budget. It logs two lines before each request, and the second cannot be written
+//! until we have let the first go by.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
 use serde::Deserialize;
+use tokio::sync::{Notify, oneshot};
 
+use super::TurnHandle;
 use super::finish::{Finish, LatestReply};
-use super::reading::BackendUpdate;
+use super::reading::{BackendUpdate, total};
 use crate::agent::InputDetails;
 use crate::config::Env;
-use crate::domain::Usage;
-use crate::process::{LogFilter, Pipe};
+use crate::domain::{Cached, Usage};
+use crate::process::{LineHandling, LogFilter, Pipe};
 
 pub const VARIABLE: &str = "RUST_LOG";
 
 /// What a line of a CLI's stderr is.
 pub enum LogLine<'a> {
+    /// A request is about to be made, and another line will come before it is.
+    Preparing,
     /// A request for the agent's next reply.
     Request,
     /// An event of that reply, as the endpoint sent it.
@@ -28,6 +35,7 @@ pub enum LogLine<'a> {
 pub struct ReplyLog {
     classify: fn(&str) -> LogLine<'_>,
     logged: Arc<Mutex<Logged>>,
+    request_waits: Arc<Notify>,
 }
 
 #[derive(Default)]
@@ -35,8 +43,25 @@ struct Logged {
     latest: LatestReply,
     /// What the latest reply has used. It joins the queue at the next request, or when the queue is read.
     latest_usage: Option<Usage>,
-    /// What each reply has used that the CLI has not reported yet, the oldest first.
-    unreported: VecDeque<Usage>,
+    /// The replies that the CLI has not reported yet, the oldest first.
+    unreported: VecDeque<UnreportedReply>,
+    gate: RequestGate,
+}
+
+struct UnreportedReply {
+    usage: Usage,
+    /// Whether the turn has been told of it already, as a request had to wait for that.
+    is_counted: bool,
+}
+
+/// Whether the CLI may make a request without asking.
+#[derive(Default)]
+enum RequestGate {
+    #[default]
+    Open,
+    Closed,
+    /// A request waits for this.
+    Holding(oneshot::Sender<()>),
 }
 
 /// The fields that tell of an end, in Chat Completions, Responses and Anthropic's Messages.
@@ -49,6 +74,8 @@ struct StreamEvent {
     response: Option<Response>,
     delta: Option<serde_json::Value>,
     usage: Option<Tokens>,
+    /// Anthropic's first event has the input here.
+    message: Option<Response>,
 }
 
 #[derive(Deserialize)]
@@ -59,6 +86,9 @@ struct Tokens {
     output_tokens: Option<u64>,
     #[serde(alias = "prompt_tokens_details")]
     input_tokens_details: Option<InputDetails>,
+    /// Anthropic counts these two apart from the input.
+    cache_read_input_tokens: Option<u64>,
+    cache_creation_input_tokens: Option<u64>,
 }
 
 #[derive(Deserialize)]
@@ -80,7 +110,7 @@ struct IncompleteDetails {
 
 impl ReplyLog {
     pub fn new(classify: fn(&str) -> LogLine<'_>) -> Self {
-        Self { classify, logged: Arc::default() }
+        Self { classify, logged: Arc::default(), request_waits: Arc::default() }
     }
 
     /// Adds `directives` to any that the user has set.
@@ -90,18 +120,68 @@ impl ReplyLog {
     }
 
     /// It keeps the log's lines out of the stderr that is stored, as they hold whole replies.
-    pub fn filter(&self) -> LogFilter {
-        let (classify, logged) = (self.classify, self.logged.clone());
-        Box::new(move |line| {
+    pub fn filter(&self, has_budget: bool) -> LogFilter {
+        let (classify, logged, request_waits) =
+            (self.classify, self.logged.clone(), self.request_waits.clone());
+        let judge = Box::new(move |line: &str| {
             let mut logged = logged.lock().unwrap();
             match classify(line) {
+                LogLine::Preparing if matches!(logged.gate, RequestGate::Closed) => {
+                    let (release, released) = oneshot::channel();
+                    logged.gate = RequestGate::Holding(release);
+                    request_waits.notify_one();
+                    return LineHandling::Hold(released);
+                }
                 LogLine::Request => logged.begin_request(),
                 LogLine::Event(event) => logged.read_event(event),
-                LogLine::Noise => {}
-                LogLine::Other => return true,
+                LogLine::Preparing | LogLine::Noise => {}
+                LogLine::Other => return LineHandling::Keep,
             }
-            false
-        })
+            LineHandling::Skip
+        });
+        LogFilter { judge, holds_program: has_budget }
+    }
+
+    /// In a prompt that has a budget, each request waits for [`Self::answer_request`].
+    pub fn begin_prompt(&self, turn: &dyn TurnHandle) {
+        self.logged.lock().unwrap().set_gate(if turn.has_budget() {
+            RequestGate::Closed
+        } else {
+            RequestGate::Open
+        });
+    }
+
+    pub fn end_prompt(&self) {
+        self.logged.lock().unwrap().set_gate(RequestGate::Open);
+    }
+
+    /// If the budget has stopped the turn, the CLI gets no further request through.
+    pub fn begin_closing(&self, turn: Option<&dyn TurnHandle>) {
+        if !turn.is_some_and(TurnHandle::is_stopped_by_budget) {
+            self.end_prompt();
+        }
+    }
+
+    pub async fn until_request_waits(&self) {
+        self.request_waits.notified().await;
+    }
+
+    /// Counts the replies so far, and lets a waiting request go if the budget allows it.
+    pub fn answer_request(&self, turn: &dyn TurnHandle) {
+        let mut logged = self.logged.lock().unwrap();
+        if !matches!(logged.gate, RequestGate::Holding(_)) {
+            return;
+        }
+        if logged.latest != LatestReply::UnderWay {
+            logged.queue_latest();
+        }
+        for reply in logged.unreported.iter_mut().filter(|reply| !reply.is_counted) {
+            reply.is_counted = true;
+            turn.spent(reply.usage);
+        }
+        if turn.may_request() {
+            logged.set_gate(RequestGate::Closed);
+        }
     }
 
     /// Call after [`Self::add_unreported`] has seen the end of the prompt.
@@ -112,11 +192,13 @@ impl ReplyLog {
     /// Adds the usage of replies that were cut short or empty. The CLI asks again or gives up, and reports none.
     pub async fn add_unreported(&self, updates: Vec<BackendUpdate>, pipe: &Pipe) -> Vec<BackendUpdate> {
         let mut all = Vec::new();
-        for update in updates {
+        for mut update in updates {
             let is_report = matches!(update, BackendUpdate::Spent(usage) if usage.tokens() > 0);
             if is_report || matches!(update, BackendUpdate::Retrying { .. } | BackendUpdate::Ended(_)) {
                 pipe.catch_up_with_log().await;
-                all.extend(self.logged.lock().unwrap().settle(&update).into_iter().map(BackendUpdate::Spent));
+                all.extend(
+                    self.logged.lock().unwrap().settle(&mut update).into_iter().map(BackendUpdate::Spent),
+                );
             }
             all.push(update);
         }
@@ -127,14 +209,26 @@ impl ReplyLog {
 impl Logged {
     fn begin_request(&mut self) {
         self.latest = LatestReply::Unseen;
-        self.unreported.extend(self.latest_usage.take());
+        self.queue_latest();
+    }
+
+    fn queue_latest(&mut self) {
+        self.unreported
+            .extend(self.latest_usage.take().map(|usage| UnreportedReply { usage, is_counted: false }));
+    }
+
+    /// A request that was waiting goes on.
+    fn set_gate(&mut self, gate: RequestGate) {
+        if let RequestGate::Holding(release) = std::mem::replace(&mut self.gate, gate) {
+            release.send(()).ok();
+        }
     }
 
     fn read_event(&mut self, json: &str) {
         // A logger may put more fields after it.
         let mut events = serde_json::Deserializer::from_str(json).into_iter::<StreamEvent>();
         let Some(Ok(mut event)) = events.next() else { return };
-        self.latest_usage = event.take_usage().or(self.latest_usage);
+        self.latest_usage = event.take_usage(self.latest_usage).or(self.latest_usage);
         match event.finish() {
             Some(finish) => self.latest = LatestReply::Ended(finish),
             // The usage may follow the end.
@@ -144,41 +238,53 @@ impl Logged {
     }
 
     /// Takes the replies that `update` is about out of the queue. Returns the usage that it leaves unreported.
-    fn settle(&mut self, update: &BackendUpdate) -> Vec<Usage> {
+    /// If it reports a reply that is counted already, it is reduced to what it adds.
+    fn settle(&mut self, update: &mut BackendUpdate) -> Vec<Usage> {
         let is_under_way = self.latest == LatestReply::UnderWay;
         // The usage of a later reply may still grow.
         if !is_under_way || self.unreported.is_empty() || matches!(update, BackendUpdate::Ended(_)) {
-            self.unreported.extend(self.latest_usage.take());
+            self.queue_latest();
         }
-        match update {
+        let left_out: Vec<_> = match update {
             BackendUpdate::Spent(reported) => {
                 // Any reply before the one that it reports has gone unreported.
-                let is_reported = |usage: &Usage| usage.input_tokens == reported.input_tokens;
+                let is_reported = |reply: &UnreportedReply| reply.usage.input_tokens == reported.input_tokens;
                 let at = self.unreported.iter().position(is_reported).unwrap_or(0);
                 let passed_over = self.unreported.drain(..at).collect();
-                self.unreported.pop_front();
+                if let Some(counted) = self.unreported.pop_front().filter(|reply| reply.is_counted) {
+                    *reported = reported.tokens_since(&counted.usage);
+                }
                 passed_over
             }
             BackendUpdate::Retrying { .. } => Vec::from_iter(self.unreported.pop_front()),
             _ => self.unreported.drain(..).collect(),
-        }
+        };
+        left_out.into_iter().filter(|reply| !reply.is_counted).map(|reply| reply.usage).collect()
+    }
+}
+
+impl Tokens {
+    fn usage(self) -> Usage {
+        let (read, written) = (self.cache_read_input_tokens, self.cache_creation_input_tokens);
+        let (input_tokens, cached) = match self.input_tokens_details {
+            Some(details) => (self.input_tokens, InputDetails::cached(Some(details))),
+            None => (total([self.input_tokens, read, written]), Cached::new(read, written)),
+        };
+        Usage { input_tokens, output_tokens: self.output_tokens, cached, ..Usage::default() }
     }
 }
 
 impl StreamEvent {
-    /// Anthropic's Messages give it in pieces, and are left out.
-    fn take_usage(&mut self) -> Option<Usage> {
-        let tokens = match &mut self.response {
-            Some(response) => response.usage.take()?,
-            None => self.usage.take().filter(|_| self.kind.is_none())?,
-        };
-        let usage = Usage {
-            input_tokens: tokens.input_tokens,
-            output_tokens: tokens.output_tokens,
-            cached: InputDetails::cached(tokens.input_tokens_details),
-            ..Usage::default()
-        };
-        (usage.tokens() > 0).then_some(usage)
+    /// What the reply has used, if this event says. Anthropic's last event may leave the input as it was `so_far`.
+    fn take_usage(&mut self, so_far: Option<Usage>) -> Option<Usage> {
+        let holder = self.response.as_mut().or(self.message.as_mut());
+        let usage = holder.map_or(&mut self.usage, |holder| &mut holder.usage).take()?.usage();
+        match so_far {
+            Some(so_far) if usage.input_tokens < so_far.input_tokens => {
+                Some(Usage { output_tokens: usage.output_tokens.max(so_far.output_tokens), ..so_far })
+            }
+            _ => (usage.tokens() > 0).then_some(usage),
+        }
     }
 
     fn finish(self) -> Option<Finish> {
@@ -205,8 +311,8 @@ mod tests {
 
     fn after(events: &[&str]) -> LatestReply {
         let log = ReplyLog::new(|line| LogLine::Event(line));
-        let mut filter = log.filter();
-        assert!(events.iter().all(|event| !filter(event)));
+        let mut filter = log.filter(false);
+        assert!(events.iter().all(|event| matches!((filter.judge)(event), LineHandling::Skip)));
         log.take_latest()
     }
 

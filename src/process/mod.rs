@@ -4,6 +4,9 @@ mod channel;
 mod command;
 mod find;
 mod lines;
+mod log_source;
+#[cfg(unix)]
+mod narrow_pipe;
 mod pipe;
 mod shell;
 mod stderr;
@@ -26,5 +29,5 @@ pub use os::{
 pub use os::{is_awaited, own_tree};
 pub use pipe::{Pipe, ProgramExit};
 pub use shell::{RanCommand, run, run_into, run_keeping, run_watching, shell};
-pub use stderr::{LogFilter, Tail};
+pub use stderr::{LineHandling, LogFilter, Tail};
 pub use users_path::with_users_path;

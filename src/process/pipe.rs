@@ -9,6 +9,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::lines::{Lines, MAX_LINE_BYTES, ParsedLine, encode};
+use super::log_source::LogSource;
 use super::stderr::{LogFilter, StderrReader, Tail};
 use super::{Program, os};
 
@@ -39,9 +40,12 @@ impl Pipe {
     }
 
     pub fn of_command(mut command: Command, stderr: Tail, filter: Option<LogFilter>) -> io::Result<Self> {
-        let mut child =
-            os::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()))?;
-        let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
+        let holds_program = filter.as_ref().is_some_and(|filter| filter.holds_program);
+        let (narrow, log_sink) = holds_program.then(LogSource::narrow).flatten().unzip();
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log_sink.unwrap_or_else(Stdio::piped));
+        let mut child = os::spawn(&mut command)?;
+        let log_source = narrow.or(child.stderr.take().map(LogSource::Plain));
+        let pipes = child.stdin.take().zip(child.stdout.take()).zip(log_source);
         let ((mut stdin, stdout), errors) = pipes.ok_or(io::ErrorKind::BrokenPipe)?;
         // Writing is its own task, because a program may fill its output before it reads.
         let (input, mut queue) = mpsc::unbounded_channel::<Vec<u8>>();

@@ -511,7 +511,7 @@ impl Machine {
             self.attempt.repairs += 1;
             (self.attempt.to_repair, self.attempt.uncorrected) = (Some(failed), None);
             self.note(format!(
-                "The check failed, and was sent back to the agent ({} of {}).",
+                "The check failed, so a repair was due ({} of {}).",
                 self.attempt.repairs, self.task.check_retries
             ));
             return self.prompt(false);

@@ -6,14 +6,15 @@ use std::sync::{Arc, LazyLock};
 use regex::Regex;
 
 use crate::rig::*;
+use crate::settings::set;
 use crate::support::model::{Request, Response, play, play_step};
 use crate::support::*;
 
 conformance!([claude, gemini, codex, opencode, grok, qwen, openai]: a_turn_stops_at_its_budget_and_goes_on_with_more);
-conformance!([claude, gemini, opencode, qwen, openai]: calls_that_come_to_nothing_do_not_get_past_a_budget);
-conformance!([codex, grok]: the_request_that_follows_a_call_that_comes_to_nothing_is_cut_off);
+conformance!([codex, grok]: a_follow_up_that_brings_a_budget_is_held_to_it);
 conformance!([claude, gemini, codex, opencode, grok, qwen, openai]:
     a_budget_holds_at_yolo_too,
+    calls_that_come_to_nothing_do_not_get_past_a_budget,
     the_answer_whose_request_passes_the_budget_is_kept,
 );
 conformance!([claude, gemini, codex, opencode, grok, qwen, openai]: a_reply_that_is_cut_or_empty_is_counted_too);
@@ -85,6 +86,15 @@ fn claude_does_not_ask_again_of_its_own_accord_once_the_budget_is_spent() {
             assert!(!rig.has_seen("understudy-budget"), "{}", rig.request());
         }
     }
+}
+
+#[test]
+fn claude_with_arguments_of_the_users_is_held_too() {
+    let rig = Rig::new(Claude);
+    rig.configure("[backends.claude]\nargs = [\"--no-chrome\"]");
+    let reply = rig.server().run(json!({"prompt": script(json!([{"text": ""}])), "budget_tokens": 10}));
+    assert_has(&reply, json!({"reason": "budget"}));
+    assert_eq!(rig.request_count(), 1);
 }
 
 #[test]
@@ -224,20 +234,44 @@ fn calls_that_come_to_nothing_do_not_get_past_a_budget(rig: Rig) {
     }
 }
 
-/// These reject such a call without asking us, so the next request may be on its way before our stop.
-fn the_request_that_follows_a_call_that_comes_to_nothing_is_cut_off(rig: Rig) {
-    let (gate, mut server) = (Gate::new(), rig.server());
-    let id = server.run(json!({"prompt": doing([])})).id();
-    rig.quit(server);
+/// The budget allows two requests, and the third passes it. Each is counted once, though the log tells of it first.
+fn assert_stops_after_three_calls_to_nothing(rig: &Rig) {
+    let unknown: [_; 12] = std::array::from_fn(|n| json!({"tool": format!("tool_{n}"), "input": {}}));
     let mut server = rig.server();
-    let unknown = json!({"tool": "unknown", "input": {}});
-    for (call, session_id) in [(unknown.clone(), None), (rig.edit("withheld"), None), (unknown, Some(id))] {
-        let before = rig.request_count();
-        let prompt = doing([call, json!({"gate": gate.port, "text": "too late"})]);
-        let reply = server.run(json!({"prompt": prompt, "session_id": session_id, "permission": "read-only", "budget_tokens": 10}));
-        assert_has(&reply, json!({"reason": "budget", "usage": {"input_tokens": 11, "output_tokens": 7}}));
-        assert!(rig.request_count() - before <= 2);
+    let reply = server.run(json!({"prompt": doing(unknown), "budget_tokens": 40}));
+    assert_has(&reply, json!({"reason": "budget", "usage": {"input_tokens": 33, "output_tokens": 21}}));
+    assert_eq!(rig.request_count(), 3);
+    let more = server.run(json!({"session_id": reply.id(), "prompt": doing([]), "budget_tokens": 40}));
+    assert_has(&more, json!({"status": "success", "usage": {"input_tokens": 11, "output_tokens": 7}}));
+    assert_holds(&rig.told(), "tool_1");
+}
+
+#[test]
+fn grok_is_held_to_its_budget_on_each_api() {
+    for api in ["chat_completions", "responses", "messages"] {
+        let rig = Rig::new(Grok);
+        set(&rig.user_file(), json!({"model": {"grok-4.6": {"api_backend": api}}}));
+        assert_stops_after_three_calls_to_nothing(&rig);
     }
+}
+
+#[test]
+fn codex_is_held_to_its_budget_over_a_websocket() {
+    let rig = Rig::new(Codex);
+    let address = format!("{}/v1", rig.model.over_websocket());
+    let provider = json!({"name": "socket", "base_url": address, "supports_websockets": true});
+    set(&rig.user_file(), json!({"model_provider": "socket", "model_providers": {"socket": provider}}));
+    assert_stops_after_three_calls_to_nothing(&rig);
+}
+
+/// The process that was started without a budget could not be held.
+fn a_follow_up_that_brings_a_budget_is_held_to_it(rig: Rig) {
+    let mut server = rig.server();
+    let id = server.run(json!({"prompt": doing([])})).id();
+    let unknown: [_; 12] = std::array::from_fn(|n| json!({"tool": format!("tool_{n}"), "input": {}}));
+    let reply = server.run(json!({"session_id": id, "prompt": doing(unknown), "budget_tokens": 10}));
+    assert_has(&reply, json!({"reason": "budget"}));
+    assert_eq!(rig.request_count(), 2);
 }
 
 fn a_budget_that_cannot_be_held_is_refused_before_any_request(rig: Rig) {

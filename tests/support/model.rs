@@ -20,6 +20,7 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
+use tokio_tungstenite::tungstenite;
 
 use super::calls::{calls_of, is_in_code_mode};
 use super::script::{steps_in, text_of, wait_at};
@@ -77,6 +78,19 @@ impl Model {
             }
         });
         model
+    }
+
+    /// Serves the script over a WebSocket too, as OpenAI does for codex. Returns the address.
+    pub fn over_websocket(&self) -> String {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let (url, requests) = (format!("http://{}", listener.local_addr().unwrap()), self.requests.clone());
+        std::thread::spawn(move || {
+            for stream in listener.incoming().flatten() {
+                let requests = requests.clone();
+                std::thread::spawn(move || serve_websocket(stream, &requests));
+            }
+        });
+        url
     }
 
     /// Every request for a completion so far.
@@ -151,6 +165,34 @@ fn serve(mut stream: TcpStream, respond: impl Fn(Request) -> Response) -> Option
             return None;
         }
         stream.write_all(second_half.as_bytes()).ok()?;
+    }
+}
+
+fn serve_websocket(stream: TcpStream, requests: &Mutex<Vec<Request>>) -> Option<()> {
+    stream.set_nodelay(true).ok()?;
+    let mut socket = tungstenite::accept(stream).ok()?;
+    let mut history = Vec::new();
+    loop {
+        let mut body: Value = serde_json::from_slice(&socket.read().ok()?.into_data()).ok()?;
+        // A request that names the last reply has only what is new since then.
+        if body["previous_response_id"].is_null() {
+            history.clear();
+        }
+        history.extend(body["input"].as_array()?.clone());
+        body["input"] = history.clone().into();
+        let reply = if body["generate"] == false {
+            let usage = json!({"input_tokens": 1000, "output_tokens": 0, "total_tokens": 1000});
+            Response::events(&[
+                json!({"type": "response.completed", "response": {"id": "warm", "usage": usage}}),
+            ])
+        } else {
+            let request = Request { path: "/v1/responses".to_owned(), headers: Vec::new(), body };
+            requests.lock().unwrap().push(request.clone());
+            play(&request)
+        };
+        for event in reply.body.lines().filter_map(|line| line.strip_prefix("data: ")) {
+            socket.send(event.into()).ok()?;
+        }
     }
 }
 

@@ -19,7 +19,6 @@ use super::options::{self, SessionDescription, SettingRequest};
 use super::reader::{self, AcpReader};
 use crate::backend::conversation::CLOSE_GRACE;
 use crate::backend::reading::{deliver, only_usage};
-use crate::backend::reply_log::ReplyLog;
 use crate::backend::rpc::{CallError, Rpc};
 use crate::backend::{Conversation, Launch, Opening, PromptEnd, Resumption, TurnHandle, spawn};
 use crate::domain::{Event, Failure, Image, Outlook, Reason};
@@ -60,7 +59,7 @@ impl AcpClient {
             rpc: Rpc::new(spawn::piped_with_log(
                 &launch,
                 program,
-                reader.dialect.reply_log().map(ReplyLog::filter),
+                reader.dialect.reply_log().map(|log| log.filter(launch.has_budget)),
             )?),
             launch,
             reader,
@@ -177,6 +176,7 @@ impl AcpClient {
         turn: &dyn TurnHandle,
     ) -> Result<Result<Value, Value>, Failure> {
         let request = self.prompt_request(text, images, turn.has_budget());
+        self.reader.dialect.reply_log().inspect(|log| log.begin_prompt(turn));
         self.rpc.request("session/prompt", json!(request));
         self.is_prompted = true;
         self.reader.begin_prompt();
@@ -195,6 +195,7 @@ impl AcpClient {
         };
         let response = self.rpc.response(&mut listener).await;
         self.is_prompted = false;
+        self.reader.dialect.reply_log().inspect(|log| log.end_prompt());
         match response {
             Ok(result) => Ok(Ok(result)),
             Err(CallError::Refused(error)) => Ok(Err(error)),
@@ -316,6 +317,7 @@ impl Conversation for AcpClient {
     }
 
     async fn close(&mut self, turn: Option<&dyn TurnHandle>) {
+        self.reader.dialect.reply_log().inspect(|log| log.begin_closing(turn));
         if let Some(session) = self.session.clone() {
             if self.is_prompted {
                 self.rpc.notify("session/cancel", json!(CancelNotification::new(session.clone())));

@@ -7,12 +7,14 @@ use agent_client_protocol_schema::v1::{
     SelectedPermissionOutcome,
 };
 use async_trait::async_trait;
+use futures::future::OptionFuture;
 use serde_json::{Value, json};
 
 use super::files::{self, IfMissing};
 use super::reader::AcpReader;
 use super::{Dialect, ProposedCall, SteeringMethod};
 use crate::backend::reading::{BackendUpdate, deliver, only_usage, unreadable_request};
+use crate::backend::reply_log::ReplyLog;
 use crate::backend::rpc::{self, Rpc, RpcListener};
 use crate::backend::{Launch, SteeringMessage, TurnHandle};
 use crate::domain::{Action, Event, Failure};
@@ -61,8 +63,9 @@ impl RpcListener for CancelListener<'_> {
         rpc.respond(&id, Ok(if method == REQUEST_FOR_PERMISSION { cancelled() } else { refusal() }));
     }
 
-    async fn on_notification(&mut self, _: &Rpc, method: &str, params: Value) {
-        deliver(only_usage(self.reader.notification(method, params)), self.turn);
+    async fn on_notification(&mut self, rpc: &Rpc, method: &str, params: Value) {
+        let updates = only_usage(self.reader.notification(method, params));
+        deliver(self.reader.with_logged_usage(updates, rpc).await, self.turn);
     }
 }
 
@@ -134,20 +137,21 @@ impl RpcListener for PromptListener<'_> {
         Some(SILENCE)
     }
 
-    /// A message is sent only while a call runs, because a next step that takes it is then sure to come.
     async fn until_ready_to_send(&self) {
-        match (self.reader.dialect.steering(), &self.steering_state) {
-            (Some(SteeringMethod::IsTold(_)), SteeringState::Ready) if self.reader.calls.has_open() => {
-                self.turn.until_steered().await
-            }
-            _ => std::future::pending().await,
+        let request_waits =
+            OptionFuture::from(self.reader.dialect.reply_log().map(ReplyLog::until_request_waits));
+        tokio::select! {
+            () = self.turn.until_steered(), if self.method_to_steer_now().is_some() => {}
+            Some(()) = request_waits => {}
+            else => std::future::pending().await,
         }
     }
 
     fn send_pending(&mut self, rpc: &Rpc) {
-        if let (Some(SteeringMethod::IsTold(method)), Some(addition)) =
-            (self.reader.dialect.steering(), self.turn.steering())
-        {
+        if let Some(log) = self.reader.dialect.reply_log() {
+            log.answer_request(self.turn);
+        }
+        if let (Some(method), Some(addition)) = (self.method_to_steer_now(), self.turn.steering()) {
             rpc.side_request(
                 method,
                 json!({"sessionId": self.session, "text": self.as_plain_text(&addition)}),
@@ -182,6 +186,16 @@ impl RpcListener for PromptListener<'_> {
 }
 
 impl PromptListener<'_> {
+    /// A message is sent only while a call runs, because a next step that takes it is then sure to come.
+    fn method_to_steer_now(&self) -> Option<&'static str> {
+        match (self.reader.dialect.steering()?, &self.steering_state) {
+            (SteeringMethod::IsTold(method), SteeringState::Ready) if self.reader.calls.has_open() => {
+                Some(method)
+            }
+            _ => None,
+        }
+    }
+
     async fn count_usage(&mut self) {
         self.has_call_ended = false;
         deliver(self.reader.dialect.usage_so_far(self.session).await, self.turn);

@@ -43,7 +43,7 @@ enum GateMethod {
 
 /// The plugin makes claude slower to start, and one on another machine could not read it.
 pub fn is_wanted(launch: &Launch) -> bool {
-    launch.has_budget && !launch.backend.may_run_elsewhere()
+    launch.has_budget && launch.backend.runs_here()
 }
 
 pub fn add(program: &mut Program, launch: &Launch) -> Result<(), Failure> {

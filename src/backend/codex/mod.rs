@@ -4,6 +4,7 @@ mod answer;
 mod approval;
 mod errors;
 mod footprint;
+mod log;
 mod messages;
 mod options;
 mod proposed_call;
@@ -83,7 +84,7 @@ impl Driver for Codex {
             }
             fingerprint.folder(&folder.join("rules"));
         }
-        fingerprint.value(rules::denied_commands(launch));
+        fingerprint.value((rules::denied_commands(launch), launch.has_budget));
         fingerprint
     }
 

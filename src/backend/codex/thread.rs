@@ -13,13 +13,13 @@ use super::messages::{CurrentConfig, OpenedThread, ReadAccount, ReadConfig, Star
 use super::options::{INSTRUCTION_FILES, ThreadOptions};
 use super::reader::{CodexReader, ThreadContext};
 use super::relay::Relay;
-use super::rules;
 use super::sandbox::Sandboxing;
+use super::{log, rules};
 use crate::backend::conversation::CLOSE_GRACE;
 use crate::backend::finish::{LatestReply, ending_for};
 use crate::backend::loaded_instructions::{Folders, Imports, LoadedInstructions};
 use crate::backend::reading::deliver;
-use crate::backend::reply_log::{LogLine, ReplyLog};
+use crate::backend::reply_log::ReplyLog;
 use crate::backend::rpc::{CallError, RefusingListener, Rpc, RpcListener};
 use crate::backend::{
     Conversation, Launch, Opening, PromptEnd, Resumption, SteeringMessage, TurnHandle, spawn,
@@ -54,10 +54,10 @@ impl CodexConversation {
         let mut app_server = codex.clone();
         // By default, codex keeps a thread locked for a minute after we have let go of it.
         app_server.args(["app-server", "-c", "thread_unload_delay_secs=0"]);
-        ReplyLog::turn_on(&mut app_server.env, "codex_api::sse::responses=trace");
-        let log = ReplyLog::new(classify_logged);
+        log::turn_on(&mut app_server.env, &launch);
+        let log = ReplyLog::new(log::classify);
         let mut thread = Self {
-            rpc: Rpc::new(spawn::piped_with_log(&launch, app_server, Some(log.filter()))?),
+            rpc: Rpc::new(spawn::piped_with_log(&launch, app_server, Some(log.filter(launch.has_budget)))?),
             log: Rc::new(log),
             relay: match &launch.confinement {
                 Some(confinement) => Some(Relay::start(codex, &launch, confinement).await?),
@@ -193,6 +193,7 @@ impl Conversation for CodexConversation {
             takes_steering: false,
             held: Vec::new(),
         };
+        self.log.begin_prompt(turn);
         let started: StartedTurn = self.rpc.call("turn/start", params, &mut listener).await?;
         self.running_turn = Some(started.turn.id);
         listener.reader.turn.clone_from(&self.running_turn);
@@ -200,6 +201,7 @@ impl Conversation for CodexConversation {
         loop {
             if let Some(ending) = listener.ending.take() {
                 self.running_turn = None;
+                self.log.end_prompt();
                 self.failed_turn = ending.is_err().then_some(listener.reader);
                 return self.checked_against_log(ending);
             }
@@ -229,7 +231,8 @@ impl Conversation for CodexConversation {
         Ok(())
     }
 
-    async fn close(&mut self, _: Option<&dyn TurnHandle>) {
+    async fn close(&mut self, turn: Option<&dyn TurnHandle>) {
+        self.log.begin_closing(turn);
         if let Some(turn) = self.running_turn.take() {
             let interrupt =
                 self.call::<IgnoredAny>("turn/interrupt", json!({"threadId": self.id, "turnId": turn}));
@@ -299,7 +302,14 @@ impl RpcListener for TurnListener<'_> {
     }
 
     async fn until_ready_to_send(&self) {
-        if self.can_steer() { self.turn.until_steered().await } else { std::future::pending().await }
+        tokio::select! {
+            () = self.turn.until_steered(), if self.can_steer() => {}
+            () = self.log.until_request_waits() => {}
+        }
+    }
+
+    fn send_pending(&mut self, _: &Rpc) {
+        self.log.answer_request(self.turn);
     }
 
     /// codex bounds a silent step itself: a sleep has its length, and a model's stream has an idle limit.
@@ -314,16 +324,6 @@ impl RpcListener for TurnListener<'_> {
         self.turn.emit(Event::Thinking);
         self.answer_held(rpc).await;
         Ok(())
-    }
-}
-
-fn classify_logged(line: &str) -> LogLine<'_> {
-    const ENDS: [&str; 3] = ["response.completed", "response.incomplete", "response.failed"];
-    match line.split_once("SSE event: ") {
-        Some((_, event)) if ENDS.iter().any(|end| event.contains(end)) => LogLine::Event(event),
-        Some((_, event)) if event.contains("response.created") => LogLine::Request,
-        _ if line.contains("codex_api::sse::responses") => LogLine::Noise,
-        _ => LogLine::Other,
     }
 }
 

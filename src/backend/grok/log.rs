@@ -30,6 +30,7 @@ pub fn classify(line: &str) -> LogLine<'_> {
     match ["\"sse_chunk\"", "\"client_post\"", "\"client_new\""].map(|event| head.contains(event)) {
         [true, ..] if is_agents => LogLine::Event(data),
         [_, true, _] if is_agents => LogLine::Request,
+        [.., true] => LogLine::Preparing,
         [false, false, false] if !is_agents => LogLine::Other,
         // These lines hold the start of the API key, so they must not be kept.
         _ => LogLine::Noise,

@@ -14,7 +14,8 @@ use async_trait::async_trait;
 use self::dialect::GrokDialect;
 use super::acp::{self, AcpClient};
 use super::{
-    Backend, Conversation, Driver, FailedPrompt, Interactive, Launch, Profile, Reporting, Vendors, search,
+    Backend, Conversation, Driver, FailedPrompt, Interactive, Launch, Profile, Reporting, Standby,
+    StartupFingerprint, Vendors, search,
 };
 use crate::domain::Failure;
 use crate::policy::{Denial, Provided, ProvidedFiles};
@@ -71,6 +72,12 @@ impl Driver for Grok {
         ];
         let saved_output = ProvidedFiles::InFoldersNamed { root: home.join("sessions"), name: "terminal" };
         Provided::of(skills.map(ProvidedFiles::SkillsBelow).into_iter().chain([saved_output]))
+    }
+
+    fn fingerprint(&self, launch: &Launch) -> StartupFingerprint {
+        let mut fingerprint = StartupFingerprint::new(Standby::Never);
+        fingerprint.value(launch.has_budget);
+        fingerprint
     }
 
     fn meters_each_request(&self, _: &Backend) -> bool {

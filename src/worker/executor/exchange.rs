@@ -140,7 +140,8 @@ impl<'e, 'a> Exchange<'e, 'a> {
     }
 
     fn no_answer(&self) -> Failure {
-        let cause = match tail(self.backend.launch.stderr.text().trim(), 1000) {
+        let stderr = anstream::adapter::strip_str(&self.backend.launch.stderr.text()).to_string();
+        let cause = match tail(stderr.trim(), 1000) {
             "" => "it ended its turn without a final message".to_owned(),
             stderr => format!("it ended its turn without a final message. Its stderr: {stderr}"),
         };
