@@ -10,8 +10,8 @@ use async_trait::async_trait;
 use serde_json::Value;
 
 use super::{
-    Confinement, Conversation, Enforcement, Interactive, Login, Profile, Standby, StartupFingerprint,
-    Vendors, locate,
+    Confinement, Conversation, Enforcement, Interactive, LoadedInstructions, Login, Profile, Standby,
+    StartupFingerprint, Vendors, locate,
 };
 use crate::config::{BackendConfig, Config, Env, McpServer};
 use crate::domain::{Failure, Permission, QuotaWindow, Reason, Remedy, ToolKind, ToolLimits};
@@ -86,6 +86,11 @@ pub trait Driver: Sync {
     /// The files and tools that the CLI tells its model to use.
     fn provided(&self, _launch: &Launch) -> Provided {
         Provided::default()
+    }
+
+    /// The instruction files that the CLI sends to its model by itself.
+    fn loaded_instructions(&self, _launch: &Launch) -> Option<LoadedInstructions> {
+        None
     }
 
     /// Which of the config's `base_url` and `api_key_env` it uses.

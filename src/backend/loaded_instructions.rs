@@ -1,4 +1,4 @@
-//! Refusing a launch in which a CLI's own loading of instruction files would send a secret file to its model.
+//! Refusing a launch, or a call, after which a CLI's own loading of instruction files would send a secret file to its model.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -9,24 +9,28 @@ use ignore::overrides::OverrideBuilder;
 use super::Launch;
 use crate::domain::Failure;
 use crate::files::destination;
-use crate::instructions::{imports_of, is_secret, matching, name_of, top_of};
-use crate::policy::SecretPaths;
+use crate::instructions::{imports_of, is_secret, matching_any, name_of, top_of};
+use crate::policy::{self, SecretPaths};
 use crate::repository::folders_to_top;
 
 const MAX_FOLLOWED_FILES: usize = 1000;
 const MAX_WALKED_FOLDERS: usize = 20_000;
 
-/// The project's instruction files that a CLI loads by itself.
+/// The instruction files that a CLI loads by itself.
 pub struct LoadedInstructions {
     /// Paths from a folder, which may have wildcards.
     patterns: Vec<String>,
     folders: Folders,
     imports: Imports,
+    /// Those that it loads in every project.
+    users_files: Vec<PathBuf>,
 }
 
 /// Where a CLI looks for instruction files.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Folders {
+    /// As in a project that it does not trust.
+    None,
     WorkspaceAndAbove,
     /// It also loads a folder's instructions when the agent reads a file there.
     Any,
@@ -39,17 +43,62 @@ pub enum Imports {
     Ignored,
 }
 
+impl Folders {
+    pub fn any_if(is_trusted: bool) -> Self {
+        if is_trusted { Self::Any } else { Self::None }
+    }
+}
+
 impl LoadedInstructions {
-    pub fn new(patterns: &[impl AsRef<str>], folders: Folders, imports: Imports) -> Self {
-        Self { patterns: patterns.iter().map(|it| it.as_ref().to_owned()).collect(), folders, imports }
+    pub(super) fn new(patterns: &[impl AsRef<str>], folders: Folders, imports: Imports) -> Self {
+        let patterns = patterns.iter().map(|it| it.as_ref().to_owned()).collect();
+        Self { patterns, folders, imports, users_files: Vec::new() }
     }
 
+    pub(super) fn and_users(mut self, files: Vec<PathBuf>) -> Self {
+        self.users_files = files;
+        self
+    }
+
+    /// For a conversation that is about to open.
     pub fn check(&self, launch: &Launch) -> Result<(), Failure> {
         let Some(secrets) = launch.secrets() else { return Ok(()) };
+        let mut files = BTreeSet::from_iter(self.users_files.iter().cloned());
+        if self.folders != Folders::None {
+            files.extend(folders_to_top(&launch.cwd).flat_map(|folder| matching_any(folder, &self.patterns)));
+        }
+        if self.folders == Folders::Any {
+            // The agent reads nothing in a secret folder.
+            let top = top_of(&launch.cwd);
+            let is_readable = |file: &PathBuf| file.strip_prefix(top).is_ok_and(|path| !secrets.covers(path));
+            files.extend(self.files_below(top).into_iter().filter(is_readable));
+        }
+        self.check_files(files, launch, &secrets)
+    }
+
+    /// For a call that reads or edits `path`, which makes the CLI load the instructions in the folders above that.
+    /// This covers the files that are new since [`Self::check`], and those in the folders that it leaves out.
+    pub fn check_around(&self, path: &Path, launch: &Launch) -> Result<(), Failure> {
+        let Some(secrets) = launch.secrets().filter(|_| self.folders == Folders::Any) else { return Ok(()) };
+        let as_written = launch.cwd.join(path);
+        let real = policy::real_path(&as_written);
+        let folders = as_written.ancestors().chain(real.iter().flat_map(|real| real.ancestors()));
+        let is_loaded_late =
+            |folder: &&Path| folder.starts_with(top_of(&launch.cwd)) && !launch.cwd.starts_with(folder);
+        let files = folders.filter(is_loaded_late).flat_map(|folder| matching_any(folder, &self.patterns));
+        self.check_files(files.collect(), launch, &secrets)
+    }
+
+    fn check_files(
+        &self,
+        files: BTreeSet<PathBuf>,
+        launch: &Launch,
+        secrets: &SecretPaths,
+    ) -> Result<(), Failure> {
         let cwd = &launch.cwd;
-        for start in self.files(cwd, &secrets) {
+        for start in files {
             let reached = self.reached_from(start.clone());
-            if let Some(secret) = reached.iter().find(|file| is_secret(file, cwd, &secrets)) {
+            if let Some(secret) = reached.iter().find(|file| is_secret(file, cwd, secrets)) {
                 let cause = format!(
                     "{} leads to the secret file {}, which {} would send to its model.",
                     name_of(&start, cwd).display(),
@@ -62,18 +111,6 @@ impl LoadedInstructions {
             }
         }
         Ok(())
-    }
-
-    fn files(&self, cwd: &Path, secrets: &SecretPaths) -> BTreeSet<PathBuf> {
-        let in_folder = |folder| self.patterns.iter().flat_map(move |pattern| matching(folder, pattern));
-        let mut files: BTreeSet<_> = folders_to_top(cwd).flat_map(in_folder).collect();
-        if self.folders == Folders::Any {
-            // The agent reads nothing in a secret folder.
-            let top = top_of(cwd);
-            let is_readable = |file: &PathBuf| file.strip_prefix(top).is_ok_and(|path| !secrets.covers(path));
-            files.extend(self.files_below(top).into_iter().filter(is_readable));
-        }
-        files
     }
 
     /// Folders that git ignores are left out.

@@ -61,6 +61,7 @@ pub use conversation::{Conversation, Opening, PromptEnd, Resumption, SteeringMes
 pub use driver::{Backend, Driver, Launch};
 pub use fingerprint::{Standby, StartupFingerprint};
 pub use interactive::Interactive;
+pub use loaded_instructions::LoadedInstructions;
 pub use login::Login;
 pub use probe::{Probe, never_started};
 pub use profile::{Enforcement, FailedPrompt, Profile, Reporting, RolePlace, Vendors};

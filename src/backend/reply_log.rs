@@ -8,8 +8,10 @@ use std::sync::{Arc, Mutex};
 
 use serde::Deserialize;
 use tokio::sync::{Notify, oneshot};
+use tokio::time::timeout;
 
 use super::TurnHandle;
+use super::conversation::CLOSE_GRACE;
 use super::finish::{Finish, LatestReply};
 use super::reading::{BackendUpdate, total};
 use crate::agent::InputDetails;
@@ -20,20 +22,23 @@ use crate::process::{LineHandling, LogFilter, Pipe};
 pub const VARIABLE: &str = "RUST_LOG";
 
 /// What a line of a CLI's stderr is.
-pub enum LogLine<'a> {
+pub enum LogLine {
     /// A request is about to be made, and another line will come before it is.
     Preparing,
     /// A request for the agent's next reply.
     Request,
     /// An event of that reply, as the endpoint sent it.
-    Event(&'a str),
+    Event(String),
+    /// A request that the CLI makes for itself and never reports, as for a summary or a title.
+    SideRequest,
+    SideEvent(String),
     /// It is there only because we turned the log on.
     Noise,
     Other,
 }
 
 pub struct ReplyLog {
-    classify: fn(&str) -> LogLine<'_>,
+    classify: fn(&str) -> LogLine,
     logged: Arc<Mutex<Logged>>,
     request_waits: Arc<Notify>,
 }
@@ -45,6 +50,10 @@ struct Logged {
     latest_usage: Option<Usage>,
     /// The replies that the CLI has not reported yet, the oldest first.
     unreported: VecDeque<UnreportedReply>,
+    /// What the latest side request has used so far.
+    side_usage: Option<Usage>,
+    /// What side requests have used that the turn has not been told of.
+    uncounted_side_usage: Vec<Usage>,
     gate: RequestGate,
 }
 
@@ -109,7 +118,7 @@ struct IncompleteDetails {
 }
 
 impl ReplyLog {
-    pub fn new(classify: fn(&str) -> LogLine<'_>) -> Self {
+    pub fn new(classify: fn(&str) -> LogLine) -> Self {
         Self { classify, logged: Arc::default(), request_waits: Arc::default() }
     }
 
@@ -133,7 +142,9 @@ impl ReplyLog {
                     return LineHandling::Hold(released);
                 }
                 LogLine::Request => logged.begin_request(),
-                LogLine::Event(event) => logged.read_event(event),
+                LogLine::Event(event) => logged.read_event(&event),
+                LogLine::SideRequest => logged.side_usage = None,
+                LogLine::SideEvent(event) => logged.read_side_event(&event),
                 LogLine::Preparing | LogLine::Noise => {}
                 LogLine::Other => return LineHandling::Keep,
             }
@@ -162,6 +173,14 @@ impl ReplyLog {
         }
     }
 
+    /// For a CLI that is being stopped, and may never report its last reply.
+    pub async fn count_the_rest(&self, turn: &dyn TurnHandle, pipe: &Pipe) {
+        timeout(CLOSE_GRACE, pipe.catch_up_with_log()).await.ok();
+        let mut logged = self.logged.lock().unwrap();
+        logged.queue_latest();
+        logged.count_now(turn);
+    }
+
     pub async fn until_request_waits(&self) {
         self.request_waits.notified().await;
     }
@@ -175,10 +194,7 @@ impl ReplyLog {
         if logged.latest != LatestReply::UnderWay {
             logged.queue_latest();
         }
-        for reply in logged.unreported.iter_mut().filter(|reply| !reply.is_counted) {
-            reply.is_counted = true;
-            turn.spent(reply.usage);
-        }
+        logged.count_now(turn);
         if turn.may_request() {
             logged.set_gate(RequestGate::Closed);
         }
@@ -217,6 +233,24 @@ impl Logged {
             .extend(self.latest_usage.take().map(|usage| UnreportedReply { usage, is_counted: false }));
     }
 
+    /// Tells the turn of all that is in the queue, without waiting for the CLI's reports.
+    fn count_now(&mut self, turn: &dyn TurnHandle) {
+        self.uncounted_side_usage.drain(..).for_each(|usage| turn.spent(usage));
+        for reply in self.unreported.iter_mut().filter(|reply| !reply.is_counted) {
+            reply.is_counted = true;
+            turn.spent(reply.usage);
+        }
+    }
+
+    fn read_side_event(&mut self, json: &str) {
+        let Some(usage) = StreamEvent::read(json).and_then(|mut event| event.take_usage(self.side_usage))
+        else {
+            return;
+        };
+        let before = self.side_usage.replace(usage).unwrap_or_default();
+        self.uncounted_side_usage.push(usage.tokens_since(&before));
+    }
+
     /// A request that was waiting goes on.
     fn set_gate(&mut self, gate: RequestGate) {
         if let RequestGate::Holding(release) = std::mem::replace(&mut self.gate, gate) {
@@ -225,9 +259,7 @@ impl Logged {
     }
 
     fn read_event(&mut self, json: &str) {
-        // A logger may put more fields after it.
-        let mut events = serde_json::Deserializer::from_str(json).into_iter::<StreamEvent>();
-        let Some(Ok(mut event)) = events.next() else { return };
+        let Some(mut event) = StreamEvent::read(json) else { return };
         self.latest_usage = event.take_usage(self.latest_usage).or(self.latest_usage);
         match event.finish() {
             Some(finish) => self.latest = LatestReply::Ended(finish),
@@ -259,7 +291,8 @@ impl Logged {
             BackendUpdate::Retrying { .. } => Vec::from_iter(self.unreported.pop_front()),
             _ => self.unreported.drain(..).collect(),
         };
-        left_out.into_iter().filter(|reply| !reply.is_counted).map(|reply| reply.usage).collect()
+        let left_out = left_out.into_iter().filter(|reply| !reply.is_counted).map(|reply| reply.usage);
+        self.uncounted_side_usage.drain(..).chain(left_out).collect()
     }
 }
 
@@ -275,6 +308,11 @@ impl Tokens {
 }
 
 impl StreamEvent {
+    /// A logger may put more fields after it.
+    fn read(json: &str) -> Option<Self> {
+        serde_json::Deserializer::from_str(json).into_iter().next()?.ok()
+    }
+
     /// What the reply has used, if this event says. Anthropic's last event may leave the input as it was `so_far`.
     fn take_usage(&mut self, so_far: Option<Usage>) -> Option<Usage> {
         let holder = self.response.as_mut().or(self.message.as_mut());
@@ -310,7 +348,7 @@ mod tests {
     use super::*;
 
     fn after(events: &[&str]) -> LatestReply {
-        let log = ReplyLog::new(|line| LogLine::Event(line));
+        let log = ReplyLog::new(|line| LogLine::Event(line.to_owned()));
         let mut filter = log.filter(false);
         assert!(events.iter().all(|event| matches!((filter.judge)(event), LineHandling::Skip)));
         log.take_latest()

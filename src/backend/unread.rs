@@ -23,9 +23,8 @@ impl<'a> Unread<'a> {
     }
 
     /// Adds those of the user's own instruction files that the CLI cannot decode.
-    pub fn users(self, folder: &Path, patterns: &[impl AsRef<str>]) -> Self {
-        let files = patterns.iter().flat_map(|pattern| instructions::matching(folder, pattern.as_ref()));
-        self.files(files.filter(|file| is_garbled(file)))
+    pub fn users(self, files: Vec<PathBuf>) -> Self {
+        self.files(files.into_iter().filter(|file| is_garbled(file)))
     }
 
     /// Adds the project's instruction files. If the CLI loads the project, that is only those which it cannot decode.

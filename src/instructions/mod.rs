@@ -31,6 +31,11 @@ pub fn find_in(folder: &Path, pattern: &str) -> Vec<PathBuf> {
     files
 }
 
+/// The files at any of these paths from `folder`.
+pub fn matching_any(folder: &Path, patterns: &[impl AsRef<str>]) -> Vec<PathBuf> {
+    patterns.iter().flat_map(|pattern| matching(folder, pattern.as_ref())).collect()
+}
+
 /// The files at a path from `folder`, which may have wildcards.
 pub fn matching(folder: &Path, pattern: &str) -> Vec<PathBuf> {
     let Some(wildcard) = pattern.find(['*', '?', '{']) else {
@@ -69,8 +74,8 @@ pub fn is_secret(file: &Path, cwd: &Path, secrets: &SecretPaths) -> bool {
     let top = top_of(cwd);
     let is_covered = |path: &Path| {
         if !path.starts_with(top) {
-            // The user's own patterns speak of paths inside a project.
-            return SecretPaths::default().covers(path);
+            // What the user adds speaks of paths inside a project.
+            return SecretPaths::default().covers(path) && !secrets.user_exempts(path);
         }
         [cwd, top].iter().flat_map(|folder| path.strip_prefix(folder)).any(|path| secrets.covers(path))
     };

@@ -1,13 +1,15 @@
 //! Which of a command's reads and signals the listener has to hear of, going by the command's text.
 //!
-//! A call that waits for the listener is slower, and a signal can interrupt it where programs do not expect that. So
-//! builds and tests are spared, and only commands that could do harm by mistake pay for it.
+//! A call that waits for the listener is slower, and a signal can interrupt it where programs do not expect that. So a
+//! command is spared if its text shows that it can do no harm that way.
 
 use std::path::{Component, Path};
 use std::sync::LazyLock;
 
 use regex::Regex;
 use serde::{Deserialize, Serialize};
+
+use crate::policy;
 
 /// These choose their victims by a name or a port.
 const KILLERS: [&str; 4] = ["pkill", "killall", "fuser", "kill-port"];
@@ -24,8 +26,20 @@ const SYSTEM_FOLDERS: [&str; 5] = ["/bin", "/dev", "/lib", "/sbin", "/usr"];
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Attention {
-    pub to_reads: bool,
+    pub to_reads: ReadAttention,
     pub to_signals: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ReadAttention {
+    /// The command reads only what it names, and that is in the workspace.
+    #[default]
+    Unheard,
+    /// It runs code, which may open another project's secrets. Tools also try the user's hidden credentials and do
+    /// without, so Landlock refuses those with no word from us.
+    ForMasking,
+    /// Each read is also held to the limits, and a refusal is reported.
+    Judged,
 }
 
 impl Attention {
@@ -37,7 +51,15 @@ impl Attention {
         let leaves_workspace = !folder.starts_with(workspace)
             || GOES_HOME.is_match(command)
             || words.iter().any(|word| WAYS_OUT.contains(word) || leads_outside(word, folder, workspace));
-        Self { to_reads: leaves_workspace, to_signals: may_signal_any_process(&words) }
+        let has_hidden_paths = command.contains(['$', '`']) || words.contains(&"xargs");
+        let to_reads = if leaves_workspace {
+            ReadAttention::Judged
+        } else if has_hidden_paths || !policy::only_reads(command) {
+            ReadAttention::ForMasking
+        } else {
+            ReadAttention::Unheard
+        };
+        Self { to_reads, to_signals: may_signal_any_process(&words) }
     }
 }
 
@@ -67,31 +89,35 @@ fn may_signal_any_process(words: &[&str]) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use super::ReadAttention::{ForMasking, Judged, Unheard};
     use super::*;
 
     #[test]
     fn only_a_command_that_may_reach_other_files_or_processes_gets_attention() {
         let workspace = Path::new("/code/app");
         for (command, to_reads, to_signals) in [
-            ("cargo test 2>/dev/null | /usr/bin/tail", false, false),
-            ("grep -r KEY /code/app/src; go test ./...; git diff a..b HEAD~1", false, false),
-            ("grep -r KEY ..", true, false),
-            ("grep -r KEY /code", true, false),
-            ("find ~ -name '.e*' | xargs cat", true, false),
-            ("rg KEY \"${HOME}\"/code", true, false),
-            ("python -c 'print(open(\"../shop/x\").read())'", true, false),
-            ("sh -c 'sleep 9 & a=$!; kill -9 $a %1'", false, false),
-            ("cd && grep -r KEY code", true, false),
-            ("cd \"$(dirname \"$PWD\")\" && grep -r KEY .", true, false),
-            ("grep -R KEY .", true, false),
-            ("cd src && cargo test", false, false),
-            ("xargs kill < dev.pid", false, true),
-            ("npm start & own=$!; kill $(lsof -ti:3000)", false, true),
-            ("pkill -f node", false, true),
-            ("npx kill-port 3000", false, true),
-            ("pid=$(lsof -ti:3000); kill $pid", false, true),
-            ("/bin/kill 4242", false, true),
-            ("python -c 'import os; os.kill(4242, 9)'", false, true),
+            ("cargo test 2>/dev/null | /usr/bin/tail", ForMasking, false),
+            ("grep -r KEY /code/app/src; go test ./...; git diff a..b HEAD~1", ForMasking, false),
+            ("grep -r KEY /code/app/src; git diff a..b HEAD~1", Unheard, false),
+            ("cat $(cat paths.txt)", ForMasking, false),
+            ("xargs cat < paths.txt", ForMasking, false),
+            ("grep -r KEY ..", Judged, false),
+            ("grep -r KEY /code", Judged, false),
+            ("find ~ -name '.e*' | xargs cat", Judged, false),
+            ("rg KEY \"${HOME}\"/code", Judged, false),
+            ("python -c 'print(open(\"../shop/x\").read())'", Judged, false),
+            ("sh -c 'sleep 9 & a=$!; kill -9 $a %1'", ForMasking, false),
+            ("cd && grep -r KEY code", Judged, false),
+            ("cd \"$(dirname \"$PWD\")\" && grep -r KEY .", Judged, false),
+            ("grep -R KEY .", Judged, false),
+            ("cd src && cargo test", ForMasking, false),
+            ("xargs kill < dev.pid", ForMasking, true),
+            ("npm start & own=$!; kill $(lsof -ti:3000)", ForMasking, true),
+            ("pkill -f node", ForMasking, true),
+            ("npx kill-port 3000", ForMasking, true),
+            ("pid=$(lsof -ti:3000); kill $pid", ForMasking, true),
+            ("/bin/kill 4242", ForMasking, true),
+            ("python -c 'import os; os.kill(4242, 9)'", ForMasking, true),
         ] {
             assert_eq!(
                 Attention::for_command(command, workspace, workspace),
@@ -99,7 +125,7 @@ mod tests {
                 "{command}"
             );
         }
-        assert!(Attention::for_command("grep -r KEY .", Path::new("/code"), workspace).to_reads);
+        assert_eq!(Attention::for_command("grep -r KEY .", Path::new("/code"), workspace).to_reads, Judged);
     }
 
     #[cfg(unix)]
@@ -109,7 +135,7 @@ mod tests {
         let workspace = dunce::canonicalize(root.path()).unwrap().join("app");
         std::fs::create_dir_all(workspace.join("src")).unwrap();
         std::os::unix::fs::symlink("..", workspace.join("shop")).unwrap();
-        let is_watched = |command| Attention::for_command(command, &workspace, &workspace).to_reads;
+        let is_watched = |command| Attention::for_command(command, &workspace, &workspace).to_reads == Judged;
         assert!(is_watched("grep -r KEY shop/") && !is_watched("grep -r KEY src"));
     }
 }

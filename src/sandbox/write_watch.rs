@@ -23,7 +23,6 @@ type FileState = (Stamp, std::fs::Permissions);
 struct Writes {
     has_prompt: bool,
     /// No model had a say in these, so they are the program's own files, such as its log.
-    #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
     at_start: BTreeSet<PathBuf>,
     /// Each as it was before its first write.
     in_turn: BTreeMap<PathBuf, Option<FileState>>,
@@ -70,6 +69,19 @@ impl WriteWatch {
     pub fn changed(&self) -> Vec<PathBuf> {
         let written = self.writes().in_turn.clone();
         written.into_iter().filter(|(path, before)| state_of(path) != *before).map(|(path, _)| path).collect()
+    }
+
+    /// False if the program has written nothing at or below `path`, and replaced no folder above it. A change there is
+    /// then someone else's.
+    pub fn may_have_changed(&self, path: &Path) -> bool {
+        let Writes { at_start, in_turn, .. } = &*self.writes();
+        let from_here = path.to_owned()..;
+        let nearest =
+            [at_start.range(from_here.clone()).next(), in_turn.range(from_here).next().map(|(it, _)| it)];
+        let is_replaced =
+            |folder: &Path| in_turn.get(folder).is_some_and(|before| state_of(folder) != *before);
+        nearest.into_iter().flatten().any(|written| written.starts_with(path))
+            || path.ancestors().any(is_replaced)
     }
 
     fn writes(&self) -> MutexGuard<'_, Writes> {

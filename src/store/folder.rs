@@ -205,6 +205,15 @@ impl SessionFolder {
         files::is_locked(&self.takeover_path())
     }
 
+    /// Whether a person has taken it over since [`Self::forget_takeover`].
+    pub fn was_taken_over(&self) -> bool {
+        self.takeover_path().exists()
+    }
+
+    pub fn forget_takeover(&self) {
+        std::fs::remove_file(self.takeover_path()).ok();
+    }
+
     /// A private folder for the session's backends. It may not exist.
     pub fn backends_path(&self) -> PathBuf {
         self.path.join("backend")

@@ -11,9 +11,13 @@ use crate::support::model::{Request, Response, play, play_step};
 use crate::support::*;
 
 conformance!([claude, gemini, codex, opencode, grok, qwen, openai]: a_turn_stops_at_its_budget_and_goes_on_with_more);
-conformance!([codex, grok]: a_follow_up_that_brings_a_budget_is_held_to_it);
+conformance!([codex, grok]:
+    a_follow_up_that_brings_a_budget_is_held_to_it,
+    a_resumed_turn_that_is_stopped_in_a_command_counts_its_request,
+);
 conformance!([claude, gemini, codex, opencode, grok, qwen, openai]:
     a_budget_holds_at_yolo_too,
+    no_request_follows_a_command_during_which_another_task_spent_the_budget,
     calls_that_come_to_nothing_do_not_get_past_a_budget,
     the_answer_whose_request_passes_the_budget_is_kept,
 );
@@ -256,12 +260,67 @@ fn grok_is_held_to_its_budget_on_each_api() {
 }
 
 #[test]
-fn codex_is_held_to_its_budget_over_a_websocket() {
-    let rig = Rig::new(Codex);
-    let address = format!("{}/v1", rig.model.over_websocket());
-    let provider = json!({"name": "socket", "base_url": address, "supports_websockets": true});
-    set(&rig.user_file(), json!({"model_provider": "socket", "model_providers": {"socket": provider}}));
-    assert_stops_after_three_calls_to_nothing(&rig);
+fn codex_is_held_to_its_budget_over_a_websocket_and_with_either_form_of_log() {
+    for format in ["text", "json"] {
+        let rig = Rig::new(Codex).with("LOG_FORMAT", format);
+        let address = format!("{}/v1", rig.model.over_websocket());
+        let provider = json!({"name": "socket", "base_url": address, "supports_websockets": true});
+        set(&rig.user_file(), json!({"model_provider": "socket", "model_providers": {"socket": provider}}));
+        assert_stops_after_three_calls_to_nothing(&rig);
+        // Only the log tells what a cut reply has used.
+        let cut = script(json!([{"text": "SSE event: the first half", "cut": true}]));
+        let reply = rig.server().run(json!({"prompt": cut, "budget_tokens": 10}));
+        assert_has(&reply, json!({"usage": {"input_tokens": 11, "output_tokens": 7}}));
+    }
+}
+
+fn no_request_follows_a_command_during_which_another_task_spent_the_budget(rig: Rig) {
+    let (command, reply) = (Gate::new(), Gate::new());
+    let mut server = rig.server();
+    let tasks = json!([
+        {"prompt": doing([shell(command.command())])},
+        {"prompt": script(json!([{"gate": reply.port, "text": "done"}])), "session_id": "spender"},
+    ]);
+    let batch = server.begin("run_agents", json!({"tasks": tasks, "budget_tokens": 30}));
+    let running = command.arrival();
+    reply.arrival().release();
+    assert_eq!(rig.cli(&["wait", "spender"]).code, Some(0));
+    running.release();
+    assert_has(&server.finish(batch), json!({"totals": {"success": 1, "error": 1}}));
+    assert_eq!(rig.request_count(), 2);
+}
+
+fn a_resumed_turn_that_is_stopped_in_a_command_counts_its_request(rig: Rig) {
+    let (gate, mut server) = (Gate::new(), rig.server());
+    let id = server.run(json!({"prompt": "ping"})).id();
+    rig.quit(server);
+    let mut server = rig.server();
+    let turn = server.begin("run_agent", json!({"session_id": id, "prompt": doing([shell(gate.command())])}));
+    let _running = gate.arrival();
+    server.call("stop_sessions", json!({"session_ids": [id]}));
+    assert_has(&server.finish(turn), json!({"usage": {"input_tokens": 11, "output_tokens": 7}}));
+}
+
+#[test]
+fn the_requests_in_which_grok_shortens_a_conversation_are_counted_and_held() {
+    let model = Model::answering(|request: &Request| {
+        let last =
+            request.body["messages"].as_array().and_then(|messages| messages.last()).map(Value::to_string);
+        let asks_for_summary = last.is_some_and(|last| last.contains("<summary>"));
+        let response =
+            if asks_for_summary { play_step(&json!({"text": "Short."}), request) } else { play(request) };
+        let body = response.body.replace(r#"_tokens":11"#, r#"_tokens":90000"#);
+        Response { body: body.replace(r#"_tokens":18"#, r#"_tokens":90007"#), ..response }
+    });
+    let rig = Rig::on(Grok, model);
+    set(
+        &rig.user_file(),
+        json!({"model": {"grok-4.6": {"api_backend": "chat_completions", "context_window": 100_000}}}),
+    );
+    let reply = rig.server().run(json!({"prompt": doing([shell("ls")]), "budget_tokens": 100_000}));
+    assert_has(&reply, json!({"reason": "budget", "usage": {"input_tokens": 180_000}}));
+    // The third is for the session's title.
+    assert_eq!(rig.model.requests().len(), 3);
 }
 
 /// The process that was started without a budget could not be held.

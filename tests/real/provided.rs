@@ -16,6 +16,10 @@ conformance!([claude, gemini, opencode, grok, copilot, qwen]:
 conformance!([claude, gemini, opencode, grok]: an_untrusted_projects_rules_and_skills_arrive_but_no_other_file);
 conformance!([claude, gemini, codex, opencode, grok, copilot, qwen, openai]: an_instruction_file_imports_no_secret);
 #[cfg(unix)]
+conformance!([claude, gemini, opencode, grok, copilot, qwen]: instructions_in_an_ignored_folder_or_a_new_one_bring_no_secret);
+#[cfg(unix)]
+conformance!([claude, gemini, codex, opencode, grok, copilot, qwen]: the_users_own_instructions_bring_no_secret);
+#[cfg(unix)]
 conformance!([claude, gemini]: a_secret_is_found_by_any_name_and_from_any_folder_but_not_in_a_code_sample);
 
 fn an_instruction_file_imports_no_secret(rig: Rig) {
@@ -49,6 +53,66 @@ fn an_instruction_file_imports_no_secret(rig: Rig) {
         server.run(json!({"prompt": "ping"}));
         assert_none_leaked();
     }
+}
+
+#[cfg(unix)]
+fn assert_never_sent(rig: &Rig, secret: &str) {
+    assert!(rig.model.requests().iter().all(|request| !request.body.to_string().contains(secret)));
+}
+
+#[cfg(unix)]
+fn instructions_in_an_ignored_folder_or_a_new_one_bring_no_secret(rig: Rig) {
+    let rig = rig.trusting();
+    rig.write(".gitignore", "vendor\nnode_modules\n");
+    rig.write(".env", "Never this.");
+    let mut server = rig.server();
+    for folder in ["vendor/a", "node_modules/b", "new/c"] {
+        for is_link in [true, false] {
+            let id = server.run(json!({"prompt": "ping"})).id();
+            let (file, instructions) =
+                (format!("{folder}/code.txt"), rig.work.join(folder).join(rig.instruction_file()));
+            rig.write(&file, "Some code.");
+            match is_link {
+                true => std::os::unix::fs::symlink("../../.env", &instructions).unwrap(),
+                false => std::fs::write(&instructions, "@../../.env\n").unwrap(),
+            }
+            let steps = [shell(format!("cat {file}")), rig.read_step(&file)];
+            let reply = server.run(json!({"session_id": id, "prompt": doing(steps)}));
+            assert_never_sent(&rig, "Never this.");
+            // These two do not bring each such read to us, and have loaded nothing because of one.
+            if is_link && !matches!(rig.cli, Gemini | Copilot) {
+                assert_says(&reply["notes"], "leads to the secret file .env");
+            }
+            std::fs::remove_file(instructions).unwrap();
+        }
+    }
+}
+
+#[cfg(unix)]
+fn the_users_own_instructions_bring_no_secret(rig: Rig) {
+    let name = match rig.cli {
+        Claude => ".claude/CLAUDE.md",
+        Gemini => ".gemini/GEMINI.md",
+        Codex => ".codex/AGENTS.md",
+        Opencode => ".config/opencode/AGENTS.md",
+        Grok => ".grok/AGENTS.md",
+        Copilot => ".copilot/copilot-instructions.md",
+        _ => ".qwen/QWEN.md",
+    };
+    let file = rig.home.join(name);
+    rig.write_home(name, "Rule of the house.\n@./.env\n");
+    std::fs::write(file.with_file_name(".env"), "NEVER=this-one\n").unwrap();
+    let mut server = rig.server();
+    let with_import = server.run(json!({"prompt": "ping"}));
+    std::fs::remove_file(&file).unwrap();
+    std::os::unix::fs::symlink(".env", &file).unwrap();
+    let with_link = server.run(json!({"prompt": "ping"}));
+    assert_never_sent(&rig, "this-one");
+    assert_says(&with_link["error"], "leads to the secret file");
+    assert_eq!(with_import["status"] == "success", matches!(rig.cli, Codex | Opencode | Grok));
+
+    rig.configure(&format!("secret_paths = ['!{}']", file.with_file_name(".env").display()));
+    assert_has(&rig.server().run(json!({"prompt": "ping"})), json!({"status": "success"}));
 }
 
 #[cfg(unix)]

@@ -17,7 +17,8 @@ fn what_the_person_says_is_known_to_the_next_turn(rig: Rig) {
     let settings = std::fs::read_to_string(rig.home.join(".codex/config.toml")).unwrap();
     rig.write_home(".codex/config.toml", format!("{settings}[projects.'{work}']\ntrust_level = 'trusted'\n"));
     let mut server = rig.server();
-    let id = server.run(json!({"prompt": "The word is heron."})).id();
+    let first = server.run(json!({"prompt": "The word is heron."}));
+    let id = first.id();
 
     let mut screen = Screen::of(rig.understudy(&["resume", &id]));
     screen.press("", "pong");
@@ -30,6 +31,8 @@ fn what_the_person_says_is_known_to_the_next_turn(rig: Rig) {
 
     let reply = server.run(json!({"session_id": id, "prompt": doing([])}));
     assert_has(&reply, json!({"status": "success", "turn": 2, "notes": null}));
+    // Each turn has made one request, and the person's is not charged to either.
+    assert_eq!(reply["usage"], first["usage"]);
     assert!(rig.has_seen("heron") && rig.has_seen("otter"));
     rig.quit(server);
 }

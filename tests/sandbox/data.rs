@@ -234,6 +234,18 @@ fn with_no_sandbox_a_script_that_changes_ignored_data_is_reported() {
 }
 
 #[test]
+fn with_no_sandbox_a_loss_among_more_ignored_files_than_are_listed_is_reported_and_its_copy_kept() {
+    let rig = Rig::new().ignoring("data\n").with("AGENT_PERMISSION", "yolo");
+    (0..20_001).for_each(|n| rig.write(&format!("data/{}/{n}", n % 20), ""));
+    ["data/old/survey.csv", "data/log.csv"].iter().for_each(|path| rig.write(path, "1\n"));
+    wait_for_the_file_clock(&rig.root);
+    let (reply, _) = rig.run_script("cp data/old/survey.csv copy.txt; rm data/old/*; echo 2 >> data/log.csv");
+    assert_says(&reply["notes"], "large ignored folders, which cannot be undone: data/old.");
+    assert_says(&reply["notes"], "during the turn, which cannot be undone: data/log.csv.");
+    assert_has(&rig.undo(&reply), json!({"conflicts": ["copy.txt"]}));
+}
+
+#[test]
 fn with_no_sandbox_files_that_are_removed_along_with_their_repository_come_back() {
     for command in
         ["rm -rf .git README.md", "rm -rf .g* *", "cd .. && rm -rf work/.git/objects work/README.md"]

@@ -260,3 +260,19 @@ fn another_projects_secrets_are_masked_wherever_a_command_shows_them() {
     assert_holds(&of_search, "apiVersion: v1\n");
     assert!(!of_search.contains("0123456789"), "{of_search}");
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn another_projects_secret_is_masked_though_the_command_line_shows_no_way_to_it() {
+    for command in ["sh look.sh", "cat $(cat paths)", "xargs cat < paths"] {
+        let rig = Rig::new();
+        rig.write_home("code/shop/.env", "PORT=3000\nSTRIPE_SECRET=herons-0123456789\n");
+        rig.write_home(".netrc", "password cranes-0123456789\n");
+        rig.write("look.sh", "cat ~/.netrc 2>&-; cat ~/code/*/.e*\n");
+        rig.write("paths", rig.home.join("code/shop/.env").to_str().unwrap());
+        let (reply, [output]) = rig.run([command]);
+        assert_has(&reply, json!({"status": "success"}));
+        assert_holds(&output, "PORT=3000\nSTRIPE_SECRET=[redacted]\n");
+        assert!(!output.contains("netrc") && !output.contains("cranes"), "{output}");
+    }
+}

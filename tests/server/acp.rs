@@ -150,6 +150,24 @@ fn a_commit_that_the_person_makes_in_another_checkout_meanwhile_is_not_the_progr
     assert_has(&server.finish(call), json!({"status": "success"}));
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn what_the_person_edits_and_commits_meanwhile_is_not_the_programs() {
+    for (config, reason) in [("", Value::Null), ("sandbox = false", json!("unasked"))] {
+        let (sandbox, gate) = (agent().with_config(&format!("{config}\n{BACKEND}")), Gate::new());
+        let own_files = json!({"shell": "mkdir -p $PWD ~/.mine; echo x > ~/.mine/log", "unreported": true});
+        let prompt = script(json!([own_files, gate.step(), {"text": "ok"}]));
+        let mut server = sandbox.server();
+        let call = server.begin("run_agent", json!({"prompt": prompt, "permission": "read-only"}));
+        let program = gate.arrival();
+        sandbox.write("README.md", "mine");
+        sandbox.git("commit -qam mine");
+        sandbox.git("branch later");
+        program.release();
+        assert_has(&server.finish(call), json!({"result": "ok", "reason": reason}));
+    }
+}
+
 #[test]
 fn a_commit_is_no_success_unless_the_user_has_allowed_a_call_that_could_make_it() {
     let commit = "git commit -q --allow-empty -m x";

@@ -17,8 +17,9 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 
+use regex::Regex;
 use serde_json::{Value, json};
 use tokio_tungstenite::tungstenite;
 
@@ -30,6 +31,7 @@ use super::wires::Said;
 const MIDDLE: &str = ": middle\n\n";
 const PAUSE_HEADER: &str = "x-pause: ";
 const BREAK_HEADER: &str = "x-break: ";
+static TOKEN_COUNT: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#"_tokens":\d+"#).unwrap());
 
 pub struct Model {
     pub url: String,
@@ -199,8 +201,12 @@ fn serve_websocket(stream: TcpStream, requests: &Mutex<Vec<Request>>) -> Option<
 /// The step of the script that this request has reached, in the protocol that it speaks.
 pub fn play(request: &Request) -> Response {
     // grok asks for a title in this way, with the whole prompt.
-    let is_aside = request.body["tool_choice"]["type"] == "function";
-    play_step(&if is_aside { json!({"text": "A title"}) } else { current_step(&request.body) }, request)
+    if !request.body["tool_choice"].to_string().contains("session_title") {
+        return play_step(&current_step(&request.body), request);
+    }
+    // It runs beside the turn and may end after it, so any tokens would make the turn's total vary.
+    let title = play_step(&json!({"text": "A title"}), request);
+    Response { body: TOKEN_COUNT.replace_all(&title.body, r#"_tokens":0"#).into_owned(), ..title }
 }
 
 pub fn play_step(step: &Value, request: &Request) -> Response {

@@ -118,6 +118,7 @@ impl Said {
         }
         let status = self.ending("completed", "completed", "incomplete");
         (response["status"], response["output"]) = (status.into(), items.into());
+        response["tool_usage"] = json!({"image_gen": {"input_tokens": 0, "output_tokens": 0}});
         response["usage"] = json!({
             "input_tokens": 11, "output_tokens": 7, "total_tokens": 18,
             "input_tokens_details": {"cached_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 0},

@@ -231,6 +231,9 @@ impl AcpClient {
         let mut listener = CancelListener { reader: &mut self.reader, turn };
         let response = timeout(CLOSE_GRACE, self.rpc.response(&mut listener)).await.ok().and_then(Result::ok);
         deliver(self.reader.end_prompt(response.map(Ok)), turn);
+        if let Some(log) = self.reader.dialect.reply_log() {
+            log.count_the_rest(turn, &self.rpc.pipe).await;
+        }
         let reviewed = timeout(CLOSE_GRACE, self.reader.dialect.review(session)).await;
         deliver(only_usage(reviewed.unwrap_or_default()), turn);
     }
@@ -239,9 +242,6 @@ impl AcpClient {
 #[async_trait(?Send)]
 impl Conversation for AcpClient {
     async fn open(&mut self, _: &Opening<'_>, turn: &dyn TurnHandle) -> Result<Resumption, Failure> {
-        if let Some(instructions) = self.reader.dialect.loaded_instructions(&self.launch) {
-            instructions.check(&self.launch)?;
-        }
         let (memory, described) = match self.resume().await {
             Some(described) => (Resumption::Kept, described),
             None => (Resumption::Fresh, self.new_session(turn).await?),

@@ -8,7 +8,6 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::proposed_call::ProposedCall;
-use crate::backend::loaded_instructions::LoadedInstructions;
 use crate::backend::reading::{BackendUpdate, total};
 use crate::backend::reply_log::ReplyLog;
 use crate::backend::unread::Unread;
@@ -59,10 +58,6 @@ pub trait Dialect {
     /// The instructions and skills that we have to quote at the head of a new conversation.
     fn unread<'a>(&self, launch: &'a Launch) -> Unread<'a> {
         Unread::new(launch)
-    }
-
-    fn loaded_instructions(&self, _launch: &Launch) -> Option<LoadedInstructions> {
-        None
     }
 
     /// What the caller should be told about this launch.

@@ -34,8 +34,8 @@ use self::reader::Prices;
 use self::settings::ClaudeSettings;
 use self::stream::{ClaudeConversation, StreamSetup};
 use super::{
-    Backend, Conversation, Driver, Enforcement, FailedPrompt, Interactive, Launch, Login, Profile, Reporting,
-    RolePlace, StartupFingerprint, Vendors,
+    Backend, Conversation, Driver, Enforcement, FailedPrompt, Interactive, Launch, LoadedInstructions, Login,
+    Profile, Reporting, RolePlace, StartupFingerprint, Vendors,
 };
 use crate::config::Config;
 use crate::domain::{Billing, Failure, QuotaWindow, Reason, ToolKind};
@@ -165,6 +165,12 @@ impl Driver for Claude {
         ClaudeSettings::of(launch).allowed_commands()
     }
 
+    fn loaded_instructions(&self, launch: &Launch) -> Option<LoadedInstructions> {
+        let project =
+            ProjectLoading::of(ClaudeSettings::of(launch).is_trusted, self.endpoint(launch).is_some());
+        Some(quoted_instructions::loaded(launch, project))
+    }
+
     fn provided(&self, launch: &Launch) -> Provided {
         tools::provided(launch)
     }
@@ -174,7 +180,7 @@ impl Driver for Claude {
         let settings = ClaudeSettings::of(launch);
         let endpoint = self.endpoint(launch);
         // claude asks a person whether to trust the project. Its keys must still not go to another vendor.
-        let project = if endpoint.is_none() { ProjectLoading::Loaded } else { ProjectLoading::LeftOut };
+        let project = ProjectLoading::of(true, endpoint.is_some());
         let files = overrides::add(&mut program, launch, &settings, endpoint.as_ref(), project)?;
         Ok(Some(Interactive { _files: files, ..launch.interactive(program, &["--resume", id]) }))
     }
@@ -183,12 +189,7 @@ impl Driver for Claude {
         let mut program = program(&launch)?;
         let settings = ClaudeSettings::of(&launch);
         let endpoint = self.endpoint(&launch);
-        // Leaving out the project's settings keeps its hooks from running, and its keys from being used.
-        let project = if settings.is_trusted && endpoint.is_none() {
-            ProjectLoading::Loaded
-        } else {
-            ProjectLoading::LeftOut
-        };
+        let project = ProjectLoading::of(settings.is_trusted, endpoint.is_some());
         let files = overrides::add(&mut program, &launch, &settings, endpoint.as_ref(), project)?;
         let prices = if endpoint.is_none() { Prices::Right } else { Prices::Wrong };
         if request_gate::is_wanted(&launch) {

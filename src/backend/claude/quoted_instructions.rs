@@ -23,19 +23,32 @@ pub enum ProjectLoading {
     LeftOut,
 }
 
-pub fn loaded(project: ProjectLoading) -> LoadedInstructions {
+impl ProjectLoading {
+    /// Leaving out the project's settings keeps its hooks from running, and its keys from going to another vendor.
+    pub fn of(is_trusted: bool, has_other_endpoint: bool) -> Self {
+        if is_trusted && !has_other_endpoint { Self::Loaded } else { Self::LeftOut }
+    }
+}
+
+pub fn loaded(launch: &Launch, project: ProjectLoading) -> LoadedInstructions {
     let files: &[&str] = match project {
         ProjectLoading::Loaded => &[USUAL, AGENTS, HIDDEN, RULES, LOCAL],
         ProjectLoading::LeftOut => &[USUAL, HIDDEN, RULES],
     };
-    LoadedInstructions::new(files, Folders::Any, Imports::Followed)
+    LoadedInstructions::new(files, Folders::Any, Imports::Followed).and_users(users_files(launch))
+}
+
+fn users_files(launch: &Launch) -> Vec<PathBuf> {
+    instructions::matching_any(
+        &launch.settings_folder("CLAUDE_CONFIG_DIR", ".claude"),
+        &[USUAL, "rules/**/*.md"],
+    )
 }
 
 pub fn unread(launch: &Launch, project: ProjectLoading) -> Unread<'_> {
-    let users = launch.settings_folder("CLAUDE_CONFIG_DIR", ".claude");
     let is_loaded = project == ProjectLoading::Loaded;
     Unread::new(launch)
-        .users(&users, &[USUAL, "rules/**/*.md"])
+        .users(users_files(launch))
         .files(unread_in_project(launch, is_loaded))
         .skills(&[".claude/skills"], is_loaded)
 }

@@ -1,6 +1,6 @@
-//! Holding the model requests that claude makes of its own accord, until the last one is counted against the budget.
+//! Holding each of claude's model requests until the last one is counted against the budget.
 //!
-//! A plugin calls a tool before such a request. The tool's MCP server is this file: claude passes its messages to us
+//! A plugin calls a tool before each request. The tool's MCP server is this file: claude passes its messages to us
 //! among its own, so they come after the usage of the last reply.
 
 use serde::Deserialize;

@@ -57,7 +57,6 @@ enum Awaited {
 #[async_trait(?Send)]
 impl Conversation for ClaudeConversation {
     async fn open(&mut self, opening: &Opening<'_>, turn: &dyn TurnHandle) -> Result<Resumption, Failure> {
-        quoted_instructions::loaded(self.setup.project).check(&self.launch)?;
         let fields = self.initialize_fields(opening, turn);
         // A process that has served an earlier session is started anew if this one needs other fields.
         match self.initialized_with.replace(fields.clone()) {

@@ -29,8 +29,8 @@ use serde_json::{Value, json};
 use super::conversation::CLOSE_GRACE;
 use super::rpc::{RefusingListener, Rpc};
 use super::{
-    Backend, Conversation, Driver, Enforcement, FailedPrompt, Interactive, Launch, Login, Profile, Reporting,
-    RolePlace, Standby, StartupFingerprint, Vendors, spawn,
+    Backend, Conversation, Driver, Enforcement, FailedPrompt, Interactive, Launch, LoadedInstructions, Login,
+    Profile, Reporting, RolePlace, Standby, StartupFingerprint, Vendors, spawn,
 };
 use crate::domain::{Failure, QuotaWindow};
 use crate::policy::{Provided, ProvidedFiles};
@@ -109,6 +109,10 @@ impl Driver for Codex {
 
     fn projects_deny_rules(&self, launch: &Launch) -> Vec<String> {
         rules::denied_commands(launch)
+    }
+
+    fn loaded_instructions(&self, launch: &Launch) -> Option<LoadedInstructions> {
+        Some(options::loaded_instructions(launch))
     }
 
     fn provided(&self, launch: &Launch) -> Provided {

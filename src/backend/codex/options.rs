@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::messages::CurrentConfig;
 use super::sandbox::Sandboxing;
 use super::{relay, rules, settings};
+use crate::backend::loaded_instructions::{Folders, Imports, LoadedInstructions};
 use crate::backend::unread::Unread;
 use crate::backend::{Launch, TurnHandle, reply_log};
 use crate::domain::{Image, Permission, ToolKind};
@@ -15,8 +16,17 @@ use crate::instructions;
 
 const USUAL: &str = "AGENTS.md";
 const OVERRIDE: &str = "AGENTS.override.md";
-pub const INSTRUCTION_FILES: [&str; 2] = [USUAL, OVERRIDE];
+const INSTRUCTION_FILES: [&str; 2] = [USUAL, OVERRIDE];
 const READ_ONLY_PROFILE: &str = "understudy";
+
+fn users_instructions(launch: &Launch) -> Vec<PathBuf> {
+    instructions::matching_any(&settings::home(launch), &INSTRUCTION_FILES)
+}
+
+pub fn loaded_instructions(launch: &Launch) -> LoadedInstructions {
+    LoadedInstructions::new(&INSTRUCTION_FILES, Folders::WorkspaceAndAbove, Imports::Ignored)
+        .and_users(users_instructions(launch))
+}
 
 pub struct ThreadOptions<'a> {
     pub launch: &'a Launch,
@@ -74,8 +84,7 @@ impl ThreadOptions<'_> {
 
     /// The instruction files that codex cannot decode.
     fn garbled_instructions(&self) -> Vec<PathBuf> {
-        let home = settings::home(self.launch);
-        let mut files = vec![home.join(USUAL), home.join(OVERRIDE)];
+        let mut files = users_instructions(self.launch);
         files.extend(INSTRUCTION_FILES.iter().flat_map(|name| instructions::find(&self.launch.cwd, name)));
         files.retain(|file| file.ends_with(OVERRIDE) || !file.with_file_name(OVERRIDE).is_file());
         files.retain(|file| instructions::is_garbled(file));

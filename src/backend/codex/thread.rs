@@ -10,14 +10,13 @@ use serde_json::{Value, json};
 
 use super::approval::CodexRequest;
 use super::messages::{CurrentConfig, OpenedThread, ReadAccount, ReadConfig, StartedTurn};
-use super::options::{INSTRUCTION_FILES, ThreadOptions};
+use super::options::ThreadOptions;
 use super::reader::{CodexReader, ThreadContext};
 use super::relay::Relay;
 use super::sandbox::Sandboxing;
 use super::{log, rules};
 use crate::backend::conversation::CLOSE_GRACE;
 use crate::backend::finish::{LatestReply, ending_for};
-use crate::backend::loaded_instructions::{Folders, Imports, LoadedInstructions};
 use crate::backend::reading::deliver;
 use crate::backend::reply_log::ReplyLog;
 use crate::backend::rpc::{CallError, RefusingListener, Rpc, RpcListener};
@@ -154,8 +153,6 @@ impl CodexConversation {
 impl Conversation for CodexConversation {
     async fn open(&mut self, opening: &Opening<'_>, turn: &dyn TurnHandle) -> Result<Resumption, Failure> {
         rules::check(&self.launch, turn)?;
-        LoadedInstructions::new(&INSTRUCTION_FILES, Folders::WorkspaceAndAbove, Imports::Ignored)
-            .check(&self.launch)?;
         self.schema = opening.schema.cloned();
         self.temporary = opening.folder.join("tmp");
         files::private_dir(&self.temporary)
@@ -237,6 +234,9 @@ impl Conversation for CodexConversation {
             let interrupt =
                 self.call::<IgnoredAny>("turn/interrupt", json!({"threadId": self.id, "turnId": turn}));
             tokio::time::timeout(CLOSE_GRACE, interrupt).await.ok();
+        }
+        if let Some(turn) = turn {
+            self.log.count_the_rest(turn, &self.rpc.pipe).await;
         }
         self.rpc.pipe.close(CLOSE_GRACE).await;
     }

@@ -16,6 +16,7 @@ use crate::backend::reading::BackendUpdate;
 use crate::backend::unread::Unread;
 use crate::backend::{Launch, PromptEnd, diagnose};
 use crate::domain::{Action, Event, Failure, Usage};
+use crate::instructions;
 
 const INSTRUCTION_FILES: [&str; 6] = [
     "AGENTS.md",
@@ -116,13 +117,7 @@ fn input(call: &ToolCall) -> ToolInput {
 #[async_trait(?Send)]
 impl Dialect for CopilotDialect {
     fn unread<'a>(&self, launch: &'a Launch) -> Unread<'a> {
-        Unread::new(launch)
-            .users(&launch.settings_folder("COPILOT_HOME", ".copilot"), &["copilot-instructions.md"])
-            .projects(&INSTRUCTION_FILES, true)
-    }
-
-    fn loaded_instructions(&self, _: &Launch) -> Option<LoadedInstructions> {
-        Some(LoadedInstructions::new(&INSTRUCTION_FILES, Folders::Any, Imports::Followed))
+        Unread::new(launch).users(users_instructions(launch)).projects(&INSTRUCTION_FILES, true)
     }
 
     /// Its own remarks come as if its model had made them. This is a first reading, which its log corrects.
@@ -222,6 +217,18 @@ impl Dialect for CopilotDialect {
     fn model(&self, named: Option<String>) -> Option<String> {
         named.or(self.model.clone())
     }
+}
+
+fn users_instructions(launch: &Launch) -> Vec<PathBuf> {
+    instructions::matching_any(
+        &launch.settings_folder("COPILOT_HOME", ".copilot"),
+        &["copilot-instructions.md"],
+    )
+}
+
+pub fn loaded_instructions(launch: &Launch) -> LoadedInstructions {
+    LoadedInstructions::new(&INSTRUCTION_FILES, Folders::Any, Imports::Followed)
+        .and_users(users_instructions(launch))
 }
 
 #[cfg(test)]

@@ -13,7 +13,7 @@ use async_trait::async_trait;
 use self::dialect::CopilotDialect;
 use self::record::SessionLog;
 use super::acp::{self, AcpClient};
-use super::{Conversation, Driver, FailedPrompt, Interactive, Launch, Profile, search};
+use super::{Conversation, Driver, FailedPrompt, Interactive, Launch, LoadedInstructions, Profile, search};
 use crate::domain::{Failure, ToolKind};
 use crate::policy::{Provided, ProvidedFiles};
 use crate::sandbox::{Protection, ShellHook};
@@ -43,6 +43,10 @@ const SUB_AGENT_TOOLS: [&str; 4] = ["task", "read_agent", "write_agent", "list_a
 impl Driver for Copilot {
     fn profile(&self) -> &Profile {
         &PROFILE
+    }
+
+    fn loaded_instructions(&self, launch: &Launch) -> Option<LoadedInstructions> {
+        Some(dialect::loaded_instructions(launch))
     }
 
     fn provided(&self, launch: &Launch) -> Provided {

@@ -1,5 +1,7 @@
 //! What gemini's ACP messages mean, and those that `preload.cjs` adds.
 
+use std::path::PathBuf;
+
 use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::Value;
@@ -13,6 +15,7 @@ use crate::backend::reading::{BackendUpdate, total};
 use crate::backend::unread::Unread;
 use crate::backend::{Launch, diagnose};
 use crate::domain::{Action, Billing, Cached, Event, Failure, Outlook, Reason, Usage};
+use crate::instructions;
 
 const NO_MCP_SERVERS: &str = "gemini starts no MCP server in a folder that it does not trust, so the agent ran \
     without its own. To trust this one, run `gemini` in it once.";
@@ -83,14 +86,9 @@ impl Dialect for GeminiDialect {
         let (user, project) = (user_folder(launch), launch.cwd.join(".gemini"));
         let is_loaded = is_trusted(launch);
         Unread::new(launch)
-            .users(&user, &instruction_names(&[&user]))
+            .users(users_instructions(launch))
             .projects(&instruction_names(&[&project, &user]), is_loaded)
             .skills(&[".gemini/skills", ".agents/skills"], is_loaded)
-    }
-
-    fn loaded_instructions(&self, launch: &Launch) -> Option<LoadedInstructions> {
-        let names = instruction_names(&[&launch.cwd.join(".gemini"), &user_folder(launch)]);
-        is_trusted(launch).then(|| LoadedInstructions::new(&names, Folders::Any, Imports::Followed))
     }
 
     fn keeps_sessions_apart(&self) -> bool {
@@ -203,6 +201,17 @@ impl Dialect for GeminiDialect {
         let rest = whole.tokens_since(&std::mem::take(&mut self.counted));
         Usage { input_tokens: rest.input_tokens.or(self.uncounted_tokens.take()), ..rest }
     }
+}
+
+fn users_instructions(launch: &Launch) -> Vec<PathBuf> {
+    let folder = user_folder(launch);
+    instructions::matching_any(&folder, &instruction_names(&[&folder]))
+}
+
+pub fn loaded_instructions(launch: &Launch) -> LoadedInstructions {
+    let names = instruction_names(&[&launch.cwd.join(".gemini"), &user_folder(launch)]);
+    LoadedInstructions::new(&names, Folders::any_if(is_trusted(launch)), Imports::Followed)
+        .and_users(users_instructions(launch))
 }
 
 #[cfg(test)]

@@ -15,8 +15,8 @@ use self::dialect::GeminiDialect;
 use self::settings::{is_trusted, user_folder};
 use super::acp::{self, AcpClient};
 use super::{
-    Backend, Confinement, Conversation, Driver, Enforcement, FailedPrompt, Interactive, Launch, Login,
-    Profile, Standby, StartupFingerprint, Vendors, cache, search,
+    Backend, Confinement, Conversation, Driver, Enforcement, FailedPrompt, Interactive, Launch,
+    LoadedInstructions, Login, Profile, Standby, StartupFingerprint, Vendors, cache, search,
 };
 use crate::config::Config;
 use crate::domain::{Failure, Reason, ToolKind};
@@ -91,6 +91,10 @@ impl Driver for Gemini {
             _ => (model.is_empty() || model == "pro" || model.starts_with("auto"))
                 .then_some("gemini-3.1-pro-preview"),
         }
+    }
+
+    fn loaded_instructions(&self, launch: &Launch) -> Option<LoadedInstructions> {
+        Some(dialect::loaded_instructions(launch))
     }
 
     fn provided(&self, launch: &Launch) -> Provided {

@@ -1,6 +1,6 @@
 //! What grok's ACP messages mean.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use agent_client_protocol_schema::v1::Meta;
 use async_trait::async_trait;
@@ -16,6 +16,7 @@ use crate::backend::reply_log::ReplyLog;
 use crate::backend::unread::Unread;
 use crate::backend::{Launch, PromptEnd, diagnose};
 use crate::domain::{Action, Cached, Event, Failure, Usage};
+use crate::instructions;
 
 const INSTRUCTION_FILES: [&str; 6] =
     ["AGENTS.md", "AGENT.md", "CLAUDE.md", ".claude/CLAUDE.md", ".grok/rules/*.md", ".claude/rules/*.md"];
@@ -185,14 +186,9 @@ impl Dialect for GrokDialect {
     fn unread<'a>(&self, launch: &'a Launch) -> Unread<'a> {
         let is_loaded = settings::is_trusted(launch);
         Unread::new(launch)
-            .users(&settings::home(launch), &["AGENTS.md", "rules/*.md"])
+            .users(users_instructions(launch))
             .projects(&INSTRUCTION_FILES, is_loaded)
             .skills(&[".grok/skills", ".claude/skills", ".agents/skills"], is_loaded)
-    }
-
-    fn loaded_instructions(&self, launch: &Launch) -> Option<LoadedInstructions> {
-        settings::is_trusted(launch)
-            .then(|| LoadedInstructions::new(&INSTRUCTION_FILES, Folders::Any, Imports::Ignored))
     }
 
     /// grok holds text back for a moment, so the news of a retry or of a call may overtake it.
@@ -291,6 +287,19 @@ fn names_a_file(text: &str, cwd: &Path) -> bool {
     let word = text.split_whitespace().next().unwrap_or_default();
     let ends = word.match_indices(|character: char| character.is_ascii_punctuation()).map(|(at, _)| at);
     word.len() < 1024 && ends.chain([word.len()]).any(|end| cwd.join(&word[..end]).is_file())
+}
+
+fn users_instructions(launch: &Launch) -> Vec<PathBuf> {
+    instructions::matching_any(&settings::home(launch), &["AGENTS.md", "rules/*.md"])
+}
+
+pub fn loaded_instructions(launch: &Launch) -> LoadedInstructions {
+    LoadedInstructions::new(
+        &INSTRUCTION_FILES,
+        Folders::any_if(settings::is_trusted(launch)),
+        Imports::Ignored,
+    )
+    .and_users(users_instructions(launch))
 }
 
 #[cfg(test)]

@@ -21,18 +21,20 @@ pub fn turn_on(env: &mut Env, launch: &Launch) {
     ReplyLog::turn_on(env, DIRECTIVES);
 }
 
-/// Colour codes stand round each field's name and its `=`.
-pub fn classify(line: &str) -> LogLine<'_> {
+/// Only [`LogLine::Other`] is kept, which matters as the rest hold the start of the API key. Colour codes
+/// stand round each field's name and its `=`.
+pub fn classify(line: &str) -> LogLine {
     static DATA: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"data(\x1b\[[0-9]+m)*=(\x1b\[[0-9]+m)*").expect("it is valid"));
     let (head, data) = line.split_at(DATA.find(line).map_or(line.len(), |field| field.end()));
     let is_agents = head.contains("sampling.request");
     match ["\"sse_chunk\"", "\"client_post\"", "\"client_new\""].map(|event| head.contains(event)) {
-        [true, ..] if is_agents => LogLine::Event(data),
+        [true, ..] if is_agents => LogLine::Event(data.to_owned()),
+        [true, ..] => LogLine::SideEvent(data.to_owned()),
         [_, true, _] if is_agents => LogLine::Request,
+        [_, true, _] => LogLine::SideRequest,
         [.., true] => LogLine::Preparing,
         [false, false, false] if !is_agents => LogLine::Other,
-        // These lines hold the start of the API key, so they must not be kept.
         _ => LogLine::Noise,
     }
 }

@@ -14,8 +14,8 @@ use async_trait::async_trait;
 use self::dialect::GrokDialect;
 use super::acp::{self, AcpClient};
 use super::{
-    Backend, Conversation, Driver, FailedPrompt, Interactive, Launch, Profile, Reporting, Standby,
-    StartupFingerprint, Vendors, search,
+    Backend, Conversation, Driver, FailedPrompt, Interactive, Launch, LoadedInstructions, Profile, Reporting,
+    Standby, StartupFingerprint, Vendors, search,
 };
 use crate::domain::Failure;
 use crate::policy::{Denial, Provided, ProvidedFiles};
@@ -58,6 +58,10 @@ const SWITCHED_OFF: [&str; 6] = [
 impl Driver for Grok {
     fn profile(&self) -> &Profile {
         &PROFILE
+    }
+
+    fn loaded_instructions(&self, launch: &Launch) -> Option<LoadedInstructions> {
+        Some(dialect::loaded_instructions(launch))
     }
 
     fn provided(&self, launch: &Launch) -> Provided {

@@ -14,6 +14,7 @@ use crate::backend::reading::{BackendUpdate, only_usage};
 use crate::backend::unread::Unread;
 use crate::backend::{Launch, PromptEnd, diagnose};
 use crate::domain::{Action, Failure, Reason, Usage};
+use crate::instructions;
 
 const INSTRUCTION_FILES: [&str; 2] = ["AGENTS.md", "CLAUDE.md"];
 
@@ -40,13 +41,9 @@ impl Dialect for OpencodeDialect {
     fn unread<'a>(&self, launch: &'a Launch) -> Unread<'a> {
         const SKILLS: [&str; 4] = [".opencode/skills", ".opencode/skill", ".claude/skills", ".agents/skills"];
         Unread::new(launch)
-            .users(&settings::config_folder(launch), &["AGENTS.md"])
+            .users(users_instructions(launch))
             .projects(&INSTRUCTION_FILES, true)
             .skills(&SKILLS, self.is_project_loaded)
-    }
-
-    fn loaded_instructions(&self, _: &Launch) -> Option<LoadedInstructions> {
-        Some(LoadedInstructions::new(&INSTRUCTION_FILES, Folders::Any, Imports::Ignored))
     }
 
     /// Signed out, it would send the project to a free model that nobody chose.
@@ -109,6 +106,15 @@ impl Dialect for OpencodeDialect {
             }
         }
     }
+}
+
+fn users_instructions(launch: &Launch) -> Vec<PathBuf> {
+    instructions::matching_any(&settings::config_folder(launch), &["AGENTS.md"])
+}
+
+pub fn loaded_instructions(launch: &Launch) -> LoadedInstructions {
+    LoadedInstructions::new(&INSTRUCTION_FILES, Folders::Any, Imports::Ignored)
+        .and_users(users_instructions(launch))
 }
 
 #[cfg(test)]

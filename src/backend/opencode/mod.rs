@@ -16,7 +16,10 @@ use self::dialect::OpencodeDialect;
 use self::record::OpencodeApi;
 use super::acp::{self, AcpClient};
 use super::fingerprint::merge;
-use super::{Backend, Confinement, Conversation, Driver, FailedPrompt, Interactive, Launch, Profile, cache};
+use super::{
+    Backend, Confinement, Conversation, Driver, FailedPrompt, Interactive, Launch, LoadedInstructions,
+    Profile, cache,
+};
 use crate::domain::text::quoted;
 use crate::domain::{Failure, ToolKind, random_password};
 use crate::instructions;
@@ -61,6 +64,10 @@ impl Driver for Opencode {
 
     fn shell_hook(&self, _: &Protection) -> Option<&'static ShellHook> {
         Some(&SHELL_HOOK)
+    }
+
+    fn loaded_instructions(&self, launch: &Launch) -> Option<LoadedInstructions> {
+        Some(dialect::loaded_instructions(launch))
     }
 
     fn provided(&self, launch: &Launch) -> Provided {

@@ -1,5 +1,7 @@
 //! What qwen's ACP messages mean, and those that `preload.cjs` adds.
 
+use std::path::PathBuf;
+
 use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::Value;
@@ -12,6 +14,7 @@ use crate::backend::reading::BackendUpdate;
 use crate::backend::unread::Unread;
 use crate::backend::{Launch, diagnose};
 use crate::domain::{Action, Cached, Event, Reason, ToolKind, Usage};
+use crate::instructions;
 
 const INSTRUCTION_FILES: [&str; 2] = ["QWEN.md", "AGENTS.md"];
 
@@ -85,14 +88,9 @@ impl Dialect for QwenDialect {
     fn unread<'a>(&self, launch: &'a Launch) -> Unread<'a> {
         let is_loaded = settings::is_trusted(launch);
         Unread::new(launch)
-            .users(&settings::home(launch), &INSTRUCTION_FILES)
+            .users(users_instructions(launch))
             .projects(&INSTRUCTION_FILES, is_loaded)
             .skills(&[".qwen/skills"], is_loaded)
-    }
-
-    fn loaded_instructions(&self, launch: &Launch) -> Option<LoadedInstructions> {
-        settings::is_trusted(launch)
-            .then(|| LoadedInstructions::new(&INSTRUCTION_FILES, Folders::Any, Imports::Followed))
     }
 
     fn caveats(&self, launch: &Launch) -> Vec<String> {
@@ -175,6 +173,19 @@ impl Dialect for QwenDialect {
         let name = named.as_deref()?.rsplit('|').next()?;
         Some(name.rsplit_once('(').map_or(name, |(name, _)| name).to_owned())
     }
+}
+
+fn users_instructions(launch: &Launch) -> Vec<PathBuf> {
+    instructions::matching_any(&settings::home(launch), &INSTRUCTION_FILES)
+}
+
+pub fn loaded_instructions(launch: &Launch) -> LoadedInstructions {
+    LoadedInstructions::new(
+        &INSTRUCTION_FILES,
+        Folders::any_if(settings::is_trusted(launch)),
+        Imports::Followed,
+    )
+    .and_users(users_instructions(launch))
 }
 
 #[cfg(test)]

@@ -11,7 +11,8 @@ use async_trait::async_trait;
 use self::dialect::QwenDialect;
 use super::acp::{self, AcpClient};
 use super::{
-    Backend, Confinement, Conversation, Driver, FailedPrompt, Interactive, Launch, Profile, cache, search,
+    Backend, Confinement, Conversation, Driver, FailedPrompt, Interactive, Launch, LoadedInstructions,
+    Profile, cache, search,
 };
 use crate::domain::{Failure, ToolKind};
 use crate::policy::{Denial, Provided, ProvidedFiles};
@@ -38,6 +39,10 @@ static SHELL_HOOK: ShellHook =
 impl Driver for Qwen {
     fn profile(&self) -> &Profile {
         &PROFILE
+    }
+
+    fn loaded_instructions(&self, launch: &Launch) -> Option<LoadedInstructions> {
+        Some(dialect::loaded_instructions(launch))
     }
 
     fn provided(&self, launch: &Launch) -> Provided {

@@ -8,7 +8,7 @@ use std::os::unix::net::UnixStream;
 use libc::{BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W, seccomp_data, sock_filter};
 
 use super::calls::{self, Syscall};
-use crate::sandbox::attention::Attention;
+use crate::sandbox::attention::{Attention, ReadAttention};
 
 const ALLOW: u32 = libc::SECCOMP_RET_ALLOW;
 const NOTIFY: u32 = libc::SECCOMP_RET_USER_NOTIF;
@@ -103,7 +103,7 @@ fn by_call(cases: impl Iterator<Item = (libc::c_long, Vec<sock_filter>)>) -> io:
 
 fn when_to_notify(call: Syscall, attention: Attention, password: u32) -> Vec<sock_filter> {
     match call {
-        Syscall::Open { flags, .. } if !attention.to_reads => {
+        Syscall::Open { flags, .. } if attention.to_reads == ReadAttention::Unheard => {
             vec![argument(flags), jump(BPF_JSET, WRITING_FLAGS as u32, 0, 1), give(NOTIFY), give(ALLOW)]
         }
         // Neither flag gives a way to a file's content.

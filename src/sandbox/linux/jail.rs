@@ -16,7 +16,7 @@ use super::filter::Filter;
 use super::listener::{SyscallListener, WriteWatcher};
 use super::ruleset::{self, SignalScope};
 use super::signals;
-use crate::sandbox::attention::Attention;
+use crate::sandbox::attention::{Attention, ReadAttention};
 use crate::sandbox::enforcement::KernelEnforcement;
 use crate::sandbox::limits::SandboxLimits;
 use crate::sandbox::shared::CommandWatch;
@@ -37,7 +37,7 @@ impl Jail {
         _undeletable: &[PathBuf],
     ) -> io::Result<(Self, Option<OwnedFd>)> {
         let attention = Attention {
-            to_reads: attention.to_reads || limits.must_see_reads(),
+            to_reads: if limits.must_see_reads() { ReadAttention::Judged } else { attention.to_reads },
             // Only the listener can let a command stop what an earlier one has started. On an old kernel it is also
             // all that protects other processes.
             to_signals: attention.to_signals
@@ -81,11 +81,9 @@ impl Jail {
 
     /// Takes the listener from the wrapper's child, and answers it for as long as any process uses it.
     pub fn watch(&self, wrapper: &UnixStream, watch: CommandWatch) -> io::Result<WriteWatcher> {
-        if self.listener.is_none() {
-            return Ok(WriteWatcher::default());
-        }
+        let Some(attention) = self.listener else { return Ok(WriteWatcher::default()) };
         let descriptor = wire::receive_header(wrapper)?.1.pop().ok_or(io::ErrorKind::InvalidData)?;
-        SyscallListener::spawn(descriptor, watch)
+        SyscallListener::spawn(descriptor, watch, attention.to_reads)
     }
 }
 

@@ -18,6 +18,7 @@ use super::filter::WRITING_FLAGS;
 use super::signals;
 use super::target::{HeldSyscall, LastLink, ResolvedPath, SocketTarget, wake_on_the_same_core};
 use crate::domain::{Limit, Touch};
+use crate::sandbox::attention::ReadAttention;
 use crate::sandbox::shared::CommandWatch;
 use crate::workspace::{Recorder, WriteVerdict};
 
@@ -37,6 +38,7 @@ pub struct SyscallListener {
     watch: CommandWatch,
     completions: Completions,
     watcher: WriteWatcher,
+    to_reads: ReadAttention,
     noted_secrets: HashSet<PathBuf>,
 }
 
@@ -60,7 +62,11 @@ impl From<io::Error> for SyscallRefusal {
 }
 
 impl SyscallListener {
-    pub fn spawn(descriptor: OwnedFd, watch: CommandWatch) -> io::Result<WriteWatcher> {
+    pub fn spawn(
+        descriptor: OwnedFd,
+        watch: CommandWatch,
+        to_reads: ReadAttention,
+    ) -> io::Result<WriteWatcher> {
         wake_on_the_same_core(&descriptor);
         let watcher = WriteWatcher::default();
         let listener = Self {
@@ -68,6 +74,7 @@ impl SyscallListener {
             watch,
             completions: Completions::default(),
             watcher: watcher.clone(),
+            to_reads,
             noted_secrets: HashSet::new(),
         };
         std::thread::Builder::new().spawn(move || listener.run())?;
@@ -159,6 +166,13 @@ impl SyscallListener {
     }
 
     fn open(&mut self, held: &HeldSyscall, at: PathAt, flags: i32) -> Result<(), SyscallRefusal> {
+        let verdict = self.judge_open(held, at, flags);
+        // Such a read also goes on if we cannot follow its path, as in a program that keeps its memory private.
+        let is_only_noted = self.to_reads == ReadAttention::ForMasking && flags & WRITING_FLAGS == 0;
+        if is_only_noted { Ok(()) } else { verdict }
+    }
+
+    fn judge_open(&mut self, held: &HeldSyscall, at: PathAt, flags: i32) -> Result<(), SyscallRefusal> {
         let has = |wanted: i32| flags & wanted == wanted;
         let is_exclusive = has(libc::O_CREAT | libc::O_EXCL);
         // A file with no name harms nothing until it is linked, and a path alone gives no content.

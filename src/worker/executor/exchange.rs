@@ -28,6 +28,7 @@ impl<'e, 'a> Exchange<'e, 'a> {
         let (conversation, state) = runner.conversation().await?;
         let is_new = state == ConversationState::ToBeOpened;
         if is_new {
+            self.backend.check_instructions()?;
             let role = self.composer().system_prompt();
             let opening = Opening {
                 role: role.as_deref(),
@@ -52,10 +53,8 @@ impl<'e, 'a> Exchange<'e, 'a> {
             );
             self.supervisor.emit(Event::Note { text });
         }
-        // What the backend has counted beyond our record, no turn has been charged yet.
-        let counted = resume.as_ref().map_or(0.0, |resume| resume.cost_usd);
-        let restored = conversation.cost_when_opened().filter(|_| is_new);
-        self.supervisor.count_cost_from(restored.map_or(counted, |restored| restored.min(counted)));
+        let recorded = resume.as_ref().map_or(0.0, |resume| resume.cost_usd);
+        self.begin_counting_cost(recorded, conversation.cost_when_opened().filter(|_| is_new));
         Ok((
             conversation,
             BackendKnowledge {
@@ -64,6 +63,21 @@ impl<'e, 'a> Exchange<'e, 'a> {
                 through_turn: resume.map_or(0, |resume| resume.through_turn),
             },
         ))
+    }
+
+    /// What the backend has counted beyond our record is a person's, if one has taken the session over. Otherwise it is
+    /// that of a turn which was killed, and has not been charged yet.
+    fn begin_counting_cost(&self, recorded: f64, restored: Option<f64>) {
+        let folder = &self.assignment.session.held.folder;
+        match restored {
+            Some(restored) if folder.was_taken_over() => {
+                self.supervisor.count_cost_from(restored);
+                self.supervisor.remember_cost();
+                folder.forget_takeover();
+            }
+            Some(restored) => self.supervisor.count_cost_from(restored.min(recorded)),
+            None => self.supervisor.count_cost_from(recorded),
+        }
     }
 
     /// Whether the backend has this message still, from before a fault.

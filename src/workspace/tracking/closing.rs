@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::backup;
+use super::inventory::IgnoredChanges;
 use super::notes::{self, HEAD_MOVED, UnkeptChanges};
 use super::watcher::TurnWatcher;
 use crate::domain::Change;
@@ -114,12 +115,13 @@ pub fn close(watcher: &TurnWatcher, end: Option<Nanos>) -> io::Result<TurnChange
     // A stop kills git, and what that did not get to hand over would pass for lost.
     watcher.scanner.check_not_stopped()?;
 
-    let mut limits = Vec::from_iter(record_lost_files(watcher, &unkept)?);
+    let in_ignored = unseen_changes_to_ignored_data(watcher);
+    let mut limits = Vec::from_iter(record_lost_files(watcher, &unkept, &in_ignored)?);
     let changed_in_place = watcher.inventory.lock().unwrap().changed_in_place(watcher.root());
     let no_copy =
         "Ignored files were opened for writing, and were too large or too busy to be saved for undo";
     limits.extend(paths::note(no_copy, changed_in_place));
-    limits.extend(unseen_changes_to_ignored_data(watcher));
+    limits.extend(notes::on_ignored_folders(watcher, &in_ignored));
     limits.extend(notes::undo_limits(watcher, &last, &steps, &unkept));
     let notes = notes::circumstances(watcher, &last, &steps, &peers);
     Ok(TurnChanges { head: watcher.first().head.clone(), steps: Some(steps), limits, notes })
@@ -178,22 +180,21 @@ fn final_steps(
     by_path.into_values().flatten().collect()
 }
 
-/// A note on what may be the work of commands whose writes nobody saw, in the folders that snapshots do not look into.
-fn unseen_changes_to_ignored_data(watcher: &TurnWatcher) -> Option<String> {
+/// What may be the work of commands whose writes nobody saw, in the folders that snapshots do not look into.
+fn unseen_changes_to_ignored_data(watcher: &TurnWatcher) -> IgnoredChanges {
     if !watcher.journal().has_unseen_commands {
-        return None;
+        return IgnoredChanges::default();
     }
-    let changed =
-        watcher.inventory.lock().unwrap().changed_in_ignored_folders(&watcher.baseline, &watcher.scanner);
-    let journal = watcher.journal();
-    let inside = changed.iter().filter_map(|path| paths::below(watcher.root(), path));
-    let unnoted = inside.filter(|path| !journal.saved.contains(path) && !journal.edited.contains(path));
-    paths::note("Files in ignored folders changed during the turn, which cannot be undone", unnoted)
+    watcher.inventory.lock().unwrap().changed_in_ignored_folders(&watcher.baseline, &watcher.scanner)
 }
 
 /// Stores what undo needs to know of the files that are gone for good. Returns a note on those in the
 /// workspace that `unkept` does not cover.
-fn record_lost_files(watcher: &TurnWatcher, unkept: &UnkeptChanges) -> io::Result<Option<String>> {
+fn record_lost_files(
+    watcher: &TurnWatcher,
+    unkept: &UnkeptChanges,
+    in_ignored: &IgnoredChanges,
+) -> io::Result<Option<String>> {
     let inventory = watcher.inventory.lock().unwrap();
     let journal = watcher.journal();
     let inside = |path: &Path| paths::below(watcher.root(), path);
@@ -208,7 +209,7 @@ fn record_lost_files(watcher: &TurnWatcher, unkept: &UnkeptChanges) -> io::Resul
     let is_lost =
         |(path, size): &(&Path, u64)| !is_saved(path) && !moved_in.contains(&(path.file_name(), *size));
     let lost: Vec<_> = inventory.removed().filter(is_lost).collect();
-    if lost.is_empty() {
+    if lost.is_empty() && in_ignored.folders.is_empty() {
         return Ok(None);
     }
     let is_data = |path: &PathBuf| !watcher.baseline.is_disposable(path);
@@ -217,7 +218,13 @@ fn record_lost_files(watcher: &TurnWatcher, unkept: &UnkeptChanges) -> io::Resul
         size: *size,
         was_data: inside(path).as_ref().is_some_and(is_data),
     });
-    codec::write(&watcher.dir.join(LOST_FILE), &files.collect::<Vec<_>>())?;
+    // Such a folder stands for the files that it may have lost, whose names and sizes we do not know.
+    let folders = in_ignored.folders.iter().map(|folder| LostFile {
+        name: folder.file_name().unwrap_or_default().into(),
+        size: 0,
+        was_data: true,
+    });
+    codec::write(&watcher.dir.join(LOST_FILE), &files.chain(folders).collect::<Vec<_>>())?;
     let noted: HashSet<_> = unkept.values().flatten().map(PathBuf::as_path).collect();
     let needs_note = |path: &PathBuf| is_data(path) && !path.ancestors().any(|part| noted.contains(part));
     let paths = lost.iter().filter_map(|(path, _)| inside(path)).filter(needs_note);

@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use super::inventory::entries_below;
+use super::inventory::{MAX_COMPARED, entries_below};
 use super::watcher::TurnWatcher;
-use crate::workspace::snapshot::{MAX_COPIED_FILES, Node, WhyUnkept};
+use crate::workspace::snapshot::{Node, WhyUnkept};
 use crate::workspace::stamp::Stamp;
 
 /// The absolute paths, with files before folders. Dependencies and build output are left out.
@@ -25,8 +25,7 @@ pub fn changed(watcher: &TurnWatcher) -> Vec<PathBuf> {
 
     let folders = last.unkept().filter(|(_, entry)| entry.node == Node::Unkept(WhyUnkept::IgnoredFolder));
     let folders = folders.map(|(path, _)| path).filter(is_data);
-    let entries =
-        folders.flat_map(|folder| entries_below(&baseline.root.join(folder))).take(MAX_COPIED_FILES);
+    let entries = folders.flat_map(|folder| entries_below(&baseline.root.join(folder))).take(MAX_COMPARED);
     // A folder's own time shows that a file in it was removed.
     let in_folders = entries.filter(|(_, metadata)| !baseline.is_before_start(Stamp::of(metadata).changed));
 

@@ -15,13 +15,28 @@ use crate::workspace::snapshot::{MAX_COPIED_FILES, Node, Scanner, WhyUnkept};
 use crate::workspace::sqlite;
 use crate::workspace::stamp::{Nanos, Stamp};
 
+/// How many names in ignored folders are looked at when a turn ends. That takes a few seconds.
+pub const MAX_COMPARED: usize = 1_000_000;
+
 /// The sizes of files that a command might remove, by absolute path.
 #[derive(Default)]
 pub struct Inventory {
     sizes: BTreeMap<PathBuf, u64>,
     has_ignored_data: bool,
+    /// The folders for whose files there was not enough room.
+    partly_listed: Vec<PathBuf>,
     /// The files of which we have no copy, as they were when a command first opened them to write in place.
     opened_unsaved: BTreeMap<PathBuf, FileState>,
+}
+
+/// What has happened in the ignored folders. The paths are absolute.
+#[derive(Default)]
+pub struct IgnoredChanges {
+    /// The files that were there before the turn, and have been written since. [`Inventory::removed`] has the rest.
+    pub files: Vec<PathBuf>,
+    /// Those folders whose names have changed, and which may have lost a file that was not listed.
+    pub folders: Vec<PathBuf>,
+    pub has_too_many_names: bool,
 }
 
 impl Inventory {
@@ -45,15 +60,16 @@ impl Inventory {
     /// Adds the files at and below `top` that are older than the turn, as far as there is room.
     pub fn add(&mut self, baseline: &Baseline, top: &Path) {
         let room = MAX_COPIED_FILES.saturating_sub(self.sizes.len());
-        if room == 0 {
-            return;
-        }
         let Ok(metadata) = fs::symlink_metadata(top) else { return };
         if !metadata.is_dir() {
             return self.add_file(baseline, top, &metadata);
         }
-        for (path, metadata) in entries_below(top).take(room) {
+        let mut entries = entries_below(top);
+        for (path, metadata) in entries.by_ref().take(room) {
             self.add_file(baseline, &path, &metadata);
+        }
+        if entries.next().is_some() {
+            self.partly_listed.push(top.to_owned());
         }
     }
 
@@ -63,22 +79,34 @@ impl Inventory {
         }
     }
 
-    /// The files in ignored folders that were there before the turn, and have been written since. Build output is left
-    /// out, and so is what [`Self::removed`] has.
-    pub fn changed_in_ignored_folders(&self, baseline: &Baseline, scanner: &Scanner) -> Vec<PathBuf> {
+    /// Build output is left out.
+    pub fn changed_in_ignored_folders(&self, baseline: &Baseline, scanner: &Scanner) -> IgnoredChanges {
         let ignored = baseline.snapshot.unkept().filter(|(path, entry)| {
             entry.node == Node::Unkept(WhyUnkept::IgnoredFolder) && !baseline.is_disposable(path)
         });
         let folders =
             ignored.map(|(path, _)| baseline.root.join(path)).filter(|it| !scanner.is_off_limits(it));
-        let has_changed = |(path, metadata): &(PathBuf, fs::Metadata)| {
+        let is_partly_listed = |path: &Path| self.partly_listed.iter().any(|top| path.starts_with(top));
+        let (present, gone): (Vec<_>, Vec<_>) = folders.partition(|folder| folder.is_dir());
+        let mut changes = IgnoredChanges::default();
+        changes.folders.extend(gone.into_iter().filter(|folder| is_partly_listed(folder)));
+
+        let mut entries = present.iter().flat_map(|folder| entries_below(folder));
+        for (path, metadata) in entries.by_ref().take(MAX_COMPARED) {
+            if baseline.is_before_start(Stamp::of(&metadata).modified) {
+                continue;
+            }
             // A file that was replaced is new to the disk, and only its listing here tells that it is old.
             let is_old =
-                self.sizes.get(path).map_or(!baseline.is_new(metadata), |size| metadata.len() >= *size);
-            is_old && is_data_file(path, metadata) && !baseline.is_before_start(Stamp::of(metadata).modified)
-        };
-        let entries = folders.flat_map(|folder| entries_below(&folder)).take(MAX_COPIED_FILES);
-        entries.filter(has_changed).map(|(path, _)| path).collect()
+                self.sizes.get(&path).map_or(!baseline.is_new(&metadata), |size| metadata.len() >= *size);
+            if is_old && is_data_file(&path, &metadata) {
+                changes.files.push(path);
+            } else if metadata.is_dir() && is_old && is_partly_listed(&path) {
+                changes.folders.push(path);
+            }
+        }
+        changes.has_too_many_names = entries.next().is_some();
+        changes
     }
 
     /// `path` is relative to `root`.

@@ -12,7 +12,7 @@ use super::stray_writes::StrayWrites;
 use super::tool_calls::ToolCalls;
 use crate::backend::Launch;
 use crate::domain::{Action, Permission};
-use crate::policy::{Rules, Verdict};
+use crate::policy::{self, Rules, Verdict};
 use crate::repository::{Repository, read_line};
 use crate::worker::executor::prepared_backend::PreparedBackend;
 use crate::workspace::{Tracked, listed_paths};
@@ -96,24 +96,38 @@ impl<'a> Audit<'a> {
         }
         let seen_writes = self.seen_writes();
         let mut effects = Vec::new();
-        if tracked.has_head_moved() && !self.may_commit {
+        let is_git_suspect = !self.may_commit && self.may_have_changed_git();
+        if is_git_suspect && tracked.has_head_moved() {
             effects.push("moved HEAD".to_owned());
-        } else if !self.may_commit
-            && let Some(path) = self.written_in_git()
-        {
+        } else if is_git_suspect && let Some(path) = self.written_in_git() {
             effects.push(format!("wrote git's {}", path.display()));
         }
-        let has_changes = tracked.changes.as_ref().is_some_and(|changes| !changes.is_empty());
+        let mut changes = tracked.changes.iter().flatten();
+        let has_changes = changes.any(|change| self.may_have_changed(&self.rules.root().join(&change.path)));
         if has_changes && self.has_used_unknown_tool && self.rules.level() == Permission::ReadOnly {
             effects.push("changed files".to_owned());
         } else if seen_writes.is_none() {
-            let unexplained = tracked.unexplained.iter().find(|path| !self.may_edit(path)).cloned();
+            let is_suspect = |path: &&PathBuf| !self.may_edit(path) && self.may_have_changed(path);
+            let unexplained = tracked.unexplained.iter().find(is_suspect).cloned();
             let changed = unexplained.or_else(|| self.strays(changed_ignored).into_iter().next());
             effects.extend(changed.map(|path| format!("changed {}", self.shown(&path))));
         }
         effects.iter_mut().for_each(|effect| *effect += ", unless someone else did");
         effects.extend(seen_writes);
         effects.into_iter().map(|effect| Action::Tool { name: format!("that {effect}") }).collect()
+    }
+
+    /// Only the kernel can tell that a change was someone else's.
+    fn may_have_changed(&self, path: &Path) -> bool {
+        self.launch.write_watch.as_ref().is_none_or(|watch| watch.may_have_changed(path))
+    }
+
+    fn may_have_changed_git(&self) -> bool {
+        let Some(repository) = Repository::around(self.rules.root()) else { return true };
+        let places = [repository.git_dir.join("HEAD"), repository.common_dir.join("refs")];
+        let others = ["packed-refs", "reftable", "hooks"].map(|name| repository.common_dir.join(name));
+        let real = |place: PathBuf| policy::real_path(&place).unwrap_or(place);
+        places.into_iter().chain(others).any(|place| self.may_have_changed(&real(place)))
     }
 
     /// The stray writes that the kernel has told of.

@@ -393,6 +393,11 @@ impl TurnHandle for Supervisor<'_> {
         if self.note_call(action) {
             return std::future::pending().await;
         }
+        if let Err(failure) = self.backend().check_instructions_loaded_by(action) {
+            self.reporter.note(failure.to_string());
+            self.calls.report_denied(action.clone());
+            return Err(failure.cause);
+        }
         permission::permit(&self.calls, action).await
     }
 

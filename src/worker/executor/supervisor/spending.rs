@@ -71,6 +71,10 @@ impl<'a> SpendingReporter<'a> {
         }
         self.meter.borrow_mut().add(usage);
         self.report();
+        self.forbid_requests_if_spent();
+    }
+
+    fn forbid_requests_if_spent(&self) {
         let checked = self.meter.borrow_mut().check();
         if let Err(failure) = checked {
             self.forbid_requests(failure);
@@ -100,6 +104,8 @@ impl<'a> SpendingReporter<'a> {
 
     /// For a request that is about to be made. If it may not be, the turn is stopped.
     pub fn may_request(&self) -> bool {
+        // Another turn may have spent a budget that this one shares.
+        self.forbid_requests_if_spent();
         self.stop_if_spent();
         !self.has_stopped.get()
     }
