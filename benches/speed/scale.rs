@@ -41,7 +41,7 @@ fn multiply(sandbox: &Sandbox, count: usize) {
 }
 
 fn measure(agents: usize, sessions: usize, answer_bytes: usize) -> Vec<(&'static str, f64)> {
-    let (sandbox, gate) = (Sandbox::new().with_config("standby = false"), Gate::new());
+    let (sandbox, gate) = (Sandbox::new().with_config("standby = false\napprovals = 'caller'"), Gate::new());
     fill(&sandbox);
     write_agents(&sandbox, agents);
     sandbox.cli(&["run", "--session", "seed", "hi"]);
@@ -108,6 +108,12 @@ fn measure(agents: usize, sessions: usize, answer_bytes: usize) -> Vec<(&'static
         tool("apply_changes", "apply_changes", json!({"session_id": copy}));
         tool("stop_sessions, discard", "stop_sessions", json!({"session_ids": [copy], "discard": true}));
 
+        let asking =
+            server.run(json!({"prompt": script(json!([{"shell": "git rm README.md"}, {"text": "ok"}]))}));
+        assert_eq!(asking["status"], "waiting_input");
+        let refusal = json!({"session_id": asking.id(), "allow": false});
+        rows.push(("answer_session, to the turn's end", time(|| server.call("answer_session", refusal))));
+
         let call = server.begin("run_agent", json!({"session_id": held, "prompt": script(json!([{"shell": "ls"}, gate.step(), {"text": "ok"}]))}));
         let turn = gate.arrival();
         server.receive(|message| message["params"]["progressToken"] == call);
@@ -153,11 +159,30 @@ fn measure(agents: usize, sessions: usize, answer_bytes: usize) -> Vec<(&'static
         command("understudy apply", &["apply", &applied]);
         sandbox.git("checkout -q .");
         rows.push(("understudy doctor", time(|| sandbox.cli(&["doctor"]))));
+        #[cfg(unix)]
+        rows.extend([
+            ("understudy watch, to its first screen", until_shown(&sandbox, &["watch"], "success", "q")),
+            (
+                "understudy resume, to the CLI's start",
+                until_shown(&sandbox, &["resume", &id], "Opening", "\u{4}"),
+            ),
+        ]);
         rows
     };
     let rounds: Vec<_> = (0..ROUNDS).map(round).collect();
     let column = |at: usize| median(rounds.iter().map(|rows| rows[at].1).filter(|sample| !sample.is_nan()));
     rounds[0].iter().enumerate().map(|(at, (what, _))| (*what, column(at))).collect()
+}
+
+/// How long a command takes to show `text` in its terminal. It is then left with `keys`.
+#[cfg(unix)]
+fn until_shown(sandbox: &Sandbox, args: &[&str], text: &str, keys: &str) -> f64 {
+    let mut started = None;
+    let took = time(|| started.insert(screen::Screen::of(sandbox.understudy(args))).press("", text));
+    let mut screen = started.unwrap();
+    screen.press(keys, "");
+    screen.child.wait().unwrap();
+    took
 }
 
 fn idle_cpu(sandbox: &Sandbox) -> f64 {

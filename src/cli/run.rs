@@ -20,7 +20,9 @@ use crate::session::{self, CancelScope, Front, LAST, Report, ReportJson, Subject
 #[derive(Args)]
 #[command(
     override_usage = "understudy run [OPTIONS] [AGENT] <PROMPT>",
-    after_help = "Examples:
+    after_help = "AGENT is the role, and may be left out. PROMPT is the task, or - to read that from stdin.
+
+Examples:
   understudy run explorer \"Where are retries configured?\"
   understudy run code-reviewer \"Review this branch\" --file git:main...HEAD --backend gemini
   understudy run --session k3v9x2m7 \"Now add a test\"
@@ -28,11 +30,10 @@ use crate::session::{self, CancelScope, Front, LAST, Report, ReportJson, Subject
   cargo test 2>&1 | understudy run bug-investigator \"Why does this fail?\""
 )]
 pub struct Run {
-    /// The role. Given alone, this is the task, for no role
-    #[arg(value_name = "AGENT")]
+    // The role, or the task if it stands alone. clap would list it as a required role, so both words are hidden.
+    #[arg(value_name = "PROMPT", hide = true)]
     first: String,
-    /// The task; - reads it from stdin
-    #[arg(value_name = "PROMPT")]
+    #[arg(value_name = "PROMPT", hide = true)]
     second: Option<String>,
     #[command(flatten)]
     request: TaskRequest,

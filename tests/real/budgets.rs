@@ -277,6 +277,8 @@ fn codex_is_held_to_its_budget_over_a_websocket_and_with_either_form_of_log() {
 fn no_request_follows_a_command_during_which_another_task_spent_the_budget(rig: Rig) {
     let (command, reply) = (Gate::new(), Gate::new());
     let mut server = rig.server();
+    // opencode makes its database as it first starts, which two cannot do at once.
+    server.run(json!({"prompt": "ping"}));
     let tasks = json!([
         {"prompt": doing([shell(command.command())])},
         {"prompt": script(json!([{"gate": reply.port, "text": "done"}])), "session_id": "spender"},
@@ -287,7 +289,7 @@ fn no_request_follows_a_command_during_which_another_task_spent_the_budget(rig: 
     assert_eq!(rig.cli(&["wait", "spender"]).code, Some(0));
     running.release();
     assert_has(&server.finish(batch), json!({"totals": {"success": 1, "error": 1}}));
-    assert_eq!(rig.request_count(), 2);
+    assert_eq!(rig.request_count(), 3);
 }
 
 fn a_resumed_turn_that_is_stopped_in_a_command_counts_its_request(rig: Rig) {
