@@ -10,7 +10,7 @@
 //! | `registry` | The table of drivers, and which backend a name means |
 //! | `claude`, `codex`, `copilot`, `cursor`, `gemini`, `grok`, `openai`, `opencode`, `qwen` | One driver each |
 //! | `acp`, `rpc`, `reading` | The Agent Client Protocol; JSON-RPC; what the readers of a CLI's messages share |
-//! | `reply_log`, `finish` | Why a reply ended, where a CLI's messages do not say |
+//! | `reply_log`, `stream_event`, `finish` | Why a reply ended and what it used, where a CLI's messages do not say |
 //! | `search`, `path_rules`, `command_rules`, `trusted_folders` | Settings that several CLIs have in the same form |
 //! | `unread` | The instructions and skills that a CLI would miss |
 //! | `probe`, `account` | Asking for a version and a login; what the turns on one account tell each other |
@@ -52,6 +52,7 @@ mod reply_log;
 mod rpc;
 mod search;
 mod spawn;
+mod stream_event;
 mod trusted_folders;
 mod unread;
 
