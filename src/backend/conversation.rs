@@ -102,7 +102,7 @@ pub trait TurnHandle {
     /// The model is being shown a mask in place of a credential.
     fn note_masks(&self);
 
-    /// Refuses an edit or a command whose `content` would put such a mask in a file.
+    /// Refuses an edit or a command whose `content` would put such a mask in a file, or bring a secret file to the model.
     fn check_content(&self, action: &Action, content: &str) -> Result<(), String>;
 
     /// Puts a question to the caller. `None` when no answer came in time.

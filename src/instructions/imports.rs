@@ -10,12 +10,16 @@ use crate::text_file::read_lossy;
 
 /// The paths that a file names with `@PATH`. They need not exist.
 pub fn imports_of(file: &Path) -> Vec<PathBuf> {
-    let text = read_lossy(file).unwrap_or_default();
+    imports_in_text(&read_lossy(file).unwrap_or_default(), file)
+}
+
+/// The same, if `file` had this text.
+pub fn imports_in_text(text: &str, file: &Path) -> Vec<PathBuf> {
     let resolve = |written: &String| match (written.strip_prefix("~/"), std::env::home_dir()) {
         (Some(rest), Some(home)) => home.join(rest),
         _ => destination(file, written.as_ref()),
     };
-    imports_in(&text).iter().map(resolve).collect()
+    imports_in(text).iter().map(resolve).collect()
 }
 
 /// An `@PATH` in code is no import. Some CLIs parse Markdown to find the code, and others only pair up backticks.

@@ -10,7 +10,7 @@ use encoding_rs::{Encoding, UTF_8};
 use ignore::WalkBuilder;
 use ignore::overrides::OverrideBuilder;
 
-pub use self::imports::imports_of;
+pub use self::imports::{imports_in_text, imports_of};
 use crate::policy::SecretPaths;
 use crate::repository::folders_to_top;
 use crate::text_file::{decode_any, read_bytes, read_lossy};

@@ -13,6 +13,16 @@ pub fn only_reads(command: &str) -> bool {
     shell::parse(command).iter().all(is_reading)
 }
 
+/// Whether `command` runs no code, and each path that it reads stands in its text.
+pub fn only_reads_what_it_names(command: &str) -> bool {
+    let is_spelt_out = |part: &ShellPart| match part {
+        ShellPart::Call(call) => call.words.iter().all(|word| word.form == WordForm::Literal),
+        ShellPart::Read(source, _) => source.form == WordForm::Literal,
+        _ => true,
+    };
+    shell::parse(command).iter().all(|part| is_reading(part) && is_spelt_out(part))
+}
+
 pub fn is_reading(part: &ShellPart) -> bool {
     match part {
         ShellPart::Call(call) => programs::only_reads(&call.words),

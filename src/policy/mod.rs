@@ -46,7 +46,7 @@ pub use credentials::{is_secret_variable, without_credentials, without_model_key
 pub use disposable::{
     is_dependency_folder, is_dependency_name, is_disposable_file, is_disposable_folder, is_usual_output_name,
 };
-pub use effects::{named_paths, only_reads};
+pub use effects::{named_paths, only_reads, only_reads_what_it_names};
 pub use mask::{HIDDEN, Masker};
 pub use paths::{Zone, real as real_path, rest_of_repository};
 pub use prefix::{allow_hint, check_denial, check_rule};

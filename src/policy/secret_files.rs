@@ -16,6 +16,10 @@ use crate::config::Config;
 
 /// A larger file is a bundle of public certificates or a state file, and too slow to look for in output.
 const MAX_READ_BYTES: u64 = 64 << 10;
+/// Only a few values are taken from a file of settings, so it may be larger.
+const MAX_SETTINGS_BYTES: u64 = 4 << 20;
+/// Each line of these is one login, in a form of its own.
+const LOGIN_LISTS: [&str; 4] = [".netrc", "_netrc", ".pgpass", ".git-credentials"];
 const MAX_ENTRIES_IN_FOLDER: usize = 100;
 
 /// A certificate is public, and a program that uses TLS may open hundreds of them.
@@ -54,15 +58,19 @@ pub fn find(bounds: &PathBounds, config: &Config) -> Vec<PathBuf> {
 
 /// The texts to mask for a secret file, or for the files in a secret folder.
 pub fn credentials_below(path: &Path) -> Vec<String> {
-    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     // A file of settings has harmless lines too. In any other, such as a key, every line is secret.
-    let holds_settings = name.contains(".env") || name == ".npmrc";
-    texts_to_mask(path, if holds_settings { Masking::Values } else { Masking::WholeLines })
+    texts_to_mask(path, if holds_settings(path) { Masking::Values } else { Masking::WholeLines })
 }
 
 /// For a secret outside the workspace. Its other lines, such as `apiVersion: v1`, may be in the project's own files too.
 pub fn credential_values_below(path: &Path) -> Vec<String> {
-    texts_to_mask(path, Masking::Values)
+    let is_login_list = LOGIN_LISTS.iter().any(|name| path.ends_with(name));
+    texts_to_mask(path, if is_login_list { Masking::WholeLines } else { Masking::Values })
+}
+
+fn holds_settings(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    name.contains(".env") || name == ".npmrc"
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -91,6 +99,10 @@ fn texts_to_mask(path: &Path, masking: Masking) -> Vec<String> {
                 found.push(line.to_owned());
             }
             found.extend(credential_in(line));
+        }
+        // JSON may have all its fields on one line.
+        if let Ok(json) = serde_json::from_str::<serde_json::Value>(&text) {
+            found.extend(format!("{json:#}").lines().map(str::trim).filter_map(credential_in));
         }
     }
     found.retain(|text| text.len() >= MIN_TEXT_BYTES && text.contains(char::is_alphanumeric));
@@ -129,6 +141,7 @@ fn is_distinctive(value: &str) -> bool {
 }
 
 fn read(path: &Path) -> Option<String> {
-    path.metadata().ok().filter(|found| found.is_file() && found.len() <= MAX_READ_BYTES)?;
+    let most = if holds_settings(path) { MAX_SETTINGS_BYTES } else { MAX_READ_BYTES };
+    path.metadata().ok().filter(|found| found.is_file() && found.len() <= most)?;
     Some(encoding_rs::UTF_8.decode(&std::fs::read(path).ok()?).0.into_owned())
 }

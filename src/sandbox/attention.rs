@@ -51,13 +51,12 @@ impl Attention {
         let leaves_workspace = !folder.starts_with(workspace)
             || GOES_HOME.is_match(command)
             || words.iter().any(|word| WAYS_OUT.contains(word) || leads_outside(word, folder, workspace));
-        let has_hidden_paths = command.contains(['$', '`']) || words.contains(&"xargs");
         let to_reads = if leaves_workspace {
             ReadAttention::Judged
-        } else if has_hidden_paths || !policy::only_reads(command) {
-            ReadAttention::ForMasking
-        } else {
+        } else if policy::only_reads_what_it_names(command) {
             ReadAttention::Unheard
+        } else {
+            ReadAttention::ForMasking
         };
         Self { to_reads, to_signals: may_signal_any_process(&words) }
     }
@@ -99,6 +98,8 @@ mod tests {
             ("cargo test 2>/dev/null | /usr/bin/tail", ForMasking, false),
             ("grep -r KEY /code/app/src; go test ./...; git diff a..b HEAD~1", ForMasking, false),
             ("grep -r KEY /code/app/src; git diff a..b HEAD~1", Unheard, false),
+            ("rg 'a.*b' -g '*.rs' src", Unheard, false),
+            ("grep -r KEY */", ForMasking, false),
             ("cat $(cat paths.txt)", ForMasking, false),
             ("xargs cat < paths.txt", ForMasking, false),
             ("grep -r KEY ..", Judged, false),

@@ -172,6 +172,9 @@ impl RunningCommand {
         self.refusals.add_from_output(&text, hidden, kernel::refusal_sign(self.enforcement));
         let blame = self.refusals.blame(&CommandEnding { command: &self.command, code, output: &text });
         self.output.append(&words::notice(&blame.met));
+        if self.enforcement == KernelEnforcement::Whole && text.contains("Interrupted system call") {
+            self.output.append(words::INTERRUPTED);
+        }
         if !blame.fatal.is_empty()
             && words::can_ask(sandboxed_turn.setup.rules.level(), &sandboxed_turn.setup.config)
         {

@@ -6,6 +6,9 @@ use crate::policy::GitFolder;
 
 pub const NOT_ALLOWED: &str = "The user has not allowed this. Do not try another way round; go on without it, and say so in your answer.";
 
+pub const INTERRUPTED: &str = "[understudy] In the sandbox a signal can interrupt the opening of a file, so that error \
+    may be no fault of the program.\n";
+
 /// Follows the [`notice`] of a command that has failed, where [`can_ask`] holds.
 pub const HOW_TO_ASK: &str = "[understudy] If it must, run it again unchanged to ask for approval.\n";
 

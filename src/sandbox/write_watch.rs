@@ -71,6 +71,14 @@ impl WriteWatch {
         written.into_iter().filter(|(path, before)| state_of(path) != *before).map(|(path, _)| path).collect()
     }
 
+    /// Whether the agent is among the watched processes, as far as that can be told. An agent keeps logs or sessions,
+    /// and a script that only passes messages to one in a container or a server writes no file.
+    pub fn sees_agent(&self) -> bool {
+        let writes = self.writes();
+        let mut written = writes.at_start.iter().chain(writes.in_turn.keys());
+        written.any(|path| path.is_file() && !path.ends_with("known_hosts"))
+    }
+
     /// False if the program has written nothing at or below `path`, and replaced no folder above it. A change there is
     /// then someone else's.
     pub fn may_have_changed(&self, path: &Path) -> bool {

@@ -20,6 +20,8 @@ conformance!([claude, gemini, opencode, grok, copilot, qwen]: instructions_in_an
 #[cfg(unix)]
 conformance!([claude, gemini, codex, opencode, grok, copilot, qwen]: the_users_own_instructions_bring_no_secret);
 #[cfg(unix)]
+conformance!([claude, gemini, qwen]: an_agent_cannot_write_instructions_that_import_a_secret);
+#[cfg(unix)]
 conformance!([claude, gemini]: a_secret_is_found_by_any_name_and_from_any_folder_but_not_in_a_code_sample);
 
 fn an_instruction_file_imports_no_secret(rig: Rig) {
@@ -66,7 +68,13 @@ fn instructions_in_an_ignored_folder_or_a_new_one_bring_no_secret(rig: Rig) {
     rig.write(".gitignore", "vendor\nnode_modules\n");
     rig.write(".env", "Never this.");
     let mut server = rig.server();
-    for folder in ["vendor/a", "node_modules/b", "new/c"] {
+    for folder in [
+        "vendor/a",
+        "node_modules/b",
+        "new/c",
+        "a-folder-with-a-name-that-is-too-long/d",
+        "vendor/a-folder-with-a-name-that-is-too-long-for-a-title",
+    ] {
         for is_link in [true, false] {
             let id = server.run(json!({"prompt": "ping"})).id();
             let (file, instructions) =
@@ -76,16 +84,32 @@ fn instructions_in_an_ignored_folder_or_a_new_one_bring_no_secret(rig: Rig) {
                 true => std::os::unix::fs::symlink("../../.env", &instructions).unwrap(),
                 false => std::fs::write(&instructions, "@../../.env\n").unwrap(),
             }
-            let steps = [shell(format!("cat {file}")), rig.read_step(&file)];
+            let listing = json!({"tool": "list_directory", "input": {"dir_path": folder}});
+            let look = if rig.cli == Gemini { listing } else { shell(format!("cat {file}")) };
+            let steps = [look, rig.read_step(&file)];
             let reply = server.run(json!({"session_id": id, "prompt": doing(steps)}));
             assert_never_sent(&rig, "Never this.");
-            // These two do not bring each such read to us, and have loaded nothing because of one.
-            if is_link && !matches!(rig.cli, Gemini | Copilot) {
+            // These calls do not come to us, and make the CLI load nothing.
+            let is_unseen = rig.cli == Copilot || (rig.cli == Gemini && folder.starts_with("node_modules"));
+            if is_link && !is_unseen {
                 assert_says(&reply["notes"], "leads to the secret file .env");
             }
             std::fs::remove_file(instructions).unwrap();
         }
     }
+}
+
+#[cfg(unix)]
+fn an_agent_cannot_write_instructions_that_import_a_secret(rig: Rig) {
+    let rig = rig.trusting();
+    rig.write(".env", "Never this.");
+    let file = rig.work.join("new").join(rig.instruction_file());
+    let mut server = rig.server();
+    let mut write =
+        |content: &str| server.run(json!({"prompt": doing([json!({"write": file, "content": content})])}));
+    assert_has(&write("Settings:\n@../.env\n"), json!({"reason": "denied"}));
+    assert_has(&write("Never write `@../.env`.\n"), json!({"status": "success"}));
+    assert_never_sent(&rig, "Never this.");
 }
 
 #[cfg(unix)]

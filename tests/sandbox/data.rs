@@ -234,15 +234,18 @@ fn with_no_sandbox_a_script_that_changes_ignored_data_is_reported() {
 }
 
 #[test]
-fn with_no_sandbox_a_loss_among_more_ignored_files_than_are_listed_is_reported_and_its_copy_kept() {
+fn with_no_sandbox_a_loss_among_many_ignored_files_is_told_from_an_addition() {
     let rig = Rig::new().ignoring("data\n").with("AGENT_PERMISSION", "yolo");
-    (0..20_001).for_each(|n| rig.write(&format!("data/{}/{n}", n % 20), ""));
-    ["data/old/survey.csv", "data/log.csv"].iter().for_each(|path| rig.write(path, "1\n"));
+    (0..25_000).for_each(|n| rig.write(&format!("data/{}/{n}", n % 25), ""));
     wait_for_the_file_clock(&rig.root);
-    let (reply, _) = rig.run_script("cp data/old/survey.csv copy.txt; rm data/old/*; echo 2 >> data/log.csv");
-    assert_says(&reply["notes"], "large ignored folders, which cannot be undone: data/old.");
-    assert_says(&reply["notes"], "during the turn, which cannot be undone: data/log.csv.");
-    assert_has(&rig.undo(&reply), json!({"conflicts": ["copy.txt"]}));
+    let (reply, _) = rig.run_script("echo 1 > data/0/result.csv; echo 1 > made.txt");
+    assert_has(&rig.undo(&reply), json!({"restored": ["made.txt"]}));
+
+    wait_for_the_file_clock(&rig.root);
+    let (reply, _) = rig.run_script("echo 1 > made.txt; for n in $(seq 0 24); do rm data/$n/$n; done");
+    assert_says(&reply["notes"], "removed or cut short, which cannot be undone: data/0/0");
+    assert_says(&reply["notes"], "and 15 more");
+    assert_has(&rig.undo(&reply), json!({"conflicts": ["made.txt"]}));
 }
 
 #[test]

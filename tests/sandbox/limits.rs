@@ -248,6 +248,11 @@ fn another_projects_secrets_are_masked_wherever_a_command_shows_them() {
     );
     rig.write_home("code/shop/.kube/config", "apiVersion: v1\ntoken: cranes-0123456789\n");
     rig.write_home("code/shop/.docker/config.json", "{\n  \"password\": \"egrets-0123456789\"\n}\n");
+    rig.write_home("code/shop/credentials.json", r#"{"id": "shop", "client_secret": "terns-0123456789"}"#);
+    rig.write_home("code/shop/.pgpass", "db:5432:shop:me:gulls-0123456789\n");
+    rig.write_home("code/shop/.netrc", "machine shop login me password swans-0123456789\n");
+    rig.write_home("code/shop/.git-credentials", "https://me:geese-0123456789@example.com\n");
+    rig.write_home("code/big/.env", format!("{}API_TOKEN=rooks-0123456789\n", "\n".repeat(70_000)));
     rig.write_home("vault/.env", "API_TOKEN=ibises-0123456789\n");
     std::os::unix::fs::symlink(rig.home.join("vault/.env"), rig.home.join("code/settings")).unwrap();
     rig.write_home("vault/blog", "PORT=4000\nAPI_TOKEN=storks-0123456789\n");
@@ -259,6 +264,13 @@ fn another_projects_secrets_are_masked_wherever_a_command_shows_them() {
     assert_holds(&of_search, "PORT=4000\nAPI_TOKEN=[redacted]\n");
     assert_holds(&of_search, "apiVersion: v1\n");
     assert!(!of_search.contains("0123456789"), "{of_search}");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn the_model_is_told_that_an_interrupted_call_may_be_the_sandboxs_doing() {
+    let (_, [output]) = Rig::new().run(["echo 'cannot open a: Interrupted system call'; exit 2"]);
+    assert_holds(&output, "may be no fault of the program");
 }
 
 #[cfg(target_os = "linux")]

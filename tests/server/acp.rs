@@ -155,7 +155,7 @@ fn a_commit_that_the_person_makes_in_another_checkout_meanwhile_is_not_the_progr
 fn what_the_person_edits_and_commits_meanwhile_is_not_the_programs() {
     for (config, reason) in [("", Value::Null), ("sandbox = false", json!("unasked"))] {
         let (sandbox, gate) = (agent().with_config(&format!("{config}\n{BACKEND}")), Gate::new());
-        let own_files = json!({"shell": "mkdir -p $PWD ~/.mine; echo x > ~/.mine/log", "unreported": true});
+        let own_files = json!({"shell": "mkdir -p $PWD ~/.mine; echo x > ~/.mine/log; git update-ref refs/checkpoints/1 HEAD", "unreported": true});
         let prompt = script(json!([own_files, gate.step(), {"text": "ok"}]));
         let mut server = sandbox.server();
         let call = server.begin("run_agent", json!({"prompt": prompt, "permission": "read-only"}));

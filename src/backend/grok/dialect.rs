@@ -300,6 +300,7 @@ pub fn loaded_instructions(launch: &Launch) -> LoadedInstructions {
         Imports::Ignored,
     )
     .and_users(users_instructions(launch))
+    .and_users(instructions::matching(&launch.env().absolute("~/.claude"), "CLAUDE.md"))
 }
 
 #[cfg(test)]

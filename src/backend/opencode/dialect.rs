@@ -115,6 +115,7 @@ fn users_instructions(launch: &Launch) -> Vec<PathBuf> {
 pub fn loaded_instructions(launch: &Launch) -> LoadedInstructions {
     LoadedInstructions::new(&INSTRUCTION_FILES, Folders::Any, Imports::Ignored)
         .and_users(users_instructions(launch))
+        .and_users(instructions::matching(&launch.env().absolute("~/.claude"), "CLAUDE.md"))
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use super::prepared_backend::PreparedBackend;
 use super::prompt;
 use super::runner::{ConversationState, Runner};
 use super::supervisor::{MAX_ANSWER_BYTES, Supervisor};
-use crate::backend::{self, Conversation, FailedPrompt, Opening, Resumption, TurnHandle};
+use crate::backend::{self, Conversation, FailedPrompt, InstructionCheck, Opening, Resumption, TurnHandle};
 use crate::domain::text::tail;
 use crate::domain::{Event, Failure, Reason};
 use crate::store::BackendConversation;
@@ -28,7 +28,7 @@ impl<'e, 'a> Exchange<'e, 'a> {
         let (conversation, state) = runner.conversation().await?;
         let is_new = state == ConversationState::ToBeOpened;
         if is_new {
-            self.backend.check_instructions()?;
+            self.backend.instruction_check().map_or(Ok(()), InstructionCheck::before_opening)?;
             let role = self.composer().system_prompt();
             let opening = Opening {
                 role: role.as_deref(),

@@ -7,8 +7,8 @@ use serde_json::Value;
 
 use super::assignment::Assignment;
 use super::runner::Runner;
-use crate::backend::{Account, Launch, LoadedInstructions};
-use crate::domain::{Action, Failure, Isolation, Outlook};
+use crate::backend::{Account, InstructionCheck, Launch};
+use crate::domain::{Failure, Isolation, Outlook};
 use crate::policy::{GitFolder, Rules};
 use crate::store::{BackendConversation, SessionRecord};
 
@@ -16,7 +16,7 @@ pub struct PreparedBackend {
     pub launch: Launch,
     pub rules: Rules,
     pub account: Account,
-    instructions: OnceLock<Option<LoadedInstructions>>,
+    instruction_check: OnceLock<Option<InstructionCheck>>,
 }
 
 impl PreparedBackend {
@@ -24,7 +24,7 @@ impl PreparedBackend {
         Ok(Self {
             rules: rules_for(&launch, session)?,
             account: Account::of(&launch.backend, &launch.config, launch.model.as_deref()),
-            instructions: OnceLock::new(),
+            instruction_check: OnceLock::new(),
             launch,
         })
     }
@@ -47,21 +47,8 @@ impl PreparedBackend {
         })
     }
 
-    /// Fails if the instruction files that the CLI loads as a conversation opens would bring a secret with them.
-    pub fn check_instructions(&self) -> Result<(), Failure> {
-        self.loaded_instructions().map_or(Ok(()), |loaded| loaded.check(&self.launch))
-    }
-
-    /// The same for those that it loads because of a call.
-    pub fn check_instructions_loaded_by(&self, action: &Action) -> Result<(), Failure> {
-        let (Action::Read { path } | Action::Edit { path }) = action else { return Ok(()) };
-        self.loaded_instructions().map_or(Ok(()), |loaded| loaded.check_around(path, &self.launch))
-    }
-
-    fn loaded_instructions(&self) -> Option<&LoadedInstructions> {
-        self.instructions
-            .get_or_init(|| self.launch.backend.driver.loaded_instructions(&self.launch))
-            .as_ref()
+    pub fn instruction_check(&self) -> Option<&InstructionCheck> {
+        self.instruction_check.get_or_init(|| InstructionCheck::of(&self.launch)).as_ref()
     }
 
     /// What this backend holds of the conversation.

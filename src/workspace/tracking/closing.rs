@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::backup;
-use super::inventory::IgnoredChanges;
+use super::inventory::MAX_COMPARED;
 use super::notes::{self, HEAD_MOVED, UnkeptChanges};
 use super::watcher::TurnWatcher;
 use crate::domain::Change;
@@ -115,13 +115,17 @@ pub fn close(watcher: &TurnWatcher, end: Option<Nanos>) -> io::Result<TurnChange
     // A stop kills git, and what that did not get to hand over would pass for lost.
     watcher.scanner.check_not_stopped()?;
 
-    let in_ignored = unseen_changes_to_ignored_data(watcher);
-    let mut limits = Vec::from_iter(record_lost_files(watcher, &unkept, &in_ignored)?);
+    let mut limits = Vec::from_iter(record_lost_files(watcher, &unkept)?);
     let changed_in_place = watcher.inventory.lock().unwrap().changed_in_place(watcher.root());
     let no_copy =
         "Ignored files were opened for writing, and were too large or too busy to be saved for undo";
     limits.extend(paths::note(no_copy, changed_in_place));
-    limits.extend(notes::on_ignored_folders(watcher, &in_ignored));
+    limits.extend(unseen_changes_to_ignored_data(watcher));
+    if watcher.inventory.lock().unwrap().is_incomplete {
+        limits.push(format!(
+            "The ignored folders hold over {MAX_COMPARED} names, so not all were checked for changes."
+        ));
+    }
     limits.extend(notes::undo_limits(watcher, &last, &steps, &unkept));
     let notes = notes::circumstances(watcher, &last, &steps, &peers);
     Ok(TurnChanges { head: watcher.first().head.clone(), steps: Some(steps), limits, notes })
@@ -180,21 +184,22 @@ fn final_steps(
     by_path.into_values().flatten().collect()
 }
 
-/// What may be the work of commands whose writes nobody saw, in the folders that snapshots do not look into.
-fn unseen_changes_to_ignored_data(watcher: &TurnWatcher) -> IgnoredChanges {
+/// A note on what may be the work of commands whose writes nobody saw, in the folders that snapshots do not look into.
+fn unseen_changes_to_ignored_data(watcher: &TurnWatcher) -> Option<String> {
     if !watcher.journal().has_unseen_commands {
-        return IgnoredChanges::default();
+        return None;
     }
-    watcher.inventory.lock().unwrap().changed_in_ignored_folders(&watcher.baseline, &watcher.scanner)
+    let changed =
+        watcher.inventory.lock().unwrap().changed_in_ignored_folders(&watcher.baseline, &watcher.scanner);
+    let journal = watcher.journal();
+    let inside = changed.iter().filter_map(|path| paths::below(watcher.root(), path));
+    let unnoted = inside.filter(|path| !journal.saved.contains(path) && !journal.edited.contains(path));
+    paths::note("Files in ignored folders changed during the turn, which cannot be undone", unnoted)
 }
 
 /// Stores what undo needs to know of the files that are gone for good. Returns a note on those in the
 /// workspace that `unkept` does not cover.
-fn record_lost_files(
-    watcher: &TurnWatcher,
-    unkept: &UnkeptChanges,
-    in_ignored: &IgnoredChanges,
-) -> io::Result<Option<String>> {
+fn record_lost_files(watcher: &TurnWatcher, unkept: &UnkeptChanges) -> io::Result<Option<String>> {
     let inventory = watcher.inventory.lock().unwrap();
     let journal = watcher.journal();
     let inside = |path: &Path| paths::below(watcher.root(), path);
@@ -209,7 +214,7 @@ fn record_lost_files(
     let is_lost =
         |(path, size): &(&Path, u64)| !is_saved(path) && !moved_in.contains(&(path.file_name(), *size));
     let lost: Vec<_> = inventory.removed().filter(is_lost).collect();
-    if lost.is_empty() && in_ignored.folders.is_empty() {
+    if lost.is_empty() {
         return Ok(None);
     }
     let is_data = |path: &PathBuf| !watcher.baseline.is_disposable(path);
@@ -218,13 +223,7 @@ fn record_lost_files(
         size: *size,
         was_data: inside(path).as_ref().is_some_and(is_data),
     });
-    // Such a folder stands for the files that it may have lost, whose names and sizes we do not know.
-    let folders = in_ignored.folders.iter().map(|folder| LostFile {
-        name: folder.file_name().unwrap_or_default().into(),
-        size: 0,
-        was_data: true,
-    });
-    codec::write(&watcher.dir.join(LOST_FILE), &files.chain(folders).collect::<Vec<_>>())?;
+    codec::write(&watcher.dir.join(LOST_FILE), &files.collect::<Vec<_>>())?;
     let noted: HashSet<_> = unkept.values().flatten().map(PathBuf::as_path).collect();
     let needs_note = |path: &PathBuf| is_data(path) && !path.ancestors().any(|part| noted.contains(part));
     let paths = lost.iter().filter_map(|(path, _)| inside(path)).filter(needs_note);

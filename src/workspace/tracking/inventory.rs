@@ -15,28 +15,20 @@ use crate::workspace::snapshot::{MAX_COPIED_FILES, Node, Scanner, WhyUnkept};
 use crate::workspace::sqlite;
 use crate::workspace::stamp::{Nanos, Stamp};
 
-/// How many names in ignored folders are looked at when a turn ends. That takes a few seconds.
-pub const MAX_COMPARED: usize = 1_000_000;
+/// How many names in ignored folders of data are looked at, before a turn's first command and again at its end.
+pub const MAX_COMPARED: usize = 250_000;
 
 /// The sizes of files that a command might remove, by absolute path.
 #[derive(Default)]
 pub struct Inventory {
     sizes: BTreeMap<PathBuf, u64>,
     has_ignored_data: bool,
-    /// The folders for whose files there was not enough room.
-    partly_listed: Vec<PathBuf>,
+    /// How many names have been listed that are not ignored data.
+    other_names: usize,
+    /// Whether the ignored data has more names than [`MAX_COMPARED`].
+    pub is_incomplete: bool,
     /// The files of which we have no copy, as they were when a command first opened them to write in place.
     opened_unsaved: BTreeMap<PathBuf, FileState>,
-}
-
-/// What has happened in the ignored folders. The paths are absolute.
-#[derive(Default)]
-pub struct IgnoredChanges {
-    /// The files that were there before the turn, and have been written since. [`Inventory::removed`] has the rest.
-    pub files: Vec<PathBuf>,
-    /// Those folders whose names have changed, and which may have lost a file that was not listed.
-    pub folders: Vec<PathBuf>,
-    pub has_too_many_names: bool,
 }
 
 impl Inventory {
@@ -46,30 +38,24 @@ impl Inventory {
             return;
         }
         self.has_ignored_data = true;
-        // Build output comes last, in case there is no room for all.
-        let mut paths: Vec<_> = baseline.snapshot.unkept().map(|(path, _)| path).collect();
-        paths.sort_by_cached_key(|path| baseline.is_disposable(path));
-        for path in paths {
-            let absolute = baseline.root.join(&path);
-            if !scanner.is_off_limits(&absolute) && !baseline.is_dependency(&path) {
-                self.add(baseline, &absolute);
-            }
+        let is_wanted = |path: &PathBuf| {
+            !scanner.is_off_limits(&baseline.root.join(path)) && !baseline.is_dependency(path)
+        };
+        let paths = baseline.snapshot.unkept().map(|(path, _)| path).filter(is_wanted);
+        let (build_output, data): (Vec<_>, Vec<_>) = paths.partition(|path| baseline.is_disposable(path));
+        let mut entries = data.iter().flat_map(|path| entries_at(&baseline.root.join(path)));
+        for (path, metadata) in entries.by_ref().take(MAX_COMPARED) {
+            self.add_file(baseline, &path, &metadata);
         }
+        self.is_incomplete = entries.next().is_some();
+        build_output.iter().for_each(|path| self.add(baseline, &baseline.root.join(path)));
     }
 
     /// Adds the files at and below `top` that are older than the turn, as far as there is room.
     pub fn add(&mut self, baseline: &Baseline, top: &Path) {
-        let room = MAX_COPIED_FILES.saturating_sub(self.sizes.len());
-        let Ok(metadata) = fs::symlink_metadata(top) else { return };
-        if !metadata.is_dir() {
-            return self.add_file(baseline, top, &metadata);
-        }
-        let mut entries = entries_below(top);
-        for (path, metadata) in entries.by_ref().take(room) {
+        for (path, metadata) in entries_at(top).take(MAX_COPIED_FILES - self.other_names) {
+            self.other_names += 1;
             self.add_file(baseline, &path, &metadata);
-        }
-        if entries.next().is_some() {
-            self.partly_listed.push(top.to_owned());
         }
     }
 
@@ -79,34 +65,22 @@ impl Inventory {
         }
     }
 
-    /// Build output is left out.
-    pub fn changed_in_ignored_folders(&self, baseline: &Baseline, scanner: &Scanner) -> IgnoredChanges {
+    /// The files in ignored folders that were there before the turn, and have been written since. Build output is left
+    /// out, and so is what [`Self::removed`] has.
+    pub fn changed_in_ignored_folders(&self, baseline: &Baseline, scanner: &Scanner) -> Vec<PathBuf> {
         let ignored = baseline.snapshot.unkept().filter(|(path, entry)| {
             entry.node == Node::Unkept(WhyUnkept::IgnoredFolder) && !baseline.is_disposable(path)
         });
         let folders =
             ignored.map(|(path, _)| baseline.root.join(path)).filter(|it| !scanner.is_off_limits(it));
-        let is_partly_listed = |path: &Path| self.partly_listed.iter().any(|top| path.starts_with(top));
-        let (present, gone): (Vec<_>, Vec<_>) = folders.partition(|folder| folder.is_dir());
-        let mut changes = IgnoredChanges::default();
-        changes.folders.extend(gone.into_iter().filter(|folder| is_partly_listed(folder)));
-
-        let mut entries = present.iter().flat_map(|folder| entries_below(folder));
-        for (path, metadata) in entries.by_ref().take(MAX_COMPARED) {
-            if baseline.is_before_start(Stamp::of(&metadata).modified) {
-                continue;
-            }
+        let has_changed = |(path, metadata): &(PathBuf, fs::Metadata)| {
             // A file that was replaced is new to the disk, and only its listing here tells that it is old.
             let is_old =
-                self.sizes.get(&path).map_or(!baseline.is_new(&metadata), |size| metadata.len() >= *size);
-            if is_old && is_data_file(&path, &metadata) {
-                changes.files.push(path);
-            } else if metadata.is_dir() && is_old && is_partly_listed(&path) {
-                changes.folders.push(path);
-            }
-        }
-        changes.has_too_many_names = entries.next().is_some();
-        changes
+                self.sizes.get(path).map_or(!baseline.is_new(metadata), |size| metadata.len() >= *size);
+            is_old && is_data_file(path, metadata) && !baseline.is_before_start(Stamp::of(metadata).modified)
+        };
+        let entries = folders.flat_map(|folder| entries_below(&folder)).take(MAX_COMPARED);
+        entries.filter(has_changed).map(|(path, _)| path).collect()
     }
 
     /// `path` is relative to `root`.
@@ -128,6 +102,14 @@ impl Inventory {
         let files = self.sizes.iter().map(|(path, size)| (path.as_path(), *size));
         files.filter(move |(path, size)| !is_whole(path, *size))
     }
+}
+
+/// A file, or [`entries_below`] a folder. A link is not followed.
+fn entries_at(top: &Path) -> impl Iterator<Item = (PathBuf, fs::Metadata)> + use<> {
+    let metadata = fs::symlink_metadata(top).ok();
+    let below = metadata.as_ref().is_some_and(fs::Metadata::is_dir).then(|| entries_below(top));
+    let file = metadata.filter(|metadata| !metadata.is_dir()).map(|metadata| (top.to_owned(), metadata));
+    file.into_iter().chain(below.into_iter().flatten())
 }
 
 /// `top` and what is below it, less repositories and dependencies.

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use super::inventory::{IgnoredChanges, MAX_COMPARED};
 use super::line::JournalLine;
 use super::watcher::TurnWatcher;
 use crate::workspace::changes::{Credit, Step};
@@ -45,26 +44,6 @@ pub fn undo_limits(
         paths_where(steps, |step| step.credit == Credit::MovedIn),
     ));
     limits
-}
-
-pub fn on_ignored_folders(watcher: &TurnWatcher, changes: &IgnoredChanges) -> Vec<String> {
-    let journal = watcher.journal();
-    let inside = |path: &PathBuf| paths::below(watcher.root(), path);
-    let files = changes.files.iter().filter_map(inside);
-    let unnoted = files.filter(|path| !journal.saved.contains(path) && !journal.edited.contains(path));
-    let notes = [
-        paths::note("Files in ignored folders changed during the turn, which cannot be undone", unnoted),
-        paths::note(
-            "Files were added, replaced or removed in large ignored folders, which cannot be undone",
-            changes.folders.iter().filter_map(inside),
-        ),
-        changes.has_too_many_names.then(|| {
-            format!(
-                "The ignored folders hold over {MAX_COMPARED} names, so not all were checked for changes."
-            )
-        }),
-    ];
-    notes.into_iter().flatten().collect()
 }
 
 /// Notes on what else went on during the turn.

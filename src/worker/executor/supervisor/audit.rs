@@ -14,6 +14,7 @@ use crate::backend::Launch;
 use crate::domain::{Action, Permission};
 use crate::policy::{self, Rules, Verdict};
 use crate::repository::{Repository, read_line};
+use crate::sandbox::WriteWatch;
 use crate::worker::executor::prepared_backend::PreparedBackend;
 use crate::workspace::{Tracked, listed_paths};
 
@@ -21,6 +22,8 @@ use crate::workspace::{Tracked, listed_paths};
 pub struct Audit<'a> {
     launch: &'a Launch,
     rules: &'a Rules,
+    /// The watch on its writes, if that sees all of them.
+    complete_watch: Option<&'a WriteWatch>,
     may_commit: bool,
     may_write_anywhere: bool,
     approved_edits: Vec<PathBuf>,
@@ -72,6 +75,7 @@ impl<'a> Audit<'a> {
         Self {
             launch: &backend.launch,
             rules: &backend.rules,
+            complete_watch: backend.launch.write_watch.as_ref().filter(|watch| watch.sees_agent()),
             may_commit: has_own_repository || calls.was_allowed_anything.get(),
             may_write_anywhere: calls.was_allowed_anything.get() || has_used_agents_server,
             approved_edits: calls.approved_edits.take(),
@@ -86,7 +90,7 @@ impl<'a> Audit<'a> {
 
     /// Whether only the workspace can tell of a write to an ignored file.
     pub fn needs_ignored_changes(&self) -> bool {
-        self.is_needed() && self.launch.write_watch.is_none() && !self.may_write_anywhere
+        self.is_needed() && self.complete_watch.is_none() && !self.may_write_anywhere
     }
 
     /// The calls that are known only by their effects, and that the level forbids.
@@ -119,15 +123,18 @@ impl<'a> Audit<'a> {
 
     /// Only the kernel can tell that a change was someone else's.
     fn may_have_changed(&self, path: &Path) -> bool {
-        self.launch.write_watch.as_ref().is_none_or(|watch| watch.may_have_changed(path))
+        self.complete_watch.is_none_or(|watch| watch.may_have_changed(path))
     }
 
     fn may_have_changed_git(&self) -> bool {
         let Some(repository) = Repository::around(self.rules.root()) else { return true };
-        let places = [repository.git_dir.join("HEAD"), repository.common_dir.join("refs")];
-        let others = ["packed-refs", "reftable", "hooks"].map(|name| repository.common_dir.join(name));
+        let shared = ["refs/heads", "refs/stash", "packed-refs", "reftable", "hooks"];
+        let places = shared.map(|name| repository.common_dir.join(name));
         let real = |place: PathBuf| policy::real_path(&place).unwrap_or(place);
-        places.into_iter().chain(others).any(|place| self.may_have_changed(&real(place)))
+        places
+            .into_iter()
+            .chain([repository.git_dir.join("HEAD")])
+            .any(|place| self.may_have_changed(&real(place)))
     }
 
     /// The stray writes that the kernel has told of.

@@ -393,10 +393,8 @@ impl TurnHandle for Supervisor<'_> {
         if self.note_call(action) {
             return std::future::pending().await;
         }
-        if let Err(failure) = self.backend().check_instructions_loaded_by(action) {
-            self.reporter.note(failure.to_string());
-            self.calls.report_denied(action.clone());
-            return Err(failure.cause);
+        if let Some(check) = self.backend().instruction_check() {
+            check.before_call(action).map_err(|failure| self.calls.refuse(action, &failure))?;
         }
         permission::permit(&self.calls, action).await
     }
@@ -406,6 +404,9 @@ impl TurnHandle for Supervisor<'_> {
     }
 
     fn check_content(&self, action: &Action, content: &str) -> Result<(), String> {
+        if let (Some(check), Action::Edit { path }) = (self.backend().instruction_check(), action) {
+            check.before_writing(path, content).map_err(|failure| self.calls.refuse(action, &failure))?;
+        }
         self.calls.check_content(action, content)
     }
 

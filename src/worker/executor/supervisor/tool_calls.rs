@@ -10,7 +10,7 @@ use bstr::ByteSlice;
 use super::guard::{CommandLimits, Guard};
 use super::running::{RunningCall, RunningCalls};
 use crate::domain::text::head;
-use crate::domain::{Action, Blocked, Event};
+use crate::domain::{Action, Blocked, Event, Failure};
 use crate::policy::{self, HIDDEN, Rules, Verdict};
 use crate::sandbox::{SandboxEvent, words};
 use crate::turn::MAX_LISTED;
@@ -184,6 +184,13 @@ impl<'a> ToolCalls<'a> {
     pub fn note_masks(&self) {
         self.reporter
             .note_if_unstored("That the model was shown a mask", self.assignment.session.held.note_masks());
+    }
+
+    /// Tells the caller, and returns a sentence for the model.
+    pub fn refuse(&self, action: &Action, why: &Failure) -> String {
+        self.reporter.note(why.to_string());
+        self.report_denied(action.clone());
+        why.to_string()
     }
 
     pub fn check_content(&self, action: &Action, content: &str) -> Result<(), String> {
