@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{PromptEnd, TurnHandle};
 use crate::domain::text::one_line;
-use crate::domain::{Action, Event, Failure, QuotaReport, Usage};
+use crate::domain::{Action, Cached, Event, Failure, QuotaReport, Usage};
 
 /// One thing that a message tells the turn.
 #[derive(Debug, PartialEq)]
@@ -96,6 +96,21 @@ pub fn or_default<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(fiel
 /// A count of tokens from its parts. `None` when no part is known.
 pub fn total<const N: usize>(parts: [Option<u64>; N]) -> Option<u64> {
     parts.into_iter().flatten().reduce(u64::saturating_add)
+}
+
+/// For counts in Anthropic's form, whose input leaves out what was read from the cache or written to it.
+pub fn usage_with_cache_apart(
+    input: Option<u64>,
+    output: Option<u64>,
+    read: Option<u64>,
+    written: Option<u64>,
+) -> Usage {
+    Usage {
+        input_tokens: total([input, read, written]),
+        output_tokens: output,
+        cached: Cached::new(read, written),
+        ..Usage::default()
+    }
 }
 
 /// Short ways to write what a test expects.

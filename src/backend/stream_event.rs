@@ -3,9 +3,9 @@
 use serde::Deserialize;
 
 use super::finish::Finish;
-use super::reading::total;
+use super::reading::usage_with_cache_apart;
 use crate::agent::InputDetails;
-use crate::domain::{Cached, Usage};
+use crate::domain::Usage;
 
 /// The fields that tell of an end or of usage, in Chat Completions, Responses and Anthropic's Messages.
 #[derive(Deserialize)]
@@ -53,12 +53,21 @@ struct IncompleteDetails {
 
 impl Tokens {
     fn usage(self) -> Usage {
-        let (read, written) = (self.cache_read_input_tokens, self.cache_creation_input_tokens);
-        let (input_tokens, cached) = match self.input_tokens_details {
-            Some(details) => (self.input_tokens, InputDetails::cached(Some(details))),
-            None => (total([self.input_tokens, read, written]), Cached::new(read, written)),
-        };
-        Usage { input_tokens, output_tokens: self.output_tokens, cached, ..Usage::default() }
+        let Self { input_tokens, output_tokens, input_tokens_details: details, .. } = self;
+        if details.is_some() {
+            return Usage {
+                input_tokens,
+                output_tokens,
+                cached: InputDetails::cached(details),
+                ..Usage::default()
+            };
+        }
+        usage_with_cache_apart(
+            input_tokens,
+            output_tokens,
+            self.cache_read_input_tokens,
+            self.cache_creation_input_tokens,
+        )
     }
 }
 

@@ -8,6 +8,8 @@ use std::process::Stdio;
 use tokio::io::Interest;
 use tokio::net::unix::pipe::Receiver;
 
+use super::os;
+
 /// The reading end.
 pub struct NarrowPipe {
     source: Receiver,
@@ -40,7 +42,7 @@ impl NarrowPipe {
     }
 
     pub fn has_unread(&self) -> bool {
-        rustix::io::ioctl_fionread(&self.source).is_ok_and(|count| count > 0)
+        os::has_unread(&self.source)
     }
 
     pub async fn until_closed(&self) {

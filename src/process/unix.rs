@@ -30,7 +30,7 @@ pub fn is_awaited(pid: u32) -> bool {
     AWAITED.lock().unwrap_or_else(PoisonError::into_inner).contains(&pid)
 }
 
-pub fn has_unread(pipe: &tokio::process::ChildStderr) -> bool {
+pub fn has_unread(pipe: impl std::os::fd::AsFd) -> bool {
     rustix::io::ioctl_fionread(pipe).is_ok_and(|count| count > 0)
 }
 

@@ -2,8 +2,8 @@
 
 use serde::Deserialize;
 
-use crate::backend::reading::total;
-use crate::domain::{Cached, Usage};
+use crate::backend::reading::usage_with_cache_apart;
+use crate::domain::Usage;
 
 /// A running total, as claude gives it. Its totals for each model have the second spelling.
 #[derive(Default, Deserialize)]
@@ -46,12 +46,7 @@ impl TokenCounter {
 impl Counts {
     pub fn usage(&self) -> Usage {
         let (read, written) = (self.cache_read_input_tokens, self.cache_creation_input_tokens);
-        Usage {
-            input_tokens: total([self.input_tokens, read, written]),
-            output_tokens: self.output_tokens,
-            cached: Cached::new(read, written),
-            ..Usage::default()
-        }
+        usage_with_cache_apart(self.input_tokens, self.output_tokens, read, written)
     }
 
     fn beyond(&self, counted: Usage) -> Usage {

@@ -3,9 +3,9 @@
 use super::messages::{
     CallReport, CallStage, ConnectionNotice, CursorMessage, KeySource, Retry, RunResult, Subtype, System,
 };
-use crate::backend::reading::{BackendUpdate, Gaps, total};
+use crate::backend::reading::{BackendUpdate, Gaps, usage_with_cache_apart};
 use crate::backend::{PromptEnd, diagnose};
-use crate::domain::{Billing, Cached, Event, Usage};
+use crate::domain::{Billing, Event, Usage};
 
 #[derive(Default)]
 pub struct CursorReader {
@@ -85,13 +85,9 @@ impl CursorReader {
 
     fn read_outcome(&mut self, outcome: RunResult) -> Vec<BackendUpdate> {
         let counts = &outcome.usage;
-        let spent = BackendUpdate::Spent(Usage {
-            input_tokens: total([counts.input_tokens, counts.cache_read_tokens, counts.cache_write_tokens]),
-            output_tokens: counts.output_tokens,
-            billing: self.billing,
-            cached: Cached::new(counts.cache_read_tokens, counts.cache_write_tokens),
-            ..Usage::default()
-        });
+        let (read, written) = (counts.cache_read_tokens, counts.cache_write_tokens);
+        let usage = usage_with_cache_apart(counts.input_tokens, counts.output_tokens, read, written);
+        let spent = BackendUpdate::Spent(Usage { billing: self.billing, ..usage });
         if outcome.is_error || outcome.subtype != Subtype::Success {
             let words = outcome.error.or(outcome.result).filter(|words| !words.is_empty());
             let failure = diagnose::failure(

@@ -11,11 +11,11 @@ use super::{hook, log, settings};
 use crate::backend::acp::{Dialect, MessageChunk, ProposedCall, SteeringMethod, ToolCall};
 use crate::backend::finish::LatestReply;
 use crate::backend::loaded_instructions::{Folders, Imports, LoadedInstructions};
-use crate::backend::reading::{BackendUpdate, total};
+use crate::backend::reading::{BackendUpdate, usage_with_cache_apart};
 use crate::backend::reply_log::ReplyLog;
 use crate::backend::unread::Unread;
 use crate::backend::{Launch, PromptEnd, diagnose};
-use crate::domain::{Action, Cached, Event, Failure, Usage};
+use crate::domain::{Action, Event, Failure, Usage};
 use crate::instructions;
 
 const INSTRUCTION_FILES: [&str; 6] =
@@ -126,16 +126,8 @@ impl GrokDialect {
 
 impl ReplyTokens {
     fn usage(self) -> Usage {
-        Usage {
-            input_tokens: total([
-                self.input_tokens,
-                self.cache_read_input_tokens,
-                self.cache_creation_input_tokens,
-            ]),
-            output_tokens: self.output_tokens,
-            cached: Cached::new(self.cache_read_input_tokens, self.cache_creation_input_tokens),
-            ..Usage::default()
-        }
+        let (read, written) = (self.cache_read_input_tokens, self.cache_creation_input_tokens);
+        usage_with_cache_apart(self.input_tokens, self.output_tokens, read, written)
     }
 }
 
