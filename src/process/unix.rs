@@ -98,10 +98,21 @@ pub fn reap_orphans() {
         let awaited = is_awaited(pid);
         let pid = Pid::from_raw(pid.cast_signed());
         // Helpers such as git stay in our group, and the thread that ran them waits for them.
-        if !awaited && nix::unistd::getpgid(Some(pid)) != Ok(nix::unistd::getpgrp()) {
+        if !awaited && nix::unistd::getpgid(Some(pid)) != Ok(nix::unistd::getpgrp()) && has_ended(pid) {
             nix::sys::wait::waitpid(pid, Some(nix::sys::wait::WaitPidFlag::WNOHANG)).ok();
         }
     }
+}
+
+/// Collects nothing. A plain wait would also take the news that a process has stopped, which its tracer needs.
+#[cfg(target_os = "linux")]
+fn has_ended(child: Pid) -> bool {
+    use rustix::process::{WaitId, WaitIdOptions};
+
+    let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    let Some(child) = rustix::process::Pid::from_raw(child.as_raw()) else { return false };
+    let status = rustix::process::waitid(WaitId::Pid(child), options).unwrap_or(None);
+    status.is_some_and(|status| !status.trapped() && !status.stopped())
 }
 
 /// False only when it is certain, which spares a look at every process of the machine.

@@ -3,17 +3,11 @@
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Stdio};
 
+use crate::support::toolchains::python;
 use crate::*;
 
 const OPEN: &str = "import sqlite3, os, sys; db = sqlite3.connect('data/app.db', isolation_level=None)";
 const DELETE: &str = "db.execute('delete from birds')";
-
-/// The interpreter itself, as a version manager's launcher would not work in the cleared environment.
-fn python() -> String {
-    let asked =
-        std::process::Command::new("python3").args(["-c", "import sys; print(sys.executable)"]).output();
-    String::from_utf8(asked.unwrap().stdout).unwrap().trim().to_owned()
-}
 
 fn by_hand(rig: &Rig, code: &str) -> String {
     let output = rig.command(python()).args(["-c", &format!("{OPEN}; {code}")]).output().unwrap();
@@ -23,7 +17,7 @@ fn by_hand(rig: &Rig, code: &str) -> String {
 
 fn by_agent(rig: &Rig, code: &str) -> Reply {
     wait_for_the_file_clock(&rig.work);
-    rig.run_script(&format!("{} -c \"{OPEN}; {code}\"", python())).0
+    rig.run_script(&format!("{} -c \"{OPEN}; {code}\"", python().display())).0
 }
 
 fn with_one_row(journal_mode: &str) -> Rig {

@@ -10,6 +10,8 @@ mod data;
 #[cfg(target_os = "linux")]
 mod databases;
 #[cfg(target_os = "linux")]
+mod interruptions;
+#[cfg(target_os = "linux")]
 mod lesser_kernels;
 mod limits;
 mod network;

@@ -56,6 +56,8 @@ pub enum Syscall {
     Signal,
     /// The same, with a descriptor for the process.
     SignalByDescriptor,
+    /// Its arguments are a signal, and what is to be done when that arrives.
+    SetHandler,
 }
 
 impl Syscall {
@@ -70,6 +72,7 @@ impl Syscall {
                 | Self::SendMessages
                 | Self::Signal
                 | Self::SignalByDescriptor
+                | Self::SetHandler
         )
     }
 }
@@ -122,6 +125,7 @@ const EVERYWHERE: &[(c_long, Syscall)] = &[
     (libc::SYS_kill, Syscall::Signal),
     (libc::SYS_rt_sigqueueinfo, Syscall::Signal),
     (libc::SYS_pidfd_send_signal, Syscall::SignalByDescriptor),
+    (libc::SYS_rt_sigaction, Syscall::SetHandler),
 ];
 
 #[cfg(target_arch = "x86_64")]

@@ -15,8 +15,8 @@ use rustix::event::{PollFd, PollFlags, poll};
 use super::calls::{self, PathAt, Syscall};
 use super::completion::{Completions, WriteEnd};
 use super::filter::WRITING_FLAGS;
-use super::signals;
 use super::target::{HeldSyscall, LastLink, ResolvedPath, SocketTarget, wake_on_the_same_core};
+use super::{interruptions, signals};
 use crate::domain::{Limit, Touch};
 use crate::sandbox::attention::ReadAttention;
 use crate::sandbox::shared::CommandWatch;
@@ -161,6 +161,10 @@ impl SyscallListener {
             Syscall::Signal => Ok(signals::may_send(held.caller(), held.argument(0) as i32)?),
             Syscall::SignalByDescriptor => {
                 Ok(signals::may_send_by_descriptor(held.caller(), held.argument(0) as i32)?)
+            }
+            Syscall::SetHandler => {
+                interruptions::guard_against(held);
+                Ok(())
             }
         }
     }

@@ -4,6 +4,7 @@
 mod calls;
 mod completion;
 mod filter;
+mod interruptions;
 mod jail;
 mod listener;
 mod observer;
@@ -11,6 +12,7 @@ mod ruleset;
 mod self_test;
 mod signals;
 mod target;
+mod tracee;
 
 pub use self::jail::{Jail, refusal_sign};
 pub use self::observer::report_writes;

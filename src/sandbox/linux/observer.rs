@@ -11,6 +11,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 
 use super::calls::{self, PathAt, Syscall};
 use super::filter::{Filter, WRITING_FLAGS};
+use super::interruptions;
 use super::target::{HeldSyscall, LastLink, wake_on_the_same_core};
 use crate::sandbox::wire;
 
@@ -50,6 +51,9 @@ fn listen(listener: &OwnedFd, on_write: impl Fn(PathBuf)) {
         if events.contains(PollFlags::IN)
             && let Ok(held) = HeldSyscall::receive(listener)
         {
+            if matches!(calls::numbered(held.number()), Some(Syscall::SetHandler)) {
+                interruptions::guard_against(&held);
+            }
             let found = targets(&held).into_iter().filter_map(|(at, link)| held.find(at, link).ok()?);
             let is_index_refresh = |path: &PathBuf| path.ends_with("index") && held.is_by_reading_git();
             found.map(|target| target.path).filter(|path| !is_index_refresh(path)).for_each(&on_write);

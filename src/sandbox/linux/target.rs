@@ -56,6 +56,12 @@ impl HeldSyscall {
         }
     }
 
+    /// For a call that was interrupted before we received it. It needs no answer.
+    pub fn from_registers(caller: Pid, number: u64, args: [u64; 6]) -> Self {
+        let data = libc::seccomp_data { nr: number as i32, arch: 0, instruction_pointer: 0, args };
+        Self(libc::seccomp_notif { id: 0, pid: caller.as_raw().cast_unsigned(), flags: 0, data })
+    }
+
     /// Lets the call go on, or has it fail with this error number. A process that has died needs neither.
     #[expect(unsafe_code)]
     pub fn answer(&self, listener: &OwnedFd, verdict: Result<(), i32>) {
@@ -75,6 +81,11 @@ impl HeldSyscall {
     /// The thread that made the call.
     pub fn caller(&self) -> u32 {
         self.0.pid
+    }
+
+    /// The file that the calling process runs.
+    pub fn program(&self) -> io::Result<PathBuf> {
+        std::fs::read_link(self.proc_entry("exe"))
     }
 
     pub fn argument(&self, position: usize) -> usize {

@@ -1,0 +1,87 @@
+//! Keeping a script's signals from failing a call that waits for the listener.
+//!
+//! A signal can interrupt that wait, though it could never interrupt the call itself. The kernel starts the call again
+//! if the signal's handler asks for that, and interpreters never ask. So `kill $a $b` in dash would fail on `b` when `a`
+//! ends. We trace an interpreter that sets such a handler, and hold its signal back until the call is over.
+
+use std::io;
+use std::os::unix::fs::FileTypeExt;
+use std::sync::mpsc;
+
+use super::calls::{self, Syscall};
+use super::target::{HeldSyscall, LastLink};
+use super::tracee::{Stop, Tracee};
+
+/// These arrive while a program is working normally.
+pub const ROUTINE_SIGNALS: [i32; 6] =
+    [libc::SIGCHLD, libc::SIGALRM, libc::SIGVTALRM, libc::SIGPROF, libc::SIGUSR1, libc::SIGUSR2];
+/// A version may follow the name. Other programs are not traced, as a debugger or a leak checker may need to trace them.
+const INTERPRETERS: [&str; 6] = ["dash", "busybox", "perl", "php", "python", "ruby"];
+
+/// For a call that sets a signal's handler. A process that cannot be traced, as under a debugger, is left as it is.
+pub fn guard_against(held: &HeldSyscall) {
+    if !sets_interrupting_handler(held).unwrap_or(false) || !is_by_interpreter(held) {
+        return;
+    }
+    let pid = held.caller().cast_signed();
+    let (has_tried, attempt) = mpsc::channel::<()>();
+    // Only the thread that begins to trace a process may act on it.
+    let tracer = std::thread::Builder::new().spawn(move || {
+        let is_traced = Tracee::follow(pid).is_ok();
+        drop(has_tried);
+        while is_traced && let Some((tracee, stop)) = Tracee::next_to_stop() {
+            // This fails only if the process has been killed.
+            resume(tracee, stop).ok();
+        }
+    });
+    if tracer.is_ok() {
+        attempt.recv().ok();
+    }
+}
+
+fn sets_interrupting_handler(held: &HeldSyscall) -> io::Result<bool> {
+    // The kernel's structure starts with the handler and the flags.
+    let action = held.argument(1);
+    let handler = held.word(action)?;
+    let flags = held.word(action.wrapping_add(size_of::<usize>()))?;
+    Ok(![libc::SIG_DFL, libc::SIG_IGN].contains(&handler) && flags & libc::SA_RESTART as usize == 0)
+}
+
+fn is_by_interpreter(held: &HeldSyscall) -> bool {
+    let program = held.program().unwrap_or_default();
+    let name = program.file_name().unwrap_or_default().to_string_lossy();
+    INTERPRETERS.iter().any(|interpreter| name.starts_with(interpreter))
+}
+
+fn resume(tracee: Tracee, stop: Stop) -> io::Result<()> {
+    match stop {
+        Stop::Signal(signal) if ROUTINE_SIGNALS.contains(&signal) && was_waiting_for_listener(tracee)? => {
+            let next_stop = tracee.finish_call_before(signal)?;
+            resume(tracee, next_stop)
+        }
+        Stop::Signal(signal) => tracee.go_on(Some(signal)),
+        Stop::Syscall | Stop::Other => tracee.go_on(None),
+        Stop::Suspended => tracee.stay_suspended(),
+        // The new program has none of the old one's handlers.
+        Stop::NewProgram => tracee.release(),
+        Stop::Ended => Ok(()),
+    }
+}
+
+/// False for a call that can also wait by itself, since a script may use an alarm to end that wait.
+fn was_waiting_for_listener(tracee: Tracee) -> io::Result<bool> {
+    let Some(call) = tracee.interrupted_call()? else { return Ok(false) };
+    let is_named_pipe = |at| {
+        let found = call.find(at, LastLink::Followed).unwrap_or(None);
+        found.and_then(|found| found.kind).is_some_and(|kind| kind.is_fifo())
+    };
+    Ok(match calls::numbered(call.number()) {
+        None | Some(Syscall::Connect | Syscall::SendTo | Syscall::SendMessage | Syscall::SendMessages) => {
+            false
+        }
+        Some(Syscall::Open { at, .. } | Syscall::OpenWithOptions { at, .. } | Syscall::Creat(at)) => {
+            !is_named_pipe(at)
+        }
+        Some(_) => true,
+    })
+}
