@@ -98,9 +98,9 @@ impl RunningCommand {
         masker.learn_from(&env);
         let (output, pipes) = OutputRelay::new(streams, masker, shared.opened_secrets.clone())?;
 
-        let undeletable = save_in_advance(&command, setup, &protection);
+        let unsaved = save_in_advance(&command, setup, &protection);
         let attention = Attention::for_command(&command, env.cwd(), &limits.workspace);
-        let (jail, jail_descriptor) = kernel::Jail::build(&limits, enforcement, attention, &undeletable)?;
+        let (jail, jail_descriptor) = kernel::Jail::build(&limits, enforcement, attention, &unsaved)?;
         let inside = environment::inside(&command, &env, setup, &limits, proxy);
         let confinement = ConfinementPlan {
             withheld: names_missing_from(&inside, &env),
@@ -187,7 +187,7 @@ impl RunningCommand {
 }
 
 /// Seatbelt cannot hold a write until its file has been copied, so ignored data is copied before the command starts.
-/// Returns what could not be copied, which the command must then not delete.
+/// Returns what could not be copied, which the command must then leave as it is.
 fn save_in_advance(command: &str, setup: &TurnSetup, protection: &Protection) -> Vec<PathBuf> {
     match &setup.recorder {
         Some(recorder) if *protection == Protection::Seatbelt && !only_reads(command) => {

@@ -39,6 +39,8 @@ const BASE: &str = r#"(version 1)
 /// In either case, as the disk ignores case.
 const GIT: &str = r"/\.[gG][iI][tT](/|$)";
 const DOTENV: &str = r"/\.env(rc|\.[^/]*)?$";
+/// Programs add to these or change them in place, and could not run if that were refused.
+const LOGS_AND_DATABASES: &str = r"\.(log|db|db3|sqlite|sqlite3|duckdb)(-wal|-shm|-journal)?$";
 const PACKAGES: &str = r"/(node_modules|site-packages|\.venv|\.build|vendor|target)/";
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -62,7 +64,7 @@ impl Jail {
         limits: &SandboxLimits,
         _: KernelEnforcement,
         _: Attention,
-        undeletable: &[PathBuf],
+        unsaved: &[PathBuf],
     ) -> io::Result<(Self, Option<OwnedFd>)> {
         let mut jail = Self { profile: BASE.to_owned(), parameters: Vec::new() };
         if !matches!(limits.network, Network::Closed) {
@@ -78,12 +80,12 @@ impl Jail {
                 &format!("(deny file-read-data file-write* (require-all {below} (regex #\"{pattern}\")))\n");
         }
         jail.hide_other_projects_settings(limits);
-        for path in undeletable.iter().filter(|path| !path.ends_with(".git")) {
-            jail.add("deny file-write-unlink", path);
-        }
+        let unsaved = unsaved.iter().map(PathBuf::as_path).filter(|path| !path.ends_with(".git"));
+        unsaved.clone().for_each(|path| jail.protect_unsaved(path));
         // Moving a folder would take what is below it out of its area.
         let guarded = limits
             .with(&[AreaAccess::Project, AreaAccess::Git, AreaAccess::Hidden])
+            .chain(unsaved)
             .flat_map(Path::ancestors);
         let folders: std::collections::BTreeSet<_> = guarded.collect();
         for folder in
@@ -125,6 +127,15 @@ impl Jail {
                 "(deny file-write* (require-all {below} (regex #\"{GIT}\" {names}) (require-not (regex #\"{PACKAGES}\"))))\n"
             );
         }
+    }
+
+    /// Seatbelt cannot tell an overwrite from an append, so that goes by the file's name.
+    fn protect_unsaved(&mut self, path: &Path) {
+        let below = self.below(path);
+        self.profile += &format!("(deny file-write-unlink {below})\n");
+        self.profile += &format!(
+            "(deny file-write-data (require-all {below} (require-not (regex #\"{LOGS_AND_DATABASES}\"))))\n"
+        );
     }
 
     /// Seatbelt does not tell what is read, so the credentials in these files could not be masked.
@@ -204,6 +215,26 @@ fn try_jail() -> io::Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn data_without_a_copy_cannot_be_removed_overwritten_or_moved_with_its_folder() {
+        let limits = SandboxLimits::sample(Path::new("/app"), Path::new("/store"));
+        let unsaved = [PathBuf::from("/app/data/raw.csv")];
+        let (jail, _) =
+            Jail::build(&limits, KernelEnforcement::Whole, Attention::default(), &unsaved).unwrap();
+        let mut profile = jail.profile;
+        for (name, path) in jail.parameters.iter().filter_map(|parameter| parameter.to_str()?.split_once('='))
+        {
+            profile = profile.replace(&format!("(param \"{name}\")"), path);
+        }
+        for rule in [
+            "(deny file-write-unlink (subpath /app/data/raw.csv))",
+            "(deny file-write-data (require-all (subpath /app/data/raw.csv) ",
+            "(deny file-write-unlink (literal /app/data))",
+        ] {
+            assert!(profile.contains(rule), "{rule} is not in {profile}");
+        }
+    }
 
     #[test]
     fn a_path_never_becomes_part_of_the_profile_and_a_longer_one_has_the_last_word() {

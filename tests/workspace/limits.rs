@@ -131,3 +131,21 @@ fn a_large_file_that_every_command_touches_is_not_stored_for_each() {
     desk.undo();
     assert_eq!(length(), SIZE);
 }
+
+#[test]
+fn saving_in_advance_names_only_the_files_that_it_could_not_copy_unless_they_are_many() {
+    let desk =
+        Desk::repo(&[(".gitignore", "data\nphotos\nzoo.txt\n"), ("data/small.csv", "rows"), ("zoo.txt", "")]);
+    std::fs::File::create(desk.path("data/large.csv")).unwrap().set_len(MAX_FILE_BYTES).unwrap();
+    (0..1000).for_each(|at| desk.write(&format!("photos/{at}.jpg"), "pixels"));
+    wait_for_the_file_clock(&desk.base);
+    let tracking = desk.ledger().begin(1);
+    command(&tracking, || {
+        let unsaved = tracking.recorder().unwrap().save_in_advance();
+        assert_eq!(unsaved, [".git", "data/large.csv", "photos"].map(|path| desk.path(path)));
+        desk.write("data/small.csv", "overwritten");
+    });
+    tracking.finish();
+    desk.undo();
+    assert_eq!(desk.read("data/small.csv"), "rows");
+}

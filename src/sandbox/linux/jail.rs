@@ -34,7 +34,7 @@ impl Jail {
         limits: &SandboxLimits,
         enforcement: KernelEnforcement,
         attention: Attention,
-        _undeletable: &[PathBuf],
+        _unsaved: &[PathBuf],
     ) -> io::Result<(Self, Option<OwnedFd>)> {
         let attention = Attention {
             to_reads: if limits.must_see_reads() { ReadAttention::Judged } else { attention.to_reads },

@@ -20,14 +20,16 @@ use crate::workspace::stamp::Stamp;
 pub struct Allowance {
     pub files: usize,
     pub bytes: u64,
+    /// If a folder has more files than this that cannot be copied, the outcome names the folder in their place.
+    pub named_files: usize,
 }
 
 impl Allowance {
-    pub const WHOLE: Self = Self { files: MAX_COPIED_FILES, bytes: MAX_COPIED_BYTES };
+    pub const WHOLE: Self = Self { files: MAX_COPIED_FILES, bytes: MAX_COPIED_BYTES, named_files: 0 };
     /// For files that are changed in place. It leaves room for those that a command would destroy.
-    pub const HALF: Self = Self { files: MAX_COPIED_FILES / 2, bytes: MAX_COPIED_BYTES / 2 };
+    pub const HALF: Self = Self { files: MAX_COPIED_FILES / 2, bytes: MAX_COPIED_BYTES / 2, named_files: 0 };
     /// For copies that are made in case, and that every turn would pay for.
-    pub const IN_ADVANCE: Self = Self { files: 500, bytes: 20 << 20 };
+    pub const IN_ADVANCE: Self = Self { files: 500, bytes: 20 << 20, named_files: 100 };
 }
 
 #[derive(Default)]
@@ -60,21 +62,41 @@ impl Backups {
             Node::File { .. } | Node::Link { .. } => Vec::new(),
             Node::Folder { .. } | Node::Absent => {
                 let unkept = watcher.first().entries_below(path).filter(|(_, entry)| entry.node.is_unkept());
-                unkept.map(|(path, _)| path).collect()
+                let mut paths: Vec<_> = unkept.map(|(path, _)| path).collect();
+                // Single files come first, so that one large folder does not use up the allowance.
+                paths.sort_by_cached_key(|path| watcher.root().join(path).is_dir());
+                paths
             }
         };
         let mut outcome = BackupOutcome::default();
         for start in starts.into_iter().filter(|start| !watcher.baseline.is_disposable(start)) {
-            let is_whole = files_below(watcher, &start).all(|found| {
-                found.is_some_and(|(path, metadata)| {
-                    self.save_file(watcher, path, &metadata, allowance, &mut outcome)
-                })
-            });
-            if !is_whole {
-                outcome.unsaved.push(start);
+            match self.save_below(watcher, &start, allowance, &mut outcome) {
+                Some(unsaved_files) => outcome.unsaved.extend(unsaved_files),
+                None => outcome.unsaved.push(start),
             }
         }
         outcome
+    }
+
+    /// Returns the files that could not be copied. `None` if they are too many to name, or cannot be listed.
+    fn save_below(
+        &self,
+        watcher: &TurnWatcher,
+        start: &Path,
+        allowance: Allowance,
+        outcome: &mut BackupOutcome,
+    ) -> Option<Vec<PathBuf>> {
+        let mut unsaved = Vec::new();
+        for found in files_below(watcher, start) {
+            let (path, metadata) = found?;
+            if !self.save_file(watcher, path.clone(), &metadata, allowance, outcome) {
+                unsaved.push(path);
+            }
+            if unsaved.len() > allowance.named_files {
+                return None;
+            }
+        }
+        Some(unsaved)
     }
 
     pub fn note_made(&self, path: &Path) {
