@@ -168,6 +168,22 @@ fn what_the_person_edits_and_commits_meanwhile_is_not_the_programs() {
     }
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn undo_keeps_what_the_person_saves_while_the_program_runs_a_script() {
+    let (sandbox, gate) = (agent().with_config(&format!("allow_commands = ['sh']\n{BACKEND}")), Gate::new());
+    sandbox.write("generate.sh", format!("echo x > made.txt; {}", gate.command()));
+    let mut server = sandbox.server();
+    let call = server
+        .begin("run_agent", json!({"prompt": script(json!([{"shell": "sh generate.sh"}, {"text": "ok"}]))}));
+    let running_script = gate.arrival();
+    sandbox.write("README.md", "mine");
+    running_script.release();
+    let reply = server.finish(call);
+    let undone = server.call("undo_changes", json!({"session_id": reply.id()}));
+    assert_has(&undone, json!({"restored": ["made.txt"], "unattributed": ["README.md"]}));
+}
+
 #[test]
 fn a_commit_is_no_success_unless_the_user_has_allowed_a_call_that_could_make_it() {
     let commit = "git commit -q --allow-empty -m x";

@@ -200,6 +200,9 @@ impl<'a> Execution<'a> {
         let mut changes = None;
         match tracking {
             Some(tracking) if self.has_prompted => {
+                if let Some(watch) = audit.complete_watch() {
+                    tracking.rule_out_by(move |path| watch.may_have_changed(path));
+                }
                 let needs_ignored = audit.needs_ignored_changes();
                 let (changed_ignored, tracked) = blocking(move || {
                     let changed_ignored = if needs_ignored { tracking.changed_ignored() } else { Vec::new() };

@@ -175,6 +175,12 @@ fn final_steps(
         let is_kept = !last.node(path).is_unkept() || journal.saved.contains(path);
         is_kept && steps.iter().any(|step| step.credit != Credit::OtherTurn)
     });
+    if let Some(may_have_written) = watcher.may_have_written.get() {
+        let by_timing = by_path.values_mut().flatten().filter(|step| step.credit == Credit::Command);
+        for step in by_timing.filter(|step| !may_have_written(&watcher.root().join(&step.path))) {
+            step.credit = Credit::Unknown;
+        }
+    }
     // A file that is too large to keep is still listed.
     for path in unkept.get(&WhyUnkept::TooLarge).into_iter().flatten() {
         let (before, after) = (watcher.first().node(path), last.node(path));

@@ -1,7 +1,7 @@
 //! The handle that a worker holds while a turn may write.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use super::closing::{self, Tracked};
@@ -60,6 +60,14 @@ impl Tracking {
     pub fn expect_reports_first(&self) {
         if let Ok(watcher) = &self.watcher {
             self.commands.lock().unwrap().expect_reports_first(watcher);
+        }
+    }
+
+    /// For a backend whose every write the kernel has seen. `may_have_written` is asked about an absolute path as the
+    /// turn closes. If it says no, a change there is not the turn's, though a command was running.
+    pub fn rule_out_by(&self, may_have_written: impl Fn(&Path) -> bool + Send + Sync + 'static) {
+        if let Ok(watcher) = &self.watcher {
+            watcher.may_have_written.get_or_init(|| Box::new(may_have_written));
         }
     }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Mutex, MutexGuard, OnceLock};
 use std::{fs, io};
 
 use super::baseline::Baseline;
@@ -26,6 +26,8 @@ const START_MARK: &str = "began";
 /// The versions that no step needs are dropped each time that this much more has been stored.
 const BYTES_BETWEEN_TRIMS: u64 = 64 << 20;
 
+type PathTest = Box<dyn Fn(&Path) -> bool + Send + Sync>;
+
 pub struct TurnWatcher {
     pub ledger: Ledger,
     /// The turn's own folder.
@@ -35,6 +37,8 @@ pub struct TurnWatcher {
     /// Content seen along the way. Only what the final steps name outlives the turn.
     pub scratch: Blobs,
     pub inventory: Mutex<Inventory>,
+    /// Set if the kernel has seen all that the backend wrote.
+    pub may_have_written: OnceLock<PathTest>,
     journal: Mutex<TurnJournal>,
     /// The last full scan. Its lock also keeps scans from overlapping.
     latest: Mutex<Option<Snapshot>>,
@@ -71,6 +75,7 @@ impl TurnWatcher {
             baseline: Baseline::new(&ledger.root, first, began),
             scratch: Blobs(dir.join("scratch")),
             inventory: Mutex::default(),
+            may_have_written: OnceLock::new(),
             journal: Mutex::new(journal),
             latest: Mutex::default(),
             trimmed_at: AtomicU64::default(),

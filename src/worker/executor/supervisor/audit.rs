@@ -84,6 +84,11 @@ impl<'a> Audit<'a> {
         }
     }
 
+    /// The watch on the program's writes, if that has seen all of them.
+    pub fn complete_watch(&self) -> Option<WriteWatch> {
+        self.complete_watch.cloned()
+    }
+
     fn is_needed(&self) -> bool {
         self.launch.backend.driver.may_act_unasked() && self.rules.level() < Permission::Yolo
     }
