@@ -52,12 +52,22 @@ const WHEN_IGNORED: &[&str] = &[
     "test-results",
     "playwright-report",
 ];
+/// Those of [`ALWAYS`] that are built from the project's own files.
+const BUILDS: &[&str] = &[".next", ".nuxt", ".svelte-kit", ".build"];
+/// Those of [`WHEN_IGNORED`] that hold other people's code.
+const PACKAGES: &[&str] = &["vendor", "deps", "venv", "Pods", ".yarn"];
 const FILE_ENDINGS: &[&str] =
     &[".pyc", ".o", ".class", ".tsbuildinfo", ".coverage", ".eslintcache", ".DS_Store", ".pid"];
 
 /// Whether a folder with this name holds only dependencies or caches.
 pub fn is_dependency_name(name: &OsStr) -> bool {
     name.to_str().is_some_and(|name| ALWAYS.contains(&name) || name.ends_with(".egg-info"))
+}
+
+/// Like [`is_usual_output_name`], but false for a build, into which the project's files are copied.
+pub fn holds_packages_or_cache(name: &OsStr) -> bool {
+    let is_in = |names: &[&str]| names.iter().any(|known| name == *known);
+    is_in(PACKAGES) || (is_dependency_name(name) && !is_in(BUILDS))
 }
 
 /// Like [`is_dependency_name`], and also for the names that usually mean that.

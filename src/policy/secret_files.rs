@@ -1,25 +1,27 @@
 //! Finding a workspace's secret files, and the credentials in them, so that those can be masked in output.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, Mutex};
+use std::time::SystemTime;
 
 use ignore::{WalkBuilder, WalkState};
 use regex::Regex;
 use url::Url;
 
 use super::credentials::{MIN_TEXT_BYTES, is_credential, looks_random};
-use super::disposable::is_usual_output_name;
+use super::disposable::{holds_packages_or_cache, is_dependency_folder};
 use super::paths::PathBounds;
-use super::secrets::SAMPLES;
+use super::secrets::{SAMPLES, SecretPaths};
 use crate::config::Config;
 
-/// A larger file is a bundle of public certificates or a state file, and too slow to look for in output.
-const MAX_READ_BYTES: u64 = 64 << 10;
-/// Only a few values are taken from a file of settings, so it may be larger.
-const MAX_SETTINGS_BYTES: u64 = 4 << 20;
+/// A larger file is no key, but a bundle of certificates or a state file. Most of its lines are harmless.
+const MAX_KEY_BYTES: u64 = 64 << 10;
 /// Each line of these is one login, in a form of its own.
 const LOGIN_LISTS: [&str; 4] = [".netrc", "_netrc", ".pgpass", ".git-credentials"];
+/// In cargo's `target/debug`, which may itself have a `.env`.
+const CARGO_FOLDERS: [&str; 3] = [".fingerprint", "build", "incremental"];
 const MAX_ENTRIES_IN_FOLDER: usize = 100;
 
 /// A certificate is public, and a program that uses TLS may open hundreds of them.
@@ -28,8 +30,16 @@ static CERTIFICATE: LazyLock<Regex> = LazyLock::new(|| {
         .expect("it is valid")
 });
 
-/// The secret files and folders that a turn can read. Ignored folders count too, less those that hold builds and
-/// packages.
+/// The credentials in large files, which would otherwise be parsed before each command.
+static IN_LARGE_FILES: LazyLock<Mutex<HashMap<PathBuf, ParsedFile>>> = LazyLock::new(Mutex::default);
+
+struct ParsedFile {
+    modified: Option<SystemTime>,
+    credentials: Vec<String>,
+}
+
+/// The secret files and folders that a turn can read. Ignored folders count too, and so do builds, which often have a
+/// copy of `.env`. Installed packages are public, and too many to search.
 pub fn find(bounds: &PathBounds, config: &Config) -> Vec<PathBuf> {
     let mut walk = WalkBuilder::new(&bounds.root);
     let extra_roots = config.settings.extra_read_roots.iter().flat_map(dunce::canonicalize);
@@ -49,8 +59,10 @@ pub fn find(bounds: &PathBounds, config: &Config) -> Vec<PathBuf> {
                 return WalkState::Skip;
             }
             let name = entry.file_name();
-            let is_generated = name == ".git" || is_usual_output_name(name);
-            if is_generated && entry.depth() > 0 { WalkState::Skip } else { WalkState::Continue }
+            let is_cargos = CARGO_FOLDERS.iter().any(|folder| name == *folder)
+                && entry.path().with_file_name(".cargo-lock").exists();
+            let is_left_out = name == ".git" || holds_packages_or_cache(name) || is_cargos;
+            if is_left_out && entry.depth() > 0 { WalkState::Skip } else { WalkState::Continue }
         })
     });
     found.into_inner().unwrap()
@@ -62,7 +74,7 @@ pub fn credentials_below(path: &Path) -> Vec<String> {
     texts_to_mask(path, if holds_settings(path) { Masking::Values } else { Masking::WholeLines })
 }
 
-/// For a secret outside the workspace. Its other lines, such as `apiVersion: v1`, may be in the project's own files too.
+/// For a secret that may not be the project's own. Its other lines, such as `apiVersion: v1`, may be in the project's own files too.
 pub fn credential_values_below(path: &Path) -> Vec<String> {
     let is_login_list = LOGIN_LISTS.iter().any(|name| path.ends_with(name));
     texts_to_mask(path, if is_login_list { Masking::WholeLines } else { Masking::Values })
@@ -82,31 +94,58 @@ enum Masking {
 
 fn texts_to_mask(path: &Path, masking: Masking) -> Vec<String> {
     // A Python environment is often called `.env`, and its lines are ordinary code.
-    if path.join("pyvenv.cfg").exists() {
+    if is_dependency_folder(path) {
         return Vec::new();
     }
+    let mut walk = WalkBuilder::new(path);
+    // A folder such as `.kube` has its keys at the top, and a large cache below.
+    walk.standard_filters(false).sort_by_file_path(|one, other| one.is_dir().cmp(&other.is_dir()));
+    let mut found = Vec::new();
+    for file in walk.build().flatten().take(MAX_ENTRIES_IN_FOLDER) {
+        match file.path().metadata() {
+            Ok(metadata) if metadata.len() > MAX_KEY_BYTES => {
+                found.extend(in_large_file(file.path(), metadata.modified().ok()));
+            }
+            _ => found.extend(in_file(file.path(), masking)),
+        }
+    }
+    found
+}
+
+fn in_large_file(path: &Path, modified: Option<SystemTime>) -> Vec<String> {
+    // What only `secret_paths` lists may be a whole data set, and no command can read it.
+    if !SecretPaths::default().covers(path) {
+        return Vec::new();
+    }
+    let mut parsed = IN_LARGE_FILES.lock().unwrap();
+    if parsed.get(path).is_none_or(|file| file.modified != modified) {
+        parsed.insert(path.to_owned(), ParsedFile { modified, credentials: in_file(path, Masking::Values) });
+    }
+    parsed[path].credentials.clone()
+}
+
+fn in_file(path: &Path, masking: Masking) -> Vec<String> {
+    let Some(text) = read(path) else { return Vec::new() };
     // What `.env` shares with the sample that it was copied from is no secret.
     let samples = samples_beside(path);
     let public: HashSet<_> = samples.iter().flat_map(|text| text.lines()).map(str::trim).collect();
 
     let mut found = Vec::new();
-    let files = WalkBuilder::new(path).standard_filters(false).build().flatten().take(MAX_ENTRIES_IN_FOLDER);
-    for text in files.filter_map(|file| read(file.path())) {
-        for line in
-            CERTIFICATE.replace_all(&text, "").lines().map(str::trim).filter(|line| !public.contains(line))
-        {
-            if masking == Masking::WholeLines && !line.starts_with("-----") {
-                found.push(line.to_owned());
-            }
-            found.extend(credential_in(line));
+    for line in
+        CERTIFICATE.replace_all(&text, "").lines().map(str::trim).filter(|line| !public.contains(line))
+    {
+        if masking == Masking::WholeLines && !line.starts_with("-----") {
+            found.push(line.to_owned());
         }
-        // JSON may have all its fields on one line.
-        if let Ok(json) = serde_json::from_str::<serde_json::Value>(&text) {
-            found.extend(format!("{json:#}").lines().map(str::trim).filter_map(credential_in));
-        }
+        found.extend(credential_in(line));
     }
-    found.retain(|text| text.len() >= MIN_TEXT_BYTES && text.contains(char::is_alphanumeric));
-    found
+    // JSON may have all its fields on one line.
+    let is_long_and_spread_out = text.len() as u64 > MAX_KEY_BYTES && text.trim().contains('\n');
+    if !is_long_and_spread_out && let Ok(json) = serde_json::from_str::<serde_json::Value>(&text) {
+        found.extend(format!("{json:#}").lines().map(str::trim).filter_map(credential_in));
+    }
+    let is_telling = |text: &String| text.len() >= MIN_TEXT_BYTES && text.contains(char::is_alphanumeric);
+    found.into_iter().filter(is_telling).collect()
 }
 
 /// The texts of the sample files in the same folder. A link does not count, as it could lead to the secret itself.
@@ -140,8 +179,18 @@ fn is_distinctive(value: &str) -> bool {
     value.len() >= MIN_TEXT_BYTES && (value.len() >= 16 || !value.chars().all(char::is_alphabetic))
 }
 
+/// `None` for a large binary file, such as a Keynote presentation, whose name also ends in `.key`.
 fn read(path: &Path) -> Option<String> {
-    let most = if holds_settings(path) { MAX_SETTINGS_BYTES } else { MAX_READ_BYTES };
-    path.metadata().ok().filter(|found| found.is_file() && found.len() <= most)?;
-    Some(encoding_rs::UTF_8.decode(&std::fs::read(path).ok()?).0.into_owned())
+    if !path.is_file() {
+        return None;
+    }
+    let mut file = std::fs::File::open(path).ok()?;
+    let mut bytes = Vec::new();
+    let count = file.by_ref().take(MAX_KEY_BYTES).read_to_end(&mut bytes).ok()?;
+    let decode = |bytes: &[u8]| encoding_rs::UTF_8.decode(bytes).0.into_owned();
+    if count as u64 == MAX_KEY_BYTES && decode(&bytes).contains('\0') {
+        return None;
+    }
+    file.read_to_end(&mut bytes).ok()?;
+    Some(decode(&bytes))
 }

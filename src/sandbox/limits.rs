@@ -176,10 +176,14 @@ impl SandboxLimits {
             || self.writable().any(|root| self.hides_below(root))
     }
 
-    /// The secret file or folder that `path` is or lies in, if a search of the workspace would not have found it.
-    pub fn secret_elsewhere<'a>(&self, path: &'a Path) -> Option<&'a Path> {
-        if is_within(path, &self.workspace) || is_within(path, &self.temporary) {
+    /// The secret file or folder that `path` is or lies in, if the search of the workspace may have missed it.
+    pub fn secret_at<'a>(&self, path: &'a Path) -> Option<&'a Path> {
+        if is_within(path, &self.temporary) {
             return None;
+        }
+        if is_within(path, &self.workspace) {
+            // It may be newer than that search, or lie among the packages.
+            return self.secrets.names_file(path.strip_prefix(&self.workspace).ok()?).then_some(path);
         }
         let folders = path.ancestors().skip(1).take_while(|folder| !is_within(&self.workspace, folder));
         let secret_folder = folders.filter(|folder| self.secrets.names_folder(folder)).last();

@@ -1,4 +1,4 @@
-//! The credentials in the secret files that commands have opened outside the workspace.
+//! The credentials in the secret files that commands have opened.
 //!
 //! `grep -r TOKEN ~/code` reaches other projects' `.env` files. Refusing those would break a program that looks for its
 //! settings in the folders above it. So they are masked in output, as the workspace's own are.

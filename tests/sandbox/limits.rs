@@ -266,6 +266,34 @@ fn another_projects_secrets_are_masked_wherever_a_command_shows_them() {
     assert!(!of_search.contains("0123456789"), "{of_search}");
 }
 
+#[test]
+fn a_secret_file_is_masked_in_a_build_and_at_any_size() {
+    let rig = Rig::new().ignoring("dist\n.next\ntarget\n*.tfstate\n");
+    rig.write("dist/server/.env", "API_TOKEN=herons-0123456789\n");
+    rig.write(".next/standalone/.env.production", "API_TOKEN=cranes-0123456789\n");
+    rig.write("target/debug/.cargo-lock", "");
+    rig.write("target/debug/.env", "API_TOKEN=storks-0123456789\n");
+    let resources = vec![json!({"name": "a harmless name"}); 5000];
+    let state = |password: &str| json!({"resources": resources, "outputs": {"password": password}});
+    rig.write("pretty.tfstate", format!("{:#}", state("egrets-0123456789")));
+    rig.write("packed.tfstate", state("ibises-0123456789").to_string());
+    rig.write("big.env", format!("{}API_TOKEN=rooks-0123456789\n", "# padding\n".repeat(500_000)));
+    let (_, [found, harmless]) = rig.run(["grep -rhoE '[a-z]+-0123456789' .", "grep -rh -m1 '^ *.name' ."]);
+    assert_eq!(found.matches("[redacted]").count(), 6, "{found}");
+    assert_holds(&harmless, r#""name": "a harmless name""#);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_secret_file_that_is_new_or_among_the_packages_is_masked_when_a_program_opens_it() {
+    let rig = Rig::new().ignoring("node_modules\n.env.local\n");
+    rig.write("node_modules/ours/.env", "API_TOKEN=herons-0123456789\n");
+    let pull = rig.script("echo API_TOKEN=cranes-$(seq -s '' 0 9) > .env.local");
+    rig.write("show.sh", "cat node_modules/ours/.env .env.local");
+    let (_, [_, output]) = rig.run([&pull, "sh show.sh"]);
+    assert_holds(&output, "API_TOKEN=[redacted]\nAPI_TOKEN=[redacted]");
+}
+
 #[cfg(target_os = "linux")]
 #[test]
 fn the_model_is_told_that_an_interrupted_call_may_be_the_sandboxs_doing() {

@@ -210,7 +210,7 @@ impl SyscallListener {
         let has_other_name = Path::new(&held.path(at)?).file_name() != real.file_name();
         let link = if has_other_name { held.find(at, LastLink::Kept)? } else { None };
         let paths = link.iter().map(|link| link.path.as_path()).chain([real]);
-        for secret in paths.filter_map(|path| limits.secret_elsewhere(path)) {
+        for secret in paths.filter_map(|path| limits.secret_at(path)) {
             if self.noted_secrets.insert(secret.to_owned()) {
                 shared.opened_secrets.note(secret);
             }
