@@ -37,23 +37,28 @@ fn a_subshell_kills_each_of_its_children() {
 }
 
 #[test]
-fn a_timer_fails_no_write_and_still_reaches_its_handler() {
+fn a_childs_exit_fails_no_write_in_any_thread_and_still_reaches_its_handler() {
     let program = "
-ticks = []
-signal.signal(signal.SIGALRM, lambda *_: ticks.append(1))
-signal.setitimer(signal.ITIMER_REAL, 0.002, 0.002)
-while len(ticks) < 500:
-    os.mkdir('a')
-    os.rmdir('a')
-signal.setitimer(signal.ITIMER_REAL, 0)
-print('finished')";
-    assert_holds(&python_output(program), "finished");
+import concurrent.futures
+exits = []
+signal.signal(signal.SIGCHLD, lambda *_: exits.append(1))
+def work():
+    for _ in range(300):
+        child = os.posix_spawnp('true', ['true'], {})
+        while os.waitpid(child, os.WNOHANG)[0] == 0:
+            os.mkdir('a')
+            os.rmdir('a')
+work()
+concurrent.futures.ThreadPoolExecutor().submit(work).result()
+print('finished', len(exits) > 0)";
+    assert_holds(&python_output(program), "finished True");
 }
 
 #[test]
 fn an_alarm_still_ends_the_wait_for_a_named_pipe() {
     let program = "
 os.mkfifo('pipe')
+signal.signal(signal.SIGCHLD, lambda *_: None)
 signal.signal(signal.SIGALRM, lambda *_: exit('gave up'))
 signal.setitimer(signal.ITIMER_REAL, 0.05)
 open('pipe')";
@@ -80,10 +85,10 @@ os.execvp('grep', ['grep', 'TracerPid', '/proc/self/status'])";
 fn a_traced_process_that_has_lost_its_parent_still_gets_its_signals() {
     let program = "
 signals = []
-signal.signal(signal.SIGUSR1, lambda *_: signals.append(1))
+signal.signal(signal.SIGCHLD, lambda *_: signals.append(1))
 if os.fork() == 0:
     for _ in range(5000):
-        signal.raise_signal(signal.SIGUSR1)
+        signal.raise_signal(signal.SIGCHLD)
     print(len(signals), 'signals')";
     assert_holds(&python_output(program), "5000 signals");
 }

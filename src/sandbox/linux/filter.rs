@@ -8,7 +8,6 @@ use std::os::unix::net::UnixStream;
 use libc::{BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W, seccomp_data, sock_filter};
 
 use super::calls::{self, Syscall};
-use super::interruptions::ROUTINE_SIGNALS;
 use crate::sandbox::attention::{Attention, ReadAttention};
 
 const ALLOW: u32 = libc::SECCOMP_RET_ALLOW;
@@ -120,25 +119,17 @@ fn when_to_notify(call: Syscall, attention: Attention, password: u32) -> Vec<soc
         Syscall::Signal | Syscall::SignalByDescriptor => {
             vec![argument(1), jump(BPF_JEQ, 0, 1, 0), give(NOTIFY), give(ALLOW)]
         }
-        Syscall::SetHandler => when_routine_signal_gets_handler(),
+        // With no new action, the call only asks for the present one.
+        Syscall::SetHandler => {
+            [vec![argument(0), jump(BPF_JEQ, libc::SIGCHLD as u32, 1, 0), give(ALLOW)], unless_null(1)]
+                .concat()
+        }
         // With no path these act on an open file, and with no address on a connected socket.
         Syscall::SetAttribute(at, _) => unless_null(at.path),
         Syscall::SendTo => unless_null(4),
         Syscall::SendMessage => vec![argument(3), jump(BPF_JEQ, password, 1, 0), give(NOTIFY), give(ALLOW)],
         _ => vec![give(NOTIFY)],
     }
-}
-
-fn when_routine_signal_gets_handler() -> Vec<sock_filter> {
-    let mut program = vec![argument(0)];
-    for (at, signal) in ROUTINE_SIGNALS.into_iter().enumerate() {
-        let past_allow = (ROUTINE_SIGNALS.len() - at) as u8;
-        program.push(jump(BPF_JEQ, signal as u32, past_allow, 0));
-    }
-    program.push(give(ALLOW));
-    // With no new action, the call only asks for the present one.
-    program.extend(unless_null(1));
-    program
 }
 
 /// SCTP connects through a socket option, and the other families have addresses that we do not read.

@@ -2,25 +2,34 @@
 //!
 //! A signal can interrupt that wait, though it could never interrupt the call itself. The kernel starts the call again
 //! if the signal's handler asks for that, and interpreters never ask. So `kill $a $b` in dash would fail on `b` when `a`
-//! ends. We trace an interpreter that sets such a handler, and hold its signal back until the call is over.
+//! ends. We trace an interpreter that handles `SIGCHLD`, and hold its signals back until the call is over.
+//!
+//! Other handlers are no reason to trace. They seldom run, and a traced process is woken even by signals that it ignores.
 
+use std::collections::HashMap;
 use std::io;
 use std::os::unix::fs::FileTypeExt;
 use std::sync::mpsc;
 
 use super::calls::{self, Syscall};
 use super::target::{HeldSyscall, LastLink};
-use super::tracee::{Stop, Tracee};
+use super::tracee::{SignalMask, Stop, Tracee};
 
-/// These arrive while a program is working normally.
-pub const ROUTINE_SIGNALS: [i32; 6] =
-    [libc::SIGCHLD, libc::SIGALRM, libc::SIGVTALRM, libc::SIGPROF, libc::SIGUSR1, libc::SIGUSR2];
 /// A version may follow the name. Other programs are not traced, as a debugger or a leak checker may need to trace them.
 const INTERPRETERS: [&str; 6] = ["dash", "busybox", "perl", "php", "python", "ruby"];
 
-/// For a call that sets a signal's handler. A process that cannot be traced, as under a debugger, is left as it is.
+/// A thread that has all signals blocked until its interrupted call has run.
+struct HeldBack {
+    own_mask: SignalMask,
+    has_entered_call: bool,
+}
+
+/// For a call that sets the handler of `SIGCHLD`. A process that cannot be traced, as under a debugger, is left as it is.
 pub fn guard_against(held: &HeldSyscall) {
-    if !sets_interrupting_handler(held).unwrap_or(false) || !is_by_interpreter(held) {
+    if !sets_interrupting_handler(held).unwrap_or(false)
+        || !is_by_interpreter(held)
+        || held.has_leak_checker()
+    {
         return;
     }
     let pid = held.caller().cast_signed();
@@ -29,9 +38,10 @@ pub fn guard_against(held: &HeldSyscall) {
     let tracer = std::thread::Builder::new().spawn(move || {
         let is_traced = Tracee::follow(pid).is_ok();
         drop(has_tried);
+        let mut held_back = HashMap::new();
         while is_traced && let Some((tracee, stop)) = Tracee::next_to_stop() {
             // This fails only if the process has been killed.
-            resume(tracee, stop).ok();
+            resume(tracee, stop, &mut held_back).ok();
         }
     });
     if tracer.is_ok() {
@@ -53,11 +63,20 @@ fn is_by_interpreter(held: &HeldSyscall) -> bool {
     INTERPRETERS.iter().any(|interpreter| name.starts_with(interpreter))
 }
 
-fn resume(tracee: Tracee, stop: Stop) -> io::Result<()> {
+fn resume(tracee: Tracee, stop: Stop, held_back: &mut HashMap<Tracee, HeldBack>) -> io::Result<()> {
+    if let Some(HeldBack { own_mask, has_entered_call }) = held_back.remove(&tracee) {
+        if stop == Stop::Syscall && !has_entered_call {
+            held_back.insert(tracee, HeldBack { own_mask, has_entered_call: true });
+            return tracee.go_on_to_syscall(None);
+        }
+        tracee.set_mask(own_mask)?;
+    }
     match stop {
-        Stop::Signal(signal) if ROUTINE_SIGNALS.contains(&signal) && was_waiting_for_listener(tracee)? => {
-            let next_stop = tracee.finish_call_before(signal)?;
-            resume(tracee, next_stop)
+        Stop::Signal(signal) if signal != libc::SIGSTOP && was_waiting_for_listener(tracee)? => {
+            held_back.insert(tracee, HeldBack { own_mask: tracee.mask()?, has_entered_call: false });
+            tracee.set_mask(SignalMask::ALL)?;
+            // As the signal is now blocked, the kernel keeps it for later and starts the call again.
+            tracee.go_on_to_syscall(Some(signal))
         }
         Stop::Signal(signal) => tracee.go_on(Some(signal)),
         Stop::Syscall | Stop::Other => tracee.go_on(None),

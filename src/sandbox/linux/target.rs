@@ -88,6 +88,12 @@ impl HeldSyscall {
         std::fs::read_link(self.proc_entry("exe"))
     }
 
+    /// LeakSanitizer traces its own process as that exits, and fails if another tracer is there.
+    pub fn has_leak_checker(&self) -> bool {
+        let libraries = std::fs::read_to_string(self.proc_entry("maps")).unwrap_or_default();
+        ["libasan", "liblsan", "libclang_rt"].iter().any(|name| libraries.contains(name))
+    }
+
     pub fn argument(&self, position: usize) -> usize {
         self.0.data.args[position] as usize
     }

@@ -1,4 +1,4 @@
-//! A process that this thread traces. It stops at each signal, and not at its system calls.
+//! A process or thread that this thread traces. It stops at each signal, and not at its system calls.
 //!
 //! nix's wrappers are not used for stops, as they cannot pass on a real-time signal.
 
@@ -6,7 +6,7 @@ use std::io;
 
 use nix::sys::ptrace::{self, Options};
 use nix::unistd::Pid;
-use rustix::process::{WaitOptions, waitpid};
+use rustix::process::{WaitOptions, wait};
 
 use super::target::HeldSyscall;
 
@@ -16,37 +16,64 @@ const SYSCALL_TRAP: i32 = libc::SIGTRAP | 0x80;
 const GET_SIGNAL_MASK: i32 = 0x420a;
 const SET_SIGNAL_MASK: i32 = 0x420b;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Tracee(Pid);
 
+/// The signals that a thread blocks.
+#[derive(Clone, Copy)]
+pub struct SignalMask(u64);
+
+impl SignalMask {
+    pub const ALL: Self = Self(u64::MAX);
+}
+
+#[derive(PartialEq)]
 pub enum Stop {
     /// It is about to get this signal.
     Signal(i32),
-    /// It is entering or leaving a call that [`Tracee::finish_call_before`] follows.
+    /// It is entering or leaving a call, after [`Tracee::go_on_to_syscall`].
     Syscall,
     /// A signal such as `SIGSTOP` has taken effect.
     Suspended,
     NewProgram,
-    /// It has forked, has just been forked, or has been told to continue.
+    /// It has started a copy or a thread, has just been started, or has been told to continue.
     Other,
     Ended,
 }
 
 impl Tracee {
-    /// Traces this process, and the copies that it forks.
+    /// Traces this process, and the copies and threads that it starts.
     pub fn follow(pid: i32) -> io::Result<()> {
-        let options =
-            Options::PTRACE_O_TRACEFORK | Options::PTRACE_O_TRACEEXEC | Options::PTRACE_O_TRACESYSGOOD;
+        let options = Options::PTRACE_O_TRACEFORK
+            | Options::PTRACE_O_TRACECLONE
+            | Options::PTRACE_O_TRACEEXEC
+            | Options::PTRACE_O_TRACESYSGOOD;
         Ok(ptrace::seize(Pid::from_raw(pid), options)?)
     }
 
-    /// `None` once this thread traces nothing.
+    /// `None` once this thread traces nothing. The children of the worker's other threads are left to them.
     pub fn next_to_stop() -> Option<(Self, Stop)> {
-        wait_for(None).ok()
+        let options = WaitOptions::from_bits_retain((libc::__WALL | libc::__WNOTHREAD).cast_unsigned());
+        let (pid, status) = rustix::io::retry_on_intr(|| wait(options)).ok()??;
+        let event = status.as_raw() >> 16;
+        let stop = match (status.stopping_signal(), event) {
+            (None, _) => Stop::Ended,
+            (Some(SYSCALL_TRAP), _) => Stop::Syscall,
+            (Some(signal), 0) => Stop::Signal(signal),
+            (Some(signal), libc::PTRACE_EVENT_STOP) if signal != libc::SIGTRAP => Stop::Suspended,
+            (Some(_), libc::PTRACE_EVENT_EXEC) => Stop::NewProgram,
+            (Some(_), _) => Stop::Other,
+        };
+        Some((Self(Pid::from_raw(pid.as_raw_pid())), stop))
     }
 
     pub fn go_on(self, signal: Option<i32>) -> io::Result<()> {
         self.request(libc::PTRACE_CONT as _, 0, signal.unwrap_or(0) as usize)
+    }
+
+    /// It also stops as it next enters or leaves a call.
+    pub fn go_on_to_syscall(self, signal: Option<i32>) -> io::Result<()> {
+        self.request(libc::PTRACE_SYSCALL as _, 0, signal.unwrap_or(0) as usize)
     }
 
     /// It stops again when it is told to continue.
@@ -58,19 +85,14 @@ impl Tracee {
         Ok(ptrace::detach(self.0, None)?)
     }
 
-    /// Lets the call that `signal` has interrupted run to its end with all signals blocked. The kernel keeps this one
-    /// until then. Returns the next stop, which is at the call's end unless the process was suspended or killed.
-    pub fn finish_call_before(self, signal: i32) -> io::Result<Stop> {
-        let mut own_mask = 0_u64;
-        self.exchange_mask(GET_SIGNAL_MASK, &mut own_mask)?;
-        self.exchange_mask(SET_SIGNAL_MASK, &mut !0)?;
-        let mut stop = self.run_to_next_stop(signal)?;
-        let has_entered_call = matches!(stop, Stop::Syscall);
-        if has_entered_call {
-            stop = self.run_to_next_stop(0)?;
-        }
-        self.exchange_mask(SET_SIGNAL_MASK, &mut own_mask)?;
-        Ok(stop)
+    pub fn mask(self) -> io::Result<SignalMask> {
+        let mut bits = 0;
+        self.exchange_mask(GET_SIGNAL_MASK, &mut bits)?;
+        Ok(SignalMask(bits))
+    }
+
+    pub fn set_mask(self, SignalMask(mut bits): SignalMask) -> io::Result<()> {
+        self.exchange_mask(SET_SIGNAL_MASK, &mut bits)
     }
 
     /// For a process that has stopped at a signal.
@@ -99,11 +121,6 @@ impl Tracee {
         Ok(None)
     }
 
-    fn run_to_next_stop(self, signal: i32) -> io::Result<Stop> {
-        self.request(libc::PTRACE_SYSCALL as _, 0, signal as usize)?;
-        Ok(wait_for(Some(self))?.1)
-    }
-
     fn exchange_mask(self, request: i32, mask: &mut u64) -> io::Result<()> {
         self.request(request, size_of::<u64>(), std::ptr::from_mut(mask).expose_provenance())
     }
@@ -114,24 +131,4 @@ impl Tracee {
         let result = unsafe { libc::ptrace(request as _, self.0.as_raw(), size, data) };
         if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
     }
-}
-
-/// With `None`, for any process that this thread traces. The children of the worker's other threads are left to them.
-fn wait_for(tracee: Option<Tracee>) -> io::Result<(Tracee, Stop)> {
-    let options = WaitOptions::from_bits_retain((libc::__WALL | libc::__WNOTHREAD).cast_unsigned());
-    let wait = || match tracee {
-        Some(Tracee(pid)) => waitpid(rustix::process::Pid::from_raw(pid.as_raw()), options),
-        None => rustix::process::wait(options),
-    };
-    let (pid, status) = rustix::io::retry_on_intr(wait)?.ok_or(io::ErrorKind::NotFound)?;
-    let event = status.as_raw() >> 16;
-    let stop = match (status.stopping_signal(), event) {
-        (None, _) => Stop::Ended,
-        (Some(SYSCALL_TRAP), _) => Stop::Syscall,
-        (Some(signal), 0) => Stop::Signal(signal),
-        (Some(signal), libc::PTRACE_EVENT_STOP) if signal != libc::SIGTRAP => Stop::Suspended,
-        (Some(_), libc::PTRACE_EVENT_EXEC) => Stop::NewProgram,
-        (Some(_), _) => Stop::Other,
-    };
-    Ok((Tracee(Pid::from_raw(pid.as_raw_pid())), stop))
 }
