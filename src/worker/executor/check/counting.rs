@@ -9,10 +9,13 @@ use super::syntax::{Chain, CheckCommand, CheckPipeline, CheckWord, CommandForm, 
 
 const QUESTIONS: [&str; 11] =
     ["[", "[[", "test", "which", "type", "hash", "grep", "egrep", "rg", "pgrep", "ls"];
-const PRINTERS: [&str; 14] = [
-    "echo", "printf", "cat", "tail", "head", "tee", "less", "sed", "awk", "cut", "sort", "wc", "date",
+const PRINTERS: [&str; 15] = [
+    "echo", "printf", "cat", "tail", "head", "tee", "less", "sed", "awk", "cut", "tr", "sort", "wc", "date",
     "sleep",
 ];
+/// These may stop reading early, which would kill the command that feeds them.
+const EARLY_QUITTERS: [&str; 4] = ["head", "grep", "egrep", "rg"];
+const ENDLESS_DEVICES: [&str; 3] = ["/dev/zero", "/dev/random", "/dev/urandom"];
 const KILLERS: [&str; 3] = ["kill", "pkill", "killall"];
 
 #[derive(Default)]
@@ -20,6 +23,8 @@ pub struct Counted<'a> {
     pub parts: Vec<CountedPart>,
     /// The scripts that follow a `bash -c`.
     pub inner_scripts: Vec<&'a CheckWord<'a>>,
+    /// The commands after which the rest of their input has to be read, so that those before them run to their end.
+    pub early_quitters: Vec<Range<usize>>,
 }
 
 pub struct CountedPart {
@@ -40,15 +45,19 @@ enum Role {
 }
 
 struct Counter<'a> {
+    text: &'a str,
+    early_quitters: Vec<Range<usize>>,
     /// A server that the check starts and later kills is meant to end badly.
     kills: bool,
     inner_scripts: Vec<&'a CheckWord<'a>>,
 }
 
-pub fn count<'a>(text: &str, list: &'a List) -> Counted<'a> {
+pub fn count<'a>(text: &'a str, list: &'a List) -> Counted<'a> {
     let mut words = text.split(|character: char| !character.is_alphanumeric() && !"_-.".contains(character));
-    let mut counter = Counter { kills: words.any(|word| KILLERS.contains(&word)), inner_scripts: Vec::new() };
-    Counted { parts: counter.list(list), inner_scripts: counter.inner_scripts }
+    let kills = words.any(|word| KILLERS.contains(&word));
+    let mut counter = Counter { text, kills, inner_scripts: Vec::new(), early_quitters: Vec::new() };
+    let parts = counter.list(list);
+    Counted { parts, inner_scripts: counter.inner_scripts, early_quitters: counter.early_quitters }
 }
 
 impl<'a> Counter<'a> {
@@ -90,7 +99,22 @@ impl<'a> Counter<'a> {
         let Some((last, earlier)) = pipeline.commands.split_last() else { return Vec::new() };
         let mut feeding: Vec<_> = earlier.iter().flat_map(|command| self.command(command)).collect();
         drop_questions(&mut feeding);
-        settled.extend(feeding.into_iter().filter(|part| part.name.split(' ').next() != Some("yes")));
+        // A source without end is meant to be cut off, and so are the filters after it.
+        match earlier.iter().position(|command| is_endless(&self.text[command.span.clone()])) {
+            Some(at) => {
+                let source = earlier[at].span.start;
+                let is_cut_off = |part: &CountedPart| {
+                    part.span.start == source || (part.span.start > source && part.role == Role::Report)
+                };
+                feeding.retain(|part| !is_cut_off(part));
+            }
+            None if feeding.is_empty() => {}
+            None => {
+                let quitters = pipeline.commands[1..].iter().filter(|command| may_quit_early(command));
+                self.early_quitters.extend(quitters.map(|command| command.span.clone()));
+            }
+        }
+        settled.extend(feeding);
         let last = self.command(last);
         match pipeline.is_negated {
             true => vec![CountedPart {
@@ -178,6 +202,21 @@ impl<'a> Counter<'a> {
             role,
         })
     }
+}
+
+fn is_endless(command: &str) -> bool {
+    match command.split_whitespace().collect::<Vec<_>>()[..] {
+        ["yes", ..] | ["tail", "-f" | "-F", ..] => true,
+        [program, ..] => {
+            ["cat", "tr"].contains(&program) && ENDLESS_DEVICES.iter().any(|it| command.contains(it))
+        }
+        [] => false,
+    }
+}
+
+fn may_quit_early(command: &CheckCommand) -> bool {
+    let CommandForm::Simple(words) = &command.form else { return false };
+    words.first().is_some_and(|program| EARLY_QUITTERS.contains(&program.text))
 }
 
 fn has(parts: &[CountedPart], role: Role) -> bool {

@@ -12,7 +12,8 @@ use crate::sandbox::{ShellHook, ShellInput};
 const OPENING: &str = concat!(
     "_failed=0; trap _failed=1 USR1; _note() { _code=$?; _name=; ",
     r#"for _word; do [ "$_word" != -- ] || break; _name="$_name $_word"; done; "#,
-    r#"[ $_code = 0 ] || { echo "[check]$_name failed with exit code $_code" >&2; kill -USR1 $$; }; return $_code; }; ( :; "#,
+    r#"[ $_code = 0 ] || { echo "[check]$_name failed with exit code $_code" >&2; kill -USR1 $$; }; return $_code; }; "#,
+    "_drain() { _code=$?; cat >/dev/null; return $_code; }; ( :; ",
 );
 const CLOSING: &str = "\n\n); exit $(($? ? $? : _failed))";
 /// For a script that we cannot take apart. An old `sh` has no `pipefail`.
@@ -62,7 +63,7 @@ impl Watched {
         let Some(list) = syntax::parse(command) else {
             return Self { before: STOP_AT_FAILURE, text: command.to_owned(), after: "" };
         };
-        let Counted { mut parts, inner_scripts } = counting::count(command, &list);
+        let Counted { mut parts, inner_scripts, early_quitters } = counting::count(command, &list);
         parts.retain(|part| command[part.span.clone()] != *command.trim());
         let mut changes: Vec<_> = inner_scripts.into_iter().map(change_for_inner_shell).collect();
         // `$_` is the last word of the command before.
@@ -73,6 +74,9 @@ impl Watched {
                 (start..start, "{ ".to_owned()),
                 (end..end, format!("; _note {}{last_word}; }}", part.name)),
             ]);
+        }
+        for Range { start, end } in early_quitters {
+            changes.extend([(start..start, "{ ".to_owned()), (end..end, "; _drain; }".to_owned())]);
         }
         changes.sort_by_key(|(span, _)| span.start);
         let mut text = command.to_owned();
@@ -117,6 +121,8 @@ mod tests {
     fn a_failure_anywhere_fails_it_and_the_rest_still_runs() {
         let commands = [
             "false | cat; echo end",
+            "(seq 200000; false) | head -1 > /dev/null; echo end",
+            "seq 200000 | grep -q x; echo end",
             "false\necho end",
             "false && true; echo end",
             "cd / && false && true\necho end",
@@ -190,6 +196,8 @@ mod tests {
             "[[ -d / && a < b ]] && words=(e n d) && echo ${words[0]}${missing:-\"n\"}$'d'",
             "function show { cat <<-END\n\tend\n\tEND\n}\nshow 2>&1 |\n  cat",
             "bash -c 'false | cat' || true; echo $((1 + 1)) end | cut -c3-",
+            "seq 200000 | grep -q 5 && seq 200000 | head -1 | cut -c2- > /dev/null && echo end",
+            "tr -dc e < /dev/urandom | head -c1; cat /dev/zero | tr -c n n | head -c1; echo d",
             "! false && echo end",
             "if false; then :; else true; fi; true && echo end",
             "[ -f /missing ] && false; echo end | cat",
