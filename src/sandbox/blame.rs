@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use crate::domain::Limit;
+use crate::policy;
 
 const MAX_KEPT: usize = 50;
 const MAX_NAMED: usize = 3;
@@ -92,12 +93,18 @@ fn causes_of_failure(limits: &[Limit], output: &str) -> Vec<Limit> {
     likeliest.into_iter().cloned().collect()
 }
 
-/// Models end most commands with `| tail` or `; echo $?`, whose status then stands for the whole.
+/// Models end most commands with `| tail` or `; echo done`, whose status then stands for the whole.
 fn hides_its_status(command: &str) -> bool {
     const FILTERS: [&str; 5] = ["tail", "head", "tee", "cat", "grep"];
     let last_pipe = command.rsplit_once('|').filter(|(before, _)| !before.ends_with('|'));
     let last_program = last_pipe.and_then(|(_, after)| after.split_whitespace().next());
-    command.contains("$?") || last_program.is_some_and(|program| FILTERS.contains(&program))
+    // `; true` says that a failure does not matter.
+    let is_report = |last: &str| !["true", ":"].contains(&last.trim()) && policy::only_reads(last);
+    let ends_with_report =
+        command.trim_end().rsplit_once([';', '\n']).is_some_and(|(_, last)| is_report(last));
+    ends_with_report
+        || command.contains("$?")
+        || last_program.is_some_and(|program| FILTERS.contains(&program))
 }
 
 fn tells_of_failure(output: &str) -> bool {
@@ -207,6 +214,15 @@ mod tests {
             ("t", 1, "1 test failed", vec![cache(), write(), host()], 2, vec![]),
             ("t", 1, "", vec![cache()], 0, vec![]),
             ("t; true", 0, "cannot write /home/me/.toolrc", vec![write()], 1, vec![]),
+            (
+                "t; echo finished",
+                0,
+                "cannot write /home/me/.toolrc\nfinished",
+                vec![write()],
+                1,
+                vec![write()],
+            ),
+            ("cd a; t", 0, "cannot write /home/me/.toolrc", vec![write()], 1, vec![]),
             ("t || cat", 0, "cannot write /home/me/.toolrc", vec![write()], 1, vec![]),
             ("t 2>&1 | tail -5", 0, "npm error 403 https://example.com/x", vec![host()], 1, vec![host()]),
             ("t; echo exit=$?", 0, "cannot write /home/me/.toolrc\nexit=1", vec![write()], 1, vec![write()]),
