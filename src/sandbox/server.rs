@@ -59,11 +59,13 @@ impl Sandbox {
         let path = folder.join(if real.ends_with("zsh") { "zsh" } else { "bash" });
         let [real, socket, binary] =
             [&real, &self.folders.socket, &own_program()?].map(|it| quoted(&it.to_string_lossy()));
+        // claude names this script as `SHELL`. Programs such as gdb start that, and in the sandbox it is hidden.
+        let name_real_shell = format!(r#"[ "$SHELL" != "$0" ] || SHELL={real}"#);
         let pass_others_on =
             shell_hook.only_if.map(|test| format!("{test} || exec {real} \"$@\"\n")).unwrap_or_default();
         let to_usual_form = shell_hook.to_usual_form;
         let script = format!(
-            "#!/bin/sh\n{pass_others_on}{to_usual_form}\nexec {binary} {SHELL_ARGUMENT} {socket} {real} \"$@\"\n"
+            "#!/bin/sh\n{pass_others_on}{to_usual_form}\n{name_real_shell}\nexec {binary} {SHELL_ARGUMENT} {socket} {real} \"$@\"\n"
         );
         if let Some(test) = shell_hook.tripwire {
             self.set_tripwire(&folder.join("tripwire"), test, env)?;
