@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+
 use super::credentials::{is_backends_key, maskable};
 use super::key_shapes;
 use crate::config::{Config, Env};
@@ -53,7 +55,8 @@ impl Masker {
     }
 
     fn hide<'a>(&self, text: &'a str, others: impl Iterator<Item = Range<usize>>) -> Cow<'a, str> {
-        let mut keys: Vec<_> = occurrences(text, &self.known).chain(others).collect();
+        let mut keys: Vec<_> =
+            occurrences(text, &self.known).chain(encoded_logins(text, &self.known)).chain(others).collect();
         if keys.is_empty() {
             return Cow::Borrowed(text);
         }
@@ -69,6 +72,19 @@ impl Masker {
         }
         Cow::Owned(masked + &text[done..])
     }
+}
+
+/// `curl -v` and request logs show a user and a key in base64, after `Authorization: Basic`.
+fn encoded_logins(text: &str, keys: &[String]) -> impl Iterator<Item = Range<usize>> {
+    let logins = text.match_indices("Basic ").map(|(at, scheme)| {
+        let start = at + scheme.len();
+        let is_encoded = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/=".contains(byte);
+        start..start + text[start..].bytes().take_while(is_encoded).count()
+    });
+    logins.filter(|login| {
+        let decoded = BASE64_STANDARD.decode(&text[login.clone()]).unwrap_or_default();
+        occurrences(&String::from_utf8_lossy(&decoded), keys).next().is_some()
+    })
 }
 
 fn occurrences(text: &str, keys: &[String]) -> impl Iterator<Item = Range<usize>> {

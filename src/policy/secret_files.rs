@@ -10,8 +10,9 @@ use ignore::{WalkBuilder, WalkState};
 use regex::Regex;
 use url::Url;
 
-use super::credentials::{MIN_TEXT_BYTES, is_credential, looks_random};
+use super::credentials::{MIN_TEXT_BYTES, is_credential, is_placeholder, looks_random};
 use super::disposable::{holds_packages_or_cache, is_dependency_folder};
+use super::key_shapes;
 use super::paths::PathBounds;
 use super::secrets::{SAMPLES, SecretPaths};
 use crate::config::Config;
@@ -28,6 +29,12 @@ const MAX_ENTRIES_IN_FOLDER: usize = 100;
 static CERTIFICATE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\r\n]*-----END CERTIFICATE-----")
         .expect("it is valid")
+});
+
+/// As Maven and NuGet write them.
+static XML_SETTINGS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
+    [r"<([A-Za-z]*(?:assword|assphrase|oken))>([^<]+)</", r#"key="([A-Za-z]+)" +value="([^"]+)""#]
+        .map(|form| Regex::new(form).expect("it is valid"))
 });
 
 /// The credentials in large files, which would otherwise be parsed before each command.
@@ -74,7 +81,7 @@ pub fn credentials_below(path: &Path) -> Vec<String> {
     texts_to_mask(path, if holds_settings(path) { Masking::Values } else { Masking::WholeLines })
 }
 
-/// For a secret that may not be the project's own. Its other lines, such as `apiVersion: v1`, may be in the project's own files too.
+/// For a file that may not be the project's. Its other lines, such as `apiVersion: v1`, may be in the sources too.
 pub fn credential_values_below(path: &Path) -> Vec<String> {
     let is_login_list = LOGIN_LISTS.iter().any(|name| path.ends_with(name));
     texts_to_mask(path, if is_login_list { Masking::WholeLines } else { Masking::Values })
@@ -137,12 +144,18 @@ fn in_file(path: &Path, masking: Masking) -> Vec<String> {
         if masking == Masking::WholeLines && !line.starts_with("-----") {
             found.push(line.to_owned());
         }
-        found.extend(credential_in(line));
+        found.extend(credentials_in(line));
     }
+    let keys = key_shapes::find(&text).flat_map(|key| text[key].lines()).map(str::trim);
+    found.extend(
+        keys.filter(|key| looks_random(key) || key.ends_with('='))
+            .filter(|key| !samples.iter().any(|sample| sample.contains(key)))
+            .map(str::to_owned),
+    );
     // JSON may have all its fields on one line.
     let is_long_and_spread_out = text.len() as u64 > MAX_KEY_BYTES && text.trim().contains('\n');
     if !is_long_and_spread_out && let Ok(json) = serde_json::from_str::<serde_json::Value>(&text) {
-        found.extend(format!("{json:#}").lines().map(str::trim).filter_map(credential_in));
+        found.extend(format!("{json:#}").lines().map(str::trim).flat_map(credentials_in));
     }
     let is_telling = |text: &String| text.len() >= MIN_TEXT_BYTES && text.contains(char::is_alphanumeric);
     found.into_iter().filter(is_telling).collect()
@@ -154,25 +167,50 @@ fn samples_beside(path: &Path) -> Vec<String> {
     samples.filter(|sample| !sample.is_symlink()).filter_map(|sample| read(&sample)).collect()
 }
 
-/// The part of a line such as `API_KEY=…` or `"client_secret": "…"` that must not be shown.
-fn credential_in(line: &str) -> Option<String> {
-    let is_noise = |c: char| c.is_whitespace() || "\"',".contains(c);
-    let assignment = line.split_once('=').filter(|(name, _)| !name.contains(": "));
-    let Some((name, value)) = assignment.or(line.split_once(':')) else {
-        // A line in the middle of a key that spans several.
-        return looks_random(line).then(|| line.trim_matches(is_noise).to_owned());
+/// The parts of a line such as `API_KEY=…` or `"client_secret": "…"` that must not be shown.
+fn credentials_in(line: &str) -> Vec<String> {
+    let Some((name, value)) = setting_in(line) else {
+        // A line in the middle of a key that spans several. One in quotes is an item of a list, such as an id.
+        let is_part_of_key = looks_random(line) && !line.starts_with('"');
+        return Vec::from_iter(is_part_of_key.then(|| line.trim_matches(is_noise).to_owned()));
     };
-    let name = name.trim_matches(is_noise).rsplit([' ', ':', '#']).next()?;
-    let value = value.split(" #").next()?.trim_matches(is_noise);
     if let Some(password) = Url::parse(value).ok().as_ref().and_then(Url::password) {
-        return Some(if is_distinctive(password) { password.to_owned() } else { format!(":{password}@") });
+        return vec![if is_distinctive(password) { password.to_owned() } else { format!(":{password}@") }];
     }
-    if !is_credential(name, value) {
-        return None;
+    if !is_credential(name, value) || is_reference(value) {
+        return Vec::new();
     }
-    // A password such as `postgres` is also a word, so it is hidden only where the line itself is shown.
-    let secret = if is_distinctive(value) { value } else { line };
-    Some(secret.to_owned())
+    if is_distinctive(value) {
+        return vec![value.to_owned()];
+    }
+    // A password such as `swordfish` is also a word. It is hidden where its line is shown, or where it stands in quotes.
+    let quoted =
+        [format!("'{value}'"), format!("\"{value}\"")].into_iter().filter(|_| !is_placeholder(value));
+    quoted.chain([line.to_owned()]).collect()
+}
+
+/// A name and its value.
+fn setting_in(line: &str) -> Option<(&str, &str)> {
+    if line.starts_with('<')
+        && let Some(found) = XML_SETTINGS.iter().find_map(|form| form.captures(line))
+    {
+        let (_, [name, value]) = found.extract();
+        return Some((name, value));
+    }
+    let assignment = line.split_once('=').filter(|(name, _)| !name.contains(": "));
+    let (name, value) = assignment.or(line.split_once(':'))?;
+    let name = name.trim_matches(is_noise).rsplit([' ', ':', '#']).next()?;
+    Some((name, value.split(" #").next()?.trim_matches(is_noise)))
+}
+
+/// `$OTHER`, `${OTHER}` and `$(gh auth token)` only say where the credential is.
+fn is_reference(value: &str) -> bool {
+    let is_name = |text: &str| text.chars().all(|it| it.is_ascii_uppercase() || it == '_');
+    value.strip_prefix('$').is_some_and(|rest| rest.starts_with(['{', '(']) || is_name(rest))
+}
+
+fn is_noise(character: char) -> bool {
+    character.is_whitespace() || "\"',".contains(character)
 }
 
 fn is_distinctive(value: &str) -> bool {

@@ -182,8 +182,15 @@ impl SandboxLimits {
             return None;
         }
         if is_within(path, &self.workspace) {
-            // It may be newer than that search, or lie among the packages.
-            return self.secrets.names_file(path.strip_prefix(&self.workspace).ok()?).then_some(path);
+            // It may be newer than that search, or lie among the packages. Secret folders have hidden names.
+            let relative = path.strip_prefix(&self.workspace).ok()?;
+            let is_hidden =
+                |folder: &Path| folder.file_name().is_some_and(|name| name.as_bytes().starts_with(b"."));
+            let is_secret = |folder: &Path| is_hidden(folder) && self.secrets.names_folder(folder);
+            return match relative.ancestors().skip(1).position(is_secret) {
+                Some(at) => path.ancestors().nth(at + 1),
+                None => self.secrets.names_file(relative).then_some(path),
+            };
         }
         let folders = path.ancestors().skip(1).take_while(|folder| !is_within(&self.workspace, folder));
         let secret_folder = folders.filter(|folder| self.secrets.names_folder(folder)).last();

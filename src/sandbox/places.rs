@@ -133,6 +133,34 @@ const CREDENTIALS: &[&str] = &[
     "~/Library/Application Support/Firefox",
 ];
 
+/// Tools have to read these, and people keep tokens in them too.
+const SETTINGS_WITH_TOKENS: &[&str] = &[
+    "~/.profile",
+    "~/.bashrc",
+    "~/.bash_profile",
+    "~/.zshrc",
+    "~/.zshenv",
+    "~/.zprofile",
+    "$config/fish/config.fish",
+    "~/.gitconfig",
+    "~/.m2/settings.xml",
+    "$gradle/gradle.properties",
+    "~/.pip/pip.conf",
+    "$config/pip/pip.conf",
+    "$config/uv/uv.toml",
+    "~/.condarc",
+    "~/.yarnrc.yml",
+    "~/.bunfig.toml",
+    "~/.bundle/config",
+    "$cargo/config.toml",
+    "~/.nuget/NuGet/NuGet.Config",
+];
+
+/// The settings files in the home folder that stay readable, and whose credentials are masked.
+pub fn settings_with_tokens(env: &Env) -> impl Iterator<Item = PathBuf> {
+    SETTINGS_WITH_TOKENS.iter().map(|place| expand(place, env)).filter(|path| path.is_file())
+}
+
 /// The caches of the tools that the user has, made if need be.
 pub fn caches(env: &Env) -> Vec<PathBuf> {
     let mut found = Vec::new();

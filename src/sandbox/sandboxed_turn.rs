@@ -90,11 +90,16 @@ impl SandboxedTurn {
         Ok(rules.outside_calls(command, folder, scope))
     }
 
-    /// Hides the credentials of the environment, and those that the workspace's secret files hold now.
+    /// Hides the credentials of the environment, and those that the user's settings and the workspace's secret files hold now.
     pub(super) fn masker(&self) -> Masker {
         let TurnSetup { rules, config, masker, .. } = &self.setup;
         let mut masker = masker.clone();
         masker.learn(rules.credentials_in_files(config));
+        #[cfg(unix)]
+        masker.learn(
+            super::places::settings_with_tokens(&config.env)
+                .flat_map(|path| crate::policy::credential_values_below(&path)),
+        );
         masker
     }
 }

@@ -14,6 +14,7 @@ mod interruptions;
 #[cfg(target_os = "linux")]
 mod lesser_kernels;
 mod limits;
+mod masking;
 mod network;
 #[cfg(target_os = "linux")]
 mod signals;

@@ -1,0 +1,119 @@
+//! Credentials that a command may read, and that the model does not see.
+
+use crate::*;
+
+#[cfg(target_os = "linux")]
+#[test]
+fn another_projects_secrets_are_masked_wherever_a_command_shows_them() {
+    let rig = Rig::new();
+    rig.write_home("code/shop/.env", "PORT=3000\nSTRIPE_SECRET=herons-0123456789\n");
+    rig.write_home(
+        "code/shop/tls/site.key",
+        "-----BEGIN KEY-----\nMIIEvQIBADANBgkqhkiG9w0BAQEFAASCBKcwggSj0123456789\n",
+    );
+    rig.write_home("code/shop/.kube/config", "apiVersion: v1\ntoken: cranes-0123456789\n");
+    rig.write_home("code/shop/.docker/config.json", "{\n  \"password\": \"egrets-0123456789\"\n}\n");
+    rig.write_home("code/shop/credentials.json", r#"{"id": "shop", "client_secret": "terns-0123456789"}"#);
+    rig.write_home("code/shop/.pgpass", "db:5432:shop:me:gulls-0123456789\n");
+    rig.write_home("code/shop/.netrc", "machine shop login me password swans-0123456789\n");
+    rig.write_home("code/shop/.git-credentials", "https://me:geese-0123456789@example.com\n");
+    rig.write_home("code/big/.env", format!("{}API_TOKEN=rooks-0123456789\n", "\n".repeat(70_000)));
+    rig.write_home("vault/.env", "API_TOKEN=ibises-0123456789\n");
+    std::os::unix::fs::symlink(rig.home.join("vault/.env"), rig.home.join("code/settings")).unwrap();
+    rig.write_home("vault/blog", "PORT=4000\nAPI_TOKEN=storks-0123456789\n");
+    std::os::unix::fs::symlink(rig.home.join("vault/blog"), rig.home.join("code/.env.local")).unwrap();
+    let copy = rig.script("cp ~/code/shop/.e* $TMPDIR/copy");
+    let (reply, [_, of_copy, of_search]) = rig.run([&copy, "cat $TMPDIR/copy", "grep -Rh . ~/code"]);
+    assert_has(&reply, json!({"status": "success"}));
+    assert_holds(&of_copy, "PORT=3000\nSTRIPE_SECRET=[redacted]\n");
+    assert_holds(&of_search, "PORT=4000\nAPI_TOKEN=[redacted]\n");
+    assert_holds(&of_search, "apiVersion: v1\n");
+    assert!(!of_search.contains("0123456789"), "{of_search}");
+}
+
+#[test]
+fn a_secret_file_is_masked_in_a_build_and_at_any_size() {
+    let rig = Rig::new().ignoring("dist\n.next\ntarget\n*.tfstate\n");
+    rig.write("dist/server/.env", "API_TOKEN=herons-0123456789\n");
+    rig.write(".next/standalone/.env.production", "API_TOKEN=cranes-0123456789\n");
+    rig.write("target/debug/.cargo-lock", "");
+    rig.write("target/debug/.env", "API_TOKEN=storks-0123456789\n");
+    let resources = vec![json!({"name": "a harmless name"}); 5000];
+    let state = |password: &str| json!({"resources": resources, "outputs": {"password": password}});
+    rig.write("pretty.tfstate", format!("{:#}", state("egrets-0123456789")));
+    rig.write("packed.tfstate", state("ibises-0123456789").to_string());
+    rig.write("big.env", format!("{}API_TOKEN=rooks-0123456789\n", "# padding\n".repeat(500_000)));
+    let (_, [found, harmless]) = rig.run(["grep -rhoE '[a-z]+-0123456789' .", "grep -rh -m1 '^ *.name' ."]);
+    assert_eq!(found.matches("[redacted]").count(), 6, "{found}");
+    assert_holds(&harmless, r#""name": "a harmless name""#);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_secret_file_that_is_new_or_among_the_packages_is_masked_when_a_program_opens_it() {
+    let rig = Rig::new().ignoring("node_modules\n.env.local\n");
+    rig.write("node_modules/ours/.env", "API_TOKEN=herons-0123456789\n");
+    let pull = "echo API_TOKEN=cranes-$(seq -s '' 0 9) > .env.local; mkdir .aws; sed s/cra/sto/ .env.local > .aws/login";
+    let pull = rig.script(pull);
+    rig.write("show.sh", "cat node_modules/ours/.env .env.local .aws/login");
+    let (_, [_, output]) = rig.run([&pull, "sh show.sh"]);
+    assert_holds(&output, &"API_TOKEN=[redacted]\n".repeat(3));
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn another_projects_secret_is_masked_though_the_command_line_shows_no_way_to_it() {
+    for command in ["sh look.sh", "cat $(cat paths)", "xargs cat < paths"] {
+        let rig = Rig::new();
+        rig.write_home("code/shop/.env", "PORT=3000\nSTRIPE_SECRET=herons-0123456789\n");
+        rig.write_home(".netrc", "password cranes-0123456789\n");
+        rig.write("look.sh", "cat ~/.netrc 2>&-; cat ~/code/*/.e*\n");
+        rig.write("paths", rig.home.join("code/shop/.env").to_str().unwrap());
+        let (reply, [output]) = rig.run([command]);
+        assert_has(&reply, json!({"status": "success"}));
+        assert_holds(&output, "PORT=3000\nSTRIPE_SECRET=[redacted]\n");
+        assert!(!output.contains("netrc") && !output.contains("cranes"), "{output}");
+    }
+}
+
+#[test]
+fn the_tokens_in_the_settings_of_a_shell_or_a_build_tool_are_masked() {
+    let rig = Rig::new();
+    let profile = "export GITHUB_TOKEN=herons-0123456789\nexport OTHER_TOKEN=$GITHUB_TOKEN\nexport EDITOR=/usr/bin/nano\n";
+    rig.write_home(".zshrc", profile);
+    rig.write_home(
+        ".m2/settings.xml",
+        "<server>\n  <id>releases</id><password>cranes-0123456789</password>\n</server>",
+    );
+    rig.write_home(
+        ".gradle/gradle.properties",
+        "org.gradle.jvmargs=-Xmx2048m\nossrhPassword=storks-0123456789\n",
+    );
+    rig.write_home(".config/pip/pip.conf", "index-url = https://me:egrets-0123456789@example.com/simple\n");
+    let (_, output) = rig.run_script("cd; cat .zshrc .m2/* .gradle/gradle.properties .config/pip/*");
+    assert_eq!((output.matches("[redacted]").count(), output.contains("0123456789")), (4, false), "{output}");
+    ["=$GITHUB_TOKEN", "/usr/bin/nano", "releases", "-Xmx2048m"]
+        .iter()
+        .for_each(|kept| assert_holds(&output, kept));
+}
+
+#[test]
+fn a_short_password_is_masked_in_quotes_and_a_key_in_a_login_header() {
+    let rig = Rig::new().ignoring(".env\n");
+    rig.write(".env", "DB_PASSWORD=hunter2\nCACHE_PASSWORD=redis\nAPI_KEY=herons-0123456789\n");
+    let lines = r#"echo "{'password': 'hunter2', 'cache': 'redis'}"
+        echo Authorization: Basic dTpoZXJvbnMtMDEyMzQ1Njc4OQ== and Basic dXNlcjpleGFtcGxl"#;
+    let (_, output) = rig.run_script(lines);
+    assert_holds(&output, "{'password': [redacted], 'cache': 'redis'}");
+    assert_holds(&output, "Basic [redacted] and Basic dXNlcjpleGFtcGxl");
+}
+
+#[test]
+fn a_packages_fixtures_and_a_state_files_ids_are_not_masked_in_the_sources() {
+    let rig = Rig::new().ignoring("build\n*.tfstate\n");
+    rig.write("build/_deps/auth/credentials.json", r#"{"client_secret": "client_secret"}"#);
+    let state = json!({"padding": vec!["padding"; 10_000], "subnets": ["subnet-0a1b2c3d4e5f6a7b8", "other"]});
+    rig.write("main.tfstate", format!("{state:#}"));
+    rig.write("main.tf", "client_secret subnet-0a1b2c3d4e5f6a7b8");
+    assert_holds(&rig.run(["cat main.tf"]).1[0], "client_secret subnet-0a1b2c3d4e5f6a7b8");
+}
