@@ -79,6 +79,10 @@ impl WriteWatch {
         written.any(|path| path.is_file() && !path.ends_with("known_hosts"))
     }
 
+    pub fn has_written_below(&self, folder: &Path) -> bool {
+        self.writes().in_turn.keys().any(|path| path.starts_with(folder))
+    }
+
     /// False if the program has written nothing at or below `path`, and replaced no folder above it. A change there is
     /// then someone else's.
     pub fn may_have_changed(&self, path: &Path) -> bool {

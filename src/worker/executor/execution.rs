@@ -200,7 +200,7 @@ impl<'a> Execution<'a> {
         let mut changes = None;
         match tracking {
             Some(tracking) if self.has_prompted => {
-                if let Some(watch) = audit.complete_watch() {
+                if let Some(watch) = audit.watch_on_workspace() {
                     tracking.rule_out_by(move |path| watch.may_have_changed(path));
                 }
                 let needs_ignored = audit.needs_ignored_changes();

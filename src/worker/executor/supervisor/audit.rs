@@ -84,9 +84,10 @@ impl<'a> Audit<'a> {
         }
     }
 
-    /// The watch on the program's writes, if that has seen all of them.
-    pub fn complete_watch(&self) -> Option<WriteWatch> {
-        self.complete_watch.cloned()
+    /// The watch on the program's writes, if it has shown that it sees those in the workspace. A script that passes
+    /// messages to an agent elsewhere may keep a log, but writes nothing there.
+    pub fn watch_on_workspace(&self) -> Option<WriteWatch> {
+        self.complete_watch.filter(|watch| watch.has_written_below(self.rules.root())).cloned()
     }
 
     fn is_needed(&self) -> bool {
