@@ -80,7 +80,7 @@ impl Default for Settings {
             allow_hosts: Vec::new(),
             network: false,
             pass_env: Vec::new(),
-            snapshot_ignore: ["node_modules", "target", "dist", "build", "__pycache__"]
+            snapshot_ignore: ["node_modules", "/target", "/dist", "/build", "__pycache__"]
                 .map(String::from)
                 .into(),
             start_timeout_secs: const { NonZeroU32::new(90).unwrap() },

@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::attention::Attention;
@@ -98,7 +98,7 @@ impl RunningCommand {
         masker.learn_from(&env);
         let (output, pipes) = OutputRelay::new(streams, masker, shared.opened_secrets.clone())?;
 
-        let unsaved = save_in_advance(&command, setup, &protection);
+        let unsaved = save_in_advance(&command, env.cwd(), setup, &protection);
         let attention = Attention::for_command(&command, env.cwd(), &limits.workspace);
         let (jail, jail_descriptor) = kernel::Jail::build(&limits, enforcement, attention, &unsaved)?;
         let inside = environment::inside(&command, &env, setup, &limits, proxy);
@@ -186,15 +186,13 @@ impl RunningCommand {
     }
 }
 
-/// Seatbelt cannot hold a write until its file has been copied, so ignored data is copied before the command starts.
-/// Returns what could not be copied, which the command must then leave as it is.
-fn save_in_advance(command: &str, setup: &TurnSetup, protection: &Protection) -> Vec<PathBuf> {
-    match &setup.recorder {
-        Some(recorder) if *protection == Protection::Seatbelt && !only_reads(command) => {
-            recorder.save_in_advance()
-        }
-        _ => Vec::new(),
-    }
+/// Copies the ignored data that would not be copied as it is written. Returns what the command must leave as it is,
+/// because there is no copy.
+fn save_in_advance(command: &str, folder: &Path, setup: &TurnSetup, protection: &Protection) -> Vec<PathBuf> {
+    let Some(recorder) = setup.recorder.as_ref().filter(|_| !only_reads(command)) else { return Vec::new() };
+    recorder.save_named_files(command, &setup.rules.endangered_by(command, folder));
+    // Seatbelt cannot hold a write until its file has been copied.
+    if *protection == Protection::Seatbelt { recorder.save_in_advance() } else { Vec::new() }
 }
 
 fn names_missing_from(inside: &Env, outside: &Env) -> Vec<String> {

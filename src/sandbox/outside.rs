@@ -90,6 +90,7 @@ impl OutsideRunner {
                 sandboxed_turn.report(SandboxEvent::Blocked(Blocked { command: texts.join(" "), limit }));
                 return wire::send(caller, &OutsideReply::Ran(CommandEnded(1)), &[]);
             }
+            recorder.save_in_advance();
             recorder.will_run(&id, CommandPurpose::of(&line, &folder, rules));
         }
         drop(sandboxed_turn);

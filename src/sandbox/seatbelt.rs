@@ -40,7 +40,7 @@ const BASE: &str = r#"(version 1)
 const GIT: &str = r"/\.[gG][iI][tT](/|$)";
 const DOTENV: &str = r"/\.env(rc|\.[^/]*)?$";
 /// Programs add to these or change them in place, and could not run if that were refused.
-const LOGS_AND_DATABASES: &str = r"\.(log|db|db3|sqlite|sqlite3|duckdb)(-wal|-shm|-journal)?$";
+const LOGS_AND_DATABASES: &str = r"(/logs?/|\.(log|out|db|db3|sqlite|sqlite3|duckdb)(-wal|-shm|-journal)?$)";
 const PACKAGES: &str = r"/(node_modules|site-packages|\.venv|\.build|vendor|target)/";
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

@@ -22,6 +22,12 @@ fn write_old(rig: &Rig, path: &str, text: &str) {
     file.set_modified(SystemTime::now() - Duration::from_secs(3600)).unwrap();
 }
 
+/// Single files are copied first, so that the folders then have no copy.
+fn use_up_the_copies_in_advance(rig: &Rig) {
+    rig.write(".git/info/exclude", "*.filler\n");
+    (0..500).for_each(|number| rig.write(&format!("{number}.filler"), ""));
+}
+
 fn each_kind_of_protection() -> [Rig; 3] {
     [Rig::new(), Rig::new().with_config("sandbox = false"), Rig::new().with("AGENT_PERMISSION", "yolo")]
 }
@@ -63,6 +69,51 @@ fn undo_brings_it_back_after_a_script_or_an_allowed_git_clean_too() {
         &rig.script("find data -type f -delete; ls *.local | xargs rm; : > pkg/state.local"),
     );
     assert_undo_brings_all_back(&rig, "git clean -qfdx");
+}
+
+#[test]
+fn undo_brings_it_back_after_a_script_that_runs_outside_the_sandbox() {
+    let rigs =
+        [Rig::new().with_config("allow_commands = ['bash']"), Rig::new().with("AGENT_PERMISSION", "yolo")];
+    for rig in rigs.map(with_data) {
+        wait_for_the_file_clock(&rig.root);
+        assert_undo_brings_all_back(&rig, &rig.script("rm -r data; echo x > notes.local"));
+    }
+}
+
+#[test]
+fn undo_brings_back_a_file_that_the_agent_named_in_a_build_or_among_vendored_code() {
+    for rig in each_kind_of_protection() {
+        let rig = rig.ignoring("build\nvendor\n");
+        let files = ["build/report.txt", "build/notes.txt", "vendor/patched.php"];
+        files.iter().for_each(|path| write_old(&rig, path, "mine"));
+        let (reply, _) =
+            rig.run(["rm build/report.txt; echo x > build/notes.txt; sed -i s/mine/x/ vendor/patched.php"]);
+        assert_has(&rig.undo(&reply), json!({"conflicts": [], "unattributed": []}));
+        files.iter().for_each(|path| assert_eq!(rig.read(path).as_deref(), Some("mine"), "{path}"));
+    }
+}
+
+#[test]
+fn undo_brings_back_an_ignored_file_that_an_edit_tool_overwrote() {
+    let rig = with_data(Rig::new());
+    wait_for_the_file_clock(&rig.root);
+    let edits = FILES.iter().flat_map(|path| {
+        [json!({"tool": "read_file", "input": {"path": path}}), json!({"write": path, "content": "new"})]
+    });
+    let reply = rig.server().run(json!({"prompt": script(edits.chain([json!({"text": "done"})]).collect())}));
+    assert_eq!((rig.read(FILES[0]).as_deref(), &reply["notes"]), (Some("new"), &Value::Null));
+    assert_has(&rig.undo(&reply), json!({"conflicts": [], "unattributed": []}));
+    FILES.iter().for_each(|path| assert_eq!(rig.read(path).as_deref(), Some(*path)));
+}
+
+#[test]
+fn without_git_a_folder_of_sources_that_is_called_build_is_tracked() {
+    let rig = Rig::new();
+    std::fs::remove_dir_all(rig.work.join(".git")).unwrap();
+    rig.write("src/build/steps.py", "mine");
+    let (reply, _) = rig.run_script("rm src/*/*.py");
+    assert_has(&rig.undo(&reply), json!({"restored": ["src/build/steps.py"]}));
 }
 
 #[cfg(target_os = "linux")]
@@ -159,6 +210,7 @@ fn undo_brings_back_a_file_that_was_moved_in_and_then_rewritten_or_removed() {
 #[test]
 fn with_no_sandbox_undo_keeps_what_may_be_the_last_copy_of_data_that_a_script_removed() {
     let rig = with_data(Rig::new().with("AGENT_PERMISSION", "yolo"));
+    use_up_the_copies_in_advance(&rig);
     wait_for_the_file_clock(&rig.root);
     let (reply, _) = rig.run([&rig.script(
         "cp data/survey.csv copy.txt; echo x > new.txt; cat data/target/* data/survey.csv > all.tgz",
@@ -210,6 +262,7 @@ fn undo_keeps_what_was_made_from_a_file_that_is_gone_for_good() {
     ] {
         let rig = with_data(Rig::new().with("AGENT_PERMISSION", level)).ignoring("data/\n*.local\nbuild\n");
         ["build/report.md", "../made"].iter().for_each(|path| write_old(&rig, path, "a report"));
+        use_up_the_copies_in_advance(&rig);
         wait_for_the_file_clock(&rig.root);
         let (reply, _) = rig.run([command]);
         assert_has(&rig.undo(&reply), json!({"conflicts": ["made"]}));
@@ -223,6 +276,7 @@ fn with_no_sandbox_a_script_that_changes_ignored_data_is_reported() {
         rig.write(path, "1\n");
     }
     rig.write("target/CACHEDIR.TAG", "");
+    use_up_the_copies_in_advance(&rig);
     wait_for_the_file_clock(&rig.root);
     let script =
         "echo 2 | tee -a data/appended.csv target/debug/app.d data/new.csv > copy; mv copy data/replaced.csv";
@@ -237,6 +291,7 @@ fn with_no_sandbox_a_script_that_changes_ignored_data_is_reported() {
 fn with_no_sandbox_a_loss_among_many_ignored_files_is_told_from_an_addition() {
     let rig = Rig::new().ignoring("data\n").with("AGENT_PERMISSION", "yolo");
     (0..25_000).for_each(|n| rig.write(&format!("data/{}/{n}", n % 25), ""));
+    use_up_the_copies_in_advance(&rig);
     wait_for_the_file_clock(&rig.root);
     let (reply, _) = rig.run_script("echo 1 > data/0/result.csv; echo 1 > made.txt");
     assert_has(&rig.undo(&reply), json!({"restored": ["made.txt"]}));

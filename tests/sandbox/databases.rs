@@ -63,17 +63,24 @@ fn undo_brings_rows_back_in_each_journal_mode_and_after_a_program_that_did_not_c
 }
 
 #[test]
-fn a_database_in_use_is_neither_copied_nor_replaced() {
+fn a_database_in_use_is_copied_and_is_put_back_only_once_it_is_closed() {
     let rig = with_one_row("wal");
     let mut program = reader(&rig);
     let reply = by_agent(&rig, &format!("{DELETE}; db.close()"));
-    assert_says(&reply["notes"], "too busy to be saved for undo: data/app.db.");
+    assert_has(&rig.undo(&reply), json!({"restored": []}));
     program.wait().unwrap();
+    // Closing it has moved its log into the database, which counts as a later change.
+    let of_log = json!({"session_id": reply.id(), "force": true, "paths": ["data/app.db-wal"]});
+    assert_has(
+        &rig.server().call("undo_changes", of_log),
+        json!({"restored": ["data/app.db", "data/app.db-wal"]}),
+    );
+    assert_eq!(rows(&rig), "1");
 
     let reply = by_agent(&rig, "db.execute('insert into birds values (2)'); db.close()");
     let mut program = reader(&rig);
     assert_has(&rig.undo(&reply), json!({"restored": [], "conflicts": ["data/app.db"]}));
     program.wait().unwrap();
     rig.undo(&reply);
-    assert_eq!(rows(&rig), "0");
+    assert_eq!(rows(&rig), "1");
 }

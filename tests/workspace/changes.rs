@@ -109,14 +109,14 @@ fn utf16_is_text_and_a_secret_is_only_named() {
 }
 
 #[test]
-fn ignored_files_are_never_stored_shown_or_deleted_even_if_the_turn_edits_gitignore() {
+fn ignored_files_that_are_not_saved_are_never_stored_shown_or_deleted_even_if_the_turn_edits_gitignore() {
     for desk in Desk::both(&[(".gitignore", "local.cfg\nout/\nmoved.cfg\n")]) {
         for path in ["local.cfg", "out/log", "moved.cfg"] {
             desk.write(path, "hush");
         }
         let tracking = desk.ledger().begin(1);
         desk.edit(&tracking, ".gitignore", "");
-        desk.edit(&tracking, "local.cfg", "hush hush");
+        desk.write("local.cfg", "hush hush");
         command(&tracking, || fs::rename(desk.path("moved.cfg"), desk.path("visible")).unwrap());
         let tracked = tracking.finish();
         assert_eq!(rows(&tracked), ["modified .gitignore +0 -3"]);

@@ -70,7 +70,10 @@ pub fn undo(ledger: &Ledger, request: &UndoRequest) -> Result<UndoReport, Failur
     let mut plan = WritePlan::new(&ledger.root, &blobs)?;
     let undone = history.undone();
     let mut rewinds = Rewinds::new();
-    for (path, steps) in by_path.iter().filter(|(path, _)| selection.covers(path)) {
+    // A database has to go back together with its log.
+    let is_selected =
+        |path: &Path| selection.covers(path) || sqlite::logs_of(path).iter().any(|log| selection.covers(log));
+    for (path, steps) in by_path.iter().filter(|(path, _)| is_selected(path)) {
         let current = plan.node_at(path);
         let rewind = Rewind::new(steps, &undone, current, reach_for(path, request, &selection));
         plan.add(path, current, rewind.target);

@@ -8,28 +8,32 @@ use std::sync::Mutex;
 
 use ignore::WalkBuilder;
 
-use super::line::JournalLine;
+use super::line::{JournalLine, MAX_REPORT_DELAY};
 use super::watcher::TurnWatcher;
 use crate::policy;
 use crate::workspace::snapshot::{MAX_COPIED_BYTES, MAX_COPIED_FILES, MAX_FILE_BYTES, Node, WhyUnkept};
 use crate::workspace::sqlite;
-use crate::workspace::stamp::Stamp;
+use crate::workspace::stamp::{Stamp, now};
 
 /// How much may be copied in one turn.
 #[derive(Debug, Clone, Copy)]
 pub struct Allowance {
     pub files: usize,
     pub bytes: u64,
-    /// If a folder has more files than this that cannot be copied, the outcome names the folder in their place.
+    /// How many files that cannot be copied the outcome may name. After that it names their folders.
     pub named_files: usize,
+    /// Whether the write may have begun already. A file that has just changed is then not taken for the original.
+    pub may_be_late: bool,
 }
 
 impl Allowance {
-    pub const WHOLE: Self = Self { files: MAX_COPIED_FILES, bytes: MAX_COPIED_BYTES, named_files: 0 };
+    pub const WHOLE: Self =
+        Self { files: MAX_COPIED_FILES, bytes: MAX_COPIED_BYTES, named_files: 0, may_be_late: false };
     /// For files that are changed in place. It leaves room for those that a command would destroy.
-    pub const HALF: Self = Self { files: MAX_COPIED_FILES / 2, bytes: MAX_COPIED_BYTES / 2, named_files: 0 };
+    pub const HALF: Self = Self { files: MAX_COPIED_FILES / 2, bytes: MAX_COPIED_BYTES / 2, ..Self::WHOLE };
+    pub const FOR_AN_EDIT: Self = Self { may_be_late: true, ..Self::WHOLE };
     /// For copies that are made in case, and that every turn would pay for.
-    pub const IN_ADVANCE: Self = Self { files: 500, bytes: 20 << 20, named_files: 100 };
+    pub const IN_ADVANCE: Self = Self { files: 500, bytes: 20 << 20, named_files: 100, may_be_late: true };
 }
 
 #[derive(Default)]
@@ -92,11 +96,21 @@ impl Backups {
             if !self.save_file(watcher, path.clone(), &metadata, allowance, outcome) {
                 unsaved.push(path);
             }
-            if unsaved.len() > allowance.named_files {
+            if !unsaved.is_empty() && outcome.unsaved.len() + unsaved.len() > allowance.named_files {
                 return None;
             }
         }
         Some(unsaved)
+    }
+
+    /// Copies one ignored file that the agent has named, even in a folder such as `build` or `vendor`. A tool can make
+    /// such a folder again, but not what a person has put or changed there.
+    pub fn save_named_file(&self, watcher: &TurnWatcher, path: &Path, allowance: Allowance) {
+        let is_wanted = watcher.first().node(path).is_unkept() && !watcher.baseline.is_dependency(path);
+        let is_file = || fs::symlink_metadata(watcher.root().join(path)).is_ok_and(|found| found.is_file());
+        if is_wanted && is_file() {
+            self.save_below(watcher, path, allowance, &mut BackupOutcome::default());
+        }
     }
 
     pub fn note_made(&self, path: &Path) {
@@ -120,14 +134,12 @@ impl Backups {
             {
                 return true;
             }
-            if !self.reserve_room(allowance, metadata.len()) {
+            if (allowance.may_be_late && has_just_changed(watcher, metadata))
+                || !self.reserve_room(allowance, metadata.len())
+                || !copy_with_logs(watcher, &path, metadata)
+            {
                 return false;
             }
-            let node = copy_to_scratch(watcher, &path, metadata);
-            if !node.has_content() {
-                return false;
-            }
-            watcher.journal().log(JournalLine::Saved(path.clone(), node));
         }
         outcome.saved.push(path);
         true
@@ -155,23 +167,54 @@ impl Backups {
     }
 }
 
-/// For a database that has just been saved. A log that is not there is recorded too, so that undo removes a new one.
-pub fn save_logs_of(watcher: &TurnWatcher, database: &Path) {
-    for log in sqlite::logs_of(database) {
-        let metadata = fs::symlink_metadata(watcher.root().join(&log));
-        let node = metadata.map_or(Node::Absent, |metadata| copy_to_scratch(watcher, &log, &metadata));
-        watcher.journal().log(JournalLine::Saved(log, node));
+fn has_just_changed(watcher: &TurnWatcher, metadata: &Metadata) -> bool {
+    let changed = Stamp::of(metadata).changed;
+    !watcher.baseline.is_before_start(changed) && changed + MAX_REPORT_DELAY > now()
+}
+
+/// False if the file cannot be read, or was written while it was being copied. A database is whole only with its logs.
+/// A log that is not there is recorded too, so that undo removes a new one.
+fn copy_with_logs(watcher: &TurnWatcher, path: &Path, metadata: &Metadata) -> bool {
+    let stamp_of = |path: &Path| fs::symlink_metadata(watcher.root().join(path)).ok().as_ref().map(Stamp::of);
+    let mut copies =
+        vec![(path.to_owned(), Some(Stamp::of(metadata)), copy_to_scratch(watcher, path, metadata))];
+    if sqlite::is_database(&watcher.root().join(path)) {
+        copies.extend(sqlite::logs_of(path).map(|log| {
+            let (node, stamp) = copy_as_it_is_now(watcher, &log);
+            (log, stamp, node)
+        }));
     }
+    let is_whole = copies.iter().all(|(path, stamp, node)| !node.is_unkept() && stamp_of(path) == *stamp);
+    if is_whole {
+        copies.into_iter().for_each(|(path, _, node)| watcher.journal().log(JournalLine::Saved(path, node)));
+    }
+    is_whole
 }
 
 /// Logs how each saved file is now.
 pub fn see_saved(watcher: &TurnWatcher) {
     let saved = watcher.journal().saved.clone();
-    for path in saved {
-        let metadata = fs::symlink_metadata(watcher.root().join(&path)).ok();
-        let node =
-            metadata.as_ref().map_or(Node::Absent, |metadata| copy_to_scratch(watcher, &path, metadata));
-        watcher.journal().see_saved(&path, node, metadata.as_ref().map(Stamp::of));
+    saved.iter().for_each(|path| see_if_saved(watcher, path));
+}
+
+/// Logs the saved files that are gone. Unlike a write, a removal leaves no time by which to credit it later.
+pub fn see_removed(watcher: &TurnWatcher) {
+    let saved = watcher.journal().saved.clone();
+    let removed = saved.iter().filter(|path| fs::symlink_metadata(watcher.root().join(path)).is_err());
+    removed.for_each(|path| see_if_saved(watcher, path));
+}
+
+pub fn see_if_saved(watcher: &TurnWatcher, path: &Path) {
+    if watcher.journal().saved.contains(path) {
+        let (node, stamp) = copy_as_it_is_now(watcher, path);
+        watcher.journal().see_saved(path, node, stamp);
+    }
+}
+
+fn copy_as_it_is_now(watcher: &TurnWatcher, path: &Path) -> (Node, Option<Stamp>) {
+    match fs::symlink_metadata(watcher.root().join(path)) {
+        Ok(metadata) => (copy_to_scratch(watcher, path, &metadata), Some(Stamp::of(&metadata))),
+        Err(_) => (Node::Absent, None),
     }
 }
 

@@ -4,8 +4,11 @@ use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use super::attribution::StepsByPath;
 use super::backup;
 use super::inventory::MAX_COMPARED;
+use super::journal::TurnJournal;
+use super::line::JournalLine;
 use super::notes::{self, HEAD_MOVED, UnkeptChanges};
 use super::watcher::TurnWatcher;
 use crate::domain::Change;
@@ -16,7 +19,7 @@ use crate::workspace::changes::{
 use crate::workspace::locks::WritingTurn;
 use crate::workspace::snapshot::{FIRST_SNAPSHOT_FILE, Node, Snapshot, WhyUnkept};
 use crate::workspace::stamp::Nanos;
-use crate::workspace::{codec, paths};
+use crate::workspace::{codec, paths, sqlite};
 
 /// What a turn changed.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -152,7 +155,9 @@ fn changed_and_unkept(
         let Some(why) = watcher.first().node(&path).unkept().or(after.unkept()) else { continue };
         // We do not look into an ignored folder, so only its removal is worth a note.
         let is_worth_a_note = why != WhyUnkept::IgnoredFolder || after == Node::Absent;
-        if is_worth_a_note && !journal.has_saved_at_or_below(&path) {
+        // A database's other files are saved with it, or can be made again.
+        let saved_as = sqlite::database_of(&path).filter(|database| journal.saved.contains(*database));
+        if is_worth_a_note && !journal.has_saved_at_or_below(saved_as.unwrap_or(&path)) {
             unkept.entry(why).or_default().insert(path);
         }
     }
@@ -181,6 +186,7 @@ fn final_steps(
             step.credit = Credit::Unknown;
         }
     }
+    add_databases_of_changed_logs(&mut by_path, &journal);
     // A file that is too large to keep is still listed.
     for path in unkept.get(&WhyUnkept::TooLarge).into_iter().flatten() {
         let (before, after) = (watcher.first().node(path), last.node(path));
@@ -188,6 +194,21 @@ fn final_steps(
             .insert(path.clone(), vec![Step { path: path.clone(), before, after, credit: Credit::Unknown }]);
     }
     by_path.into_values().flatten().collect()
+}
+
+/// A database may take in its log after the turn. The earlier log would then damage it, unless the earlier database is
+/// put back too. So it gets a step, though the turn has left its file as it was.
+fn add_databases_of_changed_logs(by_path: &mut StepsByPath, journal: &TurnJournal) {
+    for line in &journal.lines {
+        let JournalLine::Saved(path, node) = line else { continue };
+        let logs = sqlite::logs_of(path);
+        let log_step =
+            logs.iter().filter_map(|log| by_path.get(log)?.first()).find(|step| step.before.is_file());
+        if let Some(credit) = log_step.map(|step| step.credit) {
+            let unchanged = Step { path: path.clone(), before: *node, after: *node, credit };
+            by_path.entry(path.clone()).or_insert_with(|| vec![unchanged]);
+        }
+    }
 }
 
 /// A note on what may be the work of commands whose writes nobody saw, in the folders that snapshots do not look into.

@@ -8,6 +8,7 @@ use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use super::backup;
 use super::line::{Extent, JournalLine, MAX_REPORT_DELAY};
 use super::watcher::TurnWatcher;
 use crate::policy::Rules;
@@ -96,6 +97,7 @@ impl RunningCommands {
 
     pub fn end(&mut self, watcher: &Arc<TurnWatcher>, id: String) {
         self.running.remove(&id);
+        backup::see_removed(watcher);
         self.scan_and_log(watcher, |at, _| JournalLine::Ended(id, at));
         if self.running.is_empty() {
             self.heartbeat = None;

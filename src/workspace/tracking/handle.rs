@@ -4,6 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
+use super::backup::{self, Allowance, Backups};
 use super::closing::{self, Tracked};
 use super::commands::{CommandPurpose, RunningCommands};
 use super::ignored;
@@ -33,6 +34,7 @@ pub struct Tracking {
     ledger: Ledger,
     number: u32,
     commands: Arc<Mutex<RunningCommands>>,
+    backups: Arc<Backups>,
     watcher: io::Result<Arc<TurnWatcher>>,
     lock: Option<WorkspaceLock>,
 }
@@ -53,7 +55,7 @@ impl Tracking {
             TurnWatcher::begin(ledger, &dir).map(Arc::new)
         });
         let commands = Arc::new(Mutex::new(watcher.as_ref().map(RunningCommands::new).unwrap_or_default()));
-        Self { ledger: ledger.clone(), number, commands, watcher, lock }
+        Self { ledger: ledger.clone(), number, commands, backups: Arc::default(), watcher, lock }
     }
 
     /// Says that every edit and command will be held until it is recorded.
@@ -73,7 +75,7 @@ impl Tracking {
 
     /// `None` when the workspace could not be watched.
     pub fn recorder(&self) -> Option<Recorder> {
-        self.watcher.as_ref().ok().map(|watcher| Recorder::new(watcher, &self.commands))
+        self.watcher.as_ref().ok().map(|watcher| Recorder::new(watcher, &self.commands, self.backups.clone()))
     }
 
     /// Reads one file for an edit. For a command it scans a small workspace, which takes a few milliseconds.
@@ -81,8 +83,17 @@ impl Tracking {
         let Ok(watcher) = &self.watcher else { return };
         let mut commands = self.commands.lock().unwrap();
         match activity {
-            Activity::WillEdit(path) => watcher.will_edit(&path),
-            Activity::Edited(path) => watcher.edited(&path),
+            Activity::WillEdit(path) => {
+                for target in watcher.targets(&path) {
+                    self.backups.save_named_file(watcher, &target, Allowance::FOR_AN_EDIT);
+                    backup::see_if_saved(watcher, &target);
+                }
+                watcher.will_edit(&path);
+            }
+            Activity::Edited(path) => {
+                watcher.targets(&path).iter().for_each(|target| backup::see_if_saved(watcher, target));
+                watcher.edited(&path);
+            }
             Activity::WillRun(id, purpose) => commands.start(watcher, id, purpose, 0),
             Activity::CommandStarted(id, purpose) => commands.start(watcher, id, purpose, MAX_REPORT_DELAY),
             Activity::CommandEnded(id) => commands.end(watcher, id),
@@ -109,7 +120,7 @@ impl Tracking {
     }
 
     pub fn finish(self) -> Tracked {
-        let Self { ledger, number, commands, watcher, lock } = self;
+        let Self { ledger, number, commands, watcher, lock, .. } = self;
         drop(commands);
         let mut bytes_seen = 0;
         let record = watcher.and_then(|watcher| {

@@ -5,21 +5,21 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
 
-use super::backup::{self, Allowance, BackupOutcome, Backups};
+use super::backup::{Allowance, BackupOutcome, Backups};
 use super::commands::{CommandPurpose, RunningCommands};
 use super::line::{Extent, JournalLine};
 use super::watcher::TurnWatcher;
 use crate::domain::Touch;
 use crate::policy;
+use crate::workspace::paths;
 use crate::workspace::snapshot::{IgnoreRules, Node};
 use crate::workspace::stamp::Stamp;
-use crate::workspace::{paths, sqlite};
 
 /// Does nothing once its turn has ended. Paths are absolute.
 pub struct Recorder {
     watcher: Weak<TurnWatcher>,
     commands: Weak<Mutex<RunningCommands>>,
-    backup: Backups,
+    backup: Arc<Backups>,
     home: PathBuf,
     /// The ignore rules inside each new folder; `None` for one that is ignored itself.
     folders: Mutex<HashMap<PathBuf, Option<IgnoreRules>>>,
@@ -36,11 +36,15 @@ pub enum WriteVerdict {
 }
 
 impl Recorder {
-    pub(super) fn new(watcher: &Arc<TurnWatcher>, commands: &Arc<Mutex<RunningCommands>>) -> Self {
+    pub(super) fn new(
+        watcher: &Arc<TurnWatcher>,
+        commands: &Arc<Mutex<RunningCommands>>,
+        backup: Arc<Backups>,
+    ) -> Self {
         Self {
             watcher: Arc::downgrade(watcher),
             commands: Arc::downgrade(commands),
-            backup: Backups::default(),
+            backup,
             home: watcher.ledger.config.env.absolute("~"),
             folders: Mutex::default(),
         }
@@ -61,7 +65,10 @@ impl Recorder {
             return WriteVerdict::Unfollowed;
         }
         let before = watcher.first().node(path);
-        if before.is_unkept() && watcher.baseline.is_disposable(path) {
+        if before.is_unkept()
+            && watcher.baseline.is_disposable(path)
+            && !watcher.journal().saved.contains(path)
+        {
             note_removal(&watcher, absolute, touch, || watcher.baseline.is_dependency(path));
             return WriteVerdict::Unfollowed;
         }
@@ -83,10 +90,8 @@ impl Recorder {
             }
         }
         if watcher.first().node(path).is_unkept() {
-            if touch == Touch::Update
-                && let Some(metadata) = metadata.as_ref().filter(|metadata| metadata.is_file())
-            {
-                self.save_before_update(watcher, path, metadata);
+            if touch == Touch::Update && metadata.as_ref().is_some_and(fs::Metadata::is_file) {
+                self.save_before_update(watcher, path);
             }
             if matches!(touch, Touch::Create | Touch::MakeFolder | Touch::MoveOnto) {
                 self.backup.note_made(path);
@@ -105,21 +110,9 @@ impl Recorder {
     }
 
     /// Such a write is never refused, or a test could not open a large database. The result tells of it instead.
-    fn save_before_update(&self, watcher: &TurnWatcher, path: &Path, metadata: &fs::Metadata) {
-        if watcher.journal().saved.contains(path) {
-            return;
-        }
-        let absolute = watcher.root().join(path);
-        // A copy of a database that is in use need not be whole.
-        let is_saved_or_own = if sqlite::is_in_use(&absolute) {
-            watcher.baseline.is_new(metadata)
-        } else {
-            self.backup.save(watcher, path, Allowance::HALF).unsaved.is_empty()
-        };
-        if !is_saved_or_own {
+    fn save_before_update(&self, watcher: &TurnWatcher, path: &Path) {
+        if !self.backup.save(watcher, path, Allowance::HALF).unsaved.is_empty() {
             watcher.inventory.lock().unwrap().note_opened_unsaved(watcher.root(), path);
-        } else if watcher.journal().saved.contains(path) && sqlite::is_database(&absolute) {
-            backup::save_logs_of(watcher, path);
         }
     }
 
@@ -161,16 +154,30 @@ impl Recorder {
         {
             watcher.copy_borrowed_contents();
         }
-        absolute.iter().flat_map(|path| self.save_within(path, Allowance::WHOLE)).collect()
+        absolute.iter().flat_map(|path| self.save_within(path)).collect()
     }
 
-    /// Like [`Self::save`], for the whole workspace, as far as that is cheap.
+    /// Copies the files in build folders that `command` plainly destroys, if it names them one by one.
+    pub fn save_named_files(&self, command: &str, endangered: &[PathBuf]) {
+        let Some(watcher) = self.watcher.upgrade() else { return };
+        let is_named =
+            |path: &PathBuf| path.file_name().is_some_and(|name| command.contains(&*name.to_string_lossy()));
+        for path in endangered.iter().filter(|path| is_named(path)).flat_map(|path| watcher.targets(path)) {
+            if watcher.baseline.is_disposable(&path) {
+                self.backup.save_named_file(&watcher, &path, Allowance::HALF);
+            }
+        }
+    }
+
+    /// For a command that may destroy what it does not name: copies the workspace's ignored data, as far as that is
+    /// cheap. Returns what was not copied.
     pub fn save_in_advance(&self) -> Vec<PathBuf> {
         let Some(watcher) = self.watcher.upgrade() else { return Vec::new() };
-        self.save_within(watcher.root(), Allowance::IN_ADVANCE)
+        let outcome = self.backup.save(&watcher, Path::new(""), Allowance::IN_ADVANCE);
+        outcome.unsaved.iter().map(|path| watcher.root().join(path)).collect()
     }
 
-    fn save_within(&self, absolute: &Path, allowance: Allowance) -> Vec<PathBuf> {
+    fn save_within(&self, absolute: &Path) -> Vec<PathBuf> {
         let Some(watcher) = self.watcher.upgrade() else { return Vec::new() };
         // A command may replace a link, or write through it.
         let named = paths::resolve_folders(absolute);
@@ -181,7 +188,7 @@ impl Recorder {
         let inside =
             [&named].into_iter().chain(&behind_link).flat_map(|path| path.strip_prefix(watcher.root()));
         let mut unsaved = Vec::new();
-        for outcome in inside.map(|path| self.backup.save(&watcher, path, allowance)) {
+        for outcome in inside.map(|path| self.backup.save(&watcher, path, Allowance::WHOLE)) {
             self.with_commands(|commands, watcher| commands.expect_writes(watcher, outcome.saved));
             unsaved.extend(outcome.unsaved.iter().map(|path| watcher.root().join(path)));
         }

@@ -194,7 +194,9 @@ impl TurnWatcher {
         for path in targets {
             let Ok(scan) = self.scan_path(&path) else { continue };
             let mut journal = self.journal();
-            if matches!(scan.node(&path), Node::Unkept(WhyUnkept::IgnoredFolder | WhyUnkept::Unlisted)) {
+            let is_unseen =
+                matches!(scan.node(&path), Node::Unkept(WhyUnkept::IgnoredFolder | WhyUnkept::Unlisted));
+            if is_unseen && !journal.saved.contains(&path) {
                 journal.log(JournalLine::Unwatched(path.clone()));
             }
             let at = journal.tick();
@@ -258,7 +260,7 @@ impl TurnWatcher {
     }
 
     /// The paths in the workspace that a write to `absolute` can change: a tool may follow a link or replace it.
-    fn targets(&self, absolute: &Path) -> BTreeSet<PathBuf> {
+    pub fn targets(&self, absolute: &Path) -> BTreeSet<PathBuf> {
         let named = paths::resolve_folders(absolute);
         let spellings = dunce::canonicalize(&named).into_iter().chain([named.clone()]);
         let inside = spellings.filter_map(|path| paths::below(self.root(), &path));

@@ -160,11 +160,19 @@ impl<'a> Guard<'a> {
         let mut endangered = self.rules().endangered_by(command, Path::new(""));
         endangered.retain(|path| path.symlink_metadata().is_ok());
         let mut unsaved = match &self.recorder {
-            Some(recorder) => recorder.save(&endangered),
+            Some(recorder) => {
+                recorder.save_named_files(command, &endangered);
+                recorder.save(&endangered)
+            }
             None => endangered,
         };
         unsaved.retain(|path| self.rules().writable(path).is_ok());
         unsaved
+    }
+
+    /// For a command whose writes nobody sees, and which may destroy data that it does not name.
+    pub fn save_in_advance(&self) {
+        self.recorder.iter().for_each(|recorder| drop(recorder.save_in_advance()));
     }
 
     /// Says, at the first command, what limits it. A worker that is killed can no longer tell.

@@ -41,6 +41,7 @@ impl<'a> RunningCalls<'a> {
             && guard.writes_unseen(&call.action)
         {
             guard.save_endangered(command);
+            guard.save_in_advance();
         }
         if guard.may_write(&call.action) {
             self.reporter.send(Input::MayWrite);
