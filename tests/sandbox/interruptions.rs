@@ -37,6 +37,12 @@ fn a_subshell_kills_each_of_its_children() {
 }
 
 #[test]
+fn a_shells_trap_and_wait_still_see_a_childs_exit() {
+    let script = "trap 'echo trapped' CHLD; (exit 3) & until wait $!; [ $? = 3 ]; do :; done; echo waited";
+    assert_holds(&shell_output(script, ""), "trapped\nwaited");
+}
+
+#[test]
 fn a_childs_exit_fails_no_write_in_any_thread_and_still_reaches_its_handler() {
     let program = "
 import concurrent.futures

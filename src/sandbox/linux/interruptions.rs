@@ -2,7 +2,11 @@
 //!
 //! A signal can interrupt that wait, though it could never interrupt the call itself. The kernel starts the call again
 //! if the signal's handler asks for that, and interpreters never ask. So `kill $a $b` in dash would fail on `b` when `a`
-//! ends. We trace an interpreter that handles `SIGCHLD`, and hold its signals back until the call is over.
+//! ends. There are two remedies, for an interpreter that handles `SIGCHLD`:
+//!
+//! - A shell is made to ask, as bash does by itself.
+//! - Any other runs a script's handler only once a call has returned, so asking could leave it waiting for ever. We
+//!   trace it, and hold its signals back until a call that was waiting for the listener is over.
 //!
 //! Other handlers are no reason to trace. They seldom run, and a traced process is woken even by signals that it ignores.
 
@@ -15,8 +19,9 @@ use super::calls::{self, Syscall};
 use super::target::{HeldSyscall, LastLink};
 use super::tracee::{SignalMask, Stop, Tracee};
 
-/// A version may follow the name. Other programs are not traced, as a debugger or a leak checker may need to trace them.
-const INTERPRETERS: [&str; 6] = ["dash", "busybox", "perl", "php", "python", "ruby"];
+const SHELLS: [&str; 2] = ["dash", "busybox"];
+/// A version may follow the name. Other programs are not traced, as a debugger may need to trace them.
+const INTERPRETERS: [&str; 4] = ["perl", "php", "python", "ruby"];
 
 /// A thread that has all signals blocked until its interrupted call has run.
 struct HeldBack {
@@ -24,18 +29,31 @@ struct HeldBack {
     has_entered_call: bool,
 }
 
-/// For a call that sets the handler of `SIGCHLD`. A process that cannot be traced, as under a debugger, is left as it is.
-pub fn guard_against(held: &HeldSyscall) {
-    if !sets_interrupting_handler(held).unwrap_or(false)
-        || !is_by_interpreter(held)
-        || held.has_leak_checker()
-    {
-        return;
+/// For a call that sets the handler of `SIGCHLD`. If neither remedy can be applied, the call goes on as it is.
+pub fn guard_against(held: &HeldSyscall) -> io::Result<()> {
+    // The kernel's structure starts with the handler and the flags.
+    let handler_at = held.argument(1);
+    let flags_at = handler_at.wrapping_add(size_of::<usize>());
+    let (handler, flags) = (held.word(handler_at)?, held.word(flags_at)?);
+    let with_restart = flags | libc::SA_RESTART as usize;
+    if [libc::SIG_DFL, libc::SIG_IGN].contains(&handler) || flags == with_restart {
+        return Ok(());
     }
-    let pid = held.caller().cast_signed();
+    let program = held.program()?;
+    let name = program.file_name().unwrap_or_default().to_string_lossy();
+    if SHELLS.contains(&&*name) {
+        held.set_word(flags_at, with_restart)?;
+    } else if INTERPRETERS.iter().any(|it| name.starts_with(it)) && !held.has_leak_checker() {
+        trace(held.caller().cast_signed())?;
+    }
+    Ok(())
+}
+
+/// Returns once the process is traced, or has turned out to have a tracer already.
+fn trace(pid: i32) -> io::Result<()> {
     let (has_tried, attempt) = mpsc::channel::<()>();
     // Only the thread that begins to trace a process may act on it.
-    let tracer = std::thread::Builder::new().spawn(move || {
+    std::thread::Builder::new().spawn(move || {
         let is_traced = Tracee::follow(pid).is_ok();
         drop(has_tried);
         let mut held_back = HashMap::new();
@@ -43,24 +61,9 @@ pub fn guard_against(held: &HeldSyscall) {
             // This fails only if the process has been killed.
             resume(tracee, stop, &mut held_back).ok();
         }
-    });
-    if tracer.is_ok() {
-        attempt.recv().ok();
-    }
-}
-
-fn sets_interrupting_handler(held: &HeldSyscall) -> io::Result<bool> {
-    // The kernel's structure starts with the handler and the flags.
-    let action = held.argument(1);
-    let handler = held.word(action)?;
-    let flags = held.word(action.wrapping_add(size_of::<usize>()))?;
-    Ok(![libc::SIG_DFL, libc::SIG_IGN].contains(&handler) && flags & libc::SA_RESTART as usize == 0)
-}
-
-fn is_by_interpreter(held: &HeldSyscall) -> bool {
-    let program = held.program().unwrap_or_default();
-    let name = program.file_name().unwrap_or_default().to_string_lossy();
-    INTERPRETERS.iter().any(|interpreter| name.starts_with(interpreter))
+    })?;
+    attempt.recv().ok();
+    Ok(())
 }
 
 fn resume(tracee: Tracee, stop: Stop, held_back: &mut HashMap<Tracee, HeldBack>) -> io::Result<()> {

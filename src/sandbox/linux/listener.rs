@@ -163,7 +163,7 @@ impl SyscallListener {
                 Ok(signals::may_send_by_descriptor(held.caller(), held.argument(0) as i32)?)
             }
             Syscall::SetHandler => {
-                interruptions::guard_against(held);
+                interruptions::guard_against(held).ok();
                 Ok(())
             }
         }

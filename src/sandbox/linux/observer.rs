@@ -52,7 +52,7 @@ fn listen(listener: &OwnedFd, on_write: impl Fn(PathBuf)) {
             && let Ok(held) = HeldSyscall::receive(listener)
         {
             if matches!(calls::numbered(held.number()), Some(Syscall::SetHandler)) {
-                interruptions::guard_against(&held);
+                interruptions::guard_against(&held).ok();
             }
             let found = targets(&held).into_iter().filter_map(|(at, link)| held.find(at, link).ok()?);
             let is_index_refresh = |path: &PathBuf| path.ends_with("index") && held.is_by_reading_git();

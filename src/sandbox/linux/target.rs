@@ -2,13 +2,13 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::FileType;
-use std::io::{self, IoSliceMut};
+use std::io::{self, IoSlice, IoSliceMut};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::Pid;
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 
@@ -136,6 +136,13 @@ impl HeldSyscall {
 
     pub fn word(&self, address: usize) -> io::Result<usize> {
         Ok(usize::from_ne_bytes(self.bytes(address, size_of::<usize>())?.try_into().unwrap_or_default()))
+    }
+
+    pub fn set_word(&self, address: usize, word: usize) -> io::Result<()> {
+        let bytes = word.to_ne_bytes();
+        let remote = [RemoteIoVec { base: address, len: bytes.len() }];
+        process_vm_writev(Pid::from_raw(self.0.pid.cast_signed()), &[IoSlice::new(&bytes)], &remote)?;
+        Ok(())
     }
 
     /// As the process wrote it.
