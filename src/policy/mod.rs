@@ -9,8 +9,8 @@
 //! unconfined, confined   give the verdict without and with a sandbox; both ask `file_rules` about each file
 //! ```
 //!
-//! `paths` tells where a path leads, and `secrets` which files are secret. `credentials`, `key_shapes` and
-//! `secret_files` find the texts that `mask` hides.
+//! `paths` tells where a path leads, and `secrets` which files are secret. `credentials`, `key_shapes`,
+//! `secret_files` and `secret_text` find the texts that `mask` hides.
 
 mod arguments;
 mod builds;
@@ -31,6 +31,7 @@ mod programs;
 mod reach;
 mod rules;
 mod secret_files;
+mod secret_text;
 mod secrets;
 mod shell;
 mod suggest;

@@ -1,41 +1,24 @@
-//! Finding a workspace's secret files, and the credentials in them, so that those can be masked in output.
+//! Finding a workspace's secret files and reading them, so that their credentials can be masked in output.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, Mutex};
 use std::time::SystemTime;
 
 use ignore::{WalkBuilder, WalkState};
-use regex::Regex;
-use url::Url;
 
-use super::credentials::{MIN_TEXT_BYTES, is_credential, is_placeholder, looks_random};
 use super::disposable::{holds_packages_or_cache, is_dependency_folder};
-use super::key_shapes;
 use super::paths::PathBounds;
+use super::secret_text::{self, MAX_KEY_BYTES, Masking};
 use super::secrets::{SAMPLES, SecretPaths};
 use crate::config::Config;
 
-/// A larger file is no key, but a bundle of certificates or a state file. Most of its lines are harmless.
-const MAX_KEY_BYTES: u64 = 64 << 10;
 /// Each line of these is one login, in a form of its own.
 const LOGIN_LISTS: [&str; 4] = [".netrc", "_netrc", ".pgpass", ".git-credentials"];
 /// In cargo's `target/debug`, which may itself have a `.env`.
 const CARGO_FOLDERS: [&str; 3] = [".fingerprint", "build", "incremental"];
 const MAX_ENTRIES_IN_FOLDER: usize = 100;
-
-/// A certificate is public, and a program that uses TLS may open hundreds of them.
-static CERTIFICATE: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\r\n]*-----END CERTIFICATE-----")
-        .expect("it is valid")
-});
-
-/// As Maven and NuGet write them.
-static XML_SETTINGS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
-    [r"<([A-Za-z]*(?:assword|assphrase|oken))>([^<]+)</", r#"key="([A-Za-z]+)" +value="([^"]+)""#]
-        .map(|form| Regex::new(form).expect("it is valid"))
-});
 
 /// The credentials in large files, which would otherwise be parsed before each command.
 static IN_LARGE_FILES: LazyLock<Mutex<HashMap<PathBuf, ParsedFile>>> = LazyLock::new(Mutex::default);
@@ -92,13 +75,6 @@ fn holds_settings(path: &Path) -> bool {
     name.contains(".env") || name == ".npmrc"
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Masking {
-    /// Only what is named like a credential, or looks like one.
-    Values,
-    WholeLines,
-}
-
 fn texts_to_mask(path: &Path, masking: Masking) -> Vec<String> {
     // A Python environment is often called `.env`, and its lines are ordinary code.
     if is_dependency_folder(path) {
@@ -132,89 +108,13 @@ fn in_large_file(path: &Path, modified: Option<SystemTime>) -> Vec<String> {
 }
 
 fn in_file(path: &Path, masking: Masking) -> Vec<String> {
-    let Some(text) = read(path) else { return Vec::new() };
-    // What `.env` shares with the sample that it was copied from is no secret.
-    let samples = samples_beside(path);
-    let public: HashSet<_> = samples.iter().flat_map(|text| text.lines()).map(str::trim).collect();
-
-    let mut found = Vec::new();
-    for line in
-        CERTIFICATE.replace_all(&text, "").lines().map(str::trim).filter(|line| !public.contains(line))
-    {
-        if masking == Masking::WholeLines && !line.starts_with("-----") {
-            found.push(line.to_owned());
-        }
-        found.extend(credentials_in(line));
-    }
-    let keys = key_shapes::find(&text).flat_map(|key| text[key].lines()).map(str::trim);
-    found.extend(
-        keys.filter(|key| looks_random(key) || key.ends_with('='))
-            .filter(|key| !samples.iter().any(|sample| sample.contains(key)))
-            .map(str::to_owned),
-    );
-    // JSON may have all its fields on one line.
-    let is_long_and_spread_out = text.len() as u64 > MAX_KEY_BYTES && text.trim().contains('\n');
-    if !is_long_and_spread_out && let Ok(json) = serde_json::from_str::<serde_json::Value>(&text) {
-        found.extend(format!("{json:#}").lines().map(str::trim).flat_map(credentials_in));
-    }
-    let is_telling = |text: &String| text.len() >= MIN_TEXT_BYTES && text.contains(char::is_alphanumeric);
-    found.into_iter().filter(is_telling).collect()
+    read(path).map_or_else(Vec::new, |text| secret_text::parts_to_mask(&text, masking, &samples_beside(path)))
 }
 
 /// The texts of the sample files in the same folder. A link does not count, as it could lead to the secret itself.
 fn samples_beside(path: &Path) -> Vec<String> {
     let samples = SAMPLES.iter().map(|name| path.with_file_name(name));
     samples.filter(|sample| !sample.is_symlink()).filter_map(|sample| read(&sample)).collect()
-}
-
-/// The parts of a line such as `API_KEY=…` or `"client_secret": "…"` that must not be shown.
-fn credentials_in(line: &str) -> Vec<String> {
-    let Some((name, value)) = setting_in(line) else {
-        // A line in the middle of a key that spans several. One in quotes is an item of a list, such as an id.
-        let is_part_of_key = looks_random(line) && !line.starts_with('"');
-        return Vec::from_iter(is_part_of_key.then(|| line.trim_matches(is_noise).to_owned()));
-    };
-    if let Some(password) = Url::parse(value).ok().as_ref().and_then(Url::password) {
-        return vec![if is_distinctive(password) { password.to_owned() } else { format!(":{password}@") }];
-    }
-    if !is_credential(name, value) || is_reference(value) {
-        return Vec::new();
-    }
-    if is_distinctive(value) {
-        return vec![value.to_owned()];
-    }
-    // A password such as `swordfish` is also a word. It is hidden where its line is shown, or where it stands in quotes.
-    let quoted =
-        [format!("'{value}'"), format!("\"{value}\"")].into_iter().filter(|_| !is_placeholder(value));
-    quoted.chain([line.to_owned()]).collect()
-}
-
-/// A name and its value.
-fn setting_in(line: &str) -> Option<(&str, &str)> {
-    if line.starts_with('<')
-        && let Some(found) = XML_SETTINGS.iter().find_map(|form| form.captures(line))
-    {
-        let (_, [name, value]) = found.extract();
-        return Some((name, value));
-    }
-    let assignment = line.split_once('=').filter(|(name, _)| !name.contains(": "));
-    let (name, value) = assignment.or(line.split_once(':'))?;
-    let name = name.trim_matches(is_noise).rsplit([' ', ':', '#']).next()?;
-    Some((name, value.split(" #").next()?.trim_matches(is_noise)))
-}
-
-/// `$OTHER`, `${OTHER}` and `$(gh auth token)` only say where the credential is.
-fn is_reference(value: &str) -> bool {
-    let is_name = |text: &str| text.chars().all(|it| it.is_ascii_uppercase() || it == '_');
-    value.strip_prefix('$').is_some_and(|rest| rest.starts_with(['{', '(']) || is_name(rest))
-}
-
-fn is_noise(character: char) -> bool {
-    character.is_whitespace() || "\"',".contains(character)
-}
-
-fn is_distinctive(value: &str) -> bool {
-    value.len() >= MIN_TEXT_BYTES && (value.len() >= 16 || !value.chars().all(char::is_alphabetic))
 }
 
 /// `None` for a large binary file, such as a Keynote presentation, whose name also ends in `.key`.
