@@ -56,7 +56,7 @@ pub fn is_credential(name: &str, value: &str) -> bool {
     (is_secret && !is_in_existing_folder(value)) || (!value.contains("://") && has_key_shape(value))
 }
 
-pub fn is_placeholder(value: &str) -> bool {
+fn is_placeholder(value: &str) -> bool {
     PLACEHOLDERS.contains(&value.trim().to_ascii_lowercase().as_str())
 }
 

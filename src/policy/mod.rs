@@ -52,6 +52,6 @@ pub use mask::{HIDDEN, Masker};
 pub use paths::{Zone, real as real_path, rest_of_repository};
 pub use prefix::{allow_hint, check_denial, check_rule};
 pub use rules::Rules;
-pub use secret_files::credential_values_below;
+pub use secret_files::{credential_values_below, tokens_in_settings};
 pub use secrets::SecretPaths;
 pub use verdict::Verdict;

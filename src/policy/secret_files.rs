@@ -70,6 +70,14 @@ pub fn credential_values_below(path: &Path) -> Vec<String> {
     texts_to_mask(path, if is_login_list { Masking::WholeLines } else { Masking::Values })
 }
 
+/// For the settings of a shell or a tool. Those also have commands and variables under names such as `token`.
+pub fn tokens_in_settings(path: &Path) -> Vec<String> {
+    let is_code = |character: char| character.is_whitespace() || "$`='\"".contains(character);
+    let mut values = texts_to_mask(path, Masking::Values);
+    values.retain(|value| !value.trim_end_matches('=').contains(is_code));
+    values
+}
+
 fn holds_settings(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     name.contains(".env") || name == ".npmrc"

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 use url::Url;
 
-use super::credentials::{MIN_TEXT_BYTES, is_credential, is_placeholder, looks_random};
+use super::credentials::{MIN_TEXT_BYTES, is_credential, looks_random};
 use super::key_shapes;
 
 /// A larger file is no key, but a bundle of certificates or a state file. Most of its lines are harmless.
@@ -75,9 +75,10 @@ fn credentials_in(line: &str) -> Vec<String> {
     if is_distinctive(value) {
         return vec![value.to_owned()];
     }
-    // A password such as `swordfish` is also a word. It is hidden where its line is shown, or where it stands in quotes.
-    let quoted =
-        [format!("'{value}'"), format!("\"{value}\"")].into_iter().filter(|_| !is_placeholder(value));
+    // A short password is hidden where its line is shown. Unless it is a word, such as `android`, it is hidden in quotes too.
+    let quoted = [format!("'{value}'"), format!("\"{value}\"")]
+        .into_iter()
+        .filter(|_| !value.chars().all(char::is_alphabetic));
     quoted.chain([line.to_owned()]).collect()
 }
 

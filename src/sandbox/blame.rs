@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use crate::domain::Limit;
-use crate::policy;
 
 const MAX_KEPT: usize = 50;
 const MAX_NAMED: usize = 3;
@@ -98,13 +97,11 @@ fn hides_its_status(command: &str) -> bool {
     const FILTERS: [&str; 5] = ["tail", "head", "tee", "cat", "grep"];
     let last_pipe = command.rsplit_once('|').filter(|(before, _)| !before.ends_with('|'));
     let last_program = last_pipe.and_then(|(_, after)| after.split_whitespace().next());
-    // `; true` says that a failure does not matter.
-    let is_report = |last: &str| !["true", ":"].contains(&last.trim()) && policy::only_reads(last);
-    let ends_with_report =
-        command.trim_end().rsplit_once([';', '\n']).is_some_and(|(_, last)| is_report(last));
-    ends_with_report
-        || command.contains("$?")
-        || last_program.is_some_and(|program| FILTERS.contains(&program))
+    let last_command = command.trim_end().rsplit_once([';', '\n']).map(|(_, last)| last.trim_start());
+    // With `||`, the command has said what is to happen if it fails.
+    let ends_with_echo =
+        last_command.is_some_and(|last| last.starts_with("echo ")) && !command.contains("||");
+    ends_with_echo || command.contains("$?") || last_program.is_some_and(|program| FILTERS.contains(&program))
 }
 
 fn tells_of_failure(output: &str) -> bool {
@@ -222,6 +219,7 @@ mod tests {
                 1,
                 vec![write()],
             ),
+            ("t || u; echo done", 0, "cannot write /home/me/.toolrc", vec![write()], 1, vec![]),
             ("cd a; t", 0, "cannot write /home/me/.toolrc", vec![write()], 1, vec![]),
             ("t || cat", 0, "cannot write /home/me/.toolrc", vec![write()], 1, vec![]),
             ("t 2>&1 | tail -5", 0, "npm error 403 https://example.com/x", vec![host()], 1, vec![host()]),

@@ -98,7 +98,7 @@ impl SandboxedTurn {
         #[cfg(unix)]
         masker.learn(
             super::places::settings_with_tokens(&config.env)
-                .flat_map(|path| crate::policy::credential_values_below(&path)),
+                .flat_map(|path| crate::policy::tokens_in_settings(&path)),
         );
         masker
     }

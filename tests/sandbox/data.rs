@@ -77,8 +77,29 @@ fn undo_brings_it_back_after_a_script_that_runs_outside_the_sandbox() {
         [Rig::new().with_config("allow_commands = ['bash']"), Rig::new().with("AGENT_PERMISSION", "yolo")];
     for rig in rigs.map(with_data) {
         wait_for_the_file_clock(&rig.root);
-        assert_undo_brings_all_back(&rig, &rig.script("rm -r data; echo x > notes.local"));
+        assert_undo_brings_all_back(&rig, &rig.script("rm -r data notes.local"));
     }
+}
+
+#[test]
+fn an_ignored_file_that_changes_during_an_unseen_script_is_neither_undone_nor_shown_and_its_copy_is_kept() {
+    let (rig, gate) = (with_data(Rig::new().with("AGENT_PERMISSION", "yolo")), Gate::new());
+    wait_for_the_file_clock(&rig.root);
+    let mut server = rig.server();
+    let call = server.begin("run_agent", task(&[&rig.script(&format!("echo x > made; {}", gate.command()))]));
+    let script = gate.arrival();
+    rig.write("notes.local", "the person's own");
+    rig.write("data/survey.csv", "data/survey.csv and a line more");
+    script.release();
+    let reply = server.finish(call);
+    assert_has(&reply, json!({"changes": [{"path": "made"}]}));
+    let (_, named) = reply["notes"][0].as_str().unwrap().split_once("earlier versions are in ").unwrap();
+    let folder = named.strip_suffix(": notes.local.").unwrap();
+    assert_eq!(std::fs::read_to_string(format!("{folder}/notes.local")).unwrap(), "notes.local");
+    let undone =
+        server.call("undo_changes", json!({"session_id": reply.id(), "force": true, "paths": ["."]}));
+    assert!(!undone["restored"].to_string().contains("notes"), "{}", undone.value);
+    assert_eq!(rig.read("notes.local").as_deref(), Some("the person's own"));
 }
 
 #[test]

@@ -79,7 +79,7 @@ fn another_projects_secret_is_masked_though_the_command_line_shows_no_way_to_it(
 #[test]
 fn the_tokens_in_the_settings_of_a_shell_or_a_build_tool_are_masked() {
     let rig = Rig::new();
-    let profile = "export GITHUB_TOKEN=herons-0123456789\nexport OTHER_TOKEN=$GITHUB_TOKEN\nexport EDITOR=/usr/bin/nano\n";
+    let profile = "export GITHUB_TOKEN=herons-0123456789\nexport OTHER_TOKEN=$GITHUB_TOKEN\nalias token='gcloud auth token'\nlocal token=$access_token\nexport EDITOR=/usr/bin/nano\n";
     rig.write_home(".zshrc", profile);
     rig.write_home(
         ".m2/settings.xml",
@@ -92,7 +92,7 @@ fn the_tokens_in_the_settings_of_a_shell_or_a_build_tool_are_masked() {
     rig.write_home(".config/pip/pip.conf", "index-url = https://me:egrets-0123456789@example.com/simple\n");
     let (_, output) = rig.run_script("cd; cat .zshrc .m2/* .gradle/gradle.properties .config/pip/*");
     assert_eq!((output.matches("[redacted]").count(), output.contains("0123456789")), (4, false), "{output}");
-    ["=$GITHUB_TOKEN", "/usr/bin/nano", "releases", "-Xmx2048m"]
+    ["=$GITHUB_TOKEN", "gcloud auth token", "$access_token", "/usr/bin/nano", "releases", "-Xmx2048m"]
         .iter()
         .for_each(|kept| assert_holds(&output, kept));
 }

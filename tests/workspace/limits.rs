@@ -143,7 +143,7 @@ fn saving_in_advance_names_only_the_files_that_it_could_not_copy_unless_they_are
     command(&tracking, || {
         let unsaved = tracking.recorder().unwrap().save_in_advance();
         assert_eq!(unsaved, [".git", "data/large.csv", "photos"].map(|path| desk.path(path)));
-        desk.write("data/small.csv", "overwritten");
+        desk.remove("data/small.csv");
     });
     tracking.finish();
     desk.undo();

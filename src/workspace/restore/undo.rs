@@ -143,7 +143,7 @@ fn keep_databases_whole(plan: &mut WritePlan, rewinds: &Rewinds) {
             !plan.writes.contains_key(log) && plan.root.join(log).metadata().is_ok_and(|log| log.len() > 0)
         };
         if sqlite::is_in_use(&absolute) {
-            Some("it belongs to a database that is in use (close its program, and undo again)".into())
+            Some("it belongs to a database that is in use (close its program, and undo again with force)".into())
         } else if parts.any(has_conflict) || logs.iter().any(is_left_behind) {
             Some("it belongs to a database that has changed since, and would be damaged if only part went back".into())
         } else {

@@ -24,16 +24,23 @@ pub struct Allowance {
     pub named_files: usize,
     /// Whether the write may have begun already. A file that has just changed is then not taken for the original.
     pub may_be_late: bool,
+    pub is_in_case: bool,
 }
 
 impl Allowance {
-    pub const WHOLE: Self =
-        Self { files: MAX_COPIED_FILES, bytes: MAX_COPIED_BYTES, named_files: 0, may_be_late: false };
+    pub const WHOLE: Self = Self {
+        files: MAX_COPIED_FILES,
+        bytes: MAX_COPIED_BYTES,
+        named_files: 0,
+        may_be_late: false,
+        is_in_case: false,
+    };
     /// For files that are changed in place. It leaves room for those that a command would destroy.
     pub const HALF: Self = Self { files: MAX_COPIED_FILES / 2, bytes: MAX_COPIED_BYTES / 2, ..Self::WHOLE };
     pub const FOR_AN_EDIT: Self = Self { may_be_late: true, ..Self::WHOLE };
     /// For copies that are made in case, and that every turn would pay for.
-    pub const IN_ADVANCE: Self = Self { files: 500, bytes: 20 << 20, named_files: 100, may_be_late: true };
+    pub const IN_ADVANCE: Self =
+        Self { files: 500, bytes: 20 << 20, named_files: 100, may_be_late: true, is_in_case: true };
 }
 
 #[derive(Default)]
@@ -136,7 +143,7 @@ impl Backups {
             }
             if (allowance.may_be_late && has_just_changed(watcher, metadata))
                 || !self.reserve_room(allowance, metadata.len())
-                || !copy_with_logs(watcher, &path, metadata)
+                || !copy_with_logs(watcher, &path, metadata, allowance)
             {
                 return false;
             }
@@ -174,7 +181,7 @@ fn has_just_changed(watcher: &TurnWatcher, metadata: &Metadata) -> bool {
 
 /// False if the file cannot be read, or was written while it was being copied. A database is whole only with its logs.
 /// A log that is not there is recorded too, so that undo removes a new one.
-fn copy_with_logs(watcher: &TurnWatcher, path: &Path, metadata: &Metadata) -> bool {
+fn copy_with_logs(watcher: &TurnWatcher, path: &Path, metadata: &Metadata, allowance: Allowance) -> bool {
     let stamp_of = |path: &Path| fs::symlink_metadata(watcher.root().join(path)).ok().as_ref().map(Stamp::of);
     let mut copies =
         vec![(path.to_owned(), Some(Stamp::of(metadata)), copy_to_scratch(watcher, path, metadata))];
@@ -185,10 +192,17 @@ fn copy_with_logs(watcher: &TurnWatcher, path: &Path, metadata: &Metadata) -> bo
         }));
     }
     let is_whole = copies.iter().all(|(path, stamp, node)| !node.is_unkept() && stamp_of(path) == *stamp);
-    if is_whole {
-        copies.into_iter().for_each(|(path, _, node)| watcher.journal().log(JournalLine::Saved(path, node)));
+    if !is_whole {
+        return false;
     }
-    is_whole
+    let mut journal = watcher.journal();
+    for (path, _, node) in copies {
+        journal.log(JournalLine::Saved(path.clone(), node));
+        if allowance.is_in_case {
+            journal.log(JournalLine::SavedInCase(path));
+        }
+    }
+    true
 }
 
 /// Logs how each saved file is now.

@@ -10,6 +10,7 @@ use super::inventory::MAX_COMPARED;
 use super::journal::TurnJournal;
 use super::line::JournalLine;
 use super::notes::{self, HEAD_MOVED, UnkeptChanges};
+use super::precautions;
 use super::watcher::TurnWatcher;
 use crate::domain::Change;
 use crate::files;
@@ -123,6 +124,7 @@ pub fn close(watcher: &TurnWatcher, end: Option<Nanos>) -> io::Result<TurnChange
     let no_copy =
         "Ignored files were opened for writing, and were too large or too busy to be saved for undo";
     limits.extend(paths::note(no_copy, changed_in_place));
+    limits.extend(precautions::keep_earlier_versions(watcher)?);
     limits.extend(unseen_changes_to_ignored_data(watcher));
     if watcher.inventory.lock().unwrap().is_incomplete {
         limits.push(format!(
@@ -178,7 +180,9 @@ fn final_steps(
     let mut by_path = journal.steps(end, watcher.root(), peers);
     by_path.retain(|path, steps| {
         let is_kept = !last.node(path).is_unkept() || journal.saved.contains(path);
-        is_kept && steps.iter().any(|step| step.credit != Credit::OtherTurn)
+        is_kept
+            && !precautions::is_left_alone(&journal, watcher.root(), path)
+            && steps.iter().any(|step| step.credit != Credit::OtherTurn)
     });
     if let Some(may_have_written) = watcher.may_have_written.get() {
         let by_timing = by_path.values_mut().flatten().filter(|step| step.credit == Credit::Command);
@@ -230,7 +234,11 @@ fn record_lost_files(watcher: &TurnWatcher, unkept: &UnkeptChanges) -> io::Resul
     let inventory = watcher.inventory.lock().unwrap();
     let journal = watcher.journal();
     let inside = |path: &Path| paths::below(watcher.root(), path);
-    let is_saved = |path: &Path| inside(path).is_some_and(|path| journal.saved.contains(&path));
+    let can_be_undone = |path: &Path| {
+        inside(path).is_some_and(|path| {
+            journal.saved.contains(&path) && !precautions::is_left_alone(&journal, watcher.root(), &path)
+        })
+    };
     // A file is not lost if one of the same name and size has been moved into the workspace.
     let mut moved_in = HashSet::new();
     for path in &journal.moved_in {
@@ -239,7 +247,7 @@ fn record_lost_files(watcher: &TurnWatcher, unkept: &UnkeptChanges) -> io::Resul
         }
     }
     let is_lost =
-        |(path, size): &(&Path, u64)| !is_saved(path) && !moved_in.contains(&(path.file_name(), *size));
+        |(path, size): &(&Path, u64)| !can_be_undone(path) && !moved_in.contains(&(path.file_name(), *size));
     let lost: Vec<_> = inventory.removed().filter(is_lost).collect();
     if lost.is_empty() {
         return Ok(None);
@@ -252,7 +260,9 @@ fn record_lost_files(watcher: &TurnWatcher, unkept: &UnkeptChanges) -> io::Resul
     });
     codec::write(&watcher.dir.join(LOST_FILE), &files.collect::<Vec<_>>())?;
     let noted: HashSet<_> = unkept.values().flatten().map(PathBuf::as_path).collect();
-    let needs_note = |path: &PathBuf| is_data(path) && !path.ancestors().any(|part| noted.contains(part));
+    let needs_note = |path: &PathBuf| {
+        is_data(path) && !journal.saved.contains(path) && !path.ancestors().any(|part| noted.contains(part))
+    };
     let paths = lost.iter().filter_map(|(path, _)| inside(path)).filter(needs_note);
     Ok(paths::note("Ignored files were removed or cut short, which cannot be undone", paths))
 }

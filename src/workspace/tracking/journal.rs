@@ -11,10 +11,10 @@ use super::line::{JournalLine, MAX_REPORT_DELAY, SeenChange};
 use super::writes::CommandWrites;
 use crate::files;
 use crate::workspace::blobs::BlobId;
-use crate::workspace::codec;
 use crate::workspace::locks::WritingTurn;
 use crate::workspace::snapshot::{Node, Snapshot};
 use crate::workspace::stamp::{Nanos, Stamp, nanos, now};
+use crate::workspace::{codec, sqlite};
 
 /// In a turn's folder.
 pub const JOURNAL_FILE: &str = "journal";
@@ -38,6 +38,8 @@ pub struct TurnJournal {
     pub writes: CommandWrites,
     /// The files that snapshots leave out, and that were copied before a command destroyed them.
     pub saved: BTreeSet<PathBuf>,
+    /// Those of them that no command or tool has named since.
+    pub saved_in_case: BTreeSet<PathBuf>,
     pub moved_in: BTreeSet<PathBuf>,
     /// The paths that an edit tool has named.
     pub edited: BTreeSet<PathBuf>,
@@ -111,13 +113,19 @@ impl TurnJournal {
             }
             JournalLine::Editing(path, at) => {
                 self.edited.insert(path.clone());
+                self.note_named(path);
                 self.clock = self.clock.max(*at);
             }
             JournalLine::Started(_, at) => {
                 self.has_unseen_commands = true;
                 self.clock = self.clock.max(*at);
             }
-            JournalLine::Ended(_, at) | JournalLine::Writing(_, _, at) => self.clock = self.clock.max(*at),
+            JournalLine::Ended(_, at) => self.clock = self.clock.max(*at),
+            JournalLine::Writing(path, _, at) => {
+                self.note_named(path);
+                self.clock = self.clock.max(*at);
+            }
+            JournalLine::SavedInCase(path) => _ = self.saved_in_case.insert(path.clone()),
             JournalLine::Saved(path, node) => {
                 self.latest.insert(path.clone(), LastSeen { node: *node, seen: self.clock });
                 self.saved.insert(path.clone());
@@ -136,6 +144,11 @@ impl TurnJournal {
             | JournalLine::OnlyBuilds(_) => {}
         }
         self.lines.push(line);
+    }
+
+    /// A database's logs are named with it.
+    fn note_named(&mut self, top: &Path) {
+        self.saved_in_case.retain(|path| !sqlite::database_of(path).unwrap_or(path).starts_with(top));
     }
 
     /// The file only serves other processes, which credit less to a turn whose journal ends early. So a failure is

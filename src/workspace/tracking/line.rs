@@ -36,6 +36,8 @@ pub enum JournalLine {
     OnlyBuilds(String),
     /// The change on this line brought a file from a place that undo does not cover.
     MovedIn(usize),
+    /// The file that has just been saved was not about to be written, as far as anyone knew.
+    SavedInCase(#[serde(with = "any_path")] PathBuf),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

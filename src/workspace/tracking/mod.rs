@@ -3,8 +3,9 @@
 //! The worker holds a [`Tracking`], and the sandbox a [`Recorder`]. Both tell the *watcher*, which looks at
 //! the workspace and writes the *journal*. When the turn closes, *attribution* turns the journal into steps.
 //!
-//! Snapshots leave out ignored files, so three parts guard those. `backup` copies one just before a command destroys
-//! it, `inventory` notices one that went without a copy, and `moved_in` finds one that was moved among the sources.
+//! Snapshots leave out ignored files, so four parts guard those. `backup` copies one just before a command destroys
+//! it, and `precautions` deals with one that was copied only in case. `inventory` notices one that went without a copy,
+//! and `moved_in` finds one that was moved among the sources.
 
 mod attribution;
 mod backup;
@@ -18,6 +19,7 @@ mod journal;
 mod line;
 mod moved_in;
 mod notes;
+mod precautions;
 mod recorder;
 mod so_far;
 mod watcher;

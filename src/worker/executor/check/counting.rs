@@ -16,6 +16,7 @@ const PRINTERS: [&str; 15] = [
 /// These may stop reading early, which would kill the command that feeds them.
 const EARLY_QUITTERS: [&str; 4] = ["head", "grep", "egrep", "rg"];
 const ENDLESS_DEVICES: [&str; 3] = ["/dev/zero", "/dev/random", "/dev/urandom"];
+const SUBSHELL: &str = "a subshell";
 const KILLERS: [&str; 3] = ["kill", "pkill", "killall"];
 
 #[derive(Default)]
@@ -108,7 +109,8 @@ impl<'a> Counter<'a> {
                 };
                 feeding.retain(|part| !is_cut_off(part));
             }
-            None if feeding.is_empty() => {}
+            // Nothing depends on how those end, as in `(server || true) | grep -q ready`.
+            None if feeding.iter().all(|part| part.name == SUBSHELL) => {}
             None => {
                 let quitters = pipeline.commands[1..].iter().filter(|command| may_quit_early(command));
                 self.early_quitters.extend(quitters.map(|command| command.span.clone()));
@@ -135,11 +137,7 @@ impl<'a> Counter<'a> {
             CommandForm::Group(list) | CommandForm::Loop(list) => parts.extend(self.list(list)),
             CommandForm::Subshell(list) => {
                 parts.extend(self.list(list));
-                parts.push(CountedPart {
-                    span: span.clone(),
-                    name: "a subshell".to_owned(),
-                    role: Role::Report,
-                });
+                parts.push(CountedPart { span: span.clone(), name: SUBSHELL.to_owned(), role: Role::Report });
             }
             CommandForm::If { conditions, then, otherwise } => {
                 parts.extend(self.conditional(conditions, then, otherwise))
@@ -205,12 +203,14 @@ impl<'a> Counter<'a> {
 }
 
 fn is_endless(command: &str) -> bool {
-    match command.split_whitespace().collect::<Vec<_>>()[..] {
-        ["yes", ..] | ["tail", "-f" | "-F", ..] => true,
-        [program, ..] => {
-            ["cat", "tr"].contains(&program) && ENDLESS_DEVICES.iter().any(|it| command.contains(it))
+    let reads_device = ENDLESS_DEVICES.iter().any(|device| command.contains(device));
+    match &command.split_whitespace().collect::<Vec<_>>()[..] {
+        ["yes", ..] => true,
+        ["tail", options @ ..] | ["timeout", _, "tail", options @ ..] => {
+            options.iter().any(|option| ["-f", "-F", "--follow"].contains(option))
         }
-        [] => false,
+        ["cat" | "tr" | "base64" | "od", ..] => reads_device,
+        _ => false,
     }
 }
 
