@@ -6,7 +6,7 @@ use crate::policy::GitFolder;
 
 pub const NOT_ALLOWED: &str = "The user has not allowed this. Do not try another way round; go on without it, and say so in your answer.";
 
-pub const INTERRUPTED: &str = "[understudy] In the sandbox a signal can interrupt the opening of a file, so that error \
+pub const INTERRUPTED: &str = "[understudy] In the sandbox a signal can interrupt a system call, so that error \
     may be no fault of the program.\n";
 
 /// Follows the [`notice`] of a command that has failed, where [`can_ask`] holds.

@@ -22,9 +22,17 @@ pub struct Allowance {
     pub bytes: u64,
     /// How many files that cannot be copied the outcome may name. After that it names their folders.
     pub named_files: usize,
-    /// Whether the write may have begun already. A file that has just changed is then not taken for the original.
-    pub may_be_late: bool,
-    pub is_in_case: bool,
+    occasion: Occasion,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Occasion {
+    /// A command is about to destroy or change the file.
+    Command,
+    /// An edit has been reported, and may already have been made.
+    Edit,
+    /// A command whose writes nobody sees is about to start, or has just started.
+    InCase,
 }
 
 impl Allowance {
@@ -32,15 +40,14 @@ impl Allowance {
         files: MAX_COPIED_FILES,
         bytes: MAX_COPIED_BYTES,
         named_files: 0,
-        may_be_late: false,
-        is_in_case: false,
+        occasion: Occasion::Command,
     };
     /// For files that are changed in place. It leaves room for those that a command would destroy.
     pub const HALF: Self = Self { files: MAX_COPIED_FILES / 2, bytes: MAX_COPIED_BYTES / 2, ..Self::WHOLE };
-    pub const FOR_AN_EDIT: Self = Self { may_be_late: true, ..Self::WHOLE };
+    pub const FOR_AN_EDIT: Self = Self { occasion: Occasion::Edit, ..Self::WHOLE };
     /// For copies that are made in case, and that every turn would pay for.
     pub const IN_ADVANCE: Self =
-        Self { files: 500, bytes: 20 << 20, named_files: 100, may_be_late: true, is_in_case: true };
+        Self { files: 500, bytes: 20 << 20, named_files: 100, occasion: Occasion::InCase };
 }
 
 #[derive(Default)]
@@ -141,9 +148,11 @@ impl Backups {
             {
                 return true;
             }
-            if (allowance.may_be_late && has_just_changed(watcher, metadata))
+            let may_be_too_late =
+                allowance.occasion != Occasion::Command && has_just_changed(watcher, metadata);
+            if may_be_too_late
                 || !self.reserve_room(allowance, metadata.len())
-                || !copy_with_logs(watcher, &path, metadata, allowance)
+                || !copy_with_logs(watcher, &path, metadata, allowance.occasion)
             {
                 return false;
             }
@@ -179,26 +188,30 @@ fn has_just_changed(watcher: &TurnWatcher, metadata: &Metadata) -> bool {
     !watcher.baseline.is_before_start(changed) && changed + MAX_REPORT_DELAY > now()
 }
 
-/// False if the file cannot be read, or was written while it was being copied. A database is whole only with its logs.
-/// A log that is not there is recorded too, so that undo removes a new one.
-fn copy_with_logs(watcher: &TurnWatcher, path: &Path, metadata: &Metadata, allowance: Allowance) -> bool {
+/// False if no sound copy could be made. A database is whole only with its logs. A log that is not there is recorded
+/// too, so that undo removes a new one.
+fn copy_with_logs(watcher: &TurnWatcher, path: &Path, metadata: &Metadata, occasion: Occasion) -> bool {
     let stamp_of = |path: &Path| fs::symlink_metadata(watcher.root().join(path)).ok().as_ref().map(Stamp::of);
     let mut copies =
         vec![(path.to_owned(), Some(Stamp::of(metadata)), copy_to_scratch(watcher, path, metadata))];
-    if sqlite::is_database(&watcher.root().join(path)) {
+    let is_database = sqlite::is_database(&watcher.root().join(path));
+    if is_database {
         copies.extend(sqlite::logs_of(path).map(|log| {
             let (node, stamp) = copy_as_it_is_now(watcher, &log);
             (log, stamp, node)
         }));
     }
-    let is_whole = copies.iter().all(|(path, stamp, node)| !node.is_unkept() && stamp_of(path) == *stamp);
-    if !is_whole {
+    let is_unreadable = copies.iter().any(|(_, _, node)| node.is_unkept());
+    let was_written_meanwhile = || copies.iter().any(|(path, stamp, _)| stamp_of(path) != *stamp);
+    // A copy of a growing log is good enough, unless the write was the very one that it should precede.
+    let must_be_exact = is_database || occasion != Occasion::Command;
+    if is_unreadable || (must_be_exact && was_written_meanwhile()) {
         return false;
     }
     let mut journal = watcher.journal();
     for (path, _, node) in copies {
         journal.log(JournalLine::Saved(path.clone(), node));
-        if allowance.is_in_case {
+        if occasion == Occasion::InCase {
             journal.log(JournalLine::SavedInCase(path));
         }
     }

@@ -110,7 +110,7 @@ impl<'a> Counter<'a> {
                 feeding.retain(|part| !is_cut_off(part));
             }
             // Nothing depends on how those end, as in `(server || true) | grep -q ready`.
-            None if feeding.iter().all(|part| part.name == SUBSHELL) => {}
+            None if feeding.iter().all(|part| [SUBSHELL, "true", ":"].contains(&&*part.name)) => {}
             None => {
                 let quitters = pipeline.commands[1..].iter().filter(|command| may_quit_early(command));
                 self.early_quitters.extend(quitters.map(|command| command.span.clone()));

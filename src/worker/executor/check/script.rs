@@ -198,6 +198,7 @@ mod tests {
             "bash -c 'false | cat' || true; echo $((1 + 1)) end | cut -c3-",
             "seq 200000 | grep -q 5 && seq 200000 | head -1 | cut -c2- > /dev/null && echo end",
             "tr -dc e < /dev/urandom | head -c1; cat /dev/zero | tr -c n n | head -c1; echo d",
+            "(seq inf || true) | grep -q 5 && echo end",
             "! false && echo end",
             "if false; then :; else true; fi; true && echo end",
             "[ -f /missing ] && false; echo end | cat",
