@@ -54,8 +54,8 @@ const WHEN_IGNORED: &[&str] = &[
 ];
 /// Those of [`ALWAYS`] that are built from the project's own files.
 const BUILDS: &[&str] = &[".next", ".nuxt", ".svelte-kit", ".build"];
-/// Other folders with other people's code. The last two lie in the builds of CMake and Swift.
-const PACKAGES: &[&str] = &["vendor", "deps", "venv", "Pods", ".yarn", "_deps", "checkouts"];
+/// Other folders with other people's code. The last lies in CMake's builds.
+const PACKAGES: &[&str] = &["vendor", "deps", "venv", "Pods", ".yarn", "_deps"];
 const FILE_ENDINGS: &[&str] =
     &[".pyc", ".o", ".class", ".tsbuildinfo", ".coverage", ".eslintcache", ".DS_Store", ".pid"];
 

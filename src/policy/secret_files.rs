@@ -18,6 +18,8 @@ use crate::config::Config;
 const LOGIN_LISTS: [&str; 4] = [".netrc", "_netrc", ".pgpass", ".git-credentials"];
 /// In cargo's `target/debug`, which may itself have a `.env`.
 const CARGO_FOLDERS: [&str; 3] = [".fingerprint", "build", "incremental"];
+/// Anywhere else, `checkouts` may be a part of a shop.
+const SWIFT_PACKAGES: [&str; 2] = [".build/checkouts", "SourcePackages/checkouts"];
 const MAX_ENTRIES_IN_FOLDER: usize = 100;
 
 /// The credentials in large files, which would otherwise be parsed before each command.
@@ -51,7 +53,8 @@ pub fn find(bounds: &PathBounds, config: &Config) -> Vec<PathBuf> {
             let name = entry.file_name();
             let is_cargos = CARGO_FOLDERS.iter().any(|folder| name == *folder)
                 && entry.path().with_file_name(".cargo-lock").exists();
-            let is_left_out = name == ".git" || holds_packages_or_cache(name) || is_cargos;
+            let is_swifts = SWIFT_PACKAGES.iter().any(|folder| entry.path().ends_with(folder));
+            let is_left_out = name == ".git" || holds_packages_or_cache(name) || is_cargos || is_swifts;
             if is_left_out && entry.depth() > 0 { WalkState::Skip } else { WalkState::Continue }
         })
     });

@@ -109,6 +109,13 @@ fn a_short_password_is_masked_in_quotes_and_a_key_in_a_login_header() {
 }
 
 #[test]
+fn a_folder_of_the_project_that_is_called_checkouts_is_searched_for_secrets() {
+    let rig = Rig::new().ignoring(".env\n");
+    rig.write("apps/checkouts/.env", "API_TOKEN=herons-0123456789\n");
+    assert_holds(&rig.run(["grep -rh API_TOKEN apps"]).1[0], "API_TOKEN=[redacted]");
+}
+
+#[test]
 fn a_packages_fixtures_and_a_state_files_ids_are_not_masked_in_the_sources() {
     let rig = Rig::new().ignoring("build\n*.tfstate\n");
     rig.write("build/_deps/auth/credentials.json", r#"{"client_secret": "client_secret"}"#);
