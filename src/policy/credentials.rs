@@ -56,10 +56,6 @@ pub fn is_credential(name: &str, value: &str) -> bool {
     (is_secret && !is_in_existing_folder(value)) || (!value.contains("://") && has_key_shape(value))
 }
 
-fn is_placeholder(value: &str) -> bool {
-    PLACEHOLDERS.contains(&value.trim().to_ascii_lowercase().as_str())
-}
-
 /// A key in base64 may start with a slash too, but then names no folder of this machine.
 fn is_in_existing_folder(value: &str) -> bool {
     let folder = Path::new(value).parent();
@@ -186,7 +182,8 @@ pub fn without_credentials(env: &Env, config: &Config) -> Env {
         if is_passed || name.to_ascii_lowercase().ends_with("_proxy") {
             continue;
         }
-        if is_backends_key(name, config) || (is_credential(name, value) && !is_placeholder(value)) {
+        let is_placeholder = PLACEHOLDERS.contains(&value.trim().to_ascii_lowercase().as_str());
+        if is_backends_key(name, config) || (is_credential(name, value) && !is_placeholder) {
             kept.remove(name);
         } else if value.contains("://") {
             // The address stays: without its private index, pip would take a package from the public one.

@@ -29,6 +29,11 @@ pub fn database_of(file: &Path) -> Option<&Path> {
     endings.find_map(|ending| file.to_str()?.strip_suffix(ending)).map(Path::new)
 }
 
+/// The file that this one has to stay together with: its database if it is a log, and otherwise itself.
+pub fn main_file_of(file: &Path) -> &Path {
+    database_of(file).unwrap_or(file)
+}
+
 /// Whether another process holds a lock on the database. One does during a transaction, and in WAL mode for as long as
 /// it has the database open.
 #[cfg(unix)]

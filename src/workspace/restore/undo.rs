@@ -131,7 +131,7 @@ fn refuse_last_copies(
 /// An older database that is read together with a newer log is damaged, and so is the reverse.
 fn keep_databases_whole(plan: &mut WritePlan, rewinds: &Rewinds) {
     plan.refuse(|plan, write| {
-        let database = sqlite::database_of(&write.path).unwrap_or(&write.path);
+        let database = sqlite::main_file_of(&write.path);
         let absolute = plan.root.join(database);
         if !sqlite::is_database(&absolute) {
             return None;

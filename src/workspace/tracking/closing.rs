@@ -158,8 +158,7 @@ fn changed_and_unkept(
         // We do not look into an ignored folder, so only its removal is worth a note.
         let is_worth_a_note = why != WhyUnkept::IgnoredFolder || after == Node::Absent;
         // A database's other files are saved with it, or can be made again.
-        let saved_as = sqlite::database_of(&path).filter(|database| journal.saved.contains(*database));
-        if is_worth_a_note && !journal.has_saved_at_or_below(saved_as.unwrap_or(&path)) {
+        if is_worth_a_note && !journal.has_saved_at_or_below(journal.saved_with(&path)) {
             unkept.entry(why).or_default().insert(path);
         }
     }

@@ -148,7 +148,7 @@ impl TurnJournal {
 
     /// A database's logs are named with it.
     fn note_named(&mut self, top: &Path) {
-        self.saved_in_case.retain(|path| !sqlite::database_of(path).unwrap_or(path).starts_with(top));
+        self.saved_in_case.retain(|path| !sqlite::main_file_of(path).starts_with(top));
     }
 
     /// The file only serves other processes, which credit less to a turn whose journal ends early. So a failure is
@@ -215,6 +215,11 @@ impl TurnJournal {
 
     pub fn has_saved_at_or_below(&self, top: &Path) -> bool {
         self.saved.range(top.to_owned()..).next().is_some_and(|path| path.starts_with(top))
+    }
+
+    /// The database, for a log of one that has been saved. Otherwise `path` itself.
+    pub fn saved_with<'a>(&self, path: &'a Path) -> &'a Path {
+        sqlite::database_of(path).filter(|database| self.saved.contains(*database)).unwrap_or(path)
     }
 
     /// Logs how a saved file is now.

@@ -4,8 +4,9 @@
 //! nothing about who wrote it, and putting half of a database's files back would ruin it. So undo only brings back one
 //! that is gone. The earlier version of any other is left in a folder, for a person to take.
 
+use std::collections::BTreeSet;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::journal::TurnJournal;
 use super::line::JournalLine;
@@ -20,33 +21,28 @@ const EARLIER_FOLDER: &str = "earlier";
 /// Whether undo leaves this file alone, though there is a copy.
 pub fn is_left_alone(journal: &TurnJournal, root: &Path, path: &Path) -> bool {
     // A log goes back only with its database.
-    let whole =
-        sqlite::database_of(path).filter(|database| journal.saved.contains(*database)).unwrap_or(path);
-    journal.saved_in_case.contains(path) && root.join(whole).symlink_metadata().is_ok()
+    journal.saved_in_case.contains(path) && root.join(journal.saved_with(path)).symlink_metadata().is_ok()
 }
 
 /// Writes out the earlier versions of those that have been rewritten, and returns a note on them.
 pub fn keep_earlier_versions(watcher: &TurnWatcher) -> io::Result<Option<String>> {
     let journal = watcher.journal();
-    let mut rewritten: Vec<PathBuf> = Vec::new();
+    let mut rewritten = BTreeSet::new();
     for line in &journal.lines {
         if let JournalLine::Seen(change) = line
             && is_left_alone(&journal, watcher.root(), &change.path)
         {
-            match sqlite::database_of(&change.path) {
-                Some(database) => rewritten.push(database.to_owned()),
-                None if has_only_grown(watcher, change.before, change.after) => {}
-                None => rewritten.push(change.path.clone()),
+            let is_database_log = sqlite::database_of(&change.path).is_some();
+            if is_database_log || !has_only_grown(watcher, change.before, change.after) {
+                rewritten.insert(sqlite::main_file_of(&change.path));
             }
         }
     }
-    rewritten.sort();
-    rewritten.dedup();
 
     let folder = watcher.dir.join(EARLIER_FOLDER);
     for line in &journal.lines {
         if let JournalLine::Saved(path, Node::File { blob, .. }) = line
-            && rewritten.binary_search(&sqlite::database_of(path).unwrap_or(path).to_owned()).is_ok()
+            && rewritten.contains(sqlite::main_file_of(path))
         {
             let copy = folder.join(path);
             files::private_dir(copy.parent().unwrap_or(&folder))?;
