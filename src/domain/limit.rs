@@ -9,8 +9,10 @@ pub enum Touch {
     MakeFolder,
     /// Makes a file or a link that is not there yet.
     Create,
-    /// Appends, writes in place or sets a mode: the old content is not thrown away.
+    /// Appends or sets a mode, which keeps the old content.
     Update,
+    /// Opens it to read and write, as a database does. It may then change any part, or none.
+    WriteInPlace,
     Overwrite,
     Remove,
     /// Renames it, with all that is below it.

@@ -143,7 +143,7 @@ fn is_described(limit: &Limit, output: &str) -> bool {
             Limit::Write { .. }
             | Limit::Git { .. }
             | Limit::Settings { .. }
-            | Limit::Irreplaceable { .. } => &["read-only file system", "erofs"],
+            | Limit::Irreplaceable { .. } => &["read-only file system", "erofs", "readonly database"],
             Limit::Secret { .. } | Limit::Socket { .. } => &["permission denied", "eacces", "not permitted"],
             Limit::Signal { .. } => &["not permitted", "eperm"],
             Limit::Host { .. } => &["403", "proxy", "tunnel"],

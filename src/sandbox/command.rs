@@ -192,7 +192,10 @@ fn save_in_advance(command: &str, folder: &Path, setup: &TurnSetup, protection: 
     let Some(recorder) = setup.recorder.as_ref().filter(|_| !only_reads(command)) else { return Vec::new() };
     recorder.save_named_files(command, &setup.rules.endangered_by(command, folder));
     // Seatbelt cannot hold a write until its file has been copied.
-    if *protection == Protection::Seatbelt { recorder.save_in_advance() } else { Vec::new() }
+    if *protection != Protection::Seatbelt {
+        return Vec::new();
+    }
+    recorder.copy_databases_among(recorder.save_in_advance())
 }
 
 fn names_missing_from(inside: &Env, outside: &Env) -> Vec<String> {

@@ -19,6 +19,7 @@ use super::shared::CommandWatch;
 use crate::config::Footprint;
 use crate::domain::text::one_line;
 use crate::repository::Repository;
+use crate::workspace::{DATABASE_ENDINGS, has_database_name};
 
 const PROGRAM: &str = "/usr/bin/sandbox-exec";
 
@@ -39,8 +40,6 @@ const BASE: &str = r#"(version 1)
 /// In either case, as the disk ignores case.
 const GIT: &str = r"/\.[gG][iI][tT](/|$)";
 const DOTENV: &str = r"/\.env(rc|\.[^/]*)?$";
-/// Programs add to these or change them in place, and could not run if that were refused.
-const LOGS_AND_DATABASES: &str = r"(/logs?/|\.(log|out|db|db3|sqlite|sqlite3|duckdb)(-wal|-shm|-journal)?$)";
 const PACKAGES: &str = r"/(node_modules|site-packages|\.venv|\.build|vendor|target)/";
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -129,13 +128,19 @@ impl Jail {
         }
     }
 
-    /// Seatbelt cannot tell an overwrite from an append, so that goes by the file's name.
+    /// Seatbelt cannot tell an overwrite from an append, so logs are known by their names. A database in an unsaved
+    /// folder has a spare copy, unless it is named as unsaved itself.
     fn protect_unsaved(&mut self, path: &Path) {
         let below = self.below(path);
         self.profile += &format!("(deny file-write-unlink {below})\n");
-        self.profile += &format!(
-            "(deny file-write-data (require-all {below} (require-not (regex #\"{LOGS_AND_DATABASES}\"))))\n"
-        );
+        if has_database_name(path) {
+            self.profile += &format!("(deny file-write-data {below})\n");
+            return;
+        }
+        let databases = DATABASE_ENDINGS.join("|");
+        let writable = format!(r"(/logs?/|\.(log|out|{databases})(-wal|-shm|-journal)?$)");
+        self.profile +=
+            &format!("(deny file-write-data (require-all {below} (require-not (regex #\"{writable}\"))))\n");
     }
 
     /// Seatbelt does not tell what is read, so the credentials in these files could not be masked.
@@ -219,7 +224,7 @@ mod tests {
     #[test]
     fn data_without_a_copy_cannot_be_removed_overwritten_or_moved_with_its_folder() {
         let limits = SandboxLimits::sample(Path::new("/app"), Path::new("/store"));
-        let unsaved = [PathBuf::from("/app/data/raw.csv")];
+        let unsaved = ["/app/data/raw.csv", "/app/data/huge.db"].map(PathBuf::from);
         let (jail, _) =
             Jail::build(&limits, KernelEnforcement::Whole, Attention::default(), &unsaved).unwrap();
         let mut profile = jail.profile;
@@ -230,6 +235,7 @@ mod tests {
         for rule in [
             "(deny file-write-unlink (subpath /app/data/raw.csv))",
             "(deny file-write-data (require-all (subpath /app/data/raw.csv) ",
+            "(deny file-write-data (subpath /app/data/huge.db))",
             "(deny file-write-unlink (literal /app/data))",
         ] {
             assert!(profile.contains(rule), "{rule} is not in {profile}");

@@ -40,10 +40,11 @@ pub use restore::{
     vanished_parts, wait_for_writes,
 };
 pub use snapshot::{MAX_COPIED_BYTES, MAX_COPIED_FILES, MAX_FILE_BYTES, prune};
+pub use sqlite::{DATABASE_ENDINGS, has_database_name};
 pub use stamp::{Stamp, changed_at};
 pub use tracking::{
-    Activity, CommandPurpose, OTHER_WRITERS, Recorder, Tracked, Tracking, WriteVerdict, finish_abandoned,
-    finish_before, with_work_so_far,
+    Activity, CommandPurpose, MAX_SPARE_BYTES, OTHER_WRITERS, Recorder, Tracked, Tracking, WriteVerdict,
+    finish_abandoned, finish_before, with_work_so_far,
 };
 pub use worktree::{
     ApplyReport, CommandEnvironment, DependencyCopy, Discarded, MAX_WORKTREE_BYTES, Worktree, applied_files,

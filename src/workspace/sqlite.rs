@@ -5,7 +5,12 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 const LOG_ENDINGS: [&str; 2] = ["-wal", "-journal"];
+pub const DATABASE_ENDINGS: [&str; 5] = ["db", "db3", "sqlite", "sqlite3", "duckdb"];
 const HEADER: [u8; 16] = *b"SQLite format 3\0";
+
+pub fn has_database_name(file: &Path) -> bool {
+    file.extension().is_some_and(|ending| DATABASE_ENDINGS.iter().any(|known| ending == *known))
+}
 
 pub fn is_database(file: &Path) -> bool {
     let mut start = [0; HEADER.len()];

@@ -139,7 +139,7 @@ fn without_git_a_folder_of_sources_that_is_called_build_is_tracked() {
 
 #[cfg(target_os = "linux")]
 #[test]
-fn undo_takes_back_a_change_in_place_or_the_result_says_that_it_cannot() {
+fn undo_takes_back_a_change_in_place_but_not_an_addition_to_a_large_file() {
     let rig = with_data(Rig::new());
     assert_undo_brings_all_back(&rig, &rig.script("echo more >> data/survey.csv; echo x 1<> notes.local"));
 
@@ -152,6 +152,28 @@ fn undo_takes_back_a_change_in_place_or_the_result_says_that_it_cannot() {
     let (reply, _) = rig.run_script("echo x >> data/big");
     assert_has(&reply, json!({"status": "success", "changes": []}));
     assert_says(&reply["notes"], "too large or too busy to be saved for undo: data/big.");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_large_file_that_is_changed_in_place_keeps_its_first_and_latest_earlier_version() {
+    let rig = with_data(Rig::new());
+    std::fs::File::create(rig.work.join("data/big")).unwrap().set_len(MAX_FILE_BYTES + 1).unwrap();
+    let mut server = rig.server();
+    let mut earlier_version_after = |command: &str| {
+        wait_for_the_file_clock(&rig.work);
+        let mut task = task(&[&rig.script(command)]);
+        task["session_id"] = "one".into();
+        let reply = server.run(task);
+        assert_has(&reply, json!({"status": "success", "changes": []}));
+        let (_, named) = reply["notes"][0].as_str()?.split_once("earlier versions are in ")?;
+        Some(named.replace(": data/big.", "/data/big"))
+    };
+    assert_eq!(earlier_version_after(": 1<> data/big"), None);
+    let copies =
+        ["a", "b", "c"].map(|text| earlier_version_after(&format!("printf {text} 1<> data/big")).unwrap());
+    let first_bytes = copies.map(|copy| std::fs::read(copy).ok().map(|bytes| bytes[0]));
+    assert_eq!(first_bytes, [Some(0), None, Some(b'b')]);
 }
 
 #[test]

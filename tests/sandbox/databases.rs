@@ -84,3 +84,20 @@ fn a_database_in_use_is_copied_and_is_put_back_only_once_it_is_closed() {
     rig.undo(&reply);
     assert_eq!(rows(&rig), "1");
 }
+
+#[test]
+fn a_database_that_is_too_large_to_copy_can_be_read_and_its_rows_are_not_lost() {
+    let rig = with_one_row("delete");
+    let file = std::fs::File::options().write(true).open(rig.work.join("data/app.db")).unwrap();
+    file.set_len(understudy::workspace::MAX_SPARE_BYTES + 4096).unwrap();
+    let reply = by_agent(&rig, "print(db.execute('select count(*) from birds').fetchall())");
+    assert_has(&reply, json!({"status": "success", "changes": []}));
+    assert_holds(&rig.told()[0], "[(1,)]");
+
+    let reply = by_agent(&rig, DELETE);
+    // A disk that can clone files has room for any copy.
+    if !reply["notes"].to_string().contains("earlier versions") {
+        assert_says(&reply["denied"], "data/app.db, which undo could not bring back");
+        assert_eq!(rows(&rig), "1");
+    }
+}

@@ -194,7 +194,8 @@ impl SyscallListener {
             Some(_) if has(libc::O_TRUNC) || (has(libc::O_WRONLY) && !has(libc::O_APPEND)) => {
                 Touch::Overwrite
             }
-            Some(_) => Touch::Update,
+            Some(_) if has(libc::O_APPEND) => Touch::Update,
+            Some(_) => Touch::WriteInPlace,
             None if has(libc::O_CREAT) => Touch::Create,
             None => return Ok(()),
         };

@@ -9,6 +9,7 @@ use std::sync::Mutex;
 use ignore::WalkBuilder;
 
 use super::line::{JournalLine, MAX_REPORT_DELAY};
+use super::spare_copies::SpareCopies;
 use super::watcher::TurnWatcher;
 use crate::policy;
 use crate::workspace::snapshot::{MAX_COPIED_BYTES, MAX_COPIED_FILES, MAX_FILE_BYTES, Node, WhyUnkept};
@@ -64,6 +65,7 @@ pub struct Backups {
     copied: Mutex<CopiedSoFar>,
     /// The ignored paths at which the sandbox saw a command put something.
     made: Mutex<HashSet<PathBuf>>,
+    pub spare_copies: SpareCopies,
 }
 
 #[derive(Default)]

@@ -11,6 +11,7 @@ use super::journal::TurnJournal;
 use super::line::JournalLine;
 use super::notes::{self, HEAD_MOVED, UnkeptChanges};
 use super::precautions;
+use super::spare_copies;
 use super::watcher::TurnWatcher;
 use crate::domain::Change;
 use crate::files;
@@ -120,11 +121,12 @@ pub fn close(watcher: &TurnWatcher, end: Option<Nanos>) -> io::Result<TurnChange
     watcher.scanner.check_not_stopped()?;
 
     let mut limits = Vec::from_iter(record_lost_files(watcher, &unkept)?);
-    let changed_in_place = watcher.inventory.lock().unwrap().changed_in_place(watcher.root());
-    let no_copy =
-        "Ignored files were opened for writing, and were too large or too busy to be saved for undo";
-    limits.extend(paths::note(no_copy, changed_in_place));
-    limits.extend(precautions::keep_earlier_versions(watcher)?);
+    let with_spare_copy = spare_copies::keep_those_of_changed_files(watcher)?;
+    let mut appended_to = watcher.inventory.lock().unwrap().changed_in_place(watcher.root());
+    appended_to.retain(|path| !with_spare_copy.contains(path));
+    let no_copy = "Ignored files were added to, and were too large or too busy to be saved for undo";
+    limits.extend(paths::note(no_copy, appended_to));
+    limits.extend(precautions::keep_earlier_versions(watcher, &with_spare_copy)?);
     limits.extend(unseen_changes_to_ignored_data(watcher));
     if watcher.inventory.lock().unwrap().is_incomplete {
         limits.push(format!(

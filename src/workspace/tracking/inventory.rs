@@ -27,7 +27,7 @@ pub struct Inventory {
     other_names: usize,
     /// Whether the ignored data has more names than [`MAX_COMPARED`].
     pub is_incomplete: bool,
-    /// The files of which we have no copy, as they were when a command first opened them to write in place.
+    /// The files of which we have no copy, as they were when a command first opened them to append.
     opened_unsaved: BTreeMap<PathBuf, FileState>,
 }
 
@@ -81,6 +81,11 @@ impl Inventory {
         };
         let entries = folders.flat_map(|folder| entries_below(&folder)).take(MAX_COMPARED);
         entries.filter(has_changed).map(|(path, _)| path).collect()
+    }
+
+    /// The ignored databases that were there before the turn.
+    pub fn databases(&self) -> Vec<PathBuf> {
+        self.sizes.keys().filter(|path| sqlite::has_database_name(path)).cloned().collect()
     }
 
     /// `path` is relative to `root`.

@@ -3,9 +3,9 @@
 //! The worker holds a [`Tracking`], and the sandbox a [`Recorder`]. Both tell the *watcher*, which looks at
 //! the workspace and writes the *journal*. When the turn closes, *attribution* turns the journal into steps.
 //!
-//! Snapshots leave out ignored files, so four parts guard those. `backup` copies one just before a command destroys
-//! it, and `precautions` deals with one that was copied only in case. `inventory` notices one that went without a copy,
-//! and `moved_in` finds one that was moved among the sources.
+//! Snapshots leave out ignored files, so five parts guard those. `backup` copies one just before a command destroys
+//! it, and `precautions` deals with one that was copied only in case. `spare_copies` keeps one that is too large for
+//! undo. `inventory` notices one that went without a copy, and `moved_in` finds one that was moved among the sources.
 
 mod attribution;
 mod backup;
@@ -22,6 +22,7 @@ mod notes;
 mod precautions;
 mod recorder;
 mod so_far;
+mod spare_copies;
 mod watcher;
 mod writes;
 
@@ -31,3 +32,4 @@ pub use handle::{Activity, Tracking};
 pub use notes::OTHER_WRITERS;
 pub use recorder::{Recorder, WriteVerdict};
 pub use so_far::with_work_so_far;
+pub use spare_copies::MAX_SPARE_BYTES;

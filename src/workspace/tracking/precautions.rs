@@ -6,17 +6,15 @@
 
 use std::collections::BTreeSet;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::journal::TurnJournal;
 use super::line::JournalLine;
+use super::spare_copies::EARLIER_FOLDER;
 use super::watcher::TurnWatcher;
 use crate::files;
 use crate::workspace::snapshot::Node;
 use crate::workspace::{paths, sqlite};
-
-/// In a turn's folder.
-const EARLIER_FOLDER: &str = "earlier";
 
 /// Whether undo leaves this file alone, though there is a copy.
 pub fn is_left_alone(journal: &TurnJournal, root: &Path, path: &Path) -> bool {
@@ -24,8 +22,11 @@ pub fn is_left_alone(journal: &TurnJournal, root: &Path, path: &Path) -> bool {
     journal.saved_in_case.contains(path) && root.join(journal.saved_with(path)).symlink_metadata().is_ok()
 }
 
-/// Writes out the earlier versions of those that have been rewritten, and returns a note on them.
-pub fn keep_earlier_versions(watcher: &TurnWatcher) -> io::Result<Option<String>> {
+/// Writes out the earlier versions of those that have been rewritten. Returns a note on them and on `kept_already`.
+pub fn keep_earlier_versions(
+    watcher: &TurnWatcher,
+    kept_already: &BTreeSet<PathBuf>,
+) -> io::Result<Option<String>> {
     let journal = watcher.journal();
     let mut rewritten = BTreeSet::new();
     for line in &journal.lines {
@@ -49,6 +50,7 @@ pub fn keep_earlier_versions(watcher: &TurnWatcher) -> io::Result<Option<String>
             files::replace(&copy, &watcher.scratch.get(*blob)?)?;
         }
     }
+    rewritten.extend(kept_already.iter().map(PathBuf::as_path));
     let lead = format!(
         "Ignored files changed during the turn, and undo leaves them. Their earlier versions are in {}",
         folder.display()

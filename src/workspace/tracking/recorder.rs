@@ -90,8 +90,10 @@ impl Recorder {
             }
         }
         if watcher.first().node(path).is_unkept() {
-            if touch == Touch::Update && metadata.as_ref().is_some_and(fs::Metadata::is_file) {
-                self.save_before_update(watcher, path);
+            let is_update = matches!(touch, Touch::Update | Touch::WriteInPlace)
+                && metadata.as_ref().is_some_and(fs::Metadata::is_file);
+            if is_update && !self.save_before_update(watcher, path, touch) {
+                return WriteVerdict::Refused(absolute.to_owned());
             }
             if matches!(touch, Touch::Create | Touch::MakeFolder | Touch::MoveOnto) {
                 self.backup.note_made(path);
@@ -109,11 +111,20 @@ impl Recorder {
         WriteVerdict::Followed
     }
 
-    /// Such a write is never refused, or a test could not open a large database. The result tells of it instead.
-    fn save_before_update(&self, watcher: &TurnWatcher, path: &Path) {
-        if !self.backup.save(watcher, path, Allowance::HALF).unsaved.is_empty() {
-            watcher.inventory.lock().unwrap().note_opened_unsaved(watcher.root(), path);
+    /// False if the write could destroy data of which there is no copy.
+    fn save_before_update(&self, watcher: &TurnWatcher, path: &Path, touch: Touch) -> bool {
+        let spare_copies = &self.backup.spare_copies;
+        // Once a file has a spare copy, a later one for undo would not be of its state before the turn.
+        if spare_copies.has(watcher, path)
+            || self.backup.save(watcher, path, Allowance::HALF).unsaved.is_empty()
+        {
+            return true;
         }
+        if touch == Touch::WriteInPlace {
+            return spare_copies.make(watcher, path);
+        }
+        watcher.inventory.lock().unwrap().note_opened_unsaved(watcher.root(), path);
+        true
     }
 
     pub fn has_written(&self, absolute: &Path) {
@@ -175,6 +186,23 @@ impl Recorder {
         let Some(watcher) = self.watcher.upgrade() else { return Vec::new() };
         let outcome = self.backup.save(&watcher, Path::new(""), Allowance::IN_ADVANCE);
         outcome.unsaved.iter().map(|path| watcher.root().join(path)).collect()
+    }
+
+    /// Makes spare copies of the databases at or below `unsaved`, which a program must be able to change in place.
+    /// Returns what is then still without a copy, with each such database named.
+    pub fn copy_databases_among(&self, mut unsaved: Vec<PathBuf>) -> Vec<PathBuf> {
+        let Some(watcher) = self.watcher.upgrade().filter(|_| !unsaved.is_empty()) else { return unsaved };
+        let mut inventory = watcher.inventory.lock().unwrap();
+        inventory.add_ignored_data(&watcher.baseline, &watcher.scanner);
+        let mut databases = inventory.databases();
+        drop(inventory);
+        databases.retain(|database| unsaved.iter().any(|top| database.starts_with(top)));
+        unsaved.retain(|path| !databases.contains(path));
+        let copy = |path: &Path| self.backup.spare_copies.make(&watcher, path);
+        unsaved.extend(
+            databases.into_iter().filter(|database| !database.strip_prefix(watcher.root()).is_ok_and(copy)),
+        );
+        unsaved
     }
 
     fn save_within(&self, absolute: &Path) -> Vec<PathBuf> {
