@@ -78,7 +78,7 @@ fn plain_changes(call: &ShellCall, bounds: &PathBounds, entries_left: &mut usize
     Some(changed)
 }
 
-fn is_build(words: &[Word]) -> bool {
+pub fn is_build(words: &[Word]) -> bool {
     if words[0].form == WordForm::Unknown || rewrites_sources(words) {
         return false;
     }

@@ -10,11 +10,13 @@
 //! ```
 //!
 //! `paths` tells where a path leads, and `secrets` which files are secret. `credentials`, `key_shapes`,
-//! `secret_files` and `secret_text` find the texts that `mask` hides.
+//! `secret_files`, `private_settings` and `secret_text` find the texts that `mask` hides. For change tracking, `effects`, `builds`,
+//! `scripts` and `clues` tell which files a command may write.
 
 mod arguments;
 mod builds;
 mod cli;
+mod clues;
 mod confined;
 mod credentials;
 mod deny;
@@ -30,6 +32,7 @@ mod prefix;
 mod programs;
 mod reach;
 mod rules;
+mod scripts;
 mod secret_files;
 mod secret_text;
 mod secrets;
@@ -42,6 +45,7 @@ mod windows;
 mod word;
 
 pub use cli::{Denial, FilePattern, Provided, ProvidedFiles, script_in_trusted_shell};
+pub use clues::{CommandClues, Rewriting, words_in};
 pub use confined::{GitFolder, OutsideCall, OutsideScope};
 pub use credentials::{is_secret_variable, without_credentials, without_model_keys};
 pub use disposable::{

@@ -1,6 +1,6 @@
 //! Where a path really leads, and what that place is to the workspace.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::path::{Component, Path, PathBuf, Prefix};
 use std::sync::LazyLock;
@@ -78,6 +78,8 @@ pub struct PathBounds {
     pub provided: Provided,
     /// The top of the repository, when the workspace is only a part of it.
     pub repository: Option<PathBuf>,
+    /// The value of `PATH`.
+    pub program_folders: Option<OsString>,
     /// The workspace as the caller named it, which may lead through links.
     given_root: PathBuf,
     extra_read_roots: Vec<PathBuf>,
@@ -103,6 +105,7 @@ impl PathBounds {
             store_apart: store.iter().filter(|path| !root.starts_with(path)).cloned().collect(),
             provided: Provided::default(),
             repository: rest_of_repository(&root, config),
+            program_folders: config.env.get("PATH").map(OsStr::to_owned),
             store,
             home: config.env.home(),
             given_root,

@@ -4,10 +4,12 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use super::cli::{Denial, ProjectDenials, Provided};
+use super::clues::{self, CommandClues};
 use super::confined::{ConfinedRules, GitFolder, OutsideCall, OutsideScope};
 use super::file_rules::FileRules;
 use super::paths::PathBounds;
 use super::prefix::Prefix;
+use super::scripts::ScriptsOfCommand;
 use super::secrets::SecretPaths;
 use super::shell::{self, ShellPart};
 use super::unconfined::UnconfinedRules;
@@ -247,6 +249,15 @@ impl Rules {
     /// other while it runs is more likely a person's work.
     pub fn changes_beside_build(&self, command: &str, folder: &Path) -> Option<Vec<PathBuf>> {
         builds::changes_beside_build(&shell::parse_in(command, folder), &self.bounds)
+    }
+
+    /// Whether `command` has only quick file commands, and one of them may write any file.
+    pub fn sweeps_files(&self, command: &str, folder: &Path) -> bool {
+        clues::sweeps_files(&shell::parse_in(command, folder))
+    }
+
+    pub fn clues_in(&self, command: &str, folder: &Path) -> CommandClues {
+        CommandClues::of(&ScriptsOfCommand::find(command, folder, &self.bounds))
     }
 
     /// What the workspace's secret files hold now. A command can reach those without naming them, as

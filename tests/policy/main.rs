@@ -1,6 +1,7 @@
 //! The rules for commands, paths and secrets, through the library's API.
 
 mod builds;
+mod clues;
 mod commands;
 mod confined;
 mod credentials;

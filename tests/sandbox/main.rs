@@ -20,6 +20,7 @@ mod network;
 mod signals;
 #[path = "../support/mod.rs"]
 mod support;
+mod unseen_writes;
 mod way_out;
 mod worktrees;
 

@@ -15,7 +15,7 @@ use super::{Client, PATIENCE};
 
 const UTILITIES: &str = "git sh bash env cat ls echo printf touch mkdir rm mv cp chmod ln sed grep head tail wc \
     sort find sleep true false test uname dirname basename tr cut which id ps pgrep nohup mkfifo timeout seq xargs tee \
-    kill setsid";
+    kill setsid date split tar perl";
 
 pub struct Sandbox {
     pub root: PathBuf,

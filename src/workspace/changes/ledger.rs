@@ -9,7 +9,7 @@
 //! changes/turns/1/before    its first snapshot, until it has a record
 //! ```
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -175,19 +175,33 @@ impl Ledger {
         snapshot: &Snapshot,
     ) -> io::Result<()> {
         let mut missing: Vec<_> = blobs.filter(|blob| !target.has(*blob)).collect();
+        if missing.is_empty() {
+            return Ok(());
+        }
         for source in [self.cache().blobs(), self.blobs()] {
             missing.iter().try_for_each(|blob| target.adopt(*blob, &source))?;
         }
-        for repository in snapshot.repositories.iter().map(Path::new).filter(|repository| repository.exists())
-        {
+        for git in self.repositories_of(snapshot) {
             missing.retain(|blob| !target.has(*blob));
-            if !missing.is_empty()
-                && let Ok(git) = Git::new(&self.config.env, repository)
-            {
+            if !missing.is_empty() {
                 git.copy_blobs(&missing, target)?;
             }
         }
         Ok(())
+    }
+
+    /// Those of `blobs` that a repository of `snapshot` is known to hold.
+    pub(in crate::workspace) fn blobs_in_git(
+        &self,
+        blobs: &[BlobId],
+        snapshot: &Snapshot,
+    ) -> HashSet<BlobId> {
+        self.repositories_of(snapshot).flat_map(|git| git.blobs_among(blobs).unwrap_or_default()).collect()
+    }
+
+    fn repositories_of(&self, snapshot: &Snapshot) -> impl Iterator<Item = Git> {
+        let folders = snapshot.repositories.iter().map(Path::new).filter(|folder| folder.exists());
+        folders.filter_map(|folder| Git::new(&self.config.env, folder).ok())
     }
 
     pub(in crate::workspace) fn scanner(&self, root: &Path) -> io::Result<Scanner> {

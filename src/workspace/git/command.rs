@@ -105,6 +105,16 @@ impl Git {
         Ok(())
     }
 
+    /// Those of the blobs that the repository has. `self` must be in its git folder.
+    pub fn blobs_among(&self, ids: &[BlobId]) -> io::Result<Vec<BlobId>> {
+        let input: String = ids.iter().map(|id| format!("{id}\n")).collect();
+        let args = ["--git-dir=.", "--work-tree=.", "cat-file", "--batch-check"];
+        let answers = self.feed(&args, input.as_bytes())?;
+        let found =
+            ids.iter().zip(answers.split_str("\n")).filter(|(_, answer)| !answer.ends_with(b"missing"));
+        Ok(found.map(|(id, _)| *id).collect())
+    }
+
     fn spawn(&self, args: &[impl AsRef<OsStr>], input: Stdio) -> io::Result<Child> {
         self.command(args).stdin(input).stderr(Stdio::piped()).spawn()
     }

@@ -223,8 +223,8 @@ fn explain(
     }
     if !report.by_command.is_empty() {
         notes.push(format!(
-            "The files in by_command changed while a command of the agent ran. If a person saved one just \
-                 then, `understudy undo {session} --redo` brings it back."
+            "The files in by_command look like the work of the agent's commands. If a person saved one while \
+                 such a command ran, `understudy undo {session} --redo` brings it back."
         ));
     }
     let limits = turns.values().flat_map(|turn| &turn.limits);

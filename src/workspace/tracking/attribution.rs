@@ -1,7 +1,7 @@
 //! Deciding who made each change that a turn saw. This reads journals, and neither the disk nor a clock.
 //!
 //! A change is the turn's if the journal says that an edit tool or a sandboxed process made it, or if it
-//! falls within a command that may change the sources. Any other may be a person's. For example:
+//! falls within a command that may change the sources and fits that command's clues. Any other may be a person's. For example:
 //!
 //! ```text
 //! line  journal                            credit
@@ -16,10 +16,15 @@
 //!  8    Started("pytest", 50)
 //!  9    Seen(notes.md, none -> E, at 70)   Unknown: tests do not write notes, and people wait for tests
 //! 10    Ended("pytest", 90)
+//! 11    Clues("gen", names out.py)
+//! 12    Started("gen", 92)
+//! 13    Seen(out.py, none -> F, at 94)     Command
+//! 14    Seen(b.py, G -> H, at 95)          Unknown: nothing ties it to the command
+//! 15    Ended("gen", 98)
 //! ```
 //!
 //! Neighbouring changes by the same author are joined, so `a.py` has two steps: A to B by someone else, and B
-//! to D by the turn. Undo takes it back to B, and leaves `notes.md` alone.
+//! to D by the turn. Undo takes it back to B, and leaves `notes.md` and `b.py` alone.
 //!
 //! Where turns overlap, each other turn's journal can take a change away or put it in doubt.
 
@@ -28,11 +33,15 @@ use std::path::{Path, PathBuf};
 
 use super::line::{JournalLine, MAX_REPORT_DELAY, SeenChange};
 use super::writes::CommandWrites;
+use crate::policy::CommandClues;
 use crate::workspace::changes::{Credit, Step};
 use crate::workspace::stamp::{Nanos, TICK};
 
 /// Each path's steps, in order.
 pub type StepsByPath = BTreeMap<PathBuf, Vec<Step>>;
+
+/// Whether a change looks like the work of a command with these clues.
+pub type FitsClues<'a> = &'a dyn Fn(&SeenChange, &CommandClues) -> bool;
 
 /// Another turn that could write at the same time.
 pub struct Peer<'a> {
@@ -45,9 +54,9 @@ pub struct Peer<'a> {
 #[derive(Default)]
 pub struct JournalSummary<'a> {
     /// When the commands ran that may change the sources.
-    commands: Vec<TimeSpan>,
+    commands: Vec<CommandRun<'a>>,
     /// When those ran that only build or test.
-    builds: Vec<TimeSpan>,
+    builds: Vec<CommandRun<'a>>,
     writes: CommandWrites,
     /// When an edit tool named each path.
     edits: HashMap<&'a Path, Vec<Nanos>>,
@@ -56,12 +65,14 @@ pub struct JournalSummary<'a> {
 }
 
 #[derive(Clone, Copy)]
-struct TimeSpan {
+struct CommandRun<'a> {
     start: Nanos,
     end: Nanos,
+    /// `None` if it may have written any file.
+    clues: Option<&'a CommandClues>,
 }
 
-pub fn steps(root: &Path, own: &JournalSummary, peers: &[Peer]) -> StepsByPath {
+pub fn steps(root: &Path, own: &JournalSummary, peers: &[Peer], fits: FitsClues) -> StepsByPath {
     let mut by_path = StepsByPath::new();
     for (path, changes) in &own.changes {
         let absolute = root.join(path);
@@ -75,7 +86,8 @@ pub fn steps(root: &Path, own: &JournalSummary, peers: &[Peer]) -> StepsByPath {
                     revised.max().unwrap_or(alone)
                 }
             };
-            append(steps, change, credit);
+            let is_only_timing = credit == Credit::Command && !own.has_command_for(change, fits);
+            append(steps, change, if is_only_timing { Credit::Unknown } else { credit });
         }
     }
     by_path
@@ -127,26 +139,33 @@ impl<'a> JournalSummary<'a> {
         summary
     }
 
+    fn has_command_for(&self, change: &SeenChange, fits: FitsClues) -> bool {
+        let mut running = self.commands.iter().filter(|run| run.overlaps(change.at, change.at));
+        running.any(|run| run.clues.is_none_or(|clues| fits(change, clues)))
+    }
+
     /// Pairs each command's start with its end.
-    fn add_commands(&mut self, lines: &[JournalLine], end: Nanos) {
+    fn add_commands(&mut self, lines: &'a [JournalLine], end: Nanos) {
+        let mut clues_by_id = HashMap::new();
         let mut starts = HashMap::new();
         let mut build_ids = HashSet::new();
         for line in lines {
             match line {
                 JournalLine::OnlyBuilds(id) => _ = build_ids.insert(id),
+                JournalLine::Clues(id, clues) => _ = clues_by_id.insert(id, clues),
                 JournalLine::Started(id, at) => _ = starts.entry(id).or_insert(*at),
                 JournalLine::Ended(id, at) => {
-                    let span =
-                        TimeSpan { start: starts.remove(id).unwrap_or(at - MAX_REPORT_DELAY), end: *at };
                     // The id is forgotten, as a backend may use it again for another kind of command.
-                    if build_ids.remove(id) { self.builds.push(span) } else { self.commands.push(span) }
+                    let start = starts.remove(id).unwrap_or(at - MAX_REPORT_DELAY);
+                    let run = CommandRun { start, end: *at, clues: clues_by_id.remove(id) };
+                    if build_ids.remove(id) { self.builds.push(run) } else { self.commands.push(run) }
                 }
                 _ => {}
             }
         }
         for (id, start) in starts {
-            let span = TimeSpan { start, end };
-            if build_ids.contains(id) { self.builds.push(span) } else { self.commands.push(span) }
+            let run = CommandRun { start, end, clues: clues_by_id.remove(id) };
+            if build_ids.contains(id) { self.builds.push(run) } else { self.commands.push(run) }
         }
     }
 }
@@ -186,8 +205,14 @@ impl Peer<'_> {
     }
 }
 
-fn overlaps(spans: &[TimeSpan], from: Nanos, to: Nanos) -> bool {
-    spans.iter().any(|span| span.start < to && from <= span.end)
+impl CommandRun<'_> {
+    fn overlaps(&self, from: Nanos, to: Nanos) -> bool {
+        self.start < to && from <= self.end
+    }
+}
+
+fn overlaps(runs: &[CommandRun], from: Nanos, to: Nanos) -> bool {
+    runs.iter().any(|run| run.overlaps(from, to))
 }
 
 #[cfg(test)]

@@ -178,7 +178,7 @@ fn final_steps(
     unkept: &UnkeptChanges,
 ) -> Vec<Step> {
     let journal = watcher.journal();
-    let mut by_path = journal.steps(end, watcher.root(), peers);
+    let mut by_path = watcher.steps(&journal, end, peers);
     by_path.retain(|path, steps| {
         let is_kept = !last.node(path).is_unkept() || journal.saved.contains(path);
         is_kept

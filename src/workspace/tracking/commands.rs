@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use super::backup;
 use super::line::{Extent, JournalLine, MAX_REPORT_DELAY};
 use super::watcher::TurnWatcher;
-use crate::policy::Rules;
+use crate::policy::{CommandClues, Rules};
 use crate::workspace::paths;
 use crate::workspace::snapshot::MAX_COPIED_BYTES;
 use crate::workspace::stamp::{Nanos, Stamp};
@@ -27,12 +27,31 @@ const HEARTBEAT: Duration = Duration::from_millis(20);
 pub enum CommandPurpose {
     /// It builds or tests. Only a change at or below one of these absolute paths is taken for its work.
     Building(Vec<PathBuf>),
-    Other,
+    /// It is over in a moment and may write any file, as `git reset --hard` may. Every change is taken for its work.
+    Sweeping,
+    /// A change is taken for its work if it fits these clues.
+    Other(CommandClues),
 }
 
 impl CommandPurpose {
     pub fn of(command: &str, folder: &Path, rules: &Rules) -> Self {
-        rules.changes_beside_build(command, folder).map_or(Self::Other, Self::Building)
+        match rules.changes_beside_build(command, folder) {
+            Some(changed) => Self::Building(changed),
+            None if rules.sweeps_files(command, folder) => Self::Sweeping,
+            None => Self::Other(rules.clues_in(command, folder)),
+        }
+    }
+
+    /// For a tool of which only the name is known, such as an MCP server's.
+    pub fn of_tool(name: &str) -> Self {
+        const EDITING: [&str; 8] =
+            ["write", "edit", "patch", "replace", "insert", "rename", "append", "file"];
+        let is_editing = crate::policy::words_in(name).any(|word| EDITING.contains(&word.as_str()));
+        if is_editing { Self::Sweeping } else { Self::Other(CommandClues::default()) }
+    }
+
+    fn is_building(&self) -> bool {
+        matches!(self, Self::Building(_))
     }
 }
 
@@ -73,13 +92,17 @@ impl RunningCommands {
             return;
         }
         self.running.insert(id.clone(), purpose.clone());
+        if !purpose.is_building() {
+            watcher.inventory.lock().unwrap().add_ignored_data(&watcher.baseline, &watcher.scanner);
+        }
         let named = match purpose {
             CommandPurpose::Building(named) => {
                 watcher.journal().log(JournalLine::OnlyBuilds(id.clone()));
                 named
             }
-            CommandPurpose::Other => {
-                watcher.inventory.lock().unwrap().add_ignored_data(&watcher.baseline, &watcher.scanner);
+            CommandPurpose::Sweeping => Vec::new(),
+            CommandPurpose::Other(clues) => {
+                watcher.journal().log(JournalLine::Clues(id.clone(), clues));
                 Vec::new()
             }
         };
@@ -110,7 +133,7 @@ impl RunningCommands {
 
     /// Scans pass over saved files, so what happens to these until the commands end is taken as their work.
     pub fn expect_writes(&mut self, watcher: &TurnWatcher, paths: Vec<PathBuf>) {
-        if self.running.is_empty() || self.running.values().any(|purpose| *purpose == CommandPurpose::Other) {
+        if self.running.is_empty() || self.running.values().any(|purpose| !purpose.is_building()) {
             self.expect(watcher, paths, Extent::Path);
         }
     }

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use super::attribution::{self, JournalSummary, Peer, StepsByPath};
+use super::attribution::{self, FitsClues, JournalSummary, Peer, StepsByPath};
 use super::line::{JournalLine, MAX_REPORT_DELAY, SeenChange};
 use super::writes::CommandWrites;
 use crate::files;
@@ -141,7 +141,8 @@ impl TurnJournal {
             JournalLine::Claimed(_)
             | JournalLine::Unwatched(_)
             | JournalLine::Wrote(..)
-            | JournalLine::OnlyBuilds(_) => {}
+            | JournalLine::OnlyBuilds(_)
+            | JournalLine::Clues(..) => {}
         }
         self.lines.push(line);
     }
@@ -163,7 +164,7 @@ impl TurnJournal {
     }
 
     /// Who made each change, going by this journal and those of the turns that overlapped it.
-    pub fn steps(&self, end: Nanos, root: &Path, writers: &[WritingTurn]) -> StepsByPath {
+    pub fn steps(&self, end: Nanos, root: &Path, writers: &[WritingTurn], fits: FitsClues) -> StepsByPath {
         let journals: Vec<_> = writers.iter().map(|writer| Self::read(&writer.dir).ok()).collect();
         let peers = writers.iter().zip(&journals).map(|(writer, journal)| Peer {
             root: &writer.root,
@@ -171,7 +172,7 @@ impl TurnJournal {
                 .as_ref()
                 .map(|journal| JournalSummary::new(&journal.lines, journal.clock + MAX_REPORT_DELAY)),
         });
-        attribution::steps(root, &JournalSummary::new(&self.lines, end), &peers.collect::<Vec<_>>())
+        attribution::steps(root, &JournalSummary::new(&self.lines, end), &peers.collect::<Vec<_>>(), fits)
     }
 
     /// The last change to each path at or below `top`, with its line, unless it is known as moved in.

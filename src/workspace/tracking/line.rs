@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use crate::policy::CommandClues;
 use crate::workspace::codec::any_path;
 use crate::workspace::snapshot::Node;
 use crate::workspace::stamp::{MILLISECOND, Nanos, Stamp};
@@ -38,6 +39,8 @@ pub enum JournalLine {
     MovedIn(usize),
     /// The file that has just been saved was not about to be written, as far as anyone knew.
     SavedInCase(#[serde(with = "any_path")] PathBuf),
+    /// A change during the command with this id is its work only if it fits these clues.
+    Clues(String, CommandClues),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

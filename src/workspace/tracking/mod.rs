@@ -2,6 +2,7 @@
 //!
 //! The worker holds a [`Tracking`], and the sandbox a [`Recorder`]. Both tell the *watcher*, which looks at
 //! the workspace and writes the *journal*. When the turn closes, *attribution* turns the journal into steps.
+//! It asks `evidence` about the changes that only timing connects with a command.
 //!
 //! Snapshots leave out ignored files, so five parts guard those. `backup` copies one just before a command destroys
 //! it, and `precautions` deals with one that was copied only in case. `spare_copies` keeps one that is too large for
@@ -12,6 +13,7 @@ mod backup;
 mod baseline;
 mod closing;
 mod commands;
+mod evidence;
 mod handle;
 mod ignored;
 mod inventory;

@@ -6,7 +6,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, OnceLock};
 use std::{fs, io};
 
+use super::attribution::StepsByPath;
 use super::baseline::Baseline;
+use super::evidence::Evidence;
 use super::inventory::Inventory;
 use super::journal::{Announcement, JOURNAL_FILE, ReportTiming, TurnJournal};
 use super::line::JournalLine;
@@ -16,7 +18,7 @@ use crate::workspace::blobs::Blobs;
 use crate::workspace::changes::{LARGE_BYTES, Ledger};
 use crate::workspace::locks::WritingTurn;
 use crate::workspace::snapshot::{Cancelled, FIRST_SNAPSHOT_FILE, Node, Scan, Scanner, Snapshot, WhyUnkept};
-use crate::workspace::stamp::{Stamp, TICK, nanos};
+use crate::workspace::stamp::{Nanos, Stamp, TICK, nanos};
 use crate::workspace::{codec, paths};
 
 /// An empty file, which is dated by the same clock as the workspace's files. It is made before the first snapshot, so
@@ -155,6 +157,13 @@ impl TurnWatcher {
         Ok(differences)
     }
 
+    /// Who made each change in `journal`, which is this turn's. Commands that never ended ran until `end`.
+    pub fn steps(&self, journal: &TurnJournal, end: Nanos, peers: &[WritingTurn]) -> StepsByPath {
+        let evidence = Evidence::new(&self.ledger, &self.baseline, &self.scratch, journal);
+        let is_watched = self.may_have_written.get().is_some();
+        journal.steps(end, self.root(), peers, &|change, clues| is_watched || evidence.ties(change, clues))
+    }
+
     /// Whether the first snapshot relies on git objects that would go with this path.
     pub fn borrows_from(&self, absolute: &Path) -> bool {
         let mut stores =
@@ -230,7 +239,7 @@ impl TurnWatcher {
         }
         self.trimmed_at.store(journal.bytes_seen, Relaxed);
         let now = journal.tick();
-        let steps = journal.steps(now, self.root(), &WritingTurn::peers(&self.dir)).into_values().flatten();
+        let steps = self.steps(&journal, now, &WritingTurn::peers(&self.dir)).into_values().flatten();
         let mut needed: HashSet<_> = steps.flat_map(|step| step.blobs()).collect();
         // A report may still come that sets the last change apart from those before it.
         for (_, change) in journal.last_changes(Path::new("")) {

@@ -94,6 +94,7 @@ fn purpose(call: &RunningCall, guard: &Guard) -> CommandPurpose {
     match &call.action {
         _ if call.id == CHECK_ID => CommandPurpose::Building(Vec::new()),
         Action::Run { command } => CommandPurpose::of(command, Path::new(""), guard.rules()),
-        _ => CommandPurpose::Other,
+        Action::Tool { name } => CommandPurpose::of_tool(name),
+        _ => CommandPurpose::Sweeping,
     }
 }

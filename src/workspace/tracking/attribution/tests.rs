@@ -39,14 +39,15 @@ fn editing(path: &str, at: Nanos) -> JournalLine {
     JournalLine::Editing(path.into(), at * SECOND)
 }
 
-/// Our turn is in `/w`. Each peer is its folder and its journal.
+/// Our turn is in `/w`. Each peer is its folder and its journal. Only `out.py` fits a command's clues.
 #[track_caller]
 fn check(own: &[JournalLine], peers: &[(&str, Option<&[JournalLine]>)], expected: &[(&str, &str, Credit)]) {
     let peers = peers.iter().map(|(root, lines)| Peer {
         root: Path::new(root),
         summary: lines.map(|lines| JournalSummary::new(lines, END)),
     });
-    let found = steps(Path::new("/w"), &JournalSummary::new(own, END), &peers.collect::<Vec<_>>());
+    let fits = |change: &SeenChange, _: &CommandClues| change.path.starts_with("out.py");
+    let found = steps(Path::new("/w"), &JournalSummary::new(own, END), &peers.collect::<Vec<_>>(), &fits);
     let expected = expected.iter().map(|&(path, change, credit)| {
         let [before, after] = [0, 1].map(|at| node(change.as_bytes()[at].into()));
         Step { path: path.into(), before, after, credit }
@@ -68,8 +69,20 @@ fn the_worked_example() {
         started("pytest", 50),
         seen("notes.md", "-E", 70),
         ended("pytest", 90),
+        JournalLine::Clues("gen".into(), CommandClues::default()),
+        started("gen", 92),
+        seen("out.py", "-F", 94),
+        seen("b.py", "GH", 95),
+        ended("gen", 98),
     ];
-    check(&journal, &[], &[("a.py", "AB", Unknown), ("a.py", "BD", Command), ("notes.md", "-E", Unknown)]);
+    let expected = [
+        ("a.py", "AB", Unknown),
+        ("a.py", "BD", Command),
+        ("b.py", "GH", Unknown),
+        ("notes.md", "-E", Unknown),
+        ("out.py", "-F", Command),
+    ];
+    check(&journal, &[], &expected);
 }
 
 #[test]
