@@ -30,14 +30,27 @@ const SHAPES: [(&str, &str); 14] = [
 /// The markers of the shapes that class names and prose have too.
 const AMBIGUOUS: [&str; 2] = ["sk-", "earer "];
 
+/// The markers of the shapes that are often public, or made up by a project for its own use.
+const OFTEN_HARMLESS: [&str; 4] = ["AIza", "eyJ", "earer ", "://"];
+
 pub fn has_key_shape(text: &str) -> bool {
     find(text).next().is_some()
 }
 
 /// Where `text` has something that is shaped like a key.
 pub fn find(text: &str) -> impl Iterator<Item = Range<usize>> {
+    find_except(text, &[])
+}
+
+/// Where it has a private key, or one that a vendor has issued for a single account.
+pub fn find_vendors(text: &str) -> impl Iterator<Item = Range<usize>> {
+    find_except(text, &OFTEN_HARMLESS)
+}
+
+fn find_except(text: &str, markers: &'static [&str]) -> impl Iterator<Item = Range<usize>> {
     static COMPILED: [OnceLock<Regex>; SHAPES.len()] = [const { OnceLock::new() }; SHAPES.len()];
-    let present = SHAPES.iter().zip(&COMPILED).filter(move |((marker, _), _)| text.contains(marker));
+    let wanted = SHAPES.iter().zip(&COMPILED).filter(|((marker, _), _)| !markers.contains(marker));
+    let present = wanted.filter(move |((marker, _), _)| text.contains(marker));
     present.flat_map(move |((marker, pattern), regex)| {
         let regex =
             regex.get_or_init(|| Regex::new(&format!("(?-u){pattern}")).expect("the patterns are fixed"));

@@ -1,19 +1,22 @@
 //! The rules of one turn, and every question that the rest of the crate asks of them.
 
-use std::path::{Path, PathBuf};
+use std::path::{MAIN_SEPARATOR, Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use super::cli::{Denial, ProjectDenials, Provided};
 use super::clues::{self, CommandClues};
 use super::confined::{ConfinedRules, GitFolder, OutsideCall, OutsideScope};
+use super::disposable::is_dependency_folder;
 use super::file_rules::FileRules;
 use super::paths::PathBounds;
 use super::prefix::Prefix;
+use super::private_settings::{credentials_in_settings, may_hold_settings};
 use super::scripts::ScriptsOfCommand;
+use super::secret_files::FoundSecrets;
 use super::secrets::SecretPaths;
 use super::shell::{self, ShellPart};
 use super::unconfined::UnconfinedRules;
-use super::verdict::Verdict;
+use super::verdict::{Verdict, credentials_message};
 use super::{builds, deny, effects, only_commands, programs, secret_files};
 use crate::config::Config;
 use crate::domain::{Action, Failure, Permission, ToolKind, ToolLimits};
@@ -34,7 +37,7 @@ pub struct Rules {
     git_folder: GitFolder,
     /// The backend has no tool for reading but its shell.
     reads_through_shell: bool,
-    secret_files: Arc<OnceLock<Vec<PathBuf>>>,
+    secret_files: Arc<OnceLock<FoundSecrets>>,
 }
 
 impl Rules {
@@ -134,7 +137,12 @@ impl Rules {
         };
         let without_rule = |doing: &str| Verdict::without_rule(self.level, doing, None);
         match action {
-            Action::Read { path } => self.file_rules().judge_read(path),
+            Action::Read { path } => match self.file_rules().judge_read(path) {
+                Verdict::Allow | Verdict::Open { .. } if self.has_credentials(path) => {
+                    Verdict::Forbid { why: credentials_message(path, self.is_confined) }
+                }
+                verdict => verdict,
+            },
             Action::Edit { path } => self.file_rules().judge_edit(path),
             Action::Run { command } => self.judge_command(command, Path::new("")),
             Action::Search { .. } => if_agent_has(ToolKind::Search, Verdict::Allow),
@@ -165,10 +173,26 @@ impl Rules {
         self.bounds.locate(path).is_secret
     }
 
+    /// Whether a file with an ordinary name holds a credential, which a reading tool would show below `yolo`.
+    pub fn has_credentials(&self, path: &Path) -> bool {
+        if self.level == Permission::Yolo || !may_hold_settings(path) {
+            return false;
+        }
+        let real = self.bounds.locate(path).real;
+        let is_exempt = self.secrets().user_exempts(real.strip_prefix(self.root()).unwrap_or(&real));
+        !is_exempt && !credentials_in_settings(&real, self.root()).is_empty()
+    }
+
     /// The real path, if it is no secret and lies in the workspace, its repository or `extra_read_roots`. This holds
     /// at every level.
     pub fn readable(&self, path: &Path) -> Result<PathBuf, String> {
         self.file_rules().readable(path)
+    }
+
+    /// As [`Self::readable`], for a tool that shows the file's content to a model.
+    pub fn readable_by_tool(&self, path: &Path) -> Result<PathBuf, String> {
+        let real = self.readable(path)?;
+        if self.has_credentials(path) { Err(credentials_message(path, self.is_confined)) } else { Ok(real) }
     }
 
     /// The real path, if it is no secret and lies in the workspace but not in `.git`. This holds at
@@ -263,8 +287,34 @@ impl Rules {
     /// What the workspace's secret files hold now. A command can reach those without naming them, as
     /// `grep -r KEY .` does. The files are looked for once, and the clones of these rules share them.
     pub fn credentials_in_files(&self, config: &Config) -> Vec<String> {
-        let files = self.secret_files.get_or_init(|| secret_files::find(&self.bounds, config));
-        files.iter().flat_map(|path| secret_files::credentials_below(path)).collect()
+        let found = self.found_secrets(config);
+        let in_secret_files = found.by_name.iter().flat_map(|path| secret_files::credentials_below(path));
+        in_secret_files
+            .chain(found.in_settings.iter().flat_map(|(_, credentials)| credentials.clone()))
+            .collect()
+    }
+
+    /// For a CLI that reads files without asking. The secret files and folders that the workspace has now, and the
+    /// settings that hold credentials, each as a pattern from the workspace.
+    pub fn unreadable_patterns(&self, config: &Config) -> Vec<String> {
+        if self.level == Permission::Yolo {
+            return Vec::new();
+        }
+        let found = self.found_secrets(config);
+        let pattern = |path: &PathBuf| {
+            let name = path.strip_prefix(self.root()).unwrap_or(path).to_string_lossy();
+            // These would mean something else in a pattern or a rule.
+            let name = name.replace(MAIN_SEPARATOR, "/").replace(['[', ']', '{', '}', '(', ')', ','], "?");
+            if path.is_dir() { name + "/**" } else { name }
+        };
+        let files = found.by_name.iter().chain(found.in_settings.iter().map(|(file, _)| file));
+        let mut patterns: Vec<_> = files.filter(|path| !is_dependency_folder(path)).map(pattern).collect();
+        patterns.sort();
+        patterns
+    }
+
+    fn found_secrets(&self, config: &Config) -> &FoundSecrets {
+        self.secret_files.get_or_init(|| secret_files::find(&self.bounds, config))
     }
 
     /// Whether `command` stands in for a reading tool, and a read-only agent with every tool could run it.

@@ -7,9 +7,11 @@ use std::sync::{LazyLock, Mutex};
 use std::time::SystemTime;
 
 use ignore::{WalkBuilder, WalkState};
+use rayon::prelude::*;
 
 use super::disposable::{holds_packages_or_cache, is_dependency_folder};
 use super::paths::PathBounds;
+use super::private_settings::{credentials_in_settings, may_hold_settings};
 use super::secret_text::{self, MAX_KEY_BYTES, Masking};
 use super::secrets::{SAMPLES, SecretPaths};
 use crate::config::Config;
@@ -21,6 +23,8 @@ const CARGO_FOLDERS: [&str; 3] = [".fingerprint", "build", "incremental"];
 /// Anywhere else, `checkouts` may be a part of a shop.
 const SWIFT_PACKAGES: [&str; 2] = [".build/checkouts", "SourcePackages/checkouts"];
 const MAX_ENTRIES_IN_FOLDER: usize = 100;
+/// Those nearest to the top are read. Any more are a data set's.
+const MAX_SETTINGS_FILES: usize = 2000;
 
 /// The credentials in large files, which would otherwise be parsed before each command.
 static IN_LARGE_FILES: LazyLock<Mutex<HashMap<PathBuf, ParsedFile>>> = LazyLock::new(Mutex::default);
@@ -30,15 +34,24 @@ struct ParsedFile {
     credentials: Vec<String>,
 }
 
-/// The secret files and folders that a turn can read. Ignored folders count too, and so do builds, which often have a
+#[derive(Debug)]
+pub struct FoundSecrets {
+    /// The files and folders that are secret by their names.
+    pub by_name: Vec<PathBuf>,
+    /// The other files of settings that hold credentials, with those credentials.
+    pub in_settings: Vec<(PathBuf, Vec<String>)>,
+}
+
+/// The secrets that a turn can read. Ignored folders count too, and so do builds, which often have a
 /// copy of `.env`. Installed packages are public, and too many to search.
-pub fn find(bounds: &PathBounds, config: &Config) -> Vec<PathBuf> {
+pub fn find(bounds: &PathBounds, config: &Config) -> FoundSecrets {
     let mut walk = WalkBuilder::new(&bounds.root);
     let extra_roots = config.settings.extra_read_roots.iter().flat_map(dunce::canonicalize);
     for root in extra_roots.chain(bounds.repository.clone()) {
         walk.add(root);
     }
     let found = Mutex::new(Vec::new());
+    let settings = Mutex::new(Vec::new());
     walk.standard_filters(false).build_parallel().run(|| {
         Box::new(|entry| {
             let Ok(entry) = entry else { return WalkState::Continue };
@@ -50,6 +63,12 @@ pub fn find(bounds: &PathBounds, config: &Config) -> Vec<PathBuf> {
                 found.lock().unwrap().push(entry.into_path());
                 return WalkState::Skip;
             }
+            if !is_folder {
+                if may_hold_settings(path) && !bounds.secrets.user_exempts(path) {
+                    settings.lock().unwrap().push((entry.depth(), entry.into_path()));
+                }
+                return WalkState::Continue;
+            }
             let name = entry.file_name();
             let is_cargos = CARGO_FOLDERS.iter().any(|folder| name == *folder)
                 && entry.path().with_file_name(".cargo-lock").exists();
@@ -58,7 +77,14 @@ pub fn find(bounds: &PathBounds, config: &Config) -> Vec<PathBuf> {
             if is_left_out && entry.depth() > 0 { WalkState::Skip } else { WalkState::Continue }
         })
     });
-    found.into_inner().unwrap()
+    let mut settings = settings.into_inner().unwrap();
+    settings.sort_unstable();
+    settings.truncate(MAX_SETTINGS_FILES);
+    let in_settings = settings.into_par_iter().filter_map(|(_, file)| {
+        let credentials = credentials_in_settings(&file, &bounds.root);
+        (!credentials.is_empty()).then_some((file, credentials))
+    });
+    FoundSecrets { by_name: found.into_inner().unwrap(), in_settings: in_settings.collect() }
 }
 
 /// The texts to mask for a secret file, or for the files in a secret folder.

@@ -197,6 +197,14 @@ impl SandboxLimits {
         secret_folder.or(self.secrets.names_file(path).then_some(path))
     }
 
+    /// Whether `path` may be a file of settings outside the workspace, and is not the system's or in a cache.
+    pub fn may_be_users_settings(&self, path: &Path) -> bool {
+        !is_within(path, &self.workspace)
+            && policy::may_hold_settings(path)
+            && !is_systems_or_packages(path)
+            && !matches!(self.area_of(path), Some((_, AreaAccess::Writable)))
+    }
+
     pub fn hides_below(&self, folder: &Path) -> bool {
         self.with(&[AreaAccess::Hidden]).any(|hidden| is_within(hidden, folder))
     }

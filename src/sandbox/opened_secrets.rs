@@ -4,10 +4,7 @@
 //! settings in the folders above it. So they are masked in output, as the workspace's own are.
 
 use std::collections::HashSet;
-use std::path::Path;
 use std::sync::Mutex;
-
-use crate::policy;
 
 #[derive(Default)]
 pub struct OpenedSecrets(Mutex<LearnedValues>);
@@ -19,10 +16,9 @@ struct LearnedValues {
 }
 
 impl OpenedSecrets {
-    /// Call this before the command gets the file.
+    /// Call this before the command gets the file that holds them.
     #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
-    pub fn note(&self, path: &Path) {
-        let found = policy::credential_values_below(path);
+    pub fn add(&self, found: Vec<String>) {
         let LearnedValues { in_order, known } = &mut *self.0.lock().unwrap();
         in_order.extend(found.into_iter().filter(|credential| known.insert(credential.clone())));
     }

@@ -15,6 +15,7 @@ conformance!([claude, gemini, opencode, grok, copilot, qwen]:
 );
 conformance!([claude, gemini, opencode, grok]: an_untrusted_projects_rules_and_skills_arrive_but_no_other_file);
 conformance!([claude, gemini, codex, opencode, grok, copilot, qwen, openai]: an_instruction_file_imports_no_secret);
+conformance!([claude, gemini, codex, opencode, grok, copilot, qwen, openai]: a_password_in_ignored_settings_reaches_no_model);
 #[cfg(unix)]
 conformance!([claude, gemini, opencode, grok, copilot, qwen]: instructions_in_an_ignored_folder_or_a_new_one_bring_no_secret);
 #[cfg(unix)]
@@ -55,6 +56,17 @@ fn an_instruction_file_imports_no_secret(rig: Rig) {
         server.run(json!({"prompt": "ping"}));
         assert_none_leaked();
     }
+}
+
+fn a_password_in_ignored_settings_reaches_no_model(rig: Rig) {
+    rig.write(".gitignore", "prod.yml\n");
+    rig.write("prod.yml", "region: north-1\npassword: herons-0123456789\n");
+    let read = if rig.cli == Codex { shell("head prod.yml") } else { rig.read_step("prod.yml") };
+    rig.write("apps/[id]/.env.staging", "API_TOKEN=herons-9876543210\n");
+    let nested = if rig.cli == Codex { shell("true") } else { rig.read_step("apps/[id]/.env.staging") };
+    rig.server().run(json!({"prompt": doing([read, nested, shell("cat prod.yml")])}));
+    assert_never_sent(&rig, "herons");
+    assert!(rig.has_seen("north-1"), "{}", rig.told());
 }
 
 #[cfg(unix)]

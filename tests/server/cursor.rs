@@ -212,6 +212,17 @@ fn the_users_allow_rules_do_not_widen_an_agents_list_of_commands() {
 }
 
 #[test]
+fn the_secret_files_of_the_workspace_are_denied_to_its_tools() {
+    let sandbox = cursor();
+    sandbox.write(".gitignore", "prod.yml\n");
+    ["app/[id]/.env", ".env.example", ".aws/config"].iter().for_each(|path| sandbox.write(path, ""));
+    sandbox.write("prod.yml", "password: herons-0123456789\n");
+    let rules = [".aws/**", "app/?id?/.env", "prod.yml"]
+        .map(|path| [format!("Read({path})"), format!("Write({path})")]);
+    assert_eq!(permissions(&sandbox, None)["deny"], json!(rules.concat()));
+}
+
+#[test]
 fn an_untrusted_folder_is_refused_for_its_sandbox_settings() {
     let sandbox = cursor();
     sandbox.write(".cursor/sandbox.json", "{}");

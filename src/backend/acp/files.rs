@@ -24,7 +24,7 @@ pub enum IfMissing {
 
 pub fn read(params: Value, missing: IfMissing, turn: &dyn TurnHandle) -> Result<Value, Value> {
     let request: ReadTextFileRequest = serde_json::from_value(params).map_err(invalid)?;
-    let path = turn.rules().readable(&request.path).map_err(|why| {
+    let path = turn.rules().readable_by_tool(&request.path).map_err(|why| {
         turn.emit(Event::Denied { action: Action::Read { path: request.path.clone() } });
         invalid(why)
     })?;

@@ -53,6 +53,9 @@ pub fn write(folder: &Path, launch: &Launch, rules: &Rules) -> Result<(), Failur
         deny.extend(Permissions::of(&read_json(&folder.join(".cursor/cli.json"))).deny);
     }
     deny.extend(rules.denied_prefixes().iter().map(|prefix| shell(prefix)));
+    for pattern in rules.unreadable_patterns(&launch.config) {
+        deny.extend([format!("Read({pattern})"), format!("Write({pattern})")].map(Value::from));
+    }
     deny.extend(RULES.iter().filter(|(kind, _)| !launch.offers(*kind)).map(|(_, rule)| json!(rule)));
 
     let mut settings =

@@ -18,6 +18,7 @@ use super::filter::WRITING_FLAGS;
 use super::target::{HeldSyscall, LastLink, ResolvedPath, SocketTarget, wake_on_the_same_core};
 use super::{interruptions, signals};
 use crate::domain::{Limit, Touch};
+use crate::policy;
 use crate::sandbox::attention::ReadAttention;
 use crate::sandbox::shared::CommandWatch;
 use crate::workspace::{Recorder, WriteVerdict};
@@ -213,8 +214,11 @@ impl SyscallListener {
         let paths = link.iter().map(|link| link.path.as_path()).chain([real]);
         for secret in paths.filter_map(|path| limits.secret_at(path)) {
             if self.noted_secrets.insert(secret.to_owned()) {
-                shared.opened_secrets.note(secret);
+                shared.opened_secrets.add(policy::credential_values_below(secret));
             }
+        }
+        if limits.may_be_users_settings(real) && self.noted_secrets.insert(real.to_owned()) {
+            shared.opened_secrets.add(policy::credentials_in_settings(real, &limits.workspace));
         }
         Ok(())
     }
