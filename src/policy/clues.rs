@@ -3,7 +3,7 @@
 //! Where no kernel tells who wrote a file, these clues set a command's work apart from what a person saves meanwhile.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{MAIN_SEPARATOR, Path, PathBuf};
 use std::sync::LazyLock;
 
 use regex::Regex;
@@ -12,145 +12,84 @@ use wildmatch::WildMatch;
 
 use super::builds::is_build;
 use super::effects::is_reading;
-use super::programs::{self, CommandKind};
+use super::known_tools::{self, Rewriting};
+use super::mentions::{self, Mention};
+use super::paths::{PathBounds, real};
 use super::scripts::{Script, ScriptsOfCommand};
-use super::shell::ShellPart;
+use super::shell::{PossibleFolders, ShellCall, ShellPart};
 use super::word::{Word, WordForm};
 
-/// A commit runs the project's hooks, which often format.
-const FORMATTERS: &[&str] = &[
-    "fmt",
-    "format",
-    "black",
-    "isort",
-    "rustfmt",
-    "gofmt",
-    "goimports",
-    "prettier",
-    "clang-format",
-    "autopep8",
-    "yapf",
-    "--write",
-    "commit",
-];
-const FIXERS: &[&str] = &["fix", "--fix", "--apply", "--autocorrect", "rubocop", "pre-commit", "lint-staged"];
-const PACKAGE_MANAGERS: &[&str] = &[
-    "npm", "pnpm", "yarn", "bun", "deno", "cargo", "uv", "poetry", "pipenv", "pdm", "go", "bundle",
-    "composer", "mix", "pod", "dart", "flutter", "swift",
-];
-const PACKAGE_VERBS: &[&str] = &[
-    "add",
-    "install",
-    "i",
-    "remove",
-    "rm",
-    "uninstall",
-    "update",
-    "upgrade",
-    "up",
-    "lock",
-    "sync",
-    "get",
-    "mod",
-    "init",
-    "require",
-    "version",
-    "audit",
-    "dedupe",
-    "pkg",
-];
-const MANIFESTS: &str =
-    "package.json deno.json Cargo.toml pyproject.toml Pipfile go.mod Gemfile composer.json pubspec.yaml";
-const LOCK_FILES: &str = "package-lock.json pnpm-lock.yaml yarn.lock bun.lock bun.lockb deno.lock Cargo.lock uv.lock \
-    poetry.lock Pipfile.lock pdm.lock go.sum Gemfile.lock composer.lock mix.lock Podfile.lock pubspec.lock \
-    Package.resolved";
-/// These git commands take files out of the repository, and need no network and no hooks for it.
-const LOCAL_CHECKOUTS: &[&str] =
-    &["checkout", "switch", "restore", "reset", "stash", "merge", "rebase", "cherry-pick", "revert"];
-/// File commands whose arguments do not spell out each file that they write.
-const SWEEPERS: &[&str] = &["cp", "mv", "ln", "rsync", "tar", "unzip", "patch", "find"];
+/// The file after one of these is only read.
+const INPUT_OPTIONS: &[&str] = &["--config", "--input", "--env-file", "--settings", "--requirement"];
 
-/// A part of a name that is filled in later: `$i`, `${i}`, `{i}`, `#{i}` or `%02d`.
-static PLACEHOLDER: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"[$#]?\{[^{} \n]*\}|\$[A-Za-z0-9_]+|%[0-9]*[sd]").expect("it is valid"));
-/// Stands for a placeholder, so that it is not taken for a `*`.
-const FILLED_IN: char = '\0';
-
-/// How far a command may change a file that it does not name.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Rewriting {
-    #[default]
-    None,
-    /// As a formatter does, which leaves the words as they are.
-    Layout,
-    /// As `sed -i` and `eslint --fix` do.
-    Text,
-}
-
-/// Names and words are kept as hashes, because these are stored and a command may hold a password.
+/// These are stored. Any word of a command may be a password, so words and names are kept as hashes.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CommandClues {
-    /// Each is a file's name, or that with its folder's.
+    /// Each is an absolute path. Where the folder is not known, it is a name, or a name with its folder's.
     names: BTreeSet<u32>,
-    /// Names with a part that is filled in later, as patterns.
+    /// Patterns for names with a part that is filled in later, in the second of those forms.
     templates: BTreeSet<String>,
-    /// Patterns such as `*.py`, which only find files that exist.
-    globs: BTreeSet<String>,
+    /// The folders that it is told to put new files in.
+    destinations: BTreeSet<String>,
+    rewriters: Vec<Rewriter>,
     words_of_line: BTreeSet<u32>,
     words_of_scripts: BTreeSet<u32>,
-    rewriting: Rewriting,
     pub checks_out_from_git: bool,
 }
 
+/// A program that finds its files by itself, and where it looks for them.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+struct Rewriter {
+    rewriting: Rewriting,
+    top: String,
+    /// Empty if it takes any file.
+    endings: Vec<String>,
+}
+
+/// In all of these, `path` is absolute.
 impl CommandClues {
-    pub(super) fn of(found: &ScriptsOfCommand) -> Self {
-        let mut clues = Self::default();
-        // A file that is only read, tested or run is the very one that a person is likely to be working on.
-        let mut only_read: BTreeSet<_> = found.file_words.iter().flat_map(|word| name_hashes(word)).collect();
-        let mut written = BTreeSet::new();
-        for (at, script) in found.scripts.iter().enumerate() {
-            let words = if at == 0 { &mut clues.words_of_line } else { &mut clues.words_of_scripts };
-            let without_escapes = script.text.replace("\\n", " ").replace("\\t", " ").replace("\\b", " ");
-            words.extend(words_in(&without_escapes).map(|word| hash(&word)));
-            clues.add_names(script);
-            for part in script.parts.iter().flatten() {
-                let words = words_of(part).iter().filter(|word| !found.file_words.contains(&word.text));
-                let hashes = words.flat_map(|word| name_hashes(&word.text));
-                match part {
-                    ShellPart::Call(call) if is_build(&call.words) => only_read.extend(hashes),
-                    _ if is_reading(part) => only_read.extend(hashes),
-                    _ => written.extend(hashes),
-                }
-                if let ShellPart::Call(call) = part {
-                    written.extend(clues.add_known_program(&call.words));
-                }
-            }
-        }
-        clues.names.retain(|name| !only_read.contains(name));
-        clues.names.extend(written);
-        clues
+    pub(super) fn of(found: &ScriptsOfCommand, bounds: &PathBounds) -> Self {
+        let mut reader = ClueReader { clues: Self::default(), found, bounds, is_folder_known: true };
+        found.scripts.iter().filter(|script| script.may_write()).for_each(|script| reader.add_script(script));
+        let Self { words_of_line, words_of_scripts, .. } = &mut reader.clues;
+        words_of_line.extend(word_hashes(&found.scripts[0].text));
+        words_of_scripts.extend(found.scripts[1..].iter().flat_map(|script| word_hashes(&script.text)));
+        reader.clues
     }
 
-    /// Whether the text has the name of this file or folder. `path` is absolute.
+    /// Whether the text has the name of this file or folder, other than to read it.
     pub fn names(&self, path: &Path) -> bool {
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        let folder = path.parent().and_then(Path::file_name).unwrap_or_default().to_string_lossy();
-        // A name with a blank in it has several hashes.
-        let has = |name: &str| {
-            let hashes = name_hashes(name);
-            !hashes.is_empty() && hashes.iter().all(|hash| self.names.contains(hash))
-        };
-        has(&name) || has(&format!("{folder}/{name}"))
+        let path = comparable(path);
+        let mut forms = short_forms(&path).into_iter().chain([path.clone()]);
+        // `*.txt` alone could be any file.
+        let has_stem = |template: &&String| !template.starts_with("*.") && !template.contains("/*.");
+        forms.any(|form| self.names.contains(&hash(&form)))
+            || fits_any(self.templates.iter().filter(has_stem), &path)
     }
 
-    /// Whether the command builds a name such as this one, as from `report-$i.txt`.
+    /// Whether a new file or folder at this path may be the command's.
     pub fn may_create(&self, path: &Path) -> bool {
-        matches_any(&self.templates, path)
+        let text = comparable(path);
+        self.names(path)
+            || fits_any(self.templates.iter(), &text)
+            || self.destinations.iter().any(|folder| Path::new(&text).starts_with(folder))
     }
 
-    pub fn rewriting_of(&self, path: &Path) -> Rewriting {
-        let has_pattern = self.may_create(path) || matches_any(&self.globs, path);
-        if has_pattern && self.rewriting == Rewriting::None { Rewriting::Text } else { self.rewriting }
+    /// How the command's programs may change this file, which they would find by themselves.
+    pub fn rewritings_of(&self, path: &Path) -> Vec<Rewriting> {
+        let path = PathBuf::from(comparable(path));
+        let reaches = |Rewriter { top, endings, .. }: &&Rewriter| {
+            let has_ending =
+                |wanted: &String| path.extension().is_some_and(|ending| ending == wanted.as_str());
+            path.starts_with(top) && (endings.is_empty() || endings.iter().any(has_ending))
+        };
+        self.rewriters.iter().filter(reaches).map(|rewriter| rewriter.rewriting).collect()
+    }
+
+    pub fn has_formatter_or_fixer(&self) -> bool {
+        self.rewriters
+            .iter()
+            .any(|rewriter| matches!(rewriter.rewriting, Rewriting::Formats | Rewriting::Fixes))
     }
 
     /// `word` comes from [`words_in`].
@@ -161,142 +100,171 @@ impl CommandClues {
     pub fn line_or_script_has(&self, word: &str) -> bool {
         self.line_has(word) || self.words_of_scripts.contains(&hash(word))
     }
+}
 
-    fn add_names(&mut self, script: &Script) {
-        for line in script.text.lines().filter(|line| !is_comment_or_import(line)) {
-            self.names.extend(name_hashes(line));
-            for path in paths_in(line) {
-                let name = path.rsplit('/').next().unwrap_or_default();
-                let pattern = name.replace(FILLED_IN, "*");
-                if !name.contains(char::is_alphanumeric) {
-                    continue;
-                } else if name.contains(FILLED_IN) {
-                    self.templates.insert(pattern);
-                } else if name.contains('*') && name.contains('.') {
-                    self.globs.insert(pattern);
-                } else if name.starts_with('.') && line.to_lowercase().contains("endswith") {
-                    self.globs.insert(format!("*{name}"));
-                }
+struct ClueReader<'a> {
+    clues: CommandClues,
+    found: &'a ScriptsOfCommand,
+    bounds: &'a PathBounds,
+    is_folder_known: bool,
+}
+
+impl ClueReader<'_> {
+    fn add_script(&mut self, script: &Script) {
+        let Some(parts) = &script.parts else { return self.add_mentions(mentions::in_code(&script.text)) };
+        self.is_folder_known = true;
+        // The parser does not keep the place of a variable in a word.
+        let mut templates = mentions::in_shell(&script.text);
+        templates.retain(|mention| matches!(mention, Mention::Template(_)));
+        self.add_mentions(templates);
+        // A file that is only read or tested is the very one that a person is likely to be working on.
+        for part in parts.iter().filter(|part| !is_reading(part) || matches!(part, ShellPart::Set(..))) {
+            match part {
+                ShellPart::Call(call) => self.add_call(call),
+                ShellPart::Write(target, folders) => self.add_operand(&target.text, target.form, folders),
+                ShellPart::Set(_, value) => self.add_mentions(mentions::in_shell(&value.text)),
+                ShellPart::Unread(text) => self.add_mentions(mentions::in_shell(text)),
+                ShellPart::UnknownFolder => self.is_folder_known = false,
+                ShellPart::Read(..) | ShellPart::Wrapper(_) | ShellPart::Get(_) => {}
             }
         }
     }
 
-    /// Notes what a well-known program does. Returns the hashes of the names that it writes unasked.
-    fn add_known_program(&mut self, words: &[Word]) -> Vec<u32> {
-        // A script's name may have several parts, as `lint:fix` has.
-        let last_names = words.iter().filter_map(|word| word.text.rsplit('/').next());
-        let parts: Vec<_> = last_names.flat_map(|name| name.split(':')).collect();
-        let has_any = |wanted: &[&str]| parts.iter().any(|part| wanted.contains(part));
-        if has_any(FIXERS) || edits_in_place(words) {
-            self.rewriting = Rewriting::Text;
-        } else if has_any(FORMATTERS) && !has_any(&["--check"]) {
-            self.rewriting = self.rewriting.max(Rewriting::Layout);
+    fn add_call(&mut self, call: &ShellCall) {
+        let ShellCall { words, folders, input, .. } = call;
+        for name in known_tools::package_files(words) {
+            self.clues.names.insert(hash(&name.to_lowercase()));
         }
-        self.checks_out_from_git |= parts[0] == "git" && (has_any(LOCAL_CHECKOUTS) || has_any(&["pull"]));
-        if !PACKAGE_MANAGERS.contains(&parts[0]) {
-            return Vec::new();
+        if is_build(words) {
+            return;
         }
-        let has_verb = words.get(1).is_some_and(|verb| verb.is_one_of(PACKAGE_VERBS));
-        // A plain install only reads the manifest.
-        let only_installs =
-            words.get(1).is_some_and(|verb| verb.is_one_of(&["install", "i", "sync", "lock"]))
-                && words[2..].iter().all(Word::is_option);
-        let manifests = if has_verb && !only_installs { MANIFESTS } else { "" };
-        name_hashes(&format!("{LOCK_FILES} {manifests}"))
+        self.clues.checks_out_from_git |= known_tools::checks_out_from_git(words);
+        for destination in known_tools::destinations(words) {
+            let places = self.places(destination, folders);
+            self.clues.destinations.extend(places.iter().map(|place| comparable(place)));
+        }
+        self.add_mentions(mentions::in_code(input));
+
+        let is_operand = |pair: &&[Word]| {
+            !pair[0].is_one_of(INPUT_OPTIONS) && !self.found.script_words.contains(&pair[1].text)
+        };
+        let operands: Vec<_> = words.windows(2).filter(is_operand).map(|pair| &pair[1]).collect();
+        // What a task such as `npm run format` does is known from its own text.
+        let is_task = words.iter().any(|word| self.found.task_names.contains(&word.text));
+        if let Some(rewriting) = known_tools::rewriting_by(words).filter(|_| !is_task) {
+            self.add_rewriter(rewriting, call, &operands);
+        }
+        let only_reads = words.iter().any(|word| self.found.reader_words.contains(&word.text));
+        if only_reads || !known_tools::may_write_operands(words) {
+            return;
+        }
+        for word in operands {
+            let (option, text) =
+                word.text.split_once('=').filter(|_| word.is_option()).unwrap_or(("", &word.text));
+            if !INPUT_OPTIONS.contains(&option) {
+                self.add_operand(text, word.form, folders);
+            }
+        }
+    }
+
+    fn add_operand(&mut self, text: &str, form: WordForm, folders: &PossibleFolders) {
+        if form == WordForm::Literal && self.is_folder_known && !text.contains('*') {
+            let places = self.places(text, folders);
+            self.clues.names.extend(places.iter().map(|place| hash(&comparable(place))));
+        } else if !text.contains(char::is_whitespace) {
+            self.add_mentions(mentions::in_shell(text));
+        }
+        // It may be a program, as after `python -c`.
+        self.add_mentions(mentions::in_code(text));
+    }
+
+    /// It works on the files and folders that it is given, or else on the folder that it runs in.
+    fn add_rewriter(&mut self, rewriting: Rewriting, call: &ShellCall, operands: &[&Word]) {
+        let given = operands.iter().filter(|word| !word.is_option() && word.form != WordForm::Unknown);
+        // A pattern stands for the folder in which it starts.
+        let starts = given.map(|word| match word.text.split_once(['*', '{']) {
+            Some((start, _)) => start.rsplit_once('/').map_or(".", |(folder, _)| folder),
+            None => word.text.as_str(),
+        });
+        let mut tops: Vec<_> = starts.flat_map(|start| self.places(start, &call.folders)).collect();
+        tops.retain(|top| top.exists());
+        if tops.is_empty() || rewriting == Rewriting::RunsHooks {
+            tops = self.places(".", &call.folders);
+        }
+        let endings: Vec<_> =
+            known_tools::endings_for(&call.words).iter().map(|ending| ending.to_string()).collect();
+        for top in tops.iter().map(|top| comparable(top)) {
+            self.clues.rewriters.push(Rewriter { rewriting, top, endings: endings.clone() });
+        }
+    }
+
+    fn add_mentions(&mut self, found: Vec<Mention>) {
+        for mention in found {
+            match mention {
+                Mention::Path(path) => {
+                    self.clues.names.insert(hash(&short_form(&path)));
+                    // As in `name.endswith('.py')`.
+                    path.strip_prefix('.').into_iter().for_each(|ending| self.add_search_for(ending));
+                }
+                Mention::Template(path) => _ = self.clues.templates.insert(short_form(&path)),
+                Mention::Ending(ending) => self.add_search_for(&ending),
+            }
+        }
+    }
+
+    fn add_search_for(&mut self, ending: &str) {
+        let (top, endings) = (comparable(&self.bounds.root), vec![ending.to_lowercase()]);
+        self.clues.rewriters.push(Rewriter { rewriting: Rewriting::Replaces, top, endings });
+    }
+
+    /// Where a word leads. A command may replace a link, or write through it.
+    fn places(&self, word: &str, folders: &PossibleFolders) -> Vec<PathBuf> {
+        let given = folders.iter().map(|folder| self.bounds.join(folder, Path::new(word)));
+        let link_itself = |path: &Path| Some(real(path.parent()?)?.join(path.file_name()?));
+        given.flat_map(|path| [real(&path), link_itself(&path)]).flatten().collect()
     }
 }
 
-/// Whether a line has only quick file commands, and one of them may write any file, as `git reset --hard` may.
-pub fn sweeps_files(parts: &[ShellPart]) -> bool {
-    let is_computed = |part| words_of(part).iter().any(|word| word.form != WordForm::Literal);
-    let mut sweeps = false;
-    for part in parts {
-        match part {
-            ShellPart::Call(call) if call.words[0].text == "sleep" => return false,
-            _ if is_reading(part) => {}
-            ShellPart::Set(..) | ShellPart::UnknownFolder => {}
-            ShellPart::Call(call) if is_sweeper(&call.words) => sweeps = true,
-            ShellPart::Call(call) if !is_file_command(&call.words) => return false,
-            ShellPart::Call(_) | ShellPart::Write(..) => sweeps |= is_computed(part),
-            _ => return false,
-        }
-    }
-    sweeps
-}
-
-/// The words, numbers and operators of a text, in lower case. `parseURL` and `parse_url` have the same two.
+/// The words, numbers and operators of a text, in lower case. `parseUrl` and `parse_url` have the same two.
 pub fn words_in(text: &str) -> impl Iterator<Item = String> {
     static WORD: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"[A-Z]+[a-z]*|[a-z]+|[0-9]+|[^\x00-\x7F\s]|[<>=!+*/&|%-]").expect("it is valid")
+        Regex::new(r"[A-Z]+[a-z]*|[a-z]+|[0-9]+|[^\x00-\x7F\s]|[<>=!+*/&%#-]").expect("it is valid")
     });
     WORD.find_iter(text).map(|word| word.as_str().to_lowercase())
 }
 
-fn is_sweeper(words: &[Word]) -> bool {
-    let runs_other_program = |pair: &[Word]| {
-        pair[0].is_one_of(&["-exec", "-execdir"])
-            && !pair[1].is_one_of(&["sed", "perl", "rm", "mv", "cp", "chmod"])
-    };
-    let is_local_git = words[0].text == "git"
-        && words
-            .get(1)
-            .is_some_and(|verb| verb.is_one_of(LOCAL_CHECKOUTS) || verb.is_one_of(&["apply", "am"]));
-    is_local_git || (words[0].is_one_of(SWEEPERS) && !words.windows(2).any(runs_other_program))
+fn word_hashes(text: &str) -> Vec<u32> {
+    let without_escapes = text.replace("\\n", " ").replace("\\t", " ").replace("\\b", " ");
+    words_in(&without_escapes).map(|word| hash(&word)).collect()
 }
 
-fn is_file_command(words: &[Word]) -> bool {
-    let kind = programs::find(words).map(|default| default.command.kind);
-    let is_quick_git = words[0].text == "git"
-        && words.get(1).is_some_and(|verb| verb.is_one_of(&["add", "rm", "mv", "clean"]));
-    matches!(kind, Some(CommandKind::Edits | CommandKind::Copies)) || edits_in_place(words) || is_quick_git
+/// The same on every system.
+fn comparable(path: &Path) -> String {
+    path.to_string_lossy().replace(MAIN_SEPARATOR, "/").to_lowercase()
 }
 
-fn edits_in_place(words: &[Word]) -> bool {
-    let is_in_place = |word: &Word| word.text.starts_with("--in-place") || word.gives(&["-i"]);
-    let mut after_editor = words.iter().skip_while(|word| !word.is_one_of(&["sed", "gsed", "perl"]));
-    after_editor.any(is_in_place)
-}
-
-fn words_of(part: &ShellPart) -> &[Word] {
-    match part {
-        ShellPart::Call(call) => &call.words[1..],
-        ShellPart::Read(word, _) | ShellPart::Write(word, _) => std::slice::from_ref(word),
-        _ => &[],
+/// A path's last name, with the folder before that if one is spelt out.
+fn short_form(path: &str) -> String {
+    let mut names = path.rsplit('/').filter(|name| !name.is_empty());
+    let name = names.next().unwrap_or_default();
+    match names.next().filter(|folder| ![".", ".."].contains(folder) && !folder.contains('*')) {
+        Some(folder) => format!("{folder}/{name}").to_lowercase(),
+        None => name.to_lowercase(),
     }
 }
 
-fn is_comment_or_import(line: &str) -> bool {
-    let starts = ["#", "//", "import ", "from ", "} from ", "require"];
-    starts.iter().any(|start| line.trim_start().starts_with(start)) || line.contains("= require(")
+/// The two ways in which a text may refer to an absolute path.
+fn short_forms(path: &str) -> [String; 2] {
+    [short_form(path), path.rsplit('/').next().unwrap_or_default().to_owned()]
 }
 
-/// Each run of characters that could be a path, in lower case and with its placeholders marked.
-fn paths_in(text: &str) -> Vec<String> {
-    let marked = PLACEHOLDER.replace_all(text, FILLED_IN.to_string()).replace('\\', "/").to_lowercase();
-    let is_in_path = |character: char| character.is_alphanumeric() || "/._-+@*\0".contains(character);
-    marked
-        .split(|character| !is_in_path(character))
-        .filter(|path| !path.is_empty())
-        .map(str::to_owned)
-        .collect()
-}
-
-/// For each path in `text`, the hash of its last name, together with the folder before that if one is spelt out.
-fn name_hashes(text: &str) -> Vec<u32> {
-    // In a patch, each path starts with `b/`.
-    let is_spelt_out =
-        |folder: &&str| ![".", "..", "b"].contains(folder) && !folder.contains(['*', FILLED_IN]);
-    let hash_of = |path: String| {
-        let mut names = path.rsplit('/').filter(|name| !name.is_empty());
-        let name = names.next()?;
-        Some(hash(&format!("{}/{name}", names.next().filter(is_spelt_out).unwrap_or_default())))
-    };
-    paths_in(text).into_iter().filter_map(hash_of).collect()
-}
-
-fn matches_any(patterns: &BTreeSet<String>, path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-    patterns.iter().any(|pattern| WildMatch::new(pattern).matches(&name))
+/// What is filled in has no slash and no dot, so `part*` does not fit `parts.py`.
+fn fits_any<'a>(mut templates: impl Iterator<Item = &'a String>, path: &str) -> bool {
+    let marks = |text: &str| text.matches(['/', '.']).count();
+    let forms = short_forms(path);
+    templates.any(|template| {
+        forms.iter().any(|form| marks(form) == marks(template) && WildMatch::new(template).matches(form))
+    })
 }
 
 fn hash(text: &str) -> u32 {

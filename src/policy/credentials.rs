@@ -56,16 +56,6 @@ pub fn is_credential(name: &str, value: &str) -> bool {
     (is_secret && !is_in_existing_folder(value)) || (!value.contains("://") && has_key_shape(value))
 }
 
-/// Whether a setting among many others is a credential beyond doubt. `"eos_token": "<end>"` and a `cache_key` are not.
-pub(super) fn is_surely_credential(name: &str, value: &str) -> bool {
-    let is_mixed = value.contains(char::is_alphabetic) && value.contains(|c: char| c.is_ascii_digit());
-    let is_stand_in = value.starts_with(['<', '[', '{', '$', '%']) || value.contains(char::is_whitespace);
-    matches!(Naming::of(name), Naming::Certain)
-        && (is_mixed || looks_random(value))
-        && !is_stand_in
-        && is_credential(name, value)
-}
-
 /// A key in base64 may start with a slash too, but then names no folder of this machine.
 fn is_in_existing_folder(value: &str) -> bool {
     let folder = Path::new(value).parent();
@@ -170,7 +160,7 @@ pub(super) fn maskable(name: &str, value: &str) -> Option<String> {
 }
 
 /// The URL in `value`, if it has the password of another machine.
-pub(super) fn url_with_password(value: &str) -> Option<Url> {
+fn url_with_password(value: &str) -> Option<Url> {
     let url = Url::parse(value.trim())
         .ok()
         .filter(|url| url.password().is_some() || has_key_shape(url.username()))?;

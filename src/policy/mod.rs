@@ -10,8 +10,10 @@
 //! ```
 //!
 //! `paths` tells where a path leads, and `secrets` which files are secret. `credentials`, `key_shapes`,
-//! `secret_files`, `private_settings` and `secret_text` find the texts that `mask` hides. For change tracking, `effects`, `builds`,
-//! `scripts` and `clues` tell which files a command may write.
+//! `secret_files`, `secret_text`, `private_settings` and `setting_values` find the texts that `mask` hides.
+//!
+//! For change tracking, `effects`, `builds` and `clues` tell which files a command may write. `clues` draws on
+//! `scripts`, `mentions` and `known_tools`.
 
 mod arguments;
 mod builds;
@@ -25,7 +27,9 @@ mod effects;
 mod file_rules;
 mod hazards;
 mod key_shapes;
+mod known_tools;
 mod mask;
+mod mentions;
 mod only_commands;
 mod paths;
 mod prefix;
@@ -46,13 +50,14 @@ mod windows;
 mod word;
 
 pub use cli::{Denial, FilePattern, Provided, ProvidedFiles, script_in_trusted_shell};
-pub use clues::{CommandClues, Rewriting, words_in};
+pub use clues::{CommandClues, words_in};
 pub use confined::{GitFolder, OutsideCall, OutsideScope};
 pub use credentials::{is_secret_variable, without_credentials, without_model_keys};
 pub use disposable::{
     is_dependency_folder, is_dependency_name, is_disposable_file, is_disposable_folder, is_usual_output_name,
 };
 pub use effects::{named_paths, only_reads, only_reads_what_it_names};
+pub use known_tools::Rewriting;
 pub use mask::{HIDDEN, Masker};
 pub use paths::{Zone, real as real_path, rest_of_repository};
 pub use prefix::{allow_hint, check_denial, check_rule};

@@ -4,7 +4,7 @@ use std::path::{MAIN_SEPARATOR, Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use super::cli::{Denial, ProjectDenials, Provided};
-use super::clues::{self, CommandClues};
+use super::clues::CommandClues;
 use super::confined::{ConfinedRules, GitFolder, OutsideCall, OutsideScope};
 use super::disposable::is_dependency_folder;
 use super::file_rules::FileRules;
@@ -17,7 +17,8 @@ use super::secrets::SecretPaths;
 use super::shell::{self, ShellPart};
 use super::unconfined::UnconfinedRules;
 use super::verdict::{Verdict, credentials_message};
-use super::{builds, deny, effects, only_commands, programs, secret_files};
+use super::word::Word;
+use super::{builds, deny, effects, known_tools, only_commands, programs, secret_files};
 use crate::config::Config;
 use crate::domain::{Action, Failure, Permission, ToolKind, ToolLimits};
 
@@ -277,11 +278,12 @@ impl Rules {
 
     /// Whether `command` has only quick file commands, and one of them may write any file.
     pub fn sweeps_files(&self, command: &str, folder: &Path) -> bool {
-        clues::sweeps_files(&shell::parse_in(command, folder))
+        let is_outside = |word: &Word| !self.bounds.locate(&folder.join(word.path())).zone.is_inside();
+        known_tools::sweeps_files(&shell::parse_in(command, folder), is_outside)
     }
 
     pub fn clues_in(&self, command: &str, folder: &Path) -> CommandClues {
-        CommandClues::of(&ScriptsOfCommand::find(command, folder, &self.bounds))
+        CommandClues::of(&ScriptsOfCommand::find(command, folder, &self.bounds), &self.bounds)
     }
 
     /// What the workspace's secret files hold now. A command can reach those without naming them, as

@@ -40,27 +40,75 @@ pub struct Script {
     pub parts: Option<Vec<ShellPart>>,
 }
 
+impl Script {
+    pub fn may_write(&self) -> bool {
+        const SIGNS: [&str; 16] = [
+            "write",
+            "save",
+            "dump",
+            "copy",
+            "move",
+            "rename",
+            "to_",
+            "export",
+            "'w",
+            "\"w",
+            "'a'",
+            "\"a\"",
+            "exec",
+            "subprocess",
+            "system(",
+            "+++ ",
+        ];
+        let text = self.text.to_lowercase();
+        self.parts.is_some() || SIGNS.iter().any(|sign| text.contains(sign))
+    }
+}
+
 /// The command line and the scripts that it runs, directly or through others.
+#[derive(Default)]
 pub struct ScriptsOfCommand {
     /// The command line comes first.
     pub scripts: Vec<Script>,
     /// The words that name a script's file.
-    pub file_words: HashSet<String>,
+    pub script_words: HashSet<String>,
+    /// Those of them whose script is given to an interpreter, and shows no sign of writing a file.
+    pub reader_words: HashSet<String>,
+    /// The tasks whose text has been found, such as `format` in `npm run format`.
+    pub task_names: HashSet<String>,
 }
 
 impl ScriptsOfCommand {
     pub fn find(command: &str, folder: &Path, bounds: &PathBounds) -> Self {
-        let mut found = Self { scripts: vec![in_shell(command, folder)], file_words: HashSet::new() };
+        let mut found = Self { scripts: vec![in_shell(command, folder)], ..Self::default() };
         let mut next = 0;
         while let Some(script) = found.scripts.get(next) {
             let mut more = Vec::new();
             for part in script.parts.iter().flatten() {
+                if let ShellPart::Read(source, folders) = part
+                    && is_patch(&source.text)
+                {
+                    more.extend(
+                        folders
+                            .iter()
+                            .filter_map(|folder| in_file(&bounds.join(folder, source.path()), folder)),
+                    );
+                }
                 let ShellPart::Call(call) = part else { continue };
                 for folder in call.folders.iter().map(|folder| bounds.absolute(folder)) {
-                    more.extend(tasks_run_by(call, &folder).iter().map(|task| in_shell(task, &folder)));
+                    for (name, text) in tasks_run_by(call, &folder) {
+                        more.push(in_shell(&text, &folder));
+                        found.task_names.insert(name.to_owned());
+                    }
                     for (word, file) in files_run_by(call, &folder, bounds) {
-                        more.extend(in_file(&file, &folder));
-                        found.file_words.insert(word.to_owned());
+                        let script = in_file(&file, &folder);
+                        if word != call.words[0].text
+                            && script.as_ref().is_some_and(|script| !script.may_write())
+                        {
+                            found.reader_words.insert(word.to_owned());
+                        }
+                        more.extend(script);
+                        found.script_words.insert(word.to_owned());
                     }
                 }
             }
@@ -101,8 +149,20 @@ fn files_run_by<'a>(call: &'a ShellCall, folder: &Path, bounds: &PathBounds) -> 
     let name = call.words[0].text.as_str();
     let program = which::which_in(name, bounds.program_folders.as_ref(), folder).ok();
     let script = words().skip_while(|word| !is_runner(word)).skip(1).find_map(as_file);
-    let patches = words().filter(|word| word.ends_with(".patch") || word.ends_with(".diff"));
-    program.map(|file| (name, file)).into_iter().chain(script).chain(patches.filter_map(as_file)).collect()
+    let module = words().skip_while(|word| *word != "-m").nth(1);
+    let module = module.map(|name| (name, folder.join(name.replace('.', "/") + ".py")));
+    let patches = words().filter(|word| is_patch(word));
+    program
+        .map(|file| (name, file))
+        .into_iter()
+        .chain(script)
+        .chain(module)
+        .chain(patches.filter_map(as_file))
+        .collect()
+}
+
+fn is_patch(word: &str) -> bool {
+    word.ends_with(".patch") || word.ends_with(".diff")
 }
 
 fn is_runner(word: &str) -> bool {
@@ -110,27 +170,33 @@ fn is_runner(word: &str) -> bool {
     RUNNERS.contains(&name.trim_end_matches(|character: char| character.is_ascii_digit()))
 }
 
-/// The commands behind `npm run NAME` or `make NAME`.
-fn tasks_run_by(call: &ShellCall, folder: &Path) -> Vec<String> {
+/// For `npm run NAME` or `make NAME`, the name and the commands behind it.
+fn tasks_run_by<'a>(call: &'a ShellCall, folder: &Path) -> Vec<(&'a str, String)> {
     let names = call.words[1..].iter().map(|word| word.text.as_str());
     let text_of = |files: &[&str]| files.iter().find_map(|file| read(&folder.join(file))).unwrap_or_default();
     match call.words[0].text.as_str() {
         "npm" | "pnpm" | "yarn" | "bun" => {
             let package: serde_json::Value =
                 serde_json::from_str(&text_of(&["package.json"])).unwrap_or_default();
-            names.filter_map(|name| package["scripts"][name].as_str()).map(str::to_owned).collect()
+            names.filter_map(|name| Some((name, package["scripts"][name].as_str()?.to_owned()))).collect()
         }
         "make" | "just" => {
             let recipes = text_of(&["Makefile", "makefile", "justfile"]);
-            names.map(|name| recipe(&recipes, name)).collect()
+            names.filter_map(|name| Some((name, recipe(&recipes, name)?))).collect()
         }
         _ => Vec::new(),
     }
 }
 
-fn recipe(recipes: &str, name: &str) -> String {
-    let is_heading = |line: &str| line.split_once(':').is_some_and(|(target, _)| target.trim_end() == name);
-    let after_heading = recipes.lines().skip_while(|line| !is_heading(line)).skip(1);
-    let lines = after_heading.take_while(|line| line.starts_with([' ', '\t']));
-    lines.map(|line| line.trim_start().trim_start_matches(['@', '-'])).collect::<Vec<_>>().join("\n")
+/// The targets that it depends on become a call of `make` in its first line.
+fn recipe(recipes: &str, name: &str) -> Option<String> {
+    let mut lines = recipes.lines();
+    let (_, needs) =
+        lines.find_map(|line| line.split_once(':').filter(|(target, _)| target.trim_end() == name))?;
+    let steps = lines.take_while(|line| line.starts_with([' ', '\t']));
+    let steps = steps.map(|line| line.trim_start().trim_start_matches(['@', '-']));
+    let targets = needs
+        .split_whitespace()
+        .filter(|need| recipes.lines().any(|line| line.starts_with(&format!("{need}:"))));
+    Some(format!("make {}\n{}", targets.collect::<Vec<_>>().join(" "), steps.collect::<Vec<_>>().join("\n")))
 }

@@ -1,15 +1,12 @@
 //! Picking out the credentials in the text of a secret file.
 
 use std::collections::HashSet;
-use std::ops::Range;
 use std::sync::LazyLock;
 
 use regex::Regex;
 use url::Url;
 
-use super::credentials::{
-    MIN_TEXT_BYTES, is_credential, is_surely_credential, looks_random, url_with_password,
-};
+use super::credentials::{MIN_TEXT_BYTES, is_credential, looks_random};
 use super::key_shapes;
 
 /// A larger file is no key, but a bundle of certificates or a state file. Most of its lines are harmless.
@@ -46,52 +43,19 @@ pub fn parts_to_mask(text: &str, masking: Masking, samples: &[String]) -> Vec<St
         found.extend(credentials_in(line));
     }
     let is_in_sample = |key: &&str| samples.iter().any(|sample| sample.contains(key));
-    found.extend(
-        lines_of_keys(text, key_shapes::find(text)).filter(|key| !is_in_sample(key)).map(str::to_owned),
-    );
+    found.extend(lines_of_shaped_keys(text).filter(|key| !is_in_sample(key)).map(str::to_owned));
+    // JSON may have all its fields on one line.
     let is_long_and_spread_out = text.len() as u64 > MAX_KEY_BYTES && text.trim().contains('\n');
-    if !is_long_and_spread_out && let Some(json) = spread_out_json(text) {
-        found.extend(json.lines().map(str::trim).flat_map(credentials_in));
+    if !is_long_and_spread_out && let Ok(json) = serde_json::from_str::<serde_json::Value>(text) {
+        found.extend(format!("{json:#}").lines().map(str::trim).flat_map(credentials_in));
     }
     found.retain(|part| part.len() >= MIN_TEXT_BYTES && part.contains(char::is_alphanumeric));
     found
 }
 
-/// The keys that a vendor has issued, and the lines of private keys.
-pub fn vendor_keys(text: &str) -> Vec<String> {
-    // In JSON, a private key's line breaks are escaped.
-    let text = text.replace("\\n", "\n");
-    let keys = lines_of_keys(&text, key_shapes::find_vendors(&text));
-    keys.filter(|key| key.len() >= MIN_TEXT_BYTES).map(str::to_owned).collect()
-}
-
-/// The values that are credentials beyond doubt. In code, a value may be an expression, and so it has to look random.
-pub fn passwords(text: &str, is_only_settings: bool) -> Vec<String> {
-    let spread_out = if text.trim().contains('\n') { None } else { spread_out_json(text) };
-    let settings = spread_out.as_deref().unwrap_or(text).lines().map(str::trim).filter_map(setting_in);
-    let password_in = |(name, value): (&str, &str)| {
-        let value = value.trim_end_matches(';').trim_matches(is_noise);
-        if value.contains('@')
-            && let Some(url) = url_with_password(value)
-        {
-            return url.password().filter(|password| is_distinctive(password)).map(str::to_owned);
-        }
-        let counts = is_distinctive(value)
-            && is_surely_credential(name, value)
-            && (is_only_settings || looks_random(value));
-        counts.then(|| value.to_owned())
-    };
-    settings.filter_map(password_in).collect()
-}
-
-/// JSON may have all its fields on one line.
-fn spread_out_json(text: &str) -> Option<String> {
-    serde_json::from_str::<serde_json::Value>(text).ok().map(|json| format!("{json:#}"))
-}
-
 /// The last line of a private key may be too short to look random, and then it ends in `=`.
-fn lines_of_keys(text: &str, keys: impl Iterator<Item = Range<usize>>) -> impl Iterator<Item = &str> {
-    let lines = keys.flat_map(|key| text[key].lines()).map(str::trim);
+fn lines_of_shaped_keys(text: &str) -> impl Iterator<Item = &str> {
+    let lines = key_shapes::find(text).flat_map(|key| text[key].lines()).map(str::trim);
     lines.filter(|line| looks_random(line) || line.ends_with('='))
 }
 

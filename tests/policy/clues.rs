@@ -22,6 +22,8 @@ const NOT_SWEEPING: &str = r#"
     sed -i s/a/b/ f
     git checkout . && npm test
     git pull
+    tar czf ../backup.tgz .
+    rsync -a . ../mirror/
     git commit -am more
     sleep 30; cp -r a b
     find . -name '*.js' -exec prettier --write {} +
@@ -45,12 +47,20 @@ fn a_file_is_named_by_the_line_its_scripts_or_a_package_manager() {
         ),
         ("gen.js", "import x from './helper.js'\n// See notes.md\nwrite('api/client.ts')\n"),
         ("Makefile", "docs: src/main.rs\n\t@render > manual.html\nclean:\n\trm other.txt\n"),
+        ("count.py", "print(len(open(sys.argv[1]).read()), 'README.md')\n"),
         ("fix.patch", "--- a/f\n+++ b/f\n"),
     ] {
         fs::write(site.root.join(path), text).unwrap();
     }
     for (command, named, unnamed) in [
         ("npm run gen", "api/client.ts", "gen.js helper.js notes.md other.txt src/client.ts package.json"),
+        ("python -c \"open('f', 'w'); open('README.md')\"; git diff f", "f", "README.md"),
+        ("git add f && git commit -m 'Update README.md'", "", "f README.md"),
+        ("cd sub && date > a.txt", "sub/a.txt", "src/a.txt"),
+        ("python count.py f", "", "f README.md"),
+        ("train --config f", "", "f"),
+        ("patch -p1 < fix.patch && pytest", "f", "README.md"),
+        ("npm audit", "package-lock.json", "package.json pyproject.toml"),
         ("npm run loop", "", "other.txt"),
         ("make docs", "manual.html", "other.txt src/main.rs"),
         ("git apply fix.patch && pytest", "f", "README.md"),
@@ -71,22 +81,39 @@ fn a_file_is_named_by_the_line_its_scripts_or_a_package_manager() {
 }
 
 #[test]
-fn a_formatter_changes_layout_and_a_fixer_text() {
-    let rules = Site::new("").rules(Permission::Yolo);
+fn a_name_that_is_filled_in_later_fits_only_names_of_its_form() {
+    let site = Site::new("");
+    let code = "python -c \"print(f'took {t}s'); save(f'sub/{n}.md'); save('part%d' % n)\"";
+    let clues = site.rules(Permission::Yolo).clues_in(code, Path::new(""));
+    let fits = |path: &str| clues.may_create(&site.root.join(path));
+    assert!(["sub/new.md", "part7"].into_iter().all(fits));
+    assert!(!["ideas.md", "parts.py", "docs", "src/new.js"].into_iter().any(fits));
+}
+
+#[test]
+fn a_formatter_or_a_fixer_reaches_only_its_own_folders_and_language() {
+    let site = Site::new("");
+    fs::write(
+        site.root.join("package.json"),
+        r#"{"scripts": {"fmt": "prettier --write sub", "lint": "eslint --fix src"}}"#,
+    )
+    .unwrap();
     for (command, expected) in [
-        ("cargo fmt && cargo test", Rewriting::Layout),
-        ("npx prettier --write '**/*.ts'", Rewriting::Layout),
-        ("npm run format:all", Rewriting::Layout),
-        ("ruff format . && ruff check --fix .", Rewriting::Text),
-        ("npm run lint:fix", Rewriting::Text),
-        ("codemod 'src/*.ts'", Rewriting::Text),
-        ("codemod 'src/*.py'", Rewriting::None),
-        ("python server.py | sed s/a/b/", Rewriting::None),
+        ("npx prettier --write 'src/**/*.ts'", &[Rewriting::Formats, Rewriting::Replaces][..]),
+        ("npm run format:all", &[Rewriting::Formats]),
+        ("npm run lint", &[Rewriting::Fixes]),
+        ("git commit -m fix", &[Rewriting::RunsHooks]),
+        ("codemod 'src/*.ts'", &[Rewriting::Replaces]),
+        ("npm run fmt", &[]),
+        ("cargo fmt; ruff check --fix .", &[]),
+        ("eslint --fix src/main.rs", &[]),
+        ("git log --grep fix; sed -i s/a/b/ f; python server.py | sed s/a/b/", &[]),
     ] {
-        assert_eq!(
-            rules.clues_in(command, Path::new("")).rewriting_of(Path::new("src/a.ts")),
-            expected,
-            "{command}"
-        );
+        let mut found = site
+            .rules(Permission::Yolo)
+            .clues_in(command, Path::new(""))
+            .rewritings_of(&site.root.join("src/a.ts"));
+        found.dedup();
+        assert_eq!(found, expected, "{command}");
     }
 }

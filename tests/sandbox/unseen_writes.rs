@@ -103,7 +103,15 @@ fn uncommitted_work_that_git_threw_away_comes_back() {
 fn a_quick_file_command_need_not_name_what_it_writes() {
     let rig = project();
     rig.write_home("template/deep/settings.ini", "theirs\n");
-    for command in ["cp -r ~/template/. .", "tar -cf - -C ~/template . | tar -xf -"] {
+    assert!(
+        rig.command("tar")
+            .current_dir(rig.home.join("template"))
+            .args(["cf", "../template.tar", "."])
+            .status()
+            .unwrap()
+            .success()
+    );
+    for command in ["cp -r ~/template/. .", "tar xf ~/template.tar"] {
         let (reply, _) = rig.run([command]);
         assert_has(&rig.undo(&reply), json!({"restored": ["deep/settings.ini"], "unattributed": []}));
     }
@@ -120,9 +128,9 @@ fn what_nothing_ties_to_a_command_is_listed_and_undone_on_request() {
 }
 
 #[test]
-fn a_fixer_may_change_a_file_that_the_agent_has_edited_in_any_way() {
+fn a_fixers_work_on_the_agents_edit_is_undone_with_it() {
     let rig = project();
-    let fixer = rig.script("for f in $(git ls-files -m); do date >> $f; done") + " --fix";
+    let fixer = rig.script("for f in $(git ls-files -m); do echo const agent >> $f; done") + " --fix";
     let steps = json!([{"write": "src/a.py", "content": "agent\n"}, {"shell": fixer}, {"text": "done"}]);
     let reply = rig.server().run(json!({"prompt": script(steps)}));
     assert_ne!(rig.read("src/a.py").unwrap(), "agent\n");

@@ -96,10 +96,7 @@ impl SearchScope {
                     unread.fetch_add(1, Relaxed);
                 }
                 // Judging a path costs about as much as searching a small file, so it waits for a match.
-                if !lines.is_empty()
-                    && self.may_show(entry.path())
-                    && !self.rules.has_credentials(entry.path())
-                {
+                if !lines.is_empty() && self.may_show(entry.path()) {
                     count.fetch_add(lines.len(), Relaxed);
                     found.lock().unwrap().push((self.shown(entry.path()), lines));
                 }

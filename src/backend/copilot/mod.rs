@@ -75,7 +75,7 @@ impl Driver for Copilot {
         program.args(["--acp", "--no-ask-user", "--no-auto-update"]);
         program.option("--model", model.as_ref()).option("--reasoning-effort", launch.effort.take());
         program.args(["--excluded-tools"]).args(SUB_AGENT_TOOLS).args(launch.withheld_tools(TOOLS));
-        program.args(settings::deny_rules(&launch)?.iter().map(|rule| format!("--deny-tool={rule}")));
+        program.args(settings::deny_rules(&launch).iter().map(|rule| format!("--deny-tool={rule}")));
         if !launch.offers(ToolKind::Mcp) {
             program.args(["--disable-builtin-mcps"]);
             let servers = settings::users_mcp_servers(&launch);

@@ -2,19 +2,18 @@
 
 use std::path::{Path, PathBuf};
 
+use ignore::WalkBuilder;
 use serde_json::{Map, json};
 
 use crate::backend::fingerprint::read_json;
 use crate::backend::{Launch, cache};
 use crate::domain::Failure;
 use crate::files;
-use crate::policy::Rules;
 use crate::repository::folders_to_top;
 
 /// The one pattern among the secrets that has exceptions, such as `.env.example`. A deny rule can have none.
 const ANY_DOTENV: &str = ".env.*";
-/// These are denied even if they are made later.
-const USUAL_DOTENVS: [&str; 2] = [".env.local", ".env.production"];
+const DOTENV_DEPTH: usize = 5;
 
 pub fn home(launch: &Launch) -> PathBuf {
     launch.settings_folder("COPILOT_HOME", ".copilot")
@@ -52,23 +51,35 @@ fn hooks_in(folder: &Path) -> Option<PathBuf> {
 }
 
 /// It reads the workspace without asking, and runs what the user has once allowed for good.
-pub fn deny_rules(launch: &Launch) -> Result<Vec<String>, Failure> {
+pub fn deny_rules(launch: &Launch) -> Vec<String> {
     let commands = launch.denied_commands().map(|rule| rule.trim_end_matches([':', '*', ' ']));
     let mut rules: Vec<_> = commands.map(|command| format!("shell({command}:*)")).collect();
     let exclusions = launch.search_exclusions();
     for pattern in exclusions.iter().map(|exclusion| exclusion.trim_start_matches("!**/")) {
         match pattern {
             ANY_DOTENV => {
-                let secrets = launch.secret_paths();
-                let names = USUAL_DOTENVS.iter().filter(|name| secrets.covers(name.as_ref()));
-                rules.extend(names.map(|name| format!("read({name})")));
+                rules.extend(secret_dotenv_names(launch).iter().map(|name| format!("read({name})")))
             }
             _ => rules.extend([format!("read({pattern})"), format!("read(**/{pattern}/**)")]),
         }
     }
-    let files = Rules::new(&launch.config, launch.level, &launch.cwd, &launch.tools)?;
-    rules.extend(files.unreadable_patterns(&launch.config).iter().map(|pattern| format!("read({pattern})")));
-    Ok(rules)
+    rules
+}
+
+fn secret_dotenv_names(launch: &Launch) -> Vec<String> {
+    let secrets = launch.secrets().unwrap_or_default();
+    let mut walk = WalkBuilder::new(&launch.cwd);
+    let folders = walk
+        .max_depth(Some(DOTENV_DEPTH))
+        .build()
+        .flatten()
+        .filter(|it| it.file_type().is_some_and(|it| it.is_dir()));
+    let mut names: Vec<_> = folders.flat_map(|folder| files::names_in(folder.path())).collect();
+    names.extend([".env.local", ".env.production"].map(String::from));
+    names.retain(|name| name.starts_with(".env.") && secrets.covers(name.as_ref()));
+    names.sort();
+    names.dedup();
+    names
 }
 
 pub fn users_mcp_servers(launch: &Launch) -> Vec<String> {

@@ -35,10 +35,14 @@ pub enum CommandPurpose {
 
 impl CommandPurpose {
     pub fn of(command: &str, folder: &Path, rules: &Rules) -> Self {
-        match rules.changes_beside_build(command, folder) {
+        if rules.sweeps_files(command, folder) {
+            return Self::Sweeping;
+        }
+        let clues = rules.clues_in(command, folder);
+        // The script behind `npm run lint` may well fix what it finds.
+        match rules.changes_beside_build(command, folder).filter(|_| !clues.has_formatter_or_fixer()) {
             Some(changed) => Self::Building(changed),
-            None if rules.sweeps_files(command, folder) => Self::Sweeping,
-            None => Self::Other(rules.clues_in(command, folder)),
+            None => Self::Other(clues),
         }
     }
 

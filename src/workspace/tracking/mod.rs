@@ -25,6 +25,7 @@ mod precautions;
 mod recorder;
 mod so_far;
 mod spare_copies;
+mod text_change;
 mod watcher;
 mod writes;
 
