@@ -52,6 +52,10 @@ pub enum Limit {
     Irreplaceable {
         path: PathBuf,
     },
+    /// An ignored file that can only be read, as there is no room for a copy.
+    TooLargeToCopy {
+        path: PathBuf,
+    },
     Secret {
         path: PathBuf,
     },
@@ -85,6 +89,9 @@ impl fmt::Display for Limit {
             Self::Settings { path } => write!(f, "change {}, a CLI's settings", path.display()),
             Self::Irreplaceable { path } => {
                 write!(f, "move, remove or overwrite {}, which undo could not bring back", path.display())
+            }
+            Self::TooLargeToCopy { path } => {
+                write!(f, "open {} for writing, as it is too large to be copied first", path.display())
             }
             Self::Secret { path } => write!(f, "open {}, which is private", path.display()),
             Self::Host { host } => write!(f, "reach {host}"),

@@ -116,9 +116,11 @@ fn is_named(limit: &Limit, output: &str) -> bool {
     let has = |text: &str| output.contains(&text.to_lowercase());
     match limit {
         Limit::Secret { path } if path.ends_with(".npmrc") && has_any(output, &NO_TOKEN) => true,
+        Limit::TooLargeToCopy { .. } if output.contains("readonly database") => true,
         Limit::Write { path, .. }
         | Limit::Git { path }
         | Limit::Settings { path }
+        | Limit::TooLargeToCopy { path }
         | Limit::Irreplaceable { path }
         | Limit::Secret { path }
         | Limit::Socket { path } => {
@@ -143,7 +145,8 @@ fn is_described(limit: &Limit, output: &str) -> bool {
             Limit::Write { .. }
             | Limit::Git { .. }
             | Limit::Settings { .. }
-            | Limit::Irreplaceable { .. } => &["read-only file system", "erofs", "readonly database"],
+            | Limit::TooLargeToCopy { .. }
+            | Limit::Irreplaceable { .. } => &["read-only file system", "erofs"],
             Limit::Secret { .. } | Limit::Socket { .. } => &["permission denied", "eacces", "not permitted"],
             Limit::Signal { .. } => &["not permitted", "eperm"],
             Limit::Host { .. } => &["403", "proxy", "tunnel"],
@@ -181,6 +184,8 @@ fn is_routine(limit: &Limit) -> bool {
         Limit::Write { path, .. } | Limit::Git { path } | Limit::Socket { path } => {
             has_any(&path.to_string_lossy(), &SIGNS)
         }
+        // SQLite asks to write for a query too, and then opens the file to read.
+        Limit::TooLargeToCopy { .. } => true,
         _ => false,
     }
 }

@@ -84,6 +84,7 @@ pub fn remedy(limit: &Limit, level: Permission) -> Option<String> {
             path.display()
         ),
         Limit::Git { .. }
+        | Limit::TooLargeToCopy { .. }
         | Limit::Settings { .. }
         | Limit::Socket { .. }
         | Limit::Signal { .. }

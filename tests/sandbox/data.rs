@@ -156,7 +156,7 @@ fn undo_takes_back_a_change_in_place_but_not_an_addition_to_a_large_file() {
 
 #[cfg(target_os = "linux")]
 #[test]
-fn a_large_file_that_is_changed_in_place_keeps_its_first_and_latest_earlier_version() {
+fn a_large_file_that_is_changed_in_place_has_its_earlier_version_kept() {
     let rig = with_data(Rig::new());
     std::fs::File::create(rig.work.join("data/big")).unwrap().set_len(MAX_FILE_BYTES + 1).unwrap();
     let mut server = rig.server();
@@ -173,7 +173,7 @@ fn a_large_file_that_is_changed_in_place_keeps_its_first_and_latest_earlier_vers
     let copies =
         ["a", "b", "c"].map(|text| earlier_version_after(&format!("printf {text} 1<> data/big")).unwrap());
     let first_bytes = copies.map(|copy| std::fs::read(copy).ok().map(|bytes| bytes[0]));
-    assert_eq!(first_bytes, [Some(0), None, Some(b'b')]);
+    assert_eq!(first_bytes, [Some(0), Some(b'a'), Some(b'b')]);
 }
 
 #[test]

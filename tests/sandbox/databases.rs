@@ -92,12 +92,22 @@ fn a_database_that_is_too_large_to_copy_can_be_read_and_its_rows_are_not_lost() 
     file.set_len(understudy::workspace::MAX_SPARE_BYTES + 4096).unwrap();
     let reply = by_agent(&rig, "print(db.execute('select count(*) from birds').fetchall())");
     assert_has(&reply, json!({"status": "success", "changes": []}));
-    assert_holds(&rig.told()[0], "[(1,)]");
+    assert_eq!(rig.told(), ["Exit code 0.\n[(1,)]\n"]);
 
     let reply = by_agent(&rig, DELETE);
     // A disk that can clone files has room for any copy.
     if !reply["notes"].to_string().contains("earlier versions") {
-        assert_says(&reply["denied"], "data/app.db, which undo could not bring back");
+        assert_says(&reply["denied"], "data/app.db for writing");
         assert_eq!(rows(&rig), "1");
     }
+}
+
+#[test]
+fn rows_that_were_only_in_a_removed_log_come_back() {
+    let rig = with_one_row("wal");
+    by_hand(&rig, "db.execute('insert into birds values (2)'); os._exit(0)");
+    wait_for_the_file_clock(&rig.work);
+    let (reply, _) = rig.run_script("rm data/app.db-*");
+    assert_has(&rig.undo(&reply), json!({"conflicts": [], "unattributed": []}));
+    assert_eq!(rows(&rig), "2");
 }

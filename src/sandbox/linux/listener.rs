@@ -195,7 +195,7 @@ impl SyscallListener {
             Some(_) if has(libc::O_TRUNC) || (has(libc::O_WRONLY) && !has(libc::O_APPEND)) => {
                 Touch::Overwrite
             }
-            Some(_) if has(libc::O_APPEND) => Touch::Update,
+            Some(_) if has(libc::O_WRONLY) => Touch::Update,
             Some(_) => Touch::WriteInPlace,
             None if has(libc::O_CREAT) => Touch::Create,
             None => return Ok(()),
@@ -271,9 +271,9 @@ impl SyscallListener {
             match recorder.will_write(path, touch) {
                 WriteVerdict::Followed => followed.push(path),
                 WriteVerdict::Unfollowed => {}
-                WriteVerdict::Refused(path) => {
+                WriteVerdict::Refused(limit) => {
                     followed.iter().for_each(|path| recorder.has_written(path));
-                    return Err(Limit::Irreplaceable { path }.into());
+                    return Err(limit.into());
                 }
             }
         }

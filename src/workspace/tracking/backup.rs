@@ -152,7 +152,9 @@ impl Backups {
             }
             let may_be_too_late =
                 allowance.occasion != Occasion::Command && has_just_changed(watcher, metadata);
+            // A file with a spare copy may no longer be as the turn found it.
             if may_be_too_late
+                || self.spare_copies.has(watcher, &path)
                 || !self.reserve_room(allowance, metadata.len())
                 || !copy_with_logs(watcher, &path, metadata, allowance.occasion)
             {

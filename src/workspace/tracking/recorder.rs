@@ -9,11 +9,11 @@ use super::backup::{Allowance, BackupOutcome, Backups};
 use super::commands::{CommandPurpose, RunningCommands};
 use super::line::{Extent, JournalLine};
 use super::watcher::TurnWatcher;
-use crate::domain::Touch;
+use crate::domain::{Limit, Touch};
 use crate::policy;
-use crate::workspace::paths;
 use crate::workspace::snapshot::{IgnoreRules, Node};
 use crate::workspace::stamp::Stamp;
+use crate::workspace::{paths, sqlite};
 
 /// Does nothing once its turn has ended. Paths are absolute.
 pub struct Recorder {
@@ -31,8 +31,8 @@ pub enum WriteVerdict {
     /// Call [`Recorder::has_written`] when it is over.
     Followed,
     Unfollowed,
-    /// It would destroy this data, and undo could not bring it back.
-    Refused(PathBuf),
+    /// It could destroy data of which there is no copy.
+    Refused(Limit),
 }
 
 impl Recorder {
@@ -81,19 +81,28 @@ impl Recorder {
     /// For a write in the workspace that may matter: copies what it would destroy, and logs it.
     fn admit(&self, watcher: &TurnWatcher, absolute: &Path, path: &Path, touch: Touch) -> WriteVerdict {
         let metadata = fs::symlink_metadata(absolute).ok();
+        // A database's latest rows may be in its log alone.
+        if touch.destroys()
+            && metadata.as_ref().is_some_and(|log| log.len() > 0 && !watcher.baseline.is_new(log))
+            && let Some(database) =
+                sqlite::database_of(path).filter(|it| sqlite::is_database(&watcher.root().join(it)))
+            && !self.save_before_update(watcher, database, Touch::WriteInPlace)
+        {
+            return WriteVerdict::Refused(Limit::Irreplaceable { path: absolute.to_owned() });
+        }
         // A folder can be removed only when it is empty.
         let is_folder = metadata.as_ref().is_some_and(fs::Metadata::is_dir);
         if touch.destroys() && metadata.is_some() && (!is_folder || touch == Touch::MoveAway) {
             let BackupOutcome { mut unsaved, .. } = self.backup.save(watcher, path, Allowance::WHOLE);
             if let Some(unsaved) = unsaved.pop() {
-                return WriteVerdict::Refused(watcher.root().join(unsaved));
+                return WriteVerdict::Refused(Limit::Irreplaceable { path: watcher.root().join(unsaved) });
             }
         }
         if watcher.first().node(path).is_unkept() {
             let is_update = matches!(touch, Touch::Update | Touch::WriteInPlace)
                 && metadata.as_ref().is_some_and(fs::Metadata::is_file);
             if is_update && !self.save_before_update(watcher, path, touch) {
-                return WriteVerdict::Refused(absolute.to_owned());
+                return WriteVerdict::Refused(Limit::TooLargeToCopy { path: absolute.to_owned() });
             }
             if matches!(touch, Touch::Create | Touch::MakeFolder | Touch::MoveOnto) {
                 self.backup.note_made(path);
@@ -113,15 +122,11 @@ impl Recorder {
 
     /// False if the write could destroy data of which there is no copy.
     fn save_before_update(&self, watcher: &TurnWatcher, path: &Path, touch: Touch) -> bool {
-        let spare_copies = &self.backup.spare_copies;
-        // Once a file has a spare copy, a later one for undo would not be of its state before the turn.
-        if spare_copies.has(watcher, path)
-            || self.backup.save(watcher, path, Allowance::HALF).unsaved.is_empty()
-        {
+        if self.backup.save(watcher, path, Allowance::HALF).unsaved.is_empty() {
             return true;
         }
         if touch == Touch::WriteInPlace {
-            return spare_copies.make(watcher, path);
+            return self.backup.spare_copies.make(watcher, path);
         }
         watcher.inventory.lock().unwrap().note_opened_unsaved(watcher.root(), path);
         true
@@ -190,19 +195,22 @@ impl Recorder {
 
     /// Makes spare copies of the databases at or below `unsaved`, which a program must be able to change in place.
     /// Returns what is then still without a copy, with each such database named.
-    pub fn copy_databases_among(&self, mut unsaved: Vec<PathBuf>) -> Vec<PathBuf> {
+    pub fn copy_databases_among(&self, unsaved: Vec<PathBuf>) -> Vec<PathBuf> {
         let Some(watcher) = self.watcher.upgrade().filter(|_| !unsaved.is_empty()) else { return unsaved };
         let mut inventory = watcher.inventory.lock().unwrap();
         inventory.add_ignored_data(&watcher.baseline, &watcher.scanner);
         let mut databases = inventory.databases();
         drop(inventory);
         databases.retain(|database| unsaved.iter().any(|top| database.starts_with(top)));
-        unsaved.retain(|path| !databases.contains(path));
-        let copy = |path: &Path| self.backup.spare_copies.make(&watcher, path);
-        unsaved.extend(
-            databases.into_iter().filter(|database| !database.strip_prefix(watcher.root()).is_ok_and(copy)),
-        );
-        unsaved
+
+        let mut without_copy: Vec<_> = unsaved.into_iter().filter(|path| !databases.contains(path)).collect();
+        for database in databases {
+            let path = database.strip_prefix(watcher.root()).unwrap_or(&database);
+            if !self.backup.spare_copies.make(&watcher, path) {
+                without_copy.push(database);
+            }
+        }
+        without_copy
     }
 
     fn save_within(&self, absolute: &Path) -> Vec<PathBuf> {

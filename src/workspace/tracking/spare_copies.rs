@@ -1,4 +1,4 @@
-//! Plain copies of ignored files that a command is about to change in place, and that are too large for undo.
+//! Spare copies of ignored files that a command is about to change in place, and that are too large for undo.
 //!
 //! A copy is made in the turn's `spare` folder, with the time of its original. When the turn closes, it is dropped if the
 //! original is still the same. Otherwise it joins the earlier versions, for a person to take.
@@ -12,7 +12,6 @@ use std::{fs, io};
 use super::inventory::entries_below;
 use super::watcher::TurnWatcher;
 use crate::files;
-use crate::workspace::snapshot::MAX_FILE_BYTES;
 use crate::workspace::sqlite;
 
 /// For each turn. A disk that can clone files has no limit.
@@ -39,27 +38,31 @@ impl SpareCopies {
         if self.has(watcher, path) {
             return true;
         }
-        let mut present = parts_of(path).filter(|part| watcher.root().join(part).is_file());
-        let copied = present.try_for_each(|part| copy(watcher, &part, &mut bytes_copied));
+        let copied = copy_with_logs(watcher, path, &mut bytes_copied);
         copied.inspect_err(|error| tracing::debug!(%error, "no spare copy of {}", path.display())).is_ok()
     }
 }
 
-fn copy(watcher: &TurnWatcher, path: &Path, bytes_copied: &mut u64) -> io::Result<()> {
-    let original = watcher.root().join(path);
-    let metadata = original.metadata()?;
+fn copy_with_logs(watcher: &TurnWatcher, path: &Path, bytes_copied: &mut u64) -> io::Result<()> {
+    let folder = watcher.dir.join(SPARE_FOLDER);
     let unfinished = watcher.dir.join(UNFINISHED);
-    if reflink_copy::reflink(&original, &unfinished).is_err() {
-        let room = (MAX_SPARE_BYTES - *bytes_copied).min(fs4::available_space(&watcher.dir)? / 2);
-        if metadata.len() > room {
-            return Err(io::ErrorKind::FileTooLarge.into());
+    let size_of = |part: &Path| watcher.root().join(part).metadata().map(|found| found.len());
+    let size: u64 = parts_of(path).flat_map(|part| size_of(&part)).sum();
+    let has_room = size <= (MAX_SPARE_BYTES - *bytes_copied).min(fs4::available_space(&watcher.dir)? / 2);
+    for part in parts_of(path).filter(|part| size_of(part).is_ok()) {
+        let original = watcher.root().join(&part);
+        let modified = original.metadata()?.modified()?;
+        if reflink_copy::reflink(&original, &unfinished).is_err() {
+            if !has_room {
+                return Err(io::ErrorKind::FileTooLarge.into());
+            }
+            *bytes_copied = MAX_SPARE_BYTES.min(*bytes_copied + fs::copy(&original, &unfinished)?);
         }
-        *bytes_copied += metadata.len();
-        fs::copy(&original, &unfinished)?;
+        files::set_mode(&unfinished, 0o600)?;
+        fs::File::options().write(true).open(&unfinished)?.set_modified(modified)?;
+        move_to(&unfinished, &folder.join(part))?;
     }
-    files::set_mode(&unfinished, 0o600)?;
-    fs::File::options().write(true).open(&unfinished)?.set_modified(metadata.modified()?)?;
-    move_to(&unfinished, &watcher.dir.join(SPARE_FOLDER).join(path))
+    Ok(())
 }
 
 /// Keeps the copies of the files that have changed, and drops the rest. Returns those files.
@@ -67,15 +70,16 @@ pub fn keep_those_of_changed_files(watcher: &TurnWatcher) -> io::Result<BTreeSet
     let folder = watcher.dir.join(SPARE_FOLDER);
     let copies = entries_below(&folder).filter(|(_, metadata)| metadata.is_file());
     let paths = copies.filter_map(|(copy, _)| Some(copy.strip_prefix(&folder).ok()?.to_owned()));
-    let mut changed: BTreeSet<_> = paths.filter(|path| sqlite::database_of(path).is_none()).collect();
+    let mut changed: BTreeSet<_> = paths.collect();
+    changed.retain(|path| sqlite::database_of(path).is_none_or(|database| !folder.join(database).exists()));
     changed.retain(|path| {
         parts_of(path).any(|part| state_of(&folder.join(&part)) != state_of(&watcher.root().join(&part)))
     });
     for path in &changed {
-        drop_copies_between(watcher, path);
         for part in parts_of(path).filter(|part| folder.join(part).exists()) {
             move_to(&folder.join(&part), &watcher.dir.join(EARLIER_FOLDER).join(&part))?;
         }
+        drop_old_copies(watcher, path);
     }
     // What stays only takes up room until the session expires.
     let _ = fs::remove_file(watcher.dir.join(UNFINISHED));
@@ -83,14 +87,24 @@ pub fn keep_those_of_changed_files(watcher: &TurnWatcher) -> io::Result<BTreeSet
     Ok(changed)
 }
 
-/// Of a large file, a session keeps only its first copy and its latest.
-fn drop_copies_between(watcher: &TurnWatcher, path: &Path) {
+/// A session keeps a file's first copy and its latest, and [`MAX_SPARE_BYTES`] of those before the latest.
+fn drop_old_copies(watcher: &TurnWatcher, path: &Path) {
     let turns = watcher.ledger.turn_numbers().into_iter().map(|number| watcher.ledger.turn_dir(number));
     let copies = turns.map(|turn| turn.join(EARLIER_FOLDER).join(path));
-    let large = copies.filter(|copy| copy.metadata().is_ok_and(|found| found.len() > MAX_FILE_BYTES));
-    for copy in large.skip(1) {
-        parts_of(&copy).for_each(|part| _ = fs::remove_file(part));
+    let sized: Vec<_> = copies.filter_map(|copy| Some((copy.metadata().ok()?.len(), copy))).collect();
+    for (_, copy) in beyond_limit(&sized) {
+        parts_of(copy).for_each(|part| _ = fs::remove_file(part));
     }
+}
+
+/// `copies` are in order, each with its size.
+fn beyond_limit<T>(copies: &[(u64, T)]) -> impl Iterator<Item = &(u64, T)> {
+    let between = copies.get(1..copies.len().saturating_sub(1)).unwrap_or_default();
+    let mut total = 0;
+    between.iter().rev().filter(move |(size, _)| {
+        total += size;
+        total > MAX_SPARE_BYTES
+    })
 }
 
 /// The main file comes last, so that its copy shows that all are there.
@@ -107,4 +121,20 @@ fn state_of(file: &Path) -> Option<(u64, SystemTime)> {
 fn move_to(file: &Path, target: &Path) -> io::Result<()> {
     files::private_dir(target.parent().unwrap_or(target))?;
     fs::rename(file, target)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_copy_and_the_latest_ones_are_kept() {
+        let dropped = |size: u64, turns: u32| {
+            let copies: Vec<_> = (1..=turns).map(|turn| (size, turn)).collect();
+            beyond_limit(&copies).map(|(_, turn)| *turn).collect::<Vec<_>>()
+        };
+        assert_eq!(dropped(MAX_SPARE_BYTES / 2, 6), [3, 2]);
+        assert_eq!(dropped(MAX_SPARE_BYTES * 2, 3), [2]);
+        assert!(dropped(MAX_SPARE_BYTES * 2, 1).is_empty() && dropped(1 << 20, 50).is_empty());
+    }
 }
