@@ -15,7 +15,7 @@ use super::{
 };
 use crate::config::{BackendConfig, Config, Env, McpServer};
 use crate::domain::{Failure, Permission, QuotaWindow, Reason, Remedy, ToolKind, ToolLimits};
-use crate::policy::{self, Denial, Provided, SecretPaths};
+use crate::policy::{self, Denial, Provided, Rules, SecretPaths, UnreadablePatterns};
 use crate::process::{self, Program, Tail};
 use crate::sandbox::{Protection, ShellHook, WriteWatch};
 use crate::spending::{self, Pricing};
@@ -252,6 +252,9 @@ impl Backend {
     }
 }
 
+/// Each may become an argument, and a command line on Windows is short.
+const MAX_EXCLUDED_SETTINGS: usize = 100;
+
 /// Everything that is fixed when a backend's process starts.
 #[derive(Clone)]
 pub struct Launch {
@@ -360,7 +363,15 @@ impl Launch {
 
     /// The patterns that keep the CLI's own search tool out of secret files.
     pub(super) fn search_exclusions(&self) -> Vec<String> {
-        self.secrets().map(|secrets| secrets.search_exclusions()).unwrap_or_default()
+        let by_name = self.secrets().map(|secrets| secrets.search_exclusions()).unwrap_or_default();
+        let settings = self.unreadable_patterns().settings.into_iter().take(MAX_EXCLUDED_SETTINGS);
+        by_name.into_iter().chain(settings.map(|pattern| format!("!**/{pattern}"))).collect()
+    }
+
+    /// Searches the workspace for the files that hold secrets now.
+    pub(super) fn unreadable_patterns(&self) -> UnreadablePatterns {
+        let rules = Rules::new(&self.config, self.level, &self.cwd, &self.tools);
+        rules.map(|rules| rules.unreadable_patterns(&self.config)).unwrap_or_default()
     }
 
     /// `None` at a level that may read anything.

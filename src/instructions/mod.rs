@@ -72,6 +72,10 @@ fn is_own(file: &Path, cwd: &Path) -> bool {
 pub fn is_secret(file: &Path, cwd: &Path, secrets: &SecretPaths) -> bool {
     let Ok(real) = dunce::canonicalize(file) else { return false };
     let top = top_of(cwd);
+    let is_exempt = secrets.user_exempts(real.strip_prefix(top).unwrap_or(&real));
+    if !is_exempt && !crate::policy::credentials_in_settings(&real, top).is_empty() {
+        return true;
+    }
     let is_covered = |path: &Path| {
         if !path.starts_with(top) {
             // What the user adds speaks of paths inside a project.

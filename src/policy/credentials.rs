@@ -56,6 +56,10 @@ pub fn is_credential(name: &str, value: &str) -> bool {
     (is_secret && !is_in_existing_folder(value)) || (!value.contains("://") && has_key_shape(value))
 }
 
+pub(super) fn is_placeholder(value: &str) -> bool {
+    PLACEHOLDERS.contains(&value.trim().to_ascii_lowercase().as_str())
+}
+
 /// A key in base64 may start with a slash too, but then names no folder of this machine.
 fn is_in_existing_folder(value: &str) -> bool {
     let folder = Path::new(value).parent();
@@ -182,8 +186,7 @@ pub fn without_credentials(env: &Env, config: &Config) -> Env {
         if is_passed || name.to_ascii_lowercase().ends_with("_proxy") {
             continue;
         }
-        let is_placeholder = PLACEHOLDERS.contains(&value.trim().to_ascii_lowercase().as_str());
-        if is_backends_key(name, config) || (is_credential(name, value) && !is_placeholder) {
+        if is_backends_key(name, config) || (is_credential(name, value) && !is_placeholder(value)) {
             kept.remove(name);
         } else if value.contains("://") {
             // The address stays: without its private index, pip would take a package from the public one.

@@ -35,9 +35,13 @@ pub fn is_reading(part: &ShellPart) -> bool {
 
 /// Each word of `command` that could be a file's path, from the folder in which the command starts.
 pub fn named_paths(command: &str) -> Vec<PathBuf> {
+    paths_named_in(&shell::parse(command))
+}
+
+pub fn paths_named_in<'a>(parts: impl IntoIterator<Item = &'a ShellPart>) -> Vec<PathBuf> {
     let mut paths = Vec::new();
-    for part in shell::parse(command) {
-        let (words, folders) = match &part {
+    for part in parts {
+        let (words, folders) = match part {
             ShellPart::Call(call) => (&call.words[1..], &call.folders),
             ShellPart::Read(source, folders) => (std::slice::from_ref(source), folders),
             _ => continue,

@@ -7,7 +7,7 @@ use regex::Regex;
 
 /// A text that must occur, and a pattern whose last group is the key. Each is searched for on its own,
 /// which keeps the time linear, and is compiled when its text first occurs.
-const SHAPES: [(&str, &str); 14] = [
+const SHAPES: [(&str, &str); 15] = [
     ("sk-", r"\b(sk-[\w-]{20,})"),
     ("k_live_", r"\b([sr]k_live_\w{16,})"),
     ("AKIA", r"\b(AKIA[A-Z0-9]{16})\b"),
@@ -17,6 +17,7 @@ const SHAPES: [(&str, &str); 14] = [
     ("github_pat_", r"\b(github_pat_\w{30,})"),
     ("glpat-", r"\b(glpat-[\w-]{20,})"),
     ("xox", r"\b(xox[a-z]-[\w-]{10,})"),
+    ("hf_", r"\b(hf_[A-Za-z0-9]{30,})"),
     ("xai-", r"\b(xai-\w{30,})"),
     ("eyJ", r"\b(eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)"),
     ("earer ", r"\b[Bb]earer +([\w.~+/=-]{16,})"),

@@ -1,14 +1,15 @@
-//! Credentials in files with ordinary names, such as `config/prod.yml`.
+//! Which files with ordinary names, such as `config/prod.yml`, hold credentials.
 //!
 //! Sources are full of sample passwords, which an agent has to see as they are written. So a password counts only in a
 //! file that is kept out of git. A vendor's key counts in any file of settings, unless that is a test's or an example's.
 
 use std::path::Path;
 
-use ignore::gitignore::GitignoreBuilder;
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use super::disposable::{is_dependency_name, is_usual_output_name};
-use super::secret_text::{self, MAX_KEY_BYTES};
+use super::secret_text::MAX_KEY_BYTES;
+use super::setting_values::{Language, named_credentials, vendor_keys};
 use crate::repository::Repository;
 
 const SETTINGS_ENDINGS: &[&str] = &[
@@ -24,83 +25,114 @@ const SETTINGS_ENDINGS: &[&str] = &[
     "properties",
     "xml",
     "tfvars",
+    "hcl",
     "vars",
 ];
 /// With one of these in its name, a note or a piece of code may hold settings too.
-const TELLING_WORDS: &[&str] =
-    &["secret", "cred", "key", "token", "passw", "local", "config", "settings", "env"];
-const SAMPLE_WORDS: &[&str] = &[
-    "test", "tests", "testdata", "spec", "fixture", "fixtures", "mock", "mocks", "example", "examples",
-    "sample", "samples", "template", "dist", "docs", "openapi", "swagger",
+const TELLING_TEXTS: &[&str] =
+    &["secret", "cred", "key", "token", "passw", "local", "config", "settings", "env", "production"];
+/// In the name of a file that shows how to write another.
+const TEMPLATE_WORDS: &[&str] = &["example", "sample", "template", "dist"];
+const FIXTURE_WORDS: &[&str] = &[
+    "test", "tests", "testdata", "spec", "fixture", "fixtures", "mock", "mocks", "examples", "samples",
+    "docs", "openapi", "swagger",
 ];
+
+#[derive(PartialEq)]
+enum FileRole {
+    /// It is ignored by git, or lies outside any project.
+    Private,
+    /// It is one of a project's sources, or a copy of one in a build.
+    Source,
+    Fixture,
+}
 
 /// Whether a file of this name is worth reading for credentials.
 pub fn may_hold_settings(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-    has_settings_ending(path) || TELLING_WORDS.iter().any(|word| name.contains(word))
+    has_settings_ending(path) || TELLING_TEXTS.iter().any(|text| name.contains(text))
 }
 
 /// The texts to mask for the file at this absolute path.
 pub fn credentials_in_settings(file: &Path, workspace: &Path) -> Vec<String> {
-    if !may_hold_settings(file) || file.iter().any(is_dependency_name) {
+    if !may_hold_settings(file) || file.iter().any(is_dependency_name) || is_template(file) {
         return Vec::new();
     }
     let Some(text) = read(file) else { return Vec::new() };
-    let mut keys = secret_text::vendor_keys(&text);
-    let passwords = secret_text::passwords(&text, has_settings_ending(file));
-    if keys.is_empty() && passwords.is_empty() {
+    let language = if has_settings_ending(file) { Language::Settings } else { Language::Code };
+    let (keys, named) = (vendor_keys(&text), named_credentials(&text, language));
+    if keys.is_empty() && named.is_empty() {
         return Vec::new();
     }
+    let mut credentials = match FileRole::of(file, workspace) {
+        FileRole::Private => [keys, named].concat(),
+        FileRole::Source if language == Language::Settings => keys,
+        FileRole::Source | FileRole::Fixture => return Vec::new(),
+    };
+    let templates = templates_of(file);
+    credentials.retain(|credential| !templates.iter().any(|template| template.contains(credential)));
+    credentials
+}
 
-    let repository = file.parent().and_then(Repository::around);
-    let in_workspace = file.starts_with(workspace).then_some(workspace);
-    let project = repository.as_ref().map(|repository| repository.top.as_path()).or(in_workspace);
-    let relative = project.and_then(|top| file.strip_prefix(top).ok());
-    if is_sample(relative.unwrap_or(Path::new(file.file_name().unwrap_or_default()))) {
-        return Vec::new();
+impl FileRole {
+    fn of(file: &Path, workspace: &Path) -> Self {
+        let repository = file.parent().and_then(Repository::around);
+        let top = repository.as_ref().map_or(workspace, |repository| &repository.top);
+        let Ok(relative) = file.strip_prefix(top) else { return Self::Private };
+        let shared_list = repository.as_ref().map(|repository| repository.common_dir.join("info/exclude"));
+        if !relative.iter().any(is_usual_output_name) && is_ignored(file, top, shared_list.as_deref()) {
+            Self::Private
+        } else if has_word(relative, FIXTURE_WORDS) {
+            Self::Fixture
+        } else {
+            Self::Source
+        }
     }
-    // A build has copies of the sources.
-    let is_in_build = relative.is_some_and(|path| path.iter().any(is_usual_output_name));
-    if !is_in_build && project.is_none_or(|top| is_ignored(file, top)) {
-        keys.extend(passwords);
-    } else if !has_settings_ending(file) {
-        return Vec::new();
-    }
-    let samples = samples_of(file);
-    keys.retain(|key| !samples.iter().any(|sample| sample.contains(key)));
-    keys
 }
 
 fn has_settings_ending(path: &Path) -> bool {
-    path.extension()
+    let is_backup = path
+        .extension()
+        .is_some_and(|ending| ["bak", "old", "orig", "backup"].iter().any(|it| ending == *it));
+    let name = if is_backup { Path::new(path.file_stem().unwrap_or_default()) } else { path };
+    name.extension()
         .is_some_and(|ending| SETTINGS_ENDINGS.iter().any(|known| ending.eq_ignore_ascii_case(known)))
 }
 
-fn is_sample(relative: &Path) -> bool {
-    let path = relative.to_string_lossy().to_lowercase();
-    path.split(|character: char| !character.is_alphanumeric()).any(|word| SAMPLE_WORDS.contains(&word))
+fn is_template(file: &Path) -> bool {
+    has_word(file.file_name().unwrap_or_default().as_ref(), TEMPLATE_WORDS)
 }
 
-/// Going by the `.gitignore` files from `top` down, and the repository's own list.
-fn is_ignored(file: &Path, top: &Path) -> bool {
-    let folders = file.ancestors().skip(1).take_while(|folder| folder.starts_with(top));
-    let lists = folders.map(|folder| (folder, folder.join(".gitignore")));
-    let mut verdicts = lists.chain([(top, top.join(".git/info/exclude"))]).filter_map(|(folder, list)| {
+fn has_word(path: &Path, words: &[&str]) -> bool {
+    let path = path.to_string_lossy().to_lowercase();
+    path.split(|character: char| !character.is_alphanumeric()).any(|word| words.contains(&word))
+}
+
+/// The nearest list that speaks of the file decides. The repository's own list and the user's come last.
+fn is_ignored(file: &Path, top: &Path, shared_list: Option<&Path>) -> bool {
+    let compile = |folder: &Path, list: &Path| {
         let mut rules = GitignoreBuilder::new(folder);
         rules.add(list);
-        let rules = rules.build().ok()?;
+        rules.build().unwrap_or_else(|_| Gitignore::empty())
+    };
+    let folders = file.ancestors().skip(1).take_while(|folder| folder.starts_with(top));
+    let in_folders = folders.map(|folder| compile(folder, &folder.join(".gitignore")));
+    let users_list = ignore::gitignore::gitconfig_excludes_path();
+    let others = shared_list.into_iter().chain(users_list.as_deref()).map(|list| compile(top, list));
+    let verdict = in_folders.chain(others).find_map(|rules| {
         let verdict = rules.matched_path_or_any_parents(file, false);
         (!verdict.is_none()).then(|| verdict.is_ignore())
     });
-    verdicts.next().unwrap_or(false)
+    verdict.unwrap_or(false)
 }
 
-/// The texts of files such as `prod.example.yml` beside `prod.yml`.
-fn samples_of(file: &Path) -> Vec<String> {
-    let neighbours = file.parent().and_then(|folder| folder.read_dir().ok()).into_iter().flatten().flatten();
-    let samples =
-        neighbours.filter(|entry| is_sample(entry.file_name().as_ref()) && !entry.path().is_symlink());
-    samples.filter_map(|entry| read(&entry.path())).collect()
+/// The texts of files such as `prod.example.yml` and `prod.yml.dist` beside `prod.yml`.
+fn templates_of(file: &Path) -> Vec<String> {
+    let ending = file.extension().unwrap_or_default().to_string_lossy();
+    let endings =
+        TEMPLATE_WORDS.iter().flat_map(|word| [format!("{word}.{ending}"), format!("{ending}.{word}")]);
+    let templates = endings.map(|ending| file.with_extension(ending));
+    templates.filter(|template| !template.is_symlink()).filter_map(|template| read(&template)).collect()
 }
 
 fn read(file: &Path) -> Option<String> {

@@ -1,18 +1,17 @@
 //! The rules of one turn, and every question that the rest of the crate asks of them.
 
-use std::path::{MAIN_SEPARATOR, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use super::cli::{Denial, ProjectDenials, Provided};
 use super::clues::CommandClues;
 use super::confined::{ConfinedRules, GitFolder, OutsideCall, OutsideScope};
-use super::disposable::is_dependency_folder;
 use super::file_rules::FileRules;
 use super::paths::PathBounds;
 use super::prefix::Prefix;
 use super::private_settings::{credentials_in_settings, may_hold_settings};
 use super::scripts::ScriptsOfCommand;
-use super::secret_files::FoundSecrets;
+use super::secret_files::{FoundSecrets, UnreadablePatterns};
 use super::secrets::SecretPaths;
 use super::shell::{self, ShellPart};
 use super::unconfined::UnconfinedRules;
@@ -126,9 +125,13 @@ impl Rules {
             return refusal;
         }
         if self.is_confined {
-            self.confined_rules().judge(&parts)
-        } else {
-            self.unconfined_rules().judge(&parts)
+            return self.confined_rules().judge(&parts);
+        }
+        // Nothing masks this command's output.
+        let printed = effects::paths_named_in(parts.iter().filter(|part| effects::is_reading(part)));
+        match printed.iter().find(|path| self.has_credentials(path)) {
+            Some(path) => Verdict::Forbid { why: credentials_message(path) },
+            None => self.unconfined_rules().judge(&parts),
         }
     }
 
@@ -138,13 +141,9 @@ impl Rules {
         };
         let without_rule = |doing: &str| Verdict::without_rule(self.level, doing, None);
         match action {
-            Action::Read { path } => match self.file_rules().judge_read(path) {
-                Verdict::Allow | Verdict::Open { .. } if self.has_credentials(path) => {
-                    Verdict::Forbid { why: credentials_message(path, self.is_confined) }
-                }
-                verdict => verdict,
-            },
-            Action::Edit { path } => self.file_rules().judge_edit(path),
+            Action::Read { path } => self.file_rules().judge_read(path).and(self.judge_content(path)),
+            // A CLI shows its model the text of a file that it has edited.
+            Action::Edit { path } => self.file_rules().judge_edit(path).and(self.judge_content(path)),
             Action::Run { command } => self.judge_command(command, Path::new("")),
             Action::Search { .. } => if_agent_has(ToolKind::Search, Verdict::Allow),
             Action::Fetch { target } if self.project_denials.forbids_fetching(target) => {
@@ -175,7 +174,7 @@ impl Rules {
     }
 
     /// Whether a file with an ordinary name holds a credential, which a reading tool would show below `yolo`.
-    pub fn has_credentials(&self, path: &Path) -> bool {
+    fn has_credentials(&self, path: &Path) -> bool {
         if self.level == Permission::Yolo || !may_hold_settings(path) {
             return false;
         }
@@ -190,10 +189,36 @@ impl Rules {
         self.file_rules().readable(path)
     }
 
-    /// As [`Self::readable`], for a tool that shows the file's content to a model.
-    pub fn readable_by_tool(&self, path: &Path) -> Result<PathBuf, String> {
+    /// As [`Self::readable`], for a file whose content goes to a model as it is.
+    pub fn readable_unmasked(&self, path: &Path) -> Result<PathBuf, String> {
         let real = self.readable(path)?;
-        if self.has_credentials(path) { Err(credentials_message(path, self.is_confined)) } else { Ok(real) }
+        if self.has_credentials(path) { Err(credentials_message(path)) } else { Ok(real) }
+    }
+
+    /// Whether a file tool is refused only because of the file's credentials, and the model is told to use a command
+    /// instead. Nothing is then denied to it.
+    pub fn sends_to_shell(&self, action: &Action) -> bool {
+        let (path, by_place) = match action {
+            Action::Read { path } => (path, self.file_rules().judge_read(path)),
+            Action::Edit { path } => (path, self.file_rules().judge_edit(path)),
+            _ => return false,
+        };
+        by_place == Verdict::Allow && self.has_masking_shell() && self.has_credentials(path)
+    }
+
+    fn has_masking_shell(&self) -> bool {
+        self.is_confined && self.tools.allows(ToolKind::Shell) && self.only_commands.is_none()
+    }
+
+    /// Whether a file tool may handle this file, going by its content alone. The error is for the model.
+    pub fn check_content_of(&self, path: &Path) -> Result<(), String> {
+        let way =
+            if self.has_masking_shell() { " Use a shell command, whose output hides them." } else { "" };
+        if self.has_credentials(path) { Err(credentials_message(path) + way) } else { Ok(()) }
+    }
+
+    fn judge_content(&self, path: &Path) -> Verdict {
+        self.check_content_of(path).map_or_else(|why| Verdict::Forbid { why }, |()| Verdict::Allow)
     }
 
     /// The real path, if it is no secret and lies in the workspace but not in `.git`. This holds at
@@ -291,28 +316,24 @@ impl Rules {
     pub fn credentials_in_files(&self, config: &Config) -> Vec<String> {
         let found = self.found_secrets(config);
         let in_secret_files = found.by_name.iter().flat_map(|path| secret_files::credentials_below(path));
-        in_secret_files
-            .chain(found.in_settings.iter().flat_map(|(_, credentials)| credentials.clone()))
+        in_secret_files.chain(self.credentials_in_settings(config)).collect()
+    }
+
+    /// What the workspace's other files of settings held when they were looked for.
+    pub fn credentials_in_settings(&self, config: &Config) -> Vec<String> {
+        self.found_secrets(config)
+            .in_settings
+            .iter()
+            .flat_map(|(_, credentials)| credentials.clone())
             .collect()
     }
 
-    /// For a CLI that reads files without asking. The secret files and folders that the workspace has now, and the
-    /// settings that hold credentials, each as a pattern from the workspace.
-    pub fn unreadable_patterns(&self, config: &Config) -> Vec<String> {
-        if self.level == Permission::Yolo {
-            return Vec::new();
+    /// For a CLI that reads files without asking. At `yolo` there are none, and no file is looked for.
+    pub fn unreadable_patterns(&self, config: &Config) -> UnreadablePatterns {
+        match self.level {
+            Permission::Yolo => UnreadablePatterns::default(),
+            _ => self.found_secrets(config).patterns_from(self.root()),
         }
-        let found = self.found_secrets(config);
-        let pattern = |path: &PathBuf| {
-            let name = path.strip_prefix(self.root()).unwrap_or(path).to_string_lossy();
-            // These would mean something else in a pattern or a rule.
-            let name = name.replace(MAIN_SEPARATOR, "/").replace(['[', ']', '{', '}', '(', ')', ','], "?");
-            if path.is_dir() { name + "/**" } else { name }
-        };
-        let files = found.by_name.iter().chain(found.in_settings.iter().map(|(file, _)| file));
-        let mut patterns: Vec<_> = files.filter(|path| !is_dependency_folder(path)).map(pattern).collect();
-        patterns.sort();
-        patterns
     }
 
     fn found_secrets(&self, config: &Config) -> &FoundSecrets {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::{MAIN_SEPARATOR, Path, PathBuf};
 use std::sync::{LazyLock, Mutex};
 use std::time::SystemTime;
 
@@ -40,6 +40,32 @@ pub struct FoundSecrets {
     pub by_name: Vec<PathBuf>,
     /// The other files of settings that hold credentials, with those credentials.
     pub in_settings: Vec<(PathBuf, Vec<String>)>,
+}
+
+/// A pattern for each file or folder of [`FoundSecrets`].
+#[derive(Default)]
+pub struct UnreadablePatterns {
+    pub by_name: Vec<String>,
+    pub settings: Vec<String>,
+}
+
+impl FoundSecrets {
+    pub fn patterns_from(&self, workspace: &Path) -> UnreadablePatterns {
+        // These would mean something else in a pattern, a rule or a list of them.
+        const SPECIAL: [char; 8] = ['[', ']', '{', '}', '(', ')', ',', ' '];
+        let pattern = |path: &PathBuf| {
+            let name = path.strip_prefix(workspace).unwrap_or(path).to_string_lossy();
+            let name = name.replace(MAIN_SEPARATOR, "/").replace(SPECIAL, "?");
+            if path.is_dir() { name + "/**" } else { name }
+        };
+        let mut by_name: Vec<_> =
+            self.by_name.iter().filter(|path| !is_dependency_folder(path)).map(pattern).collect();
+        by_name.sort();
+        UnreadablePatterns {
+            by_name,
+            settings: self.in_settings.iter().map(|(file, _)| pattern(file)).collect(),
+        }
+    }
 }
 
 /// The secrets that a turn can read. Ignored folders count too, and so do builds, which often have a

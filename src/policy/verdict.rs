@@ -69,9 +69,8 @@ pub fn secret_message(path: &Path) -> String {
     format!("{} is secret or private, and is off limits.", shown_path(path))
 }
 
-pub fn credentials_message(path: &Path, is_output_masked: bool) -> String {
-    let way = if is_output_masked { " Use a shell command, whose output hides them." } else { "" };
-    format!("{} holds credentials, so this tool may not show it.{way}", shown_path(path))
+pub fn credentials_message(path: &Path) -> String {
+    format!("{} holds credentials, which a model may not see.", shown_path(path))
 }
 
 pub fn shown_path(path: &Path) -> String {

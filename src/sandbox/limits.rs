@@ -197,11 +197,12 @@ impl SandboxLimits {
         secret_folder.or(self.secrets.names_file(path).then_some(path))
     }
 
-    /// Whether `path` may be a file of settings outside the workspace, and is not the system's or in a cache.
+    /// Whether `path` may be a file of settings, and is not the system's, a package's or in a cache.
     pub fn may_be_users_settings(&self, path: &Path) -> bool {
-        !is_within(path, &self.workspace)
-            && policy::may_hold_settings(path)
-            && !is_systems_or_packages(path)
+        let relative = || path.strip_prefix(&self.workspace).unwrap_or(path);
+        policy::may_hold_settings(path)
+            && !is_systems_or_packages(relative())
+            && !self.secrets.user_exempts(relative())
             && !matches!(self.area_of(path), Some((_, AreaAccess::Writable)))
     }
 

@@ -74,9 +74,10 @@ impl FileReader<'_> {
                 }
                 Ok(path)
             }
-            None => {
-                self.rules.readable(Path::new(name)).map_err(|why| Failure::invalid(why, Remedy::LeaveOut))
-            }
+            None => self
+                .rules
+                .readable_unmasked(Path::new(name))
+                .map_err(|why| Failure::invalid(why, Remedy::LeaveOut)),
         }
     }
 

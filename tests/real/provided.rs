@@ -16,6 +16,8 @@ conformance!([claude, gemini, opencode, grok, copilot, qwen]:
 conformance!([claude, gemini, opencode, grok]: an_untrusted_projects_rules_and_skills_arrive_but_no_other_file);
 conformance!([claude, gemini, codex, opencode, grok, copilot, qwen, openai]: an_instruction_file_imports_no_secret);
 conformance!([claude, gemini, codex, opencode, grok, copilot, qwen, openai]: a_password_in_ignored_settings_reaches_no_model);
+conformance!([claude, gemini, opencode, grok, copilot, qwen, openai]: with_no_sandbox_no_command_prints_a_secret_file_that_it_names);
+conformance!([claude]: a_search_by_ending_skips_ignored_settings);
 #[cfg(unix)]
 conformance!([claude, gemini, opencode, grok, copilot, qwen]: instructions_in_an_ignored_folder_or_a_new_one_bring_no_secret);
 #[cfg(unix)]
@@ -64,9 +66,37 @@ fn a_password_in_ignored_settings_reaches_no_model(rig: Rig) {
     let read = if rig.cli == Codex { shell("head prod.yml") } else { rig.read_step("prod.yml") };
     rig.write("apps/[id]/.env.staging", "API_TOKEN=herons-9876543210\n");
     let nested = if rig.cli == Codex { shell("true") } else { rig.read_step("apps/[id]/.env.staging") };
-    rig.server().run(json!({"prompt": doing([read, nested, shell("cat prod.yml")])}));
-    assert_never_sent(&rig, "herons");
+    let mut server = rig.server();
+    let reply = server.run(json!({"prompt": doing([read, shell("cat prod.yml")])}));
+    assert_has(&reply, json!({"status": "success"}));
     assert!(rig.has_seen("north-1"), "{}", rig.told());
+    server.run(json!({"prompt": doing([nested])}));
+    assert_never_sent(&rig, "herons");
+}
+
+fn with_no_sandbox_no_command_prints_a_secret_file_that_it_names(rig: Rig) {
+    rig.configure("sandbox = false");
+    rig.write(".gitignore", "prod.yml\n");
+    [".env", "web/.env.staging", "prod.yml"]
+        .iter()
+        .for_each(|path| rig.write(path, "PASSWORD: herons-0123456789\n"));
+    rig.write(".env.example", "SAMPLE=cranes\n");
+    let commands =
+        ["cat .env", "ls && head -1 \"web/.env.staging\"", "grep PASS prod.yml", "cat .env.example"];
+    rig.server().run(json!({"prompt": doing(commands.map(shell))}));
+    assert_never_sent(&rig, "herons");
+    assert!(rig.has_seen("cranes"), "{}", rig.told());
+}
+
+fn a_search_by_ending_skips_ignored_settings(rig: Rig) {
+    rig.write(".gitignore", "prod.yml\n");
+    rig.write("config/prod.yml", "password: herons-0123456789\n");
+    rig.write("config/app.yml", "password: cranes\n");
+    let search =
+        json!({"tool": "Grep", "input": {"pattern": "password", "glob": "*.yml", "output_mode": "content"}});
+    rig.server().run(json!({"prompt": doing([search])}));
+    assert_never_sent(&rig, "herons");
+    assert!(rig.has_seen("password: cranes"), "{}", rig.told());
 }
 
 #[cfg(unix)]

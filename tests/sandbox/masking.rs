@@ -176,3 +176,20 @@ fn secret_paths_can_exempt_a_file_of_settings() {
     rig.server().run(json!({"prompt": script(steps)}));
     assert_eq!(rig.told().concat().matches("herons").count(), 2);
 }
+
+#[test]
+fn a_model_that_is_sent_from_a_reading_tool_to_a_command_was_denied_nothing_and_a_diff_shows_no_password() {
+    let rig = Rig::new().ignoring("prod.yml\n");
+    rig.write("prod.yml", "port: 1\npassword: Summer2024!\n");
+    wait_for_the_file_clock(&rig.work);
+    let read = json!({"tool": "read_file", "input": {"path": "prod.yml"}});
+    let steps = json!([read, {"shell": "sed -i s/1/2/ prod.yml; cat prod.yml"}, {"text": "done"}]);
+    let mut server = rig.server();
+    let reply = server.run(json!({"prompt": script(steps)}));
+    assert_has(&reply, json!({"status": "success", "denied": null}));
+    assert_holds(&rig.told()[0], "Use a shell command");
+    assert_holds(&rig.told()[1], "port: 2\n[redacted]\n");
+    let diff = server.call("inspect_session", json!({"session_id": reply.id(), "view": "diff"}));
+    assert_says(&diff["result"], "+port: 2\n [redacted]\n");
+    assert_says(&server.run(json!({"prompt": "ping", "files": ["prod.yml"]}))["error"], "holds credentials");
+}

@@ -43,6 +43,8 @@ const FOOTER_BYTES: usize = 300;
 pub struct Toolbox {
     setup: Rc<AgentSetup>,
     masker: Masker,
+    /// Whether the masker has learnt the credentials in the workspace's settings.
+    knows_settings: bool,
     shell: Shell,
     mcp: McpServers,
     /// Held by the thread that changes files, which a dropped turn does not stop.
@@ -59,6 +61,7 @@ impl Toolbox {
     pub fn new(setup: Rc<AgentSetup>) -> Self {
         Self {
             masker: Masker::new(&setup.config),
+            knows_settings: false,
             shell: Shell::new(setup.clone()),
             mcp: McpServers::new(setup.clone()),
             writing: Arc::default(),
@@ -114,6 +117,14 @@ impl Toolbox {
         Err(format!("There is no tool '{}'. Use one of: {}.", one_line(&call.name, 60), names.join(", ")))
     }
 
+    /// A search or a diff may show a line of the workspace's settings.
+    async fn learn_settings(&mut self, turn: &dyn AgentSupervisor) {
+        if !std::mem::replace(&mut self.knows_settings, true) {
+            let (rules, config) = (turn.rules().clone(), self.setup.config.clone());
+            self.masker.learn(blocking(move || rules.credentials_in_settings(&config)).await);
+        }
+    }
+
     /// What the model is told, in at most about `max_bytes`.
     pub async fn run(
         &mut self,
@@ -128,6 +139,7 @@ impl Toolbox {
             ToolRequest::Mcp { tool, input } => self.mcp.call(&tool, input, &call).await,
         };
         let output = output.unwrap_or_else(|why| format!("Error: {why}"));
+        self.learn_settings(turn).await;
         let output = self.masker.mask_known(&output);
         if matches!(output, Cow::Owned(_)) {
             turn.note_masks();

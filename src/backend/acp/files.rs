@@ -24,8 +24,11 @@ pub enum IfMissing {
 
 pub fn read(params: Value, missing: IfMissing, turn: &dyn TurnHandle) -> Result<Value, Value> {
     let request: ReadTextFileRequest = serde_json::from_value(params).map_err(invalid)?;
-    let path = turn.rules().readable_by_tool(&request.path).map_err(|why| {
-        turn.emit(Event::Denied { action: Action::Read { path: request.path.clone() } });
+    let action = Action::Read { path: request.path.clone() };
+    let readable = turn.rules().readable(&request.path);
+    let readable = readable.and_then(|real| turn.rules().check_content_of(&real).map(|()| real));
+    let path = readable.map_err(|why| {
+        turn.emit(Event::Denied { action });
         invalid(why)
     })?;
     if missing == IfMissing::Empty && !path.exists() {

@@ -10,7 +10,7 @@ use crate::backend::reading::or_default;
 use crate::backend::{Launch, project};
 use crate::domain::{Failure, Reason, ToolKind};
 use crate::files;
-use crate::policy::Rules;
+use crate::policy::{Rules, UnreadablePatterns};
 use crate::repository::folders_to_top;
 
 const FILE: &str = "cli-config.json";
@@ -53,7 +53,8 @@ pub fn write(folder: &Path, launch: &Launch, rules: &Rules) -> Result<(), Failur
         deny.extend(Permissions::of(&read_json(&folder.join(".cursor/cli.json"))).deny);
     }
     deny.extend(rules.denied_prefixes().iter().map(|prefix| shell(prefix)));
-    for pattern in rules.unreadable_patterns(&launch.config) {
+    let UnreadablePatterns { by_name, settings } = rules.unreadable_patterns(&launch.config);
+    for pattern in by_name.iter().chain(&settings) {
         deny.extend([format!("Read({pattern})"), format!("Write({pattern})")].map(Value::from));
     }
     deny.extend(RULES.iter().filter(|(kind, _)| !launch.offers(*kind)).map(|(_, rule)| json!(rule)));

@@ -1,5 +1,6 @@
 //! The policy file that makes gemini bring its calls to us.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use toml::{Table, Value, toml};
@@ -94,6 +95,9 @@ pub fn text(launch: &Launch, users_policies: &Path) -> String {
     for prefix in denied.filter(|prefix| launch.confinement.is_none() && may_run_unasked(prefix)) {
         rules.push(deny_command(prefix));
     }
+    if launch.confinement.is_none() {
+        rules.extend(denials_of_printing_secrets(launch));
+    }
     // Over ACP, a rule that names one server never matches.
     if is_read_only && !launch.mcp_servers.is_empty() {
         rules.push(toml! { toolName = "*" mcpName = "*" decision = "ask_user" priority = ALWAYS_ASK });
@@ -155,6 +159,23 @@ fn may_run_unasked(prefix: &str) -> bool {
     let overlaps =
         |command: &&str| command.split(' ').zip(prefix.split_whitespace()).all(|(known, word)| known == word);
     RUN_UNASKED.iter().any(overlaps)
+}
+
+/// gemini would run `cat .env` without asking. Its rules match a call's arguments as JSON.
+fn denials_of_printing_secrets(launch: &Launch) -> Vec<Table> {
+    const PRINTERS: &str = "base64|cat|cut|git|grep|head|nl|paste|rev|rg|sed|tac|tail|uniq";
+    let existing = launch.unreadable_patterns().by_name;
+    let exclusions = launch.search_exclusions();
+    let existing = existing.iter().filter_map(|pattern| pattern.trim_end_matches("/**").rsplit('/').next());
+    let patterns = exclusions.iter().map(String::as_str).chain(existing);
+    // A pattern such as `*.env` would also fit `process.env`, so of those only the files that exist count.
+    let names = patterns.map(|pattern| pattern.trim_start_matches("!**/")).filter(|name| !name.contains('*'));
+    let names: BTreeSet<_> = names.map(|name| regex::escape(name).replace("\\?", ".")).collect();
+    let denial = |name: String| {
+        let expression = format!(r#"({PRINTERS})\b([^"\\]|\\.)*[ /:<'"]{name}[ /;|&'"\\]"#);
+        toml! { toolName = "run_shell_command" commandRegex = expression decision = "deny" priority = DENY }
+    };
+    names.into_iter().map(denial).collect()
 }
 
 fn deny_command(prefix: &str) -> Table {

@@ -2,16 +2,17 @@
 
 use std::borrow::Cow;
 use std::io;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
-use bstr::ByteVec;
+use bstr::{ByteSlice, ByteVec};
 use rayon::prelude::*;
 
 use super::hunks::{MAX_TEXT_BYTES, compare, side_names, write_header, write_hunks};
 use super::ledger::Ledger;
 use super::step::PathDelta;
 use crate::domain::{Change, ChangeKind, Failure, text};
-use crate::policy::SecretPaths;
+use crate::policy::{self, SecretPaths};
 use crate::workspace::blobs::Blobs;
 use crate::workspace::paths;
 
@@ -81,12 +82,22 @@ pub fn diff(ledger: &Ledger, turn: Option<u32>) -> Result<String, Failure> {
             Ok([before, after]) if before == after => {}
             Ok(_) if secrets.covers(&delta.path) => out.push_str("Content not shown: it is a secret file\n"),
             Ok([before, after]) => match as_text(&before).zip(as_text(&after)) {
-                Some((before, after)) => write_hunks(&mut out, &delta, &before, &after),
+                Some((before, after)) => {
+                    let mut hunks = Vec::new();
+                    write_hunks(&mut hunks, &delta, &before, &after);
+                    out.extend(without_credentials(hunks, &ledger.root.join(&delta.path), &ledger.root));
+                }
                 None => out.push_str(format!("Binary files {old} and {new} differ\n")),
             },
         }
     }
     Ok(out.into_string_lossy())
+}
+
+/// The lines around a change to a file of settings may hold a password.
+fn without_credentials(hunks: Vec<u8>, file: &Path, workspace: &Path) -> Vec<u8> {
+    let credentials = policy::credentials_in_settings(file, workspace);
+    credentials.iter().fold(hunks, |hunks, credential| hunks.replace(credential, policy::HIDDEN))
 }
 
 fn small_contents(delta: &PathDelta, blobs: &Blobs) -> io::Result<[Vec<u8>; 2]> {

@@ -133,6 +133,9 @@ impl<'a> ToolCalls<'a> {
 
     pub fn report_denied(&self, action: Action) {
         self.end_calls(|call| call.action == action, false);
+        if self.rules().sends_to_shell(&action) {
+            return;
+        }
         self.reporter.event(Event::Denied { action: self.shown(action.clone()) });
         if let Verdict::Open { rules } = self.rules().judge(&action) {
             self.report_wanted(rules);

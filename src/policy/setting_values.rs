@@ -1,0 +1,197 @@
+//! Picking out the credentials among many ordinary settings, in any of the usual formats.
+//!
+//! What is found here is masked wherever it appears. So a value that could also be a name or a word is left out, or is
+//! masked only together with the name of its setting.
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::credentials::{MIN_TEXT_BYTES, is_placeholder, looks_random};
+use super::key_shapes;
+
+/// A name with more values than this is a column of data.
+const MAX_VALUES_OF_NAME: usize = 8;
+const TELLING_TEXTS: [&str; 7] = ["pass", "pwd", "secret", "token", "key", "authorization", "@"];
+
+/// Each has the groups `name` and `value`, except that of an address.
+static FORMS: LazyLock<[Regex; 6]> = LazyLock::new(|| {
+    [
+        // `name: value`, `"name" => "value"` and `define('name', 'value')`
+        r#"(?<name>[A-Za-z][\w.:-]*\w)(?:["']?[ \t]*(?:=>|[:=])|["'],)[ \t]*(?<value>"[ !#-~]*"|'[ -&(-~]*'|[!#-&(-+\--z]+)"#,
+        r"<(?<name>[A-Za-z][\w.-]*)>(?<value>[!-;=-~]+)</",
+        r#"(?:key|name)="(?<name>[\w.:-]+)" +value=(?<value>"[ !#-~]*")"#,
+        r#"name: +(?<name>\w+)\s+value: +(?<value>[!-~]+)"#,
+        // In a connection string.
+        r#"[;?&"](?<name>(?i:password|pwd|accountkey))=(?<value>[!#-%(-:<-~]+)"#,
+        r"://[\w.%+-]*:(?<value>[!-.0-?A-~]+)@",
+    ]
+    .map(|form| Regex::new(&format!("(?-u){form}")).expect("the patterns are fixed"))
+});
+static WORD: LazyLock<Regex> = LazyLock::new(|| Regex::new("[A-Z]*[a-z]+|[A-Z]+").expect("it is valid"));
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Language {
+    Settings,
+    /// A value without quotes is an expression.
+    Code,
+}
+
+enum CredentialName {
+    /// A person may have chosen it.
+    Password,
+    /// A machine has made it, so a value that does not look like that is something else.
+    Key,
+}
+
+/// The keys that a vendor has issued, and the lines of private keys.
+pub fn vendor_keys(text: &str) -> Vec<String> {
+    const MIN_DIFFERENT_CHARACTERS: usize = 10;
+    // In JSON, a private key's line breaks are escaped.
+    let text = text.replace("\\n", "\n");
+    let lines = key_shapes::find_vendors(&text).flat_map(|key| text[key].lines()).map(str::trim);
+    let is_varied =
+        |key: &str| key.bytes().collect::<std::collections::HashSet<_>>().len() >= MIN_DIFFERENT_CHARACTERS;
+    // Words may follow `sk-` too, as in `sk-your-key-goes-here`.
+    let is_real =
+        |key: &&str| is_varied(key) && !key.contains("EXAMPLE") && (!key.contains('-') || looks_random(key));
+    lines.filter(is_real).map(str::to_owned).collect()
+}
+
+/// The texts to mask for the settings that are named like a credential.
+pub fn named_credentials(text: &str, language: Language) -> Vec<String> {
+    let lower_case = text.to_ascii_lowercase();
+    if !TELLING_TEXTS.iter().any(|telling| lower_case.contains(telling)) {
+        return Vec::new();
+    }
+    let mut by_name = HashMap::<&str, Vec<String>>::new();
+    for found in FORMS.iter().flat_map(|form| form.captures_iter(text)) {
+        let name = found.name("name").map(|name| name.as_str());
+        let is_expression =
+            language == Language::Code && name.is_some() && !found["value"].starts_with(['"', '\'']);
+        let value = found["value"].trim_matches(['"', '\'']);
+        let value = value.strip_prefix("Bearer ").unwrap_or(value);
+        let name = name.unwrap_or("password");
+        let to_mask = match CredentialName::of(name).filter(|_| !is_expression && could_be_credential(value))
+        {
+            Some(_) if looks_machine_made(value) => value,
+            Some(CredentialName::Password) if !is_stock_password(value) => &found[0],
+            _ => continue,
+        };
+        by_name.entry(name).or_default().push(to_mask.to_owned());
+    }
+    by_name.into_values().filter(|values| values.len() <= MAX_VALUES_OF_NAME).flatten().collect()
+}
+
+impl CredentialName {
+    fn of(name: &str) -> Option<Self> {
+        const KINDS_OF_KEY: &[&str] = &[
+            "api",
+            "access",
+            "private",
+            "master",
+            "signing",
+            "encryption",
+            "secret",
+            "account",
+            "jwt",
+            "app",
+        ];
+        const NOT_SECRET: &[&str] = &["page", "next", "existing", "csrf", "public", "publishable"];
+        let words: Vec<_> = WORD.find_iter(name).map(|word| word.as_str().to_lowercase()).collect();
+        let words: Vec<_> = words.iter().map(String::as_str).collect();
+        match words[..] {
+            _ if words.iter().any(|word| NOT_SECRET.contains(word)) => None,
+            [.., "password" | "passwd" | "pwd" | "pass" | "passphrase"] => Some(Self::Password),
+            [.., "token" | "secret" | "apikey" | "accountkey" | "authorization"]
+            | [.., "secret", "key", "base"] => Some(Self::Key),
+            [.., kind, "key"] if KINDS_OF_KEY.contains(&kind) => Some(Self::Key),
+            _ => None,
+        }
+    }
+}
+
+/// False for a phrase, a path, a time, and a reference such as `${DB_PASSWORD}`.
+fn could_be_credential(value: &str) -> bool {
+    let is_reference =
+        value.starts_with(['<', '[', '{', '%']) || value.contains("${") || value.starts_with("$(");
+    let is_path =
+        ["/", "./", "../", "~/"].iter().any(|start| value.starts_with(start)) && !looks_random(value);
+    let is_time = humantime::parse_rfc3339_weak(value).is_ok();
+    value.len() >= MIN_TEXT_BYTES
+        && !is_time
+        && !value.contains(' ')
+        && !value.contains("://")
+        && !is_reference
+        && !is_path
+}
+
+fn looks_machine_made(value: &str) -> bool {
+    let digits = value.bytes().filter(u8::is_ascii_digit).count();
+    let has_letters = value.contains(char::is_alphabetic);
+    // A name may have a year in it, and an address on a blockchain is public.
+    let is_long_mix = (value.len() >= 16 && digits >= 5) || (value.len() >= 40 && digits > 0);
+    has_letters
+        && !value.starts_with("0x")
+        && (is_long_mix || (looks_random(value) && (digits > 0 || value.len() >= 30)))
+}
+
+/// Such as `password123`. A single word may also be a label, or the name of a variable.
+fn is_stock_password(value: &str) -> bool {
+    let is_word = value.chars().all(|character| character.is_alphabetic() || "_$.".contains(character));
+    is_word || is_placeholder(value.trim_end_matches(|character: char| !character.is_alphabetic()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const KEY: &str = "a8F3k2L9q0Zx7Wm4";
+
+    #[test]
+    fn a_credential_is_found_in_each_usual_format() {
+        for form in [
+            "secret_key_base: @",
+            "stripe.api.key=@",
+            r#"{"db": {"user": "me", "Password":"@"}}"#,
+            r#""Default": "Server=db;Password=@;Encrypt=true""#,
+            r#"<add key="Smtp:Password" value="@" />"#,
+            "<password>@</password>",
+            "- name: DB_PASSWORD\n  value: @",
+            "url: jdbc:postgresql://db/shop?user=me&password=@",
+            r#""Authorization": "Bearer @""#,
+            "define('DB_PASSWORD', '@');",
+            "'secretKey' => '@', // production",
+        ] {
+            assert!(
+                named_credentials(&form.replace('@', KEY), Language::Settings).contains(&KEY.to_owned()),
+                "{form}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_chosen_password_is_masked_only_with_its_name() {
+        assert_eq!(
+            named_credentials("db:\n  password: shop2024\n", Language::Settings),
+            ["password: shop2024"]
+        );
+    }
+
+    #[test]
+    fn names_labels_data_and_expressions_are_no_credentials() {
+        for text in [
+            "POSTGRES_PASSWORD: password123",
+            r#""password": "パスワードは8文字以上", "token": "OAuth2-Token""#,
+            r#""token": "covid-19", "eos_token": "<extra_id_0>""#,
+            "existingSecret: postgres-credentials-v2\nsecret: wildcard-tls-2024",
+            "password: ${DB_PASSWORD_2}",
+            &format!("nextPageToken: {KEY}\ncache_key: {KEY}"),
+            &format!("token: {KEY}\n").repeat(20),
+        ] {
+            assert_eq!(named_credentials(text, Language::Settings), [""; 0], "{text}");
+        }
+        assert_eq!(named_credentials("password = this.getPassword2()", Language::Code), [""; 0]);
+    }
+}
