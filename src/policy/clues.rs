@@ -111,12 +111,26 @@ struct ClueReader<'a> {
 
 impl ClueReader<'_> {
     fn add_script(&mut self, script: &Script) {
-        let Some(parts) = &script.parts else { return self.add_mentions(mentions::in_code(&script.text)) };
+        let Some(parts) = &script.parts else {
+            let found = mentions::in_code(&script.text);
+            if script.may_search() && !found.iter().any(|mention| matches!(mention, Mention::Ending(_))) {
+                self.add_search(Rewriting::Replaces, Vec::new());
+            }
+            return self.add_mentions(found);
+        };
         self.is_folder_known = true;
         // The parser does not keep the place of a variable in a word.
         let mut templates = mentions::in_shell(&script.text);
         templates.retain(|mention| matches!(mention, Mention::Template(_)));
         self.add_mentions(templates);
+        // A loop over `*.py` that writes `$f` may change those files as `sed -i` would.
+        if parts.iter().any(writes_computed_name) {
+            for mention in mentions::in_shell(&script.text) {
+                if let Mention::Ending(ending) = mention {
+                    self.add_search(Rewriting::Fixes, vec![ending]);
+                }
+            }
+        }
         // A file that is only read or tested is the very one that a person is likely to be working on.
         for part in parts.iter().filter(|part| !is_reading(part) || matches!(part, ShellPart::Set(..))) {
             match part {
@@ -131,7 +145,7 @@ impl ClueReader<'_> {
     }
 
     fn add_call(&mut self, call: &ShellCall) {
-        let ShellCall { words, folders, input, .. } = call;
+        let ShellCall { words, folders, .. } = call;
         for name in known_tools::package_files(words) {
             self.clues.names.insert(hash(&name.to_lowercase()));
         }
@@ -143,7 +157,6 @@ impl ClueReader<'_> {
             let places = self.places(destination, folders);
             self.clues.destinations.extend(places.iter().map(|place| comparable(place)));
         }
-        self.add_mentions(mentions::in_code(input));
 
         let is_operand = |pair: &&[Word]| {
             !pair[0].is_one_of(INPUT_OPTIONS) && !self.found.script_words.contains(&pair[1].text)
@@ -188,6 +201,10 @@ impl ClueReader<'_> {
         });
         let mut tops: Vec<_> = starts.flat_map(|start| self.places(start, &call.folders)).collect();
         tops.retain(|top| top.exists());
+        // It follows a file's modules.
+        if call.words[0].text == "rustfmt" {
+            tops.iter_mut().filter(|top| top.is_file()).for_each(|top| _ = top.pop());
+        }
         if tops.is_empty() || rewriting == Rewriting::RunsHooks {
             tops = self.places(".", &call.folders);
         }
@@ -204,17 +221,20 @@ impl ClueReader<'_> {
                 Mention::Path(path) => {
                     self.clues.names.insert(hash(&short_form(&path)));
                     // As in `name.endswith('.py')`.
-                    path.strip_prefix('.').into_iter().for_each(|ending| self.add_search_for(ending));
+                    path.strip_prefix('.')
+                        .into_iter()
+                        .for_each(|ending| self.add_search(Rewriting::Replaces, vec![ending.to_owned()]));
                 }
                 Mention::Template(path) => _ = self.clues.templates.insert(short_form(&path)),
-                Mention::Ending(ending) => self.add_search_for(&ending),
+                Mention::Ending(ending) => self.add_search(Rewriting::Replaces, vec![ending]),
             }
         }
     }
 
-    fn add_search_for(&mut self, ending: &str) {
-        let (top, endings) = (comparable(&self.bounds.root), vec![ending.to_lowercase()]);
-        self.clues.rewriters.push(Rewriter { rewriting: Rewriting::Replaces, top, endings });
+    /// For a search of the whole workspace.
+    fn add_search(&mut self, rewriting: Rewriting, mut endings: Vec<String>) {
+        endings.iter_mut().for_each(|ending| ending.make_ascii_lowercase());
+        self.clues.rewriters.push(Rewriter { rewriting, top: comparable(&self.bounds.root), endings });
     }
 
     /// Where a word leads. A command may replace a link, or write through it.
@@ -223,6 +243,16 @@ impl ClueReader<'_> {
         let link_itself = |path: &Path| Some(real(path.parent()?)?.join(path.file_name()?));
         given.flat_map(|path| [real(&path), link_itself(&path)]).flatten().collect()
     }
+}
+
+/// `> "$f"` or `mv x "$f"`, where the whole name is computed.
+fn writes_computed_name(part: &ShellPart) -> bool {
+    let target = match part {
+        ShellPart::Write(target, _) => Some(target),
+        ShellPart::Call(call) if call.words[0].is_one_of(&["mv", "cp"]) => call.words.last(),
+        _ => None,
+    };
+    target.is_some_and(|word| *word == Word::unknown())
 }
 
 /// The words, numbers and operators of a text, in lower case. `parseUrl` and `parse_url` have the same two.

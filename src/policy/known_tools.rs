@@ -101,7 +101,7 @@ pub enum Rewriting {
     Formats,
     /// It may remove text, and adds only a few keywords or what it is given. `eslint --fix` and `sed -i` do that.
     Fixes,
-    /// A script that looks for files by their ending may put text of its own in them.
+    /// A script that looks for files may add and remove words that it has itself.
     Replaces,
     /// A commit's hooks may format and fix the files that are being committed.
     RunsHooks,
@@ -229,7 +229,14 @@ fn edits_in_place(words: &[Word]) -> bool {
 }
 
 fn has_verb(words: &[Word], verbs: &[&str]) -> bool {
-    words.get(1).is_some_and(|verb| verb.is_one_of(verbs))
+    let mut rest = &words[1..];
+    // git takes settings before its verb.
+    while let [option, _, after @ ..] = rest
+        && option.text == "-c"
+    {
+        rest = after;
+    }
+    rest.first().is_some_and(|verb| verb.is_one_of(verbs))
 }
 
 /// A program may be named by its path, and a task's name may have several parts, as `lint:fix` has.

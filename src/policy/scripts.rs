@@ -4,8 +4,10 @@ use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
+use super::effects::is_reading;
 use super::paths::PathBounds;
 use super::shell::{self, ShellCall, ShellPart};
+use super::word::Word;
 
 /// A larger file is a bundled tool, whose text says nothing about this project.
 const MAX_SCRIPT_BYTES: u64 = 64 << 10;
@@ -41,8 +43,15 @@ pub struct Script {
 }
 
 impl Script {
+    /// Whether it may look for the files that it works on.
+    pub fn may_search(&self) -> bool {
+        const SIGNS: [&str; 8] =
+            ["walk(", "glob", "listdir", "iterdir", "readdir", "ls-files", "grep", "argv[1:]"];
+        self.parts.is_none() && SIGNS.iter().any(|sign| self.text.contains(sign))
+    }
+
     pub fn may_write(&self) -> bool {
-        const SIGNS: [&str; 16] = [
+        const SIGNS: [&str; 17] = [
             "write",
             "save",
             "dump",
@@ -56,6 +65,7 @@ impl Script {
             "'a'",
             "\"a\"",
             "exec",
+            "inplace",
             "subprocess",
             "system(",
             "+++ ",
@@ -95,6 +105,9 @@ impl ScriptsOfCommand {
                     );
                 }
                 let ShellPart::Call(call) = part else { continue };
+                if !call.input.is_empty() && (!is_reading(part) || runs_what_it_writes(script)) {
+                    more.push(Script { text: call.input.clone(), parts: None });
+                }
                 for folder in call.folders.iter().map(|folder| bounds.absolute(folder)) {
                     for (name, text) in tasks_run_by(call, &folder) {
                         more.push(in_shell(&text, &folder));
@@ -118,6 +131,17 @@ impl ScriptsOfCommand {
         }
         found
     }
+}
+
+/// As in `cat > fix.py <<E … E; python fix.py`.
+fn runs_what_it_writes(script: &Script) -> bool {
+    let parts = || script.parts.iter().flatten();
+    let is_written =
+        |word: &Word| parts().any(|part| matches!(part, ShellPart::Write(target, _) if target == word));
+    parts().any(|part| match part {
+        ShellPart::Call(call) => call.words.iter().skip_while(|word| !is_runner(&word.text)).any(is_written),
+        _ => false,
+    })
 }
 
 fn in_shell(text: &str, folder: &Path) -> Script {

@@ -42,6 +42,9 @@ fn undo_after(rig: &Rig, command: &str, saves: &[(&str, &str)]) -> Reply {
 #[test]
 fn ordinary_commands_are_undone_and_a_save_and_a_new_file_are_kept() {
     let rename = format!("{} tools/rename.py", python().display());
+    let code = "open('src/a.py', 'w').write(str(id(0)))";
+    let written_and_run =
+        format!("cat > fix.py <<'E'\n{code}\nE\n{} fix.py && rm fix.py", python().display());
     for command in [
         "date > src/a.py",
         "sh tools/stamp.sh",
@@ -51,6 +54,8 @@ fn ordinary_commands_are_undone_and_a_save_and_a_new_file_are_kept() {
         "grep -rl oldName src | xargs perl -pi -e s/oldName/newTitle/",
         "for f in $(git ls-files src); do echo appended >> $f; done",
         "mkdir -p out/deep && seq 9 | (cd out/deep && split -l 3)",
+        "for f in src/*.py; do tail -n +2 $f > ../t && mv ../t $f; done",
+        &written_and_run,
         "git ls-files src | xargs rm",
         "git ls-files src | xargs -I@ cp @ @.orig",
         "git ls-files src | xargs chmod +x",

@@ -120,7 +120,10 @@ impl<'a> Evidence<'a> {
         let fits = |rewriting: Rewriting| match rewriting {
             Rewriting::Formats => text.is_only_layout() || tidies_agents_file(),
             Rewriting::Fixes => text.is_only_layout() || added.iter().all(may_be_fix) || tidies_agents_file(),
-            Rewriting::Replaces => has_added_word && added.iter().all(|word| clues.line_or_script_has(word)),
+            Rewriting::Replaces => {
+                let is_scripts = |words: &[&str]| words.iter().all(|word| clues.line_or_script_has(word));
+                is_scripts(&added) && (has_added_word || is_scripts(&text.removed_words()))
+            }
             Rewriting::RunsHooks => tidies_agents_file(),
         };
         (has_added_word && added.iter().all(|word| clues.line_has(word)))

@@ -9,8 +9,11 @@ use regex::{Captures, Regex};
 use crate::policy::words_in;
 
 /// Formatters write numbers and colours in one way: `.50` as `0.5`, and `0XAb` as `0xab`.
-static NUMBER: LazyLock<Regex> =
-    LazyLock::new(|| regex(r"(?-u)(?:#|\b0[xX])[0-9A-Fa-f]+\b|(?:\b[0-9]+)?\.[0-9]+|\b[0-9]+\.\B"));
+static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
+    regex(r"(?-u)(?:#|\b0[xX])[0-9A-Fa-f]+\b|\\[xu][0-9A-Fa-f]+|(?:\b[0-9]+)?\.[0-9]+|\b[0-9]+\.\B")
+});
+/// Python's, which a formatter puts in order or drops.
+static STRING_PREFIX: LazyLock<Regex> = LazyLock::new(|| regex(r#"(?-u)\b(?:[bB][rR]|[rR][bB]|u)['"]"#));
 /// Bullets, emphasis, rules and the numbers of a list.
 static MARKDOWN_MARKS: LazyLock<Regex> = LazyLock::new(|| regex(r"(?m)^[ \t>]*[0-9]+[.)] |[-*+=#>]"));
 /// An import, with the lines of its brackets. Formatters sort, split and merge these.
@@ -52,12 +55,12 @@ impl TextChange {
         self.before.words == self.after.words && self.before.in_imports == self.after.in_imports
     }
 
-    /// The words that the file now has more often.
     pub fn added_words(&self) -> Vec<&str> {
-        let mut gains = HashMap::<&str, i64>::new();
-        self.before.all().for_each(|word| *gains.entry(word).or_default() -= 1);
-        self.after.all().for_each(|word| *gains.entry(word).or_default() += 1);
-        gains.into_iter().filter(|(_, gain)| *gain > 0).map(|(word, _)| word).collect()
+        self.after.more_often_than(&self.before)
+    }
+
+    pub fn removed_words(&self) -> Vec<&str> {
+        self.before.more_often_than(&self.after)
     }
 
     /// The words that the file did not have at all.
@@ -75,6 +78,7 @@ impl TextChange {
 impl Wording {
     fn of(text: &str, is_markdown: bool) -> Self {
         let text = if is_markdown { MARKDOWN_MARKS.replace_all(text, " ") } else { text.into() };
+        let text = STRING_PREFIX.replace_all(&text, " '");
         let text = NUMBER.replace_all(&text, |found: &Captures| match found[0].parse::<f64>() {
             Ok(number) => number.to_string(),
             Err(_) => found[0].to_lowercase(),
@@ -83,6 +87,15 @@ impl Wording {
             in_imports: IMPORTS.find_iter(&text).flat_map(|import| words_in(import.as_str())).collect(),
             words: words_in(&IMPORTS.replace_all(&text, "")).collect(),
         }
+    }
+
+    fn more_often_than(&self, other: &Self) -> Vec<&str> {
+        let mut surplus = HashMap::<&str, i64>::new();
+        self.all().for_each(|word| *surplus.entry(word).or_default() += 1);
+        for word in other.all() {
+            surplus.get_mut(word).into_iter().for_each(|count| *count -= 1);
+        }
+        surplus.into_iter().filter(|(_, count)| *count > 0).map(|(word, _)| word).collect()
     }
 
     fn all(&self) -> impl Iterator<Item = &str> {
