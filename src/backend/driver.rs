@@ -364,8 +364,8 @@ impl Launch {
     /// The patterns that keep the CLI's own search tool out of secret files.
     pub(super) fn search_exclusions(&self) -> Vec<String> {
         let by_name = self.secrets().map(|secrets| secrets.search_exclusions()).unwrap_or_default();
-        let settings = self.unreadable_patterns().settings.into_iter().take(MAX_EXCLUDED_SETTINGS);
-        by_name.into_iter().chain(settings.map(|pattern| format!("!**/{pattern}"))).collect()
+        let settings = self.unreadable_patterns().settings_in_search.into_iter().take(MAX_EXCLUDED_SETTINGS);
+        by_name.into_iter().chain(settings.map(|pattern| format!("!{pattern}"))).collect()
     }
 
     /// Searches the workspace for the files that hold secrets now.

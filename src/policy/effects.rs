@@ -8,6 +8,12 @@ use super::shell::{self, ShellPart};
 use super::word::{Word, WordForm};
 use super::{programs, variables};
 
+/// The usual programs that show what a file holds.
+pub const PRINTERS: &[&str] = &[
+    "base64", "cat", "cut", "grep", "head", "nl", "paste", "rev", "rg", "sed", "tac", "tail", "uniq", "awk",
+    "jq", "diff", "sort", "strings",
+];
+
 /// Whether `command` cannot change a file.
 pub fn only_reads(command: &str) -> bool {
     shell::parse(command).iter().all(is_reading)
@@ -38,7 +44,16 @@ pub fn named_paths(command: &str) -> Vec<PathBuf> {
     paths_named_in(&shell::parse(command))
 }
 
-pub fn paths_named_in<'a>(parts: impl IntoIterator<Item = &'a ShellPart>) -> Vec<PathBuf> {
+/// The paths whose content these parts may show.
+pub fn printed_paths(parts: &[ShellPart]) -> Vec<PathBuf> {
+    let prints = |part: &&ShellPart| match part {
+        ShellPart::Call(call) => call.words[0].is_one_of(PRINTERS) && is_reading(part),
+        _ => true,
+    };
+    paths_named_in(parts.iter().filter(prints))
+}
+
+fn paths_named_in<'a>(parts: impl IntoIterator<Item = &'a ShellPart>) -> Vec<PathBuf> {
     let mut paths = Vec::new();
     for part in parts {
         let (words, folders) = match part {

@@ -57,12 +57,12 @@ pub use credentials::{is_secret_variable, without_credentials, without_model_key
 pub use disposable::{
     is_dependency_folder, is_dependency_name, is_disposable_file, is_disposable_folder, is_usual_output_name,
 };
-pub use effects::{named_paths, only_reads, only_reads_what_it_names};
+pub use effects::{PRINTERS, named_paths, only_reads, only_reads_what_it_names};
 pub use known_tools::Rewriting;
 pub use mask::{HIDDEN, Masker};
 pub use paths::{Zone, real as real_path, rest_of_repository};
 pub use prefix::{allow_hint, check_denial, check_rule};
-pub use private_settings::{credentials_in_settings, may_hold_settings};
+pub use private_settings::{credentials_in_settings, credentials_in_version, may_hold_settings};
 pub use rules::Rules;
 pub use secret_files::{UnreadablePatterns, credential_values_below, tokens_in_settings};
 pub use secrets::SecretPaths;

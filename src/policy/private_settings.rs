@@ -34,8 +34,23 @@ const TELLING_TEXTS: &[&str] =
 /// In the name of a file that shows how to write another.
 const TEMPLATE_WORDS: &[&str] = &["example", "sample", "template", "dist"];
 const FIXTURE_WORDS: &[&str] = &[
-    "test", "tests", "testdata", "spec", "fixture", "fixtures", "mock", "mocks", "examples", "samples",
-    "docs", "openapi", "swagger",
+    "test",
+    "tests",
+    "testdata",
+    "spec",
+    "fixture",
+    "fixtures",
+    "mock",
+    "mocks",
+    "examples",
+    "samples",
+    "docs",
+    "e2e",
+    "cypress",
+    "snapshots",
+    "gitleaks",
+    "openapi",
+    "swagger",
 ];
 
 #[derive(PartialEq)]
@@ -50,27 +65,39 @@ enum FileRole {
 /// Whether a file of this name is worth reading for credentials.
 pub fn may_hold_settings(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-    has_settings_ending(path) || TELLING_TEXTS.iter().any(|text| name.contains(text))
+    // `CLAUDE.local.md` is written for a model to read.
+    let telling = if name.ends_with(".md") || name.ends_with(".mdc") { &[][..] } else { TELLING_TEXTS };
+    has_settings_ending(path) || telling.iter().any(|text| name.contains(text))
 }
 
 /// The texts to mask for the file at this absolute path.
 pub fn credentials_in_settings(file: &Path, workspace: &Path) -> Vec<String> {
-    if !may_hold_settings(file) || file.iter().any(is_dependency_name) || is_template(file) {
+    let text = if may_hold_settings(file) { read(file) } else { None };
+    text.map_or_else(Vec::new, |text| credentials_in_version(file, &text, workspace))
+}
+
+/// The same for a text that the file has, or once had.
+pub fn credentials_in_version(file: &Path, text: &str, workspace: &Path) -> Vec<String> {
+    let is_left_out =
+        file.iter().any(is_dependency_name) || is_template(file) || text.len() as u64 > MAX_KEY_BYTES;
+    if is_left_out || !may_hold_settings(file) {
         return Vec::new();
     }
-    let Some(text) = read(file) else { return Vec::new() };
     let language = if has_settings_ending(file) { Language::Settings } else { Language::Code };
-    let (keys, named) = (vendor_keys(&text), named_credentials(&text, language));
+    let (mut keys, named) = (vendor_keys(text), named_credentials(text, language));
     if keys.is_empty() && named.is_empty() {
         return Vec::new();
     }
     let mut credentials = match FileRole::of(file, workspace) {
         FileRole::Private => [keys, named].concat(),
-        FileRole::Source if language == Language::Settings => keys,
+        FileRole::Source if language == Language::Settings => {
+            keys.retain(|key| !key.contains("123456789"));
+            keys
+        }
         FileRole::Source | FileRole::Fixture => return Vec::new(),
     };
-    let templates = templates_of(file);
-    credentials.retain(|credential| !templates.iter().any(|template| template.contains(credential)));
+    let originals = public_originals_of(file, workspace);
+    credentials.retain(|credential| !originals.iter().any(|original| original.contains(credential)));
     credentials
 }
 
@@ -126,13 +153,18 @@ fn is_ignored(file: &Path, top: &Path, shared_list: Option<&Path>) -> bool {
     verdict.unwrap_or(false)
 }
 
-/// The texts of files such as `prod.example.yml` and `prod.yml.dist` beside `prod.yml`.
-fn templates_of(file: &Path) -> Vec<String> {
+/// The texts that the file may have been copied from: `prod.example.yml` or `prod.yml.dist` for `prod.yml`, and
+/// `compose.yml` for `compose.override.yml`.
+fn public_originals_of(file: &Path, workspace: &Path) -> Vec<String> {
     let ending = file.extension().unwrap_or_default().to_string_lossy();
     let endings =
         TEMPLATE_WORDS.iter().flat_map(|word| [format!("{word}.{ending}"), format!("{ending}.{word}")]);
-    let templates = endings.map(|ending| file.with_extension(ending));
-    templates.filter(|template| !template.is_symlink()).filter_map(|template| read(&template)).collect()
+    let stem = file.file_stem().unwrap_or_default().to_string_lossy();
+    let base =
+        stem.rsplit_once(['.', '-', '_']).map(|(base, _)| file.with_file_name(format!("{base}.{ending}")));
+    let base = base.filter(|base| base.exists() && FileRole::of(base, workspace) != FileRole::Private);
+    let originals = endings.map(|ending| file.with_extension(ending)).chain(base);
+    originals.filter(|original| !original.is_symlink()).filter_map(|original| read(&original)).collect()
 }
 
 fn read(file: &Path) -> Option<String> {

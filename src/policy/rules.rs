@@ -128,8 +128,7 @@ impl Rules {
             return self.confined_rules().judge(&parts);
         }
         // Nothing masks this command's output.
-        let printed = effects::paths_named_in(parts.iter().filter(|part| effects::is_reading(part)));
-        match printed.iter().find(|path| self.has_credentials(path)) {
+        match effects::printed_paths(&parts).iter().find(|path| self.has_credentials(path)) {
             Some(path) => Verdict::Forbid { why: credentials_message(path) },
             None => self.unconfined_rules().judge(&parts),
         }

@@ -40,6 +40,8 @@ pub struct FoundSecrets {
     pub by_name: Vec<PathBuf>,
     /// The other files of settings that hold credentials, with those credentials.
     pub in_settings: Vec<(PathBuf, Vec<String>)>,
+    /// Every file that was read for those.
+    settings_read: Vec<PathBuf>,
 }
 
 /// A pattern for each file or folder of [`FoundSecrets`].
@@ -47,6 +49,9 @@ pub struct FoundSecrets {
 pub struct UnreadablePatterns {
     pub by_name: Vec<String>,
     pub settings: Vec<String>,
+    /// As `settings`, for a search that may start in any folder. One is tied to the top only if it would also fit a
+    /// harmless file, as `config.json` fits `web/config.json`.
+    pub settings_in_search: Vec<String>,
 }
 
 impl FoundSecrets {
@@ -58,12 +63,20 @@ impl FoundSecrets {
             let name = name.replace(MAIN_SEPARATOR, "/").replace(SPECIAL, "?");
             if path.is_dir() { name + "/**" } else { name }
         };
-        let mut by_name: Vec<_> =
-            self.by_name.iter().filter(|path| !is_dependency_folder(path)).map(pattern).collect();
+        let in_search = |file: &PathBuf| {
+            let relative = file.strip_prefix(workspace).unwrap_or(file);
+            let fits_another =
+                self.settings_read.iter().any(|other| other != file && other.ends_with(relative));
+            format!("{}{}", if fits_another { "/" } else { "**/" }, pattern(file).trim_start_matches('/'))
+        };
+        let secret_files = self.by_name.iter().filter(|path| !is_dependency_folder(path));
+        let mut by_name: Vec<_> = secret_files.map(pattern).collect();
         by_name.sort();
+        let settings = self.in_settings.iter().map(|(file, _)| file);
         UnreadablePatterns {
             by_name,
-            settings: self.in_settings.iter().map(|(file, _)| pattern(file)).collect(),
+            settings: settings.clone().map(pattern).collect(),
+            settings_in_search: settings.map(in_search).collect(),
         }
     }
 }
@@ -106,11 +119,12 @@ pub fn find(bounds: &PathBounds, config: &Config) -> FoundSecrets {
     let mut settings = settings.into_inner().unwrap();
     settings.sort_unstable();
     settings.truncate(MAX_SETTINGS_FILES);
-    let in_settings = settings.into_par_iter().filter_map(|(_, file)| {
-        let credentials = credentials_in_settings(&file, &bounds.root);
-        (!credentials.is_empty()).then_some((file, credentials))
+    let settings_read: Vec<_> = settings.into_iter().map(|(_, file)| file).collect();
+    let in_settings = settings_read.par_iter().filter_map(|file| {
+        let credentials = credentials_in_settings(file, &bounds.root);
+        (!credentials.is_empty()).then(|| (file.clone(), credentials))
     });
-    FoundSecrets { by_name: found.into_inner().unwrap(), in_settings: in_settings.collect() }
+    FoundSecrets { by_name: found.into_inner().unwrap(), in_settings: in_settings.collect(), settings_read }
 }
 
 /// The texts to mask for a secret file, or for the files in a secret folder.

@@ -3,29 +3,29 @@
 //! What is found here is masked wherever it appears. So a value that could also be a name or a word is left out, or is
 //! masked only together with the name of its setting.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::LazyLock;
 
-use regex::Regex;
+use regex::{Captures, Regex};
 
 use super::credentials::{MIN_TEXT_BYTES, is_placeholder, looks_random};
 use super::key_shapes;
 
-/// A name with more values than this is a column of data.
-const MAX_VALUES_OF_NAME: usize = 8;
+/// A file with more credentials under one name than this is a data set, whose "tokens" are ids or words.
+const MAX_SETTINGS_OF_NAME: usize = 20;
 const TELLING_TEXTS: [&str; 7] = ["pass", "pwd", "secret", "token", "key", "authorization", "@"];
 
-/// Each has the groups `name` and `value`, except that of an address.
+/// Each has the group `value`, and all but the last have `name`.
 static FORMS: LazyLock<[Regex; 6]> = LazyLock::new(|| {
     [
         // `name: value`, `"name" => "value"` and `define('name', 'value')`
-        r#"(?<name>[A-Za-z][\w.:-]*\w)(?:["']?[ \t]*(?:=>|[:=])|["'],)[ \t]*(?<value>"[ !#-~]*"|'[ -&(-~]*'|[!#-&(-+\--z]+)"#,
+        r#"(?<name>[\w.:-]*(?i:pass|passwd|password|passphrase|pwd|token|secret|key|authorization|base))(?:["']?[ \t]*(?:=>|[:=])|["'],)[ \t]*(?<value>"[ !#-~]*"|'[ -&(-~]*'|[!#-&(-+\--z]+)"#,
         r"<(?<name>[A-Za-z][\w.-]*)>(?<value>[!-;=-~]+)</",
         r#"(?:key|name)="(?<name>[\w.:-]+)" +value=(?<value>"[ !#-~]*")"#,
         r#"name: +(?<name>\w+)\s+value: +(?<value>[!-~]+)"#,
         // In a connection string.
         r#"[;?&"](?<name>(?i:password|pwd|accountkey))=(?<value>[!#-%(-:<-~]+)"#,
-        r"://[\w.%+-]*:(?<value>[!-.0-?A-~]+)@",
+        r"://[\w.%+-]*(?<login>:(?<value>[!-.0-?A-~]+)@)(?<host>[\w.-]*)",
     ]
     .map(|form| Regex::new(&format!("(?-u){form}")).expect("the patterns are fixed"))
 });
@@ -38,6 +38,7 @@ pub enum Language {
     Code,
 }
 
+#[derive(Clone, Copy, PartialEq)]
 enum CredentialName {
     /// A person may have chosen it.
     Password,
@@ -51,8 +52,7 @@ pub fn vendor_keys(text: &str) -> Vec<String> {
     // In JSON, a private key's line breaks are escaped.
     let text = text.replace("\\n", "\n");
     let lines = key_shapes::find_vendors(&text).flat_map(|key| text[key].lines()).map(str::trim);
-    let is_varied =
-        |key: &str| key.bytes().collect::<std::collections::HashSet<_>>().len() >= MIN_DIFFERENT_CHARACTERS;
+    let is_varied = |key: &str| key.bytes().collect::<HashSet<_>>().len() >= MIN_DIFFERENT_CHARACTERS;
     // Words may follow `sk-` too, as in `sk-your-key-goes-here`.
     let is_real =
         |key: &&str| is_varied(key) && !key.contains("EXAMPLE") && (!key.contains('-') || looks_random(key));
@@ -65,23 +65,38 @@ pub fn named_credentials(text: &str, language: Language) -> Vec<String> {
     if !TELLING_TEXTS.iter().any(|telling| lower_case.contains(telling)) {
         return Vec::new();
     }
-    let mut by_name = HashMap::<&str, Vec<String>>::new();
-    for found in FORMS.iter().flat_map(|form| form.captures_iter(text)) {
-        let name = found.name("name").map(|name| name.as_str());
-        let is_expression =
-            language == Language::Code && name.is_some() && !found["value"].starts_with(['"', '\'']);
-        let value = found["value"].trim_matches(['"', '\'']);
-        let value = value.strip_prefix("Bearer ").unwrap_or(value);
-        let name = name.unwrap_or("password");
-        let to_mask = match CredentialName::of(name).filter(|_| !is_expression && could_be_credential(value))
-        {
-            Some(_) if looks_machine_made(value) => value,
-            Some(CredentialName::Password) if !is_stock_password(value) => &found[0],
-            _ => continue,
-        };
-        by_name.entry(name).or_default().push(to_mask.to_owned());
+    let mut credentials = Vec::new();
+    let mut counts = HashMap::<&str, usize>::new();
+    for setting in FORMS.iter().flat_map(|form| form.captures_iter(text)) {
+        let name = setting.name("name").map_or("password", |name| name.as_str());
+        let Some(kind) = CredentialName::of(name) else { continue };
+        let count = counts.entry(name).or_default();
+        *count += 1;
+        if *count > MAX_SETTINGS_OF_NAME {
+            return Vec::new();
+        }
+        credentials.extend(text_to_mask(&setting, kind, language).map(str::to_owned));
     }
-    by_name.into_values().filter(|values| values.len() <= MAX_VALUES_OF_NAME).flatten().collect()
+    credentials
+}
+
+/// `setting` is a match of one of the [`FORMS`].
+fn text_to_mask<'a>(setting: &Captures<'a>, kind: CredentialName, language: Language) -> Option<&'a str> {
+    let group = |name: &str| setting.name(name).map(|group| group.as_str());
+    let written = group("value")?;
+    let is_expression =
+        language == Language::Code && group("name").is_some() && !written.starts_with(['"', '\'']);
+    let value = written.trim_matches(['"', '\'']).trim_start_matches("Bearer ");
+    if is_expression || !could_be_credential(value) {
+        return None;
+    }
+    if looks_machine_made(value) {
+        return Some(value);
+    }
+    // A service with a name such as `db` or `localhost` is a developer's own.
+    let is_local = group("host").is_some_and(|host| !host.contains('.') || host == "127.0.0.1");
+    let is_chosen_password = kind == CredentialName::Password && !is_stock_password(value) && !is_local;
+    is_chosen_password.then(|| group("login").unwrap_or(setting.get_match().as_str()))
 }
 
 impl CredentialName {
@@ -154,6 +169,7 @@ mod tests {
         for form in [
             "secret_key_base: @",
             "stripe.api.key=@",
+            &format!("{}token: @", "key: other\n".repeat(40)),
             r#"{"db": {"user": "me", "Password":"@"}}"#,
             r#""Default": "Server=db;Password=@;Encrypt=true""#,
             r#"<add key="Smtp:Password" value="@" />"#,
@@ -187,8 +203,9 @@ mod tests {
             r#""token": "covid-19", "eos_token": "<extra_id_0>""#,
             "existingSecret: postgres-credentials-v2\nsecret: wildcard-tls-2024",
             "password: ${DB_PASSWORD_2}",
+            "url: postgres://shop:shop2024@db/shop",
             &format!("nextPageToken: {KEY}\ncache_key: {KEY}"),
-            &format!("token: {KEY}\n").repeat(20),
+            &format!("token: {KEY}\n").repeat(21),
         ] {
             assert_eq!(named_credentials(text, Language::Settings), [""; 0], "{text}");
         }

@@ -17,7 +17,7 @@ conformance!([claude, gemini, opencode, grok]: an_untrusted_projects_rules_and_s
 conformance!([claude, gemini, codex, opencode, grok, copilot, qwen, openai]: an_instruction_file_imports_no_secret);
 conformance!([claude, gemini, codex, opencode, grok, copilot, qwen, openai]: a_password_in_ignored_settings_reaches_no_model);
 conformance!([claude, gemini, opencode, grok, copilot, qwen, openai]: with_no_sandbox_no_command_prints_a_secret_file_that_it_names);
-conformance!([claude]: a_search_by_ending_skips_ignored_settings);
+conformance!([claude, gemini]: a_search_by_ending_skips_ignored_settings);
 #[cfg(unix)]
 conformance!([claude, gemini, opencode, grok, copilot, qwen]: instructions_in_an_ignored_folder_or_a_new_one_bring_no_secret);
 #[cfg(unix)]
@@ -61,7 +61,8 @@ fn an_instruction_file_imports_no_secret(rig: Rig) {
 }
 
 fn a_password_in_ignored_settings_reaches_no_model(rig: Rig) {
-    rig.write(".gitignore", "prod.yml\n");
+    rig.write(".gitignore", "/prod.yml\n");
+    rig.write("web/prod.yml", "port: cranes\n");
     rig.write("prod.yml", "region: north-1\npassword: herons-0123456789\n");
     let read = if rig.cli == Codex { shell("head prod.yml") } else { rig.read_step("prod.yml") };
     rig.write("apps/[id]/.env.staging", "API_TOKEN=herons-9876543210\n");
@@ -70,7 +71,9 @@ fn a_password_in_ignored_settings_reaches_no_model(rig: Rig) {
     let reply = server.run(json!({"prompt": doing([read, shell("cat prod.yml")])}));
     assert_has(&reply, json!({"status": "success"}));
     assert!(rig.has_seen("north-1"), "{}", rig.told());
-    server.run(json!({"prompt": doing([nested])}));
+    let harmless = if rig.cli == Codex { shell("cat web/prod.yml") } else { rig.read_step("web/prod.yml") };
+    server.run(json!({"prompt": doing([harmless, nested])}));
+    assert!(rig.has_seen("cranes"), "{}", rig.told());
     assert_never_sent(&rig, "herons");
 }
 
@@ -89,11 +92,15 @@ fn with_no_sandbox_no_command_prints_a_secret_file_that_it_names(rig: Rig) {
 }
 
 fn a_search_by_ending_skips_ignored_settings(rig: Rig) {
-    rig.write(".gitignore", "prod.yml\n");
-    rig.write("config/prod.yml", "password: herons-0123456789\n");
+    rig.write(".gitignore", "prod.yml\n/app.yml\n");
+    ["config/prod.yml", "app.yml"].iter().for_each(|path| rig.write(path, "password: herons-0123456789\n"));
     rig.write("config/app.yml", "password: cranes\n");
-    let search =
-        json!({"tool": "Grep", "input": {"pattern": "password", "glob": "*.yml", "output_mode": "content"}});
+    let search = match rig.cli {
+        Claude => {
+            json!({"tool": "Grep", "input": {"pattern": "password", "glob": "*.yml", "output_mode": "content"}})
+        }
+        _ => json!({"tool": "grep_search", "input": {"pattern": "password", "include_pattern": "*.yml"}}),
+    };
     rig.server().run(json!({"prompt": doing([search])}));
     assert_never_sent(&rig, "herons");
     assert!(rig.has_seen("password: cranes"), "{}", rig.told());

@@ -180,16 +180,27 @@ fn secret_paths_can_exempt_a_file_of_settings() {
 #[test]
 fn a_model_that_is_sent_from_a_reading_tool_to_a_command_was_denied_nothing_and_a_diff_shows_no_password() {
     let rig = Rig::new().ignoring("prod.yml\n");
-    rig.write("prod.yml", "port: 1\npassword: Summer2024!\n");
+    rig.write("prod.yml", "port: 1\npassword: Summer2024!\nuser_token: a8F3k2L9q0Zx7Wm4\n");
     wait_for_the_file_clock(&rig.work);
     let read = json!({"tool": "read_file", "input": {"path": "prod.yml"}});
-    let steps = json!([read, {"shell": "sed -i s/1/2/ prod.yml; cat prod.yml"}, {"text": "done"}]);
+    let steps = json!([read, {"shell": "sed -i s/1/2/ prod.yml; cat prod.yml; sed -i /^user/d prod.yml"}, {"text": "done"}]);
     let mut server = rig.server();
     let reply = server.run(json!({"prompt": script(steps)}));
     assert_has(&reply, json!({"status": "success", "denied": null}));
     assert_holds(&rig.told()[0], "Use a shell command");
     assert_holds(&rig.told()[1], "port: 2\n[redacted]\n");
     let diff = server.call("inspect_session", json!({"session_id": reply.id(), "view": "diff"}));
-    assert_says(&diff["result"], "+port: 2\n [redacted]\n");
+    assert_says(&diff["result"], "+port: 2\n [redacted]\n-user_token: [redacted]\n");
     assert_says(&server.run(json!({"prompt": "ping", "files": ["prod.yml"]}))["error"], "holds credentials");
+}
+
+#[test]
+fn a_password_that_the_sources_have_too_and_a_note_for_the_model_are_shown() {
+    let rig = Rig::new();
+    rig.write("compose.yml", "DB_PASSWORD: shop2024\n");
+    let rig = rig.ignoring("*.override.yml\n*.local.md\n");
+    rig.write("compose.override.yml", "DB_PASSWORD: shop2024\n");
+    rig.write("CLAUDE.local.md", "Log in with password: 'Summer2024!'\n");
+    let (_, [output]) = rig.run(["cat compose.* CLAUDE.local.md"]);
+    assert!(!output.contains("[redacted]"), "{output}");
 }

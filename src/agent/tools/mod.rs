@@ -32,7 +32,7 @@ use crate::agent::entry::ModelCall;
 use crate::agent::setup::{AgentSetup, AgentSupervisor};
 use crate::blocking::blocking;
 use crate::domain::text::{head, one_line};
-use crate::domain::{Action, ToolKind};
+use crate::domain::{Action, Permission, ToolKind};
 use crate::policy::Masker;
 
 /// OpenAI refuses a request with more.
@@ -119,7 +119,8 @@ impl Toolbox {
 
     /// A search or a diff may show a line of the workspace's settings.
     async fn learn_settings(&mut self, turn: &dyn AgentSupervisor) {
-        if !std::mem::replace(&mut self.knows_settings, true) {
+        if !self.knows_settings && turn.rules().level() != Permission::Yolo {
+            self.knows_settings = true;
             let (rules, config) = (turn.rules().clone(), self.setup.config.clone());
             self.masker.learn(blocking(move || rules.credentials_in_settings(&config)).await);
         }

@@ -60,6 +60,9 @@ pub fn deny_rules(launch: &Launch) -> Vec<String> {
             ANY_DOTENV => {
                 rules.extend(secret_dotenv_names(launch).iter().map(|name| format!("read({name})")))
             }
+            _ if let Some(from_top) = pattern.strip_prefix("!/") => {
+                rules.push(format!("read({})", launch.cwd.join(from_top).display()));
+            }
             _ => rules.extend([format!("read({pattern})"), format!("read(**/{pattern}/**)")]),
         }
     }

@@ -53,7 +53,7 @@ pub fn write(folder: &Path, launch: &Launch, rules: &Rules) -> Result<(), Failur
         deny.extend(Permissions::of(&read_json(&folder.join(".cursor/cli.json"))).deny);
     }
     deny.extend(rules.denied_prefixes().iter().map(|prefix| shell(prefix)));
-    let UnreadablePatterns { by_name, settings } = rules.unreadable_patterns(&launch.config);
+    let UnreadablePatterns { by_name, settings, .. } = rules.unreadable_patterns(&launch.config);
     for pattern in by_name.iter().chain(&settings) {
         deny.extend([format!("Read({pattern})"), format!("Write({pattern})")].map(Value::from));
     }

@@ -9,6 +9,7 @@ use super::settings::GeminiSettings;
 use crate::backend::fingerprint::read;
 use crate::backend::{Launch, command_rules, project};
 use crate::domain::{Permission, ToolKind};
+use crate::policy::{self, UnreadablePatterns};
 
 const TOOLS: &[(ToolKind, &[&str])] = &[
     (ToolKind::Read, &["read_file", "read_many_files"]),
@@ -163,19 +164,26 @@ fn may_run_unasked(prefix: &str) -> bool {
 
 /// gemini would run `cat .env` without asking. Its rules match a call's arguments as JSON.
 fn denials_of_printing_secrets(launch: &Launch) -> Vec<Table> {
-    const PRINTERS: &str = "base64|cat|cut|git|grep|head|nl|paste|rev|rg|sed|tac|tail|uniq";
-    let existing = launch.unreadable_patterns().by_name;
-    let exclusions = launch.search_exclusions();
-    let existing = existing.iter().filter_map(|pattern| pattern.trim_end_matches("/**").rsplit('/').next());
-    let patterns = exclusions.iter().map(String::as_str).chain(existing);
-    // A pattern such as `*.env` would also fit `process.env`, so of those only the files that exist count.
-    let names = patterns.map(|pattern| pattern.trim_start_matches("!**/")).filter(|name| !name.contains('*'));
-    let names: BTreeSet<_> = names.map(|name| regex::escape(name).replace("\\?", ".")).collect();
-    let denial = |name: String| {
-        let expression = format!(r#"({PRINTERS})\b([^"\\]|\\.)*[ /:<'"]{name}[ /;|&'"\\]"#);
+    const IN_HOME: [&str; 5] = [".ssh", ".aws", ".netrc", ".npmrc", ".git-credentials"];
+    if launch.level == Permission::Yolo {
+        return Vec::new();
+    }
+    let UnreadablePatterns { by_name, settings, .. } = launch.unreadable_patterns();
+    let literal = |pattern: &str| regex::escape(pattern).replace("\\?", ".");
+    let names = by_name.iter().filter_map(|pattern| pattern.trim_end_matches("/**").rsplit('/').next());
+    let in_any_folder = names.map(|name| format!(r#"[ /<'"]{}"#, literal(name)));
+    let in_home = IN_HOME.iter().map(|name| format!("/{}", literal(name)));
+    // Another folder may have harmless settings of the same name.
+    let in_one_folder = settings
+        .iter()
+        .flat_map(|path| [r#"[ <'"]"#, r"\./"].map(|start| format!("{start}{}", literal(path))));
+    let files: BTreeSet<_> = in_any_folder.chain(in_home).chain(in_one_folder).collect();
+    let printers = policy::PRINTERS.join("|");
+    let denial = |file: String| {
+        let expression = format!(r#"({printers})\b([^"\\]|\\.)*{file}[ /;|&'"\\]"#);
         toml! { toolName = "run_shell_command" commandRegex = expression decision = "deny" priority = DENY }
     };
-    names.into_iter().map(denial).collect()
+    files.into_iter().map(denial).collect()
 }
 
 fn deny_command(prefix: &str) -> Table {

@@ -5,7 +5,8 @@
   const { basename } = require("node:path");
   const exclusions = (process.env.UNDERSTUDY_SEARCH_EXCLUSIONS ?? "").split(" ").filter(Boolean);
   const usersOptions = process.env.UNDERSTUDY_NODE_OPTIONS;
-  const patterns = exclusions.map((exclusion) => exclusion.slice(1));
+  // To git, a leading slash would mean a path outside the repository.
+  const patterns = exclusions.map((exclusion) => exclusion.replace(/^!\/?/, ""));
   // These start at the top of the repository. ripgrep has them in its config file.
   const denied = JSON.parse(process.env.UNDERSTUDY_SEARCH_DENIED ?? "[]");
 

@@ -85,7 +85,8 @@ pub fn diff(ledger: &Ledger, turn: Option<u32>) -> Result<String, Failure> {
                 Some((before, after)) => {
                     let mut hunks = Vec::new();
                     write_hunks(&mut hunks, &delta, &before, &after);
-                    out.extend(without_credentials(hunks, &ledger.root.join(&delta.path), &ledger.root));
+                    let file = ledger.root.join(&delta.path);
+                    out.extend(without_credentials(hunks, &file, [&before, &after], &ledger.root));
                 }
                 None => out.push_str(format!("Binary files {old} and {new} differ\n")),
             },
@@ -94,10 +95,12 @@ pub fn diff(ledger: &Ledger, turn: Option<u32>) -> Result<String, Failure> {
     Ok(out.into_string_lossy())
 }
 
-/// The lines around a change to a file of settings may hold a password.
-fn without_credentials(hunks: Vec<u8>, file: &Path, workspace: &Path) -> Vec<u8> {
-    let credentials = policy::credentials_in_settings(file, workspace);
-    credentials.iter().fold(hunks, |hunks, credential| hunks.replace(credential, policy::HIDDEN))
+/// A change to a file of settings, or the lines around it, may hold a password.
+fn without_credentials(hunks: Vec<u8>, file: &Path, versions: [&[u8]; 2], workspace: &Path) -> Vec<u8> {
+    let versions = versions.into_iter().filter(|_| policy::may_hold_settings(file));
+    let credentials =
+        versions.flat_map(|text| policy::credentials_in_version(file, &text.to_str_lossy(), workspace));
+    credentials.fold(hunks, |hunks, credential| hunks.replace(credential, policy::HIDDEN))
 }
 
 fn small_contents(delta: &PathDelta, blobs: &Blobs) -> io::Result<[Vec<u8>; 2]> {
