@@ -19,17 +19,19 @@ use super::scripts::{Script, ScriptsOfCommand};
 use super::shell::{PossibleFolders, ShellCall, ShellPart};
 use super::word::{Word, WordForm};
 
-/// The file after one of these is only read.
+/// A program only reads the file that follows one of these options.
 const INPUT_OPTIONS: &[&str] = &["--config", "--input", "--env-file", "--settings", "--requirement"];
 
-/// These are stored. Any word of a command may be a password, so words and names are kept as hashes.
+/// Clues are stored in the turn's journal. Any word of a command may be a password, so words and names are kept as hashes.
+///
+/// The methods take absolute paths.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CommandClues {
-    /// Each is an absolute path. Where the folder is not known, it is a name, or a name with its folder's.
+    /// The files that the command may write. Each is an absolute path, or a [`short_form`] if its folder is not known.
     names: BTreeSet<u32>,
-    /// Patterns for names with a part that is filled in later, in the second of those forms.
+    /// Short forms with a `*` for each part that is filled in later, as `report-*.txt` for `report-$i.txt`.
     templates: BTreeSet<String>,
-    /// The folders that it is told to put new files in.
+    /// The folders that the command is told to put new files in.
     destinations: BTreeSet<String>,
     rewriters: Vec<Rewriter>,
     words_of_line: BTreeSet<u32>,
@@ -41,19 +43,24 @@ pub struct CommandClues {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 struct Rewriter {
     rewriting: Rewriting,
+    /// The file or folder that it searches.
     top: String,
-    /// Empty if it takes any file.
+    /// The endings of the files that it works on. Empty if it takes any file.
     endings: Vec<String>,
 }
 
-/// In all of these, `path` is absolute.
 impl CommandClues {
     pub(super) fn of(found: &ScriptsOfCommand, bounds: &PathBounds) -> Self {
-        let mut reader = ClueReader { clues: Self::default(), found, bounds, is_folder_known: true };
-        found.scripts.iter().filter(|script| script.may_write()).for_each(|script| reader.add_script(script));
-        let Self { words_of_line, words_of_scripts, .. } = &mut reader.clues;
-        words_of_line.extend(word_hashes(&found.scripts[0].text));
-        words_of_scripts.extend(found.scripts[1..].iter().flat_map(|script| word_hashes(&script.text)));
+        let (line, scripts) = (&found.scripts[0], &found.scripts[1..]);
+        let clues = Self {
+            words_of_line: word_hashes(&line.text).into_iter().collect(),
+            words_of_scripts: scripts.iter().flat_map(|script| word_hashes(&script.text)).collect(),
+            ..Self::default()
+        };
+        let mut reader = ClueReader { clues, found, bounds, is_folder_known: true };
+        for script in found.scripts.iter().filter(|script| script.may_write()) {
+            reader.add_script(script);
+        }
         reader.clues
     }
 
@@ -92,7 +99,7 @@ impl CommandClues {
             .any(|rewriter| matches!(rewriter.rewriting, Rewriting::Formats | Rewriting::Fixes))
     }
 
-    /// `word` comes from [`words_in`].
+    /// Whether the command line has this word, which must come from [`words_in`].
     pub fn line_has(&self, word: &str) -> bool {
         self.words_of_line.contains(&hash(word))
     }
@@ -106,26 +113,38 @@ struct ClueReader<'a> {
     clues: CommandClues,
     found: &'a ScriptsOfCommand,
     bounds: &'a PathBounds,
+    /// False once the script has changed to a folder that its text does not spell out.
     is_folder_known: bool,
 }
 
 impl ClueReader<'_> {
     fn add_script(&mut self, script: &Script) {
-        let Some(parts) = &script.parts else {
-            let found = mentions::in_code(&script.text);
-            if script.may_search() && !found.iter().any(|mention| matches!(mention, Mention::Ending(_))) {
-                self.add_search(Rewriting::Replaces, Vec::new());
-            }
-            return self.add_mentions(found);
-        };
+        match &script.parts {
+            Some(parts) => self.add_shell_script(&script.text, parts),
+            None => self.add_program(script),
+        }
+    }
+
+    /// For a script in a language that is not a shell's, such as Python.
+    fn add_program(&mut self, script: &Script) {
+        let found = mentions::in_code(&script.text);
+        let has_file_ending = found.iter().any(|mention| matches!(mention, Mention::Ending(_)));
+        // A search that names no ending may find any file.
+        if script.may_search() && !has_file_ending {
+            self.add_search(Rewriting::Replaces, Vec::new());
+        }
+        self.add_mentions(found);
+    }
+
+    fn add_shell_script(&mut self, text: &str, parts: &[ShellPart]) {
         self.is_folder_known = true;
-        // The parser does not keep the place of a variable in a word.
-        let mut templates = mentions::in_shell(&script.text);
+        // The parser does not keep the place of a variable in a word, so templates come from the plain text.
+        let mut templates = mentions::in_shell(text);
         templates.retain(|mention| matches!(mention, Mention::Template(_)));
         self.add_mentions(templates);
         // A loop over `*.py` that writes `$f` may change those files as `sed -i` would.
         if parts.iter().any(writes_computed_name) {
-            for mention in mentions::in_shell(&script.text) {
+            for mention in mentions::in_shell(text) {
                 if let Mention::Ending(ending) = mention {
                     self.add_search(Rewriting::Fixes, vec![ending]);
                 }
@@ -187,11 +206,11 @@ impl ClueReader<'_> {
         } else if !text.contains(char::is_whitespace) {
             self.add_mentions(mentions::in_shell(text));
         }
-        // It may be a program, as after `python -c`.
+        // The operand may be a program, as it is after `python -c`.
         self.add_mentions(mentions::in_code(text));
     }
 
-    /// It works on the files and folders that it is given, or else on the folder that it runs in.
+    /// A formatter or a fixer works on the files and folders that it is given, or else on the folder that it runs in.
     fn add_rewriter(&mut self, rewriting: Rewriting, call: &ShellCall, operands: &[&Word]) {
         let given = operands.iter().filter(|word| !word.is_option() && word.form != WordForm::Unknown);
         // A pattern stands for the folder in which it starts.
@@ -201,9 +220,11 @@ impl ClueReader<'_> {
         });
         let mut tops: Vec<_> = starts.flat_map(|start| self.places(start, &call.folders)).collect();
         tops.retain(|top| top.exists());
-        // It follows a file's modules.
+        // rustfmt also formats a file's modules, which lie in that file's folder.
         if call.words[0].text == "rustfmt" {
-            tops.iter_mut().filter(|top| top.is_file()).for_each(|top| _ = top.pop());
+            for top in tops.iter_mut().filter(|top| top.is_file()) {
+                top.pop();
+            }
         }
         if tops.is_empty() || rewriting == Rewriting::RunsHooks {
             tops = self.places(".", &call.folders);
@@ -220,24 +241,26 @@ impl ClueReader<'_> {
             match mention {
                 Mention::Path(path) => {
                     self.clues.names.insert(hash(&short_form(&path)));
-                    // As in `name.endswith('.py')`.
-                    path.strip_prefix('.')
-                        .into_iter()
-                        .for_each(|ending| self.add_search(Rewriting::Replaces, vec![ending.to_owned()]));
+                    // A name that starts with a dot may also be an ending, as in `name.endswith('.py')`.
+                    if let Some(ending) = path.strip_prefix('.') {
+                        self.add_search(Rewriting::Replaces, vec![ending.to_owned()]);
+                    }
                 }
-                Mention::Template(path) => _ = self.clues.templates.insert(short_form(&path)),
+                Mention::Template(path) => {
+                    self.clues.templates.insert(short_form(&path));
+                }
                 Mention::Ending(ending) => self.add_search(Rewriting::Replaces, vec![ending]),
             }
         }
     }
 
-    /// For a search of the whole workspace.
+    /// Records a search of the whole workspace for files with these endings.
     fn add_search(&mut self, rewriting: Rewriting, mut endings: Vec<String>) {
         endings.iter_mut().for_each(|ending| ending.make_ascii_lowercase());
         self.clues.rewriters.push(Rewriter { rewriting, top: comparable(&self.bounds.root), endings });
     }
 
-    /// Where a word leads. A command may replace a link, or write through it.
+    /// The absolute paths that a word may mean. A link gives two, because a command may replace it or write through it.
     fn places(&self, word: &str, folders: &PossibleFolders) -> Vec<PathBuf> {
         let given = folders.iter().map(|folder| self.bounds.join(folder, Path::new(word)));
         let link_itself = |path: &Path| Some(real(path.parent()?)?.join(path.file_name()?));
@@ -245,7 +268,7 @@ impl ClueReader<'_> {
     }
 }
 
-/// `> "$f"` or `mv x "$f"`, where the whole name is computed.
+/// Whether the whole name of the written file is computed, as in `> "$f"` or `mv x "$f"`.
 fn writes_computed_name(part: &ShellPart) -> bool {
     let target = match part {
         ShellPart::Write(target, _) => Some(target),
@@ -268,12 +291,12 @@ fn word_hashes(text: &str) -> Vec<u32> {
     words_in(&without_escapes).map(|word| hash(&word)).collect()
 }
 
-/// The same on every system.
+/// The path in lower case and with forward slashes, so that it compares alike on every system.
 fn comparable(path: &Path) -> String {
     path.to_string_lossy().replace(MAIN_SEPARATOR, "/").to_lowercase()
 }
 
-/// A path's last name, with the folder before that if one is spelt out.
+/// A path's last name, with its folder's name if that is spelt out. So `../src/a.py` gives `src/a.py`.
 fn short_form(path: &str) -> String {
     let mut names = path.rsplit('/').filter(|name| !name.is_empty());
     let name = names.next().unwrap_or_default();
@@ -283,12 +306,12 @@ fn short_form(path: &str) -> String {
     }
 }
 
-/// The two ways in which a text may refer to an absolute path.
+/// The two ways in which a text may refer to `/work/src/a.py`: as `src/a.py` and as `a.py`.
 fn short_forms(path: &str) -> [String; 2] {
     [short_form(path), path.rsplit('/').next().unwrap_or_default().to_owned()]
 }
 
-/// What is filled in has no slash and no dot, so `part*` does not fit `parts.py`.
+/// Whether a template fits the path. A `*` stands for no slash and no dot, so `part*` does not fit `parts.py`.
 fn fits_any<'a>(mut templates: impl Iterator<Item = &'a String>, path: &str) -> bool {
     let marks = |text: &str| text.matches(['/', '.']).count();
     let forms = short_forms(path);

@@ -7,7 +7,7 @@ use super::programs::{self, CommandKind};
 use super::shell::ShellPart;
 use super::word::{Word, WordForm};
 
-/// Programs, subcommands and options.
+/// The programs, subcommands and options that show a call to be a formatter.
 const FORMATTING: &[&str] = &[
     "fmt",
     "format",
@@ -22,6 +22,7 @@ const FORMATTING: &[&str] = &[
     "yapf",
     "--write",
 ];
+/// The same for a fixer.
 const FIXING: &[&str] = &["fix", "--fix", "--apply", "--autocorrect", "pre-commit", "lint-staged"];
 /// The tools that keep to one language, and the endings of its files.
 const LANGUAGES: [(&[&str], &[&str]); 4] = [
@@ -70,7 +71,7 @@ const PACKAGE_MANAGERS: &[PackageManager] = &[
         lock_files: &["mix.lock", "Podfile.lock", "Package.resolved"],
     },
 ];
-/// These change the manifest only if a package follows.
+/// These subcommands change the manifest only if a package's name follows.
 const INSTALLING: &[&str] = &["install", "i", "get"];
 const CHANGING_MANIFEST: &[&str] = &[
     "add",
@@ -107,11 +108,12 @@ pub enum Rewriting {
     RunsHooks,
 }
 
+/// How the call changes files that it finds by itself. `None` if it is not known to do that.
 pub fn rewriting_by(words: &[Word]) -> Option<Rewriting> {
     if words[0].text == "git" {
         return has_verb(words, &["commit"]).then_some(Rewriting::RunsHooks);
     }
-    // An editor that is given its files by name needs no more credit than that.
+    // `sed -i` on files that it names is no search, and those names are clue enough.
     let finds_files = words[0].text == "find" || words.iter().any(|word| word.form != WordForm::Literal);
     if has_any(words, FIXING) || (edits_in_place(words) && finds_files) {
         return Some(Rewriting::Fixes);
@@ -195,6 +197,7 @@ pub fn sweeps_files(parts: &[ShellPart], is_outside: impl Fn(&Word) -> bool) -> 
     sweeps
 }
 
+/// Whether the call is a quick one that may write any file without naming it.
 fn is_sweeper(words: &[Word]) -> bool {
     let runs_other_program = |pair: &[Word]| {
         pair[0].is_one_of(&["-exec", "-execdir"])
@@ -217,6 +220,7 @@ fn is_old_extract(word: &Word) -> bool {
     !word.is_option() && word.text.contains('x')
 }
 
+/// Whether the call is a quick one that changes only the files that it names.
 fn is_file_command(words: &[Word]) -> bool {
     let kind = programs::find(words).map(|default| default.command.kind);
     let is_quick_git = words[0].text == "git" && has_verb(words, &["add", "rm", "mv", "clean"]);
@@ -239,7 +243,7 @@ fn has_verb(words: &[Word], verbs: &[&str]) -> bool {
     rest.first().is_some_and(|verb| verb.is_one_of(verbs))
 }
 
-/// A program may be named by its path, and a task's name may have several parts, as `lint:fix` has.
+/// Whether the call has one of the wanted words. It may be the end of a path, or a part of a task's name such as `lint:fix`.
 fn has_any(words: &[Word], wanted: &[&str]) -> bool {
     // In `--search fix`, the word is only a value.
     let is_value = |at: usize| at > 0 && words[at - 1].is_option() && words[at].is_one_of(&["fix", "format"]);

@@ -7,7 +7,7 @@ use regex::Regex;
 /// Stands for a part of a name that is filled in later, so that this is not taken for a `*`.
 const FILLED_IN: &str = "\0";
 
-/// `$i`, `${i}`, `{i}`, `#{i}` or `%02d`.
+/// A part of a name that is filled in later: `$i`, `${i}`, `{i}`, `#{i}` or `%02d`.
 static PLACEHOLDER: LazyLock<Regex> =
     LazyLock::new(|| regex(r"[$#]?\{[^{} \n]*\}|\$[A-Za-z0-9_]+|%[0-9]*[sd]"));
 static STRING: LazyLock<Regex> = LazyLock::new(|| regex(r#""[^"\n]*"|'[^'\n]*'|`[^`\n]*`"#));
@@ -24,7 +24,7 @@ pub enum Mention {
     Path(String),
     /// A path with a `*` for each part that is filled in later.
     Template(String),
-    /// As in `*.py`, which only finds files that exist.
+    /// The ending in a pattern such as `*.py`, which finds only files that exist.
     Ending(String),
 }
 
@@ -37,11 +37,11 @@ pub fn in_code(text: &str) -> Vec<Mention> {
         } else if !line.starts_with('#') && !line.starts_with("//") {
             for string in STRING.find_iter(line).filter(|string| !is_only_read(line, string.range())) {
                 let content = &line[string.start() + 1..string.end() - 1];
-                // It may be a command for a shell.
+                // A string with a redirection is probably a command for a shell.
                 found.extend(if content.contains('>') {
                     in_shell(content)
                 } else {
-                    Vec::from_iter(of(content))
+                    Vec::from_iter(as_mention(content))
                 });
             }
         }
@@ -53,7 +53,7 @@ pub fn in_code(text: &str) -> Vec<Mention> {
 pub fn in_shell(text: &str) -> Vec<Mention> {
     let lines = text.lines().filter(|line| !line.trim_start().starts_with('#'));
     let is_separator = |character: char| character.is_whitespace() || "\"'`=();|&<>,".contains(character);
-    lines.flat_map(|line| line.split(is_separator)).filter_map(of).collect()
+    lines.flat_map(|line| line.split(is_separator)).filter_map(as_mention).collect()
 }
 
 fn is_only_read(line: &str, string: std::ops::Range<usize>) -> bool {
@@ -63,7 +63,8 @@ fn is_only_read(line: &str, string: std::ops::Range<usize>) -> bool {
     READING.is_match(&format!("{before}@{after}"))
 }
 
-fn of(text: &str) -> Option<Mention> {
+/// `None` if the text cannot refer to a file.
+fn as_mention(text: &str) -> Option<Mention> {
     let path = PLACEHOLDER.replace_all(text, FILLED_IN).replace('\\', "/");
     let name = path.trim_end_matches('/').rsplit('/').next()?;
     let ending = name.rsplit_once('.').map(|(_, ending)| ending);

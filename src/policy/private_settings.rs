@@ -29,10 +29,11 @@ const SETTINGS_ENDINGS: &[&str] = &[
     "vars",
 ];
 /// With one of these in its name, a note or a piece of code may hold settings too.
-const TELLING_TEXTS: &[&str] =
+const HINTS_IN_NAME: &[&str] =
     &["secret", "cred", "key", "token", "passw", "local", "config", "settings", "env", "production"];
-/// In the name of a file that shows how to write another.
+/// A file with one of these words in its name only shows how to write another, as `prod.example.yml` does.
 const TEMPLATE_WORDS: &[&str] = &["example", "sample", "template", "dist"];
+/// A source with one of these words in its path is a test's or an example's, so its keys are made up.
 const FIXTURE_WORDS: &[&str] = &[
     "test",
     "tests",
@@ -59,6 +60,7 @@ enum FileRole {
     Private,
     /// It is one of a project's sources, or a copy of one in a build.
     Source,
+    /// It belongs to a test, an example or the docs.
     Fixture,
 }
 
@@ -66,8 +68,8 @@ enum FileRole {
 pub fn may_hold_settings(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     // `CLAUDE.local.md` is written for a model to read.
-    let telling = if name.ends_with(".md") || name.ends_with(".mdc") { &[][..] } else { TELLING_TEXTS };
-    has_settings_ending(path) || telling.iter().any(|text| name.contains(text))
+    let is_markdown = name.ends_with(".md") || name.ends_with(".mdc");
+    has_settings_ending(path) || (!is_markdown && HINTS_IN_NAME.iter().any(|hint| name.contains(hint)))
 }
 
 /// The texts to mask for the file at this absolute path.
@@ -76,7 +78,7 @@ pub fn credentials_in_settings(file: &Path, workspace: &Path) -> Vec<String> {
     text.map_or_else(Vec::new, |text| credentials_in_version(file, &text, workspace))
 }
 
-/// The same for a text that the file has, or once had.
+/// The texts to mask for one version of the file, which may be an earlier one.
 pub fn credentials_in_version(file: &Path, text: &str, workspace: &Path) -> Vec<String> {
     let is_left_out =
         file.iter().any(is_dependency_name) || is_template(file) || text.len() as u64 > MAX_KEY_BYTES;
@@ -91,6 +93,7 @@ pub fn credentials_in_version(file: &Path, text: &str, workspace: &Path) -> Vec<
     let mut credentials = match FileRole::of(file, workspace) {
         FileRole::Private => [keys, named].concat(),
         FileRole::Source if language == Language::Settings => {
+            // A key that counts up is a sample.
             keys.retain(|key| !key.contains("123456789"));
             keys
         }
@@ -135,7 +138,7 @@ fn has_word(path: &Path, words: &[&str]) -> bool {
     path.split(|character: char| !character.is_alphanumeric()).any(|word| words.contains(&word))
 }
 
-/// The nearest list that speaks of the file decides. The repository's own list and the user's come last.
+/// The nearest `.gitignore` with a rule for the file decides. Then come `info/exclude` and the user's global list.
 fn is_ignored(file: &Path, top: &Path, shared_list: Option<&Path>) -> bool {
     let compile = |folder: &Path, list: &Path| {
         let mut rules = GitignoreBuilder::new(folder);

@@ -11,6 +11,7 @@ use super::word::Word;
 
 /// A larger file is a bundled tool, whose text says nothing about this project.
 const MAX_SCRIPT_BYTES: u64 = 64 << 10;
+/// The most scripts that are read for one command.
 const MAX_TEXTS: usize = 12;
 /// The first file after one of these words is run.
 const RUNNERS: &[&str] = &[
@@ -43,13 +44,14 @@ pub struct Script {
 }
 
 impl Script {
-    /// Whether it may look for the files that it works on.
+    /// Whether this is a program in another language than a shell's that seems to search for files.
     pub fn may_search(&self) -> bool {
         const SIGNS: [&str; 8] =
             ["walk(", "glob", "listdir", "iterdir", "readdir", "ls-files", "grep", "argv[1:]"];
         self.parts.is_none() && SIGNS.iter().any(|sign| self.text.contains(sign))
     }
 
+    /// False only for a program that shows no sign of writing a file. A shell script is judged part by part instead.
     pub fn may_write(&self) -> bool {
         const SIGNS: [&str; 17] = [
             "write",
@@ -82,7 +84,7 @@ pub struct ScriptsOfCommand {
     pub scripts: Vec<Script>,
     /// The words that name a script's file.
     pub script_words: HashSet<String>,
-    /// Those of them whose script is given to an interpreter, and shows no sign of writing a file.
+    /// The `script_words` whose script is given to an interpreter and shows no sign of writing a file.
     pub reader_words: HashSet<String>,
     /// The tasks whose text has been found, such as `format` in `npm run format`.
     pub task_names: HashSet<String>,
@@ -93,47 +95,54 @@ impl ScriptsOfCommand {
         let mut found = Self { scripts: vec![in_shell(command, folder)], ..Self::default() };
         let mut next = 0;
         while let Some(script) = found.scripts.get(next) {
-            let mut more = Vec::new();
-            for part in script.parts.iter().flatten() {
-                if let ShellPart::Read(source, folders) = part
-                    && is_patch(&source.text)
-                {
-                    more.extend(
-                        folders
-                            .iter()
-                            .filter_map(|folder| in_file(&bounds.join(folder, source.path()), folder)),
-                    );
-                }
-                let ShellPart::Call(call) = part else { continue };
-                if !call.input.is_empty() && (!is_reading(part) || runs_what_it_writes(script)) {
-                    more.push(Script { text: call.input.clone(), parts: None });
-                }
-                for folder in call.folders.iter().map(|folder| bounds.absolute(folder)) {
-                    for (name, text) in tasks_run_by(call, &folder) {
-                        more.push(in_shell(&text, &folder));
-                        found.task_names.insert(name.to_owned());
-                    }
-                    for (word, file) in files_run_by(call, &folder, bounds) {
-                        let script = in_file(&file, &folder);
-                        if word != call.words[0].text
-                            && script.as_ref().is_some_and(|script| !script.may_write())
-                        {
-                            found.reader_words.insert(word.to_owned());
-                        }
-                        more.extend(script);
-                        found.script_words.insert(word.to_owned());
-                    }
-                }
+            let (parts, runs_own_file) = (script.parts.clone(), runs_what_it_writes(script));
+            for part in parts.iter().flatten() {
+                found.add_scripts_of(part, runs_own_file, bounds);
             }
-            found.scripts.extend(more);
             found.scripts.truncate(MAX_TEXTS);
             next += 1;
         }
         found
     }
+
+    fn add_scripts_of(&mut self, part: &ShellPart, runs_own_file: bool, bounds: &PathBounds) {
+        match part {
+            ShellPart::Read(source, folders) if is_patch(&source.text) => {
+                for folder in folders.iter() {
+                    self.scripts.extend(in_file(&bounds.join(folder, source.path()), folder));
+                }
+            }
+            ShellPart::Call(call) => {
+                // A here-document is a program, unless it is only printed into a file that nothing runs.
+                if !call.input.is_empty() && (!is_reading(part) || runs_own_file) {
+                    self.scripts.push(Script { text: call.input.clone(), parts: None });
+                }
+                for folder in call.folders.iter() {
+                    self.add_tasks_and_files(call, &bounds.absolute(folder), bounds);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn add_tasks_and_files(&mut self, call: &ShellCall, folder: &Path, bounds: &PathBounds) {
+        for (name, text) in tasks_run_by(call, folder) {
+            self.scripts.push(in_shell(&text, folder));
+            self.task_names.insert(name.to_owned());
+        }
+        for (word, file) in files_run_by(call, folder, bounds) {
+            let script = in_file(&file, folder);
+            let is_operand = word != call.words[0].text;
+            if is_operand && script.as_ref().is_some_and(|script| !script.may_write()) {
+                self.reader_words.insert(word.to_owned());
+            }
+            self.scripts.extend(script);
+            self.script_words.insert(word.to_owned());
+        }
+    }
 }
 
-/// As in `cat > fix.py <<E … E; python fix.py`.
+/// Whether the script writes a file and then runs it, as in `cat > fix.py <<E … E; python fix.py`.
 fn runs_what_it_writes(script: &Script) -> bool {
     let parts = || script.parts.iter().flatten();
     let is_written =
@@ -212,7 +221,7 @@ fn tasks_run_by<'a>(call: &'a ShellCall, folder: &Path) -> Vec<(&'a str, String)
     }
 }
 
-/// The targets that it depends on become a call of `make` in its first line.
+/// A make target's commands, as a shell script. The targets that it depends on become a call of `make` in the first line.
 fn recipe(recipes: &str, name: &str) -> Option<String> {
     let mut lines = recipes.lines();
     let (_, needs) =

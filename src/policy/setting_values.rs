@@ -13,18 +13,23 @@ use super::key_shapes;
 
 /// A file with more credentials under one name than this is a data set, whose "tokens" are ids or words.
 const MAX_SETTINGS_OF_NAME: usize = 20;
-const TELLING_TEXTS: [&str; 7] = ["pass", "pwd", "secret", "token", "key", "authorization", "@"];
+/// A text with none of these has no credential, and need not be searched.
+const SIGNS_OF_CREDENTIAL: [&str; 7] = ["pass", "pwd", "secret", "token", "key", "authorization", "@"];
 
-/// Each has the group `value`, and all but the last have `name`.
+/// The ways to write a setting. Each has the group `value`, and all but the last have `name`.
 static FORMS: LazyLock<[Regex; 6]> = LazyLock::new(|| {
     [
         // `name: value`, `"name" => "value"` and `define('name', 'value')`
         r#"(?<name>[\w.:-]*(?i:pass|passwd|password|passphrase|pwd|token|secret|key|authorization|base))(?:["']?[ \t]*(?:=>|[:=])|["'],)[ \t]*(?<value>"[ !#-~]*"|'[ -&(-~]*'|[!#-&(-+\--z]+)"#,
+        // `<name>value</name>`
         r"<(?<name>[A-Za-z][\w.-]*)>(?<value>[!-;=-~]+)</",
+        // `<add key="name" value="value" />`
         r#"(?:key|name)="(?<name>[\w.:-]+)" +value=(?<value>"[ !#-~]*")"#,
+        // A variable in a Kubernetes manifest.
         r#"name: +(?<name>\w+)\s+value: +(?<value>[!-~]+)"#,
-        // In a connection string.
+        // `;password=value` in a connection string
         r#"[;?&"](?<name>(?i:password|pwd|accountkey))=(?<value>[!#-%(-:<-~]+)"#,
+        // `://user:value@host`
         r"://[\w.%+-]*(?<login>:(?<value>[!-.0-?A-~]+)@)(?<host>[\w.-]*)",
     ]
     .map(|form| Regex::new(&format!("(?-u){form}")).expect("the patterns are fixed"))
@@ -34,15 +39,15 @@ static WORD: LazyLock<Regex> = LazyLock::new(|| Regex::new("[A-Z]*[a-z]+|[A-Z]+"
 #[derive(Clone, Copy, PartialEq)]
 pub enum Language {
     Settings,
-    /// A value without quotes is an expression.
+    /// In code, a value without quotes is an expression.
     Code,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum CredentialName {
-    /// A person may have chosen it.
+    /// A person may have chosen its value.
     Password,
-    /// A machine has made it, so a value that does not look like that is something else.
+    /// A machine makes keys and tokens, so a value that does not look random is something else.
     Key,
 }
 
@@ -62,7 +67,7 @@ pub fn vendor_keys(text: &str) -> Vec<String> {
 /// The texts to mask for the settings that are named like a credential.
 pub fn named_credentials(text: &str, language: Language) -> Vec<String> {
     let lower_case = text.to_ascii_lowercase();
-    if !TELLING_TEXTS.iter().any(|telling| lower_case.contains(telling)) {
+    if !SIGNS_OF_CREDENTIAL.iter().any(|sign| lower_case.contains(sign)) {
         return Vec::new();
     }
     let mut credentials = Vec::new();
@@ -80,7 +85,7 @@ pub fn named_credentials(text: &str, language: Language) -> Vec<String> {
     credentials
 }
 
-/// `setting` is a match of one of the [`FORMS`].
+/// The value alone if it looks random, and a chosen password with its name. `setting` is a match of one of the [`FORMS`].
 fn text_to_mask<'a>(setting: &Captures<'a>, kind: CredentialName, language: Language) -> Option<&'a str> {
     let group = |name: &str| setting.name(name).map(|group| group.as_str());
     let written = group("value")?;
@@ -152,7 +157,7 @@ fn looks_machine_made(value: &str) -> bool {
         && (is_long_mix || (looks_random(value) && (digits > 0 || value.len() >= 30)))
 }
 
-/// Such as `password123`. A single word may also be a label, or the name of a variable.
+/// True for a password such as `password123`. A single word may also be a label, or the name of a variable.
 fn is_stock_password(value: &str) -> bool {
     let is_word = value.chars().all(|character| character.is_alphabetic() || "_$.".contains(character));
     is_word || is_placeholder(value.trim_end_matches(|character: char| !character.is_alphabetic()))

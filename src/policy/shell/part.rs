@@ -8,7 +8,7 @@ use crate::policy::word::Word;
 /// The folders that a part may run in, relative to the workspace.
 pub type PossibleFolders = BTreeSet<PathBuf>;
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub enum ShellPart {
     Call(ShellCall),
     /// Takes its input from this file.
@@ -28,7 +28,7 @@ pub enum ShellPart {
 }
 
 /// A program and its arguments, with any wrapper removed.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct ShellCall {
     /// Never empty.
     pub words: Vec<Word>,

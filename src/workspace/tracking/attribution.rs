@@ -1,7 +1,8 @@
 //! Deciding who made each change that a turn saw. This reads journals, and neither the disk nor a clock.
 //!
 //! A change is the turn's if the journal says that an edit tool or a sandboxed process made it, or if it
-//! falls within a command that may change the sources and fits that command's clues. Any other may be a person's. For example:
+//! falls within a command that may change the sources and fits that command's clues. Any other may be a
+//! person's. For example:
 //!
 //! ```text
 //! line  journal                            credit

@@ -14,9 +14,9 @@ use super::watcher::TurnWatcher;
 use crate::files;
 use crate::workspace::sqlite;
 
-/// For each turn. A disk that can clone files has no limit.
+/// The most that one turn copies. On a disk that can clone files there is no limit.
 pub const MAX_SPARE_BYTES: u64 = 2 << 30;
-/// In a turn's folder.
+/// The folder, inside a turn's own, that holds the earlier versions of changed files.
 pub const EARLIER_FOLDER: &str = "earlier";
 const SPARE_FOLDER: &str = "spare";
 /// A copy has this name until it is whole.
@@ -97,7 +97,7 @@ fn drop_old_copies(watcher: &TurnWatcher, path: &Path) {
     }
 }
 
-/// `copies` are in order, each with its size.
+/// The copies to drop. `copies` has the oldest first, each with its size.
 fn beyond_limit<T>(copies: &[(u64, T)]) -> impl Iterator<Item = &(u64, T)> {
     let between = copies.get(1..copies.len().saturating_sub(1)).unwrap_or_default();
     let mut total = 0;
@@ -107,12 +107,12 @@ fn beyond_limit<T>(copies: &[(u64, T)]) -> impl Iterator<Item = &(u64, T)> {
     })
 }
 
-/// The main file comes last, so that its copy shows that all are there.
+/// A database's logs and the file itself. The file comes last, so that its copy shows that all parts were copied.
 fn parts_of(file: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     sqlite::logs_of(file).into_iter().chain([file.to_owned()])
 }
 
-/// `None` also for an empty file, as reading a database can leave an empty log.
+/// A file's size and time. An empty file counts as missing, because reading a database can leave an empty log.
 fn state_of(file: &Path) -> Option<(u64, SystemTime)> {
     let metadata = file.metadata().ok().filter(|found| found.len() > 0)?;
     Some((metadata.len(), metadata.modified().ok()?))

@@ -12,7 +12,7 @@ use crate::policy::words_in;
 static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
     regex(r"(?-u)(?:#|\b0[xX])[0-9A-Fa-f]+\b|\\[xu][0-9A-Fa-f]+|(?:\b[0-9]+)?\.[0-9]+|\b[0-9]+\.\B")
 });
-/// Python's, which a formatter puts in order or drops.
+/// The prefix of a Python string, such as `rb` or `u`. A formatter puts its letters in order or drops them.
 static STRING_PREFIX: LazyLock<Regex> = LazyLock::new(|| regex(r#"(?-u)\b(?:[bB][rR]|[rR][bB]|u)['"]"#));
 /// Bullets, emphasis, rules and the numbers of a list.
 static MARKDOWN_MARKS: LazyLock<Regex> = LazyLock::new(|| regex(r"(?m)^[ \t>]*[0-9]+[.)] |[-*+=#>]"));
@@ -32,8 +32,9 @@ pub struct TextChange {
 }
 
 struct Wording {
+    /// The words of the imports, whose order does not matter.
     in_imports: HashSet<String>,
-    /// The others, in order.
+    /// All other words, in order.
     words: Vec<String>,
 }
 
@@ -89,11 +90,14 @@ impl Wording {
         }
     }
 
+    /// The words that this text has more often than the other one.
     fn more_often_than(&self, other: &Self) -> Vec<&str> {
         let mut surplus = HashMap::<&str, i64>::new();
         self.all().for_each(|word| *surplus.entry(word).or_default() += 1);
         for word in other.all() {
-            surplus.get_mut(word).into_iter().for_each(|count| *count -= 1);
+            if let Some(count) = surplus.get_mut(word) {
+                *count -= 1;
+            }
         }
         surplus.into_iter().filter(|(_, count)| *count > 0).map(|(word, _)| word).collect()
     }
