@@ -160,3 +160,12 @@ fn the_clis_own_timeout_ends_a_command(rig: Rig) {
     model.release();
     assert_has(&server.finish(call), json!({"status": "success"}));
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn qwen_hears_of_a_commands_exit_only_after_its_output() {
+    let mut node = std::process::Command::new(engines::clis().join("node"));
+    node.env_clear().env("PATH", "/usr/bin:/bin").current_dir(env!("CARGO_MANIFEST_DIR"));
+    node.args(["--require", "./src/backend/qwen/preload.cjs", "tests/real/exit_before_output.cjs"]);
+    assert_eq!(String::from_utf8_lossy(&node.output().unwrap().stdout), "the output\n");
+}

@@ -64,3 +64,24 @@
   refuse("copyFileSync", 1, `${settings}.corrupted`);
   require("node:module").syncBuiltinESMExports();
 }
+
+// qwen stops reading a command's output as soon as it hears of the exit, and Node may report that with the output still
+// in the pipe. So the report waits until Node has read its pipes once more.
+require("node:diagnostics_channel").subscribe("child_process", ({ process: child }) => {
+  const emit = child.emit.bind(child);
+  let exit;
+  const reportExit = () => {
+    const status = exit;
+    exit = undefined;
+    if (status) emit("exit", ...status);
+  };
+  child.emit = (event, ...args) => {
+    if (event === "exit") {
+      exit = args;
+      setImmediate(() => setImmediate(reportExit));
+      return true;
+    }
+    if (event === "close") reportExit();
+    return emit(event, ...args);
+  };
+});
