@@ -58,6 +58,12 @@ const BUILDS: &[&str] = &[".next", ".nuxt", ".svelte-kit", ".build"];
 const PACKAGES: &[&str] = &["vendor", "deps", "venv", "Pods", ".yarn", "_deps"];
 const FILE_ENDINGS: &[&str] =
     &[".pyc", ".o", ".class", ".tsbuildinfo", ".coverage", ".eslintcache", ".DS_Store", ".pid"];
+/// Documents, data and settings, which a person may keep in a build folder.
+const HANDMADE_ENDINGS: &[&str] = &[
+    "txt", "md", "csv", "tsv", "pdf", "doc", "docx", "xls", "xlsx", "ppt", "pptx", "odt", "ods", "ipynb",
+    "sql", "db", "sqlite", "sqlite3", "patch", "diff", "env", "yml", "yaml", "toml", "ini", "conf", "pem",
+    "key", "keystore", "jks",
+];
 
 /// Whether a folder with this name holds only dependencies or caches.
 pub fn is_dependency_name(name: &OsStr) -> bool {
@@ -90,4 +96,12 @@ pub fn is_dependency_folder(folder: &Path) -> bool {
 pub fn is_disposable_file(relative: &Path) -> bool {
     let name = relative.file_name().unwrap_or_default().to_string_lossy();
     relative.iter().any(is_dependency_name) || FILE_ENDINGS.iter().any(|ending| name.ends_with(ending))
+}
+
+/// Whether a file in a folder such as `build` may be one that no build would make again.
+pub fn may_be_handmade(relative: &Path) -> bool {
+    let name = relative.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let has_ending = name.rsplit_once('.').is_some_and(|(_, ending)| HANDMADE_ENDINGS.contains(&ending));
+    // Half of a package, brought back alone, would only confuse its tools.
+    has_ending && !relative.iter().any(|part| holds_packages_or_cache(part) || part == "CMakeFiles")
 }

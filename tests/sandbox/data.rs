@@ -116,6 +116,20 @@ fn undo_brings_back_a_file_that_the_agent_named_in_a_build_or_among_vendored_cod
 }
 
 #[test]
+fn undo_brings_back_the_documents_that_a_script_cleaned_out_of_a_build() {
+    for rig in each_kind_of_protection() {
+        let rig = rig.ignoring("build\n");
+        let files = ["build/results.csv", "build/app.js", "build/CMakeFiles/link.txt"];
+        files.iter().for_each(|path| write_old(&rig, path, "old"));
+        rig.write("clean.sh", "rm -r build");
+        wait_for_the_file_clock(&rig.root);
+        let (reply, _) = rig.run(["sh clean.sh"]);
+        rig.undo(&reply);
+        assert_eq!(files.map(|path| rig.read(path).is_some()), [true, false, false], "{}", reply.value);
+    }
+}
+
+#[test]
 fn undo_brings_back_an_ignored_file_that_an_edit_tool_overwrote() {
     let rig = with_data(Rig::new());
     wait_for_the_file_clock(&rig.root);
@@ -174,6 +188,26 @@ fn a_large_file_that_is_changed_in_place_has_its_earlier_version_kept() {
         ["a", "b", "c"].map(|text| earlier_version_after(&format!("printf {text} 1<> data/big")).unwrap());
     let first_bytes = copies.map(|copy| std::fs::read(copy).ok().map(|bytes| bytes[0]));
     assert_eq!(first_bytes, [Some(0), Some(b'a'), Some(b'b')]);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_large_file_has_its_earlier_version_kept_though_the_change_is_well_hidden() {
+    for command in [
+        "touch -r data/big $TMPDIR/date; printf x 1<> data/big; touch -r $TMPDIR/date data/big",
+        r#"perl -e 'open(my $file, ">>", "data/big"); truncate($file, 0)'"#,
+    ] {
+        let rig = with_data(Rig::new());
+        std::fs::File::create(rig.work.join("data/big")).unwrap().set_len(MAX_FILE_BYTES + 1).unwrap();
+        wait_for_the_file_clock(&rig.work);
+        let (reply, told) = rig.run_script(command);
+        let notes = reply["notes"].to_string();
+        assert!(notes.contains("earlier versions"), "{command}: {told}{}", reply.value);
+        let (_, named) = notes.split_once("earlier versions are in ").unwrap();
+        let (folder, _) = named.split_once(": data/big").unwrap();
+        let copy = std::fs::read(format!("{folder}/data/big")).unwrap();
+        assert_eq!((copy.len() as u64, copy[0]), (MAX_FILE_BYTES + 1, 0), "{command}");
+    }
 }
 
 #[test]
@@ -298,13 +332,13 @@ fn an_ignored_file_that_an_editor_saved_during_the_command_is_still_copied() {
 fn undo_keeps_what_was_made_from_a_file_that_is_gone_for_good() {
     for (level, command) in [
         #[cfg(target_os = "linux")]
-        ("safe-edit", "cp build/report.md made && rm -r build"),
-        ("yolo", "cp build/report.md made && rm -r build"),
+        ("safe-edit", "cp build/report.js made && rm -r build"),
+        ("yolo", "cp build/report.js made && rm -r build"),
         ("yolo", "cat data/*.csv README.md > made && ls data/*.csv | xargs rm"),
         ("yolo", "mv ../made . && sed -i.local s/a/aa/ made"),
     ] {
         let rig = with_data(Rig::new().with("AGENT_PERMISSION", level)).ignoring("data/\n*.local\nbuild\n");
-        ["build/report.md", "../made"].iter().for_each(|path| write_old(&rig, path, "a report"));
+        ["build/report.js", "../made"].iter().for_each(|path| write_old(&rig, path, "a report"));
         use_up_the_copies_in_advance(&rig);
         wait_for_the_file_clock(&rig.root);
         let (reply, _) = rig.run([command]);

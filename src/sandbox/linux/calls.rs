@@ -32,6 +32,8 @@ pub enum Syscall {
     #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
     Creat(PathAt),
     Truncate(PathAt),
+    /// Its first argument is a descriptor.
+    TruncateOpenFile,
     MakeFolder(PathAt),
     /// A symbolic link, a pipe or a socket.
     MakeNode(PathAt),
@@ -61,11 +63,12 @@ pub enum Syscall {
 }
 
 impl Syscall {
-    /// False for a call that is about a socket or a process.
+    /// False for a call that is about a socket, a process or a file that is open already.
     pub fn names_file(self) -> bool {
         !matches!(
             self,
-            Self::Bind
+            Self::TruncateOpenFile
+                | Self::Bind
                 | Self::Connect
                 | Self::SendTo
                 | Self::SendMessage
@@ -99,6 +102,7 @@ const EVERYWHERE: &[(c_long, Syscall)] = &[
     (libc::SYS_openat, Syscall::Open { at: at(0, 1), flags: 2 }),
     (libc::SYS_openat2, Syscall::OpenWithOptions { at: at(0, 1), options: 2 }),
     (libc::SYS_truncate, Syscall::Truncate(plain(0))),
+    (libc::SYS_ftruncate, Syscall::TruncateOpenFile),
     (libc::SYS_mkdirat, Syscall::MakeFolder(at(0, 1))),
     (libc::SYS_mknodat, Syscall::MakeNode(at(0, 1))),
     (libc::SYS_symlinkat, Syscall::MakeNode(at(1, 2))),

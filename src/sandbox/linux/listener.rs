@@ -143,6 +143,7 @@ impl SyscallListener {
             Syscall::Truncate(at) => {
                 self.change(find_existing(held, at, LastLink::Followed)?, Touch::Overwrite)
             }
+            Syscall::TruncateOpenFile => self.truncate_open_file(held),
             Syscall::MakeFolder(at) => self.change(find_new(held, at)?, Touch::MakeFolder),
             Syscall::MakeNode(at) => self.change(find_new(held, at)?, Touch::Create),
             Syscall::Remove(at) => self.change(find_existing(held, at, LastLink::Kept)?, Touch::Remove),
@@ -221,6 +222,16 @@ impl SyscallListener {
             shared.opened_secrets.add(policy::credentials_in_settings(real, &limits.workspace));
         }
         Ok(())
+    }
+
+    fn truncate_open_file(&mut self, held: &HeldSyscall) -> Result<(), SyscallRefusal> {
+        // A file with no name, such as shared memory, is nobody's data.
+        let file =
+            held.resolve(Some(held.argument(0) as i32), Path::new(""), LastLink::Followed).unwrap_or(None);
+        match file.zip(self.recorder()) {
+            Some((file, recorder)) => Ok(recorder.will_cut_short(&file.path)?),
+            None => Ok(()),
+        }
     }
 
     fn hard_link(&mut self, held: &HeldSyscall, from: PathAt, to: PathAt) -> Result<(), SyscallRefusal> {

@@ -129,6 +129,15 @@ impl Backups {
         }
     }
 
+    /// Copies a file in a folder such as `build`, if it is older than the turn and may be a person's own.
+    pub fn save_if_handmade(&self, watcher: &TurnWatcher, path: &Path, allowance: Allowance) {
+        let is_old =
+            || fs::symlink_metadata(watcher.root().join(path)).is_ok_and(|it| !watcher.baseline.is_new(&it));
+        if policy::may_be_handmade(path) && is_old() {
+            self.save_named_file(watcher, path, allowance);
+        }
+    }
+
     pub fn note_made(&self, path: &Path) {
         self.made.lock().unwrap().insert(path.to_owned());
     }

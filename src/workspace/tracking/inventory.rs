@@ -23,6 +23,7 @@ pub const MAX_COMPARED: usize = 250_000;
 pub struct Inventory {
     sizes: BTreeMap<PathBuf, u64>,
     has_ignored_data: bool,
+    handmade_in_builds: Vec<PathBuf>,
     /// How many names have been listed that are not ignored data.
     other_names: usize,
     /// Whether the ignored data has more names than [`MAX_COMPARED`].
@@ -49,6 +50,11 @@ impl Inventory {
         }
         self.is_incomplete = entries.next().is_some();
         build_output.iter().for_each(|path| self.add(baseline, &baseline.root.join(path)));
+
+        let inside = self.sizes.keys().flat_map(|path| path.strip_prefix(&baseline.root));
+        let in_builds = inside.filter(|path| build_output.iter().any(|folder| path.starts_with(folder)));
+        self.handmade_in_builds =
+            in_builds.filter(|path| policy::may_be_handmade(path)).map(Path::to_owned).collect();
     }
 
     /// Adds the files at and below `top` that are older than the turn, as far as there is room.
@@ -86,6 +92,16 @@ impl Inventory {
     /// The ignored databases that were there before the turn.
     pub fn databases(&self) -> Vec<PathBuf> {
         self.sizes.keys().filter(|path| sqlite::has_database_name(path)).cloned().collect()
+    }
+
+    /// The files in folders such as `build` that may be a person's own, as paths from the workspace.
+    pub fn handmade_in_builds(&mut self, baseline: &Baseline, scanner: &Scanner) -> Vec<PathBuf> {
+        self.add_ignored_data(baseline, scanner);
+        self.handmade_in_builds.clone()
+    }
+
+    pub fn was_opened_unsaved(&self, path: &Path) -> bool {
+        self.opened_unsaved.contains_key(path)
     }
 
     /// `path` is relative to `root`.

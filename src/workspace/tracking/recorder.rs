@@ -65,12 +65,14 @@ impl Recorder {
             return WriteVerdict::Unfollowed;
         }
         let before = watcher.first().node(path);
-        if before.is_unkept()
-            && watcher.baseline.is_disposable(path)
-            && !watcher.journal().saved.contains(path)
-        {
-            note_removal(&watcher, absolute, touch, || watcher.baseline.is_dependency(path));
-            return WriteVerdict::Unfollowed;
+        if before.is_unkept() && watcher.baseline.is_disposable(path) {
+            if touch.destroys() || touch == Touch::WriteInPlace {
+                self.backup.save_if_handmade(&watcher, path, Allowance::HALF);
+            }
+            if !watcher.journal().saved.contains(path) {
+                note_removal(&watcher, absolute, touch, || watcher.baseline.is_dependency(path));
+                return WriteVerdict::Unfollowed;
+            }
         }
         if before == Node::Absent && self.rules_in(&watcher, path.parent().unwrap_or(path)).is_none() {
             return WriteVerdict::Unfollowed;
@@ -132,6 +134,17 @@ impl Recorder {
         true
     }
 
+    /// For a file that a command has open already. It may have opened it only to append, for which no copy is made.
+    pub fn will_cut_short(&self, absolute: &Path) -> Result<(), Limit> {
+        let Some(watcher) = self.watcher.upgrade() else { return Ok(()) };
+        let Ok(path) = absolute.strip_prefix(watcher.root()) else { return Ok(()) };
+        let lacks_copy = watcher.inventory.lock().unwrap().was_opened_unsaved(path);
+        if lacks_copy && !self.backup.spare_copies.make(&watcher, path) {
+            return Err(Limit::Irreplaceable { path: absolute.to_owned() });
+        }
+        Ok(())
+    }
+
     pub fn has_written(&self, absolute: &Path) {
         if let Some(watcher) = self.watcher.upgrade()
             && let Ok(path) = absolute.strip_prefix(watcher.root())
@@ -190,6 +203,9 @@ impl Recorder {
     pub fn save_in_advance(&self) -> Vec<PathBuf> {
         let Some(watcher) = self.watcher.upgrade() else { return Vec::new() };
         let outcome = self.backup.save(&watcher, Path::new(""), Allowance::IN_ADVANCE);
+        let in_builds =
+            watcher.inventory.lock().unwrap().handmade_in_builds(&watcher.baseline, &watcher.scanner);
+        in_builds.iter().for_each(|path| self.backup.save_if_handmade(&watcher, path, Allowance::IN_ADVANCE));
         outcome.unsaved.iter().map(|path| watcher.root().join(path)).collect()
     }
 

@@ -13,6 +13,7 @@ use super::inventory::entries_below;
 use super::watcher::TurnWatcher;
 use crate::files;
 use crate::workspace::sqlite;
+use crate::workspace::stamp::Stamp;
 
 /// The most that one turn copies. On a disk that can clone files there is no limit.
 pub const MAX_SPARE_BYTES: u64 = 2 << 30;
@@ -72,9 +73,7 @@ pub fn keep_those_of_changed_files(watcher: &TurnWatcher) -> io::Result<BTreeSet
     let paths = copies.filter_map(|(copy, _)| Some(copy.strip_prefix(&folder).ok()?.to_owned()));
     let mut changed: BTreeSet<_> = paths.collect();
     changed.retain(|path| sqlite::database_of(path).is_none_or(|database| !folder.join(database).exists()));
-    changed.retain(|path| {
-        parts_of(path).any(|part| state_of(&folder.join(&part)) != state_of(&watcher.root().join(&part)))
-    });
+    changed.retain(|path| parts_of(path).any(|part| differs_from_copy(watcher, &part)));
     for path in &changed {
         for part in parts_of(path).filter(|part| folder.join(part).exists()) {
             move_to(&folder.join(&part), &watcher.dir.join(EARLIER_FOLDER).join(&part))?;
@@ -85,6 +84,17 @@ pub fn keep_those_of_changed_files(watcher: &TurnWatcher) -> io::Result<BTreeSet
     let _ = fs::remove_file(watcher.dir.join(UNFINISHED));
     let _ = fs::remove_dir_all(folder);
     Ok(changed)
+}
+
+fn differs_from_copy(watcher: &TurnWatcher, path: &Path) -> bool {
+    let original = watcher.root().join(path);
+    // A program can keep a file's size and put its time back, but it cannot put back the time of its last change.
+    let is_touched = original
+        .metadata()
+        .is_ok_and(|found| found.len() > 0 && !watcher.baseline.is_before_start(Stamp::of(&found).changed));
+    // SQLite sets the owner of a log even to read it.
+    let is_log = sqlite::database_of(path).is_some();
+    (is_touched && !is_log) || state_of(&watcher.dir.join(SPARE_FOLDER).join(path)) != state_of(&original)
 }
 
 /// A session keeps a file's first copy and its latest, and [`MAX_SPARE_BYTES`] of those before the latest.
