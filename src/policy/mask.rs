@@ -11,10 +11,39 @@ use crate::config::{Config, Env};
 
 pub const HIDDEN: &str = "[redacted]";
 
+/// A text to hide.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Credential {
+    text: String,
+    /// This much of `text` stays visible. It only tells where the rest is a credential, as `password: ` does.
+    lead_bytes: usize,
+}
+
+impl Credential {
+    /// A value that is hidden only where it follows `lead`.
+    pub(super) fn after(lead: &str, value: &str) -> Self {
+        Self { text: format!("{lead}{value}"), lead_bytes: lead.len() }
+    }
+
+    pub(super) fn is_in(&self, text: &str) -> bool {
+        text.contains(&self.text)
+    }
+
+    pub(super) fn value(&self) -> &str {
+        &self.text[self.lead_bytes..]
+    }
+}
+
+impl From<String> for Credential {
+    fn from(text: String) -> Self {
+        Self { text, lead_bytes: 0 }
+    }
+}
+
 /// Hides the keys that the user's environment and config hold, and anything shaped like a key.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Masker {
-    known: Vec<String>,
+    known: Vec<Credential>,
 }
 
 impl Masker {
@@ -28,14 +57,14 @@ impl Masker {
             let name = if is_backends_key(name, config) { "API_KEY" } else { name };
             maskable(name, value)
         });
-        let mut masker = Self { known: Vec::new() };
+        let mut masker = Self::default();
         masker.learn(credentials);
         masker
     }
 
     /// Adds credentials that were found elsewhere.
-    pub fn learn(&mut self, credentials: impl IntoIterator<Item = String>) {
-        self.known.extend(credentials);
+    pub fn learn(&mut self, credentials: impl IntoIterator<Item = impl Into<Credential>>) {
+        self.known.extend(credentials.into_iter().map(Into::into));
         self.known.sort();
         self.known.dedup();
     }
@@ -75,7 +104,7 @@ impl Masker {
 }
 
 /// `curl -v` and request logs show a user and a key in base64, after `Authorization: Basic`.
-fn encoded_logins(text: &str, keys: &[String]) -> impl Iterator<Item = Range<usize>> {
+fn encoded_logins(text: &str, keys: &[Credential]) -> impl Iterator<Item = Range<usize>> {
     let logins = text.match_indices("Basic ").map(|(at, scheme)| {
         let start = at + scheme.len();
         let is_encoded = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/=".contains(byte);
@@ -87,8 +116,9 @@ fn encoded_logins(text: &str, keys: &[String]) -> impl Iterator<Item = Range<usi
     })
 }
 
-fn occurrences(text: &str, keys: &[String]) -> impl Iterator<Item = Range<usize>> {
+fn occurrences(text: &str, keys: &[Credential]) -> impl Iterator<Item = Range<usize>> {
     // `contains` is several times faster than `match_indices`, and nearly always false.
-    let present = keys.iter().filter(|key| text.contains(key.as_str()));
-    present.flat_map(|key| text.match_indices(key.as_str())).map(|(at, key)| at..at + key.len())
+    let present = keys.iter().filter(|key| key.is_in(text));
+    present
+        .flat_map(|key| text.match_indices(&key.text).map(|(at, _)| at + key.lead_bytes..at + key.text.len()))
 }

@@ -41,6 +41,7 @@ mod scripts;
 mod secret_files;
 mod secret_text;
 mod secrets;
+mod setting_names;
 mod setting_values;
 mod shell;
 mod suggest;
@@ -56,14 +57,16 @@ pub use confined::{GitFolder, OutsideCall, OutsideScope};
 pub use credentials::{is_secret_variable, without_credentials, without_model_keys};
 pub use disposable::{
     is_dependency_folder, is_dependency_name, is_disposable_file, is_disposable_folder, is_usual_output_name,
+    may_be_handmade,
 };
 pub use effects::{PRINTERS, named_paths, only_reads, only_reads_what_it_names};
 pub use known_tools::Rewriting;
-pub use mask::{HIDDEN, Masker};
+pub use mask::{Credential, HIDDEN, Masker};
 pub use paths::{Zone, real as real_path, rest_of_repository};
 pub use prefix::{allow_hint, check_denial, check_rule};
-pub use private_settings::{credentials_in_settings, credentials_in_version, may_hold_settings};
+pub use private_settings::{credentials_in_settings, masker_for_versions, may_hold_settings};
 pub use rules::Rules;
 pub use secret_files::{UnreadablePatterns, credential_values_below, tokens_in_settings};
 pub use secrets::SecretPaths;
+pub use setting_values::vendor_keys;
 pub use verdict::Verdict;

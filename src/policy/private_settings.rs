@@ -8,6 +8,7 @@ use std::path::Path;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use super::disposable::{is_dependency_name, is_usual_output_name};
+use super::mask::{Credential, Masker};
 use super::secret_text::MAX_KEY_BYTES;
 use super::setting_values::{Language, named_credentials, vendor_keys};
 use crate::repository::Repository;
@@ -21,6 +22,7 @@ const SETTINGS_ENDINGS: &[&str] = &[
     "ini",
     "cfg",
     "conf",
+    "cnf",
     "config",
     "properties",
     "xml",
@@ -28,11 +30,15 @@ const SETTINGS_ENDINGS: &[&str] = &[
     "hcl",
     "vars",
 ];
+/// In these, as in settings, a value needs no quotes.
+const PLAIN_ENDINGS: &[&str] = &["", "txt", "sh", "bash", "zsh", "bat", "cmd"];
 /// With one of these in its name, a note or a piece of code may hold settings too.
 const HINTS_IN_NAME: &[&str] =
     &["secret", "cred", "key", "token", "passw", "local", "config", "settings", "env", "production"];
 /// A file with one of these words in its name only shows how to write another, as `prod.example.yml` does.
 const TEMPLATE_WORDS: &[&str] = &["example", "sample", "template", "dist"];
+/// A file with one of these words in its path has labels, such as `"password": "Contraseña"`.
+const TRANSLATION_WORDS: &[&str] = &["locale", "locales", "i18n", "l10n", "lang", "translations"];
 /// A source with one of these words in its path is a test's or an example's, so its keys are made up.
 const FIXTURE_WORDS: &[&str] = &[
     "test",
@@ -56,7 +62,7 @@ const FIXTURE_WORDS: &[&str] = &[
 
 #[derive(PartialEq)]
 enum FileRole {
-    /// It is ignored by git, or lies outside any project.
+    /// It is ignored by git, or lies in no repository.
     Private,
     /// It is one of a project's sources, or a copy of one in a build.
     Source,
@@ -72,36 +78,49 @@ pub fn may_hold_settings(path: &Path) -> bool {
     has_settings_ending(path) || (!is_markdown && HINTS_IN_NAME.iter().any(|hint| name.contains(hint)))
 }
 
-/// The texts to mask for the file at this absolute path.
-pub fn credentials_in_settings(file: &Path, workspace: &Path) -> Vec<String> {
+/// The credentials in the file at this absolute path.
+pub fn credentials_in_settings(file: &Path, workspace: &Path) -> Vec<Credential> {
     let text = if may_hold_settings(file) { read(file) } else { None };
     text.map_or_else(Vec::new, |text| credentials_in_version(file, &text, workspace))
 }
 
-/// The texts to mask for one version of the file, which may be an earlier one.
-pub fn credentials_in_version(file: &Path, text: &str, workspace: &Path) -> Vec<String> {
-    let is_left_out =
-        file.iter().any(is_dependency_name) || is_template(file) || text.len() as u64 > MAX_KEY_BYTES;
-    if is_left_out || !may_hold_settings(file) {
+/// For a diff, which shows the lines of several versions of a file.
+pub fn masker_for_versions(file: &Path, versions: &[&[u8]], workspace: &Path) -> Masker {
+    let mut masker = Masker::default();
+    for bytes in versions.iter().filter(|_| may_hold_settings(file)) {
+        masker.learn(credentials_in_version(file, &String::from_utf8_lossy(bytes), workspace));
+    }
+    masker
+}
+
+fn credentials_in_version(file: &Path, text: &str, workspace: &Path) -> Vec<Credential> {
+    if file.iter().any(is_dependency_name) || is_template(file) {
         return Vec::new();
     }
-    let language = if has_settings_ending(file) { Language::Settings } else { Language::Code };
-    let (mut keys, named) = (vendor_keys(text), named_credentials(text, language));
+    let mut keys = vendor_keys(text);
+    let is_translation = has_word(file.strip_prefix(workspace).unwrap_or(file), TRANSLATION_WORDS);
+    let named = if is_translation { Vec::new() } else { named_credentials(text, language_of(file)) };
     if keys.is_empty() && named.is_empty() {
         return Vec::new();
     }
     let mut credentials = match FileRole::of(file, workspace) {
         FileRole::Private => [keys, named].concat(),
-        FileRole::Source if language == Language::Settings => {
+        FileRole::Source if has_settings_ending(file) => {
             // A key that counts up is a sample.
-            keys.retain(|key| !key.contains("123456789"));
+            keys.retain(|key| !key.value().contains("123456789"));
             keys
         }
         FileRole::Source | FileRole::Fixture => return Vec::new(),
     };
     let originals = public_originals_of(file, workspace);
-    credentials.retain(|credential| !originals.iter().any(|original| original.contains(credential)));
+    credentials.retain(|credential| !originals.iter().any(|original| credential.is_in(original)));
     credentials
+}
+
+fn language_of(file: &Path) -> Language {
+    let ending = file.extension().unwrap_or_default();
+    let is_plain = has_settings_ending(file) || PLAIN_ENDINGS.iter().any(|plain| ending == *plain);
+    if is_plain { Language::Plain } else { Language::Code }
 }
 
 impl FileRole {
@@ -110,10 +129,14 @@ impl FileRole {
         let top = repository.as_ref().map_or(workspace, |repository| &repository.top);
         let Ok(relative) = file.strip_prefix(top) else { return Self::Private };
         let shared_list = repository.as_ref().map(|repository| repository.common_dir.join("info/exclude"));
-        if !relative.iter().any(is_usual_output_name) && is_ignored(file, top, shared_list.as_deref()) {
+        let is_built = relative.iter().any(is_usual_output_name);
+        if !is_built && is_ignored(file, top, shared_list.as_deref()) {
             Self::Private
         } else if has_word(relative, FIXTURE_WORDS) {
             Self::Fixture
+        } else if !is_built && repository.is_none() {
+            // Nothing says that such a file has been shared with anyone.
+            Self::Private
         } else {
             Self::Source
         }
@@ -156,8 +179,8 @@ fn is_ignored(file: &Path, top: &Path, shared_list: Option<&Path>) -> bool {
     verdict.unwrap_or(false)
 }
 
-/// The texts that the file may have been copied from: `prod.example.yml` or `prod.yml.dist` for `prod.yml`, and
-/// `compose.yml` for `compose.override.yml`.
+/// The texts that the file may have been copied from: `prod.example.yml`, `prod-sample.yml` or `prod.yml.dist` for
+/// `prod.yml`, and `compose.yml` for `compose.override.yml`.
 fn public_originals_of(file: &Path, workspace: &Path) -> Vec<String> {
     let ending = file.extension().unwrap_or_default().to_string_lossy();
     let endings =
@@ -166,7 +189,8 @@ fn public_originals_of(file: &Path, workspace: &Path) -> Vec<String> {
     let base =
         stem.rsplit_once(['.', '-', '_']).map(|(base, _)| file.with_file_name(format!("{base}.{ending}")));
     let base = base.filter(|base| base.exists() && FileRole::of(base, workspace) != FileRole::Private);
-    let originals = endings.map(|ending| file.with_extension(ending)).chain(base);
+    let with_dash = TEMPLATE_WORDS.iter().map(|word| file.with_file_name(format!("{stem}-{word}.{ending}")));
+    let originals = endings.map(|ending| file.with_extension(ending)).chain(with_dash).chain(base);
     originals.filter(|original| !original.is_symlink()).filter_map(|original| read(&original)).collect()
 }
 

@@ -7,6 +7,7 @@ use super::cli::{Denial, ProjectDenials, Provided};
 use super::clues::CommandClues;
 use super::confined::{ConfinedRules, GitFolder, OutsideCall, OutsideScope};
 use super::file_rules::FileRules;
+use super::mask::Credential;
 use super::paths::PathBounds;
 use super::prefix::Prefix;
 use super::private_settings::{credentials_in_settings, may_hold_settings};
@@ -173,7 +174,7 @@ impl Rules {
     }
 
     /// Whether a file with an ordinary name holds a credential, which a reading tool would show below `yolo`.
-    fn has_credentials(&self, path: &Path) -> bool {
+    pub fn has_credentials(&self, path: &Path) -> bool {
         if self.level == Permission::Yolo || !may_hold_settings(path) {
             return false;
         }
@@ -189,14 +190,13 @@ impl Rules {
     }
 
     /// As [`Self::readable`], for a file whose content goes to a model as it is.
-    pub fn readable_unmasked(&self, path: &Path) -> Result<PathBuf, String> {
+    pub fn readable_by_model(&self, path: &Path) -> Result<PathBuf, String> {
         let real = self.readable(path)?;
         if self.has_credentials(path) { Err(credentials_message(path)) } else { Ok(real) }
     }
 
-    /// Whether a file tool is refused only because of the file's credentials, and the model is told to use a command
-    /// instead. Nothing is then denied to it.
-    pub fn sends_to_shell(&self, action: &Action) -> bool {
+    /// Whether a file tool is refused only because of the file's credentials, so that a command may do the same work.
+    pub fn allows_by_command_instead(&self, action: &Action) -> bool {
         let (path, by_place) = match action {
             Action::Read { path } => (path, self.file_rules().judge_read(path)),
             Action::Edit { path } => (path, self.file_rules().judge_edit(path)),
@@ -211,9 +211,17 @@ impl Rules {
 
     /// Whether a file tool may handle this file, going by its content alone. The error is for the model.
     pub fn check_content_of(&self, path: &Path) -> Result<(), String> {
-        let way =
-            if self.has_masking_shell() { " Use a shell command, whose output hides them." } else { "" };
-        if self.has_credentials(path) { Err(credentials_message(path) + way) } else { Ok(()) }
+        if !self.has_credentials(path) {
+            return Ok(());
+        }
+        let way = match self.has_masking_shell() {
+            true => "Use a shell command, whose output hides them.".to_owned(),
+            false => {
+                let name = path.file_name().unwrap_or_default().display();
+                format!("If they are harmless, the user can add \"!{name}\" to secret_paths in the config.")
+            }
+        };
+        Err(format!("{} {way}", credentials_message(path)))
     }
 
     fn judge_content(&self, path: &Path) -> Verdict {
@@ -312,14 +320,14 @@ impl Rules {
 
     /// What the workspace's secret files hold now. A command can reach those without naming them, as
     /// `grep -r KEY .` does. The files are looked for once, and the clones of these rules share them.
-    pub fn credentials_in_files(&self, config: &Config) -> Vec<String> {
+    pub fn credentials_in_files(&self, config: &Config) -> Vec<Credential> {
         let found = self.found_secrets(config);
         let in_secret_files = found.by_name.iter().flat_map(|path| secret_files::credentials_below(path));
-        in_secret_files.chain(self.credentials_in_settings(config)).collect()
+        in_secret_files.map(Credential::from).chain(self.credentials_in_settings(config)).collect()
     }
 
     /// What the workspace's other files of settings held when they were looked for.
-    pub fn credentials_in_settings(&self, config: &Config) -> Vec<String> {
+    pub fn credentials_in_settings(&self, config: &Config) -> Vec<Credential> {
         self.found_secrets(config)
             .in_settings
             .iter()

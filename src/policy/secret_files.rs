@@ -10,6 +10,7 @@ use ignore::{WalkBuilder, WalkState};
 use rayon::prelude::*;
 
 use super::disposable::{holds_packages_or_cache, is_dependency_folder};
+use super::mask::Credential;
 use super::paths::PathBounds;
 use super::private_settings::{credentials_in_settings, may_hold_settings};
 use super::secret_text::{self, MAX_KEY_BYTES, Masking};
@@ -39,7 +40,7 @@ pub struct FoundSecrets {
     /// The files and folders that are secret by their names.
     pub by_name: Vec<PathBuf>,
     /// The other files of settings that hold credentials, with those credentials.
-    pub in_settings: Vec<(PathBuf, Vec<String>)>,
+    pub in_settings: Vec<(PathBuf, Vec<Credential>)>,
     /// Every file that was read for those.
     settings_read: Vec<PathBuf>,
 }
@@ -49,8 +50,8 @@ pub struct FoundSecrets {
 pub struct UnreadablePatterns {
     pub by_name: Vec<String>,
     pub settings: Vec<String>,
-    /// As `settings`, for a search that may start in any folder. One is tied to the top only if it would also fit a
-    /// harmless file, as `config.json` fits `web/config.json`.
+    /// The same files, for a search that may start in any folder. These begin with `**/`, unless that would also hide a
+    /// harmless file: `**/config.json` would hide `web/config.json`, so the pattern is then `/config.json`.
     pub settings_in_search: Vec<String>,
 }
 

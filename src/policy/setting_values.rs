@@ -1,58 +1,63 @@
 //! Picking out the credentials among many ordinary settings, in any of the usual formats.
 //!
-//! What is found here is masked wherever it appears. So a value that could also be a name or a word is left out, or is
-//! masked only together with the name of its setting.
+//! What is found here is masked wherever it appears. So a value that could also be a name or a word is masked only
+//! where it follows the name of its setting.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
 use super::credentials::{MIN_TEXT_BYTES, is_placeholder, looks_random};
 use super::key_shapes;
+use super::mask::Credential;
+use super::setting_names::SettingKind;
 
-/// A file with more credentials under one name than this is a data set, whose "tokens" are ids or words.
-const MAX_SETTINGS_OF_NAME: usize = 20;
 /// A text with none of these has no credential, and need not be searched.
 const SIGNS_OF_CREDENTIAL: [&str; 7] = ["pass", "pwd", "secret", "token", "key", "authorization", "@"];
+const MIN_PASSWORD_BYTES: usize = 6;
+
+/// A name that may be a credential's. [`SettingKind::of`] has the last word.
+const NAME: &str = r"(?<name>[\w.:-]*(?i:pass|pwd|token|secret|key|authorization)[\w.-]*)";
+const IN_QUOTES: &str = r#"(?u:"[^"\r\n]*"|'[^'\r\n]*')"#;
+/// A value without quotes ends where a list or an object may go on.
+const BARE: &str = r#"[[:graph:]--["',{|}]]+"#;
 
 /// The ways to write a setting. Each has the group `value`, and all but the last have `name`.
-static FORMS: LazyLock<[Regex; 6]> = LazyLock::new(|| {
+static FORMS: LazyLock<[Regex; 8]> = LazyLock::new(|| {
     [
         // `name: value`, `"name" => "value"` and `define('name', 'value')`
-        r#"(?<name>[\w.:-]*(?i:pass|passwd|password|passphrase|pwd|token|secret|key|authorization|base))(?:["']?[ \t]*(?:=>|[:=])|["'],)[ \t]*(?<value>"[ !#-~]*"|'[ -&(-~]*'|[!#-&(-+\--z]+)"#,
+        format!(r#"{NAME}(?:["']?[ \t]*(?:=>|[:=])|["'],)[ \t]*(?<value>{IN_QUOTES}|{BARE})"#),
+        // A setting that has its line to itself, or that YAML continues on the next after `|` or `>`.
+        format!(
+            r#"(?m)^[ \t-]*{NAME}[ \t]*[:=][ \t]*(?:[|>]-?\r?\n[ \t]+)?(?<value>(?u:[^ \t\r\n"'#][^\r\n]*?))(?:[ \t]+#(?u:.)*)?[ \t\r]*$"#
+        ),
+        // `name: type = "value"`
+        format!(r"{NAME}: *[\w\[\]|]+ *= *(?<value>{IN_QUOTES})"),
         // `<name>value</name>`
-        r"<(?<name>[A-Za-z][\w.-]*)>(?<value>[!-;=-~]+)</",
+        format!(r"<{NAME}>(?<value>(?u:[^<\r\n]+))</"),
         // `<add key="name" value="value" />`
-        r#"(?:key|name)="(?<name>[\w.:-]+)" +value=(?<value>"[ !#-~]*")"#,
+        format!(r#"(?:key|name)="{NAME}" +value=(?<value>{IN_QUOTES})"#),
         // A variable in a Kubernetes manifest.
-        r#"name: +(?<name>\w+)\s+value: +(?<value>[!-~]+)"#,
+        format!(r"name: +{NAME}\s+value: +(?<value>[[:graph:]]+)"),
         // `;password=value` in a connection string
-        r#"[;?&"](?<name>(?i:password|pwd|accountkey))=(?<value>[!#-%(-:<-~]+)"#,
+        r#"[;?&"](?<name>(?i:password|pwd|accountkey))=(?<value>[[:graph:]--["&';]]+)"#.to_owned(),
         // `://user:value@host`
-        r"://[\w.%+-]*(?<login>:(?<value>[!-.0-?A-~]+)@)(?<host>[\w.-]*)",
+        r"://[\w.%+-]*:(?<value>[[:graph:]--[/@]]+)@(?<host>[\w.-]*)".to_owned(),
     ]
     .map(|form| Regex::new(&format!("(?-u){form}")).expect("the patterns are fixed"))
 });
-static WORD: LazyLock<Regex> = LazyLock::new(|| Regex::new("[A-Z]*[a-z]+|[A-Z]+").expect("it is valid"));
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Language {
-    Settings,
+    /// Settings, a note or a shell script.
+    Plain,
     /// In code, a value without quotes is an expression.
     Code,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum CredentialName {
-    /// A person may have chosen its value.
-    Password,
-    /// A machine makes keys and tokens, so a value that does not look random is something else.
-    Key,
-}
-
 /// The keys that a vendor has issued, and the lines of private keys.
-pub fn vendor_keys(text: &str) -> Vec<String> {
+pub fn vendor_keys(text: &str) -> Vec<Credential> {
     const MIN_DIFFERENT_CHARACTERS: usize = 10;
     // In JSON, a private key's line breaks are escaped.
     let text = text.replace("\\n", "\n");
@@ -61,106 +66,113 @@ pub fn vendor_keys(text: &str) -> Vec<String> {
     // Words may follow `sk-` too, as in `sk-your-key-goes-here`.
     let is_real =
         |key: &&str| is_varied(key) && !key.contains("EXAMPLE") && (!key.contains('-') || looks_random(key));
-    lines.filter(is_real).map(str::to_owned).collect()
+    lines.filter(is_real).map(|key| key.to_owned().into()).collect()
 }
 
-/// The texts to mask for the settings that are named like a credential.
-pub fn named_credentials(text: &str, language: Language) -> Vec<String> {
+/// The values of the settings that are named like a credential.
+pub fn named_credentials(text: &str, language: Language) -> Vec<Credential> {
     let lower_case = text.to_ascii_lowercase();
     if !SIGNS_OF_CREDENTIAL.iter().any(|sign| lower_case.contains(sign)) {
         return Vec::new();
     }
-    let mut credentials = Vec::new();
-    let mut counts = HashMap::<&str, usize>::new();
+    let mut by_name = BTreeMap::<(&str, SettingKind), Vec<Credential>>::new();
     for setting in FORMS.iter().flat_map(|form| form.captures_iter(text)) {
         let name = setting.name("name").map_or("password", |name| name.as_str());
-        let Some(kind) = CredentialName::of(name) else { continue };
-        let count = counts.entry(name).or_default();
-        *count += 1;
-        if *count > MAX_SETTINGS_OF_NAME {
-            return Vec::new();
+        let Some(kind) = SettingKind::of(name) else { continue };
+        by_name.entry((name, kind)).or_default().extend(credential_in(&setting, kind, language));
+    }
+    let mut credentials = Vec::new();
+    for ((_, kind), mut of_name) in by_name {
+        // Two forms may have matched one setting.
+        of_name.sort();
+        of_name.dedup();
+        if of_name.len() <= kind.most_in_one_file() {
+            credentials.extend(of_name);
         }
-        credentials.extend(text_to_mask(&setting, kind, language).map(str::to_owned));
     }
     credentials
 }
 
-/// The value alone if it looks random, and a chosen password with its name. `setting` is a match of one of the [`FORMS`].
-fn text_to_mask<'a>(setting: &Captures<'a>, kind: CredentialName, language: Language) -> Option<&'a str> {
-    let group = |name: &str| setting.name(name).map(|group| group.as_str());
-    let written = group("value")?;
-    let is_expression =
-        language == Language::Code && group("name").is_some() && !written.starts_with(['"', '\'']);
-    let value = written.trim_matches(['"', '\'']).trim_start_matches("Bearer ");
-    if is_expression || !could_be_credential(value) {
+/// `setting` is a match of one of the [`FORMS`].
+fn credential_in(setting: &Captures, kind: SettingKind, language: Language) -> Option<Credential> {
+    let written = setting.name("value")?;
+    let host = setting.name("host").map(|host| host.as_str());
+    let is_quoted = written.as_str().starts_with(['"', '\'']);
+    let is_expression = language == Language::Code && host.is_none() && !is_quoted;
+    let value = written.as_str().trim_matches(['"', '\'']).trim_start_matches("Bearer ");
+    if is_expression || !could_be_credential(value, is_quoted) {
         return None;
     }
     if looks_machine_made(value) {
-        return Some(value);
+        return Some(value.to_owned().into());
     }
     // A service with a name such as `db` or `localhost` is a developer's own.
-    let is_local = group("host").is_some_and(|host| !host.contains('.') || host == "127.0.0.1");
-    let is_chosen_password = kind == CredentialName::Password && !is_stock_password(value) && !is_local;
-    is_chosen_password.then(|| group("login").unwrap_or(setting.get_match().as_str()))
-}
-
-impl CredentialName {
-    fn of(name: &str) -> Option<Self> {
-        const KINDS_OF_KEY: &[&str] = &[
-            "api",
-            "access",
-            "private",
-            "master",
-            "signing",
-            "encryption",
-            "secret",
-            "account",
-            "jwt",
-            "app",
-        ];
-        const NOT_SECRET: &[&str] = &["page", "next", "existing", "csrf", "public", "publishable"];
-        let words: Vec<_> = WORD.find_iter(name).map(|word| word.as_str().to_lowercase()).collect();
-        let words: Vec<_> = words.iter().map(String::as_str).collect();
-        match words[..] {
-            _ if words.iter().any(|word| NOT_SECRET.contains(word)) => None,
-            [.., "password" | "passwd" | "pwd" | "pass" | "passphrase"] => Some(Self::Password),
-            [.., "token" | "secret" | "apikey" | "accountkey" | "authorization"]
-            | [.., "secret", "key", "base"] => Some(Self::Key),
-            [.., kind, "key"] if KINDS_OF_KEY.contains(&kind) => Some(Self::Key),
-            _ => None,
-        }
+    let is_local = host.is_some_and(|host| !host.contains('.') || host == "127.0.0.1");
+    if is_local || !is_chosen_password(value, kind) {
+        return None;
     }
+    if is_unlike_other_text(value) {
+        return Some(value.to_owned().into());
+    }
+    let whole = setting.get_match();
+    let value_start = written.start() - whole.start() + written.as_str().find(value)?;
+    // Output is masked line by line.
+    let lead = whole.as_str()[..value_start].rsplit('\n').next()?;
+    Some(Credential::after(lead.trim_start_matches([' ', '\t', '-']), value))
 }
 
-/// False for a phrase, a path, a time, and a reference such as `${DB_PASSWORD}`.
-fn could_be_credential(value: &str) -> bool {
+/// False for a path, an address, a date, and a reference such as `${DB_PASSWORD}`.
+fn could_be_credential(value: &str, is_quoted: bool) -> bool {
+    let is_variable = value.strip_prefix('$').is_some_and(|name| name.chars().all(is_in_identifier));
+    // In YAML, these begin an alias and a tag.
+    let is_yaml_syntax = !is_quoted && value.starts_with(['*', '!']);
     let is_reference =
-        value.starts_with(['<', '[', '{', '%']) || value.contains("${") || value.starts_with("$(");
-    let is_path =
-        ["/", "./", "../", "~/"].iter().any(|start| value.starts_with(start)) && !looks_random(value);
-    let is_time = humantime::parse_rfc3339_weak(value).is_ok();
-    value.len() >= MIN_TEXT_BYTES
-        && !is_time
-        && !value.contains(' ')
-        && !value.contains("://")
-        && !is_reference
-        && !is_path
+        value.starts_with(['<', '[', '{', '%']) || value.contains("${") || value.contains("$(");
+    let starts_like_path = ["/", "./", "../", "~/"].iter().any(|start| value.starts_with(start));
+    let is_path = (starts_like_path && !looks_random(value)) || value.get(1..3) == Some(":\\");
+    let is_date = value.contains(['-', ':', '.']) && value.chars().all(|it| "0123456789-:.+TZ ".contains(it));
+    let is_something_else = is_variable || is_yaml_syntax || is_reference || is_path || is_date;
+    value.len() >= MIN_PASSWORD_BYTES && !value.contains("://") && !is_something_else
+}
+
+fn is_in_identifier(character: char) -> bool {
+    character.is_ascii_alphabetic() || character == '_'
 }
 
 fn looks_machine_made(value: &str) -> bool {
     let digits = value.bytes().filter(u8::is_ascii_digit).count();
+    let is_one_token = value.len() >= MIN_TEXT_BYTES && value.bytes().all(|byte| byte.is_ascii_graphic());
     let has_letters = value.contains(char::is_alphabetic);
-    // A name may have a year in it, and an address on a blockchain is public.
+    // An address on a blockchain is public.
+    let is_address = value.starts_with("0x");
+    // A name may have a year in it.
     let is_long_mix = (value.len() >= 16 && digits >= 5) || (value.len() >= 40 && digits > 0);
-    has_letters
-        && !value.starts_with("0x")
-        && (is_long_mix || (looks_random(value) && (digits > 0 || value.len() >= 30)))
+    let is_random = looks_random(value) && (digits > 0 || value.len() >= 30);
+    is_one_token && has_letters && !is_address && (is_long_mix || is_random)
 }
 
-/// True for a password such as `password123`. A single word may also be a label, or the name of a variable.
-fn is_stock_password(value: &str) -> bool {
-    let is_word = value.chars().all(|character| character.is_alphabetic() || "_$.".contains(character));
-    is_word || is_placeholder(value.trim_end_matches(|character: char| !character.is_alphabetic()))
+/// False for a stock password such as `password123`, and for a label or a hint such as `your-password-here`.
+fn is_chosen_password(value: &str, kind: SettingKind) -> bool {
+    const HINTS: &[&str] = &["your", "change", "changeit", "replace", "example", "placeholder", "todo"];
+    const LABELS: &[&str] = &["password", "passwords", "secret", "required", "optional", "string", "hidden"];
+    let lower_case = value.to_lowercase();
+    let words: Vec<_> = lower_case.split(|character: char| !character.is_alphabetic()).collect();
+    let has_any = |wanted: &[&str]| words.iter().any(|word| wanted.contains(word));
+    let has_digit = value.contains(|character: char| character.is_ascii_digit());
+    let is_stock = is_placeholder(value.trim_end_matches(|character: char| !character.is_alphabetic()));
+    let is_filler = value.chars().all(|character| "xX*.".contains(character));
+    let is_made_up = is_stock || is_filler || has_any(HINTS) || (has_any(LABELS) && !has_digit);
+    match kind {
+        SettingKind::Password => !is_made_up,
+        SettingKind::PasswordOrOther => !is_made_up && has_digit,
+        SettingKind::Key => false,
+    }
+}
+
+/// Whether a password can be masked wherever it appears. One such as `shop2024` may be a name in the sources too.
+fn is_unlike_other_text(password: &str) -> bool {
+    let length = password.chars().count();
+    length >= 16 || (length >= 10 && !password.chars().all(|it| it.is_alphabetic() || it == ' '))
 }
 
 #[cfg(test)]
@@ -169,11 +181,20 @@ mod tests {
 
     const KEY: &str = "a8F3k2L9q0Zx7Wm4";
 
+    fn found(text: &str) -> Vec<Credential> {
+        named_credentials(text, Language::Plain)
+    }
+
     #[test]
     fn a_credential_is_found_in_each_usual_format() {
         for form in [
             "secret_key_base: @",
             "stripe.api.key=@",
+            "openai_key: @ # the team's",
+            "export PGPASSWORD=@",
+            "password_prod: @",
+            "password: |\n  @\n",
+            r#"API_KEY: str = "@""#,
             &format!("{}token: @", "key: other\n".repeat(40)),
             r#"{"db": {"user": "me", "Password":"@"}}"#,
             r#""Default": "Server=db;Password=@;Encrypt=true""#,
@@ -185,35 +206,49 @@ mod tests {
             "define('DB_PASSWORD', '@');",
             "'secretKey' => '@', // production",
         ] {
-            assert!(
-                named_credentials(&form.replace('@', KEY), Language::Settings).contains(&KEY.to_owned()),
-                "{form}"
-            );
+            assert!(found(&form.replace('@', KEY)).contains(&KEY.to_owned().into()), "{form}");
         }
     }
 
     #[test]
-    fn a_chosen_password_is_masked_only_with_its_name() {
-        assert_eq!(
-            named_credentials("db:\n  password: shop2024\n", Language::Settings),
-            ["password: shop2024"]
-        );
+    fn a_password_may_have_any_characters() {
+        for password in ["PurpleMonkeyDishwasher", "correct horse battery", "Größe-über-9", "aB3$x,9Lq{"] {
+            for line in [format!("password: {password}\r\n"), format!(r#"{{"dbpassword": "{password}"}}"#)] {
+                assert!(found(&line).contains(&password.to_owned().into()), "{line}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_short_password_is_masked_only_after_its_name() {
+        assert_eq!(found("db:\n  password: shop2024\n"), [Credential::after("password: ", "shop2024")]);
+        assert_eq!(found(r#"{"password":"monkeys"}"#), [Credential::after(r#"password":""#, "monkeys")]);
+    }
+
+    #[test]
+    fn a_list_of_users_keeps_its_passwords_and_a_data_set_hides_no_other_credential() {
+        let users: String = (0..30).map(|number| format!("- password: Summer{number}!\n")).collect();
+        assert_eq!(found(&users).len(), 30);
+        let ids: String = (0..30).map(|number| format!("token: {KEY}{number}\n")).collect();
+        assert_eq!(found(&format!("{ids}api_key: {KEY}")), [KEY.to_owned().into()]);
     }
 
     #[test]
     fn names_labels_data_and_expressions_are_no_credentials() {
         for text in [
             "POSTGRES_PASSWORD: password123",
-            r#""password": "パスワードは8文字以上", "token": "OAuth2-Token""#,
+            "password: your-password-here\npassword: change-me\npassword: my-password\npassword: xxxxxxxx",
+            r#""password": "Enter a password", "token": "OAuth2-Token""#,
             r#""token": "covid-19", "eos_token": "<extra_id_0>""#,
+            r#""first_pass": "2024-01-03", "second_pass": "complete", "pwd": "C:\\Users\\me2""#,
             "existingSecret: postgres-credentials-v2\nsecret: wildcard-tls-2024",
-            "password: ${DB_PASSWORD_2}",
+            "password: ${DB_PASSWORD_2}\npassword: $PW_OF_DB\npassword: *shared\npassword: !vault db",
             "url: postgres://shop:shop2024@db/shop",
+            "password_file: certs/db2.txt\npassword_min_length: 123456",
             &format!("nextPageToken: {KEY}\ncache_key: {KEY}"),
-            &format!("token: {KEY}\n").repeat(21),
         ] {
-            assert_eq!(named_credentials(text, Language::Settings), [""; 0], "{text}");
+            assert_eq!(found(text), [], "{text}");
         }
-        assert_eq!(named_credentials("password = this.getPassword2()", Language::Code), [""; 0]);
+        assert_eq!(named_credentials("password = this.getPassword2()", Language::Code), []);
     }
 }

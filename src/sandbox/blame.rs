@@ -29,6 +29,8 @@ pub struct Blame {
     pub met: Vec<Limit>,
     /// Those that made the command fail, which the caller is told of.
     pub fatal: Vec<Limit>,
+    /// If the command failed and its output blames none: the last one that it met. A program may have caught the error.
+    pub suspected: Option<Limit>,
 }
 
 impl CommandRefusals {
@@ -75,7 +77,9 @@ impl CommandRefusals {
         let is_worth_telling = |limit: &&Limit| is_named(limit, &output) || !is_routine(limit);
         let others = limits.iter().filter(is_worth_telling).filter(|limit| !fatal.contains(limit));
         let met = fatal.iter().chain(others).take(MAX_NAMED).cloned().collect();
-        Blame { met, fatal }
+        let is_unexplained = ending.code != 0 && fatal.is_empty();
+        let suspected = limits.iter().rfind(|limit| is_unexplained && !is_routine(limit)).cloned();
+        Blame { met, fatal, suspected }
     }
 }
 

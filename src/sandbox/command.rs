@@ -96,7 +96,8 @@ impl RunningCommand {
         };
         let mut masker = sandboxed_turn.masker();
         masker.learn_from(&env);
-        let (output, pipes) = OutputRelay::new(streams, masker, shared.opened_secrets.clone())?;
+        let (mut output, pipes) = OutputRelay::new(streams, masker, shared.opened_secrets.clone())?;
+        output.is_from_git = command.split([' ', '\n', ';', '&', '|', '(']).any(|word| word == "git");
 
         let unsaved = save_in_advance(&command, env.cwd(), setup, &protection);
         let attention = Attention::for_command(&command, env.cwd(), &limits.workspace);
@@ -179,6 +180,10 @@ impl RunningCommand {
             && words::can_ask(sandboxed_turn.setup.rules.level(), &sandboxed_turn.setup.config)
         {
             self.output.append(words::HOW_TO_ASK);
+        }
+        if let Some(limit) = blame.suspected {
+            sandboxed_turn
+                .report(SandboxEvent::MaybeBlocked(Blocked { command: self.command.clone(), limit }));
         }
         for limit in blame.fatal {
             sandboxed_turn.report(SandboxEvent::Blocked(Blocked { command: self.command.clone(), limit }));

@@ -11,7 +11,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{ioctl_fionread, retry_on_intr};
 
 use super::opened_secrets::OpenedSecrets;
-use crate::policy::Masker;
+use crate::policy::{self, Masker};
 use crate::process::Tail;
 
 const CHUNK_BYTES: usize = 64 << 10;
@@ -24,6 +24,8 @@ pub struct OutputRelay {
     opened_secrets: Arc<OpenedSecrets>,
     /// How many of those the masker has learnt.
     learnt: usize,
+    /// git can show a key that no file has any more, so its output is also searched for vendors' keys.
+    pub is_from_git: bool,
     pub has_masked: bool,
     tail: Tail,
 }
@@ -68,7 +70,15 @@ impl OutputRelay {
             writers.push(writers[0].try_clone()?);
         }
         Ok((
-            Self { streams, masker, opened_secrets, learnt: 0, has_masked: false, tail: Tail::default() },
+            Self {
+                streams,
+                masker,
+                opened_secrets,
+                learnt: 0,
+                is_from_git: false,
+                has_masked: false,
+                tail: Tail::default(),
+            },
             writers,
         ))
     }
@@ -163,6 +173,9 @@ impl OutputRelay {
         let stream = &mut self.streams[at];
         let mut masked = Vec::with_capacity(length);
         for piece in stream.held[..length].utf8_chunks() {
+            if self.is_from_git {
+                self.masker.learn(policy::vendor_keys(piece.valid()));
+            }
             masked.extend(self.masker.mask_known(piece.valid()).as_bytes());
             masked.extend(piece.invalid());
         }

@@ -27,6 +27,8 @@ pub enum SandboxEvent {
     /// The rules stopped a command that the CLI had not asked about.
     Refused(String),
     Blocked(Blocked),
+    /// A command met a limit and failed, but its output does not say that this was why.
+    MaybeBlocked(Blocked),
     /// A credential in a command's output was masked.
     Masked,
 }

@@ -12,12 +12,17 @@ pub const INTERRUPTED: &str = "[understudy] In the sandbox a signal can interrup
 /// Follows the [`notice`] of a command that has failed, where [`can_ask`] holds.
 pub const HOW_TO_ASK: &str = "[understudy] If it must, run it again unchanged to ask for approval.\n";
 
+/// Most CLIs do not tell their model why a tool call was refused.
+const USE_A_COMMAND: &str =
+    "If a file tool is refused a file of settings, use a shell command, whose output hides its passwords.";
+
 /// The limits, for the model. It holds no path, so that sessions share it in a vendor's prompt cache.
 pub fn briefing(level: Permission, git_folder: GitFolder, config: &Config) -> String {
     if level == Permission::ReadOnly {
-        return "Your shell commands run in a sandbox. Any command may run, but it can write only in $TMPDIR, \
-                cannot read credentials, and has no network."
-            .to_owned();
+        return format!(
+            "Your shell commands run in a sandbox. Any command may run, but it can write only in $TMPDIR, \
+                cannot read credentials, and has no network. {USE_A_COMMAND}"
+        );
     }
     let network = match config.settings.network {
         true => "The network is open.",
@@ -34,7 +39,7 @@ pub fn briefing(level: Permission, git_folder: GitFolder, config: &Config) -> St
     };
     format!(
         "Your shell commands run in a sandbox. They can write in the workspace, $TMPDIR and /tmp, and read all \
-         but credentials. {network} {git} If a limit stops a command, do not work round it: say so in your answer."
+         but credentials. {network} {git} {USE_A_COMMAND} If a limit stops a command, do not work round it: say so in your answer."
     )
 }
 
@@ -79,10 +84,9 @@ pub fn remedy(limit: &Limit, level: Permission) -> Option<String> {
         Limit::Address { .. } | Limit::NameLookup => {
             "The user can set network = true in the config.".to_owned()
         }
-        Limit::Irreplaceable { path } => format!(
-            "Understudy can keep no copy of {}, so that step is for the user to take.",
-            path.display()
-        ),
+        Limit::Irreplaceable { path } => {
+            format!("Undo could not bring back {}, so that step is for the user to take.", path.display())
+        }
         Limit::Git { .. }
         | Limit::TooLargeToCopy { .. }
         | Limit::Settings { .. }

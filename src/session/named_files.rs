@@ -76,7 +76,7 @@ impl FileReader<'_> {
             }
             None => self
                 .rules
-                .readable_unmasked(Path::new(name))
+                .readable_by_model(Path::new(name))
                 .map_err(|why| Failure::invalid(why, Remedy::LeaveOut)),
         }
     }
@@ -115,7 +115,7 @@ impl FileReader<'_> {
         }
     }
 
-    /// Leaves out links, secrets and what git ignores.
+    /// Leaves out links, secrets and what git ignores. A file of settings with a credential is only named.
     fn read_folder(&self, name: &str, folder: &Path) -> Result<FileContent, Failure> {
         let mut walk = WalkBuilder::new(folder);
         walk.hidden(false)
@@ -152,7 +152,8 @@ impl FileReader<'_> {
             let inside = file.path().strip_prefix(folder).unwrap_or(file.path());
             let name = Path::new(name).join(inside).display().to_string();
             let size = file.metadata().map_or(u64::MAX, |found| found.len());
-            let bytes = if size <= room { std::fs::read(file.path()).ok() } else { None };
+            let is_shown = size <= room && !self.rules.has_credentials(file.path());
+            let bytes = if is_shown { std::fs::read(file.path()).ok() } else { None };
             match bytes.as_deref().and_then(as_text) {
                 Some(text) => {
                     room -= size;

@@ -2,7 +2,7 @@
 
 use understudy::config::Env;
 use understudy::domain::Permission;
-use understudy::policy::without_credentials;
+use understudy::policy::{Credential, without_credentials};
 
 use crate::Site;
 
@@ -61,7 +61,10 @@ fn only_the_credentials_of_a_dotenv_file_are_masked_however_it_was_saved() {
         let site = Site::new("");
         std::fs::write(site.root.join(".env"), bytes).unwrap();
         let found = site.rules(Permission::SafeEdit).credentials_in_files(&site.config);
-        assert_eq!(found, ["hunter2-hunter2", "DB_PASSWORD=postgres", "s3cr3t-word", "retired-0042"]);
+        assert_eq!(
+            found,
+            ["hunter2-hunter2", "DB_PASSWORD=postgres", "s3cr3t-word", "retired-0042"].map(credential)
+        );
     }
 }
 
@@ -73,5 +76,9 @@ fn a_certificate_is_public_and_a_password_after_it_is_not() {
         format!("-----BEGIN CERTIFICATE-----\n{body}\n-----END CERTIFICATE-----\npassword=made-up-9481\n");
     std::fs::write(site.root.join("client.pem"), text).unwrap();
     let found = site.rules(Permission::SafeEdit).credentials_in_files(&site.config);
-    assert_eq!(found, ["password=made-up-9481", "made-up-9481"]);
+    assert_eq!(found, ["password=made-up-9481", "made-up-9481"].map(credential));
+}
+
+fn credential(text: &str) -> Credential {
+    text.to_owned().into()
 }

@@ -20,7 +20,7 @@ fn a_limit_that_made_a_command_fail_is_named_and_its_remedy_works() {
 
 #[cfg(target_os = "linux")]
 #[test]
-fn a_limit_that_a_command_shrugged_off_is_told_to_the_model_alone() {
+fn a_limit_that_a_command_shrugged_off_is_not_listed_as_denied() {
     let rig = Rig::new();
     let quiet = "touch ~/.usage-count 2>/dev/null";
     let commands = [
@@ -31,6 +31,9 @@ fn a_limit_that_a_command_shrugged_off_is_told_to_the_model_alone() {
     assert_has(&reply, json!({"status": "success", "denied": null}));
     [passed, failed].iter().for_each(|told| assert_holds(told, ".usage-count"));
     assert_eq!(status, "Exit code 0.\n");
+    // The script that failed may have caught the refusal and printed its own message.
+    assert_says(&reply["notes"], &format!("perhaps because of a limit: {}", commands[1]));
+    assert_has(&rig.run([&commands[0]]).0, json!({"notes": null}));
 }
 
 #[test]

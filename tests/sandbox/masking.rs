@@ -188,9 +188,9 @@ fn a_model_that_is_sent_from_a_reading_tool_to_a_command_was_denied_nothing_and_
     let reply = server.run(json!({"prompt": script(steps)}));
     assert_has(&reply, json!({"status": "success", "denied": null}));
     assert_holds(&rig.told()[0], "Use a shell command");
-    assert_holds(&rig.told()[1], "port: 2\n[redacted]\n");
+    assert_holds(&rig.told()[1], "port: 2\npassword: [redacted]\n");
     let diff = server.call("inspect_session", json!({"session_id": reply.id(), "view": "diff"}));
-    assert_says(&diff["result"], "+port: 2\n [redacted]\n-user_token: [redacted]\n");
+    assert_says(&diff["result"], "+port: 2\n password: [redacted]\n-user_token: [redacted]\n");
     assert_says(&server.run(json!({"prompt": "ping", "files": ["prod.yml"]}))["error"], "holds credentials");
 }
 
@@ -203,4 +203,57 @@ fn a_password_that_the_sources_have_too_and_a_note_for_the_model_are_shown() {
     rig.write("CLAUDE.local.md", "Log in with password: 'Summer2024!'\n");
     let (_, [output]) = rig.run(["cat compose.* CLAUDE.local.md"]);
     assert!(!output.contains("[redacted]"), "{output}");
+}
+
+#[test]
+fn a_file_of_settings_that_no_command_handled_instead_counts_as_denied() {
+    let rig = Rig::new().ignoring("prod.yml\n");
+    rig.write("prod.yml", "password: Summer2024!\n");
+    let read = json!({"tool": "read_file", "input": {"path": "prod.yml"}});
+    let reply = rig.server().run(json!({"prompt": script(json!([read, {"shell": "ls"}, {"text": "done"}]))}));
+    assert_says(&reply["denied"], "prod.yml");
+}
+
+#[test]
+fn in_a_folder_without_git_a_password_in_settings_is_masked() {
+    let rig = Rig::new();
+    std::fs::remove_dir_all(rig.work.join(".git")).unwrap();
+    rig.write("prod.yml", "user: monkeys\npassword: monkeys\n");
+    assert_holds(&rig.run(["cat prod.yml"]).1[0], "user: monkeys\npassword: [redacted]\n");
+}
+
+#[test]
+fn a_vendors_key_that_only_the_history_has_is_masked_in_the_output_of_git() {
+    let rig = Rig::new();
+    for token in [vendor_key("herons"), "${TOKEN}".to_owned()] {
+        rig.write("prod.yml", format!("token: {token}\n"));
+        rig.commit();
+    }
+    assert_holds(&rig.run(["git log -p"]).1[0], "-token: [redacted]\n+token: ${TOKEN}\n");
+}
+
+#[test]
+fn a_folder_or_a_git_diff_that_is_handed_over_shows_no_key_from_a_file_of_settings() {
+    let rig = Rig::new();
+    rig.write("deploy/prod.yml", format!("token: {}\nport: 1\n", vendor_key("herons")));
+    rig.write("deploy/notes.md", "Ship on Mondays.\n");
+    rig.commit();
+    rig.write("deploy/prod.yml", format!("token: {}\nport: 2\n", vendor_key("herons")));
+    rig.server().run(json!({"prompt": "ping", "files": ["deploy", "git:HEAD"]}));
+    let sent = rig.model.requests()[0].body.to_string();
+    ["Ship on Mondays", "+port: 2", "token: [redacted]"].iter().for_each(|shown| assert_holds(&sent, shown));
+    assert!(!sent.contains("herons"), "{sent}");
+}
+
+#[test]
+fn a_patch_has_a_password_from_settings_only_in_binary_form_and_still_applies() {
+    let rig = Rig::new().ignoring("prod.yml\n");
+    rig.write("prod.yml", "port: 1\npassword: Summer2024!\n");
+    wait_for_the_file_clock(&rig.work);
+    let (reply, _) = rig.run(["sed -i s/1/2/ prod.yml"]);
+    let patch = rig.cli(&["diff", &reply.id()]).stdout;
+    assert!(patch.contains("GIT binary patch") && !patch.contains("Summer"), "{patch}");
+    rig.write("../change.patch", patch);
+    rig.git("apply -R ../change.patch");
+    assert_eq!(rig.read("prod.yml").as_deref(), Some("port: 1\npassword: Summer2024!\n"));
 }

@@ -9,7 +9,7 @@ use super::hunks::{MAX_TEXT_BYTES, write_header, write_hunks};
 use super::ledger::Ledger;
 use super::step::PathDelta;
 use crate::domain::Failure;
-use crate::policy::{Masker, SecretPaths};
+use crate::policy::{self, Masker, SecretPaths};
 use crate::workspace::git::PatchTarget;
 use crate::workspace::paths;
 use crate::workspace::snapshot::Node;
@@ -54,7 +54,11 @@ pub fn write_deltas(
     let parts = deltas.iter().flat_map(PathDelta::file_parts).map(with_gits_modes);
     for delta in parts.filter(|delta| delta.before != delta.after || delta.before.is_unkept()) {
         match delta.contents(&blobs) {
-            Ok(contents) => out.write_all(&one_file(delta, contents, &target, &masker))?,
+            Ok([before, after]) => {
+                let file = ledger.root.join(&delta.path);
+                let of_settings = policy::masker_for_versions(&file, &[&before, &after], &ledger.root);
+                out.write_all(&one_file(delta, [before, after], &target, [&masker, &of_settings]))?;
+            }
             Err(_) => unkept.push(delta.path),
         }
     }
@@ -66,7 +70,7 @@ fn one_file(
     delta: PathDelta,
     [before, after]: [Vec<u8>; 2],
     target: &PatchTarget,
-    masker: &Masker,
+    maskers: [&Masker; 2],
 ) -> Vec<u8> {
     let is_changed = before != after;
     let is_text = |bytes: &[u8]| bytes.len() as u64 <= MAX_TEXT_BYTES && !bytes.contains(&0);
@@ -83,7 +87,8 @@ fn one_file(
         write_hunks(&mut lines, &delta, &before, &after);
     }
     let shown = lines.to_str_lossy();
-    if can_be_lines && !shown.contains(TERMINAL_CONTROLS) && masker.mask_known(&shown) == shown {
+    let has_credential = maskers.iter().any(|masker| masker.mask_known(&shown) != shown);
+    if can_be_lines && !shown.contains(TERMINAL_CONTROLS) && !has_credential {
         out.extend(&lines);
     } else if is_changed {
         out.push_str("GIT binary patch\n");

@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::io;
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use bstr::{ByteSlice, ByteVec};
@@ -85,22 +84,16 @@ pub fn diff(ledger: &Ledger, turn: Option<u32>) -> Result<String, Failure> {
                 Some((before, after)) => {
                     let mut hunks = Vec::new();
                     write_hunks(&mut hunks, &delta, &before, &after);
+                    // A change to a file of settings, or the lines around it, may hold a password.
                     let file = ledger.root.join(&delta.path);
-                    out.extend(without_credentials(hunks, &file, [&before, &after], &ledger.root));
+                    let masker = policy::masker_for_versions(&file, &[&before, &after], &ledger.root);
+                    out.push_str(masker.mask_known(&hunks.to_str_lossy()).as_bytes());
                 }
                 None => out.push_str(format!("Binary files {old} and {new} differ\n")),
             },
         }
     }
     Ok(out.into_string_lossy())
-}
-
-/// A change to a file of settings, or the lines around it, may hold a password.
-fn without_credentials(hunks: Vec<u8>, file: &Path, versions: [&[u8]; 2], workspace: &Path) -> Vec<u8> {
-    let versions = versions.into_iter().filter(|_| policy::may_hold_settings(file));
-    let credentials =
-        versions.flat_map(|text| policy::credentials_in_version(file, &text.to_str_lossy(), workspace));
-    credentials.fold(hunks, |hunks, credential| hunks.replace(credential, policy::HIDDEN))
 }
 
 fn small_contents(delta: &PathDelta, blobs: &Blobs) -> io::Result<[Vec<u8>; 2]> {

@@ -10,15 +10,15 @@ use super::command::{Git, fields};
 use crate::config::Env;
 use crate::domain::Failure;
 use crate::domain::text::{decode, one_line};
-use crate::policy::SecretPaths;
+use crate::policy::{self, SecretPaths};
 use crate::workspace::paths;
 
 const MAX_DIFF_BYTES: u64 = 1 << 20;
 /// Stands in place of a range for what would be committed.
 const STAGED: &str = "staged";
 
-/// `git diff RANGE` for the files under `root`, less the secret ones. Against the files as they are, it also
-/// has those that git does not track yet.
+/// `git diff RANGE` for the files under `root`, less the secret ones and with credentials in settings masked.
+/// Against the files as they are, it also has those that git does not track yet.
 pub fn diff_of(env: &Env, root: &Path, range: &str, secrets: &SecretPaths) -> Result<String, Failure> {
     let shown = one_line(range, 100);
     let failed = |error| {
@@ -55,12 +55,30 @@ pub fn diff_of(env: &Env, root: &Path, range: &str, secrets: &SecretPaths) -> Re
             }
         }
     }
+    let mut text = without_credentials(&text, root, secrets);
     let notes = [
         paths::note("New files that are not text, or for which there is no room", not_shown),
         paths::note("Secret files left out", hidden),
     ];
     text.extend(notes.into_iter().flatten().map(|note| note + "\n"));
     Ok(text)
+}
+
+fn without_credentials(diff: &str, root: &Path, secrets: &SecretPaths) -> String {
+    const START_OF_FILE: &str = "\ndiff --git ";
+    let mask = |of_file: &str| {
+        // The first line ends in the file's name, which git puts in quotes if it is unusual.
+        let header = of_file.lines().next().unwrap_or_default().replace('"', "");
+        let path = Path::new(header.rsplit(" b/").next().unwrap_or_default());
+        if secrets.user_exempts(path) {
+            return of_file.to_owned();
+        }
+        let without_signs: Vec<_> = of_file.lines().filter_map(|line| line.get(1..)).collect();
+        let masker =
+            policy::masker_for_versions(&root.join(path), &[without_signs.join("\n").as_bytes()], root);
+        masker.mask_known(of_file).into_owned()
+    };
+    diff.split(START_OF_FILE).map(mask).collect::<Vec<_>>().join(START_OF_FILE)
 }
 
 /// Each end must be a commit. A blob or a tree would show a secret file under another name.

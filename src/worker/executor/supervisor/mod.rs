@@ -206,6 +206,7 @@ impl<'a> Supervisor<'a> {
 
     /// Lets no more commands run. Returns the text so far, and the tracking.
     pub fn finish(self) -> (String, Option<Tracking>) {
+        self.calls.report_what_no_command_did();
         self.calls.replace_guard(CommandLimits { confinement: None, ..CommandLimits::of(self.backend()) });
         (self.text_so_far(), self.calls.running.into_inner().into_tracking())
     }

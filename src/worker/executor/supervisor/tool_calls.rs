@@ -40,6 +40,9 @@ pub struct ToolCalls<'a> {
     pub has_used_unknown_tool: Cell<bool>,
     /// The commands that a limit of the sandbox has made fail, as people read them.
     pub blocked_commands: RefCell<Vec<String>>,
+    /// The refused reads and edits that a command may do instead. They count as denied unless one names their file.
+    left_to_commands: RefCell<Vec<Action>>,
+    has_noted_suspected_limit: Cell<bool>,
 }
 
 impl<'a> ToolCalls<'a> {
@@ -65,6 +68,8 @@ impl<'a> ToolCalls<'a> {
             has_called_other_tool: Cell::new(false),
             has_used_unknown_tool: Cell::new(false),
             blocked_commands: RefCell::default(),
+            left_to_commands: RefCell::default(),
+            has_noted_suspected_limit: Cell::new(false),
         }
     }
 
@@ -93,7 +98,8 @@ impl<'a> ToolCalls<'a> {
 
     pub fn start_call(&self, call: RunningCall) {
         let guard = self.guard();
-        if matches!(call.action, Action::Run { .. }) {
+        if let Action::Run { command } = &call.action {
+            self.left_to_commands.borrow_mut().retain(|action| !is_file_named_in(command, action));
             guard
                 .announcement(&self.assignment.config)
                 .into_iter()
@@ -127,18 +133,34 @@ impl<'a> ToolCalls<'a> {
                 SandboxEvent::Masked => self.note_masks(),
                 SandboxEvent::Refused(command) => self.report_denied(Action::Run { command }),
                 SandboxEvent::Blocked(blocked) => self.report_blocked(blocked),
+                SandboxEvent::MaybeBlocked(blocked) => self.note_suspected_limit(blocked),
             }
         }
     }
 
     pub fn report_denied(&self, action: Action) {
         self.end_calls(|call| call.action == action, false);
-        if self.rules().sends_to_shell(&action) {
-            return;
+        if self.rules().allows_by_command_instead(&action) {
+            return self.left_to_commands.borrow_mut().push(action);
         }
         self.reporter.event(Event::Denied { action: self.shown(action.clone()) });
         if let Verdict::Open { rules } = self.rules().judge(&action) {
             self.report_wanted(rules);
+        }
+    }
+
+    /// Call this when the backend's work is over.
+    pub fn report_what_no_command_did(&self) {
+        for action in self.left_to_commands.take() {
+            self.reporter.event(Event::Denied { action: self.shown(action) });
+        }
+    }
+
+    /// Only the first is noted, since a failing test is often run many times.
+    fn note_suspected_limit(&self, Blocked { command, limit }: Blocked) {
+        if !self.has_noted_suspected_limit.replace(true) {
+            let blocked = Blocked { command: self.shown_command(&command), limit };
+            self.reporter.note(format!("A command failed, perhaps because of a limit: {blocked}."));
         }
     }
 
@@ -222,4 +244,9 @@ impl<'a> ToolCalls<'a> {
         }
         Ok(())
     }
+}
+
+fn is_file_named_in(command: &str, action: &Action) -> bool {
+    let (Action::Read { path } | Action::Edit { path }) = action else { return false };
+    path.file_name().is_some_and(|name| command.contains(&*name.to_string_lossy()))
 }
