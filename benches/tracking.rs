@@ -75,7 +75,7 @@ fn edit(tracking: &Tracking, paths: Vec<PathBuf>) {
 }
 
 fn command(tracking: &Tracking, paths: Vec<PathBuf>) {
-    tracking.record(Activity::WillRun("1".into(), CommandPurpose::Sweeping));
+    tracking.record(Activity::WillRun("1".into(), CommandPurpose::BulkEdit));
     paths.iter().for_each(|path| append(path));
     tracking.record(Activity::CommandEnded("1".into()));
 }

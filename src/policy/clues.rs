@@ -50,22 +50,22 @@ struct Rewriter {
 }
 
 impl CommandClues {
-    pub(super) fn of(found: &ScriptsOfCommand, bounds: &PathBounds) -> Self {
-        let (line, scripts) = (&found.scripts[0], &found.scripts[1..]);
+    pub(super) fn of(command: &ScriptsOfCommand, bounds: &PathBounds) -> Self {
+        let (line, scripts) = (&command.scripts[0], &command.scripts[1..]);
         let clues = Self {
             words_of_line: word_hashes(&line.text).into_iter().collect(),
             words_of_scripts: scripts.iter().flat_map(|script| word_hashes(&script.text)).collect(),
             ..Self::default()
         };
-        let mut reader = ClueReader { clues, found, bounds, is_folder_known: true };
-        for script in found.scripts.iter().filter(|script| script.may_write()) {
+        let mut reader = ClueReader { clues, command, bounds, is_folder_known: true };
+        for script in command.scripts.iter().filter(|script| script.may_write()) {
             reader.add_script(script);
         }
         reader.clues
     }
 
     /// Whether the text has the name of this file or folder, other than to read it.
-    pub fn names(&self, path: &Path) -> bool {
+    pub fn names_file(&self, path: &Path) -> bool {
         let path = comparable(path);
         let mut forms = short_forms(&path).into_iter().chain([path.clone()]);
         // `*.txt` alone could be any file.
@@ -77,7 +77,7 @@ impl CommandClues {
     /// Whether a new file or folder at this path may be the command's.
     pub fn may_create(&self, path: &Path) -> bool {
         let text = comparable(path);
-        self.names(path)
+        self.names_file(path)
             || fits_any(self.templates.iter(), &text)
             || self.destinations.iter().any(|folder| Path::new(&text).starts_with(folder))
     }
@@ -111,7 +111,7 @@ impl CommandClues {
 
 struct ClueReader<'a> {
     clues: CommandClues,
-    found: &'a ScriptsOfCommand,
+    command: &'a ScriptsOfCommand,
     bounds: &'a PathBounds,
     /// False once the script has changed to a folder that its text does not spell out.
     is_folder_known: bool,
@@ -127,13 +127,13 @@ impl ClueReader<'_> {
 
     /// For a script in a language that is not a shell's, such as Python.
     fn add_program(&mut self, script: &Script) {
-        let found = mentions::in_code(&script.text);
-        let has_file_ending = found.iter().any(|mention| matches!(mention, Mention::Ending(_)));
+        let mentions = mentions::in_code(&script.text);
+        let has_file_ending = mentions.iter().any(|mention| matches!(mention, Mention::Ending(_)));
         // A search that names no ending may find any file.
         if script.may_search() && !has_file_ending {
             self.add_search(Rewriting::Replaces, Vec::new());
         }
-        self.add_mentions(found);
+        self.add_mentions(mentions);
     }
 
     fn add_shell_script(&mut self, text: &str, parts: &[ShellPart]) {
@@ -178,15 +178,15 @@ impl ClueReader<'_> {
         }
 
         let is_operand = |pair: &&[Word]| {
-            !pair[0].is_one_of(INPUT_OPTIONS) && !self.found.script_words.contains(&pair[1].text)
+            !pair[0].is_one_of(INPUT_OPTIONS) && !self.command.script_words.contains(&pair[1].text)
         };
         let operands: Vec<_> = words.windows(2).filter(is_operand).map(|pair| &pair[1]).collect();
         // What a task such as `npm run format` does is known from its own text.
-        let is_task = words.iter().any(|word| self.found.task_names.contains(&word.text));
+        let is_task = words.iter().any(|word| self.command.task_names.contains(&word.text));
         if let Some(rewriting) = known_tools::rewriting_by(words).filter(|_| !is_task) {
             self.add_rewriter(rewriting, call, &operands);
         }
-        let only_reads = words.iter().any(|word| self.found.reader_words.contains(&word.text));
+        let only_reads = words.iter().any(|word| self.command.reader_words.contains(&word.text));
         if only_reads || !known_tools::may_write_operands(words) {
             return;
         }
@@ -236,8 +236,8 @@ impl ClueReader<'_> {
         }
     }
 
-    fn add_mentions(&mut self, found: Vec<Mention>) {
-        for mention in found {
+    fn add_mentions(&mut self, mentions: Vec<Mention>) {
+        for mention in mentions {
             match mention {
                 Mention::Path(path) => {
                     self.clues.names.insert(hash(&short_form(&path)));

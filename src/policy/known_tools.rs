@@ -102,7 +102,7 @@ pub enum Rewriting {
     Formats,
     /// It may remove text, and adds only a few keywords or what it is given. `eslint --fix` and `sed -i` do that.
     Fixes,
-    /// A script that looks for files may add and remove words that it has itself.
+    /// A script that searches for files may add and remove the words that appear in its own text.
     Replaces,
     /// A commit's hooks may format and fix the files that are being committed.
     RunsHooks,
@@ -175,30 +175,30 @@ pub fn destinations(words: &[Word]) -> Vec<&str> {
 
 /// Whether a line has only quick file commands, and one of them may write any file, as `git reset --hard` may.
 /// `is_outside` tells whether a word is a path outside the workspace.
-pub fn sweeps_files(parts: &[ShellPart], is_outside: impl Fn(&Word) -> bool) -> bool {
+pub fn is_bulk_edit(parts: &[ShellPart], is_outside: impl Fn(&Word) -> bool) -> bool {
     let is_computed = |word: &Word| word.form != WordForm::Literal;
-    let mut sweeps = false;
+    let mut has_unnamed_target = false;
     for part in parts {
         match part {
             ShellPart::Call(call) if call.words[0].text == "sleep" => return false,
             _ if is_reading(part) => {}
             ShellPart::Set(..) | ShellPart::UnknownFolder => {}
             ShellPart::Call(call) if call.words[0].is_one_of(COPIERS) => {
-                sweeps |= !call.words.last().is_some_and(&is_outside);
+                has_unnamed_target |= !call.words.last().is_some_and(&is_outside);
             }
-            ShellPart::Call(call) if is_sweeper(&call.words) => sweeps = true,
+            ShellPart::Call(call) if may_write_any_file(&call.words) => has_unnamed_target = true,
             ShellPart::Call(call) if is_file_command(&call.words) => {
-                sweeps |= call.words.iter().any(is_computed)
+                has_unnamed_target |= call.words.iter().any(is_computed)
             }
-            ShellPart::Write(target, _) => sweeps |= is_computed(target),
+            ShellPart::Write(target, _) => has_unnamed_target |= is_computed(target),
             _ => return false,
         }
     }
-    sweeps
+    has_unnamed_target
 }
 
 /// Whether the call is a quick one that may write any file without naming it.
-fn is_sweeper(words: &[Word]) -> bool {
+fn may_write_any_file(words: &[Word]) -> bool {
     let runs_other_program = |pair: &[Word]| {
         pair[0].is_one_of(&["-exec", "-execdir"])
             && !pair[1].is_one_of(&["sed", "perl", "rm", "mv", "cp", "chmod"])
@@ -208,7 +208,7 @@ fn is_sweeper(words: &[Word]) -> bool {
         "find" => !words.windows(2).any(runs_other_program),
         "tar" => {
             words.iter().any(|word| word.gives(&["-x", "--extract"]))
-                || words.get(1).is_some_and(is_old_extract)
+                || words.get(1).is_some_and(is_extract_without_dash)
         }
         "unzip" | "patch" => true,
         _ => false,
@@ -216,7 +216,7 @@ fn is_sweeper(words: &[Word]) -> bool {
 }
 
 /// tar takes its first options without a dash, as in `tar xzf`.
-fn is_old_extract(word: &Word) -> bool {
+fn is_extract_without_dash(word: &Word) -> bool {
     !word.is_option() && word.text.contains('x')
 }
 

@@ -309,9 +309,9 @@ impl Rules {
     }
 
     /// Whether `command` has only quick file commands, and one of them may write any file.
-    pub fn sweeps_files(&self, command: &str, folder: &Path) -> bool {
+    pub fn is_bulk_edit(&self, command: &str, folder: &Path) -> bool {
         let is_outside = |word: &Word| !self.bounds.locate(&folder.join(word.path())).zone.is_inside();
-        known_tools::sweeps_files(&shell::parse_in(command, folder), is_outside)
+        known_tools::is_bulk_edit(&shell::parse_in(command, folder), is_outside)
     }
 
     pub fn clues_in(&self, command: &str, folder: &Path) -> CommandClues {

@@ -92,7 +92,7 @@ pub struct ScriptsOfCommand {
 
 impl ScriptsOfCommand {
     pub fn find(command: &str, folder: &Path, bounds: &PathBounds) -> Self {
-        let mut found = Self { scripts: vec![in_shell(command, folder)], ..Self::default() };
+        let mut found = Self { scripts: vec![shell_script(command, folder)], ..Self::default() };
         let mut next = 0;
         while let Some(script) = found.scripts.get(next) {
             let (parts, runs_own_file) = (script.parts.clone(), runs_what_it_writes(script));
@@ -109,7 +109,7 @@ impl ScriptsOfCommand {
         match part {
             ShellPart::Read(source, folders) if is_patch(&source.text) => {
                 for folder in folders.iter() {
-                    self.scripts.extend(in_file(&bounds.join(folder, source.path()), folder));
+                    self.scripts.extend(script_in_file(&bounds.join(folder, source.path()), folder));
                 }
             }
             ShellPart::Call(call) => {
@@ -127,11 +127,11 @@ impl ScriptsOfCommand {
 
     fn add_tasks_and_files(&mut self, call: &ShellCall, folder: &Path, bounds: &PathBounds) {
         for (name, text) in tasks_run_by(call, folder) {
-            self.scripts.push(in_shell(&text, folder));
+            self.scripts.push(shell_script(&text, folder));
             self.task_names.insert(name.to_owned());
         }
         for (word, file) in files_run_by(call, folder, bounds) {
-            let script = in_file(&file, folder);
+            let script = script_in_file(&file, folder);
             let is_operand = word != call.words[0].text;
             if is_operand && script.as_ref().is_some_and(|script| !script.may_write()) {
                 self.reader_words.insert(word.to_owned());
@@ -153,18 +153,18 @@ fn runs_what_it_writes(script: &Script) -> bool {
     })
 }
 
-fn in_shell(text: &str, folder: &Path) -> Script {
+fn shell_script(text: &str, folder: &Path) -> Script {
     Script { text: text.to_owned(), parts: Some(shell::parse_in(text, folder)) }
 }
 
-fn in_file(file: &Path, folder: &Path) -> Option<Script> {
+fn script_in_file(file: &Path, folder: &Path) -> Option<Script> {
     let text = read(file)?;
     let first_line = text.lines().next().unwrap_or_default();
     let is_shell = match first_line.starts_with("#!") {
         true => first_line.split([' ', '/']).any(|word| SHELL_ENDINGS.contains(&word)),
         false => file.extension().is_none_or(|ending| SHELL_ENDINGS.iter().any(|known| ending == *known)),
     };
-    Some(if is_shell { in_shell(&text, folder) } else { Script { text, parts: None } })
+    Some(if is_shell { shell_script(&text, folder) } else { Script { text, parts: None } })
 }
 
 /// `None` for anything but a small text file.

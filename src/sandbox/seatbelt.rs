@@ -128,8 +128,10 @@ impl Jail {
         }
     }
 
-    /// Seatbelt cannot tell an overwrite from an append, so logs are known by their names. A database in an unsaved
-    /// folder has a spare copy, unless it is named as unsaved itself.
+    /// Keeps commands from removing or overwriting ignored data of which there is no copy.
+    ///
+    /// Logs stay writable, and are known by their names, as Seatbelt cannot tell an append from an overwrite. So do the
+    /// databases in a folder, which have spare copies. One that is too large for a spare copy comes here as `path`.
     fn protect_unsaved(&mut self, path: &Path) {
         let below = self.below(path);
         self.profile += &format!("(deny file-write-unlink {below})\n");

@@ -8,7 +8,7 @@ use understudy::policy::Rewriting;
 
 use crate::{Site, rows};
 
-const SWEEPING: &str = r#"
+const BULK_EDITS: &str = r#"
     git reset --hard
     git stash && git status
     find . -name '*.js' -exec sed -i s/a/b/ {} +
@@ -17,7 +17,7 @@ const SWEEPING: &str = r#"
     cd web && tar xf ../site.tar
 "#;
 
-const NOT_SWEEPING: &str = r#"
+const OTHER_COMMANDS: &str = r#"
     echo x > f
     sed -i s/a/b/ f
     git checkout . && npm test
@@ -33,8 +33,9 @@ const NOT_SWEEPING: &str = r#"
 #[test]
 fn only_a_line_of_quick_file_commands_may_write_files_that_it_does_not_name() {
     let rules = Site::new("").rules(Permission::Yolo);
-    rows(SWEEPING).for_each(|command| assert!(rules.sweeps_files(&command, Path::new("")), "{command}"));
-    rows(NOT_SWEEPING).for_each(|command| assert!(!rules.sweeps_files(&command, Path::new("")), "{command}"));
+    rows(BULK_EDITS).for_each(|command| assert!(rules.is_bulk_edit(&command, Path::new("")), "{command}"));
+    rows(OTHER_COMMANDS)
+        .for_each(|command| assert!(!rules.is_bulk_edit(&command, Path::new("")), "{command}"));
 }
 
 #[test]
@@ -73,10 +74,10 @@ fn a_file_is_named_by_the_line_its_scripts_or_a_package_manager() {
         let clues = site.rules(Permission::Yolo).clues_in(command, Path::new(""));
         named
             .split_whitespace()
-            .for_each(|path| assert!(clues.names(&site.root.join(path)), "{command}: {path}"));
+            .for_each(|path| assert!(clues.names_file(&site.root.join(path)), "{command}: {path}"));
         unnamed
             .split_whitespace()
-            .for_each(|path| assert!(!clues.names(&site.root.join(path)), "{command}: {path}"));
+            .for_each(|path| assert!(!clues.names_file(&site.root.join(path)), "{command}: {path}"));
     }
 }
 

@@ -60,7 +60,7 @@ fn what_a_person_typed_after_the_agent_is_a_conflict_even_when_named() {
 }
 
 #[test]
-fn a_save_during_a_sweeping_command_is_marked_and_redo_brings_it_back() {
+fn a_save_during_a_bulk_edit_is_marked_and_redo_brings_it_back() {
     let desk = Desk::repo(&[("mine", "0")]);
     desk.turn(1, || desk.write("mine", "typed during a reset"));
     let report = desk.undo();
@@ -88,7 +88,7 @@ fn reports_that_arrive_after_the_fact_still_count() {
     desk.let_time_pass(Duration::from_millis(600));
     let typed = desk.tree();
     desk.remove("gone");
-    tracking.record(Activity::CommandStarted("1".into(), CommandPurpose::Sweeping));
+    tracking.record(Activity::CommandStarted("1".into(), CommandPurpose::BulkEdit));
     tracking.record(Activity::CommandEnded("1".into()));
     desk.write("new/folder/late", "1");
     tracking.record(Activity::WillEdit(desk.path("new/folder/late")));
@@ -137,7 +137,7 @@ fn undo_never_stops_at_a_file_that_was_seen_half_written() {
 fn a_command_that_never_ended_counts_until_the_end_of_the_turn() {
     let desk = Desk::repo(&[("a", "0")]);
     let tracking = desk.ledger().begin(1);
-    tracking.record(Activity::CommandStarted("1".into(), CommandPurpose::Sweeping));
+    tracking.record(Activity::CommandStarted("1".into(), CommandPurpose::BulkEdit));
     desk.write("a", "1");
     tracking.finish();
     assert_eq!(desk.undo().restored, ["a"]);
@@ -154,7 +154,7 @@ fn after_a_kill_the_turns_work_is_undone_and_later_work_is_not() {
     ]) {
         let tracking = desk.ledger().begin(1);
         desk.edit(&tracking, "edited", "1");
-        tracking.record(Activity::WillRun("long".into(), CommandPurpose::Sweeping));
+        tracking.record(Activity::WillRun("long".into(), CommandPurpose::BulkEdit));
         desk.write("written", "1");
         desk.remove("sub/deleted");
         let (done, journal) = (SystemTime::now(), desk.session_dir("one").join("changes/turns/1/journal"));

@@ -201,7 +201,7 @@ pub fn turn(ledger: &Ledger, number: u32, work: impl FnOnce()) -> Tracked {
 }
 
 pub fn command(tracking: &Tracking, work: impl FnOnce()) {
-    tracking.record(Activity::WillRun("call".into(), CommandPurpose::Sweeping));
+    tracking.record(Activity::WillRun("call".into(), CommandPurpose::BulkEdit));
     work();
     tracking.record(Activity::CommandEnded("call".into()));
 }

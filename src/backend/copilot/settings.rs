@@ -60,6 +60,7 @@ pub fn deny_rules(launch: &Launch) -> Vec<String> {
             ANY_DOTENV => {
                 rules.extend(secret_dotenv_names(launch).iter().map(|name| format!("read({name})")))
             }
+            // One file, such as `!/config/prod.yml`. A relative rule would match that name in every folder.
             _ if let Some(from_top) = pattern.strip_prefix("!/") => {
                 rules.push(format!("read({})", launch.cwd.join(from_top).display()));
             }

@@ -179,6 +179,7 @@ fn denials_of_printing_secrets(launch: &Launch) -> Vec<Table> {
         .flat_map(|path| [r#"[ <'"]"#, r"\./"].map(|start| format!("{start}{}", literal(path))));
     let files: BTreeSet<_> = in_any_folder.chain(in_home).chain(in_one_folder).collect();
     let printers = policy::PRINTERS.join("|");
+    // gemini matches this against the call as JSON text, such as `"command":"cat -n config/.env"`.
     let denial = |file: String| {
         let expression = format!(r#"({printers})\b([^"\\]|\\.)*{file}[ /;|&'"\\]"#);
         toml! { toolName = "run_shell_command" commandRegex = expression decision = "deny" priority = DENY }

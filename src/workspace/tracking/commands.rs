@@ -28,15 +28,15 @@ pub enum CommandPurpose {
     /// It builds or tests. Only a change at or below one of these absolute paths is taken for its work.
     Building(Vec<PathBuf>),
     /// It is over in a moment and may write any file, as `git reset --hard` may. Every change is taken for its work.
-    Sweeping,
+    BulkEdit,
     /// A change is taken for its work if it fits these clues.
     Other(CommandClues),
 }
 
 impl CommandPurpose {
     pub fn of(command: &str, folder: &Path, rules: &Rules) -> Self {
-        if rules.sweeps_files(command, folder) {
-            return Self::Sweeping;
+        if rules.is_bulk_edit(command, folder) {
+            return Self::BulkEdit;
         }
         let clues = rules.clues_in(command, folder);
         // The script behind `npm run lint` may well fix what it finds.
@@ -51,7 +51,7 @@ impl CommandPurpose {
         const EDITING: [&str; 8] =
             ["write", "edit", "patch", "replace", "insert", "rename", "append", "file"];
         let is_editing = crate::policy::words_in(name).any(|word| EDITING.contains(&word.as_str()));
-        if is_editing { Self::Sweeping } else { Self::Other(CommandClues::default()) }
+        if is_editing { Self::BulkEdit } else { Self::Other(CommandClues::default()) }
     }
 
     fn is_building(&self) -> bool {
@@ -104,7 +104,7 @@ impl RunningCommands {
                 watcher.journal().log(JournalLine::OnlyBuilds(id.clone()));
                 named
             }
-            CommandPurpose::Sweeping => Vec::new(),
+            CommandPurpose::BulkEdit => Vec::new(),
             CommandPurpose::Other(clues) => {
                 watcher.journal().log(JournalLine::Clues(id.clone(), clues));
                 Vec::new()

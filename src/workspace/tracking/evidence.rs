@@ -32,7 +32,7 @@ pub struct Evidence<'a> {
     scratch: &'a Blobs,
     journal: &'a TurnJournal,
     /// The contents that were seen in this turn and that the repository has too.
-    in_git: OnceCell<HashSet<BlobId>>,
+    contents_in_git: OnceCell<HashSet<BlobId>>,
     /// For each content seen in this turn, the path that had it first.
     first_holders: OnceCell<HashMap<BlobId, &'a Path>>,
     changed_in_earlier_turns: OnceCell<HashSet<PathBuf>>,
@@ -50,18 +50,18 @@ impl<'a> Evidence<'a> {
             baseline,
             scratch,
             journal,
-            in_git: OnceCell::new(),
+            contents_in_git: OnceCell::new(),
             first_holders: OnceCell::new(),
             changed_in_earlier_turns: OnceCell::new(),
         }
     }
 
     /// Whether the command with these clues accounts for the change.
-    pub fn ties(&self, change: &SeenChange, clues: &CommandClues) -> bool {
+    pub fn command_explains(&self, change: &SeenChange, clues: &CommandClues) -> bool {
         self.brings_no_new_text(change)
             || self.is_named(change, clues)
             || (clues.checks_out_from_git && self.is_in_git(change.after))
-            || self.has_commands_text(change, clues)
+            || self.command_explains_text(change, clues)
     }
 
     /// True for a removal, a folder, a new mode, and a copy or a move of another file. Undoing these loses no text.
@@ -82,17 +82,17 @@ impl<'a> Evidence<'a> {
         let is_made_by_command = |path: &Path| {
             self.baseline.snapshot.node(path) == Node::Absent && clues.may_create(&self.absolute(path))
         };
-        clues.names(&self.absolute(&change.path))
+        clues.names_file(&self.absolute(&change.path))
             || is_made_by_command(&change.path)
             || (!change.before.is_file() && paths::folders_above(&change.path).any(is_made_by_command))
     }
 
     fn is_in_git(&self, node: Node) -> bool {
-        let in_git = self.in_git.get_or_init(|| {
+        let contents_in_git = self.contents_in_git.get_or_init(|| {
             let seen: Vec<_> = self.changes().flat_map(|change| self.forms_in_git(change.after)).collect();
             self.ledger.blobs_in_git(&seen, &self.baseline.snapshot)
         });
-        self.forms_in_git(node).iter().any(|blob| in_git.contains(blob))
+        self.forms_in_git(node).iter().any(|blob| contents_in_git.contains(blob))
     }
 
     /// The ids under which git may have this content. It may store a file with other line endings than it checks out.
@@ -104,7 +104,7 @@ impl<'a> Evidence<'a> {
     }
 
     /// Whether the command accounts for what the file now says.
-    fn has_commands_text(&self, change: &SeenChange, clues: &CommandClues) -> bool {
+    fn command_explains_text(&self, change: &SeenChange, clues: &CommandClues) -> bool {
         let Some((before, after)) = self.text(change.before).zip(self.text(change.after)) else {
             return false;
         };
@@ -117,7 +117,7 @@ impl<'a> Evidence<'a> {
         // A lone letter, digit or sign is in any command by chance.
         let has_added_word = added.iter().any(|word| word.len() > 1);
         let may_be_fix = |word: &&str| ADDED_BY_FIXERS.contains(word) || clues.line_or_script_has(word);
-        // If such a change were kept, the agent's own edit beneath it could not be undone either.
+        // Undo cannot take back the agent's edit of a file while a formatter's later change to it stays.
         let tidies_agents_file =
             || text.new_words().iter().all(may_be_fix) && self.is_agents_file(&change.path);
         let fits = |rewriting: Rewriting| match rewriting {
@@ -144,7 +144,7 @@ impl<'a> Evidence<'a> {
         });
         let absolute = self.absolute(path);
         let names_it =
-            |line: &JournalLine| matches!(line, JournalLine::Clues(_, clues) if clues.names(&absolute));
+            |line: &JournalLine| matches!(line, JournalLine::Clues(_, clues) if clues.names_file(&absolute));
         self.journal.edited.contains(path)
             || self.journal.writes.has_touched(path)
             || in_earlier_turns.contains(path)

@@ -83,13 +83,7 @@ impl Recorder {
     /// For a write in the workspace that may matter: copies what it would destroy, and logs it.
     fn admit(&self, watcher: &TurnWatcher, absolute: &Path, path: &Path, touch: Touch) -> WriteVerdict {
         let metadata = fs::symlink_metadata(absolute).ok();
-        // A database's latest rows may be in its log alone.
-        if touch.destroys()
-            && metadata.as_ref().is_some_and(|log| log.len() > 0 && !watcher.baseline.is_new(log))
-            && let Some(database) =
-                sqlite::database_of(path).filter(|it| sqlite::is_database(&watcher.root().join(it)))
-            && !self.save_before_update(watcher, database, Touch::WriteInPlace)
-        {
+        if touch.destroys() && !self.save_database_of_log(watcher, path, metadata.as_ref()) {
             return WriteVerdict::Refused(Limit::Irreplaceable { path: absolute.to_owned() });
         }
         // A folder can be removed only when it is empty.
@@ -120,6 +114,22 @@ impl Recorder {
         let at = journal.tick();
         journal.log(JournalLine::Writing(path.to_owned(), extent, at));
         WriteVerdict::Followed
+    }
+
+    /// A database's latest rows may be in its log alone. False if `path` is such a log, and no copy can be made.
+    fn save_database_of_log(
+        &self,
+        watcher: &TurnWatcher,
+        path: &Path,
+        metadata: Option<&fs::Metadata>,
+    ) -> bool {
+        let has_earlier_rows = metadata.is_some_and(|log| log.len() > 0 && !watcher.baseline.is_new(log));
+        match sqlite::database_of(path) {
+            Some(database) if has_earlier_rows && sqlite::is_database(&watcher.root().join(database)) => {
+                self.save_before_update(watcher, database, Touch::WriteInPlace)
+            }
+            _ => true,
+        }
     }
 
     /// False if the write could destroy data of which there is no copy.

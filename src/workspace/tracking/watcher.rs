@@ -160,8 +160,11 @@ impl TurnWatcher {
     /// Who made each change in `journal`, which is this turn's. Commands that never ended ran until `end`.
     pub fn steps(&self, journal: &TurnJournal, end: Nanos, peers: &[WritingTurn]) -> StepsByPath {
         let evidence = Evidence::new(&self.ledger, &self.baseline, &self.scratch, journal);
-        let is_watched = self.may_have_written.get().is_some();
-        journal.steps(end, self.root(), peers, &|change, clues| is_watched || evidence.ties(change, clues))
+        // Where the kernel saw every write, the text of a command need not explain a change.
+        let kernel_saw_writes = self.may_have_written.get().is_some();
+        journal.steps(end, self.root(), peers, &|change, clues| {
+            kernel_saw_writes || evidence.command_explains(change, clues)
+        })
     }
 
     /// Whether the first snapshot relies on git objects that would go with this path.

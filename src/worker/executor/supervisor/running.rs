@@ -95,6 +95,6 @@ fn purpose(call: &RunningCall, guard: &Guard) -> CommandPurpose {
         _ if call.id == CHECK_ID => CommandPurpose::Building(Vec::new()),
         Action::Run { command } => CommandPurpose::of(command, Path::new(""), guard.rules()),
         Action::Tool { name } => CommandPurpose::of_tool(name),
-        _ => CommandPurpose::Sweeping,
+        _ => CommandPurpose::BulkEdit,
     }
 }
