@@ -71,6 +71,20 @@ fn a_save_during_a_bulk_edit_is_marked_and_redo_brings_it_back() {
 }
 
 #[test]
+fn a_file_with_the_agents_edit_and_an_unattributed_one_is_said_to_need_force() {
+    let desk = Desk::repo(&[("a", "0")]);
+    let tracking = desk.ledger().begin(1);
+    tracking.record(Activity::WillEdit(desk.path("a")));
+    desk.write("a", "the agent's");
+    tracking.record(Activity::Edited(desk.path("a")));
+    desk.write("a", "typed afterwards");
+    tracking.finish();
+    let report = desk.undo();
+    assert_noted(&report.notes, &["may be yours (force overwrites it"]);
+    assert!(!report.notes.concat().contains("name its file"), "{:?}", report.notes);
+}
+
+#[test]
 fn an_edit_that_was_announced_and_never_made_claims_nothing() {
     let desk = Desk::repo(&[("a", "0")]);
     let tracking = desk.ledger().begin(1);

@@ -23,7 +23,7 @@ use crate::workspace::tracking::finish_before;
 pub struct UndoRequest {
     /// `None` means the whole session.
     pub turn: Option<u32>,
-    /// Files or folders to limit it to. A file named here is restored even if it is unattributed.
+    /// Files or folders to limit it to. A file named here is restored even if all its changes are unattributed.
     pub paths: Vec<String>,
     /// Also restores conflicts and unattributed changes.
     pub force: bool,
@@ -185,8 +185,12 @@ fn as_operation(plan: &WritePlan, rewinds: &Rewinds) -> Operation {
 
 fn report(mut plan: WritePlan, rewinds: &Rewinds) -> UndoReport {
     // These join the refusals only now, since a file can be taken back part of the way and still be a conflict.
-    for (path, _) in rewinds.iter().filter(|(_, rewind)| rewind.conflict) {
-        let reason = "it has changed since (force overwrites it, after saving it)";
+    for (path, rewind) in rewinds.iter().filter(|(_, rewind)| rewind.conflict) {
+        let reason = if rewind.unattributed {
+            "it also has a change that may be yours (force overwrites it, after saving it)"
+        } else {
+            "it has changed since (force overwrites it, after saving it)"
+        };
         plan.refused.insert(path.to_path_buf(), reason.into());
     }
     let mut report = UndoReport::of(&plan);
@@ -217,7 +221,8 @@ fn explain(
 ) {
     let session = &ledger.session;
     let notes = &mut report.notes;
-    if !report.unattributed.is_empty() {
+    // Naming a conflict is not enough, and its own note says what is.
+    if report.unattributed.iter().any(|path| !report.conflicts.contains(path)) {
         notes
             .push("Unattributed changes were kept. To undo one, name its file in paths or use force.".into());
     }

@@ -114,23 +114,21 @@ impl<'a> Evidence<'a> {
             return true;
         }
         let added = text.added_words();
-        // A lone letter, digit or sign is in any command by chance.
-        let has_added_word = added.iter().any(|word| word.len() > 1);
-        let may_be_fix = |word: &&str| ADDED_BY_FIXERS.contains(word) || clues.line_or_script_has(word);
-        // Undo cannot take back the agent's edit of a file while a formatter's later change to it stays.
-        let tidies_agents_file =
-            || text.new_words().iter().all(may_be_fix) && self.is_agents_file(&change.path);
-        let fits = |rewriting: Rewriting| match rewriting {
+        if has_whole_word(&added) && added.iter().all(|word| clues.line_has(word)) {
+            return true;
+        }
+        let tidies_agents_file = || self.tidies_agents_file(&change.path, &text, clues);
+        clues.rewritings_of(&self.absolute(&change.path)).into_iter().any(|rewriting| match rewriting {
             Rewriting::Formats => text.is_only_layout() || tidies_agents_file(),
-            Rewriting::Fixes => text.is_only_layout() || added.iter().all(may_be_fix) || tidies_agents_file(),
-            Rewriting::Replaces => {
-                let script_has = |words: &[&str]| words.iter().all(|word| clues.line_or_script_has(word));
-                script_has(&added) && (has_added_word || script_has(&text.removed_words()))
-            }
+            Rewriting::Fixes => text.is_only_layout() || fixer_may_add(&added, clues) || tidies_agents_file(),
+            Rewriting::Replaces => is_scripts_replacement(&text, clues),
             Rewriting::RunsHooks => tidies_agents_file(),
-        };
-        let line_spells_it_out = has_added_word && added.iter().all(|word| clues.line_has(word));
-        line_spells_it_out || clues.rewritings_of(&self.absolute(&change.path)).into_iter().any(fits)
+        })
+    }
+
+    /// Undo cannot take back the agent's edit of a file while a formatter's later change to it stays.
+    fn tidies_agents_file(&self, path: &Path, text: &TextChange, clues: &CommandClues) -> bool {
+        fixer_may_add(&text.new_words(), clues) && self.is_agents_file(path)
     }
 
     /// Whether the session has written this file.
@@ -169,4 +167,20 @@ impl<'a> Evidence<'a> {
         let bytes = (self.scratch.size(blob) < LARGE_BYTES).then(|| self.scratch.get(blob))?.ok()?;
         Some(String::from_utf8_lossy(&bytes).into_owned())
     }
+}
+
+/// A lone letter, digit or sign is in any command by chance.
+fn has_whole_word(words: &[&str]) -> bool {
+    words.iter().any(|word| word.len() > 1)
+}
+
+fn fixer_may_add(words: &[&str], clues: &CommandClues) -> bool {
+    words.iter().all(|word| ADDED_BY_FIXERS.contains(word) || clues.line_or_script_has(word))
+}
+
+/// Whether a script has the words that were added. If those are too short to tell, it must have the removed ones too.
+fn is_scripts_replacement(text: &TextChange, clues: &CommandClues) -> bool {
+    let script_has = |words: &[&str]| words.iter().all(|word| clues.line_or_script_has(word));
+    let added = text.added_words();
+    script_has(&added) && (has_whole_word(&added) || script_has(&text.removed_words()))
 }
