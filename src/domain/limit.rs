@@ -9,8 +9,8 @@ pub enum Touch {
     MakeFolder,
     /// Makes a file or a link that is not there yet.
     Create,
-    /// Appends or sets a mode, which keeps the old content.
-    Update,
+    /// Either keeps the old content.
+    AppendOrSetMode,
     /// Opens it to read and write, as a database does. It may then change any part, or none.
     WriteInPlace,
     Overwrite,

@@ -62,7 +62,7 @@ const FILE_ENDINGS: &[&str] =
 const HANDMADE_ENDINGS: &[&str] = &[
     "txt", "md", "csv", "tsv", "pdf", "doc", "docx", "xls", "xlsx", "ppt", "pptx", "odt", "ods", "ipynb",
     "sql", "db", "sqlite", "sqlite3", "patch", "diff", "env", "yml", "yaml", "toml", "ini", "conf", "pem",
-    "key", "keystore", "jks",
+    "key", "keystore", "jks", "parquet", "tex",
 ];
 
 /// Whether a folder with this name holds only dependencies or caches.
@@ -102,6 +102,10 @@ pub fn is_disposable_file(relative: &Path) -> bool {
 pub fn may_be_handmade(relative: &Path) -> bool {
     let name = relative.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     let has_ending = name.rsplit_once('.').is_some_and(|(_, ending)| HANDMADE_ENDINGS.contains(&ending));
+    // Most JSON and XML there is the build's own.
+    let is_settings = (name.ends_with(".json") || name.ends_with(".xml"))
+        && ["settings", "config", "local", "secret"].iter().any(|word| name.contains(word));
     // Half of a package, brought back alone, would only confuse its tools.
-    has_ending && !relative.iter().any(|part| holds_packages_or_cache(part) || part == "CMakeFiles")
+    (has_ending || is_settings)
+        && !relative.iter().any(|part| holds_packages_or_cache(part) || part == "CMakeFiles")
 }

@@ -10,33 +10,48 @@ use super::key_shapes;
 use crate::config::{Config, Env};
 
 pub const HIDDEN: &str = "[redacted]";
+/// A program may print a setting with other marks than its file has, as `'password' => 'x'` for `password: x`.
+const AROUND_NAME: [char; 11] = [' ', '\t', '"', '\'', '\\', ':', '=', '>', '<', ',', '-'];
 
 /// A text to hide.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Credential {
-    text: String,
-    /// This much of `text` stays visible. It only tells where the rest is a credential, as `password: ` does.
-    lead_bytes: usize,
+    value: String,
+    /// The value is hidden only where it follows this name. It is empty for a value that is hidden everywhere.
+    name: String,
 }
 
 impl Credential {
-    /// A value that is hidden only where it follows `lead`.
+    /// A value that is hidden only where it follows the name in `lead`, such as `password: `.
     pub(super) fn after(lead: &str, value: &str) -> Self {
-        Self { text: format!("{lead}{value}"), lead_bytes: lead.len() }
+        Self { value: value.to_owned(), name: lead.trim_matches(AROUND_NAME).to_owned() }
     }
 
     pub(super) fn is_in(&self, text: &str) -> bool {
-        text.contains(&self.text)
+        self.places_in(text).next().is_some()
     }
 
     pub(super) fn value(&self) -> &str {
-        &self.text[self.lead_bytes..]
+        &self.value
+    }
+
+    fn places_in(&self, text: &str) -> impl Iterator<Item = Range<usize>> {
+        // `contains` is several times faster than `match_indices`, and nearly always false.
+        let matches = text.contains(&self.value).then(|| text.match_indices(&self.value));
+        let places = matches.into_iter().flatten().map(|(at, value)| at..at + value.len());
+        places.filter(|place| text[..place.start].trim_end_matches(AROUND_NAME).ends_with(&self.name))
+    }
+
+    /// The value as `cat` prints it from a UTF-16 file, with a zero byte between its letters.
+    fn in_utf16(&self) -> Self {
+        let letters: Vec<_> = self.value.chars().map(String::from).collect();
+        letters.join("\0").into()
     }
 }
 
 impl From<String> for Credential {
-    fn from(text: String) -> Self {
-        Self { text, lead_bytes: 0 }
+    fn from(value: String) -> Self {
+        Self { value, name: String::new() }
     }
 }
 
@@ -86,6 +101,10 @@ impl Masker {
     fn hide<'a>(&self, text: &'a str, others: impl Iterator<Item = Range<usize>>) -> Cow<'a, str> {
         let mut keys: Vec<_> =
             occurrences(text, &self.known).chain(encoded_logins(text, &self.known)).chain(others).collect();
+        if text.contains('\0') {
+            let in_utf16: Vec<_> = self.known.iter().map(Credential::in_utf16).collect();
+            keys.extend(occurrences(text, &in_utf16));
+        }
         if keys.is_empty() {
             return Cow::Borrowed(text);
         }
@@ -117,8 +136,5 @@ fn encoded_logins(text: &str, keys: &[Credential]) -> impl Iterator<Item = Range
 }
 
 fn occurrences(text: &str, keys: &[Credential]) -> impl Iterator<Item = Range<usize>> {
-    // `contains` is several times faster than `match_indices`, and nearly always false.
-    let present = keys.iter().filter(|key| key.is_in(text));
-    present
-        .flat_map(|key| text.match_indices(&key.text).map(|(at, _)| at + key.lead_bytes..at + key.text.len()))
+    keys.iter().flat_map(|key| key.places_in(text))
 }

@@ -24,6 +24,7 @@ mod credentials;
 mod deny;
 mod disposable;
 mod effects;
+mod file_roles;
 mod file_rules;
 mod hazards;
 mod key_shapes;
@@ -64,7 +65,9 @@ pub use known_tools::Rewriting;
 pub use mask::{Credential, HIDDEN, Masker};
 pub use paths::{Zone, real as real_path, rest_of_repository};
 pub use prefix::{allow_hint, check_denial, check_rule};
-pub use private_settings::{credentials_in_settings, masker_for_versions, may_hold_settings};
+pub use private_settings::{
+    MAX_LARGE_SETTINGS, credentials_in_settings, is_quick_to_check, masker_for_versions, may_hold_settings,
+};
 pub use rules::Rules;
 pub use secret_files::{UnreadablePatterns, credential_values_below, tokens_in_settings};
 pub use secrets::SecretPaths;

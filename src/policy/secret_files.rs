@@ -7,12 +7,11 @@ use std::sync::{LazyLock, Mutex};
 use std::time::SystemTime;
 
 use ignore::{WalkBuilder, WalkState};
-use rayon::prelude::*;
 
 use super::disposable::{holds_packages_or_cache, is_dependency_folder};
 use super::mask::Credential;
 use super::paths::PathBounds;
-use super::private_settings::{credentials_in_settings, may_hold_settings};
+use super::private_settings::{files_with_credentials, may_hold_settings};
 use super::secret_text::{self, MAX_KEY_BYTES, Masking};
 use super::secrets::{SAMPLES, SecretPaths};
 use crate::config::Config;
@@ -121,11 +120,8 @@ pub fn find(bounds: &PathBounds, config: &Config) -> FoundSecrets {
     settings.sort_unstable();
     settings.truncate(MAX_SETTINGS_FILES);
     let settings_read: Vec<_> = settings.into_iter().map(|(_, file)| file).collect();
-    let in_settings = settings_read.par_iter().filter_map(|file| {
-        let credentials = credentials_in_settings(file, &bounds.root);
-        (!credentials.is_empty()).then(|| (file.clone(), credentials))
-    });
-    FoundSecrets { by_name: found.into_inner().unwrap(), in_settings: in_settings.collect(), settings_read }
+    let in_settings = files_with_credentials(&settings_read, &bounds.root);
+    FoundSecrets { by_name: found.into_inner().unwrap(), in_settings, settings_read }
 }
 
 /// The texts to mask for a secret file, or for the files in a secret folder.

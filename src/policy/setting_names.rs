@@ -6,9 +6,31 @@ use regex::Regex;
 
 /// A name may end in these, as `password_prod` does.
 const STAGES: &[&str] = &["prod", "production", "staging", "stage", "dev", "live", "old", "new", "base"];
-const NOT_SECRET: &[&str] = &["page", "next", "existing", "csrf", "public", "pub", "publishable"];
-/// Before `key`, these say that it identifies something and unlocks nothing.
-const IDENTIFYING: &[&str] = &[
+/// Just before `password`, these make it the name of a label, a route or a script.
+const ACTIONS: &[&str] = &[
+    "forgot",
+    "forgotten",
+    "reset",
+    "generate",
+    "change",
+    "confirm",
+    "repeat",
+    "retype",
+    "show",
+    "hide",
+    "enter",
+    "update",
+    "remember",
+    "invalid",
+    "wrong",
+];
+/// Just before `token`, these say that it unlocks nothing.
+const HARMLESS_TOKENS: &[&str] = &["page", "next", "csrf", "public"];
+/// Just before `key`, these say that it unlocks nothing.
+const HARMLESS_KEYS: &[&str] = &[
+    "public",
+    "pub",
+    "publishable",
     "cache",
     "primary",
     "foreign",
@@ -47,18 +69,26 @@ impl SettingKind {
             LazyLock::new(|| Regex::new("[A-Z]*[a-z]+|[A-Z]+").expect("it is valid"));
         let mut words: Vec<_> = WORD.find_iter(name).map(|word| word.as_str().to_lowercase()).collect();
         while words.pop_if(|word| STAGES.contains(&word.as_str())).is_some() {}
-        if words.iter().any(|word| NOT_SECRET.contains(&word.as_str())) {
-            return None;
-        }
         let last = words.pop()?;
+        let before_last = words.pop().unwrap_or_default();
+        let is_harmless = match last.as_str() {
+            "key" => before_last.is_empty() || HARMLESS_KEYS.contains(&before_last.as_str()),
+            "password" => ACTIONS.contains(&before_last.as_str()),
+            "token" => HARMLESS_TOKENS.contains(&before_last.as_str()),
+            // In a Helm chart, this is the name of a secret.
+            "secret" => before_last == "existing",
+            _ => false,
+        };
         // Words may run together, as in `PGPASSWORD`.
         let ends_in = |endings: &[&str]| endings.iter().any(|ending| last.ends_with(ending));
-        if ends_in(&["password", "passwd", "passphrase"]) {
+        if is_harmless {
+            None
+        } else if ends_in(&["password", "passwd", "passphrase", "requirepass"]) {
             Some(Self::Password)
         } else if last == "pass" || last == "pwd" {
             Some(Self::PasswordOrOther)
         } else if last == "key" {
-            words.pop().filter(|kind| !IDENTIFYING.contains(&kind.as_str())).map(|_| Self::Key)
+            Some(Self::Key)
         } else {
             ends_in(&["token", "secret", "apikey", "accountkey", "secretkey", "authorization"])
                 .then_some(Self::Key)

@@ -6,9 +6,9 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::LazyLock;
 
-use regex::{Captures, Regex};
+use regex::{Captures, Match, Regex};
 
-use super::credentials::{MIN_TEXT_BYTES, is_placeholder, looks_random};
+use super::credentials::{is_placeholder, looks_random};
 use super::key_shapes;
 use super::mask::Credential;
 use super::setting_names::SettingKind;
@@ -16,6 +16,7 @@ use super::setting_names::SettingKind;
 /// A text with none of these has no credential, and need not be searched.
 const SIGNS_OF_CREDENTIAL: [&str; 7] = ["pass", "pwd", "secret", "token", "key", "authorization", "@"];
 const MIN_PASSWORD_BYTES: usize = 6;
+const MIN_KEY_BYTES: usize = 12;
 
 /// A name that may be a credential's. [`SettingKind::of`] has the last word.
 const NAME: &str = r"(?<name>[\w.:-]*(?i:pass|pwd|token|secret|key|authorization)[\w.-]*)";
@@ -24,7 +25,7 @@ const IN_QUOTES: &str = r#"(?u:"[^"\r\n]*"|'[^'\r\n]*')"#;
 const BARE: &str = r#"[[:graph:]--["',{|}]]+"#;
 
 /// The ways to write a setting. Each has the group `value`, and all but the last have `name`.
-static FORMS: LazyLock<[Regex; 8]> = LazyLock::new(|| {
+static FORMS: LazyLock<[Regex; 10]> = LazyLock::new(|| {
     [
         // `name: value`, `"name" => "value"` and `define('name', 'value')`
         format!(r#"{NAME}(?:["']?[ \t]*(?:=>|[:=])|["'],)[ \t]*(?<value>{IN_QUOTES}|{BARE})"#),
@@ -32,14 +33,20 @@ static FORMS: LazyLock<[Regex; 8]> = LazyLock::new(|| {
         format!(
             r#"(?m)^[ \t-]*{NAME}[ \t]*[:=][ \t]*(?:[|>]-?\r?\n[ \t]+)?(?<value>(?u:[^ \t\r\n"'#][^\r\n]*?))(?:[ \t]+#(?u:.)*)?[ \t\r]*$"#
         ),
+        // A value alone on the line below its name. With a colon, it would be the name of another setting.
+        format!(r"(?m)^[ \t-]*{NAME}:[ \t\r]*\n[ \t]+(?<value>[[:graph:]--[:#]]+)[ \t\r]*$"),
         // `name: type = "value"`
         format!(r"{NAME}: *[\w\[\]|]+ *= *(?<value>{IN_QUOTES})"),
+        // `name = """value"""`
+        format!(r#"{NAME} *= *(?:"""|'{{3}})\s*(?<value>[[:graph:]--["']]+)"#),
         // `<name>value</name>`
-        format!(r"<{NAME}>(?<value>(?u:[^<\r\n]+))</"),
-        // `<add key="name" value="value" />`
-        format!(r#"(?:key|name)="{NAME}" +value=(?<value>{IN_QUOTES})"#),
-        // A variable in a Kubernetes manifest.
-        format!(r"name: +{NAME}\s+value: +(?<value>[[:graph:]]+)"),
+        format!(r"<{NAME}>\s*(?:<!\[CDATA\[)?(?<value>(?u:[^<\r\n]+?))(?:\]\]>)?\s*</"),
+        // A name and a value side by side: `key="name" value="value"` or `<key>name</key><string>value</string>`.
+        format!(
+            r#"(?:key|name)["']? *[:=>] *["']?{NAME}(?:["',]|</\w+>)*\s*["'<]?(?:value|string)["']? *[:=>] *(?<value>{IN_QUOTES}|[[:graph:]--[<]]+)"#
+        ),
+        // Redis
+        r"(?m)^(?<name>requirepass) +(?<value>[[:graph:]]+)".to_owned(),
         // `;password=value` in a connection string
         r#"[;?&"](?<name>(?i:password|pwd|accountkey))=(?<value>[[:graph:]--["&';]]+)"#.to_owned(),
         // `://user:value@host`
@@ -79,6 +86,9 @@ pub fn named_credentials(text: &str, language: Language) -> Vec<Credential> {
     for setting in FORMS.iter().flat_map(|form| form.captures_iter(text)) {
         let name = setting.name("name").map_or("password", |name| name.as_str());
         let Some(kind) = SettingKind::of(name) else { continue };
+        if setting.name("value").is_some_and(|value| begins_sentence(value, text)) {
+            continue;
+        }
         by_name.entry((name, kind)).or_default().extend(credential_in(&setting, kind, language));
     }
     let mut credentials = Vec::new();
@@ -91,6 +101,14 @@ pub fn named_credentials(text: &str, language: Language) -> Vec<Credential> {
         }
     }
     credentials
+}
+
+/// Whether a value is only the first word of a label, as `Passwort` is in `password=Passwort eingeben`.
+fn begins_sentence(value: Match, text: &str) -> bool {
+    let rest_of_word = value.as_str().strip_prefix(char::is_uppercase);
+    let next_word = text[value.end()..].strip_prefix(' ');
+    rest_of_word.is_some_and(|rest| rest.chars().all(char::is_lowercase))
+        && next_word.is_some_and(|next| next.starts_with(char::is_alphabetic))
 }
 
 /// `setting` is a match of one of the [`FORMS`].
@@ -118,21 +136,32 @@ fn credential_in(setting: &Captures, kind: SettingKind, language: Language) -> O
     let value_start = written.start() - whole.start() + written.as_str().find(value)?;
     // Output is masked line by line.
     let lead = whole.as_str()[..value_start].rsplit('\n').next()?;
-    Some(Credential::after(lead.trim_start_matches([' ', '\t', '-']), value))
+    Some(Credential::after(lead, value))
 }
 
-/// False for a path, an address, a date, and a reference such as `${DB_PASSWORD}`.
+/// False for a path, an address, a date, a version, and a reference such as `${DB_PASSWORD}`.
 fn could_be_credential(value: &str, is_quoted: bool) -> bool {
     let is_variable = value.strip_prefix('$').is_some_and(|name| name.chars().all(is_in_identifier));
     // In YAML, these begin an alias and a tag.
     let is_yaml_syntax = !is_quoted && value.starts_with(['*', '!']);
-    let is_reference =
-        value.starts_with(['<', '[', '{', '%']) || value.contains("${") || value.contains("$(");
     let starts_like_path = ["/", "./", "../", "~/"].iter().any(|start| value.starts_with(start));
     let is_path = (starts_like_path && !looks_random(value)) || value.get(1..3) == Some(":\\");
-    let is_date = value.contains(['-', ':', '.']) && value.chars().all(|it| "0123456789-:.+TZ ".contains(it));
-    let is_something_else = is_variable || is_yaml_syntax || is_reference || is_path || is_date;
+    let is_date_or_version =
+        value.contains(['-', ':', '.']) && value.chars().all(|it| "0123456789-:.+TZ ^~<>=,*".contains(it));
+    let is_something_else =
+        is_variable || is_yaml_syntax || is_reference(value, is_quoted) || is_path || is_date_or_version;
     value.len() >= MIN_PASSWORD_BYTES && !value.contains("://") && !is_something_else
+}
+
+/// Whether the value is filled in later, as `{{ password }}` and `%PASSWORD%` are.
+fn is_reference(value: &str, is_quoted: bool) -> bool {
+    const BRACKETS: [(char, char); 4] = [('<', '>'), ('[', ']'), ('{', '}'), ('%', '%')];
+    const IN_TEMPLATES: [&str; 6] = ["${", "$(", "{{", "{%", "<%", "%("];
+    // A value without quotes may have been cut short before its closing bracket.
+    let is_in_brackets = |&(open, close): &(char, char)| {
+        value.strip_prefix(open).is_some_and(|rest| rest.ends_with(close) || (!is_quoted && open != close))
+    };
+    BRACKETS.iter().any(is_in_brackets) || IN_TEMPLATES.iter().any(|mark| value.contains(mark))
 }
 
 fn is_in_identifier(character: char) -> bool {
@@ -141,7 +170,7 @@ fn is_in_identifier(character: char) -> bool {
 
 fn looks_machine_made(value: &str) -> bool {
     let digits = value.bytes().filter(u8::is_ascii_digit).count();
-    let is_one_token = value.len() >= MIN_TEXT_BYTES && value.bytes().all(|byte| byte.is_ascii_graphic());
+    let is_one_token = value.len() >= MIN_KEY_BYTES && value.bytes().all(|byte| byte.is_ascii_graphic());
     let has_letters = value.contains(char::is_alphabetic);
     // An address on a blockchain is public.
     let is_address = value.starts_with("0x");
@@ -161,7 +190,11 @@ fn is_chosen_password(value: &str, kind: SettingKind) -> bool {
     let has_digit = value.contains(|character: char| character.is_ascii_digit());
     let is_stock = is_placeholder(value.trim_end_matches(|character: char| !character.is_alphabetic()));
     let is_filler = value.chars().all(|character| "xX*.".contains(character));
-    let is_made_up = is_stock || is_filler || has_any(HINTS) || (has_any(LABELS) && !has_digit);
+    let is_label = !has_digit && (has_any(LABELS) || value.ends_with("password"));
+    // A passphrase is several plain words. Any other text with spaces is a sentence or a command.
+    let is_passphrase = words.len() >= 3 && value.chars().all(|it| it.is_lowercase() || it == ' ');
+    let is_sentence = value.contains(' ') && !has_digit && !is_passphrase;
+    let is_made_up = is_stock || is_filler || has_any(HINTS) || is_label || is_sentence;
     match kind {
         SettingKind::Password => !is_made_up,
         SettingKind::PasswordOrOther => !is_made_up && has_digit,
@@ -172,11 +205,15 @@ fn is_chosen_password(value: &str, kind: SettingKind) -> bool {
 /// Whether a password can be masked wherever it appears. One such as `shop2024` may be a name in the sources too.
 fn is_unlike_other_text(password: &str) -> bool {
     let length = password.chars().count();
-    length >= 16 || (length >= 10 && !password.chars().all(|it| it.is_alphabetic() || it == ' '))
+    let is_one_word = password.chars().all(char::is_alphabetic);
+    // Such as `shop_development`.
+    let is_words = password.chars().all(|it| it.is_alphabetic() || " _-.:/\\#".contains(it));
+    if is_one_word { length >= 16 } else { length >= 10 && !is_words }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::super::mask::{HIDDEN, Masker};
     use super::*;
 
     const KEY: &str = "a8F3k2L9q0Zx7Wm4";
@@ -193,6 +230,10 @@ mod tests {
             "openai_key: @ # the team's",
             "export PGPASSWORD=@",
             "password_prod: @",
+            "NEXT_AUTH_SECRET=@",
+            "fb_page_access_token: @",
+            "csrf_secret: @",
+            "public_db_password: @",
             "password: |\n  @\n",
             r#"API_KEY: str = "@""#,
             &format!("{}token: @", "key: other\n".repeat(40)),
@@ -200,6 +241,15 @@ mod tests {
             r#""Default": "Server=db;Password=@;Encrypt=true""#,
             r#"<add key="Smtp:Password" value="@" />"#,
             "<password>@</password>",
+            "<password>\n  @\n</password>",
+            "<password><![CDATA[@]]></password>",
+            "<add key=\"ApiKey\"\r\n     value=\"@\" />",
+            "<name>db.password</name>\n<value>@</value>",
+            "<key>API_KEY</key>\n\t<string>@</string>",
+            "{\"key\": \"api_token\",\n \"value\": \"@\", \"enabled\": true}",
+            "password:\n  @\n",
+            "password = \"\"\"\n@\"\"\"",
+            "requirepass @",
             "- name: DB_PASSWORD\n  value: @",
             "url: jdbc:postgresql://db/shop?user=me&password=@",
             r#""Authorization": "Bearer @""#,
@@ -212,17 +262,27 @@ mod tests {
 
     #[test]
     fn a_password_may_have_any_characters() {
-        for password in ["PurpleMonkeyDishwasher", "correct horse battery", "Größe-über-9", "aB3$x,9Lq{"] {
+        for password in
+            ["PurpleMonkeyDishwasher", "correct horse battery", "Größe-über-9", "aB3$x,9Lq{", "%aB3x-9Lq7"]
+        {
             for line in [format!("password: {password}\r\n"), format!(r#"{{"dbpassword": "{password}"}}"#)] {
-                assert!(found(&line).contains(&password.to_owned().into()), "{line}");
+                assert!(found(&line).iter().any(|credential| credential.value() == password), "{line}");
             }
         }
     }
 
     #[test]
     fn a_short_password_is_masked_only_after_its_name() {
-        assert_eq!(found("db:\n  password: shop2024\n"), [Credential::after("password: ", "shop2024")]);
-        assert_eq!(found(r#"{"password":"monkeys"}"#), [Credential::after(r#"password":""#, "monkeys")]);
+        for file in ["db:\n  password: shop2024\n", r#"{"password":"shop2024"}"#] {
+            let mut masker = Masker::default();
+            masker.learn(found(file));
+            for shown in [file, r#""password": "shop2024""#, "{'password': 'shop2024'}", "password=shop2024"]
+            {
+                assert_eq!(masker.mask_known(shown), shown.replace("shop2024", HIDDEN), "{file}");
+            }
+            assert_eq!(masker.mask_known("database: shop2024"), "database: shop2024");
+        }
+        assert_eq!(found("password: shop_development"), [Credential::after("password", "shop_development")]);
     }
 
     #[test]
@@ -243,6 +303,11 @@ mod tests {
             r#""first_pass": "2024-01-03", "second_pass": "complete", "pwd": "C:\\Users\\me2""#,
             "existingSecret: postgres-credentials-v2\nsecret: wildcard-tls-2024",
             "password: ${DB_PASSWORD_2}\npassword: $PW_OF_DB\npassword: *shared\npassword: !vault db",
+            "password: \"%env(DB_PASS2)%\"\npassword: '{{ vault_db2 }}'\npassword: \"<db pass 2>\"",
+            "forgot.password=Vergessen?\nlogin.password=Passwort eingeben\npasswd: files systemd",
+            r#""strong-password": "^1.7.1", "admin-password": "node scripts/reset.js""#,
+            "MYSQL_ROOT_PASSWORD=rootpassword\nresult_key: Ipv6Pools",
+            "password:\n  minLength: 12\npassword:\n  validation:\n",
             "url: postgres://shop:shop2024@db/shop",
             "password_file: certs/db2.txt\npassword_min_length: 123456",
             &format!("nextPageToken: {KEY}\ncache_key: {KEY}"),

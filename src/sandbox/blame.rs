@@ -26,7 +26,7 @@ pub struct CommandEnding<'a> {
 #[derive(Debug, Default, PartialEq)]
 pub struct Blame {
     /// The limits that the model is told of.
-    pub met: Vec<Limit>,
+    pub told_to_model: Vec<Limit>,
     /// Those that made the command fail, which the caller is told of.
     pub fatal: Vec<Limit>,
     /// If the command failed and its output blames none: the last one that it met. A program may have caught the error.
@@ -76,10 +76,10 @@ impl CommandRefusals {
         let fatal = if has_failed { causes_of_failure(&limits, &output) } else { Vec::new() };
         let is_worth_telling = |limit: &&Limit| is_named(limit, &output) || !is_routine(limit);
         let others = limits.iter().filter(is_worth_telling).filter(|limit| !fatal.contains(limit));
-        let met = fatal.iter().chain(others).take(MAX_NAMED).cloned().collect();
+        let told_to_model = fatal.iter().chain(others).take(MAX_NAMED).cloned().collect();
         let is_unexplained = ending.code != 0 && fatal.is_empty();
         let suspected = limits.iter().rfind(|limit| is_unexplained && !is_routine(limit)).cloned();
-        Blame { met, fatal, suspected }
+        Blame { told_to_model, fatal, suspected }
     }
 }
 
@@ -244,7 +244,7 @@ mod tests {
             ),
         ] {
             let blame = CommandRefusals(Mutex::new(refused)).blame(&CommandEnding { command, code, output });
-            assert_eq!((blame.met.len(), blame.fatal), (met, fatal), "{command}: {output}");
+            assert_eq!((blame.told_to_model.len(), blame.fatal), (met, fatal), "{command}: {output}");
         }
     }
 }

@@ -172,7 +172,7 @@ impl RunningCommand {
         let hidden = self.limits.with(&[AreaAccess::Hidden]);
         self.refusals.add_from_output(&text, hidden, kernel::refusal_sign(self.enforcement));
         let blame = self.refusals.blame(&CommandEnding { command: &self.command, code, output: &text });
-        self.output.append(&words::notice(&blame.met));
+        self.output.append(&words::notice(&blame.told_to_model));
         if self.enforcement == KernelEnforcement::Whole && text.contains("Interrupted system call") {
             self.output.append(words::INTERRUPTED);
         }

@@ -23,7 +23,7 @@ pub struct OutputRelay {
     masker: Masker,
     opened_secrets: Arc<OpenedSecrets>,
     /// How many of those the masker has learnt.
-    learnt: usize,
+    secrets_learnt: usize,
     /// git can show a key that no file has any more, so its output is also searched for vendors' keys.
     pub is_from_git: bool,
     pub has_masked: bool,
@@ -74,7 +74,7 @@ impl OutputRelay {
                 streams,
                 masker,
                 opened_secrets,
-                learnt: 0,
+                secrets_learnt: 0,
                 is_from_git: false,
                 has_masked: false,
                 tail: Tail::default(),
@@ -161,9 +161,9 @@ impl OutputRelay {
     }
 
     fn learn_opened_secrets(&mut self) {
-        let credentials = self.opened_secrets.after(self.learnt);
+        let credentials = self.opened_secrets.after(self.secrets_learnt);
         if !credentials.is_empty() {
-            self.learnt += credentials.len();
+            self.secrets_learnt += credentials.len();
             self.masker.learn(credentials);
         }
     }

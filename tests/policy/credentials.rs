@@ -2,7 +2,7 @@
 
 use understudy::config::Env;
 use understudy::domain::Permission;
-use understudy::policy::{Credential, without_credentials};
+use understudy::policy::{Credential, credentials_in_settings, without_credentials};
 
 use crate::Site;
 
@@ -66,6 +66,16 @@ fn only_the_credentials_of_a_dotenv_file_are_masked_however_it_was_saved() {
             ["hunter2-hunter2", "DB_PASSWORD=postgres", "s3cr3t-word", "retired-0042"].map(credential)
         );
     }
+}
+
+#[test]
+fn a_project_below_a_cache_folder_has_its_settings_checked() {
+    let site = Site::new("");
+    let project = site.root.join(".cache/project");
+    std::fs::create_dir_all(project.join(".git")).unwrap();
+    std::fs::write(project.join(".gitignore"), "prod.yml\n").unwrap();
+    std::fs::write(project.join("prod.yml"), "password: Summer2024!\n").unwrap();
+    assert_eq!(credentials_in_settings(&project.join("prod.yml"), &project), [credential("Summer2024!")]);
 }
 
 #[test]

@@ -119,13 +119,13 @@ fn undo_brings_back_a_file_that_the_agent_named_in_a_build_or_among_vendored_cod
 fn undo_brings_back_the_documents_that_a_script_cleaned_out_of_a_build() {
     for rig in each_kind_of_protection() {
         let rig = rig.ignoring("build\n");
-        let files = ["build/results.csv", "build/app.js", "build/CMakeFiles/link.txt"];
+        let files = ["build/results.csv", "build/settings.json", "build/app.js", "build/CMakeFiles/link.txt"];
         files.iter().for_each(|path| write_old(&rig, path, "old"));
         rig.write("clean.sh", "rm -r build");
         wait_for_the_file_clock(&rig.root);
         let (reply, _) = rig.run(["sh clean.sh"]);
         rig.undo(&reply);
-        assert_eq!(files.map(|path| rig.read(path).is_some()), [true, false, false], "{}", reply.value);
+        assert_eq!(files.map(|path| rig.read(path).is_some()), [true, true, false, false], "{}", reply.value);
     }
 }
 

@@ -206,6 +206,34 @@ fn a_password_that_the_sources_have_too_and_a_note_for_the_model_are_shown() {
 }
 
 #[test]
+fn in_a_build_a_password_is_masked_unless_it_was_copied_from_the_sources() {
+    let rig = Rig::new();
+    rig.write("api/src/main/resources/app.yml", "password: Sample-2024!\n");
+    let rig = rig.ignoring("bin\nbuild\n");
+    rig.write("api/bin/main/app.yml", "password: Sample-2024!\n");
+    rig.write("build/deploy.yml", "password: Summer2024!\n");
+    let (_, [output]) = rig.run(["cat api/bin/main/app.yml build/deploy.yml"]);
+    assert!(output.contains("password: Sample-2024!\npassword: [redacted]"), "{output}");
+}
+
+#[test]
+fn a_password_in_a_utf16_file_is_masked_though_cat_prints_zero_bytes_in_it() {
+    let rig = Rig::new().ignoring("dev.ini\n");
+    let text = "\u{feff}password=Xk39fLq82mZp\r\n";
+    rig.write("dev.ini", text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
+    let (_, [output]) = rig.run(["cat dev.ini"]);
+    assert!(output.contains("[redacted]") && !output.replace('\0', "").contains("Xk39"), "{output:?}");
+}
+
+#[test]
+fn a_password_in_a_large_file_of_settings_is_masked() {
+    let rig = Rig::new().ignoring("requests.yml\n");
+    rig.write("requests.yml", format!("{}password: Summer2024!\n", "- url: /orders\n".repeat(20_000)));
+    let (_, [output]) = rig.run(["tail -1 requests.yml"]);
+    assert!(output.contains("password: [redacted]"), "{output}");
+}
+
+#[test]
 fn a_file_of_settings_that_no_command_handled_instead_counts_as_denied() {
     let rig = Rig::new().ignoring("prod.yml\n");
     rig.write("prod.yml", "password: Summer2024!\n");

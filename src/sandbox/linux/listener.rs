@@ -41,6 +41,7 @@ pub struct SyscallListener {
     watcher: WriteWatcher,
     to_reads: ReadAttention,
     noted_secrets: HashSet<PathBuf>,
+    large_settings_opened: usize,
 }
 
 /// Why a call does not go on.
@@ -77,6 +78,7 @@ impl SyscallListener {
             watcher: watcher.clone(),
             to_reads,
             noted_secrets: HashSet::new(),
+            large_settings_opened: 0,
         };
         std::thread::Builder::new().spawn(move || listener.run())?;
         Ok(watcher)
@@ -148,7 +150,7 @@ impl SyscallListener {
             Syscall::MakeNode(at) => self.change(find_new(held, at)?, Touch::Create),
             Syscall::Remove(at) => self.change(find_existing(held, at, LastLink::Kept)?, Touch::Remove),
             Syscall::SetAttribute(at, link) => {
-                self.change(find_existing(held, at, held.last_link(link))?, Touch::Update)
+                self.change(find_existing(held, at, held.last_link(link))?, Touch::AppendOrSetMode)
             }
             Syscall::HardLink { from, to } => self.hard_link(held, from, to),
             Syscall::Rename { from, to, flags } => {
@@ -196,7 +198,7 @@ impl SyscallListener {
             Some(_) if has(libc::O_TRUNC) || (has(libc::O_WRONLY) && !has(libc::O_APPEND)) => {
                 Touch::Overwrite
             }
-            Some(_) if has(libc::O_WRONLY) => Touch::Update,
+            Some(_) if has(libc::O_WRONLY) => Touch::AppendOrSetMode,
             Some(_) => Touch::WriteInPlace,
             None if has(libc::O_CREAT) => Touch::Create,
             None => return Ok(()),
@@ -219,7 +221,11 @@ impl SyscallListener {
             }
         }
         if limits.may_be_users_settings(real) && self.noted_secrets.insert(real.to_owned()) {
-            shared.opened_secrets.add(policy::credentials_in_settings(real, &limits.workspace));
+            let is_quick = policy::is_quick_to_check(real);
+            self.large_settings_opened += usize::from(!is_quick);
+            if is_quick || self.large_settings_opened <= policy::MAX_LARGE_SETTINGS {
+                shared.opened_secrets.add(policy::credentials_in_settings(real, &limits.workspace));
+            }
         }
         Ok(())
     }
@@ -237,8 +243,9 @@ impl SyscallListener {
     fn hard_link(&mut self, held: &HeldSyscall, from: PathAt, to: PathAt) -> Result<(), SyscallRefusal> {
         let itself = find_existing(held, from, LastLink::Kept)?;
         let its_target = find_existing(held, from, LastLink::Followed).unwrap_or(None);
-        let is_protected =
-            |source: &ResolvedPath| self.watch.limits.may_write(&source.path, Touch::Update).is_err();
+        let is_protected = |source: &ResolvedPath| {
+            self.watch.limits.may_write(&source.path, Touch::AppendOrSetMode).is_err()
+        };
         // A second name for a protected file would be a way to write it. Tools copy when they get this error.
         if itself.iter().chain(&its_target).any(is_protected) {
             return Err(io::Error::from_raw_os_error(libc::EXDEV).into());

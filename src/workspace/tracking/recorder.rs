@@ -95,7 +95,7 @@ impl Recorder {
             }
         }
         if watcher.first().node(path).is_unkept() {
-            let is_update = matches!(touch, Touch::Update | Touch::WriteInPlace)
+            let is_update = matches!(touch, Touch::AppendOrSetMode | Touch::WriteInPlace)
                 && metadata.as_ref().is_some_and(fs::Metadata::is_file);
             if is_update && !self.save_before_update(watcher, path, touch) {
                 return WriteVerdict::Refused(Limit::TooLargeToCopy { path: absolute.to_owned() });
