@@ -303,7 +303,7 @@ impl TurnHandle for Supervisor<'_> {
             Event::Started { id, action } => self.on_call_started(id, action),
             Event::Printed { id, text } => self.on_call_output(id, &text),
             Event::Finished { id, ok } => self.on_call_finished(id, ok),
-            Event::Denied { action } => self.calls.report_denied(action),
+            Event::Denied { action } => self.calls.report_denied_by_backend(action),
             Event::Unasked { action } => permission::judge_afterwards(&self.calls, action),
             Event::Note { text } => self.reporter.note(text),
             other => self.reporter.event(other),

@@ -42,6 +42,8 @@ pub struct ToolCalls<'a> {
     pub blocked_commands: RefCell<Vec<String>>,
     /// The refused reads and edits that a command may do instead. They count as denied unless one names their file.
     left_to_commands: RefCell<Vec<Action>>,
+    /// Those whose file a command has since named.
+    done_by_commands: RefCell<Vec<Action>>,
     has_noted_suspected_limit: Cell<bool>,
 }
 
@@ -69,6 +71,7 @@ impl<'a> ToolCalls<'a> {
             has_used_unknown_tool: Cell::new(false),
             blocked_commands: RefCell::default(),
             left_to_commands: RefCell::default(),
+            done_by_commands: RefCell::default(),
             has_noted_suspected_limit: Cell::new(false),
         }
     }
@@ -99,7 +102,9 @@ impl<'a> ToolCalls<'a> {
     pub fn start_call(&self, call: RunningCall) {
         let guard = self.guard();
         if let Action::Run { command } = &call.action {
-            self.left_to_commands.borrow_mut().retain(|action| !is_file_named_in(command, action));
+            let mut left = self.left_to_commands.borrow_mut();
+            let done = left.extract_if(.., |action| is_file_named_in(command, action));
+            self.done_by_commands.borrow_mut().extend(done);
             guard
                 .announcement(&self.assignment.config)
                 .into_iter()
@@ -146,6 +151,13 @@ impl<'a> ToolCalls<'a> {
         self.reporter.event(Event::Denied { action: self.shown(action.clone()) });
         if let Verdict::Open { rules } = self.rules().judge(&action) {
             self.report_wanted(rules);
+        }
+    }
+
+    /// claude lists our own refusals again when it ends, by which time a command may have done their work.
+    pub fn report_denied_by_backend(&self, action: Action) {
+        if !self.done_by_commands.borrow().contains(&action) {
+            self.report_denied(action);
         }
     }
 
