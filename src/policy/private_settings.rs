@@ -10,7 +10,8 @@ use rayon::prelude::*;
 use super::disposable::is_dependency_name;
 use super::file_roles::{FileRole, FileRoles, has_word};
 use super::mask::{Credential, Masker};
-use super::setting_values::{Language, named_credentials, vendor_keys};
+use super::setting_names::SettingKind;
+use super::setting_values::{Language, lone_credential, named_credentials, vendor_keys};
 
 /// A larger file is data, and is not searched.
 const MAX_BYTES: u64 = 1 << 20;
@@ -23,6 +24,7 @@ const SETTINGS_ENDINGS: &[&str] = &[
     "yaml",
     "json",
     "jsonc",
+    "json5",
     "toml",
     "ini",
     "cfg",
@@ -34,12 +36,18 @@ const SETTINGS_ENDINGS: &[&str] = &[
     "tfvars",
     "hcl",
     "vars",
+    "neon",
+    "plist",
+    "xcconfig",
+    "pubxml",
+    "user",
+    "http",
 ];
 /// In these, as in settings, a value needs no quotes.
-const PLAIN_ENDINGS: &[&str] = &["", "txt", "sh", "bash", "zsh", "bat", "cmd"];
+const PLAIN_ENDINGS: &[&str] = &["", "txt", "sh", "bash", "zsh", "fish", "bat", "cmd", "mk"];
 /// With one of these in its name, a note or a piece of code may hold settings too.
 const HINTS_IN_NAME: &[&str] =
-    &["secret", "cred", "key", "token", "passw", "local", "config", "settings", "env", "production"];
+    &["secret", "cred", "key", "token", "pass", "local", "config", "settings", "env", "production"];
 /// A file with one of these words in its name only shows how to write another, as `prod.example.yml` does.
 const TEMPLATE_WORDS: &[&str] = &["example", "examples", "sample", "template", "dist"];
 /// A file with one of these words in its path has labels, such as `"password": "Contraseña"`.
@@ -51,7 +59,8 @@ pub fn may_hold_settings(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     // `CLAUDE.local.md` is written for a model to read.
     let is_markdown = name.ends_with(".md") || name.ends_with(".mdc");
-    has_settings_ending(path) || (!is_markdown && HINTS_IN_NAME.iter().any(|hint| name.contains(hint)))
+    let has_hint = is_in_secrets_folder(path) || HINTS_IN_NAME.iter().any(|hint| name.contains(hint));
+    has_settings_ending(path) || (has_hint && !is_markdown)
 }
 
 /// Whether [`credentials_in_settings`] takes next to no time for this file.
@@ -129,6 +138,9 @@ impl Findings {
             findings.vendor_keys.retain(|key| !key.value().contains("123456789"));
         } else if !has_word(file.strip_prefix(workspace).unwrap_or(file), TRANSLATION_WORDS) {
             findings.named = named_credentials(text, language_of(file));
+            if findings.named.is_empty() {
+                findings.named.extend(kind_named_by(file).and_then(|kind| lone_credential(text, kind)));
+            }
         }
         findings
     }
@@ -151,6 +163,19 @@ impl Findings {
         }
         credentials
     }
+}
+
+/// What the file's own name says about a value that is alone in it, as in `token.txt` or `secrets/stripe`.
+fn kind_named_by(file: &Path) -> Option<SettingKind> {
+    if file.extension().is_some_and(|ending| ending != "txt") {
+        return None;
+    }
+    let stem = file.file_stem()?.to_string_lossy();
+    SettingKind::of(&stem).or((stem == "key" || is_in_secrets_folder(file)).then_some(SettingKind::Key))
+}
+
+fn is_in_secrets_folder(file: &Path) -> bool {
+    file.parent().is_some_and(|folder| folder.ends_with("secrets") || folder.ends_with(".secrets"))
 }
 
 fn language_of(file: &Path) -> Language {

@@ -42,6 +42,8 @@ const USUAL: &[&str] = &[
     ".git-credentials",
     "credentials.json",
     "credentials.toml",
+    "*credentials.csv",
+    "*accesskeys.csv",
     "service-account*.json",
 ];
 static BUILT_IN: LazyLock<Vec<&str>> =

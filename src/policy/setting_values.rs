@@ -20,15 +20,18 @@ const MIN_KEY_BYTES: usize = 12;
 
 /// A name that may be a credential's. [`SettingKind::of`] has the last word.
 const NAME: &str = r"(?<name>[\w.:-]*(?i:pass|pwd|token|secret|key|authorization)[\w.-]*)";
+const ASSIGNS: &str = r"(?:=>|<-|\|\|=|[:?]=|[:=])";
 const IN_QUOTES: &str = r#"(?u:"[^"\r\n]*"|'[^'\r\n]*')"#;
 /// A value without quotes ends where a list or an object may go on.
 const BARE: &str = r#"[[:graph:]--["',{|}]]+"#;
 
 /// The ways to write a setting. Each has the group `value`, and all but the last have `name`.
-static FORMS: LazyLock<[Regex; 10]> = LazyLock::new(|| {
+static FORMS: LazyLock<[Regex; 11]> = LazyLock::new(|| {
     [
-        // `name: value`, `"name" => "value"` and `define('name', 'value')`
-        format!(r#"{NAME}(?:["']?[ \t]*(?:=>|[:=])|["'],)[ \t]*(?<value>{IN_QUOTES}|{BARE})"#),
+        // `name: value`, `config["name"] = "value"` and `define('name', 'value')`
+        format!(r#"{NAME}(?:["']?\[?\]?[ \t]*{ASSIGNS}|["'],)[ \t]*(?<value>@?{IN_QUOTES}|{BARE})"#),
+        // `#define name "value"`, `set -x name value` and `{:name "value"}`
+        format!(r"(?:(?:#define|\bsetenv|\bset(?: -\w+)+)[ \t]+|[{{\s]:){NAME}[ \t]+(?<value>{IN_QUOTES}|{BARE})"),
         // A setting that has its line to itself, or that YAML continues on the next after `|` or `>`.
         format!(
             r#"(?m)^[ \t-]*{NAME}[ \t]*[:=][ \t]*(?:[|>]-?\r?\n[ \t]+)?(?<value>(?u:[^ \t\r\n"'#][^\r\n]*?))(?:[ \t]+#(?u:.)*)?[ \t\r]*$"#
@@ -36,11 +39,13 @@ static FORMS: LazyLock<[Regex; 10]> = LazyLock::new(|| {
         // A value alone on the line below its name. With a colon, it would be the name of another setting.
         format!(r"(?m)^[ \t-]*{NAME}:[ \t\r]*\n[ \t]+(?<value>[[:graph:]--[:#]]+)[ \t\r]*$"),
         // `name: type = "value"`
-        format!(r"{NAME}: *[\w\[\]|]+ *= *(?<value>{IN_QUOTES})"),
+        format!(r"{NAME}: *[\w\[\]|&]+ *= *(?<value>{IN_QUOTES})"),
         // `name = """value"""`
         format!(r#"{NAME} *= *(?:"""|'{{3}})\s*(?<value>[[:graph:]--["']]+)"#),
-        // `<name>value</name>`
-        format!(r"<{NAME}>\s*(?:<!\[CDATA\[)?(?<value>(?u:[^<\r\n]+?))(?:\]\]>)?\s*</"),
+        // `<name>value</name>` and `<string name="name">value</string>`
+        format!(
+            r#"(?:<|name="){NAME}(?:"[\w ="]*)?>\s*(?:<!\[CDATA\[)?(?<value>(?u:[^<\r\n]+?))(?:\]\]>)?\s*</"#
+        ),
         // A name and a value side by side: `key="name" value="value"` or `<key>name</key><string>value</string>`.
         format!(
             r#"(?:key|name)["']? *[:=>] *["']?{NAME}(?:["',]|</\w+>)*\s*["'<]?(?:value|string)["']? *[:=>] *(?<value>{IN_QUOTES}|[[:graph:]--[<]]+)"#
@@ -103,6 +108,14 @@ pub fn named_credentials(text: &str, language: Language) -> Vec<Credential> {
     credentials
 }
 
+/// The credential in a file that holds nothing else, as `token.txt` may.
+pub fn lone_credential(text: &str, kind: SettingKind) -> Option<Credential> {
+    let value = text.trim();
+    let is_one_value = !value.contains(char::is_whitespace) && could_be_credential(value, true);
+    let is_credential = is_one_value && (looks_machine_made(value) || is_chosen_password(value, kind));
+    is_credential.then(|| value.to_owned().into())
+}
+
 /// Whether a value is only the first word of a label, as `Passwort` is in `password=Passwort eingeben`.
 fn begins_sentence(value: Match, text: &str) -> bool {
     let rest_of_word = value.as_str().strip_prefix(char::is_uppercase);
@@ -115,9 +128,12 @@ fn begins_sentence(value: Match, text: &str) -> bool {
 fn credential_in(setting: &Captures, kind: SettingKind, language: Language) -> Option<Credential> {
     let written = setting.name("value")?;
     let host = setting.name("host").map(|host| host.as_str());
-    let is_quoted = written.as_str().starts_with(['"', '\'']);
+    // Objective-C writes a string as `@"value"`.
+    let text =
+        written.as_str().strip_prefix('@').filter(|rest| rest.starts_with('"')).unwrap_or(written.as_str());
+    let is_quoted = text.starts_with(['"', '\'']);
     let is_expression = language == Language::Code && host.is_none() && !is_quoted;
-    let value = written.as_str().trim_matches(['"', '\'']).trim_start_matches("Bearer ");
+    let value = text.trim_matches(['"', '\'']).trim_start_matches("Bearer ");
     if is_expression || !could_be_credential(value, is_quoted) {
         return None;
     }
@@ -250,6 +266,9 @@ mod tests {
             "password:\n  @\n",
             "password = \"\"\"\n@\"\"\"",
             "requirepass @",
+            "set -gx API_KEY @",
+            "API_TOKEN ?= @",
+            r#"<string name="api_key" translatable="false">@</string>"#,
             "- name: DB_PASSWORD\n  value: @",
             "url: jdbc:postgresql://db/shop?user=me&password=@",
             r#""Authorization": "Bearer @""#,
@@ -257,6 +276,24 @@ mod tests {
             "'secretKey' => '@', // production",
         ] {
             assert!(found(&form.replace('@', KEY)).contains(&KEY.to_owned().into()), "{form}");
+        }
+    }
+
+    #[test]
+    fn a_credential_is_found_however_code_assigns_it() {
+        for form in [
+            r#"#define WIFI_PASSWORD "~""#,
+            r#"const char api_key[] = "~";"#,
+            r#"api_key <- "~""#,
+            r#"apiKey := "~""#,
+            r#"pub const API_KEY: &str = "~";"#,
+            r#"NSString *const kApiKey = @"~";"#,
+            r#"{:password "~"}"#,
+            "$config['db_password'] = '~';",
+            "ENV['API_KEY'] ||= '~'",
+        ] {
+            let found = named_credentials(&form.replace('~', KEY), Language::Code);
+            assert_eq!(found, [KEY.to_owned().into()], "{form}");
         }
     }
 
@@ -309,6 +346,7 @@ mod tests {
             "MYSQL_ROOT_PASSWORD=rootpassword\nresult_key: Ipv6Pools",
             "password:\n  minLength: 12\npassword:\n  validation:\n",
             "url: postgres://shop:shop2024@db/shop",
+            "set password before starting\nset the password yourself",
             "password_file: certs/db2.txt\npassword_min_length: 123456",
             &format!("nextPageToken: {KEY}\ncache_key: {KEY}"),
         ] {

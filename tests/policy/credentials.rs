@@ -1,5 +1,7 @@
 //! Which variables and which lines of a secret file are credentials.
 
+use std::path::Path;
+
 use understudy::config::Env;
 use understudy::domain::Permission;
 use understudy::policy::{Credential, credentials_in_settings, without_credentials};
@@ -72,10 +74,31 @@ fn only_the_credentials_of_a_dotenv_file_are_masked_however_it_was_saved() {
 fn a_project_below_a_cache_folder_has_its_settings_checked() {
     let site = Site::new("");
     let project = site.root.join(".cache/project");
-    std::fs::create_dir_all(project.join(".git")).unwrap();
-    std::fs::write(project.join(".gitignore"), "prod.yml\n").unwrap();
+    make_repository(&project, "prod.yml\n");
     std::fs::write(project.join("prod.yml"), "password: Summer2024!\n").unwrap();
     assert_eq!(credentials_in_settings(&project.join("prod.yml"), &project), [credential("Summer2024!")]);
+}
+
+#[test]
+fn a_private_file_that_is_named_like_a_credential_may_hold_only_its_value() {
+    let site = Site::new("");
+    let project = site.root.join("project");
+    make_repository(&project, "*\n!token.txt\n");
+    std::fs::create_dir(project.join("secrets")).unwrap();
+    let found = |name: &str, text: &str| {
+        std::fs::write(project.join(name), text).unwrap();
+        credentials_in_settings(&project.join(name), &project)
+    };
+    let key = "a8F3k2L9q0Zx7Wm4";
+    for name in ["api_key.txt", "key.txt", ".token", ".vault_pass", "secrets/stripe"] {
+        assert_eq!(found(name, &format!("\u{feff}{key}\r\n")), [credential(key)], "{name}");
+    }
+    assert_eq!(found("secrets/db_password.txt", "Summer24"), [credential("Summer24")]);
+
+    assert_eq!(found("token.txt", key), [], "git does not ignore it");
+    assert_eq!(found("cache_key", key), []);
+    assert_eq!(found("secrets/db_user.txt", "shop_admin"), []);
+    assert_eq!(found("db_password.txt", "postgres"), []);
 }
 
 #[test]
@@ -87,6 +110,12 @@ fn a_certificate_is_public_and_a_password_after_it_is_not() {
     std::fs::write(site.root.join("client.pem"), text).unwrap();
     let found = site.rules(Permission::SafeEdit).credentials_in_files(&site.config);
     assert_eq!(found, ["password=made-up-9481", "made-up-9481"].map(credential));
+}
+
+fn make_repository(top: &Path, ignored: &str) {
+    std::fs::create_dir_all(top.join(".git")).unwrap();
+    std::fs::write(top.join(".git/HEAD"), "ref: refs/heads/main\n").unwrap();
+    std::fs::write(top.join(".gitignore"), ignored).unwrap();
 }
 
 fn credential(text: &str) -> Credential {
