@@ -36,12 +36,20 @@ const MAX_ENTRIES: usize = 20_000;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum FileRole {
-    /// It is ignored by git, or lies in no repository.
+    /// It is ignored by git.
     Private,
+    /// It lies in no repository, so it may be private or a source.
+    Unknown,
     /// It is one of a project's sources.
     Source,
     /// It belongs to a test, an example or the docs.
     Fixture,
+}
+
+impl FileRole {
+    pub fn may_be_private(self) -> bool {
+        matches!(self, Self::Private | Self::Unknown)
+    }
 }
 
 /// Files by their names without the ending.
@@ -71,14 +79,16 @@ impl FileRoles {
     pub fn of(&mut self, file: &Path) -> FileRole {
         let rules = file.parent().and_then(|folder| self.rules_in(folder));
         let top = rules.as_ref().map_or(&self.workspace, |rules| &rules.top);
-        let Ok(relative) = file.strip_prefix(top) else { return FileRole::Private };
+        let Ok(relative) = file.strip_prefix(top) else { return FileRole::Unknown };
         let is_fixture = has_word(relative, FIXTURE_WORDS);
         let is_built = relative.iter().any(is_usual_output_name);
         let is_ignored = rules.as_ref().is_some_and(|rules| rules.ignores(file, false));
         if is_fixture && (is_built || !is_ignored) {
             FileRole::Fixture
-        } else if is_ignored || rules.is_none() {
+        } else if is_ignored {
             FileRole::Private
+        } else if rules.is_none() {
+            FileRole::Unknown
         } else {
             FileRole::Source
         }

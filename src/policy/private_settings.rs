@@ -11,7 +11,9 @@ use super::disposable::is_dependency_name;
 use super::file_roles::{FileRole, FileRoles, has_word};
 use super::mask::{Credential, Masker};
 use super::setting_names::SettingKind;
-use super::setting_values::{Language, lone_credential, named_credentials, vendor_keys};
+use super::setting_values::{
+    Language, bare_keys, lone_credential, looks_machine_made, named_credentials, random_values, vendor_keys,
+};
 
 /// A larger file is data, and is not searched.
 const MAX_BYTES: u64 = 1 << 20;
@@ -44,10 +46,18 @@ const SETTINGS_ENDINGS: &[&str] = &[
     "http",
 ];
 /// In these, as in settings, a value needs no quotes.
-const PLAIN_ENDINGS: &[&str] = &["", "txt", "sh", "bash", "zsh", "fish", "bat", "cmd", "mk"];
+const PLAIN_ENDINGS: &[&str] = &["", "txt", "csv", "sh", "bash", "zsh", "fish", "bat", "cmd", "mk"];
 /// With one of these in its name, a note or a piece of code may hold settings too.
 const HINTS_IN_NAME: &[&str] =
-    &["secret", "cred", "key", "token", "pass", "local", "config", "settings", "env", "production"];
+    &["secret", "cred", "key", "token", "pass", "local", "config", "settings", "env", "production", ".sh"];
+/// A file with one of these whole words in its name is settings, and not data, a form or the like.
+const SETTINGS_WORDS: &[&str] = &["secret", "secrets", "credentials", "config", "settings", "local", "env"];
+/// Any file in one of these may hold settings.
+const SETTINGS_FOLDERS: &[&str] = &["config", "settings", "environments"];
+const SECRETS_FOLDERS: &[&str] = &["secrets", ".secrets"];
+/// Among secrets, a file with one of these words in its name holds an ordinary setting.
+const ORDINARY_WORDS: &[&str] =
+    &["host", "url", "user", "username", "name", "id", "project", "region", "bucket"];
 /// A file with one of these words in its name only shows how to write another, as `prod.example.yml` does.
 const TEMPLATE_WORDS: &[&str] = &["example", "examples", "sample", "template", "dist"];
 /// A file with one of these words in its path has labels, such as `"password": "Contraseña"`.
@@ -59,7 +69,9 @@ pub fn may_hold_settings(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     // `CLAUDE.local.md` is written for a model to read.
     let is_markdown = name.ends_with(".md") || name.ends_with(".mdc");
-    let has_hint = is_in_secrets_folder(path) || HINTS_IN_NAME.iter().any(|hint| name.contains(hint));
+    let has_hint = lies_in(path, SECRETS_FOLDERS)
+        || lies_in(path, SETTINGS_FOLDERS)
+        || HINTS_IN_NAME.iter().any(|hint| name.contains(hint));
     has_settings_ending(path) || (has_hint && !is_markdown)
 }
 
@@ -81,7 +93,7 @@ pub fn files_with_credentials(files: &[PathBuf], workspace: &Path) -> Vec<(PathB
     let worth_reading = with_roles.filter(|(file, role)| can_hold_credentials(file, *role, workspace));
     let (mut chosen, large): (Vec<_>, Vec<_>) = worth_reading.partition(|(file, _)| is_quick_to_check(file));
     // A large source is a lock file, a schema or the like.
-    chosen.extend(large.into_iter().filter(|(_, role)| *role == FileRole::Private).take(MAX_LARGE_SETTINGS));
+    chosen.extend(large.into_iter().filter(|(_, role)| role.may_be_private()).take(MAX_LARGE_SETTINGS));
 
     let search = |(file, role)| Some((file, Findings::in_text(file, &read(file)?, role, workspace)));
     let searched: Vec<_> = chosen.into_par_iter().filter_map(search).collect();
@@ -112,7 +124,7 @@ fn can_hold_credentials(file: &Path, role: FileRole, workspace: &Path) -> bool {
     // The workspace itself may lie below a folder such as `.cache`.
     let is_in_package = file.strip_prefix(workspace).unwrap_or(file).iter().any(is_dependency_name);
     let counts_in_role = match role {
-        FileRole::Private => true,
+        FileRole::Private | FileRole::Unknown => true,
         FileRole::Source => has_settings_ending(file),
         FileRole::Fixture => false,
     };
@@ -136,11 +148,21 @@ impl Findings {
         if role == FileRole::Source {
             // A key that counts up is a sample.
             findings.vendor_keys.retain(|key| !key.value().contains("123456789"));
-        } else if !has_word(file.strip_prefix(workspace).unwrap_or(file), TRANSLATION_WORDS) {
-            findings.named = named_credentials(text, language_of(file));
-            if findings.named.is_empty() {
-                findings.named.extend(kind_named_by(file).and_then(|kind| lone_credential(text, kind)));
-            }
+            return findings;
+        }
+        findings.named = named_credentials(text, language_of(file));
+        if findings.named.is_empty() {
+            findings.named.extend(kind_named_by(file).and_then(|kind| lone_credential(text, kind)));
+        }
+        if is_for_secrets(file) {
+            findings.named.extend(random_values(text));
+        } else if is_called_settings(file) {
+            findings.named.extend(bare_keys(text));
+        }
+        findings.named.sort();
+        findings.named.dedup();
+        if may_have_labels(file.strip_prefix(workspace).unwrap_or(file), role) {
+            findings.named.retain(|credential| looks_machine_made(credential.value()));
         }
         findings
     }
@@ -165,17 +187,35 @@ impl Findings {
     }
 }
 
-/// What the file's own name says about a value that is alone in it, as in `token.txt` or `secrets/stripe`.
+/// What the file's own name says about a value that is alone in it, as in `token.txt` or `stripe.secret`.
 fn kind_named_by(file: &Path) -> Option<SettingKind> {
-    if file.extension().is_some_and(|ending| ending != "txt") {
-        return None;
-    }
-    let stem = file.file_stem()?.to_string_lossy();
-    SettingKind::of(&stem).or((stem == "key" || is_in_secrets_folder(file)).then_some(SettingKind::Key))
+    let name = file.file_name()?.to_string_lossy();
+    let name = name.trim_end_matches(".txt");
+    let singular = name.strip_suffix('s').unwrap_or(name);
+    let is_key = singular == "key" || name.ends_with("pass");
+    SettingKind::of(name).or_else(|| SettingKind::of(singular)).or(is_key.then_some(SettingKind::Key))
 }
 
-fn is_in_secrets_folder(file: &Path) -> bool {
-    file.parent().is_some_and(|folder| folder.ends_with("secrets") || folder.ends_with(".secrets"))
+/// Whether the file is meant for nothing but secrets, as `secrets.json` and `secrets/stripe` are.
+fn is_for_secrets(file: &Path) -> bool {
+    let stem = Path::new(file.file_stem().unwrap_or_default());
+    let is_called_so = has_word(stem, &["secrets", "credentials", "creds"]) || lies_in(file, SECRETS_FOLDERS);
+    is_called_so && language_of(file) == Language::Plain && !has_word(stem, ORDINARY_WORDS)
+}
+
+/// Whether what follows `password` may be a label or a rule, as in a translation or the code of a login form.
+fn may_have_labels(file: &Path, role: FileRole) -> bool {
+    let may_be_source_code =
+        role == FileRole::Unknown && language_of(file) == Language::Code && !is_called_settings(file);
+    may_be_source_code || has_word(file, TRANSLATION_WORDS)
+}
+
+fn is_called_settings(file: &Path) -> bool {
+    has_word(file.file_name().unwrap_or_default().as_ref(), SETTINGS_WORDS) || lies_in(file, &["config"])
+}
+
+fn lies_in(file: &Path, folder_names: &[&str]) -> bool {
+    file.parent().is_some_and(|folder| folder_names.iter().any(|name| folder.ends_with(name)))
 }
 
 fn language_of(file: &Path) -> Language {
@@ -206,7 +246,7 @@ fn public_originals_of(file: &Path, roles: &mut FileRoles) -> Vec<String> {
     let stem = file.file_stem().unwrap_or_default().to_string_lossy();
     let base =
         stem.rsplit_once(['.', '-', '_']).map(|(base, _)| file.with_file_name(format!("{base}.{ending}")));
-    let base = base.filter(|base| base.exists() && roles.of(base) != FileRole::Private);
+    let base = base.filter(|base| base.exists() && !roles.of(base).may_be_private());
     let with_dash = TEMPLATE_WORDS.iter().map(|word| file.with_file_name(format!("{stem}-{word}.{ending}")));
     let originals = endings.map(|ending| file.with_extension(ending)).chain(with_dash).chain(base);
     originals.filter(|original| !original.is_symlink()).filter_map(|original| read(&original)).collect()

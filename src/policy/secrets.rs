@@ -26,6 +26,8 @@ const USUAL: &[&str] = &[
     "*.jks",
     "*.keystore",
     "*.tfstate",
+    "*.tfstate.backup",
+    "terraform.tfstate.*",
     ".ssh",
     ".aws",
     ".azure",
@@ -42,8 +44,9 @@ const USUAL: &[&str] = &[
     ".git-credentials",
     "credentials.json",
     "credentials.toml",
-    "*credentials.csv",
+    "new_user_credentials.csv",
     "*accesskeys.csv",
+    "rootkey.csv",
     "service-account*.json",
 ];
 static BUILT_IN: LazyLock<Vec<&str>> =

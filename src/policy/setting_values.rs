@@ -20,16 +20,19 @@ const MIN_KEY_BYTES: usize = 12;
 
 /// A name that may be a credential's. [`SettingKind::of`] has the last word.
 const NAME: &str = r"(?<name>[\w.:-]*(?i:pass|pwd|token|secret|key|authorization)[\w.-]*)";
+const QUOTES: [char; 3] = ['"', '\'', '`'];
 const ASSIGNS: &str = r"(?:=>|<-|\|\|=|[:?]=|[:=])";
 const IN_QUOTES: &str = r#"(?u:"[^"\r\n]*"|'[^'\r\n]*')"#;
 /// A value without quotes ends where a list or an object may go on.
-const BARE: &str = r#"[[:graph:]--["',{|}]]+"#;
+const BARE: &str = r#"[[:graph:]--["'`,{|}]]+"#;
 
 /// The ways to write a setting. Each has the group `value`, and all but the last have `name`.
-static FORMS: LazyLock<[Regex; 11]> = LazyLock::new(|| {
+static FORMS: LazyLock<[Regex; 12]> = LazyLock::new(|| {
     [
-        // `name: value`, `config["name"] = "value"` and `define('name', 'value')`
-        format!(r#"{NAME}(?:["']?\[?\]?[ \t]*{ASSIGNS}|["'],)[ \t]*(?<value>@?{IN_QUOTES}|{BARE})"#),
+        // `name: value` and `config["name"] = "value"`
+        format!(r#"{NAME}["']?\[?\]?[ \t]*{ASSIGNS}[ \t]*(?<value>@?{IN_QUOTES}|{BARE})"#),
+        // `define('name', 'value')` and `["--name", "value"]`
+        format!(r#"(?:\( *["']|["']--){NAME}["'],\s*(?<value>{IN_QUOTES})"#),
         // `#define name "value"`, `set -x name value` and `{:name "value"}`
         format!(r"(?:(?:#define|\bsetenv|\bset(?: -\w+)+)[ \t]+|[{{\s]:){NAME}[ \t]+(?<value>{IN_QUOTES}|{BARE})"),
         // A setting that has its line to itself, or that YAML continues on the next after `|` or `>`.
@@ -38,8 +41,10 @@ static FORMS: LazyLock<[Regex; 11]> = LazyLock::new(|| {
         ),
         // A value alone on the line below its name. With a colon, it would be the name of another setting.
         format!(r"(?m)^[ \t-]*{NAME}:[ \t\r]*\n[ \t]+(?<value>[[:graph:]--[:#]]+)[ \t\r]*$"),
-        // `name: type = "value"`
-        format!(r"{NAME}: *[\w\[\]|&]+ *= *(?<value>{IN_QUOTES})"),
+        // `name: type = "value"`, and a value that a formatter has moved to the next line.
+        format!(
+            r#"{NAME}["']?(?:: *[\w\[\]|&]+)? *[:=]\s*(?:\(\s*)?(?<value>{IN_QUOTES}|`[[:graph:]--`]+`)(?:(?u:[^:])|$)"#
+        ),
         // `name = """value"""`
         format!(r#"{NAME} *= *(?:"""|'{{3}})\s*(?<value>[[:graph:]--["']]+)"#),
         // `<name>value</name>` and `<string name="name">value</string>`
@@ -110,10 +115,31 @@ pub fn named_credentials(text: &str, language: Language) -> Vec<Credential> {
 
 /// The credential in a file that holds nothing else, as `token.txt` may.
 pub fn lone_credential(text: &str, kind: SettingKind) -> Option<Credential> {
-    let value = text.trim();
-    let is_one_value = !value.contains(char::is_whitespace) && could_be_credential(value, true);
-    let is_credential = is_one_value && (looks_machine_made(value) || is_chosen_password(value, kind));
-    is_credential.then(|| value.to_owned().into())
+    let mut words = text.lines().filter(|line| !line.starts_with('#')).flat_map(str::split_whitespace);
+    let value = words.next().filter(|value| words.next().is_none() && could_be_credential(value, true))?;
+    // With no name before it, the value is masked everywhere. That must not happen to a word such as `wordpress`.
+    let is_plain_words = value.chars().all(|it| it.is_lowercase() || "_-.".contains(it));
+    let is_password = is_chosen_password(value, kind) && (!is_plain_words || is_unlike_other_text(value));
+    (is_password || looks_machine_made(value)).then(|| value.to_owned().into())
+}
+
+/// The random values of settings that are called just `key`. Outside a file of settings, those are mostly ids.
+pub fn bare_keys(text: &str) -> Vec<Credential> {
+    static BARE_KEY: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"(?m)(?:^|[\s"'{])(?:key|Key|KEY)["']? *[:=] *(?<value>\S+)"#)
+            .expect("the pattern is fixed")
+    });
+    let keys: Vec<_> =
+        BARE_KEY.captures_iter(text).flat_map(|setting| random_values(&setting["value"])).collect();
+    if keys.len() <= SettingKind::Key.most_in_one_file() { keys } else { Vec::new() }
+}
+
+/// The values that look random, whatever their names. This is for a file that is meant for nothing but secrets.
+pub fn random_values(text: &str) -> Vec<Credential> {
+    let words = text.split(|it: char| it.is_whitespace() || QUOTES.contains(&it) || ",;:=<>{}".contains(it));
+    // A host's name or a file's may have a random part.
+    let is_random = |word: &&str| looks_machine_made(word) && looks_random(word) && !word.contains('.');
+    words.filter(is_random).map(|word| word.to_owned().into()).collect()
 }
 
 /// Whether a value is only the first word of a label, as `Passwort` is in `password=Passwort eingeben`.
@@ -131,9 +157,9 @@ fn credential_in(setting: &Captures, kind: SettingKind, language: Language) -> O
     // Objective-C writes a string as `@"value"`.
     let text =
         written.as_str().strip_prefix('@').filter(|rest| rest.starts_with('"')).unwrap_or(written.as_str());
-    let is_quoted = text.starts_with(['"', '\'']);
+    let is_quoted = text.starts_with(QUOTES);
     let is_expression = language == Language::Code && host.is_none() && !is_quoted;
-    let value = text.trim_matches(['"', '\'']).trim_start_matches("Bearer ");
+    let value = text.trim_matches(QUOTES).trim_start_matches("Bearer ").trim_start_matches("Basic ");
     if is_expression || !could_be_credential(value, is_quoted) {
         return None;
     }
@@ -184,7 +210,7 @@ fn is_in_identifier(character: char) -> bool {
     character.is_ascii_alphabetic() || character == '_'
 }
 
-fn looks_machine_made(value: &str) -> bool {
+pub fn looks_machine_made(value: &str) -> bool {
     let digits = value.bytes().filter(u8::is_ascii_digit).count();
     let is_one_token = value.len() >= MIN_KEY_BYTES && value.bytes().all(|byte| byte.is_ascii_graphic());
     let has_letters = value.contains(char::is_alphabetic);
@@ -206,10 +232,11 @@ fn is_chosen_password(value: &str, kind: SettingKind) -> bool {
     let has_digit = value.contains(|character: char| character.is_ascii_digit());
     let is_stock = is_placeholder(value.trim_end_matches(|character: char| !character.is_alphabetic()));
     let is_filler = value.chars().all(|character| "xX*.".contains(character));
-    let is_label = !has_digit && (has_any(LABELS) || value.ends_with("password"));
+    let is_label = !has_digit && (has_any(LABELS) || lower_case.ends_with("password"));
     // A passphrase is several plain words. Any other text with spaces is a sentence or a command.
     let is_passphrase = words.len() >= 3 && value.chars().all(|it| it.is_lowercase() || it == ' ');
-    let is_sentence = value.contains(' ') && !has_digit && !is_passphrase;
+    let spaces = value.matches(' ').count();
+    let is_sentence = !is_passphrase && (spaces > 1 || (spaces == 1 && !has_digit));
     let is_made_up = is_stock || is_filler || has_any(HINTS) || is_label || is_sentence;
     match kind {
         SettingKind::Password => !is_made_up,
@@ -266,6 +293,8 @@ mod tests {
             "password:\n  @\n",
             "password = \"\"\"\n@\"\"\"",
             "requirepass @",
+            r#""args": ["--api-key", "@"]"#,
+            "Authorization: Basic @",
             "set -gx API_KEY @",
             "API_TOKEN ?= @",
             r#"<string name="api_key" translatable="false">@</string>"#,
@@ -291,6 +320,10 @@ mod tests {
             r#"{:password "~"}"#,
             "$config['db_password'] = '~';",
             "ENV['API_KEY'] ||= '~'",
+            "export const API_KEY =\n  '~';",
+            "{ apiKey:\n  '~' }",
+            "API_KEY = (\n    '~'\n)",
+            "const apiKey = `~`;",
         ] {
             let found = named_credentials(&form.replace('~', KEY), Language::Code);
             assert_eq!(found, [KEY.to_owned().into()], "{form}");
@@ -347,6 +380,8 @@ mod tests {
             "password:\n  minLength: 12\npassword:\n  validation:\n",
             "url: postgres://shop:shop2024@db/shop",
             "set password before starting\nset the password yourself",
+            r#"password: "Must be at least 8 characters", :password="newPassword""#,
+            "fields: ['password', 'username']\npassword:\n  'minLength': 12",
             "password_file: certs/db2.txt\npassword_min_length: 123456",
             &format!("nextPageToken: {KEY}\ncache_key: {KEY}"),
         ] {

@@ -90,15 +90,43 @@ fn a_private_file_that_is_named_like_a_credential_may_hold_only_its_value() {
         credentials_in_settings(&project.join(name), &project)
     };
     let key = "a8F3k2L9q0Zx7Wm4";
-    for name in ["api_key.txt", "key.txt", ".token", ".vault_pass", "secrets/stripe"] {
-        assert_eq!(found(name, &format!("\u{feff}{key}\r\n")), [credential(key)], "{name}");
+    for name in
+        ["api_key.txt", "key.txt", ".token", ".vault_pass", ".vaultpass", "secrets.txt", "secrets/stripe"]
+    {
+        assert_eq!(found(name, &format!("\u{feff}# mine\r\n{key}\r\n")), [credential(key)], "{name}");
     }
+    assert_eq!(found("secrets.json", &format!(r#"{{"stripe": "{key}", "port": 5432}}"#)), [credential(key)]);
+    assert_eq!(found("deploy.sh", &format!("export API_KEY={key}")), [credential(key)]);
     assert_eq!(found("secrets/db_password.txt", "Summer24"), [credential("Summer24")]);
 
     assert_eq!(found("token.txt", key), [], "git does not ignore it");
     assert_eq!(found("cache_key", key), []);
     assert_eq!(found("secrets/db_user.txt", "shop_admin"), []);
-    assert_eq!(found("db_password.txt", "postgres"), []);
+    assert_eq!(found("secrets/gcp_project", "my-shop-438211-k5"), []);
+    assert_eq!(found("db_password.txt", "wordpress"), []);
+}
+
+#[test]
+fn code_in_a_settings_folder_is_checked_but_a_login_form_keeps_its_labels() {
+    let site = Site::new("");
+    let project = site.root.join("project");
+    let found = |name: &str, text: &str| {
+        let file = project.join(name);
+        std::fs::create_dir_all(file.parent().unwrap()).unwrap();
+        std::fs::write(&file, text).unwrap();
+        credentials_in_settings(&file, &project)
+    };
+    let (password, key) = ("Summer2024!", "a8F3k2L9q0Zx7Wm4");
+    assert_eq!(found("config/database.php", &format!("'password' => '{password}'")), [credential(password)]);
+    assert_eq!(found("app/PasswordController.php", "'password' => 'min:8|confirmed'"), []);
+    assert_eq!(found("config.yml", &format!("openai:\n  key: {key}")), [credential(key)]);
+    assert_eq!(found("rows.yml", &format!("- key: {key}")), []);
+    assert_eq!(found("app/keys.js", &format!("apiKey: '{key}'")), [credential(key)]);
+    assert_eq!(found("lang-bot.yml", &format!("token: {key}\npassword: Contraseña")), [credential(key)]);
+
+    make_repository(&project, "prod.py\n");
+    assert_eq!(found("settings/prod.py", &format!("DB_PASSWORD = '{password}'")), [credential(password)]);
+    assert_eq!(found("settings/base.py", &format!("DB_PASSWORD = '{password}'")), []);
 }
 
 #[test]
