@@ -24,6 +24,7 @@ mod credentials;
 mod deny;
 mod disposable;
 mod effects;
+mod file_names;
 mod file_roles;
 mod file_rules;
 mod hazards;
@@ -61,12 +62,13 @@ pub use disposable::{
     may_be_handmade,
 };
 pub use effects::{PRINTERS, named_paths, only_reads, only_reads_what_it_names};
+pub use file_names::may_hold_settings;
 pub use known_tools::Rewriting;
 pub use mask::{Credential, HIDDEN, Masker};
 pub use paths::{Zone, real as real_path, rest_of_repository};
 pub use prefix::{allow_hint, check_denial, check_rule};
 pub use private_settings::{
-    MAX_LARGE_SETTINGS, credentials_in_settings, is_quick_to_check, masker_for_versions, may_hold_settings,
+    MAX_LARGE_SETTINGS, credentials_in_settings, is_quick_to_check, masker_for_versions,
 };
 pub use rules::Rules;
 pub use secret_files::{UnreadablePatterns, credential_values_below, tokens_in_settings};

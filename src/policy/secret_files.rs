@@ -9,9 +9,10 @@ use std::time::SystemTime;
 use ignore::{WalkBuilder, WalkState};
 
 use super::disposable::{holds_packages_or_cache, is_dependency_folder};
+use super::file_names::may_hold_settings;
 use super::mask::Credential;
 use super::paths::PathBounds;
-use super::private_settings::{files_with_credentials, may_hold_settings};
+use super::private_settings::files_with_credentials;
 use super::secret_text::{self, MAX_KEY_BYTES, Masking};
 use super::secrets::{SAMPLES, SecretPaths};
 use crate::config::Config;
